@@ -1,0 +1,28 @@
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the data folder {} is in use by another process", .0.display())]
+    Locked(PathBuf),
+    #[error("cannot use the data folder {}: {cause}", path.display())]
+    Folder { path: PathBuf, cause: io::Error },
+    #[error(
+        "the data folder {} is marked {found:?}, which this release cannot read",
+        path.display()
+    )]
+    Format { path: PathBuf, found: String },
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+    #[error("storage failed: {0}")]
+    Failed(String),
+}
+
+impl From<rocksdb::Error> for Error {
+    fn from(error: rocksdb::Error) -> Self {
+        match error.kind() {
+            rocksdb::ErrorKind::Corruption => Self::Damaged(error.into_string()),
+            _ => Self::Failed(error.into_string()),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The data folder: its lock and its format version.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write as _};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+
+const FORMAT: &str = "lebre data format 1";
+
+/// A folder that this process alone may use until it is dropped.
+pub struct Folder {
+    path: PathBuf,
+    is_new: bool,
+    lock: File,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let unusable = |cause| Error::Folder { path: path.to_owned(), cause };
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
+        let lock = File::open(path).map_err(unusable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Locked(path.to_owned()),
+            TryLockError::Error(cause) => unusable(cause),
+        })?;
+        let is_new = match fs::read_to_string(path.join("FORMAT")) {
+            Ok(found) if found.trim() == FORMAT => false,
+            Ok(found) => {
+                return Err(Error::Format { path: path.to_owned(), found: found.trim().into() });
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => true,
+            Err(error) => return Err(unusable(error)),
+        };
+        Ok(Self { path: path.to_owned(), is_new, lock })
+    }
+
+    /// Only a new folder may lack its database. In any other, that is lost data.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    pub fn database_path(&self) -> PathBuf {
+        self.path.join("rocksdb")
+    }
+
+    /// Records that the database exists, and makes the folder itself outlast a power cut.
+    pub fn mark_initialised(&self) -> Result<(), Error> {
+        let mark = || -> io::Result<()> {
+            let draft = self.path.join("FORMAT.new");
+            let mut file = File::create(&draft)?;
+            writeln!(file, "{FORMAT}")?;
+            file.sync_all()?;
+            fs::rename(draft, self.path.join("FORMAT"))?;
+            self.lock.sync_all()?;
+            File::open(self.path.join(".."))?.sync_all()
+        };
+        mark().map_err(|cause| Error::Folder { path: self.path.clone(), cause })
+    }
+}

@@ -1,0 +1,109 @@
+//! The handle through which a node uses its data folder.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+
+use rocksdb::IteratorMode;
+
+use crate::batch::{Batch, QueueKey, QueueState};
+use crate::catalog::Record;
+use crate::database::Database;
+use crate::error::Error;
+use crate::folder::Folder;
+use crate::format;
+use crate::reader::{self, Loaded, Read};
+use crate::writer::{self, Job};
+
+/// What start-up reads: everything but messages.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// Each record comes after those that it refers to.
+    pub catalog: Vec<Record>,
+    pub queues: Vec<(QueueKey, QueueState)>,
+}
+
+type Work = Box<dyn FnOnce(&Database) -> Result<(), Error> + Send>;
+type ReadJob = (Read, Box<dyn FnOnce(Loaded) + Send>);
+
+/// Dropping the store finishes and syncs what was submitted, and releases the folder.
+pub struct Store {
+    writes: Sender<Job>,
+    reads: Sender<ReadJob>,
+    /// Last, because the threads end when the channels above close.
+    _threads: [Joined; 3],
+}
+
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
+    }
+}
+
+impl Store {
+    /// Opens or creates a data folder. If a later write, sync or read fails, `on_failure` is told
+    /// and that job never completes: the caller must stop.
+    pub fn open(
+        path: &Path,
+        on_failure: impl Fn(Error) + Clone + Send + 'static,
+    ) -> Result<(Self, Contents), Error> {
+        let database = Arc::new(Database::open(Folder::open(path)?)?);
+        let contents = read_contents(&database)?;
+
+        let spawn = |name: &str, work: Work| {
+            let (database, on_failure) = (database.clone(), on_failure.clone());
+            thread::Builder::new()
+                .name(name.into())
+                .spawn(move || work(&database).unwrap_or_else(on_failure))
+                .map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))
+        };
+        let (writes, jobs) = mpsc::channel();
+        let (syncer, groups) = mpsc::channel();
+        let (reads, read_jobs) = mpsc::channel::<ReadJob>();
+        let syncing = Arc::new(AtomicUsize::new(0));
+        let writer_syncing = syncing.clone();
+        let write: Work = Box::new(move |db| writer::write(db, &jobs, &syncer, &writer_syncing));
+        let sync: Work = Box::new(move |db| writer::sync(db, &groups, &syncing));
+        let read: Work = Box::new(move |db| {
+            read_jobs.iter().try_for_each(|(read, done)| reader::read(db, &read).map(done))
+        });
+        let threads =
+            [spawn("lebre-write", write)?, spawn("lebre-sync", sync)?, spawn("lebre-read", read)?];
+        Ok((Self { writes, reads, _threads: threads.map(|thread| Joined(Some(thread))) }, contents))
+    }
+
+    /// Submits a batch. `done` runs on another thread, after that of every earlier batch.
+    pub fn write(&self, batch: Batch, done: impl FnOnce() + Send + 'static) {
+        // The channel closes only after a failure, which has been reported.
+        let _ = self.writes.send(Job { batch, done: Box::new(done) });
+    }
+
+    /// Reads chunks. It sees every batch that has completed.
+    pub fn read(&self, read: Read, done: impl FnOnce(Loaded) + Send + 'static) {
+        let _ = self.reads.send((read, Box::new(done)));
+    }
+}
+
+fn read_contents(database: &Database) -> Result<Contents, Error> {
+    let mut contents = Contents::default();
+    for entry in database.db.iterator(IteratorMode::Start) {
+        let (key, value) = entry?;
+        let parsed = match key.first() {
+            Some(&format::CATALOG_PREFIX) => {
+                format::parse_record(&value).map(|record| contents.catalog.push(record))
+            }
+            Some(&format::STATE_PREFIX) => {
+                format::parse_state(&key, &value).map(|state| contents.queues.push(state))
+            }
+            _ => None,
+        };
+        parsed.ok_or_else(|| {
+            Error::Damaged(format!("the record with key {} is unreadable", key.escape_ascii()))
+        })?;
+    }
+    Ok(contents)
+}
