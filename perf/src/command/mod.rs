@@ -1,0 +1,5 @@
+//! The subcommands, and how they present their work.
+
+pub mod load;
+mod progress;
+mod report;

@@ -1,0 +1,95 @@
+//! Runs one workload against one broker.
+//!
+//! The generator may share its cores with the broker, so a message costs it no allocation, lock,
+//! clock read or system call of its own. Each connection has a thread that blocks on its socket.
+
+mod body;
+mod checker;
+mod confirms;
+mod consumer;
+mod fault;
+mod ping;
+mod plan;
+mod publisher;
+mod ring;
+mod routing;
+mod supervisor;
+mod tally;
+mod topology;
+mod traffic;
+mod workload;
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+pub use self::fault::Fault;
+pub use self::ping::Latency;
+pub use self::plan::{Limit, Plan, Stage};
+pub use self::supervisor::Stall;
+pub use self::tally::Progress;
+use self::topology::Topology;
+pub use self::workload::{QueueType, Routing, Schedule, WORKLOADS, Workload};
+use crate::client::Connection;
+use crate::error::{Error, Result};
+
+/// Is told the progress about ten times a second, and may break off the run.
+pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> ControlFlow<()>;
+
+/// A run in which every message was sound.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    pub published: u64,
+    pub delivered: u64,
+    /// How many deliveries had the `redelivered` flag.
+    pub redelivered: u64,
+    /// Until the last delivery, or the last confirm of a fill.
+    pub elapsed: Duration,
+    /// Measured when messages go one at a time.
+    pub latency: Option<Latency>,
+}
+
+impl Outcome {
+    /// Messages delivered a second, or published by a fill.
+    #[expect(clippy::cast_precision_loss, reason = "counts stay far below 2^52")]
+    pub fn rate(&self) -> f64 {
+        let messages = if self.delivered == 0 { self.published } else { self.delivered };
+        messages as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+/// Declares what the plan needs, runs it, and cleans up whether or not it succeeded.
+pub fn run(plan: &Plan, observer: Observer<'_>) -> Result<Outcome> {
+    plan.validate()?;
+    let topology = Topology::new(&plan.workload, plan.stage.queue());
+    let mut connection = Connection::open(&plan.broker, plan.timeout)?;
+    let declared = if plan.stage.publishes() { topology.declare(&mut connection) } else { Ok(()) };
+    let result = declared
+        .and_then(|()| connection.close())
+        .and_then(|()| traffic::run(plan, &topology, observer));
+    drop(connection);
+    match (clean_up(plan, &topology, result.is_ok()), result) {
+        (Ok(()), result) => result,
+        (Err(cause), Ok(_)) | (Err(_), Err(cause)) => {
+            let prefix = match &plan.stage {
+                Stage::Drain { queue } => queue.clone(),
+                _ => topology.exchange,
+            };
+            Err(Error::NotCleanedUp { prefix, cause: Box::new(cause) })
+        }
+    }
+}
+
+/// Uses a new connection, since a failure may have taken the others with it.
+fn clean_up(plan: &Plan, topology: &Topology, succeeded: bool) -> Result<()> {
+    if !plan.stage.publishes() && !succeeded {
+        return Ok(());
+    }
+    let mut connection = Connection::open(&plan.broker, plan.timeout)?;
+    if plan.stage.publishes() {
+        topology.delete_exchange(&mut connection)?;
+    }
+    if plan.stage.consumes() {
+        topology.delete_queues(&mut connection)?;
+    }
+    connection.close()
+}
