@@ -1,0 +1,120 @@
+//! The broker under test, seen through a virtual host that belongs to one test.
+
+use std::env;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::raw::Raw;
+use crate::{Client, Http, Lebre};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    Lebre,
+    RabbitMq,
+}
+
+/// A fresh virtual host, deleted on drop.
+pub struct Broker {
+    amqp: String,
+    http: String,
+    vhost: String,
+    own_process: Option<(Lebre, TempDir)>,
+}
+
+impl Broker {
+    /// Uses the broker that the environment names, or starts a lebre.
+    pub fn start() -> Self {
+        let amqp = env::var("LEBRE_CONFORMANCE_AMQP");
+        let http = env::var("LEBRE_CONFORMANCE_HTTP");
+        match (amqp, http) {
+            (Ok(amqp), Ok(http)) => Self::with_fresh_vhost(&amqp, &http),
+            (Err(_), Err(_)) => {
+                let folder = TempDir::new().expect("a temporary folder is created");
+                let lebre = Lebre::start(lebre_binary(), folder.path(), &[]);
+                let mut broker = Self::with_fresh_vhost(lebre.amqp_address(), lebre.http_address());
+                broker.own_process = Some((lebre, folder));
+                broker
+            }
+            _ => panic!("set both LEBRE_CONFORMANCE_AMQP and LEBRE_CONFORMANCE_HTTP, or neither"),
+        }
+    }
+
+    /// A second virtual host on the same broker.
+    #[must_use]
+    pub fn other_vhost(&self) -> Self {
+        Self::with_fresh_vhost(&self.amqp, &self.http)
+    }
+
+    fn with_fresh_vhost(amqp: &str, http: &str) -> Self {
+        let vhost = format!("test-{:08x}", rand::random::<u32>());
+        assert_eq!(Http::new(http).put_vhost(&vhost), 201, "creating {vhost}");
+        Self { amqp: amqp.to_owned(), http: http.to_owned(), vhost, own_process: None }
+    }
+
+    pub fn vhost(&self) -> &str {
+        &self.vhost
+    }
+
+    pub fn amqp_address(&self) -> &str {
+        &self.amqp
+    }
+
+    pub fn http(&self) -> Http {
+        Http::new(&self.http)
+    }
+
+    /// A new lapin connection, with one channel in confirm mode.
+    pub async fn client(&self) -> Client {
+        Client::connect(&self.amqp, &self.vhost).await
+    }
+
+    /// A new raw connection, with channel 1 open.
+    pub fn raw(&self) -> Raw {
+        Raw::open(&self.amqp, &self.vhost)
+    }
+
+    /// A socket on which nothing has been sent.
+    pub fn socket(&self) -> Raw {
+        Raw::connect(&self.amqp)
+    }
+
+    /// Marks a place where lebre departs from RabbitMQ on purpose, and says which is under test.
+    pub fn deliberate_difference(&self, lebre_instead: &str) -> Product {
+        // lebre announces RabbitMQ's product name, so only a property of its own tells them apart.
+        let properties = self.socket().greet().server_properties;
+        let product = if properties.contains_key("lebre_version") {
+            Product::Lebre
+        } else {
+            Product::RabbitMq
+        };
+        eprintln!("testing {product:?}; by design, lebre {lebre_instead}");
+        product
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if self.own_process.is_none() {
+            self.http().discard_vhost(&self.vhost);
+        }
+    }
+}
+
+fn lebre_binary() -> PathBuf {
+    let binary = env::var_os("LEBRE_BIN").map_or_else(
+        || {
+            let test = env::current_exe().expect("the test knows its own path");
+            let profile_folder = test.ancestors().nth(2).expect("tests are in PROFILE/deps");
+            profile_folder.join("lebre")
+        },
+        PathBuf::from,
+    );
+    assert!(
+        binary.is_file(),
+        "no lebre binary at {}: run `cargo build`, set LEBRE_BIN, or name a running broker with \
+         LEBRE_CONFORMANCE_AMQP and LEBRE_CONFORMANCE_HTTP",
+        binary.display()
+    );
+    binary
+}

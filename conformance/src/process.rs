@@ -1,0 +1,135 @@
+//! A lebre process that a test owns.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{PATIENCE, wait_until};
+
+/// A running `lebre serve`, killed on drop.
+pub struct Lebre {
+    child: Child,
+    stdout: Receiver<String>,
+    amqp: String,
+    http: String,
+    ready_line: String,
+}
+
+impl Lebre {
+    /// Serves `data_dir` on free loopback ports, and waits until it is ready.
+    pub fn start(binary: impl AsRef<Path>, data_dir: &Path, extra_arguments: &[&str]) -> Self {
+        let mut command = Self::command(binary);
+        command.arg("--data-dir").arg(data_dir);
+        Self::spawn(command.args(extra_arguments))
+    }
+
+    /// `lebre serve` on free loopback ports.
+    pub fn command(binary: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(binary.as_ref());
+        command.args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
+        command
+    }
+
+    /// Runs `command` and waits until it says where it listens.
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+
+        // Going through `eprintln!` shows the log only beside a test that fails.
+        let log = BufReader::new(child.stderr.take().expect("stderr is piped"));
+        thread::spawn(move || {
+            for line in log.lines().map_while(Result::ok) {
+                eprintln!("lebre: {line}");
+            }
+        });
+        let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
+        let (sender, stdout) = mpsc::channel();
+        thread::spawn(move || {
+            let mut lines = output.lines().map_while(Result::ok);
+            lines.try_for_each(|line| sender.send(line))
+        });
+
+        // Built before the wait, so that a process that never gets ready is still killed.
+        let mut lebre = Self {
+            child,
+            stdout,
+            amqp: String::new(),
+            http: String::new(),
+            ready_line: String::new(),
+        };
+        lebre.ready_line = lebre
+            .stdout
+            .recv_timeout(PATIENCE)
+            .unwrap_or_else(|error| panic!("{command:?} never got ready: {error}"));
+        (lebre.amqp, lebre.http) = addresses(&lebre.ready_line)
+            .unwrap_or_else(|| panic!("no addresses in {:?}", lebre.ready_line));
+        lebre
+    }
+
+    pub fn amqp_address(&self) -> &str {
+        &self.amqp
+    }
+
+    pub fn http_address(&self) -> &str {
+        &self.http
+    }
+
+    pub fn ready_line(&self) -> &str {
+        &self.ready_line
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends SIGKILL and waits until the process is gone.
+    pub fn kill(&mut self) {
+        let status = self.child.try_wait().expect("lebre's status is readable");
+        assert_eq!(status, None, "lebre had already stopped");
+        self.child.kill().expect("SIGKILL is sent");
+        self.wait();
+    }
+
+    /// Sends SIGTERM without waiting, so that the caller can answer the broker's goodbye.
+    pub fn terminate(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).expect("SIGTERM is sent");
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        let mut status = None;
+        wait_until("lebre exits", || {
+            status = self.child.try_wait().expect("lebre's status is readable");
+            status.is_some()
+        });
+        status.expect("lebre has exited")
+    }
+
+    /// Waits for the exit, and returns what followed the ready line on stdout.
+    pub fn later_output(&mut self) -> Vec<String> {
+        self.wait();
+        self.stdout.iter().collect()
+    }
+}
+
+impl Drop for Lebre {
+    fn drop(&mut self) {
+        // Either can fail only if the process is already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn addresses(ready_line: &str) -> Option<(String, String)> {
+    let (_, rest) = ready_line.split_once(" listening on amqp://")?;
+    let (amqp, rest) = rest.split_once(" and http://")?;
+    let (http, _) = rest.split_once(", data in ")?;
+    Some((amqp.to_owned(), http.to_owned()))
+}

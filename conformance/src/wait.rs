@@ -1,0 +1,40 @@
+//! Bounds on waiting, so that a stuck broker fails a test instead of hanging it.
+
+use std::fmt::Debug;
+use std::panic::Location;
+use std::time::{Duration, Instant};
+
+/// The longest any one wait may take. It outlasts the broker's 10 s handshake timeout.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Awaits an operation that must succeed within [`PATIENCE`].
+pub trait Soon<T> {
+    fn soon(self) -> impl Future<Output = T>;
+}
+
+impl<T, E: Debug, F: Future<Output = Result<T, E>>> Soon<T> for F {
+    #[track_caller]
+    fn soon(self) -> impl Future<Output = T> {
+        let caller = Location::caller();
+        // lapin's futures are large, and a test awaits many.
+        let operation = Box::pin(self);
+        async move {
+            tokio::time::timeout(PATIENCE, operation)
+                .await
+                .unwrap_or_else(|_| panic!("timed out at {caller}"))
+                .unwrap_or_else(|error| panic!("failed at {caller}: {error:?}"))
+        }
+    }
+}
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
