@@ -1,0 +1,20 @@
+//! `lebre serve` as a process: starting, stopping and being killed.
+
+mod crash;
+mod shutdown;
+mod startup;
+
+use std::path::Path;
+
+use lebre_conformance::Lebre;
+use lebre_conformance::raw::Raw;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_lebre");
+
+fn start(data_dir: &Path) -> Lebre {
+    Lebre::start(BINARY, data_dir, &[])
+}
+
+fn connect(lebre: &Lebre) -> Raw {
+    Raw::open(lebre.amqp_address(), "/")
+}

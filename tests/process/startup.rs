@@ -1,0 +1,106 @@
+//! The command line, and refusals to start.
+
+use std::io::{Read, Seek};
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use lebre_conformance::raw::method::{get, publish};
+use lebre_conformance::{Lebre, queue, wait_until};
+use tempfile::TempDir;
+
+use crate::{BINARY, connect, start};
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+/// Ends a broker that starts although it should not have.
+struct KilledOnDrop(Child);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[track_caller]
+fn assert_refuses_to_start(data_dir: &Path, amqp: &str, http: &str, culprit: &str) {
+    let mut files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    let child = Command::new(BINARY)
+        .args(["serve", "--amqp", amqp, "--http", http, "--data-dir"])
+        .arg(data_dir)
+        .stdout(files[0].try_clone().unwrap())
+        .stderr(files[1].try_clone().unwrap())
+        .spawn();
+    let mut child = KilledOnDrop(child.unwrap());
+    wait_until("lebre gives up", || child.0.try_wait().unwrap().is_some());
+
+    let [stdout, stderr] = files.each_mut().map(|file| {
+        let mut text = String::new();
+        file.rewind().unwrap();
+        file.read_to_string(&mut text).unwrap();
+        text
+    });
+    let status = child.0.wait().unwrap();
+    assert!(status.code().is_some_and(|code| code != 0), "{status}: {stderr}");
+    assert_eq!(stdout, "");
+    assert_eq!(stderr.lines().count(), 1, "{stderr}");
+    assert!(stderr.contains(culprit), "{stderr:?} does not name {culprit}");
+}
+
+#[test]
+fn one_line_says_where_it_listens() {
+    let folder = TempDir::new().unwrap();
+    let mut lebre = start(folder.path());
+    let expected = format!(
+        "lebre {} listening on amqp://{} and http://{}, data in {}",
+        env!("CARGO_PKG_VERSION"),
+        lebre.amqp_address(),
+        lebre.http_address(),
+        folder.path().display()
+    );
+    assert_eq!(lebre.ready_line(), expected);
+    connect(&lebre).assert_quiet();
+    lebre.terminate();
+    assert_eq!(lebre.later_output(), [""; 0]);
+}
+
+#[test]
+fn a_folder_serves_one_process() {
+    let folder = TempDir::new().unwrap();
+    let first = start(folder.path());
+    assert_refuses_to_start(folder.path(), ANY_PORT, ANY_PORT, folder.path().to_str().unwrap());
+    assert!(connect(&first).finds(queue("unharmed").durable()));
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let folder = TempDir::new().unwrap();
+    let occupant = TcpListener::bind(ANY_PORT).unwrap();
+    let taken = occupant.local_addr().unwrap().to_string();
+    assert_refuses_to_start(folder.path(), &taken, ANY_PORT, &taken);
+    assert_refuses_to_start(folder.path(), ANY_PORT, &taken, &taken);
+}
+
+#[test]
+fn the_maximum_message_size_is_configurable() {
+    let folder = TempDir::new().unwrap();
+    let lebre = Lebre::start(BINARY, folder.path(), &["--max-message-size", "1000"]);
+    let mut raw = connect(&lebre);
+    raw.call(queue("q"));
+    let text = "PRECONDITION_FAILED - message size 1001 is larger than configured max size 1000";
+    raw.assert_channel_error(publish("", "q").body([0; 1001]), 406, text);
+    raw.send(publish("", "q").body([0; 1000]));
+    assert_eq!(raw.call(get("q")).content.body.len(), 1000);
+}
+
+#[test]
+fn data_goes_to_lebre_data_by_default() {
+    let folder = TempDir::new().unwrap();
+    let mut lebre = Lebre::spawn(Lebre::command(BINARY).current_dir(folder.path()));
+    connect(&lebre).call(queue("kept").durable());
+    lebre.kill();
+
+    let lebre = start(&folder.path().join("lebre-data"));
+    assert!(connect(&lebre).finds(queue("kept").passive()));
+}
