@@ -1,0 +1,78 @@
+//! Every workload against a sound broker.
+
+use lebre_conformance::Broker;
+use lebre_perf::load::WORKLOADS;
+
+use crate::{assert_fails, report, url};
+
+fn start() -> (Broker, String) {
+    let broker = Broker::start();
+    let url = url(broker.amqp_address(), &broker);
+    (broker, url)
+}
+
+#[test]
+fn every_workload_delivers_every_message() {
+    // Uneven shares for ten publishers and a hundred queues, and over a prefetch of 100.
+    const MESSAGES: u64 = 203;
+    let (_broker, url) = start();
+    for workload in WORKLOADS {
+        let name = workload.name;
+        let report =
+            report(&format!("{name} --messages {MESSAGES} --broker {url} --consumer-broker {url}"));
+        let round = &report[0]["brokers"][0]["rounds"][0];
+        assert_eq!(report[0]["workload"], name);
+        assert_eq!(round["published"], MESSAGES, "{name}");
+        assert_eq!(round["delivered"], MESSAGES * if name == "fanout" { 10 } else { 1 }, "{name}");
+        assert_eq!(round["p99_us"].is_number(), name == "ping", "{name}");
+    }
+}
+
+#[test]
+fn there_may_be_fewer_messages_than_publishers_or_more_than_the_window() {
+    let (_broker, url) = start();
+    for (name, messages) in [("crowd", 3), ("safe", 2500)] {
+        let report = report(&format!("{name} --messages {messages} --broker {url}"));
+        assert_eq!(report[0]["brokers"][0]["rounds"][0]["delivered"], messages);
+    }
+}
+
+#[test]
+fn timed_rounds_compare_brokers() {
+    let (_broker, url) = start();
+    let report =
+        report(&format!("large ping --seconds 0.02 --rounds 2 --broker a={url} --broker b={url}"));
+    for brokers in [&report[0]["brokers"], &report[1]["brokers"]] {
+        assert_eq!([&brokers[0]["broker"], &brokers[1]["broker"]], ["a", "b"]);
+        assert_eq!(brokers[1]["ratio"], 1.0);
+        let round = &brokers[0]["rounds"][1];
+        assert!(round["published"].as_u64() > Some(0));
+        assert_eq!(round["delivered"], round["published"]);
+    }
+}
+
+#[test]
+fn one_process_drains_what_another_filled() {
+    let (_broker, url) = start();
+    let backlog = format!("backlog --queue deep --messages 1500 --broker {url}");
+    let filled = report(&format!("{backlog} --fill"));
+    assert_eq!(filled[0]["brokers"][0]["rounds"][0]["published"], 1500);
+    assert_fails(&format!("{backlog} --fill"), "already holds 1500 messages");
+    let drained = report(&format!("{backlog} --drain"));
+    assert_eq!(drained[0]["brokers"][0]["rounds"][0]["delivered"], 1500);
+    assert_fails(&format!("{backlog} --drain"), "404 NOT_FOUND");
+}
+
+#[test]
+fn a_drain_notices_more_messages_than_it_expected() {
+    let (_broker, url) = start();
+    report(&format!("backlog --queue deep --fill --messages 10 --broker {url}"));
+    assert_fails(&format!("backlog --queue deep --drain --messages 9 --broker {url}"), "surplus");
+}
+
+#[test]
+fn a_refused_login_gives_the_brokers_words() {
+    let (_broker, url) = start();
+    let url = url.replace(":guest@", ":wrong@");
+    assert_fails(&format!("small --broker {url}"), "403 ACCESS_REFUSED");
+}
