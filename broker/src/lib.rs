@@ -1,0 +1,27 @@
+//! An AMQP 0-9-1 broker, as a library.
+//!
+//! ```text
+//! socket → connection → router → shard (its queues) → journal → store
+//!                                   └→ connection → socket        └→ confirm
+//! ```
+//!
+//! [`connection`], [`shard`] and [`catalog`] are state machines that do no I/O. [`Broker`] drives
+//! them with tokio, and joins them through the three [`seams`].
+
+pub mod auth;
+pub mod catalog;
+mod channel;
+pub mod connection;
+mod fault;
+pub mod handoff;
+mod limits;
+mod node;
+mod queue;
+mod routing;
+pub mod seams;
+pub mod shard;
+
+pub use fault::Fault;
+pub use lebre_store::Error as StoreError;
+pub use limits::Limits;
+pub use node::{Broker, Node};

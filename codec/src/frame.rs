@@ -66,6 +66,17 @@ impl<'a> Frame<'a> {
         Ok(Some(Self { kind, channel, payload: &rest[..size] }))
     }
 
+    /// Whether the payload has room for the fixed fields of its kind. A heartbeat has none.
+    #[inline]
+    pub fn has_plausible_size(&self) -> bool {
+        match self.kind {
+            FrameKind::Method => self.payload.len() >= 4,
+            FrameKind::Header => self.payload.len() >= 12,
+            FrameKind::Body => true,
+            FrameKind::Heartbeat => self.payload.is_empty(),
+        }
+    }
+
     /// The bytes that this frame takes on the wire.
     #[inline]
     pub fn wire_len(&self) -> usize {

@@ -1,0 +1,102 @@
+//! Assembling a message whose frames do not arrive together.
+
+use lebre_codec::content::{Address, BASIC_CLASS};
+use lebre_codec::method::BasicPublish;
+use lebre_codec::{ContentHeader, Frame, FrameKind, ReplyCode};
+use lebre_store::PartialMessage;
+
+use super::{Channel, View, publishing, undecodable};
+use crate::connection::Shared;
+use crate::fault::Fault;
+
+/// `publish` is the payload of the method frame.
+#[derive(Debug, Default)]
+pub enum Incoming {
+    #[default]
+    None,
+    Header {
+        publish: Vec<u8>,
+    },
+    Body {
+        publish: Vec<u8>,
+        message: PartialMessage,
+    },
+}
+
+impl Channel {
+    pub(super) fn receive_content(
+        &mut self,
+        frame: Frame<'_>,
+        shared: &mut Shared,
+        view: View<'_>,
+    ) -> Result<(), Fault> {
+        match &mut self.incoming {
+            Incoming::None => {}
+            Incoming::Header { publish } => {
+                let message = start_message(publish, frame, shared)?;
+                self.incoming = Incoming::Body { publish: std::mem::take(publish), message };
+            }
+            Incoming::Body { message, .. } => {
+                if frame.kind != FrameKind::Body || !message.extend(frame.payload) {
+                    return Err(unexpected("content body, got non content body frame"));
+                }
+            }
+        }
+        if matches!(&self.incoming, Incoming::Body { message, .. } if message.missing_bytes() == 0)
+            && let Incoming::Body { publish, message } = self.drop_incoming(shared)
+            && let Some(publish) = BasicPublish::parse(&publish)
+        {
+            let chunk = message.finish();
+            for message in chunk.messages() {
+                self.publish(&publish, &message, Some(&chunk), shared, view)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn drop_incoming(&mut self, shared: &mut Shared) -> Incoming {
+        if let Incoming::Body { message, .. } = &self.incoming {
+            shared.uncommitted_bytes -= message.size();
+        }
+        std::mem::take(&mut self.incoming)
+    }
+}
+
+/// Checks and reserves a body's size before any of it is buffered.
+fn start_message(
+    publish: &[u8],
+    frame: Frame<'_>,
+    shared: &mut Shared,
+) -> Result<PartialMessage, Fault> {
+    if frame.kind != FrameKind::Header {
+        return Err(unexpected("content header for class 60, got non content header frame"));
+    }
+    let header =
+        ContentHeader::parse(frame.payload).map_err(|e| undecodable(e).without_method())?;
+    if header.class != BASIC_CLASS {
+        let class = header.class;
+        return Err(unexpected(&format!("content header for class 60, got one for class {class}")));
+    }
+    let body_len = publishing::check_size(header.body_size, &shared.limits)?;
+    shared.check_room(body_len)?;
+    let message = PartialMessage::new(Address::of_publish(publish).0, header.properties, body_len);
+    shared.uncommitted_bytes += message.size();
+    Ok(message)
+}
+
+fn unexpected(detail: &str) -> Fault {
+    Fault::new(ReplyCode::UnexpectedFrame, format_args!("expected {detail} instead"))
+}
+
+impl Shared {
+    /// Refuses to hold `bytes` more of what is not yet published.
+    pub(super) fn check_room(&self, bytes: usize) -> Result<(), Fault> {
+        let limit = self.limits.uncommitted_bytes;
+        if self.uncommitted_bytes > 0 && self.uncommitted_bytes.saturating_add(bytes) > limit {
+            return Err(Fault::precondition(format_args!(
+                "open transactions and half-sent messages exceed this connection's {limit} bytes"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! `basic.qos`. A global prefetch spans queues on any shard, so it is credit that the channel
+//! grants to the consumers that ask for it.
+
+use std::collections::VecDeque;
+
+use lebre_codec::Method;
+use lebre_codec::method::{BasicQos, BasicQosOk};
+
+use super::{Channel, Step, Then, Wait, wire_count};
+use crate::connection::Shared;
+use crate::fault::Fault;
+use crate::handoff::{ConsumerId, QueueRequest};
+
+#[derive(Debug, Default)]
+pub struct GlobalPrefetch {
+    /// Zero for none.
+    pub limit: u16,
+    /// Consumers' unacked messages, and grants that are neither used nor returned.
+    pub in_use: u64,
+    /// The serials of consumers that want a grant, in turn.
+    pub waiting: VecDeque<u64>,
+}
+
+impl Channel {
+    pub(super) fn qos(&mut self, qos: BasicQos, shared: &mut Shared) -> Result<Step, Fault> {
+        if qos.prefetch_size != 0 {
+            let size = qos.prefetch_size;
+            return Err(Fault::not_implemented(format_args!("prefetch_size!=0 ({size})")));
+        }
+        // As in RabbitMQ, setting a per-consumer prefetch lifts the global one.
+        let limit = if qos.global { qos.prefetch_count } else { 0 };
+        if !qos.global {
+            self.prefetch = qos.prefetch_count;
+        }
+        let method = Method::BasicQosOk(BasicQosOk {});
+        if std::mem::replace(&mut self.global_prefetch.limit, limit) == limit {
+            return Ok(self.reply(method, false, shared));
+        }
+        self.global_prefetch.waiting.clear();
+        for (&serial, consumer) in &self.consumers {
+            let id = ConsumerId { channel: self.id, serial };
+            shared.links.tell(consumer.queue, QueueRequest::Meter(id, limit > 0));
+        }
+        Ok(Step::wait(Wait::Barrier { sync: false }, Then::Reply { method, no_wait: false }))
+    }
+
+    pub(super) fn want_grant(&mut self, serial: u64, shared: &mut Shared) {
+        if self.global_prefetch.limit > 0 {
+            self.global_prefetch.waiting.push_back(serial);
+            self.grant(shared);
+        }
+    }
+
+    #[inline]
+    pub(super) fn free_prefetch(&mut self, count: u64, shared: &mut Shared) {
+        self.global_prefetch.in_use -= count;
+        if !self.global_prefetch.waiting.is_empty() {
+            self.grant(shared);
+        }
+    }
+
+    fn grant(&mut self, shared: &mut Shared) {
+        let GlobalPrefetch { limit, in_use, waiting } = &mut self.global_prefetch;
+        while *in_use < u64::from(*limit)
+            && let Some(serial) = waiting.pop_front()
+        {
+            let Some(consumer) = self.consumers.get_mut(&serial) else { continue };
+            let share = (u64::from(*limit) - *in_use).div_ceil(waiting.len() as u64 + 1);
+            *in_use += share;
+            consumer.granted += share;
+            let id = ConsumerId { channel: self.id, serial };
+            shared.links.tell(consumer.queue, QueueRequest::Grant(id, wire_count(share)));
+        }
+    }
+}

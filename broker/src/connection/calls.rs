@@ -1,0 +1,127 @@
+//! Methods that wait for a shard or for the catalog, and what those send back.
+
+use std::time::Instant;
+
+use bytes::Buf;
+use lebre_codec::MethodId;
+
+use super::{Connection, Phase};
+use crate::catalog::{Catalog, Outcome};
+use crate::channel::{Step, Then, View, Wait, Wakeup};
+use crate::fault::Fault;
+use crate::handoff::{Answer, News, Notice, Report, Request};
+
+#[derive(Debug)]
+pub struct Call {
+    channel: u16,
+    method: MethodId,
+    awaits_barrier: bool,
+    then: Then,
+}
+
+impl Connection {
+    /// Does what a channel asks for.
+    pub(super) fn proceed(
+        &mut self,
+        channel: u16,
+        method: MethodId,
+        step: Result<Step, Fault>,
+        view: View<'_>,
+        now: Instant,
+    ) {
+        let (wait, then) = match step {
+            Ok(Step::Done) => return,
+            Ok(Step::Closed) => return drop(self.channels.remove(&channel)),
+            Ok(Step::Wait(waiting)) => *waiting,
+            Err(fault) => return self.refuse(channel, &fault, method, now),
+        };
+        let awaits_barrier = matches!(wait, Wait::Barrier { .. });
+        self.call = Some(Call { channel, method, awaits_barrier, then });
+        match wait {
+            Wait::Commit(command) => self.commit(command),
+            Wait::Ask(queue, question) => {
+                self.shared.links.request(queue.shard, Request::Queue(queue, question));
+            }
+            Wait::Barrier { sync } => {
+                self.shared.links.raise_barrier(sync);
+                if self.shared.links.is_barrier_passed() {
+                    self.resume(Ok(Wakeup::Flushed), view, now);
+                }
+            }
+        }
+    }
+
+    /// Closes the channel or the connection, whichever the fault calls for.
+    pub(super) fn refuse(&mut self, number: u16, fault: &Fault, method: MethodId, now: Instant) {
+        match self.channels.get_mut(&number) {
+            Some(channel) if fault.code.closes_only_channel() => {
+                let (peer, error) = (self.peer, fault.reply_text());
+                tracing::info!(%peer, channel = number, ?error, "closing a channel");
+                channel.fail(fault, method, &mut self.shared);
+            }
+            _ => self.fail(fault, method, now),
+        }
+    }
+
+    fn resume(&mut self, wakeup: Result<Wakeup, Fault>, view: View<'_>, now: Instant) {
+        let Some(Call { channel: number, method, then, .. }) = self.call.take() else { return };
+        let Some(channel) = self.channels.get_mut(&number) else { return };
+        let step = wakeup.and_then(|wakeup| channel.resume(then, wakeup, &mut self.shared, view));
+        self.proceed(number, method, step, view, now);
+    }
+
+    /// The connection's vhost. If that has been deleted, the connection is closed.
+    pub(super) fn view<'a>(&mut self, catalog: &'a Catalog, now: Instant) -> Option<View<'a>> {
+        let Phase::Running(record) = &self.phase else { return None };
+        let Some(vhost) = catalog.vhost(record.id) else {
+            let fault = Fault::forced(format_args!("vhost '{}' is deleted", record.name));
+            self.fail(&fault, MethodId::default(), now);
+            return None;
+        };
+        Some(View { vhost, catalog_index: catalog.index() })
+    }
+
+    /// Takes the result of the oldest command.
+    pub fn committed(&mut self, result: Result<Outcome, Fault>, catalog: &Catalog, now: Instant) {
+        self.commands_in_flight -= 1;
+        if let Some(view) = self.view(catalog, now) {
+            self.resume(result.map(Wakeup::Committed), view, now);
+        }
+        self.continue_closing();
+    }
+
+    pub fn report(&mut self, report: Report, catalog: &Catalog, now: Instant) {
+        self.shared.links.reported(&report);
+        if let Some(view) = self.view(catalog, now) {
+            self.confirm();
+            for notice in report.notices {
+                self.notice(report.shard, notice, view, now);
+            }
+            if self.call.as_ref().is_some_and(|call| call.awaits_barrier)
+                && self.shared.links.is_barrier_passed()
+            {
+                self.resume(Ok(Wakeup::Flushed), view, now);
+            }
+        }
+        self.continue_closing();
+    }
+
+    fn notice(&mut self, shard: u16, notice: Notice, view: View<'_>, now: Instant) {
+        if let Notice::Consumer(_, News::Deliver(run)) | Notice::Answer(Answer::Got { run, .. }) =
+            &notice
+        {
+            self.shared.links.owe_window(shard, run.cost());
+        }
+        let (consumer, news) = match notice {
+            Notice::Answer(answer) => return self.resume(Ok(Wakeup::Answered(answer)), view, now),
+            Notice::Consumer(consumer, news) => (consumer, news),
+        };
+        // What was on its way to a channel that has closed since was requeued with the rest.
+        let channel = self.channels.get_mut(&consumer.channel.number);
+        if let Some(channel) = channel.filter(|channel| channel.id == consumer.channel) {
+            let before = self.shared.output.remaining();
+            channel.consumer_news(consumer, news, &mut self.shared);
+            self.delivery_bytes += self.shared.output.remaining() - before;
+        }
+    }
+}

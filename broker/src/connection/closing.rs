@@ -1,0 +1,156 @@
+//! How a connection ends. Whatever the cause, its channels are released, its writes awaited and
+//! its exclusive queues deleted before it counts as closed.
+
+use std::time::{Duration, Instant};
+
+use lebre_codec::method::{ConnectionClose, ConnectionCloseOk};
+use lebre_codec::{Frame, FrameKind, Method, MethodId};
+
+use super::{Connection, Phase};
+use crate::catalog::Command;
+use crate::fault::Fault;
+
+const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub struct Closing {
+    peer: Peer,
+    is_released: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Peer {
+    /// It asked to close, and gets its answer once all is released.
+    AwaitsCloseOk,
+    OwesCloseOk {
+        deadline: Instant,
+        is_readable: bool,
+    },
+    Finished,
+}
+
+impl Closing {
+    pub fn deadline(&self) -> Option<Instant> {
+        match self.peer {
+            Peer::OwesCloseOk { deadline, .. } => Some(deadline),
+            Peer::AwaitsCloseOk | Peer::Finished => None,
+        }
+    }
+}
+
+impl Connection {
+    /// Whether nothing is left but to send the remaining output and drop the socket.
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closing(Closing { peer: Peer::Finished, is_released: true }))
+    }
+
+    /// Closes the connection with 320.
+    pub fn force_close(&mut self, reason: &str, now: Instant) {
+        self.fail(&Fault::forced(reason), MethodId::default(), now);
+    }
+
+    /// To be called when the socket has ended and all that it brought has been handled.
+    pub fn disconnected(&mut self) {
+        if !matches!(self.phase, Phase::Closing(Closing { peer: Peer::AwaitsCloseOk, .. })) {
+            self.end(Peer::Finished);
+        }
+    }
+
+    /// Drops the peer without a word.
+    pub(super) fn abandon(&mut self, reason: &str) {
+        if !matches!(self.phase, Phase::Closing(_)) {
+            tracing::info!(peer = %self.peer, "dropping a connection: {reason}");
+        }
+        self.end(Peer::Finished);
+    }
+
+    pub(super) fn fail(&mut self, fault: &Fault, method: MethodId, now: Instant) {
+        match self.phase {
+            Phase::AwaitingOpen | Phase::Running(_) => self.send_close(fault, method, now),
+            Phase::Closing(_) => {}
+            _ => self.abandon(&format!("{:?} in its handshake", fault.reply_text())),
+        }
+    }
+
+    pub(super) fn send_close(&mut self, fault: &Fault, method: MethodId, now: Instant) {
+        let error = fault.reply_text();
+        tracing::info!(peer = %self.peer, ?error, "closing a connection");
+        let MethodId { class, method } = fault.method(method);
+        let close = ConnectionClose {
+            reply_code: fault.code as u16,
+            reply_text: error.as_bytes(),
+            class_id: class,
+            method_id: method,
+        };
+        close.write(self.shared.output.frames(), 0);
+        self.end(Peer::OwesCloseOk { deadline: now + CLOSE_OK_TIMEOUT, is_readable: true });
+    }
+
+    pub(super) fn close_on_request(&mut self) {
+        self.end(Peer::AwaitsCloseOk);
+    }
+
+    pub(super) fn lose_framing(&mut self) {
+        if let Phase::Closing(Closing { peer: Peer::OwesCloseOk { is_readable, .. }, .. }) =
+            &mut self.phase
+        {
+            *is_readable = false;
+        }
+    }
+
+    /// Discards input up to the peer's `close-ok`, or its own `close` if the two crossed.
+    pub(super) fn await_close_ok(&mut self, rest: &mut &[u8]) {
+        while let Phase::Closing(Closing {
+            peer: Peer::OwesCloseOk { is_readable: true, .. },
+            ..
+        }) = self.phase
+        {
+            let frame = match Frame::parse(rest, self.shared.frame_max) {
+                Ok(Some(frame)) => frame,
+                Ok(None) => return,
+                Err(_) => {
+                    self.lose_framing();
+                    break;
+                }
+            };
+            *rest = &rest[frame.wire_len()..];
+            if (frame.kind, frame.channel) == (FrameKind::Method, 0) {
+                match Method::parse(frame.payload) {
+                    Ok(Method::ConnectionCloseOk(_)) => self.end(Peer::Finished),
+                    Ok(Method::ConnectionClose(_)) => self.end(Peer::AwaitsCloseOk),
+                    _ => {}
+                }
+            }
+        }
+        *rest = &[];
+    }
+
+    fn end(&mut self, peer: Peer) {
+        if let Phase::Closing(closing) = &mut self.phase {
+            closing.peer = peer;
+        } else {
+            self.phase = Phase::Closing(Closing { peer, is_released: false });
+            self.call = None;
+            for (_, mut channel) in self.channels.drain() {
+                channel.release(&mut self.shared);
+            }
+            self.shared.links.raise_barrier(false);
+        }
+        self.continue_closing();
+    }
+
+    pub(super) fn continue_closing(&mut self) {
+        let Phase::Closing(closing) = &mut self.phase else { return };
+        if !self.shared.links.is_barrier_passed() {
+            return;
+        }
+        if std::mem::take(&mut self.shared.has_exclusive_queues) {
+            return self.commit(Command::EndSession(self.shared.session));
+        }
+        closing.is_released = self.commands_in_flight == 0;
+        if closing.is_released && matches!(closing.peer, Peer::AwaitsCloseOk) {
+            ConnectionCloseOk {}.write(self.shared.output.frames(), 0);
+            closing.peer = Peer::Finished;
+        }
+    }
+}

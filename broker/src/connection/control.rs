@@ -1,0 +1,136 @@
+//! The frames that are the connection's own business: the handshake, channel 0, and channels
+//! that are not open yet.
+
+use std::time::Instant;
+
+use lebre_codec::method::{
+    ChannelOpenOk, ConnectionOpen, ConnectionOpenOk, ConnectionStartOk, ConnectionUpdateSecretOk,
+};
+use lebre_codec::{Frame, FrameKind, Method, MethodId, ReplyCode};
+
+use super::heartbeat::Heartbeat;
+use super::{Connection, Phase, handshake};
+use crate::catalog::Catalog;
+use crate::channel::{self, Channel};
+use crate::fault::Fault;
+use crate::handoff::ChannelId;
+
+impl Connection {
+    /// Takes one step of the handshake. Until it has tuned, a peer that errs is just dropped.
+    pub(super) fn shake_hands(&mut self, rest: &mut &[u8], catalog: &Catalog, now: Instant) {
+        if let Phase::AwaitingHeader = self.phase {
+            let Some((header, after)) = rest.split_first_chunk() else { return };
+            *rest = after;
+            if handshake::greet(*header, self.shared.output.frames()) {
+                self.phase = Phase::AwaitingStartOk;
+            } else {
+                self.abandon("it does not speak AMQP 0-9-1");
+            }
+            return;
+        }
+        let Some(frame) = self.next_frame(rest, now) else { return };
+        *rest = &rest[frame.wire_len()..];
+        let method = match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, 0) => return,
+            (FrameKind::Method, 0) => channel::parse_method(frame.payload),
+            _ => Err(unexpected_frame(frame)),
+        };
+        let result = method.and_then(|method| match (&self.phase, method) {
+            (Phase::AwaitingStartOk, Method::ConnectionStartOk(start)) => {
+                self.log_in(&start, catalog, now);
+                Ok(())
+            }
+            (Phase::AwaitingTuneOk, Method::ConnectionTuneOk(tune)) => {
+                if !handshake::is_acceptable(tune) {
+                    return Err(Fault::new(ReplyCode::NotAllowed, format_args!("{tune:?}")));
+                }
+                self.channel_max = tune.channel_max.into();
+                self.shared.frame_max = tune.frame_max as usize;
+                self.heartbeat = Heartbeat::new(tune.heartbeat, now);
+                self.phase = Phase::AwaitingOpen;
+                Ok(())
+            }
+            (Phase::AwaitingOpen, Method::ConnectionOpen(open)) => self.open(&open, catalog),
+            _ => Err(unexpected_method("opening")),
+        });
+        if let Err(fault) = result {
+            self.fail(&fault, MethodId::of(frame.payload), now);
+        }
+    }
+
+    fn log_in(&mut self, start: &ConnectionStartOk<'_>, catalog: &Catalog, now: Instant) {
+        match handshake::log_in(start, catalog, self.peer) {
+            Ok(Some(user)) => {
+                self.shared.user = user;
+                self.shared.understands_cancel =
+                    handshake::has_capability(start, "consumer_cancel_notify");
+                handshake::TUNE.write(self.shared.output.frames(), 0);
+                self.phase = Phase::AwaitingTuneOk;
+            }
+            Err(fault) if handshake::has_capability(start, "authentication_failure_close") => {
+                self.send_close(&fault, MethodId::default(), now);
+            }
+            Ok(None) | Err(_) => self.abandon("it did not log in"),
+        }
+    }
+
+    fn open(&mut self, open: &ConnectionOpen<'_>, catalog: &Catalog) -> Result<(), Fault> {
+        let name = channel::name(open.virtual_host)?;
+        let vhost = catalog.vhost_named(name).ok_or_else(|| {
+            Fault::new(ReplyCode::NotAllowed, format_args!("vhost {name} not found"))
+        })?;
+        ConnectionOpenOk {}.write(self.shared.output.frames(), 0);
+        self.phase = Phase::Running(vhost.record.clone());
+        Ok(())
+    }
+
+    /// Handles a frame that is not for an open channel.
+    pub(super) fn control(&mut self, frame: Frame<'_>) -> Result<(), Fault> {
+        match (frame.kind, frame.channel) {
+            (FrameKind::Heartbeat, 0) => Ok(()),
+            (FrameKind::Method, 0) => match channel::parse_method(frame.payload)? {
+                Method::ConnectionClose(_) => {
+                    self.close_on_request();
+                    Ok(())
+                }
+                Method::ConnectionUpdateSecret(_) => {
+                    ConnectionUpdateSecretOk {}.write(self.shared.output.frames(), 0);
+                    Ok(())
+                }
+                _ => Err(unexpected_method("running")),
+            },
+            (FrameKind::Method, number) => match channel::parse_method(frame.payload)? {
+                Method::ChannelOpen(_) => self.open_channel(number),
+                _ => Err(Fault::new(ReplyCode::ChannelError, "expected 'channel.open'")),
+            },
+            (FrameKind::Heartbeat, _) | (_, 0) => Err(unexpected_frame(frame)),
+            _ => Err(channel::expected_method()),
+        }
+    }
+
+    fn open_channel(&mut self, number: u16) -> Result<(), Fault> {
+        let (open, max) = (self.channels.len(), self.channel_max);
+        if open >= max {
+            let detail = format_args!(
+                "number of channels opened ({open}) has reached the negotiated channel_max ({max})"
+            );
+            return Err(Fault::new(ReplyCode::NotAllowed, detail).without_method());
+        }
+        self.channels_opened = self.channels_opened.wrapping_add(1);
+        let id = ChannelId { number, generation: self.channels_opened };
+        self.channels.insert(number, Box::new(Channel::new(id)));
+        ChannelOpenOk {}.write(self.shared.output.frames(), number);
+        Ok(())
+    }
+}
+
+fn unexpected_frame(frame: Frame<'_>) -> Fault {
+    let (kind, channel) = (frame.kind as u8, frame.channel);
+    let detail = format_args!("type {kind}, not expected on channel {channel}");
+    Fault::new(ReplyCode::UnexpectedFrame, detail).without_method()
+}
+
+fn unexpected_method(state: &str) -> Fault {
+    let detail = format_args!("unexpected method in connection state {state}");
+    Fault::new(ReplyCode::ChannelError, detail)
+}

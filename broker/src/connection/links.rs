@@ -1,0 +1,216 @@
+//! A connection's side of its conversation with each shard: the hand-offs being drafted, how far
+//! each shard has got, and the credit for publishing.
+
+use foldhash::HashMap;
+use lebre_store::{Chunk, ChunkBuilder, Message, QueueKey};
+
+use crate::handoff::{
+    CHUNK_OVERHEAD_BYTES, Handoff, QueueRequest, Report, Request, SHARDS, SessionId, Settlement,
+    chunk_cost,
+};
+
+#[derive(Debug, Default)]
+struct Link {
+    draft: Vec<Request>,
+    has_appends: bool,
+    is_awaited: bool,
+    sent: u64,
+    done: u64,
+    /// The hand-off that the current barrier waits for.
+    barrier: u64,
+    /// The cost of deliveries that the shard has not been given back.
+    window_owed: usize,
+}
+
+#[derive(Debug)]
+struct OpenChunk {
+    builder: ChunkBuilder,
+    persistent: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Links {
+    by_shard: [Link; SHARDS as usize],
+    open: HashMap<QueueKey, OpenChunk>,
+    /// How many chunks were open together last time. With `unread_bytes` it sizes new ones.
+    last_open_count: usize,
+    pub unread_bytes: usize,
+    credit_used: usize,
+}
+
+/// A hand-off, by its shard and number.
+pub type Ticket = (u16, u64);
+
+/// Whether a message is better shared between its queues than copied for each.
+pub fn is_shared(size: usize, queues: usize) -> bool {
+    size * queues > Chunk::FULL_BYTES / 2
+}
+
+impl Links {
+    #[inline]
+    pub fn credit_used(&self) -> usize {
+        self.credit_used
+    }
+
+    #[inline]
+    fn link(&mut self, shard: u16) -> &mut Link {
+        &mut self.by_shard[usize::from(shard % SHARDS)]
+    }
+
+    /// Adds a message to each queue. `own` is the chunk that holds it alone, if there is one.
+    #[inline]
+    pub fn append(
+        &mut self,
+        queues: &[QueueKey],
+        message: &Message<'_>,
+        own: Option<&Chunk>,
+        persistent: bool,
+    ) {
+        if is_shared(message.size(), queues.len()) {
+            let chunk = own.cloned().unwrap_or_else(|| Chunk::of(message));
+            return self.append_shared(queues, &chunk, persistent);
+        }
+        self.credit_used += message.size() * queues.len();
+        for &queue in queues {
+            match self.open.get_mut(&queue) {
+                Some(open)
+                    if open.persistent == persistent && open.builder.has_room_for(message) =>
+                {
+                    open.builder.push(message);
+                }
+                _ => self.start_chunk(queue, message, persistent),
+            }
+        }
+    }
+
+    fn append_shared(&mut self, queues: &[QueueKey], chunk: &Chunk, persistent: bool) {
+        for &queue in queues {
+            if let Some(open) = self.open.remove(&queue) {
+                self.push_chunk(queue, open.builder.finish(), open.persistent);
+            }
+            self.credit_used += chunk_cost(chunk);
+            self.push_chunk(queue, chunk.clone(), persistent);
+        }
+    }
+
+    fn start_chunk(&mut self, queue: QueueKey, message: &Message<'_>, persistent: bool) {
+        let likely_queues = self.last_open_count.max(self.open.len()).max(1);
+        let capacity = message.size() + self.unread_bytes / likely_queues;
+        let mut builder = ChunkBuilder::with_capacity(capacity.min(Chunk::FULL_BYTES));
+        builder.push(message);
+        self.credit_used += CHUNK_OVERHEAD_BYTES;
+        if let Some(full) = self.open.insert(queue, OpenChunk { builder, persistent }) {
+            self.push_chunk(queue, full.builder.finish(), full.persistent);
+        }
+    }
+
+    fn push_chunk(&mut self, queue: QueueKey, chunk: Chunk, persistent: bool) {
+        let link = self.link(queue.shard);
+        link.draft.push(Request::Queue(queue, QueueRequest::Append { chunk, persistent }));
+        link.has_appends = true;
+    }
+
+    fn seal_chunks(&mut self) {
+        if self.open.is_empty() {
+            return;
+        }
+        self.last_open_count = self.open.len();
+        let mut open = std::mem::take(&mut self.open);
+        for (queue, chunk) in open.drain() {
+            self.push_chunk(queue, chunk.builder.finish(), chunk.persistent);
+        }
+        open.shrink_to(self.last_open_count * 2);
+        self.open = open;
+    }
+
+    /// Adds a request that comes after all that has been published.
+    pub fn request(&mut self, shard: u16, request: Request) {
+        self.seal_chunks();
+        self.link(shard).draft.push(request);
+    }
+
+    /// Adds a request whose order among publishes does not matter.
+    pub fn tell(&mut self, queue: QueueKey, request: QueueRequest) {
+        self.link(queue.shard).draft.push(Request::Queue(queue, request));
+    }
+
+    /// Adds a settlement, as part of the previous one if it continues that.
+    #[inline]
+    pub fn settle(&mut self, queue: QueueKey, new: Settlement) {
+        if let Some(Request::Queue(key, QueueRequest::Settle(last))) =
+            self.link(queue.shard).draft.last_mut()
+            && (*key, last.channel, last.consumer) == (queue, new.channel, new.consumer)
+            && (last.messages.end, last.requeue) == (new.messages.start, new.requeue)
+        {
+            last.messages.end = new.messages.end;
+        } else {
+            self.tell(queue, QueueRequest::Settle(new));
+        }
+    }
+
+    /// Starts waiting for all that has been asked so far, and for its writes.
+    pub fn raise_barrier(&mut self, sync: bool) {
+        self.seal_chunks();
+        for link in &mut self.by_shard {
+            if link.done < link.sent || !link.draft.is_empty() {
+                link.draft.push(Request::Flush { sync });
+                link.is_awaited = true;
+                link.barrier = link.sent + 1;
+            }
+        }
+    }
+
+    pub fn is_barrier_passed(&self) -> bool {
+        self.by_shard.iter().all(|link| link.done >= link.barrier)
+    }
+
+    pub fn is_done(&self, (shard, seq): Ticket) -> bool {
+        self.by_shard[usize::from(shard)].done >= seq
+    }
+
+    pub fn reported(&mut self, report: &Report) {
+        self.link(report.shard).done = report.done;
+        self.credit_used = self.credit_used.saturating_sub(report.credit);
+    }
+
+    pub fn owe_window(&mut self, shard: u16, cost: usize) {
+        self.link(shard).window_owed += cost;
+    }
+
+    /// Gives back each window that is owed `threshold` or more.
+    pub fn open_windows(&mut self, threshold: usize) {
+        for link in self.by_shard.iter_mut().filter(|link| link.window_owed >= threshold) {
+            link.draft.push(Request::Window(std::mem::take(&mut link.window_owed)));
+        }
+    }
+
+    /// Sends the drafts. If `confirming`, returns those that carry publishes.
+    pub fn flush(
+        &mut self,
+        session: SessionId,
+        catalog_index: u64,
+        confirming: bool,
+        send: &mut impl FnMut(u16, Handoff),
+    ) -> Vec<Ticket> {
+        self.seal_chunks();
+        let mut tickets = Vec::new();
+        for (shard, link) in
+            (0..).zip(&mut self.by_shard).filter(|(_, link)| !link.draft.is_empty())
+        {
+            link.sent += 1;
+            let mut awaited = std::mem::take(&mut link.is_awaited);
+            if std::mem::take(&mut link.has_appends) && confirming {
+                tickets.push((shard, link.sent));
+                awaited = true;
+            }
+            let requests = std::mem::take(&mut link.draft);
+            send(shard, Handoff { session, seq: link.sent, catalog_index, awaited, requests });
+        }
+        tickets
+    }
+
+    /// The shards that know of this session.
+    pub fn shards_used(&self) -> impl Iterator<Item = u16> {
+        (0..).zip(&self.by_shard).filter(|(_, link)| link.sent > 0).map(|(shard, _)| shard)
+    }
+}

@@ -1,0 +1,203 @@
+//! One client connection: a state machine with no socket or clock. Bytes, reports and the time go
+//! in; bytes, hand-offs and catalog commands come out.
+
+mod calls;
+mod closing;
+mod control;
+mod handshake;
+mod heartbeat;
+mod input;
+pub(crate) mod links;
+mod output;
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use bytes::Buf;
+use foldhash::HashMap;
+use lebre_codec::frame;
+use lebre_store::catalog::{Name, VhostRecord};
+
+use self::calls::Call;
+use self::closing::Closing;
+use self::heartbeat::Heartbeat;
+use self::links::{Links, Ticket};
+pub use self::output::Output;
+use crate::catalog::{Catalog, Command};
+use crate::channel::Channel;
+use crate::handoff::{ChannelId, Handoff, SessionId};
+use crate::limits::Limits;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+enum Phase {
+    AwaitingHeader,
+    AwaitingStartOk,
+    AwaitingTuneOk,
+    AwaitingOpen,
+    Running(VhostRecord),
+    Closing(Closing),
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    phase: Phase,
+    peer: IpAddr,
+    handshake_deadline: Instant,
+    heartbeat: Option<Heartbeat>,
+    channel_max: usize,
+    channels: HashMap<u16, Box<Channel>>,
+    channels_opened: u32,
+    shared: Shared,
+    /// The method that awaits a shard or the catalog. No input is handled meanwhile.
+    call: Option<Call>,
+    commands: Vec<Command>,
+    commands_in_flight: usize,
+    /// Publishes that came while there was no credit.
+    parked: Vec<u8>,
+    is_paused: bool,
+    /// No more than this much of the output is deliveries.
+    delivery_bytes: usize,
+    rounds: VecDeque<Round>,
+}
+
+/// What a connection's channels have in common.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub session: SessionId,
+    pub limits: Limits,
+    pub user: Name,
+    pub frame_max: usize,
+    pub understands_cancel: bool,
+    pub output: Output,
+    pub links: Links,
+    /// Half-received messages and open transactions.
+    pub uncommitted_bytes: usize,
+    /// Channels in confirm mode that have published since the last flush.
+    pub confirming: Vec<u16>,
+    pub has_exclusive_queues: bool,
+}
+
+/// The publishes of one flush, which are confirmed together.
+#[derive(Debug)]
+struct Round {
+    tickets: Vec<Ticket>,
+    last_publishes: Vec<(ChannelId, u64)>,
+}
+
+impl Connection {
+    pub fn new(session: SessionId, peer: IpAddr, limits: Limits, now: Instant) -> Self {
+        Self {
+            phase: Phase::AwaitingHeader,
+            peer,
+            handshake_deadline: now + HANDSHAKE_TIMEOUT,
+            heartbeat: None,
+            channel_max: 0,
+            channels: HashMap::default(),
+            channels_opened: 0,
+            shared: Shared {
+                session,
+                limits,
+                user: Name::default(),
+                frame_max: handshake::INITIAL_FRAME_MAX,
+                understands_cancel: false,
+                output: Output::default(),
+                links: Links::default(),
+                uncommitted_bytes: 0,
+                confirming: Vec::new(),
+                has_exclusive_queues: false,
+            },
+            call: None,
+            commands: Vec::new(),
+            commands_in_flight: 0,
+            parked: Vec::new(),
+            is_paused: false,
+            delivery_bytes: 0,
+            rounds: VecDeque::new(),
+        }
+    }
+
+    pub fn output(&mut self) -> &mut Output {
+        &mut self.shared.output
+    }
+
+    /// The shards to detach from once the connection is closed.
+    pub fn shards_used(&self) -> impl Iterator<Item = u16> {
+        self.shared.links.shards_used()
+    }
+
+    /// When `tick` is next due.
+    pub fn deadline(&self) -> Option<Instant> {
+        match &self.phase {
+            Phase::Running(_) => self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick),
+            Phase::Closing(closing) => closing.deadline(),
+            _ => Some(self.handshake_deadline),
+        }
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        let is_unread = self.is_output_full();
+        let (Phase::Running(_), Some(heartbeat)) = (&self.phase, &mut self.heartbeat) else {
+            return self.abandon("it timed out");
+        };
+        let has_sent = self.shared.output.take_progress();
+        // While we do not read, silence means nothing, unless it is the peer that does not read.
+        heartbeat.has_heard |= self.is_paused && (has_sent || !is_unread);
+        if !heartbeat.tick(now) {
+            self.abandon("it missed its heartbeats");
+        } else if !self.shared.output.has_remaining() {
+            self.shared.output.frames().extend(frame::HEARTBEAT);
+        }
+    }
+
+    /// Notes that bytes have arrived, which counts as a heartbeat.
+    pub fn heard(&mut self) {
+        if let Some(heartbeat) = &mut self.heartbeat {
+            heartbeat.has_heard = true;
+        }
+    }
+
+    /// Ends a turn: sends each shard one hand-off. To be called after the socket has taken some
+    /// output as well, since that makes room for deliveries.
+    pub fn flush(&mut self, catalog: &Catalog, mut send: impl FnMut(u16, Handoff)) {
+        let Shared { session, limits, output, links, confirming, .. } = &mut self.shared;
+        if output.remaining() <= limits.delivery_window_bytes / 2 {
+            links.open_windows(limits.delivery_window_bytes / 4);
+        }
+        let tickets = links.flush(*session, catalog.index(), !confirming.is_empty(), &mut send);
+        if !confirming.is_empty() {
+            let last = |number| self.channels.get_mut(&number)?.end_confirm_round();
+            let last_publishes = confirming.drain(..).filter_map(last).collect();
+            self.rounds.push_back(Round { tickets, last_publishes });
+            self.confirm();
+        }
+    }
+
+    /// Each command must be answered, in order, through `committed`.
+    pub fn take_commands(&mut self) -> impl Iterator<Item = Command> {
+        self.commands.drain(..)
+    }
+
+    fn commit(&mut self, command: Command) {
+        self.commands.push(command);
+        self.commands_in_flight += 1;
+    }
+
+    /// Sends one cumulative confirm for each channel whose publishes are now safe.
+    fn confirm(&mut self) {
+        let links = &self.shared.links;
+        let is_done = |round: &&Round| round.tickets.iter().all(|&ticket| links.is_done(ticket));
+        let done = self.rounds.iter().take_while(is_done).count();
+        // Latest first, so that the earlier rounds have nothing left to say.
+        for (id, last) in self.rounds.drain(..done).rev().flat_map(|round| round.last_publishes) {
+            if let Some(channel) = self.channels.get_mut(&id.number).filter(|it| it.id == id) {
+                channel.confirm(last, &mut self.shared);
+            }
+        }
+    }
+}

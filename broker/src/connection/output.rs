@@ -1,0 +1,105 @@
+//! The bytes that wait for the socket.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::{Buf, Bytes};
+use lebre_codec::{FrameKind, content, frame};
+use lebre_store::{Chunk, Message};
+
+/// A body of this size is not copied: every connection that it goes to shares it.
+const SHARED_BODY_BYTES: usize = 16 * 1024;
+
+#[derive(Debug, Default)]
+pub struct Output {
+    /// Goes out before `tail`.
+    segments: VecDeque<Bytes>,
+    segment_bytes: usize,
+    tail: Vec<u8>,
+    tail_sent: usize,
+    has_progressed: bool,
+}
+
+impl Output {
+    /// Where frames are appended.
+    #[inline]
+    pub(crate) fn frames(&mut self) -> &mut Vec<u8> {
+        &mut self.tail
+    }
+
+    /// Appends the header and body of a message that lies within `chunk`.
+    #[inline]
+    pub(crate) fn content(
+        &mut self,
+        channel: u16,
+        message: &Message<'_>,
+        chunk: Option<&Chunk>,
+        frame_max: usize,
+    ) {
+        content::write_header(&mut self.tail, channel, message.properties, message.body.len());
+        match chunk {
+            Some(chunk) if message.body.len() >= SHARED_BODY_BYTES => {
+                self.share_body(channel, message.body, chunk, frame_max);
+            }
+            _ => content::write_body(&mut self.tail, channel, message.body, frame_max),
+        }
+    }
+
+    fn share_body(&mut self, channel: u16, body: &[u8], chunk: &Chunk, frame_max: usize) {
+        for payload in body.chunks(frame_max - frame::OVERHEAD_BYTES) {
+            self.tail.extend_from_slice(&frame::head(FrameKind::Body, channel, payload.len()));
+            let before = Bytes::copy_from_slice(&self.tail[self.tail_sent..]);
+            self.segment_bytes += before.len() + payload.len();
+            self.segments.extend([before, chunk.bytes().slice_ref(payload)]);
+            self.tail.clear();
+            self.tail_sent = 0;
+            self.tail.push(frame::END);
+        }
+    }
+
+    /// Whether the socket has taken anything since the last call.
+    pub(crate) fn take_progress(&mut self) -> bool {
+        std::mem::take(&mut self.has_progressed)
+    }
+
+    /// Frees buffers that a burst made large.
+    pub fn trim(&mut self) {
+        self.tail.shrink_to_fit();
+        self.segments.shrink_to_fit();
+    }
+}
+
+impl Buf for Output {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.segment_bytes + self.tail.len() - self.tail_sent
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.segments.front().map_or(&self.tail[self.tail_sent..], |segment| segment)
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        let tail = Some(&self.tail[self.tail_sent..]).filter(|tail| !tail.is_empty());
+        let parts = self.segments.iter().map(|segment| &segment[..]).chain(tail);
+        slices.iter_mut().zip(parts).map(|(slice, part)| *slice = IoSlice::new(part)).count()
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        self.has_progressed |= count > 0;
+        while let Some(segment) = self.segments.front_mut() {
+            let taken = count.min(segment.len());
+            segment.advance(taken);
+            self.segment_bytes -= taken;
+            count -= taken;
+            if !segment.is_empty() {
+                return;
+            }
+            self.segments.pop_front();
+        }
+        self.tail_sent += count;
+        if self.tail_sent >= self.tail.len() / 2 {
+            self.tail.drain(..std::mem::take(&mut self.tail_sent));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Refusals, with RabbitMQ's codes and texts. Client libraries match on those texts.
+
+use std::fmt::{self, Display};
+
+use lebre_codec::{MethodId, ReplyCode};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} - {detail}", code.name())]
+pub struct Fault {
+    pub code: ReplyCode,
+    pub detail: String,
+    /// Whether the close names the method that was being handled.
+    names_method: bool,
+}
+
+impl Fault {
+    #[cold]
+    pub(crate) fn new(code: ReplyCode, detail: impl Display) -> Self {
+        Self { code, detail: detail.to_string(), names_method: true }
+    }
+
+    pub(crate) fn without_method(self) -> Self {
+        Self { names_method: false, ..self }
+    }
+
+    /// The ids for the close, given the method that was being handled.
+    pub(crate) fn method(&self, handled: MethodId) -> MethodId {
+        if self.names_method { handled } else { MethodId::default() }
+    }
+
+    pub(crate) fn refused(detail: impl Display) -> Self {
+        Self::new(ReplyCode::AccessRefused, detail)
+    }
+
+    pub(crate) fn precondition(detail: impl Display) -> Self {
+        Self::new(ReplyCode::PreconditionFailed, detail)
+    }
+
+    pub(crate) fn not_implemented(detail: impl Display) -> Self {
+        Self::new(ReplyCode::NotImplemented, detail)
+    }
+
+    pub(crate) fn forced(detail: impl Display) -> Self {
+        Self::new(ReplyCode::ConnectionForced, detail).without_method()
+    }
+
+    pub(crate) fn not_found(resource: Resource<'_>) -> Self {
+        Self::new(ReplyCode::NotFound, format_args!("no {resource}"))
+    }
+
+    pub(crate) fn locked(queue: Resource<'_>) -> Self {
+        let detail = format_args!(
+            "cannot obtain exclusive access to locked {queue}. It could be originally declared \
+             on another connection or the exclusive property value does not match that of the \
+             original declaration."
+        );
+        Self::new(ReplyCode::ResourceLocked, detail)
+    }
+
+    pub(crate) fn default_exchange() -> Self {
+        Self::refused("operation not permitted on the default exchange")
+    }
+
+    /// The text on the wire, which is a short string.
+    pub(crate) fn reply_text(&self) -> String {
+        let mut text = self.to_string();
+        if text.len() > 255 {
+            text.truncate(text.floor_char_boundary(252));
+            text.push_str("...");
+        }
+        text
+    }
+}
+
+/// Reads as `queue 'q' in vhost '/'`.
+#[derive(Clone, Copy)]
+pub(crate) struct Resource<'a> {
+    kind: &'static str,
+    name: &'a str,
+    vhost: &'a str,
+}
+
+impl<'a> Resource<'a> {
+    pub fn queue(name: &'a str, vhost: &'a str) -> Self {
+        Self { kind: "queue", name, vhost }
+    }
+
+    pub fn exchange(name: &'a str, vhost: &'a str) -> Self {
+        Self { kind: "exchange", name, vhost }
+    }
+
+    /// Refuses a new name that starts with `amq.`.
+    pub fn check_not_reserved(self) -> Result<(), Fault> {
+        let Self { kind, name, .. } = self;
+        if name.starts_with("amq.") {
+            let detail = format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'");
+            return Err(Fault::refused(detail));
+        }
+        Ok(())
+    }
+}
+
+impl Display for Resource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} '{}' in vhost '{}'", self.kind, self.name, self.vhost)
+    }
+}

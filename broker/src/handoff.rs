@@ -1,0 +1,184 @@
+//! What a connection and a shard say to each other. They share nothing else.
+//!
+//! A connection sends each shard one [`Handoff`] for all that a socket read brought, and a shard
+//! sends each connection one [`Report`] a turn. Both serialise, so a shard can be on another node.
+
+use std::ops::Range;
+
+use lebre_store::{Chunk, QueueKey, Seq};
+use serde::{Deserialize, Serialize};
+
+/// Part of the stored format: a queue's key names its shard.
+pub const SHARDS: u16 = 16;
+
+/// One client connection. Never reused while the node runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SessionId(pub u64);
+
+/// One opening of a channel number. What is still on its way to a closed channel must not reach
+/// the next channel with that number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ChannelId {
+    pub number: u16,
+    pub generation: u32,
+}
+
+/// Unique within its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConsumerId {
+    pub channel: ChannelId,
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handoff {
+    pub session: SessionId,
+    /// Counts from 1 for each session and shard, so that a resend is recognised and a gap refused.
+    pub seq: u64,
+    /// The shard must have this catalog, or a later one, before it acts.
+    pub catalog_index: u64,
+    /// Whether the connection waits to hear that this is done. If not, it hears in due course.
+    pub awaited: bool,
+    pub requests: Vec<Request>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Queue(QueueKey, QueueRequest),
+    /// Cancels a channel's consumers and requeues all that it holds, as one step.
+    Release(ChannelId),
+    /// Deliveries of this cost have gone to the socket.
+    Window(usize),
+    /// Keeps the hand-off from being done until all earlier writes are, and synced if `sync`.
+    Flush {
+        sync: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QueueRequest {
+    Append {
+        chunk: Chunk,
+        persistent: bool,
+    },
+    Settle(Settlement),
+    Consume(ConsumerId, ConsumerOptions),
+    Cancel(ConsumerId),
+    Get {
+        channel: ChannelId,
+        no_ack: bool,
+    },
+    Inspect,
+    Purge,
+    Delete {
+        if_unused: bool,
+        if_empty: bool,
+    },
+    /// Sets whether a consumer needs grants, and takes back any that it has.
+    Meter(ConsumerId, bool),
+    /// Lets a metered consumer have this many deliveries.
+    Grant(ConsumerId, u32),
+}
+
+impl QueueRequest {
+    /// Whether the connection waits for an [`Answer`].
+    pub fn is_question(&self) -> bool {
+        !matches!(self, Self::Append { .. } | Self::Settle(_) | Self::Meter(..) | Self::Grant(..))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub channel: ChannelId,
+    /// Whose prefetch this frees. A get has none.
+    pub consumer: Option<ConsumerId>,
+    pub messages: Range<Seq>,
+    pub requeue: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsumerOptions {
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// Zero for no limit.
+    pub prefetch: u16,
+    /// Its channel has a global prefetch, so each delivery needs a grant.
+    pub metered: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub shard: u16,
+    /// Hand-offs up to this one are done: every write that they depend on is complete.
+    pub done: u64,
+    /// Publishing credit that comes back.
+    pub credit: usize,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Notice {
+    Consumer(ConsumerId, News),
+    /// A connection asks one question at a time, so an answer needs no id.
+    Answer(Answer),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum News {
+    Deliver(Run),
+    /// Its queue was deleted.
+    Cancelled,
+    /// It is metered, and has messages waiting and no grant.
+    Wants,
+    /// Part of a grant comes back, so that a quiet queue never sits on its channel's credit.
+    Unused(u32),
+}
+
+/// Consecutive messages of one queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub first: Seq,
+    pub messages: Chunk,
+    pub redelivered: bool,
+}
+
+impl Run {
+    /// About what frames add to each message.
+    pub const MESSAGE_OVERHEAD_BYTES: usize = 64;
+
+    pub fn range(&self) -> Range<Seq> {
+        self.first..self.first + Seq::from(self.messages.count())
+    }
+
+    /// What it takes from the delivery window.
+    pub fn cost(&self) -> usize {
+        self.messages.size() + self.messages.count() as usize * Self::MESSAGE_OVERHEAD_BYTES
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Counts {
+        messages: u64,
+        consumers: usize,
+    },
+    Got {
+        run: Run,
+        remaining: u64,
+    },
+    Empty,
+    /// The queue no longer exists.
+    Gone,
+    InUse,
+    NotEmpty,
+    TooManyUnacked,
+}
+
+/// About what tracking a chunk takes, beyond its bytes.
+pub const CHUNK_OVERHEAD_BYTES: usize = 256;
+
+/// What a chunk takes of a publisher's credit, and of a shard's memory.
+pub fn chunk_cost(chunk: &Chunk) -> usize {
+    chunk.size() + CHUNK_OVERHEAD_BYTES
+}

@@ -1,0 +1,44 @@
+//! What bounds a node's memory.
+
+const MIB: usize = 1024 * 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The largest body that may be published.
+    pub max_message_bytes: usize,
+    /// Half-received messages and open transactions, per connection. One message of the largest
+    /// size always fits.
+    pub uncommitted_bytes: usize,
+    /// Publishes that a connection may have handed to shards and not had back, after fan-out.
+    pub publish_credit_bytes: usize,
+    /// Deliveries that one shard may have on their way to one connection's socket.
+    pub delivery_window_bytes: usize,
+    /// Unacked messages that one connection may hold from one shard.
+    pub unacked_messages: u64,
+    /// Ready messages that a queue keeps in memory before it paces publishers or pages to disk.
+    pub queue_memory_bytes: usize,
+    /// Bodies that a shard may always keep in memory.
+    pub shard_memory_bytes: usize,
+    /// Memory beyond that, which shards share.
+    pub shared_memory_bytes: usize,
+}
+
+impl Limits {
+    /// The most that `max_message_bytes` may be, as in RabbitMQ.
+    pub const MAX_MESSAGE_BYTES_CEILING: usize = 512 * MIB;
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message_bytes: 16 * MIB,
+            uncommitted_bytes: 256 * MIB,
+            publish_credit_bytes: 2 * MIB,
+            delivery_window_bytes: MIB / 2,
+            unacked_messages: 1_000_000,
+            queue_memory_bytes: MIB,
+            shard_memory_bytes: 2 * MIB,
+            shared_memory_bytes: 32 * MIB,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Drives one shard.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Node;
+use super::local::Mailbox;
+use super::sessions::SessionEvent;
+use crate::catalog::Command;
+use crate::seams::{Journal, Reply, ShardEvent};
+use crate::shard::{Effects, Shard};
+
+const MAX_EVENTS_PER_TURN: usize = 256;
+
+pub struct ShardTask {
+    pub node: Arc<Node>,
+    pub shard: Shard,
+    pub journal: Box<dyn Journal>,
+    pub mailbox: Mailbox,
+}
+
+impl ShardTask {
+    pub async fn run(mut self, stop: CancellationToken) {
+        let (mut events, mut effects) = (Vec::new(), Effects::default());
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        loop {
+            let needed = events.iter().map(|event| match event {
+                ShardEvent::Handoff(handoff) => handoff.catalog_index,
+                _ => 0,
+            });
+            self.node.catalog.reach(needed.max().unwrap_or(0)).await;
+            self.turn(&mut events, &mut effects);
+            let deadline = self.shard.deadline();
+            let timer = async {
+                tokio::time::sleep_until(deadline?.into()).await;
+                Some(())
+            };
+            tokio::select! {
+                biased;
+                _ = self.mailbox.receiver.recv_many(&mut events, MAX_EVENTS_PER_TURN) => {}
+                Some(()) = timer => {}
+                () = &mut stopped => return,
+            }
+        }
+    }
+
+    fn turn(&mut self, events: &mut Vec<ShardEvent>, effects: &mut Effects) {
+        let (node, now) = (&self.node, Instant::now());
+        let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
+        for event in events.drain(..) {
+            self.shard.handle(event, &catalog, now);
+        }
+        let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
+        let spare = node.limits.shared_memory_bytes.saturating_sub(others);
+        self.shard.finish_turn(spare.max(node.limits.shard_memory_bytes), now, effects);
+        node.shard_memory
+            .fetch_add(self.shard.memory().wrapping_sub(memory_before), Ordering::Relaxed);
+
+        if let Some(batch) = effects.batch.take() {
+            self.journal.append(batch, self.reply_with(|()| ShardEvent::Committed));
+        }
+        for read in effects.reads.drain(..) {
+            self.journal.read(read, self.reply_with(ShardEvent::Loaded));
+        }
+        for key in effects.closed_queues.drain(..) {
+            node.committer.commit(Command::DeleteQueue(key), Box::new(drop));
+        }
+        for (session, report) in effects.reports.drain(..) {
+            node.sessions.send(session, SessionEvent::Report(report));
+        }
+    }
+
+    fn reply_with<T: 'static>(&self, event: fn(T) -> ShardEvent) -> Reply<T> {
+        let mailbox = self.mailbox.sender.clone();
+        Box::new(move |value| drop(mailbox.send(event(value))))
+    }
+}

@@ -1,0 +1,226 @@
+//! What a shard knows of each connection: its hand-offs in progress, how much more it can take,
+//! and what it has yet to be told.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use foldhash::HashMap;
+use lebre_store::QueueKey;
+
+use crate::handoff::{Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId};
+use crate::limits::Limits;
+use crate::queue::Position;
+
+/// A connection that waits for nothing is not woken for fewer hand-offs than this, or for less
+/// than this share of its credit.
+const QUIET_HANDOFFS: u64 = 64;
+const QUIET_CREDIT_DIVISOR: usize = 64;
+
+/// A hand-off that has been acted on, and is not done until what it depends on is.
+#[derive(Debug, Default)]
+pub struct Pending {
+    pub awaited: bool,
+    pub position: Position,
+    /// Closed queues that it touched. It is not done until the catalog has let go of them.
+    pub removals: Vec<QueueKey>,
+    /// The credit that it took, by queue.
+    pub credit: Vec<(QueueKey, usize)>,
+    pub answer: Option<Answer>,
+}
+
+#[derive(Debug, Default)]
+struct Session {
+    done: u64,
+    pending: VecDeque<Pending>,
+    window_used: usize,
+    unacked: u64,
+    stalled: VecDeque<(QueueKey, ConsumerId)>,
+    queues_by_channel: BTreeMap<ChannelId, BTreeSet<QueueKey>>,
+    notices: Vec<Notice>,
+    credit: usize,
+    reported: u64,
+    is_owed_report: bool,
+    is_listed: bool,
+}
+
+#[derive(Debug)]
+pub struct Sessions {
+    limits: Limits,
+    all: HashMap<SessionId, Session>,
+    /// Those that may have something to hear, now or once a pending hand-off is done.
+    listed: Vec<SessionId>,
+}
+
+impl Sessions {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, all: HashMap::default(), listed: Vec::new() }
+    }
+
+    fn list(&mut self, id: SessionId) -> Option<&mut Session> {
+        let session = self.all.get_mut(&id)?;
+        if !std::mem::replace(&mut session.is_listed, true) {
+            self.listed.push(id);
+        }
+        Some(session)
+    }
+
+    /// Whether this is the session's next hand-off. A repeat is reported again once it is done,
+    /// and one that comes after a gap is left for the reach to resend.
+    pub fn accept(&mut self, id: SessionId, seq: u64) -> bool {
+        self.all.entry(id).or_default();
+        let Some(session) = self.list(id) else { return false };
+        let Some(index) = seq.checked_sub(session.done + 1) else {
+            session.is_owed_report = true;
+            return false;
+        };
+        let index = usize::try_from(index).unwrap_or(usize::MAX);
+        if let Some(pending) = session.pending.get_mut(index) {
+            pending.awaited = true;
+        }
+        index == session.pending.len()
+    }
+
+    pub fn push(&mut self, id: SessionId, pending: Pending) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.pending.push_back(pending);
+        }
+    }
+
+    /// Forgets a session, and returns the queues that each of its channels was using.
+    pub fn remove(&mut self, id: SessionId) -> BTreeMap<ChannelId, BTreeSet<QueueKey>> {
+        self.all.remove(&id).map(|session| session.queues_by_channel).unwrap_or_default()
+    }
+
+    pub fn notify(&mut self, id: SessionId, notice: Notice) {
+        if let Some(session) = self.list(id) {
+            session.notices.push(notice);
+        }
+    }
+
+    pub fn enrol(&mut self, id: SessionId, channel: ChannelId, queue: QueueKey) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.queues_by_channel.entry(channel).or_default().insert(queue);
+        }
+    }
+
+    pub fn withdraw(&mut self, id: SessionId, channel: ChannelId, queue: QueueKey) {
+        if let Some(session) = self.all.get_mut(&id)
+            && let Some(queues) = session.queues_by_channel.get_mut(&channel)
+        {
+            queues.remove(&queue);
+            session.stalled.retain(|(stalled, _)| *stalled != queue);
+        }
+    }
+
+    /// Forgets a channel, and returns the queues that it was using.
+    pub fn close_channel(&mut self, id: SessionId, channel: ChannelId) -> BTreeSet<QueueKey> {
+        let Some(session) = self.all.get_mut(&id) else { return BTreeSet::new() };
+        session.stalled.retain(|(_, consumer)| consumer.channel != channel);
+        session.queues_by_channel.remove(&channel).unwrap_or_default()
+    }
+
+    pub fn may_hold_more(&self, id: SessionId) -> bool {
+        self.all.get(&id).is_some_and(|session| session.unacked < self.limits.unacked_messages)
+    }
+
+    /// How many messages and bytes the session can take, unless that is none.
+    pub fn room(&self, id: SessionId, no_ack: bool) -> Option<(u32, usize)> {
+        let session = self.all.get(&id)?;
+        let bytes = self.limits.delivery_window_bytes.saturating_sub(session.window_used);
+        let mut count = bytes.div_ceil(Run::MESSAGE_OVERHEAD_BYTES) as u64;
+        if !no_ack {
+            count = count.min(self.limits.unacked_messages.saturating_sub(session.unacked));
+        }
+        (count > 0).then(|| (u32::try_from(count).unwrap_or(u32::MAX), bytes))
+    }
+
+    pub fn charge(&mut self, id: SessionId, run: &Run, no_ack: bool) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.window_used += run.cost();
+            session.unacked += if no_ack { 0 } else { u64::from(run.messages.count()) };
+        }
+    }
+
+    pub fn settled(&mut self, id: SessionId, count: u64) {
+        if let Some(session) = self.list(id) {
+            session.unacked -= count;
+        }
+    }
+
+    pub fn open_window(&mut self, id: SessionId, bytes: usize) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.window_used = session.window_used.saturating_sub(bytes);
+        }
+    }
+
+    pub fn stall(&mut self, id: SessionId, queue: QueueKey, consumer: ConsumerId) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.stalled.push_back((queue, consumer));
+        }
+    }
+
+    pub fn forget_stalled(&mut self, id: SessionId, consumer: ConsumerId) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.stalled.retain(|(_, stalled)| *stalled != consumer);
+        }
+    }
+
+    /// Takes the stalled consumers of sessions that may have room again.
+    pub fn take_resumable(&mut self) -> Vec<(SessionId, VecDeque<(QueueKey, ConsumerId)>)> {
+        let mut resumable = Vec::new();
+        for id in &self.listed {
+            if let Some(session) = self.all.get_mut(id)
+                && !session.stalled.is_empty()
+                && session.window_used < self.limits.delivery_window_bytes
+            {
+                resumable.push((*id, std::mem::take(&mut session.stalled)));
+            }
+        }
+        resumable
+    }
+
+    pub fn return_credit(&mut self, id: SessionId, bytes: usize) {
+        if let Some(session) = self.list(id) {
+            session.credit += bytes;
+        }
+    }
+
+    /// Completes hand-offs in order, and returns the credit that they took.
+    pub fn finish_handoffs(
+        &mut self,
+        is_done: impl Fn(&Pending) -> bool,
+    ) -> Vec<(SessionId, QueueKey, usize)> {
+        let mut credit = Vec::new();
+        for id in &self.listed {
+            let Some(session) = self.all.get_mut(id) else { continue };
+            while session.pending.front().is_some_and(&is_done)
+                && let Some(pending) = session.pending.pop_front()
+            {
+                session.done += 1;
+                session.is_owed_report |= pending.awaited;
+                session.notices.extend(pending.answer.map(Notice::Answer));
+                credit.extend(pending.credit.into_iter().map(|(queue, bytes)| (*id, queue, bytes)));
+            }
+        }
+        credit
+    }
+
+    /// Collects what connections should hear.
+    pub fn report(&mut self, shard: u16, reports: &mut Vec<(SessionId, Report)>) {
+        let quiet_credit = self.limits.publish_credit_bytes / QUIET_CREDIT_DIVISOR;
+        self.listed.retain(|&id| {
+            let Some(session) = self.all.get_mut(&id) else { return false };
+            if std::mem::take(&mut session.is_owed_report)
+                || !session.notices.is_empty()
+                || session.credit > quiet_credit
+                || session.done - session.reported >= QUIET_HANDOFFS
+            {
+                session.reported = session.done;
+                let credit = std::mem::take(&mut session.credit);
+                let notices = std::mem::take(&mut session.notices);
+                reports.push((id, Report { shard, done: session.done, credit, notices }));
+            }
+            session.is_listed = !session.pending.is_empty();
+            session.is_listed
+        });
+    }
+}

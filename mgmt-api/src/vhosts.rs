@@ -1,0 +1,28 @@
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use lebre_broker::Node;
+use lebre_broker::catalog::{Command, Outcome};
+
+use crate::error::ApiError;
+
+pub async fn declare(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    match node.commit(Command::DeclareVhost(name.into())).await.map_err(ApiError::BadRequest)? {
+        Outcome::Unchanged => Ok(StatusCode::NO_CONTENT),
+        _ => Ok(StatusCode::CREATED),
+    }
+}
+
+pub async fn delete(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    match node.commit(Command::DeleteVhost(name.into())).await.map_err(ApiError::BadRequest)? {
+        Outcome::Unchanged => Err(ApiError::NotFound),
+        _ => Ok(StatusCode::NO_CONTENT),
+    }
+}

@@ -1,0 +1,67 @@
+//! `lebre serve`: wires the broker and the HTTP API to their sockets and to signals.
+
+use std::io::{self, Write as _};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
+use lebre_broker::{Broker, Limits};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where queues and messages are kept. It is created if it is missing.
+    #[arg(long, value_name = "DIR", default_value = "./lebre-data")]
+    data_dir: PathBuf,
+    /// Where to listen for AMQP clients.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
+    amqp: String,
+    /// Where to serve the HTTP API.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672")]
+    http: String,
+    /// The largest message body to accept.
+    #[arg(
+        long,
+        value_name = "BYTES",
+        default_value_t = Limits::default().max_message_bytes,
+        value_parser = RangedU64ValueParser::<usize>::new()
+            .range(1..=Limits::MAX_MESSAGE_BYTES_CEILING as u64),
+    )]
+    max_message_size: usize,
+}
+
+#[tokio::main]
+pub async fn run(options: &Options) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    let limits = Limits { max_message_bytes: options.max_message_size, ..Limits::default() };
+    let broker = Broker::open(&options.data_dir, limits).await?;
+    let (amqp, http) = (bind(&options.amqp).await?, bind(&options.http).await?);
+    let banner = format!(
+        "lebre {} listening on amqp://{} and http://{}, data in {}",
+        env!("CARGO_PKG_VERSION"),
+        amqp.local_addr()?,
+        http.local_addr()?,
+        options.data_dir.display()
+    );
+    broker.listen(amqp);
+    tokio::spawn(lebre_mgmt_api::serve(http, broker.node().clone()));
+    // Nobody may be reading, which is no reason not to serve.
+    let _ = writeln!(io::stdout(), "{banner}");
+
+    let signalled = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    };
+    Ok(broker.run_until(signalled).await?)
+}
+
+async fn bind(address: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
