@@ -8,6 +8,7 @@ use crate::batch::Tier;
 use crate::chunk::Chunk;
 use crate::error::Error;
 use crate::folder::Folder;
+use crate::reclaim::Shrinkage;
 
 const MIB: usize = 1024 * 1024;
 const CHUNKS: &str = "chunks";
@@ -15,6 +16,7 @@ const SCRATCH: &str = "scratch";
 
 pub struct Database {
     pub db: DB,
+    pub shrinkage: Shrinkage,
     /// Dropped after `db`, so that the lock outlasts the last write.
     _folder: Folder,
 }
@@ -37,7 +39,7 @@ impl Database {
         if folder.is_new() {
             folder.mark_initialised()?;
         }
-        Ok(Self { db, _folder: folder })
+        Ok(Self { db, shrinkage: Shrinkage::default(), _folder: folder })
     }
 
     pub fn family(&self, tier: Tier) -> &ColumnFamily {
@@ -85,5 +87,7 @@ fn family_options(cache: &Cache, memtable_bytes: usize, block_bytes: usize) -> O
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(memtable_bytes);
     options.set_max_write_buffer_number(3);
+    // Compacts a file that has 64 deletes in any 128 entries, or is half deletes.
+    options.add_compact_on_deletion_collector_factory(128, 64, 0.5);
     options
 }

@@ -11,6 +11,7 @@ mod error;
 mod folder;
 mod format;
 mod reader;
+mod reclaim;
 mod store;
 mod writer;
 

@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::folder::Folder;
 use crate::format;
 use crate::reader::{self, Loaded, Read};
+use crate::reclaim;
 use crate::writer::{self, Job};
 
 /// What start-up reads: everything but messages.
@@ -32,8 +33,9 @@ type ReadJob = (Read, Box<dyn FnOnce(Loaded) + Send>);
 pub struct Store {
     writes: Sender<Job>,
     reads: Sender<ReadJob>,
+    _stop_reclaiming: Sender<()>,
     /// Last, because the threads end when the channels above close.
-    _threads: [Joined; 3],
+    _threads: [Joined; 4],
 }
 
 struct Joined(Option<JoinHandle<()>>);
@@ -71,9 +73,15 @@ impl Store {
         let read: Work = Box::new(move |db| {
             read_jobs.iter().try_for_each(|(read, done)| reader::read(db, &read).map(done))
         });
-        let threads =
-            [spawn("lebre-write", write)?, spawn("lebre-sync", sync)?, spawn("lebre-read", read)?];
-        Ok((Self { writes, reads, _threads: threads.map(|thread| Joined(Some(thread))) }, contents))
+        let (stop_reclaiming, stop) = mpsc::channel();
+        let threads = [
+            spawn("lebre-write", write)?,
+            spawn("lebre-sync", sync)?,
+            spawn("lebre-read", read)?,
+            spawn("lebre-reclaim", Box::new(move |db| reclaim::run(db, &stop)))?,
+        ];
+        let threads = threads.map(|thread| Joined(Some(thread)));
+        Ok((Self { writes, reads, _stop_reclaiming: stop_reclaiming, _threads: threads }, contents))
     }
 
     /// Submits a batch. `done` runs on another thread, after that of every earlier batch.

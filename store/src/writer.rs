@@ -128,6 +128,7 @@ impl<'a> Staged<'a> {
         let messages = |first| format::chunk_key(update.queue, first, Part::Messages);
         let settled_key = |first| format::chunk_key(update.queue, first, Part::Settled);
         for write in &update.writes {
+            database.shrinkage.count(write);
             match write {
                 Write::PutChunk { tier, first, chunk } => {
                     self.of(*tier).put_cf(database.family(*tier), messages(*first), chunk.bytes());
