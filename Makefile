@@ -1,0 +1,36 @@
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+SCRIPTS := .ci/run $(wildcard scripts/*) \
+	$(filter-out %/support,$(wildcard conformance/clients/*)) conformance/clients/support/common.sh
+
+.PHONY: run test test-clients test-rabbitmq lint bench release setup
+
+run: release
+	$(TARGET)/release/lebre serve $(ARGS)
+
+# The black-box tests mostly wait on timeouts, so they run wider than the machine is.
+test: setup
+	cargo test --locked --workspace -- --test-threads=8
+
+test-clients: setup
+	cargo build --locked
+	conformance/clients/run $(TARGET)/debug/lebre $(SUITES)
+
+test-rabbitmq: setup
+	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
+	scripts/rabbitmq up $$dir 5681 15681 && \
+	LEBRE_CONFORMANCE_AMQP=127.0.0.1:5681 LEBRE_CONFORMANCE_HTTP=127.0.0.1:15681 \
+	cargo test --locked -p lebre-conformance -- --test-threads=8
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck --external-sources --source-path=SCRIPTDIR --source-path=conformance/clients $(SCRIPTS)
+
+bench: release
+	scripts/bench $(TARGET)/release $(WORKLOADS)
+
+release: setup
+	cargo build --locked --release -p lebre -p lebre-perf
+
+setup:
+	@scripts/setup
