@@ -1,8 +1,9 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS := .ci/run $(wildcard scripts/*) \
-	$(filter-out %/support,$(wildcard conformance/clients/*)) conformance/clients/support/common.sh
+	$(filter-out %/support,$(wildcard conformance/clients/*)) \
+	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
-.PHONY: run test test-clients test-rabbitmq lint bench release setup
+.PHONY: run test test-clients test-rabbitmq test-differential lint bench release setup
 
 run: release
 	$(TARGET)/release/lebre serve $(ARGS)
@@ -21,10 +22,20 @@ test-rabbitmq: setup
 	LEBRE_CONFORMANCE_AMQP=127.0.0.1:5681 LEBRE_CONFORMANCE_HTTP=127.0.0.1:15681 \
 	cargo test --locked -p lebre-conformance -- --test-threads=8
 
+# LEBRE_SEED is the first case's seed, and LEBRE_CASES how many to run.
+test-differential: setup
+	cargo build --locked
+	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
+	scripts/rabbitmq up $$dir 5682 15682 && \
+	LEBRE_REFERENCE_AMQP=127.0.0.1:5682 LEBRE_REFERENCE_HTTP=127.0.0.1:15682 \
+	cargo test --locked -p lebre-conformance --features differential --test differential
+
 lint: setup
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features lebre-conformance/differential -- -D warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR --source-path=conformance/clients $(SCRIPTS)
+	ruff check --no-cache conformance/clients
+	ruff format --no-cache --check conformance/clients
 
 bench: release
 	scripts/bench $(TARGET)/release $(WORKLOADS)
