@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use crate::raw::Raw;
-use crate::{Client, Http, Lebre};
+use crate::{Client, Http, Lebre, Session};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
@@ -74,6 +74,11 @@ impl Broker {
         Raw::open(&self.amqp, &self.vhost)
     }
 
+    /// A new raw connection, with channel 1 in confirm mode.
+    pub fn session(&self) -> Session {
+        Session::new(self.raw())
+    }
+
     /// A socket on which nothing has been sent.
     pub fn socket(&self) -> Raw {
         Raw::connect(&self.amqp)
@@ -90,6 +95,11 @@ impl Broker {
         };
         eprintln!("testing {product:?}; by design, lebre {lebre_instead}");
         product
+    }
+
+    /// Marks a test of something that lebre adds, and says whether this broker is without it.
+    pub fn lacks(&self, addition: &str) -> bool {
+        self.deliberate_difference(&format!("adds {addition}")) == Product::RabbitMq
     }
 }
 

@@ -9,14 +9,21 @@
 mod broker;
 mod client;
 mod http;
+mod message;
 mod process;
 pub mod raw;
+mod session;
 mod topology;
 mod wait;
 
 pub use broker::{Broker, Product};
 pub use client::{Client, Inbox, text};
 pub use http::Http;
+pub use message::{Message, Received, to, via};
 pub use process::Lebre;
-pub use topology::{ExchangeSpec, QueueSpec, classic_and_quorum, exchange, queue, string, table};
-pub use wait::{PATIENCE, Soon, wait_until};
+pub use session::{Outcome, Session};
+pub use topology::{
+    ExchangeSpec, QueueSpec, classic_and_quorum, exchange, integer, queue, stream, string, strings,
+    table,
+};
+pub use wait::{PATIENCE, Soon, assert_lasted, pause, wait_until};

@@ -25,6 +25,10 @@ pub fn classic_and_quorum() -> [QueueSpec; 2] {
     ["classic", "quorum"].map(|kind| queue(kind).durable().of_type(kind))
 }
 
+pub fn stream(name: &str) -> QueueSpec {
+    queue(name).durable().of_type("stream")
+}
+
 impl QueueSpec {
     pub fn is_quorum(&self) -> bool {
         self.arguments.inner().get("x-queue-type") == Some(&string("quorum"))
@@ -52,6 +56,23 @@ impl QueueSpec {
 
     pub fn of_type(self, kind: &str) -> Self {
         self.argument("x-queue-type", string(kind))
+    }
+
+    /// Dead-letters through the default exchange.
+    pub fn dead_letters_to(self, queue: &str) -> Self {
+        self.text("x-dead-letter-exchange", "").text("x-dead-letter-routing-key", queue)
+    }
+
+    pub fn text(self, key: &str, value: &str) -> Self {
+        self.argument(key, string(value))
+    }
+
+    pub fn number(self, key: &str, value: i64) -> Self {
+        self.argument(key, integer(value))
+    }
+
+    pub fn flag(self, key: &str) -> Self {
+        self.argument(key, AMQPValue::Boolean(true))
     }
 
     pub fn argument(mut self, key: &str, value: AMQPValue) -> Self {
@@ -108,6 +129,14 @@ impl ExchangeSpec {
 
 pub fn string(text: &str) -> AMQPValue {
     AMQPValue::LongString(text.into())
+}
+
+pub fn strings(texts: &[&str]) -> AMQPValue {
+    AMQPValue::FieldArray(texts.iter().copied().map(string).collect::<Vec<_>>().into())
+}
+
+pub fn integer(value: i64) -> AMQPValue {
+    AMQPValue::LongLongInt(value)
 }
 
 pub fn table<'a>(entries: impl IntoIterator<Item = (&'a str, AMQPValue)>) -> FieldTable {

@@ -38,3 +38,17 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(POLL_INTERVAL);
     }
 }
+
+/// Takes a signed number, as AMQP's arguments do.
+pub fn pause(milliseconds: i64) {
+    std::thread::sleep(Duration::from_millis(milliseconds.unsigned_abs()));
+}
+
+/// A lower bound only, because load can stretch any wait.
+#[track_caller]
+pub fn assert_lasted(elapsed: Duration, milliseconds: i64) {
+    // Brokers round their deadlines, and read another clock than this one.
+    let slack = Duration::from_millis(20);
+    let least = Duration::from_millis(milliseconds.unsigned_abs());
+    assert!(elapsed + slack >= least, "only {elapsed:?} of {least:?} had passed");
+}

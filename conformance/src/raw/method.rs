@@ -164,10 +164,19 @@ pub fn consume(queue: &str, tag: &str) -> Request {
 }
 
 pub fn consume_with(queue: &str, tag: &str, flags: BasicConsumeOptions) -> Request {
+    consume_with_arguments(queue, tag, flags, &table([]))
+}
+
+pub fn consume_with_arguments(
+    queue: &str,
+    tag: &str,
+    flags: BasicConsumeOptions,
+    arguments: &FieldTable,
+) -> Request {
     named((60, 20), queue)
         .short_string(tag)
         .bits(&[flags.no_local, flags.no_ack, flags.exclusive, flags.nowait])
-        .table(&table([]))
+        .table(arguments)
 }
 
 pub fn cancel(tag: &str) -> Request {
@@ -212,6 +221,21 @@ pub fn reject(tag: u64) -> Request {
 /// Requeues.
 pub fn nack(tag: u64) -> Request {
     Request::new((60, 120)).long_long(tag).bits(&[false, true])
+}
+
+/// Rejects without requeueing.
+pub fn discard(tag: u64) -> Request {
+    Request::new((60, 90)).long_long(tag).bits(&[false])
+}
+
+/// Nacks every tag up to this one, without requeueing.
+pub fn discard_through(tag: u64) -> Request {
+    Request::new((60, 120)).long_long(tag).bits(&[true, false])
+}
+
+/// Requeues.
+pub fn recover() -> Request {
+    Request::new(BASIC_RECOVER).bits(&[true])
 }
 
 pub fn confirm_select() -> Request {
