@@ -137,15 +137,30 @@ fn the_order_of_headers() {
 }
 
 #[test]
-fn a_header_that_is_not_a_number() {
+fn repeated_headers_and_type_upper_l() {
+    let broker = Broker::start();
+    let long = |letter: u8| [&[letter][..], &7_i64.to_be_bytes()].concat();
+    let (first, second): (&[u8], &[u8]) = (b"t\x01", b"t\x00");
+    let sent = wire::literal_headers(&[(b"a", first), (b"a", second), (b"b", &long(b'L'))]);
+    let expected = match broker.deliberate_difference(PASSES_HEADERS_THROUGH) {
+        Product::RabbitMq => wire::literal_headers(&[(b"a", first), (b"b", &long(b'l'))]),
+        Product::Lebre => sent.clone(),
+    };
+    assert_eq!(round_trip(&broker, &sent), expected);
+}
+
+#[test]
+fn a_header_that_is_not_a_number_or_has_type_upper_u() {
     let broker = Broker::start();
     let not_a_number = [&b"d"[..], &f64::NAN.to_be_bytes()].concat();
-    let sent = wire::literal_headers(&[(b"key", &not_a_number)]);
-    match broker.deliberate_difference(PASSES_HEADERS_THROUGH) {
-        Product::RabbitMq => {
-            let close = broker.raw().refusal(publish("", "q").content(&sent, "m"));
-            assert_eq!(close, Close::connection(541, method::NONE, "INTERNAL_ERROR"));
+    for value in [&not_a_number[..], b"U\x00\x07"] {
+        let sent = wire::literal_headers(&[(b"key", value)]);
+        match broker.deliberate_difference(PASSES_HEADERS_THROUGH) {
+            Product::RabbitMq => {
+                let close = broker.raw().refusal(publish("", "q").content(&sent, "m"));
+                assert_eq!(close, Close::connection(541, method::NONE, "INTERNAL_ERROR"));
+            }
+            Product::Lebre => assert_eq!(round_trip(&broker, &sent), sent),
         }
-        Product::Lebre => assert_eq!(round_trip(&broker, &sent), sent),
     }
 }

@@ -1,7 +1,7 @@
 //! `x-queue-type`, and what each type requires.
 
 use lapin::types::AMQPValue;
-use lebre_conformance::{Broker, queue};
+use lebre_conformance::{Broker, Product, queue, to, wait_until};
 
 #[test]
 fn no_type_means_classic() {
@@ -76,4 +76,22 @@ fn a_quorum_queue_must_be_named() {
     let text = "PRECONDITION_FAILED - Cannot declare a server-named queue for type \
                 rabbit_quorum_queue";
     broker.raw().assert_channel_error(queue("").durable().of_type("quorum"), 406, text);
+}
+
+#[test]
+fn a_count_and_the_publishes_just_before_it() {
+    let broker = Broker::start();
+    let product = broker.deliberate_difference("keeps its counts current");
+    let mut raw = broker.raw();
+    for kind in ["classic", "quorum", "stream"] {
+        raw.call(queue(kind).durable().of_type(kind));
+        for _ in 0..20 {
+            raw.send(to(kind, "m"));
+        }
+        let mut count = || raw.call(queue(kind).passive()).declare_ok().message_count;
+        match product {
+            Product::RabbitMq => wait_until("the count catches up", || count() == 20),
+            Product::Lebre => assert_eq!(count(), 20, "in a {kind} queue"),
+        }
+    }
 }
