@@ -1,6 +1,7 @@
 //! `lebre serve` as a process: starting, stopping and being killed.
 
 mod crash;
+mod features;
 mod shutdown;
 mod startup;
 

@@ -89,7 +89,7 @@ fn what_was_confirmed_survives_sigkill_and_nothing_transient_does() {
     archive.audit(connect(&lebre));
 }
 
-fn setting(name: &str) -> Option<u64> {
+pub fn setting(name: &str) -> Option<u64> {
     let text = env::var(name).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }
