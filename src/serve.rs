@@ -29,6 +29,9 @@ pub struct Options {
             .range(1..=Limits::MAX_MESSAGE_BYTES_CEILING as u64),
     )]
     max_message_size: usize,
+    /// How long a delivery may stay unacked before its channel is closed. 0 for ever.
+    #[arg(long, value_name = "MS", default_value_t = Limits::default().consumer_timeout_ms.unwrap_or(0))]
+    consumer_timeout: u64,
 }
 
 #[tokio::main]
@@ -37,7 +40,11 @@ pub async fn run(options: &Options) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
-    let limits = Limits { max_message_bytes: options.max_message_size, ..Limits::default() };
+    let limits = Limits {
+        max_message_bytes: options.max_message_size,
+        consumer_timeout_ms: Some(options.consumer_timeout).filter(|timeout| *timeout > 0),
+        ..Limits::default()
+    };
     let broker = Broker::open(&options.data_dir, limits).await?;
     let (amqp, http) = (bind(&options.amqp).await?, bind(&options.http).await?);
     let banner = format!(

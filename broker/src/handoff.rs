@@ -1,12 +1,16 @@
-//! What a connection and a shard say to each other. They share nothing else.
+//! What connections and shards say to each other. They share nothing else.
 //!
 //! A connection sends each shard one [`Handoff`] for all that a socket read brought, and a shard
 //! sends each connection one [`Report`] a turn. Both serialise, so a shard can be on another node.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use lebre_store::{Chunk, QueueKey, Seq};
+use bytes::Bytes;
+use lebre_store::{Chunk, Millis, QueueKey, Seq};
 use serde::{Deserialize, Serialize};
+
+use crate::machine::Counts;
 
 /// Part of the stored format: a queue's key names its shard.
 pub const SHARDS: u16 = 16;
@@ -57,10 +61,7 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueRequest {
-    Append {
-        chunk: Chunk,
-        persistent: bool,
-    },
+    Append(Append),
     Settle(Settlement),
     Consume(ConsumerId, ConsumerOptions),
     Cancel(ConsumerId),
@@ -83,7 +84,7 @@ pub enum QueueRequest {
 impl QueueRequest {
     /// Whether the connection waits for an [`Answer`].
     pub fn is_question(&self) -> bool {
-        !matches!(self, Self::Append { .. } | Self::Settle(_) | Self::Meter(..) | Self::Grant(..))
+        !matches!(self, Self::Append(_) | Self::Settle(_) | Self::Meter(..) | Self::Grant(..))
     }
 }
 
@@ -93,10 +94,46 @@ pub struct Settlement {
     /// Whose prefetch this frees. A get has none.
     pub consumer: Option<ConsumerId>,
     pub messages: Range<Seq>,
-    pub requeue: bool,
+    pub verdict: Verdict,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    Ack,
+    /// A reject or nack without requeue.
+    Discard,
+    /// `failed` for a reject, as against a nack or a recover.
+    Return {
+        failed: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Append {
+    pub chunk: Chunk,
+    pub traits: Traits,
+    /// For the messages whose publisher must hear of a refusal.
+    pub receipts: Vec<Receipt>,
+}
+
+/// What a queue needs to know of messages in order not to look at them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traits {
+    /// The same for all.
+    pub persistent: bool,
+    /// Whether any has an `expiration`.
+    pub has_expiring: bool,
+}
+
+/// Consecutive messages of a chunk that are consecutive publishes of a channel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub messages: Range<u32>,
+    pub channel: ChannelId,
+    pub first_publish: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConsumerOptions {
     pub no_ack: bool,
     pub exclusive: bool,
@@ -104,6 +141,28 @@ pub struct ConsumerOptions {
     pub prefetch: u16,
     /// Its channel has a global prefetch, so each delivery needs a grant.
     pub metered: bool,
+    pub priority: i64,
+    pub stream: Option<Box<StreamOptions>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamOptions {
+    pub start: StreamStart,
+    /// Empty for no filter.
+    pub filter: BTreeSet<Bytes>,
+    pub match_unfiltered: bool,
+    pub cursor: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StreamStart {
+    #[default]
+    Next,
+    /// The last chunk.
+    Last,
+    Offset(Seq),
+    Time(Millis),
+    Age(Millis),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +180,8 @@ pub enum Notice {
     Consumer(ConsumerId, News),
     /// A connection asks one question at a time, so an answer needs no id.
     Answer(Answer),
+    /// A queue had no room for these publishes. It comes before their hand-off is done.
+    Refused(ChannelId, Range<u64>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +201,14 @@ pub struct Run {
     pub first: Seq,
     pub messages: Chunk,
     pub redelivered: bool,
+    pub stamp: Option<Stamp>,
+}
+
+/// A header that each message of a run is delivered with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stamp {
+    DeliveryCount(u32),
+    StreamOffset,
 }
 
 impl Run {
@@ -173,6 +242,50 @@ pub enum Answer {
     InUse,
     NotEmpty,
     TooManyUnacked,
+    TooManyCursors(usize),
+}
+
+impl From<Counts> for Answer {
+    fn from(Counts { messages, consumers }: Counts) -> Self {
+        Self::Counts { messages, consumers }
+    }
+}
+
+/// From one queue to another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Parcel {
+    Transfer(Transfer),
+    /// `target` has committed all that it was sent from below `next` in the outbox of `source`.
+    Receipt {
+        source: QueueKey,
+        target: QueueKey,
+        next: Seq,
+    },
+}
+
+/// Messages from an outbox.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub source: QueueKey,
+    pub target: QueueKey,
+    pub catalog_index: u64,
+    /// Whether they outlive a restart in the outbox.
+    pub durable: bool,
+    /// What the target refuses will be sent again.
+    pub insists: bool,
+    pub chunks: Vec<Chunk>,
+    /// Each message's number in the outbox.
+    pub seqs: Vec<Seq>,
+}
+
+impl Parcel {
+    /// The shard that it is for.
+    pub fn shard(&self) -> u16 {
+        match self {
+            Self::Transfer(transfer) => transfer.target.shard,
+            Self::Receipt { source, .. } => source.shard,
+        }
+    }
 }
 
 /// About what tracking a chunk takes, beyond its bytes.

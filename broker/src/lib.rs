@@ -9,17 +9,22 @@
 //! them with tokio, and joins them through the three [`seams`].
 
 pub mod auth;
+mod backlog;
 pub mod catalog;
 mod channel;
 pub mod connection;
+mod dedup;
 mod fault;
 pub mod handoff;
 mod limits;
+mod machine;
+mod message;
 mod node;
 mod queue;
 mod routing;
 pub mod seams;
 pub mod shard;
+mod stream;
 
 pub use fault::Fault;
 pub use lebre_store::Error as StoreError;

@@ -1,4 +1,4 @@
-//! What bounds a node's memory.
+//! What bounds a node's memory, and its patience.
 
 const MIB: usize = 1024 * 1024;
 
@@ -21,6 +21,8 @@ pub struct Limits {
     pub shard_memory_bytes: usize,
     /// Memory beyond that, which shards share.
     pub shared_memory_bytes: usize,
+    /// How long a delivery may stay unacked, unless its queue or consumer says otherwise.
+    pub consumer_timeout_ms: Option<u64>,
 }
 
 impl Limits {
@@ -39,6 +41,7 @@ impl Default for Limits {
             queue_memory_bytes: MIB,
             shard_memory_bytes: 2 * MIB,
             shared_memory_bytes: 32 * MIB,
+            consumer_timeout_ms: Some(30 * 60 * 1000),
         }
     }
 }

@@ -4,7 +4,7 @@ use lebre_store::{Batch, Loaded, QueueKey, Read};
 
 use crate::catalog::{Command, Outcome};
 use crate::fault::Fault;
-use crate::handoff::{Handoff, SessionId};
+use crate::handoff::{Handoff, Parcel, SessionId};
 
 pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
 
@@ -25,11 +25,14 @@ pub trait Journal: Send + Sync {
     fn read(&self, read: Read, reply: Reply<Loaded>);
 }
 
-/// How a connection reaches a shard.
+/// How a connection, or another shard, reaches a shard.
 pub trait Reach: Send + Sync {
     /// A hand-off may be delayed, lost or repeated, if it is resent until a report says that it is
     /// done. Reports must come back once each and in order.
     fn send(&self, shard: u16, handoff: Handoff);
+
+    /// A parcel may be delayed, lost or repeated. Its queue resends it.
+    fn forward(&self, parcel: Parcel);
 
     /// Lets a shard forget a session. No hand-off of that session may arrive after this.
     fn detach(&self, shard: u16, session: SessionId);
@@ -39,10 +42,25 @@ pub trait Reach: Send + Sync {
 #[derive(Debug)]
 pub enum ShardEvent {
     Handoff(Handoff),
+    Parcel(Parcel),
     Detached(SessionId),
     /// The journal has completed the shard's oldest outstanding batch.
     Committed,
-    Loaded(Loaded),
+    Loaded(ReadId, Loaded),
     /// The catalog no longer has this queue.
     QueueRemoved(QueueKey),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadId(pub u64);
+
+impl ShardEvent {
+    /// The catalog that the shard must have before it handles this.
+    pub fn catalog_index(&self) -> u64 {
+        match self {
+            Self::Handoff(handoff) => handoff.catalog_index,
+            Self::Parcel(Parcel::Transfer(transfer)) => transfer.catalog_index,
+            _ => 0,
+        }
+    }
 }

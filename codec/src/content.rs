@@ -60,6 +60,15 @@ impl<'a> Address<'a> {
         Self(payload.get(6..payload.len().saturating_sub(1)).unwrap_or_default())
     }
 
+    /// The bytes of an address.
+    pub fn join(exchange: &[u8], routing_key: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut writer = Writer::new(&mut bytes);
+        writer.shortstr(exchange);
+        writer.shortstr(routing_key);
+        bytes
+    }
+
     /// The exchange name and the routing key.
     #[inline]
     pub fn split(self) -> (&'a [u8], &'a [u8]) {
@@ -123,12 +132,16 @@ macro_rules! properties {
 
             pub fn to_bytes(&self) -> Vec<u8> {
                 let mut bytes = Vec::new();
-                let mut writer = Writer::new(&mut bytes);
+                self.write(&mut bytes);
+                bytes
+            }
+
+            pub fn write(&self, out: &mut Vec<u8>) {
+                let mut writer = Writer::new(out);
                 writer.short($(u16::from(self.$name.is_some()) << $bit)|*);
                 $(if let Some(value) = self.$name {
                     writer.$wire(value);
                 })*
-                bytes
             }
         }
     };

@@ -106,6 +106,26 @@ impl<'a> Value<'a> {
         (self.kind == b'F').then_some(Table(self.bytes))
     }
 
+    /// The items of an array.
+    pub fn as_array(self) -> Option<impl Iterator<Item = Value<'a>>> {
+        let mut reader = Reader::new(self.bytes);
+        (self.kind == b'A').then(|| std::iter::from_fn(move || Value::read(&mut reader).ok()))
+    }
+
+    /// Seconds since the Unix epoch.
+    pub fn as_timestamp(self) -> Option<u64> {
+        self.bytes.try_into().ok().filter(|_| self.kind == b'T').map(u64::from_be_bytes)
+    }
+
+    fn write(self, out: &mut Vec<u8>) {
+        out.push(self.kind);
+        if is_sized(self.kind) {
+            Writer::new(out).longstr(self.bytes);
+        } else {
+            out.extend_from_slice(self.bytes);
+        }
+    }
+
     /// An integer of any width.
     pub fn as_integer(self) -> Option<i64> {
         let bytes = self.bytes;
@@ -182,14 +202,8 @@ pub struct TableBuilder(Vec<u8>);
 
 impl TableBuilder {
     pub fn value(mut self, key: impl AsRef<[u8]>, value: Value<'_>) -> Self {
-        let mut writer = Writer::new(&mut self.0);
-        writer.shortstr(key.as_ref());
-        writer.octet(value.kind);
-        if is_sized(value.kind) {
-            writer.longstr(value.bytes);
-        } else {
-            self.0.extend_from_slice(value.bytes);
-        }
+        Writer::new(&mut self.0).shortstr(key.as_ref());
+        value.write(&mut self.0);
         self
     }
 
@@ -207,6 +221,28 @@ impl TableBuilder {
 
     pub fn table(self, key: &str, value: Table<'_>) -> Self {
         self.value(key, Value { kind: b'F', bytes: value.0 })
+    }
+
+    pub fn timestamp(self, key: &str, seconds: u64) -> Self {
+        self.value(key, Value { kind: b'T', bytes: &seconds.to_be_bytes() })
+    }
+
+    pub fn array<'a>(self, key: &str, items: impl IntoIterator<Item = Value<'a>>) -> Self {
+        let mut bytes = Vec::new();
+        items.into_iter().for_each(|item| item.write(&mut bytes));
+        self.value(key, Value { kind: b'A', bytes: &bytes })
+    }
+
+    /// Adds the entries of `table` whose keys `keep` accepts.
+    pub fn copy(self, table: Table<'_>, keep: impl Fn(&[u8]) -> bool) -> Self {
+        let kept = table.entries().filter(|(key, _)| keep(key));
+        kept.fold(self, |builder, (key, value)| builder.value(key, value))
+    }
+
+    /// Empties it, and keeps its allocation.
+    pub fn clear(mut self) -> Self {
+        self.0.clear();
+        self
     }
 
     pub fn as_table(&self) -> Table<'_> {

@@ -2,13 +2,34 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::CatalogWrite;
 use crate::chunk::Chunk;
 
-/// A message's place in its queue. Numbers rise, with gaps where transient messages were.
+/// A message's place in its queue. The top bits are its [`Lane`]; within a lane numbers rise, with
+/// gaps where transient messages were.
 pub type Seq = u64;
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = u64;
+
+/// One of a queue's up to 1,024 sequences of messages, such as that of one priority.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lane(pub u16);
+
+impl Lane {
+    const SHIFT: u32 = 54;
+
+    pub fn of(seq: Seq) -> Self {
+        Self((seq >> Self::SHIFT) as u16)
+    }
+
+    pub fn start(self) -> Seq {
+        Seq::from(self.0) << Self::SHIFT
+    }
+}
 
 /// Names a queue. Ids are never reused, so nothing of a deleted queue can reach its namesake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,17 +46,81 @@ pub enum Tier {
     Scratch,
 }
 
-/// All that a queue needs in order to open without reading its backlog.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct QueueState {
+impl Tier {
+    pub const BOTH: [Self; 2] = [Self::Durable, Self::Scratch];
+
+    pub fn of(durable: bool) -> Self {
+        if durable { Self::Durable } else { Self::Scratch }
+    }
+}
+
+/// All that a lane needs in order to open without reading its backlog.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaneState {
     /// No chunk starts before this.
     pub head: Seq,
     /// The number that the next message gets.
     pub tail: Seq,
-    /// No durable message at or after this has been delivered.
-    pub horizon: Seq,
-    /// How many durable messages are not settled.
+    /// A durable message outside this has not been delivered, unless its marks say so.
+    pub horizon: Range<Seq>,
+    /// The durable messages that are not settled, and the size of their bodies.
     pub count: u64,
+    pub body_bytes: u64,
+    /// Whether any of them may have an expiry of its own.
+    pub has_expiring: bool,
+}
+
+/// A small fact about a queue, which start-up reads.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Lane(LaneState),
+    /// The queue may have delayed messages.
+    Schedule {
+        next_serial: u64,
+    },
+    /// The queue has had all that `source` forwarded from below `next` in its outbox.
+    Source {
+        source: QueueKey,
+        next: Seq,
+    },
+    /// The first offset of a stream that a named reader has not acked.
+    Cursor {
+        name: Bytes,
+        offset: Seq,
+    },
+}
+
+/// What has happened to the messages of a chunk, by their positions in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub settled: Vec<Range<u32>>,
+    /// How often each was delivered and came back.
+    pub returned: Vec<(Range<u32>, u32)>,
+}
+
+/// Orders delayed messages by when they are due, and then as they came.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DueKey {
+    pub due: Millis,
+    pub serial: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delayed {
+    pub tier: Tier,
+    pub key: DueKey,
+    pub enqueued_at: Millis,
+    pub returns: u32,
+    pub chunk: Chunk,
+}
+
+/// The hash of a deduplication id.
+pub type IdHash = [u8; 16];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Index {
+    Delayed,
+    Ids,
 }
 
 /// A chunk is named by the number of its first message.
@@ -44,27 +129,46 @@ pub enum Write {
     PutChunk {
         tier: Tier,
         first: Seq,
+        enqueued_at: Millis,
         chunk: Chunk,
     },
     DeleteChunk {
         tier: Tier,
         first: Seq,
     },
-    /// Which messages of a durable chunk are settled, by their position in it.
-    PutSettled {
+    PutMarks {
+        tier: Tier,
         first: Seq,
-        settled: Vec<Range<u32>>,
+        marks: Marks,
     },
-    DeleteSettled {
+    DeleteMarks {
+        tier: Tier,
         first: Seq,
     },
-    /// Deletes every chunk that starts in the range, and what is recorded about it.
+    /// Deletes every chunk that starts in the range, with its marks.
     DeleteRange {
         tier: Tier,
         range: Range<Seq>,
     },
-    PutState(QueueState),
-    DeleteState,
+    PutDelayed(Delayed),
+    DeleteDelayed {
+        tier: Tier,
+        key: DueKey,
+    },
+    /// Some time after `until`, the store drops the id by itself.
+    PutId {
+        tier: Tier,
+        id: IdHash,
+        until: Millis,
+    },
+    DeleteId {
+        tier: Tier,
+        id: IdHash,
+    },
+    /// Empties one of the queue's indexes, in both tiers.
+    Clear(Index),
+    PutState(State),
+    DeleteState(State),
 }
 
 /// Writes to one queue. A crash keeps all of them or none.

@@ -33,13 +33,18 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    ConsistentHash,
+    LocalRandom,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeRecord {
     pub vhost: VhostId,
     pub name: Name,
+    /// How it routes. For a delayed exchange, that is its `x-delayed-type`.
     pub kind: ExchangeKind,
+    /// Where a delayed exchange keeps its messages until they are due.
+    pub delay_queue: Option<QueueKey>,
     pub durable: bool,
     pub auto_delete: bool,
     pub internal: bool,
@@ -51,6 +56,9 @@ pub struct ExchangeRecord {
 pub enum QueueKind {
     Classic,
     Quorum,
+    Stream,
+    /// Belongs to the delayed exchange of the same name. Clients cannot see it.
+    Delay,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,52 +1,72 @@
 //! Consecutive messages of one queue, in the same bytes in memory, on disk and between nodes.
 //!
-//! Each message is three little-endian lengths (address `u16`, properties `u32`, body `u32`) and
-//! then those three parts.
+//! Each message is four little-endian lengths (address `u16`, notes `u16`, properties `u32`, body
+//! `u32`) and then those four parts.
+
+use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-const LENGTHS_BYTES: usize = 10;
+const LENGTHS_BYTES: usize = 12;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
     /// The exchange and routing key that it was published with.
     pub address: &'a [u8],
+    /// What the broker knows of it and consumers are not shown. Usually empty.
+    pub notes: &'a [u8],
     pub properties: &'a [u8],
     pub body: &'a [u8],
 }
 
 impl<'a> Message<'a> {
+    pub const MAX_NOTES_BYTES: usize = u16::MAX as usize;
+
     /// The bytes that it takes in a chunk.
     #[inline]
     pub fn size(&self) -> usize {
-        LENGTHS_BYTES + self.address.len() + self.properties.len() + self.body.len()
+        LENGTHS_BYTES
+            + self.address.len()
+            + self.notes.len()
+            + self.properties.len()
+            + self.body.len()
     }
 
     #[inline]
     fn read(bytes: &mut &'a [u8]) -> Option<Self> {
         let (lengths, mut rest) = bytes.split_first_chunk::<LENGTHS_BYTES>()?;
-        let [a0, a1, p0, p1, p2, p3, b0, b1, b2, b3] = *lengths;
+        let [a0, a1, n0, n1, p0, p1, p2, p3, b0, b1, b2, b3] = *lengths;
         let message = Self {
             address: rest.split_off(..usize::from(u16::from_le_bytes([a0, a1])))?,
+            notes: rest.split_off(..usize::from(u16::from_le_bytes([n0, n1])))?,
             properties: rest.split_off(..u32::from_le_bytes([p0, p1, p2, p3]) as usize)?,
             body: rest.split_off(..u32::from_le_bytes([b0, b1, b2, b3]) as usize)?,
         };
         *bytes = rest;
         Some(message)
     }
+
+    /// Writes all that precedes a body of `body_len` bytes.
+    #[inline]
+    fn write_head(&self, out: &mut Vec<u8>, body_len: usize) {
+        let mut lengths = [0; LENGTHS_BYTES];
+        lengths[..2].copy_from_slice(&narrow::<u16>(self.address.len()).to_le_bytes());
+        lengths[2..4].copy_from_slice(&narrow::<u16>(self.notes.len()).to_le_bytes());
+        lengths[4..8].copy_from_slice(&narrow::<u32>(self.properties.len()).to_le_bytes());
+        lengths[8..].copy_from_slice(&narrow::<u32>(body_len).to_le_bytes());
+        out.extend_from_slice(&lengths);
+        out.extend_from_slice(self.address);
+        if !self.notes.is_empty() {
+            out.extend_from_slice(self.notes);
+        }
+        out.extend_from_slice(self.properties);
+    }
 }
 
 #[inline]
-fn write_head(out: &mut Vec<u8>, address: &[u8], properties: &[u8], body_len: usize) {
-    const BOUNDED: &str = "the frame and message size limits bound each part";
-    let mut lengths = [0; LENGTHS_BYTES];
-    lengths[..2].copy_from_slice(&u16::try_from(address.len()).expect(BOUNDED).to_le_bytes());
-    lengths[2..6].copy_from_slice(&u32::try_from(properties.len()).expect(BOUNDED).to_le_bytes());
-    lengths[6..].copy_from_slice(&u32::try_from(body_len).expect(BOUNDED).to_le_bytes());
-    out.extend_from_slice(&lengths);
-    out.extend_from_slice(address);
-    out.extend_from_slice(properties);
+fn narrow<T: TryFrom<usize>>(len: usize) -> T {
+    T::try_from(len).ok().expect("the limits on frames, notes and messages bound each length")
 }
 
 /// One or more whole messages. Immutable, and cheap to clone.
@@ -55,6 +75,25 @@ fn write_head(out: &mut Vec<u8>, address: &[u8], properties: &[u8], body_len: us
 pub struct Chunk {
     bytes: Bytes,
     count: u32,
+    body_bytes: u32,
+}
+
+/// Where each message of a chunk starts, and the body bytes before it. One more entry ends it.
+#[derive(Clone, Debug)]
+pub struct ChunkIndex(Box<[(u32, u32)]>);
+
+impl ChunkIndex {
+    pub fn body_bytes(&self, messages: &Range<u32>) -> u32 {
+        self.0[messages.end as usize].1 - self.0[messages.start as usize].1
+    }
+
+    /// The start of `messages`, ending with the one that reaches `max_bytes`.
+    pub fn fit(&self, messages: Range<u32>, max_bytes: usize) -> Range<u32> {
+        let starts = &self.0[messages.start as usize..messages.end as usize];
+        let count =
+            starts.partition_point(|(offset, _)| ((offset - starts[0].0) as usize) < max_bytes);
+        messages.start..messages.start + narrow::<u32>(count)
+    }
 }
 
 impl Chunk {
@@ -71,6 +110,10 @@ impl Chunk {
         self.count
     }
 
+    pub fn body_bytes(&self) -> u32 {
+        self.body_bytes
+    }
+
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
@@ -85,32 +128,24 @@ impl Chunk {
         std::iter::from_fn(move || Message::read(&mut rest))
     }
 
-    /// The byte offset `count` messages after `offset`, which must start a message.
-    pub fn skip(&self, offset: usize, count: u32) -> usize {
-        let mut rest = &self.bytes[offset..];
-        for _ in 0..count {
-            Message::read(&mut rest);
+    pub fn index(&self) -> ChunkIndex {
+        let mut entries = Vec::with_capacity(self.count as usize + 1);
+        let (mut offset, mut body_bytes) = (0, 0);
+        entries.push((0, 0));
+        for message in self.messages() {
+            offset += message.size();
+            body_bytes += message.body.len();
+            entries.push((narrow(offset), narrow(body_bytes)));
         }
-        self.bytes.len() - rest.len()
+        ChunkIndex(entries.into())
     }
 
-    /// Up to `max_count` messages from `offset`, ending with the one that reaches `max_bytes`.
-    /// `index` is the position of the message at `offset`. The bytes are shared.
+    /// Some of its messages, sharing its bytes. `index` must be its own.
     #[must_use]
-    pub fn run(&self, index: u32, offset: usize, max_count: u32, max_bytes: usize) -> Self {
-        let mut rest = &self.bytes[offset..];
-        let available = rest.len();
-        if max_count >= self.count - index && max_bytes >= available {
-            return Self { bytes: self.bytes.slice(offset..), count: self.count - index };
-        }
-        let mut count = 0;
-        while count < max_count && Message::read(&mut rest).is_some() {
-            count += 1;
-            if available - rest.len() >= max_bytes {
-                break;
-            }
-        }
-        Self { bytes: self.bytes.slice(offset..self.bytes.len() - rest.len()), count }
+    pub fn part(&self, index: &ChunkIndex, messages: Range<u32>) -> Self {
+        let [start, end] = [messages.start, messages.end].map(|it| index.0[it as usize].0 as usize);
+        let (count, body_bytes) = (messages.end - messages.start, index.body_bytes(&messages));
+        Self { bytes: self.bytes.slice(start..end), count, body_bytes }
     }
 }
 
@@ -124,13 +159,15 @@ impl TryFrom<Bytes> for Chunk {
     type Error = &'static str;
 
     fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
+        u32::try_from(bytes.len()).map_err(|_| "a chunk is too large")?;
         let mut rest = &bytes[..];
-        let mut count = 0;
+        let (mut count, mut body_bytes) = (0, 0);
         while count == 0 || !rest.is_empty() {
-            Message::read(&mut rest).ok_or("a chunk ends within a message")?;
+            body_bytes +=
+                Message::read(&mut rest).ok_or("a chunk ends within a message")?.body.len();
             count += 1;
         }
-        Ok(Self { bytes, count })
+        Ok(Self { bytes, count, body_bytes: narrow(body_bytes) })
     }
 }
 
@@ -138,11 +175,17 @@ impl TryFrom<Bytes> for Chunk {
 pub struct ChunkBuilder {
     bytes: Vec<u8>,
     count: u32,
+    body_bytes: usize,
 }
 
 impl ChunkBuilder {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+        Self { bytes: Vec::with_capacity(bytes), count: 0, body_bytes: 0 }
+    }
+
+    #[inline]
+    pub fn count(&self) -> u32 {
+        self.count
     }
 
     #[inline]
@@ -152,16 +195,17 @@ impl ChunkBuilder {
 
     #[inline]
     pub fn push(&mut self, message: &Message<'_>) {
-        write_head(&mut self.bytes, message.address, message.properties, message.body.len());
+        message.write_head(&mut self.bytes, message.body.len());
         self.bytes.extend_from_slice(message.body);
         self.count += 1;
+        self.body_bytes += message.body.len();
     }
 
     pub fn finish(self) -> Chunk {
         // Memory is accounted by length, so a chunk must not pin much more than that.
         let wasteful = self.bytes.len() < self.bytes.capacity() / 2;
         let bytes = if wasteful { Bytes::copy_from_slice(&self.bytes) } else { self.bytes.into() };
-        Chunk { bytes, count: self.count }
+        Chunk { bytes, count: self.count, body_bytes: narrow(self.body_bytes) }
     }
 }
 
@@ -170,14 +214,16 @@ impl ChunkBuilder {
 pub struct PartialMessage {
     bytes: Vec<u8>,
     size: usize,
+    body_len: usize,
 }
 
 impl PartialMessage {
     pub fn new(address: &[u8], properties: &[u8], body_len: usize) -> Self {
-        let size = Message { address, properties, body: &[] }.size() + body_len;
+        let head = Message { address, properties, ..Message::default() };
+        let size = head.size() + body_len;
         let mut bytes = Vec::with_capacity(size);
-        write_head(&mut bytes, address, properties, body_len);
-        Self { bytes, size }
+        head.write_head(&mut bytes, body_len);
+        Self { bytes, size, body_len }
     }
 
     /// Its size once it is whole.
@@ -201,6 +247,6 @@ impl PartialMessage {
 
     pub fn finish(self) -> Chunk {
         assert_eq!(self.missing_bytes(), 0, "only a whole message makes a chunk");
-        Chunk { bytes: self.bytes.into(), count: 1 }
+        Chunk { bytes: self.bytes.into(), count: 1, body_bytes: narrow(self.body_len) }
     }
 }

@@ -1,18 +1,26 @@
 //! RocksDB, set up for queues.
 
+use std::time::{Duration, UNIX_EPOCH};
+
+use rocksdb::compaction_filter::Decision;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, DBRecoveryMode, Options,
+    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
+    DBRecoveryMode, Options,
 };
 
 use crate::batch::Tier;
 use crate::chunk::Chunk;
 use crate::error::Error;
 use crate::folder::Folder;
+use crate::format;
 use crate::reclaim::Shrinkage;
 
 const MIB: usize = 1024 * 1024;
-const CHUNKS: &str = "chunks";
-const SCRATCH: &str = "scratch";
+/// The names of the families, by tier.
+const CHUNKS: [&str; 2] = ["chunks", "scratch-chunks"];
+const INDEX: [&str; 2] = ["index", "scratch-index"];
+/// Covers any difference between the engine's clock and the system's.
+const ID_GRACE: Duration = Duration::from_secs(60);
 
 pub struct Database {
     pub db: DB,
@@ -24,37 +32,47 @@ pub struct Database {
 impl Database {
     pub fn open(folder: Folder) -> Result<Self, Error> {
         let cache = Cache::new_lru_cache(8 * MIB);
-        let scratch = family_options(&cache, 8 * MIB, Chunk::FULL_BYTES);
+        let scratch = [
+            (CHUNKS[Tier::Scratch as usize], chunk_options(&cache, 8 * MIB)),
+            (INDEX[Tier::Scratch as usize], index_options(&cache)),
+        ];
         // Chunks have a family of their own so that a growing backlog makes files that do not
         // overlap, which compaction moves instead of rewriting.
-        let families = [
-            (rocksdb::DEFAULT_COLUMN_FAMILY_NAME, family_options(&cache, 4 * MIB, 4096)),
-            (CHUNKS, family_options(&cache, 16 * MIB, Chunk::FULL_BYTES)),
-            (SCRATCH, scratch.clone()),
+        let durable = [
+            (rocksdb::DEFAULT_COLUMN_FAMILY_NAME, family_options(&table_options(&cache), 4 * MIB)),
+            (CHUNKS[Tier::Durable as usize], chunk_options(&cache, 16 * MIB)),
+            (INDEX[Tier::Durable as usize], index_options(&cache)),
         ];
         let options = database_options(folder.is_new());
+        let families = durable.into_iter().chain(scratch.clone());
         let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
-        db.drop_cf(SCRATCH)?;
-        db.create_cf(SCRATCH, &scratch)?;
+        for (name, options) in scratch {
+            db.drop_cf(name)?;
+            db.create_cf(name, &options)?;
+        }
         if folder.is_new() {
             folder.mark_initialised()?;
         }
         Ok(Self { db, shrinkage: Shrinkage::default(), _folder: folder })
     }
 
-    pub fn family(&self, tier: Tier) -> &ColumnFamily {
-        let name = match tier {
-            Tier::Durable => CHUNKS,
-            Tier::Scratch => SCRATCH,
-        };
-        self.db.cf_handle(name).expect("both families are opened with the database")
+    pub fn chunks(&self, tier: Tier) -> &ColumnFamily {
+        self.family(CHUNKS[tier as usize])
+    }
+
+    pub fn index(&self, tier: Tier) -> &ColumnFamily {
+        self.family(INDEX[tier as usize])
+    }
+
+    fn family(&self, name: &str) -> &ColumnFamily {
+        self.db.cf_handle(name).expect("every family is opened with the database")
     }
 }
 
 fn database_options(create: bool) -> Options {
     let mut options = Options::default();
     options.create_if_missing(create);
-    // A crash can fall between dropping the scratch family and making it again.
+    // A crash can fall between dropping a scratch family and making it again.
     options.create_missing_column_families(true);
     // The default mode silently drops everything after a damaged log record.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
@@ -75,15 +93,38 @@ fn database_options(create: bool) -> Options {
     options
 }
 
-fn family_options(cache: &Cache, memtable_bytes: usize, block_bytes: usize) -> Options {
+fn table_options(cache: &Cache) -> BlockBasedOptions {
     let mut table = BlockBasedOptions::default();
-    table.set_block_size(block_bytes);
     table.set_block_cache(cache);
     // Outside the cache, indexes would grow with the backlog.
     table.set_cache_index_and_filter_blocks(true);
+    table
+}
 
+fn chunk_options(cache: &Cache, memtable_bytes: usize) -> Options {
+    let mut table = table_options(cache);
+    table.set_block_size(Chunk::FULL_BYTES);
+    family_options(&table, memtable_bytes)
+}
+
+fn index_options(cache: &Cache) -> Options {
+    let mut table = table_options(cache);
+    // Most ids that are looked up are new. In partitions, a filter need not fit the cache whole.
+    table.set_bloom_filter(10.0, false);
+    table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    table.set_partition_filters(true);
+    let mut options = family_options(&table, 8 * MIB);
+    options.set_compaction_filter("lebre-expired-ids", |_, key: &[u8], value: &[u8]| {
+        let until = format::parse_id_value(value).filter(|_| format::is_id_key(key));
+        let age = |until| UNIX_EPOCH.checked_add(Duration::from_millis(until))?.elapsed().ok();
+        if until.and_then(age) > Some(ID_GRACE) { Decision::Remove } else { Decision::Keep }
+    });
+    options
+}
+
+fn family_options(table: &BlockBasedOptions, memtable_bytes: usize) -> Options {
     let mut options = Options::default();
-    options.set_block_based_table_factory(&table);
+    options.set_block_based_table_factory(table);
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(memtable_bytes);
     options.set_max_write_buffer_number(3);

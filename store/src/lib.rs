@@ -10,13 +10,18 @@ mod database;
 mod error;
 mod folder;
 mod format;
+mod query;
 mod reader;
 mod reclaim;
+mod staging;
 mod store;
 mod writer;
 
-pub use batch::{Batch, QueueKey, QueueState, QueueUpdate, Seq, Tier, Write};
-pub use chunk::{Chunk, ChunkBuilder, Message, PartialMessage};
+pub use batch::{
+    Batch, Delayed, DueKey, IdHash, Index, Lane, LaneState, Marks, Millis, QueueKey, QueueUpdate,
+    Seq, State, Tier, Write,
+};
+pub use chunk::{Chunk, ChunkBuilder, ChunkIndex, Message, PartialMessage};
 pub use error::Error;
-pub use reader::{Loaded, Read, StoredChunk};
+pub use query::{Loaded, Query, Read, StoredChunk};
 pub use store::{Contents, Store};

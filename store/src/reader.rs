@@ -1,105 +1,200 @@
-//! Reading part of a backlog.
+//! Answering queries.
 
 use std::ops::Range;
 
 use bytes::Bytes;
-use rocksdb::{DBRawIterator, ReadOptions};
+use rocksdb::{ColumnFamily, DBRawIterator, ReadOptions};
 
-use crate::batch::{QueueKey, Seq, Tier};
+use crate::batch::{Delayed, DueKey, IdHash, Index, Millis, QueueKey, Seq, Tier};
 use crate::chunk::Chunk;
 use crate::database::Database;
 use crate::error::Error;
 use crate::format::{self, Part};
+use crate::query::{Loaded, Query, Read, StoredChunk};
 
-/// Asks for the chunks that start in `range`, up to the one that reaches `max_bytes`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Read {
-    pub queue: QueueKey,
-    pub range: Range<Seq>,
-    pub max_bytes: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct StoredChunk {
-    pub tier: Tier,
-    pub first: Seq,
-    pub chunk: Chunk,
-    pub settled: Vec<Range<u32>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Loaded {
-    pub queue: QueueKey,
-    /// The start of the range asked for. `chunks` is all that it holds, in order.
-    pub covered: Range<Seq>,
-    pub chunks: Vec<StoredChunk>,
-}
+/// Tiny chunks cost more to track than to hold, so each counts as this at least.
+const MIN_CHUNK_COST: usize = 256;
 
 pub fn read(database: &Database, read: &Read) -> Result<Loaded, Error> {
-    let mut cursors = [Tier::Durable, Tier::Scratch].map(|tier| Cursor::new(database, tier, read));
-    let mut chunks = Vec::new();
-    let mut bytes = 0;
-    let end = loop {
-        let (first, cursor) = match [cursors[0].peek()?, cursors[1].peek()?] {
-            [Some(durable), Some(scratch)] if scratch < durable => (scratch, &mut cursors[1]),
-            [Some(durable), _] => (durable, &mut cursors[0]),
-            [None, Some(scratch)] => (scratch, &mut cursors[1]),
-            [None, None] => break read.range.end,
-        };
-        if bytes >= read.max_bytes {
-            break first;
+    let reader = Reader { database, queue: read.queue };
+    match &read.query {
+        Query::Chunks { range, backwards, max_bytes } => {
+            reader.chunks(range.clone(), *backwards, *max_bytes)
         }
-        let stored = cursor.take(first)?;
-        // Tiny chunks cost more to track than to hold.
-        bytes += stored.chunk.size().max(256);
-        chunks.push(stored);
-    };
-    Ok(Loaded { queue: read.queue, covered: read.range.start..end, chunks })
-}
-
-struct Cursor<'a> {
-    iterator: DBRawIterator<'a>,
-    queue: QueueKey,
-    tier: Tier,
-}
-
-impl<'a> Cursor<'a> {
-    fn new(database: &'a Database, tier: Tier, read: &Read) -> Self {
-        let mut options = ReadOptions::default();
-        // Without the bound, the iterator would crawl over the next queue's tombstones.
-        options.set_iterate_upper_bound(format::chunk_key(
-            read.queue,
-            read.range.end,
-            Part::Messages,
-        ));
-        options.fill_cache(false);
-        let mut iterator = database.db.raw_iterator_cf_opt(database.family(tier), options);
-        iterator.seek(format::chunk_key(read.queue, read.range.start, Part::Messages));
-        Self { iterator, queue: read.queue, tier }
+        Query::Seek { range, time } => reader.seek(range.clone(), *time).map(Loaded::Seek),
+        Query::Due { from, until, max_bytes } => reader.due(*from, *until, *max_bytes),
+        Query::Ids(ids) => reader.ids(ids),
     }
+}
 
+struct Reader<'a> {
+    database: &'a Database,
+    queue: QueueKey,
+}
+
+impl<'a> Reader<'a> {
     fn damaged(&self, what: &str) -> Error {
         Error::Damaged(format!("{what} in the queue with id {}", self.queue.id))
     }
 
-    fn peek(&self) -> Result<Option<Seq>, Error> {
-        self.iterator.status()?;
-        let parse = |key| format::parse_chunk_key(key).ok_or_else(|| self.damaged("a stray key"));
-        self.iterator.key().map(parse).transpose()
+    /// Without bounds, an iterator would crawl over the neighbours' tombstones.
+    fn iterator(
+        &self,
+        family: &ColumnFamily,
+        keys: Range<&[u8]>,
+        backwards: bool,
+    ) -> DBRawIterator<'a> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(keys);
+        options.fill_cache(false);
+        let mut iterator = self.database.db.raw_iterator_cf_opt(family, options);
+        if backwards {
+            iterator.seek_to_last()
+        } else {
+            iterator.seek_to_first()
+        }
+        iterator
     }
 
-    fn take(&mut self, first: Seq) -> Result<StoredChunk, Error> {
-        let bytes = Bytes::copy_from_slice(self.iterator.value().unwrap_or_default());
-        let chunk = Chunk::try_from(bytes).map_err(|fault| self.damaged(fault))?;
-        self.iterator.next();
-        let mut settled = Vec::new();
-        if let Some((key, value)) = self.iterator.item()
-            && key == format::chunk_key(self.queue, first, Part::Settled)
-        {
-            settled = format::parse_settled(value, chunk.count())
-                .ok_or_else(|| self.damaged("a bad record of settled messages"))?;
-            self.iterator.next();
+    fn chunk_iterator(&self, tier: Tier, range: &Range<Seq>, backwards: bool) -> DBRawIterator<'a> {
+        let [start, end] =
+            [range.start, range.end].map(|seq| format::chunk_key(self.queue, seq, Part::Messages));
+        self.iterator(self.database.chunks(tier), &start[..]..&end[..], backwards)
+    }
+
+    fn peek<K>(
+        &self,
+        iterator: &DBRawIterator<'_>,
+        parse: fn(&[u8]) -> Option<K>,
+    ) -> Result<Option<K>, Error> {
+        iterator.status()?;
+        iterator.key().map(|key| parse(key).ok_or_else(|| self.damaged("a stray key"))).transpose()
+    }
+
+    fn chunk(&self, bytes: &[u8]) -> Result<Chunk, Error> {
+        Chunk::try_from(Bytes::copy_from_slice(bytes)).map_err(|fault| self.damaged(fault))
+    }
+
+    fn chunks(
+        &self,
+        range: Range<Seq>,
+        backwards: bool,
+        max_bytes: usize,
+    ) -> Result<Loaded, Error> {
+        let mut iterators = Tier::BOTH.map(|tier| self.chunk_iterator(tier, &range, backwards));
+        let (mut chunks, mut bytes, mut covered) = (Vec::<StoredChunk>::new(), 0, range);
+        loop {
+            let [durable, scratch] =
+                [0, 1].map(|it| self.peek(&iterators[it], format::parse_chunk_key));
+            let candidates = Tier::BOTH.into_iter().zip([durable?, scratch?]);
+            let candidates = candidates.filter_map(|(tier, key)| Some((key?.0, tier)));
+            let nearness = |&(first, _): &(Seq, Tier)| if backwards { !first } else { first };
+            let Some((first, tier)) = candidates.min_by_key(nearness) else { break };
+            if let Some(last) = chunks.last().filter(|_| bytes >= max_bytes) {
+                if backwards {
+                    covered.start = last.first
+                } else {
+                    covered.end = first
+                }
+                break;
+            }
+            let stored = self.take_chunk(&mut iterators[tier as usize], tier, first, backwards)?;
+            bytes += stored.chunk.size().max(MIN_CHUNK_COST);
+            chunks.push(stored);
         }
-        Ok(StoredChunk { tier: self.tier, first, chunk, settled })
+        Ok(Loaded::Chunks { covered, chunks })
+    }
+
+    fn take_chunk(
+        &self,
+        iterator: &mut DBRawIterator<'_>,
+        tier: Tier,
+        first: Seq,
+        backwards: bool,
+    ) -> Result<StoredChunk, Error> {
+        let (mut messages, mut marks) = (None, None);
+        while let Some((_, part)) =
+            self.peek(iterator, format::parse_chunk_key)?.filter(|(seq, _)| *seq == first)
+        {
+            let value = iterator.value().unwrap_or_default();
+            match part {
+                Part::Messages => {
+                    messages = format::parse_chunk_value(value)
+                        .map(|(time, bytes)| (time, self.chunk(bytes)))
+                }
+                Part::Marks => marks = Some(value.to_vec()),
+            }
+            if backwards { iterator.prev() } else { iterator.next() }
+        }
+        let (enqueued_at, chunk) = messages.ok_or_else(|| self.damaged("a missing chunk"))?;
+        let chunk = chunk?;
+        let parse = |value: Vec<u8>| {
+            format::parse_marks(&value, chunk.count()).ok_or_else(|| self.damaged("bad marks"))
+        };
+        Ok(StoredChunk { tier, first, enqueued_at, marks: marks.map(parse).transpose()?, chunk })
+    }
+
+    /// A binary search, since times rise with sequence numbers.
+    fn seek(&self, range: Range<Seq>, time: Millis) -> Result<Seq, Error> {
+        let Range { start: mut low, end: mut high } = range;
+        let mut found = high;
+        while low < high {
+            let middle = low + (high - low) / 2;
+            let mut iterator = self.chunk_iterator(Tier::Durable, &(middle..high), false);
+            if let Some((first, _)) = self.peek(&iterator, format::parse_chunk_key)? {
+                if self.take_chunk(&mut iterator, Tier::Durable, first, false)?.enqueued_at < time {
+                    low = first + 1;
+                    continue;
+                }
+                found = first;
+            }
+            high = middle;
+        }
+        Ok(found)
+    }
+
+    fn due(&self, from: DueKey, until: Millis, max_bytes: usize) -> Result<Loaded, Error> {
+        let start = format::due_key(self.queue, from);
+        let end = format::index_bounds(self.queue, Index::Delayed).end;
+        let mut iterators = Tier::BOTH
+            .map(|tier| self.iterator(self.database.index(tier), &start[..]..&end[..], false));
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        loop {
+            let [durable, scratch] =
+                [0, 1].map(|it| self.peek(&iterators[it], format::parse_due_key));
+            let candidates = Tier::BOTH.into_iter().zip([durable?, scratch?]);
+            let next =
+                candidates.filter_map(|(tier, key)| Some((key?, tier))).min_by_key(|it| it.0);
+            let Some((key, tier)) = next.filter(|(key, _)| key.due <= until && bytes < max_bytes)
+            else {
+                return Ok(Loaded::Due { messages, next: next.map(|(key, _)| key) });
+            };
+            let iterator = &mut iterators[tier as usize];
+            let (enqueued_at, returns, chunk) = iterator
+                .value()
+                .and_then(format::parse_delayed_value)
+                .ok_or_else(|| self.damaged("a bad delayed message"))?;
+            let chunk = self.chunk(chunk)?;
+            bytes += chunk.size().max(MIN_CHUNK_COST);
+            messages.push(Delayed { tier, key, enqueued_at, returns, chunk });
+            iterator.next();
+        }
+    }
+
+    fn ids(&self, ids: &[IdHash]) -> Result<Loaded, Error> {
+        let keys: Vec<_> = ids.iter().map(|id| format::id_key(self.queue, id)).collect();
+        let mut found = Vec::new();
+        for tier in Tier::BOTH {
+            let values =
+                self.database.db.batched_multi_get_cf(self.database.index(tier), &keys, false);
+            for (id, value) in ids.iter().zip(values) {
+                if let Some(value) = value? {
+                    let until =
+                        format::parse_id_value(&value).ok_or_else(|| self.damaged("a bad id"))?;
+                    found.push((*id, until));
+                }
+            }
+        }
+        Ok(Loaded::Ids(found))
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 
-use crate::batch::{Tier, Write};
+use crate::batch::{Delayed, Tier, Write};
 use crate::database::Database;
 use crate::error::Error;
 
@@ -18,30 +18,40 @@ const PERIOD: Duration = Duration::from_secs(5);
 /// Less than this is not worth a flush.
 const MIN_BYTES: u64 = 16 * 1024 * 1024;
 
-/// For each tier, how many more chunks were deleted than written since the last look.
+/// For chunks and then indexes, by tier: how many more values were deleted than written since the
+/// last look.
 #[derive(Default)]
-pub struct Shrinkage([AtomicI64; 2]);
+pub struct Shrinkage([[AtomicI64; 2]; 2]);
 
 impl Shrinkage {
     pub fn count(&self, write: &Write) {
-        let (tier, chunks) = match write {
-            Write::PutChunk { tier, .. } => (tier, -1),
-            Write::DeleteChunk { tier, .. } => (tier, 1),
-            Write::DeleteRange { tier, .. } => (tier, i32::MAX),
+        let [chunks, index] = &self.0;
+        let (counters, change) = match write {
+            Write::PutChunk { tier, .. } => (&chunks[*tier as usize..][..1], -1),
+            Write::DeleteChunk { tier, .. } => (&chunks[*tier as usize..][..1], 1),
+            Write::DeleteRange { tier, .. } => (&chunks[*tier as usize..][..1], i32::MAX),
+            Write::PutDelayed(Delayed { tier, .. }) => (&index[*tier as usize..][..1], -1),
+            Write::DeleteDelayed { tier, .. } => (&index[*tier as usize..][..1], 1),
+            Write::Clear(_) => (&index[..], i32::MAX),
             _ => return,
         };
-        self.0[*tier as usize].fetch_add(chunks.into(), Ordering::Relaxed);
+        for counter in counters {
+            counter.fetch_add(change.into(), Ordering::Relaxed);
+        }
     }
 }
 
 /// Runs until `stop` closes.
 pub fn run(database: &Database, stop: &Receiver<()>) -> Result<(), Error> {
-    let mut owed = [(Tier::Durable, 0_u64), (Tier::Scratch, 0)];
+    let families =
+        [Database::chunks, Database::index].map(|of| Tier::BOTH.map(|tier| of(database, tier)));
+    let mut owed = [0_u64; 4];
     while stop.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-        for (tier, chunks) in &mut owed {
-            let change = database.shrinkage.0[*tier as usize].swap(0, Ordering::Relaxed);
-            *chunks = chunks.saturating_add_signed(change);
-            let family = database.family(*tier);
+        let counters = database.shrinkage.0.as_flattened();
+        for ((&family, counter), chunks) in
+            families.as_flattened().iter().zip(counters).zip(&mut owed)
+        {
+            *chunks = chunks.saturating_add_signed(counter.swap(0, Ordering::Relaxed));
             let property = |name| database.db.property_int_value_cf(family, name);
             let size = property(TOTAL_SST_FILES_SIZE)?.unwrap_or(0);
             let mean_size = size / property(ESTIMATE_NUM_KEYS)?.unwrap_or(0).max(1);

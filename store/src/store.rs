@@ -8,13 +8,14 @@ use std::thread::{self, JoinHandle};
 
 use rocksdb::IteratorMode;
 
-use crate::batch::{Batch, QueueKey, QueueState};
+use crate::batch::{Batch, QueueKey, State};
 use crate::catalog::Record;
 use crate::database::Database;
 use crate::error::Error;
 use crate::folder::Folder;
 use crate::format;
-use crate::reader::{self, Loaded, Read};
+use crate::query::{Loaded, Read};
+use crate::reader;
 use crate::reclaim;
 use crate::writer::{self, Job};
 
@@ -23,7 +24,7 @@ use crate::writer::{self, Job};
 pub struct Contents {
     /// Each record comes after those that it refers to.
     pub catalog: Vec<Record>,
-    pub queues: Vec<(QueueKey, QueueState)>,
+    pub queues: Vec<(QueueKey, State)>,
 }
 
 type Work = Box<dyn FnOnce(&Database) -> Result<(), Error> + Send>;
@@ -90,7 +91,7 @@ impl Store {
         let _ = self.writes.send(Job { batch, done: Box::new(done) });
     }
 
-    /// Reads chunks. It sees every batch that has completed.
+    /// Answers a query. It sees every batch that has completed.
     pub fn read(&self, read: Read, done: impl FnOnce(Loaded) + Send + 'static) {
         let _ = self.reads.send((read, Box::new(done)));
     }
@@ -102,7 +103,7 @@ fn read_contents(database: &Database) -> Result<Contents, Error> {
         let (key, value) = entry?;
         let parsed = match key.first() {
             Some(&format::CATALOG_PREFIX) => {
-                format::parse_record(&value).map(|record| contents.catalog.push(record))
+                format::parse_cbor(&value).map(|record| contents.catalog.push(record))
             }
             Some(&format::STATE_PREFIX) => {
                 format::parse_state(&key, &value).map(|state| contents.queues.push(state))

@@ -5,16 +5,10 @@ use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 
-use rocksdb::{WriteBatch, WriteOptions};
-
-use crate::batch::{Batch, QueueUpdate, Tier, Write};
-use crate::catalog::CatalogWrite;
+use crate::batch::Batch;
 use crate::database::Database;
 use crate::error::Error;
-use crate::format::{self, Part};
-
-/// A group is cut at this size, so that a wide fan-out is never copied all at once.
-const GROUP_BYTES: usize = 1024 * 1024;
+use crate::staging::Staged;
 
 pub type Done = Box<dyn FnOnce() + Send>;
 
@@ -45,7 +39,7 @@ pub fn write(
             job.batch.catalog.iter().for_each(|write| staged.add_catalog(write));
             let mut full = false;
             for update in job.batch.queues {
-                staged.add_queue(&update);
+                update.writes.iter().for_each(|write| staged.add(update.queue, write));
                 if staged.is_full() {
                     staged.write()?;
                     full = true;
@@ -87,82 +81,4 @@ pub fn sync(
         syncing.fetch_sub(count, Ordering::Release);
     }
     Ok(database.db.flush_wal(true)?)
-}
-
-struct Staged<'a> {
-    database: &'a Database,
-    logged: WriteBatch,
-    unlogged: WriteBatch,
-    without_log: WriteOptions,
-}
-
-impl<'a> Staged<'a> {
-    fn new(database: &'a Database) -> Self {
-        let mut without_log = WriteOptions::default();
-        without_log.disable_wal(true);
-        Self { database, logged: WriteBatch::new(), unlogged: WriteBatch::new(), without_log }
-    }
-
-    fn is_full(&self) -> bool {
-        self.logged.size_in_bytes() + self.unlogged.size_in_bytes() >= GROUP_BYTES
-    }
-
-    fn of(&mut self, tier: Tier) -> &mut WriteBatch {
-        match tier {
-            Tier::Durable => &mut self.logged,
-            Tier::Scratch => &mut self.unlogged,
-        }
-    }
-
-    fn add_catalog(&mut self, write: &CatalogWrite) {
-        match write {
-            CatalogWrite::Put(record) => {
-                self.logged.put(format::record_key(record), format::record_value(record));
-            }
-            CatalogWrite::Delete(record) => self.logged.delete(format::record_key(record)),
-        }
-    }
-
-    fn add_queue(&mut self, update: &QueueUpdate) {
-        let database = self.database;
-        let messages = |first| format::chunk_key(update.queue, first, Part::Messages);
-        let settled_key = |first| format::chunk_key(update.queue, first, Part::Settled);
-        for write in &update.writes {
-            database.shrinkage.count(write);
-            match write {
-                Write::PutChunk { tier, first, chunk } => {
-                    self.of(*tier).put_cf(database.family(*tier), messages(*first), chunk.bytes());
-                }
-                Write::DeleteChunk { tier, first } => {
-                    self.of(*tier).delete_cf(database.family(*tier), messages(*first));
-                }
-                Write::PutSettled { first, settled } => {
-                    let value = format::settled_value(settled);
-                    self.logged.put_cf(database.family(Tier::Durable), settled_key(*first), value);
-                }
-                Write::DeleteSettled { first } => {
-                    self.logged.delete_cf(database.family(Tier::Durable), settled_key(*first));
-                }
-                Write::DeleteRange { tier, range } => {
-                    let (start, end) = (messages(range.start), messages(range.end));
-                    self.of(*tier).delete_range_cf(database.family(*tier), start, end);
-                }
-                Write::PutState(state) => {
-                    let value = format::state_value(state);
-                    self.logged.put(format::state_key(update.queue), value.as_flattened());
-                }
-                Write::DeleteState => self.logged.delete(format::state_key(update.queue)),
-            }
-        }
-    }
-
-    fn write(&mut self) -> Result<(), Error> {
-        if !self.logged.is_empty() {
-            self.database.db.write(std::mem::take(&mut self.logged))?;
-        }
-        if !self.unlogged.is_empty() {
-            self.database.db.write_opt(std::mem::take(&mut self.unlogged), &self.without_log)?;
-        }
-        Ok(())
-    }
 }

@@ -1,72 +1,92 @@
-//! The arguments that have a meaning: which values they take, and when two declarations agree.
-//! Any other argument is stored and ignored.
+//! Validating and comparing arguments, with RabbitMQ's texts.
 
 use std::fmt::{self, Display};
 
 use lebre_codec::{Table, Value};
-use lebre_store::catalog::{ExchangeKind, QueueKind};
+use lebre_store::Millis;
+use lebre_store::catalog::QueueKind;
 
+use super::known::queue_kind_name;
 use crate::fault::{Fault, Resource};
 
 /// Ten years.
 pub const MAX_TTL_MS: i64 = 315_360_000_000;
 
 #[derive(Clone, Copy)]
-enum Rule {
+pub enum Rule {
+    Any,
     Ttl,
-    Expires,
+    /// A TTL that is not zero.
+    Period,
     Count,
+    Positive,
     Priority,
     Integer,
+    /// RabbitMQ takes any value on a quorum queue, so that cannot be refused.
+    DeliveryLimit,
     Flag,
     Version,
     Mode,
+    Age,
+    ExchangeName,
+    RoutingKey,
+    Name,
     OneOf(&'static [&'static str], &'static str),
-    /// Ignoring it would drop messages that the user asked to keep.
-    NotImplemented,
 }
 
-/// Arguments in the order in which RabbitMQ checks them.
-pub struct Known(&'static [(&'static str, Rule)]);
+/// Where an argument may be used. Classic and quorum queues take each other's.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    All,
+    Queues,
+    Streams,
+}
 
-pub const QUEUE: Known = Known(&[
-    ("x-expires", Rule::Expires),
-    ("x-message-ttl", Rule::Ttl),
-    ("x-dead-letter-exchange", Rule::NotImplemented),
-    ("x-dead-letter-routing-key", Rule::NotImplemented),
-    ("x-max-length", Rule::Count),
-    ("x-max-length-bytes", Rule::Count),
-    ("x-max-priority", Rule::Priority),
-    (
-        "x-overflow",
-        Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow"),
-    ),
-    ("x-queue-mode", Rule::Mode),
-    ("x-queue-version", Rule::Version),
-    ("x-single-active-consumer", Rule::Flag),
-    (
-        "x-queue-leader-locator",
-        Rule::OneOf(
-            &["client-local", "balanced", "random", "least-leaders"],
-            "invalid_queue_locator_arg",
-        ),
-    ),
-]);
+impl Scope {
+    fn includes(self, kind: Option<QueueKind>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Queues => kind != Some(QueueKind::Stream),
+            Self::Streams => kind == Some(QueueKind::Stream),
+        }
+    }
+}
 
-pub const EXCHANGE: Known = Known(&[("alternate-exchange", Rule::NotImplemented)]);
-
-pub const CONSUMER: Known = Known(&[("x-priority", Rule::Integer)]);
+pub struct Known(pub &'static [(&'static str, Rule, Scope)]);
 
 impl Known {
-    pub fn validate(&self, resource: Resource<'_>, arguments: Table<'_>) -> Result<(), Fault> {
-        for &(name, rule) in self.0 {
-            let Some(value) = arguments.get(name) else { continue };
-            if let Rule::NotImplemented = rule {
-                return Err(Fault::not_implemented(format_args!("arg '{name}' for {resource}")));
+    /// `kind` is that of the queue concerned, if there is one.
+    pub fn validate(
+        &self,
+        resource: Resource<'_>,
+        arguments: Table<'_>,
+        kind: Option<QueueKind>,
+    ) -> Result<(), Fault> {
+        for &(name, rule, _) in self.0 {
+            match (rule, arguments.get(name)) {
+                (_, None) => {}
+                (Rule::DeliveryLimit, _) if kind != Some(QueueKind::Classic) => {}
+                (Rule::ExchangeName, Some(value)) if value.as_string().is_none() => {
+                    let found = value.type_name();
+                    let detail =
+                        format_args!("invalid type '{found}' for arg '{name}' in {resource}");
+                    return Err(Fault::precondition(detail));
+                }
+                (_, Some(value)) => {
+                    rule.check(value).map_err(|reason| invalid(resource, name, &reason))?
+                }
             }
-            rule.check(value).map_err(|reason| invalid(resource, name, &reason))?;
         }
-        Ok(())
+        let is_misplaced = |(name, _, scope): &&(_, _, Scope)| {
+            !scope.includes(kind) && arguments.get(*name).is_some()
+        };
+        let Some(((name, ..), kind)) = self.0.iter().find(is_misplaced).zip(kind) else {
+            return Ok(());
+        };
+        let kind = queue_kind_name(kind);
+        Err(Fault::precondition(format_args!(
+            "invalid arg '{name}' for {resource} of queue type rabbit_{kind}_queue"
+        )))
     }
 
     pub fn check_same(
@@ -74,8 +94,9 @@ impl Known {
         resource: Resource<'_>,
         received: Table<'_>,
         current: Table<'_>,
+        kind: Option<QueueKind>,
     ) -> Result<(), Fault> {
-        for &(name, _) in self.0 {
+        for &(name, ..) in self.0.iter().filter(|(_, _, scope)| scope.includes(kind)) {
             let described = |value: Option<Value<'_>>| match value {
                 Some(value) => {
                     format!("the value '{}' of type '{}'", Shown(value), value.type_name())
@@ -106,16 +127,25 @@ impl Rule {
         };
         let text = || value.as_string().ok_or_else(|| unacceptable_type(value));
         match self {
-            Self::Integer => integer().map(drop),
-            Self::Ttl | Self::Expires | Self::Count | Self::Priority => match (self, integer()?) {
-                (_, n @ ..0) => Err(format!("{{value_negative,{n}}}")),
-                (Self::Expires, 0) => Err("{value_zero,0}".into()),
-                (Self::Ttl | Self::Expires, n) if n > MAX_TTL_MS => {
-                    Err(format!("{{value_too_large,{n}}}"))
-                }
-                (Self::Priority, n @ 256..) => Err(format!("{{max_value_exceeded,{n}}}")),
+            Self::Any => Ok(()),
+            Self::Integer | Self::DeliveryLimit => integer().map(drop),
+            Self::Age => parse_age(text()?).map(drop).ok_or_else(|| "invalid_max_age".into()),
+            Self::ExchangeName | Self::RoutingKey | Self::Name => match text()?.len() {
+                256.. => Err("\"longer than 255 bytes\"".into()),
+                0 if matches!(self, Self::Name) => Err("\"empty\"".into()),
                 _ => Ok(()),
             },
+            Self::Ttl | Self::Period | Self::Count | Self::Positive | Self::Priority => {
+                match (self, integer()?) {
+                    (_, n @ ..0) => Err(format!("{{value_negative,{n}}}")),
+                    (Self::Period | Self::Positive, 0) => Err("{value_zero,0}".into()),
+                    (Self::Ttl | Self::Period, n) if n > MAX_TTL_MS => {
+                        Err(format!("{{value_too_large,{n}}}"))
+                    }
+                    (Self::Priority, n @ 256..) => Err(format!("{{max_value_exceeded,{n}}}")),
+                    _ => Ok(()),
+                }
+            }
             Self::Version => match integer()? {
                 1 | 2 => Ok(()),
                 n => Err(format!("\"unsupported queue version '{n}'\"")),
@@ -130,7 +160,6 @@ impl Rule {
                 let known = choices.iter().any(|choice| choice.as_bytes() == text);
                 if known { Ok(()) } else { Err(reason.into()) }
             }
-            Self::NotImplemented => Ok(()),
         }
     }
 }
@@ -139,11 +168,11 @@ fn is_same(a: Value<'_>, b: Value<'_>) -> bool {
     a == b || a.as_integer().is_some_and(|a| b.as_integer() == Some(a))
 }
 
-fn unacceptable_type(value: Value<'_>) -> String {
+pub fn unacceptable_type(value: Value<'_>) -> String {
     format!("{{unacceptable_type,{}}}", value.type_name())
 }
 
-fn invalid(resource: Resource<'_>, name: &str, reason: &str) -> Fault {
+pub fn invalid(resource: Resource<'_>, name: &str, reason: &str) -> Fault {
     Fault::precondition(format_args!("invalid arg '{name}' for {resource}: {reason}"))
 }
 
@@ -165,49 +194,21 @@ pub fn check_same<T: Display + PartialEq + Copy>(
     Err(inequivalent(resource, name, &format!("'{received}'"), &format!("'{current}'")))
 }
 
-const QUEUE_TYPE: &str = "x-queue-type";
-
-pub fn queue_kind(resource: Resource<'_>, arguments: Table<'_>) -> Result<QueueKind, Fault> {
-    let Some(value) = arguments.get(QUEUE_TYPE) else { return Ok(QueueKind::Classic) };
-    let reason = match value.as_string() {
-        Some(b"classic") => return Ok(QueueKind::Classic),
-        Some(b"quorum") => return Ok(QueueKind::Quorum),
-        Some(_) => format!("\"unsupported queue type '{}'\"", Shown(value)),
-        None => unacceptable_type(value),
+/// Parses an age such as `7D`.
+pub fn parse_age(text: &[u8]) -> Option<Millis> {
+    const DAY: Millis = 24 * 60 * 60;
+    let (unit, count) = text.split_last()?;
+    let seconds = match unit {
+        b's' => 1,
+        b'm' => 60,
+        b'h' => 60 * 60,
+        b'D' => DAY,
+        b'M' => 30 * DAY,
+        b'Y' => 365 * DAY,
+        _ => return None,
     };
-    Err(invalid(resource, QUEUE_TYPE, &reason))
-}
-
-pub fn check_same_queue_kind(
-    resource: Resource<'_>,
-    received: Table<'_>,
-    current: QueueKind,
-) -> Result<(), Fault> {
-    let current = match current {
-        QueueKind::Classic => "classic",
-        QueueKind::Quorum => "quorum",
-    };
-    let received = received.get(QUEUE_TYPE).map(|value| Shown(value).to_string());
-    check_same(resource, QUEUE_TYPE, received.as_deref().unwrap_or("classic"), current)
-}
-
-pub fn exchange_kind_name(kind: ExchangeKind) -> &'static str {
-    match kind {
-        ExchangeKind::Direct => "direct",
-        ExchangeKind::Fanout => "fanout",
-        ExchangeKind::Topic => "topic",
-        ExchangeKind::Headers => "headers",
-    }
-}
-
-pub fn exchange_kind(name: &[u8]) -> Result<ExchangeKind, Fault> {
-    [ExchangeKind::Direct, ExchangeKind::Fanout, ExchangeKind::Topic, ExchangeKind::Headers]
-        .into_iter()
-        .find(|&kind| exchange_kind_name(kind).as_bytes() == name)
-        .ok_or_else(|| {
-            let name = String::from_utf8_lossy(name);
-            Fault::precondition(format_args!("unknown exchange type '{name}'"))
-        })
+    let count: u32 = str::from_utf8(count).ok()?.parse().ok().filter(|count| *count > 0)?;
+    Some(Millis::from(count).saturating_mul(seconds * 1000).min(Millis::MAX / 2))
 }
 
 /// A value as an error text shows it.

@@ -11,7 +11,11 @@ use crate::handoff::SessionId;
 pub enum Command {
     DeclareVhost(Name),
     DeleteVhost(Name),
-    DeclareExchange(ExchangeRecord),
+    /// The catalog gives a delayed exchange its queue.
+    DeclareExchange {
+        record: ExchangeRecord,
+        delays: bool,
+    },
     DeleteExchange {
         vhost: VhostId,
         name: Name,
@@ -22,8 +26,6 @@ pub enum Command {
     DeleteQueue(QueueKey),
     Bind(BindingRequest),
     Unbind(BindingRequest),
-    /// Deletes a connection's exclusive queues.
-    EndSession(SessionId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

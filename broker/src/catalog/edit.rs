@@ -3,11 +3,13 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
+use lebre_codec::Table;
 use lebre_store::QueueKey;
-use lebre_store::catalog::{BindingRecord, CatalogWrite, Destination, Name, Record, VhostId};
+use lebre_store::catalog::{
+    BindingRecord, CatalogWrite, Destination, Name, QueueKind, Record, VhostId,
+};
 
 use super::{Catalog, Exchange, Map, QueueEntry, Set, Vhost};
-use crate::handoff::SessionId;
 use crate::routing::Bindings;
 
 /// What must happen because of a change.
@@ -46,12 +48,14 @@ impl Catalog {
             }
             Record::Exchange(record) => {
                 let exchanges = &mut self.vhosts.get_mut(&record.vhost)?.exchanges;
-                let (binding_ids, bindings) = (Map::default(), Bindings::new(record.kind));
-                let name = record.name.clone();
-                exchanges
-                    .insert_mut(name, Exchange { record: record.into(), binding_ids, bindings });
+                let alternate = Table::trusted(&record.arguments).get("alternate-exchange");
+                let alternate =
+                    alternate.and_then(|it| str::from_utf8(it.bytes).ok()).map(Name::from);
+                let (name, bindings) = (record.name.clone(), Bindings::new(&record).ok()?);
+                let (record, binding_ids) = (record.into(), Map::default());
+                exchanges.insert_mut(name, Exchange { record, binding_ids, bindings, alternate });
             }
-            Record::Queue(record) => self.insert_queue(QueueEntry { record, owner: None })?,
+            Record::Queue(record) => self.insert_queue(QueueEntry::new(record, None))?,
             Record::Binding { id, binding } => {
                 let binding = Arc::new(binding);
                 let vhost = self.vhosts.get_mut(&binding.vhost)?;
@@ -67,7 +71,9 @@ impl Catalog {
     fn insert_queue(&mut self, queue: QueueEntry) -> Option<()> {
         let (key, queue) = (queue.record.key, Arc::new(queue));
         let vhost = self.vhosts.get_mut(&queue.record.vhost)?;
-        vhost.queues.insert_mut(queue.record.name.clone(), queue.clone());
+        if queue.record.kind != QueueKind::Delay {
+            vhost.queues.insert_mut(queue.record.name.clone(), queue.clone());
+        }
         if let Some(owner) = queue.owner {
             add_member(&mut self.exclusive_queues, owner, key);
         }
@@ -80,7 +86,7 @@ impl Catalog {
         match record {
             Record::NextId(_) | Record::User(_) | Record::Vhost(_) => true,
             Record::Exchange(exchange) => exchange.durable,
-            Record::Queue(queue) => self.queue(queue.key).is_some_and(QueueEntry::is_stored),
+            Record::Queue(queue) => self.queue(queue.key).is_some_and(|it| it.is_stored()),
             Record::Binding { binding, .. } => {
                 let is_durable = |name| {
                     let exchange = self.vhost(binding.vhost).and_then(|vhost| vhost.exchange(name));
@@ -89,7 +95,7 @@ impl Catalog {
                 is_durable(&binding.source)
                     && match &binding.destination {
                         Destination::Queue(key) => {
-                            self.queue(*key).is_some_and(QueueEntry::is_stored)
+                            self.queue(*key).is_some_and(|it| it.is_stored())
                         }
                         Destination::Exchange(name) => is_durable(name),
                     }
@@ -145,14 +151,6 @@ impl Edit<'_> {
         true
     }
 
-    pub fn remove_exclusive_queues(&mut self, owner: SessionId) -> bool {
-        let Some(keys) = self.catalog.exclusive_queues.get(&owner).cloned() else { return false };
-        for &key in &keys {
-            self.remove_queue(key);
-        }
-        true
-    }
-
     pub fn remove_queue(&mut self, key: QueueKey) -> bool {
         let Some(queue) = self.catalog.queues.get(&key).cloned() else { return false };
         let record = &queue.record;
@@ -162,7 +160,9 @@ impl Edit<'_> {
         );
         self.removing(Record::Queue(record.clone()));
         self.catalog.queues.remove_mut(&key);
-        if let Some(vhost) = self.catalog.vhosts.get_mut(&record.vhost) {
+        if let Some(vhost) = self.catalog.vhosts.get_mut(&record.vhost)
+            && record.kind != QueueKind::Delay
+        {
             vhost.queues.remove_mut(&record.name);
         }
         if let Some(owner) = queue.owner {
@@ -195,6 +195,9 @@ impl Edit<'_> {
             self.removing(Record::Exchange((*exchange.record).clone()));
             if let Some(vhost) = self.catalog.vhosts.get_mut(&id) {
                 vhost.exchanges.remove_mut(&name);
+            }
+            if let Some(queue) = exchange.record.delay_queue {
+                self.remove_queue(queue);
             }
         }
     }

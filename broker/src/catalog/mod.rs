@@ -6,7 +6,9 @@
 pub(crate) mod arguments;
 mod command;
 mod edit;
+pub(crate) mod known;
 mod rules;
+pub mod settings;
 
 use std::sync::Arc;
 
@@ -14,9 +16,11 @@ pub use command::{BindingRequest, BindingTarget, Command, Outcome, QueueDeclarat
 pub use edit::Effects;
 use lebre_store::QueueKey;
 use lebre_store::catalog::{
-    BindingRecord, Destination, ExchangeRecord, Name, QueueRecord, UserRecord, VhostId, VhostRecord,
+    BindingRecord, Destination, ExchangeRecord, Name, QueueKind, QueueRecord, UserRecord, VhostId,
+    VhostRecord,
 };
 
+use self::settings::QueueSettings;
 use crate::fault::{Fault, Resource};
 use crate::handoff::SessionId;
 use crate::routing::Bindings;
@@ -48,6 +52,8 @@ pub struct Exchange {
     pub record: Arc<ExchangeRecord>,
     binding_ids: Map<Arc<BindingRecord>, u64>,
     pub(crate) bindings: Bindings,
+    /// Where messages go that match no binding.
+    pub(crate) alternate: Option<Name>,
 }
 
 #[derive(Debug)]
@@ -55,6 +61,7 @@ pub struct QueueEntry {
     pub record: QueueRecord,
     /// The connection that an exclusive queue belongs to.
     pub owner: Option<SessionId>,
+    pub settings: QueueSettings,
 }
 
 impl Catalog {
@@ -75,8 +82,16 @@ impl Catalog {
         self.vhost(*self.vhost_ids.get(name)?)
     }
 
-    pub fn queue(&self, key: QueueKey) -> Option<&QueueEntry> {
-        self.queues.get(&key).map(Arc::as_ref)
+    pub fn queue(&self, key: QueueKey) -> Option<&Arc<QueueEntry>> {
+        self.queues.get(&key)
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        self.queues.values()
+    }
+
+    pub fn exclusive_queues(&self, owner: SessionId) -> impl Iterator<Item = QueueKey> {
+        self.exclusive_queues.get(&owner).into_iter().flatten().copied()
     }
 }
 
@@ -114,6 +129,15 @@ impl Vhost {
 }
 
 impl QueueEntry {
+    fn new(record: QueueRecord, owner: Option<SessionId>) -> Self {
+        Self { settings: QueueSettings::of(&record), record, owner }
+    }
+
+    /// Whether a message that is published to it outlives a restart.
+    pub(crate) fn keeps(&self, persistent: bool) -> bool {
+        self.is_stored() && (persistent || self.record.kind != QueueKind::Classic)
+    }
+
     /// Whether it outlives a restart. An exclusive queue ends with its connection.
     pub fn is_stored(&self) -> bool {
         self.record.durable && self.owner.is_none()

@@ -7,14 +7,16 @@ use lebre_store::catalog::{
     VhostId, VhostRecord,
 };
 
-use super::arguments::{self, check_same};
+use super::arguments::check_same;
 use super::edit::{Edit, Effects};
+use super::known;
 use super::{
     BindingRequest, BindingTarget, Catalog, Command, Outcome, QueueDeclaration, QueueEntry, Vhost,
 };
 use crate::auth;
 use crate::fault::Fault;
 use crate::handoff::SHARDS;
+use crate::routing::Bindings;
 
 const BUILT_IN_EXCHANGES: [(&str, ExchangeKind); 6] = [
     ("amq.direct", ExchangeKind::Direct),
@@ -45,14 +47,13 @@ impl Catalog {
             }
             Command::DeclareVhost(name) => edit.declare_vhost(name)?,
             Command::DeleteVhost(name) => edit.remove_vhost(&name),
-            Command::DeclareExchange(exchange) => edit.declare_exchange(exchange)?,
+            Command::DeclareExchange { record, delays } => edit.declare_exchange(record, delays)?,
             Command::DeleteExchange { vhost, name, if_unused } => {
                 edit.delete_exchange(vhost, &name, if_unused)?
             }
             Command::DeleteQueue(key) => edit.remove_queue(key),
             Command::Bind(request) => edit.bind(request)?,
             Command::Unbind(request) => edit.unbind(request)?,
-            Command::EndSession(session) => edit.remove_exclusive_queues(session),
         };
         Ok(if changed { Outcome::Changed } else { Outcome::Unchanged })
     }
@@ -82,6 +83,7 @@ impl Edit<'_> {
                 vhost: id,
                 name: name.into(),
                 kind,
+                delay_queue: None,
                 durable: true,
                 auto_delete: false,
                 internal: name == TRACE_EXCHANGE,
@@ -90,21 +92,42 @@ impl Edit<'_> {
         }
     }
 
-    fn declare_exchange(&mut self, new: ExchangeRecord) -> Result<bool, Fault> {
+    fn declare_exchange(&mut self, mut new: ExchangeRecord, delays: bool) -> Result<bool, Fault> {
         let vhost = self.vhost(new.vhost)?;
         let resource = vhost.exchange_resource(&new.name);
         let arguments = Table::trusted(&new.arguments);
         if let Some(old) = vhost.exchange(&new.name).map(|exchange| &exchange.record) {
-            let kind_name = arguments::exchange_kind_name;
-            check_same(resource, "type", kind_name(new.kind), kind_name(old.kind))?;
+            let [new_kind, old_kind] = [new.kind, old.kind].map(known::exchange_kind_name);
+            let shown = |kind, delays| if delays { known::DELAYED_EXCHANGE } else { kind };
+            check_same(
+                resource,
+                "type",
+                shown(new_kind, delays),
+                shown(old_kind, old.delay_queue.is_some()),
+            )?;
+            check_same(resource, "x-delayed-type", new_kind, old_kind)?;
             check_same(resource, "durable", new.durable, old.durable)?;
             check_same(resource, "auto_delete", new.auto_delete, old.auto_delete)?;
             check_same(resource, "internal", new.internal, old.internal)?;
-            arguments::EXCHANGE.check_same(resource, arguments, Table::trusted(&old.arguments))?;
+            known::EXCHANGE.check_same(
+                resource,
+                arguments,
+                Table::trusted(&old.arguments),
+                None,
+            )?;
             return Ok(false);
         }
         resource.check_not_reserved()?;
-        arguments::EXCHANGE.validate(resource, arguments)?;
+        known::EXCHANGE.validate(resource, arguments, None)?;
+        Bindings::new(&new)?;
+        new.delay_queue = delays.then(|| self.next_queue_key());
+        if let Some(key) = new.delay_queue {
+            let ExchangeRecord { vhost, durable, .. } = new;
+            let (name, kind, arguments) = (new.name.clone(), QueueKind::Delay, bytes::Bytes::new());
+            let record =
+                QueueRecord { key, vhost, name, kind, durable, auto_delete: false, arguments };
+            self.add_queue(QueueEntry::new(record, None));
+        }
         self.add(Record::Exchange(new));
         Ok(true)
     }
@@ -142,16 +165,20 @@ impl Edit<'_> {
             }
             check_same(resource, "durable", new.durable && !new.exclusive, old.is_stored())?;
             check_same(resource, "auto_delete", new.auto_delete, old.record.auto_delete)?;
-            arguments::check_same_queue_kind(resource, arguments, old.record.kind)?;
+            known::check_same_queue_kind(resource, arguments, old.record.kind)?;
             let old_arguments = Table::trusted(&old.record.arguments);
-            arguments::QUEUE.check_same(resource, arguments, old_arguments)?;
+            known::QUEUE.check_same(resource, arguments, old_arguments, Some(old.record.kind))?;
             return Ok(old.record.key);
         }
-        arguments::QUEUE.validate(resource, arguments)?;
-        let kind = arguments::queue_kind(resource, arguments)?;
-        if kind == QueueKind::Quorum {
+        let kind = known::queue_kind(resource, arguments)?;
+        known::QUEUE.validate(resource, arguments, Some(kind))?;
+        known::check_combination(resource, arguments, kind)?;
+        if kind != QueueKind::Classic {
             if new.server_named {
-                let detail = "Cannot declare a server-named queue for type rabbit_quorum_queue";
+                let kind = known::queue_kind_name(kind);
+                let detail = format_args!(
+                    "Cannot declare a server-named queue for type rabbit_{kind}_queue"
+                );
                 return Err(Fault::precondition(detail));
             }
             let invalid = [
@@ -164,12 +191,16 @@ impl Edit<'_> {
                 return Err(Fault::precondition(detail));
             }
         }
-        let id = self.next_id();
-        let key = QueueKey { shard: shard_for(id), id };
+        let key = self.next_queue_key();
         let QueueDeclaration { vhost, name, durable, auto_delete, arguments, .. } = new;
         let record = QueueRecord { key, vhost, name, kind, durable, auto_delete, arguments };
-        self.add_queue(QueueEntry { record, owner });
+        self.add_queue(QueueEntry::new(record, owner));
         Ok(key)
+    }
+
+    fn next_queue_key(&mut self) -> QueueKey {
+        let id = self.next_id();
+        QueueKey { shard: shard_for(id), id }
     }
 
     fn bind(&mut self, request: BindingRequest) -> Result<bool, Fault> {

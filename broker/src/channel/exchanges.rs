@@ -9,7 +9,7 @@ use lebre_codec::{Method, Table};
 use lebre_store::catalog::{ExchangeRecord, Name};
 
 use super::{Channel, Step, View, clean_name, name};
-use crate::catalog::{BindingRequest, BindingTarget, Command, arguments};
+use crate::catalog::{BindingRequest, BindingTarget, Command, known};
 use crate::connection::Shared;
 use crate::fault::Fault;
 
@@ -30,16 +30,18 @@ impl Channel {
             view.vhost.existing_exchange(&exchange_name(declare.exchange)?)?;
             return Ok(self.reply(reply, declare.no_wait, shared));
         }
+        let (kind, delays) = known::exchange_kind(declare.kind, declare.arguments)?;
         let record = ExchangeRecord {
             vhost: view.vhost.record.id,
-            kind: arguments::exchange_kind(declare.kind)?,
+            kind,
+            delay_queue: None,
             name: exchange_name(declare.exchange)?,
             durable: declare.durable,
             auto_delete: declare.auto_delete,
             internal: declare.internal,
             arguments: Bytes::copy_from_slice(declare.arguments.as_bytes()),
         };
-        Ok(Step::commit(Command::DeclareExchange(record), reply, declare.no_wait))
+        Ok(Step::commit(Command::DeclareExchange { record, delays }, reply, declare.no_wait))
     }
 }
 

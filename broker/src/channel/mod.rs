@@ -1,17 +1,22 @@
 //! One channel: its state, and which handler each method goes to.
 
+mod confirms;
 mod consuming;
 mod content;
 mod exchanges;
 mod prefetch;
 mod publishing;
 mod queues;
+mod reply_to;
 mod settling;
 mod step;
+mod stream_options;
+mod timeouts;
 mod transaction;
 mod unacked;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -20,23 +25,25 @@ use lebre_codec::method::{AccessRequestOk, BasicAck, ChannelClose, ChannelCloseO
 use lebre_codec::{Frame, FrameKind, Method, MethodId, ReplyCode, SyntaxError};
 use lebre_store::catalog::Name;
 
+use self::confirms::Confirms;
 use self::consuming::Consumer;
 use self::content::Incoming;
 use self::prefetch::GlobalPrefetch;
-use self::publishing::{Confirms, LastRoute};
+use self::publishing::LastRoute;
 pub(crate) use self::step::{Step, Then, Wait, Wakeup};
 use self::transaction::Transaction;
 use self::unacked::Unacked;
 use crate::catalog::Vhost;
 use crate::connection::Shared;
 use crate::fault::Fault;
-use crate::handoff::{ChannelId, Request};
+use crate::handoff::{ChannelId, Request, Verdict};
 
 /// The connection's vhost, as the catalog has it in this turn.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     pub vhost: &'a Vhost,
     pub catalog_index: u64,
+    pub now: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +66,8 @@ pub(crate) struct Channel {
     consumers: BTreeMap<u64, Consumer>,
     serials_by_tag: HashMap<Box<[u8]>, u64>,
     consumers_started: u64,
+    /// The serial of its direct reply-to consumer, and that consumer's address.
+    reply_address: Option<(u64, Name)>,
     /// For consumers that start from now on.
     prefetch: u16,
     global_prefetch: GlobalPrefetch,
@@ -79,6 +88,7 @@ impl Channel {
             consumers: BTreeMap::new(),
             serials_by_tag: HashMap::default(),
             consumers_started: 0,
+            reply_address: None,
             prefetch: 0,
             global_prefetch: GlobalPrefetch::default(),
             unacked: Unacked::default(),
@@ -113,7 +123,9 @@ impl Channel {
             return Err(expected_method());
         }
         if let Some(ack) = BasicAck::parse(frame.payload) {
-            return self.settle(ack.delivery_tag, ack.multiple, false, shared).map(|()| Step::Done);
+            return self
+                .settle(ack.delivery_tag, ack.multiple, Verdict::Ack, shared)
+                .map(|()| Step::Done);
         }
         self.handle_method(frame.payload, shared, view)
     }
@@ -125,8 +137,8 @@ impl Channel {
         view: View<'_>,
     ) -> Result<Step, Fault> {
         let method = parse_method(payload)?;
-        if let Some((tag, multiple, requeue)) = settling::settlement(&method) {
-            return self.settle(tag, multiple, requeue, shared).map(|()| Step::Done);
+        if let Some((tag, multiple, verdict)) = settling::settlement(&method) {
+            return self.settle(tag, multiple, verdict, shared).map(|()| Step::Done);
         }
         match method {
             Method::BasicPublish(_) => {
@@ -143,7 +155,7 @@ impl Channel {
             Method::TxSelect(_) => self.select_transactions(shared),
             Method::TxCommit(_) => self.commit(shared),
             Method::TxRollback(_) => self.roll_back(shared),
-            Method::QueueDeclare(declare) => Self::declare_queue(&declare, shared, view),
+            Method::QueueDeclare(declare) => self.declare_queue(&declare, shared, view),
             Method::QueueBind(bind) => self.bind_queue(&bind, shared, view),
             Method::QueueUnbind(unbind) => self.unbind_queue(&unbind, shared, view),
             Method::QueuePurge(purge) => self.purge_queue(&purge, shared, view),
@@ -253,7 +265,7 @@ fn clean_name(bytes: &[u8]) -> Result<Name, Fault> {
 }
 
 fn random_name(prefix: &str) -> String {
-    format!("{prefix}-{}", URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
+    format!("{prefix}{}", URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
 }
 
 /// Counts on the wire are 32 bits wide.

@@ -1,25 +1,19 @@
-//! Publishing a whole message, and confirming it.
+//! Publishing a whole message.
 
 use lebre_codec::content::Address;
-use lebre_codec::method::{BasicAck, BasicPublish, BasicReturn, ConfirmSelectOk};
-use lebre_codec::{Method, Properties, ReplyCode};
+use lebre_codec::method::{BasicPublish, BasicReturn};
+use lebre_codec::{Properties, ReplyCode, TableBuilder, Value};
 use lebre_store::{Chunk, Message, QueueKey};
 
-use super::{Channel, Mode, Step, View, undecodable};
+use super::{Channel, Mode, View, undecodable};
 use crate::catalog::arguments::MAX_TTL_MS;
 use crate::connection::Shared;
+use crate::connection::links::Publication;
 use crate::fault::Fault;
-use crate::handoff::ChannelId;
+use crate::handoff::Traits;
 use crate::limits::Limits;
-use crate::routing::Route;
-
-#[derive(Debug, Default)]
-pub struct Confirms {
-    published: u64,
-    /// The last publish of the previous round.
-    handed_off: u64,
-    confirmed: u64,
-}
+use crate::message::Notes;
+use crate::routing::{Envelope, REPLY_TO, Route};
 
 /// Most channels publish many messages to one address.
 #[derive(Debug, Default)]
@@ -30,39 +24,32 @@ pub struct LastRoute {
     route: Route,
 }
 
-/// How a routed message is to be treated.
-#[derive(Clone, Copy, Debug)]
-pub struct Flags {
-    pub persistent: bool,
-    pub mandatory: bool,
-}
-
 impl LastRoute {
     #[inline]
     fn update(
         &mut self,
-        publish: &BasicPublish<'_>,
+        exchange: &[u8],
         address: &[u8],
-        properties: &Properties<'_>,
+        envelope: &Envelope<'_>,
         view: View<'_>,
     ) -> Result<(), Fault> {
-        if self.catalog_index == view.catalog_index && self.address == address {
+        let is_plain = envelope.further_keys.is_empty();
+        if is_plain && self.catalog_index == view.catalog_index && self.address == address {
             return Ok(());
         }
         self.address.clear();
-        if publish.exchange.is_empty() {
-            self.route.find_by_name(view.vhost, publish.routing_key);
+        if exchange.is_empty() {
+            self.route.find_by_name(view.vhost, envelope);
         } else {
-            let name = &*String::from_utf8_lossy(publish.exchange);
+            let name = &*String::from_utf8_lossy(exchange);
             let exchange = view.vhost.existing_exchange(name)?;
             if exchange.record.internal {
                 let resource = view.vhost.exchange_resource(name);
                 return Err(Fault::refused(format_args!("cannot publish to internal {resource}")));
             }
-            let headers = properties.headers.unwrap_or_default();
-            self.route.find(view.vhost, exchange, publish.routing_key, headers);
+            self.route.find(view.vhost, exchange, envelope);
         }
-        if !self.route.depends_on_headers {
+        if is_plain && self.route.is_repeatable {
             self.address.extend_from_slice(address);
             self.catalog_index = view.catalog_index;
         }
@@ -86,7 +73,77 @@ impl Channel {
         }
         check_size(message.body.len() as u64, &shared.limits)?;
         let properties = Properties::parse(message.properties).map_err(undecodable)?;
-        self.last_route.update(publish, message.address, &properties, view)?;
+        let has_copies = properties
+            .headers
+            .is_some_and(|all| all.entries().any(|(name, _)| matches!(name, b"CC" | b"BCC")));
+        if has_copies || properties.reply_to == Some(REPLY_TO.as_bytes()) {
+            return self.rewrite_and_publish(publish, message, properties, shared, view);
+        }
+        let envelope =
+            Envelope { key: publish.routing_key, further_keys: &[], properties: &properties };
+        self.route_and_publish(publish, message, own, &envelope, shared, view)
+    }
+
+    /// Moves `CC` and `BCC` into the notes, and puts the channel's address in for direct reply-to.
+    #[cold]
+    fn rewrite_and_publish(
+        &mut self,
+        publish: &BasicPublish<'_>,
+        message: &Message<'_>,
+        properties: Properties<'_>,
+        shared: &mut Shared,
+        view: View<'_>,
+    ) -> Result<(), Fault> {
+        let (mut properties, mut notes) = (properties, Notes::default());
+        for (name, is_blind) in [("CC", false), ("BCC", true)] {
+            let Some(value) = properties.headers.and_then(|all| all.get(name)) else { continue };
+            let keys = value.as_array().ok_or_else(|| {
+                let found = value.type_name();
+                Fault::precondition(format_args!(
+                    "invalid message: {{unacceptable_type_in_header,\"{name}\",{found}}}"
+                ))
+            })?;
+            notes.keys.extend(keys.filter_map(Value::as_string).map(|key| (key, is_blind)));
+        }
+        let notes_bytes = notes.to_bytes();
+        if notes_bytes.len() > Message::MAX_NOTES_BYTES {
+            let max = Message::MAX_NOTES_BYTES;
+            return Err(Fault::precondition(format_args!(
+                "the CC and BCC keys exceed {max} bytes"
+            )));
+        }
+        let headers =
+            properties.headers.map(|all| TableBuilder::default().copy(all, |name| name != b"BCC"));
+        properties.headers = headers.as_ref().map(TableBuilder::as_table);
+        let address = self.reply_address.clone();
+        if properties.reply_to == Some(REPLY_TO.as_bytes()) {
+            let (_, address) = address
+                .as_ref()
+                .ok_or_else(|| Fault::precondition("fast reply consumer does not exist"))?;
+            properties.reply_to = Some(address.as_bytes());
+        }
+        let message =
+            Message { notes: &notes_bytes, properties: &properties.to_bytes(), ..*message };
+        let envelope = Envelope {
+            key: publish.routing_key,
+            further_keys: &notes.keys,
+            properties: &properties,
+        };
+        self.route_and_publish(publish, &message, None, &envelope, shared, view)
+    }
+
+    #[inline]
+    fn route_and_publish(
+        &mut self,
+        publish: &BasicPublish<'_>,
+        message: &Message<'_>,
+        own: Option<&Chunk>,
+        envelope: &Envelope<'_>,
+        shared: &mut Shared,
+        view: View<'_>,
+    ) -> Result<(), Fault> {
+        self.last_route.update(publish.exchange, message.address, envelope, view)?;
+        let properties = envelope.properties;
         if let Some(expiration) = properties.expiration {
             check_expiration(expiration)?;
         }
@@ -97,70 +154,39 @@ impl Channel {
                 shared.user
             )));
         }
-        let queues = &self.last_route.route.queues;
-        let flags = Flags { persistent: properties.is_persistent(), mandatory: publish.mandatory };
+        let Route { queues, is_routed, .. } = &self.last_route.route;
+        let must_return = publish.mandatory && !is_routed;
+        let traits = Traits {
+            persistent: properties.is_persistent(),
+            has_expiring: properties.expiration.is_some(),
+        };
+        let mut publication = Publication { message, own, traits, number: None };
         match &mut self.mode {
             Mode::Plain => {}
             Mode::Confirm(confirms) => {
-                if confirms.published == confirms.handed_off {
-                    shared.confirming.push(self.id.number);
-                }
-                confirms.published += 1;
+                publication.number = Some((self.id, confirms.next(self.id, shared)))
             }
             Mode::Transaction(transaction) => {
-                return transaction.publish(queues, message, own, flags, shared);
+                return transaction.publish(queues, &publication, must_return, shared);
             }
         }
-        send(self.id.number, queues, message, own, flags, shared);
+        send(self.id.number, queues, &publication, must_return, shared);
         Ok(())
-    }
-
-    pub(super) fn select_confirms(
-        &mut self,
-        no_wait: bool,
-        shared: &mut Shared,
-    ) -> Result<Step, Fault> {
-        match self.mode {
-            Mode::Plain => self.mode = Mode::Confirm(Confirms::default()),
-            Mode::Confirm(_) => {}
-            Mode::Transaction(_) => {
-                return Err(Fault::precondition("cannot switch from tx to confirm mode"));
-            }
-        }
-        Ok(self.reply(Method::ConfirmSelectOk(ConfirmSelectOk {}), no_wait, shared))
-    }
-
-    /// The channel and its last publish, for `confirm` once the round's hand-offs are done.
-    pub fn end_confirm_round(&mut self) -> Option<(ChannelId, u64)> {
-        let Mode::Confirm(confirms) = &mut self.mode else { return None };
-        confirms.handed_off = confirms.published;
-        Some((self.id, confirms.published))
-    }
-
-    pub fn confirm(&mut self, last: u64, shared: &mut Shared) {
-        if let Mode::Confirm(confirms) = &mut self.mode
-            && last > confirms.confirmed
-        {
-            let ack = BasicAck { delivery_tag: last, multiple: last > confirms.confirmed + 1 };
-            ack.write(shared.output.frames(), self.id.number);
-            confirms.confirmed = last;
-        }
     }
 }
 
-/// Sends a message to its queues or, if it has none and is mandatory, back.
+/// Sends a message to its queues, or back.
 #[inline]
 pub fn send(
     channel: u16,
     queues: &[QueueKey],
-    message: &Message<'_>,
-    own: Option<&Chunk>,
-    flags: Flags,
+    publication: &Publication<'_>,
+    must_return: bool,
     shared: &mut Shared,
 ) {
-    if !queues.is_empty() {
-        shared.links.append(queues, message, own, flags.persistent);
-    } else if flags.mandatory {
+    shared.links.append(queues, publication);
+    if must_return {
+        let Publication { message, own, .. } = *publication;
         let (exchange, routing_key) = Address(message.address).split();
         let (reply_code, reply_text) = (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name());
         let reply_text = reply_text.as_bytes();

@@ -6,10 +6,10 @@ use lebre_codec::method::{
     QueuePurgeOk, QueueUnbind, QueueUnbindOk,
 };
 use lebre_codec::{Method, ReplyCode, Table};
-use lebre_store::catalog::Name;
+use lebre_store::catalog::{Name, QueueKind, QueueRecord};
 
 use super::{
-    Channel, Step, Then, View, Wait, clean_name, exchanges, name, random_name, wire_count,
+    Channel, Step, Then, View, Wait, clean_name, exchanges, name, random_name, reply_to, wire_count,
 };
 use crate::catalog::{BindingRequest, BindingTarget, Command, QueueDeclaration, QueueEntry};
 use crate::connection::Shared;
@@ -36,23 +36,26 @@ impl Channel {
     }
 
     pub(super) fn declare_queue(
+        &self,
         declare: &QueueDeclare<'_>,
         shared: &mut Shared,
         view: View<'_>,
     ) -> Result<Step, Fault> {
         let QueueDeclare { passive, durable, exclusive, auto_delete, no_wait, .. } = *declare;
         let name = clean_name(declare.queue)?;
+        if reply_to::is_pseudo_queue(&name) {
+            return self.declare_pseudo_queue(&name, no_wait, shared, view);
+        }
         if passive {
             let key = view.vhost.usable_queue(&name, shared.session)?.record.key;
             let then = Then::Declare { queue: name, declaration: None, no_wait };
             return Ok(Step::wait(Wait::Ask(key, QueueRequest::Inspect), then));
         }
-        shared.has_exclusive_queues |= exclusive;
         let server_named = name.is_empty();
         let declaration = QueueDeclaration {
             vhost: view.vhost.record.id,
             session: shared.session,
-            name: if server_named { random_name("amq.gen").into() } else { name },
+            name: if server_named { random_name("amq.gen-").into() } else { name },
             server_named,
             durable,
             exclusive,
@@ -131,6 +134,7 @@ impl Channel {
         view: View<'_>,
     ) -> Result<Step, Fault> {
         let record = &self.named_queue(purge.queue, shared, view)?.record;
+        check_not_stream(record, "queue.purge", view)?;
         let then = Then::Purge { queue: record.name.clone(), no_wait: purge.no_wait };
         Ok(Step::wait(Wait::Ask(record.key, QueueRequest::Purge), then))
     }
@@ -158,7 +162,7 @@ impl Channel {
     ) -> Result<Step, Fault> {
         let QueueDelete { if_unused, if_empty, no_wait, .. } = *delete;
         let queue: Name = self.or_last_queue(&clean_name(delete.queue)?)?.into();
-        if view.vhost.queue(&queue).is_none() {
+        if view.vhost.queue(&queue).is_none() || reply_to::is_pseudo_queue(&queue) {
             return self.deleted(&queue, no_wait, &Answer::Gone, shared, view);
         }
         let key = view.vhost.usable_queue(&queue, shared.session)?.record.key;
@@ -194,4 +198,14 @@ fn commit_declaration(declaration: QueueDeclaration, no_wait: bool) -> Step {
         Wait::Commit(command),
         Then::Declare { queue, declaration: Some(declaration), no_wait },
     )
+}
+
+pub fn check_not_stream(queue: &QueueRecord, method: &str, view: View<'_>) -> Result<(), Fault> {
+    if queue.kind == QueueKind::Stream {
+        let stream = view.vhost.queue_resource(&queue.name);
+        return Err(Fault::not_implemented(format_args!(
+            "{method} not supported by stream queues {stream}"
+        )));
+    }
+    Ok(())
 }

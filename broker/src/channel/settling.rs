@@ -7,14 +7,20 @@ use super::unacked::Span;
 use super::{Channel, Mode, Step};
 use crate::connection::Shared;
 use crate::fault::Fault;
-use crate::handoff::{ConsumerId, Settlement};
+use crate::handoff::{ConsumerId, Settlement, Verdict};
 
-/// The tag, `multiple` and `requeue` of a method that settles.
-pub fn settlement(method: &Method<'_>) -> Option<(u64, bool, bool)> {
+/// The tag, `multiple` and verdict of a method that settles.
+pub fn settlement(method: &Method<'_>) -> Option<(u64, bool, Verdict)> {
+    let verdict =
+        |requeue, failed| if requeue { Verdict::Return { failed } } else { Verdict::Discard };
     match method {
-        Method::BasicAck(ack) => Some((ack.delivery_tag, ack.multiple, false)),
-        Method::BasicNack(nack) => Some((nack.delivery_tag, nack.multiple, nack.requeue)),
-        Method::BasicReject(reject) => Some((reject.delivery_tag, false, reject.requeue)),
+        Method::BasicAck(ack) => Some((ack.delivery_tag, ack.multiple, Verdict::Ack)),
+        Method::BasicNack(nack) => {
+            Some((nack.delivery_tag, nack.multiple, verdict(nack.requeue, false)))
+        }
+        Method::BasicReject(reject) => {
+            Some((reject.delivery_tag, false, verdict(reject.requeue, true)))
+        }
         _ => None,
     }
 }
@@ -30,7 +36,7 @@ impl Channel {
         &mut self,
         tag: u64,
         multiple: bool,
-        requeue: bool,
+        verdict: Verdict,
         shared: &mut Shared,
     ) -> Result<(), Fault> {
         let (last, end) = if multiple && tag == 0 {
@@ -40,28 +46,28 @@ impl Channel {
             (Some(self.unacked.take_one(tag).ok_or_else(unknown)?), tag)
         };
         while multiple && let Some(span) = self.unacked.take_oldest(end) {
-            self.settle_span(span, requeue, shared);
+            self.settle_span(span, verdict, shared);
         }
         if let Some(span) = last {
-            self.settle_span(span, requeue, shared);
+            self.settle_span(span, verdict, shared);
         }
         Ok(())
     }
 
     #[inline]
-    fn settle_span(&mut self, span: Span, requeue: bool, shared: &mut Shared) {
+    fn settle_span(&mut self, span: Span, verdict: Verdict, shared: &mut Shared) {
         match &mut self.mode {
-            Mode::Transaction(transaction) => transaction.settlements.push((span, requeue)),
-            _ => self.apply_settlement(span, requeue, shared),
+            Mode::Transaction(transaction) => transaction.settlements.push((span, verdict)),
+            _ => self.apply_settlement(span, verdict, shared),
         }
     }
 
     #[inline]
-    pub(super) fn apply_settlement(&mut self, span: Span, requeue: bool, shared: &mut Shared) {
+    pub(super) fn apply_settlement(&mut self, span: Span, verdict: Verdict, shared: &mut Shared) {
         let channel = self.id;
         let consumer = span.consumer.map(|serial| ConsumerId { channel, serial });
         let messages = span.first_seq..span.first_seq + span.count;
-        shared.links.settle(span.queue, Settlement { channel, consumer, messages, requeue });
+        shared.links.settle(span.queue, Settlement { channel, consumer, messages, verdict });
         if consumer.is_some() {
             self.free_prefetch(span.count, shared);
         }
@@ -70,8 +76,8 @@ impl Channel {
     /// Handles a method ahead of parked publishes, if it is a settlement that may overtake them.
     pub fn settle_early(&mut self, method: &Method<'_>, shared: &mut Shared) -> bool {
         !matches!(self.mode, Mode::Transaction(_))
-            && settlement(method).is_some_and(|(tag, multiple, requeue)| {
-                self.settle(tag, multiple, requeue, shared).is_ok()
+            && settlement(method).is_some_and(|(tag, multiple, verdict)| {
+                self.settle(tag, multiple, verdict, shared).is_ok()
             })
     }
 
@@ -85,7 +91,7 @@ impl Channel {
             return Err(Fault::not_implemented("requeue=false"));
         }
         while let Some(span) = self.unacked.take_oldest(u64::MAX) {
-            self.apply_settlement(span, true, shared);
+            self.apply_settlement(span, Verdict::Return { failed: false }, shared);
         }
         Ok(self.reply(Method::BasicRecoverOk(BasicRecoverOk {}), no_wait, shared))
     }

@@ -5,7 +5,7 @@ use lebre_codec::method::ChannelCloseOk;
 use lebre_store::QueueKey;
 use lebre_store::catalog::Name;
 
-use super::consuming::Consumer;
+use super::consuming::{Consumer, Subscription};
 use super::{Channel, View};
 use crate::catalog::{Command, Outcome, QueueDeclaration};
 use crate::connection::Shared;
@@ -62,6 +62,10 @@ pub enum Then {
         consumer: Consumer,
         no_wait: bool,
     },
+    ConsumeReplies {
+        queue: Name,
+        subscription: Subscription,
+    },
     Cancel {
         tag: Box<[u8]>,
         no_wait: bool,
@@ -95,7 +99,12 @@ impl Channel {
     ) -> Result<Step, Fault> {
         let answer = match wakeup {
             Wakeup::Committed(Outcome::Queue(key)) => {
-                return Ok(Step::wait(Wait::Ask(key, QueueRequest::Inspect), then));
+                return Ok(match then {
+                    Then::ConsumeReplies { queue, subscription } => {
+                        self.subscribe(key, queue, subscription)
+                    }
+                    then => Step::wait(Wait::Ask(key, QueueRequest::Inspect), then),
+                });
             }
             Wakeup::Answered(answer) => answer,
             Wakeup::Committed(_) | Wakeup::Flushed => Answer::Done,
@@ -108,7 +117,10 @@ impl Channel {
             Then::Purge { queue, no_wait } => self.purged(&queue, no_wait, &answer, shared, view),
             Then::Delete { queue, no_wait } => self.deleted(&queue, no_wait, &answer, shared, view),
             Then::Consume { queue, consumer, no_wait } => {
-                self.started(&queue, consumer, no_wait, &answer, shared, view)
+                self.started(queue, consumer, no_wait, &answer, shared, view)
+            }
+            Then::ConsumeReplies { queue, .. } => {
+                Err(Fault::not_found(view.vhost.queue_resource(&queue)))
             }
             Then::Cancel { tag, no_wait } => Ok(self.cancelled(&tag, no_wait, shared)),
             Then::Get { queue, key, no_ack } => self.got(&queue, key, no_ack, answer, shared, view),

@@ -3,38 +3,42 @@
 
 use lebre_codec::Method;
 use lebre_codec::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
-use lebre_store::{Chunk, Message, QueueKey};
+use lebre_store::{Chunk, QueueKey};
 
-use super::publishing::{self, Flags};
+use super::publishing;
 use super::unacked::Span;
 use super::{Channel, Mode, Step, Then, Wait};
-use crate::connection::{Shared, links};
+use crate::connection::Shared;
+use crate::connection::links::{self, Publication};
 use crate::fault::Fault;
+use crate::handoff::{Traits, Verdict};
 
 #[derive(Debug)]
 pub struct Publish {
     chunk: Chunk,
     queues: Box<[QueueKey]>,
-    flags: Flags,
+    traits: Traits,
+    must_return: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Transaction {
     publishes: Vec<Publish>,
     bytes: usize,
-    /// Each with whether it is a requeue.
-    pub settlements: Vec<(Span, bool)>,
+    pub settlements: Vec<(Span, Verdict)>,
+    /// A queue had no room for something that is being committed.
+    pub is_refused: bool,
 }
 
 impl Transaction {
     pub fn publish(
         &mut self,
         queues: &[QueueKey],
-        message: &Message<'_>,
-        own: Option<&Chunk>,
-        flags: Flags,
+        publication: &Publication<'_>,
+        must_return: bool,
         shared: &mut Shared,
     ) -> Result<(), Fault> {
+        let Publication { message, own, traits, .. } = *publication;
         // Counted as it will be at the commit, after fan-out.
         let size = message.size();
         let copies = if links::is_shared(size, queues.len()) { 1 } else { queues.len().max(1) };
@@ -43,7 +47,7 @@ impl Transaction {
         shared.uncommitted_bytes += bytes;
         self.bytes += bytes;
         let chunk = own.cloned().unwrap_or_else(|| Chunk::of(message));
-        self.publishes.push(Publish { chunk, queues: queues.into(), flags });
+        self.publishes.push(Publish { chunk, queues: queues.into(), traits, must_return });
         Ok(())
     }
 
@@ -61,6 +65,14 @@ impl Channel {
         }
     }
 
+    pub(super) fn uncommitted_settlements(&self) -> impl Iterator<Item = &Span> {
+        let settlements = match &self.mode {
+            Mode::Transaction(transaction) => &transaction.settlements[..],
+            _ => &[],
+        };
+        settlements.iter().map(|(span, _)| span)
+    }
+
     pub(super) fn select_transactions(&mut self, shared: &mut Shared) -> Result<Step, Fault> {
         match self.mode {
             Mode::Plain => self.mode = Mode::Transaction(Transaction::default()),
@@ -73,22 +85,30 @@ impl Channel {
     }
 
     pub(super) fn commit(&mut self, shared: &mut Shared) -> Result<Step, Fault> {
-        for Publish { chunk, queues, flags } in self.transaction()?.take_publishes(shared) {
+        let publishes = self.transaction()?.take_publishes(shared);
+        for (number, Publish { chunk, queues, traits, must_return }) in (1..).zip(publishes) {
             for message in chunk.messages() {
-                publishing::send(self.id.number, &queues, &message, Some(&chunk), flags, shared);
+                let (own, number) = (Some(&chunk), Some((self.id, number)));
+                let publication = Publication { message: &message, own, traits, number };
+                publishing::send(self.id.number, &queues, &publication, must_return, shared);
             }
         }
         Ok(Step::wait(Wait::Barrier { sync: false }, Then::SettleTransaction))
     }
 
     pub(super) fn settle_transaction(&mut self, shared: &mut Shared) -> Result<Step, Fault> {
-        let settlements = std::mem::take(&mut self.transaction()?.settlements);
+        let transaction = self.transaction()?;
+        // Its acks are not applied either, so that nothing is lost.
+        if transaction.is_refused {
+            return Err(Fault::precondition("partial tx completion"));
+        }
+        let settlements = std::mem::take(&mut transaction.settlements);
         let method = Method::TxCommitOk(TxCommitOk {});
         if settlements.is_empty() {
             return Ok(self.reply(method, false, shared));
         }
-        for (span, requeue) in settlements {
-            self.apply_settlement(span, requeue, shared);
+        for (span, verdict) in settlements {
+            self.apply_settlement(span, verdict, shared);
         }
         Ok(Step::wait(Wait::Barrier { sync: true }, Then::Reply { method, no_wait: false }))
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use lebre_store::{QueueKey, Seq};
 
+use super::timeouts::AckDeadline;
+
 /// Consecutive tags for consecutive messages of one queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
@@ -13,6 +15,7 @@ pub struct Span {
     pub first_seq: Seq,
     /// The consumer's serial. A get has none.
     pub consumer: Option<u64>,
+    pub deadline: Option<AckDeadline>,
 }
 
 impl Span {
@@ -41,6 +44,10 @@ pub struct Unacked {
 impl Unacked {
     pub fn is_empty(&self) -> bool {
         self.spans.is_empty()
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.spans.values()
     }
 
     /// Uses up `count` tags, and returns the first.

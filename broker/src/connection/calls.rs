@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytes::Buf;
 use lebre_codec::MethodId;
 
-use super::{Connection, Phase};
+use super::{Connection, Phase, open_channel};
 use crate::catalog::{Catalog, Outcome};
 use crate::channel::{Step, Then, View, Wait, Wakeup};
 use crate::fault::Fault;
@@ -78,7 +78,7 @@ impl Connection {
             self.fail(&fault, MethodId::default(), now);
             return None;
         };
-        Some(View { vhost, catalog_index: catalog.index() })
+        Some(View { vhost, catalog_index: catalog.index(), now })
     }
 
     /// Takes the result of the oldest command.
@@ -87,23 +87,21 @@ impl Connection {
         if let Some(view) = self.view(catalog, now) {
             self.resume(result.map(Wakeup::Committed), view, now);
         }
-        self.continue_closing();
     }
 
     pub fn report(&mut self, report: Report, catalog: &Catalog, now: Instant) {
         self.shared.links.reported(&report);
         if let Some(view) = self.view(catalog, now) {
-            self.confirm();
             for notice in report.notices {
                 self.notice(report.shard, notice, view, now);
             }
+            self.confirm();
             if self.call.as_ref().is_some_and(|call| call.awaits_barrier)
                 && self.shared.links.is_barrier_passed()
             {
                 self.resume(Ok(Wakeup::Flushed), view, now);
             }
         }
-        self.continue_closing();
     }
 
     fn notice(&mut self, shard: u16, notice: Notice, view: View<'_>, now: Instant) {
@@ -112,16 +110,21 @@ impl Connection {
         {
             self.shared.links.owe_window(shard, run.cost());
         }
-        let (consumer, news) = match notice {
-            Notice::Answer(answer) => return self.resume(Ok(Wakeup::Answered(answer)), view, now),
-            Notice::Consumer(consumer, news) => (consumer, news),
-        };
-        // What was on its way to a channel that has closed since was requeued with the rest.
-        let channel = self.channels.get_mut(&consumer.channel.number);
-        if let Some(channel) = channel.filter(|channel| channel.id == consumer.channel) {
-            let before = self.shared.output.remaining();
-            channel.consumer_news(consumer, news, &mut self.shared);
-            self.delivery_bytes += self.shared.output.remaining() - before;
+        match notice {
+            Notice::Answer(answer) => self.resume(Ok(Wakeup::Answered(answer)), view, now),
+            Notice::Refused(id, publishes) => {
+                if let Some(channel) = open_channel(&mut self.channels, id) {
+                    channel.refused(publishes);
+                }
+            }
+            // What was on its way to a channel that has closed since was requeued with the rest.
+            Notice::Consumer(consumer, news) => {
+                if let Some(channel) = open_channel(&mut self.channels, consumer.channel) {
+                    let before = self.shared.output.remaining();
+                    channel.consumer_news(consumer, news, &mut self.shared, now);
+                    self.delivery_bytes += self.shared.output.remaining() - before;
+                }
+            }
         }
     }
 }

@@ -7,8 +7,9 @@ use lebre_codec::method::{ConnectionClose, ConnectionCloseOk};
 use lebre_codec::{Frame, FrameKind, Method, MethodId};
 
 use super::{Connection, Phase};
-use crate::catalog::Command;
+use crate::catalog::Catalog;
 use crate::fault::Fault;
+use crate::handoff::{QueueRequest, Request};
 
 const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -136,18 +137,22 @@ impl Connection {
             }
             self.shared.links.raise_barrier(false);
         }
-        self.continue_closing();
     }
 
-    pub(super) fn continue_closing(&mut self) {
+    pub(super) fn continue_closing(&mut self, catalog: &Catalog) {
         let Phase::Closing(closing) = &mut self.phase else { return };
-        if !self.shared.links.is_barrier_passed() {
+        let links = &mut self.shared.links;
+        if !links.is_barrier_passed() || self.commands_in_flight > 0 {
             return;
         }
-        if std::mem::take(&mut self.shared.has_exclusive_queues) {
-            return self.commit(Command::EndSession(self.shared.session));
+        // Their shards delete them, so that what they have dead-lettered arrives first.
+        for queue in catalog.exclusive_queues(self.shared.session).filter(|_| !closing.is_released)
+        {
+            let delete = QueueRequest::Delete { if_unused: false, if_empty: false };
+            links.request(queue.shard, Request::Queue(queue, delete));
+            links.raise_barrier(false);
         }
-        closing.is_released = self.commands_in_flight == 0;
+        closing.is_released = links.is_barrier_passed();
         if closing.is_released && matches!(closing.peer, Peer::AwaitsCloseOk) {
             ConnectionCloseOk {}.write(self.shared.output.frames(), 0);
             closing.peer = Peer::Finished;

@@ -5,6 +5,7 @@ use std::time::Instant;
 use bytes::Buf;
 use lebre_codec::method::BasicPublish;
 use lebre_codec::{ContentHeader, Frame, FrameKind, Method, MethodId, ReplyCode, content};
+use lebre_store::Message;
 
 use super::{Connection, Phase};
 use crate::catalog::Catalog;
@@ -111,7 +112,7 @@ impl Connection {
                     *rest = after;
                     self.shared.links.unread_bytes = after.len();
                     let address = content::Address::of_publish(frame.payload).0;
-                    let message = lebre_store::Message { address, properties, body };
+                    let message = Message { address, notes: &[], properties, body };
                     let result = channel.publish(&publish, &message, None, &mut self.shared, view);
                     if let Err(fault) = result {
                         self.refuse(frame.channel, &fault, BasicPublish::ID, now);

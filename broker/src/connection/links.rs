@@ -5,8 +5,8 @@ use foldhash::HashMap;
 use lebre_store::{Chunk, ChunkBuilder, Message, QueueKey};
 
 use crate::handoff::{
-    CHUNK_OVERHEAD_BYTES, Handoff, QueueRequest, Report, Request, SHARDS, SessionId, Settlement,
-    chunk_cost,
+    Append, CHUNK_OVERHEAD_BYTES, ChannelId, Handoff, QueueRequest, Receipt, Report, Request,
+    SHARDS, SessionId, Settlement, Traits, chunk_cost,
 };
 
 #[derive(Debug, Default)]
@@ -25,7 +25,52 @@ struct Link {
 #[derive(Debug)]
 struct OpenChunk {
     builder: ChunkBuilder,
-    persistent: bool,
+    traits: Traits,
+    receipts: Vec<Receipt>,
+}
+
+/// A message that is being published.
+#[derive(Clone, Copy, Debug)]
+pub struct Publication<'a> {
+    pub message: &'a Message<'a>,
+    /// The chunk that holds it alone, if there is one.
+    pub own: Option<&'a Chunk>,
+    pub traits: Traits,
+    /// Its channel and number, if the publisher must hear of a refusal.
+    pub number: Option<(ChannelId, u64)>,
+}
+
+impl Publication<'_> {
+    #[inline]
+    fn add_receipt(&self, index: u32, receipts: &mut Vec<Receipt>) {
+        let Some((channel, number)) = self.number else { return };
+        match receipts.last_mut() {
+            Some(last)
+                if (last.channel, last.messages.end) == (channel, index)
+                    && last.first_publish + u64::from(index - last.messages.start) == number =>
+            {
+                last.messages.end += 1;
+            }
+            _ => receipts.push(Receipt {
+                messages: index..index + 1,
+                channel,
+                first_publish: number,
+            }),
+        }
+    }
+}
+
+impl OpenChunk {
+    #[inline]
+    fn push(&mut self, publication: &Publication<'_>) {
+        publication.add_receipt(self.builder.count(), &mut self.receipts);
+        self.traits.has_expiring |= publication.traits.has_expiring;
+        self.builder.push(publication.message);
+    }
+
+    fn finish(self) -> Append {
+        Append { chunk: self.builder.finish(), traits: self.traits, receipts: self.receipts }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -57,56 +102,55 @@ impl Links {
         &mut self.by_shard[usize::from(shard % SHARDS)]
     }
 
-    /// Adds a message to each queue. `own` is the chunk that holds it alone, if there is one.
+    /// Adds a message to each queue.
     #[inline]
-    pub fn append(
-        &mut self,
-        queues: &[QueueKey],
-        message: &Message<'_>,
-        own: Option<&Chunk>,
-        persistent: bool,
-    ) {
+    pub fn append(&mut self, queues: &[QueueKey], publication: &Publication<'_>) {
+        let Publication { message, traits, .. } = *publication;
         if is_shared(message.size(), queues.len()) {
-            let chunk = own.cloned().unwrap_or_else(|| Chunk::of(message));
-            return self.append_shared(queues, &chunk, persistent);
+            return self.append_shared(queues, publication);
         }
         self.credit_used += message.size() * queues.len();
         for &queue in queues {
             match self.open.get_mut(&queue) {
                 Some(open)
-                    if open.persistent == persistent && open.builder.has_room_for(message) =>
+                    if open.traits.persistent == traits.persistent
+                        && open.builder.has_room_for(message) =>
                 {
-                    open.builder.push(message);
+                    open.push(publication);
                 }
-                _ => self.start_chunk(queue, message, persistent),
+                _ => self.start_chunk(queue, publication),
             }
         }
     }
 
-    fn append_shared(&mut self, queues: &[QueueKey], chunk: &Chunk, persistent: bool) {
+    fn append_shared(&mut self, queues: &[QueueKey], publication: &Publication<'_>) {
+        let chunk = publication.own.cloned().unwrap_or_else(|| Chunk::of(publication.message));
+        let mut append = Append { chunk, traits: publication.traits, receipts: Vec::new() };
+        publication.add_receipt(0, &mut append.receipts);
         for &queue in queues {
             if let Some(open) = self.open.remove(&queue) {
-                self.push_chunk(queue, open.builder.finish(), open.persistent);
+                self.push_chunk(queue, open.finish());
             }
-            self.credit_used += chunk_cost(chunk);
-            self.push_chunk(queue, chunk.clone(), persistent);
+            self.credit_used += chunk_cost(&append.chunk);
+            self.push_chunk(queue, append.clone());
         }
     }
 
-    fn start_chunk(&mut self, queue: QueueKey, message: &Message<'_>, persistent: bool) {
+    fn start_chunk(&mut self, queue: QueueKey, publication: &Publication<'_>) {
         let likely_queues = self.last_open_count.max(self.open.len()).max(1);
-        let capacity = message.size() + self.unread_bytes / likely_queues;
-        let mut builder = ChunkBuilder::with_capacity(capacity.min(Chunk::FULL_BYTES));
-        builder.push(message);
+        let capacity = publication.message.size() + self.unread_bytes / likely_queues;
+        let builder = ChunkBuilder::with_capacity(capacity.min(Chunk::FULL_BYTES));
+        let mut open = OpenChunk { builder, traits: publication.traits, receipts: Vec::new() };
+        open.push(publication);
         self.credit_used += CHUNK_OVERHEAD_BYTES;
-        if let Some(full) = self.open.insert(queue, OpenChunk { builder, persistent }) {
-            self.push_chunk(queue, full.builder.finish(), full.persistent);
+        if let Some(full) = self.open.insert(queue, open) {
+            self.push_chunk(queue, full.finish());
         }
     }
 
-    fn push_chunk(&mut self, queue: QueueKey, chunk: Chunk, persistent: bool) {
+    fn push_chunk(&mut self, queue: QueueKey, append: Append) {
         let link = self.link(queue.shard);
-        link.draft.push(Request::Queue(queue, QueueRequest::Append { chunk, persistent }));
+        link.draft.push(Request::Queue(queue, QueueRequest::Append(append)));
         link.has_appends = true;
     }
 
@@ -117,7 +161,7 @@ impl Links {
         self.last_open_count = self.open.len();
         let mut open = std::mem::take(&mut self.open);
         for (queue, chunk) in open.drain() {
-            self.push_chunk(queue, chunk.builder.finish(), chunk.persistent);
+            self.push_chunk(queue, chunk.finish());
         }
         open.shrink_to(self.last_open_count * 2);
         self.open = open;
@@ -140,7 +184,7 @@ impl Links {
         if let Some(Request::Queue(key, QueueRequest::Settle(last))) =
             self.link(queue.shard).draft.last_mut()
             && (*key, last.channel, last.consumer) == (queue, new.channel, new.consumer)
-            && (last.messages.end, last.requeue) == (new.messages.start, new.requeue)
+            && (last.messages.end, last.verdict) == (new.messages.start, new.verdict)
         {
             last.messages.end = new.messages.end;
         } else {

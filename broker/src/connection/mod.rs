@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Buf;
 use foldhash::HashMap;
-use lebre_codec::frame;
+use lebre_codec::{MethodId, frame};
 use lebre_store::catalog::{Name, VhostRecord};
 
 use self::calls::Call;
@@ -30,6 +30,8 @@ use crate::handoff::{ChannelId, Handoff, SessionId};
 use crate::limits::Limits;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A check goes through every unacked delivery, so it is not made more often than this.
+const ACK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 enum Phase {
@@ -77,7 +79,8 @@ pub(crate) struct Shared {
     pub uncommitted_bytes: usize,
     /// Channels in confirm mode that have published since the last flush.
     pub confirming: Vec<u16>,
-    pub has_exclusive_queues: bool,
+    /// No ack is overdue before this.
+    pub next_ack_check: Option<Instant>,
 }
 
 /// The publishes of one flush, which are confirmed together.
@@ -107,7 +110,7 @@ impl Connection {
                 links: Links::default(),
                 uncommitted_bytes: 0,
                 confirming: Vec::new(),
-                has_exclusive_queues: false,
+                next_ack_check: None,
             },
             call: None,
             commands: Vec::new(),
@@ -131,7 +134,10 @@ impl Connection {
     /// When `tick` is next due.
     pub fn deadline(&self) -> Option<Instant> {
         match &self.phase {
-            Phase::Running(_) => self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick),
+            Phase::Running(_) => {
+                let beat = self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick);
+                beat.into_iter().chain(self.shared.next_ack_check).min()
+            }
             Phase::Closing(closing) => closing.deadline(),
             _ => Some(self.handshake_deadline),
         }
@@ -141,9 +147,15 @@ impl Connection {
         if self.deadline().is_none_or(|deadline| now < deadline) {
             return;
         }
-        let is_unread = self.is_output_full();
-        let (Phase::Running(_), Some(heartbeat)) = (&self.phase, &mut self.heartbeat) else {
+        if !matches!(self.phase, Phase::Running(_)) {
             return self.abandon("it timed out");
+        }
+        if self.shared.next_ack_check.take_if(|time| *time <= now).is_some() {
+            self.check_acks(now);
+        }
+        let is_unread = self.is_output_full();
+        let Some(heartbeat) = self.heartbeat.as_mut().filter(|it| it.next_tick <= now) else {
+            return;
         };
         let has_sent = self.shared.output.take_progress();
         // While we do not read, silence means nothing, unless it is the peer that does not read.
@@ -153,6 +165,22 @@ impl Connection {
         } else if !self.shared.output.has_remaining() {
             self.shared.output.frames().extend(frame::HEARTBEAT);
         }
+    }
+
+    fn check_acks(&mut self, now: Instant) {
+        // While we do not read, the acks may be waiting in the socket.
+        if self.is_paused && !self.is_output_full() {
+            self.shared.next_ack_check = Some(now);
+        } else {
+            let check = |(number, channel): (&u16, &Box<Channel>)| {
+                Some((*number, channel.check_acks(now, &mut self.shared).err()?))
+            };
+            for (number, fault) in self.channels.iter().filter_map(check).collect::<Vec<_>>() {
+                self.refuse(number, &fault, MethodId::default(), now);
+            }
+        }
+        self.shared.next_ack_check =
+            self.shared.next_ack_check.map(|it| it.max(now + ACK_CHECK_INTERVAL));
     }
 
     /// Notes that bytes have arrived, which counts as a heartbeat.
@@ -165,6 +193,7 @@ impl Connection {
     /// Ends a turn: sends each shard one hand-off. To be called after the socket has taken some
     /// output as well, since that makes room for deliveries.
     pub fn flush(&mut self, catalog: &Catalog, mut send: impl FnMut(u16, Handoff)) {
+        self.continue_closing(catalog);
         let Shared { session, limits, output, links, confirming, .. } = &mut self.shared;
         if output.remaining() <= limits.delivery_window_bytes / 2 {
             links.open_windows(limits.delivery_window_bytes / 4);
@@ -195,9 +224,14 @@ impl Connection {
         let done = self.rounds.iter().take_while(is_done).count();
         // Latest first, so that the earlier rounds have nothing left to say.
         for (id, last) in self.rounds.drain(..done).rev().flat_map(|round| round.last_publishes) {
-            if let Some(channel) = self.channels.get_mut(&id.number).filter(|it| it.id == id) {
+            if let Some(channel) = open_channel(&mut self.channels, id) {
                 channel.confirm(last, &mut self.shared);
             }
         }
     }
+}
+
+/// The channel, unless it has been closed since it had this id.
+fn open_channel(channels: &mut HashMap<u16, Box<Channel>>, id: ChannelId) -> Option<&mut Channel> {
+    channels.get_mut(&id.number).map(Box::as_mut).filter(|channel| channel.id == id)
 }

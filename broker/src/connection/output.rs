@@ -4,8 +4,11 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes};
-use lebre_codec::{FrameKind, content, frame};
+use lebre_codec::{FrameKind, Properties, TableBuilder, content, frame};
 use lebre_store::{Chunk, Message};
+
+use crate::handoff::{Run, Stamp};
+use crate::message;
 
 /// A body of this size is not copied: every connection that it goes to shares it.
 const SHARED_BODY_BYTES: usize = 16 * 1024;
@@ -18,6 +21,9 @@ pub struct Output {
     tail: Vec<u8>,
     tail_sent: usize,
     has_progressed: bool,
+    /// Reused for the headers and properties of stamped messages.
+    headers: TableBuilder,
+    properties: Vec<u8>,
 }
 
 impl Output {
@@ -43,6 +49,33 @@ impl Output {
             }
             _ => content::write_body(&mut self.tail, channel, message.body, frame_max),
         }
+    }
+
+    /// Appends the header and body of the message at `index` in a run.
+    #[inline]
+    pub(crate) fn delivery(
+        &mut self,
+        channel: u16,
+        message: &Message<'_>,
+        run: &Run,
+        index: u64,
+        frame_max: usize,
+    ) {
+        let (name, value) = match run.stamp {
+            None => return self.content(channel, message, Some(&run.messages), frame_max),
+            Some(Stamp::DeliveryCount(count)) => ("x-delivery-count", count.into()),
+            Some(Stamp::StreamOffset) => ("x-stream-offset", (run.first + index).cast_signed()),
+        };
+        let old = message::properties(message);
+        let others = old.headers.unwrap_or_default();
+        let headers = std::mem::take(&mut self.headers).clear();
+        self.headers = headers.copy(others, |other| other != name.as_bytes()).integer(name, value);
+        let mut properties = std::mem::take(&mut self.properties);
+        properties.clear();
+        Properties { headers: Some(self.headers.as_table()), ..old }.write(&mut properties);
+        let stamped = Message { properties: &properties, ..*message };
+        self.content(channel, &stamped, Some(&run.messages), frame_max);
+        self.properties = properties;
     }
 
     fn share_body(&mut self, channel: u16, body: &[u8], chunk: &Chunk, frame_max: usize) {

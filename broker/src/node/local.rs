@@ -6,7 +6,7 @@ use lebre_store::{Batch, Loaded, Read, Store};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
-use crate::handoff::{Handoff, SHARDS, SessionId};
+use crate::handoff::{Handoff, Parcel, SHARDS, SessionId};
 use crate::seams::{Journal, Reach, Reply, ShardEvent};
 
 pub struct LocalJournal(pub Arc<Store>);
@@ -56,6 +56,10 @@ impl LocalReach {
 impl Reach for LocalReach {
     fn send(&self, shard: u16, handoff: Handoff) {
         self.tell(shard, ShardEvent::Handoff(handoff));
+    }
+
+    fn forward(&self, parcel: Parcel) {
+        self.tell(parcel.shard(), ShardEvent::Parcel(parcel));
     }
 
     fn detach(&self, shard: u16, session: SessionId) {

@@ -1,5 +1,6 @@
 //! A running node: the tasks that drive the state machines, and what they share.
 
+mod clock;
 mod committer;
 mod connection_task;
 mod input_buffer;
@@ -20,6 +21,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::clock::Clock;
 use self::committer::LocalCommitter;
 use self::local::{LocalJournal, LocalReach};
 use self::published::PublishedCatalog;
@@ -29,7 +31,7 @@ use crate::catalog::{Catalog, Command, Outcome};
 use crate::fault::Fault;
 use crate::limits::Limits;
 use crate::seams::{Committer, Reach};
-use crate::shard::Shard;
+use crate::shard::{Moment, Shard};
 
 /// How long clients get to answer the close at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -38,6 +40,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// What connections, shards and the HTTP API have in common.
 pub struct Node {
     limits: Limits,
+    clock: Clock,
     catalog: Arc<PublishedCatalog>,
     sessions: Arc<Sessions>,
     committer: Arc<dyn Committer>,
@@ -103,6 +106,7 @@ impl Broker {
         let (committer, commits) = LocalCommitter::new(&store, &catalog, &reach, &sessions);
         let node = Arc::new(Node {
             limits,
+            clock: Clock::start(),
             catalog,
             sessions,
             committer: Arc::new(committer),
@@ -114,8 +118,13 @@ impl Broker {
         let (mut engine, stop_engine) = (JoinSet::new(), CancellationToken::new());
         engine.spawn(commits.run(stop_engine.clone()));
         for (number, mailbox) in (0..).zip(mailboxes) {
-            let states = contents.queues.iter().copied().filter(|(key, _)| key.shard == number);
-            let shard = Shard::open(number, limits, &node.catalog(), states);
+            let states = contents.queues.iter().filter(|(key, _)| key.shard == number).cloned();
+            let shard = Shard::open(
+                number,
+                limits,
+                states,
+                Moment { catalog: &node.catalog(), now: node.clock.now() },
+            );
             let journal = Box::new(LocalJournal(store.clone()));
             let task = ShardTask { node: node.clone(), shard, journal, mailbox };
             engine.spawn(task.run(stop_engine.clone()));

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +10,7 @@ use super::local::Mailbox;
 use super::sessions::SessionEvent;
 use crate::catalog::Command;
 use crate::seams::{Journal, Reply, ShardEvent};
-use crate::shard::{Effects, Shard};
+use crate::shard::{Effects, Moment, Shard};
 
 const MAX_EVENTS_PER_TURN: usize = 256;
 
@@ -27,13 +26,10 @@ impl ShardTask {
         let (mut events, mut effects) = (Vec::new(), Effects::default());
         let mut stopped = std::pin::pin!(stop.cancelled());
         loop {
-            let needed = events.iter().map(|event| match event {
-                ShardEvent::Handoff(handoff) => handoff.catalog_index,
-                _ => 0,
-            });
-            self.node.catalog.reach(needed.max().unwrap_or(0)).await;
+            let needed = events.iter().map(ShardEvent::catalog_index).max();
+            self.node.catalog.reach(needed.unwrap_or(0)).await;
             self.turn(&mut events, &mut effects);
-            let deadline = self.shard.deadline();
+            let deadline = self.shard.deadline().and_then(|time| self.node.clock.instant(time));
             let timer = async {
                 tokio::time::sleep_until(deadline?.into()).await;
                 Some(())
@@ -48,32 +44,39 @@ impl ShardTask {
     }
 
     fn turn(&mut self, events: &mut Vec<ShardEvent>, effects: &mut Effects) {
-        let (node, now) = (&self.node, Instant::now());
+        let node = &self.node;
         let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
+        let moment = Moment { catalog: &catalog, now: node.clock.now() };
         for event in events.drain(..) {
-            self.shard.handle(event, &catalog, now);
+            self.shard.handle(event, moment);
         }
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
         let spare = node.limits.shared_memory_bytes.saturating_sub(others);
-        self.shard.finish_turn(spare.max(node.limits.shard_memory_bytes), now, effects);
+        self.shard.finish_turn(spare.max(node.limits.shard_memory_bytes), moment, effects);
         node.shard_memory
             .fetch_add(self.shard.memory().wrapping_sub(memory_before), Ordering::Relaxed);
 
         if let Some(batch) = effects.batch.take() {
             self.journal.append(batch, self.reply_with(|()| ShardEvent::Committed));
         }
-        for read in effects.reads.drain(..) {
-            self.journal.read(read, self.reply_with(ShardEvent::Loaded));
+        for (id, read) in effects.reads.drain(..) {
+            self.journal.read(read, self.reply_with(move |loaded| ShardEvent::Loaded(id, loaded)));
         }
         for key in effects.closed_queues.drain(..) {
             node.committer.commit(Command::DeleteQueue(key), Box::new(drop));
+        }
+        for parcel in effects.parcels.drain(..) {
+            node.reach.forward(parcel);
         }
         for (session, report) in effects.reports.drain(..) {
             node.sessions.send(session, SessionEvent::Report(report));
         }
     }
 
-    fn reply_with<T: 'static>(&self, event: fn(T) -> ShardEvent) -> Reply<T> {
+    fn reply_with<T: 'static>(
+        &self,
+        event: impl FnOnce(T) -> ShardEvent + Send + 'static,
+    ) -> Reply<T> {
         let mailbox = self.mailbox.sender.clone();
         Box::new(move |value| drop(mailbox.send(event(value))))
     }

@@ -1,23 +1,27 @@
 //! A queue's consumers, and whose turn it is.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use lebre_store::{QueueKey, Seq};
 
-use crate::handoff::{ConsumerId, ConsumerOptions, News, Notice, SessionId};
+use crate::catalog::settings::SingleActive;
+use crate::handoff::{ConsumerOptions, News, Notice};
+use crate::machine::ConsumerKey;
 use crate::shard::Sessions;
 
-pub type ConsumerKey = (SessionId, ConsumerId);
-
 /// The bounds on how many messages a crash can flag `redelivered` needlessly.
-pub const MIN_LOOKAHEAD: Seq = 64;
+const MIN_LOOKAHEAD: Seq = 64;
 const MAX_LOOKAHEAD: Seq = 16_384;
 
 #[derive(Debug)]
 struct Consumer {
-    options: ConsumerOptions,
+    no_ack: bool,
+    prefetch: Option<u16>,
+    priority: i64,
     unacked: u32,
-    grant: u32,
+    /// Present if it is metered.
+    grant: Option<u32>,
     has_asked: bool,
     place: Place,
 }
@@ -25,7 +29,7 @@ struct Consumer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Place {
     InRotation,
-    /// Waiting for an ack or a grant.
+    /// Waiting for an ack, a grant, or to become the active consumer.
     Full,
     /// Waiting for its connection to take more.
     Stalled,
@@ -34,14 +38,30 @@ enum Place {
 #[derive(Debug, Default)]
 pub struct Consumers {
     all: BTreeMap<ConsumerKey, Consumer>,
-    /// Those that may have room, in turn. One that has none leaves when its turn comes.
-    rotation: VecDeque<ConsumerKey>,
+    has_exclusive: bool,
+    /// Those that may have room, by priority and in turn. One that has none leaves when its turn
+    /// comes.
+    rotations: BTreeMap<Reverse<i64>, VecDeque<ConsumerKey>>,
     with_grant: BTreeSet<ConsumerKey>,
+    /// Those whose channel has not yet said whether it has credit.
+    awaiting_grant: BTreeSet<ConsumerKey>,
     lookahead: Seq,
+    single: Option<Single>,
+}
+
+/// Single active consumer.
+#[derive(Debug)]
+struct Single {
+    rule: SingleActive,
+    /// In order of arrival.
+    standby: Vec<ConsumerKey>,
+    active: Option<ConsumerKey>,
+    /// It gets nothing more, and hands over when it has acked all.
+    is_outranked: bool,
 }
 
 /// What the consumer whose turn it is can take.
-pub struct Turn {
+pub struct Taker {
     pub consumer: ConsumerKey,
     pub no_ack: bool,
     pub max_count: u32,
@@ -50,32 +70,32 @@ pub struct Turn {
 
 impl Consumer {
     fn prefetch_room(&self) -> u32 {
-        match self.options {
-            ConsumerOptions { no_ack: true, .. } | ConsumerOptions { prefetch: 0, .. } => u32::MAX,
-            ConsumerOptions { prefetch, .. } => u32::from(prefetch).saturating_sub(self.unacked),
-        }
+        self.prefetch.map_or(u32::MAX, |prefetch| u32::from(prefetch).saturating_sub(self.unacked))
     }
 
     fn lookahead(&self) -> Seq {
-        match self.options {
-            ConsumerOptions { no_ack: true, .. } | ConsumerOptions { prefetch: 0, .. } => {
-                MAX_LOOKAHEAD
-            }
-            ConsumerOptions { prefetch, .. } => 2 * Seq::from(prefetch),
-        }
+        self.prefetch.map_or(MAX_LOOKAHEAD, |prefetch| 2 * Seq::from(prefetch))
     }
 
     fn return_grant(&mut self, (session, id): ConsumerKey, sessions: &mut Sessions) {
-        if self.grant > 0 {
-            sessions.notify(
-                session,
-                Notice::Consumer(id, News::Unused(std::mem::take(&mut self.grant))),
-            );
+        if let Some(grant @ 1..) = &mut self.grant {
+            sessions.notify(session, Notice::Consumer(id, News::Unused(std::mem::take(grant))));
         }
     }
 }
 
+impl Single {
+    fn lets_take(&self, key: ConsumerKey) -> bool {
+        self.active == Some(key) && !self.is_outranked
+    }
+}
+
 impl Consumers {
+    pub fn new(single_active: Option<SingleActive>) -> Self {
+        let single = |rule| Single { rule, standby: Vec::new(), active: None, is_outranked: false };
+        Self { single: single_active.map(single), ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.all.len()
     }
@@ -84,8 +104,8 @@ impl Consumers {
         self.all.is_empty()
     }
 
-    pub fn any_may_have_room(&self) -> bool {
-        !self.rotation.is_empty()
+    pub fn any_awaits_grant(&self) -> bool {
+        !self.awaiting_grant.is_empty()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = ConsumerKey> {
@@ -97,21 +117,48 @@ impl Consumers {
         self.lookahead.clamp(MIN_LOOKAHEAD, MAX_LOOKAHEAD)
     }
 
+    /// How many messages they could take now, counted only until it is `enough`.
+    pub fn room(&self, enough: u64, sessions: &Sessions) -> u64 {
+        let mut room = 0;
+        for &key in self.rotations.values().flatten().chain(&self.awaiting_grant) {
+            if room >= enough {
+                break;
+            }
+            if let Some(consumer) = self
+                .all
+                .get(&key)
+                .filter(|_| self.single.as_ref().is_none_or(|it| it.lets_take(key)))
+                && let Some((window, _)) = sessions.room(key.0, consumer.no_ack)
+            {
+                room += u64::from(consumer.prefetch_room().min(window));
+            }
+        }
+        room
+    }
+
     /// Returns false if that would clash with an exclusive consumer.
-    pub fn add(&mut self, key: ConsumerKey, options: ConsumerOptions) -> bool {
-        if self
-            .all
-            .values()
-            .next()
-            .is_some_and(|other| other.options.exclusive || options.exclusive)
+    pub fn add(&mut self, key: ConsumerKey, options: &ConsumerOptions) -> bool {
+        if self.has_exclusive || (options.exclusive && (!self.is_empty() || self.single.is_some()))
         {
             return false;
         }
-        let place = Place::InRotation;
-        let consumer = Consumer { options, unacked: 0, grant: 0, has_asked: false, place };
+        self.has_exclusive = options.exclusive;
+        let consumer = Consumer {
+            no_ack: options.no_ack,
+            prefetch: Some(options.prefetch).filter(|prefetch| *prefetch > 0 && !options.no_ack),
+            priority: options.priority,
+            unacked: 0,
+            grant: options.metered.then_some(0),
+            has_asked: false,
+            place: Place::Full,
+        };
         self.lookahead += consumer.lookahead();
         self.all.insert(key, consumer);
-        self.rotation.push_back(key);
+        self.change(key, Place::Full, |_| ());
+        if let Some(single) = &mut self.single {
+            single.standby.push(key);
+            self.elect();
+        }
         true
     }
 
@@ -121,12 +168,45 @@ impl Consumers {
         for (key, consumer) in self.all.extract_if(first..=last, |_, _| true) {
             self.lookahead -= consumer.lookahead();
             self.with_grant.remove(&key);
+            self.awaiting_grant.remove(&key);
         }
-        let removed = self.all.len() < before;
-        if removed {
-            self.rotation.retain(|key| !(first..=last).contains(key));
+        if self.all.len() == before {
+            return false;
         }
-        removed
+        self.has_exclusive = false;
+        let stays = |key: &ConsumerKey| !(first..=last).contains(key);
+        self.rotations.retain(|_, rotation| {
+            rotation.retain(stays);
+            !rotation.is_empty()
+        });
+        if let Some(single) = &mut self.single {
+            single.standby.retain(stays);
+            single.active = single.active.filter(stays);
+            self.elect();
+        }
+        true
+    }
+
+    fn elect(&mut self) {
+        let Some(single) = &mut self.single else { return };
+        let rank = |key: &ConsumerKey| match single.rule {
+            SingleActive::FirstCome => 0,
+            SingleActive::ByPriority => self.all.get(key).map_or(0, |it| it.priority),
+        };
+        let best =
+            single.standby.iter().copied().enumerate().min_by_key(|(_, key)| Reverse(rank(key)));
+        let challenger =
+            best.filter(|(_, best)| single.active.is_none_or(|it| rank(best) > rank(&it)));
+        let is_busy =
+            single.active.and_then(|key| self.all.get(&key)).is_some_and(|it| it.unacked > 0);
+        single.is_outranked = challenger.is_some() && is_busy;
+        if let Some((index, key)) = challenger.filter(|_| !is_busy) {
+            single.standby.remove(index);
+            single.standby.extend(single.active.replace(key));
+        }
+        if let Some(active) = single.active {
+            self.change(active, Place::Full, |_| ());
+        }
     }
 
     fn change(&mut self, key: ConsumerKey, waited_at: Place, change: impl FnOnce(&mut Consumer)) {
@@ -134,32 +214,38 @@ impl Consumers {
         change(consumer);
         if consumer.place == waited_at {
             consumer.place = Place::InRotation;
-            self.rotation.push_back(key);
+            self.rotations.entry(Reverse(consumer.priority)).or_default().push_back(key);
         }
     }
 
     pub fn settled(&mut self, key: ConsumerKey, count: u32) {
         self.change(key, Place::Full, |it| it.unacked = it.unacked.saturating_sub(count));
+        if self.single.as_ref().is_some_and(|single| single.is_outranked) {
+            self.elect();
+        }
     }
 
     pub fn resume(&mut self, key: ConsumerKey) {
         self.change(key, Place::Stalled, |_| ());
     }
 
+    /// A grant of nothing says that the channel is full, and will grant when it is not.
     pub fn grant(&mut self, key: ConsumerKey, count: u32) {
-        if self.all.contains_key(&key) {
+        self.awaiting_grant.remove(&key);
+        if count > 0 && self.all.contains_key(&key) {
             self.with_grant.insert(key);
+            self.change(key, Place::Full, |consumer| {
+                consumer.grant = consumer.grant.map(|grant| grant.saturating_add(count));
+                consumer.has_asked = false;
+            });
         }
-        self.change(key, Place::Full, |consumer| {
-            consumer.grant = consumer.grant.saturating_add(count);
-            consumer.has_asked = false;
-        });
     }
 
     pub fn meter(&mut self, key: ConsumerKey, metered: bool, sessions: &mut Sessions) {
+        self.awaiting_grant.remove(&key);
         self.change(key, Place::Full, |consumer| {
             consumer.return_grant(key, sessions);
-            consumer.options.metered = metered;
+            consumer.grant = metered.then_some(0);
             consumer.has_asked = false;
         });
     }
@@ -173,40 +259,63 @@ impl Consumers {
         }
     }
 
-    /// The first consumer in the rotation that has room. To be called when messages are ready.
-    pub fn next_turn(&mut self, queue: QueueKey, sessions: &mut Sessions) -> Option<Turn> {
+    /// The first consumer of the highest priority that has room. To be called when messages are
+    /// ready.
+    pub fn next_taker(&mut self, queue: QueueKey, sessions: &mut Sessions) -> Option<Taker> {
         loop {
-            let key @ (session, id) = *self.rotation.front()?;
+            let mut level = self.rotations.first_entry()?;
+            let outranks =
+                |key| self.all.get(key).is_some_and(|it: &Consumer| it.priority > level.key().0);
+            if self.awaiting_grant.iter().any(outranks) {
+                return None;
+            }
+            let rotation = level.get_mut();
+            let key @ (session, id) = *rotation.front()?;
             let consumer = self.all.get_mut(&key)?;
-            let ConsumerOptions { no_ack, metered, .. } = consumer.options;
-            let prefetch_room = consumer.prefetch_room();
-            let room = if metered { prefetch_room.min(consumer.grant) } else { prefetch_room };
-            if room == 0 {
-                consumer.place = Place::Full;
-                if prefetch_room > 0 && !std::mem::replace(&mut consumer.has_asked, true) {
-                    sessions.notify(session, Notice::Consumer(id, News::Wants));
+            let no_ack = consumer.no_ack;
+            consumer.place = Place::Full;
+            if consumer.prefetch_room() > 0
+                && self.single.as_ref().is_none_or(|it| it.lets_take(key))
+            {
+                let room = consumer.prefetch_room().min(consumer.grant.unwrap_or(u32::MAX));
+                match sessions.room(session, no_ack) {
+                    Some((window, max_bytes)) if room > 0 => {
+                        consumer.place = Place::InRotation;
+                        // Alone, a consumer takes a whole run. In company, each takes one message.
+                        let max_count = if rotation.len() == 1 { room.min(window) } else { 1 };
+                        return Some(Taker { consumer: key, no_ack, max_count, max_bytes });
+                    }
+                    // It asks only for what it can use, or grants would go to and fro for ever.
+                    Some(_) if !consumer.has_asked => {
+                        consumer.has_asked = true;
+                        self.awaiting_grant.insert(key);
+                        sessions.notify(session, Notice::Consumer(id, News::Wants));
+                    }
+                    Some(_) => {}
+                    None => {
+                        consumer.place = Place::Stalled;
+                        sessions.stall(session, queue, id);
+                    }
                 }
-            } else if let Some((max_count, max_bytes)) = sessions.room(session, no_ack) {
-                // Alone, a consumer takes a whole run. In company, each takes one message.
-                let share = if self.rotation.len() == 1 { room.min(max_count) } else { 1 };
-                return Some(Turn { consumer: key, no_ack, max_count: share, max_bytes });
-            } else {
-                consumer.place = Place::Stalled;
-                sessions.stall(session, queue, id);
             }
             consumer.return_grant(key, sessions);
-            self.rotation.pop_front();
+            rotation.pop_front();
+            if rotation.is_empty() {
+                level.remove();
+            }
         }
     }
 
-    /// Ends the turn that `next_turn` gave.
-    pub fn took(&mut self, turn: &Turn, count: u32) {
-        if let Some(consumer) = self.all.get_mut(&turn.consumer) {
-            consumer.grant = consumer.grant.saturating_sub(count);
-            if !turn.no_ack {
+    /// Ends the turn that `next_taker` gave.
+    pub fn took(&mut self, taker: &Taker, count: u32) {
+        if let Some(consumer) = self.all.get_mut(&taker.consumer) {
+            consumer.grant = consumer.grant.map(|grant| grant.saturating_sub(count));
+            if !taker.no_ack {
                 consumer.unacked = consumer.unacked.saturating_add(count);
             }
         }
-        self.rotation.rotate_left(1);
+        if let Some(rotation) = self.rotations.values_mut().next() {
+            rotation.rotate_left(1);
+        }
     }
 }

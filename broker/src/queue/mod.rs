@@ -1,229 +1,317 @@
 //! One queue: a state machine with no sockets, files or clock.
 
-mod backlog;
 mod consumers;
-mod horizon;
-mod slot;
+mod death;
+mod delivery;
+mod departure;
+mod expiry;
+mod intake;
+mod lanes;
+mod outbox;
+mod schedule;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::ops::Range;
+use std::sync::Arc;
 
-use lebre_store::catalog::QueueKind;
-use lebre_store::{Chunk, QueueKey, Seq, Write};
+use lebre_store::{IdHash, Index, Lane, Loaded, Millis, QueueKey, Seq, State, Write};
 use rangemap::RangeSet;
 
-pub(crate) use self::backlog::{Backlog, Writes};
-use self::consumers::{Consumers, MIN_LOOKAHEAD};
+use self::consumers::Consumers;
+use self::departure::Fate;
+use self::lanes::Lanes;
+use self::outbox::Outbox;
+use self::schedule::Schedule;
+use crate::backlog::Backlog;
 use crate::catalog::QueueEntry;
-use crate::handoff::{
-    Answer, ChannelId, ConsumerId, ConsumerOptions, News, Notice, Run, SessionId, Settlement,
+use crate::catalog::settings::{Discipline, Overflow};
+use crate::dedup::Dedup;
+use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
+use crate::machine::{
+    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Purpose, Turn, Work,
 };
 use crate::shard::Sessions;
 
-/// Counts a shard's journal batches from 1.
-pub(crate) type Position = u64;
-
-/// How long publishers may be held back for a consumer. After that it counts as slow.
-const PACING: Duration = Duration::from_millis(100);
-
-type Holder = (SessionId, ChannelId);
-
-/// Which messages outlive a restart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Keeps {
-    Nothing,
-    Persistent,
-    Everything,
-}
-
 #[derive(Debug)]
 pub(crate) struct Queue {
-    key: QueueKey,
-    keeps: Keeps,
-    auto_delete: bool,
-    /// Its removal from the catalog is under way. It delivers nothing and takes nothing.
-    pub closed: bool,
-    pub backlog: Backlog,
-    pub consumers: Consumers,
+    entry: Arc<QueueEntry>,
+    is_closed: bool,
+    lanes: Lanes,
+    consumers: Consumers,
     /// Gets whose message awaits a read or a sync, and whether each is no-ack.
     getters: VecDeque<(Holder, bool)>,
     /// Each open channel that has used the queue, and the unacked messages that it holds.
     holders: BTreeMap<Holder, RangeSet<Seq>>,
-    paced_until: Option<Instant>,
+    /// Messages that the queue itself holds until it has their bodies.
+    leaving: VecDeque<(Range<Seq>, Fate)>,
+    schedule: Schedule,
+    outbox: Option<Box<Outbox>>,
+    dedup: Dedup,
+    /// The ids of held messages, and whether each is durable.
+    held_ids: BTreeMap<Seq, (IdHash, bool)>,
+    /// A consumer has room, and waits only for the broker.
+    is_awaited: bool,
+    is_pacing: bool,
+    paced_until: Option<Millis>,
+    last_used: Millis,
 }
 
 impl Queue {
-    pub fn new(entry: &QueueEntry, backlog: Backlog) -> Self {
-        Self {
-            key: entry.record.key,
-            keeps: match entry.record.kind {
-                _ if !entry.is_stored() => Keeps::Nothing,
-                QueueKind::Classic => Keeps::Persistent,
-                QueueKind::Quorum => Keeps::Everything,
-            },
-            auto_delete: entry.record.auto_delete,
-            closed: false,
-            backlog,
-            consumers: Consumers::default(),
+    pub fn open(entry: Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Self {
+        let mut queue = Self {
+            consumers: Consumers::new(entry.settings.single_active),
+            entry,
+            is_closed: false,
+            lanes: Lanes::default(),
             getters: VecDeque::new(),
             holders: BTreeMap::new(),
+            leaving: VecDeque::new(),
+            schedule: Schedule::default(),
+            outbox: None,
+            dedup: Dedup::default(),
+            held_ids: BTreeMap::new(),
+            is_awaited: false,
+            is_pacing: false,
             paced_until: None,
+            last_used: now,
+        };
+        for state in states {
+            match state {
+                State::Lane(state) if Lane::of(state.tail) == outbox::LANE => {
+                    queue.outbox = Some(Outbox::new(Backlog::restored(state)).into());
+                }
+                State::Lane(state) => {
+                    queue.lanes.get_or_insert(Lane::of(state.tail), || Backlog::restored(state));
+                }
+                State::Schedule { next_serial } => queue.schedule = Schedule::restored(next_serial),
+                State::Source { .. } | State::Cursor { .. } => {}
+            }
         }
+        queue
     }
 
-    /// Until when publishers should wait, if a consumer is behind and may yet catch up. Without
-    /// this they would outrun even a fast consumer, and everything would go through the disk.
-    pub fn pace(&mut self, memory_limit: usize, now: Instant) -> Option<Instant> {
-        if self.backlog.is_paged() {
-            return None;
-        }
-        if self.consumers.is_empty() || self.backlog.fresh_memory() <= memory_limit {
-            self.paced_until = None;
-            return None;
-        }
-        Some(*self.paced_until.get_or_insert(now + PACING)).filter(|&until| now < until)
+    fn open_outbox(outbox: &mut Option<Box<Outbox>>) -> &mut Outbox {
+        outbox.get_or_insert_with(|| Outbox::new(Backlog::new(outbox::LANE)).into())
     }
 
-    /// Returns whether the append depends on the batch at `position`.
-    pub fn append(
-        &mut self,
-        chunk: Chunk,
-        persistent: bool,
-        memory_limit: usize,
-        position: Position,
-        now: Instant,
-    ) -> bool {
-        let durable =
-            self.keeps == Keeps::Everything || (self.keeps == Keeps::Persistent && persistent);
-        let page =
-            self.backlog.fresh_memory() > memory_limit && self.pace(memory_limit, now).is_none();
-        self.backlog.append(chunk, durable, page, position)
+    fn all_lanes(&mut self) -> impl Iterator<Item = &mut Backlog> {
+        self.lanes.iter_mut().chain(self.outbox.as_mut().map(|outbox| &mut outbox.lane))
     }
 
-    fn enrol(&mut self, holder @ (session, channel): Holder, sessions: &mut Sessions) {
+    fn enrol(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
         self.holders.entry(holder).or_default();
-        sessions.enrol(session, channel, self.key);
+        turn.sessions.enrol(session, channel, self.entry.record.key);
+        self.last_used = turn.now;
     }
 
-    pub fn consume(
+    fn remove_consumers(
         &mut self,
         session: SessionId,
-        id: ConsumerId,
-        options: ConsumerOptions,
-        sessions: &mut Sessions,
-    ) -> Answer {
-        if !self.consumers.add((session, id), options) {
-            return Answer::InUse;
-        }
-        self.enrol((session, id.channel), sessions);
-        Answer::Done
-    }
-
-    pub fn cancel(&mut self, session: SessionId, id: ConsumerId) {
-        self.remove_consumers(session, id, id);
-    }
-
-    fn remove_consumers(&mut self, session: SessionId, first: ConsumerId, last: ConsumerId) {
+        first: ConsumerId,
+        last: ConsumerId,
+        now: Millis,
+    ) {
         if self.consumers.remove((session, first), (session, last)) {
-            self.closed |= self.auto_delete && self.consumers.is_empty();
+            self.is_closed |= self.entry.record.auto_delete && self.consumers.is_empty();
+            self.last_used = now;
         }
     }
 
-    /// The answer comes from `dispatch`.
-    pub fn get(&mut self, holder: Holder, no_ack: bool, sessions: &mut Sessions) {
-        self.enrol(holder, sessions);
-        self.getters.push_back((holder, no_ack));
-    }
-
-    pub fn settle(&mut self, session: SessionId, settlement: &Settlement, sessions: &mut Sessions) {
-        let Settlement { channel, consumer, messages, requeue } = settlement;
-        let Some(held) = self.holders.get_mut(&(session, *channel)) else { return };
-        if messages.is_empty() {
-            return;
-        }
-        // Only what the channel holds counts, so that a stale settlement is harmless.
-        let mut count = 0;
-        for overlap in held.overlapping(messages) {
-            let range = overlap.start.max(messages.start)..overlap.end.min(messages.end);
-            count += range.end - range.start;
-            if *requeue { self.backlog.requeue(range) } else { self.backlog.settle(range) }
-        }
-        held.remove(messages.clone());
-        sessions.settled(session, count);
-        if let Some(id) = *consumer {
-            self.consumers.settled((session, id), u32::try_from(count).unwrap_or(u32::MAX));
+    fn purge(&mut self, turn: &Turn<'_>) {
+        self.lanes.iter_mut().for_each(Backlog::purge);
+        self.schedule.purge();
+        if self.entry.settings.dedup.is_some_and(|dedup| dedup.ttl.is_none()) {
+            self.dedup.clear(turn.position);
+            for &(id, durable) in self.held_ids.values() {
+                self.dedup.remember(id, durable, None, turn);
+            }
         }
     }
 
-    /// Forgets a channel, and requeues what it held.
-    pub fn release(&mut self, holder @ (session, channel): Holder, sessions: &mut Sessions) {
+    fn move_horizons(&mut self, turn: &Turn<'_>) {
+        let (discipline, lookahead) = (self.entry.settings.discipline, self.consumers.lookahead());
+        for lane in self.lanes.iter_mut() {
+            if !self.holders.is_empty() {
+                lane.advance_horizon(discipline, lookahead, turn.position);
+            } else if self.leaving.is_empty() {
+                lane.retract_horizon();
+            }
+        }
+    }
+
+    /// Closes the queue if `x-expires` says so.
+    fn check_use(&mut self, now: Millis, work: &mut Work) {
+        if let Some(expires) = self.entry.settings.expires
+            && self.consumers.is_empty()
+            && self.getters.is_empty()
+        {
+            let due = self.last_used.saturating_add(expires + 1);
+            if due <= now { self.is_closed = true } else { work.wake_by(due) }
+        }
+    }
+}
+
+impl Machine for Queue {
+    fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
+        self.take_in(arrival, turn)
+    }
+
+    fn request(
+        &mut self,
+        session: SessionId,
+        request: QueueRequest,
+        turn: &mut Turn<'_>,
+    ) -> Option<Answer> {
+        match request {
+            QueueRequest::Settle(settlement) => self.settle(session, &settlement, turn),
+            QueueRequest::Consume(id, options) => {
+                let is_added = self.consumers.add((session, id), &options);
+                if is_added {
+                    self.enrol((session, id.channel), turn);
+                }
+                // Not held back with the hand-off, because it must precede the first delivery.
+                let answer = if is_added { Answer::Done } else { Answer::InUse };
+                turn.sessions.notify(session, Notice::Answer(answer));
+            }
+            QueueRequest::Cancel(id) => {
+                self.remove_consumers(session, id, id, turn.now);
+                return Some(Answer::Done);
+            }
+            QueueRequest::Get { channel, no_ack } => {
+                self.enrol((session, channel), turn);
+                self.getters.push_back(((session, channel), no_ack));
+            }
+            QueueRequest::Inspect => {
+                self.last_used = turn.now;
+                return Some(self.counts().into());
+            }
+            QueueRequest::Purge => {
+                let counts = self.counts();
+                self.purge(turn);
+                return Some(counts.into());
+            }
+            QueueRequest::Meter(id, metered) => {
+                self.consumers.meter((session, id), metered, turn.sessions)
+            }
+            QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
+            QueueRequest::Append(_) | QueueRequest::Delete { .. } => {}
+        }
+        None
+    }
+
+    fn release(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
         let [first, last] = [0, u64::MAX].map(|serial| ConsumerId { channel, serial });
-        self.remove_consumers(session, first, last);
+        self.remove_consumers(session, first, last, turn.now);
         self.getters.retain(|(getter, _)| *getter != holder);
         for range in self.holders.remove(&holder).into_iter().flatten() {
-            sessions.settled(session, range.end - range.start);
-            self.backlog.requeue(range);
+            turn.sessions.settled(session, range.end - range.start);
+            self.take_back(range, true, turn);
         }
     }
 
-    /// Delivers all that can be delivered now.
-    pub fn dispatch(&mut self, committed: Position, sessions: &mut Sessions) {
-        if self.closed {
-            return;
-        }
-        while let Some(&(holder @ (session, _), no_ack)) = self.getters.front() {
-            let answer = if self.backlog.ready_count() == 0 {
-                Answer::Empty
-            } else if !no_ack && !sessions.may_hold_more(session) {
-                Answer::TooManyUnacked
-            } else {
-                let Some(run) = self.backlog.take(1, usize::MAX, committed) else { return };
-                self.hand_over(holder, &run, no_ack, sessions);
-                Answer::Got { run, remaining: self.backlog.ready_count() }
-            };
-            sessions.notify(session, Notice::Answer(answer));
-            self.getters.pop_front();
-        }
-        while self.backlog.ready_count() > 0 {
-            let Some(turn) = self.consumers.next_turn(self.key, sessions) else { return };
-            let Some(run) = self.backlog.take(turn.max_count, turn.max_bytes, committed) else {
-                return;
-            };
-            let (session, id) = turn.consumer;
-            self.consumers.took(&turn, run.messages.count());
-            self.hand_over((session, id.channel), &run, turn.no_ack, sessions);
-            sessions.notify(session, Notice::Consumer(id, News::Deliver(run)));
-        }
-        self.consumers.return_grants(sessions);
+    fn resume(&mut self, consumer: ConsumerKey) {
+        self.consumers.resume(consumer);
     }
 
-    fn hand_over(&mut self, holder: Holder, run: &Run, no_ack: bool, sessions: &mut Sessions) {
-        sessions.charge(holder.0, run, no_ack);
-        if no_ack {
-            self.backlog.settle(run.range());
+    fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>) {
+        match (purpose, loaded) {
+            (Purpose::Lane(lane), Loaded::Chunks { covered, chunks }) => {
+                if let Some(lane) = self.all_lanes().find(|backlog| backlog.lane() == lane) {
+                    lane.finish_read(covered, chunks);
+                }
+            }
+            (_, Loaded::Due { messages, next }) => {
+                for delayed in self.schedule.finish_read(messages, next) {
+                    self.wake(delayed, turn);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn forwarded(&mut self, target: QueueKey, next: Seq) {
+        if let Some(outbox) = &mut self.outbox {
+            outbox.forwarded(target, next);
+        }
+    }
+
+    fn dispatch(&mut self, turn: &mut Turn<'_>) {
+        if self.is_closed {
+            self.see_off(turn)
         } else {
-            self.holders.entry(holder).or_default().insert(run.range());
+            self.serve(turn)
+        }
+        if let Some(outbox) = &mut self.outbox {
+            // Waiting for a target must not keep a queue from being deleted.
+            let may_wait = !self.is_closed && self.entry.owner.is_none();
+            let target = self.entry.settings.dead_letter.as_ref();
+            outbox.forward(&self.entry, may_wait && target.is_some_and(|it| it.insists), turn);
         }
     }
 
-    /// Whether someone would take a message now.
-    pub fn has_taker(&self) -> bool {
-        !self.closed && (!self.getters.is_empty() || self.consumers.any_may_have_room())
+    fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work) {
+        self.check_use(turn.now, work);
+        self.update_pacing(turn);
+        if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
+            work.wake_by(time);
+        }
+        self.move_horizons(turn);
+        let is_fifo = self.entry.settings.discipline == Discipline::Fifo;
+        let mut ahead_bytes =
+            if is_fifo && !self.consumers.is_empty() { appetite.ahead_bytes } else { 0 };
+        for lane in self.all_lanes() {
+            lane.collect_writes(work);
+            let query = lane.start_read(ahead_bytes, appetite.max_bytes);
+            work.reads.extend(query.map(|query| (Purpose::Lane(lane.lane()), query)));
+            // Only the lane that is being served reads ahead.
+            if lane.ready().count > 0 {
+                ahead_bytes = 0;
+                lane.oldest_expiry
+                    .filter(|time| (turn.now + 1..Millis::MAX).contains(time))
+                    .inspect(|time| work.wake_by(*time));
+            }
+        }
+        self.schedule.collect(appetite.max_bytes, turn.now, self.entry.is_stored(), work);
+        self.dedup.collect(turn, work);
+        if let Some(outbox) = &mut self.outbox {
+            outbox.collect(work);
+        }
     }
 
-    /// This queue's part of the batch at `position`.
-    pub fn take_writes(&mut self, position: Position) -> Writes {
-        let lookahead = match (self.holders.is_empty(), self.consumers.is_empty()) {
-            (true, _) => 0,
-            (false, true) => MIN_LOOKAHEAD,
-            (false, false) => self.consumers.lookahead(),
-        };
-        self.backlog.move_horizon(lookahead, position);
-        self.backlog.take_writes()
+    fn counts(&self) -> Counts {
+        // What is over the limit is about to be delivered or dropped.
+        let settings = &self.entry.settings;
+        let limit = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
+        let messages = self.lanes.ready().count.min(limit.unwrap_or(u64::MAX));
+        Counts { messages, consumers: self.consumers.len() }
     }
 
-    /// Tells those who were using the queue, and returns the writes that remove it from disk.
-    pub fn remove(self, sessions: &mut Sessions) -> Vec<Write> {
+    fn holds_back_publishers(&self) -> bool {
+        !self.is_closed && (self.is_pacing || self.must_drop())
+    }
+
+    fn is_forwarding(&self) -> bool {
+        !self.leaving.is_empty() || self.outbox.as_ref().is_some_and(|outbox| !outbox.is_empty())
+    }
+
+    fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    fn memory(&self) -> usize {
+        let outbox = self.outbox.as_ref().map(|outbox| &outbox.lane);
+        self.lanes.iter().chain(outbox).map(Backlog::memory).sum()
+    }
+
+    fn evict(&mut self) {
+        self.all_lanes().for_each(Backlog::evict);
+    }
+
+    fn remove(self: Box<Self>, sessions: &mut Sessions, writes: &mut Vec<Write>) {
         for (session, id) in self.consumers.keys() {
             sessions.notify(session, Notice::Consumer(id, News::Cancelled));
         }
@@ -232,8 +320,12 @@ impl Queue {
         }
         for ((session, channel), held) in self.holders {
             sessions.settled(session, held.iter().map(|range| range.end - range.start).sum());
-            sessions.withdraw(session, channel, self.key);
+            sessions.withdraw(session, channel, self.entry.record.key);
         }
-        self.backlog.discard()
+        for lane in self.lanes.into_vec().into_iter().chain(self.outbox.map(|outbox| outbox.lane)) {
+            lane.discard(writes);
+        }
+        self.schedule.discard(writes);
+        writes.extend(self.entry.settings.dedup.map(|_| Write::Clear(Index::Ids)));
     }
 }

@@ -2,34 +2,52 @@
 //! and at the end of each turn, effects come out.
 
 mod log;
+mod lookups;
 mod queues;
 mod requests;
 mod sessions;
+mod sources;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::time::Instant;
+use std::collections::{BTreeMap, VecDeque};
 
-use lebre_store::{Batch, QueueKey, QueueState, Read};
+use lebre_store::{Batch, Index, Loaded, Millis, QueueKey, Read, State, Write};
 
-use self::log::Log;
+use self::log::{Asker, Log};
+use self::lookups::{Errand, Lookups, Sender};
 use self::queues::Queues;
 pub(crate) use self::sessions::Sessions;
+use crate::backlog::Backlog;
 use crate::catalog::Catalog;
-use crate::handoff::{Report, SessionId};
+use crate::handoff::{Parcel, Report, SessionId};
 use crate::limits::Limits;
-use crate::queue::{Backlog, Queue, Writes};
-use crate::seams::ShardEvent;
+use crate::machine::{Appetite, Position, Turn, Work};
+use crate::seams::{ReadId, ShardEvent};
 
 #[derive(Debug)]
 pub struct Shard {
     number: u16,
-    limits: Limits,
     queues: Queues,
+    services: Services,
+    lookups: Lookups,
+    /// Answers to transfers, each sent once the journal reaches its position.
+    receipts: VecDeque<(Position, Parcel)>,
+}
+
+/// What queues borrow.
+#[derive(Debug)]
+struct Services {
+    limits: Limits,
     sessions: Sessions,
     log: Log,
-    /// When queues must stop withholding credit.
-    pacing_ends: BinaryHeap<Reverse<(Instant, QueueKey)>>,
+    parcels: Vec<Parcel>,
+}
+
+/// The world as a turn sees it. The catalog must be at least as new as any that the sender of an
+/// event saw, and the time must never go back.
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub catalog: &'a Catalog,
+    pub now: Millis,
 }
 
 #[derive(Debug, Default)]
@@ -37,69 +55,116 @@ pub struct Effects {
     /// For the journal, which answers with [`ShardEvent::Committed`].
     pub batch: Option<Batch>,
     /// For the journal, which answers each with [`ShardEvent::Loaded`].
-    pub reads: Vec<Read>,
+    pub reads: Vec<(ReadId, Read)>,
     /// To be deleted from the catalog, which answers with [`ShardEvent::QueueRemoved`].
     pub closed_queues: Vec<QueueKey>,
     pub reports: Vec<(SessionId, Report)>,
+    pub parcels: Vec<Parcel>,
+}
+
+impl Services {
+    fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
+        let (position, committed) = (self.log.open_position(), self.log.committed());
+        let Self { limits, sessions, parcels, .. } = self;
+        Turn { now, position, committed, looked_up: 0, limits, catalog, sessions, parcels }
+    }
 }
 
 impl Shard {
-    /// Opens a shard from its queues' stored states. No message is read.
+    /// Opens a shard from its queues' stored states. No message is read. A turn is due at once.
     pub fn open(
         number: u16,
         limits: Limits,
-        catalog: &Catalog,
-        states: impl IntoIterator<Item = (QueueKey, QueueState)>,
+        states: impl IntoIterator<Item = (QueueKey, State)>,
+        moment: Moment<'_>,
     ) -> Self {
-        let (mut queues, mut log) = (Queues::new(), Log::default());
+        // A queue that expires has a timer to start, even if it has never stored anything.
+        let expiring = moment.catalog.queues().filter(|it| it.settings.expires.is_some());
+        let expiring = expiring.map(|it| it.record.key).filter(|key| key.shard == number);
+        let mut stored: BTreeMap<_, _> = expiring.map(|key| (key, Vec::new())).collect();
         for (key, state) in states {
-            let backlog = Backlog::restored(state);
-            match catalog.queue(key) {
-                Some(entry) => queues.insert(key, Queue::new(entry, backlog)),
-                // A crash came between the queue's deletion and that of its messages.
-                None => log.add(key, Writes { writes: backlog.discard(), sync: false }),
+            stored.entry(key).or_default().push(state);
+        }
+        let (mut queues, mut log) = (Queues::new(), Log::default());
+        for (key, states) in stored {
+            match moment.catalog.queue(key) {
+                Some(entry) => queues.restore(entry, states, moment.now),
+                None => log.add(key, remains_of_deleted_queue(states), false),
             }
         }
-        let sessions = Sessions::new(limits);
-        Self { number, limits, queues, sessions, log, pacing_ends: BinaryHeap::new() }
+        let services =
+            Services { limits, sessions: Sessions::new(limits), log, parcels: Vec::new() };
+        Self { number, queues, services, lookups: Lookups::default(), receipts: VecDeque::new() }
     }
 
-    /// `catalog` must be at least as new as any that the event's sender saw.
-    pub fn handle(&mut self, event: ShardEvent, catalog: &Catalog, now: Instant) {
+    pub fn handle(&mut self, event: ShardEvent, moment: Moment<'_>) {
+        assert!(
+            moment.catalog.index() >= event.catalog_index(),
+            "the driver waits for the catalog"
+        );
         match event {
-            ShardEvent::Handoff(handoff) => self.handoff(handoff, catalog, now),
+            ShardEvent::Handoff(handoff) => {
+                if self.services.sessions.accept(handoff.session, handoff.seq) {
+                    self.receive(Errand::Handoff(handoff), moment);
+                }
+            }
+            ShardEvent::Parcel(Parcel::Transfer(transfer)) => {
+                self.receive(Errand::Transfer(transfer), moment)
+            }
+            ShardEvent::Parcel(Parcel::Receipt { source, target, next }) => {
+                if let Some(tenant) = self.queues.touch(source) {
+                    tenant.machine.forwarded(target, next);
+                }
+            }
             ShardEvent::Detached(session) => {
-                for (channel, keys) in self.sessions.remove(session) {
+                self.lookups.forget(Sender::Session(session));
+                for (channel, keys) in self.services.sessions.remove(session) {
                     for key in keys {
-                        self.release(session, channel, key);
+                        self.release(session, channel, key, moment);
                     }
                 }
             }
             ShardEvent::Committed => {
-                for key in self.log.commit() {
+                for key in self.services.log.commit() {
                     self.queues.touch(key);
                 }
             }
-            ShardEvent::Loaded(loaded) => {
-                self.log.finish_read();
-                if let Some(tenant) = self.queues.touch(loaded.queue) {
-                    tenant.queue.backlog.finish_read(loaded);
-                }
-            }
-            ShardEvent::QueueRemoved(key) => {
-                let Some(tenant) = self.queues.remove(key) else { return };
-                for (session, bytes) in tenant.withheld {
-                    self.sessions.return_credit(session, bytes);
-                }
-                let writes = tenant.queue.remove(&mut self.sessions);
-                self.log.add(key, Writes { writes, sync: false });
-            }
+            ShardEvent::Loaded(id, loaded) => self.loaded(id, loaded, moment),
+            ShardEvent::QueueRemoved(key) => self.remove(key),
         }
     }
 
+    fn loaded(&mut self, id: ReadId, loaded: Loaded, moment: Moment<'_>) {
+        match (self.services.log.finish_read(id), loaded) {
+            (Some(Asker::Queue(key, purpose)), loaded) => {
+                if let Some(tenant) = self.queues.touch(key) {
+                    tenant.machine.loaded(purpose, loaded, &mut self.services.turn(moment));
+                }
+            }
+            (Some(Asker::Lookup(key, ticket @ (sender, _))), Loaded::Ids(ids)) => {
+                self.lookups.found(ticket, key, ids);
+                while let Some((errand, known)) = self.lookups.take_ready(sender) {
+                    self.act(errand, &known, moment);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn remove(&mut self, key: QueueKey) {
+        let Some(mut tenant) = self.queues.remove(key) else { return };
+        for (session, bytes) in tenant.withheld {
+            self.services.sessions.return_credit(session, bytes);
+        }
+        tenant.sources.remove(|_| true);
+        let mut writes = tenant.sources.writes;
+        tenant.machine.remove(&mut self.services.sessions, &mut writes);
+        self.services.log.add(key, writes, false);
+    }
+
     /// When the next turn is due if no event comes first.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.pacing_ends.peek().map(|Reverse((when, _))| *when)
+    pub fn deadline(&self) -> Option<Millis> {
+        self.queues.deadline()
     }
 
     /// The bytes that bodies take in memory.
@@ -108,83 +173,106 @@ impl Shard {
     }
 
     /// Acts on all the events since the last turn at once.
-    pub fn finish_turn(&mut self, memory_budget: usize, now: Instant, effects: &mut Effects) {
-        while let Some(&Reverse((when, key))) = self.pacing_ends.peek()
-            && when <= now
-        {
-            self.pacing_ends.pop();
-            self.queues.touch(key);
-        }
-        self.resume_stalled();
-        let committed = self.log.committed();
-        self.queues
-            .for_each_touched(|_, tenant| tenant.queue.dispatch(committed, &mut self.sessions));
-        self.queues.evict_to_fit(memory_budget, self.log.open_position());
-        self.collect_work(memory_budget, now, effects);
+    pub fn finish_turn(&mut self, memory_budget: usize, moment: Moment<'_>, effects: &mut Effects) {
+        self.queues.touch_due(moment.now);
+        self.resume_stalled(moment);
+        let turn = &mut self.services.turn(moment);
+        self.queues.for_each_touched(|_, tenant| tenant.machine.dispatch(turn));
+        self.queues.evict_to_fit(memory_budget);
+        self.collect_work(memory_budget, moment, effects);
         self.queues.end_turn();
-        effects.batch = self.log.submit();
-        effects.reads.extend(std::iter::from_fn(|| self.log.next_read()));
-        self.report(now, effects);
+
+        let Services { log, parcels, .. } = &mut self.services;
+        effects.batch = log.submit();
+        effects.reads.extend(std::iter::from_fn(|| log.next_read()));
+        let due = self.receipts.partition_point(|(position, _)| *position <= log.committed());
+        effects.parcels.extend(self.receipts.drain(..due).map(|(_, receipt)| receipt));
+        effects.parcels.append(parcels);
+        self.report(effects);
     }
 
-    fn resume_stalled(&mut self) {
-        for (session, stalled) in self.sessions.take_resumable() {
+    fn resume_stalled(&mut self, moment: Moment<'_>) {
+        for (session, stalled) in self.services.sessions.take_resumable() {
             for &(key, consumer) in &stalled {
                 if let Some(tenant) = self.queues.touch(key) {
-                    tenant.queue.consumers.resume((session, consumer));
+                    tenant.machine.resume((session, consumer));
                 }
             }
             // The queue that filled the window stalled first. It goes after the others, so that
             // it cannot keep the window to itself.
             for &(key, _) in stalled.iter().filter(|(key, _)| *key != stalled[0].0) {
                 if let Some(tenant) = self.queues.get(key) {
-                    tenant.queue.dispatch(self.log.committed(), &mut self.sessions);
+                    tenant.machine.dispatch(&mut self.services.turn(moment));
                 }
             }
         }
     }
 
-    fn collect_work(&mut self, memory_budget: usize, now: Instant, effects: &mut Effects) {
-        let limit = self.limits.queue_memory_bytes;
+    fn collect_work(&mut self, memory_budget: usize, moment: Moment<'_>, effects: &mut Effects) {
+        let services = &mut self.services;
         // When memory is short, what is read ahead would only be evicted again.
-        let is_roomy = self.queues.memory() < memory_budget / 2;
-        let max_bytes = if is_roomy { limit / 2 } else { 1 };
+        let bytes = services.limits.queue_memory_bytes / 2;
+        let appetite = if self.queues.memory() < memory_budget / 2 {
+            Appetite { max_bytes: bytes.max(1), ahead_bytes: bytes }
+        } else {
+            Appetite { max_bytes: 1, ahead_bytes: 0 }
+        };
+        let looked_up = self.lookups.oldest().unwrap_or(services.log.committed());
         self.queues.for_each_touched(|key, tenant| {
-            let queue = &mut tenant.queue;
-            let ahead_bytes = if is_roomy && !queue.consumers.is_empty() { limit / 2 } else { 0 };
-            if let Some((range, after)) = queue.backlog.start_read(queue.has_taker(), ahead_bytes) {
-                self.log.request_read(after, Read { queue: key, range, max_bytes });
+            let mut work =
+                Work { writes: std::mem::take(&mut tenant.sources.writes), ..Work::default() };
+            tenant.machine.collect(
+                appetite,
+                &mut Turn { looked_up, ..services.turn(moment) },
+                &mut work,
+            );
+            if !work.writes.is_empty() {
+                tenant.written_at = services.log.open_position();
             }
-            self.log.add(key, queue.take_writes(self.log.open_position()));
-            if queue.pace(limit, now).is_none() {
+            services.log.add(key, work.writes, work.sync);
+            for (purpose, query) in work.reads {
+                let (asker, read) = (Asker::Queue(key, purpose), Read { queue: key, query });
+                services.log.request_read(tenant.written_at, asker, read);
+            }
+            tenant.wake_at = work.wake_at;
+            if !tenant.machine.holds_back_publishers() {
                 for (session, bytes) in tenant.withheld.drain(..) {
-                    self.sessions.return_credit(session, bytes);
+                    services.sessions.return_credit(session, bytes);
                 }
             }
-            if queue.closed && !std::mem::replace(&mut tenant.removal_requested, true) {
+            if tenant.machine.is_closed()
+                && !tenant.machine.is_forwarding()
+                && !std::mem::replace(&mut tenant.removal_requested, true)
+            {
                 effects.closed_queues.push(key);
             }
         });
     }
 
-    fn report(&mut self, now: Instant, effects: &mut Effects) {
-        let (committed, limit) = (self.log.committed(), self.limits.queue_memory_bytes);
-        let finished = self.sessions.finish_handoffs(|pending| {
-            pending.position <= committed
+    fn report(&mut self, effects: &mut Effects) {
+        let Services { sessions, log, .. } = &mut self.services;
+        let finished = sessions.finish_handoffs(|pending| {
+            pending.position <= log.committed()
                 && !pending.removals.iter().any(|&key| self.queues.contains(key))
         });
         for (session, key, bytes) in finished {
-            if let Some(tenant) = self.queues.get(key)
-                && let Some(until) = tenant.queue.pace(limit, now)
-            {
-                if tenant.withheld.is_empty() {
-                    self.pacing_ends.push(Reverse((until, key)));
-                }
-                tenant.withheld.push((session, bytes));
-            } else {
-                self.sessions.return_credit(session, bytes);
+            match self.queues.get(key).filter(|tenant| tenant.machine.holds_back_publishers()) {
+                Some(tenant) => tenant.withheld.push((session, bytes)),
+                None => sessions.return_credit(session, bytes),
             }
         }
-        self.sessions.report(self.number, &mut effects.reports);
+        sessions.report(self.number, &mut effects.reports);
     }
+}
+
+/// The writes that finish a deletion which a crash interrupted.
+fn remains_of_deleted_queue(states: Vec<State>) -> Vec<Write> {
+    let mut writes = vec![Write::Clear(Index::Delayed), Write::Clear(Index::Ids)];
+    for state in states {
+        match state {
+            State::Lane(lane) => Backlog::restored(lane).discard(&mut writes),
+            other => writes.push(Write::DeleteState(other)),
+        }
+    }
+    writes
 }

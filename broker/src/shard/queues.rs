@@ -1,19 +1,31 @@
-//! A shard's queues: which need attention this turn, and the memory that they take.
+//! A shard's queues: which need attention this turn, when, and the memory that they take.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use lebre_store::QueueKey;
+use lebre_store::catalog::QueueKind;
+use lebre_store::{Millis, QueueKey, State};
 
-use crate::catalog::Catalog;
+use super::sources::Sources;
+use crate::catalog::{Catalog, QueueEntry};
 use crate::handoff::SessionId;
-use crate::queue::{Backlog, Position, Queue};
+use crate::machine::{Machine, Position};
+use crate::queue::Queue;
+use crate::stream::Stream;
 
 #[derive(Debug)]
 pub struct Tenant {
-    pub queue: Queue,
+    pub entry: Arc<QueueEntry>,
+    pub machine: Box<dyn Machine>,
+    pub sources: Sources,
     /// Publishers' credit that is being held back.
     pub withheld: Vec<(SessionId, usize)>,
+    /// The last batch in which it had writes.
+    pub written_at: Position,
+    pub wake_at: Option<Millis>,
     pub removal_requested: bool,
     accounted_memory: usize,
     /// The last turn in which it was touched.
@@ -25,24 +37,39 @@ pub struct Queues {
     all: HashMap<QueueKey, Box<Tenant>>,
     /// In the order in which they were first touched in this turn.
     touched: Vec<QueueKey>,
+    timers: BTreeSet<(Millis, QueueKey)>,
     turn: u64,
     memory: usize,
 }
 
 impl Tenant {
-    fn new(queue: Queue) -> Box<Self> {
-        let withheld = Vec::new();
-        Box::new(Self { queue, withheld, removal_requested: false, accounted_memory: 0, turn: 0 })
+    fn open(entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Box<Self> {
+        Box::new(Self {
+            entry: entry.clone(),
+            sources: Sources::restored(&states),
+            machine: match entry.record.kind {
+                QueueKind::Stream => Box::new(Stream::open(entry.clone(), states)),
+                _ => Box::new(Queue::open(entry.clone(), states, now)),
+            },
+            withheld: Vec::new(),
+            written_at: 0,
+            wake_at: None,
+            removal_requested: false,
+            accounted_memory: 0,
+            turn: 0,
+        })
     }
 }
 
 impl Queues {
     pub fn new() -> Self {
-        Self { all: HashMap::default(), touched: Vec::new(), turn: 1, memory: 0 }
+        let timers = BTreeSet::new();
+        Self { all: HashMap::default(), touched: Vec::new(), timers, turn: 1, memory: 0 }
     }
 
-    pub fn insert(&mut self, key: QueueKey, queue: Queue) {
-        self.all.insert(key, Tenant::new(queue));
+    pub fn restore(&mut self, entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) {
+        self.all.insert(entry.record.key, Tenant::open(entry, states, now));
+        self.touch(entry.record.key);
     }
 
     pub fn contains(&self, key: QueueKey) -> bool {
@@ -63,9 +90,9 @@ impl Queues {
     }
 
     /// As `touch`, but a queue that is in the catalog comes to life when it is first used.
-    pub fn open(&mut self, key: QueueKey, catalog: &Catalog) -> Option<&mut Tenant> {
+    pub fn open(&mut self, key: QueueKey, catalog: &Catalog, now: Millis) -> Option<&mut Tenant> {
         if let Entry::Vacant(vacant) = self.all.entry(key) {
-            vacant.insert(Tenant::new(Queue::new(catalog.queue(key)?, Backlog::default())));
+            vacant.insert(Tenant::open(catalog.queue(key)?, Vec::new(), now));
         }
         self.touch(key)
     }
@@ -73,6 +100,9 @@ impl Queues {
     pub fn remove(&mut self, key: QueueKey) -> Option<Box<Tenant>> {
         let tenant = self.all.remove(&key)?;
         self.memory -= tenant.accounted_memory;
+        if let Some(time) = tenant.wake_at {
+            self.timers.remove(&(time, key));
+        }
         Some(tenant)
     }
 
@@ -80,35 +110,51 @@ impl Queues {
         self.memory
     }
 
-    /// Visits the touched queues, and accounts for the memory that they then take.
-    pub fn for_each_touched(&mut self, mut visit: impl FnMut(QueueKey, &mut Tenant)) {
-        for key in &self.touched {
-            if let Some(tenant) = self.all.get_mut(key) {
-                visit(*key, tenant);
-                let memory = tenant.queue.backlog.memory();
-                self.memory += memory;
-                self.memory -= std::mem::replace(&mut tenant.accounted_memory, memory);
+    pub fn deadline(&self) -> Option<Millis> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    pub fn touch_due(&mut self, now: Millis) {
+        while let Some(&(_, key)) = self.timers.first().filter(|(time, _)| *time <= now) {
+            self.timers.pop_first();
+            if let Some(tenant) = self.touch(key) {
+                tenant.wake_at = None;
             }
+        }
+    }
+
+    /// Visits the touched queues, and accounts for the memory and the timer that they then have.
+    pub fn for_each_touched(&mut self, mut visit: impl FnMut(QueueKey, &mut Tenant)) {
+        for &key in &self.touched {
+            let Some(tenant) = self.all.get_mut(&key) else { continue };
+            let old_timer = tenant.wake_at;
+            visit(key, tenant);
+            if tenant.wake_at != old_timer {
+                old_timer.inspect(|time| _ = self.timers.remove(&(*time, key)));
+                self.timers.extend(tenant.wake_at.map(|time| (time, key)));
+            }
+            let memory = tenant.machine.memory();
+            self.memory += memory;
+            self.memory -= std::mem::replace(&mut tenant.accounted_memory, memory);
         }
     }
 
     /// If memory is over `budget`, evicts the queues that have been quiet longest. It frees a
     /// quarter more than it must, so that the search is rare.
-    pub fn evict_to_fit(&mut self, budget: usize, position: Position) {
+    pub fn evict_to_fit(&mut self, budget: usize) {
         if self.memory <= budget {
             return;
         }
         let in_memory = self.all.iter().filter(|(_, tenant)| tenant.accounted_memory > 0);
-        let mut candidates: Vec<_> = in_memory
-            .map(|(key, tenant)| (tenant.turn, std::cmp::Reverse(tenant.accounted_memory), *key))
-            .collect();
+        let mut candidates: Vec<_> =
+            in_memory.map(|(key, it)| (it.turn, Reverse(it.accounted_memory), *key)).collect();
         candidates.sort_unstable();
         for (_, _, key) in candidates {
             if self.memory <= budget / 4 * 3 {
                 break;
             }
             if let Some(tenant) = self.touch(key) {
-                tenant.queue.backlog.evict(position);
+                tenant.machine.evict();
                 self.memory -= std::mem::take(&mut tenant.accounted_memory);
             }
         }

@@ -1,42 +1,88 @@
-//! Acting on a hand-off.
+//! Acting on hand-offs from connections and transfers from other queues.
 
-use std::time::Instant;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use lebre_store::QueueKey;
+use lebre_store::{Chunk, IdHash, Query, QueueKey, Read, Seq};
 
-use super::Shard;
+use super::log::Asker;
+use super::lookups::{Errand, Known};
 use super::sessions::Pending;
-use crate::catalog::Catalog;
+use super::{Moment, Shard};
 use crate::handoff::{
-    Answer, ChannelId, Handoff, Notice, QueueRequest, Request, SessionId, chunk_cost,
+    Answer, Append, ChannelId, Handoff, Notice, Parcel, QueueRequest, Receipt, Request, SessionId,
+    Transfer, chunk_cost,
 };
+use crate::machine::Arrival;
+use crate::{dedup, message};
 
 impl Shard {
-    pub(super) fn handoff(&mut self, handoff: Handoff, catalog: &Catalog, now: Instant) {
-        let Handoff { session, seq, catalog_index, awaited, requests } = handoff;
-        assert!(catalog.index() >= catalog_index, "the driver waits for the catalog");
-        if !self.sessions.accept(session, seq) {
-            return;
-        }
-        let mut pending = Pending { awaited, ..Pending::default() };
-        for request in requests {
-            match request {
-                Request::Queue(key, request) => {
-                    self.queue_request(session, key, request, &mut pending, catalog, now);
-                }
-                Request::Release(channel) => {
-                    for key in self.sessions.close_channel(session, channel) {
-                        pending.removals.extend(self.release(session, channel, key));
+    /// Acts on an errand, at once unless it has ids to look up or one before it has.
+    pub(super) fn receive(&mut self, errand: Errand, moment: Moment<'_>) {
+        let mut ids = BTreeMap::<QueueKey, Vec<IdHash>>::new();
+        let mut scan = |key: QueueKey, chunk: &Chunk| {
+            let tenant = self.queues.open(key, moment.catalog, moment.now);
+            if tenant.is_some_and(|tenant| tenant.entry.settings.dedup.is_some()) {
+                let found =
+                    chunk.messages().filter_map(|it| dedup::id_of(&message::properties(&it)));
+                ids.entry(key).or_default().extend(found);
+            }
+        };
+        match &errand {
+            Errand::Transfer(transfer) => {
+                transfer.chunks.iter().for_each(|it| scan(transfer.target, it))
+            }
+            Errand::Handoff(handoff) => {
+                for request in &handoff.requests {
+                    if let Request::Queue(key, QueueRequest::Append(append)) = request {
+                        scan(*key, &append.chunk);
                     }
-                }
-                Request::Window(bytes) => self.sessions.open_window(session, bytes),
-                Request::Flush { sync } => {
-                    pending.position = self.log.open_position();
-                    self.log.require(sync);
                 }
             }
         }
-        self.sessions.push(session, pending);
+        ids.retain(|_, ids| !ids.is_empty());
+        if ids.is_empty() && !self.lookups.has_line(errand.sender()) {
+            return self.act(errand, &Known::new(), moment);
+        }
+        let log = &mut self.services.log;
+        let ticket = self.lookups.park(errand, ids.len(), log.committed());
+        for (queue, ids) in ids {
+            log.request_read(
+                0,
+                Asker::Lookup(queue, ticket),
+                Read { queue, query: Query::Ids(ids) },
+            );
+        }
+    }
+
+    pub(super) fn act(&mut self, errand: Errand, known: &Known, moment: Moment<'_>) {
+        match errand {
+            Errand::Handoff(handoff) => self.handoff(handoff, known, moment),
+            Errand::Transfer(transfer) => self.transfer(transfer, known, moment),
+        }
+    }
+
+    fn handoff(&mut self, handoff: Handoff, known: &Known, moment: Moment<'_>) {
+        let Handoff { session, awaited, requests, .. } = handoff;
+        let mut pending = Pending { awaited, ..Pending::default() };
+        for request in requests {
+            match request {
+                Request::Queue(key, QueueRequest::Append(append)) => {
+                    self.append(session, key, append, known, &mut pending, moment);
+                }
+                Request::Queue(key, request) => {
+                    self.ask(session, key, request, &mut pending, moment)
+                }
+                Request::Release(channel) => {
+                    for key in self.services.sessions.close_channel(session, channel) {
+                        pending.removals.extend(self.release(session, channel, key, moment));
+                    }
+                }
+                Request::Window(bytes) => self.services.sessions.open_window(session, bytes),
+                Request::Flush { sync } => pending.position = self.services.log.require(sync),
+            }
+        }
+        self.services.sessions.push(session, pending);
     }
 
     /// Returns the queue's key if it is now closed.
@@ -45,89 +91,149 @@ impl Shard {
         session: SessionId,
         channel: ChannelId,
         key: QueueKey,
+        moment: Moment<'_>,
     ) -> Option<QueueKey> {
-        let queue = &mut self.queues.touch(key)?.queue;
-        queue.release((session, channel), &mut self.sessions);
-        queue.closed.then_some(key)
+        let machine = &mut self.queues.touch(key)?.machine;
+        machine.release((session, channel), &mut self.services.turn(moment));
+        machine.is_closed().then_some(key)
     }
 
-    fn queue_request(
+    fn append(
+        &mut self,
+        session: SessionId,
+        key: QueueKey,
+        append: Append,
+        known: &Known,
+        pending: &mut Pending,
+        moment: Moment<'_>,
+    ) {
+        let Append { chunk, traits, receipts } = append;
+        match pending.credit.last_mut() {
+            Some((last, bytes)) if *last == key => *bytes += chunk_cost(&chunk),
+            _ => pending.credit.push((key, chunk_cost(&chunk))),
+        }
+        let Some(tenant) = self.queues.touch(key).filter(|it| !it.machine.is_closed()) else {
+            return pending.removals.push(key);
+        };
+        let known_ids = known.get(&key);
+        let arrival = Arrival { chunk, traits: Some(traits), skip: 0, insists: false, known_ids };
+        let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
+        // Evictions are nobody's writes, so when the disk falls behind, every publisher waits.
+        let log = &mut self.services.log;
+        if intake.needs_batch
+            || log.outstanding_bytes() > 4 * self.services.limits.publish_credit_bytes
+        {
+            pending.position = log.require(false);
+        }
+        for (channel, numbers) in refused_publishes(&receipts, &intake.refused) {
+            self.services.sessions.notify(session, Notice::Refused(channel, numbers));
+        }
+    }
+
+    fn ask(
         &mut self,
         session: SessionId,
         key: QueueKey,
         request: QueueRequest,
         pending: &mut Pending,
-        catalog: &Catalog,
-        now: Instant,
+        moment: Moment<'_>,
     ) {
-        if let QueueRequest::Append { chunk, .. } = &request {
-            match pending.credit.last_mut() {
-                Some((last, bytes)) if *last == key => *bytes += chunk_cost(chunk),
-                _ => pending.credit.push((key, chunk_cost(chunk))),
-            }
-        }
-        let queue = self.queues.open(key, catalog).map(|tenant| &mut tenant.queue);
-        let Some(queue) = queue.filter(|queue| !queue.closed) else {
-            pending.removals.push(key);
-            if request.is_question() {
-                pending.answer = Some(Answer::Gone);
-            }
+        let Some(tenant) = self.queues.open(key, moment.catalog, moment.now) else {
+            pending.answer =
+                request.is_question().then_some(Answer::Gone).or(pending.answer.take());
             return;
         };
-        let (sessions, log) = (&mut self.sessions, &mut self.log);
-        if request.is_question() {
-            // What was published earlier in this turn goes to waiting consumers first.
-            queue.dispatch(log.committed(), sessions);
+        let machine = &mut tenant.machine;
+        if !request.is_question() {
+            machine.request(session, request, &mut self.services.turn(moment));
+            return;
         }
-        let counts = Answer::Counts {
-            messages: queue.backlog.ready_count(),
-            consumers: queue.consumers.len(),
-        };
         match request {
-            QueueRequest::Append { chunk, persistent } => {
-                let (limit, position) = (self.limits.queue_memory_bytes, log.open_position());
-                if queue.append(chunk, persistent, limit, position, now) {
-                    pending.position = position;
-                }
+            QueueRequest::Cancel(id) => self.services.sessions.forget_stalled(session, id),
+            QueueRequest::Purge => pending.position = self.services.log.require(false),
+            _ => {}
+        }
+        let turn = &mut self.services.turn(moment);
+        // What was published earlier in this turn goes to waiting consumers first.
+        machine.dispatch(turn);
+        let counts = machine.counts();
+        pending.answer = match request {
+            _ if machine.is_closed() => Some(Answer::Gone),
+            QueueRequest::Delete { if_empty: true, .. } if counts.messages > 0 => {
+                Some(Answer::NotEmpty)
             }
-            QueueRequest::Settle(settlement) => queue.settle(session, &settlement, sessions),
-            QueueRequest::Consume(id, options) => {
-                // Not held back with the hand-off, because it must precede the first delivery.
-                let answer = queue.consume(session, id, options, sessions);
-                sessions.notify(session, Notice::Answer(answer));
-            }
-            QueueRequest::Cancel(id) => {
-                queue.cancel(session, id);
-                sessions.forget_stalled(session, id);
-                pending.answer = Some(Answer::Done);
-            }
-            QueueRequest::Get { channel, no_ack } => {
-                queue.get((session, channel), no_ack, sessions);
-            }
-            QueueRequest::Inspect => pending.answer = Some(counts),
-            QueueRequest::Purge => {
-                queue.backlog.purge();
-                pending.position = log.open_position();
-                log.require(false);
-                pending.answer = Some(counts);
-            }
-            QueueRequest::Delete { if_empty: true, .. } if queue.backlog.ready_count() > 0 => {
-                pending.answer = Some(Answer::NotEmpty);
-            }
-            QueueRequest::Delete { if_unused: true, .. } if !queue.consumers.is_empty() => {
-                pending.answer = Some(Answer::InUse);
+            QueueRequest::Delete { if_unused: true, .. } if counts.consumers > 0 => {
+                Some(Answer::InUse)
             }
             QueueRequest::Delete { .. } => {
-                queue.closed = true;
-                pending.answer = Some(counts);
+                machine.close();
+                Some(counts.into())
             }
-            QueueRequest::Meter(id, metered) => {
-                queue.consumers.meter((session, id), metered, sessions);
-            }
-            QueueRequest::Grant(id, count) => queue.consumers.grant((session, id), count),
-        }
-        if queue.closed {
+            request => machine.request(session, request, turn),
+        };
+        if machine.is_closed() {
             pending.removals.push(key);
         }
     }
+
+    fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
+        let Transfer { source, target, durable, insists, chunks, seqs, .. } = transfer;
+        let mut next = seqs.last().map_or(0, |last| last + 1);
+        if let Some(tenant) = self.queues.touch(target) {
+            // If a crash stopped the deletion, what was dropped here would be missed. The source
+            // will send it again, and be answered once the queue is gone.
+            if tenant.machine.is_closed() && tenant.removal_requested {
+                return;
+            }
+            let had = seqs.partition_point(|seq| *seq < tenant.sources.next(source));
+            let mut start = 0;
+            for chunk in
+                chunks.into_iter().filter(|_| !tenant.machine.is_closed()).collect::<Vec<_>>()
+            {
+                let (offset, count) = (start, chunk.count() as usize);
+                start += count;
+                let Some(skip) =
+                    u32::try_from(had.saturating_sub(offset)).ok().filter(|_| had < start)
+                else {
+                    continue;
+                };
+                let arrival =
+                    Arrival { chunk, traits: None, skip, insists, known_ids: known.get(&target) };
+                let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
+                if let Some(refused) = intake.refused.first().filter(|_| insists) {
+                    next = seqs.get(offset + refused.start as usize).copied().unwrap_or(next);
+                    break;
+                }
+            }
+            tenant.sources.advance(
+                source,
+                next,
+                durable && tenant.entry.is_stored(),
+                moment.catalog,
+            );
+        }
+        self.receipts.push_back((
+            self.services.log.require(false),
+            Parcel::Receipt { source, target, next },
+        ));
+    }
+}
+
+/// The publish numbers of the refused messages of a chunk. Both lists are in order.
+fn refused_publishes(receipts: &[Receipt], refused: &[Range<u32>]) -> Vec<(ChannelId, Range<Seq>)> {
+    let mut publishes: Vec<(ChannelId, Range<u64>)> = Vec::new();
+    for index in refused.iter().cloned().flatten() {
+        let found = receipts.partition_point(|receipt| receipt.messages.end <= index);
+        let Some(receipt) = receipts.get(found).filter(|it| it.messages.contains(&index)) else {
+            continue;
+        };
+        let number = receipt.first_publish + u64::from(index - receipt.messages.start);
+        match publishes.last_mut() {
+            Some((channel, last)) if (*channel, last.end) == (receipt.channel, number) => {
+                last.end += 1
+            }
+            _ => publishes.push((receipt.channel, number..number + 1)),
+        }
+    }
+    publishes
 }

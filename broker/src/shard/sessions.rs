@@ -8,7 +8,7 @@ use lebre_store::QueueKey;
 
 use crate::handoff::{Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId};
 use crate::limits::Limits;
-use crate::queue::Position;
+use crate::machine::Position;
 
 /// A connection that waits for nothing is not woken for fewer hand-offs than this, or for less
 /// than this share of its credit.
@@ -29,6 +29,9 @@ pub struct Pending {
 
 #[derive(Debug, Default)]
 struct Session {
+    received: u64,
+    /// The latest hand-off that came again before it was done.
+    repeated: u64,
     done: u64,
     pending: VecDeque<Pending>,
     window_used: usize,
@@ -68,19 +71,18 @@ impl Sessions {
     pub fn accept(&mut self, id: SessionId, seq: u64) -> bool {
         self.all.entry(id).or_default();
         let Some(session) = self.list(id) else { return false };
-        let Some(index) = seq.checked_sub(session.done + 1) else {
+        if seq <= session.done {
             session.is_owed_report = true;
-            return false;
-        };
-        let index = usize::try_from(index).unwrap_or(usize::MAX);
-        if let Some(pending) = session.pending.get_mut(index) {
-            pending.awaited = true;
+        } else if seq <= session.received {
+            session.repeated = session.repeated.max(seq);
         }
-        index == session.pending.len()
+        let is_next = seq == session.received + 1;
+        session.received += u64::from(is_next);
+        is_next
     }
 
     pub fn push(&mut self, id: SessionId, pending: Pending) {
-        if let Some(session) = self.all.get_mut(&id) {
+        if let Some(session) = self.list(id) {
             session.pending.push_back(pending);
         }
     }
@@ -196,7 +198,7 @@ impl Sessions {
                 && let Some(pending) = session.pending.pop_front()
             {
                 session.done += 1;
-                session.is_owed_report |= pending.awaited;
+                session.is_owed_report |= pending.awaited || session.done == session.repeated;
                 session.notices.extend(pending.answer.map(Notice::Answer));
                 credit.extend(pending.credit.into_iter().map(|(queue, bytes)| (*id, queue, bytes)));
             }

@@ -1,0 +1,179 @@
+//! The arguments that have a meaning, in the order in which RabbitMQ checks them. Any other
+//! argument is stored and ignored.
+
+use lebre_codec::{Table, Value};
+use lebre_store::catalog::{ExchangeKind, QueueKind};
+
+use super::arguments::{Known, Rule, Scope, Shown, check_same, invalid, unacceptable_type};
+use crate::fault::{Fault, Resource};
+
+const OVERFLOWS: &[&str] = &["drop-head", "reject-publish", "reject-publish-dlx"];
+const LOCATORS: &[&str] = &["client-local", "balanced", "random", "least-leaders", "min-masters"];
+const STRATEGIES: &[&str] = &["at-most-once", "at-least-once"];
+const RETRY_TYPES: &[&str] = &["disabled", "all", "failed", "returned"];
+
+pub const QUEUE: Known = Known(&[
+    ("x-expires", Rule::Period, Scope::Queues),
+    ("x-message-ttl", Rule::Ttl, Scope::Queues),
+    ("x-dead-letter-exchange", Rule::ExchangeName, Scope::Queues),
+    ("x-dead-letter-routing-key", Rule::RoutingKey, Scope::Queues),
+    ("x-dead-letter-strategy", Rule::OneOf(STRATEGIES, "invalid_dlx_strategy"), Scope::Queues),
+    ("x-max-length", Rule::Count, Scope::Queues),
+    ("x-max-length-bytes", Rule::Count, Scope::All),
+    ("x-max-in-memory-length", Rule::Count, Scope::Queues),
+    ("x-max-in-memory-bytes", Rule::Count, Scope::Queues),
+    ("x-max-priority", Rule::Priority, Scope::Queues),
+    ("x-overflow", Rule::OneOf(OVERFLOWS, "invalid_overflow"), Scope::Queues),
+    ("x-queue-mode", Rule::Mode, Scope::Queues),
+    ("x-queue-version", Rule::Version, Scope::Queues),
+    ("x-single-active-consumer", Rule::Flag, Scope::Queues),
+    ("x-delivery-limit", Rule::DeliveryLimit, Scope::Queues),
+    ("x-quorum-initial-group-size", Rule::Positive, Scope::Queues),
+    ("x-max-age", Rule::Age, Scope::Streams),
+    ("x-stream-max-segment-size-bytes", Rule::Count, Scope::Streams),
+    ("x-initial-cluster-size", Rule::Positive, Scope::Streams),
+    ("x-queue-leader-locator", Rule::OneOf(LOCATORS, "invalid_queue_locator_arg"), Scope::All),
+    ("x-queue-master-locator", Rule::Any, Scope::Queues),
+    ("x-delayed-retry-type", Rule::OneOf(RETRY_TYPES, "invalid_delayed_retry_type"), Scope::Queues),
+    ("x-delayed-retry-min", Rule::Ttl, Scope::Queues),
+    ("x-delayed-retry-max", Rule::Ttl, Scope::Queues),
+    ("x-message-deduplication", Rule::Flag, Scope::All),
+    ("x-cache-ttl", Rule::Period, Scope::All),
+    (
+        "x-queue-discipline",
+        Rule::OneOf(&["fifo", "lifo", "random"], "invalid_discipline"),
+        Scope::Queues,
+    ),
+]);
+
+pub const EXCHANGE: Known = Known(&[("alternate-exchange", Rule::ExchangeName, Scope::All)]);
+
+pub const CONSUMER: Known = Known(&[
+    ("x-priority", Rule::Integer, Scope::Queues),
+    ("x-stream-offset", Rule::Any, Scope::Streams),
+    ("x-stream-filter", Rule::Any, Scope::Streams),
+    ("x-stream-match-unfiltered", Rule::Any, Scope::Streams),
+    ("x-stream-cursor", Rule::Name, Scope::Streams),
+]);
+
+const QUEUE_TYPE: &str = "x-queue-type";
+const DELAYED_TYPE: &str = "x-delayed-type";
+pub const DELAYED_EXCHANGE: &str = "x-delayed-message";
+
+pub fn queue_kind_name(kind: QueueKind) -> &'static str {
+    match kind {
+        QueueKind::Classic | QueueKind::Delay => "classic",
+        QueueKind::Quorum => "quorum",
+        QueueKind::Stream => "stream",
+    }
+}
+
+pub fn queue_kind(resource: Resource<'_>, arguments: Table<'_>) -> Result<QueueKind, Fault> {
+    let Some(value) = arguments.get(QUEUE_TYPE) else { return Ok(QueueKind::Classic) };
+    let reason = match value.as_string() {
+        Some(b"classic") => return Ok(QueueKind::Classic),
+        Some(b"quorum") => return Ok(QueueKind::Quorum),
+        Some(b"stream") => return Ok(QueueKind::Stream),
+        Some(_) => format!("\"unsupported queue type '{}'\"", Shown(value)),
+        None => unacceptable_type(value),
+    };
+    Err(invalid(resource, QUEUE_TYPE, &reason))
+}
+
+pub fn check_same_queue_kind(
+    resource: Resource<'_>,
+    received: Table<'_>,
+    current: QueueKind,
+) -> Result<(), Fault> {
+    let received = received.get(QUEUE_TYPE).map(|value| Shown(value).to_string());
+    check_same(
+        resource,
+        QUEUE_TYPE,
+        received.as_deref().unwrap_or("classic"),
+        queue_kind_name(current),
+    )
+}
+
+/// Checks the queue arguments that depend on each other, or on the queue's kind.
+pub fn check_combination(
+    resource: Resource<'_>,
+    arguments: Table<'_>,
+    kind: QueueKind,
+) -> Result<(), Fault> {
+    let integer = |name| arguments.get(name).and_then(Value::as_integer);
+    let require = |holds: bool, name: &str, reason: &str| {
+        if holds { Ok(()) } else { Err(invalid(resource, name, reason)) }
+    };
+    let has_key = arguments.get("x-dead-letter-routing-key").is_some();
+    let has_exchange = arguments.get("x-dead-letter-exchange").is_some();
+    require(
+        has_exchange || !has_key,
+        "x-dead-letter-routing-key",
+        "routing_key_but_no_dlx_defined",
+    )?;
+
+    let retry_type = arguments.get("x-delayed-retry-type").and_then(Value::as_string);
+    let (min, max) = (integer("x-delayed-retry-min"), integer("x-delayed-retry-max"));
+    let is_retrying = retry_type.is_some_and(|it| it != b"disabled");
+    require(
+        min.is_some() || !is_retrying,
+        "x-delayed-retry-min",
+        "\"required by x-delayed-retry-type\"",
+    )?;
+    require(
+        max.is_none() || max >= min,
+        "x-delayed-retry-max",
+        "\"less than x-delayed-retry-min\"",
+    )?;
+
+    if kind == QueueKind::Stream {
+        let deduplicates = arguments.get("x-message-deduplication").and_then(Value::as_bool);
+        let has_ttl = integer("x-cache-ttl").is_some();
+        require(
+            has_ttl || deduplicates != Some(true),
+            "x-cache-ttl",
+            "\"required to deduplicate a stream\"",
+        )?;
+        if integer("x-stream-max-segment-size-bytes") > Some(3_000_000_000) {
+            return Err(Fault::precondition(
+                "Exceeded max value for x-stream-max-segment-size-bytes",
+            ));
+        }
+        let filter_size = arguments.get("x-stream-filter-size-bytes").map(Value::as_integer);
+        if !matches!(filter_size, None | Some(Some(16..=255))) {
+            return Err(Fault::precondition("Invalid value for  x-stream-filter-size-bytes"));
+        }
+    }
+    Ok(())
+}
+
+const EXCHANGE_KINDS: [(ExchangeKind, &str); 6] = [
+    (ExchangeKind::Direct, "direct"),
+    (ExchangeKind::Fanout, "fanout"),
+    (ExchangeKind::Topic, "topic"),
+    (ExchangeKind::Headers, "headers"),
+    (ExchangeKind::ConsistentHash, "x-consistent-hash"),
+    (ExchangeKind::LocalRandom, "x-local-random"),
+];
+
+pub fn exchange_kind_name(kind: ExchangeKind) -> &'static str {
+    EXCHANGE_KINDS.iter().find(|(other, _)| *other == kind).map_or("", |(_, name)| name)
+}
+
+fn kind_named(name: &[u8]) -> Option<ExchangeKind> {
+    EXCHANGE_KINDS.iter().find(|(_, other)| other.as_bytes() == name).map(|(kind, _)| *kind)
+}
+
+/// How an exchange of this type routes, and whether it delays.
+pub fn exchange_kind(name: &[u8], arguments: Table<'_>) -> Result<(ExchangeKind, bool), Fault> {
+    if name == DELAYED_EXCHANGE.as_bytes() {
+        let kind = arguments.get(DELAYED_TYPE).and_then(Value::as_string).and_then(kind_named);
+        let detail =
+            format_args!("Invalid argument, '{DELAYED_TYPE}' must be an existing exchange type");
+        return kind.map(|kind| (kind, true)).ok_or_else(|| Fault::precondition(detail));
+    }
+    kind_named(name).map(|kind| (kind, false)).ok_or_else(|| {
+        let name = String::from_utf8_lossy(name);
+        Fault::precondition(format_args!("unknown exchange type '{name}'"))
+    })
+}

@@ -1,0 +1,62 @@
+//! Direct reply-to. The consumer of the pseudo-queue gets a queue of its own, exclusive and
+//! auto-delete, whose name is the address that requests carry. So replies need no path of their own.
+
+use bytes::Bytes;
+use lebre_codec::Method;
+use lebre_codec::method::{BasicConsume, QueueDeclareOk};
+
+use super::consuming::Subscription;
+use super::{Channel, Step, Then, View, Wait, random_name};
+use crate::catalog::{Command, QueueDeclaration};
+use crate::connection::Shared;
+use crate::fault::Fault;
+use crate::routing::REPLY_TO;
+
+/// Whether the name is the pseudo-queue or lies below it.
+pub fn is_pseudo_queue(name: &str) -> bool {
+    name.strip_prefix(REPLY_TO).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+impl Channel {
+    pub(super) fn consume_replies(
+        &self,
+        consume: &BasicConsume<'_>,
+        subscription: Subscription,
+        shared: &Shared,
+        view: View<'_>,
+    ) -> Result<Step, Fault> {
+        if self.reply_address.is_some() {
+            return Err(Fault::precondition("reply consumer already set"));
+        }
+        if !consume.no_ack {
+            return Err(Fault::precondition("reply consumer cannot acknowledge"));
+        }
+        let declaration = QueueDeclaration {
+            vhost: view.vhost.record.id,
+            session: shared.session,
+            name: random_name(&format!("{REPLY_TO}.lebre.")).into(),
+            server_named: true,
+            durable: false,
+            exclusive: true,
+            auto_delete: true,
+            arguments: Bytes::new(),
+        };
+        let then = Then::ConsumeReplies { queue: declaration.name.clone(), subscription };
+        Ok(Step::wait(Wait::Commit(Command::DeclareQueue(declaration)), then))
+    }
+
+    /// A server declares an address to learn whether the requester is still there.
+    pub(super) fn declare_pseudo_queue(
+        &self,
+        name: &str,
+        no_wait: bool,
+        shared: &mut Shared,
+        view: View<'_>,
+    ) -> Result<Step, Fault> {
+        if name != REPLY_TO && view.vhost.queue(name).is_none() {
+            return Err(Fault::not_found(view.vhost.queue_resource(name)));
+        }
+        let reply = QueueDeclareOk { queue: name.as_bytes(), message_count: 0, consumer_count: 1 };
+        Ok(self.reply(Method::QueueDeclareOk(reply), no_wait, shared))
+    }
+}

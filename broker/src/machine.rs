@@ -1,0 +1,143 @@
+//! What a shard needs of a queue or a stream, and what it lends them for a turn.
+
+use std::ops::Range;
+
+use lebre_store::{Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, Write};
+
+use crate::catalog::Catalog;
+use crate::dedup::KnownIds;
+use crate::handoff::{Answer, ChannelId, ConsumerId, Parcel, QueueRequest, SessionId, Traits};
+use crate::limits::Limits;
+use crate::shard::Sessions;
+
+/// Counts a shard's journal batches from 1.
+pub type Position = u64;
+
+pub type Holder = (SessionId, ChannelId);
+pub type ConsumerKey = (SessionId, ConsumerId);
+
+pub struct Turn<'a> {
+    pub now: Millis,
+    /// The batch that is being filled.
+    pub position: Position,
+    pub committed: Position,
+    /// Every lookup of ids that is still in use has seen the journal up to here.
+    pub looked_up: Position,
+    pub limits: &'a Limits,
+    pub catalog: &'a Catalog,
+    pub sessions: &'a mut Sessions,
+    pub parcels: &'a mut Vec<Parcel>,
+}
+
+/// Messages that are offered to a queue.
+pub struct Arrival<'a> {
+    pub chunk: Chunk,
+    /// Absent if the messages differ in them.
+    pub traits: Option<Traits>,
+    /// How many at the start the queue has had already.
+    pub skip: u32,
+    /// What is refused will be offered again, in order, so nothing after it may be taken.
+    pub insists: bool,
+    pub known_ids: Option<&'a KnownIds>,
+}
+
+#[derive(Debug, Default)]
+pub struct Intake {
+    /// By position in the chunk.
+    pub refused: Vec<Range<u32>>,
+    /// Whether the outcome holds only once the open batch is complete.
+    pub needs_batch: bool,
+}
+
+/// Whose read it is.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    Lane(Lane),
+    Schedule,
+    Reader(ConsumerKey),
+    Retention,
+}
+
+/// What a queue needs done at the end of a turn.
+#[derive(Debug, Default)]
+pub struct Work {
+    pub writes: Vec<Write>,
+    pub sync: bool,
+    /// Each is read after all of the queue's writes so far.
+    pub reads: Vec<(Purpose, Query)>,
+    pub wake_at: Option<Millis>,
+}
+
+impl Work {
+    pub fn wake_by(&mut self, time: Millis) {
+        self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+/// How much to read at once.
+#[derive(Clone, Copy, Debug)]
+pub struct Appetite {
+    pub max_bytes: usize,
+    /// How much to have in memory before anyone needs it.
+    pub ahead_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Counts {
+    pub messages: u64,
+    pub consumers: usize,
+}
+
+pub trait Machine: Send + std::fmt::Debug {
+    fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake;
+
+    /// Handles any request but an append or a delete. The answer waits for the hand-off to be done.
+    fn request(
+        &mut self,
+        session: SessionId,
+        request: QueueRequest,
+        turn: &mut Turn<'_>,
+    ) -> Option<Answer>;
+
+    /// Forgets a channel, and takes back what it held.
+    fn release(&mut self, holder: Holder, turn: &mut Turn<'_>);
+
+    /// The consumer's connection has room again.
+    fn resume(&mut self, consumer: ConsumerKey);
+
+    fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>);
+
+    /// `target` has had what was forwarded to it from below `next`.
+    fn forwarded(&mut self, _target: QueueKey, _next: Seq) {}
+
+    /// Does all that can be done now.
+    fn dispatch(&mut self, turn: &mut Turn<'_>);
+
+    fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work);
+
+    fn counts(&self) -> Counts;
+
+    /// Whether publishers should not get their credit back yet. If so, the queue will be woken.
+    fn holds_back_publishers(&self) -> bool {
+        false
+    }
+
+    /// Whether it has messages that are on their way to other queues.
+    fn is_forwarding(&self) -> bool {
+        false
+    }
+
+    /// Starts its deletion. From then on it only finishes forwarding.
+    fn close(&mut self);
+
+    fn is_closed(&self) -> bool;
+
+    /// The bytes that bodies take in memory.
+    fn memory(&self) -> usize;
+
+    /// Frees all of `memory`.
+    fn evict(&mut self);
+
+    /// Tells those who were using it, and adds the writes that remove it from disk.
+    fn remove(self: Box<Self>, sessions: &mut Sessions, writes: &mut Vec<Write>);
+}

@@ -1,0 +1,132 @@
+//! What dead-lettering does to a message, and the cycles that it must not follow.
+
+use lebre_codec::content::Address;
+use lebre_codec::{Properties, Table, TableBuilder, Value};
+use lebre_store::{Message, Millis};
+
+use crate::catalog::settings::DeadLetter;
+use crate::message::{self, Notes};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Rejected,
+    Expired,
+    TooLong,
+    DeliveryLimit,
+}
+
+impl Reason {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Expired => "expired",
+            Self::TooLong => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
+        }
+    }
+}
+
+pub struct Death<'a> {
+    pub queue: &'a str,
+    pub reason: Reason,
+    pub time: Millis,
+    pub target: &'a DeadLetter,
+}
+
+/// The entries of a trusted `x-death`, newest first.
+fn history<'a>(
+    properties: &Properties<'a>,
+    notes: &Notes<'_>,
+) -> impl Iterator<Item = Table<'a>> + use<'a> {
+    let header = properties.headers.filter(|_| notes.has_died).and_then(|all| all.get("x-death"));
+    header.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_table)
+}
+
+fn says(entry: Table<'_>, field: &str, text: &str) -> bool {
+    entry.get(field).and_then(Value::as_string) == Some(text.as_bytes())
+}
+
+/// Whether going to `queue` would close a cycle in which nobody rejected the message.
+pub fn is_cycle(properties: &Properties<'_>, notes: &Notes<'_>, queue: &str) -> bool {
+    history(properties, notes)
+        .take_while(|entry| !says(*entry, "reason", Reason::Rejected.name()))
+        .any(|entry| says(entry, "queue", queue))
+}
+
+impl Death<'_> {
+    /// Calls `send` with the dead letter.
+    pub fn rewrite(&self, message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
+        let (exchange, key) = Address(message.address).split();
+        let (old, mut notes) = (message::properties(message), Notes::parse(message.notes));
+        let reason = self.reason.name();
+        let (same, others): (Vec<_>, Vec<_>) = history(&old, &notes)
+            .partition(|entry| says(*entry, "queue", self.queue) && says(*entry, "reason", reason));
+        let entry = match same.first() {
+            Some(&entry) => recount(entry),
+            None => self.first_entry(exchange, key, &old, &notes),
+        };
+        let entries = [entry.as_table()].into_iter().chain(others);
+
+        let is_replaced = |name: &[u8]| {
+            name == b"x-death"
+                || name.starts_with(b"x-last-death-")
+                || (name.starts_with(b"x-first-death-") && !notes.has_died)
+        };
+        let mut headers = TableBuilder::default()
+            .copy(old.headers.unwrap_or_default(), |name| !is_replaced(name))
+            .array("x-death", entries.map(|entry| Value { kind: b'F', bytes: entry.as_bytes() }));
+        if !notes.has_died {
+            headers = headers
+                .string("x-first-death-exchange", exchange)
+                .string("x-first-death-queue", self.queue)
+                .string("x-first-death-reason", reason);
+        }
+        let headers = headers
+            .string("x-last-death-exchange", exchange)
+            .string("x-last-death-queue", self.queue)
+            .string("x-last-death-reason", reason);
+
+        notes.has_died = true;
+        if self.target.routing_key.is_some() {
+            notes.keys.clear();
+        }
+        let key = self.target.routing_key.as_deref().unwrap_or(key);
+        let new = Properties { headers: Some(headers.as_table()), expiration: None, ..old };
+        send(&Message {
+            address: &Address::join(&self.target.exchange, key),
+            notes: &notes.to_bytes(),
+            properties: &new.to_bytes(),
+            body: message.body,
+        });
+    }
+
+    fn first_entry(
+        &self,
+        exchange: &[u8],
+        key: &[u8],
+        properties: &Properties<'_>,
+        notes: &Notes<'_>,
+    ) -> TableBuilder {
+        let visible = notes.keys.iter().filter(|(_, is_blind)| !is_blind).map(|(key, _)| *key);
+        let keys = [key].into_iter().chain(visible).map(|bytes| Value { kind: b'S', bytes });
+        let mut entry = TableBuilder::default();
+        if let Some(expiration) = properties.expiration {
+            entry = entry.string("original-expiration", expiration);
+        }
+        entry
+            .integer("count", 1)
+            .string("reason", self.reason.name())
+            .string("queue", self.queue)
+            .timestamp("time", self.time / 1000)
+            .string("exchange", exchange)
+            .array("routing-keys", keys)
+    }
+}
+
+/// The same entry, counted once more.
+fn recount(entry: Table<'_>) -> TableBuilder {
+    entry.entries().fold(TableBuilder::default(), |new, (name, value)| match value.as_integer() {
+        Some(count) if name == b"count" => new.integer("count", count.saturating_add(1)),
+        _ => new.value(name, value),
+    })
+}

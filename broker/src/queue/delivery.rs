@@ -1,0 +1,127 @@
+//! Handing messages to consumers and gets.
+
+use lebre_store::Seq;
+
+use super::Queue;
+use super::death::Reason;
+use crate::backlog::Piece;
+use crate::handoff::{Answer, News, Notice, Run, Stamp};
+use crate::machine::{Holder, Turn};
+
+impl Queue {
+    /// Delivers, expires and drops all that can be now.
+    pub(super) fn serve(&mut self, turn: &mut Turn<'_>) {
+        self.see_off(turn);
+        // While a consumer waits only for the broker's own reads and syncs, nothing that it is
+        // about to get may expire or be dropped. That is how TTL 0 and length 0 feed it.
+        self.is_awaited = self.serve_consumers(turn) || self.consumers.any_awaits_grant();
+        if !self.is_awaited {
+            self.lanes.iter_mut().for_each(|lane| lane.mark_offered());
+        }
+        self.keep_house(turn);
+        self.serve_getters(turn);
+        self.see_off(turn);
+    }
+
+    /// Returns whether a consumer with room is left waiting for a read or a sync.
+    fn serve_consumers(&mut self, turn: &mut Turn<'_>) -> bool {
+        while self.lanes.first_ready().is_some() {
+            let Some(taker) = self.consumers.next_taker(self.entry.record.key, turn.sessions)
+            else {
+                return false;
+            };
+            let Some(piece) = self.take(taker.max_count, taker.max_bytes, true, turn) else {
+                if self.lanes.first_ready().is_some() {
+                    return true;
+                }
+                break;
+            };
+            let (session, id) = taker.consumer;
+            self.consumers.took(&taker, piece.messages.count());
+            let run = self.hand_over(piece, (session, id.channel), taker.no_ack, turn);
+            turn.sessions.notify(session, Notice::Consumer(id, News::Deliver(run)));
+        }
+        self.consumers.return_grants(turn.sessions);
+        false
+    }
+
+    fn serve_getters(&mut self, turn: &mut Turn<'_>) {
+        while let Some(&(holder @ (session, _), no_ack)) = self.getters.front() {
+            let answer =
+                if !no_ack && self.lanes.ready().count > 0 && !turn.sessions.may_hold_more(session)
+                {
+                    Answer::TooManyUnacked
+                } else if self.must_drop() {
+                    return;
+                } else if let Some(piece) = self.take(1, usize::MAX, false, turn) {
+                    let run = self.hand_over(piece, holder, no_ack, turn);
+                    self.keep_house(turn);
+                    Answer::Got { run, remaining: self.lanes.ready().count }
+                } else if self.lanes.first_ready().is_none() {
+                    Answer::Empty
+                } else {
+                    return;
+                };
+            turn.sessions.notify(session, Notice::Answer(answer));
+            self.getters.pop_front();
+        }
+    }
+
+    /// Takes the next messages that have not expired. `None` if there are none, or they wait for a
+    /// read or a sync.
+    fn take(
+        &mut self,
+        max_count: u32,
+        max_bytes: usize,
+        for_consumer: bool,
+        turn: &mut Turn<'_>,
+    ) -> Option<Piece> {
+        let (discipline, ttl) = (self.entry.settings.discipline, self.entry.settings.message_ttl);
+        loop {
+            let lane = self.lanes.first_ready()?;
+            let next = lane.next(discipline)?;
+            let mut range = lane.deliverable(next, turn.committed)?;
+            range.end = range.end.min(range.start + Seq::from(max_count));
+            let mut piece = lane.peek(range, max_bytes)?;
+            let is_spared = for_consumer && piece.first >= lane.unoffered_from;
+            if (lane.has_expiring || ttl.is_some()) && !is_spared {
+                let (is_expired, alike) =
+                    super::expiry::leading(&piece, ttl, lane.has_expiring, turn.now);
+                if is_expired {
+                    lane.hold(alike.clone());
+                    self.bury(alike, Reason::Expired, turn);
+                    continue;
+                }
+                piece = lane.peek(alike, max_bytes)?;
+            }
+            lane.hold(piece.range());
+            return Some(piece);
+        }
+    }
+
+    fn hand_over(
+        &mut self,
+        piece: Piece,
+        holder: Holder,
+        no_ack: bool,
+        turn: &mut Turn<'_>,
+    ) -> Run {
+        let range = piece.range();
+        self.note_ids(&piece);
+        let counted = self.entry.settings.counts_deliveries && piece.returns > 0;
+        let stamp = counted.then_some(Stamp::DeliveryCount(piece.returns));
+        let run = Run {
+            first: piece.first,
+            messages: piece.messages,
+            redelivered: piece.redelivered,
+            stamp,
+        };
+        turn.sessions.charge(holder.0, &run, no_ack);
+        if no_ack {
+            self.finish(range, turn);
+        } else {
+            self.holders.entry(holder).or_default().insert(range);
+        }
+        run
+    }
+}

@@ -1,0 +1,195 @@
+//! Messages on their way to other queues: dead letters, and delayed messages that are due.
+//!
+//! A message enters the outbox in the same write that takes it out of its queue, and leaves it
+//! when every target has committed it. One batch is under way at a time and is resent until then.
+//! A target remembers how far it has had each outbox, so nothing is lost and nothing repeated.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use lebre_codec::content::Address;
+use lebre_store::{Chunk, ChunkBuilder, Lane, Message, Millis, QueueKey, Seq};
+
+use super::death;
+use crate::backlog::{Backlog, Entry};
+use crate::catalog::QueueEntry;
+use crate::catalog::settings::Discipline;
+use crate::connection::links::is_shared;
+use crate::handoff::{Parcel, Transfer};
+use crate::machine::{Turn, Work};
+use crate::message::{self, Notes};
+use crate::routing::{Envelope, Route};
+
+pub const LANE: Lane = Lane(512);
+/// A batch ends at this size, counted after fan-out.
+const BATCH_BYTES: usize = 1024 * 1024;
+const RETRY_MS: Millis = 1000;
+
+#[derive(Debug)]
+pub struct Outbox {
+    pub lane: Backlog,
+    /// Messages that have not entered the lane yet, and whether they are durable.
+    staged: Option<(ChunkBuilder, bool)>,
+    /// What is under way, and to which targets it still is.
+    held: Vec<Range<Seq>>,
+    transfers: BTreeMap<QueueKey, Transfer>,
+    retry_at: Option<Millis>,
+}
+
+/// The messages of a batch for one target.
+#[derive(Default)]
+struct Bundle {
+    chunks: Vec<Chunk>,
+    open: ChunkBuilder,
+    seqs: Vec<Seq>,
+}
+
+impl Bundle {
+    fn seal(&mut self) {
+        if self.open.count() > 0 {
+            self.chunks.push(std::mem::take(&mut self.open).finish());
+        }
+    }
+
+    fn push(&mut self, seq: Seq, message: &Message<'_>, shared: Option<&Chunk>) {
+        if shared.is_some() || !self.open.has_room_for(message) {
+            self.seal();
+        }
+        match shared {
+            Some(chunk) => self.chunks.push(chunk.clone()),
+            None => self.open.push(message),
+        }
+        self.seqs.push(seq);
+    }
+}
+
+impl Outbox {
+    pub fn new(lane: Backlog) -> Self {
+        Self { lane, staged: None, held: Vec::new(), transfers: BTreeMap::new(), retry_at: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lane.is_empty() && self.staged.is_none()
+    }
+
+    pub fn push(&mut self, message: &Message<'_>, durable: bool, turn: &Turn<'_>) {
+        if !matches!(&self.staged, Some((open, same)) if *same == durable && open.has_room_for(message))
+        {
+            self.seal(turn);
+        }
+        self.staged.get_or_insert_with(|| (ChunkBuilder::default(), durable)).0.push(message);
+    }
+
+    fn seal(&mut self, turn: &Turn<'_>) {
+        let Some((builder, durable)) = self.staged.take() else { return };
+        let limit = turn.limits.queue_memory_bytes;
+        let page = self.lane.fresh_memory() > limit || self.lane.is_paged_beyond(limit);
+        let chunk = builder.finish();
+        let entry =
+            Entry { chunk, durable, enqueued_at: turn.now, returns: 0, has_expiring: false };
+        self.lane.append(entry, page, turn.position);
+    }
+
+    pub fn forwarded(&mut self, target: QueueKey, next: Seq) {
+        if self.transfers.get(&target).is_some_and(|it| it.seqs.last() < Some(&next)) {
+            self.transfers.remove(&target);
+            self.retry_at.take_if(|_| self.transfers.is_empty());
+        }
+    }
+
+    /// If it `insists`, a message that is unroutable or refused waits and is tried again.
+    pub fn forward(&mut self, source: &QueueEntry, insists: bool, turn: &mut Turn<'_>) {
+        self.seal(turn);
+        if self.retry_at.is_some_and(|time| turn.now < time)
+            && (insists || !self.transfers.is_empty())
+        {
+            return;
+        }
+        self.retry_at = None;
+        while self.transfers.is_empty() {
+            self.held.drain(..).for_each(|range| self.lane.settle(range));
+            self.start_batch(source, insists, turn);
+            if self.held.is_empty() {
+                return;
+            }
+        }
+        self.retry_at = Some(turn.now + RETRY_MS);
+        let resend =
+            |transfer: &Transfer| Parcel::Transfer(Transfer { insists, ..transfer.clone() });
+        turn.parcels.extend(self.transfers.values().map(resend));
+    }
+
+    fn start_batch(&mut self, source: &QueueEntry, insists: bool, turn: &Turn<'_>) {
+        let (mut bundles, mut route) = (BTreeMap::<QueueKey, Bundle>::new(), Route::default());
+        let (mut bytes, mut durable, mut is_stuck) = (0, None, false);
+        while bytes < BATCH_BYTES
+            && !is_stuck
+            && let Some(next) = self.lane.next(Discipline::Fifo)
+            && self.lane.is_committed(next.start, turn.committed)
+            && let Some(piece) = self.lane.peek(next, usize::MAX)
+            && *durable.get_or_insert(piece.durable) == piece.durable
+        {
+            let mut taken = piece.first..piece.first;
+            for message in piece.messages.messages() {
+                find_targets(&mut route, &message, source, turn);
+                is_stuck = insists && !route.is_routed;
+                if is_stuck || bytes >= BATCH_BYTES {
+                    break;
+                }
+                let shared =
+                    is_shared(message.size(), route.queues.len()).then(|| Chunk::of(&message));
+                for &target in &route.queues {
+                    bundles.entry(target).or_default().push(taken.end, &message, shared.as_ref());
+                }
+                bytes += message.size() * route.queues.len().max(1);
+                taken.end += 1;
+            }
+            if !taken.is_empty() {
+                self.lane.hold(taken.clone());
+                self.held.push(taken);
+            }
+        }
+        self.retry_at = is_stuck.then_some(turn.now + RETRY_MS);
+        let transfer = |(target, mut bundle): (QueueKey, Bundle)| {
+            bundle.seal();
+            let transfer = Transfer {
+                source: source.record.key,
+                target,
+                catalog_index: turn.catalog.index(),
+                durable: durable == Some(true),
+                insists,
+                chunks: bundle.chunks,
+                seqs: bundle.seqs,
+            };
+            (target, transfer)
+        };
+        self.transfers = bundles.into_iter().map(transfer).collect();
+    }
+
+    pub fn collect(&mut self, work: &mut Work) {
+        if let Some(time) = self.retry_at {
+            work.wake_by(time);
+        }
+    }
+}
+
+fn find_targets(route: &mut Route, message: &Message<'_>, source: &QueueEntry, turn: &Turn<'_>) {
+    let (exchange, key) = Address(message.address).split();
+    let (properties, notes) = (message::properties(message), Notes::parse(message.notes));
+    let envelope = Envelope { key, further_keys: &notes.keys, properties: &properties };
+    route.clear();
+    let Some(vhost) = turn.catalog.vhost(source.record.vhost) else { return };
+    // A delayed message goes on from the exchange that held it, whatever it was published to.
+    let is_delayed = source.settings.holds_delayed;
+    let name = if is_delayed { source.record.name.as_bytes() } else { exchange };
+    if name.is_empty() {
+        route.find_by_name(vhost, &envelope);
+    } else if let Some(exchange) = str::from_utf8(name).ok().and_then(|name| vhost.exchange(name)) {
+        route.find(vhost, exchange, &envelope);
+    }
+    route.queues.retain(|&target| {
+        let visible =
+            turn.catalog.queue(target).filter(|it| !is_delayed && !it.settings.holds_delayed);
+        !visible.is_some_and(|target| death::is_cycle(&properties, &notes, &target.record.name))
+    });
+}
