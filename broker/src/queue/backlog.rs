@@ -38,6 +38,8 @@ pub struct Backlog {
     /// The part of `memory` that fresh slots take.
     fresh_memory: usize,
     loading: Option<paging::Loading>,
+    /// Nothing has been taken since it was evicted, so reading ahead would only repeat that.
+    is_evicted: bool,
     /// The journal position of the last chunk written.
     written_at: Position,
     has_scratch: bool,
@@ -155,6 +157,7 @@ impl Backlog {
         }
         let run = Run { first: start, messages, redelivered };
         let taken = run.range();
+        self.is_evicted = false;
         self.cursor = self.cursor.max(taken.end);
         self.delivered_below = self.delivered_below.max(taken.end);
         self.available_count -= taken.end - taken.start;

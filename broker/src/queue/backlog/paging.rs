@@ -51,6 +51,7 @@ impl Backlog {
             Some((&first, slot)) if slot.body.is_none() => waiting.then_some(first)?,
             _ if !self.is_paged() => return None,
             None if waiting => self.paged_from,
+            _ if self.is_evicted => return None,
             _ => (self.fresh_memory < ahead_bytes).then_some(self.paged_from)?,
         };
         let paged_from = self.paged_from;
@@ -114,7 +115,7 @@ impl Backlog {
             self.paged_count += count;
             self.paged_from = first;
         }
-        (self.memory, self.fresh_memory) = (0, 0);
+        (self.memory, self.fresh_memory, self.is_evicted) = (0, 0, true);
         if let Some(loading) = &mut self.loading {
             (loading.appended, loading.appended_memory) = (Vec::new(), 0);
         }
