@@ -181,15 +181,19 @@ impl Consumers {
             let ConsumerOptions { no_ack, metered, .. } = consumer.options;
             let prefetch_room = consumer.prefetch_room();
             let room = if metered { prefetch_room.min(consumer.grant) } else { prefetch_room };
-            if room == 0 {
+            if prefetch_room == 0 {
                 consumer.place = Place::Full;
-                if prefetch_room > 0 && !std::mem::replace(&mut consumer.has_asked, true) {
+            } else if let Some((max_count, max_bytes)) = sessions.room(session, no_ack) {
+                if room > 0 {
+                    // Alone, a consumer takes a whole run. In company, each takes one message.
+                    let share = if self.rotation.len() == 1 { room.min(max_count) } else { 1 };
+                    return Some(Turn { consumer: key, no_ack, max_count: share, max_bytes });
+                }
+                // It asks only for what it can use, or grants would go to and fro for ever.
+                consumer.place = Place::Full;
+                if !std::mem::replace(&mut consumer.has_asked, true) {
                     sessions.notify(session, Notice::Consumer(id, News::Wants));
                 }
-            } else if let Some((max_count, max_bytes)) = sessions.room(session, no_ack) {
-                // Alone, a consumer takes a whole run. In company, each takes one message.
-                let share = if self.rotation.len() == 1 { room.min(max_count) } else { 1 };
-                return Some(Turn { consumer: key, no_ack, max_count: share, max_bytes });
             } else {
                 consumer.place = Place::Stalled;
                 sessions.stall(session, queue, id);
