@@ -19,6 +19,8 @@ pub struct GlobalPrefetch {
     pub in_use: u64,
     /// The serials of consumers that want a grant, in turn.
     pub waiting: VecDeque<u64>,
+    /// Deliveries made under the old limit may be on their way, so `in_use` may be too low.
+    is_changing: bool,
 }
 
 impl Channel {
@@ -32,16 +34,22 @@ impl Channel {
         if !qos.global {
             self.prefetch = qos.prefetch_count;
         }
-        let method = Method::BasicQosOk(BasicQosOk {});
         if std::mem::replace(&mut self.global_prefetch.limit, limit) == limit {
-            return Ok(self.reply(method, false, shared));
+            return Ok(self.prefetch_set(shared));
         }
         self.global_prefetch.waiting.clear();
+        self.global_prefetch.is_changing = true;
         for (&serial, consumer) in &self.consumers {
             let id = ConsumerId { channel: self.id, serial };
             shared.links.tell(consumer.queue, QueueRequest::Meter(id, limit > 0));
         }
-        Ok(Step::wait(Wait::Barrier { sync: false }, Then::Reply { method, no_wait: false }))
+        Ok(Step::wait(Wait::Barrier { sync: false }, Then::Qos))
+    }
+
+    pub(super) fn prefetch_set(&mut self, shared: &mut Shared) -> Step {
+        self.global_prefetch.is_changing = false;
+        self.grant(shared);
+        self.reply(Method::BasicQosOk(BasicQosOk {}), false, shared)
     }
 
     pub(super) fn want_grant(&mut self, serial: u64, shared: &mut Shared) {
@@ -60,8 +68,9 @@ impl Channel {
     }
 
     fn grant(&mut self, shared: &mut Shared) {
-        let GlobalPrefetch { limit, in_use, waiting } = &mut self.global_prefetch;
-        while *in_use < u64::from(*limit)
+        let GlobalPrefetch { limit, in_use, waiting, is_changing } = &mut self.global_prefetch;
+        while !*is_changing
+            && *in_use < u64::from(*limit)
             && let Some(serial) = waiting.pop_front()
         {
             let Some(consumer) = self.consumers.get_mut(&serial) else { continue };

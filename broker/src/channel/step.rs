@@ -71,6 +71,7 @@ pub enum Then {
         key: QueueKey,
         no_ack: bool,
     },
+    Qos,
     SettleTransaction,
     Close,
 }
@@ -112,6 +113,7 @@ impl Channel {
             }
             Then::Cancel { tag, no_wait } => Ok(self.cancelled(&tag, no_wait, shared)),
             Then::Get { queue, key, no_ack } => self.got(&queue, key, no_ack, answer, shared, view),
+            Then::Qos => Ok(self.prefetch_set(shared)),
             Then::SettleTransaction => self.settle_transaction(shared),
             Then::Close => {
                 self.reply(Method::ChannelCloseOk(ChannelCloseOk {}), false, shared);
