@@ -33,7 +33,21 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
             Err(error) => return Err(unusable(error)),
         };
-        Ok(Self { path: path.to_owned(), is_new, lock })
+        let folder = Self { path: path.to_owned(), is_new, lock };
+        // RocksDB always leaves a log, and would open without one as if nothing had been in it.
+        if !is_new && !folder.has_log().map_err(unusable)? {
+            let database = folder.database_path();
+            return Err(Error::Damaged(format!("{} has no write-ahead log", database.display())));
+        }
+        Ok(folder)
+    }
+
+    fn has_log(&self) -> io::Result<bool> {
+        let entries = match fs::read_dir(self.database_path()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+            entries => entries?.collect::<io::Result<Vec<_>>>()?,
+        };
+        Ok(entries.iter().any(|entry| entry.path().extension().is_some_and(|it| it == "log")))
     }
 
     /// Only a new folder may lack its database. In any other, that is lost data.
