@@ -1,0 +1,121 @@
+//! Damage is named, and never skipped or served.
+
+use std::fs;
+use std::path::Path;
+
+use lebre_store::{Error, Seq, Tier, Write};
+use tempfile::{TempDir, tempdir};
+
+use crate::fixture::{Fixture, QUEUE, batch, files, put};
+
+const CHUNKS: Seq = 100;
+
+/// A closed folder whose log holds a record for each chunk.
+fn logged() -> TempDir {
+    let folder = tempdir().unwrap();
+    let store = Fixture::open(folder.path()).unwrap();
+    for index in 0..CHUNKS {
+        store.commit(batch(QUEUE, [put(Tier::Durable, index * 10)], false));
+    }
+    folder
+}
+
+/// Opening moves what the log holds into table files.
+fn flushed() -> TempDir {
+    let folder = logged();
+    assert_eq!(firsts(&folder).unwrap().len() as Seq, CHUNKS);
+    folder
+}
+
+fn firsts(folder: &TempDir) -> Result<Vec<Seq>, Error> {
+    Fixture::open(folder.path())?.firsts()
+}
+
+fn edit_largest(folder: &Path, extension: &str, edit: impl FnOnce(&mut Vec<u8>)) {
+    let path = files(folder, extension).pop().unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    edit(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+#[track_caller]
+fn assert_damaged(folder: &TempDir) {
+    let result = firsts(folder);
+    assert!(matches!(result, Err(Error::Damaged(_))), "{result:?}");
+}
+
+#[test]
+fn a_flipped_byte_within_the_log_is_damage() {
+    for tenth in [0, 3, 5, 9] {
+        let folder = logged();
+        edit_largest(folder.path(), "log", |bytes| {
+            let offset = bytes.len() * tenth / 10 + 100;
+            bytes[offset] ^= 0x10;
+        });
+        // A second attempt must not find that the first has cleared the damage away.
+        assert_damaged(&folder);
+        assert_damaged(&folder);
+    }
+}
+
+#[test]
+fn a_flipped_byte_in_a_table_file_is_damage() {
+    for tenth in [0, 5, 9] {
+        let folder = flushed();
+        edit_largest(folder.path(), "sst", |bytes| {
+            let offset = bytes.len() * tenth / 10;
+            bytes[offset] ^= 0x10;
+        });
+        assert_damaged(&folder);
+    }
+}
+
+#[test]
+fn a_torn_log_tail_loses_only_its_last_record() {
+    for cut in [1, 500] {
+        let folder = logged();
+        edit_largest(folder.path(), "log", |bytes| bytes.truncate(bytes.len() - cut));
+        let expected: Vec<_> = (0..CHUNKS - 1).map(|index| index * 10).collect();
+        assert_eq!(firsts(&folder).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_missing_log_is_damage() {
+    let folder = logged();
+    fs::remove_file(files(folder.path(), "log").pop().unwrap()).unwrap();
+    assert_damaged(&folder);
+    assert_damaged(&folder);
+}
+
+#[test]
+fn a_missing_table_file_is_damage() {
+    let folder = flushed();
+    fs::remove_file(files(folder.path(), "sst").pop().unwrap()).unwrap();
+    assert_damaged(&folder);
+}
+
+#[test]
+fn a_missing_database_is_damage() {
+    let folder = logged();
+    fs::remove_dir_all(folder.path().join("rocksdb")).unwrap();
+    assert_damaged(&folder);
+    assert_damaged(&folder);
+}
+
+#[test]
+fn a_database_that_has_lost_its_entry_point_is_not_made_anew() {
+    let folder = logged();
+    fs::remove_file(folder.path().join("rocksdb/CURRENT")).unwrap();
+    assert!(firsts(&folder).is_err());
+}
+
+#[test]
+fn a_settled_record_that_fits_no_chunk_is_damage() {
+    for (first, last_range) in [(0, 5..11), (5, 5..6)] {
+        let folder = logged();
+        let write = Write::PutSettled { first, settled: vec![0..1, last_range] };
+        Fixture::open(folder.path()).unwrap().write(QUEUE, [write]);
+        assert_damaged(&folder);
+    }
+}

@@ -1,0 +1,84 @@
+//! A store that is used one call at a time, and things to put in it.
+
+use std::fs;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use lebre_store::{
+    Batch, Chunk, ChunkBuilder, Contents, Error, Loaded, Message, QueueKey, QueueUpdate, Read, Seq,
+    Store, Tier, Write,
+};
+
+pub const QUEUE: QueueKey = QueueKey { shard: 3, id: 255 };
+pub const PATIENCE: Duration = Duration::from_mins(1);
+
+pub struct Fixture {
+    pub store: Store,
+    pub contents: Contents,
+    /// What a job brings when it completes, or the failure that came instead.
+    sender: Sender<Result<Option<Loaded>, Error>>,
+    outcomes: Receiver<Result<Option<Loaded>, Error>>,
+}
+
+impl Fixture {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let (sender, outcomes) = mpsc::channel();
+        let failures = sender.clone();
+        let (store, contents) = Store::open(path, move |error| drop(failures.send(Err(error))))?;
+        Ok(Self { store, contents, sender, outcomes })
+    }
+
+    pub fn commit(&self, batch: Batch) {
+        let sender = self.sender.clone();
+        self.store.write(batch, move || drop(sender.send(Ok(None))));
+        self.outcomes.recv_timeout(PATIENCE).unwrap().unwrap();
+    }
+
+    pub fn write(&self, queue: QueueKey, writes: impl IntoIterator<Item = Write>) {
+        self.commit(batch(queue, writes, true));
+    }
+
+    pub fn read(&self, range: Range<Seq>, max_bytes: usize) -> Result<Loaded, Error> {
+        let sender = self.sender.clone();
+        let read = Read { queue: QUEUE, range, max_bytes };
+        self.store.read(read, move |loaded| drop(sender.send(Ok(Some(loaded)))));
+        self.outcomes.recv_timeout(PATIENCE).unwrap().map(Option::unwrap)
+    }
+
+    /// Where each chunk of [`QUEUE`] starts. Each is checked to be what `put` wrote.
+    pub fn firsts(&self) -> Result<Vec<Seq>, Error> {
+        let chunks = self.read(0..Seq::MAX, usize::MAX)?.chunks;
+        assert!(chunks.iter().all(|it| it.chunk == chunk(it.first)), "a wrong chunk was served");
+        Ok(chunks.iter().map(|stored| stored.first).collect())
+    }
+}
+
+pub fn batch(queue: QueueKey, writes: impl IntoIterator<Item = Write>, sync: bool) -> Batch {
+    let update = QueueUpdate { queue, writes: writes.into_iter().collect() };
+    Batch { queues: vec![update], sync, ..Batch::default() }
+}
+
+/// Ten messages, whose bodies depend on their numbers.
+pub fn chunk(first: Seq) -> Chunk {
+    let mut builder = ChunkBuilder::default();
+    for seq in first..first + 10 {
+        let body = seq.to_be_bytes().repeat(12);
+        builder.push(&Message { address: b"\0\x01q", properties: b"\0\0", body: &body });
+    }
+    builder.finish()
+}
+
+pub fn put(tier: Tier, first: Seq) -> Write {
+    Write::PutChunk { tier, first, chunk: chunk(first) }
+}
+
+/// RocksDB's files with an extension, the largest last.
+pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder.join("rocksdb")).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
+    paths.sort_by_key(|path| path.metadata().unwrap().len());
+    paths
+}

@@ -1,0 +1,7 @@
+//! The store, on real RocksDB in temporary folders.
+
+mod damage;
+mod fixture;
+mod folder;
+mod reading;
+mod writing;

@@ -1,0 +1,130 @@
+//! What outlives a reopening, and the order in which writes complete.
+
+use std::sync::mpsc;
+
+use bytes::Bytes;
+use lebre_store::catalog::{
+    BindingRecord, CatalogWrite, Destination, ExchangeKind, ExchangeRecord, QueueKind, QueueRecord,
+    Record, UserRecord, VhostId, VhostRecord,
+};
+use lebre_store::{Batch, Chunk, Message, QueueKey, QueueState, Tier, Write};
+use tempfile::tempdir;
+
+use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, put};
+
+const OTHER: QueueKey = QueueKey { id: QUEUE.id + 1, ..QUEUE };
+
+#[test]
+fn durable_writes_outlive_a_reopening_and_scratch_does_not() {
+    let folder = tempdir().unwrap();
+    let state = QueueState { head: 0, tail: 40, horizon: 7, count: 16 };
+    let settled = vec![0..1, 7..10];
+    let store = Fixture::open(folder.path()).unwrap();
+    store.write(OTHER, [Write::PutState(state)]);
+    store.write(QUEUE, [0, 20, 30].map(|first| put(Tier::Durable, first)));
+    store.write(QUEUE, [put(Tier::Scratch, 10)]);
+    store.write(QUEUE, [0, 20].map(|first| Write::PutSettled { first, settled: settled.clone() }));
+    store.write(OTHER, [Write::DeleteState]);
+    assert_eq!(store.firsts().unwrap(), [0, 10, 20, 30]);
+    // Neither synced nor awaited: dropping the store must see to both.
+    let last = [
+        Write::DeleteChunk { tier: Tier::Durable, first: 20 },
+        Write::DeleteSettled { first: 20 },
+        Write::PutState(state),
+    ];
+    store.store.write(batch(QUEUE, last, false), || ());
+    drop(store);
+
+    // First from the log, and then from table files.
+    for _ in 0..2 {
+        let store = Fixture::open(folder.path()).unwrap();
+        assert_eq!(store.contents.queues, [(QUEUE, state)]);
+        assert_eq!(store.firsts().unwrap(), [0, 30]);
+        let chunks = store.read(0..40, usize::MAX).unwrap().chunks;
+        assert_eq!((&chunks[0].settled, &chunks[1].settled), (&settled, &Vec::new()));
+        store.write(QUEUE, [put(Tier::Scratch, 10)]);
+    }
+}
+
+/// One of each kind, in the order in which they must load.
+fn records() -> Vec<Record> {
+    let (vhost, arguments) = (VhostId(300), Bytes::from_static(b"\x01kt\x01"));
+    let password_hash = Bytes::from_static(b"\0\xff");
+    vec![
+        Record::NextId(301),
+        Record::User(UserRecord { name: "u".into(), password_hash, tags: vec!["tag".into()] }),
+        Record::Vhost(VhostRecord { id: vhost, name: "/".into() }),
+        Record::Exchange(ExchangeRecord {
+            vhost,
+            name: "é".into(),
+            kind: ExchangeKind::Headers,
+            durable: true,
+            auto_delete: true,
+            internal: false,
+            arguments: arguments.clone(),
+        }),
+        Record::Queue(QueueRecord {
+            key: QUEUE,
+            vhost,
+            name: "q".into(),
+            kind: QueueKind::Quorum,
+            durable: true,
+            auto_delete: false,
+            arguments: arguments.clone(),
+        }),
+        Record::Binding {
+            id: 1,
+            binding: BindingRecord {
+                vhost,
+                source: "é".into(),
+                destination: Destination::Queue(QUEUE),
+                routing_key: Bytes::from_static(b"a.#"),
+                arguments,
+            },
+        },
+    ]
+}
+
+#[test]
+fn catalog_records_come_back_after_those_that_they_refer_to() {
+    let folder = tempdir().unwrap();
+    let reopen_after = |catalog| {
+        let batch = Batch { catalog, sync: true, ..Batch::default() };
+        Fixture::open(folder.path()).unwrap().commit(batch);
+        Fixture::open(folder.path()).unwrap().contents.catalog
+    };
+    let puts = records().into_iter().chain([Record::NextId(7)]).rev().map(CatalogWrite::Put);
+    assert_eq!(reopen_after(puts.collect()), records());
+    let deletes = records().into_iter().skip(3).map(CatalogWrite::Delete);
+    assert_eq!(reopen_after(deletes.collect()), records()[..3]);
+}
+
+#[test]
+fn batches_complete_in_order_whether_or_not_they_sync() {
+    const BATCHES: u64 = 2_000;
+    let folder = tempdir().unwrap();
+    let store = Fixture::open(folder.path()).unwrap();
+    let large = Chunk::of(&Message { address: b"", properties: b"", body: &vec![0; 1 << 21] });
+    let (sender, completed) = mpsc::channel();
+    for index in 0..BATCHES {
+        let batch = match index % 500 {
+            // Large enough to cut a group short.
+            250 => {
+                let chunk = large.clone();
+                batch(OTHER, [Write::PutChunk { tier: Tier::Scratch, first: index, chunk }], false)
+            }
+            499 => Batch::default(),
+            _ => batch(QUEUE, [put(Tier::Durable, index * 10)], index % 37 == 0),
+        };
+        let sender = sender.clone();
+        store.store.write(batch, move || sender.send(index).unwrap());
+        if index % 5 == 0 {
+            // Lets the writer catch up, so that groups without a sync follow those with one.
+            std::thread::yield_now();
+        }
+    }
+    for index in 0..BATCHES {
+        assert_eq!(completed.recv_timeout(PATIENCE), Ok(index));
+    }
+    assert_eq!(store.firsts().unwrap().len() as u64, BATCHES - 8);
+}
