@@ -1,0 +1,244 @@
+//! A whole node in virtual time.
+//!
+//! Each step picks one of the things that could happen next. How likely each kind is changes now
+//! and then, so that by turns the disk, the reach, the shards or the sockets are the slow part.
+
+mod committer;
+mod image;
+mod journal;
+mod mailbox;
+mod peer;
+mod reach;
+mod shard_host;
+mod shortcuts;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+use lebre_broker::Limits;
+use lebre_broker::catalog::Catalog;
+use lebre_broker::handoff::{SHARDS, SessionId};
+use lebre_broker::shard::Shard;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+
+use self::committer::SlowCommitter;
+use self::image::Image;
+use self::journal::MemoryJournal;
+use self::peer::Peer;
+pub use self::peer::Reading;
+use self::reach::{LinkId, WireReach};
+use self::shard_host::ShardHost;
+pub use self::wire::{Delivery, Event, Message, handshake};
+
+/// A limit that no test reaches.
+pub const AMPLE: usize = 1 << 30;
+const MAX_STEPS_TO_REST: usize = 300_000;
+
+pub struct Sim {
+    pub rng: StdRng,
+    pub limits: Limits,
+    pub now: Instant,
+    pub time_per_step: Duration,
+    pub journal: MemoryJournal,
+    /// Indexed by session.
+    pub peers: Vec<Peer>,
+    /// Its reports wait meanwhile.
+    pub stalled_link: Option<LinkId>,
+    reach: WireReach,
+    committer: SlowCommitter,
+    shards: Vec<ShardHost>,
+    speeds: [u32; 10],
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    SocketRead(usize),
+    SocketWrite(usize),
+    ConnectionTurn(usize),
+    ToShard(LinkId),
+    ToConnection(LinkId),
+    ShardTurn(usize),
+    Commit,
+    JournalWrite,
+    JournalComplete,
+    JournalRead,
+}
+
+impl Sim {
+    /// A node each of whose limits is more often tiny than not.
+    pub fn with_random_limits(seed: u64) -> Self {
+        let mut rng = StdRng::seed_from_u64(!seed);
+        let mut limit = |least: usize, most| {
+            if rng.random_ratio(1, 4) { AMPLE } else { least << rng.random_range(0..=most) }
+        };
+        let limits = Limits {
+            publish_credit_bytes: limit(256, 6),
+            delivery_window_bytes: limit(128, 6),
+            unacked_messages: limit(2, 5) as u64,
+            queue_memory_bytes: limit(256, 6),
+            shard_memory_bytes: limit(128, 8),
+            shared_memory_bytes: 4096,
+            ..Limits::default()
+        };
+        Self::new(seed, limits)
+    }
+
+    pub fn new(seed: u64, limits: Limits) -> Self {
+        let mut image = Image::default();
+        image.write_catalog(&Catalog::initial().1.writes);
+        Self::boot(StdRng::seed_from_u64(seed), limits, Instant::now(), &image)
+    }
+
+    fn boot(mut rng: StdRng, limits: Limits, now: Instant, image: &Image) -> Self {
+        let catalog = Catalog::restore(image.records()).unwrap();
+        let open = |number| {
+            let states = image.states().filter(|(key, _)| key.shard == number);
+            ShardHost::new(Shard::open(number, limits, &catalog, states))
+        };
+        let shards = (0..SHARDS).map(open).collect();
+        let mut reach = WireReach::default();
+        reach.is_unreliable = rng.random_ratio(2, 3);
+        Self {
+            time_per_step: Duration::from_micros(1 << rng.random_range(0..9)),
+            rng,
+            limits,
+            now,
+            journal: MemoryJournal::holding(image.clone()),
+            peers: Vec::new(),
+            stalled_link: None,
+            reach,
+            committer: SlowCommitter::new(catalog),
+            shards,
+            speeds: [1; 10],
+        }
+    }
+
+    /// Cuts the power, and starts again from what the disk kept.
+    pub fn crash(&mut self) {
+        let image = self.journal.crash(&mut self.rng);
+        *self = Self::boot(self.rng.clone(), self.limits, self.now, &image);
+    }
+
+    /// Opens a socket, and returns its index in `peers`.
+    pub fn accept(&mut self) -> usize {
+        self.peers.push(Peer::new(SessionId(self.peers.len() as u64), self.limits, self.now));
+        self.peers.len() - 1
+    }
+
+    pub fn shard_memory(&self) -> usize {
+        self.shards.iter().map(|host| host.shard.memory()).sum()
+    }
+
+    /// Returns false if nothing can happen until time passes.
+    pub fn step(&mut self) -> bool {
+        if self.rng.random_ratio(1, 200) {
+            self.speeds = self.speeds.map(|_| 1 << (2 * self.rng.random_range(0..4)));
+        }
+        let possible = self.possible_steps();
+        let Ok(&(step, _)) = possible.choose_weighted(&mut self.rng, |(_, speed)| *speed) else {
+            return false;
+        };
+        self.now += self.time_per_step;
+        self.take(step);
+        true
+    }
+
+    /// Runs until nothing can happen without time passing.
+    pub fn run(&mut self) {
+        assert!((0..MAX_STEPS_TO_REST).any(|_| !self.step()), "the node never comes to rest");
+    }
+
+    /// Runs until nothing more would happen but a connection's timeout.
+    pub fn settle(&mut self) {
+        self.run();
+        while let Some(deadline) = self.shard_deadline() {
+            self.now = deadline;
+            self.run();
+        }
+    }
+
+    /// Lets time pass, and meets every deadline on the way.
+    pub fn wait(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        self.run();
+        while self.now < end {
+            let deadlines = self.peers.iter().filter_map(|peer| peer.connection.deadline());
+            self.now = deadlines.chain(self.shard_deadline()).fold(end, Instant::min);
+            self.run();
+        }
+    }
+
+    fn shard_deadline(&self) -> Option<Instant> {
+        self.shards.iter().filter_map(|host| host.shard.deadline()).min()
+    }
+
+    /// Each with its weight.
+    fn possible_steps(&mut self) -> Vec<(Step, u32)> {
+        let [read, write, turn, there, back, shard, commit, append, complete, load] = self.speeds;
+        let mut steps = Vec::new();
+        let mut offer = |is_possible: bool, step, speed| {
+            if is_possible {
+                steps.push((step, speed));
+            }
+        };
+        for (index, peer) in self.peers.iter_mut().enumerate() {
+            offer(peer.can_read(), Step::SocketRead(index), read);
+            offer(peer.can_write(), Step::SocketWrite(index), write);
+            offer(peer.needs_turn(self.now), Step::ConnectionTurn(index), turn);
+        }
+        for (link, for_shard, for_connection) in self.reach.traffic() {
+            offer(for_shard, Step::ToShard(link), there);
+            offer(
+                for_connection && self.stalled_link != Some(link),
+                Step::ToConnection(link),
+                back,
+            );
+        }
+        for (index, host) in self.shards.iter().enumerate() {
+            offer(host.has_work(self.now), Step::ShardTurn(index), shard);
+        }
+        offer(self.committer.has_work(), Step::Commit, commit);
+        offer(self.journal.can_write(), Step::JournalWrite, append);
+        offer(self.journal.can_complete(), Step::JournalComplete, complete);
+        offer(self.journal.can_read(), Step::JournalRead, load);
+        steps
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::SocketRead(index) => self.peers[index].read(&mut self.rng),
+            Step::SocketWrite(index) => self.peers[index].write(&mut self.rng),
+            Step::ConnectionTurn(_) => {}
+            Step::ToShard(link) => {
+                if let Some(event) = self.reach.carry_to_shard(link, &mut self.rng) {
+                    self.shards[usize::from(link.1)].tell(event);
+                }
+            }
+            Step::ToConnection(link @ (SessionId(session), _)) => {
+                let report = self.reach.carry_to_connection(link);
+                self.peers[usize::try_from(session).unwrap()].post(report);
+            }
+            Step::ShardTurn(index) => self.shard_turn(index),
+            Step::Commit => self.committer.step(&self.journal, &self.shards),
+            Step::JournalWrite => self.journal.write(),
+            Step::JournalComplete => self.journal.complete(),
+            Step::JournalRead => self.journal.serve_read(&mut self.rng),
+        }
+        if let Step::SocketRead(index) | Step::SocketWrite(index) | Step::ConnectionTurn(index) =
+            step
+        {
+            self.peers[index].turn(self.committer.latest(), &self.reach, &self.committer, self.now);
+        }
+    }
+
+    fn shard_turn(&mut self, index: usize) {
+        let others = self.shard_memory() - self.shards[index].shard.memory();
+        let spare = self.limits.shared_memory_bytes.saturating_sub(others);
+        let budget = spare.max(self.limits.shard_memory_bytes);
+        let host = &mut self.shards[index];
+        host.handle_events(1 << self.rng.random_range(0..7), &self.committer, self.now);
+        host.finish_turn(budget, &self.journal, &self.committer, &mut self.reach, self.now);
+    }
+}

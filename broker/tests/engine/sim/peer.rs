@@ -1,0 +1,159 @@
+//! One connection, its socket, and the client's end of that socket.
+
+use std::net::Ipv4Addr;
+use std::time::Instant;
+
+use bytes::Buf;
+use lebre_broker::catalog::{Catalog, Outcome};
+use lebre_broker::connection::Connection;
+use lebre_broker::handoff::{Report, SessionId};
+use lebre_broker::seams::{Committer, Reach};
+use lebre_broker::{Fault, Limits};
+use lebre_codec::Method;
+use rand::Rng;
+use rand::rngs::StdRng;
+
+use super::mailbox::Mailbox;
+use super::wire::{Event, Message};
+
+/// As in the real driver.
+const PAUSED_INPUT_BYTES: usize = 4096;
+
+/// What the client does with the bytes that come to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    Parses,
+    Discards,
+    Never,
+}
+
+enum Mail {
+    Report(Report),
+    Committed(Result<Outcome, Fault>),
+}
+
+pub struct Peer {
+    pub reading: Reading,
+    /// Written by the client, and not yet read by the broker.
+    pub sent: Vec<u8>,
+    pub events: Vec<(u16, Event)>,
+    pub connection: Connection,
+    session: SessionId,
+    input: Vec<u8>,
+    received: Vec<u8>,
+    mail: Mailbox<Mail>,
+    has_hung_up: bool,
+    has_seen_end: bool,
+}
+
+impl Peer {
+    pub fn new(session: SessionId, limits: Limits, now: Instant) -> Self {
+        Self {
+            reading: Reading::Parses,
+            sent: Vec::new(),
+            events: Vec::new(),
+            connection: Connection::new(session, Ipv4Addr::LOCALHOST.into(), limits, now),
+            session,
+            input: Vec::new(),
+            received: Vec::new(),
+            mail: Mailbox::default(),
+            has_hung_up: false,
+            has_seen_end: false,
+        }
+    }
+
+    pub fn send(&mut self, channel: u16, method: Method<'_>) {
+        method.write(&mut self.sent, channel);
+    }
+
+    pub fn publish(&mut self, channel: u16, queue: Option<&str>, message: Message) {
+        message.write(&mut self.sent, channel, queue);
+    }
+
+    /// Goes away without a word. What it has sent still arrives.
+    pub fn hang_up(&mut self) {
+        (self.has_hung_up, self.reading) = (true, Reading::Discards);
+        self.events.clear();
+    }
+
+    pub fn take_events(&mut self) -> Vec<(u16, Event)> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub(super) fn post(&self, report: Report) {
+        self.mail.push(Mail::Report(report));
+    }
+
+    pub(super) fn can_read(&self) -> bool {
+        (!self.sent.is_empty() || self.has_hung_up != self.has_seen_end)
+            && (!self.connection.is_paused() || self.input.len() < PAUSED_INPUT_BYTES)
+            && !self.connection.is_closed()
+    }
+
+    pub(super) fn read(&mut self, rng: &mut StdRng) {
+        self.has_seen_end = self.sent.is_empty();
+        self.input.extend_from_slice(self.sent.drain(..portion(self.sent.len(), rng)).as_slice());
+        self.connection.heard();
+    }
+
+    pub(super) fn can_write(&mut self) -> bool {
+        self.reading != Reading::Never && self.connection.output().has_remaining()
+    }
+
+    pub(super) fn write(&mut self, rng: &mut StdRng) {
+        let output = self.connection.output();
+        let bytes = output.copy_to_bytes(portion(output.remaining(), rng));
+        if self.reading == Reading::Parses {
+            self.received.extend_from_slice(&bytes);
+            let (mut rest, mut unparsed) = (&self.received[..], self.received.len());
+            while let Some(event) = Event::read(&mut rest) {
+                self.events.push(event);
+                unparsed = rest.len();
+            }
+            self.received.drain(..self.received.len() - unparsed);
+        }
+    }
+
+    pub(super) fn needs_turn(&self, now: Instant) -> bool {
+        let is_due = self.connection.deadline().is_some_and(|deadline| deadline <= now);
+        !self.connection.is_closed() && (is_due || self.mail.has_mail())
+    }
+
+    pub(super) fn turn(
+        &mut self,
+        catalog: &Catalog,
+        reach: &dyn Reach,
+        committer: &dyn Committer,
+        now: Instant,
+    ) {
+        let connection = &mut self.connection;
+        if connection.is_closed() {
+            return;
+        }
+        while let Some(mail) = self.mail.pop() {
+            match mail {
+                Mail::Report(report) => connection.report(report, catalog, now),
+                Mail::Committed(result) => connection.committed(result, catalog, now),
+            }
+        }
+        let used = connection.receive(&self.input, catalog, now);
+        self.input.drain(..used);
+        if self.has_seen_end && !connection.is_paused() {
+            connection.disconnected();
+        }
+        connection.tick(now);
+        connection.flush(catalog, |shard, handoff| reach.send(shard, handoff));
+        for command in connection.take_commands() {
+            committer.commit(command, self.mail.reply(Mail::Committed));
+        }
+        if connection.is_closed() {
+            connection.shards_used().for_each(|shard| reach.detach(shard, self.session));
+        }
+    }
+}
+
+/// How much a socket passes at once: anything from a byte to a large buffer.
+fn portion(available: usize, rng: &mut StdRng) -> usize {
+    let most = 1 << rng.random_range(2..17);
+    available.min(rng.random_range(1..=most))
+}

@@ -1,0 +1,164 @@
+//! Many clients at once, with nothing waiting for anything else.
+
+mod ledger;
+mod worker;
+
+use std::ops::Range;
+
+use rand::Rng;
+use rand::seq::IndexedMutRandom;
+
+use self::ledger::Ledger;
+use self::worker::Worker;
+use crate::requests::{self, Kind};
+use crate::seeds::for_each_seed;
+use crate::sim::{Event, Sim, handshake};
+
+const QUEUES: [(&str, Kind); 5] = [
+    ("durable", Kind::Durable),
+    ("quorum", Kind::Quorum),
+    ("transient", Kind::Transient),
+    ("receipts", Kind::Durable),
+    ("volatile", Kind::AutoDelete),
+];
+/// The queues that are bound to the fanout, and that most workers use.
+const SHARED: Range<usize> = 0..3;
+/// Transactions publish here, and nobody consumes.
+const RECEIPTS: usize = 3;
+/// Purged and deleted at any time.
+const VOLATILE: usize = 4;
+
+const CLIENTS: usize = 3;
+const CHANNELS: u16 = 2;
+
+#[test]
+fn concurrent_clients_lose_nothing_and_wait_for_nothing() {
+    for_each_seed(60, |seed| {
+        let mut traffic = Traffic::new(Sim::with_random_limits(seed));
+        traffic.run(5_000);
+        traffic.wind_down();
+        assert_eq!(traffic.losses(), [""; 0]);
+    });
+}
+
+pub struct Traffic {
+    pub sim: Sim,
+    ledger: Ledger,
+    workers: Vec<Worker>,
+}
+
+impl Traffic {
+    pub fn new(sim: Sim) -> Self {
+        let mut traffic = Self { sim, ledger: Ledger::default(), workers: Vec::new() };
+        traffic.declare_missing_queues();
+        traffic
+    }
+
+    fn declare_missing_queues(&mut self) {
+        let client = self.sim.connect();
+        for (index, (name, kind)) in QUEUES.into_iter().enumerate() {
+            if !self.sim.has_queue(name) {
+                let shard = self.sim.rng.random_range(0..3);
+                self.sim.declare(client, name, kind, shard);
+                if SHARED.contains(&index) {
+                    self.sim.call_ok(client, 1, requests::bind_to_fanout(name));
+                }
+            }
+        }
+        self.sim.peers[client].hang_up();
+    }
+
+    /// Stops in the middle of things.
+    pub fn run(&mut self, steps: usize) {
+        let steps_per_act = self.sim.rng.random_range(3..30);
+        for _ in 0..steps {
+            let is_busy = self.sim.step();
+            self.listen();
+            if !is_busy || self.sim.rng.random_ratio(1, steps_per_act) {
+                self.act();
+            }
+        }
+    }
+
+    fn act(&mut self) {
+        let Self { sim, ledger, workers } = self;
+        if workers.len() < CLIENTS * usize::from(CHANNELS) {
+            let client = sim.accept();
+            sim.peers[client].sent = handshake(0);
+            workers.extend((1..=CHANNELS).map(|number| Worker::open(client, number, sim, ledger)));
+        }
+        let worker = workers.choose_mut(&mut sim.rng).unwrap();
+        if sim.rng.random_ratio(1, 200) {
+            let client = worker.client;
+            self.disconnect(client);
+        } else {
+            worker.act(sim, ledger);
+        }
+    }
+
+    fn disconnect(&mut self, client: usize) {
+        for mut worker in self.workers.extract_if(.., |worker| worker.client == client) {
+            worker.give_up(&mut self.ledger);
+        }
+        self.sim.peers[client].hang_up();
+    }
+
+    /// Returns whether there was anything to hear.
+    fn listen(&mut self) -> bool {
+        let mut has_heard = false;
+        for client in 0..self.sim.peers.len() {
+            for (channel, event) in self.sim.peers[client].take_events() {
+                has_heard = true;
+                let mut workers = self.workers.iter_mut();
+                match workers.find(|it| (it.client, it.channel) == (client, channel)) {
+                    Some(worker) => worker.hear(event, &mut self.sim, &mut self.ledger),
+                    None => assert!(matches!(event, Event::Other(_)), "{event:?}"),
+                }
+            }
+        }
+        has_heard
+    }
+
+    pub fn crash(&mut self) {
+        self.sim.crash();
+        self.ledger.crashed();
+        self.workers.clear();
+        for (name, kind) in &QUEUES[..VOLATILE] {
+            assert_eq!(self.sim.has_queue(name), *kind != Kind::Transient, "{name} after a crash");
+        }
+        self.declare_missing_queues();
+    }
+
+    /// Acks all that comes, checks that nobody is then left waiting, and disconnects.
+    pub fn wind_down(&mut self) {
+        let mut is_busy = true;
+        while is_busy {
+            self.sim.settle();
+            is_busy = self.listen();
+            for worker in &mut self.workers {
+                is_busy |= worker.ack_all(&mut self.sim, &mut self.ledger);
+            }
+        }
+        let observer = self.sim.connect();
+        for queue in self.workers.iter().flat_map(Worker::assert_is_owed_nothing) {
+            let name = QUEUES[queue].0;
+            assert_eq!(self.sim.ready_count(observer, name), 0, "a consumer of {name} is idle");
+        }
+        for client in 0..self.sim.peers.len() {
+            self.disconnect(client);
+        }
+        self.sim.settle();
+        assert!(self.sim.peers.iter().all(|peer| peer.connection.is_closed()));
+    }
+
+    /// Drains every queue, and returns what should have been there and was not.
+    pub fn losses(mut self) -> Vec<String> {
+        for (queue, (name, _)) in QUEUES.into_iter().enumerate() {
+            if self.sim.has_queue(name) {
+                self.ledger.drained(queue, &self.sim.drain(name));
+            }
+        }
+        self.sim.assert_nothing_is_left();
+        self.ledger.losses()
+    }
+}
