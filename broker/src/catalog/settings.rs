@@ -131,7 +131,7 @@ impl QueueSettings {
                 Some(b"reject-publish-dlx") => Overflow::RejectAndDeadLetter,
                 _ => Overflow::DropHead,
             },
-            overshoots: is_quorum,
+            overshoots: is_quorum && text("x-overflow") == Some(b"reject-publish"),
             priorities: match max_priority {
                 Some(max) => (max > 0).then_some(Priorities { max, default: 0 }),
                 None => is_quorum.then_some(QUORUM_PRIORITIES),

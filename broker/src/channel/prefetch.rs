@@ -56,6 +56,13 @@ impl Channel {
         if self.global_prefetch.limit > 0 {
             self.global_prefetch.waiting.push_back(serial);
             self.grant(shared);
+            // Its queue keeps messages for it until it hears that the channel is full.
+            if let Some(consumer) = self.consumers.get(&serial)
+                && !self.global_prefetch.waiting.is_empty()
+            {
+                let id = ConsumerId { channel: self.id, serial };
+                shared.links.tell(consumer.queue, QueueRequest::Grant(id, 0));
+            }
         }
     }
 

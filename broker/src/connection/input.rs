@@ -21,7 +21,7 @@ impl Connection {
     /// again in every turn.
     pub fn receive(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize {
         self.delivery_bytes = self.delivery_bytes.min(self.shared.output.remaining());
-        self.is_paused = false;
+        (self.is_paused, self.would_park_more) = (false, false);
         if !self.parked.is_empty() {
             let mut parked = std::mem::take(&mut self.parked);
             let used = self.handle_frames(&parked, catalog, now);
@@ -43,6 +43,11 @@ impl Connection {
     /// Whether the last `receive` stopped for another reason than that it needs more bytes.
     pub fn is_paused(&self) -> bool {
         self.is_paused
+    }
+
+    /// Whether more bytes would let it do more.
+    pub fn wants_input(&self) -> bool {
+        !self.is_paused || self.would_park_more
     }
 
     pub fn is_output_full(&self) -> bool {
@@ -158,7 +163,11 @@ impl Connection {
             return 0;
         }
         let mut used = 0;
-        while let Ok(Some(frame)) = Frame::parse(&input[used..], self.shared.frame_max) {
+        while let Ok(frame) = Frame::parse(&input[used..], self.shared.frame_max) {
+            let Some(frame) = frame else {
+                self.would_park_more = true;
+                break;
+            };
             if frame.kind != FrameKind::Method || BasicPublish::parse(frame.payload).is_some() {
                 if self.parked.len() >= MAX_PARKED_BYTES {
                     break;

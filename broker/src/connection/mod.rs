@@ -60,6 +60,7 @@ pub struct Connection {
     /// Publishes that came while there was no credit.
     parked: Vec<u8>,
     is_paused: bool,
+    would_park_more: bool,
     /// No more than this much of the output is deliveries.
     delivery_bytes: usize,
     rounds: VecDeque<Round>,
@@ -117,6 +118,7 @@ impl Connection {
             commands_in_flight: 0,
             parked: Vec::new(),
             is_paused: false,
+            would_park_more: false,
             delivery_bytes: 0,
             rounds: VecDeque::new(),
         }

@@ -125,7 +125,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             has_traffic = true;
         }
         if self.can_read
-            && (!self.connection.is_paused() || self.input.unread().len() < PAUSED_INPUT_BYTES)
+            && (self.connection.wants_input() || self.input.unread().len() < PAUSED_INPUT_BYTES)
             && let Poll::Ready(read) = self.input.poll_read(Pin::new(&mut self.socket), cx)
         {
             bytes_read = read.unwrap_or(0);

@@ -59,12 +59,11 @@ async fn every_property_and_header_type_survives() {
     let client = broker.client().await;
     for spec in classic_and_quorum() {
         let name = client.declare_with(spec, &[]).await;
+        let mut inbox = client.consume(&name).await;
         for properties in [every_property(), BasicProperties::default()] {
             client.publish_with("", &name, b"m", properties.clone()).await;
+            assert_eq!(inbox.next().await.properties, properties, "{name}");
         }
-        let mut inbox = client.consume(&name).await;
-        assert_eq!(inbox.next().await.properties, every_property(), "{name}");
-        assert_eq!(inbox.next().await.properties, BasicProperties::default(), "{name}");
         client.cancel(&inbox).await;
     }
 }

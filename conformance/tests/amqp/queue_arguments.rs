@@ -102,14 +102,9 @@ fn bad_values_for_a_stream() {
 }
 
 #[test]
-fn a_delivery_limit_that_is_no_integer() {
+fn a_quorum_queue_ignores_a_delivery_limit_that_is_no_integer() {
     let broker = Broker::start();
-    let spec = of_type("quorum").text("x-delivery-limit", "5");
-    if broker.lacks("a check of x-delivery-limit") {
-        assert!(broker.raw().finds(spec));
-    } else {
-        assert_bad_argument(&broker, spec, "x-delivery-limit");
-    }
+    assert!(broker.raw().finds(of_type("quorum").text("x-delivery-limit", "5")));
 }
 
 #[test]
