@@ -38,6 +38,11 @@ impl Horizon {
         self.requested.back().map_or(self.durable, |&(_, seq)| seq)
     }
 
+    /// The journal position at which `latest` is durable.
+    pub fn latest_at(&self) -> Position {
+        self.requested.back().map_or(0, |&(position, _)| position)
+    }
+
     /// Moves to `target` in the batch at `position`, which must be synced.
     pub fn raise(&mut self, target: Seq, position: Position) {
         self.requested.push_back((position, target));

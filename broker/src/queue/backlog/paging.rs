@@ -56,7 +56,9 @@ impl Backlog {
         };
         let paged_from = self.paged_from;
         self.loading = Some(Loading { paged_from, appended: Vec::new(), appended_memory: 0 });
-        Some((from..self.tail, self.written_at))
+        // What comes back before the horizon lets it out would only be evicted again.
+        let deliverable_at = if self.is_evicted { self.horizon.latest_at() } else { 0 };
+        Some((from..self.tail, self.written_at.max(deliverable_at)))
     }
 
     pub fn finish_read(&mut self, loaded: Loaded) {
