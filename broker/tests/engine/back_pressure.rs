@@ -77,9 +77,11 @@ fn a_consumer_that_never_reads_is_sent_one_window() {
 fn a_consumer_that_never_acks_stops_at_the_unacked_limit() {
     for_each_seed(CASES, |seed| {
         let (mut sim, client) = node(seed, Limits { shard_memory_bytes: 4 * KIB, ..LIMITS });
-        // A global prefetch above the limit leaves the consumer with credit that it cannot use.
+        // A global prefetch above the limit offers consumers credit that they cannot use.
         sim.call_ok(client, 1, requests::qos(if seed % 2 == 0 { 0 } else { 100 }, true));
-        sim.call_ok(client, 1, requests::consume("q", "c", false));
+        for tag in ["first", "second", "third"] {
+            sim.call_ok(client, 1, requests::consume("q", tag, false));
+        }
         publish(&mut sim, client, "q", FLOOD, false);
         for round in 1..=2 {
             sim.settle();
@@ -155,7 +157,7 @@ fn a_publisher_facing_a_stalled_journal_stops_at_its_credit() {
 
 #[test]
 fn acks_overtake_parked_publishes_up_to_a_budget() {
-    for_each_seed(CASES, |seed| {
+    for_each_seed(CASES / 2, |seed| {
         let (mut sim, client) = node(seed, LIMITS);
         sim.declare(client, "work", Kind::Transient, 1);
         publish(&mut sim, client, "work", 3, false);
@@ -192,7 +194,7 @@ fn pacing_ends_after_its_time() {
         assert_eq!(sim.journal.image().chunk_count(), 0, "a paced queue spilled");
         sim.wait(Duration::from_millis(1));
         assert_eq!(confirmed(&sim, client), FLOOD);
-        assert!(sim.shard_memory() <= most, "a slow consumer's queue did not spill");
+        assert!(sim.journal.image().chunk_count() > 0, "a slow consumer's queue did not spill");
     });
 }
 

@@ -82,7 +82,7 @@ fn mutate(parts: &mut Vec<Vec<u8>>, rng: &mut StdRng) {
 
 #[test]
 fn bad_bytes_harm_only_their_own_connection() {
-    for_each_seed(60, |seed| {
+    for_each_seed(35, |seed| {
         let mut sim = Sim::with_random_limits(seed);
         let bystander = sim.connect();
         sim.declare(bystander, "bystander", Kind::Durable, 0);

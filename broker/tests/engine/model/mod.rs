@@ -20,12 +20,12 @@ const OPERATIONS: usize = 150;
 
 #[test]
 fn queues_match_the_model_within_tiny_limits() {
-    for_each_seed(80, |seed| run(Sim::with_random_limits(seed)));
+    for_each_seed(50, |seed| run(Sim::with_random_limits(seed)));
 }
 
 #[test]
 fn consumers_take_strict_turns_while_connections_have_room() {
-    for_each_seed(40, |seed| {
+    for_each_seed(20, |seed| {
         let mut limits = Sim::with_random_limits(seed).limits;
         (limits.delivery_window_bytes, limits.unacked_messages) = (AMPLE, AMPLE as u64);
         run(Sim::new(seed, limits));

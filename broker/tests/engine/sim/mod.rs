@@ -34,7 +34,8 @@ pub use self::wire::{Delivery, Event, Message, handshake};
 
 /// A limit that no test reaches.
 pub const AMPLE: usize = 1 << 30;
-const MAX_STEPS_TO_REST: usize = 300_000;
+/// Far more than any test needs between two crashes.
+const MAX_STEPS: usize = 300_000;
 
 pub struct Sim {
     pub rng: StdRng,
@@ -50,6 +51,7 @@ pub struct Sim {
     committer: SlowCommitter,
     shards: Vec<ShardHost>,
     speeds: [u32; 10],
+    steps: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -112,6 +114,7 @@ impl Sim {
             committer: SlowCommitter::new(catalog),
             shards,
             speeds: [1; 10],
+            steps: 0,
         }
     }
 
@@ -140,6 +143,8 @@ impl Sim {
         let Ok(&(step, _)) = possible.choose_weighted(&mut self.rng, |(_, speed)| *speed) else {
             return false;
         };
+        self.steps += 1;
+        assert!(self.steps < MAX_STEPS, "the node never comes to rest");
         self.now += self.time_per_step;
         self.take(step);
         true
@@ -147,7 +152,7 @@ impl Sim {
 
     /// Runs until nothing can happen without time passing.
     pub fn run(&mut self) {
-        assert!((0..MAX_STEPS_TO_REST).any(|_| !self.step()), "the node never comes to rest");
+        while self.step() {}
     }
 
     /// Runs until nothing more would happen but a connection's timeout.

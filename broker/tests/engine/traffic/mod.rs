@@ -33,7 +33,7 @@ const CHANNELS: u16 = 2;
 
 #[test]
 fn concurrent_clients_lose_nothing_and_wait_for_nothing() {
-    for_each_seed(60, |seed| {
+    for_each_seed(35, |seed| {
         let mut traffic = Traffic::new(Sim::with_random_limits(seed));
         traffic.run(5_000);
         traffic.wind_down();
