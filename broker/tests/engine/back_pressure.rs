@@ -189,7 +189,8 @@ fn pacing_ends_after_its_time() {
         sim.call_ok(client, 1, requests::CONFIRM_SELECT);
         publish(&mut sim, client, "q", FLOOD, false);
         sim.wait(Duration::from_millis(99));
-        let most = LIMITS.queue_memory_bytes + LIMITS.publish_credit_bytes + 2 * SLACK_BYTES;
+        // The chunk that the consumer has begun does not count, and can be a whole credit's worth.
+        let most = LIMITS.queue_memory_bytes + 2 * (LIMITS.publish_credit_bytes + SLACK_BYTES);
         assert!(confirmed(&sim, client) <= most / BODY_BYTES, "the publisher was not paced");
         assert_eq!(sim.journal.image().chunk_count(), 0, "a paced queue spilled");
         sim.wait(Duration::from_millis(1));
