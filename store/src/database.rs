@@ -20,7 +20,7 @@ const MIB: usize = 1024 * 1024;
 const CHUNKS: [&str; 2] = ["chunks", "scratch-chunks"];
 const INDEX: [&str; 2] = ["index", "scratch-index"];
 /// Covers any difference between the engine's clock and the system's.
-const ID_GRACE: Duration = Duration::from_secs(60);
+const ID_GRACE: Duration = Duration::from_mins(1);
 
 pub struct Database {
     pub db: DB,

@@ -49,9 +49,9 @@ impl<'a> Reader<'a> {
         options.fill_cache(false);
         let mut iterator = self.database.db.raw_iterator_cf_opt(family, options);
         if backwards {
-            iterator.seek_to_last()
+            iterator.seek_to_last();
         } else {
-            iterator.seek_to_first()
+            iterator.seek_to_first();
         }
         iterator
     }
@@ -92,9 +92,9 @@ impl<'a> Reader<'a> {
             let Some((first, tier)) = candidates.min_by_key(nearness) else { break };
             if let Some(last) = chunks.last().filter(|_| bytes >= max_bytes) {
                 if backwards {
-                    covered.start = last.first
+                    covered.start = last.first;
                 } else {
-                    covered.end = first
+                    covered.end = first;
                 }
                 break;
             }
@@ -120,7 +120,7 @@ impl<'a> Reader<'a> {
             match part {
                 Part::Messages => {
                     messages = format::parse_chunk_value(value)
-                        .map(|(time, bytes)| (time, self.chunk(bytes)))
+                        .map(|(time, bytes)| (time, self.chunk(bytes)));
                 }
                 Part::Marks => marks = Some(value.to_vec()),
             }

@@ -73,12 +73,12 @@ impl Known {
                     return Err(Fault::precondition(detail));
                 }
                 (_, Some(value)) => {
-                    rule.check(value).map_err(|reason| invalid(resource, name, &reason))?
+                    rule.check(value).map_err(|reason| invalid(resource, name, &reason))?;
                 }
             }
         }
-        let is_misplaced = |(name, _, scope): &&(_, _, Scope)| {
-            !scope.includes(kind) && arguments.get(*name).is_some()
+        let is_misplaced = |(name, _, scope): &&(&str, Rule, Scope)| {
+            !scope.includes(kind) && arguments.get(name).is_some()
         };
         let Some(((name, ..), kind)) = self.0.iter().find(is_misplaced).zip(kind) else {
             return Ok(());

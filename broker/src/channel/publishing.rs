@@ -164,7 +164,7 @@ impl Channel {
         match &mut self.mode {
             Mode::Plain => {}
             Mode::Confirm(confirms) => {
-                publication.number = Some((self.id, confirms.next(self.id, shared)))
+                publication.number = Some((self.id, confirms.next(self.id, shared)));
             }
             Mode::Transaction(transaction) => {
                 return transaction.publish(queues, &publication, must_return, shared);

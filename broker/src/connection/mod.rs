@@ -174,10 +174,13 @@ impl Connection {
         if self.is_paused && !self.is_output_full() {
             self.shared.next_ack_check = Some(now);
         } else {
-            let check = |(number, channel): (&u16, &Box<Channel>)| {
-                Some((*number, channel.check_acks(now, &mut self.shared).err()?))
-            };
-            for (number, fault) in self.channels.iter().filter_map(check).collect::<Vec<_>>() {
+            let checks = self
+                .channels
+                .iter()
+                .map(|(number, it)| (*number, it.check_acks(now, &mut self.shared)));
+            let overdue: Vec<_> =
+                checks.filter_map(|(number, it)| Some((number, it.err()?))).collect();
+            for (number, fault) in overdue {
                 self.refuse(number, &fault, MethodId::default(), now);
             }
         }

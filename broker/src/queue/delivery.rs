@@ -4,7 +4,7 @@ use lebre_store::Seq;
 
 use super::Queue;
 use super::death::Reason;
-use crate::backlog::Piece;
+use crate::backlog::{Backlog, Piece};
 use crate::handoff::{Answer, News, Notice, Run, Stamp};
 use crate::machine::{Holder, Turn};
 
@@ -16,7 +16,7 @@ impl Queue {
         // about to get may expire or be dropped. That is how TTL 0 and length 0 feed it.
         self.is_awaited = self.serve_consumers(turn) || self.consumers.any_awaits_grant();
         if !self.is_awaited {
-            self.lanes.iter_mut().for_each(|lane| lane.mark_offered());
+            self.lanes.iter_mut().for_each(Backlog::mark_offered);
         }
         self.keep_house(turn);
         self.serve_getters(turn);

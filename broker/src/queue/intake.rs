@@ -5,7 +5,7 @@ use lebre_store::{Chunk, ChunkBuilder, Lane, Message, Millis};
 
 use super::death::Reason;
 use super::{Queue, lanes};
-use crate::backlog::{Entry, Tally};
+use crate::backlog::{Backlog, Entry, Tally};
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::dedup;
 use crate::machine::{Arrival, Intake, Turn};
@@ -75,7 +75,7 @@ impl Queue {
         if self.lanes.iter().any(|lane| lane.is_paged_beyond(limit)) {
             return;
         }
-        let fresh: usize = self.lanes.iter().map(|lane| lane.fresh_memory()).sum();
+        let fresh: usize = self.lanes.iter().map(Backlog::fresh_memory).sum();
         if self.consumers.is_empty() || fresh <= limit {
             self.paced_until = None;
         } else {

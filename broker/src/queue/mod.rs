@@ -191,7 +191,7 @@ impl Machine for Queue {
                 return Some(counts.into());
             }
             QueueRequest::Meter(id, metered) => {
-                self.consumers.meter((session, id), metered, turn.sessions)
+                self.consumers.meter((session, id), metered, turn.sessions);
             }
             QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
             QueueRequest::Append(_) | QueueRequest::Delete { .. } => {}
@@ -237,9 +237,9 @@ impl Machine for Queue {
 
     fn dispatch(&mut self, turn: &mut Turn<'_>) {
         if self.is_closed {
-            self.see_off(turn)
+            self.see_off(turn);
         } else {
-            self.serve(turn)
+            self.serve(turn);
         }
         if let Some(outbox) = &mut self.outbox {
             // Waiting for a target must not keep a queue from being deleted.

@@ -71,7 +71,9 @@ impl Bindings {
         let (paths, weight) = (self.paths(binding).unwrap_or_default(), self.weight(binding));
         match self {
             Self::Direct(trie) | Self::Fanout(trie) | Self::Topic(trie) | Self::Headers(trie) => {
-                paths.iter().for_each(|path| trie.insert(path, &binding.destination));
+                for path in paths {
+                    trie.insert(&path, &binding.destination);
+                }
             }
             Self::Hashed(all, _) | Self::Random(all) => all.insert(binding, weight.unwrap_or(1)),
         }
@@ -81,7 +83,9 @@ impl Bindings {
         let paths = self.paths(binding).unwrap_or_default();
         match self {
             Self::Direct(trie) | Self::Fanout(trie) | Self::Topic(trie) | Self::Headers(trie) => {
-                paths.iter().for_each(|path| trie.remove(path, &binding.destination));
+                for path in paths {
+                    trie.remove(&path, &binding.destination);
+                }
             }
             Self::Hashed(all, _) | Self::Random(all) => all.remove(binding),
         }
@@ -122,14 +126,14 @@ impl Bindings {
         let mut at_end = |node: &'a Trie| node.for_each_destination(found);
         match self {
             Self::Direct(trie) => {
-                envelope.keys().filter_map(|key| trie.child(key)).for_each(at_end)
+                envelope.keys().filter_map(|key| trie.child(key)).for_each(at_end);
             }
             Self::Fanout(trie) => at_end(trie),
             Self::Topic(trie) => {
-                envelope.keys().for_each(|key| topic::walk(trie, key, &mut at_end))
+                envelope.keys().for_each(|key| topic::walk(trie, key, &mut at_end));
             }
             Self::Headers(trie) => {
-                headers::walk(trie, envelope.properties.headers.unwrap_or_default(), at_end)
+                headers::walk(trie, envelope.properties.headers.unwrap_or_default(), at_end);
             }
             Self::Hashed(all, on) => all.choose(on.hash(envelope)).into_iter().for_each(found),
             Self::Random(all) => all.choose(rand::random()).into_iter().for_each(found),

@@ -109,7 +109,7 @@ impl Shard {
                 }
             }
             ShardEvent::Parcel(Parcel::Transfer(transfer)) => {
-                self.receive(Errand::Transfer(transfer), moment)
+                self.receive(Errand::Transfer(transfer), moment);
             }
             ShardEvent::Parcel(Parcel::Receipt { source, target, next }) => {
                 if let Some(tenant) = self.queues.touch(source) {

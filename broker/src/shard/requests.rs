@@ -30,7 +30,7 @@ impl Shard {
         };
         match &errand {
             Errand::Transfer(transfer) => {
-                transfer.chunks.iter().for_each(|it| scan(transfer.target, it))
+                transfer.chunks.iter().for_each(|it| scan(transfer.target, it));
             }
             Errand::Handoff(handoff) => {
                 for request in &handoff.requests {
@@ -71,7 +71,7 @@ impl Shard {
                     self.append(session, key, append, known, &mut pending, moment);
                 }
                 Request::Queue(key, request) => {
-                    self.ask(session, key, request, &mut pending, moment)
+                    self.ask(session, key, request, &mut pending, moment);
                 }
                 Request::Release(channel) => {
                     for key in self.services.sessions.close_channel(session, channel) {
@@ -179,24 +179,16 @@ impl Shard {
     fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
         let Transfer { source, target, durable, insists, chunks, seqs, .. } = transfer;
         let mut next = seqs.last().map_or(0, |last| last + 1);
-        if let Some(tenant) = self.queues.touch(target) {
-            // If a crash stopped the deletion, what was dropped here would be missed. The source
-            // will send it again, and be answered once the queue is gone.
-            if tenant.machine.is_closed() && tenant.removal_requested {
-                return;
-            }
+        if let Some(tenant) = self.queues.touch(target).filter(|it| !it.machine.is_closed()) {
             let had = seqs.partition_point(|seq| *seq < tenant.sources.next(source));
-            let mut start = 0;
-            for chunk in
-                chunks.into_iter().filter(|_| !tenant.machine.is_closed()).collect::<Vec<_>>()
-            {
-                let (offset, count) = (start, chunk.count() as usize);
-                start += count;
-                let Some(skip) =
-                    u32::try_from(had.saturating_sub(offset)).ok().filter(|_| had < start)
-                else {
+            let mut end = 0;
+            for chunk in chunks {
+                let offset = end;
+                end += chunk.count() as usize;
+                if end <= had {
                     continue;
-                };
+                }
+                let skip = u32::try_from(had.saturating_sub(offset)).unwrap_or(u32::MAX);
                 let arrival =
                     Arrival { chunk, traits: None, skip, insists, known_ids: known.get(&target) };
                 let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
@@ -230,7 +222,7 @@ fn refused_publishes(receipts: &[Receipt], refused: &[Range<u32>]) -> Vec<(Chann
         let number = receipt.first_publish + u64::from(index - receipt.messages.start);
         match publishes.last_mut() {
             Some((channel, last)) if (*channel, last.end) == (receipt.channel, number) => {
-                last.end += 1
+                last.end += 1;
             }
             _ => publishes.push((receipt.channel, number..number + 1)),
         }

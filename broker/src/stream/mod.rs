@@ -213,7 +213,7 @@ impl Machine for Stream {
     fn loaded(&mut self, purpose: Purpose, loaded: Loaded, _: &mut Turn<'_>) {
         match (purpose, loaded) {
             (Purpose::Retention, Loaded::Chunks { covered, chunks }) => {
-                self.retention.finish_read(covered, &chunks)
+                self.retention.finish_read(covered, &chunks);
             }
             (Purpose::Reader(key), loaded) => {
                 if let Some(reader) = self.readers.get_mut(&key) {
