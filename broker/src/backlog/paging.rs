@@ -128,6 +128,8 @@ impl Backlog {
     }
 
     pub fn finish_read(&mut self, covered: Range<Seq>, chunks: Vec<StoredChunk>) {
+        // What was wanted earlier in this turn may be among these, and must not come twice.
+        self.want = None;
         match self.loading.take() {
             None | Some(Loading::Purged) => {}
             Some(Loading::Body) => {
