@@ -7,7 +7,7 @@ mod strategies;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use lebre_codec::Table;
+use lebre_codec::{Properties, Table};
 use lebre_store::catalog::{ExchangeKind, VhostId};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -15,7 +15,7 @@ use proptest::sample::Index;
 
 use self::naive::{Binding, Message, Target};
 use self::strategies::{EXCHANGES, QUEUES, seeded};
-use super::Route;
+use super::{Bindings, Envelope, Route};
 use crate::catalog::{Catalog, Command, Effects, Outcome};
 
 /// A catalog with every exchange and queue that bindings can name.
@@ -30,7 +30,8 @@ impl Topology {
         let vhost = catalog.vhost_named("/").unwrap().record.id;
         let mut topology = Self { catalog, vhost };
         for (index, kind) in kinds.iter().enumerate() {
-            topology.apply(Command::DeclareExchange(strategies::exchange(vhost, index, *kind)));
+            let record = strategies::exchange(vhost, index, *kind);
+            topology.apply(Command::DeclareExchange { record, delays: false });
         }
         for index in 0..QUEUES.len() {
             topology.apply(Command::DeclareQueue(strategies::queue(vhost, index)));
@@ -62,7 +63,10 @@ fn route(catalog: &Catalog, vhost: VhostId, message: &Message) -> BTreeSet<usize
         && let Some(exchange) = vhost.exchange(EXCHANGES[message.exchange])
     {
         let headers: Bytes = naive::table(&message.headers);
-        route.find(vhost, exchange, message.key.as_bytes(), Table::trusted(&headers));
+        let properties =
+            &Properties { headers: Some(Table::trusted(&headers)), ..Properties::default() };
+        let envelope = Envelope { key: message.key.as_bytes(), further_keys: &[], properties };
+        route.find(vhost, exchange, &envelope);
     }
     let index = |key| QUEUES.iter().position(|it| **it == *catalog.queue(key).unwrap().record.name);
     let queues: BTreeSet<_> = route.queues.iter().map(|key| index(*key).unwrap()).collect();
@@ -120,7 +124,13 @@ fn check(kinds: &[ExchangeKind], changes: Vec<Change>, messages: &[Message]) {
     }
     let vhost = topology.catalog.vhost(topology.vhost).unwrap();
     for name in &EXCHANGES[..kinds.len()] {
-        assert!(vhost.exchange(name).unwrap().bindings.trie.is_empty(), "{name} keeps nodes");
+        use Bindings::{Direct, Fanout, Headers, Topic};
+        let (Direct(trie) | Fanout(trie) | Topic(trie) | Headers(trie)) =
+            &vhost.exchange(name).unwrap().bindings
+        else {
+            panic!("{name} has no trie");
+        };
+        assert!(trie.is_empty(), "{name} keeps nodes");
     }
 }
 

@@ -29,6 +29,7 @@ const LIMITS: Limits = Limits {
     queue_memory_bytes: 8 * KIB,
     shard_memory_bytes: 32 * KIB,
     shared_memory_bytes: 0,
+    consumer_timeout_ms: None,
 };
 
 /// A node in which time stands still unless asked, with a durable queue `q` and a client.
@@ -176,6 +177,30 @@ fn acks_overtake_parked_publishes_up_to_a_budget() {
         assert_eq!(sim.take_deliveries(client).len(), 1);
         let ids = sim.drain("q").into_iter().map(|delivery| delivery.message.id);
         assert!(ids.eq((0..FLOOD as u64).chain(0..6 * FLOOD as u64)));
+    });
+}
+
+/// A paused connection reads only a little ahead, which is less than one of these frames.
+#[test]
+fn acks_overtake_parked_publishes_with_large_frames() {
+    for_each_seed(CASES, |seed| {
+        let (mut sim, client) = node(seed, LIMITS);
+        sim.declare(client, "work", Kind::Transient, 1);
+        publish(&mut sim, client, "work", 2, false);
+        sim.call_ok(client, 1, requests::qos(1, false));
+        sim.call_ok(client, 1, requests::consume("work", "c", false));
+        assert_eq!(sim.take_deliveries(client).len(), 1);
+        sim.journal.is_stalled = true;
+        for id in 0..20 {
+            let message = Message { id, size: 15 * KIB, persistent: true };
+            sim.peers[client].publish(1, Some("q"), message);
+        }
+        sim.peers[client].send(1, requests::ack(1, false));
+        sim.settle();
+        assert_eq!(sim.take_deliveries(client).len(), 1, "the ack is stuck behind publishes");
+        sim.journal.is_stalled = false;
+        sim.settle();
+        assert!(sim.drain("q").iter().map(|delivery| delivery.message.id).eq(0..20));
     });
 }
 

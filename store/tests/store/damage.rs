@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use lebre_store::{Error, Seq, Tier, Write};
+use lebre_store::{Error, Marks, Seq, Tier, Write};
 use tempfile::{TempDir, tempdir};
 
 use crate::fixture::{Fixture, QUEUE, batch, files, put};
@@ -111,10 +111,14 @@ fn a_database_that_has_lost_its_entry_point_is_not_made_anew() {
 }
 
 #[test]
-fn a_settled_record_that_fits_no_chunk_is_damage() {
-    for (first, last_range) in [(0, 5..11), (5, 5..6)] {
+fn marks_that_fit_no_chunk_are_damage() {
+    let settled = |last| Marks { settled: vec![0..2, last], returned: Vec::new() };
+    let returned = Marks { settled: Vec::new(), returned: vec![(5..11, 1)] };
+    for (first, marks) in
+        [(0, settled(5..11)), (0, settled(1..3)), (5, settled(5..6)), (0, returned)]
+    {
         let folder = logged();
-        let write = Write::PutSettled { first, settled: vec![0..1, last_range] };
+        let write = Write::PutMarks { tier: Tier::Durable, first, marks };
         Fixture::open(folder.path()).unwrap().write(QUEUE, [write]);
         assert_damaged(&folder);
     }

@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use lebre_store::{
-    Batch, Chunk, ChunkBuilder, Contents, Error, Loaded, Message, QueueKey, QueueUpdate, Read, Seq,
-    Store, Tier, Write,
+    Batch, Chunk, ChunkBuilder, Contents, Error, Loaded, Marks, Message, Query, QueueKey,
+    QueueUpdate, Read, Seq, Store, StoredChunk, Tier, Write,
 };
 
 pub const QUEUE: QueueKey = QueueKey { shard: 3, id: 255 };
@@ -40,16 +40,24 @@ impl Fixture {
         self.commit(batch(queue, writes, true));
     }
 
-    pub fn read(&self, range: Range<Seq>, max_bytes: usize) -> Result<Loaded, Error> {
+    pub fn query(&self, query: Query) -> Result<Loaded, Error> {
         let sender = self.sender.clone();
-        let read = Read { queue: QUEUE, range, max_bytes };
+        let read = Read { queue: QUEUE, query };
         self.store.read(read, move |loaded| drop(sender.send(Ok(Some(loaded)))));
         self.outcomes.recv_timeout(PATIENCE).unwrap().map(Option::unwrap)
     }
 
+    /// The chunks that start in `range`.
+    pub fn chunks(&self, range: Range<Seq>) -> Result<Vec<StoredChunk>, Error> {
+        match self.query(Query::Chunks { range, backwards: false, max_bytes: usize::MAX })? {
+            Loaded::Chunks { chunks, .. } => Ok(chunks),
+            other => panic!("{other:?} answers another query"),
+        }
+    }
+
     /// Where each chunk of [`QUEUE`] starts. Each is checked to be what `put` wrote.
     pub fn firsts(&self) -> Result<Vec<Seq>, Error> {
-        let chunks = self.read(0..Seq::MAX, usize::MAX)?.chunks;
+        let chunks = self.chunks(0..Seq::MAX)?;
         assert!(chunks.iter().all(|it| it.chunk == chunk(it.first)), "a wrong chunk was served");
         Ok(chunks.iter().map(|stored| stored.first).collect())
     }
@@ -65,13 +73,27 @@ pub fn chunk(first: Seq) -> Chunk {
     let mut builder = ChunkBuilder::default();
     for seq in first..first + 10 {
         let body = seq.to_be_bytes().repeat(12);
-        builder.push(&Message { address: b"\0\x01q", properties: b"\0\0", body: &body });
+        builder.push(&Message {
+            address: b"\0\x01q",
+            properties: b"\0\0",
+            body: &body,
+            notes: b"",
+        });
     }
     builder.finish()
 }
 
+/// Its time is its number.
 pub fn put(tier: Tier, first: Seq) -> Write {
-    Write::PutChunk { tier, first, chunk: chunk(first) }
+    Write::PutChunk { tier, first, enqueued_at: first, chunk: chunk(first) }
+}
+
+pub fn marks() -> Marks {
+    Marks { settled: vec![1..2, 7..10], returned: vec![(0..1, 1), (2..5, u32::MAX)] }
+}
+
+pub fn mark(tier: Tier, first: Seq) -> Write {
+    Write::PutMarks { tier, first, marks: marks() }
 }
 
 /// RocksDB's files with an extension, the largest last.

@@ -3,5 +3,6 @@
 mod damage;
 mod fixture;
 mod folder;
+mod indexes;
 mod reading;
 mod writing;

@@ -1,9 +1,9 @@
 //! Reads across both tiers.
 
-use lebre_store::{QueueKey, Seq, Tier, Write};
+use lebre_store::{Loaded, Marks, Query, QueueKey, Seq, Tier, Write};
 use tempfile::{TempDir, tempdir};
 
-use crate::fixture::{Fixture, QUEUE, chunk, put};
+use crate::fixture::{Fixture, QUEUE, chunk, mark, marks, put};
 
 const CHUNKS: [(Seq, Tier); 6] = [
     (0, Tier::Scratch),
@@ -13,14 +13,15 @@ const CHUNKS: [(Seq, Tier); 6] = [
     (260, Tier::Scratch),
     (270, Tier::Durable),
 ];
+const BOUNDS: [Seq; 11] = [0, 1, 10, 11, 20, 30, 250, 260, 270, 271, Seq::MAX];
+const MARKED: [(Seq, Tier); 3] = [CHUNKS[1], CHUNKS[2], CHUNKS[3]];
 
 /// [`CHUNKS`], between queues whose keys lie next to them.
 fn filled() -> (Fixture, TempDir) {
     let folder = tempdir().unwrap();
     let store = Fixture::open(folder.path()).unwrap();
     store.write(QUEUE, CHUNKS.map(|(first, tier)| put(tier, first)));
-    store
-        .write(QUEUE, [10, 20].map(|first| Write::PutSettled { first, settled: vec![1..2, 4..5] }));
+    store.write(QUEUE, MARKED.map(|(first, tier)| mark(tier, first)));
     let QueueKey { shard, id } = QUEUE;
     for (shard, id) in [(shard, id - 1), (shard, id + 1), (shard + 1, id)] {
         store.write(QueueKey { shard, id }, [put(Tier::Durable, 5), put(Tier::Scratch, 15)]);
@@ -29,34 +30,78 @@ fn filled() -> (Fixture, TempDir) {
 }
 
 #[test]
-fn a_read_merges_both_tiers_within_its_bounds() {
+fn a_read_from_either_end_merges_both_tiers_within_its_bounds() {
     let (store, _folder) = filled();
     let size = chunk(0).size();
-    let bounds = [0, 1, 10, 11, 20, 30, 250, 260, 270, 271, Seq::MAX];
-    let ranges = bounds.iter().flat_map(|&start| bounds.map(|end| start..end.max(start)));
-    for range in ranges {
+    let ranges = BOUNDS.iter().flat_map(|&start| BOUNDS.map(|end| start..end.max(start)));
+    for (range, backwards) in ranges.flat_map(|range| [(range.clone(), false), (range, true)]) {
         for max_bytes in [1, size, size + 1, 3 * size, usize::MAX] {
             let mut expected: Vec<_> =
                 CHUNKS.into_iter().filter(|it| range.contains(&it.0)).collect();
+            if backwards {
+                expected.reverse();
+            }
             let rest = expected.split_off(max_bytes.div_ceil(size).min(expected.len()));
-            let loaded = store.read(range.clone(), max_bytes).unwrap();
-            let found: Vec<_> = loaded.chunks.iter().map(|it| (it.first, it.tier)).collect();
-            assert_eq!(found, expected, "{range:?} up to {max_bytes} bytes");
-            assert_eq!(loaded.covered, range.start..rest.first().map_or(range.end, |it| it.0));
-            for stored in loaded.chunks {
-                assert_eq!(stored.chunk, chunk(stored.first));
-                assert_eq!(stored.settled.is_empty(), ![10, 20].contains(&stored.first));
+            let query = Query::Chunks { range: range.clone(), backwards, max_bytes };
+            let Ok(Loaded::Chunks { covered, chunks }) = store.query(query.clone()) else {
+                panic!("{query:?} failed");
+            };
+            let found: Vec<_> = chunks.iter().map(|it| (it.first, it.tier)).collect();
+            assert_eq!(found, expected, "{query:?}");
+            let expected_cover = match rest.first() {
+                None => range.clone(),
+                Some(_) if backwards => expected.last().unwrap().0..range.end,
+                Some(next) => range.start..next.0,
+            };
+            assert_eq!(covered, expected_cover, "{query:?}");
+            for stored in chunks {
+                assert_eq!((stored.chunk, stored.enqueued_at), (chunk(stored.first), stored.first));
+                assert_eq!(stored.marks, MARKED.contains(&(stored.first, stored.tier)).then(marks));
             }
         }
     }
 }
 
 #[test]
-fn deleting_a_range_takes_one_tier_and_its_settled_records() {
+fn a_seek_finds_the_first_durable_chunk_of_a_time() {
+    let (store, _folder) = filled();
+    let same_time = [280, 290].map(|first| (first, 270));
+    store.write(
+        QUEUE,
+        same_time.map(|(first, enqueued_at)| Write::PutChunk {
+            tier: Tier::Durable,
+            first,
+            enqueued_at,
+            chunk: chunk(first),
+        }),
+    );
+    let times = [(10, 10), (20, 20), (270, 270), same_time[0], same_time[1]];
+    for range in BOUNDS.iter().flat_map(|&start| BOUNDS.map(|end| start..end.max(start))) {
+        for time in BOUNDS {
+            let found = times.iter().find(|it| range.contains(&it.0) && it.1 >= time);
+            let expected = Loaded::Seek(found.map_or(range.end, |it| it.0));
+            let query = Query::Seek { range: range.clone(), time };
+            assert_eq!(store.query(query).unwrap(), expected, "{time} in {range:?}");
+        }
+    }
+}
+
+#[test]
+fn marks_are_replaced_and_deleted_without_their_chunk() {
+    let (store, _folder) = filled();
+    let new = Marks { settled: Vec::new(), returned: vec![(0..10, 2)] };
+    let replace = Write::PutMarks { tier: Tier::Durable, first: 10, marks: new.clone() };
+    store.write(QUEUE, [replace, Write::DeleteMarks { tier: Tier::Scratch, first: 250 }]);
+    let found: Vec<_> = store.chunks(10..251).unwrap().into_iter().map(|it| it.marks).collect();
+    assert_eq!(found, [Some(new), Some(marks()), None]);
+}
+
+#[test]
+fn deleting_a_range_takes_one_tier_and_its_marks() {
     let (store, _folder) = filled();
     store.write(QUEUE, [Write::DeleteRange { tier: Tier::Durable, range: 11..270 }]);
     assert_eq!(store.firsts().unwrap(), [0, 10, 250, 260, 270]);
     store.write(QUEUE, [Write::DeleteRange { tier: Tier::Scratch, range: 0..260 }]);
     assert_eq!(store.firsts().unwrap(), [10, 260, 270]);
-    assert_eq!(store.read(10..11, 1).unwrap().chunks[0].settled, [1..2, 4..5]);
+    assert_eq!(store.chunks(10..11).unwrap()[0].marks, Some(marks()));
 }

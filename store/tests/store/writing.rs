@@ -7,41 +7,56 @@ use lebre_store::catalog::{
     BindingRecord, CatalogWrite, Destination, ExchangeKind, ExchangeRecord, QueueKind, QueueRecord,
     Record, UserRecord, VhostId, VhostRecord,
 };
-use lebre_store::{Batch, Chunk, Message, QueueKey, QueueState, Tier, Write};
+use lebre_store::{Batch, Chunk, Lane, LaneState, Message, QueueKey, State, Tier, Write};
 use tempfile::tempdir;
 
-use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, put};
+use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, mark, marks, put};
 
 const OTHER: QueueKey = QueueKey { id: QUEUE.id + 1, ..QUEUE };
+
+/// Two of each kind of which a queue can have several, in the order in which they load.
+fn states() -> [State; 7] {
+    let lane = |head| {
+        let (tail, horizon) = (head + 40, head + 2..head + 7);
+        State::Lane(LaneState { head, tail, horizon, count: 16, body_bytes: 9, has_expiring: true })
+    };
+    [
+        lane(0),
+        lane(Lane(512).start()),
+        State::Schedule { next_serial: 3 },
+        State::Source { source: QUEUE, next: 4 },
+        State::Source { source: OTHER, next: 5 },
+        State::Cursor { name: Bytes::from_static(b"a"), offset: 6 },
+        State::Cursor { name: Bytes::from_static(b"a\xff"), offset: 7 },
+    ]
+}
 
 #[test]
 fn durable_writes_outlive_a_reopening_and_scratch_does_not() {
     let folder = tempdir().unwrap();
-    let state = QueueState { head: 0, tail: 40, horizon: 7, count: 16 };
-    let settled = vec![0..1, 7..10];
     let store = Fixture::open(folder.path()).unwrap();
-    store.write(OTHER, [Write::PutState(state)]);
+    store.write(OTHER, states().map(Write::PutState));
     store.write(QUEUE, [0, 20, 30].map(|first| put(Tier::Durable, first)));
     store.write(QUEUE, [put(Tier::Scratch, 10)]);
-    store.write(QUEUE, [0, 20].map(|first| Write::PutSettled { first, settled: settled.clone() }));
-    store.write(OTHER, [Write::DeleteState]);
+    store.write(QUEUE, [0, 20].map(|first| mark(Tier::Durable, first)));
+    store.write(OTHER, states().map(Write::DeleteState));
     assert_eq!(store.firsts().unwrap(), [0, 10, 20, 30]);
     // Neither synced nor awaited: dropping the store must see to both.
     let last = [
         Write::DeleteChunk { tier: Tier::Durable, first: 20 },
-        Write::DeleteSettled { first: 20 },
-        Write::PutState(state),
+        Write::DeleteMarks { tier: Tier::Durable, first: 20 },
     ];
+    let last = last.into_iter().chain(states().map(Write::PutState));
     store.store.write(batch(QUEUE, last, false), || ());
     drop(store);
 
     // First from the log, and then from table files.
     for _ in 0..2 {
         let store = Fixture::open(folder.path()).unwrap();
-        assert_eq!(store.contents.queues, [(QUEUE, state)]);
+        assert_eq!(store.contents.queues, states().map(|state| (QUEUE, state)));
         assert_eq!(store.firsts().unwrap(), [0, 30]);
-        let chunks = store.read(0..40, usize::MAX).unwrap().chunks;
-        assert_eq!((&chunks[0].settled, &chunks[1].settled), (&settled, &Vec::new()));
+        let chunks = store.chunks(0..40).unwrap();
+        assert_eq!((&chunks[0].marks, &chunks[1].marks), (&Some(marks()), &None));
         store.write(QUEUE, [put(Tier::Scratch, 10)]);
     }
 }
@@ -58,6 +73,7 @@ fn records() -> Vec<Record> {
             vhost,
             name: "é".into(),
             kind: ExchangeKind::Headers,
+            delay_queue: Some(OTHER),
             durable: true,
             auto_delete: true,
             internal: false,
@@ -104,14 +120,18 @@ fn batches_complete_in_order_whether_or_not_they_sync() {
     const BATCHES: u64 = 2_000;
     let folder = tempdir().unwrap();
     let store = Fixture::open(folder.path()).unwrap();
-    let large = Chunk::of(&Message { address: b"", properties: b"", body: &vec![0; 1 << 21] });
+    let large = Chunk::of(&Message { body: &vec![0; 1 << 21], ..Message::default() });
     let (sender, completed) = mpsc::channel();
     for index in 0..BATCHES {
         let batch = match index % 500 {
             // Large enough to cut a group short.
             250 => {
                 let chunk = large.clone();
-                batch(OTHER, [Write::PutChunk { tier: Tier::Scratch, first: index, chunk }], false)
+                batch(
+                    OTHER,
+                    [Write::PutChunk { tier: Tier::Scratch, first: index, enqueued_at: 0, chunk }],
+                    false,
+                )
             }
             499 => Batch::default(),
             _ => batch(QUEUE, [put(Tier::Durable, index * 10)], index % 37 == 0),

@@ -80,6 +80,9 @@ pub fn route(
         ExchangeKind::Fanout => true,
         ExchangeKind::Topic => topic_matches(&words(&binding.key), &words(&message.key)),
         ExchangeKind::Headers => headers_match(&binding.arguments, &message.headers),
+        ExchangeKind::ConsistentHash | ExchangeKind::LocalRandom => {
+            panic!("it chooses, not matches")
+        }
     };
     let matching: Vec<_> = bindings.iter().filter(matches).collect();
     let mut reached = BTreeSet::from([Target::Exchange(message.exchange)]);

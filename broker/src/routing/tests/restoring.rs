@@ -28,7 +28,7 @@ enum Plan {
     DeleteQueue(usize),
     Bind(Binding),
     UnbindEarlier(Index),
-    EndSession(u64),
+    DeleteExclusiveQueue(u64),
 }
 
 fn plan() -> impl Strategy<Value = Plan> {
@@ -54,7 +54,7 @@ fn plan() -> impl Strategy<Value = Plan> {
         3 => queue.prop_map(Plan::DeleteQueue),
         50 => binding.prop_map(Plan::Bind),
         15 => any::<Index>().prop_map(Plan::UnbindEarlier),
-        2 => (0..2_u64).prop_map(Plan::EndSession),
+        2 => (0..2_u64).prop_map(Plan::DeleteExclusiveQueue),
     ]
 }
 
@@ -67,7 +67,8 @@ impl Plan {
             Self::DeleteVhost => Command::DeleteVhost(name.into()),
             Self::DeclareExchange { index, kind, durable, auto_delete } => {
                 let plain = strategies::exchange(vhost, index, kind);
-                Command::DeclareExchange(ExchangeRecord { durable, auto_delete, ..plain })
+                let record = ExchangeRecord { durable, auto_delete, ..plain };
+                Command::DeclareExchange { record, delays: false }
             }
             Self::DeleteExchange { index, if_unused } => {
                 Command::DeleteExchange { vhost, name: EXCHANGES[index].into(), if_unused }
@@ -87,7 +88,9 @@ impl Plan {
             Self::UnbindEarlier(index) => {
                 Command::Unbind(bound.get(index.index(bound.len().max(1)))?.request(vhost))
             }
-            Self::EndSession(session) => Command::EndSession(SessionId(session)),
+            Self::DeleteExclusiveQueue(session) => {
+                Command::DeleteQueue(catalog.exclusive_queues(SessionId(session)).min()?)
+            }
         })
     }
 }

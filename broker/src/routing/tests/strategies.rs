@@ -33,6 +33,7 @@ pub fn exchange(vhost: VhostId, index: usize, kind: ExchangeKind) -> ExchangeRec
         vhost,
         name: EXCHANGES[index].into(),
         kind,
+        delay_queue: None,
         durable: true,
         auto_delete: false,
         internal: false,

@@ -1,24 +1,16 @@
 //! What a disk holds at one moment.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use lebre_store::catalog::{CatalogWrite, Record};
-use lebre_store::{
-    Chunk, Loaded, QueueKey, QueueState, QueueUpdate, Read, Seq, StoredChunk, Tier, Write,
-};
+use lebre_store::{Loaded, QueueKey, QueueUpdate, Read, State};
+
+use super::stored_queue::StoredQueue;
 
 #[derive(Clone, Debug, Default)]
 pub struct Image {
     records: BTreeMap<(u8, u64, String), Record>,
-    queues: BTreeMap<QueueKey, StoredQueue>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-struct StoredQueue {
-    state: Option<QueueState>,
-    chunks: BTreeMap<Seq, (Tier, Chunk)>,
-    settled: BTreeMap<Seq, Vec<Range<u32>>>,
+    pub queues: BTreeMap<QueueKey, StoredQueue>,
 }
 
 impl Image {
@@ -39,82 +31,29 @@ impl Image {
         }
     }
 
-    /// Checks that the queue could be opened from what is stored, were a crash to come now.
     pub fn check(&self, key: QueueKey) {
-        let Some(queue) = self.queues.get(&key) else { return };
-        let state = queue.state.unwrap_or_default();
-        let mut unsettled = 0;
-        for (&first, (_, chunk)) in queue.chunks.iter().filter(|(_, it)| it.0 == Tier::Durable) {
-            let end = first + Seq::from(chunk.count());
-            assert!(
-                state.head <= first && end <= state.tail,
-                "{first}..{end} is outside {state:?}"
-            );
-            unsettled += u64::from(chunk.count());
-        }
-        for (first, ranges) in &queue.settled {
-            assert!(queue.chunks.contains_key(first), "a settled record outlived chunk {first}");
-            unsettled -= ranges.iter().map(|range| u64::from(range.end - range.start)).sum::<u64>();
-        }
-        assert_eq!(state.count, unsettled, "the stored count is not that of the stored messages");
-        assert!(state.head <= state.tail && state.horizon <= state.tail, "{state:?}");
+        self.queues.get(&key).inspect(|queue| queue.check());
     }
 
     pub fn read(&self, read: &Read) -> Loaded {
-        let mut loaded = Loaded { queue: read.queue, covered: read.range.clone(), chunks: vec![] };
-        let Some(queue) = self.queues.get(&read.queue) else { return loaded };
-        let mut bytes = 0;
-        for (&first, (tier, chunk)) in queue.chunks.range(read.range.clone()) {
-            if bytes >= read.max_bytes {
-                loaded.covered.end = first;
-                break;
-            }
-            bytes += chunk.size().max(256);
-            let settled = queue.settled.get(&first).cloned().unwrap_or_default();
-            loaded.chunks.push(StoredChunk { tier: *tier, first, chunk: chunk.clone(), settled });
-        }
-        loaded
+        self.queues.get(&read.queue).unwrap_or(&StoredQueue::default()).read(&read.query)
     }
 
     pub fn drop_scratch(&mut self) {
-        for queue in self.queues.values_mut() {
-            queue.chunks.retain(|_, (tier, _)| *tier == Tier::Durable);
-        }
+        self.queues.values_mut().for_each(StoredQueue::drop_scratch);
+        self.queues.retain(|_, queue| *queue != StoredQueue::default());
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record> {
         self.records.values().cloned()
     }
 
-    pub fn states(&self) -> impl Iterator<Item = (QueueKey, QueueState)> {
-        self.queues.iter().filter_map(|(key, queue)| Some((*key, queue.state?)))
+    pub fn states(&self) -> impl Iterator<Item = (QueueKey, State)> {
+        self.queues.iter().flat_map(|(key, it)| it.states.values().map(|it| (*key, it.clone())))
     }
 
     pub fn chunk_count(&self) -> usize {
         self.queues.values().map(|queue| queue.chunks.len()).sum()
-    }
-}
-
-impl StoredQueue {
-    fn write(&mut self, write: Write) {
-        match write {
-            Write::PutChunk { tier, first, chunk } => {
-                let old = self.chunks.insert(first, (tier, chunk));
-                assert!(old.is_none(), "chunk {first} was written twice");
-            }
-            Write::DeleteChunk { tier, first } => {
-                let old = self.chunks.remove(&first).map(|(tier, _)| tier);
-                assert_eq!(old, Some(tier), "chunk {first} is not where it was deleted");
-            }
-            Write::PutSettled { first, settled } => drop(self.settled.insert(first, settled)),
-            Write::DeleteSettled { first } => drop(self.settled.remove(&first)),
-            Write::DeleteRange { tier, range } => {
-                self.chunks.retain(|first, (its, _)| *its != tier || !range.contains(first));
-                self.settled.retain(|first, _| tier != Tier::Durable || !range.contains(first));
-            }
-            Write::PutState(state) => self.state = Some(state),
-            Write::DeleteState => self.state = None,
-        }
     }
 }
 

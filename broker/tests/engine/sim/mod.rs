@@ -11,6 +11,7 @@ mod peer;
 mod reach;
 mod shard_host;
 mod shortcuts;
+mod stored_queue;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -18,7 +19,9 @@ use std::time::{Duration, Instant};
 use lebre_broker::Limits;
 use lebre_broker::catalog::Catalog;
 use lebre_broker::handoff::{SHARDS, SessionId};
-use lebre_broker::shard::Shard;
+use lebre_broker::seams::ShardEvent;
+use lebre_broker::shard::{Moment, Shard};
+use lebre_store::Millis;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -36,21 +39,26 @@ pub use self::wire::{Delivery, Event, Message, handshake};
 pub const AMPLE: usize = 1 << 30;
 /// Far more than any test needs between two crashes.
 const MAX_STEPS: usize = 300_000;
+/// How far ahead `settle` meets timers: past any pacing, and many resends of a parcel.
+const PATIENCE: Duration = Duration::from_secs(30);
+const EPOCH_MS: Millis = 1_800_000_000_000;
 
 pub struct Sim {
     pub rng: StdRng,
     pub limits: Limits,
     pub now: Instant,
+    epoch: Instant,
     pub time_per_step: Duration,
     pub journal: MemoryJournal,
     /// Indexed by session.
     pub peers: Vec<Peer>,
     /// Its reports wait meanwhile.
     pub stalled_link: Option<LinkId>,
+    pub parcels_are_stalled: bool,
     reach: WireReach,
     committer: SlowCommitter,
     shards: Vec<ShardHost>,
-    speeds: [u32; 10],
+    speeds: [u32; 11],
     steps: usize,
 }
 
@@ -61,6 +69,7 @@ enum Step {
     ConnectionTurn(usize),
     ToShard(LinkId),
     ToConnection(LinkId),
+    Parcel,
     ShardTurn(usize),
     Commit,
     JournalWrite,
@@ -90,14 +99,16 @@ impl Sim {
     pub fn new(seed: u64, limits: Limits) -> Self {
         let mut image = Image::default();
         image.write_catalog(&Catalog::initial().1.writes);
-        Self::boot(StdRng::seed_from_u64(seed), limits, Instant::now(), &image)
+        let now = Instant::now();
+        Self::boot(StdRng::seed_from_u64(seed), limits, now, now, &image)
     }
 
-    fn boot(mut rng: StdRng, limits: Limits, now: Instant, image: &Image) -> Self {
+    fn boot(mut rng: StdRng, limits: Limits, epoch: Instant, now: Instant, image: &Image) -> Self {
         let catalog = Catalog::restore(image.records()).unwrap();
+        let moment = Moment { catalog: &catalog, now: millis(epoch, now) };
         let open = |number| {
             let states = image.states().filter(|(key, _)| key.shard == number);
-            ShardHost::new(Shard::open(number, limits, &catalog, states))
+            ShardHost::new(Shard::open(number, limits, states, moment))
         };
         let shards = (0..SHARDS).map(open).collect();
         let mut reach = WireReach::default();
@@ -107,13 +118,15 @@ impl Sim {
             rng,
             limits,
             now,
+            epoch,
             journal: MemoryJournal::holding(image.clone()),
             peers: Vec::new(),
             stalled_link: None,
+            parcels_are_stalled: false,
             reach,
             committer: SlowCommitter::new(catalog),
             shards,
-            speeds: [1; 10],
+            speeds: [1; 11],
             steps: 0,
         }
     }
@@ -121,13 +134,18 @@ impl Sim {
     /// Cuts the power, and starts again from what the disk kept.
     pub fn crash(&mut self) {
         let image = self.journal.crash(&mut self.rng);
-        *self = Self::boot(self.rng.clone(), self.limits, self.now, &image);
+        *self = Self::boot(self.rng.clone(), self.limits, self.epoch, self.now, &image);
     }
 
     /// Opens a socket, and returns its index in `peers`.
     pub fn accept(&mut self) -> usize {
         self.peers.push(Peer::new(SessionId(self.peers.len() as u64), self.limits, self.now));
         self.peers.len() - 1
+    }
+
+    /// The shards' clock.
+    pub fn millis(&self) -> Millis {
+        millis(self.epoch, self.now)
     }
 
     pub fn shard_memory(&self) -> usize {
@@ -155,10 +173,11 @@ impl Sim {
         while self.step() {}
     }
 
-    /// Runs until nothing more would happen but a connection's timeout.
+    /// Runs until nothing more would happen but a connection's timeout or a distant timer.
     pub fn settle(&mut self) {
         self.run();
-        while let Some(deadline) = self.shard_deadline() {
+        let end = self.now + PATIENCE;
+        while let Some(deadline) = self.shard_deadline().filter(|deadline| *deadline < end) {
             self.now = deadline;
             self.run();
         }
@@ -176,13 +195,15 @@ impl Sim {
     }
 
     fn shard_deadline(&self) -> Option<Instant> {
-        self.shards.iter().filter_map(|host| host.shard.deadline()).min()
+        let time = self.shards.iter().filter_map(|host| host.shard.deadline()).min()?;
+        Some(self.epoch + Duration::from_millis(time - EPOCH_MS))
     }
 
     /// Each with its weight.
     fn possible_steps(&mut self) -> Vec<(Step, u32)> {
-        let [read, write, turn, there, back, shard, commit, append, complete, load] = self.speeds;
-        let mut steps = Vec::new();
+        let [read, write, turn, there, back, parcel, shard, commit, append, complete, load] =
+            self.speeds;
+        let (mut steps, now) = (Vec::new(), self.millis());
         let mut offer = |is_possible: bool, step, speed| {
             if is_possible {
                 steps.push((step, speed));
@@ -202,8 +223,9 @@ impl Sim {
             );
         }
         for (index, host) in self.shards.iter().enumerate() {
-            offer(host.has_work(self.now), Step::ShardTurn(index), shard);
+            offer(host.has_work(now), Step::ShardTurn(index), shard);
         }
+        offer(self.reach.has_parcels() && !self.parcels_are_stalled, Step::Parcel, parcel);
         offer(self.committer.has_work(), Step::Commit, commit);
         offer(self.journal.can_write(), Step::JournalWrite, append);
         offer(self.journal.can_complete(), Step::JournalComplete, complete);
@@ -225,6 +247,11 @@ impl Sim {
                 let report = self.reach.carry_to_connection(link);
                 self.peers[usize::try_from(session).unwrap()].post(report);
             }
+            Step::Parcel => {
+                if let Some(parcel) = self.reach.carry_parcel(&mut self.rng) {
+                    self.shards[usize::from(parcel.shard())].tell(ShardEvent::Parcel(parcel));
+                }
+            }
             Step::ShardTurn(index) => self.shard_turn(index),
             Step::Commit => self.committer.step(&self.journal, &self.shards),
             Step::JournalWrite => self.journal.write(),
@@ -242,8 +269,15 @@ impl Sim {
         let others = self.shard_memory() - self.shards[index].shard.memory();
         let spare = self.limits.shared_memory_bytes.saturating_sub(others);
         let budget = spare.max(self.limits.shard_memory_bytes);
-        let host = &mut self.shards[index];
-        host.handle_events(1 << self.rng.random_range(0..7), &self.committer, self.now);
-        host.finish_turn(budget, &self.journal, &self.committer, &mut self.reach, self.now);
+        let (now, host) = (self.millis(), &mut self.shards[index]);
+        if self.rng.random_ratio(1, 3) {
+            host.catch_up(&self.committer);
+        }
+        host.handle_events(1 << self.rng.random_range(0..7), &self.committer, now);
+        host.finish_turn(budget, &self.journal, &self.committer, &mut self.reach, now);
     }
+}
+
+fn millis(epoch: Instant, now: Instant) -> Millis {
+    EPOCH_MS + Millis::try_from((now - epoch).as_millis()).unwrap()
 }

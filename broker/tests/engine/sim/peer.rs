@@ -86,7 +86,7 @@ impl Peer {
 
     pub(super) fn can_read(&self) -> bool {
         (!self.sent.is_empty() || self.has_hung_up != self.has_seen_end)
-            && (!self.connection.is_paused() || self.input.len() < PAUSED_INPUT_BYTES)
+            && (self.connection.wants_input() || self.input.len() < PAUSED_INPUT_BYTES)
             && !self.connection.is_closed()
     }
 

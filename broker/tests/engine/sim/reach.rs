@@ -2,15 +2,18 @@
 //!
 //! Every link is delayed on its own. An unreliable one also loses, repeats and reorders hand-offs,
 //! and resends all that no report has called done. Reports come back once each and in order.
+//! Parcels suffer the same, and nobody but their queue resends them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
-use lebre_broker::handoff::{Handoff, QueueRequest, Report, Request, SessionId};
+use lebre_broker::handoff::{Handoff, Parcel, QueueRequest, Report, Request, SessionId};
 use lebre_broker::seams::{Reach, ShardEvent};
 use rand::Rng;
 use rand::rngs::StdRng;
 use serde::Serialize;
+
+use super::mailbox::Mailbox;
 
 pub type LinkId = (SessionId, u16);
 
@@ -18,6 +21,9 @@ pub type LinkId = (SessionId, u16);
 pub struct WireReach {
     pub is_unreliable: bool,
     links: Mutex<BTreeMap<LinkId, Link>>,
+    parcels: Mailbox<Vec<u8>>,
+    /// Copies that turn up long after.
+    stragglers: Vec<Vec<u8>>,
 }
 
 #[derive(Default)]
@@ -39,6 +45,10 @@ impl Reach for WireReach {
         let bytes = encode(&handoff);
         link.not_done.insert(handoff.seq, bytes.clone());
         link.in_flight.push_back(bytes);
+    }
+
+    fn forward(&self, parcel: Parcel) {
+        self.parcels.push(encode(&parcel));
     }
 
     fn detach(&self, shard: u16, session: SessionId) {
@@ -86,6 +96,30 @@ impl WireReach {
         Some(ShardEvent::Handoff(handoff))
     }
 
+    pub fn has_parcels(&self) -> bool {
+        self.parcels.has_mail()
+    }
+
+    pub fn carry_parcel(&mut self, rng: &mut StdRng) -> Option<Parcel> {
+        let mut mishap = |odds| self.is_unreliable && rng.random_ratio(1, odds);
+        let mut parcels = self.parcels.items();
+        let bytes = if mishap(5) { parcels.pop_back() } else { parcels.pop_front() }?;
+        if mishap(10) {
+            parcels.push_back(bytes.clone());
+        }
+        if mishap(5) {
+            self.stragglers.push(bytes.clone());
+        }
+        if mishap(20) {
+            parcels.extend(self.stragglers.drain(..));
+        }
+        (!mishap(15)).then(|| ciborium::from_reader(&bytes[..]).unwrap())
+    }
+
+    pub fn release_stragglers(&mut self) {
+        self.parcels.items().extend(self.stragglers.drain(..));
+    }
+
     pub fn send_report(&mut self, session: SessionId, report: &Report) {
         if let Some(link) = self.links().get_mut(&(session, report.shard)) {
             link.reports.push_back(encode(report));
@@ -110,7 +144,7 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 /// order means nothing, but it would keep a seed from repeating its run.
 fn remove_hash_order(requests: &mut [Request]) {
     let rank = |request: &Request| match request {
-        Request::Queue(key, QueueRequest::Append { .. }) => Some((0, key.id)),
+        Request::Queue(key, QueueRequest::Append(_)) => Some((0, key.id)),
         Request::Release(channel) => Some((1, channel.number.into())),
         _ => None,
     };

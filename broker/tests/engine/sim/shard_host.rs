@@ -1,11 +1,9 @@
 //! Drives one shard, with the oldest catalog that its contract allows.
 
-use std::time::Instant;
-
 use lebre_broker::catalog::Command;
-use lebre_broker::seams::{Committer, Journal, ShardEvent};
-use lebre_broker::shard::{Effects, Shard};
-use lebre_store::QueueKey;
+use lebre_broker::seams::{Committer, Journal, Reach, ShardEvent};
+use lebre_broker::shard::{Effects, Moment, Shard};
+use lebre_store::{Millis, QueueKey};
 
 use super::committer::SlowCommitter;
 use super::mailbox::Mailbox;
@@ -25,45 +23,55 @@ impl ShardHost {
     }
 
     pub fn tell(&self, event: ShardEvent) {
-        let index = if let ShardEvent::Handoff(it) = &event { it.catalog_index } else { 0 };
-        self.events.push((index, event));
+        self.events.push((event.catalog_index(), event));
     }
 
     pub fn tell_removed(&self, key: QueueKey, catalog_index: u64) {
         self.events.push((catalog_index, ShardEvent::QueueRemoved(key)));
     }
 
-    pub fn has_work(&self, now: Instant) -> bool {
+    pub fn has_work(&self, now: Millis) -> bool {
         !self.has_started
             || self.events.has_mail()
             || self.shard.deadline().is_some_and(|deadline| deadline <= now)
     }
 
-    pub fn handle_events(&mut self, max_events: usize, committer: &SlowCommitter, now: Instant) {
+    pub fn handle_events(&mut self, max_events: usize, committer: &SlowCommitter, now: Millis) {
         self.has_started = true;
         for (index, event) in std::iter::from_fn(|| self.events.pop()).take(max_events) {
             self.catalog_index = self.catalog_index.max(index);
-            self.shard.handle(event, committer.oldest_at(self.catalog_index), now);
+            let catalog = committer.oldest_at(self.catalog_index);
+            self.shard.handle(event, Moment { catalog, now });
         }
+    }
+
+    /// Even a shard that is told nothing must see new bindings in the end.
+    pub fn catch_up(&mut self, committer: &SlowCommitter) {
+        self.catalog_index = committer.latest().index();
     }
 
     pub fn finish_turn(
         &mut self,
         budget: usize,
         journal: &dyn Journal,
-        committer: &dyn Committer,
+        committer: &SlowCommitter,
         reach: &mut WireReach,
-        now: Instant,
+        now: Millis,
     ) {
         let mut effects = Effects::default();
-        self.shard.finish_turn(budget, now, &mut effects);
+        let moment = Moment { catalog: committer.oldest_at(self.catalog_index), now };
+        self.shard.finish_turn(budget, moment, &mut effects);
+        assert!(self.shard.deadline().is_none_or(|time| time > now), "a timer is already due");
         let memory = self.shard.memory();
         assert!(memory <= budget, "a shard keeps {memory} bytes on a budget of {budget}");
         if let Some(batch) = effects.batch {
             journal.append(batch, self.events.reply(|()| (0, ShardEvent::Committed)));
         }
-        for read in effects.reads {
-            journal.read(read, self.events.reply(|loaded| (0, ShardEvent::Loaded(loaded))));
+        for (id, read) in effects.reads {
+            journal.read(read, self.events.reply(move |it| (0, ShardEvent::Loaded(id, it))));
+        }
+        for parcel in effects.parcels {
+            reach.forward(parcel);
         }
         for key in effects.closed_queues {
             committer.commit(Command::DeleteQueue(key), Box::new(drop));

@@ -82,12 +82,19 @@ impl Sim {
         deliveries
     }
 
+    /// Lets old copies of parcels arrive.
+    pub fn release_stragglers(&mut self) {
+        self.reach.release_stragglers();
+        self.settle();
+    }
+
     /// For when every queue has been drained or deleted.
     pub fn assert_nothing_is_left(&self) {
         assert_eq!(self.journal.image().chunk_count(), 0, "chunks are left on disk");
         assert_eq!(self.shard_memory(), 0, "bodies are left in memory");
-        for (key, _) in self.journal.image().states() {
-            assert!(self.committer.latest().queue(key).is_some(), "{key:?} left its state");
+        for (key, stored) in &self.journal.image().queues {
+            assert!(self.committer.latest().queue(*key).is_some(), "{key:?} left {stored:?}");
+            assert!(stored.delayed.is_empty(), "delayed messages are left on disk");
         }
     }
 }

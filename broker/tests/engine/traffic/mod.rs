@@ -158,6 +158,7 @@ impl Traffic {
                 self.ledger.drained(queue, &self.sim.drain(name));
             }
         }
+        self.sim.release_stragglers();
         self.sim.assert_nothing_is_left();
         self.ledger.losses()
     }

@@ -1,0 +1,122 @@
+//! Delayed messages and deduplication ids.
+
+use std::path::Path;
+
+use lebre_store::{Delayed, DueKey, IdHash, Index, Loaded, Millis, Query, QueueKey, Tier, Write};
+use tempfile::tempdir;
+
+use crate::fixture::{Fixture, QUEUE, chunk};
+
+/// The store drops ids whose time has passed by the system's clock.
+const FUTURE: Millis = 1 << 50;
+const IDS: [(Tier, IdHash, Millis); 4] = [
+    (Tier::Durable, [0; 16], FUTURE),
+    (Tier::Durable, [0xFF; 16], Millis::MAX),
+    (Tier::Scratch, [0; 16], FUTURE + 1),
+    (Tier::Scratch, [7; 16], FUTURE + 2),
+];
+
+/// In the order in which they are due.
+fn delayed() -> [Delayed; 5] {
+    use Tier::{Durable, Scratch};
+    [
+        (Durable, 5, 9),
+        (Scratch, 6, 1),
+        (Durable, 6, 256),
+        (Scratch, 256, 0),
+        (Durable, Millis::MAX, 3),
+    ]
+    .map(|(tier, due, serial)| {
+        let key = DueKey { due, serial };
+        Delayed { tier, key, enqueued_at: serial + 1, returns: 2, chunk: chunk(serial) }
+    })
+}
+
+fn entries() -> impl Iterator<Item = Write> {
+    let ids = IDS.map(|(tier, id, until)| Write::PutId { tier, id, until });
+    delayed().map(Write::PutDelayed).into_iter().rev().chain(ids)
+}
+
+fn neighbours() -> [QueueKey; 2] {
+    [QUEUE.id - 1, QUEUE.id + 1].map(|id| QueueKey { id, ..QUEUE })
+}
+
+fn filled(folder: &Path) -> Fixture {
+    let store = Fixture::open(folder).unwrap();
+    for queue in neighbours().into_iter().chain([QUEUE]) {
+        store.write(queue, entries());
+    }
+    store
+}
+
+fn all_delayed(store: &Fixture) -> Vec<Delayed> {
+    let query = Query::Due { from: DueKey::default(), until: Millis::MAX, max_bytes: usize::MAX };
+    let Ok(Loaded::Due { messages, next: None }) = store.query(query) else { panic!("not all") };
+    messages
+}
+
+fn assert_ids(store: &Fixture, expected: &[(Tier, IdHash, Millis)]) {
+    let query = Query::Ids(vec![[0; 16], [1; 16], [7; 16], [0xFF; 16]]);
+    let expected = expected.iter().map(|(_, id, until)| (*id, *until)).collect();
+    assert_eq!(store.query(query).unwrap(), Loaded::Ids(expected));
+}
+
+#[test]
+fn due_messages_come_in_order_from_both_tiers() {
+    let folder = tempdir().unwrap();
+    let (store, size) = (filled(folder.path()), chunk(0).size());
+    for from in delayed().map(|it| it.key).into_iter().chain([DueKey::default()]) {
+        for until in [0, 5, 6, 255, 256, Millis::MAX] {
+            for max_bytes in [1, size + 1, usize::MAX] {
+                let mut messages: Vec<_> =
+                    delayed().into_iter().filter(|it| it.key >= from).collect();
+                let due = messages.partition_point(|it| it.key.due <= until);
+                let rest = messages.split_off(due.min(max_bytes.div_ceil(size)));
+                let expected = Loaded::Due { messages, next: rest.first().map(|it| it.key) };
+                assert_eq!(store.query(Query::Due { from, until, max_bytes }).unwrap(), expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_delete_takes_one_entry_of_one_tier() {
+    let folder = tempdir().unwrap();
+    let store = filled(folder.path());
+    assert_ids(&store, &IDS);
+    let delete = |it: &Delayed| Write::DeleteDelayed { tier: it.tier, key: it.key };
+    store.write(QUEUE, delayed()[..2].iter().map(delete));
+    store.write(QUEUE, [Write::DeleteId { tier: Tier::Durable, id: [0; 16] }]);
+    assert_eq!(all_delayed(&store), delayed()[2..]);
+    assert_ids(&store, &IDS[1..]);
+}
+
+#[test]
+fn a_clear_takes_one_index_of_one_queue_in_both_tiers() {
+    let folder = tempdir().unwrap();
+    let store = filled(folder.path());
+    for queue in neighbours() {
+        store.write(queue, [Index::Delayed, Index::Ids].map(Write::Clear));
+    }
+    store.write(QUEUE, [Write::Clear(Index::Delayed)]);
+    assert_eq!(all_delayed(&store), []);
+    assert_ids(&store, &IDS);
+    // What follows a clear in the same update stays.
+    let (tier, id, until) = IDS[3];
+    store.write(
+        QUEUE,
+        entries().chain([Write::Clear(Index::Ids), Write::PutId { tier, id, until }]),
+    );
+    assert_eq!(all_delayed(&store), delayed());
+    assert_ids(&store, &IDS[3..]);
+}
+
+#[test]
+fn only_durable_entries_outlive_a_reopening() {
+    let folder = tempdir().unwrap();
+    drop(filled(folder.path()));
+    let store = Fixture::open(folder.path()).unwrap();
+    let durable: Vec<_> = delayed().into_iter().filter(|it| it.tier == Tier::Durable).collect();
+    assert_eq!(all_delayed(&store), durable);
+    assert_ids(&store, &IDS[..2]);
+}
