@@ -186,8 +186,11 @@ impl Edit<'_> {
     /// Works through a list, not by recursion: a chain of auto-delete exchanges can be long.
     pub fn remove_exchanges(&mut self, id: VhostId, mut names: Vec<Name>) {
         while let Some(name) = names.pop() {
-            let exchange = self.catalog.vhost(id).and_then(|vhost| vhost.exchange(&name));
-            let Some(exchange) = exchange.cloned() else { continue };
+            let exchange =
+                self.catalog.vhosts.get_mut(&id).and_then(|it| it.exchanges.get_mut(&name));
+            let Some(exchange) = exchange else { continue };
+            exchange.bindings.prepare_deletion();
+            let exchange = exchange.clone();
             let incoming = self.bindings_to(id, &Destination::Exchange(name.clone()));
             for binding in exchange.binding_ids.keys().chain(&incoming) {
                 names.extend(self.remove_binding(binding));

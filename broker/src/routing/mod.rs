@@ -91,6 +91,13 @@ impl Bindings {
         }
     }
 
+    /// Spares removing the bindings one by one, which rebuilds a weighted list each time.
+    pub fn prepare_deletion(&mut self) {
+        if let Self::Hashed(all, _) | Self::Random(all) = self {
+            *all = Weighted::default();
+        }
+    }
+
     /// The binding matches a message that reaches the end of any of these.
     fn paths(&self, binding: &BindingRecord) -> Result<Vec<trie::Path>, Fault> {
         let key = &binding.routing_key[..];
@@ -123,7 +130,13 @@ impl Bindings {
 
     /// Calls `found` for each destination that matches, possibly more than once.
     fn find<'a>(&'a self, envelope: &Envelope<'_>, found: &mut impl FnMut(&'a Destination)) {
-        let mut at_end = |node: &'a Trie| node.for_each_destination(found);
+        // Many keys can end at one node, which must not multiply its destinations.
+        let mut reached = HashSet::default();
+        let mut at_end = |node: &'a Trie| {
+            if envelope.further_keys.is_empty() || reached.insert(std::ptr::from_ref(node)) {
+                node.for_each_destination(found);
+            }
+        };
         match self {
             Self::Direct(trie) => {
                 envelope.keys().filter_map(|key| trie.child(key)).for_each(at_end);

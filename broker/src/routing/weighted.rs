@@ -35,18 +35,18 @@ pub enum HashOn {
 }
 
 impl Weighted {
+    /// As in RabbitMQ, only a destination's first binding counts.
     pub fn insert(&mut self, binding: &Arc<BindingRecord>, weight: u32) {
-        self.change(|all| all.push(Share { binding: binding.clone(), weight, total: 0 }));
+        let all = Arc::make_mut(&mut self.0);
+        let counts = all.iter().all(|share| share.binding.destination != binding.destination);
+        let total =
+            all.last().map_or(0, |last| last.total) + if counts { weight.into() } else { 0 };
+        all.push(Share { binding: binding.clone(), weight, total });
     }
 
     pub fn remove(&mut self, binding: &Arc<BindingRecord>) {
-        self.change(|all| all.retain(|share| share.binding != *binding));
-    }
-
-    /// As in RabbitMQ, only a destination's first binding counts.
-    fn change(&mut self, change: impl FnOnce(&mut Vec<Share>)) {
         let all = Arc::make_mut(&mut self.0);
-        change(all);
+        all.retain(|share| share.binding != *binding);
         let (mut seen, mut total) = (HashSet::default(), 0);
         for share in all {
             if seen.insert(share.binding.destination.clone()) {
