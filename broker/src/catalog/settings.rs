@@ -164,6 +164,11 @@ impl QueueSettings {
             || self.max_bytes.is_some_and(|max| ready.body_bytes > max)
     }
 
+    /// Whether dead-lettering is at least once.
+    pub fn insists(&self) -> bool {
+        self.dead_letter.as_ref().is_some_and(|target| target.insists)
+    }
+
     pub fn refuses_when_full(&self) -> bool {
         self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()
     }

@@ -39,7 +39,8 @@ impl Channel {
         }
         self.global_prefetch.waiting.clear();
         self.global_prefetch.is_changing = true;
-        for (&serial, consumer) in &self.consumers {
+        let replies = self.reply_address.as_ref().map(|(serial, _)| serial);
+        for (&serial, consumer) in self.consumers.iter().filter(|(it, _)| Some(*it) != replies) {
             let id = ConsumerId { channel: self.id, serial };
             shared.links.tell(consumer.queue, QueueRequest::Meter(id, limit > 0));
         }

@@ -19,13 +19,15 @@ const MIN_FRAME_MAX: u32 = 4096;
 /// Clients choose their features by `product` and `version`, so those name the RabbitMQ release
 /// that lebre is compatible with.
 const RABBITMQ_VERSION: &str = "4.2.0";
-const CAPABILITIES: [&str; 6] = [
+const CAPABILITIES: [&str; 8] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
     "consumer_cancel_notify",
     "authentication_failure_close",
     "per_consumer_qos",
+    "consumer_priorities",
+    "direct_reply_to",
 ];
 
 /// Answers the protocol header, and returns whether it was acceptable.

@@ -43,8 +43,8 @@ pub struct Consumers {
     /// comes.
     rotations: BTreeMap<Reverse<i64>, VecDeque<ConsumerKey>>,
     with_grant: BTreeSet<ConsumerKey>,
-    /// Those whose channel has not yet said whether it has credit.
-    awaiting_grant: BTreeSet<ConsumerKey>,
+    /// Those whose channel has not yet said whether it has credit, by priority.
+    awaiting_grant: BTreeSet<(Reverse<i64>, ConsumerKey)>,
     lookahead: Seq,
     single: Option<Single>,
 }
@@ -120,7 +120,9 @@ impl Consumers {
     /// How many messages they could take now, counted only until it is `enough`.
     pub fn room(&self, enough: u64, sessions: &Sessions) -> u64 {
         let mut room = 0;
-        for &key in self.rotations.values().flatten().chain(&self.awaiting_grant) {
+        for &key in
+            self.rotations.values().flatten().chain(self.awaiting_grant.iter().map(|(_, key)| key))
+        {
             if room >= enough {
                 break;
             }
@@ -168,7 +170,7 @@ impl Consumers {
         for (key, consumer) in self.all.extract_if(first..=last, |_, _| true) {
             self.lookahead -= consumer.lookahead();
             self.with_grant.remove(&key);
-            self.awaiting_grant.remove(&key);
+            self.awaiting_grant.remove(&(Reverse(consumer.priority), key));
         }
         if self.all.len() == before {
             return false;
@@ -229,9 +231,15 @@ impl Consumers {
         self.change(key, Place::Stalled, |_| ());
     }
 
+    fn stop_awaiting_grant(&mut self, key: ConsumerKey) {
+        if let Some(consumer) = self.all.get(&key) {
+            self.awaiting_grant.remove(&(Reverse(consumer.priority), key));
+        }
+    }
+
     /// A grant of nothing says that the channel is full, and will grant when it is not.
     pub fn grant(&mut self, key: ConsumerKey, count: u32) {
-        self.awaiting_grant.remove(&key);
+        self.stop_awaiting_grant(key);
         if count > 0 && self.all.contains_key(&key) {
             self.with_grant.insert(key);
             self.change(key, Place::Full, |consumer| {
@@ -242,7 +250,7 @@ impl Consumers {
     }
 
     pub fn meter(&mut self, key: ConsumerKey, metered: bool, sessions: &mut Sessions) {
-        self.awaiting_grant.remove(&key);
+        self.stop_awaiting_grant(key);
         self.change(key, Place::Full, |consumer| {
             consumer.return_grant(key, sessions);
             consumer.grant = metered.then_some(0);
@@ -264,9 +272,7 @@ impl Consumers {
     pub fn next_taker(&mut self, queue: QueueKey, sessions: &mut Sessions) -> Option<Taker> {
         loop {
             let mut level = self.rotations.first_entry()?;
-            let outranks =
-                |key| self.all.get(key).is_some_and(|it: &Consumer| it.priority > level.key().0);
-            if self.awaiting_grant.iter().any(outranks) {
+            if self.awaiting_grant.first().is_some_and(|(higher, _)| higher < level.key()) {
                 return None;
             }
             let rotation = level.get_mut();
@@ -288,7 +294,7 @@ impl Consumers {
                     // It asks only for what it can use, or grants would go to and fro for ever.
                     Some(_) if !consumer.has_asked => {
                         consumer.has_asked = true;
-                        self.awaiting_grant.insert(key);
+                        self.awaiting_grant.insert((Reverse(consumer.priority), key));
                         sessions.notify(session, Notice::Consumer(id, News::Wants));
                     }
                     Some(_) => {}

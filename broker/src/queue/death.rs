@@ -46,6 +46,11 @@ fn says(entry: Table<'_>, field: &str, text: &str) -> bool {
     entry.get(field).and_then(Value::as_string) == Some(text.as_bytes())
 }
 
+/// Whether the message was dead-lettered out of `queue` earlier.
+pub fn has_died_in(message: &Message<'_>, properties: &Properties<'_>, queue: &str) -> bool {
+    history(properties, &Notes::parse(message.notes)).any(|entry| says(entry, "queue", queue))
+}
+
 /// Whether going to `queue` would close a cycle in which nobody rejected the message.
 pub fn is_cycle(properties: &Properties<'_>, notes: &Notes<'_>, queue: &str) -> bool {
     history(properties, notes)

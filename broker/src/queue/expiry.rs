@@ -39,6 +39,7 @@ pub fn leading(
 impl Queue {
     pub(super) fn keep_house(&mut self, turn: &mut Turn<'_>) {
         // Messages that are already leaving get the lane's reads first.
+        self.see_off(turn);
         if self.leaving.is_empty() {
             self.expire(turn);
             self.drop_heads(turn);

@@ -3,7 +3,7 @@
 use lebre_codec::{Properties, TableBuilder};
 use lebre_store::{Chunk, ChunkBuilder, Lane, Message, Millis};
 
-use super::death::Reason;
+use super::death::{self, Reason};
 use super::{Queue, lanes};
 use crate::backlog::{Backlog, Entry, Tally};
 use crate::catalog::settings::{Discipline, Overflow};
@@ -94,7 +94,10 @@ impl Queue {
         for (index, message) in (0..).zip(arrival.chunk.messages()).skip(arrival.skip as usize) {
             let properties = message::properties(&message);
             let durable = entry.keeps(properties.is_persistent());
-            let id = settings.dedup.and_then(|_| dedup::id_of(&properties));
+            // One that returns through a retry queue is no duplicate of itself.
+            let is_back = || death::has_died_in(&message, &properties, &entry.record.name);
+            let dedup = settings.dedup.filter(|dedup| dedup.ttl.is_none() || !is_back());
+            let id = dedup.and_then(|_| dedup::id_of(&properties));
             if id.is_some_and(|id| self.dedup.is_known(&id, arrival.known_ids, turn.now)) {
                 continue;
             }
@@ -110,7 +113,7 @@ impl Queue {
                 }
                 continue;
             }
-            if let Some((id, dedup)) = id.zip(settings.dedup) {
+            if let Some((id, dedup)) = id.zip(dedup) {
                 self.dedup.remember(id, durable, dedup.ttl, turn);
             }
             has_expiring |= properties.expiration.is_some();
@@ -143,6 +146,10 @@ impl Queue {
         .try_into()
         .unwrap_or(u64::MAX);
         waiting.count = left;
+        // Letters that must wait for their target still take room, or they could fill the disk.
+        if let Some(outbox) = self.outbox.as_ref().filter(|_| self.entry.settings.insists()) {
+            waiting += outbox.lane.ready();
+        }
         Occupancy { waiting, spare }
     }
 

@@ -244,8 +244,7 @@ impl Machine for Queue {
         if let Some(outbox) = &mut self.outbox {
             // Waiting for a target must not keep a queue from being deleted.
             let may_wait = !self.is_closed && self.entry.owner.is_none();
-            let target = self.entry.settings.dead_letter.as_ref();
-            outbox.forward(&self.entry, may_wait && target.is_some_and(|it| it.insists), turn);
+            outbox.forward(&self.entry, may_wait && self.entry.settings.insists(), turn);
         }
     }
 

@@ -23,6 +23,8 @@ use crate::routing::{Envelope, Route};
 pub const LANE: Lane = Lane(512);
 /// A batch ends at this size, counted after fan-out.
 const BATCH_BYTES: usize = 1024 * 1024;
+/// A batch that may be refused stays in memory for as long as that lasts, so it is small.
+const INSISTENT_BATCH_BYTES: usize = 32 * 1024;
 const RETRY_MS: Millis = 1000;
 
 #[derive(Debug)]
@@ -122,7 +124,8 @@ impl Outbox {
     fn start_batch(&mut self, source: &QueueEntry, insists: bool, turn: &Turn<'_>) {
         let (mut bundles, mut route) = (BTreeMap::<QueueKey, Bundle>::new(), Route::default());
         let (mut bytes, mut durable, mut is_stuck) = (0, None, false);
-        while bytes < BATCH_BYTES
+        let max_bytes = if insists { INSISTENT_BATCH_BYTES } else { BATCH_BYTES };
+        while bytes < max_bytes
             && !is_stuck
             && let Some(next) = self.lane.next(Discipline::Fifo)
             && self.lane.is_committed(next.start, turn.committed)
@@ -133,7 +136,7 @@ impl Outbox {
             for message in piece.messages.messages() {
                 find_targets(&mut route, &message, source, turn);
                 is_stuck = insists && !route.is_routed;
-                if is_stuck || bytes >= BATCH_BYTES {
+                if is_stuck || bytes >= max_bytes {
                     break;
                 }
                 let shared =
