@@ -51,6 +51,9 @@ pub enum Request {
     Queue(QueueKey, QueueRequest),
     /// Cancels a channel's consumers and requeues all that it holds, as one step.
     Release(ChannelId),
+    /// The connection's node is shutting down. Its consumers have not chosen to leave, so their
+    /// going deletes no auto-delete queue.
+    ShuttingDown,
     /// Deliveries of this cost have gone to the socket.
     Window(usize),
     /// Keeps the hand-off from being done until all earlier writes are, and synced if `sync`.

@@ -45,9 +45,15 @@ impl Connection {
         matches!(self.phase, Phase::Closing(Closing { peer: Peer::Finished, is_released: true }))
     }
 
-    /// Closes the connection with 320.
-    pub fn force_close(&mut self, reason: &str, now: Instant) {
-        self.fail(&Fault::forced(reason), MethodId::default(), now);
+    /// Closes the connection with 320, because the node is stopping.
+    pub fn shut_down(&mut self, now: Instant) {
+        if matches!(self.phase, Phase::Running(_)) {
+            for shard in self.shards_used().collect::<Vec<_>>() {
+                self.shared.links.request(shard, Request::ShuttingDown);
+            }
+        }
+        let fault = Fault::forced("broker forced connection closure with reason 'shutdown'");
+        self.fail(&fault, MethodId::default(), now);
     }
 
     /// To be called when the socket has ended and all that it brought has been handled.

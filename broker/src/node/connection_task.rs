@@ -18,7 +18,6 @@ use super::sessions::SessionEvent;
 use crate::connection::Connection;
 use crate::handoff::SessionId;
 
-const SHUTDOWN_REASON: &str = "broker forced connection closure with reason 'shutdown'";
 const MAX_EVENTS_PER_TURN: usize = 64;
 /// After a read of this size, other tasks get their turn first.
 const YIELD_BYTES: usize = 16 * 1024;
@@ -90,7 +89,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
                 SessionEvent::Report(report) => connection.report(report, &catalog, now),
                 SessionEvent::Committed(result) => connection.committed(result, &catalog, now),
                 SessionEvent::Wake if node.is_in_service() => {}
-                SessionEvent::Wake => connection.force_close(SHUTDOWN_REASON, now),
+                SessionEvent::Wake => connection.shut_down(now),
             }
         }
         self.input.consume(connection.receive(self.input.unread(), &catalog, now));

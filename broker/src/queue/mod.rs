@@ -109,11 +109,13 @@ impl Queue {
         session: SessionId,
         first: ConsumerId,
         last: ConsumerId,
-        now: Millis,
+        turn: &Turn<'_>,
     ) {
         if self.consumers.remove((session, first), (session, last)) {
-            self.is_closed |= self.entry.record.auto_delete && self.consumers.is_empty();
-            self.last_used = now;
+            self.is_closed |= self.entry.record.auto_delete
+                && self.consumers.is_empty()
+                && !turn.sessions.is_shutting_down(session);
+            self.last_used = turn.now;
         }
     }
 
@@ -174,7 +176,7 @@ impl Machine for Queue {
                 turn.sessions.notify(session, Notice::Answer(answer));
             }
             QueueRequest::Cancel(id) => {
-                self.remove_consumers(session, id, id, turn.now);
+                self.remove_consumers(session, id, id, turn);
                 return Some(Answer::Done);
             }
             QueueRequest::Get { channel, no_ack } => {
@@ -201,7 +203,7 @@ impl Machine for Queue {
 
     fn release(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
         let [first, last] = [0, u64::MAX].map(|serial| ConsumerId { channel, serial });
-        self.remove_consumers(session, first, last, turn.now);
+        self.remove_consumers(session, first, last, turn);
         self.getters.retain(|(getter, _)| *getter != holder);
         for range in self.holders.remove(&holder).into_iter().flatten() {
             turn.sessions.settled(session, range.end - range.start);

@@ -78,6 +78,7 @@ impl Shard {
                         pending.removals.extend(self.release(session, channel, key, moment));
                     }
                 }
+                Request::ShuttingDown => self.services.sessions.note_shutdown(session),
                 Request::Window(bytes) => self.services.sessions.open_window(session, bytes),
                 Request::Flush { sync } => pending.position = self.services.log.require(sync),
             }

@@ -43,6 +43,7 @@ struct Session {
     reported: u64,
     is_owed_report: bool,
     is_listed: bool,
+    is_shutting_down: bool,
 }
 
 #[derive(Debug)]
@@ -118,6 +119,16 @@ impl Sessions {
         let Some(session) = self.all.get_mut(&id) else { return BTreeSet::new() };
         session.stalled.retain(|(_, consumer)| consumer.channel != channel);
         session.queues_by_channel.remove(&channel).unwrap_or_default()
+    }
+
+    pub fn note_shutdown(&mut self, id: SessionId) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.is_shutting_down = true;
+        }
+    }
+
+    pub fn is_shutting_down(&self, id: SessionId) -> bool {
+        self.all.get(&id).is_some_and(|session| session.is_shutting_down)
     }
 
     pub fn may_hold_more(&self, id: SessionId) -> bool {
