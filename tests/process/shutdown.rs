@@ -5,7 +5,7 @@ use lebre_conformance::raw::method::{
     self, ack, confirm_select, consume, get_no_ack, prefetch_per_consumer, publish,
 };
 use lebre_conformance::raw::{Close, Raw, wire};
-use lebre_conformance::{Lebre, classic_and_quorum};
+use lebre_conformance::{Lebre, classic_and_quorum, queue};
 use tempfile::TempDir;
 
 use crate::{connect, start};
@@ -75,4 +75,21 @@ fn a_restart_flags_exactly_the_unacked_messages() {
         }
         assert_eq!(raw.call(get_no_ack(&spec.name)).id, method::BASIC_GET_EMPTY);
     }
+}
+
+#[test]
+fn a_durable_auto_delete_queue_outlives_the_consumer_that_a_stop_closes() {
+    let folder = TempDir::new().unwrap();
+    let lebre = start(folder.path());
+    let persistent = wire::properties(&BasicProperties::default().with_delivery_mode(2));
+    let mut raw = connect(&lebre);
+    raw.call(queue("q").durable().auto_delete());
+    raw.call(confirm_select());
+    raw.call(publish("", "q").content(&persistent, "kept")).ack();
+    raw.call(consume("q", ""));
+    assert_eq!(raw.receive().content.body, b"kept");
+    stop_cleanly(lebre, vec![raw]);
+
+    let lebre = start(folder.path());
+    assert_eq!(connect(&lebre).call(get_no_ack("q")).content.body, b"kept");
 }

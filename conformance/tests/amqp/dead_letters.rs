@@ -311,3 +311,18 @@ fn at_least_once_keeps_a_dead_letter_until_the_target_has_room() {
         session.expect_queued("full", &["resident", "patient"]);
     });
 }
+
+#[test]
+fn letters_that_wait_for_their_target_count_against_the_length_limit() {
+    let broker = Broker::start();
+    let mut session = broker.session();
+    let spec = queue("q").durable().of_type("quorum").dead_letters_to("missing");
+    let spec = spec.text("x-dead-letter-strategy", "at-least-once");
+    session.call(spec.text("x-overflow", "reject-publish").number("x-max-length", 1));
+    for body in ["first", "over the limit by one"] {
+        session.publish(to("q", body));
+        session.discard_next("q");
+        session.expect_ready("q", 0);
+    }
+    assert_eq!(session.try_publish(to("q", "refused")), lebre_conformance::Outcome::Nacked);
+}

@@ -170,3 +170,16 @@ fn a_reply_in_a_transaction_waits_for_the_commit() {
     server.call(Request::new(method::TX_COMMIT));
     client.expect(&["reply"]);
 }
+
+#[test]
+fn a_full_global_prefetch_does_not_hold_back_replies() {
+    let broker = Broker::start();
+    let mut server = broker.session();
+    let (mut client, address) = caller(&broker, &mut server);
+    client.call(method::prefetch_global(1));
+    client.call(consume("q", "work"));
+    server.fill("q", &["held"]);
+    client.expect(&["held"]);
+    server.fill(&address, &["reply"]);
+    client.expect(&["reply"]);
+}

@@ -40,6 +40,8 @@ fn start_announces_capabilities() {
         "authentication_failure_close",
         "basic.nack",
         "consumer_cancel_notify",
+        "consumer_priorities",
+        "direct_reply_to",
         "exchange_exchange_bindings",
         "per_consumer_qos",
         "publisher_confirms",

@@ -223,3 +223,15 @@ fn bad_values_are_refused() {
         }
     });
 }
+
+#[test]
+fn a_message_that_returns_through_a_retry_queue_is_not_its_own_duplicate() {
+    on_both_types_with(ADDITION, |_, session, q| {
+        session.call(queue("retry").number("x-message-ttl", 0).dead_letters_to("q"));
+        session.call(deduplicating(q).number(CACHE_TTL, HOUR_MS).dead_letters_to("retry"));
+        session.publish(with_id("a", "first"));
+        session.discard_next("q");
+        session.publish(with_id("a", "again"));
+        session.expect_queued("q", &["first"]);
+    });
+}
