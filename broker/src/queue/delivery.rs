@@ -12,15 +12,21 @@ impl Queue {
     /// Delivers, expires and drops all that can be now.
     pub(super) fn serve(&mut self, turn: &mut Turn<'_>) {
         self.see_off(turn);
-        // While a consumer waits only for the broker's own reads and syncs, nothing that it is
-        // about to get may expire or be dropped. That is how TTL 0 and length 0 feed it.
-        self.is_awaited = self.serve_consumers(turn) || self.consumers.any_awaits_grant();
-        if !self.is_awaited {
-            self.lanes.iter_mut().for_each(Backlog::mark_offered);
+        loop {
+            // While a consumer waits only for the broker's own reads and syncs, nothing that it is
+            // about to get may expire or be dropped. That is how TTL 0 and length 0 feed it.
+            self.is_awaited = self.serve_consumers(turn) || self.consumers.any_awaits_grant();
+            if !self.is_awaited {
+                self.lanes.iter_mut().for_each(Backlog::mark_offered);
+            }
+            let awaited = self.is_awaited.then(|| self.lanes.ready());
+            self.keep_house(turn);
+            self.serve_getters(turn);
+            // If what the consumer waited for has gone, nothing else will wake it.
+            if awaited.is_none_or(|before| before == self.lanes.ready()) {
+                return self.see_off(turn);
+            }
         }
-        self.keep_house(turn);
-        self.serve_getters(turn);
-        self.see_off(turn);
     }
 
     /// Returns whether a consumer with room is left waiting for a read or a sync.

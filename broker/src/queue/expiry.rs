@@ -37,39 +37,51 @@ pub fn leading(
 }
 
 impl Queue {
+    /// Unless it waits for a read, it leaves each lane knowing when it next has to expire.
     pub(super) fn keep_house(&mut self, turn: &mut Turn<'_>) {
         // Messages that are already leaving get the lane's reads first.
         self.see_off(turn);
-        if self.leaving.is_empty() {
-            self.expire(turn);
-            self.drop_heads(turn);
+        // Nothing is dropped to make room that an expiry may be about to make.
+        while self.leaving.is_empty() && self.expire(turn) && self.drop_heads(turn) {
+            self.see_off(turn);
         }
     }
 
-    /// Expires from the oldest end of each lane, as RabbitMQ does from the head.
-    fn expire(&mut self, turn: &mut Turn<'_>) {
-        let ttl = self.entry.settings.message_ttl;
+    /// Expires from the oldest end of each lane, as RabbitMQ does from the head. Returns false if
+    /// that waits for a read.
+    fn expire(&mut self, turn: &mut Turn<'_>) -> bool {
+        let (ttl, mut is_done) = (self.entry.settings.message_ttl, true);
         let mut index = 0;
         while let Some(lane) = self.lanes.at(index) {
-            if (lane.has_expiring || ttl.is_some())
-                && lane.oldest_expiry.is_none_or(|time| time <= turn.now)
-                && let Some(oldest) = lane.next(Discipline::Fifo)
-                && oldest.start < lane.unoffered_from
-                && let Some(first) = lane.peek(oldest.start..oldest.start + 1, usize::MAX)
-            {
-                let ttl_of_first = first.messages.messages().find_map(|it| lower_ttl(&it, ttl));
-                lane.oldest_expiry = Some(expiry(first.enqueued_at, ttl_of_first));
-                if lane.oldest_expiry <= Some(turn.now)
-                    && let Some(piece) = lane.peek(oldest, usize::MAX)
-                {
-                    let (_, expired) = leading(&piece, ttl, lane.has_expiring, turn.now);
-                    lane.hold(expired.clone());
-                    self.bury(expired, Reason::Expired, turn);
-                    continue;
-                }
-            }
             index += 1;
+            if !(lane.has_expiring || ttl.is_some())
+                || lane.oldest_expiry > Some(turn.now)
+                || lane.ready().count == 0
+            {
+                continue;
+            }
+            let oldest = lane.next(Discipline::Fifo);
+            if oldest.as_ref().is_some_and(|oldest| oldest.start >= lane.unoffered_from) {
+                continue;
+            }
+            let first =
+                oldest.as_ref().and_then(|it| lane.peek(it.start..it.start + 1, usize::MAX));
+            let Some((oldest, first)) = oldest.zip(first) else {
+                is_done = false;
+                continue;
+            };
+            let ttl_of_first = first.messages.messages().find_map(|it| lower_ttl(&it, ttl));
+            lane.oldest_expiry = Some(expiry(first.enqueued_at, ttl_of_first));
+            if lane.oldest_expiry <= Some(turn.now)
+                && let Some(piece) = lane.peek(oldest, usize::MAX)
+            {
+                let (_, expired) = leading(&piece, ttl, lane.has_expiring, turn.now);
+                lane.hold(expired.clone());
+                self.bury(expired, Reason::Expired, turn);
+                index -= 1;
+            }
         }
+        is_done
     }
 
     /// Whether it is over its limit, and makes room by dropping.
@@ -80,14 +92,16 @@ impl Queue {
             && settings.is_over_limit(self.lanes.ready())
     }
 
-    /// Drops the oldest messages of the highest priority, as RabbitMQ does.
-    fn drop_heads(&mut self, turn: &mut Turn<'_>) {
+    /// Drops the oldest messages of the highest priority, as RabbitMQ does. Returns whether it
+    /// dropped any.
+    fn drop_heads(&mut self, turn: &mut Turn<'_>) -> bool {
+        let mut has_dropped = false;
         while self.must_drop() {
             let mut ready = self.lanes.ready();
-            let Some(lane) = self.lanes.first_ready() else { return };
+            let Some(lane) = self.lanes.first_ready() else { break };
             let Some(piece) = lane.next(Discipline::Fifo).and_then(|it| lane.peek(it, usize::MAX))
             else {
-                return;
+                break;
             };
             let excess = piece.messages.messages().take_while(|message| {
                 let was_over = self.entry.settings.is_over_limit(ready);
@@ -97,6 +111,8 @@ impl Queue {
             let dropped = piece.first..piece.first + excess.count() as Seq;
             lane.hold(dropped.clone());
             self.bury(dropped, Reason::TooLong, turn);
+            has_dropped = true;
         }
+        has_dropped
     }
 }
