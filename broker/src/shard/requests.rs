@@ -179,6 +179,10 @@ impl Shard {
 
     fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
         let Transfer { source, target, durable, insists, chunks, seqs, .. } = transfer;
+        // A late copy. The target may no longer know how much it has had from this source.
+        if moment.catalog.queue(source).is_none() {
+            return;
+        }
         let mut next = seqs.last().map_or(0, |last| last + 1);
         if let Some(tenant) = self.queues.touch(target).filter(|it| !it.machine.is_closed()) {
             let had = seqs.partition_point(|seq| *seq < tenant.sources.next(source));
