@@ -17,6 +17,7 @@ use rangemap::RangeSet;
 
 use self::horizon::Horizon;
 use self::paging::{Loading, Want};
+use self::selection::Dice;
 use self::slot::Slot;
 pub use self::tally::Tally;
 use crate::machine::{Position, Work};
@@ -42,6 +43,7 @@ pub struct Backlog {
     pub unoffered_from: Seq,
     /// The next message of a random lane.
     choice: Option<Seq>,
+    dice: Dice,
     memory: usize,
     fresh_memory: usize,
     want: Option<Want>,
@@ -135,6 +137,7 @@ impl Backlog {
         }
         let (first, tally) = (self.tail, Tally::of(&chunk));
         self.tail += tally.count;
+        self.dice.shake(enqueued_at);
         if durable {
             let (tier, chunk) = (Tier::Durable, chunk.clone());
             self.unwritten.writes.push(Write::PutChunk { tier, first, enqueued_at, chunk });

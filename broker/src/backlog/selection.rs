@@ -12,6 +12,21 @@ use crate::machine::Position;
 /// Up to this many ranges, a random choice among the messages in memory is exactly uniform.
 const MAX_RANKED_RANGES: usize = 256;
 
+/// Chance that follows from a lane's history alone, so that a run can be repeated.
+#[derive(Debug, Default)]
+pub struct Dice(u64);
+
+impl Dice {
+    pub fn shake(&mut self, by: u64) {
+        self.0 = self.0.wrapping_add(by);
+    }
+
+    fn roll(&mut self, range: Range<u64>) -> u64 {
+        self.shake(1);
+        range.start + xxhash_rust::xxh3::xxh3_64(&self.0.to_le_bytes()) % (range.end - range.start)
+    }
+}
+
 impl Backlog {
     /// The ready messages that are next in turn. `None` if there are none or a read must come first.
     pub fn next(&mut self, discipline: Discipline) -> Option<Range<Seq>> {
@@ -42,12 +57,11 @@ impl Backlog {
         {
             return self.choice;
         }
-        if self.want.is_none()
-            && rand::random_range(0..self.ready().count) < self.available_tally.count
+        if self.want.is_none() && self.dice.roll(0..self.ready().count) < self.available_tally.count
         {
             self.choice = self.choose_within(&(0..self.tail));
         } else if let Some((first, last)) = self.paged.first().zip(self.paged.last()) {
-            let place = rand::random_range(first.start..last.end);
+            let place = self.dice.roll(first.start..last.end);
             let range = self.paged.overlapping(place..last.end).next()?;
             let end = if range.contains(&place) { place + 1 } else { range.end };
             self.want.get_or_insert(Want::Choice(range.start..end));
@@ -55,18 +69,18 @@ impl Backlog {
         self.choice
     }
 
-    pub(super) fn choose_within(&self, bounds: &Range<Seq>) -> Option<Seq> {
+    pub(super) fn choose_within(&mut self, bounds: &Range<Seq>) -> Option<Seq> {
         let clip = |range: &Range<Seq>| range.start.max(bounds.start)..range.end.min(bounds.end);
         let ranges: Vec<_> =
             self.available.overlapping(bounds).take(MAX_RANKED_RANGES + 1).map(clip).collect();
         if ranges.len() > MAX_RANKED_RANGES {
             let end = self.available.last()?.end.min(bounds.end);
-            let place = rand::random_range(ranges[0].start..end);
+            let place = self.dice.roll(ranges[0].start..end);
             let next = self.available.overlapping(place..end).next();
             return Some(next.map_or(ranges[0].start, |range| range.start.max(place)));
         }
         let count: u64 = ranges.iter().map(|range| range.end - range.start).sum();
-        let mut rank = rand::random_range(0..count.max(1));
+        let mut rank = self.dice.roll(0..count.max(1));
         ranges.into_iter().find_map(|range| {
             let seq = range.start + rank;
             rank = rank.saturating_sub(range.end - range.start);
