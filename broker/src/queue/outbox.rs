@@ -32,9 +32,9 @@ pub struct Outbox {
     pub lane: Backlog,
     /// Messages that have not entered the lane yet, and whether they are durable.
     staged: Option<(ChunkBuilder, bool)>,
-    /// What is under way, and to which targets it still is.
+    /// What is under way, to which targets it still is, and the first that each has not had.
     held: Vec<Range<Seq>>,
-    transfers: BTreeMap<QueueKey, Transfer>,
+    transfers: BTreeMap<QueueKey, (Transfer, Seq)>,
     retry_at: Option<Millis>,
 }
 
@@ -93,7 +93,9 @@ impl Outbox {
     }
 
     pub fn forwarded(&mut self, target: QueueKey, next: Seq) {
-        if self.transfers.get(&target).is_some_and(|it| it.seqs.last() < Some(&next)) {
+        let Some((transfer, owed_from)) = self.transfers.get_mut(&target) else { return };
+        *owed_from = next.max(*owed_from);
+        if transfer.seqs.last() < Some(&next) {
             self.transfers.remove(&target);
             self.retry_at.take_if(|_| self.transfers.is_empty());
         }
@@ -108,6 +110,9 @@ impl Outbox {
             return;
         }
         self.retry_at = None;
+        if insists && self.transfers.keys().all(|&target| turn.catalog.queue(target).is_none()) {
+            self.recall();
+        }
         while self.transfers.is_empty() {
             self.held.drain(..).for_each(|range| self.lane.settle(range));
             self.start_batch(source, insists, turn);
@@ -116,9 +121,21 @@ impl Outbox {
             }
         }
         self.retry_at = Some(turn.now + RETRY_MS);
-        let resend =
-            |transfer: &Transfer| Parcel::Transfer(Transfer { insists, ..transfer.clone() });
+        let resend = |(transfer, _): &(Transfer, Seq)| {
+            Parcel::Transfer(Transfer { insists, ..transfer.clone() })
+        };
         turn.parcels.extend(self.transfers.values().map(resend));
+    }
+
+    /// Takes back what targets have not had, to be routed again.
+    fn recall(&mut self) {
+        let transfers = std::mem::take(&mut self.transfers);
+        let Some(owed_from) = transfers.values().map(|(_, seq)| *seq).min() else { return };
+        for range in &mut self.held {
+            let middle = owed_from.clamp(range.start, range.end);
+            self.lane.requeue(middle..range.end);
+            range.end = middle;
+        }
     }
 
     fn start_batch(&mut self, source: &QueueEntry, insists: bool, turn: &Turn<'_>) {
@@ -155,6 +172,7 @@ impl Outbox {
         self.retry_at = is_stuck.then_some(turn.now + RETRY_MS);
         let transfer = |(target, mut bundle): (QueueKey, Bundle)| {
             bundle.seal();
+            let first = bundle.seqs.first().copied().unwrap_or_default();
             let transfer = Transfer {
                 source: source.record.key,
                 target,
@@ -164,7 +182,7 @@ impl Outbox {
                 chunks: bundle.chunks,
                 seqs: bundle.seqs,
             };
-            (target, transfer)
+            (target, (transfer, first))
         };
         self.transfers = bundles.into_iter().map(transfer).collect();
     }

@@ -208,6 +208,9 @@ impl Shard {
                 durable && tenant.entry.is_stored(),
                 moment.catalog,
             );
+        } else if insists {
+            // The source routes them anew once it sees that the target is gone.
+            return;
         }
         self.receipts.push_back((
             self.services.log.require(false),
