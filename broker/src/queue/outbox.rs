@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use lebre_codec::content::Address;
 use lebre_store::{Chunk, ChunkBuilder, Lane, Message, Millis, QueueKey, Seq};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::death;
 use crate::backlog::{Backlog, Entry};
@@ -151,6 +152,9 @@ impl Outbox {
         {
             let mut taken = piece.first..piece.first;
             for message in piece.messages.messages() {
+                // After a restart it must go the same way, or a target would miss or repeat it.
+                route.luck =
+                    Some(xxh3_64_with_seed(&taken.end.to_le_bytes(), source.record.key.id));
                 find_targets(&mut route, &message, source, turn);
                 is_stuck = insists && !route.is_routed;
                 if is_stuck || bytes >= max_bytes {

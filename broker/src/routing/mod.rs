@@ -129,7 +129,12 @@ impl Bindings {
     }
 
     /// Calls `found` for each destination that matches, possibly more than once.
-    fn find<'a>(&'a self, envelope: &Envelope<'_>, found: &mut impl FnMut(&'a Destination)) {
+    fn find<'a>(
+        &'a self,
+        envelope: &Envelope<'_>,
+        luck: Option<u64>,
+        found: &mut impl FnMut(&'a Destination),
+    ) {
         // Many keys can end at one node, which must not multiply its destinations.
         let mut reached = HashSet::default();
         let mut at_end = |node: &'a Trie| {
@@ -149,7 +154,9 @@ impl Bindings {
                 headers::walk(trie, envelope.properties.headers.unwrap_or_default(), at_end);
             }
             Self::Hashed(all, on) => all.choose(on.hash(envelope)).into_iter().for_each(found),
-            Self::Random(all) => all.choose(rand::random()).into_iter().for_each(found),
+            Self::Random(all) => {
+                all.choose(luck.unwrap_or_else(rand::random)).into_iter().for_each(found)
+            }
         }
     }
 }
@@ -163,6 +170,8 @@ pub(crate) struct Route {
     pub is_routed: bool,
     /// Whether any message with the same exchange and keys goes the same way.
     pub is_repeatable: bool,
+    /// If set beforehand, it decides what a random exchange chooses.
+    pub luck: Option<u64>,
 }
 
 impl Route {
@@ -201,7 +210,7 @@ impl Route {
                 self.queues.push(queue);
             } else {
                 let mut has_matched = false;
-                current.bindings.find(envelope, &mut |destination| {
+                current.bindings.find(envelope, self.luck, &mut |destination| {
                     has_matched = true;
                     match destination {
                         Destination::Queue(queue) => self.queues.push(*queue),
