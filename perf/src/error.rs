@@ -35,6 +35,10 @@ pub enum Error {
     QueueInUse { queue: String, messages: u32 },
     #[error("{0}")]
     Plan(&'static str),
+    #[error("{0}")]
+    WrongOutcome(String),
+    #[error("cannot measure process {pid}: {cause}")]
+    Process { pid: u32, cause: io::Error },
     #[error("interrupted")]
     Interrupted,
     #[error("{cause}; {prefix}* may be left on the broker")]

@@ -2,6 +2,7 @@
 
 mod broker;
 mod client;
+pub mod deep;
 mod error;
 pub mod load;
 

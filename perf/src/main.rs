@@ -13,11 +13,14 @@ use clap::Parser;
 enum Command {
     /// Runs named workloads, and checks every message for loss, duplication, order and damage
     Load(command::load::Arguments),
+    /// Measures what each queue feature costs while a deep backlog waits, and checks the outcome
+    Deep(command::deep::Arguments),
 }
 
 fn main() -> ExitCode {
     let result = match Command::try_parse().unwrap_or_else(|error| exit_with_usage(error)) {
         Command::Load(arguments) => command::load::run(&arguments),
+        Command::Deep(arguments) => command::deep::run(&arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

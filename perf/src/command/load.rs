@@ -73,7 +73,7 @@ fn workload_parser() -> impl TypedValueParser<Value = Workload> {
     PossibleValuesParser::new(names).try_map(|name| Workload::named(&name).ok_or("unknown"))
 }
 
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     match text.parse() {
         Ok(seconds @ 0.001..=MAX_SECONDS) => Ok(Duration::from_secs_f64(seconds)),
         _ => Err("expected seconds, from 0.001 to 86400"),
@@ -160,7 +160,7 @@ fn run_once(plan: &Plan, (round, rounds): (u32, u32), interrupted: &AtomicBool) 
 }
 
 /// The first signal lets the run delete its queues. A second one ends the process at once.
-fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
+pub(super) fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
     let interrupted = Arc::default();
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;

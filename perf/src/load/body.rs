@@ -46,7 +46,7 @@ impl Stamp {
 /// The splitmix64 generator's output for a counter. A library's stream could change between
 /// releases, and with it the bodies that wait in a backlog.
 #[inline]
-fn scramble(counter: u64) -> u64 {
+pub fn scramble(counter: u64) -> u64 {
     let mut bits = counter.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
     bits = (bits ^ bits >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);

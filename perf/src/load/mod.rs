@@ -3,9 +3,9 @@
 //! The generator may share its cores with the broker, so a message costs it no allocation, lock,
 //! clock read or system call of its own. Each connection has a thread that blocks on its socket.
 
-mod body;
+pub(crate) mod body;
 mod checker;
-mod confirms;
+pub(crate) mod confirms;
 mod consumer;
 mod fault;
 mod ping;
@@ -15,7 +15,7 @@ mod ring;
 mod routing;
 mod supervisor;
 mod tally;
-mod topology;
+pub(crate) mod topology;
 mod traffic;
 mod workload;
 

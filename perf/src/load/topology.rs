@@ -108,7 +108,11 @@ impl Topology {
 }
 
 /// Returns how many messages wait in the queue.
-fn declare_queue(connection: &mut Connection, queue: &str, how: QueueDeclare<'_>) -> Result<u32> {
+pub fn declare_queue(
+    connection: &mut Connection,
+    queue: &str,
+    how: QueueDeclare<'_>,
+) -> Result<u32> {
     connection.call(
         |out| QueueDeclare { queue: queue.as_bytes(), ..how }.write(out, CHANNEL),
         |reply| QueueDeclareOk::parse(reply).map(|ok| ok.message_count),
