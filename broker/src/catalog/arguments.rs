@@ -97,25 +97,30 @@ impl Known {
         kind: Option<QueueKind>,
     ) -> Result<(), Fault> {
         for &(name, ..) in self.0.iter().filter(|(_, _, scope)| scope.includes(kind)) {
-            let described = |value: Option<Value<'_>>| match value {
-                Some(value) => {
-                    format!("the value '{}' of type '{}'", Shown(value), value.type_name())
-                }
-                None => "none".into(),
-            };
-            match (received.get(name), current.get(name)) {
-                (None, None) => {}
-                (Some(new), Some(old)) if is_same(new, old) => {}
-                (Some(new), Some(old)) => {
-                    let quoted = |value| format!("'{}'", Shown(value));
-                    return Err(inequivalent(resource, name, &quoted(new), &quoted(old)));
-                }
-                (new, old) => {
-                    return Err(inequivalent(resource, name, &described(new), &described(old)));
-                }
-            }
+            check_same_argument(resource, name, received, current)?;
         }
         Ok(())
+    }
+}
+
+pub fn check_same_argument(
+    resource: Resource<'_>,
+    name: &str,
+    received: Table<'_>,
+    current: Table<'_>,
+) -> Result<(), Fault> {
+    let described = |value: Option<Value<'_>>| match value {
+        Some(value) => format!("the value '{}' of type '{}'", Shown(value), value.type_name()),
+        None => "none".into(),
+    };
+    match (received.get(name), current.get(name)) {
+        (None, None) => Ok(()),
+        (Some(new), Some(old)) if is_same(new, old) => Ok(()),
+        (Some(new), Some(old)) => {
+            let quoted = |value| format!("'{}'", Shown(value));
+            Err(inequivalent(resource, name, &quoted(new), &quoted(old)))
+        }
+        (new, old) => Err(inequivalent(resource, name, &described(new), &described(old))),
     }
 }
 

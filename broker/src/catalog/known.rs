@@ -4,7 +4,9 @@
 use lebre_codec::{Table, Value};
 use lebre_store::catalog::{ExchangeKind, QueueKind};
 
-use super::arguments::{Known, Rule, Scope, Shown, check_same, invalid, unacceptable_type};
+use super::arguments::{
+    Known, Rule, Scope, Shown, check_same, check_same_argument, invalid, unacceptable_type,
+};
 use crate::fault::{Fault, Resource};
 
 const OVERFLOWS: &[&str] = &["drop-head", "reject-publish", "reject-publish-dlx"];
@@ -80,18 +82,64 @@ pub fn queue_kind(resource: Resource<'_>, arguments: Table<'_>) -> Result<QueueK
     Err(invalid(resource, QUEUE_TYPE, &reason))
 }
 
-pub fn check_same_queue_kind(
+/// The arguments that RabbitMQ compares before and after the type, in the order that it has for
+/// each kind of queue.
+fn order_of_comparison(kind: QueueKind) -> [&'static [&'static str]; 2] {
+    match kind {
+        QueueKind::Classic | QueueKind::Delay => [
+            &[
+                "x-expires",
+                "x-message-ttl",
+                "x-dead-letter-exchange",
+                "x-dead-letter-routing-key",
+                "x-max-length",
+                "x-max-length-bytes",
+                "x-max-priority",
+                "x-overflow",
+                "x-queue-mode",
+                "x-queue-version",
+                "x-single-active-consumer",
+            ],
+            &["x-queue-master-locator", "x-queue-leader-locator"],
+        ],
+        QueueKind::Quorum => [
+            &[
+                "x-dead-letter-exchange",
+                "x-dead-letter-routing-key",
+                "x-dead-letter-strategy",
+                "x-expires",
+                "x-max-length",
+                "x-max-length-bytes",
+                "x-max-in-memory-length",
+                "x-max-in-memory-bytes",
+                "x-overflow",
+                "x-single-active-consumer",
+            ],
+            &[
+                "x-quorum-initial-group-size",
+                "x-delivery-limit",
+                "x-message-ttl",
+                "x-queue-leader-locator",
+            ],
+        ],
+        QueueKind::Stream => [&["x-max-length-bytes"], &[]],
+    }
+}
+
+/// Compares a redeclare's arguments with those of a queue of this kind.
+pub fn check_same_queue(
     resource: Resource<'_>,
     received: Table<'_>,
-    current: QueueKind,
+    current: Table<'_>,
+    kind: QueueKind,
 ) -> Result<(), Fault> {
-    let received = received.get(QUEUE_TYPE).map(|value| Shown(value).to_string());
-    check_same(
-        resource,
-        QUEUE_TYPE,
-        received.as_deref().unwrap_or("classic"),
-        queue_kind_name(current),
-    )
+    let compare = |name: &&str| check_same_argument(resource, name, received, current);
+    let [before, after] = order_of_comparison(kind);
+    before.iter().try_for_each(compare)?;
+    let named = received.get(QUEUE_TYPE).map(|value| Shown(value).to_string());
+    check_same(resource, QUEUE_TYPE, named.as_deref().unwrap_or("classic"), queue_kind_name(kind))?;
+    after.iter().try_for_each(compare)?;
+    QUEUE.check_same(resource, received, current, Some(kind))
 }
 
 /// Checks the queue arguments that depend on each other, or on the queue's kind.

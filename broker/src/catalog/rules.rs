@@ -165,9 +165,8 @@ impl Edit<'_> {
             }
             check_same(resource, "durable", new.durable && !new.exclusive, old.is_stored())?;
             check_same(resource, "auto_delete", new.auto_delete, old.record.auto_delete)?;
-            known::check_same_queue_kind(resource, arguments, old.record.kind)?;
             let old_arguments = Table::trusted(&old.record.arguments);
-            known::QUEUE.check_same(resource, arguments, old_arguments, Some(old.record.kind))?;
+            known::check_same_queue(resource, arguments, old_arguments, old.record.kind)?;
             return Ok(old.record.key);
         }
         let kind = known::queue_kind(resource, arguments)?;

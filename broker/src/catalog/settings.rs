@@ -133,7 +133,8 @@ impl QueueSettings {
             },
             overshoots: is_quorum && text("x-overflow") == Some(b"reject-publish"),
             priorities: match max_priority {
-                Some(max) => (max > 0).then_some(Priorities { max, default: 0 }),
+                // RabbitMQ takes a maximum of 0 as 1.
+                Some(max) => Some(Priorities { max: max.max(1), default: 0 }),
                 None => is_quorum.then_some(QUORUM_PRIORITIES),
             },
             discipline: match text("x-queue-discipline") {

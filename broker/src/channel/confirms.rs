@@ -73,7 +73,7 @@ impl Channel {
             match confirms.refused.first().cloned() {
                 Some(refused) if refused.start <= first => {
                     let delivery_tag = last.min(refused.end - 1).max(first);
-                    BasicNack { delivery_tag, multiple: true, requeue: false }.write(out, channel);
+                    BasicNack { delivery_tag, multiple: true, requeue: true }.write(out, channel);
                     confirms.refused.remove(0..delivery_tag + 1);
                     confirms.confirmed = delivery_tag;
                 }

@@ -6,6 +6,7 @@ use lebre_codec::{Properties, ReplyCode, TableBuilder, Value};
 use lebre_store::{Chunk, Message, QueueKey};
 
 use super::{Channel, Mode, View, undecodable};
+use crate::catalog::Exchange;
 use crate::catalog::arguments::MAX_TTL_MS;
 use crate::connection::Shared;
 use crate::connection::links::Publication;
@@ -41,13 +42,7 @@ impl LastRoute {
         if exchange.is_empty() {
             self.route.find_by_name(view.vhost, envelope);
         } else {
-            let name = &*String::from_utf8_lossy(exchange);
-            let exchange = view.vhost.existing_exchange(name)?;
-            if exchange.record.internal {
-                let resource = view.vhost.exchange_resource(name);
-                return Err(Fault::refused(format_args!("cannot publish to internal {resource}")));
-            }
-            self.route.find(view.vhost, exchange, envelope);
+            self.route.find(view.vhost, open_exchange(exchange, view)?, envelope);
         }
         if is_plain && self.route.is_repeatable {
             self.address.extend_from_slice(address);
@@ -55,6 +50,17 @@ impl LastRoute {
         }
         Ok(())
     }
+}
+
+/// The exchange of that name, if clients may publish to it.
+fn open_exchange<'a>(name: &[u8], view: View<'a>) -> Result<&'a Exchange, Fault> {
+    let name = &*String::from_utf8_lossy(name);
+    let exchange = view.vhost.existing_exchange(name)?;
+    if exchange.record.internal {
+        let resource = view.vhost.exchange_resource(name);
+        return Err(Fault::refused(format_args!("cannot publish to internal {resource}")));
+    }
+    Ok(exchange)
 }
 
 impl Channel {
@@ -95,6 +101,18 @@ impl Channel {
         view: View<'_>,
     ) -> Result<(), Fault> {
         let (mut properties, mut notes) = (properties, Notes::default());
+        // Of several faults, RabbitMQ reports the first in this order.
+        if !publish.exchange.is_empty() {
+            open_exchange(publish.exchange, view)?;
+        }
+        let address = self.reply_address.clone();
+        if properties.reply_to == Some(REPLY_TO.as_bytes()) {
+            let (_, address) = address
+                .as_ref()
+                .ok_or_else(|| Fault::precondition("fast reply consumer does not exist"))?;
+            properties.reply_to = Some(address.as_bytes());
+        }
+        properties.expiration.map_or(Ok(()), check_expiration)?;
         for (name, is_blind) in [("CC", false), ("BCC", true)] {
             let Some(value) = properties.headers.and_then(|all| all.get(name)) else { continue };
             let keys = value.as_array().ok_or_else(|| {
@@ -115,13 +133,6 @@ impl Channel {
         let headers =
             properties.headers.map(|all| TableBuilder::default().copy(all, |name| name != b"BCC"));
         properties.headers = headers.as_ref().map(TableBuilder::as_table);
-        let address = self.reply_address.clone();
-        if properties.reply_to == Some(REPLY_TO.as_bytes()) {
-            let (_, address) = address
-                .as_ref()
-                .ok_or_else(|| Fault::precondition("fast reply consumer does not exist"))?;
-            properties.reply_to = Some(address.as_bytes());
-        }
         let message =
             Message { notes: &notes_bytes, properties: &properties.to_bytes(), ..*message };
         let envelope = Envelope {
@@ -132,7 +143,8 @@ impl Channel {
         self.route_and_publish(publish, &message, None, &envelope, shared, view)
     }
 
-    #[inline]
+    #[expect(clippy::inline_always, reason = "measured on the path of every message")]
+    #[inline(always)]
     fn route_and_publish(
         &mut self,
         publish: &BasicPublish<'_>,
@@ -176,7 +188,8 @@ impl Channel {
 }
 
 /// Sends a message to its queues, or back.
-#[inline]
+#[expect(clippy::inline_always, reason = "measured on the path of every message")]
+#[inline(always)]
 pub fn send(
     channel: u16,
     queues: &[QueueKey],

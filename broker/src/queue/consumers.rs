@@ -100,6 +100,15 @@ impl Consumers {
         self.all.len()
     }
 
+    /// The count in `queue.declare-ok`, from which RabbitMQ's quorum queues leave out standbys.
+    pub fn declared_len(&self) -> usize {
+        if self.is_single_on_quorum() { self.len().min(1) } else { self.len() }
+    }
+
+    fn is_single_on_quorum(&self) -> bool {
+        matches!(self.single, Some(Single { rule: SingleActive::ByPriority, .. }))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
@@ -140,11 +149,12 @@ impl Consumers {
 
     /// Returns false if that would clash with an exclusive consumer.
     pub fn add(&mut self, key: ConsumerKey, options: &ConsumerOptions) -> bool {
-        if self.has_exclusive || (options.exclusive && (!self.is_empty() || self.single.is_some()))
-        {
+        // A quorum queue with a single active consumer ignores the flag, as in RabbitMQ.
+        let is_exclusive = options.exclusive && !self.is_single_on_quorum();
+        if self.has_exclusive || (is_exclusive && (!self.is_empty() || self.single.is_some())) {
             return false;
         }
-        self.has_exclusive = options.exclusive;
+        self.has_exclusive = is_exclusive;
         let consumer = Consumer {
             no_ack: options.no_ack,
             prefetch: Some(options.prefetch).filter(|prefetch| *prefetch > 0 && !options.no_ack),

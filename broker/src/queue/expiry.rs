@@ -72,9 +72,17 @@ impl Queue {
             };
             let ttl_of_first = first.messages.messages().find_map(|it| lower_ttl(&it, ttl));
             lane.oldest_expiry = Some(expiry(first.enqueued_at, ttl_of_first));
-            if lane.oldest_expiry <= Some(turn.now)
-                && let Some(piece) = lane.peek(oldest, usize::MAX)
-            {
+            if lane.oldest_expiry > Some(turn.now) {
+                continue;
+            }
+            // RabbitMQ applies a length limit before a TTL of 0.
+            let is_too_long = ttl_of_first == Some(0) && self.must_drop();
+            let lane = self.lanes.of(oldest.start);
+            if is_too_long {
+                lane.hold(first.range());
+                self.bury(first.range(), Reason::TooLong, turn);
+                index -= 1;
+            } else if let Some(piece) = lane.peek(oldest, usize::MAX) {
                 let (_, expired) = leading(&piece, ttl, lane.has_expiring, turn.now);
                 lane.hold(expired.clone());
                 self.bury(expired, Reason::Expired, turn);

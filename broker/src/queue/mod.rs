@@ -185,7 +185,8 @@ impl Machine for Queue {
             }
             QueueRequest::Inspect => {
                 self.last_used = turn.now;
-                return Some(self.counts().into());
+                let counts = Counts { consumers: self.consumers.declared_len(), ..self.counts() };
+                return Some(counts.into());
             }
             QueueRequest::Purge => {
                 let counts = self.counts();

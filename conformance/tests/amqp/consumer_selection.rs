@@ -192,3 +192,24 @@ fn a_standby_keeps_an_auto_delete_queue_alive() {
     session.call(cancel("active"));
     expect_takers(&mut session, &["standby"]);
 }
+
+#[test]
+fn a_quorum_queue_with_a_single_active_consumer_ignores_the_exclusive_flag() {
+    let broker = Broker::start();
+    let mut session = broker.session();
+    session.call(single_active(queue("q").durable().of_type("quorum")));
+    let exclusive = BasicConsumeOptions { exclusive: true, ..BasicConsumeOptions::default() };
+    session.call(consume_with("q", "active", exclusive));
+    session.call(consume_with("q", "standby", exclusive));
+    expect_takers(&mut session, &["active"]);
+}
+
+#[test]
+fn a_quorum_queue_does_not_count_standbys() {
+    let broker = Broker::start();
+    let mut session = broker.session();
+    session.call(single_active(queue("q").durable().of_type("quorum")));
+    session.consume("q", "active", 0, []);
+    session.consume("q", "standby", 0, []);
+    assert_eq!(session.call(queue("q").passive()).declare_ok().consumer_count, 1);
+}

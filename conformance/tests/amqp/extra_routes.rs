@@ -149,6 +149,17 @@ fn cc_and_bcc_must_be_arrays() {
 }
 
 #[test]
+fn a_bad_exchange_or_expiration_is_reported_before_a_bad_cc() {
+    let broker = Broker::start();
+    let mut raw = broker.raw();
+    raw.call(exchange("internal", "direct").internal());
+    let bad = |exchange| via(exchange, "q", "m").header("CC", string("q"));
+    assert_eq!(raw.refusal(bad("missing")).code, 404);
+    assert_eq!(raw.refusal(bad("internal")).code, 403);
+    assert_406_naming(&raw.refusal(bad("").expiration(-1)), "invalid expiration");
+}
+
+#[test]
 fn bcc_is_hidden_from_header_bindings_and_from_returns() {
     let broker = Broker::start();
     let mut raw = broker.raw();

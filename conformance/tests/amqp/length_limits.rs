@@ -1,5 +1,6 @@
 //! `x-max-length`, `x-max-length-bytes` and `x-overflow`.
 
+use lapin::protocol::{AMQPClass, basic};
 use lebre_conformance::Outcome::{Acked, Nacked};
 use lebre_conformance::raw::Request;
 use lebre_conformance::raw::method::{self, bind, purge};
@@ -214,4 +215,23 @@ fn expiry_makes_room() {
     session.expect_queued("dead", &["stale"]);
     session.fill("q", &["fresh"]);
     session.expect_queued("q", &["fresh"]);
+}
+
+#[test]
+fn the_nack_of_a_refused_publish_says_requeue() {
+    let broker = Broker::start();
+    let mut session = broker.session();
+    session.call(rejecting(queue("q").number("x-max-length", 0)));
+    let nack = basic::Nack { delivery_tag: 1, multiple: true, requeue: true };
+    let answer = session.call(to("q", "m")).parsed();
+    assert_eq!(answer, AMQPClass::Basic(basic::AMQPMethod::Nack(nack)));
+}
+
+#[test]
+fn a_limit_applies_before_a_ttl_of_zero() {
+    on_both_types(|_, session, q| {
+        declare_with_dead(session, q.number("x-message-ttl", 0).number("x-max-length-bytes", 0));
+        session.fill("q", &["m"]);
+        assert_eq!(session.take("dead").deaths(), ["q maxlen 1"]);
+    });
 }

@@ -61,13 +61,19 @@ fn the_maximum_may_be_255() {
 
 #[test]
 fn a_classic_queue_without_a_maximum_ignores_priorities() {
-    for spec in [queue("q"), queue("q").number("x-max-priority", 0)] {
-        let broker = Broker::start();
-        let mut session = broker.session();
-        session.call(spec);
-        fill(&mut session, &["a1", "b9", "c5"]);
-        session.expect_queued("q", &["a1", "b9", "c5"]);
-    }
+    let broker = Broker::start();
+    let mut session = broker.session();
+    session.call(queue("q"));
+    fill(&mut session, &["a1", "b9", "c5"]);
+    session.expect_queued("q", &["a1", "b9", "c5"]);
+}
+
+#[test]
+fn a_maximum_of_zero_counts_as_one() {
+    let broker = Broker::start();
+    let mut session = classic(&broker, 0);
+    fill(&mut session, &["a", "b0", "c1", "d9"]);
+    session.expect_queued("q", &["c1", "d9", "a", "b0"]);
 }
 
 #[test]

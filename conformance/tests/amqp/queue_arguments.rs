@@ -199,6 +199,23 @@ fn a_redeclare_compares_the_arguments_of_its_type() {
 }
 
 #[test]
+fn each_type_compares_arguments_in_its_own_order() {
+    let with_ttl = |kind| of_type(kind).number("x-message-ttl", 5);
+    for (kind, redeclared, first) in [
+        ("classic", with_ttl("classic").number("x-max-length", 5), "x-message-ttl"),
+        ("quorum", with_ttl("quorum").number("x-max-length", 5), "x-max-length"),
+        ("classic", with_ttl("quorum"), "x-message-ttl"),
+        ("quorum", with_ttl("classic"), "x-queue-type"),
+        ("stream", of_type("classic").number("x-max-length-bytes", 5), "x-max-length-bytes"),
+    ] {
+        let broker = Broker::start();
+        let mut raw = broker.raw();
+        raw.call(of_type(kind));
+        assert_406_naming(&raw.refusal(redeclared), &format!("inequivalent arg '{first}'"));
+    }
+}
+
+#[test]
 fn a_redeclare_says_both_values() {
     let broker = Broker::start();
     let mut raw = broker.raw();
