@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use lapin::BasicProperties;
-use lebre_conformance::raw::Content;
+use lebre_conformance::raw::{Content, Incoming, method};
 
 use crate::ledger::{Held, Ledger};
-use crate::step::{Action, Step};
+use crate::observation::deaths;
+use crate::step::{Action, Name, Step, connection_of};
 
 /// RabbitMQ's counts lag, where lebre's are current. They get this long to catch up.
 pub const COUNTS_LAG: Duration = Duration::from_secs(5);
@@ -16,6 +17,37 @@ pub fn with_sorted_headers(content: &Content) -> BasicProperties {
     content.parsed_properties()
 }
 
+/// RabbitMQ's quorum queues count as a consumer whoever holds a message, by a get or after a cancel.
+pub fn miscounts_consumers(ledger: &Ledger, queue: Name) -> bool {
+    let mut held = ledger.channels.iter().flat_map(|channel| &channel.held);
+    ledger.is_quorum(queue) && held.any(|held| held.queue == Some(queue) && !held.has_consumer)
+}
+
+/// The fields and headers that are meant to differ in what a queue sends.
+pub fn ignored_fields(ledger: &Ledger, queue: Name, incoming: &Incoming) -> Vec<&'static str> {
+    let mut fields = Vec::new();
+    if incoming.id == method::QUEUE_DECLARE_OK && miscounts_consumers(ledger, queue) {
+        fields.push("consumer_count");
+    }
+    let is_got = incoming.id == method::BASIC_GET_OK;
+    // RabbitMQ's quorum queues count what is left before they expire the new head.
+    if is_got && ledger.is_quorum(queue) && ledger.queues[queue].may_hold_expired {
+        fields.push("message_count");
+    }
+    if (is_got || incoming.id == method::BASIC_DELIVER)
+        && inherits_returns(ledger, queue, &deaths(incoming))
+    {
+        fields.extend(["redelivered", "x-delivery-count"]);
+    }
+    fields
+}
+
+/// In RabbitMQ a dead letter takes its delivery count from one quorum queue to the next. In lebre
+/// it starts afresh.
+fn inherits_returns(ledger: &Ledger, queue: Name, deaths: &[String]) -> bool {
+    ledger.is_quorum(queue) && deaths.iter().any(|it| ledger.quorum_names.contains(it.as_str()))
+}
+
 /// Whether the brokers are meant to differ on this step.
 pub fn differs(ledger: &Ledger, step: &Step) -> bool {
     let requeued = ledger.requeued_by(step);
@@ -23,6 +55,11 @@ pub fn differs(ledger: &Ledger, step: &Step) -> bool {
         || mixes_priorities_and_quorum_queues(ledger, step)
         || requeues_out_of_place(ledger, &requeued)
         || reaches_the_default_delivery_limit(ledger, &requeued)
+        || requeues_past_the_limit_to_a_consumer(ledger, step, &requeued)
+        || requeues_piecemeal(ledger, step, &requeued)
+        || requeues_with_inherited_returns(ledger, &requeued)
+        || expires_in_a_priority_backlog(ledger, step)
+        || commits_to_a_deleted_queue(ledger, step)
 }
 
 /// RabbitMQ keeps some features to classic queues and some to quorum queues. lebre has all on both.
@@ -37,8 +74,10 @@ fn uses_a_feature_of_the_other_type(ledger: &Ledger, step: &Step) -> bool {
             ledger.is_quorum(name) && (if_unused || if_empty)
         }
         Action::Get { queue, .. } => {
-            ledger.is_quorum(queue)
-                && ledger.queues[queue].spec.arguments.has("x-single-active-consumer")
+            ledger.is_quorum(queue) && ledger.queues[queue].spec.has_single_active_consumer()
+        }
+        Action::Consume { queue, exclusive: true, .. } => {
+            ledger.is_quorum(queue) && !ledger.queues[queue].spec.has_single_active_consumer()
         }
         _ => false,
     }
@@ -49,7 +88,7 @@ fn uses_a_feature_of_the_other_type(ledger: &Ledger, step: &Step) -> bool {
 fn mixes_priorities_and_quorum_queues(ledger: &Ledger, step: &Step) -> bool {
     match &step.action {
         Action::DeclareQueue(queue) => queue.is_quorum() && ledger.has_used_priorities,
-        Action::Publish(message) => message.priority.is_some() && ledger.has_used_quorum_queues,
+        Action::Publish(message) => message.priority.is_some() && !ledger.quorum_names.is_empty(),
         _ => false,
     }
 }
@@ -75,4 +114,79 @@ fn reaches_the_default_delivery_limit(ledger: &Ledger, requeued: &[(usize, &Held
         held.delivery_count >= 20
             && queue.is_some_and(|queue| !queue.spec.arguments.has("x-dead-letter-exchange"))
     })
+}
+
+/// RabbitMQ requeues each get and each step of a transaction alone, and serves consumers in
+/// between. lebre requeues all of them, and then serves them in the queue's order.
+fn requeues_piecemeal(ledger: &Ledger, step: &Step, requeued: &[(usize, &Held)]) -> bool {
+    let mut consumers = ledger.channels.iter().filter_map(|channel| channel.consumer);
+    consumers.any(|consumer| {
+        let Some(queue) = ledger.queues.get(consumer.queue) else { return false };
+        let batch: Vec<_> = requeued
+            .iter()
+            .map(|(_, held)| held)
+            .filter(|held| held.queue == Some(consumer.queue))
+            .collect();
+        let may_be_out_of_order = queue.spec.arguments.has("x-max-priority")
+            || batch.iter().any(|held| held.redelivered || held.has_consumer);
+        batch.len() > 1
+            && match step.action {
+                Action::Commit => true,
+                Action::CloseChannel | Action::CloseConnection => false,
+                _ => may_be_out_of_order && batch.iter().any(|held| !held.has_consumer),
+            }
+    })
+}
+
+/// An inherited count reaches a delivery limit sooner.
+fn requeues_with_inherited_returns(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
+    requeued.iter().any(|(_, held)| {
+        held.queue.is_some_and(|queue| {
+            inherits_returns(ledger, queue, &held.deaths)
+                && ledger.queues[queue].spec.arguments.has("x-delivery-limit")
+        })
+    })
+}
+
+/// RabbitMQ's classic queues drop what a requeue puts over the limit, even if a consumer has room
+/// for it. lebre feeds the consumer first.
+fn requeues_past_the_limit_to_a_consumer(
+    ledger: &Ledger,
+    step: &Step,
+    requeued: &[(usize, &Held)],
+) -> bool {
+    let stays = |index| match step.action {
+        Action::CloseChannel => index != step.channel,
+        Action::CloseConnection => connection_of(index) != connection_of(step.channel),
+        _ => true,
+    };
+    let channels = ledger.channels.iter().enumerate().filter(|(index, _)| stays(*index));
+    channels.filter_map(|(_, channel)| channel.consumer).any(|consumer| {
+        let Some(queue) = ledger.queues.get(consumer.queue) else { return false };
+        let arguments = &queue.spec.arguments;
+        let count = requeued.iter().filter(|(_, held)| held.queue == Some(consumer.queue)).count();
+        let length = i64::from(queue.ready) + i64::try_from(count).expect("a case is short");
+        count > 0
+            && !queue.spec.is_quorum()
+            && arguments.text("x-overflow").is_none_or(|mode| mode == "drop-head")
+            && (arguments.has("x-max-length-bytes")
+                || arguments.integer("x-max-length").is_some_and(|max| length > max))
+    })
+}
+
+/// RabbitMQ goes on counting an expired message that heads its priority, until it next serves the
+/// queue and finds it first. lebre expires each priority on time.
+fn expires_in_a_priority_backlog(ledger: &Ledger, step: &Step) -> bool {
+    let Action::Publish(message) = &step.action else { return false };
+    let is_deferred = ledger.channels[step.channel].transaction.is_some();
+    let reach = ledger.reach(message.exchange, Some(&message.keys()));
+    message.expiration == Some("0")
+        && reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
+            queue.spec.arguments.has("x-max-priority") && (queue.ready > 0 || is_deferred)
+        })
+}
+
+/// RabbitMQ closes the connection with 506. lebre commits to the queues that are left.
+fn commits_to_a_deleted_queue(ledger: &Ledger, step: &Step) -> bool {
+    matches!(step.action, Action::Commit) && ledger.channels[step.channel].has_lost_target
 }

@@ -4,8 +4,9 @@ use lapin::types::AMQPValue;
 use lebre_conformance::raw::{Incoming, Raw, Request, Scope, method};
 use lebre_conformance::{exchange, queue};
 
+use crate::deliberate;
 use crate::ledger::{Held, Ledger};
-use crate::observation::{Observation, Stream, describe};
+use crate::observation::{Observation, Stream, deaths, describe};
 use crate::step::{Action, CHANNELS, Destination, Name, Step, channels_of, connection_of};
 
 /// Each connection has a third channel, so that looking at queues disturbs no step.
@@ -57,7 +58,7 @@ impl Driver {
         if self.closed.is_some() {
             return;
         }
-        self.record(step.channel, &reply);
+        self.record(step.channel, &reply, step.action.queue());
         self.ledger.note_accepted(step);
         match step.action {
             Action::Get { queue, no_ack } if reply.id == method::BASIC_GET_OK => {
@@ -131,7 +132,14 @@ impl Driver {
                     let counts = reply.declare_ok();
                     let known = self.ledger.queues.get_mut(name).expect("it came from the ledger");
                     known.ready = counts.message_count;
-                    format!("{} ready, {} consumers", counts.message_count, counts.consumer_count)
+                    if deliberate::miscounts_consumers(&self.ledger, name) {
+                        format!("{} ready", counts.message_count)
+                    } else {
+                        format!(
+                            "{} ready, {} consumers",
+                            counts.message_count, counts.consumer_count
+                        )
+                    }
                 }
                 _ => "exists".to_owned(),
             };
@@ -149,7 +157,7 @@ impl Driver {
             match incoming.id {
                 method::CHANNEL_OPEN_OK => continue,
                 method::CONNECTION_CLOSE => {
-                    self.record(channels_of(connection)[0], &incoming);
+                    self.record(channels_of(connection)[0], &incoming, None);
                     self.closed = Some(Scope::Connection);
                     self.connections[connection].send(Request::new(method::CONNECTION_CLOSE_OK));
                     self.reconnect(connection);
@@ -157,7 +165,7 @@ impl Driver {
                 }
                 method::CHANNEL_CLOSE => {
                     if let Some(channel) = channel {
-                        self.record(channel, &incoming);
+                        self.record(channel, &incoming, None);
                         self.closed = Some(Scope::Channel);
                     }
                     let close_ok = Request::new(method::CHANNEL_CLOSE_OK);
@@ -177,7 +185,8 @@ impl Driver {
     }
 
     fn hear(&mut self, channel: usize, incoming: &Incoming) {
-        self.record(channel, incoming);
+        let queue = self.ledger.channels[channel].consumer.map(|consumer| consumer.queue);
+        self.record(channel, incoming, queue);
         let state = &mut self.ledger.channels[channel];
         match incoming.id {
             method::BASIC_DELIVER => {
@@ -193,9 +202,11 @@ impl Driver {
         }
     }
 
-    fn record(&mut self, channel: usize, incoming: &Incoming) {
+    /// `queue` is the one that it comes from, where that matters.
+    fn record(&mut self, channel: usize, incoming: &Incoming, queue: Option<Name>) {
+        let ignored = queue.map(|queue| deliberate::ignored_fields(&self.ledger, queue, incoming));
         let lines = self.observation.heard.entry((Stream::of(incoming), channel)).or_default();
-        lines.push(describe(incoming, &self.vhost));
+        lines.push(describe(incoming, &self.vhost, &ignored.unwrap_or_default()));
     }
 
     fn reopen(&mut self, connection: usize, number: u16) {
@@ -235,5 +246,14 @@ fn held(incoming: &Incoming, tag: u64, redelivered: bool, queue: Name) -> Held {
     let properties = incoming.content.parsed_properties();
     let count = properties.headers().as_ref().and_then(|all| all.inner().get("x-delivery-count"));
     let delivery_count = count.and_then(AMQPValue::as_long_long_int).unwrap_or(0);
-    Held { tag, queue: Some(queue), redelivered, delivery_count, uncommitted: None }
+    let (has_consumer, deaths) = (incoming.id == method::BASIC_DELIVER, deaths(incoming));
+    Held {
+        tag,
+        queue: Some(queue),
+        redelivered,
+        delivery_count,
+        has_consumer,
+        deaths,
+        uncommitted: None,
+    }
 }

@@ -15,7 +15,8 @@ pub struct Ledger {
     pub bindings: Vec<Binding>,
     pub channels: [Channel; CHANNELS],
     pub has_used_priorities: bool,
-    pub has_used_quorum_queues: bool,
+    /// Every name that a quorum queue has had.
+    pub quorum_names: BTreeSet<Name>,
 }
 
 pub struct KnownQueue {
@@ -36,6 +37,8 @@ pub struct Channel {
     pub awaits_confirm: bool,
     /// In a transaction, the queues that its publishes may reach.
     pub transaction: Option<BTreeSet<Name>>,
+    /// One of those has since been deleted.
+    pub has_lost_target: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +54,10 @@ pub struct Held {
     pub queue: Option<Name>,
     pub redelivered: bool,
     pub delivery_count: i64,
+    /// It went to a consumer that is still there.
+    pub has_consumer: bool,
+    /// The queues in which it has died.
+    pub deaths: Vec<String>,
     pub uncommitted: Option<Verb>,
 }
 
@@ -119,6 +126,7 @@ impl Ledger {
             Action::TxSelect => _ = channel.transaction.get_or_insert_default(),
             Action::Commit => self.commit(step.channel),
             Action::Rollback => {
+                channel.has_lost_target = false;
                 channel.transaction.iter_mut().for_each(BTreeSet::clear);
                 for held in &mut channel.held {
                     held.uncommitted = None;
@@ -132,7 +140,7 @@ impl Ledger {
     pub fn note_accepted(&mut self, step: &Step) {
         match &step.action {
             Action::DeclareQueue(spec) => {
-                self.has_used_quorum_queues |= spec.is_quorum();
+                self.quorum_names.extend(spec.is_quorum().then_some(spec.name));
                 self.queues.entry(spec.name).or_insert_with(|| KnownQueue {
                     spec: spec.clone(),
                     connection: connection_of(step.channel),
@@ -148,7 +156,13 @@ impl Ledger {
             Action::DeleteExchange { name, .. } => self.forget(Destination::Exchange(name)),
             Action::Bind(binding) => self.bindings.push(binding.clone()),
             Action::Unbind(binding) => self.bindings.retain(|other| other != binding),
-            Action::Cancel => self.channels[step.channel].consumer = None,
+            Action::Cancel => {
+                let channel = &mut self.channels[step.channel];
+                channel.consumer = None;
+                for held in &mut channel.held {
+                    held.has_consumer = false;
+                }
+            }
             _ => {}
         }
     }
@@ -181,6 +195,10 @@ impl Ledger {
             Destination::Exchange(name) => _ = self.exchanges.remove(name),
             Destination::Queue(name) => {
                 self.queues.remove(name);
+                for channel in &mut self.channels {
+                    channel.has_lost_target |=
+                        channel.transaction.as_ref().is_some_and(|it| it.contains(name));
+                }
                 for held in self.channels.iter_mut().flat_map(|channel| &mut channel.held) {
                     held.queue.take_if(|queue| *queue == name);
                 }
@@ -192,6 +210,7 @@ impl Ledger {
         self.release(channel, |held| held.uncommitted.is_some_and(Verb::requeues));
         let channel = &mut self.channels[channel];
         channel.held.retain(|held| held.uncommitted.is_none());
+        channel.has_lost_target = false;
         channel.transaction.iter_mut().for_each(BTreeSet::clear);
     }
 

@@ -3,6 +3,7 @@
 //! `make test-differential` starts both. Otherwise `LEBRE_REFERENCE_AMQP` and
 //! `LEBRE_REFERENCE_HTTP` name RabbitMQ, each as `host:port`, and the broker under test is chosen
 //! as in the other tests. `LEBRE_CASES` cases run, with seeds that count up from `LEBRE_SEED`.
+//! A mismatch is shrunk for at most `LEBRE_SHRINK_SECONDS`.
 
 mod case;
 mod deliberate;
@@ -15,7 +16,8 @@ mod shrink;
 mod specs;
 mod step;
 
-use std::env;
+use std::sync::Mutex;
+use std::{env, thread};
 
 use case::{Brokers, Outcome};
 use deliberate::COUNTS_LAG;
@@ -24,32 +26,50 @@ use generator::Generator;
 const DEFAULT_CASES: u64 = 25;
 const MOST_MISMATCHES: usize = 3;
 const REPLAYS: usize = 2;
+/// Cases mostly wait, so several run at once.
+const WORKERS: usize = 4;
 
 #[test]
 fn answers_as_rabbitmq_does() {
     let first = setting("LEBRE_SEED", 0);
     let cases = setting("LEBRE_CASES", DEFAULT_CASES);
-    let brokers = Brokers::from_environment();
-    let mut failed = Vec::new();
-    for seed in first..first + cases {
-        // Printed first, so that a broker that hangs or dies is still tied to its seed.
-        print!("seed {seed}: ");
-        let mut generator = Generator::new(seed);
-        let outcome = brokers.run(|ledger| generator.next(ledger), COUNTS_LAG);
-        if !outcome.is_mismatch() {
-            println!("agreed on {} steps", outcome.steps.len());
-        } else if reference_wavers(&brokers, &outcome) {
-            println!("RabbitMQ has two answers to step {}, and one agrees", outcome.steps.len());
-        } else {
-            println!("MISMATCH at step {}", outcome.steps.len());
-            println!("{}", shrink::shrink(&brokers, outcome));
-            failed.push(seed);
-            if failed.len() == MOST_MISMATCHES {
-                break;
-            }
+    let seeds = Mutex::new(first..first + cases);
+    let failed = Mutex::new(Vec::new());
+    let next_seed = || {
+        let goes_on = failed.lock().unwrap().len() < MOST_MISMATCHES;
+        seeds.lock().unwrap().next().filter(|_| goes_on)
+    };
+    thread::scope(|scope| {
+        for _ in 0..WORKERS {
+            scope.spawn(|| {
+                let brokers = Brokers::from_environment();
+                while let Some(seed) = next_seed() {
+                    if !agrees(&brokers, seed) {
+                        failed.lock().unwrap().push(seed);
+                    }
+                }
+            });
         }
-    }
+    });
+    let failed = failed.into_inner().unwrap();
     assert!(failed.is_empty(), "repeat with LEBRE_CASES=1 and LEBRE_SEED one of {failed:?}");
+}
+
+fn agrees(brokers: &Brokers, seed: u64) -> bool {
+    // Printed first, so that a broker that hangs or dies is still tied to its seed.
+    println!("seed {seed}: started");
+    let mut generator = Generator::new(seed);
+    let outcome = brokers.run(|ledger| generator.next(ledger), COUNTS_LAG);
+    let steps = outcome.steps.len();
+    if !outcome.is_mismatch() {
+        println!("seed {seed}: agreed on {steps} steps");
+    } else if reference_wavers(brokers, &outcome) {
+        println!("seed {seed}: RabbitMQ has two answers to step {steps}, and one agrees");
+    } else {
+        println!("seed {seed}: MISMATCH at step {steps}\n{}", shrink::shrink(brokers, outcome));
+        return false;
+    }
+    true
 }
 
 /// Whether RabbitMQ, asked again, gives the answer that the broker under test first gave. A broker

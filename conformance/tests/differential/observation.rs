@@ -58,15 +58,22 @@ impl fmt::Display for Observation {
     }
 }
 
-/// Everything in a method and its content, but for the virtual host's name and times of death.
-pub fn describe(incoming: &Incoming, vhost: &str) -> String {
+/// Everything in a method and its content, but for the virtual host's name, times of death, and
+/// the `ignored` fields and headers.
+pub fn describe(incoming: &Incoming, vhost: &str, ignored: &[&str]) -> String {
     let mut line = match incoming.parsed() {
         AMQPClass::Basic(method) => format!("{method:?}"),
         AMQPClass::Queue(method) => format!("{method:?}"),
         other => format!("{other:?}"),
     };
+    for field in ignored {
+        if let Some(start) = line.find(&format!(" {field}: ")) {
+            let end = line[start..].find([',', '}']).map_or(line.len(), |end| start + end);
+            line.replace_range(start..end, &format!(" {field}: _"));
+        }
+    }
     if !incoming.content.properties.is_empty() {
-        let properties = without_times(deliberate::with_sorted_headers(&incoming.content));
+        let properties = without(deliberate::with_sorted_headers(&incoming.content), ignored);
         let body = String::from_utf8_lossy(&incoming.content.body);
         write!(line, " {body:?} {properties:?}").expect("a string can be written to");
     }
@@ -79,8 +86,22 @@ fn is_absent(field: &str) -> bool {
     field.strip_suffix(": None").is_some_and(|name| !name.contains(' '))
 }
 
-fn without_times(properties: BasicProperties) -> BasicProperties {
-    let Some(mut headers) = properties.headers().clone() else { return properties };
+/// The queues in which a message has died.
+pub fn deaths(incoming: &Incoming) -> Vec<String> {
+    let properties = incoming.content.parsed_properties();
+    let history = properties.headers().as_ref().and_then(|all| all.inner().get("x-death"));
+    let history = history.and_then(AMQPValue::as_array).map_or(&[][..], |all| all.as_slice());
+    let queue = |death: &AMQPValue| {
+        Some(death.as_field_table()?.inner().get("queue")?.as_long_string()?.to_string())
+    };
+    history.iter().filter_map(queue).collect()
+}
+
+fn without(properties: BasicProperties, ignored: &[&str]) -> BasicProperties {
+    let Some(headers) = properties.headers() else { return properties };
+    let mut headers = headers.inner().clone();
+    headers.retain(|name, _| !ignored.contains(&name.as_str()));
+    let mut headers = FieldTable::from(headers);
     if let Some(AMQPValue::FieldArray(deaths)) = headers.inner().get("x-death") {
         let deaths: Vec<_> = deaths.as_slice().iter().cloned().map(without_time).collect();
         headers.insert("x-death".into(), AMQPValue::FieldArray(deaths.into()));

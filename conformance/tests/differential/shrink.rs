@@ -5,12 +5,16 @@ use std::time::{Duration, Instant};
 use crate::case::{Brokers, Outcome};
 use crate::deliberate::COUNTS_LAG;
 
-const BUDGET: Duration = Duration::from_secs(45);
+const DEFAULT_BUDGET_SECONDS: u64 = 45;
 /// Trials wait only briefly for the brokers to agree. The result is checked with full patience.
 const TRIAL_PATIENCE: Duration = Duration::from_millis(150);
 
 pub fn shrink(brokers: &Brokers, original: Outcome) -> Outcome {
-    let deadline = Instant::now() + BUDGET;
+    let budget = crate::setting("LEBRE_SHRINK_SECONDS", DEFAULT_BUDGET_SECONDS);
+    if budget == 0 {
+        return original;
+    }
+    let deadline = Instant::now() + Duration::from_secs(budget);
     let mut steps = original.steps.clone();
     let mut chunk = steps.len().div_ceil(2);
     while chunk > 0 {

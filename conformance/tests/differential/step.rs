@@ -66,6 +66,10 @@ impl Queue {
     pub fn is_quorum(&self) -> bool {
         self.arguments.text("x-queue-type") == Some("quorum")
     }
+
+    pub fn has_single_active_consumer(&self) -> bool {
+        self.arguments.0.get("x-single-active-consumer") == Some(&Value::Bool(true))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -191,6 +195,15 @@ impl fmt::Debug for Table {
 impl Action {
     pub fn has_reply(&self) -> bool {
         !matches!(self, Self::Publish(_) | Self::Settle { .. })
+    }
+
+    /// The queue whose counts or message the reply gives.
+    pub fn queue(&self) -> Option<Name> {
+        match *self {
+            Self::DeclareQueue(Queue { name, .. }) | Self::FindQueue(name) => Some(name),
+            Self::Get { queue, .. } => Some(queue),
+            _ => None,
+        }
     }
 
     pub fn request(&self, resolve: impl Fn(Tag) -> u64) -> Request {
