@@ -34,6 +34,9 @@ pub struct Arrival<'a> {
     pub chunk: Chunk,
     /// Absent if the messages differ in them.
     pub traits: Option<Traits>,
+    /// They outlive a restart where they come from, and so must here, whatever their delivery mode.
+    /// Otherwise a restart would lose them, or bring them again with no flag.
+    pub is_durable: bool,
     /// How many at the start the queue has had already.
     pub skip: u32,
     /// What is refused will be offered again, in order, so nothing after it may be taken.

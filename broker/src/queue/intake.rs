@@ -93,7 +93,7 @@ impl Queue {
         let mut has_expiring = false;
         for (index, message) in (0..).zip(arrival.chunk.messages()).skip(arrival.skip as usize) {
             let properties = message::properties(&message);
-            let durable = entry.keeps(properties.is_persistent());
+            let durable = entry.keeps(arrival.is_durable || properties.is_persistent());
             // One that returns through a retry queue is no duplicate of itself.
             let is_back = || death::has_died_in(&message, &properties, &entry.record.name);
             let dedup = settings.dedup.filter(|dedup| dedup.ttl.is_none() || !is_back());

@@ -155,7 +155,7 @@ impl Bindings {
             }
             Self::Hashed(all, on) => all.choose(on.hash(envelope)).into_iter().for_each(found),
             Self::Random(all) => {
-                all.choose(luck.unwrap_or_else(rand::random)).into_iter().for_each(found)
+                all.choose(luck.unwrap_or_else(rand::random)).into_iter().for_each(found);
             }
         }
     }

@@ -117,7 +117,14 @@ impl Shard {
             return pending.removals.push(key);
         };
         let known_ids = known.get(&key);
-        let arrival = Arrival { chunk, traits: Some(traits), skip: 0, insists: false, known_ids };
+        let arrival = Arrival {
+            chunk,
+            traits: Some(traits),
+            is_durable: false,
+            skip: 0,
+            insists: false,
+            known_ids,
+        };
         let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
         // Evictions are nobody's writes, so when the disk falls behind, every publisher waits.
         let log = &mut self.services.log;
@@ -194,8 +201,14 @@ impl Shard {
                     continue;
                 }
                 let skip = u32::try_from(had.saturating_sub(offset)).unwrap_or(u32::MAX);
-                let arrival =
-                    Arrival { chunk, traits: None, skip, insists, known_ids: known.get(&target) };
+                let arrival = Arrival {
+                    chunk,
+                    traits: None,
+                    is_durable: durable,
+                    skip,
+                    insists,
+                    known_ids: known.get(&target),
+                };
                 let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
                 if let Some(refused) = intake.refused.first().filter(|_| insists) {
                     next = seqs.get(offset + refused.start as usize).copied().unwrap_or(next);
