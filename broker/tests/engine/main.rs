@@ -6,10 +6,16 @@
 
 mod back_pressure;
 mod crashes;
+mod dead_letter_chains;
+mod dead_letter_ends;
+mod deduplication;
+mod deep_backlogs;
+mod features;
 mod hostile;
 mod model;
 mod requests;
 mod seeds;
 mod sim;
+mod streams;
 mod timeouts;
 mod traffic;

@@ -2,8 +2,8 @@
 
 use lebre_codec::method::{
     BasicAck, BasicCancel, BasicConsume, BasicGet, BasicNack, BasicQos, BasicRecover, BasicReject,
-    ChannelClose, ChannelCloseOk, ChannelOpen, ConfirmSelect, QueueBind, QueueDeclare, QueueDelete,
-    QueuePurge, TxCommit, TxRollback, TxSelect,
+    ChannelClose, ChannelCloseOk, ChannelOpen, ConfirmSelect, ExchangeDeclare, ExchangeDelete,
+    QueueBind, QueueDeclare, QueueDelete, QueuePurge, TxCommit, TxRollback, TxSelect,
 };
 use lebre_codec::{Method, Table};
 
@@ -54,8 +54,28 @@ pub fn inspect(queue: &str) -> Method<'_> {
 }
 
 pub fn bind_to_fanout(queue: &str) -> Method<'_> {
-    let queue = queue.as_bytes();
-    Method::QueueBind(QueueBind { queue, exchange: b"amq.fanout", ..QueueBind::default() })
+    bind(queue, "amq.fanout")
+}
+
+pub fn bind<'a>(queue: &'a str, exchange: &'a str) -> Method<'a> {
+    let (queue, exchange) = (queue.as_bytes(), exchange.as_bytes());
+    Method::QueueBind(QueueBind { queue, exchange, ..QueueBind::default() })
+}
+
+/// A durable fanout.
+pub fn declare_delayed(exchange: &str) -> Method<'_> {
+    Method::ExchangeDeclare(ExchangeDeclare {
+        exchange: exchange.as_bytes(),
+        kind: b"x-delayed-message",
+        durable: true,
+        arguments: Table::trusted(b"\x0ex-delayed-typeS\0\0\0\x06fanout"),
+        ..ExchangeDeclare::default()
+    })
+}
+
+pub fn delete_exchange(exchange: &str) -> Method<'_> {
+    let exchange = exchange.as_bytes();
+    Method::ExchangeDelete(ExchangeDelete { exchange, ..ExchangeDelete::default() })
 }
 
 pub fn purge(queue: &str) -> Method<'_> {
@@ -78,6 +98,11 @@ pub fn qos(prefetch_count: u16, global: bool) -> Method<'static> {
 pub fn consume<'a>(queue: &'a str, tag: &'a str, no_ack: bool) -> Method<'a> {
     let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
     Method::BasicConsume(BasicConsume { queue, consumer_tag, no_ack, ..BasicConsume::default() })
+}
+
+pub fn consume_with<'a>(queue: &'a str, tag: &'a str, arguments: Table<'a>) -> Method<'a> {
+    let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
+    Method::BasicConsume(BasicConsume { queue, consumer_tag, arguments, ..BasicConsume::default() })
 }
 
 pub fn cancel(tag: &str) -> Method<'_> {

@@ -8,6 +8,7 @@ mod image;
 mod journal;
 mod mailbox;
 mod peer;
+mod publisher;
 mod reach;
 mod shard_host;
 mod shortcuts;
@@ -31,9 +32,10 @@ use self::image::Image;
 use self::journal::MemoryJournal;
 use self::peer::Peer;
 pub use self::peer::Reading;
+pub use self::publisher::Publisher;
 use self::reach::{LinkId, WireReach};
 use self::shard_host::ShardHost;
-pub use self::wire::{Delivery, Event, Message, handshake};
+pub use self::wire::{Delivery, Event, Extras, Message, handshake};
 
 /// A limit that no test reaches.
 pub const AMPLE: usize = 1 << 30;
@@ -91,6 +93,7 @@ impl Sim {
             queue_memory_bytes: limit(256, 6),
             shard_memory_bytes: limit(128, 8),
             shared_memory_bytes: 4096,
+            consumer_timeout_ms: None,
             ..Limits::default()
         };
         Self::new(seed, limits)
@@ -150,6 +153,19 @@ impl Sim {
 
     pub fn shard_memory(&self) -> usize {
         self.shards.iter().map(|host| host.shard.memory()).sum()
+    }
+
+    /// The length of the shards' printed state. It grows with anything that they keep.
+    pub fn shard_state_size(&self) -> usize {
+        self.shards.iter().map(|host| format!("{:?}", host.shard).len()).sum()
+    }
+
+    /// Takes a step, or else skips to a timer that is near. Returns false if neither can be done.
+    pub fn advance(&mut self) -> bool {
+        self.step() || {
+            let near = self.shard_deadline().filter(|deadline| *deadline < self.now + PATIENCE);
+            near.inspect(|deadline| self.now = *deadline).is_some()
+        }
     }
 
     /// Returns false if nothing can happen until time passes.

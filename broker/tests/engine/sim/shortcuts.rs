@@ -1,6 +1,8 @@
 //! What a client does when the order of events is not the point. Each leaves the node at rest.
 
-use lebre_codec::Method;
+use lebre_codec::method::QueueDeclare;
+use lebre_codec::{Method, TableBuilder};
+use lebre_store::QueueKey;
 
 use super::{Delivery, Event, Sim, handshake};
 use crate::requests::{self, Kind};
@@ -29,7 +31,10 @@ impl Sim {
         let is_answer = |(on, event): &(u16, Event)| {
             let is_unasked = matches!(
                 event,
-                Event::Delivered(_) | Event::Confirmed { .. } | Event::Cancelled(_)
+                Event::Delivered(_)
+                    | Event::Confirmed { .. }
+                    | Event::Refused { .. }
+                    | Event::Cancelled(_)
             );
             *on == channel && !is_unasked
         };
@@ -43,13 +48,31 @@ impl Sim {
 
     /// Declares a new queue on a given shard.
     pub fn declare(&mut self, client: usize, queue: &str, kind: Kind, shard: u16) {
+        self.declare_with(client, queue, kind, shard, TableBuilder::default());
+    }
+
+    pub fn declare_with(
+        &mut self,
+        client: usize,
+        queue: &str,
+        kind: Kind,
+        shard: u16,
+        arguments: TableBuilder,
+    ) {
         self.committer.steer_next_queue(shard);
-        let answer = self.call(client, 1, requests::declare(queue, kind));
+        let Method::QueueDeclare(plain) = requests::declare(queue, kind) else { unreachable!() };
+        let arguments = arguments.copy(plain.arguments, |_| true);
+        let declare = QueueDeclare { arguments: arguments.as_table(), ..plain };
+        let answer = self.call(client, 1, Method::QueueDeclare(declare));
         assert_eq!(answer, Event::Declared { messages: 0, consumers: 0 });
     }
 
     pub fn has_queue(&self, name: &str) -> bool {
-        self.committer.latest().vhost_named("/").unwrap().queue(name).is_some()
+        self.key_of(name).is_some()
+    }
+
+    pub fn key_of(&self, name: &str) -> Option<QueueKey> {
+        Some(self.committer.latest().vhost_named("/").unwrap().queue(name)?.record.key)
     }
 
     pub fn ready_count(&mut self, client: usize, queue: &str) -> usize {
@@ -86,6 +109,20 @@ impl Sim {
     pub fn release_stragglers(&mut self) {
         self.reach.release_stragglers();
         self.settle();
+    }
+
+    /// Deletes all that is named, which must leave no trace on disk and no timer.
+    pub fn delete_everything(&mut self, queues: &[&str], exchanges: &[&str]) {
+        let client = self.connect();
+        for queue in queues {
+            assert!(matches!(self.call(client, 1, requests::delete(queue)), Event::Removed(_)));
+        }
+        for exchange in exchanges {
+            self.call_ok(client, 1, requests::delete_exchange(exchange));
+        }
+        self.release_stragglers();
+        assert!(self.journal.image().queues.is_empty(), "{:?}", self.journal.image().queues);
+        assert_eq!((self.shard_memory(), self.shard_deadline()), (0, None));
     }
 
     /// For when every queue has been drained or deleted.

@@ -83,7 +83,9 @@ impl StoredQueue {
             _ => None,
         });
         let lanes: BTreeSet<_> = stated.chain(self.chunks.keys().copied()).map(Lane::of).collect();
-        lanes.into_iter().for_each(|lane| self.check_lane(lane));
+        for lane in lanes {
+            self.check_lane(lane);
+        }
         let next_serial = match self.states.get(&(1, 0, Vec::new())) {
             Some(State::Schedule { next_serial }) => *next_serial,
             _ => 0,

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use lebre_codec::method::{BasicPublish, ConnectionOpen, ConnectionStartOk, ConnectionTuneOk};
 use lebre_codec::{
-    ContentHeader, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties, TableBuilder,
-    content,
+    ContentHeader, Frame, FrameKind, Method, MethodId, PROTOCOL_HEADER, Properties, Table,
+    TableBuilder, Value, content,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -28,6 +28,32 @@ pub struct Message {
     pub persistent: bool,
 }
 
+/// The properties and headers that queue features look at.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    pub priority: Option<u8>,
+    pub ttl_ms: Option<u64>,
+    pub dedup_id: Option<u64>,
+    pub delay_ms: Option<i64>,
+    pub filter: Option<&'static str>,
+}
+
+impl Extras {
+    fn headers(self) -> TableBuilder {
+        let mut headers = TableBuilder::default();
+        if let Some(id) = self.dedup_id {
+            headers = headers.string("x-deduplication-header", id.to_string());
+        }
+        if let Some(delay) = self.delay_ms {
+            headers = headers.integer("x-delay", delay);
+        }
+        if let Some(value) = self.filter {
+            headers = headers.string("x-stream-filter-value", value);
+        }
+        headers
+    }
+}
+
 impl Message {
     /// Mostly small, and now and then past each size at which the engine changes its ways.
     pub fn random(id: u64, persistent: bool, rng: &mut StdRng) -> Self {
@@ -46,10 +72,18 @@ impl Message {
 
     /// Publishes to one queue, or with `None` to `amq.fanout`.
     pub fn write(self, out: &mut Vec<u8>, channel: u16, queue: Option<&str>) {
-        let exchange: &[u8] = if queue.is_some() { b"" } else { b"amq.fanout" };
-        let routing_key = queue.unwrap_or_default().as_bytes();
+        let address = queue.map_or(("amq.fanout", ""), |queue| ("", queue));
+        self.write_to(out, channel, address, Extras::default());
+    }
+
+    pub fn write_to(self, out: &mut Vec<u8>, channel: u16, address: (&str, &str), extras: Extras) {
+        let (exchange, routing_key) = (address.0.as_bytes(), address.1.as_bytes());
+        let (headers, expiration) = (extras.headers(), extras.ttl_ms.map(|ttl| ttl.to_string()));
         BasicPublish { exchange, routing_key, ..BasicPublish::default() }.write(out, channel);
         let properties = Properties {
+            headers: Some(headers.as_table()).filter(|table| !table.as_bytes().is_empty()),
+            priority: extras.priority,
+            expiration: expiration.as_ref().map(String::as_bytes),
             delivery_mode: Some(1 + u8::from(self.persistent)),
             timestamp: Some(self.id << SIZE_BITS | self.size as u64),
             ..Properties::default()
@@ -59,7 +93,7 @@ impl Message {
     }
 
     /// Reads a header and a body once they are all there, and checks that they are intact.
-    fn read(rest: &mut &[u8], channel: u16) -> Option<Self> {
+    fn read<'a>(rest: &mut &'a [u8], channel: u16) -> Option<(Self, Table<'a>)> {
         let mut next = |kind| {
             let frame = next_frame(rest)?;
             assert_eq!((frame.kind, frame.channel), (kind, channel));
@@ -75,7 +109,7 @@ impl Message {
         while !expected.is_empty() {
             expected = expected.strip_prefix(next(FrameKind::Body)?).expect("an intact body");
         }
-        Some(message)
+        Some((message, properties.headers.unwrap_or_default()))
     }
 }
 
@@ -86,6 +120,11 @@ pub struct Delivery {
     pub tag: u64,
     pub redelivered: bool,
     pub message: Message,
+    /// `x-delivery-count`.
+    pub returns: Option<u64>,
+    pub offset: Option<u64>,
+    /// Why it was last dead-lettered.
+    pub death: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +135,10 @@ pub enum Event {
         remaining: usize,
     },
     Confirmed {
+        tag: u64,
+        multiple: bool,
+    },
+    Refused {
         tag: u64,
         multiple: bool,
     },
@@ -121,8 +164,17 @@ impl Event {
         }
         let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
         let mut delivery = |consumer, tag, redelivered| {
-            let message = Message::read(rest, channel)?;
-            Some(Delivery { consumer: text(consumer), tag, redelivered, message })
+            let (message, headers) = Message::read(rest, channel)?;
+            let number = |name| headers.get(name)?.as_integer()?.try_into().ok();
+            Some(Delivery {
+                consumer: text(consumer),
+                tag,
+                redelivered,
+                message,
+                returns: number("x-delivery-count"),
+                offset: number("x-stream-offset"),
+                death: headers.get("x-last-death-reason").and_then(Value::as_string).map(text),
+            })
         };
         let event = match Method::parse(payload).unwrap() {
             Method::BasicDeliver(it) => {
@@ -133,6 +185,7 @@ impl Event {
                 remaining: it.message_count as usize,
             },
             Method::BasicAck(it) => Self::Confirmed { tag: it.delivery_tag, multiple: it.multiple },
+            Method::BasicNack(it) => Self::Refused { tag: it.delivery_tag, multiple: it.multiple },
             Method::QueueDeclareOk(it) => Self::Declared {
                 messages: it.message_count as usize,
                 consumers: it.consumer_count as usize,
