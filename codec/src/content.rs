@@ -28,7 +28,7 @@ impl<'a> ContentHeader<'a> {
 }
 
 /// Writes the header frame of a message.
-#[inline]
+#[inline(always)]
 pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_size: usize) {
     let mut start = [0; frame::HEAD_BYTES + HEADER_PREFIX_BYTES];
     let len = HEADER_PREFIX_BYTES + properties.len();
@@ -41,7 +41,7 @@ pub fn write_header(out: &mut Vec<u8>, channel: u16, properties: &[u8], body_siz
 }
 
 /// Writes a body in frames of at most `frame_max` bytes. An empty body has none.
-#[inline]
+#[inline(always)]
 pub fn write_body(out: &mut Vec<u8>, channel: u16, body: &[u8], frame_max: usize) {
     for payload in body.chunks(frame_max - frame::OVERHEAD_BYTES) {
         Frame { kind: FrameKind::Body, channel, payload }.write(out);
@@ -115,7 +115,7 @@ macro_rules! properties {
         }
 
         impl<'a> Properties<'a> {
-            #[inline]
+            #[inline(always)]
             pub fn parse(bytes: &'a [u8]) -> Parsed<Self> {
                 let mut reader = Reader::new(bytes);
                 let flags = reader.short()?;

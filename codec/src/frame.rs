@@ -83,7 +83,7 @@ impl<'a> Frame<'a> {
         self.payload.len() + OVERHEAD_BYTES
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&head(self.kind, self.channel, self.payload.len()));
         out.extend_from_slice(self.payload);

@@ -48,7 +48,7 @@ impl<'a> Message<'a> {
     }
 
     /// Writes all that precedes a body of `body_len` bytes.
-    #[inline]
+    #[inline(always)]
     fn write_head(&self, out: &mut Vec<u8>, body_len: usize) {
         let mut lengths = [0; LENGTHS_BYTES];
         lengths[..2].copy_from_slice(&narrow::<u16>(self.address.len()).to_le_bytes());
@@ -193,7 +193,7 @@ impl ChunkBuilder {
         self.bytes.len() + message.size() <= Chunk::FULL_BYTES
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, message: &Message<'_>) {
         message.write_head(&mut self.bytes, message.body.len());
         self.bytes.extend_from_slice(message.body);

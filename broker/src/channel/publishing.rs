@@ -27,6 +27,12 @@ pub struct LastRoute {
 
 impl LastRoute {
     #[inline]
+    fn holds_for(&self, address: &[u8], envelope: &Envelope<'_>, view: View<'_>) -> bool {
+        envelope.further_keys.is_empty()
+            && self.catalog_index == view.catalog_index
+            && self.address == address
+    }
+
     fn update(
         &mut self,
         exchange: &[u8],
@@ -34,17 +40,13 @@ impl LastRoute {
         envelope: &Envelope<'_>,
         view: View<'_>,
     ) -> Result<(), Fault> {
-        let is_plain = envelope.further_keys.is_empty();
-        if is_plain && self.catalog_index == view.catalog_index && self.address == address {
-            return Ok(());
-        }
         self.address.clear();
         if exchange.is_empty() {
             self.route.find_by_name(view.vhost, envelope);
         } else {
             self.route.find(view.vhost, open_exchange(exchange, view)?, envelope);
         }
-        if is_plain && self.route.is_repeatable {
+        if envelope.further_keys.is_empty() && self.route.is_repeatable {
             self.address.extend_from_slice(address);
             self.catalog_index = view.catalog_index;
         }
@@ -78,15 +80,16 @@ impl Channel {
             return Err(Fault::not_implemented("immediate=true"));
         }
         check_size(message.body.len() as u64, &shared.limits)?;
-        let properties = Properties::parse(message.properties).map_err(undecodable)?;
+        // Borrowed where it was parsed, because it is large enough for a move to show.
+        let parsed = Properties::parse(message.properties);
+        let properties = parsed.as_ref().map_err(|error| undecodable(*error))?;
         let has_copies = properties
             .headers
             .is_some_and(|all| all.entries().any(|(name, _)| matches!(name, b"CC" | b"BCC")));
         if has_copies || properties.reply_to == Some(REPLY_TO.as_bytes()) {
             return self.rewrite_and_publish(publish, message, properties, shared, view);
         }
-        let envelope =
-            Envelope { key: publish.routing_key, further_keys: &[], properties: &properties };
+        let envelope = Envelope { key: publish.routing_key, further_keys: &[], properties };
         self.route_and_publish(publish, message, own, &envelope, shared, view)
     }
 
@@ -96,11 +99,11 @@ impl Channel {
         &mut self,
         publish: &BasicPublish<'_>,
         message: &Message<'_>,
-        properties: Properties<'_>,
+        properties: &Properties<'_>,
         shared: &mut Shared,
         view: View<'_>,
     ) -> Result<(), Fault> {
-        let (mut properties, mut notes) = (properties, Notes::default());
+        let (mut properties, mut notes) = (*properties, Notes::default());
         // Of several faults, RabbitMQ reports the first in this order.
         if !publish.exchange.is_empty() {
             open_exchange(publish.exchange, view)?;
@@ -143,7 +146,6 @@ impl Channel {
         self.route_and_publish(publish, &message, None, &envelope, shared, view)
     }
 
-    #[expect(clippy::inline_always, reason = "measured on the path of every message")]
     #[inline(always)]
     fn route_and_publish(
         &mut self,
@@ -154,7 +156,9 @@ impl Channel {
         shared: &mut Shared,
         view: View<'_>,
     ) -> Result<(), Fault> {
-        self.last_route.update(publish.exchange, message.address, envelope, view)?;
+        if !self.last_route.holds_for(message.address, envelope, view) {
+            self.last_route.update(publish.exchange, message.address, envelope, view)?;
+        }
         let properties = envelope.properties;
         if let Some(expiration) = properties.expiration {
             check_expiration(expiration)?;
@@ -188,7 +192,6 @@ impl Channel {
 }
 
 /// Sends a message to its queues, or back.
-#[expect(clippy::inline_always, reason = "measured on the path of every message")]
 #[inline(always)]
 pub fn send(
     channel: u16,

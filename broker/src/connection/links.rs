@@ -61,7 +61,7 @@ impl Publication<'_> {
 }
 
 impl OpenChunk {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, publication: &Publication<'_>) {
         publication.add_receipt(self.builder.count(), &mut self.receipts);
         self.traits.has_expiring |= publication.traits.has_expiring;
@@ -103,7 +103,7 @@ impl Links {
     }
 
     /// Adds a message to each queue.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, queues: &[QueueKey], publication: &Publication<'_>) {
         let Publication { message, traits, .. } = *publication;
         if is_shared(message.size(), queues.len()) {

@@ -34,7 +34,7 @@ impl Output {
     }
 
     /// Appends the header and body of a message that lies within `chunk`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn content(
         &mut self,
         channel: u16,
@@ -52,7 +52,7 @@ impl Output {
     }
 
     /// Appends the header and body of the message at `index` in a run.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn delivery(
         &mut self,
         channel: u16,
@@ -61,11 +61,22 @@ impl Output {
         index: u64,
         frame_max: usize,
     ) {
-        let (name, value) = match run.stamp {
+        let header = match run.stamp {
             None => return self.content(channel, message, Some(&run.messages), frame_max),
             Some(Stamp::DeliveryCount(count)) => ("x-delivery-count", count.into()),
             Some(Stamp::StreamOffset) => ("x-stream-offset", (run.first + index).cast_signed()),
         };
+        self.stamped(channel, message, &run.messages, header, frame_max);
+    }
+
+    fn stamped(
+        &mut self,
+        channel: u16,
+        message: &Message<'_>,
+        chunk: &Chunk,
+        (name, value): (&str, i64),
+        frame_max: usize,
+    ) {
         let old = message::properties(message);
         let others = old.headers.unwrap_or_default();
         let headers = std::mem::take(&mut self.headers).clear();
@@ -74,7 +85,7 @@ impl Output {
         properties.clear();
         Properties { headers: Some(self.headers.as_table()), ..old }.write(&mut properties);
         let stamped = Message { properties: &properties, ..*message };
-        self.content(channel, &stamped, Some(&run.messages), frame_max);
+        self.content(channel, &stamped, Some(chunk), frame_max);
         self.properties = properties;
     }
 
