@@ -41,6 +41,8 @@ pub struct Arrival<'a> {
     pub skip: u32,
     /// What is refused will be offered again, in order, so nothing after it may be taken.
     pub insists: bool,
+    /// They come from another queue, so no publisher would hear of a refusal.
+    pub is_forwarded: bool,
     pub known_ids: Option<&'a KnownIds>,
 }
 

@@ -87,7 +87,10 @@ impl Queue {
     fn sort(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
         let entry = self.entry.clone();
         let settings = &entry.settings;
-        let mut occupancy = settings.refuses_when_full().then(|| self.occupancy(arrival, turn));
+        // As in RabbitMQ, a full quorum queue takes a dead letter that would otherwise be lost.
+        let is_exempt = settings.overshoots && arrival.is_forwarded && !arrival.insists;
+        let may_refuse = settings.refuses_when_full() && !is_exempt;
+        let mut occupancy = may_refuse.then(|| self.occupancy(arrival, turn));
         let mut intake = Intake { needs_batch: settings.dedup.is_some(), ..Intake::default() };
         let mut places: Vec<Option<Place>> = vec![None; arrival.chunk.count() as usize];
         let mut has_expiring = false;

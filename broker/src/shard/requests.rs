@@ -123,6 +123,7 @@ impl Shard {
             is_durable: false,
             skip: 0,
             insists: false,
+            is_forwarded: false,
             known_ids,
         };
         let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
@@ -207,6 +208,7 @@ impl Shard {
                     is_durable: durable,
                     skip,
                     insists,
+                    is_forwarded: true,
                     known_ids: known.get(&target),
                 };
                 let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));

@@ -235,3 +235,14 @@ fn a_limit_applies_before_a_ttl_of_zero() {
         assert_eq!(session.take("dead").deaths(), ["q maxlen 1"]);
     });
 }
+
+#[test]
+fn a_full_quorum_queue_still_takes_dead_letters() {
+    on_both_types(|_, session, q| {
+        session
+            .call(rejecting(queue("dead").durable().of_type("quorum")).number("x-max-length", 1));
+        session.call(q.number("x-max-length", 0).dead_letters_to("dead"));
+        session.fill("q", &["a", "b", "c", "d"]);
+        session.expect_ready("dead", 4);
+    });
+}
