@@ -99,7 +99,8 @@ fn is_comparable(ledger: &Ledger, step: &Step) -> bool {
 /// Returns whether the brokers are still in the same state.
 fn compare(subject: &mut Driver, reference: &mut Driver, step: &Step, patience: Duration) -> bool {
     let can_compare = |action| is_comparable(&reference.ledger, &Step { action, ..*step });
-    let after_channel_error = can_compare(Action::CloseChannel);
+    let after_channel_error = can_compare(Action::CloseChannel)
+        && !deliberate::differs_if_refused(&reference.ledger, step);
     let after_connection_error = can_compare(Action::CloseConnection);
     subject.perform(step);
     reference.perform(step);

@@ -59,7 +59,15 @@ pub fn differs(ledger: &Ledger, step: &Step) -> bool {
         || requeues_piecemeal(ledger, step, &requeued)
         || requeues_with_inherited_returns(ledger, &requeued)
         || expires_in_a_priority_backlog(ledger, step)
+        || publishes_to_a_quorum_queue_that_was_full(ledger, step)
+        || commits_to_a_consumer_of_priorities(ledger, step)
         || commits_to_a_deleted_queue(ledger, step)
+}
+
+/// When a commit fails, RabbitMQ still applies its acks and rejects. lebre requeues those messages.
+pub fn differs_if_refused(ledger: &Ledger, step: &Step) -> bool {
+    let held = &ledger.channels[step.channel].held;
+    matches!(step.action, Action::Commit) && held.iter().any(|held| held.uncommitted.is_some())
 }
 
 /// RabbitMQ keeps some features to classic queues and some to quorum queues. lebre has all on both.
@@ -184,6 +192,40 @@ fn expires_in_a_priority_backlog(ledger: &Ledger, step: &Step) -> bool {
         && reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
             queue.spec.arguments.has("x-max-priority") && (queue.ready > 0 || is_deferred)
         })
+}
+
+/// Once full, RabbitMQ's quorum queues refuse until they are down to four fifths of the limit, and
+/// drop a transaction's publish in silence. lebre's accept whenever there is room, and fail the
+/// commit when there is not.
+fn publishes_to_a_quorum_queue_that_was_full(ledger: &Ledger, step: &Step) -> bool {
+    let (reach, is_commit) = match (&step.action, &ledger.channels[step.channel].transaction) {
+        (Action::Publish(message), None) => {
+            (ledger.reach(message.exchange, Some(&message.keys())), false)
+        }
+        (Action::Commit, Some(published)) => (published.clone(), true),
+        _ => return false,
+    };
+    reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
+        let arguments = &queue.spec.arguments;
+        let (ready, peak) = (i64::from(queue.ready), i64::from(queue.peak));
+        let by_count = |max| is_commit || peak > max && (max * 4 / 5 + 1..=max).contains(&ready);
+        queue.spec.is_quorum()
+            && arguments.text("x-overflow") == Some("reject-publish")
+            && (arguments.integer("x-max-length").is_some_and(by_count)
+                || arguments.has("x-max-length-bytes") && (is_commit || ready < peak))
+    })
+}
+
+/// RabbitMQ serves consumers after each of a transaction's publishes. In lebre they arrive together,
+/// and so leave by priority.
+fn commits_to_a_consumer_of_priorities(ledger: &Ledger, step: &Step) -> bool {
+    let published = &ledger.channels[step.channel].transaction;
+    let consumers = ledger.channels.iter().filter_map(|channel| channel.consumer);
+    matches!(step.action, Action::Commit)
+        && consumers
+            .filter(|consumer| published.as_ref().is_some_and(|it| it.contains(consumer.queue)))
+            .filter_map(|consumer| ledger.queues.get(consumer.queue))
+            .any(|queue| queue.spec.arguments.has("x-max-priority"))
 }
 
 /// RabbitMQ closes the connection with 506. lebre commits to the queues that are left.

@@ -97,6 +97,7 @@ impl Driver {
         }
         for queue in self.ledger.queues.values_mut() {
             queue.requeued = queue.requeued.min(queue.ready);
+            queue.peak = if queue.ready == 0 { 0 } else { queue.peak.max(queue.ready) };
         }
     }
 

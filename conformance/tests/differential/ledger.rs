@@ -24,6 +24,8 @@ pub struct KnownQueue {
     /// The connection that declared it.
     pub connection: usize,
     pub ready: u32,
+    /// The most that were ready since none was.
+    pub peak: u32,
     /// At most this many of the ready messages were requeued.
     pub requeued: u32,
     pub may_hold_expired: bool,
@@ -145,6 +147,7 @@ impl Ledger {
                     spec: spec.clone(),
                     connection: connection_of(step.channel),
                     ready: 0,
+                    peak: 0,
                     requeued: 0,
                     may_hold_expired: false,
                 });
