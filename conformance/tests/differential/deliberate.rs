@@ -59,6 +59,7 @@ pub fn differs(ledger: &Ledger, step: &Step) -> bool {
         || requeues_piecemeal(ledger, step, &requeued)
         || requeues_with_inherited_returns(ledger, &requeued)
         || expires_in_a_priority_backlog(ledger, step)
+        || requeues_expired_into_a_priority_backlog(ledger, &requeued)
         || publishes_to_a_quorum_queue_that_was_full(ledger, step)
         || commits_to_a_consumer_of_priorities(ledger, step)
         || commits_to_a_deleted_queue(ledger, step)
@@ -192,6 +193,15 @@ fn expires_in_a_priority_backlog(ledger: &Ledger, step: &Step) -> bool {
         && reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
             queue.spec.arguments.has("x-max-priority") && (queue.ready > 0 || is_deferred)
         })
+}
+
+/// The same, for a message that expires when it comes back.
+fn requeues_expired_into_a_priority_backlog(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
+    requeued.iter().filter_map(|(_, held)| ledger.queues.get(held.queue?)).any(|queue| {
+        queue.may_hold_expired
+            && queue.spec.arguments.has("x-max-priority")
+            && (queue.ready > 0 || requeued.len() > 1)
+    })
 }
 
 /// Once full, RabbitMQ's quorum queues refuse until they are down to four fifths of the limit, and
