@@ -272,6 +272,8 @@ pub struct Transfer {
     pub source: QueueKey,
     pub target: QueueKey,
     pub catalog_index: u64,
+    /// Every target has had what it was sent from below this in the outbox.
+    pub batch_start: Seq,
     /// Whether they outlive a restart in the outbox.
     pub durable: bool,
     /// What the target refuses will be sent again.

@@ -37,8 +37,6 @@ pub struct Arrival<'a> {
     /// They outlive a restart where they come from, and so must here, whatever their delivery mode.
     /// Otherwise a restart would lose them, or bring them again with no flag.
     pub is_durable: bool,
-    /// How many at the start the queue has had already.
-    pub skip: u32,
     /// What is refused will be offered again, in order, so nothing after it may be taken.
     pub insists: bool,
     /// They come from another queue, so no publisher would hear of a refusal.

@@ -78,10 +78,12 @@ pub enum State {
     Schedule {
         next_serial: u64,
     },
-    /// The queue has had all that `source` forwarded from below `next` in its outbox.
+    /// What the queue has had from the outbox of `source`: all that was for it from below `floor`,
+    /// and `since` from there on.
     Source {
         source: QueueKey,
-        next: Seq,
+        floor: Seq,
+        since: Vec<Range<Seq>>,
     },
     /// The first offset of a stream that a named reader has not acked.
     Cursor {

@@ -94,7 +94,7 @@ impl Queue {
         let mut intake = Intake { needs_batch: settings.dedup.is_some(), ..Intake::default() };
         let mut places: Vec<Option<Place>> = vec![None; arrival.chunk.count() as usize];
         let mut has_expiring = false;
-        for (index, message) in (0..).zip(arrival.chunk.messages()).skip(arrival.skip as usize) {
+        for (index, message) in (0..).zip(arrival.chunk.messages()) {
             let properties = message::properties(&message);
             let durable = entry.keeps(arrival.is_durable || properties.is_persistent());
             // One that returns through a retry queue is no duplicate of itself.
@@ -181,7 +181,7 @@ impl Queue {
                 self.schedule.add(builder.finish(), due, durable, turn.now, 0);
             }
         };
-        for message in arrival.chunk.messages().skip(arrival.skip as usize) {
+        for message in arrival.chunk.messages() {
             let old = message::properties(&message);
             let delay = message::delay(&old).unwrap_or(0);
             let headers = TableBuilder::default()

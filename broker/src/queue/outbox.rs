@@ -2,7 +2,7 @@
 //!
 //! A message enters the outbox in the same write that takes it out of its queue, and leaves it
 //! when every target has committed it. One batch is under way at a time and is resent until then.
-//! A target remembers how far it has had each outbox, so nothing is lost and nothing repeated.
+//! A target remembers what it has had from each outbox, so nothing is lost and nothing repeated.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -174,6 +174,7 @@ impl Outbox {
             }
         }
         self.retry_at = is_stuck.then_some(turn.now + RETRY_MS);
+        let batch_start = self.held.first().map_or(0, |range| range.start);
         let transfer = |(target, mut bundle): (QueueKey, Bundle)| {
             bundle.seal();
             let first = bundle.seqs.first().copied().unwrap_or_default();
@@ -181,6 +182,7 @@ impl Outbox {
                 source: source.record.key,
                 target,
                 catalog_index: turn.catalog.index(),
+                batch_start,
                 durable: durable == Some(true),
                 insists,
                 chunks: bundle.chunks,

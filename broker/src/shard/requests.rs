@@ -121,7 +121,6 @@ impl Shard {
             chunk,
             traits: Some(traits),
             is_durable: false,
-            skip: 0,
             insists: false,
             is_forwarded: false,
             known_ids,
@@ -186,43 +185,39 @@ impl Shard {
     }
 
     fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
-        let Transfer { source, target, durable, insists, chunks, seqs, .. } = transfer;
+        let Transfer { source, target, batch_start, durable, insists, chunks, seqs, .. } = transfer;
         // A late copy. The target may no longer know how much it has had from this source.
         if moment.catalog.queue(source).is_none() {
             return;
         }
         let mut next = seqs.last().map_or(0, |last| last + 1);
         if let Some(tenant) = self.queues.touch(target).filter(|it| !it.machine.is_closed()) {
-            let had = seqs.partition_point(|seq| *seq < tenant.sources.next(source));
-            let mut end = 0;
+            let (mut rest, mut taken) = (&seqs[..], Vec::new());
             for chunk in chunks {
-                let offset = end;
-                end += chunk.count() as usize;
-                if end <= had {
+                let own = rest.split_off(..chunk.count() as usize).unwrap_or_default();
+                let Some((chunk, mut own)) = tenant.sources.only_new(source, chunk, own) else {
                     continue;
-                }
-                let skip = u32::try_from(had.saturating_sub(offset)).unwrap_or(u32::MAX);
+                };
                 let arrival = Arrival {
                     chunk,
                     traits: None,
                     is_durable: durable,
-                    skip,
                     insists,
                     is_forwarded: true,
                     known_ids: known.get(&target),
                 };
                 let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
-                if let Some(refused) = intake.refused.first().filter(|_| insists) {
-                    next = seqs.get(offset + refused.start as usize).copied().unwrap_or(next);
+                let refused =
+                    intake.refused.first().filter(|_| insists).map(|it| it.start as usize);
+                let left = own.split_off(refused.unwrap_or(own.len()));
+                taken.append(&mut own);
+                if let Some(&first_left) = left.first() {
+                    next = first_left;
                     break;
                 }
             }
-            tenant.sources.advance(
-                source,
-                next,
-                durable && tenant.entry.is_stored(),
-                moment.catalog,
-            );
+            let store = durable && tenant.entry.is_stored();
+            tenant.sources.record(source, batch_start, &taken, store, moment.catalog);
         } else if insists {
             // The source routes them anew once it sees that the target is gone.
             return;

@@ -1,15 +1,31 @@
-//! How far a queue has had each outbox that forwards to it, so that a resend adds nothing.
+//! What a queue has had from each outbox that forwards to it, so that a resend adds nothing.
+//!
+//! For the latest batch it knows each message. A high-water mark would not do: if bindings change
+//! before a resend, a message that was for another queue can become this one's.
 
 use std::collections::BTreeMap;
 
-use lebre_store::{QueueKey, Seq, State, Write};
+use lebre_store::{Chunk, ChunkBuilder, QueueKey, Seq, State, Write};
+use rangemap::RangeSet;
 
 use crate::catalog::Catalog;
 
 #[derive(Debug, Default)]
+struct Had {
+    floor: Seq,
+    since: RangeSet<Seq>,
+    is_stored: bool,
+}
+
+impl Had {
+    fn state(&self, source: QueueKey) -> State {
+        State::Source { source, floor: self.floor, since: self.since.iter().cloned().collect() }
+    }
+}
+
+#[derive(Debug, Default)]
 pub struct Sources {
-    /// The next number expected from each, and whether any was stored.
-    all: BTreeMap<QueueKey, (Seq, bool)>,
+    all: BTreeMap<QueueKey, Had>,
     /// How many there were after the deleted ones were last dropped.
     live: usize,
     pub writes: Vec<Write>,
@@ -17,26 +33,57 @@ pub struct Sources {
 
 impl Sources {
     pub fn restored(states: &[State]) -> Self {
-        let source = |state: &State| match *state {
-            State::Source { source, next } => Some((source, (next, true))),
-            _ => None,
+        let had = |state: &State| {
+            let State::Source { source, floor, since } = state else { return None };
+            let since = since.iter().filter(|range| !range.is_empty()).cloned().collect();
+            Some((*source, Had { floor: *floor, since, is_stored: true }))
         };
-        Self { all: states.iter().filter_map(source).collect(), ..Self::default() }
+        Self { all: states.iter().filter_map(had).collect(), ..Self::default() }
     }
 
-    pub fn next(&self, source: QueueKey) -> Seq {
-        self.all.get(&source).map_or(0, |(next, _)| *next)
+    /// The messages of a chunk that the queue has not had, and their numbers.
+    pub fn only_new(
+        &self,
+        source: QueueKey,
+        chunk: Chunk,
+        seqs: &[Seq],
+    ) -> Option<(Chunk, Vec<Seq>)> {
+        let had = self.all.get(&source);
+        let is_new =
+            |seq: &Seq| had.is_none_or(|had| *seq >= had.floor && !had.since.contains(seq));
+        let new: Vec<_> = seqs.iter().copied().filter(is_new).collect();
+        if new.len() == chunk.count() as usize {
+            return Some((chunk, new));
+        }
+        let mut builder = ChunkBuilder::default();
+        for (message, _) in chunk.messages().zip(seqs).filter(|(_, seq)| is_new(seq)) {
+            builder.push(&message);
+        }
+        (!new.is_empty()).then(|| (builder.finish(), new))
     }
 
     /// Only numbers that the source has stored may be stored here. It uses the others again after
     /// a restart.
-    pub fn advance(&mut self, source: QueueKey, next: Seq, store: bool, catalog: &Catalog) {
-        let (known, is_stored) = self.all.entry(source).or_default();
-        if next <= *known {
+    pub fn record(
+        &mut self,
+        source: QueueKey,
+        floor: Seq,
+        taken: &[Seq],
+        store: bool,
+        catalog: &Catalog,
+    ) {
+        if taken.is_empty() {
             return;
         }
-        (*known, *is_stored) = (next, *is_stored || store);
-        self.writes.extend(store.then_some(Write::PutState(State::Source { source, next })));
+        let had = self.all.entry(source).or_default();
+        if floor > had.floor {
+            had.since.remove(0..floor);
+            had.floor = floor;
+        }
+        let runs = taken.chunk_by(|a, b| a + 1 == *b);
+        had.since.extend(runs.map(|run| run[0]..run[0] + run.len() as Seq));
+        had.is_stored |= store;
+        self.writes.extend(store.then(|| Write::PutState(had.state(source))));
         if self.all.len() > 2 * self.live {
             self.remove(|source| catalog.queue(source).is_none());
             self.live = self.all.len();
@@ -44,9 +91,8 @@ impl Sources {
     }
 
     pub fn remove(&mut self, is_gone: impl Fn(QueueKey) -> bool) {
-        for (source, (next, is_stored)) in self.all.extract_if(.., |source, _| is_gone(*source)) {
-            self.writes
-                .extend(is_stored.then_some(Write::DeleteState(State::Source { source, next })));
+        for (source, had) in self.all.extract_if(.., |source, _| is_gone(*source)) {
+            self.writes.extend(had.is_stored.then(|| Write::DeleteState(had.state(source))));
         }
     }
 }

@@ -107,8 +107,8 @@ impl Stream {
         turn: &Turn<'_>,
     ) -> Option<Chunk> {
         let mut builder = ChunkBuilder::with_capacity(arrival.chunk.size());
-        for message in arrival.chunk.messages().skip(arrival.skip as usize) {
-            if let Some(id) = ttl.and_then(|_| dedup::id_of(&message::properties(&message))) {
+        for message in arrival.chunk.messages() {
+            if let Some(id) = dedup::id_of(&message::properties(&message)) {
                 if self.dedup.is_known(&id, arrival.known_ids, turn.now) {
                     continue;
                 }
@@ -165,7 +165,7 @@ impl Stream {
 impl Machine for Stream {
     fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
         let ttl = self.entry.settings.dedup.and_then(|dedup| dedup.ttl);
-        if ttl.is_none() && arrival.skip == 0 {
+        if ttl.is_none() {
             self.append(arrival.chunk, turn);
         } else if let Some(chunk) = self.without_repeats(&arrival, ttl, turn) {
             self.append(chunk, turn);

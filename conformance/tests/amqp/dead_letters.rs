@@ -1,5 +1,6 @@
 //! When messages are dead-lettered, and where they go.
 
+use lebre_conformance::Outcome::Nacked;
 use lebre_conformance::raw::Request;
 use lebre_conformance::raw::method::{
     self, bind, delete, discard, discard_through, exchange_delete, get, purge,
@@ -324,5 +325,27 @@ fn letters_that_wait_for_their_target_count_against_the_length_limit() {
         session.discard_next("q");
         session.expect_ready("q", 0);
     }
-    assert_eq!(session.try_publish(to("q", "refused")), lebre_conformance::Outcome::Nacked);
+    assert_eq!(session.try_publish(to("q", "refused")), Nacked);
+}
+
+#[test]
+fn a_waiting_letter_can_be_rerouted_to_a_queue_that_has_had_a_later_one() {
+    on_both_types_with(PROMPT_RETRIES, |_, session, q| {
+        session.call(exchange("rest", "fanout"));
+        session.call(exchange("dlx", "direct").argument("alternate-exchange", string("rest")));
+        session.call(queue("full").number("x-max-length", 0).text("x-overflow", "reject-publish"));
+        session.call(queue("other"));
+        session.call(at_least_once(q).text("x-dead-letter-exchange", "dlx"));
+        session.call(bind("full", "dlx", "earlier"));
+        session.call(bind("other", "rest", ""));
+        session.call(bind("q", "amq.fanout", ""));
+        for key in ["earlier", "later"] {
+            session.publish(via("amq.fanout", key, key));
+            session.get("q");
+        }
+        session.send(discard_through(0));
+        session.expect_queued("other", &["later"]);
+        session.call(delete("full"));
+        session.expect_queued("other", &["earlier"]);
+    });
 }

@@ -24,8 +24,8 @@ fn states() -> [State; 7] {
         lane(0),
         lane(Lane(512).start()),
         State::Schedule { next_serial: 3 },
-        State::Source { source: QUEUE, next: 4 },
-        State::Source { source: OTHER, next: 5 },
+        State::Source { source: QUEUE, floor: 4, since: vec![5..6, 8..9] },
+        State::Source { source: OTHER, floor: 5, since: Vec::new() },
         State::Cursor { name: Bytes::from_static(b"a"), offset: 6 },
         State::Cursor { name: Bytes::from_static(b"a\xff"), offset: 7 },
     ]
