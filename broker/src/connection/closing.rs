@@ -27,6 +27,8 @@ enum Peer {
         deadline: Instant,
         is_readable: bool,
     },
+    /// It has been sent `close-ok`.
+    Answered,
     Finished,
 }
 
@@ -34,7 +36,7 @@ impl Closing {
     pub fn deadline(&self) -> Option<Instant> {
         match self.peer {
             Peer::OwesCloseOk { deadline, .. } => Some(deadline),
-            Peer::AwaitsCloseOk | Peer::Finished => None,
+            Peer::AwaitsCloseOk | Peer::Answered | Peer::Finished => None,
         }
     }
 }
@@ -42,7 +44,16 @@ impl Closing {
 impl Connection {
     /// Whether nothing is left but to send the remaining output and drop the socket.
     pub fn is_closed(&self) -> bool {
-        matches!(self.phase, Phase::Closing(Closing { peer: Peer::Finished, is_released: true }))
+        matches!(
+            self.phase,
+            Phase::Closing(Closing { peer: Peer::Answered | Peer::Finished, is_released: true })
+        )
+    }
+
+    /// Whether the client asked to close, and so should be the one to hang up. Some report a failure
+    /// if they see the end of the socket while they are still handling `close-ok`.
+    pub fn peer_hangs_up(&self) -> bool {
+        matches!(self.phase, Phase::Closing(Closing { peer: Peer::Answered, .. }))
     }
 
     /// Closes the connection with 320, because the node is stopping.
@@ -161,7 +172,7 @@ impl Connection {
         closing.is_released = links.is_barrier_passed();
         if closing.is_released && matches!(closing.peer, Peer::AwaitsCloseOk) {
             ConnectionCloseOk {}.write(self.shared.output.frames(), 0);
-            closing.peer = Peer::Finished;
+            closing.peer = Peer::Answered;
         }
     }
 }

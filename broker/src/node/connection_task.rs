@@ -156,7 +156,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             self.can_write = matches!(written, Ok(Ok(1..)));
         }
         let drain = async {
-            self.socket.shutdown().await?;
+            if !self.connection.peer_hangs_up() {
+                self.socket.shutdown().await?;
+            }
             tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await
         };
         let _ = timeout(LINGER, drain).await;
