@@ -16,6 +16,10 @@ pub enum Error {
     Damaged(String),
     #[error("storage failed: {0}")]
     Failed(String),
+    #[error("the backup failed: {0}")]
+    Backup(String),
+    #[error("nothing was restored: {0}")]
+    Restore(String),
 }
 
 impl From<rocksdb::Error> for Error {

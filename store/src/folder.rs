@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind, Write as _};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use crate::backup;
 use crate::error::Error;
 
-const FORMAT: &str = "lebre data format 1";
+pub const FORMAT: &str = "lebre data format 1";
 
 /// A folder that this process alone may use until it is dropped.
 pub struct Folder {
@@ -33,11 +34,17 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => true,
             Err(error) => return Err(unusable(error)),
         };
+        if is_new && path.join(backup::RESTORING).exists() {
+            return Err(unusable(io::Error::other("a restore into it was cut short; repeat it")));
+        }
         let folder = Self { path: path.to_owned(), is_new, lock };
         // RocksDB always leaves a log, and would open without one as if nothing had been in it.
         if !is_new && !folder.has_log().map_err(unusable)? {
             let database = folder.database_path();
             return Err(Error::Damaged(format!("{} has no write-ahead log", database.display())));
+        }
+        if !is_new {
+            backup::remove_leftovers(path).map_err(unusable)?;
         }
         Ok(folder)
     }

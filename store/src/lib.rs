@@ -3,6 +3,7 @@
 //! One RocksDB holds the catalog and all queues. One thread writes, a second syncs while the next
 //! batch is written, and a third reads backlogs, so that no caller ever waits for the disk.
 
+mod backup;
 mod batch;
 pub mod catalog;
 mod chunk;
@@ -17,6 +18,7 @@ mod staging;
 mod store;
 mod writer;
 
+pub use backup::restore;
 pub use batch::{
     Batch, Delayed, DueKey, IdHash, Index, Lane, LaneState, Marks, Millis, QueueKey, QueueUpdate,
     Seq, State, Tier, Write,

@@ -1,5 +1,6 @@
 //! The handle through which a node uses its data folder.
 
+use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -8,6 +9,7 @@ use std::thread::{self, JoinHandle};
 
 use rocksdb::IteratorMode;
 
+use crate::backup;
 use crate::batch::{Batch, QueueKey, State};
 use crate::catalog::Record;
 use crate::database::Database;
@@ -32,6 +34,7 @@ type ReadJob = (Read, Box<dyn FnOnce(Loaded) + Send>);
 
 /// Dropping the store finishes and syncs what was submitted, and releases the folder.
 pub struct Store {
+    database: Arc<Database>,
     writes: Sender<Job>,
     reads: Sender<ReadJob>,
     _stop_reclaiming: Sender<()>,
@@ -82,7 +85,9 @@ impl Store {
             spawn("lebre-reclaim", Box::new(move |db| reclaim::run(db, &stop)))?,
         ];
         let threads = threads.map(|thread| Joined(Some(thread)));
-        Ok((Self { writes, reads, _stop_reclaiming: stop_reclaiming, _threads: threads }, contents))
+        let store =
+            Self { database, writes, reads, _stop_reclaiming: stop_reclaiming, _threads: threads };
+        Ok((store, contents))
     }
 
     /// Submits a batch. `done` runs on another thread, after that of every earlier batch.
@@ -95,9 +100,15 @@ impl Store {
     pub fn read(&self, read: Read, done: impl FnOnce(Loaded) + Send + 'static) {
         let _ = self.reads.send((read, Box::new(done)));
     }
+
+    /// Streams a backup that holds every batch that has completed, for [`restore`](crate::restore).
+    /// It blocks this thread and no other. A failure leaves the store as it was.
+    pub fn backup(&self, out: impl Write) -> Result<(), Error> {
+        backup::write(&self.database, out)
+    }
 }
 
-fn read_contents(database: &Database) -> Result<Contents, Error> {
+pub fn read_contents(database: &Database) -> Result<Contents, Error> {
     let mut contents = Contents::default();
     for entry in database.db.iterator(IteratorMode::Start) {
         let (key, value) = entry?;

@@ -1,5 +1,6 @@
 //! The store, on real RocksDB in temporary folders.
 
+mod backup;
 mod damage;
 mod fixture;
 mod folder;
