@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use crate::raw::Raw;
-use crate::{Client, Http, Lebre, Session};
+use crate::{Client, Http, Lebre, Session, User};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
@@ -64,6 +64,11 @@ impl Broker {
         Http::new(&self.http)
     }
 
+    /// A new user with these comma-separated tags.
+    pub fn user(&self, tags: &str) -> User<'_> {
+        User::new(self, tags)
+    }
+
     /// A new lapin connection, with one channel in confirm mode.
     pub async fn client(&self) -> Client {
         Client::connect(&self.amqp, &self.vhost).await
@@ -106,7 +111,7 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         if self.own_process.is_none() {
-            self.http().discard_vhost(&self.vhost);
+            self.http().discard(&format!("vhosts/{}", self.vhost));
         }
     }
 }

@@ -14,11 +14,12 @@ mod process;
 pub mod raw;
 mod session;
 mod topology;
+mod user;
 mod wait;
 
 pub use broker::{Broker, Product};
 pub use client::{Client, Inbox, text};
-pub use http::Http;
+pub use http::{Answer, Http, segment};
 pub use message::{Message, Received, to, via};
 pub use process::Lebre;
 pub use session::{Outcome, Session};
@@ -26,4 +27,5 @@ pub use topology::{
     ExchangeSpec, QueueSpec, classic_and_quorum, exchange, integer, queue, stream, string, strings,
     table,
 };
+pub use user::User;
 pub use wait::{PATIENCE, Soon, assert_lasted, pause, wait_until};

@@ -42,6 +42,20 @@ impl Raw {
         raw
     }
 
+    /// Logs in with a password and opens channel 1, or returns the refusal.
+    pub fn open_as(address: &str, vhost: &str, user: &str, password: &str) -> Result<Self, Close> {
+        let mut raw = Self::connect(address);
+        raw.vhost = Some(vhost.to_owned());
+        raw.greet();
+        let capabilities = ["authentication_failure_close", "consumer_cancel_notify"];
+        let response = format!("\0{user}\0{password}");
+        raw.try_call(method::start_ok("PLAIN", response.as_bytes(), &capabilities))?;
+        raw.send(method::tune_ok(&Self::TUNING));
+        raw.try_call(method::connection_open(vhost))?;
+        raw.try_call(method::channel_open(1))?;
+        Ok(raw)
+    }
+
     /// The handshake up to `connection.start`.
     pub fn greet(&mut self) -> Start {
         self.write(wire::PROTOCOL_HEADER);
@@ -84,16 +98,18 @@ impl Raw {
         reply
     }
 
+    /// Sends a request and returns the next method, or answers the close and returns that.
+    #[track_caller]
+    pub fn try_call(&mut self, request: impl Into<Request>) -> Result<Incoming, Close> {
+        self.send(request);
+        let reply = self.receive();
+        if is_close(reply.id) { Err(self.answer_close(&reply)) } else { Ok(reply) }
+    }
+
     /// Whether a request succeeds. Any refusal must be a 404, as for a passive declare.
     #[track_caller]
     pub fn finds(&mut self, request: impl Into<Request>) -> bool {
-        self.send(request);
-        let reply = self.receive();
-        if is_close(reply.id) {
-            let close = self.answer_close(&reply);
-            assert_eq!(close.code, 404, "{close:?}");
-        }
-        !is_close(reply.id)
+        self.try_call(request).inspect_err(|close| assert_eq!(close.code, 404, "{close:?}")).is_ok()
     }
 
     /// Proves that channel 1 works, and that the broker had sent nothing more before its answer.

@@ -1,0 +1,66 @@
+//! A user that belongs to one test.
+
+use serde_json::json;
+
+use crate::raw::{Close, Raw};
+use crate::{Broker, Http, Session};
+
+/// A fresh user, deleted on drop. It starts without a permission.
+pub struct User<'a> {
+    broker: &'a Broker,
+    pub name: String,
+}
+
+impl<'a> User<'a> {
+    pub const PASSWORD: &'static str = "secret";
+
+    pub(crate) fn new(broker: &'a Broker, tags: &str) -> Self {
+        // The dot shows whether a name that goes into a pattern stays text.
+        let name = format!("user.{:08x}", rand::random::<u32>());
+        let user = json!({"password": Self::PASSWORD, "tags": tags});
+        broker.http().write(&format!("users/{name}"), &user);
+        Self { broker, name }
+    }
+
+    /// Sets its patterns in the test's vhost.
+    pub fn permit(&self, configure: &str, write: &str, read: &str) {
+        let patterns = json!({"configure": configure, "write": write, "read": read});
+        self.broker.http().write(&self.path("permissions"), &patterns);
+    }
+
+    #[must_use]
+    pub fn permitted_everything(self) -> Self {
+        self.permit(".*", ".*", ".*");
+        self
+    }
+
+    /// The path of its `permissions` or `topic-permissions` in the test's vhost.
+    pub fn path(&self, collection: &str) -> String {
+        format!("{collection}/{}/{}", self.broker.vhost(), self.name)
+    }
+
+    pub fn http(&self) -> Http {
+        self.broker.http().with_credentials(Some(&format!("{}:{}", self.name, Self::PASSWORD)))
+    }
+
+    /// A new raw connection with channel 1 open, or the refusal.
+    pub fn try_raw(&self) -> Result<Raw, Close> {
+        Raw::open_as(self.broker.amqp_address(), self.broker.vhost(), &self.name, Self::PASSWORD)
+    }
+
+    #[track_caller]
+    pub fn raw(&self) -> Raw {
+        self.try_raw().expect("the user is let in")
+    }
+
+    #[track_caller]
+    pub fn session(&self) -> Session {
+        Session::new(self.raw())
+    }
+}
+
+impl Drop for User<'_> {
+    fn drop(&mut self) {
+        self.broker.http().discard(&format!("users/{}", self.name));
+    }
+}
