@@ -1,5 +1,6 @@
 //! AMQP 0-9-1 as RabbitMQ speaks it. Every test passes against both brokers.
 
+mod access;
 mod acknowledgements;
 mod additions;
 mod bad_input;
@@ -11,6 +12,7 @@ mod consumers;
 mod content;
 mod dead_letters;
 mod death_headers;
+mod default_queue_type;
 mod delivery_limits;
 mod direct_reply_to;
 mod exchanges;
@@ -20,6 +22,7 @@ mod health;
 mod heartbeats;
 mod length_limits;
 mod message_ttl;
+mod policies;
 mod prefetch;
 mod priorities;
 mod publishing;
