@@ -45,7 +45,9 @@ pub async fn run(options: &Options) -> Result<()> {
         consumer_timeout_ms: Some(options.consumer_timeout).filter(|timeout| *timeout > 0),
         ..Limits::default()
     };
-    let broker = Broker::open(&options.data_dir, limits).await?;
+    let broker =
+        Broker::open(&options.data_dir, lebre_broker::Options { limits, ..Default::default() })
+            .await?;
     let (amqp, http) = (bind(&options.amqp).await?, bind(&options.http).await?);
     let banner = format!(
         "lebre {} listening on amqp://{} and http://{}, data in {}",
@@ -54,7 +56,14 @@ pub async fn run(options: &Options) -> Result<()> {
         http.local_addr()?,
         options.data_dir.display()
     );
-    broker.listen(amqp);
+    let acceptor = broker.acceptor();
+    tokio::spawn(async move {
+        while let Ok((socket, remote)) = amqp.accept().await {
+            if let Ok(local) = socket.set_nodelay(true).and(socket.local_addr()) {
+                acceptor.serve(socket, lebre_broker::status::Peer { remote, local, tls: None });
+            }
+        }
+    });
     tokio::spawn(lebre_mgmt_api::serve(http, broker.node().clone()));
     // Nobody may be reading, which is no reason not to serve.
     let _ = writeln!(io::stdout(), "{banner}");

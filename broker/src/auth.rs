@@ -2,54 +2,96 @@
 
 use std::net::IpAddr;
 
-use lebre_store::catalog::UserRecord;
-use sha2::{Digest, Sha256};
+use lebre_store::catalog::{Hashing, Password, UserRecord};
+use md5::Md5;
+use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 use crate::catalog::Catalog;
+use crate::options::Login;
 
-/// Its password is well known, so it may log in from this machine only.
-pub(crate) const GUEST: &str = "guest";
-const ADMINISTRATOR: &str = "administrator";
 const SALT_BYTES: usize = 4;
 
-/// The user that a new data folder starts with.
-pub(crate) fn guest() -> UserRecord {
+/// The tags that mean something. A user may have others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    Administrator,
+    Monitoring,
+    Policymaker,
+    Management,
+    /// May publish with any `user_id`.
+    Impersonator,
+}
+
+impl Tag {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Administrator => "administrator",
+            Self::Monitoring => "monitoring",
+            Self::Policymaker => "policymaker",
+            Self::Management => "management",
+            Self::Impersonator => "impersonator",
+        }
+    }
+
+    pub fn is_on(self, user: &UserRecord) -> bool {
+        user.tags.iter().any(|tag| &**tag == self.name())
+    }
+}
+
+pub fn hash_password(hashing: Hashing, password: &[u8]) -> Password {
     let salt: [u8; SALT_BYTES] = rand::random();
-    let password_hash = [&salt[..], &digest(&salt, GUEST.as_bytes())].concat().into();
-    UserRecord { name: GUEST.into(), password_hash, tags: vec![ADMINISTRATOR.into()] }
+    Password { hashing, hash: [&salt[..], &digest(hashing, &salt, password)].concat().into() }
 }
 
-fn digest(salt: &[u8], password: &[u8]) -> [u8; 32] {
-    Sha256::new().chain_update(salt).chain_update(password).finalize().into()
+fn digest(hashing: Hashing, salt: &[u8], password: &[u8]) -> Vec<u8> {
+    fn of<D: Digest>(salt: &[u8], password: &[u8]) -> Vec<u8> {
+        D::new().chain_update(salt).chain_update(password).finalize().to_vec()
+    }
+    match hashing {
+        Hashing::Sha256 => of::<Sha256>(salt, password),
+        Hashing::Sha512 => of::<Sha512>(salt, password),
+        Hashing::Md5 => of::<Md5>(salt, password),
+    }
 }
 
-/// The user, if the password is right and they may log in from `peer`.
-pub fn authenticate<'a>(
-    catalog: &'a Catalog,
-    name: &str,
-    password: &[u8],
-    peer: IpAddr,
-) -> Option<&'a UserRecord> {
-    let user = catalog.user(name)?;
-    let (salt, expected) = user.password_hash.split_at_checked(SALT_BYTES)?;
-    let allowed_from_peer = name != GUEST || peer.to_canonical().is_loopback();
-    (bool::from(digest(salt, password).ct_eq(expected)) && allowed_from_peer).then_some(user)
+/// As in RabbitMQ, the empty password is never right.
+pub fn is_password_of(user: &UserRecord, password: &[u8]) -> bool {
+    let Password { hashing, hash } = &user.password;
+    hash.split_at_checked(SALT_BYTES).is_some_and(|(salt, expected)| {
+        bool::from(digest(*hashing, salt, password).ct_eq(expected)) && !password.is_empty()
+    })
 }
 
-pub fn is_administrator(user: &UserRecord) -> bool {
-    user.tags.iter().any(|tag| &**tag == ADMINISTRATOR)
+impl Login {
+    /// The user, if the password is right and they may log in from `peer`.
+    pub fn authenticate<'a>(
+        &self,
+        catalog: &'a Catalog,
+        name: &str,
+        password: &[u8],
+        peer: IpAddr,
+    ) -> Option<&'a UserRecord> {
+        catalog.user(name).filter(|user| is_password_of(user, password) && self.admits(name, peer))
+    }
+
+    pub fn admits(&self, name: &str, peer: IpAddr) -> bool {
+        peer.to_canonical().is_loopback() || !self.loopback_users.iter().any(|it| &**it == name)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Options;
 
     #[test]
     fn guest_logs_in_from_loopback_only() {
-        let (catalog, _) = Catalog::initial();
+        let options = Options::default();
+        let (catalog, _) = Catalog::initial(&options).unwrap();
         let login = |password: &str, peer: &str| {
-            authenticate(&catalog, "guest", password.as_bytes(), peer.parse().unwrap()).is_some()
+            let (password, peer) = (password.as_bytes(), peer.parse().unwrap());
+            options.login.authenticate(&catalog, "guest", password, peer).is_some()
         };
         assert!(login("guest", "127.0.0.1"));
         assert!(login("guest", "::1"));

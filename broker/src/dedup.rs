@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use lebre_codec::Properties;
 use lebre_store::{IdHash, Index, Millis, Tier, Write};
 
+use crate::catalog::settings::Deduplication;
 use crate::machine::{Position, Turn, Work};
 
 const HEADER: &str = "x-deduplication-header";
@@ -65,6 +66,21 @@ impl Dedup {
             writes: vec![Write::Clear(Index::Ids)],
             ..Self::default()
         };
+    }
+
+    /// Forgets every id if they will now be forgotten by another rule, since one that waits for its
+    /// message to leave would otherwise stay for ever. Returns whether it did.
+    pub fn reconfigure(
+        &mut self,
+        old: Option<Deduplication>,
+        new: Option<Deduplication>,
+        position: Position,
+    ) -> bool {
+        let has_changed = old.map(|it| it.ttl.is_some()) != new.map(|it| it.ttl.is_some());
+        if has_changed {
+            self.clear(position);
+        }
+        has_changed
     }
 
     pub fn collect(&mut self, turn: &Turn<'_>, work: &mut Work) {

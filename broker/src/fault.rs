@@ -11,12 +11,13 @@ pub struct Fault {
     pub detail: String,
     /// Whether the close names the method that was being handled.
     names_method: bool,
+    is_conflict: bool,
 }
 
 impl Fault {
     #[cold]
     pub(crate) fn new(code: ReplyCode, detail: impl Display) -> Self {
-        Self { code, detail: detail.to_string(), names_method: true }
+        Self { code, detail: detail.to_string(), names_method: true, is_conflict: false }
     }
 
     pub(crate) fn without_method(self) -> Self {
@@ -26,6 +27,24 @@ impl Fault {
     /// The ids for the close, given the method that was being handled.
     pub(crate) fn method(&self, handled: MethodId) -> MethodId {
         if self.names_method { handled } else { MethodId::default() }
+    }
+
+    /// Says which of several things was refused.
+    pub(crate) fn about(self, label: &str) -> Self {
+        Self { detail: format!("{label}: {}", self.detail), ..self }
+    }
+
+    /// A queue or an exchange of that name exists, and differs.
+    pub(crate) fn conflict(detail: impl Display) -> Self {
+        Self { is_conflict: true, ..Self::precondition(detail) }
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.is_conflict || self.code == ReplyCode::ResourceLocked
+    }
+
+    pub(crate) fn not_allowed(detail: impl Display) -> Self {
+        Self::new(ReplyCode::NotAllowed, detail)
     }
 
     pub(crate) fn refused(detail: impl Display) -> Self {
@@ -42,6 +61,14 @@ impl Fault {
 
     pub(crate) fn forced(detail: impl Display) -> Self {
         Self::new(ReplyCode::ConnectionForced, detail).without_method()
+    }
+
+    pub(crate) fn stopping() -> Self {
+        Self::forced("the broker is stopping")
+    }
+
+    pub(crate) fn no_vhost(name: &str) -> Self {
+        Self::new(ReplyCode::NotFound, format_args!("no vhost '{name}'"))
     }
 
     pub(crate) fn not_found(resource: Resource<'_>) -> Self {
@@ -74,7 +101,7 @@ impl Fault {
 
 /// Reads as `queue 'q' in vhost '/'`.
 #[derive(Clone, Copy)]
-pub(crate) struct Resource<'a> {
+pub struct Resource<'a> {
     kind: &'static str,
     name: &'a str,
     vhost: &'a str,
@@ -87,6 +114,15 @@ impl<'a> Resource<'a> {
 
     pub fn exchange(name: &'a str, vhost: &'a str) -> Self {
         Self { kind: "exchange", name, vhost }
+    }
+
+    pub fn name(self) -> &'a str {
+        self.name
+    }
+
+    pub(crate) fn as_permissions_name_it(self) -> Self {
+        let is_default = (self.kind, self.name) == ("exchange", "");
+        Self { name: if is_default { "amq.default" } else { self.name }, ..self }
     }
 
     /// Refuses a new name that starts with `amq.`.

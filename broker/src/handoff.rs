@@ -10,7 +10,10 @@ use bytes::Bytes;
 use lebre_store::{Chunk, Millis, QueueKey, Seq};
 use serde::{Deserialize, Serialize};
 
+use crate::excerpt::{Page, Span};
+use crate::fault::{Fault, Resource};
 use crate::machine::Counts;
+use crate::status::QueueStatus;
 
 /// Part of the stored format: a queue's key names its shard.
 pub const SHARDS: u16 = 16;
@@ -60,6 +63,8 @@ pub enum Request {
     Flush {
         sync: bool,
     },
+    /// Asks how those queues stand, or all.
+    Survey(Option<Vec<QueueKey>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +87,15 @@ pub enum QueueRequest {
     Meter(ConsumerId, bool),
     /// Lets a metered consumer have this many deliveries.
     Grant(ConsumerId, u32),
+    /// Asks for the numbers that its lanes have used.
+    Extent,
+    Browse(Span),
+    /// Takes the first ready messages of a range within one lane, to be settled like a get's.
+    Claim {
+        channel: ChannelId,
+        range: Range<Seq>,
+        max_count: u64,
+    },
 }
 
 impl QueueRequest {
@@ -109,6 +123,8 @@ pub enum Verdict {
     Return {
         failed: bool,
     },
+    /// What was claimed goes back as it was.
+    Restore,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +133,8 @@ pub struct Append {
     pub traits: Traits,
     /// For the messages whose publisher must hear of a refusal.
     pub receipts: Vec<Receipt>,
+    /// An operator brings them from another queue, where those that are refused will stay.
+    pub is_moved: bool,
 }
 
 /// What a queue needs to know of messages in order not to look at them.
@@ -246,6 +264,22 @@ pub enum Answer {
     NotEmpty,
     TooManyUnacked,
     TooManyCursors(usize),
+    Survey(Vec<(QueueKey, QueueStatus)>),
+    /// In order of service.
+    Extent(Vec<Range<Seq>>),
+    Page(Page),
+}
+
+impl Answer {
+    /// How many messages a purge or a delete took, if the queue was there.
+    pub(crate) fn count_removed(&self, queue: Resource<'_>) -> Result<Option<u64>, Fault> {
+        match *self {
+            Self::Counts { messages, .. } => Ok(Some(messages)),
+            Self::InUse => Err(Fault::precondition(format_args!("{queue} in use"))),
+            Self::NotEmpty => Err(Fault::precondition(format_args!("{queue} not empty"))),
+            _ => Ok(None),
+        }
+    }
 }
 
 impl From<Counts> for Answer {

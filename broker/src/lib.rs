@@ -14,19 +14,29 @@ pub mod catalog;
 mod channel;
 pub mod connection;
 mod dedup;
+pub mod excerpt;
 mod fault;
 pub mod handoff;
 mod limits;
 mod machine;
 mod message;
 mod node;
+mod options;
 mod queue;
 mod routing;
 pub mod seams;
 pub mod shard;
+pub mod status;
 mod stream;
 
-pub use fault::Fault;
-pub use lebre_store::Error as StoreError;
+pub use fault::{Fault, Resource};
+pub use lebre_store::{Chunk, Error as StoreError, Message, Millis, QueueKey};
 pub use limits::Limits;
-pub use node::{Broker, Node};
+pub use node::{Acceptor, Broker, Node, OpenError, operator};
+pub use options::{Caps, Login, Mechanism, Options, Seed, Tuning};
+pub use routing::{Explanation, Hop, Via};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Clients and tools choose their features by the version, so they are told that of the RabbitMQ
+/// release that lebre is compatible with.
+pub const RABBITMQ_VERSION: &str = "4.2.0";

@@ -1,14 +1,17 @@
 //! What a shard needs of a queue or a stream, and what it lends them for a turn.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use lebre_store::{Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, Write};
+use lebre_store::{Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, QueueEntry};
 use crate::dedup::KnownIds;
+use crate::excerpt::{Page, Span};
 use crate::handoff::{Answer, ChannelId, ConsumerId, Parcel, QueueRequest, SessionId, Traits};
 use crate::limits::Limits;
 use crate::shard::Sessions;
+use crate::status::QueueStatus;
 
 /// Counts a shard's journal batches from 1.
 pub type Position = u64;
@@ -37,11 +40,21 @@ pub struct Arrival<'a> {
     /// They outlive a restart where they come from, and so must here, whatever their delivery mode.
     /// Otherwise a restart would lose them, or bring them again with no flag.
     pub is_durable: bool,
-    /// What is refused will be offered again, in order, so nothing after it may be taken.
-    pub insists: bool,
-    /// They come from another queue, so no publisher would hear of a refusal.
-    pub is_forwarded: bool,
+    pub origin: Origin,
     pub known_ids: Option<&'a KnownIds>,
+}
+
+/// Where messages come from decides what a refusal means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    Publisher,
+    /// Another queue, so nobody would hear of a refusal.
+    Outbox,
+    /// Another queue that will offer what is refused again, in order, so nothing after that may be
+    /// taken.
+    InsistentOutbox,
+    /// What is refused stays in its old queue. Nothing may be dropped instead.
+    Move,
 }
 
 #[derive(Debug, Default)]
@@ -59,6 +72,7 @@ pub enum Purpose {
     Schedule,
     Reader(ConsumerKey),
     Retention,
+    Browse { session: SessionId, start: Seq, end: Seq },
 }
 
 /// What a queue needs done at the end of a turn.
@@ -119,6 +133,17 @@ pub trait Machine: Send + std::fmt::Debug {
     fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work);
 
     fn counts(&self) -> Counts;
+
+    /// The shard adds what it counts itself.
+    fn status(&mut self) -> QueueStatus;
+
+    /// The start of `span`, or else what to read for it and to pass to `excerpts_of`.
+    fn browse(&self, span: &Span) -> Result<Page, Query>;
+
+    fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page);
+
+    /// Takes new settings. Its kind and its priorities never change.
+    fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>);
 
     /// Whether publishers should not get their credit back yet. If so, the queue will be woken.
     fn holds_back_publishers(&self) -> bool {

@@ -11,7 +11,7 @@ pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
 /// How a catalog command is committed.
 pub trait Committer: Send + Sync {
     /// Commands apply in the order of these calls. Before `reply` runs, the change is durable and
-    /// can be seen by every connection, and shards have been told of the queues that it removed.
+    /// can be seen by every connection, and shards have been told of the queues that it touched.
     fn commit(&self, command: Command, reply: Reply<Result<Outcome, Fault>>);
 }
 
@@ -47,6 +47,8 @@ pub enum ShardEvent {
     /// The journal has completed the shard's oldest outstanding batch.
     Committed,
     Loaded(ReadId, Loaded),
+    /// The catalog has new settings for this queue.
+    QueueChanged(QueueKey),
     /// The catalog no longer has this queue.
     QueueRemoved(QueueKey),
 }

@@ -21,7 +21,11 @@ pub async fn require_administrator(
     let login: Authorization<Basic> =
         request.headers().typed_get().ok_or(ApiError::BadCredentials)?;
     let (name, password) = (login.username(), login.password().as_bytes());
-    match auth::authenticate(&node.catalog(), name, password, peer.ip()).map(auth::is_administrator)
+    match node
+        .options()
+        .login
+        .authenticate(&node.catalog(), name, password, peer.ip())
+        .map(|user| auth::Tag::Administrator.is_on(user))
     {
         None => return Err(ApiError::BadCredentials),
         Some(false) => return Err(ApiError::NotAdministrator),

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Command, Outcome};
+use lebre_broker::catalog::{Command, Outcome, VhostUpdate};
 
 use crate::error::ApiError;
 
@@ -11,7 +11,15 @@ pub async fn declare(
     State(node): State<Arc<Node>>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    match node.commit(Command::DeclareVhost(name.into())).await.map_err(ApiError::BadRequest)? {
+    match node
+        .commit(Command::PutVhost(VhostUpdate {
+            name: name.into(),
+            creator: Some("guest".into()),
+            ..VhostUpdate::default()
+        }))
+        .await
+        .map_err(ApiError::BadRequest)?
+    {
         Outcome::Unchanged => Ok(StatusCode::NO_CONTENT),
         _ => Ok(StatusCode::CREATED),
     }

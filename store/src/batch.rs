@@ -90,6 +90,12 @@ pub enum State {
         name: Bytes,
         offset: Seq,
     },
+    /// The queue's message TTL, if policies have had a say in it, and the earlier ones that waiting
+    /// messages may have, each with when it ended.
+    Ttls {
+        current: Option<Millis>,
+        earlier: Vec<(Millis, Option<Millis>)>,
+    },
 }
 
 /// What has happened to the messages of a chunk, by their positions in it.

@@ -1,5 +1,6 @@
 //! The catalog's records. They are stored as CBOR with named fields, so that fields can be added.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,18 +14,106 @@ pub type Name = Arc<str>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct VhostId(pub u64);
 
+/// What a vhost or a user may have only so many of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Limit {
+    Connections,
+    Channels,
+    Queues,
+}
+
+/// A negative value is kept as it was given, and limits nothing.
+pub type LimitValues = BTreeMap<Limit, i64>;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VhostRecord {
     pub id: VhostId,
     pub name: Name,
+    pub description: Name,
+    pub tags: Vec<Name>,
+    /// Without one, the node's default holds.
+    pub default_queue_kind: Option<QueueKind>,
+    /// It cannot be deleted.
+    pub is_protected: bool,
+    pub limits: LimitValues,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hashing {
+    #[default]
+    Sha256,
+    Sha512,
+    Md5,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Password {
+    pub hashing: Hashing,
+    /// A four-byte salt, and the digest of that salt and the password. If it is empty, no password
+    /// is right.
+    pub hash: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserRecord {
+    pub name: Name,
+    pub password: Password,
+    pub tags: Vec<Name>,
+    pub limits: LimitValues,
+}
+
+/// Patterns for the names that a user may use in a vhost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permission {
+    pub user: Name,
+    pub configure: Name,
+    pub write: Name,
+    pub read: Name,
+}
+
+/// Patterns for the routing keys that a user may use on a topic exchange.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicPermission {
+    pub user: Name,
+    pub exchange: Name,
+    pub write: Name,
+    pub read: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PolicyKind {
+    User,
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ApplyTo {
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UserRecord {
+pub struct Policy {
+    pub kind: PolicyKind,
     pub name: Name,
-    /// A four-byte salt, and the SHA-256 of that salt and the password.
-    pub password_hash: Bytes,
-    pub tags: Vec<Name>,
+    pub pattern: Name,
+    pub apply_to: ApplyTo,
+    pub priority: i64,
+    /// The entries of an AMQP table.
+    pub definition: Bytes,
+}
+
+/// A value that is kept for operators and their tools.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parameter {
+    /// Empty for a global parameter.
+    pub component: Name,
+    pub name: Name,
+    pub json: Name,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,8 +141,9 @@ pub struct ExchangeRecord {
     pub arguments: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueKind {
+    #[default]
     Classic,
     Quorum,
     Stream,
@@ -70,6 +160,8 @@ pub struct QueueRecord {
     pub durable: bool,
     pub auto_delete: bool,
     pub arguments: Bytes,
+    /// It takes messages and delivers none.
+    pub is_paused: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -95,6 +187,10 @@ pub enum Record {
     NextId(u64),
     User(UserRecord),
     Vhost(VhostRecord),
+    Permission(VhostId, Permission),
+    TopicPermission(VhostId, TopicPermission),
+    Parameter(Option<VhostId>, Parameter),
+    Policy(VhostId, Policy),
     Exchange(ExchangeRecord),
     Queue(QueueRecord),
     Binding {

@@ -18,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::batch::{Delayed, DueKey, IdHash, Index, Lane, Marks, Millis, QueueKey, Seq, State};
-use crate::catalog::Record;
+use crate::catalog::{PolicyKind, Record};
 use crate::chunk::Chunk;
 
 pub const CATALOG_PREFIX: u8 = b'c';
@@ -136,6 +136,7 @@ pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
         State::Schedule { .. } => (1, 0, &[]),
         State::Source { source, .. } => (2, source.id, &[]),
         State::Cursor { name, .. } => (3, 0, name),
+        State::Ttls { .. } => (4, 0, &[]),
     };
     let queue: [u8; QUEUE_BYTES] = queue_key(queue, &[]);
     [&[STATE_PREFIX][..], &queue, &[kind], &id.to_be_bytes(), name].concat()
@@ -152,16 +153,29 @@ pub fn parse_state(key: &[u8], value: &[u8]) -> Option<(QueueKey, State)> {
     is_sound.then_some((queue, state))
 }
 
-pub fn record_key(record: &Record) -> Vec<u8> {
-    let (kind, id, name) = match record {
-        Record::NextId(_) => (0, 0, ""),
-        Record::User(user) => (1, 0, &*user.name),
-        Record::Vhost(vhost) => (2, vhost.id.0, ""),
-        Record::Exchange(exchange) => (3, exchange.vhost.0, &*exchange.name),
-        Record::Queue(queue) => (4, queue.key.id, ""),
-        Record::Binding { id, .. } => (5, *id, ""),
-    };
-    [&[CATALOG_PREFIX, kind], &id.to_be_bytes()[..], name.as_bytes()].concat()
+impl Record {
+    /// A record replaces the one with the same key, and records load in the order of their keys.
+    pub fn key(&self) -> Vec<u8> {
+        let (kind, id, [owner, name]): (u8, u64, [&str; 2]) = match self {
+            Self::NextId(_) => (0, 0, ["", ""]),
+            Self::User(user) => (1, 0, ["", &user.name]),
+            Self::Vhost(vhost) => (2, vhost.id.0, ["", ""]),
+            Self::Permission(vhost, it) => (3, vhost.0, ["", &it.user]),
+            Self::TopicPermission(vhost, it) => (4, vhost.0, [&it.user, &it.exchange]),
+            Self::Parameter(None, it) => (5, 0, ["", &it.name]),
+            Self::Parameter(Some(vhost), it) => (6, vhost.0, [&it.component, &it.name]),
+            Self::Policy(vhost, it) => match it.kind {
+                PolicyKind::User => (7, vhost.0, ["", &it.name]),
+                PolicyKind::Operator => (8, vhost.0, ["", &it.name]),
+            },
+            Self::Exchange(exchange) => (9, exchange.vhost.0, ["", &exchange.name]),
+            Self::Queue(queue) => (10, queue.key.id, ["", ""]),
+            Self::Binding { id, .. } => (11, *id, ["", ""]),
+        };
+        // No text holds the byte that parts the two names.
+        [&[CATALOG_PREFIX, kind], &id.to_be_bytes()[..], owner.as_bytes(), &[0xFF], name.as_bytes()]
+            .concat()
+    }
 }
 
 pub fn write_cbor(out: &mut Vec<u8>, value: &impl Serialize) {

@@ -33,9 +33,9 @@ impl<'a> Staged<'a> {
             CatalogWrite::Put(record) => {
                 self.value.clear();
                 format::write_cbor(&mut self.value, record);
-                batch.put(format::record_key(record), &self.value);
+                batch.put(record.key(), &self.value);
             }
-            CatalogWrite::Delete(record) => batch.delete(format::record_key(record)),
+            CatalogWrite::Delete(record) => batch.delete(record.key()),
         }
     }
 

@@ -4,6 +4,7 @@
 //! memory, or is *paged*: on disk only, with no entry of its own anywhere in memory.
 
 mod horizon;
+mod inspection;
 mod paging;
 mod selection;
 mod slot;

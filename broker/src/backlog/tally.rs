@@ -2,9 +2,10 @@ use std::iter::Sum;
 use std::ops::{Add, AddAssign, SubAssign};
 
 use lebre_store::Chunk;
+use serde::{Deserialize, Serialize};
 
 /// Messages and the size of their bodies. It saturates, since it may start from a stored value.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub count: u64,
     pub body_bytes: u64,

@@ -22,6 +22,7 @@ pub enum Rule {
     Positive,
     Priority,
     Integer,
+    Between(i64, i64),
     /// RabbitMQ takes any value on a quorum queue, so that cannot be refused.
     DeliveryLimit,
     Flag,
@@ -43,7 +44,7 @@ pub enum Scope {
 }
 
 impl Scope {
-    fn includes(self, kind: Option<QueueKind>) -> bool {
+    pub fn includes(self, kind: Option<QueueKind>) -> bool {
         match self {
             Self::All => true,
             Self::Queues => kind != Some(QueueKind::Stream),
@@ -125,7 +126,7 @@ pub fn check_same_argument(
 }
 
 impl Rule {
-    fn check(self, value: Value<'_>) -> Result<(), String> {
+    pub fn check(self, value: Value<'_>) -> Result<(), String> {
         let integer = || {
             let wrong = || format!("\"expected integer, got {}\"", value.type_name());
             value.as_integer().ok_or_else(wrong)
@@ -134,6 +135,8 @@ impl Rule {
         match self {
             Self::Any => Ok(()),
             Self::Integer | Self::DeliveryLimit => integer().map(drop),
+            Self::Between(least, most) if (least..=most).contains(&integer()?) => Ok(()),
+            Self::Between(least, most) => Err(format!("\"not from {least} to {most}\"")),
             Self::Age => parse_age(text()?).map(drop).ok_or_else(|| "invalid_max_age".into()),
             Self::ExchangeName | Self::RoutingKey | Self::Name => match text()?.len() {
                 256.. => Err("\"longer than 255 bytes\"".into()),
@@ -182,7 +185,7 @@ pub fn invalid(resource: Resource<'_>, name: &str, reason: &str) -> Fault {
 }
 
 fn inequivalent(resource: Resource<'_>, name: &str, received: &str, current: &str) -> Fault {
-    Fault::precondition(format_args!(
+    Fault::conflict(format_args!(
         "inequivalent arg '{name}' for {resource}: received {received} but current is {current}"
     ))
 }

@@ -2,49 +2,130 @@
 
 use bytes::Bytes;
 use lebre_store::QueueKey;
-use lebre_store::catalog::{ExchangeRecord, Name, VhostId};
+use lebre_store::catalog::{
+    Limit, Name, Password, Permission, Policy, PolicyKind, QueueKind, TopicPermission, VhostId,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::handoff::SessionId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    DeclareVhost(Name),
-    DeleteVhost(Name),
-    /// The catalog gives a delayed exchange its queue.
-    DeclareExchange {
-        record: ExchangeRecord,
-        delays: bool,
+    /// What is absent stays as it is, or starts empty.
+    PutUser {
+        name: Name,
+        password: Option<Password>,
+        tags: Option<Vec<Name>>,
     },
+    DeleteUser(Name),
+    SetUserLimit {
+        user: Name,
+        limit: Limit,
+        value: Option<i64>,
+    },
+    PutVhost(VhostUpdate),
+    /// Refused if the vhost is protected.
+    DeleteVhost(Name),
+    SetGlobalParameter {
+        name: Name,
+        json: Option<Name>,
+    },
+    In(VhostRef, Actor, Change),
+    /// Comes from the queue's shard, which has checked any condition and closed the queue.
+    DeleteQueue(QueueKey),
+    /// All of them or none. A refusal starts with the label of the one at fault.
+    All(Vec<(String, Command)>),
+}
+
+/// What is absent stays as it is, or starts empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostUpdate {
+    pub name: Name,
+    pub description: Option<Name>,
+    pub tags: Option<Vec<Name>>,
+    pub default_queue_kind: Option<QueueKind>,
+    pub is_protected: Option<bool>,
+    /// If the vhost is new, this user gets every permission in it.
+    pub creator: Option<Name>,
+}
+
+/// A connection holds its vhost by id, so that it never acts on a namesake.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VhostRef {
+    Id(VhostId),
+    Name(Name),
+}
+
+/// Who asks. The default is the broker's owner, whom no permission limits.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub user: Option<Name>,
+    /// The connection, which may own exclusive queues.
+    pub session: Option<SessionId>,
+}
+
+/// A change within one vhost. Those up to `SetPaused` are checked against the actor's permissions.
+/// The rest are a matter of tags, which the caller checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    DeclareExchange(ExchangeDeclaration),
     DeleteExchange {
-        vhost: VhostId,
         name: Name,
         if_unused: bool,
     },
     DeclareQueue(QueueDeclaration),
-    /// Comes from the queue's shard, which has checked any condition and closed the queue.
-    DeleteQueue(QueueKey),
     Bind(BindingRequest),
     Unbind(BindingRequest),
+    SetPaused {
+        queue: Name,
+        is_paused: bool,
+    },
+    PutPermission(Permission),
+    DeletePermission {
+        user: Name,
+    },
+    PutTopicPermission(TopicPermission),
+    /// Without an exchange, all of the user's.
+    DeleteTopicPermission {
+        user: Name,
+        exchange: Option<Name>,
+    },
+    PutPolicy(Policy),
+    DeletePolicy(PolicyKind, Name),
+    SetLimit(Limit, Option<i64>),
+    SetParameter {
+        component: Name,
+        name: Name,
+        json: Option<Name>,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeDeclaration {
+    pub name: Name,
+    /// As clients name it, such as `topic`.
+    pub kind: Name,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "they are the flags of queue.declare")]
 pub struct QueueDeclaration {
-    pub vhost: VhostId,
-    pub session: SessionId,
     pub name: Name,
     pub server_named: bool,
     pub durable: bool,
     pub exclusive: bool,
     pub auto_delete: bool,
     pub arguments: Bytes,
+    /// The node's default, for when neither the arguments nor the vhost name a type.
+    pub fallback_kind: QueueKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BindingRequest {
-    pub vhost: VhostId,
-    pub session: SessionId,
     pub source: Name,
     pub target: BindingTarget,
     pub routing_key: Bytes,
@@ -59,9 +140,32 @@ pub enum BindingTarget {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
+    Created,
+    /// Updated, or deleted.
     Changed,
-    /// It was already so.
+    /// It was already so. For a delete, there was nothing to delete.
     Unchanged,
-    /// The declared queue, new or not.
-    Queue(QueueKey),
+    /// The declared queue.
+    Queue {
+        key: QueueKey,
+        is_new: bool,
+    },
+}
+
+impl Outcome {
+    pub(super) fn changed_if(has_changed: bool) -> Self {
+        if has_changed { Self::Changed } else { Self::Unchanged }
+    }
+}
+
+impl Command {
+    /// Whether its work grows with the size of the catalog.
+    pub(crate) fn is_heavy(&self) -> bool {
+        matches!(
+            self,
+            Self::All(_)
+                | Self::DeleteVhost(_)
+                | Self::In(_, _, Change::PutPolicy(_) | Change::DeletePolicy(..))
+        )
+    }
 }

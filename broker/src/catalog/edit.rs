@@ -1,16 +1,15 @@
-//! Adding and removing entries, keeping the indexes and the stored records in step.
+//! Adding entries, keeping the indexes and the stored records in step.
 
 use std::hash::Hash;
 use std::sync::Arc;
 
-use lebre_codec::Table;
 use lebre_store::QueueKey;
-use lebre_store::catalog::{
-    BindingRecord, CatalogWrite, Destination, Name, QueueKind, Record, VhostId,
-};
+use lebre_store::catalog::{CatalogWrite, Destination, QueueKind, Record, VhostId};
 
+use super::access::{Grant, TopicGrant};
+use super::policies::{Compiled, Subject};
 use super::{Catalog, Exchange, Map, QueueEntry, Set, Vhost};
-use crate::routing::Bindings;
+use crate::fault::Fault;
 
 /// What must happen because of a change.
 #[derive(Debug, Default)]
@@ -19,7 +18,23 @@ pub struct Effects {
     pub writes: Vec<CatalogWrite>,
     /// For their shards, once the change can be seen.
     pub removed_queues: Vec<QueueKey>,
-    pub removed_vhosts: Vec<VhostId>,
+    /// Likewise: those with new settings, and new ones that have a timer to start.
+    pub changed_queues: Vec<QueueKey>,
+    /// These count only queues that are not hidden.
+    pub declared_queues: u64,
+    pub created_queues: u64,
+    pub deleted_queues: u64,
+}
+
+impl Effects {
+    pub(super) fn append(&mut self, later: Self) {
+        self.writes.extend(later.writes);
+        self.removed_queues.extend(later.removed_queues);
+        self.changed_queues.extend(later.changed_queues);
+        self.declared_queues += later.declared_queues;
+        self.created_queues += later.created_queues;
+        self.deleted_queues += later.deleted_queues;
+    }
 }
 
 pub(super) struct Edit<'a> {
@@ -28,63 +43,94 @@ pub(super) struct Edit<'a> {
 }
 
 impl Catalog {
-    /// Rebuilds a catalog from its stored records, or returns the first that refers to nothing.
-    pub fn restore(records: impl IntoIterator<Item = Record>) -> Result<Self, Box<Record>> {
+    /// Rebuilds a catalog from its stored records.
+    pub fn restore(records: impl IntoIterator<Item = Record>) -> Result<Self, Fault> {
         let mut catalog = Self::default();
         for record in records {
-            catalog.insert(record.clone()).ok_or_else(|| Box::new(record))?;
+            let key = record.key();
+            let label = || format!("the record with key {}", key.escape_ascii());
+            catalog.insert(record).map_err(|fault| fault.about(&label()))?;
         }
         Ok(catalog)
     }
 
-    fn insert(&mut self, record: Record) -> Option<()> {
+    fn vhost_mut(&mut self, id: VhostId) -> Result<&mut Vhost, Fault> {
+        self.vhosts.get_mut(&id).ok_or_else(|| Fault::forced("the vhost is deleted"))
+    }
+
+    /// Adds a record, or replaces its namesake. If that fails, nothing has changed.
+    fn insert(&mut self, record: Record) -> Result<(), Fault> {
         match record {
             Record::NextId(id) => self.next_id = id,
             Record::User(user) => self.users.insert_mut(user.name.clone(), user),
             Record::Vhost(record) => {
                 self.vhost_ids.insert_mut(record.name.clone(), record.id);
-                let (exchanges, queues, bindings_to) = Default::default();
-                self.vhosts.insert_mut(record.id, Vhost { record, exchanges, queues, bindings_to });
+                match self.vhosts.get_mut(&record.id) {
+                    Some(vhost) => vhost.record = record,
+                    None => self.vhosts.insert_mut(record.id, Vhost::new(record)),
+                }
+            }
+            Record::Permission(id, record) => {
+                self.vhost_mut(id)?.grants.insert_mut(record.user.clone(), Grant::new(record)?);
+            }
+            Record::TopicPermission(id, record) => {
+                let (vhost, user) = (self.vhost_mut(id)?, record.user.clone());
+                let own = vhost.topic_grants.get(&user).cloned().unwrap_or_default();
+                let (exchange, name) = (record.exchange.clone(), &vhost.record.name);
+                vhost
+                    .topic_grants
+                    .insert_mut(user, own.insert(exchange, TopicGrant::new(record, name)?));
+            }
+            Record::Parameter(None, it) => self.global_parameters.insert_mut(it.name.clone(), it),
+            Record::Parameter(Some(id), it) => {
+                self.vhost_mut(id)?
+                    .parameters
+                    .insert_mut((it.component.clone(), it.name.clone()), it);
+            }
+            Record::Policy(id, policy) => {
+                self.vhost_mut(id)?.policies.insert(Compiled::new(policy)?.into());
             }
             Record::Exchange(record) => {
-                let exchanges = &mut self.vhosts.get_mut(&record.vhost)?.exchanges;
-                let alternate = Table::trusted(&record.arguments).get("alternate-exchange");
-                let alternate =
-                    alternate.and_then(|it| str::from_utf8(it.bytes).ok()).map(Name::from);
-                let (name, bindings) = (record.name.clone(), Bindings::new(&record).ok()?);
-                let (record, binding_ids) = (record.into(), Map::default());
-                exchanges.insert_mut(name, Exchange { record, binding_ids, bindings, alternate });
+                let vhost = self.vhost_mut(record.vhost)?;
+                let applied = vhost.policies.applied_to(Subject::Exchange(&record.name))?;
+                vhost.exchanges.insert_mut(record.name.clone(), Exchange::new(record, applied)?);
             }
-            Record::Queue(record) => self.insert_queue(QueueEntry::new(record, None))?,
+            Record::Queue(record) => {
+                let applied =
+                    self.vhost_mut(record.vhost)?.policies.applied_to(Subject::Queue(&record))?;
+                self.insert_queue(QueueEntry::new(record, None, applied));
+            }
             Record::Binding { id, binding } => {
                 let binding = Arc::new(binding);
-                let vhost = self.vhosts.get_mut(&binding.vhost)?;
-                let source = vhost.exchanges.get_mut(&binding.source)?;
+                let vhost = self.vhost_mut(binding.vhost)?;
+                let source = vhost.exchanges.get_mut(&binding.source);
+                let source =
+                    source.ok_or_else(|| Fault::precondition("its exchange is missing"))?;
                 source.bindings.insert(&binding);
                 source.binding_ids.insert_mut(binding.clone(), id);
                 add_member(&mut vhost.bindings_to, binding.destination.clone(), binding);
             }
         }
-        Some(())
+        Ok(())
     }
 
-    fn insert_queue(&mut self, queue: QueueEntry) -> Option<()> {
+    fn insert_queue(&mut self, queue: QueueEntry) {
         let (key, queue) = (queue.record.key, Arc::new(queue));
-        let vhost = self.vhosts.get_mut(&queue.record.vhost)?;
-        if queue.record.kind != QueueKind::Delay {
+        if let Some(vhost) = self.vhosts.get_mut(&queue.record.vhost)
+            && queue.record.kind != QueueKind::Delay
+        {
             vhost.queues.insert_mut(queue.record.name.clone(), queue.clone());
+            vhost.hidden_queues += usize::from(queue.is_hidden());
         }
         if let Some(owner) = queue.owner {
             add_member(&mut self.exclusive_queues, owner, key);
         }
         self.queues.insert_mut(key, queue);
-        Some(())
     }
 
     /// Whether a record outlives a restart. A binding does if both its ends do.
     fn is_stored(&self, record: &Record) -> bool {
         match record {
-            Record::NextId(_) | Record::User(_) | Record::Vhost(_) => true,
             Record::Exchange(exchange) => exchange.durable,
             Record::Queue(queue) => self.queue(queue.key).is_some_and(|it| it.is_stored()),
             Record::Binding { binding, .. } => {
@@ -100,6 +146,7 @@ impl Catalog {
                         Destination::Exchange(name) => is_durable(name),
                     }
             }
+            _ => true,
         }
     }
 }
@@ -110,118 +157,55 @@ impl Edit<'_> {
         self.catalog.next_id - 1
     }
 
-    pub fn add(&mut self, record: Record) {
-        self.catalog.insert(record.clone());
+    pub fn add(&mut self, record: Record) -> Result<(), Fault> {
+        self.catalog.insert(record.clone())?;
         self.added(record);
+        Ok(())
     }
 
     pub fn add_queue(&mut self, queue: QueueEntry) {
+        self.effects.declared_queues += u64::from(!queue.is_hidden());
+        self.effects.created_queues += u64::from(!queue.is_hidden());
+        self.effects.changed_queues.extend(queue.settings.expires.map(|_| queue.record.key));
         let record = Record::Queue(queue.record.clone());
         self.catalog.insert_queue(queue);
         self.added(record);
     }
 
-    fn added(&mut self, record: Record) {
-        self.catalog.index += 1;
-        if self.catalog.is_stored(&record) {
-            let next_id = Record::NextId(self.catalog.next_id);
-            self.effects.writes.extend([record, next_id].map(CatalogWrite::Put));
+    /// Gives a queue that is not hidden new settings.
+    pub fn replace_queue(&mut self, queue: QueueEntry) {
+        self.effects.changed_queues.push(queue.record.key);
+        self.catalog.insert_queue(queue);
+    }
+
+    /// To be called once the record is in the catalog.
+    pub fn added(&mut self, record: Record) {
+        if self.note_change(&record) {
+            self.effects.writes.push(CatalogWrite::Put(record));
+            self.store_next_id();
         }
     }
 
+    pub fn store_next_id(&mut self) {
+        self.effects.writes.push(CatalogWrite::Put(Record::NextId(self.catalog.next_id)));
+    }
+
     /// To be called while the record, and what it refers to, is still there.
-    fn removing(&mut self, record: Record) {
-        self.catalog.index += 1;
-        if self.catalog.is_stored(&record) {
+    pub fn removing(&mut self, record: Record) {
+        if self.note_change(&record) {
             self.effects.writes.push(CatalogWrite::Delete(record));
         }
     }
 
-    pub fn remove_vhost(&mut self, name: &str) -> bool {
-        let Some(vhost) = self.catalog.vhost_named(name).cloned() else { return false };
-        let id = vhost.record.id;
-        self.remove_exchanges(id, vhost.exchanges.keys().cloned().collect());
-        for queue in vhost.queues.values() {
-            self.remove_queue(queue.record.key);
-        }
-        self.removing(Record::Vhost(vhost.record));
-        self.catalog.vhost_ids.remove_mut(name);
-        self.catalog.vhosts.remove_mut(&id);
-        self.effects.removed_vhosts.push(id);
-        true
-    }
-
-    pub fn remove_queue(&mut self, key: QueueKey) -> bool {
-        let Some(queue) = self.catalog.queues.get(&key).cloned() else { return false };
-        let record = &queue.record;
-        self.remove_bindings(
-            record.vhost,
-            self.bindings_to(record.vhost, &Destination::Queue(key)),
-        );
-        self.removing(Record::Queue(record.clone()));
-        self.catalog.queues.remove_mut(&key);
-        if let Some(vhost) = self.catalog.vhosts.get_mut(&record.vhost)
-            && record.kind != QueueKind::Delay
+    /// Returns whether the change must be stored.
+    fn note_change(&mut self, record: &Record) -> bool {
+        self.catalog.index += 1;
+        if let Record::User(_) | Record::Vhost(_) | Record::Permission(..) | Record::Policy(..) =
+            record
         {
-            vhost.queues.remove_mut(&record.name);
+            self.catalog.rules_index = self.catalog.index;
         }
-        if let Some(owner) = queue.owner {
-            remove_member(&mut self.catalog.exclusive_queues, &owner, &key);
-        }
-        self.effects.removed_queues.push(key);
-        true
-    }
-
-    /// Removes bindings, and the auto-delete exchanges that this leaves unused.
-    pub fn remove_bindings(
-        &mut self,
-        vhost: VhostId,
-        bindings: impl IntoIterator<Item = Arc<BindingRecord>>,
-    ) {
-        let unused = bindings.into_iter().filter_map(|binding| self.remove_binding(&binding));
-        let unused = unused.collect();
-        self.remove_exchanges(vhost, unused);
-    }
-
-    /// Works through a list, not by recursion: a chain of auto-delete exchanges can be long.
-    pub fn remove_exchanges(&mut self, id: VhostId, mut names: Vec<Name>) {
-        while let Some(name) = names.pop() {
-            let exchange =
-                self.catalog.vhosts.get_mut(&id).and_then(|it| it.exchanges.get_mut(&name));
-            let Some(exchange) = exchange else { continue };
-            exchange.bindings.prepare_deletion();
-            let exchange = exchange.clone();
-            let incoming = self.bindings_to(id, &Destination::Exchange(name.clone()));
-            for binding in exchange.binding_ids.keys().chain(&incoming) {
-                names.extend(self.remove_binding(binding));
-            }
-            self.removing(Record::Exchange((*exchange.record).clone()));
-            if let Some(vhost) = self.catalog.vhosts.get_mut(&id) {
-                vhost.exchanges.remove_mut(&name);
-            }
-            if let Some(queue) = exchange.record.delay_queue {
-                self.remove_queue(queue);
-            }
-        }
-    }
-
-    fn bindings_to(&self, vhost: VhostId, destination: &Destination) -> Vec<Arc<BindingRecord>> {
-        let bindings =
-            self.catalog.vhost(vhost).and_then(|vhost| vhost.bindings_to.get(destination));
-        bindings.into_iter().flatten().cloned().collect()
-    }
-
-    /// Returns the source's name if it is auto-delete and this was its last binding.
-    fn remove_binding(&mut self, binding: &Arc<BindingRecord>) -> Option<Name> {
-        let source = self.catalog.vhost(binding.vhost)?.exchange(&binding.source)?;
-        let id = *source.binding_ids.get(binding)?;
-        self.removing(Record::Binding { id, binding: (**binding).clone() });
-        let vhost = self.catalog.vhosts.get_mut(&binding.vhost)?;
-        remove_member(&mut vhost.bindings_to, &binding.destination, binding);
-        let source = vhost.exchanges.get_mut(&binding.source)?;
-        source.binding_ids.remove_mut(binding);
-        source.bindings.remove(binding);
-        (source.record.auto_delete && source.binding_ids.is_empty()).then(|| binding.source.clone())
+        self.catalog.is_stored(record)
     }
 }
 
@@ -229,15 +213,5 @@ fn add_member<K: Clone + Eq + Hash, T: Eq + Hash>(sets: &mut Map<K, Set<T>>, key
     match sets.get_mut(&key) {
         Some(set) => set.insert_mut(member),
         None => sets.insert_mut(key, Set::default().insert(member)),
-    }
-}
-
-fn remove_member<K: Clone + Eq + Hash, T: Eq + Hash>(
-    sets: &mut Map<K, Set<T>>,
-    key: &K,
-    member: &T,
-) {
-    if sets.get_mut(key).is_some_and(|set| set.remove_mut(member) && set.is_empty()) {
-        sets.remove_mut(key);
     }
 }

@@ -2,30 +2,36 @@
 //! argument is stored and ignored.
 
 use lebre_codec::{Table, Value};
-use lebre_store::catalog::{ExchangeKind, QueueKind};
+use lebre_store::catalog::{ExchangeKind, QueueKind, QueueRecord};
 
 use super::arguments::{
     Known, Rule, Scope, Shown, check_same, check_same_argument, invalid, unacceptable_type,
 };
 use crate::fault::{Fault, Resource};
 
-const OVERFLOWS: &[&str] = &["drop-head", "reject-publish", "reject-publish-dlx"];
-const LOCATORS: &[&str] = &["client-local", "balanced", "random", "least-leaders", "min-masters"];
-const STRATEGIES: &[&str] = &["at-most-once", "at-least-once"];
-const RETRY_TYPES: &[&str] = &["disabled", "all", "failed", "returned"];
+pub const OVERFLOW: Rule =
+    Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow");
+pub const LOCATOR: Rule = Rule::OneOf(
+    &["client-local", "balanced", "random", "least-leaders", "min-masters"],
+    "invalid_queue_locator_arg",
+);
+pub const STRATEGY: Rule = Rule::OneOf(&["at-most-once", "at-least-once"], "invalid_dlx_strategy");
+pub const RETRY_TYPE: Rule =
+    Rule::OneOf(&["disabled", "all", "failed", "returned"], "invalid_delayed_retry_type");
+pub const DISCIPLINE: Rule = Rule::OneOf(&["fifo", "lifo", "random"], "invalid_discipline");
 
 pub const QUEUE: Known = Known(&[
     ("x-expires", Rule::Period, Scope::Queues),
     ("x-message-ttl", Rule::Ttl, Scope::Queues),
     ("x-dead-letter-exchange", Rule::ExchangeName, Scope::Queues),
     ("x-dead-letter-routing-key", Rule::RoutingKey, Scope::Queues),
-    ("x-dead-letter-strategy", Rule::OneOf(STRATEGIES, "invalid_dlx_strategy"), Scope::Queues),
+    ("x-dead-letter-strategy", STRATEGY, Scope::Queues),
     ("x-max-length", Rule::Count, Scope::Queues),
     ("x-max-length-bytes", Rule::Count, Scope::All),
     ("x-max-in-memory-length", Rule::Count, Scope::Queues),
     ("x-max-in-memory-bytes", Rule::Count, Scope::Queues),
     ("x-max-priority", Rule::Priority, Scope::Queues),
-    ("x-overflow", Rule::OneOf(OVERFLOWS, "invalid_overflow"), Scope::Queues),
+    ("x-overflow", OVERFLOW, Scope::Queues),
     ("x-queue-mode", Rule::Mode, Scope::Queues),
     ("x-queue-version", Rule::Version, Scope::Queues),
     ("x-single-active-consumer", Rule::Flag, Scope::Queues),
@@ -34,21 +40,18 @@ pub const QUEUE: Known = Known(&[
     ("x-max-age", Rule::Age, Scope::Streams),
     ("x-stream-max-segment-size-bytes", Rule::Count, Scope::Streams),
     ("x-initial-cluster-size", Rule::Positive, Scope::Streams),
-    ("x-queue-leader-locator", Rule::OneOf(LOCATORS, "invalid_queue_locator_arg"), Scope::All),
+    ("x-queue-leader-locator", LOCATOR, Scope::All),
     ("x-queue-master-locator", Rule::Any, Scope::Queues),
-    ("x-delayed-retry-type", Rule::OneOf(RETRY_TYPES, "invalid_delayed_retry_type"), Scope::Queues),
+    ("x-delayed-retry-type", RETRY_TYPE, Scope::Queues),
     ("x-delayed-retry-min", Rule::Ttl, Scope::Queues),
     ("x-delayed-retry-max", Rule::Ttl, Scope::Queues),
     ("x-message-deduplication", Rule::Flag, Scope::All),
     ("x-cache-ttl", Rule::Period, Scope::All),
-    (
-        "x-queue-discipline",
-        Rule::OneOf(&["fifo", "lifo", "random"], "invalid_discipline"),
-        Scope::Queues,
-    ),
+    ("x-queue-discipline", DISCIPLINE, Scope::Queues),
 ]);
 
-pub const EXCHANGE: Known = Known(&[("alternate-exchange", Rule::ExchangeName, Scope::All)]);
+pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+pub const EXCHANGE: Known = Known(&[(ALTERNATE_EXCHANGE, Rule::ExchangeName, Scope::All)]);
 
 pub const CONSUMER: Known = Known(&[
     ("x-priority", Rule::Integer, Scope::Queues),
@@ -70,16 +73,29 @@ pub fn queue_kind_name(kind: QueueKind) -> &'static str {
     }
 }
 
-pub fn queue_kind(resource: Resource<'_>, arguments: Table<'_>) -> Result<QueueKind, Fault> {
-    let Some(value) = arguments.get(QUEUE_TYPE) else { return Ok(QueueKind::Classic) };
-    let reason = match value.as_string() {
-        Some(b"classic") => return Ok(QueueKind::Classic),
-        Some(b"quorum") => return Ok(QueueKind::Quorum),
-        Some(b"stream") => return Ok(QueueKind::Stream),
-        Some(_) => format!("\"unsupported queue type '{}'\"", Shown(value)),
+pub fn queue_kind_named(name: &str) -> Option<QueueKind> {
+    let kinds = [QueueKind::Classic, QueueKind::Quorum, QueueKind::Stream];
+    kinds.into_iter().find(|kind| queue_kind_name(*kind) == name)
+}
+
+/// The type that the arguments name, if they do.
+pub fn queue_kind(
+    resource: Resource<'_>,
+    arguments: Table<'_>,
+) -> Result<Option<QueueKind>, Fault> {
+    let Some(value) = arguments.get(QUEUE_TYPE) else { return Ok(None) };
+    let reason = match name_in(arguments, QUEUE_TYPE).and_then(queue_kind_named) {
+        Some(kind) => return Ok(Some(kind)),
+        None if value.as_string().is_some() => {
+            format!("\"unsupported queue type '{}'\"", Shown(value))
+        }
         None => unacceptable_type(value),
     };
     Err(invalid(resource, QUEUE_TYPE, &reason))
+}
+
+pub fn name_in<'a>(table: Table<'a>, key: &str) -> Option<&'a str> {
+    str::from_utf8(table.get(key)?.as_string()?).ok()
 }
 
 /// The arguments that RabbitMQ compares before and after the type, in the order that it has for
@@ -126,18 +142,20 @@ fn order_of_comparison(kind: QueueKind) -> [&'static [&'static str]; 2] {
     }
 }
 
-/// Compares a redeclare's arguments with those of a queue of this kind.
+/// Compares a redeclare's arguments with the queue's.
 pub fn check_same_queue(
     resource: Resource<'_>,
     received: Table<'_>,
-    current: Table<'_>,
-    kind: QueueKind,
+    default_kind: QueueKind,
+    queue: &QueueRecord,
 ) -> Result<(), Fault> {
+    let (current, kind) = (Table::trusted(&queue.arguments), queue.kind);
     let compare = |name: &&str| check_same_argument(resource, name, received, current);
     let [before, after] = order_of_comparison(kind);
     before.iter().try_for_each(compare)?;
     let named = received.get(QUEUE_TYPE).map(|value| Shown(value).to_string());
-    check_same(resource, QUEUE_TYPE, named.as_deref().unwrap_or("classic"), queue_kind_name(kind))?;
+    let named = named.as_deref().unwrap_or(queue_kind_name(default_kind));
+    check_same(resource, QUEUE_TYPE, named, queue_kind_name(kind))?;
     after.iter().try_for_each(compare)?;
     QUEUE.check_same(resource, received, current, Some(kind))
 }

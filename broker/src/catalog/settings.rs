@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use lebre_codec::{Table, Value};
 use lebre_store::Millis;
-use lebre_store::catalog::{QueueKind, QueueRecord};
+use lebre_store::catalog::QueueKind;
 
 use super::arguments::parse_age;
 use crate::backlog::Tally;
@@ -78,7 +78,7 @@ pub struct Retry {
     max: Millis,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deduplication {
     /// Without one, an id is remembered while its message is in the queue.
     pub ttl: Option<Millis>,
@@ -93,13 +93,12 @@ impl Retry {
 
 impl QueueSettings {
     /// The arguments must have been validated.
-    pub fn of(record: &QueueRecord) -> Self {
-        let arguments = Table::trusted(&record.arguments);
+    pub fn of(kind: QueueKind, arguments: Table<'_>) -> Self {
         let integer = |name| arguments.get(name).and_then(Value::as_integer);
         let number = |name| integer(name).and_then(|it| u64::try_from(it).ok());
         let text = |name| arguments.get(name).and_then(Value::as_string);
         let flag = |name| arguments.get(name).and_then(Value::as_bool) == Some(true);
-        let is_quorum = record.kind == QueueKind::Quorum;
+        let is_quorum = kind == QueueKind::Quorum;
 
         let dead_letter = text("x-dead-letter-exchange").map(|exchange| DeadLetter {
             exchange: Bytes::copy_from_slice(exchange),
@@ -117,7 +116,8 @@ impl QueueSettings {
                 b"returned" => Some(false),
                 _ => return None,
             };
-            Some(Retry { only_failed, min, max: number("x-delayed-retry-max").unwrap_or(min) })
+            let max = number("x-delayed-retry-max").map_or(min, |max| max.max(min));
+            Some(Retry { only_failed, min, max })
         });
         let max_priority = number("x-max-priority").and_then(|max| u8::try_from(max).ok());
         Self {
@@ -153,7 +153,7 @@ impl QueueSettings {
             consumer_timeout: number("x-consumer-timeout").filter(|timeout| *timeout > 0),
             dedup: flag("x-message-deduplication")
                 .then(|| Deduplication { ttl: number("x-cache-ttl") }),
-            holds_delayed: record.kind == QueueKind::Delay,
+            holds_delayed: kind == QueueKind::Delay,
             dead_letter,
             delivery_limit,
             retry,

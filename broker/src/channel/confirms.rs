@@ -10,13 +10,14 @@ use super::{Channel, Mode, Step};
 use crate::connection::Shared;
 use crate::fault::Fault;
 use crate::handoff::ChannelId;
+use crate::status::Counter;
 
 #[derive(Debug, Default)]
 pub struct Confirms {
-    published: u64,
+    pub published: u64,
     /// The last publish of the previous round.
     handed_off: u64,
-    confirmed: u64,
+    pub confirmed: u64,
     refused: RangeSet<u64>,
 }
 
@@ -80,6 +81,7 @@ impl Channel {
                 refused => {
                     let delivery_tag = refused.map_or(last, |refused| last.min(refused.start - 1));
                     BasicAck { delivery_tag, multiple: delivery_tag > first }.write(out, channel);
+                    self.meter.counters[Counter::Confirm] += delivery_tag - confirms.confirmed;
                     confirms.confirmed = delivery_tag;
                 }
             }

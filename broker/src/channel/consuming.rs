@@ -1,25 +1,22 @@
-//! Consumers, gets, and the frames that deliver.
+//! Consumers, and the frames that deliver to them.
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use lebre_codec::content::{Address, DeliverWriter};
-use lebre_codec::method::{
-    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicGet, BasicGetEmpty, BasicGetOk,
-};
-use lebre_codec::{Method, ReplyCode, Value};
+use lebre_codec::method::{BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk};
+use lebre_codec::{Method, ReplyCode, Table, Value};
 use lebre_store::catalog::{Name, QueueKind};
 use lebre_store::{Millis, QueueKey};
 
 use super::unacked::Span;
-use super::{
-    Channel, Step, Then, View, Wait, name, queues, random_name, reply_to, stream_options,
-    wire_count,
-};
-use crate::catalog::{QueueEntry, known};
+use super::{Channel, Step, Then, View, Wait, name, random_name, reply_to, stream_options};
+use crate::catalog::{Catalog, QueueEntry, Right, Vhost, known};
 use crate::connection::Shared;
 use crate::fault::Fault;
 use crate::handoff::{Answer, ConsumerId, ConsumerOptions, News, QueueRequest, Run};
 use crate::routing::REPLY_TO;
+use crate::status::ConsumerStatus;
 
 #[derive(Debug)]
 pub struct Consumer {
@@ -27,6 +24,9 @@ pub struct Consumer {
     tag: Box<[u8]>,
     writer: DeliverWriter,
     no_ack: bool,
+    exclusive: bool,
+    prefetch: u16,
+    arguments: Bytes,
     timeout_ms: Option<Millis>,
     pub queue: QueueKey,
     /// Global prefetch that it has been granted and has neither used nor returned.
@@ -38,12 +38,16 @@ pub struct Consumer {
 pub struct Subscription {
     tag: Box<[u8]>,
     options: ConsumerOptions,
+    arguments: Bytes,
     timeout_ms: Option<Millis>,
     no_wait: bool,
 }
 
-fn ack_timeout(queue: &QueueEntry, shared: &Shared) -> Option<Millis> {
-    queue.settings.consumer_timeout.or(shared.limits.consumer_timeout_ms)
+pub fn ack_timeout(arguments: Table<'_>, queue: &QueueEntry, shared: &Shared) -> Option<Millis> {
+    let own = arguments.get("x-consumer-timeout").and_then(|it| it.as_integer()?.try_into().ok());
+    own.filter(|it| *it > 0)
+        .or(queue.settings.consumer_timeout)
+        .or(shared.limits.consumer_timeout_ms)
 }
 
 impl Channel {
@@ -62,28 +66,71 @@ impl Channel {
             }
             tag => tag.into(),
         };
-        let integer = |name| arguments.get(name).and_then(Value::as_integer);
+        self.check_consumer_cap(shared)?;
         let (prefetch, metered) = (self.prefetch, self.global_prefetch.limit > 0);
-        let priority = integer("x-priority").unwrap_or(0);
+        let priority = arguments.get("x-priority").and_then(Value::as_integer).unwrap_or(0);
         let options =
             ConsumerOptions { no_ack, exclusive, prefetch, metered, priority, stream: None };
         let tag = tag.into_bytes().into();
-        let mut subscription = Subscription { tag, options, timeout_ms: None, no_wait };
+        let copy = Bytes::copy_from_slice(arguments.as_bytes());
+        let mut subscription =
+            Subscription { tag, options, arguments: copy, timeout_ms: None, no_wait };
         if consume.queue == REPLY_TO.as_bytes() {
             // Replies must get through however many requests the channel holds.
             subscription.options.metered = false;
             return self.consume_replies(consume, subscription, shared, view);
         }
-        let queue = self.named_queue(consume.queue, shared, view)?;
+        let queue = self.readable_queue(consume.queue, shared, view)?;
         let resource = view.vhost.queue_resource(&queue.record.name);
         known::CONSUMER.validate(resource, arguments, Some(queue.record.kind))?;
         if queue.record.kind == QueueKind::Stream {
             let stream = stream_options::parse(resource, &subscription.options, arguments)?;
             subscription.options.stream = Some(stream.into());
         }
-        let own_timeout = integer("x-consumer-timeout").and_then(|it| it.try_into().ok());
-        subscription.timeout_ms = own_timeout.filter(|it| *it > 0).or(ack_timeout(queue, shared));
+        subscription.timeout_ms = ack_timeout(arguments, queue, shared);
         Ok(self.subscribe(queue.record.key, queue.record.name.clone(), subscription))
+    }
+
+    fn check_consumer_cap(&self, shared: &Shared) -> Result<(), Fault> {
+        match shared.venue.options.caps.consumers_per_channel {
+            Some(max) if self.consumers.len() as u64 >= max => Err(Fault::not_allowed(
+                format_args!("reached maximum ({max}) of consumers per channel"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a consumer has lost its permission, and follows changes of policy.
+    pub fn review_consumers(
+        &mut self,
+        vhost: &Vhost,
+        catalog: &Catalog,
+        shared: &Shared,
+    ) -> Result<(), Fault> {
+        for consumer in self.consumers.values_mut() {
+            let Some(queue) = catalog.queue(consumer.queue) else { continue };
+            if queue.is_hidden() {
+                reply_to::check_may_hear_replies(vhost, shared)?;
+            } else {
+                let resource = vhost.queue_resource(&queue.record.name);
+                vhost.access(shared.user.as_deref()).check(Right::Read, resource)?;
+                consumer.timeout_ms =
+                    ack_timeout(Table::trusted(&consumer.arguments), queue, shared);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn consumer_statuses(&self) -> Vec<ConsumerStatus> {
+        let replies = self.reply_address.as_ref().map(|(serial, _)| *serial);
+        let status = |consumer: &Consumer| {
+            let Consumer { serial, no_ack, exclusive, prefetch, timeout_ms, queue, .. } = *consumer;
+            let (id, arguments) =
+                (ConsumerId { channel: self.id, serial }, consumer.arguments.clone());
+            let tag = String::from_utf8_lossy(&consumer.tag).into();
+            ConsumerStatus { id, tag, queue, no_ack, exclusive, prefetch, timeout_ms, arguments }
+        };
+        self.consumers.values().filter(|it| Some(it.serial) != replies).map(status).collect()
     }
 
     pub(super) fn subscribe(
@@ -92,12 +139,24 @@ impl Channel {
         queue: Name,
         subscription: Subscription,
     ) -> Step {
-        let Subscription { tag, options, timeout_ms, no_wait } = subscription;
+        let Subscription { tag, options, arguments, timeout_ms, no_wait } = subscription;
+        let ConsumerOptions { no_ack, exclusive, prefetch, .. } = options;
         self.consumers_started += 1;
         self.shards.insert(key.shard);
-        let (serial, no_ack) = (self.consumers_started, options.no_ack);
+        let serial = self.consumers_started;
         let writer = DeliverWriter::new(self.id.number, &tag);
-        let consumer = Consumer { serial, tag, writer, no_ack, timeout_ms, queue: key, granted: 0 };
+        let consumer = Consumer {
+            serial,
+            tag,
+            writer,
+            no_ack,
+            exclusive,
+            prefetch,
+            arguments,
+            timeout_ms,
+            queue: key,
+            granted: 0,
+        };
         let request = QueueRequest::Consume(ConsumerId { channel: self.id, serial }, options);
         Step::wait(Wait::Ask(key, request), Then::Consume { queue, consumer, no_wait })
     }
@@ -187,6 +246,7 @@ impl Channel {
                         shared.frame_max,
                     );
                 }
+                self.meter.counters.deliver(count, false, consumer.no_ack, run.redelivered);
                 let used_grant = consumer.granted.min(count);
                 consumer.granted -= used_grant;
                 if !consumer.no_ack {
@@ -213,62 +273,9 @@ impl Channel {
             }
         }
     }
-
-    pub(super) fn get(
-        &mut self,
-        get: &BasicGet<'_>,
-        shared: &Shared,
-        view: View<'_>,
-    ) -> Result<Step, Fault> {
-        let record = &self.named_queue(get.queue, shared, view)?.record;
-        queues::check_not_stream(record, "basic.get", view)?;
-        let (key, no_ack) = (record.key, get.no_ack);
-        self.shards.insert(key.shard);
-        let request = QueueRequest::Get { channel: self.id, no_ack };
-        Ok(Step::wait(
-            Wait::Ask(key, request),
-            Then::Get { queue: record.name.clone(), key, no_ack },
-        ))
-    }
-
-    pub(super) fn got(
-        &mut self,
-        queue: &str,
-        key: QueueKey,
-        no_ack: bool,
-        answer: Answer,
-        shared: &mut Shared,
-        view: View<'_>,
-    ) -> Result<Step, Fault> {
-        let (run, remaining) = match answer {
-            Answer::Got { run, remaining } => (run, remaining),
-            Answer::Empty => {
-                return Ok(self.reply(Method::BasicGetEmpty(BasicGetEmpty {}), false, shared));
-            }
-            Answer::TooManyUnacked => {
-                let limit = shared.limits.unacked_messages;
-                let detail = format_args!("this connection holds {limit} unacked messages");
-                return Err(Fault::precondition(detail));
-            }
-            _ => return Err(Fault::not_found(view.vhost.queue_resource(queue))),
-        };
-        let delivery_tag = self.unacked.issue_tags(1);
-        for message in run.messages.messages() {
-            let (exchange, routing_key) = Address(message.address).split();
-            let (redelivered, message_count) = (run.redelivered, wire_count(remaining));
-            BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count }
-                .write(shared.output.frames(), self.id.number);
-            shared.output.delivery(self.id.number, &message, &run, 0, shared.frame_max);
-        }
-        if !no_ack {
-            let timeout_ms = view.vhost.queue(queue).and_then(|queue| ack_timeout(queue, shared));
-            self.await_acks(span(delivery_tag, key, &run, None), timeout_ms, view.now, shared);
-        }
-        Ok(Step::Done)
-    }
 }
 
-fn span(first_tag: u64, queue: QueueKey, run: &Run, consumer: Option<u64>) -> Span {
+pub fn span(first_tag: u64, queue: QueueKey, run: &Run, consumer: Option<u64>) -> Span {
     Span {
         first_tag,
         count: run.messages.count().into(),

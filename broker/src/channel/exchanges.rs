@@ -6,17 +6,11 @@ use lebre_codec::method::{
     ExchangeDeleteOk, ExchangeUnbind, ExchangeUnbindOk,
 };
 use lebre_codec::{Method, Table};
-use lebre_store::catalog::{ExchangeRecord, Name};
 
 use super::{Channel, Step, View, clean_name, name};
-use crate::catalog::{BindingRequest, BindingTarget, Command, known};
+use crate::catalog::{BindingRequest, BindingTarget, Change, ExchangeDeclaration};
 use crate::connection::Shared;
 use crate::fault::Fault;
-
-/// The default exchange can be published to, and nothing else.
-fn exchange_name(bytes: &[u8]) -> Result<Name, Fault> {
-    Some(clean_name(bytes)?).filter(|name| !name.is_empty()).ok_or_else(Fault::default_exchange)
-}
 
 impl Channel {
     pub(super) fn declare_exchange(
@@ -25,44 +19,43 @@ impl Channel {
         shared: &mut Shared,
         view: View<'_>,
     ) -> Result<Step, Fault> {
-        let reply = Method::ExchangeDeclareOk(ExchangeDeclareOk {});
+        let ExchangeDeclare { durable, auto_delete, internal, no_wait, .. } = *declare;
+        let (name, reply) =
+            (clean_name(declare.exchange)?, Method::ExchangeDeclareOk(ExchangeDeclareOk {}));
         if declare.passive {
-            view.vhost.existing_exchange(&exchange_name(declare.exchange)?)?;
-            return Ok(self.reply(reply, declare.no_wait, shared));
+            if name.is_empty() {
+                return Err(Fault::default_exchange());
+            }
+            view.access(shared).check_any(view.vhost.exchange_resource(&name))?;
+            view.vhost.existing_exchange(&name)?;
+            return Ok(self.reply(reply, no_wait, shared));
         }
-        let (kind, delays) = known::exchange_kind(declare.kind, declare.arguments)?;
-        let record = ExchangeRecord {
-            vhost: view.vhost.record.id,
-            kind,
-            delay_queue: None,
-            name: exchange_name(declare.exchange)?,
-            durable: declare.durable,
-            auto_delete: declare.auto_delete,
-            internal: declare.internal,
-            arguments: Bytes::copy_from_slice(declare.arguments.as_bytes()),
-        };
-        Ok(Step::commit(Command::DeclareExchange { record, delays }, reply, declare.no_wait))
+        let kind = String::from_utf8_lossy(declare.kind).into();
+        let arguments = Bytes::copy_from_slice(declare.arguments.as_bytes());
+        let declaration =
+            ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments };
+        Ok(Step::commit(Change::DeclareExchange(declaration), reply, no_wait))
     }
 }
 
-pub fn delete(delete: &ExchangeDelete<'_>, view: View<'_>) -> Result<Step, Fault> {
-    let (vhost, name) = (view.vhost.record.id, exchange_name(delete.exchange)?);
-    let command = Command::DeleteExchange { vhost, name, if_unused: delete.if_unused };
-    Ok(Step::commit(command, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), delete.no_wait))
+pub fn delete(delete: &ExchangeDelete<'_>) -> Result<Step, Fault> {
+    let change =
+        Change::DeleteExchange { name: clean_name(delete.exchange)?, if_unused: delete.if_unused };
+    Ok(Step::commit(change, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), delete.no_wait))
 }
 
-pub fn bind(bind: &ExchangeBind<'_>, shared: &Shared, view: View<'_>) -> Result<Step, Fault> {
-    let target = BindingTarget::Exchange(exchange_name(bind.destination)?);
-    let request = binding(bind.source, target, bind.routing_key, bind.arguments, shared, view)?;
+pub fn bind(bind: &ExchangeBind<'_>) -> Result<Step, Fault> {
+    let target = BindingTarget::Exchange(clean_name(bind.destination)?);
+    let request = binding(bind.source, target, bind.routing_key, bind.arguments)?;
     let reply = Method::ExchangeBindOk(ExchangeBindOk {});
-    Ok(Step::commit(Command::Bind(request), reply, bind.no_wait))
+    Ok(Step::commit(Change::Bind(request), reply, bind.no_wait))
 }
 
-pub fn unbind(it: &ExchangeUnbind<'_>, shared: &Shared, view: View<'_>) -> Result<Step, Fault> {
-    let target = BindingTarget::Exchange(exchange_name(it.destination)?);
-    let request = binding(it.source, target, it.routing_key, it.arguments, shared, view)?;
+pub fn unbind(unbind: &ExchangeUnbind<'_>) -> Result<Step, Fault> {
+    let target = BindingTarget::Exchange(clean_name(unbind.destination)?);
+    let request = binding(unbind.source, target, unbind.routing_key, unbind.arguments)?;
     let reply = Method::ExchangeUnbindOk(ExchangeUnbindOk {});
-    Ok(Step::commit(Command::Unbind(request), reply, it.no_wait))
+    Ok(Step::commit(Change::Unbind(request), reply, unbind.no_wait))
 }
 
 pub fn binding(
@@ -70,13 +63,9 @@ pub fn binding(
     target: BindingTarget,
     routing_key: &[u8],
     arguments: Table<'_>,
-    shared: &Shared,
-    view: View<'_>,
 ) -> Result<BindingRequest, Fault> {
     Ok(BindingRequest {
-        vhost: view.vhost.record.id,
-        session: shared.session,
-        source: exchange_name(source)?,
+        source: clean_name(source)?,
         target,
         routing_key: Bytes::copy_from_slice(name(routing_key)?.as_bytes()),
         arguments: Bytes::copy_from_slice(arguments.as_bytes()),

@@ -4,6 +4,9 @@ mod confirms;
 mod consuming;
 mod content;
 mod exchanges;
+mod getting;
+mod last_route;
+mod meter;
 mod prefetch;
 mod publishing;
 mod queues;
@@ -28,13 +31,15 @@ use lebre_store::catalog::Name;
 use self::confirms::Confirms;
 use self::consuming::Consumer;
 use self::content::Incoming;
+use self::last_route::LastRoute;
+use self::meter::Meter;
 use self::prefetch::GlobalPrefetch;
-use self::publishing::LastRoute;
+pub(crate) use self::publishing::check_size;
 pub(crate) use self::step::{Step, Then, Wait, Wakeup};
 use self::transaction::Transaction;
 use self::unacked::Unacked;
-use crate::catalog::Vhost;
-use crate::connection::Shared;
+use crate::catalog::{Access, Vhost};
+use crate::connection::{Seat, Shared};
 use crate::fault::Fault;
 use crate::handoff::{ChannelId, Request, Verdict};
 
@@ -44,6 +49,12 @@ pub(crate) struct View<'a> {
     pub vhost: &'a Vhost,
     pub catalog_index: u64,
     pub now: Instant,
+}
+
+impl<'a> View<'a> {
+    fn access(self, shared: &'a Shared) -> Access<'a> {
+        self.vhost.access(shared.user.as_deref())
+    }
 }
 
 #[derive(Debug, Default)]
@@ -74,10 +85,12 @@ pub(crate) struct Channel {
     unacked: Unacked,
     /// Where it has consumed or got.
     shards: BTreeSet<u16>,
+    meter: Meter,
+    seats: Vec<Seat>,
 }
 
 impl Channel {
-    pub fn new(id: ChannelId) -> Self {
+    pub fn new(id: ChannelId, seats: Vec<Seat>) -> Self {
         Self {
             id,
             has_failed: false,
@@ -93,6 +106,8 @@ impl Channel {
             global_prefetch: GlobalPrefetch::default(),
             unacked: Unacked::default(),
             shards: BTreeSet::new(),
+            meter: Meter::default(),
+            seats,
         }
     }
 
@@ -156,14 +171,14 @@ impl Channel {
             Method::TxCommit(_) => self.commit(shared),
             Method::TxRollback(_) => self.roll_back(shared),
             Method::QueueDeclare(declare) => self.declare_queue(&declare, shared, view),
-            Method::QueueBind(bind) => self.bind_queue(&bind, shared, view),
-            Method::QueueUnbind(unbind) => self.unbind_queue(&unbind, shared, view),
+            Method::QueueBind(bind) => self.bind_queue(&bind),
+            Method::QueueUnbind(unbind) => self.unbind_queue(&unbind),
             Method::QueuePurge(purge) => self.purge_queue(&purge, shared, view),
             Method::QueueDelete(delete) => self.delete_queue(&delete, shared, view),
             Method::ExchangeDeclare(declare) => self.declare_exchange(&declare, shared, view),
-            Method::ExchangeDelete(delete) => exchanges::delete(&delete, view),
-            Method::ExchangeBind(bind) => exchanges::bind(&bind, shared, view),
-            Method::ExchangeUnbind(unbind) => exchanges::unbind(&unbind, shared, view),
+            Method::ExchangeDelete(delete) => exchanges::delete(&delete),
+            Method::ExchangeBind(bind) => exchanges::bind(&bind),
+            Method::ExchangeUnbind(unbind) => exchanges::unbind(&unbind),
             Method::ChannelClose(_) => {
                 self.release(shared);
                 Ok(Step::wait(Wait::Barrier { sync: false }, Then::Close))
@@ -196,6 +211,9 @@ impl Channel {
         for shard in std::mem::take(&mut self.shards) {
             shared.links.request(shard, Request::Release(self.id));
         }
+        self.account(&mut shared.activity);
+        shared.activity.churn.channels_closed += u64::from(!self.seats.is_empty());
+        self.seats.clear();
         self.consumers.clear();
         self.unacked = Unacked::default();
         self.drop_incoming(shared);

@@ -5,8 +5,8 @@ use lebre_codec::method::{BasicPublish, BasicReturn};
 use lebre_codec::{Properties, ReplyCode, TableBuilder, Value};
 use lebre_store::{Chunk, Message, QueueKey};
 
+use super::last_route::{check_write, open_exchange};
 use super::{Channel, Mode, View, undecodable};
-use crate::catalog::Exchange;
 use crate::catalog::arguments::MAX_TTL_MS;
 use crate::connection::Shared;
 use crate::connection::links::Publication;
@@ -15,55 +15,6 @@ use crate::handoff::Traits;
 use crate::limits::Limits;
 use crate::message::Notes;
 use crate::routing::{Envelope, REPLY_TO, Route};
-
-/// Most channels publish many messages to one address.
-#[derive(Debug, Default)]
-pub struct LastRoute {
-    /// Empty unless `route` can be used again.
-    address: Vec<u8>,
-    catalog_index: u64,
-    route: Route,
-}
-
-impl LastRoute {
-    #[inline]
-    fn holds_for(&self, address: &[u8], envelope: &Envelope<'_>, view: View<'_>) -> bool {
-        envelope.further_keys.is_empty()
-            && self.catalog_index == view.catalog_index
-            && self.address == address
-    }
-
-    fn update(
-        &mut self,
-        exchange: &[u8],
-        address: &[u8],
-        envelope: &Envelope<'_>,
-        view: View<'_>,
-    ) -> Result<(), Fault> {
-        self.address.clear();
-        if exchange.is_empty() {
-            self.route.find_by_name(view.vhost, envelope);
-        } else {
-            self.route.find(view.vhost, open_exchange(exchange, view)?, envelope);
-        }
-        if envelope.further_keys.is_empty() && self.route.is_repeatable {
-            self.address.extend_from_slice(address);
-            self.catalog_index = view.catalog_index;
-        }
-        Ok(())
-    }
-}
-
-/// The exchange of that name, if clients may publish to it.
-fn open_exchange<'a>(name: &[u8], view: View<'a>) -> Result<&'a Exchange, Fault> {
-    let name = &*String::from_utf8_lossy(name);
-    let exchange = view.vhost.existing_exchange(name)?;
-    if exchange.record.internal {
-        let resource = view.vhost.exchange_resource(name);
-        return Err(Fault::refused(format_args!("cannot publish to internal {resource}")));
-    }
-    Ok(exchange)
-}
 
 impl Channel {
     /// `own` is the chunk that holds the message alone, if there is one.
@@ -105,8 +56,10 @@ impl Channel {
     ) -> Result<(), Fault> {
         let (mut properties, mut notes) = (*properties, Notes::default());
         // Of several faults, RabbitMQ reports the first in this order.
-        if !publish.exchange.is_empty() {
-            open_exchange(publish.exchange, view)?;
+        let exchange = String::from_utf8_lossy(publish.exchange);
+        check_write(&exchange, shared, view)?;
+        if !exchange.is_empty() {
+            open_exchange(&exchange, view)?;
         }
         let address = self.reply_address.clone();
         if properties.reply_to == Some(REPLY_TO.as_bytes()) {
@@ -157,18 +110,15 @@ impl Channel {
         view: View<'_>,
     ) -> Result<(), Fault> {
         if !self.last_route.holds_for(message.address, envelope, view) {
-            self.last_route.update(publish.exchange, message.address, envelope, view)?;
+            let address = (publish.exchange, message.address);
+            self.last_route.update(address, envelope, &mut self.meter, shared, view)?;
         }
         let properties = envelope.properties;
         if let Some(expiration) = properties.expiration {
             check_expiration(expiration)?;
         }
-        if let Some(claimed) = properties.user_id.filter(|id| *id != shared.user.as_bytes()) {
-            return Err(Fault::precondition(format_args!(
-                "user_id property set to '{}' but authenticated user was '{}'",
-                String::from_utf8_lossy(claimed),
-                shared.user
-            )));
+        if let Some(claimed) = properties.user_id {
+            check_user_id(claimed, shared)?;
         }
         let Route { queues, is_routed, .. } = &self.last_route.route;
         let must_return = publish.mandatory && !is_routed;
@@ -186,6 +136,7 @@ impl Channel {
                 return transaction.publish(queues, &publication, must_return, shared);
             }
         }
+        self.meter.published(queues.len(), must_return);
         send(self.id.number, queues, &publication, must_return, shared);
         Ok(())
     }
@@ -200,6 +151,7 @@ pub fn send(
     must_return: bool,
     shared: &mut Shared,
 ) {
+    shared.activity.sizes.observe(publication.message.body.len());
     shared.links.append(queues, publication);
     if must_return {
         let Publication { message, own, .. } = *publication;
@@ -219,6 +171,17 @@ pub fn check_size(size: u64, limits: &Limits) -> Result<usize, Fault> {
         let detail = format_args!("message size {size} is larger than configured max size {max}");
         Fault::precondition(detail)
     })
+}
+
+fn check_user_id(claimed: &[u8], shared: &Shared) -> Result<(), Fault> {
+    let user = shared.user.as_deref().unwrap_or_default();
+    if claimed == user.as_bytes() || shared.may_impersonate {
+        return Ok(());
+    }
+    Err(Fault::precondition(format_args!(
+        "user_id property set to '{}' but authenticated user was '{user}'",
+        String::from_utf8_lossy(claimed),
+    )))
 }
 
 fn check_expiration(expiration: &[u8]) -> Result<(), Fault> {

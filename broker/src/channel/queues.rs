@@ -11,7 +11,7 @@ use lebre_store::catalog::{Name, QueueKind, QueueRecord};
 use super::{
     Channel, Step, Then, View, Wait, clean_name, exchanges, name, random_name, reply_to, wire_count,
 };
-use crate::catalog::{BindingRequest, BindingTarget, Command, QueueDeclaration, QueueEntry};
+use crate::catalog::{BindingRequest, BindingTarget, Change, QueueDeclaration, QueueEntry, Right};
 use crate::connection::Shared;
 use crate::fault::Fault;
 use crate::handoff::{Answer, QueueRequest};
@@ -26,13 +26,15 @@ impl Channel {
         self.last_queue.as_deref().ok_or_else(none)
     }
 
-    pub(super) fn named_queue<'a>(
+    pub(super) fn readable_queue<'a>(
         &self,
         queue: &[u8],
         shared: &Shared,
         view: View<'a>,
     ) -> Result<&'a QueueEntry, Fault> {
-        view.vhost.usable_queue(self.or_last_queue(name(queue)?)?, shared.session)
+        let name = self.or_last_queue(name(queue)?)?;
+        view.access(shared).check(Right::Read, view.vhost.queue_resource(name))?;
+        view.vhost.usable_queue(name, Some(shared.session))
     }
 
     pub(super) fn declare_queue(
@@ -47,20 +49,20 @@ impl Channel {
             return self.declare_pseudo_queue(&name, no_wait, shared, view);
         }
         if passive {
-            let key = view.vhost.usable_queue(&name, shared.session)?.record.key;
+            view.access(shared).check_any(view.vhost.queue_resource(&name))?;
+            let key = view.vhost.usable_queue(&name, Some(shared.session))?.record.key;
             let then = Then::Declare { queue: name, declaration: None, no_wait };
             return Ok(Step::wait(Wait::Ask(key, QueueRequest::Inspect), then));
         }
         let server_named = name.is_empty();
         let declaration = QueueDeclaration {
-            vhost: view.vhost.record.id,
-            session: shared.session,
             name: if server_named { random_name("amq.gen-").into() } else { name },
             server_named,
             durable,
             exclusive,
             auto_delete,
             arguments: Bytes::copy_from_slice(declare.arguments.as_bytes()),
+            fallback_kind: shared.venue.options.default_queue_kind,
         };
         Ok(commit_declaration(declaration, no_wait))
     }
@@ -89,26 +91,16 @@ impl Channel {
         Ok(Step::Done)
     }
 
-    pub(super) fn bind_queue(
-        &self,
-        bind: &QueueBind<'_>,
-        shared: &Shared,
-        view: View<'_>,
-    ) -> Result<Step, Fault> {
+    pub(super) fn bind_queue(&self, bind: &QueueBind<'_>) -> Result<Step, Fault> {
         let QueueBind { queue, exchange, routing_key, arguments, no_wait } = *bind;
-        let request = self.binding(queue, exchange, routing_key, arguments, shared, view)?;
-        Ok(Step::commit(Command::Bind(request), Method::QueueBindOk(QueueBindOk {}), no_wait))
+        let request = self.binding(queue, exchange, routing_key, arguments)?;
+        Ok(Step::commit(Change::Bind(request), Method::QueueBindOk(QueueBindOk {}), no_wait))
     }
 
-    pub(super) fn unbind_queue(
-        &self,
-        unbind: &QueueUnbind<'_>,
-        shared: &Shared,
-        view: View<'_>,
-    ) -> Result<Step, Fault> {
+    pub(super) fn unbind_queue(&self, unbind: &QueueUnbind<'_>) -> Result<Step, Fault> {
         let QueueUnbind { queue, exchange, routing_key, arguments } = *unbind;
-        let request = self.binding(queue, exchange, routing_key, arguments, shared, view)?;
-        Ok(Step::commit(Command::Unbind(request), Method::QueueUnbindOk(QueueUnbindOk {}), false))
+        let request = self.binding(queue, exchange, routing_key, arguments)?;
+        Ok(Step::commit(Change::Unbind(request), Method::QueueUnbindOk(QueueUnbindOk {}), false))
     }
 
     fn binding(
@@ -117,14 +109,12 @@ impl Channel {
         exchange: &[u8],
         routing_key: &[u8],
         arguments: Table<'_>,
-        shared: &Shared,
-        view: View<'_>,
     ) -> Result<BindingRequest, Fault> {
         let name: Name = self.or_last_queue(&clean_name(queue)?)?.into();
         let both_empty = queue.is_empty() && routing_key.is_empty();
         let routing_key = if both_empty { name.as_bytes() } else { routing_key };
         let target = BindingTarget::Queue(name.clone());
-        exchanges::binding(exchange, target, routing_key, arguments, shared, view)
+        exchanges::binding(exchange, target, routing_key, arguments)
     }
 
     pub(super) fn purge_queue(
@@ -133,7 +123,7 @@ impl Channel {
         shared: &Shared,
         view: View<'_>,
     ) -> Result<Step, Fault> {
-        let record = &self.named_queue(purge.queue, shared, view)?.record;
+        let record = &self.readable_queue(purge.queue, shared, view)?.record;
         check_not_stream(record, "queue.purge", view)?;
         let then = Then::Purge { queue: record.name.clone(), no_wait: purge.no_wait };
         Ok(Step::wait(Wait::Ask(record.key, QueueRequest::Purge), then))
@@ -162,10 +152,11 @@ impl Channel {
     ) -> Result<Step, Fault> {
         let QueueDelete { if_unused, if_empty, no_wait, .. } = *delete;
         let queue: Name = self.or_last_queue(&clean_name(delete.queue)?)?.into();
+        view.access(shared).check(Right::Configure, view.vhost.queue_resource(&queue))?;
         if view.vhost.queue(&queue).is_none() || reply_to::is_pseudo_queue(&queue) {
             return self.deleted(&queue, no_wait, &Answer::Gone, shared, view);
         }
-        let key = view.vhost.usable_queue(&queue, shared.session)?.record.key;
+        let key = view.vhost.usable_queue(&queue, Some(shared.session))?.record.key;
         let request = QueueRequest::Delete { if_unused, if_empty };
         Ok(Step::wait(Wait::Ask(key, request), Then::Delete { queue, no_wait }))
     }
@@ -178,24 +169,17 @@ impl Channel {
         shared: &mut Shared,
         view: View<'_>,
     ) -> Result<Step, Fault> {
-        let resource = view.vhost.queue_resource(queue);
-        let message_count = match *answer {
-            Answer::Counts { messages, .. } => wire_count(messages),
-            Answer::InUse => return Err(Fault::precondition(format_args!("{resource} in use"))),
-            Answer::NotEmpty => {
-                return Err(Fault::precondition(format_args!("{resource} not empty")));
-            }
-            _ => 0,
-        };
+        let message_count =
+            answer.count_removed(view.vhost.queue_resource(queue))?.map_or(0, wire_count);
         Ok(self.reply(Method::QueueDeleteOk(QueueDeleteOk { message_count }), no_wait, shared))
     }
 }
 
 fn commit_declaration(declaration: QueueDeclaration, no_wait: bool) -> Step {
-    let command = Command::DeclareQueue(declaration.clone());
+    let change = Change::DeclareQueue(declaration.clone());
     let queue = declaration.name.clone();
     Step::wait(
-        Wait::Commit(command),
+        Wait::Commit(change),
         Then::Declare { queue, declaration: Some(declaration), no_wait },
     )
 }

@@ -1,13 +1,12 @@
 //! Direct reply-to. The consumer of the pseudo-queue gets a queue of its own, exclusive and
 //! auto-delete, whose name is the address that requests carry. So replies need no path of their own.
 
-use bytes::Bytes;
 use lebre_codec::Method;
 use lebre_codec::method::{BasicConsume, QueueDeclareOk};
 
 use super::consuming::Subscription;
 use super::{Channel, Step, Then, View, Wait, random_name};
-use crate::catalog::{Command, QueueDeclaration};
+use crate::catalog::{Change, QueueDeclaration, Right, Vhost};
 use crate::connection::Shared;
 use crate::fault::Fault;
 use crate::routing::REPLY_TO;
@@ -15,6 +14,16 @@ use crate::routing::REPLY_TO;
 /// Whether the name is the pseudo-queue or lies below it.
 pub fn is_pseudo_queue(name: &str) -> bool {
     name.strip_prefix(REPLY_TO).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// A client hears only the replies to its own requests, so it needs no more than to be let in.
+pub fn check_may_hear_replies(vhost: &Vhost, shared: &Shared) -> Result<(), Fault> {
+    let access = vhost.access(shared.user.as_deref());
+    if access.may_enter() {
+        Ok(())
+    } else {
+        access.check(Right::Read, vhost.queue_resource(REPLY_TO))
+    }
 }
 
 impl Channel {
@@ -31,18 +40,16 @@ impl Channel {
         if !consume.no_ack {
             return Err(Fault::precondition("reply consumer cannot acknowledge"));
         }
+        check_may_hear_replies(view.vhost, shared)?;
         let declaration = QueueDeclaration {
-            vhost: view.vhost.record.id,
-            session: shared.session,
             name: random_name(&format!("{REPLY_TO}.lebre.")).into(),
             server_named: true,
-            durable: false,
             exclusive: true,
             auto_delete: true,
-            arguments: Bytes::new(),
+            ..QueueDeclaration::default()
         };
         let then = Then::ConsumeReplies { queue: declaration.name.clone(), subscription };
-        Ok(Step::wait(Wait::Commit(Command::DeclareQueue(declaration)), then))
+        Ok(Step::wait(Wait::Commit(Change::DeclareQueue(declaration)), then))
     }
 
     /// A server declares an address to learn whether the requester is still there.

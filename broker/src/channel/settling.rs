@@ -8,6 +8,7 @@ use super::{Channel, Mode, Step};
 use crate::connection::Shared;
 use crate::fault::Fault;
 use crate::handoff::{ConsumerId, Settlement, Verdict};
+use crate::status::Counter;
 
 /// The tag, `multiple` and verdict of a method that settles.
 pub fn settlement(method: &Method<'_>) -> Option<(u64, bool, Verdict)> {
@@ -64,6 +65,7 @@ impl Channel {
 
     #[inline]
     pub(super) fn apply_settlement(&mut self, span: Span, verdict: Verdict, shared: &mut Shared) {
+        self.meter.counters[Counter::Ack] += if verdict == Verdict::Ack { span.count } else { 0 };
         let channel = self.id;
         let consumer = span.consumer.map(|serial| ConsumerId { channel, serial });
         let messages = span.first_seq..span.first_seq + span.count;

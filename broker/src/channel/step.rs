@@ -7,7 +7,7 @@ use lebre_store::catalog::Name;
 
 use super::consuming::{Consumer, Subscription};
 use super::{Channel, View};
-use crate::catalog::{Command, Outcome, QueueDeclaration};
+use crate::catalog::{Change, Outcome, QueueDeclaration};
 use crate::connection::Shared;
 use crate::fault::Fault;
 use crate::handoff::{Answer, QueueRequest};
@@ -22,7 +22,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub enum Wait {
-    Commit(Command),
+    Commit(Change),
     Ask(QueueKey, QueueRequest),
     /// For all that the connection has handed off, and for the writes that it caused.
     Barrier {
@@ -85,8 +85,8 @@ impl Step {
         Self::Wait(Box::new((wait, then)))
     }
 
-    pub fn commit(command: Command, method: Method<'static>, no_wait: bool) -> Self {
-        Self::wait(Wait::Commit(command), Then::Reply { method, no_wait })
+    pub fn commit(change: Change, method: Method<'static>, no_wait: bool) -> Self {
+        Self::wait(Wait::Commit(change), Then::Reply { method, no_wait })
     }
 }
 
@@ -99,7 +99,7 @@ impl Channel {
         view: View<'_>,
     ) -> Result<Step, Fault> {
         let answer = match wakeup {
-            Wakeup::Committed(Outcome::Queue(key)) => {
+            Wakeup::Committed(Outcome::Queue { key, .. }) => {
                 return Ok(match then {
                     Then::ConsumeReplies { queue, subscription } => {
                         self.subscribe(key, queue, subscription)

@@ -2,6 +2,7 @@
 //! in between can repeat a message and never lose one.
 
 use lebre_codec::Method;
+use lebre_codec::content::Address;
 use lebre_codec::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 use lebre_store::{Chunk, QueueKey};
 
@@ -23,7 +24,7 @@ pub struct Publish {
 
 #[derive(Debug, Default)]
 pub struct Transaction {
-    publishes: Vec<Publish>,
+    pub publishes: Vec<Publish>,
     bytes: usize,
     pub settlements: Vec<(Span, Verdict)>,
     /// A queue had no room for something that is being committed.
@@ -90,6 +91,8 @@ impl Channel {
             for message in chunk.messages() {
                 let (own, number) = (Some(&chunk), Some((self.id, number)));
                 let publication = Publication { message: &message, own, traits, number };
+                self.meter.switch_to(Address(message.address).split().0, &mut shared.activity);
+                self.meter.published(queues.len(), must_return);
                 publishing::send(self.id.number, &queues, &publication, must_return, shared);
             }
         }

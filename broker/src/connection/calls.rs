@@ -6,7 +6,7 @@ use bytes::Buf;
 use lebre_codec::MethodId;
 
 use super::{Connection, Phase, open_channel};
-use crate::catalog::{Catalog, Outcome};
+use crate::catalog::{Actor, Catalog, Command, Outcome, VhostRef};
 use crate::channel::{Step, Then, View, Wait, Wakeup};
 use crate::fault::Fault;
 use crate::handoff::{Answer, News, Notice, Report, Request};
@@ -38,7 +38,11 @@ impl Connection {
         let awaits_barrier = matches!(wait, Wait::Barrier { .. });
         self.call = Some(Call { channel, method, awaits_barrier, then });
         match wait {
-            Wait::Commit(command) => self.commit(command),
+            Wait::Commit(change) => {
+                let actor =
+                    Actor { user: self.shared.user.clone(), session: Some(self.shared.session) };
+                self.commit(Command::In(VhostRef::Id(view.vhost.record.id), actor, change));
+            }
             Wait::Ask(queue, question) => {
                 self.shared.links.request(queue.shard, Request::Queue(queue, question));
             }
@@ -55,7 +59,7 @@ impl Connection {
     pub(super) fn refuse(&mut self, number: u16, fault: &Fault, method: MethodId, now: Instant) {
         match self.channels.get_mut(&number) {
             Some(channel) if fault.code.closes_only_channel() => {
-                let (peer, error) = (self.peer, fault.reply_text());
+                let (peer, error) = (self.client.peer.remote, fault.reply_text());
                 tracing::info!(%peer, channel = number, ?error, "closing a channel");
                 channel.fail(fault, method, &mut self.shared);
             }
@@ -70,7 +74,7 @@ impl Connection {
         self.proceed(number, method, step, view, now);
     }
 
-    /// The connection's vhost. If that has been deleted, the connection is closed.
+    /// The connection's vhost. If that or its user has been deleted, the connection is closed.
     pub(super) fn view<'a>(&mut self, catalog: &'a Catalog, now: Instant) -> Option<View<'a>> {
         let Phase::Running(record) = &self.phase else { return None };
         let Some(vhost) = catalog.vhost(record.id) else {
@@ -78,7 +82,9 @@ impl Connection {
             self.fail(&fault, MethodId::default(), now);
             return None;
         };
-        Some(View { vhost, catalog_index: catalog.index(), now })
+        let may_go_on =
+            self.reviewed == Some(catalog.rules_index()) || self.review(vhost, catalog, now);
+        may_go_on.then(|| View { vhost, catalog_index: catalog.index(), now })
     }
 
     /// Takes the result of the oldest command.

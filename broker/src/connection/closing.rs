@@ -63,8 +63,12 @@ impl Connection {
                 self.shared.links.request(shard, Request::ShuttingDown);
             }
         }
-        let fault = Fault::forced("broker forced connection closure with reason 'shutdown'");
-        self.fail(&fault, MethodId::default(), now);
+        self.force_close("broker forced connection closure with reason 'shutdown'", now);
+    }
+
+    /// Closes the connection with 320.
+    pub fn force_close(&mut self, reason: &str, now: Instant) {
+        self.fail(&Fault::forced(reason), MethodId::default(), now);
     }
 
     /// To be called when the socket has ended and all that it brought has been handled.
@@ -77,7 +81,7 @@ impl Connection {
     /// Drops the peer without a word.
     pub(super) fn abandon(&mut self, reason: &str) {
         if !matches!(self.phase, Phase::Closing(_)) {
-            tracing::info!(peer = %self.peer, "dropping a connection: {reason}");
+            tracing::info!(peer = %self.client.peer.remote, "dropping a connection: {reason}");
         }
         self.end(Peer::Finished);
     }
@@ -92,7 +96,7 @@ impl Connection {
 
     pub(super) fn send_close(&mut self, fault: &Fault, method: MethodId, now: Instant) {
         let error = fault.reply_text();
-        tracing::info!(peer = %self.peer, ?error, "closing a connection");
+        tracing::info!(peer = %self.client.peer.remote, ?error, "closing a connection");
         let MethodId { class, method } = fault.method(method);
         let close = ConnectionClose {
             reply_code: fault.code as u16,
@@ -149,6 +153,8 @@ impl Connection {
         } else {
             self.phase = Phase::Closing(Closing { peer, is_released: false });
             self.call = None;
+            self.shared.activity.churn.connections_closed += u64::from(!self.seats.is_empty());
+            self.seats.clear();
             for (_, mut channel) in self.channels.drain() {
                 channel.release(&mut self.shared);
             }

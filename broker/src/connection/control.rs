@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
 use lebre_codec::method::{
     ChannelOpenOk, ConnectionOpen, ConnectionOpenOk, ConnectionStartOk, ConnectionUpdateSecretOk,
 };
@@ -21,7 +22,8 @@ impl Connection {
         if let Phase::AwaitingHeader = self.phase {
             let Some((header, after)) = rest.split_first_chunk() else { return };
             *rest = after;
-            if handshake::greet(*header, self.shared.output.frames()) {
+            let (options, peer) = (&self.shared.venue.options, &self.client.peer);
+            if handshake::greet(*header, options, peer, catalog, self.shared.output.frames()) {
                 self.phase = Phase::AwaitingStartOk;
             } else {
                 self.abandon("it does not speak AMQP 0-9-1");
@@ -41,11 +43,12 @@ impl Connection {
                 Ok(())
             }
             (Phase::AwaitingTuneOk, Method::ConnectionTuneOk(tune)) => {
-                if !handshake::is_acceptable(tune) {
-                    return Err(Fault::new(ReplyCode::NotAllowed, format_args!("{tune:?}")));
-                }
-                self.channel_max = tune.channel_max.into();
-                self.shared.frame_max = tune.frame_max as usize;
+                let agreed = handshake::agreed_frame_max(tune, &self.shared.venue.options.tuning);
+                self.shared.frame_max =
+                    agreed.ok_or_else(|| Fault::not_allowed(format_args!("{tune:?}")))?;
+                (self.client.channel_max, self.client.frame_max) =
+                    (tune.channel_max, tune.frame_max);
+                self.client.heartbeat_seconds = tune.heartbeat;
                 self.heartbeat = Heartbeat::new(tune.heartbeat, now);
                 self.phase = Phase::AwaitingOpen;
                 Ok(())
@@ -59,12 +62,19 @@ impl Connection {
     }
 
     fn log_in(&mut self, start: &ConnectionStartOk<'_>, catalog: &Catalog, now: Instant) {
-        match handshake::log_in(start, catalog, self.peer) {
-            Ok(Some(user)) => {
-                self.shared.user = user;
+        let options = &self.shared.venue.options;
+        let login = handshake::log_in(start, &options.login, &self.client.peer, catalog);
+        let churn = &mut self.shared.activity.churn;
+        (churn.logins_accepted, churn.logins_refused) =
+            if let Ok(Some(_)) = login { (1, 0) } else { (0, 1) };
+        match login {
+            Ok(Some((user, mechanism))) => {
+                (self.shared.user, self.client.mechanism) = (Some(user), Some(mechanism));
+                self.client.properties = Bytes::copy_from_slice(start.client_properties.as_bytes());
                 self.shared.understands_cancel =
                     handshake::has_capability(start, "consumer_cancel_notify");
-                handshake::TUNE.write(self.shared.output.frames(), 0);
+                self.understands_blocked = handshake::has_capability(start, "connection.blocked");
+                handshake::offer(&options.tuning).write(self.shared.output.frames(), 0);
                 self.phase = Phase::AwaitingTuneOk;
             }
             Err(fault) if handshake::has_capability(start, "authentication_failure_close") => {
@@ -76,9 +86,12 @@ impl Connection {
 
     fn open(&mut self, open: &ConnectionOpen<'_>, catalog: &Catalog) -> Result<(), Fault> {
         let name = channel::name(open.virtual_host)?;
-        let vhost = catalog.vhost_named(name).ok_or_else(|| {
-            Fault::new(ReplyCode::NotAllowed, format_args!("vhost {name} not found"))
-        })?;
+        let vhost = catalog
+            .vhost_named(name)
+            .ok_or_else(|| Fault::not_allowed(format_args!("vhost {name} not found")))?;
+        self.seats = self.admit(vhost, catalog)?;
+        self.shared.activity.vhost = Some(vhost.record.id);
+        self.shared.activity.churn.connections_opened += 1;
         ConnectionOpenOk {}.write(self.shared.output.frames(), 0);
         self.phase = Phase::Running(vhost.record.clone());
         Ok(())
@@ -109,16 +122,11 @@ impl Connection {
     }
 
     fn open_channel(&mut self, number: u16) -> Result<(), Fault> {
-        let (open, max) = (self.channels.len(), self.channel_max);
-        if open >= max {
-            let detail = format_args!(
-                "number of channels opened ({open}) has reached the negotiated channel_max ({max})"
-            );
-            return Err(Fault::new(ReplyCode::NotAllowed, detail).without_method());
-        }
+        let seats = self.admit_channel()?;
+        self.shared.activity.churn.channels_opened += 1;
         self.channels_opened = self.channels_opened.wrapping_add(1);
         let id = ChannelId { number, generation: self.channels_opened };
-        self.channels.insert(number, Box::new(Channel::new(id)));
+        self.channels.insert(number, Box::new(Channel::new(id, seats)));
         ChannelOpenOk {}.write(self.shared.output.frames(), number);
         Ok(())
     }

@@ -1,29 +1,25 @@
 //! From the protocol header to `connection.tune-ok`.
 
-use std::net::IpAddr;
-
 use lebre_codec::method::{ConnectionStart, ConnectionStartOk, ConnectionTune, ConnectionTuneOk};
 use lebre_codec::{PROTOCOL_HEADER, Table, TableBuilder, Value};
 use lebre_store::catalog::Name;
 
-use crate::auth;
 use crate::catalog::Catalog;
 use crate::fault::Fault;
+use crate::options::{Login, Mechanism, Options, Tuning};
+use crate::status::Peer;
+use crate::{RABBITMQ_VERSION, VERSION};
 
-pub const TUNE: ConnectionTune =
-    ConnectionTune { channel_max: 2047, frame_max: 131_072, heartbeat: 60 };
-/// The limit until the client has logged in and tuned.
-pub const INITIAL_FRAME_MAX: usize = 8192;
 const MIN_FRAME_MAX: u32 = 4096;
+/// What holds when both sides ask for no limit, since a frame is buffered whole.
+const UNLIMITED_FRAME_MAX: usize = 128 * 1024 * 1024;
 
-/// Clients choose their features by `product` and `version`, so those name the RabbitMQ release
-/// that lebre is compatible with.
-const RABBITMQ_VERSION: &str = "4.2.0";
-const CAPABILITIES: [&str; 8] = [
+const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",
     "basic.nack",
     "consumer_cancel_notify",
+    "connection.blocked",
     "authentication_failure_close",
     "per_consumer_qos",
     "consumer_priorities",
@@ -31,7 +27,13 @@ const CAPABILITIES: [&str; 8] = [
 ];
 
 /// Answers the protocol header, and returns whether it was acceptable.
-pub fn greet(header: [u8; 8], out: &mut Vec<u8>) -> bool {
+pub fn greet(
+    header: [u8; 8],
+    options: &Options,
+    peer: &Peer,
+    catalog: &Catalog,
+    out: &mut Vec<u8>,
+) -> bool {
     if header != PROTOCOL_HEADER && &header != b"AMQP\x01\x01\x00\x09" {
         let is_other_revision = header.starts_with(b"AMQP\x00\x00\x09");
         out.extend(if is_other_revision { &PROTOCOL_HEADER } else { b"AMQP\x03\x01\x00\x00" });
@@ -39,23 +41,32 @@ pub fn greet(header: [u8; 8], out: &mut Vec<u8>) -> bool {
     }
     let capabilities =
         CAPABILITIES.iter().fold(TableBuilder::default(), |all, it| all.bool(it, true));
+    let cluster_name = catalog.cluster_name().unwrap_or_else(|| options.node_name.to_string());
     let properties = TableBuilder::default()
         .table("capabilities", capabilities.as_table())
-        .string("cluster_name", "lebre")
+        // Some clients take no more than 4 KiB before they have tuned.
+        .string("cluster_name", &cluster_name[..cluster_name.floor_char_boundary(255)])
         .string("information", "lebre, compatible with RabbitMQ. Licensed under Apache-2.0.")
-        .string("lebre_version", env!("CARGO_PKG_VERSION"))
+        .string("lebre_version", VERSION)
         .string("platform", "lebre")
         .string("product", "RabbitMQ")
         .string("version", RABBITMQ_VERSION);
+    let mechanisms: Vec<_> = offered(&options.login, peer).map(Mechanism::name).collect();
+    let mechanisms = mechanisms.join(" ");
     let start = ConnectionStart {
         version_major: 0,
         version_minor: 9,
         server_properties: properties.as_table(),
-        mechanisms: b"PLAIN AMQPLAIN ANONYMOUS",
+        mechanisms: mechanisms.as_bytes(),
         locales: b"en_US",
     };
     start.write(out, 0);
     true
+}
+
+fn offered(login: &Login, peer: &Peer) -> impl Iterator<Item = Mechanism> {
+    let has_certificate = peer.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
+    login.mechanisms.iter().copied().filter(move |it| *it != Mechanism::External || has_certificate)
 }
 
 pub fn has_capability(start: &ConnectionStartOk<'_>, name: &str) -> bool {
@@ -66,42 +77,76 @@ pub fn has_capability(start: &ConnectionStartOk<'_>, name: &str) -> bool {
 /// The user's name. `Ok(None)` means that the login could not even be read.
 pub fn log_in(
     start: &ConnectionStartOk<'_>,
+    login: &Login,
+    peer: &Peer,
     catalog: &Catalog,
-    peer: IpAddr,
-) -> Result<Option<Name>, Fault> {
-    let Some((name, password)) = credentials(start) else { return Ok(None) };
-    let name = String::from_utf8_lossy(name);
-    if let Some(user) = auth::authenticate(catalog, &name, password, peer) {
-        return Ok(Some(user.name.clone()));
+) -> Result<Option<(Name, Mechanism)>, Fault> {
+    let mechanism = offered(login, peer).find(|it| it.name().as_bytes() == start.mechanism);
+    let Some((mechanism, (name, password))) =
+        mechanism.and_then(|it| Some((it, credentials(it, start.response, login, peer)?)))
+    else {
+        return Ok(None);
+    };
+    let (name, address) = (String::from_utf8_lossy(name), peer.remote.ip());
+    let user = match password {
+        Some(password) => login.authenticate(catalog, &name, password, address),
+        None => catalog.user(&name).filter(|_| login.admits(&name, address)),
+    };
+    if let Some(user) = user {
+        return Ok(Some((user.name.clone(), mechanism)));
     }
     tracing::warn!(
-        %peer,
+        peer = %peer.remote,
         user = ?name,
-        "login refused: unknown user, wrong password, or guest from another machine"
+        "login refused: unknown user, wrong password, or a loopback user from another machine"
     );
-    let detail = format!(
+    let detail = format_args!(
         "Login was refused using authentication mechanism {}. For details see the broker logfile.",
-        start.mechanism.escape_ascii()
+        mechanism.name()
     );
     Err(Fault::refused(detail).without_method())
 }
 
-fn credentials<'a>(start: &ConnectionStartOk<'a>) -> Option<(&'a [u8], &'a [u8])> {
-    match start.mechanism {
-        b"PLAIN" => {
-            let mut parts = start.response.strip_prefix(&[0])?.splitn(2, |&byte| byte == 0);
-            parts.next().zip(parts.next())
+/// A name, and a password unless a certificate vouches for the name.
+fn credentials<'a>(
+    mechanism: Mechanism,
+    response: &'a [u8],
+    login: &'a Login,
+    peer: &'a Peer,
+) -> Option<(&'a [u8], Option<&'a [u8]>)> {
+    Some(match mechanism {
+        Mechanism::Plain => {
+            let mut parts = response.strip_prefix(&[0])?.splitn(2, |&byte| byte == 0);
+            (parts.next()?, Some(parts.next()?))
         }
-        b"AMQPLAIN" => {
-            let table = Table::parse(start.response).ok()?;
-            Some((table.get("LOGIN")?.bytes, table.get("PASSWORD")?.bytes))
+        Mechanism::AmqPlain => {
+            let table = Table::parse(response).ok()?;
+            (table.get("LOGIN")?.bytes, Some(table.get("PASSWORD")?.bytes))
         }
-        b"ANONYMOUS" => Some((auth::GUEST.as_bytes(), auth::GUEST.as_bytes())),
-        _ => None,
-    }
+        Mechanism::Anonymous => {
+            let (name, password) = login.anonymous.as_ref().map_or(("", ""), |it| (&it.0, &it.1));
+            (name.as_bytes(), Some(password.as_bytes()))
+        }
+        Mechanism::External => {
+            let certificate = peer.tls.as_ref()?.certificate.as_ref()?;
+            (certificate.user.as_deref().unwrap_or_default().as_bytes(), None)
+        }
+    })
 }
 
-pub fn is_acceptable(tune: ConnectionTuneOk) -> bool {
-    (1..=TUNE.channel_max).contains(&tune.channel_max)
-        && (MIN_FRAME_MAX..=TUNE.frame_max).contains(&tune.frame_max)
+pub fn offer(tuning: &Tuning) -> ConnectionTune {
+    let Tuning { channel_max, frame_max, heartbeat_seconds: heartbeat, .. } = *tuning;
+    ConnectionTune { channel_max, frame_max, heartbeat }
+}
+
+/// The largest frame, if the client's answer is within the offer.
+pub fn agreed_frame_max(tune: ConnectionTuneOk, tuning: &Tuning) -> Option<usize> {
+    let is_within = |asked: u32, least, offered| {
+        let or_any = |limit| if limit == 0 { u32::MAX } else { limit };
+        (least..=or_any(offered)).contains(&or_any(asked))
+    };
+    let is_acceptable = is_within(tune.channel_max.into(), 1, tuning.channel_max.into())
+        && is_within(tune.frame_max, MIN_FRAME_MAX, tuning.frame_max);
+    let asked = Some(tune.frame_max as usize).filter(|size| *size > 0);
+    is_acceptable.then(|| asked.unwrap_or(usize::MAX).min(UNLIMITED_FRAME_MAX))
 }

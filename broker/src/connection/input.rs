@@ -55,8 +55,8 @@ impl Connection {
     }
 
     #[inline]
-    fn has_credit(&self) -> bool {
-        self.shared.links.credit_used() < self.shared.limits.publish_credit_bytes
+    pub(super) fn has_credit(&self) -> bool {
+        self.shared.links.credit_used() < self.credit_bytes
     }
 
     fn handle_frames(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize {
@@ -105,8 +105,7 @@ impl Connection {
                 && let Some(publish) = BasicPublish::parse(frame.payload)
             {
                 if !self.has_credit() {
-                    self.is_paused = true;
-                    return;
+                    return self.await_credit();
                 }
                 // The usual case: the whole message is here, and goes straight to its chunk.
                 if let Some((properties, body, after)) =

@@ -69,7 +69,12 @@ impl OpenChunk {
     }
 
     fn finish(self) -> Append {
-        Append { chunk: self.builder.finish(), traits: self.traits, receipts: self.receipts }
+        Append {
+            chunk: self.builder.finish(),
+            traits: self.traits,
+            receipts: self.receipts,
+            is_moved: false,
+        }
     }
 }
 
@@ -125,7 +130,8 @@ impl Links {
 
     fn append_shared(&mut self, queues: &[QueueKey], publication: &Publication<'_>) {
         let chunk = publication.own.cloned().unwrap_or_else(|| Chunk::of(publication.message));
-        let mut append = Append { chunk, traits: publication.traits, receipts: Vec::new() };
+        let mut append =
+            Append { chunk, traits: publication.traits, receipts: Vec::new(), is_moved: false };
         publication.add_receipt(0, &mut append.receipts);
         for &queue in queues {
             if let Some(open) = self.open.remove(&queue) {

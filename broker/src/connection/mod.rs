@@ -1,6 +1,8 @@
 //! One client connection: a state machine with no socket or clock. Bytes, reports and the time go
 //! in; bytes, hand-offs and catalog commands come out.
 
+mod admission;
+mod blocking;
 mod calls;
 mod closing;
 mod control;
@@ -9,12 +11,14 @@ mod heartbeat;
 mod input;
 pub(crate) mod links;
 mod output;
+mod reporting;
+mod seats;
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use foldhash::HashMap;
 use lebre_codec::{MethodId, frame};
 use lebre_store::catalog::{Name, VhostRecord};
@@ -24,12 +28,16 @@ use self::closing::Closing;
 use self::heartbeat::Heartbeat;
 use self::links::{Links, Ticket};
 pub use self::output::Output;
+pub use self::reporting::Activity;
+use self::reporting::Client;
+pub(crate) use self::seats::Seat;
+pub use self::seats::Venue;
 use crate::catalog::{Catalog, Command};
 use crate::channel::Channel;
 use crate::handoff::{ChannelId, Handoff, SessionId};
 use crate::limits::Limits;
+use crate::status::Peer;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A check goes through every unacked delivery, so it is not made more often than this.
 const ACK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -44,12 +52,16 @@ enum Phase {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Connection {
     phase: Phase,
-    peer: IpAddr,
+    client: Client,
+    seats: Vec<Seat>,
+    /// The catalog's rules index when the user and the consumers were last checked.
+    reviewed: Option<u64>,
+    user_channel_limit: Option<u64>,
     handshake_deadline: Instant,
     heartbeat: Option<Heartbeat>,
-    channel_max: usize,
     channels: HashMap<u16, Box<Channel>>,
     channels_opened: u32,
     shared: Shared,
@@ -57,6 +69,11 @@ pub struct Connection {
     call: Option<Call>,
     commands: Vec<Command>,
     commands_in_flight: usize,
+    /// None while an alarm is on.
+    credit_bytes: usize,
+    alarm: Option<&'static str>,
+    is_blocked: bool,
+    understands_blocked: bool,
     /// Publishes that came while there was no credit.
     parked: Vec<u8>,
     is_paused: bool,
@@ -71,7 +88,11 @@ pub struct Connection {
 pub(crate) struct Shared {
     pub session: SessionId,
     pub limits: Limits,
-    pub user: Name,
+    pub venue: Arc<Venue>,
+    /// Absent for the broker's owner. A client has no channel before it has a name.
+    pub user: Option<Name>,
+    pub may_impersonate: bool,
+    pub activity: Activity,
     pub frame_max: usize,
     pub understands_cancel: bool,
     pub output: Output,
@@ -92,20 +113,33 @@ struct Round {
 }
 
 impl Connection {
-    pub fn new(session: SessionId, peer: IpAddr, limits: Limits, now: Instant) -> Self {
+    pub fn new(session: SessionId, peer: Peer, venue: Arc<Venue>, now: Instant) -> Self {
+        let (limits, tuning) = (venue.options.limits, venue.options.tuning);
         Self {
             phase: Phase::AwaitingHeader,
-            peer,
-            handshake_deadline: now + HANDSHAKE_TIMEOUT,
+            client: Client {
+                peer,
+                mechanism: None,
+                properties: Bytes::new(),
+                heartbeat_seconds: 0,
+                channel_max: 0,
+                frame_max: 0,
+            },
+            seats: Vec::new(),
+            reviewed: None,
+            user_channel_limit: None,
+            handshake_deadline: now + tuning.handshake_timeout,
             heartbeat: None,
-            channel_max: 0,
             channels: HashMap::default(),
             channels_opened: 0,
             shared: Shared {
                 session,
                 limits,
-                user: Name::default(),
-                frame_max: handshake::INITIAL_FRAME_MAX,
+                venue,
+                user: None,
+                may_impersonate: false,
+                activity: Activity::default(),
+                frame_max: tuning.initial_frame_max as usize,
                 understands_cancel: false,
                 output: Output::default(),
                 links: Links::default(),
@@ -116,12 +150,32 @@ impl Connection {
             call: None,
             commands: Vec::new(),
             commands_in_flight: 0,
+            credit_bytes: limits.publish_credit_bytes,
+            alarm: None,
+            is_blocked: false,
+            understands_blocked: false,
             parked: Vec::new(),
             is_paused: false,
             would_park_more: false,
             delivery_bytes: 0,
             rounds: VecDeque::new(),
         }
+    }
+
+    /// Skips the handshake and opens channel 1, for the broker's own use on a user's behalf.
+    pub(crate) fn entrusted(
+        mut self,
+        vhost: VhostRecord,
+        user: Option<Name>,
+        frame_max: usize,
+    ) -> Self {
+        self.shared.activity.vhost = Some(vhost.id);
+        self.shared.may_impersonate = user.is_none();
+        (self.shared.user, self.shared.frame_max) = (user, frame_max);
+        self.phase = Phase::Running(vhost);
+        self.channels
+            .insert(1, Channel::new(ChannelId { number: 1, generation: 0 }, Vec::new()).into());
+        self
     }
 
     pub fn output(&mut self) -> &mut Output {

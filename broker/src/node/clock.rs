@@ -8,7 +8,7 @@ use lebre_store::Millis;
 #[derive(Clone, Copy)]
 pub struct Clock {
     started: Instant,
-    started_at: Millis,
+    pub started_at: Millis,
 }
 
 fn millis(duration: Duration) -> Millis {

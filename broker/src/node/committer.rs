@@ -6,79 +6,87 @@ use lebre_store::{Batch, Store};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
+use super::Node;
 use super::local::{self, LocalReach};
-use super::published::PublishedCatalog;
-use super::sessions::{SessionEvent, Sessions};
-use crate::catalog::{Command, Effects, Outcome};
+use super::sessions::SessionEvent;
+use crate::catalog::{Catalog, Command, Effects, Outcome};
 use crate::fault::Fault;
 use crate::seams::{Committer, Reply, ShardEvent};
 
 /// Commands that wait together share a sync.
 const MAX_GROUP: usize = 256;
 
-type Job = (Command, Reply<Result<Outcome, Fault>>);
+type Verdict = Result<Outcome, Fault>;
+type Job = (Command, Reply<Verdict>);
 
 pub struct LocalCommitter(UnboundedSender<Job>);
 
 pub struct CommitTask {
-    jobs: UnboundedReceiver<Job>,
-    store: Arc<Store>,
-    published: Arc<PublishedCatalog>,
-    shards: Arc<LocalReach>,
-    sessions: Arc<Sessions>,
+    pub node: Arc<Node>,
+    pub jobs: UnboundedReceiver<Job>,
+    pub store: Arc<Store>,
+    pub shards: Arc<LocalReach>,
 }
 
 impl LocalCommitter {
-    pub fn new(
-        store: &Arc<Store>,
-        published: &Arc<PublishedCatalog>,
-        shards: &Arc<LocalReach>,
-        sessions: &Arc<Sessions>,
-    ) -> (Self, CommitTask) {
+    pub fn new() -> (Self, UnboundedReceiver<Job>) {
         let (sender, jobs) = mpsc::unbounded_channel();
-        let task = CommitTask {
-            jobs,
-            store: store.clone(),
-            published: published.clone(),
-            shards: shards.clone(),
-            sessions: sessions.clone(),
-        };
-        (Self(sender), task)
+        (Self(sender), jobs)
     }
 }
 
 impl Committer for LocalCommitter {
-    fn commit(&self, command: Command, reply: Reply<Result<Outcome, Fault>>) {
+    fn commit(&self, command: Command, reply: Reply<Verdict>) {
         let _ = self.0.send((command, reply));
     }
 }
 
 impl CommitTask {
     pub async fn run(mut self, stop: CancellationToken) {
-        let mut catalog = (*self.published.current()).clone();
-        let mut jobs = Vec::new();
-        while let Some(1..) =
-            stop.run_until_cancelled(self.jobs.recv_many(&mut jobs, MAX_GROUP)).await
-        {
-            let mut effects = Effects::default();
-            let apply = |(command, reply): Job| (catalog.apply(command, &mut effects), reply);
-            let results: Vec<_> = jobs.drain(..).map(apply).collect();
-            if !effects.writes.is_empty() {
-                let batch = Batch { catalog: effects.writes, sync: true, ..Batch::default() };
-                if local::write(&self.store, batch).await.is_err() {
-                    return;
-                }
-            }
-            self.published.publish(catalog.clone());
-            for key in effects.removed_queues {
-                self.shards.tell(key.shard, ShardEvent::QueueRemoved(key));
-            }
-            if !effects.removed_vhosts.is_empty() {
-                self.sessions.broadcast(|| SessionEvent::Wake);
-            }
-            for (result, reply) in results {
-                reply(result);
-            }
-        }
+        while stop.run_until_cancelled(self.commit_group()).await.flatten().is_some() {}
     }
+
+    /// `None` if the node cannot go on.
+    async fn commit_group(&mut self) -> Option<()> {
+        let mut jobs = Vec::new();
+        (self.jobs.recv_many(&mut jobs, MAX_GROUP).await > 0).then_some(())?;
+        let (commands, replies): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
+        let (before, is_heavy) = (self.node.catalog(), commands.iter().any(Command::is_heavy));
+        let draft = Catalog::clone(&before);
+        let (catalog, mut effects, verdicts) = if is_heavy {
+            tokio::task::spawn_blocking(|| apply(draft, commands)).await.ok()?
+        } else {
+            apply(draft, commands)
+        };
+        if !effects.writes.is_empty() {
+            let catalog = std::mem::take(&mut effects.writes);
+            local::write(&self.store, Batch { catalog, sync: true, ..Batch::default() })
+                .await
+                .ok()?;
+        }
+        let has_new_rules = catalog.rules_index() != before.rules_index();
+        self.node.catalog.publish(catalog);
+        self.node.ledger.enter_queue_churn(&effects);
+        for key in effects.changed_queues {
+            self.shards.tell(key.shard, ShardEvent::QueueChanged(key));
+        }
+        for key in effects.removed_queues {
+            self.shards.tell(key.shard, ShardEvent::QueueRemoved(key));
+        }
+        if has_new_rules {
+            self.node.sessions.broadcast(|| SessionEvent::Wake);
+        }
+        replies.into_iter().zip(verdicts).for_each(|(reply, verdict)| reply(verdict));
+        if is_heavy {
+            tokio::task::spawn_blocking(|| drop(before));
+        }
+        Some(())
+    }
+}
+
+fn apply(mut catalog: Catalog, commands: Vec<Command>) -> (Catalog, Effects, Vec<Verdict>) {
+    let mut effects = Effects::default();
+    let verdicts =
+        commands.into_iter().map(|command| catalog.apply(command, &mut effects)).collect();
+    (catalog, effects, verdicts)
 }

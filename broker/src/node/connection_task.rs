@@ -1,22 +1,24 @@
 //! Drives one connection from its socket.
 
 use std::future::poll_fn;
-use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
+use lebre_store::Millis;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Sleep, timeout};
 
 use super::Node;
 use super::input_buffer::InputBuffer;
-use super::sessions::SessionEvent;
+use super::sessions::{Kind, SessionEvent};
+use crate::catalog::Catalog;
 use crate::connection::Connection;
 use crate::handoff::SessionId;
+use crate::status::Peer;
 
 const MAX_EVENTS_PER_TURN: usize = 64;
 /// After a read of this size, other tasks get their turn first.
@@ -38,7 +40,13 @@ struct Task<S> {
     input: InputBuffer,
     can_read: bool,
     can_write: bool,
+    /// TLS may keep the end of a write until it is flushed.
+    is_flushed: bool,
     trim: Trim,
+    connected_at: Millis,
+    /// Received and sent, and how much of that the ledger has.
+    bytes: [u64; 2],
+    accounted_bytes: [u64; 2],
 }
 
 #[derive(Default)]
@@ -47,10 +55,16 @@ struct Trim {
     had_traffic: bool,
 }
 
-pub async fn run(node: Arc<Node>, socket: impl AsyncRead + AsyncWrite + Unpin, peer: IpAddr) {
-    let (session, mailbox) = node.sessions.open();
-    let connection = Connection::new(session, peer, node.limits, Instant::now());
+pub async fn run(
+    node: Arc<Node>,
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
+    prepare: impl FnOnce(Connection) -> Connection,
+) {
+    let (session, mailbox) = node.sessions.open(Kind::Connection);
+    let connection = prepare(Connection::new(session, peer, node.venue.clone(), Instant::now()));
     let mut task = Task {
+        connected_at: node.now(),
         node,
         session,
         socket,
@@ -60,10 +74,13 @@ pub async fn run(node: Arc<Node>, socket: impl AsyncRead + AsyncWrite + Unpin, p
         input: InputBuffer::default(),
         can_read: true,
         can_write: true,
+        is_flushed: true,
         trim: Trim::default(),
+        bytes: [0; 2],
+        accounted_bytes: [0; 2],
     };
     let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
-    // A shutdown that began before the session was registered has not woken it.
+    // An alarm or a shutdown that began before the session was registered has not woken it.
     task.events.push(SessionEvent::Wake);
     task.turn();
     while !task.connection.is_closed() {
@@ -73,7 +90,11 @@ pub async fn run(node: Arc<Node>, socket: impl AsyncRead + AsyncWrite + Unpin, p
             tokio::task::yield_now().await;
         }
     }
+    task.account(&task.node.catalog());
     task.node.sessions.close(session);
+    // Those who asked it something wait until their question is dropped.
+    task.mailbox.close();
+    while task.mailbox.try_recv().is_ok() {}
     for shard in task.connection.shards_used() {
         task.node.reach.detach(shard, session);
     }
@@ -81,21 +102,44 @@ pub async fn run(node: Arc<Node>, socket: impl AsyncRead + AsyncWrite + Unpin, p
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
-    fn turn(&mut self) {
-        let Self { node, connection, session, .. } = self;
-        let (catalog, now) = (node.catalog.borrow(), Instant::now());
-        for event in self.events.drain(..) {
-            match event {
-                SessionEvent::Report(report) => connection.report(report, &catalog, now),
-                SessionEvent::Committed(result) => connection.committed(result, &catalog, now),
-                SessionEvent::Wake if node.is_in_service() => {}
-                SessionEvent::Wake => connection.shut_down(now),
+    fn handle(&mut self, event: SessionEvent, catalog: &Catalog, now: Instant) {
+        let connection = &mut self.connection;
+        match event {
+            SessionEvent::Report(report) => connection.report(report, catalog, now),
+            SessionEvent::Committed(result) => connection.committed(result, catalog, now),
+            SessionEvent::Wake if self.node.is_in_service() => {
+                connection.set_alarms(self.node.resources().alarms());
+            }
+            SessionEvent::Wake => connection.shut_down(now),
+            SessionEvent::Close(reason, _closed) => connection.force_close(&reason, now),
+            SessionEvent::Account { reply, wants_status } => {
+                if wants_status
+                    && let Some(status) = connection.status(self.connected_at, self.bytes)
+                {
+                    let _ = reply.send(status);
+                }
+                self.account(catalog);
             }
         }
+    }
+
+    fn account(&mut self, catalog: &Catalog) {
+        let before = std::mem::replace(&mut self.accounted_bytes, self.bytes);
+        let bytes = [0, 1].map(|way| self.bytes[way] - before[way]);
+        self.node.ledger.enter(self.connection.take_activity(), bytes, catalog);
+    }
+
+    fn turn(&mut self) {
+        let (catalog, now) = (self.node.catalog.borrow(), Instant::now());
+        let mut events = std::mem::take(&mut self.events);
+        events.drain(..).for_each(|event| self.handle(event, &catalog, now));
+        self.events = events;
+        let Self { node, connection, session, .. } = self;
         self.input.consume(connection.receive(self.input.unread(), &catalog, now));
         // What a client sent before it went away still counts, so that is handled first.
         let is_drained = !self.can_read && !connection.is_paused();
-        if is_drained || (!self.can_write && connection.is_output_full()) {
+        let is_stuck = connection.is_output_full() || connection.is_blocked();
+        if is_drained || (!self.can_write && is_stuck) {
             connection.disconnected();
         }
         connection.tick(now);
@@ -109,6 +153,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             self.input.trim();
             connection.output().trim();
         }
+        if connection.has_much_activity() {
+            self.account(&catalog);
+        }
     }
 
     /// Ready when anything has happened, with the number of bytes read.
@@ -120,14 +167,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             && let Poll::Ready(written) =
                 tokio_util::io::poll_write_buf(Pin::new(&mut self.socket), cx, output)
         {
-            self.can_write = matches!(written, Ok(1..));
-            has_traffic = true;
+            let count = written.unwrap_or(0);
+            self.bytes[1] += count as u64;
+            (self.can_write, self.is_flushed, has_traffic) = (count > 0, false, true);
         }
+        self.is_flushed = self.is_flushed || Pin::new(&mut self.socket).poll_flush(cx).is_ready();
         if self.can_read
             && (self.connection.wants_input() || self.input.unread().len() < PAUSED_INPUT_BYTES)
             && let Poll::Ready(read) = self.input.poll_read(Pin::new(&mut self.socket), cx)
         {
             bytes_read = read.unwrap_or(0);
+            self.bytes[0] += bytes_read as u64;
             self.can_read = bytes_read > 0;
             self.connection.heard();
             has_traffic = true;
@@ -155,6 +205,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             let written = timeout(LAST_WRITE_TIMEOUT, self.socket.write_buf(output)).await;
             self.can_write = matches!(written, Ok(Ok(1..)));
         }
+        let _ = timeout(LAST_WRITE_TIMEOUT, self.socket.flush()).await;
         let drain = async {
             if !self.connection.peer_hangs_up() {
                 self.socket.shutdown().await?;

@@ -51,8 +51,9 @@ impl ShardTask {
             self.shard.handle(event, moment);
         }
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
-        let spare = node.limits.shared_memory_bytes.saturating_sub(others);
-        self.shard.finish_turn(spare.max(node.limits.shard_memory_bytes), moment, effects);
+        let limits = &node.options().limits;
+        let spare = limits.shared_memory_bytes.saturating_sub(others);
+        self.shard.finish_turn(spare.max(limits.shard_memory_bytes), moment, effects);
         node.shard_memory
             .fetch_add(self.shard.memory().wrapping_sub(memory_before), Ordering::Relaxed);
 

@@ -113,6 +113,10 @@ impl Consumers {
         self.all.is_empty()
     }
 
+    pub fn active(&self) -> Option<ConsumerKey> {
+        self.single.as_ref()?.active
+    }
+
     pub fn any_awaits_grant(&self) -> bool {
         !self.awaiting_grant.is_empty()
     }

@@ -51,6 +51,14 @@ pub fn has_died_in(message: &Message<'_>, properties: &Properties<'_>, queue: &s
     history(properties, &Notes::parse(message.notes)).any(|entry| says(entry, "queue", queue))
 }
 
+/// The queue in which the message last died, and the address that it had there.
+pub fn last_place<'a>(message: &Message<'a>) -> Option<(&'a str, Vec<u8>)> {
+    let entry = history(&message::properties(message), &Notes::parse(message.notes)).next()?;
+    let text = |field| entry.get(field)?.as_string();
+    let key = entry.get("routing-keys")?.as_array()?.next()?.as_string()?;
+    Some((str::from_utf8(text("queue")?).ok()?, Address::join(text("exchange")?, key)))
+}
+
 /// Whether going to `queue` would close a cycle in which nobody rejected the message.
 pub fn is_cycle(properties: &Properties<'_>, notes: &Notes<'_>, queue: &str) -> bool {
     history(properties, notes)

@@ -7,6 +7,7 @@ use super::death::Reason;
 use crate::backlog::{Backlog, Piece};
 use crate::handoff::{Answer, News, Notice, Run, Stamp};
 use crate::machine::{Holder, Turn};
+use crate::status::Counter;
 
 impl Queue {
     /// Delivers, expires and drops all that can be now.
@@ -15,13 +16,15 @@ impl Queue {
         loop {
             // While a consumer waits only for the broker's own reads and syncs, nothing that it is
             // about to get may expire or be dropped. That is how TTL 0 and length 0 feed it.
-            self.is_awaited = self.serve_consumers(turn) || self.consumers.any_awaits_grant();
+            self.is_awaited = self.has_takers()
+                && (self.serve_consumers(turn) || self.consumers.any_awaits_grant());
             if !self.is_awaited {
                 self.lanes.iter_mut().for_each(Backlog::mark_offered);
             }
             let awaited = self.is_awaited.then(|| self.lanes.ready());
             self.keep_house(turn);
             self.serve_getters(turn);
+            self.serve_claims(turn);
             // If what the consumer waited for has gone, nothing else will wake it.
             if awaited.is_none_or(|before| before == self.lanes.ready()) {
                 return self.see_off(turn);
@@ -45,6 +48,12 @@ impl Queue {
             let (session, id) = taker.consumer;
             self.consumers.took(&taker, piece.messages.count());
             let run = self.hand_over(piece, (session, id.channel), taker.no_ack, turn);
+            self.counters.deliver(
+                run.messages.count().into(),
+                false,
+                taker.no_ack,
+                run.redelivered,
+            );
             turn.sessions.notify(session, Notice::Consumer(id, News::Deliver(run)));
         }
         self.consumers.return_grants(turn.sessions);
@@ -53,21 +62,29 @@ impl Queue {
 
     fn serve_getters(&mut self, turn: &mut Turn<'_>) {
         while let Some(&(holder @ (session, _), no_ack)) = self.getters.front() {
-            let answer =
-                if !no_ack && self.lanes.ready().count > 0 && !turn.sessions.may_hold_more(session)
-                {
-                    Answer::TooManyUnacked
-                } else if self.must_drop() {
-                    return;
-                } else if let Some(piece) = self.take(1, usize::MAX, false, turn) {
-                    let run = self.hand_over(piece, holder, no_ack, turn);
-                    self.keep_house(turn);
-                    Answer::Got { run, remaining: self.lanes.ready().count }
-                } else if self.lanes.first_ready().is_none() {
-                    Answer::Empty
-                } else {
-                    return;
-                };
+            let answer = if self.entry.record.is_paused {
+                Answer::Empty
+            } else if !no_ack
+                && self.lanes.ready().count > 0
+                && !turn.sessions.may_hold_more(session)
+            {
+                Answer::TooManyUnacked
+            } else if self.must_drop() {
+                return;
+            } else if let Some(piece) = self.take(1, usize::MAX, false, turn) {
+                let run = self.hand_over(piece, holder, no_ack, turn);
+                self.keep_house(turn);
+                Answer::Got { run, remaining: self.lanes.ready().count }
+            } else if self.lanes.first_ready().is_none() {
+                Answer::Empty
+            } else {
+                return;
+            };
+            match &answer {
+                Answer::Got { run, .. } => self.counters.deliver(1, true, no_ack, run.redelivered),
+                Answer::Empty => self.counters[Counter::GetEmpty] += 1,
+                _ => {}
+            }
             turn.sessions.notify(session, Notice::Answer(answer));
             self.getters.pop_front();
         }
@@ -82,7 +99,7 @@ impl Queue {
         for_consumer: bool,
         turn: &mut Turn<'_>,
     ) -> Option<Piece> {
-        let (discipline, ttl) = (self.entry.settings.discipline, self.entry.settings.message_ttl);
+        let discipline = self.entry.settings.discipline;
         loop {
             let lane = self.lanes.first_ready()?;
             let next = lane.next(discipline)?;
@@ -90,7 +107,8 @@ impl Queue {
             range.end = range.end.min(range.start + Seq::from(max_count));
             let mut piece = lane.peek(range, max_bytes)?;
             let is_spared = for_consumer && piece.first >= lane.unoffered_from;
-            if (lane.has_expiring || ttl.is_some()) && !is_spared {
+            if (lane.has_expiring || self.ttls.may_expire()) && !is_spared {
+                let ttl = self.ttls.at(piece.enqueued_at);
                 let (is_expired, alike) =
                     super::expiry::leading(&piece, ttl, lane.has_expiring, turn.now);
                 if is_expired {

@@ -9,6 +9,7 @@ use super::{Queue, lanes};
 use crate::backlog::{Entry, Piece};
 use crate::handoff::{SessionId, Settlement, Verdict};
 use crate::machine::Turn;
+use crate::status::Counter;
 use crate::{dedup, message};
 
 /// Where a message goes that needs its body to get there.
@@ -41,11 +42,13 @@ impl Queue {
         if let Some(id) = *consumer {
             self.consumers.settled((session, id), u32::try_from(count).unwrap_or(u32::MAX));
         }
+        self.counters[Counter::Ack] += if *verdict == Verdict::Ack { count } else { 0 };
         for range in ranges {
             match verdict {
                 Verdict::Ack => self.finish(range, turn),
                 Verdict::Discard => self.bury(range, Reason::Rejected, turn),
                 Verdict::Return { failed } => self.take_back(range, *failed, turn),
+                Verdict::Restore => self.put_back(range),
             }
         }
     }
@@ -73,6 +76,11 @@ impl Queue {
         self.held_ids.extract_if(range.clone(), |_, _| true).for_each(drop);
     }
 
+    fn put_back(&mut self, range: Range<Seq>) {
+        self.drop_noted_ids(&range);
+        self.lanes.of(range.start).requeue(range);
+    }
+
     pub(super) fn take_back(&mut self, mut range: Range<Seq>, failed: bool, turn: &mut Turn<'_>) {
         while let Some((part, returns)) = self.lanes.of(range.start).count_return(&range) {
             range.start = part.end;
@@ -84,8 +92,7 @@ impl Queue {
             {
                 self.leave(part, Fate::Retry { due: turn.now.saturating_add(delay) + 1 });
             } else {
-                self.drop_noted_ids(&part);
-                self.lanes.of(part.start).requeue(part);
+                self.put_back(part);
             }
         }
     }

@@ -50,11 +50,10 @@ impl Queue {
     /// Expires from the oldest end of each lane, as RabbitMQ does from the head. Returns false if
     /// that waits for a read.
     fn expire(&mut self, turn: &mut Turn<'_>) -> bool {
-        let (ttl, mut is_done) = (self.entry.settings.message_ttl, true);
-        let mut index = 0;
+        let (mut index, mut is_done) = (0, true);
         while let Some(lane) = self.lanes.at(index) {
             index += 1;
-            if !(lane.has_expiring || ttl.is_some())
+            if !(lane.has_expiring || self.ttls.may_expire())
                 || lane.oldest_expiry > Some(turn.now)
                 || lane.ready().count == 0
             {
@@ -70,6 +69,7 @@ impl Queue {
                 is_done = false;
                 continue;
             };
+            let ttl = self.ttls.at(first.enqueued_at);
             let ttl_of_first = first.messages.messages().find_map(|it| lower_ttl(&it, ttl));
             lane.oldest_expiry = Some(expiry(first.enqueued_at, ttl_of_first));
             if lane.oldest_expiry > Some(turn.now) {

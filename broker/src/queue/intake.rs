@@ -8,7 +8,7 @@ use super::{Queue, lanes};
 use crate::backlog::{Backlog, Entry, Tally};
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::dedup;
-use crate::machine::{Arrival, Intake, Turn};
+use crate::machine::{Arrival, Intake, Origin, Turn};
 use crate::message::{self, DELAY_HEADER};
 
 /// How long publishers may be held back for a consumer. After that it counts as slow.
@@ -76,7 +76,7 @@ impl Queue {
             return;
         }
         let fresh: usize = self.lanes.iter().map(Backlog::fresh_memory).sum();
-        if self.consumers.is_empty() || fresh <= limit {
+        if !self.has_takers() || fresh <= limit {
             self.paced_until = None;
         } else {
             self.is_pacing = turn.now < *self.paced_until.get_or_insert(turn.now + PACING_MS);
@@ -88,7 +88,7 @@ impl Queue {
         let entry = self.entry.clone();
         let settings = &entry.settings;
         // As in RabbitMQ, a full quorum queue takes a dead letter that would otherwise be lost.
-        let is_exempt = settings.overshoots && arrival.is_forwarded && !arrival.insists;
+        let is_exempt = settings.overshoots && arrival.origin == Origin::Outbox;
         let may_refuse = settings.refuses_when_full() && !is_exempt;
         let mut occupancy = may_refuse.then(|| self.occupancy(arrival, turn));
         let mut intake = Intake { needs_batch: settings.dedup.is_some(), ..Intake::default() };
@@ -97,20 +97,23 @@ impl Queue {
         for (index, message) in (0..).zip(arrival.chunk.messages()) {
             let properties = message::properties(&message);
             let durable = entry.keeps(arrival.is_durable || properties.is_persistent());
-            // One that returns through a retry queue is no duplicate of itself.
-            let is_back = || death::has_died_in(&message, &properties, &entry.record.name);
+            // One that is moved, or returns through a retry queue, is no duplicate of itself.
+            let is_moved = arrival.origin == Origin::Move;
+            let is_back =
+                || is_moved || death::has_died_in(&message, &properties, &entry.record.name);
             let dedup = settings.dedup.filter(|dedup| dedup.ttl.is_none() || !is_back());
             let id = dedup.and_then(|_| dedup::id_of(&properties));
             if id.is_some_and(|id| self.dedup.is_known(&id, arrival.known_ids, turn.now)) {
+                intake.refused.extend(is_moved.then_some(index..index + 1));
                 continue;
             }
             if occupancy.as_mut().is_some_and(|it| !self.has_room(it, &message)) {
-                if arrival.insists {
+                if arrival.origin == Origin::InsistentOutbox {
                     intake.refused.push(index..arrival.chunk.count());
                     break;
                 }
                 intake.refused.push(index..index + 1);
-                if settings.overflow == Overflow::RejectAndDeadLetter {
+                if settings.overflow == Overflow::RejectAndDeadLetter && !is_moved {
                     self.dead_letter(&message, Reason::TooLong, durable, turn);
                     intake.needs_batch = true;
                 }
@@ -140,8 +143,8 @@ impl Queue {
     fn occupancy(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Occupancy {
         self.serve(turn);
         let mut waiting = self.lanes.ready();
-        let room =
-            self.consumers.room(waiting.count + u64::from(arrival.chunk.count()), turn.sessions);
+        let enough = waiting.count + u64::from(arrival.chunk.count());
+        let room = if self.has_takers() { self.consumers.room(enough, turn.sessions) } else { 0 };
         let spare = room.saturating_sub(waiting.count);
         let left = waiting.count.saturating_sub(room);
         waiting.body_bytes = (u128::from(waiting.body_bytes) * u128::from(left)

@@ -39,6 +39,10 @@ impl Lanes {
         self.get(Lane::of(seq))
     }
 
+    pub fn find(&self, seq: Seq) -> Option<&Backlog> {
+        self.0.get(self.search(Lane::of(seq)).ok()?)
+    }
+
     pub fn at(&mut self, index: usize) -> Option<&mut Backlog> {
         self.0.get_mut(index)
     }

@@ -1,7 +1,8 @@
 //! One queue: a state machine with no sockets, files or clock.
 
+mod claims;
 mod consumers;
-mod death;
+pub(crate) mod death;
 mod delivery;
 mod departure;
 mod expiry;
@@ -9,28 +10,35 @@ mod intake;
 mod lanes;
 mod outbox;
 mod schedule;
+mod ttls;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lebre_store::{IdHash, Index, Lane, Loaded, Millis, QueueKey, Seq, State, Write};
+use lebre_store::{
+    IdHash, Index, Lane, Loaded, Millis, Query, QueueKey, Seq, State, StoredChunk, Write,
+};
 use rangemap::RangeSet;
 
+use self::claims::Claim;
 use self::consumers::Consumers;
 use self::departure::Fate;
 use self::lanes::Lanes;
 use self::outbox::Outbox;
 use self::schedule::Schedule;
-use crate::backlog::Backlog;
+use self::ttls::Ttls;
+use crate::backlog::{Backlog, Tally};
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::dedup::Dedup;
+use crate::excerpt::{Page, Span};
 use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
 use crate::machine::{
     Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Purpose, Turn, Work,
 };
 use crate::shard::Sessions;
+use crate::status::{Counters, QueueStatus};
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -40,6 +48,7 @@ pub(crate) struct Queue {
     consumers: Consumers,
     /// Gets whose message awaits a read or a sync, and whether each is no-ack.
     getters: VecDeque<(Holder, bool)>,
+    claims: Vec<Claim>,
     /// Each open channel that has used the queue, and the unacked messages that it holds.
     holders: BTreeMap<Holder, RangeSet<Seq>>,
     /// Messages that the queue itself holds until it has their bodies.
@@ -54,12 +63,17 @@ pub(crate) struct Queue {
     is_pacing: bool,
     paced_until: Option<Millis>,
     last_used: Millis,
+    ttls: Ttls,
+    counters: Counters,
 }
 
 impl Queue {
     pub fn open(entry: Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Self {
         let mut queue = Self {
             consumers: Consumers::new(entry.settings.single_active),
+            ttls: Ttls::declared(&entry),
+            counters: Counters::default(),
+            claims: Vec::new(),
             entry,
             is_closed: false,
             lanes: Lanes::default(),
@@ -84,9 +98,11 @@ impl Queue {
                     queue.lanes.get_or_insert(Lane::of(state.tail), || Backlog::restored(state));
                 }
                 State::Schedule { next_serial } => queue.schedule = Schedule::restored(next_serial),
+                State::Ttls { current, earlier } => queue.ttls = Ttls::restored(current, earlier),
                 State::Source { .. } | State::Cursor { .. } => {}
             }
         }
+        queue.ttls.set(queue.entry.settings.message_ttl, now);
         queue
     }
 
@@ -117,6 +133,10 @@ impl Queue {
                 && !turn.sessions.is_shutting_down(session);
             self.last_used = turn.now;
         }
+    }
+
+    fn has_takers(&self) -> bool {
+        !self.consumers.is_empty() && !self.entry.record.is_paused
     }
 
     fn purge(&mut self, turn: &Turn<'_>) {
@@ -197,7 +217,14 @@ impl Machine for Queue {
                 self.consumers.meter((session, id), metered, turn.sessions);
             }
             QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
-            QueueRequest::Append(_) | QueueRequest::Delete { .. } => {}
+            QueueRequest::Extent => {
+                return Some(Answer::Extent(self.lanes.iter().map(Backlog::extent).collect()));
+            }
+            QueueRequest::Claim { channel, range, max_count } => {
+                self.enrol((session, channel), turn);
+                self.claims.push(Claim { holder: (session, channel), range, max_count });
+            }
+            QueueRequest::Append(_) | QueueRequest::Delete { .. } | QueueRequest::Browse(_) => {}
         }
         None
     }
@@ -206,6 +233,7 @@ impl Machine for Queue {
         let [first, last] = [0, u64::MAX].map(|serial| ConsumerId { channel, serial });
         self.remove_consumers(session, first, last, turn);
         self.getters.retain(|(getter, _)| *getter != holder);
+        self.claims.retain(|claim| claim.holder != holder);
         for range in self.holders.remove(&holder).into_iter().flatten() {
             turn.sessions.settled(session, range.end - range.start);
             self.take_back(range, true, turn);
@@ -259,8 +287,7 @@ impl Machine for Queue {
         }
         self.move_horizons(turn);
         let is_fifo = self.entry.settings.discipline == Discipline::Fifo;
-        let mut ahead_bytes =
-            if is_fifo && !self.consumers.is_empty() { appetite.ahead_bytes } else { 0 };
+        let mut ahead_bytes = if is_fifo && self.has_takers() { appetite.ahead_bytes } else { 0 };
         for lane in self.all_lanes() {
             lane.collect_writes(work);
             let query = lane.start_read(ahead_bytes, appetite.max_bytes);
@@ -275,6 +302,8 @@ impl Machine for Queue {
         }
         self.schedule.collect(appetite.max_bytes, turn.now, self.entry.is_stored(), work);
         self.dedup.collect(turn, work);
+        let is_empty = || self.lanes.iter().all(Backlog::is_empty) && self.schedule.is_empty();
+        self.ttls.collect(is_empty, self.entry.is_stored(), &mut work.writes);
         if let Some(outbox) = &mut self.outbox {
             outbox.collect(work);
         }
@@ -286,6 +315,42 @@ impl Machine for Queue {
         let limit = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
         let messages = self.lanes.ready().count.min(limit.unwrap_or(u64::MAX));
         Counts { messages, consumers: self.consumers.len() }
+    }
+
+    fn status(&mut self) -> QueueStatus {
+        let outbox = self.outbox.as_mut().map(|outbox| outbox.lane.ready() + outbox.lane.held());
+        QueueStatus {
+            ready: Tally { count: self.counts().messages, ..self.lanes.ready() },
+            unacked: self.lanes.iter_mut().map(Backlog::held).sum(),
+            persistent: self.lanes.iter().map(Backlog::durable).sum(),
+            forwarding: outbox.unwrap_or_default(),
+            consumers: self.consumers.len(),
+            active_consumer: self.consumers.active(),
+            counters: self.counters,
+            ..QueueStatus::default()
+        }
+    }
+
+    fn browse(&self, span: &Span) -> Result<Page, Query> {
+        self.lanes.find(span.range.start).map_or(Ok(Page::default()), |lane| lane.browse(span))
+    }
+
+    fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
+        if let Some(lane) = self.lanes.find(stored.first) {
+            lane.excerpts_of(stored, range, page);
+        }
+    }
+
+    fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
+        let old = std::mem::replace(&mut self.entry, entry);
+        let (old, new) = (&old.settings, &self.entry.settings);
+        self.ttls.set(new.message_ttl, turn.now);
+        if new.expires != old.expires {
+            self.last_used = turn.now;
+        }
+        if self.dedup.reconfigure(old.dedup, new.dedup, turn.position) {
+            self.held_ids.clear();
+        }
     }
 
     fn holds_back_publishers(&self) -> bool {
@@ -317,7 +382,8 @@ impl Machine for Queue {
         for (session, id) in self.consumers.keys() {
             sessions.notify(session, Notice::Consumer(id, News::Cancelled));
         }
-        for ((session, _), _) in self.getters {
+        let getters = self.getters.into_iter().map(|(holder, _)| holder);
+        for (session, _) in getters.chain(self.claims.into_iter().map(|claim| claim.holder)) {
             sessions.notify(session, Notice::Answer(Answer::Gone));
         }
         for ((session, channel), held) in self.holders {
@@ -328,6 +394,7 @@ impl Machine for Queue {
             lane.discard(writes);
         }
         self.schedule.discard(writes);
+        self.ttls.discard(writes);
         writes.extend(self.entry.settings.dedup.map(|_| Write::Clear(Index::Ids)));
     }
 }

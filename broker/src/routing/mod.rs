@@ -3,6 +3,7 @@
 //! The four standard kinds of exchange keep their bindings in a trie, and differ only in how a
 //! binding becomes a path and how a message walks it. Bindings that do not match are never visited.
 
+mod explain;
 mod headers;
 mod topic;
 mod trie;
@@ -15,6 +16,7 @@ use lebre_codec::{Properties, Table};
 use lebre_store::QueueKey;
 use lebre_store::catalog::{BindingRecord, Destination, ExchangeKind, ExchangeRecord, Name};
 
+pub use self::explain::{Explanation, Hop, Via};
 use self::trie::Trie;
 use self::weighted::{HashOn, Weighted};
 use crate::catalog::{Exchange, Vhost};
@@ -33,7 +35,7 @@ pub(crate) struct Envelope<'a> {
 }
 
 impl Envelope<'_> {
-    fn keys(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
         [self.key].into_iter().chain(self.further_keys.iter().map(|(key, _)| *key))
     }
 }

@@ -1,6 +1,7 @@
 //! A shard owns many queues and one journal. It is a state machine: events and the time go in,
 //! and at the end of each turn, effects come out.
 
+mod inspection;
 mod log;
 mod lookups;
 mod queues;
@@ -9,6 +10,7 @@ mod sessions;
 mod sources;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::take;
 
 use lebre_store::{Batch, Index, Loaded, Millis, QueueKey, Read, State, Write};
 
@@ -18,9 +20,9 @@ use self::queues::Queues;
 pub(crate) use self::sessions::Sessions;
 use crate::backlog::Backlog;
 use crate::catalog::Catalog;
-use crate::handoff::{Parcel, Report, SessionId};
+use crate::handoff::{Answer, Notice, Parcel, Report, SessionId};
 use crate::limits::Limits;
-use crate::machine::{Appetite, Position, Turn, Work};
+use crate::machine::{Appetite, Position, Purpose, Turn, Work};
 use crate::seams::{ReadId, ShardEvent};
 
 #[derive(Debug)]
@@ -130,12 +132,16 @@ impl Shard {
                 }
             }
             ShardEvent::Loaded(id, loaded) => self.loaded(id, loaded, moment),
+            ShardEvent::QueueChanged(key) => self.reconfigure(key, moment),
             ShardEvent::QueueRemoved(key) => self.remove(key),
         }
     }
 
     fn loaded(&mut self, id: ReadId, loaded: Loaded, moment: Moment<'_>) {
         match (self.services.log.finish_read(id), loaded) {
+            (Some(Asker::Queue(key, Purpose::Browse { session, start, end })), loaded) => {
+                self.finish_browse(key, session, start..end, loaded);
+            }
             (Some(Asker::Queue(key, purpose)), loaded) => {
                 if let Some(tenant) = self.queues.touch(key) {
                     tenant.machine.loaded(purpose, loaded, &mut self.services.turn(moment));
@@ -151,8 +157,23 @@ impl Shard {
         }
     }
 
+    fn reconfigure(&mut self, key: QueueKey, moment: Moment<'_>) {
+        let Some(entry) = moment.catalog.queue(key) else { return };
+        if (entry.settings.expires.is_some() || self.queues.contains(key))
+            && let Some(tenant) = self.queues.open(key, moment.catalog, moment.now)
+        {
+            tenant.entry = entry.clone();
+            tenant.machine.reconfigure(entry.clone(), &self.services.turn(moment));
+        }
+    }
+
     fn remove(&mut self, key: QueueKey) {
         let Some(mut tenant) = self.queues.remove(key) else { return };
+        for (purpose, _) in tenant.reads {
+            if let Purpose::Browse { session, .. } = purpose {
+                self.services.sessions.notify(session, Notice::Answer(Answer::Gone));
+            }
+        }
         for (session, bytes) in tenant.withheld {
             self.services.sessions.return_credit(session, bytes);
         }
@@ -219,8 +240,8 @@ impl Shard {
         };
         let looked_up = self.lookups.oldest().unwrap_or(services.log.committed());
         self.queues.for_each_touched(|key, tenant| {
-            let mut work =
-                Work { writes: std::mem::take(&mut tenant.sources.writes), ..Work::default() };
+            let (writes, reads) = (take(&mut tenant.sources.writes), take(&mut tenant.reads));
+            let mut work = Work { writes, reads, ..Work::default() };
             tenant.machine.collect(
                 appetite,
                 &mut Turn { looked_up, ..services.turn(moment) },

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use lebre_store::catalog::QueueKind;
-use lebre_store::{Millis, QueueKey, State};
+use lebre_store::{Millis, Query, QueueKey, State};
 
 use super::sources::Sources;
 use crate::catalog::{Catalog, QueueEntry};
 use crate::handoff::SessionId;
-use crate::machine::{Machine, Position};
+use crate::machine::{Arrival, Intake, Machine, Position, Purpose, Turn};
 use crate::queue::Queue;
 use crate::stream::Stream;
 
@@ -27,6 +27,10 @@ pub struct Tenant {
     pub written_at: Position,
     pub wake_at: Option<Millis>,
     pub removal_requested: bool,
+    /// For operators, who browse.
+    pub reads: Vec<(Purpose, Query)>,
+    pub published: u64,
+    pub last_active: Option<Millis>,
     accounted_memory: usize,
     /// The last turn in which it was touched.
     turn: u64,
@@ -43,6 +47,15 @@ pub struct Queues {
 }
 
 impl Tenant {
+    pub fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
+        let offered = arrival.chunk.count();
+        let intake = self.machine.accept(arrival, turn);
+        let refused: u32 = intake.refused.iter().map(|range| range.end - range.start).sum();
+        self.published += u64::from(offered - refused);
+        self.last_active = Some(turn.now);
+        intake
+    }
+
     fn open(entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Box<Self> {
         Box::new(Self {
             entry: entry.clone(),
@@ -55,6 +68,9 @@ impl Tenant {
             written_at: 0,
             wake_at: None,
             removal_requested: false,
+            reads: Vec::new(),
+            published: 0,
+            last_active: None,
             accounted_memory: 0,
             turn: 0,
         })
@@ -74,6 +90,10 @@ impl Queues {
 
     pub fn contains(&self, key: QueueKey) -> bool {
         self.all.contains_key(&key)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = QueueKey> {
+        self.all.keys().copied()
     }
 
     pub fn get(&mut self, key: QueueKey) -> Option<&mut Tenant> {

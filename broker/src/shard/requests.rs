@@ -13,7 +13,7 @@ use crate::handoff::{
     Answer, Append, ChannelId, Handoff, Notice, Parcel, QueueRequest, Receipt, Request, SessionId,
     Transfer, chunk_cost,
 };
-use crate::machine::Arrival;
+use crate::machine::{Arrival, Origin};
 use crate::{dedup, message};
 
 impl Shard {
@@ -81,6 +81,7 @@ impl Shard {
                 Request::ShuttingDown => self.services.sessions.note_shutdown(session),
                 Request::Window(bytes) => self.services.sessions.open_window(session, bytes),
                 Request::Flush { sync } => pending.position = self.services.log.require(sync),
+                Request::Survey(keys) => pending.answer = Some(self.survey(keys)),
             }
         }
         self.services.sessions.push(session, pending);
@@ -108,7 +109,7 @@ impl Shard {
         pending: &mut Pending,
         moment: Moment<'_>,
     ) {
-        let Append { chunk, traits, receipts } = append;
+        let Append { chunk, traits, receipts, is_moved } = append;
         match pending.credit.last_mut() {
             Some((last, bytes)) if *last == key => *bytes += chunk_cost(&chunk),
             _ => pending.credit.push((key, chunk_cost(&chunk))),
@@ -120,12 +121,11 @@ impl Shard {
         let arrival = Arrival {
             chunk,
             traits: Some(traits),
-            is_durable: false,
-            insists: false,
-            is_forwarded: false,
+            is_durable: traits.persistent,
+            origin: if is_moved { Origin::Move } else { Origin::Publisher },
             known_ids,
         };
-        let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
+        let intake = tenant.accept(arrival, &mut self.services.turn(moment));
         // Evictions are nobody's writes, so when the disk falls behind, every publisher waits.
         let log = &mut self.services.log;
         if intake.needs_batch
@@ -151,6 +151,14 @@ impl Shard {
                 request.is_question().then_some(Answer::Gone).or(pending.answer.take());
             return;
         };
+        match &request {
+            QueueRequest::Browse(span) => {
+                pending.answer = tenant.browse(session, span);
+                return;
+            }
+            QueueRequest::Extent | QueueRequest::Inspect => {}
+            _ => tenant.last_active = Some(moment.now),
+        }
         let machine = &mut tenant.machine;
         if !request.is_question() {
             machine.request(session, request, &mut self.services.turn(moment));
@@ -202,11 +210,10 @@ impl Shard {
                     chunk,
                     traits: None,
                     is_durable: durable,
-                    insists,
-                    is_forwarded: true,
+                    origin: if insists { Origin::InsistentOutbox } else { Origin::Outbox },
                     known_ids: known.get(&target),
                 };
-                let intake = tenant.machine.accept(arrival, &mut self.services.turn(moment));
+                let intake = tenant.accept(arrival, &mut self.services.turn(moment));
                 let refused =
                     intake.refused.first().filter(|_| insists).map(|it| it.start as usize);
                 let left = own.split_off(refused.unwrap_or(own.len()));

@@ -153,6 +153,12 @@ impl Sessions {
         }
     }
 
+    pub fn hold(&mut self, id: SessionId, count: u64) {
+        if let Some(session) = self.all.get_mut(&id) {
+            session.unacked += count;
+        }
+    }
+
     pub fn settled(&mut self, id: SessionId, count: u64) {
         if let Some(session) = self.list(id) {
             session.unacked -= count;

@@ -9,19 +9,25 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use lebre_store::{
-    Chunk, ChunkBuilder, ChunkIndex, Index, LaneState, Loaded, Millis, Seq, State, Tier, Write,
+    Chunk, ChunkBuilder, ChunkIndex, Index, LaneState, Loaded, Millis, Query, Seq, State,
+    StoredChunk, Tier, Write,
 };
 
 use self::reader::Reader;
 use self::retention::Retention;
 use crate::catalog::QueueEntry;
 use crate::dedup::{self, Dedup};
-use crate::handoff::{Answer, ConsumerOptions, News, Notice, QueueRequest, SessionId, chunk_cost};
+use crate::excerpt::{Excerpt, Page, Span};
+use crate::handoff::{
+    Answer, ConsumerOptions, News, Notice, QueueRequest, SessionId, Verdict, chunk_cost,
+};
 use crate::machine::{
-    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Position, Purpose, Turn, Work,
+    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Origin, Position, Purpose,
+    Turn, Work,
 };
 use crate::message;
 use crate::shard::Sessions;
+use crate::status::{Counter, Counters, QueueStatus, Tally};
 
 /// Cursors are kept in memory, and clients choose their names.
 const MAX_CURSORS: usize = 10_000;
@@ -59,6 +65,7 @@ pub(crate) struct Stream {
     dedup: Dedup,
     writes: Vec<Write>,
     has_appended: bool,
+    counters: Counters,
 }
 
 impl Stream {
@@ -68,7 +75,7 @@ impl Stream {
             match state {
                 State::Lane(state) => lane = state,
                 State::Cursor { name, offset } => drop(cursors.insert(name, offset)),
-                State::Schedule { .. } | State::Source { .. } => {}
+                State::Schedule { .. } | State::Source { .. } | State::Ttls { .. } => {}
             }
         }
         Self {
@@ -84,6 +91,7 @@ impl Stream {
             dedup: Dedup::default(),
             writes: Vec::new(),
             has_appended: false,
+            counters: Counters::default(),
         }
     }
 
@@ -165,7 +173,7 @@ impl Stream {
 impl Machine for Stream {
     fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
         let ttl = self.entry.settings.dedup.and_then(|dedup| dedup.ttl);
-        if ttl.is_none() {
+        if ttl.is_none() || arrival.origin == Origin::Move {
             self.append(arrival.chunk, turn);
         } else if let Some(chunk) = self.without_repeats(&arrival, ttl, turn) {
             self.append(chunk, turn);
@@ -186,7 +194,10 @@ impl Machine for Stream {
                 None
             }
             QueueRequest::Settle(settlement) => {
-                self.readers.get_mut(&(session, settlement.consumer?))?.settle(&settlement);
+                let count =
+                    self.readers.get_mut(&(session, settlement.consumer?))?.settle(&settlement);
+                self.counters[Counter::Ack] +=
+                    if settlement.verdict == Verdict::Ack { count } else { 0 };
                 None
             }
             QueueRequest::Cancel(id) => {
@@ -196,6 +207,7 @@ impl Machine for Stream {
                 Some(Answer::Done)
             }
             QueueRequest::Inspect => Some(self.counts().into()),
+            QueueRequest::Extent => Some(Answer::Extent(vec![self.readable()])),
             other => other.is_question().then_some(Answer::Gone),
         }
     }
@@ -233,8 +245,10 @@ impl Machine for Stream {
             return;
         }
         let readable = self.readable();
-        for (&key, reader) in &mut self.readers {
+        for (&key, reader) in self.readers.iter_mut().filter(|_| !self.entry.record.is_paused) {
+            let before = reader.unacked_count;
             reader.deliver(key, self.entry.record.key, &readable, &self.recent, turn.sessions);
+            self.counters[Counter::Deliver] += reader.unacked_count - before;
         }
         let limit = if self.readers.is_empty() { 0 } else { turn.limits.queue_memory_bytes };
         while self.recent_memory > limit
@@ -268,6 +282,46 @@ impl Machine for Stream {
         let Range { start, end } = self.retention.offsets;
         let consumers = self.readers.values().filter(|reader| !reader.is_cancelled).count();
         Counts { messages: end - start, consumers }
+    }
+
+    fn status(&mut self) -> QueueStatus {
+        let Counts { messages, consumers } = self.counts();
+        let ready = Tally { count: messages, body_bytes: self.retention.body_bytes };
+        QueueStatus {
+            ready,
+            persistent: ready,
+            consumers,
+            counters: self.counters,
+            ..QueueStatus::default()
+        }
+    }
+
+    fn browse(&self, span: &Span) -> Result<Page, Query> {
+        let readable = self.readable();
+        if readable.start >= span.range.end.min(readable.end) {
+            return Ok(Page::default());
+        }
+        Err(span.query_within(&readable))
+    }
+
+    fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
+        let within = |seq: Seq| u32::try_from(seq.saturating_sub(stored.first)).unwrap_or(u32::MAX);
+        let part = within(range.start)..within(range.end).min(stored.chunk.count());
+        if !part.is_empty() {
+            page.push(Excerpt {
+                first: stored.first + Seq::from(part.start),
+                messages: stored.chunk.part(&stored.chunk.index(), part),
+                enqueued_at: stored.enqueued_at,
+                redelivered: false,
+                is_durable: true,
+                is_held: false,
+            });
+        }
+    }
+
+    fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
+        self.dedup.reconfigure(self.entry.settings.dedup, entry.settings.dedup, turn.position);
+        self.entry = entry;
     }
 
     fn close(&mut self) {

@@ -46,7 +46,7 @@ pub struct Reader {
     buffer: VecDeque<Cached>,
     reading: Reading,
     unacked: RangeSet<Seq>,
-    unacked_count: u64,
+    pub unacked_count: u64,
     /// The first offset that it asked to have again. Its cursor stays there.
     first_returned: Option<Seq>,
     pub is_stalled: bool,
@@ -104,17 +104,20 @@ impl Reader {
         self.is_cancelled && (self.unacked.is_empty() || self.cursor().is_none())
     }
 
-    pub fn settle(&mut self, Settlement { messages, verdict, .. }: &Settlement) {
+    /// Returns how many it held of them.
+    pub fn settle(&mut self, Settlement { messages, verdict, .. }: &Settlement) -> u64 {
         if messages.is_empty() {
-            return;
+            return 0;
         }
         let overlap =
             |range: &Range<Seq>| range.end.min(messages.end) - range.start.max(messages.start);
-        self.unacked_count -= self.unacked.overlapping(messages).map(overlap).sum::<u64>();
+        let count = self.unacked.overlapping(messages).map(overlap).sum();
+        self.unacked_count -= count;
         self.unacked.remove(messages.clone());
         if let Verdict::Return { .. } = verdict {
             self.first_returned = self.first_returned.into_iter().chain([messages.start]).min();
         }
+        count
     }
 
     pub fn deliver(

@@ -21,7 +21,7 @@ struct Known {
 #[derive(Debug)]
 pub struct Retention {
     pub offsets: Range<Seq>,
-    body_bytes: u64,
+    pub body_bytes: u64,
     /// The first chunks.
     oldest: VecDeque<Known>,
     is_reading: bool,

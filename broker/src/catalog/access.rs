@@ -1,0 +1,144 @@
+//! What a user may do in a vhost. Whatever no permission allows is refused.
+
+use std::fmt::{self, Display};
+
+use lebre_store::catalog::{ExchangeKind, Permission, TopicPermission};
+
+use super::Vhost;
+use super::pattern::Pattern;
+use crate::fault::{Fault, Resource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Configure,
+    Write,
+    Read,
+}
+
+#[derive(Clone)]
+pub(super) struct Grant {
+    pub record: Permission,
+    /// By right.
+    patterns: [Pattern; 3],
+}
+
+#[derive(Clone)]
+pub(super) struct TopicGrant {
+    pub record: TopicPermission,
+    write: Pattern,
+    read: Pattern,
+}
+
+/// One user's view of one vhost.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    vhost: &'a Vhost,
+    /// Absent for the broker's owner.
+    user: Option<&'a str>,
+}
+
+/// In a permission, the empty pattern matches no name.
+fn compile(right: Right, text: &str) -> Result<Pattern, Fault> {
+    if text.is_empty() {
+        return Ok(Pattern::EMPTY);
+    }
+    Pattern::new(text)
+        .map_err(|error| Fault::precondition(format_args!("the {right} pattern {error}")))
+}
+
+impl Grant {
+    pub fn new(record: Permission) -> Result<Self, Fault> {
+        let patterns = [
+            compile(Right::Configure, &record.configure)?,
+            compile(Right::Write, &record.write)?,
+            compile(Right::Read, &record.read)?,
+        ];
+        Ok(Self { record, patterns })
+    }
+}
+
+impl TopicGrant {
+    pub fn new(record: TopicPermission, vhost: &str) -> Result<Self, Fault> {
+        // Escaped, so that a user named `.*` gains nothing by it.
+        let [user, vhost] = [&record.user, vhost].map(pcre2::escape);
+        let expand = |text: &str| text.replace("{username}", &user).replace("{vhost}", &vhost);
+        let write = compile(Right::Write, &expand(&record.write))?;
+        let read = compile(Right::Read, &expand(&record.read))?;
+        Ok(Self { record, write, read })
+    }
+}
+
+impl Vhost {
+    pub fn access<'a>(&'a self, user: Option<&'a str>) -> Access<'a> {
+        Access { vhost: self, user }
+    }
+}
+
+impl<'a> Access<'a> {
+    /// Whether the user may use the vhost at all.
+    pub fn may_enter(self) -> bool {
+        self.user.is_none_or(|user| self.vhost.grants.contains_key(user))
+    }
+
+    pub fn check(self, right: Right, resource: Resource<'_>) -> Result<(), Fault> {
+        let Some(user) = self.user else { return Ok(()) };
+        let resource = resource.as_permissions_name_it();
+        let pattern = self.vhost.grants.get(user).map(|grant| &grant.patterns[right as usize]);
+        decide(
+            pattern,
+            resource.name().as_bytes(),
+            &format_args!("{right} access to {resource}"),
+            user,
+        )
+    }
+
+    /// To learn that something exists takes some right to it.
+    pub(crate) fn check_any(self, resource: Resource<'_>) -> Result<(), Fault> {
+        let check = |right| self.check(right, resource);
+        check(Right::Write).or_else(|_| check(Right::Read)).or_else(|_| check(Right::Configure))
+    }
+
+    fn topic_grant(self, exchange: &str) -> Option<&'a TopicGrant> {
+        let grant = self.vhost.topic_grants.get(self.user?)?.get(exchange)?;
+        (self.vhost.exchange(exchange)?.record.kind == ExchangeKind::Topic).then_some(grant)
+    }
+
+    /// If not, the user may use every routing key on the exchange.
+    pub(crate) fn limits_keys(self, exchange: &str) -> bool {
+        self.topic_grant(exchange).is_some()
+    }
+
+    pub(crate) fn check_topic(self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Fault> {
+        let Some(grant) = self.topic_grant(exchange) else { return Ok(()) };
+        let pattern = if right == Right::Read { &grant.read } else { &grant.write };
+        let (shown, exchange) =
+            (String::from_utf8_lossy(key), self.vhost.exchange_resource(exchange));
+        let what = format_args!("{right} access to topic '{shown}' in {exchange}");
+        decide(Some(pattern), key, &what, &grant.record.user)
+    }
+}
+
+fn decide(
+    pattern: Option<&Pattern>,
+    name: &[u8],
+    what: &dyn Display,
+    user: &str,
+) -> Result<(), Fault> {
+    match pattern.map_or(Ok(false), |pattern| pattern.matches(name)) {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(Fault::refused(format_args!("{what} refused for user '{user}'"))),
+        Err(error) => Err(Fault::refused(format_args!(
+            "{what} refused for user '{user}': the pattern {error}"
+        ))),
+    }
+}
+
+impl Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Configure => "configure",
+            Self::Write => "write",
+            Self::Read => "read",
+        })
+    }
+}

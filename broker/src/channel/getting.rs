@@ -1,0 +1,73 @@
+//! `basic.get`.
+
+use lebre_codec::content::Address;
+use lebre_codec::method::{BasicGet, BasicGetEmpty, BasicGetOk};
+use lebre_codec::{Method, Table};
+use lebre_store::QueueKey;
+
+use super::consuming::{ack_timeout, span};
+use super::{Channel, Step, Then, View, Wait, queues, wire_count};
+use crate::connection::Shared;
+use crate::fault::Fault;
+use crate::handoff::{Answer, QueueRequest};
+use crate::status::Counter;
+
+impl Channel {
+    pub(super) fn get(
+        &mut self,
+        get: &BasicGet<'_>,
+        shared: &Shared,
+        view: View<'_>,
+    ) -> Result<Step, Fault> {
+        let record = &self.readable_queue(get.queue, shared, view)?.record;
+        queues::check_not_stream(record, "basic.get", view)?;
+        let (key, no_ack) = (record.key, get.no_ack);
+        self.shards.insert(key.shard);
+        let request = QueueRequest::Get { channel: self.id, no_ack };
+        Ok(Step::wait(
+            Wait::Ask(key, request),
+            Then::Get { queue: record.name.clone(), key, no_ack },
+        ))
+    }
+
+    pub(super) fn got(
+        &mut self,
+        queue: &str,
+        key: QueueKey,
+        no_ack: bool,
+        answer: Answer,
+        shared: &mut Shared,
+        view: View<'_>,
+    ) -> Result<Step, Fault> {
+        let (run, remaining) = match answer {
+            Answer::Got { run, remaining } => (run, remaining),
+            Answer::Empty => {
+                self.meter.counters[Counter::GetEmpty] += 1;
+                return Ok(self.reply(Method::BasicGetEmpty(BasicGetEmpty {}), false, shared));
+            }
+            Answer::TooManyUnacked => {
+                let limit = shared.limits.unacked_messages;
+                let detail = format_args!("this connection holds {limit} unacked messages");
+                return Err(Fault::precondition(detail));
+            }
+            _ => return Err(Fault::not_found(view.vhost.queue_resource(queue))),
+        };
+        self.meter.counters.deliver(1, true, no_ack, run.redelivered);
+        let delivery_tag = self.unacked.issue_tags(1);
+        for message in run.messages.messages() {
+            let (exchange, routing_key) = Address(message.address).split();
+            let (redelivered, message_count) = (run.redelivered, wire_count(remaining));
+            BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count }
+                .write(shared.output.frames(), self.id.number);
+            shared.output.delivery(self.id.number, &message, &run, 0, shared.frame_max);
+        }
+        if !no_ack {
+            let timeout_ms = view
+                .vhost
+                .queue(queue)
+                .and_then(|queue| ack_timeout(Table::default(), queue, shared));
+            self.await_acks(span(delivery_tag, key, &run, None), timeout_ms, view.now, shared);
+        }
+        Ok(Step::Done)
+    }
+}

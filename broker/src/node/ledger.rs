@@ -1,0 +1,68 @@
+//! Adding up what connections have done. Each counts for itself, and comes here only when it is
+//! asked to or ends.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::catalog::{Catalog, Effects};
+use crate::connection::Activity;
+use crate::status::Traffic;
+
+/// How many entries of deleted vhosts or exchanges may stay until the next `read`.
+const SLACK: usize = 64;
+
+#[derive(Default)]
+pub struct Ledger(Mutex<Traffic>);
+
+impl Ledger {
+    fn lock(&self) -> MutexGuard<'_, Traffic> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn enter(&self, activity: Activity, [received, sent]: [u64; 2], catalog: &Catalog) {
+        let Activity { vhost, counters, exchanges, sizes, churn } = activity;
+        let traffic = &mut *self.lock();
+        traffic.total += counters;
+        traffic.sizes.total_bytes += sizes.total_bytes;
+        traffic.sizes.above.iter_mut().zip(sizes.above).for_each(|(total, more)| *total += more);
+        traffic.churn.connections_opened += churn.connections_opened;
+        traffic.churn.connections_closed += churn.connections_closed;
+        traffic.churn.channels_opened += churn.channels_opened;
+        traffic.churn.channels_closed += churn.channels_closed;
+        traffic.churn.logins_accepted += churn.logins_accepted;
+        traffic.churn.logins_refused += churn.logins_refused;
+        let Some(vhost) = vhost.and_then(|id| catalog.vhost(id)) else { return };
+        let own = traffic.vhosts.entry(vhost.record.id).or_default();
+        own.counters += counters;
+        own.received_bytes += received;
+        own.sent_bytes += sent;
+        for (name, more) in exchanges {
+            *own.exchanges.entry(name).or_default() += more;
+        }
+        if own.exchanges.len() > 2 * vhost.exchange_count() + SLACK
+            || traffic.vhosts.len() > 2 * catalog.vhost_count() + SLACK
+        {
+            forget_deleted(traffic, catalog);
+        }
+    }
+
+    pub fn enter_queue_churn(&self, effects: &Effects) {
+        let churn = &mut self.lock().churn;
+        churn.queues_declared += effects.declared_queues;
+        churn.queues_created += effects.created_queues;
+        churn.queues_deleted += effects.deleted_queues;
+    }
+
+    pub fn read(&self, catalog: &Catalog) -> Traffic {
+        let mut traffic = self.lock();
+        forget_deleted(&mut traffic, catalog);
+        traffic.clone()
+    }
+}
+
+fn forget_deleted(traffic: &mut Traffic, catalog: &Catalog) {
+    traffic.vhosts.retain(|id, own| {
+        let Some(vhost) = catalog.vhost(*id) else { return false };
+        own.exchanges.retain(|name, _| name.is_empty() || vhost.exchange(name).is_some());
+        true
+    });
+}

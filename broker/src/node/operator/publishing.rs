@@ -1,0 +1,94 @@
+//! Publishing for an operator. It goes through a connection of its own, in memory, so that it meets
+//! the very checks that a client's publish does.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use lebre_codec::method::{BasicPublish, ConfirmSelect};
+use lebre_codec::{Frame, FrameKind, Method, Properties, ReplyCode, content};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+
+use super::Operator;
+use crate::channel::check_size;
+use crate::fault::Fault;
+use crate::node::connection_task;
+use crate::status::Peer;
+
+const FRAME_MAX: usize = 128 * 1024;
+
+impl Operator {
+    /// Returns whether the message was routed, once it has been confirmed.
+    pub async fn publish(
+        &self,
+        exchange: &str,
+        routing_key: &str,
+        properties: &Properties<'_>,
+        body: &[u8],
+    ) -> Result<bool, Fault> {
+        check_size(body.len() as u64, &self.node.options().limits)?;
+        let properties = properties.to_bytes();
+        if exchange.len().max(routing_key.len()) > 255 || properties.len() > FRAME_MAX - 64 {
+            return Err(Fault::precondition(
+                "a name takes up to 255 bytes, and properties up to 128 KiB",
+            ));
+        }
+        if let Some(reason) = self.node.resources().alarms().reason() {
+            return Err(blocked(reason));
+        }
+        let mut frames = Vec::with_capacity(body.len() + 1024);
+        ConfirmSelect { no_wait: true }.write(&mut frames, 1);
+        let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
+        BasicPublish { exchange, routing_key, mandatory: true, immediate: false }
+            .write(&mut frames, 1);
+        content::write_header(&mut frames, 1, &properties, body.len());
+        content::write_body(&mut frames, 1, body, FRAME_MAX);
+
+        let (vhost, user) =
+            (self.vhost_in(&self.node.catalog())?.record.clone(), self.user.clone());
+        let (mut own_end, far_end) = tokio::io::duplex(FRAME_MAX);
+        let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let peer = Peer { remote: nowhere, local: nowhere, tls: None };
+        tokio::spawn(connection_task::run(self.node.clone(), far_end, peer, |it| {
+            it.entrusted(vhost, user, FRAME_MAX)
+        }));
+        own_end.write_all(&frames).await.map_err(|_| Fault::stopping())?;
+        await_confirm(own_end).await
+    }
+}
+
+fn blocked(reason: &str) -> Fault {
+    Fault::precondition(format_args!("publishing is blocked: the broker is {reason}"))
+}
+
+async fn await_confirm(mut socket: DuplexStream) -> Result<bool, Fault> {
+    let (mut input, mut is_routed) = (Vec::new(), true);
+    while let Ok(1..) = socket.read_buf(&mut input).await {
+        while let Ok(Some(frame)) = Frame::parse(&input, FRAME_MAX) {
+            match Method::parse(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method) {
+                Some(Method::BasicReturn(_)) => is_routed = false,
+                Some(Method::BasicAck(_)) => return Ok(is_routed),
+                Some(Method::BasicNack(_)) => {
+                    return Err(Fault::precondition(
+                        "Unable to publish message. Check queue limits.",
+                    ));
+                }
+                Some(Method::ChannelClose(close)) => {
+                    return Err(refusal(close.reply_code, close.reply_text));
+                }
+                Some(Method::ConnectionClose(close)) => {
+                    return Err(refusal(close.reply_code, close.reply_text));
+                }
+                _ => {}
+            }
+            input.drain(..frame.wire_len());
+        }
+    }
+    Err(Fault::stopping())
+}
+
+fn refusal(code: u16, text: &[u8]) -> Fault {
+    let codes = [ReplyCode::AccessRefused, ReplyCode::NotFound, ReplyCode::ConnectionForced];
+    let code =
+        codes.into_iter().find(|it| *it as u16 == code).unwrap_or(ReplyCode::PreconditionFailed);
+    let text = String::from_utf8_lossy(text);
+    Fault::new(code, text.split_once(" - ").map_or(&*text, |(_, detail)| detail))
+}

@@ -1,0 +1,58 @@
+//! Handing chosen messages to an operator who moves them. That is no delivery: it works on a paused
+//! queue, and a message that is put back is as it was.
+
+use std::ops::Range;
+
+use lebre_store::Seq;
+
+use super::Queue;
+use crate::excerpt::{Excerpt, PAGE_BYTES, Page, Span};
+use crate::handoff::{Answer, Notice};
+use crate::machine::{Holder, Turn};
+
+#[derive(Debug)]
+pub struct Claim {
+    pub holder: Holder,
+    pub range: Range<Seq>,
+    pub max_count: u64,
+}
+
+impl Queue {
+    pub(super) fn serve_claims(&mut self, turn: &mut Turn<'_>) {
+        while let Some(mut claim) = self.claims.pop() {
+            let mut page = Page::default();
+            self.fill(&mut claim, &mut page, turn);
+            if page.excerpts.is_empty() && !claim.range.is_empty() && claim.max_count > 0 {
+                return self.claims.push(claim);
+            }
+            page.rest = Span { range: claim.range, is_aligned: false };
+            turn.sessions.notify(claim.holder.0, Notice::Answer(Answer::Page(page)));
+        }
+    }
+
+    fn fill(&mut self, claim: &mut Claim, page: &mut Page, turn: &mut Turn<'_>) -> Option<()> {
+        while claim.max_count > 0 && !claim.range.is_empty() && !page.is_full() {
+            let lane = self.lanes.of(claim.range.start);
+            let mut ready = lane.first_ready_in(&claim.range)?;
+            claim.range.start = ready.start;
+            ready.end = ready.end.min(ready.start.saturating_add(claim.max_count));
+            let piece = lane.peek(ready, PAGE_BYTES)?;
+            let range = piece.range();
+            lane.hold(range.clone());
+            self.note_ids(&piece);
+            (claim.range.start, claim.max_count) =
+                (range.end, claim.max_count - (range.end - range.start));
+            turn.sessions.hold(claim.holder.0, range.end - range.start);
+            self.holders.entry(claim.holder).or_default().insert(range);
+            page.push(Excerpt {
+                first: piece.first,
+                messages: piece.messages,
+                enqueued_at: piece.enqueued_at,
+                redelivered: piece.redelivered,
+                is_durable: piece.durable,
+                is_held: true,
+            });
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,60 @@
+//! Answering operators' questions, which change nothing.
+
+use std::ops::Range;
+
+use lebre_store::{Loaded, QueueKey, Seq};
+
+use super::Shard;
+use super::queues::Tenant;
+use crate::excerpt::{Page, Span};
+use crate::handoff::{Answer, Notice, SessionId};
+use crate::machine::Purpose;
+use crate::status::{Counter, QueueStatus};
+
+impl Tenant {
+    fn status(&mut self) -> QueueStatus {
+        let mut status = self.machine.status();
+        status.counters[Counter::Publish] = self.published;
+        QueueStatus { memory_bytes: self.machine.memory(), last_active: self.last_active, ..status }
+    }
+
+    /// Answers, unless that takes a read.
+    pub fn browse(&mut self, session: SessionId, span: &Span) -> Option<Answer> {
+        let Range { start, end } = span.range;
+        let page = self.machine.browse(span);
+        page.map_err(|query| self.reads.push((Purpose::Browse { session, start, end }, query)))
+            .ok()
+            .map(Answer::Page)
+    }
+}
+
+impl Shard {
+    pub(super) fn survey(&mut self, keys: Option<Vec<QueueKey>>) -> Answer {
+        let keys = keys.unwrap_or_else(|| self.queues.keys().collect());
+        let status = |key| Some((key, self.queues.get(key)?.status()));
+        Answer::Survey(keys.into_iter().filter_map(status).collect())
+    }
+
+    pub(super) fn finish_browse(
+        &mut self,
+        key: QueueKey,
+        session: SessionId,
+        range: Range<Seq>,
+        loaded: Loaded,
+    ) {
+        let answer = match (self.queues.get(key), loaded) {
+            (Some(tenant), Loaded::Chunks { covered, chunks }) => {
+                let ends = chunks.iter().map(|stored| stored.range().end);
+                let rest =
+                    ends.fold(covered.end.max(range.start + 1), Seq::max).min(range.end)..range.end;
+                let mut page = Page::default();
+                for stored in chunks {
+                    tenant.machine.excerpts_of(stored, &range, &mut page);
+                }
+                Answer::Page(page.until(rest))
+            }
+            _ => Answer::Gone,
+        };
+        self.services.sessions.notify(session, Notice::Answer(answer));
+    }
+}
