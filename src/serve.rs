@@ -64,7 +64,12 @@ pub async fn run(options: &Options) -> Result<()> {
             }
         }
     });
-    tokio::spawn(lebre_mgmt_api::serve(http, broker.node().clone()));
+    let api = lebre_mgmt_api::Api::new(broker.node().clone());
+    tokio::spawn(async move {
+        while let Ok((socket, remote)) = http.accept().await {
+            tokio::spawn(api.serve(socket, lebre_mgmt_api::Client::Remote(remote)));
+        }
+    });
     // Nobody may be reading, which is no reason not to serve.
     let _ = writeln!(io::stdout(), "{banner}");
 

@@ -1,36 +1,113 @@
+//! Refusals, with RabbitMQ's status codes and names.
+
+use std::fmt::Display;
+
 use axum::Json;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use lebre_broker::Fault;
+use lebre_broker::catalog::Outcome;
+use lebre_codec::ReplyCode;
 use serde_json::json;
 
+pub type Answer<T = Response> = Result<T, ApiError>;
+
+#[derive(Debug, PartialEq, Eq)]
 pub enum ApiError {
-    BadRequest(Fault),
+    BadRequest(String),
+    BadPage {
+        error: &'static str,
+        reason: String,
+    },
     BadCredentials,
-    NotAdministrator,
+    NotAuthorised(String),
+    /// What the path names does not exist.
     NotFound,
+    /// What a write refers to does not exist.
+    MissingTarget(String),
+    MethodNotAllowed,
+    BodyStalled,
+    PreconditionFailed(String),
+    TooLarge {
+        limit_bytes: usize,
+    },
+    Unavailable(String),
+}
+
+impl ApiError {
+    pub fn bad(reason: impl Display) -> Self {
+        Self::BadRequest(reason.to_string())
+    }
+
+    /// Its status, `error` and `reason`.
+    fn into_parts(self) -> (StatusCode, &'static str, String) {
+        use StatusCode as Code;
+        match self {
+            Self::BadRequest(reason) => (Code::BAD_REQUEST, "bad_request", reason),
+            Self::BadPage { error, reason } => (Code::BAD_REQUEST, error, reason),
+            // RabbitMQ spells the two refusals differently, and clients tell them apart by that.
+            Self::BadCredentials => (Code::UNAUTHORIZED, "not_authorized", "Not_Authorized".into()),
+            Self::NotAuthorised(reason) => (Code::UNAUTHORIZED, "not_authorised", reason),
+            Self::NotFound => (Code::NOT_FOUND, "Object Not Found", "Not Found".into()),
+            Self::MissingTarget(reason) => (Code::NOT_FOUND, "not_found", reason),
+            Self::MethodNotAllowed => {
+                (Code::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed".into())
+            }
+            Self::BodyStalled => {
+                (Code::REQUEST_TIMEOUT, "request_timeout", "the body stopped arriving".into())
+            }
+            Self::PreconditionFailed(reason) => {
+                (Code::PRECONDITION_FAILED, "precondition_failed", reason)
+            }
+            Self::TooLarge { limit_bytes } => {
+                let reason =
+                    format!("Exceeded HTTP request body size limit of {limit_bytes} bytes");
+                (Code::BAD_REQUEST, "bad_request", reason)
+            }
+            Self::Unavailable(reason) => (Code::SERVICE_UNAVAILABLE, "service_unavailable", reason),
+        }
+    }
+}
+
+impl From<Fault> for ApiError {
+    fn from(fault: Fault) -> Self {
+        match fault.code {
+            ReplyCode::AccessRefused => Self::NotAuthorised(fault.detail),
+            ReplyCode::NotFound => Self::MissingTarget(fault.detail),
+            ReplyCode::ConnectionForced | ReplyCode::InternalError => {
+                Self::Unavailable(fault.detail)
+            }
+            _ => Self::BadRequest(fault.detail),
+        }
+    }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let body = |error: &str, reason: &str| Json(json!({ "error": error, "reason": reason }));
-        let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="lebre""#)];
-        // RabbitMQ spells the two refusals differently, and clients tell them apart by that.
-        match self {
-            Self::BadRequest(fault) => {
-                (StatusCode::BAD_REQUEST, body("bad_request", &fault.detail)).into_response()
-            }
-            Self::BadCredentials => {
-                let body = body("not_authorized", "Not_Authorized");
-                (StatusCode::UNAUTHORIZED, challenge, body).into_response()
-            }
-            Self::NotAdministrator => {
-                let body = body("not_authorised", "Not administrator user");
-                (StatusCode::UNAUTHORIZED, body).into_response()
-            }
-            Self::NotFound => {
-                (StatusCode::NOT_FOUND, body("Object Not Found", "Not Found")).into_response()
-            }
+        let asks_for_login = self == Self::BadCredentials;
+        let (status, error, reason) = self.into_parts();
+        let body = Json(json!({ "error": error, "reason": reason }));
+        let mut response = (status, body).into_response();
+        if asks_for_login {
+            let challenge = HeaderValue::from_static(r#"Basic realm="lebre""#);
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
         }
+        response
+    }
+}
+
+/// The answer to a PUT.
+pub fn put_status(outcome: Outcome) -> StatusCode {
+    match outcome {
+        Outcome::Created | Outcome::Queue { is_new: true, .. } => StatusCode::CREATED,
+        _ => StatusCode::NO_CONTENT,
+    }
+}
+
+/// The answer to a DELETE.
+pub fn delete_status(outcome: Outcome) -> Answer<StatusCode> {
+    match outcome {
+        Outcome::Unchanged => Err(ApiError::NotFound),
+        _ => Ok(StatusCode::NO_CONTENT),
     }
 }

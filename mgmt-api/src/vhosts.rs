@@ -17,8 +17,7 @@ pub async fn declare(
             creator: Some("guest".into()),
             ..VhostUpdate::default()
         }))
-        .await
-        .map_err(ApiError::BadRequest)?
+        .await?
     {
         Outcome::Unchanged => Ok(StatusCode::NO_CONTENT),
         _ => Ok(StatusCode::CREATED),
@@ -29,7 +28,7 @@ pub async fn delete(
     State(node): State<Arc<Node>>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, ApiError> {
-    match node.commit(Command::DeleteVhost(name.into())).await.map_err(ApiError::BadRequest)? {
+    match node.commit(Command::DeleteVhost(name.into())).await? {
         Outcome::Unchanged => Err(ApiError::NotFound),
         _ => Ok(StatusCode::NO_CONTENT),
     }

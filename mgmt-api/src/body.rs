@@ -1,0 +1,135 @@
+//! Request bodies. As in RabbitMQ, they are JSON whatever their content type says.
+
+use axum::body::HttpBody;
+use axum::extract::{FromRequest, Request};
+use bytes::Bytes;
+use futures_lite::StreamExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::time::timeout;
+
+use crate::error::{Answer, ApiError};
+use crate::server::PATIENCE;
+use crate::tables;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// The most that a route takes, in bytes.
+#[derive(Clone, Copy)]
+pub struct BodyLimit(pub usize);
+
+impl BodyLimit {
+    pub const SMALL: Self = Self(1024 * 1024);
+}
+
+/// A whole body, within its route's limit.
+pub struct RawBody(pub Bytes);
+
+impl<S: Sync> FromRequest<S> for RawBody {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+        let BodyLimit(limit_bytes) = *request.extensions().get().unwrap_or(&BodyLimit::SMALL);
+        if request.body().size_hint().lower() > limit_bytes as u64 {
+            return Err(ApiError::TooLarge { limit_bytes });
+        }
+        let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+        while let Some(piece) =
+            timeout(PATIENCE, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
+        {
+            let piece = piece.map_err(|_| ApiError::bad("the body is incomplete"))?;
+            if bytes.len() + piece.len() > limit_bytes {
+                return Err(ApiError::TooLarge { limit_bytes });
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        Ok(Self(bytes.into()))
+    }
+}
+
+/// Reads JSON that may start with a byte-order mark. Nothing at all stands for `{}`.
+pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
+    let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
+        return Err(ApiError::bad("not_json: the text is UTF-16; save it as UTF-8"));
+    }
+    let bytes = if bytes.trim_ascii().is_empty() { b"{}" } else { bytes };
+    serde_json::from_slice(bytes).map_err(|error| {
+        ApiError::bad(if error.is_data() {
+            error.to_string()
+        } else {
+            format!("not_json: {error}")
+        })
+    })
+}
+
+/// A JSON object, read as leniently as RabbitMQ reads it. A null is the same as an absent key.
+#[derive(Debug, Default)]
+pub struct Document(pub Map<String, Value>);
+
+impl<S: Sync> FromRequest<S> for Document {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        match parse_json(&RawBody::from_request(request, state).await?.0)? {
+            Value::Object(fields) => Ok(Self(fields)),
+            _ => Err(ApiError::bad("the body must be a JSON object")),
+        }
+    }
+}
+
+impl Document {
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0.get(key).filter(|value| !value.is_null())
+    }
+
+    pub fn text(&self, key: &str) -> Answer<Option<&str>> {
+        self.read(key, "a string", Value::as_str)
+    }
+
+    /// One that fits in an AMQP short string.
+    pub fn short_text(&self, key: &str) -> Answer<Option<&str>> {
+        self.read(key, "a string of up to 255 bytes", |it| it.as_str().filter(|it| it.len() <= 255))
+    }
+
+    /// It may be written as a string.
+    pub fn flag(&self, key: &str) -> Answer<Option<bool>> {
+        self.read(key, "true or false", |it| it.as_bool().or_else(|| it.as_str()?.parse().ok()))
+    }
+
+    /// It may be written as a string.
+    pub fn integer(&self, key: &str) -> Answer<Option<i64>> {
+        self.read(key, "an integer", |it| it.as_i64().or_else(|| it.as_str()?.parse().ok()))
+    }
+
+    /// An integer that fits in an unsigned type.
+    pub fn natural<T: TryFrom<i64>>(&self, key: &str) -> Answer<Option<T>> {
+        let refusal = |_| ApiError::bad(format_args!("'{key}' is negative or too large"));
+        self.integer(key)?.map(|integer| integer.try_into().map_err(refusal)).transpose()
+    }
+
+    /// The entries of an AMQP table, which has none if the key is absent.
+    pub fn table(&self, key: &str) -> Answer<Bytes> {
+        let table = self.get(key).map_or(Ok(Bytes::new()), tables::from_json);
+        table.map_err(|reason| ApiError::bad(format_args!("'{key}' {reason}")))
+    }
+
+    /// For a key that must be there: `body.required("type", Document::text)`.
+    pub fn required<'a, T>(
+        &'a self,
+        key: &str,
+        read: impl FnOnce(&'a Self, &str) -> Answer<Option<T>>,
+    ) -> Answer<T> {
+        read(self, key)?.ok_or_else(|| ApiError::bad(format_args!("'{key}' is missing")))
+    }
+
+    fn read<'a, T>(
+        &'a self,
+        key: &str,
+        expected: &str,
+        convert: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Answer<Option<T>> {
+        let refusal = || ApiError::bad(format_args!("'{key}' must be {expected}"));
+        self.get(key).map(|value| convert(value).ok_or_else(refusal)).transpose()
+    }
+}

@@ -1,0 +1,81 @@
+//! What every request passes before its handler, and before any of its body is read.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use axum::extract::rejection::RawPathParamsRejection;
+use axum::extract::{RawPathParams, Request, State};
+use axum::http::{HeaderMap, header};
+use axum::middleware::Next;
+use headers::authorization::Basic;
+use headers::{Authorization, HeaderMapExt};
+use lebre_broker::catalog::Catalog;
+
+use crate::access::{Caller, Rule};
+use crate::body::BodyLimit;
+use crate::error::{Answer, ApiError};
+use crate::server::{Client, Context};
+
+#[derive(Default)]
+pub struct Logins {
+    pub accepted: AtomicU64,
+    pub refused: AtomicU64,
+}
+
+#[derive(Clone)]
+pub struct Gate {
+    pub context: Context,
+    pub rule: Rule,
+    pub body_limit: BodyLimit,
+}
+
+pub async fn pass(
+    State(gate): State<Gate>,
+    parameters: Result<RawPathParams, RawPathParamsRejection>,
+    mut request: Request,
+    next: Next,
+) -> Answer {
+    if gate.rule != Rule::Open {
+        let catalog = gate.context.node.catalog();
+        let caller = gate.identify(&catalog, &request).ok_or(ApiError::BadCredentials)?;
+        let parameters = parameters.map_err(|_| ApiError::bad("the path is not UTF-8"))?;
+        let vhost = parameters.iter().find(|(key, _)| *key == "vhost");
+        gate.rule.check(&caller, vhost.and_then(|(_, name)| catalog.vhost_named(name)))?;
+        request.extensions_mut().insert(caller);
+    }
+    if !request.method().is_safe() && is_cross_site(request.headers()) {
+        return Err(ApiError::NotAuthorised("Cross-site requests are refused".into()));
+    }
+    request.extensions_mut().insert(gate.body_limit);
+    Ok(next.run(request).await)
+}
+
+impl Gate {
+    fn identify(&self, catalog: &Catalog, request: &Request) -> Option<Caller> {
+        let Client::Remote(peer) = request.extensions().get()? else { return Some(Caller::Owner) };
+        let login: Authorization<Basic> = request.headers().typed_get()?;
+        let (name, password) = (login.username(), login.password().as_bytes());
+        let Context { node, logins, .. } = &self.context;
+        let user = node.options().login.authenticate(catalog, name, password, peer.ip());
+        if user.is_some() {
+            logins.accepted.fetch_add(1, Ordering::Relaxed);
+        } else {
+            logins.refused.fetch_add(1, Ordering::Relaxed);
+            // A name that is nobody's may be a password typed in the wrong place.
+            let user = catalog.user(name).map(|user| &*user.name);
+            tracing::warn!(?user, %peer, "HTTP login refused");
+        }
+        user.cloned().map(Caller::User)
+    }
+}
+
+/// A browser adds the Basic credentials that it holds to requests that any page makes, but it also
+/// says where that page is from. Scripts send neither header.
+fn is_cross_site(headers: &HeaderMap) -> bool {
+    if let Some(site) = headers.get("sec-fetch-site") {
+        return site != "same-origin" && site != "none";
+    }
+    headers.get(header::ORIGIN).is_some_and(|origin| {
+        let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+        authority.zip(headers.get(header::HOST)).is_none_or(|((_, origin), host)| host != origin)
+    })
+}

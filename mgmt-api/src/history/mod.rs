@@ -1,0 +1,135 @@
+//! Rates and short history. Counts never come from here: they are asked of the broker each time.
+
+pub mod metric;
+mod sampler;
+mod series;
+#[cfg(test)]
+mod tests;
+mod trends;
+
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use foldhash::HashMap;
+use lebre_broker::QueueKey;
+use lebre_broker::catalog::{Name, VhostId};
+use lebre_broker::handoff::SessionId;
+
+use self::metric::{Metric, Reading};
+pub use self::sampler::start;
+use self::series::{DAY, HOUR, Retention, Series, TICK_SECONDS, Tick};
+pub use self::trends::Trends;
+
+/// 16 bytes each. With more than this, history gets shorter.
+const MAX_CHANGES: usize = 2_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Node,
+    Vhost(VhostId),
+    Exchange(VhostId, Name),
+    Queue(QueueKey),
+    Connection(SessionId),
+    Channel(SessionId, u16),
+}
+
+/// The lock is taken for one subject at a time, so that a round of samples holds nobody up.
+pub struct History(RwLock<Archive>);
+
+struct Archive {
+    /// With the tick at which each was last reported.
+    series: HashMap<Subject, (Series, Tick)>,
+    rounds: Option<Rounds>,
+    max_changes: usize,
+    /// How far back the history of all but the node goes.
+    horizon: Tick,
+}
+
+/// The ticks of complete rounds of samples.
+#[derive(Clone, Copy)]
+struct Rounds {
+    first: Tick,
+    previous: Tick,
+    last: Tick,
+}
+
+impl History {
+    fn new(max_changes: usize) -> Self {
+        let series = HashMap::default();
+        Self(RwLock::new(Archive { series, rounds: None, max_changes, horizon: DAY }))
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Archive> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Archive> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Once for each subject in a round, whose tick is later than that of the round before.
+    fn record(&self, now: Tick, subject: Subject, readings: impl IntoIterator<Item = Reading>) {
+        let mut archive = self.write();
+        let retention = archive.retention(&subject, now);
+        let mut series = archive.series.remove(&subject).unwrap_or_default().0;
+        series.record(readings, retention);
+        if series.len() > 0 {
+            archive.series.insert(subject, (series, now));
+        }
+    }
+
+    /// Forgets the subjects that the round did not report.
+    fn finish_round(&self, now: Tick) {
+        let mut archive = self.write();
+        archive.series.retain(|_, (_, reported)| *reported == now);
+        let room = 2 * archive.series.len();
+        archive.series.shrink_to(room);
+        let (first, previous) = archive.rounds.map_or((now, now), |it| (it.first, it.last));
+        archive.rounds = Some(Rounds { first, previous, last: now });
+
+        let changes: usize = archive.series.values().map(|(series, _)| series.len()).sum();
+        // It grows back no faster than time passes, so it never claims what was dropped.
+        archive.horizon = if changes > archive.max_changes {
+            (archive.horizon.min(HOUR) / 4).max(2)
+        } else {
+            (archive.horizon + 1).min(DAY)
+        };
+    }
+}
+
+impl Archive {
+    fn retention(&self, subject: &Subject, now: Tick) -> Retention {
+        let max_age = match subject {
+            Subject::Node => DAY,
+            Subject::Vhost(_) => self.horizon,
+            _ => self.horizon.min(HOUR),
+        };
+        Retention { now, max_age }
+    }
+
+    /// The sum over `subjects`, unless that tick is no longer known, or never was.
+    fn value_at(&self, subjects: &[Subject], metric: Metric, tick: Tick) -> Option<u64> {
+        let Rounds { first, last, .. } = self.rounds.filter(|rounds| tick >= rounds.first)?;
+        let value = |subject| {
+            let kept = self.retention(subject, last).latest_kept(tick).filter(|it| *it >= first)?;
+            Some(self.series.get(subject).map_or(0, |(series, _)| series.value_at(metric, kept)))
+        };
+        subjects.iter().map(value).sum()
+    }
+
+    /// Per second, between the last two rounds.
+    fn rate(&self, subjects: &[Subject], metric: Metric) -> f64 {
+        let sample = |tick| Some((tick, self.value_at(subjects, metric, tick)?));
+        let ends = self.rounds.and_then(|it| sample(it.previous).zip(sample(it.last)));
+        ends.map_or(0.0, |(from, to)| slope(metric, from, to))
+    }
+}
+
+#[expect(clippy::cast_precision_loss, reason = "a rate need not be exact")]
+fn slope(metric: Metric, from: (Tick, u64), to: (Tick, u64)) -> f64 {
+    let rise = to.1.wrapping_sub(from.1).cast_signed();
+    // A counter falls when a channel's number or an exchange's name is used again.
+    if to.0 == from.0 || (rise < 0 && metric.family().only_rises()) {
+        return 0.0;
+    }
+    rise as f64 / (f64::from(to.0 - from.0) * f64::from(TICK_SECONDS))
+}

@@ -1,0 +1,135 @@
+//! Lists of anything, with RabbitMQ's `page`, `page_size`, `name`, `use_regex`, `sort`,
+//! `sort_reverse` and `columns`.
+
+mod filter;
+mod order;
+mod page;
+#[cfg(test)]
+mod tests;
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+
+use self::filter::NameFilter;
+use self::order::Key;
+pub use self::page::Page;
+use self::page::{Paging, Summary};
+use crate::error::{Answer, ApiError};
+use crate::fields::{Columns, Fields};
+use crate::offload::offload;
+use crate::query::Query;
+
+const MAX_PATHS: usize = 200;
+const MAX_PATH_BYTES: usize = 255;
+
+/// The fields by which a listing is sorted, after any that the client names.
+pub type Order = &'static [&'static str];
+pub const BY_NAME: Order = &["vhost", "name"];
+
+/// What the client asks of a listing. Handlers take it as an argument.
+#[derive(Clone)]
+pub struct Listing {
+    columns: Columns,
+    sort: Vec<String>,
+    is_reversed: bool,
+    paging: Option<Paging>,
+    name: Option<String>,
+    name_is_pattern: bool,
+}
+
+impl Listing {
+    fn parse(query: &Query) -> Answer<Self> {
+        let paging = Paging::parse(query)?;
+        Ok(Self {
+            columns: Columns::of(paths(query, "columns", MAX_PATHS)?),
+            sort: paths(query, "sort", 4)?.into_iter().map(String::from).collect(),
+            is_reversed: query.flag("sort_reverse"),
+            // As in RabbitMQ, only pages are filtered.
+            name: paging.and(query.text("name")).map(String::from),
+            name_is_pattern: query.flag("use_regex"),
+            paging,
+        })
+    }
+
+    /// For the lists that RabbitMQ gives whole, whatever `page` says.
+    pub fn unpaged(self) -> Self {
+        Self { paging: None, name: None, ..self }
+    }
+
+    /// One object, in the columns that were asked for.
+    pub fn one(&self, describe: impl FnOnce(&mut Fields<'_>)) -> Response {
+        Json(self.columns.build(describe)).into_response()
+    }
+
+    /// Lists JSON objects, of which there are never very many.
+    pub async fn of_values(self, order: Order, rows: Vec<Value>) -> Answer {
+        self.answer(order, || rows, |row, out| out.put_all(row)).await
+    }
+
+    /// Lists rows of any number. Both closures run off the async threads.
+    pub async fn answer<T: Send + 'static>(
+        self,
+        order: Order,
+        rows: impl FnOnce() -> Vec<T> + Send + 'static,
+        describe: impl Fn(&T, &mut Fields<'_>) + Send + 'static,
+    ) -> Answer {
+        let select = move || self.select(order, rows(), &describe).map(|page| (page, describe));
+        let (page, describe) = offload(select).await??;
+        page.answer(describe).await
+    }
+
+    /// Whether it sorts by a field other than these.
+    pub fn sorts_by_more_than(&self, names: &[&str]) -> bool {
+        !self.sort.is_empty()
+            && Columns::of(self.sort.iter().map(String::as_str)).wants_more_than(names)
+    }
+
+    /// Filters, sorts and cuts. Of each row it builds only the fields that this takes.
+    pub fn select<T>(
+        self,
+        order: Order,
+        rows: Vec<T>,
+        describe: impl Fn(&T, &mut Fields<'_>),
+    ) -> Answer<Page<T>> {
+        let filter = self.name.as_deref().map(|name| NameFilter::new(name, self.name_is_pattern));
+        let mut filter = filter.transpose()?;
+        let paths: Vec<_> = self.sort.iter().map(|it| &**it).chain(order.iter().copied()).collect();
+        let needed = Columns::of(paths.iter().copied().chain(filter.as_ref().map(|_| "name")));
+
+        let total_count = rows.len();
+        let mut keyed = Vec::new();
+        for row in rows {
+            let fields = needed.build(|out| describe(&row, out));
+            let name = fields["name"].as_str().unwrap_or_default();
+            if filter.as_mut().map_or(Ok(true), |filter| filter.admits(name))? {
+                keyed.push((paths.iter().map(|path| Key::at(&fields, path)).collect(), row));
+            }
+        }
+        let summary = self.paging.map(|it| Summary::new(it, total_count, keyed.len()));
+        let summary = summary.transpose()?;
+        let range = summary.as_ref().map_or(0..keyed.len(), Summary::range);
+        let rows = order::cut(keyed, range, self.is_reversed);
+        Ok(Page { rows, summary, columns: self.columns })
+    }
+}
+
+fn paths<'a>(query: &'a Query, key: &str, most: usize) -> Answer<Vec<&'a str>> {
+    let paths = query.text(key).unwrap_or_default().split(',').map(str::trim);
+    let paths: Vec<_> = paths.filter(|path| !path.is_empty()).collect();
+    if paths.len() > most || paths.iter().any(|path| path.len() > MAX_PATH_BYTES) {
+        let reason = format!("'{key}' takes up to {most} paths of up to {MAX_PATH_BYTES} bytes");
+        return Err(ApiError::BadRequest(reason));
+    }
+    Ok(paths)
+}
+
+impl<S: Sync> FromRequestParts<S> for Listing {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        Self::parse(&Query::parse(parts.uri.query().unwrap_or_default()))
+    }
+}

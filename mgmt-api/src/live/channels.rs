@@ -1,0 +1,143 @@
+//! `/api/channels`
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use lebre_broker::Node;
+use lebre_broker::auth::Tag;
+use lebre_broker::status::{ChannelStatus, ConnectionState, ConnectionStatus};
+
+use super::connections;
+use super::consumers::{self, Consumer, Roll};
+use crate::access::Caller;
+use crate::error::{Answer, ApiError};
+use crate::fields::Fields;
+use crate::history::{Subject, Trends, metric};
+use crate::listing::{BY_NAME, Listing};
+use crate::offload::offload;
+use crate::scope::Scope;
+
+#[derive(Clone)]
+pub struct Channel {
+    pub connection: Arc<ConnectionStatus>,
+    index: usize,
+}
+
+impl Channel {
+    pub fn all_of(connection: &Arc<ConnectionStatus>) -> impl Iterator<Item = Self> {
+        (0..connection.channels.len()).map(|index| Self { connection: connection.clone(), index })
+    }
+
+    pub fn status(&self) -> &ChannelStatus {
+        &self.connection.channels[self.index]
+    }
+
+    fn name(&self) -> String {
+        format!("{} ({})", self.connection.peer.name(), self.status().number)
+    }
+
+    fn identify(&self, node: &Node, out: &mut Fields<'_>) {
+        out.put_with("name", || self.name());
+        out.put("number", self.status().number);
+        out.put("node", &node.options().node_name);
+        out.put("user", &self.connection.user);
+    }
+
+    pub fn describe_briefly(&self, node: &Node, out: &mut Fields<'_>) {
+        self.identify(node, out);
+        out.put_with("connection_name", || self.connection.peer.name());
+        connections::describe_peer(&self.connection, out);
+    }
+
+    fn describe(&self, node: &Node, trends: &Trends, out: &mut Fields<'_>) {
+        let (connection, channel) = (&*self.connection, self.status());
+        self.identify(node, out);
+        out.put("vhost", &connection.vhost);
+        out.put("user_who_performed_action", &connection.user);
+        out.put_object("connection_details", |out| connections::describe_briefly(connection, out));
+        out.put(
+            "state",
+            if connection.state == ConnectionState::Flow { "flow" } else { "running" },
+        );
+        out.put("confirm", channel.confirms);
+        out.put("transactional", channel.is_transactional);
+        out.put("prefetch_count", channel.prefetch);
+        out.put("global_prefetch_count", channel.global_prefetch);
+        out.put("consumer_count", channel.consumers.len());
+        out.put("messages_unacknowledged", channel.unacked);
+        out.put("messages_unconfirmed", channel.unconfirmed);
+        out.put("messages_uncommitted", channel.uncommitted_publishes);
+        out.put("acks_uncommitted", channel.uncommitted_acks);
+        let subject = Subject::Channel(connection.session, channel.number);
+        trends.put_message_stats(out, subject, metric::messages(&channel.counters));
+    }
+}
+
+async fn answer(
+    node: Arc<Node>,
+    connections: Vec<ConnectionStatus>,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let rows = || {
+        let connections: Vec<_> = connections.into_iter().map(Arc::new).collect();
+        connections.iter().flat_map(Channel::all_of).collect()
+    };
+    listing.answer(BY_NAME, rows, move |it: &Channel, out| it.describe(&node, &trends, out)).await
+}
+
+pub async fn list(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let connections = connections::visible(&node, &caller, None).await;
+    answer(node, connections, listing, trends).await
+}
+
+pub async fn list_in_vhost(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    scope: Scope,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let connections = connections::visible(&node, &caller, Some(scope.vhost()?)).await;
+    answer(node, connections, listing.unpaged(), trends).await
+}
+
+pub async fn list_of_connection(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+    caller: Caller,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let connection = connections::named(&node, name, &caller, Tag::Monitoring).await?;
+    answer(node, vec![connection], listing.unpaged(), trends).await
+}
+
+pub async fn show(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+    caller: Caller,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let (connection, _) = name.rsplit_once(" (").ok_or(ApiError::NotFound)?;
+    let connection = connections::named(&node, connection.into(), &caller, Tag::Monitoring).await?;
+    let channel = Channel::all_of(&connection.into()).find(|channel| channel.name() == name);
+    let channel = channel.ok_or(ApiError::NotFound)?;
+    let consumers = Consumer::all_on(channel.clone());
+    let roll = Roll::call(&node, node.catalog(), || consumers.collect()).await?;
+    let describe = move |out: &mut Fields<'_>| {
+        channel.describe(&node, &trends, out);
+        out.put_objects("consumer_details", &roll.consumers, |row, out| {
+            consumers::describe(&node, &roll.statuses, row, out);
+        });
+        out.put("publishes", [(); 0]);
+        out.put("deliveries", [(); 0]);
+    };
+    offload(move || listing.one(describe)).await
+}

@@ -1,0 +1,140 @@
+//! `/api/exchanges`
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use lebre_broker::Node;
+use lebre_broker::catalog::{Change, Exchange, ExchangeDeclaration, Name, Vhost, VhostId};
+use lebre_broker::status::Traffic;
+
+use crate::access::Caller;
+use crate::body::Document;
+use crate::error::{Answer, ApiError, delete_status, put_status};
+use crate::fields::Fields;
+use crate::history::{Subject, Trends, metric};
+use crate::listing::{BY_NAME, Listing};
+use crate::query::Query;
+use crate::scope::Scope;
+use crate::tables;
+
+/// An exchange's name, given how a path spells it.
+pub fn from_path(name: &str) -> &str {
+    if name == "amq.default" { "" } else { name }
+}
+
+/// `None` stands for the default exchange.
+pub fn existing<'a>(vhost: &'a Vhost, name: &str) -> Answer<Option<&'a Exchange>> {
+    match name {
+        "" => Ok(None),
+        _ => vhost.exchange(name).map(Some).ok_or(ApiError::NotFound),
+    }
+}
+
+struct View {
+    scope: Scope,
+    traffic: Traffic,
+    trends: Trends,
+}
+
+impl View {
+    async fn new(node: &Node, scope: Scope, trends: Trends) -> Self {
+        let traffic = if trends.is_enabled() { node.traffic().await } else { Traffic::default() };
+        Self { scope, traffic, trends }
+    }
+
+    fn describe(&self, (id, name): &(VhostId, Name), out: &mut Fields<'_>) {
+        let Some(vhost) = self.scope.catalog.vhost(*id) else { return };
+        let exchange = vhost.exchange(name);
+        let record = exchange.map(|exchange| &exchange.record);
+        out.put("name", name);
+        out.put("vhost", &vhost.record.name);
+        out.put("type", exchange.map_or("direct", Exchange::kind_name));
+        out.put("durable", record.is_none_or(|it| it.durable));
+        out.put("auto_delete", record.is_some_and(|it| it.auto_delete));
+        out.put("internal", record.is_some_and(|it| it.internal));
+        out.put_with("arguments", || tables::to_json(record.map_or(&[], |it| &it.arguments)));
+        if let Some(policy) = exchange.and_then(|exchange| exchange.applied.policy.as_ref()) {
+            out.put("policy", policy);
+        }
+        if let Some(traffic) = self.traffic.vhosts.get(id).and_then(|it| it.exchanges.get(name)) {
+            let subject = Subject::Exchange(*id, name.clone());
+            self.trends.put_message_stats(out, subject, metric::exchange_messages(*traffic));
+        }
+    }
+}
+
+pub async fn list(
+    State(node): State<Arc<Node>>,
+    scope: Scope,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let view = View::new(&node, scope.clone(), trends).await;
+    let rows = move || {
+        let rows = scope.vhosts().flat_map(|vhost| {
+            let names = vhost.exchanges().map(|exchange| exchange.record.name.clone());
+            names.chain([Name::default()]).map(|name| (vhost.record.id, name))
+        });
+        rows.collect()
+    };
+    listing.answer(BY_NAME, rows, move |row, out| view.describe(row, out)).await
+}
+
+pub async fn show(
+    State(node): State<Arc<Node>>,
+    Path((_, name)): Path<(String, String)>,
+    scope: Scope,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let (vhost, name) = (scope.vhost()?, from_path(&name));
+    existing(vhost, name)?;
+    let row = (vhost.record.id, name.into());
+    let view = View::new(&node, scope, trends).await;
+    Ok(listing.one(|out| {
+        view.describe(&row, out);
+        if view.trends.is_enabled() {
+            out.put("incoming", [(); 0]);
+            out.put("outgoing", [(); 0]);
+        }
+    }))
+}
+
+pub fn declaration(
+    name: &str,
+    fields: &Document,
+    default_durable: bool,
+) -> Answer<ExchangeDeclaration> {
+    Ok(ExchangeDeclaration {
+        name: name.into(),
+        kind: fields.short_text("type")?.unwrap_or("direct").into(),
+        durable: fields.flag("durable")?.unwrap_or(default_durable),
+        auto_delete: fields.flag("auto_delete")?.unwrap_or(false),
+        internal: fields.flag("internal")?.unwrap_or(false),
+        arguments: fields.table("arguments")?,
+    })
+}
+
+pub async fn declare(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+    caller: Caller,
+    fields: Document,
+) -> Answer<StatusCode> {
+    let change = Change::DeclareExchange(declaration(from_path(&name), &fields, false)?);
+    Ok(put_status(node.commit(caller.command(&vhost, change)).await?))
+}
+
+pub async fn delete(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+    scope: Scope,
+    caller: Caller,
+    query: Query,
+) -> Answer<StatusCode> {
+    let (name, if_unused) = (from_path(&name), query.condition("if-unused")?);
+    existing(scope.vhost()?, name)?;
+    let change = Change::DeleteExchange { name: name.into(), if_unused };
+    delete_status(node.commit(caller.command(&vhost, change)).await?)
+}

@@ -1,0 +1,38 @@
+//! `/api/queues/V/Q/get`
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use lebre_broker::Node;
+use lebre_broker::operator::GetMode;
+
+use crate::access::Caller;
+use crate::body::Document;
+use crate::content::{self, Rendering};
+use crate::error::{Answer, ApiError};
+use crate::listing::Page;
+
+pub async fn get(
+    State(node): State<Arc<Node>>,
+    Path((vhost, queue)): Path<(String, String)>,
+    caller: Caller,
+    fields: Document,
+) -> Answer {
+    let mode = match fields.required("ackmode", Document::text)? {
+        // Looking is not delivery: it moves nothing, and counts towards no limit.
+        "ack_requeue_true" | "reject_requeue_true" => GetMode::Peek,
+        "ack_requeue_false" => GetMode::Ack,
+        "reject_requeue_false" => GetMode::Reject,
+        _ => {
+            return Err(ApiError::bad(
+                "Invalid ackmode value. Valid values are: ack_requeue_true, ack_requeue_false, \
+                 reject_requeue_true, reject_requeue_false",
+            ));
+        }
+    };
+    let count = fields.required("count", Document::natural)?;
+    let encoding = fields.required("encoding", Document::text)?;
+    let rendering = Rendering::new(encoding, fields.natural("truncate")?)?;
+    let messages = node.operator(&vhost, caller.name().cloned())?.get(&queue, count, mode).await?;
+    Page::whole(messages).answer(move |it, out| content::describe(it, rendering, out)).await
+}

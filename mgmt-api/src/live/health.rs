@@ -1,0 +1,133 @@
+//! `/api/health/checks` and `/api/aliveness-test`. Every check fails once the node is stopping,
+//! which it also does when its store has failed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use lebre_broker::Node;
+use serde_json::{Value, json};
+
+use super::nodes;
+use crate::access::Caller;
+use crate::error::{Answer, ApiError};
+use crate::scope::Scope;
+use crate::server::Context;
+
+type Verdict = (StatusCode, Json<Value>);
+
+/// `details` is an object.
+fn verdict(node: &Node, failure: Option<&str>, mut details: Value) -> Verdict {
+    let failure = if node.is_in_service() { failure } else { Some("this node is stopping") };
+    let Some(reason) = failure else {
+        details["status"] = "ok".into();
+        return (StatusCode::OK, Json(details));
+    };
+    details["status"] = "failed".into();
+    details["reason"] = reason.into();
+    (StatusCode::SERVICE_UNAVAILABLE, Json(details))
+}
+
+/// Also for what can go wrong only in a cluster, or before a node serves HTTP at all.
+pub async fn in_service(State(node): State<Arc<Node>>) -> Verdict {
+    verdict(&node, None, json!({}))
+}
+
+pub async fn quorum_critical(State(node): State<Arc<Node>>) -> Verdict {
+    verdict(&node, None, json!({ "reason": "single node cluster" }))
+}
+
+pub async fn below_connection_limit(State(node): State<Arc<Node>>) -> Verdict {
+    let mut failure = None;
+    if let Some(limit) = node.options().caps.connections {
+        let churn = node.traffic().await.churn;
+        let is_full = churn.connections_opened.saturating_sub(churn.connections_closed) >= limit;
+        failure = is_full.then_some("node connection limit is reached");
+    }
+    verdict(&node, failure, json!({}))
+}
+
+pub async fn alarms(State(node): State<Arc<Node>>) -> Verdict {
+    let (alarms, name) = (node.resources().alarms(), &node.options().node_name);
+    let raised = [("memory", alarms.memory), ("disk", alarms.disk)].into_iter().filter(|it| it.1);
+    let raised: Vec<_> = raised.map(|it| json!({ "node": name, "resource": it.0 })).collect();
+    if raised.is_empty() {
+        return verdict(&node, None, json!({}));
+    }
+    verdict(&node, Some("resource alarm(s) in effect"), json!({ "alarms": raised }))
+}
+
+/// Whether the caller could open the vhost, and a publish would be taken.
+pub async fn aliveness(
+    State(node): State<Arc<Node>>,
+    scope: Scope,
+    caller: Caller,
+) -> Answer<Verdict> {
+    caller.check_may_open(scope.vhost()?)?;
+    Ok(alarms(State(node)).await)
+}
+
+pub async fn port_listener(
+    State(node): State<Arc<Node>>,
+    Path(port): Path<String>,
+) -> Answer<Verdict> {
+    let port: u16 = port.parse().map_err(|_| ApiError::bad("Invalid port"))?;
+    let ports: BTreeSet<_> = node.listeners().iter().map(|it| it.address.port()).collect();
+    Ok(if ports.contains(&port) {
+        verdict(&node, None, json!({ "port": port }))
+    } else {
+        verdict(&node, Some("No active listener"), json!({ "missing": port, "ports": ports }))
+    })
+}
+
+pub async fn protocol_listener(
+    State(node): State<Arc<Node>>,
+    Path(wanted): Path<String>,
+) -> Verdict {
+    let protocols: BTreeSet<_> = node.listeners().iter().map(|it| it.protocol).collect();
+    let wanted = wanted.to_lowercase();
+    let wanted = wanted.split(',').map(|name| match name.trim() {
+        "amqp091" | "amqp0-9-1" | "amqp0_9_1" | "amqp0.9.1" => "amqp",
+        "amqps" | "amqp/tls" => "amqp/ssl",
+        "http_api" | "management" | "management_ui" | "ui" => "http",
+        "prometheus" => "http/prometheus",
+        name => name,
+    });
+    let missing: Vec<_> = wanted.filter(|name| !protocols.contains(name)).collect();
+    if missing.is_empty() {
+        return verdict(&node, None, json!({ "protocols": protocols }));
+    }
+    let details = json!({ "missing": missing, "protocols": protocols });
+    verdict(&node, Some("No active listener"), details)
+}
+
+pub async fn certificate_expiration(
+    State(Context { node, settings, .. }): State<Context>,
+    Path((count, unit)): Path<(String, String)>,
+) -> Answer<Verdict> {
+    let count: u16 = count.parse().map_err(|_| ApiError::bad("Invalid period"))?;
+    let units = [("days", 1), ("weeks", 7), ("months", 30), ("years", 365)];
+    let (_, days) =
+        units.into_iter().find(|it| unit.eq_ignore_ascii_case(it.0)).ok_or_else(|| {
+            ApiError::bad("Time unit not recognised. Supported units: days, weeks, months, years.")
+        })?;
+    let until = SystemTime::now() + Duration::from_hours(u64::from(count) * days * 24);
+    let mut expiring = node.listeners();
+    expiring.retain(|listener| {
+        let expiry = (settings.certificate_expiry)(listener.protocol);
+        nodes::is_tls(listener) && expiry.is_none_or(|expiry| expiry <= until)
+    });
+    if expiring.is_empty() {
+        return Ok(verdict(&node, None, json!({})));
+    }
+    let name = &node.options().node_name;
+    let expiring = expiring.iter().map(|it| {
+        let (interface, port) = (it.address.ip(), it.address.port());
+        json!({ "node": name, "protocol": it.protocol, "interface": interface, "port": port })
+    });
+    let details = json!({ "expired": expiring.collect::<Value>() });
+    Ok(verdict(&node, Some("Certificates expiring"), details))
+}

@@ -1,0 +1,14 @@
+//! What a running broker holds: its queues, exchanges and bindings, its clients, and itself.
+
+pub mod absent;
+pub mod bindings;
+pub mod channels;
+pub mod connections;
+pub mod consumers;
+pub mod exchanges;
+pub mod get;
+pub mod health;
+pub mod nodes;
+pub mod overview;
+pub mod publish;
+pub mod queues;

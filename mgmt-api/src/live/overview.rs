@@ -1,0 +1,112 @@
+//! `/api/overview`. Without `monitoring`, it counts only what the caller may see.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use lebre_broker::auth::Tag;
+use lebre_broker::catalog::{Vhost, queue_kind_name};
+use lebre_broker::status::{ConnectionStatus, Counters, Listener};
+use lebre_broker::{Node, RABBITMQ_VERSION, VERSION};
+use serde_json::{Value, json};
+
+use super::{connections, nodes};
+use crate::access::Caller;
+use crate::error::Answer;
+use crate::fields::Fields;
+use crate::history::{Subject, Trends, metric};
+use crate::listing::Listing;
+use crate::offload::offload;
+use crate::totals::{Census, Totals};
+
+pub async fn show(
+    State(node): State<Arc<Node>>,
+    caller: Caller,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let (census, connections) =
+        tokio::join!(Census::take(&node), connections::visible(&node, &caller, None));
+    let describe = move |out: &mut Fields<'_>| {
+        describe_product(&node, out);
+        out.put("disable_stats", !trends.is_enabled());
+        describe_figures(&census, &connections, &caller, &trends, out);
+        if caller.is(Tag::Monitoring) {
+            out.put("node", &node.options().node_name);
+            out.put_objects("listeners", node.listeners(), |it, out| listener(&node, &it, out));
+            out.put("contexts", [(); 0]);
+        }
+    };
+    offload(move || listing.one(describe)).await
+}
+
+fn describe_product(node: &Node, out: &mut Fields<'_>) {
+    nodes::describe_software(out);
+    out.put("product_name", "lebre");
+    out.put("product_version", VERSION);
+    out.put("management_version", RABBITMQ_VERSION);
+    out.put("cluster_name", node.cluster_name());
+    out.put_with("cluster_tags", || cluster_tags(node));
+    out.put("node_tags", json!({}));
+    out.put("default_queue_type", queue_kind_name(node.options().default_queue_kind));
+    out.put("is_op_policy_updating_enabled", true);
+    out.put("enable_queue_totals", false);
+    out.put("statistics_db_event_queue", 0);
+    let seconds = json!({
+        "global": [600, 3600, 28_800, 86_400], "basic": [600, 3600], "detailed": [600],
+    });
+    out.put("sample_retention_policies", seconds);
+}
+
+fn cluster_tags(node: &Node) -> Value {
+    let catalog = node.catalog();
+    let tags = catalog.global_parameter("cluster_tags");
+    let tags = tags.and_then(|tags| serde_json::from_str(&tags.json).ok());
+    Value::Object(tags.unwrap_or_default())
+}
+
+fn describe_figures(
+    census: &Census,
+    connections: &[ConnectionStatus],
+    caller: &Caller,
+    trends: &Trends,
+    out: &mut Fields<'_>,
+) {
+    let vhosts: Vec<_> = census.catalog.vhosts().filter(|it| caller.may_observe(it)).collect();
+    let by_vhost = census.by_vhost();
+    let totals: Vec<&Totals> = vhosts.iter().filter_map(|it| by_vhost.get(&it.record.id)).collect();
+    out.put_object("object_totals", |out| {
+        let exchanges = |vhost: &&Vhost| vhost.exchanges().count() + 1;
+        out.put("queues", vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>());
+        out.put("exchanges", vhosts.iter().map(exchanges).sum::<usize>());
+        out.put("consumers", totals.iter().map(|it| it.consumers).sum::<usize>());
+        out.put("connections", connections.len());
+        out.put("channels", connections.iter().map(|it| it.channels.len()).sum::<usize>());
+    });
+    if !trends.is_enabled() {
+        return;
+    }
+    let (subjects, counters) = if caller.is(Tag::Monitoring) {
+        (vec![Subject::Node], census.traffic.total)
+    } else {
+        let mut counters = Counters::default();
+        totals.iter().for_each(|it| counters += it.counters);
+        (vhosts.iter().map(|vhost| Subject::Vhost(vhost.record.id)).collect(), counters)
+    };
+    let lengths = metric::lengths(
+        totals.iter().map(|it| it.ready).sum(),
+        totals.iter().map(|it| it.unacked).sum(),
+    );
+    out.put_object("queue_totals", |out| trends.put(out, &subjects, lengths));
+    out.put_object("message_stats", |out| trends.put(out, &subjects, metric::messages(&counters)));
+    let churn = metric::churn(&census.traffic.churn);
+    out.put_object("churn_rates", |out| trends.put(out, &[Subject::Node], churn));
+}
+
+fn listener(node: &Node, listener: &Listener, out: &mut Fields<'_>) {
+    out.put("node", &node.options().node_name);
+    out.put("protocol", listener.protocol);
+    out.put("ip_address", listener.address.ip());
+    out.put("port", listener.address.port());
+    out.put("tls", nodes::is_tls(listener));
+    out.put("socket_opts", json!({}));
+}

@@ -1,0 +1,92 @@
+//! `/api/exchanges/V/X/publish`
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use lebre_broker::{Fault, Node};
+use lebre_codec::{Properties, ReplyCode};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::exchanges;
+use crate::access::Caller;
+use crate::body::{BodyLimit, Document, RawBody, parse_json};
+use crate::content::properties_from_json;
+use crate::error::{Answer, ApiError};
+use crate::offload::offload;
+
+/// The body may be large, so none of it becomes a tree of values before its size is known.
+#[derive(Deserialize)]
+struct Request {
+    routing_key: String,
+    properties: Box<RawValue>,
+    payload: String,
+    payload_encoding: String,
+}
+
+struct Message {
+    routing_key: String,
+    properties: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Message {
+    fn parse(json: &[u8]) -> Answer<Self> {
+        let Request { routing_key, properties, payload, payload_encoding } = parse_json(json)?;
+        if routing_key.len() > usize::from(u8::MAX) {
+            return Err(ApiError::bad("'routing_key' must be a string of up to 255 bytes"));
+        }
+        let BodyLimit(limit_bytes) = BodyLimit::SMALL;
+        if properties.get().len() > limit_bytes {
+            return Err(ApiError::bad(format_args!("'properties' is over {limit_bytes} bytes")));
+        }
+        let properties = match parse_json(properties.get().as_bytes())? {
+            Value::Object(fields) => Document(fields),
+            // RabbitMQ's `get` writes this for none, and scripts send it back.
+            Value::Array(items) if items.is_empty() => Document::default(),
+            _ => return Err(ApiError::bad("'properties' must be an object")),
+        };
+        let body = match payload_encoding.as_str() {
+            "string" => payload.into(),
+            "base64" => decode_base64(payload)?,
+            _ => return Err(ApiError::bad("'payload_encoding' must be string or base64")),
+        };
+        Ok(Self { routing_key, properties: properties_from_json(&properties)?, body })
+    }
+}
+
+/// The `base64` command breaks its lines.
+fn decode_base64(mut text: String) -> Answer<Vec<u8>> {
+    text.retain(|character| !character.is_ascii_whitespace());
+    BASE64_STANDARD.decode(text).map_err(|_| ApiError::bad("'payload' is not base64"))
+}
+
+pub async fn publish(
+    State(node): State<Arc<Node>>,
+    Path((vhost, exchange)): Path<(String, String)>,
+    caller: Caller,
+    RawBody(json): RawBody,
+) -> Answer<Json<Value>> {
+    let operator = node.operator(&vhost, caller.name().cloned())?;
+    node.catalog().vhost_named(&vhost).map_or(Ok(()), |vhost| caller.check_may_open(vhost))?;
+    let Message { routing_key, properties, body } =
+        offload(move || Message::parse(&json)).await??;
+    let properties = Properties::parse(&properties).map_err(ApiError::bad)?;
+    let exchange = exchanges::from_path(&exchange);
+    let routed = operator.publish(exchange, &routing_key, &properties, &body).await;
+    Ok(Json(json!({ "routed": routed.map_err(refusal)? })))
+}
+
+/// RabbitMQ answers 400 with the close of the channel that it published on.
+fn refusal(fault: Fault) -> ApiError {
+    match fault.code {
+        ReplyCode::AccessRefused | ReplyCode::PreconditionFailed => {
+            ApiError::bad(format_args!("{} {fault}", fault.code as u16))
+        }
+        _ => fault.into(),
+    }
+}

@@ -1,0 +1,82 @@
+//! Makes routers from the table. There is no other way to add a route, and none without a rule.
+
+mod table;
+
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{self, MethodRouter};
+use axum::{Router, middleware};
+
+use crate::access::Rule;
+use crate::body::BodyLimit;
+use crate::error::ApiError;
+use crate::gate::{self, Gate};
+use crate::server::Context;
+
+pub struct Route {
+    #[cfg_attr(not(test), expect(dead_code, reason = "the test of access lists the routes"))]
+    method: Method,
+    path: &'static str,
+    rule: Rule,
+    carries: Carries,
+    handler: MethodRouter<Context>,
+}
+
+/// What a request's body holds, which sets its limit.
+#[derive(Clone, Copy)]
+enum Carries {
+    Fields,
+    Message,
+    Definitions,
+}
+
+impl Route {
+    fn carrying(self, carries: Carries) -> Self {
+        Self { carries, ..self }
+    }
+}
+
+macro_rules! verbs {
+    ($($verb:ident $method:ident),*) => {$(
+        fn $verb<T: 'static>(path: &'static str, rule: Rule, handler: impl Handler<T, Context>) -> Route {
+            let handler = routing::$verb(handler);
+            Route { method: Method::$method, path, rule, carries: Carries::Fields, handler }
+        }
+    )*};
+}
+verbs!(get GET, put PUT, post POST, delete DELETE);
+
+/// The method and path of every route.
+#[cfg(test)]
+pub fn all() -> impl Iterator<Item = (Method, &'static str)> {
+    table::all().map(|route| (route.method, route.path))
+}
+
+pub fn management(context: &Context) -> Router {
+    router(table::all(), context)
+}
+
+/// Whoever opens Prometheus's own port decides who can reach it.
+pub fn metrics(context: &Context) -> Router {
+    let routes = table::all().filter(|route| route.path.starts_with("/metrics"));
+    router(routes.map(|route| Route { rule: Rule::Open, ..route }), context)
+}
+
+fn router(routes: impl Iterator<Item = Route>, context: &Context) -> Router {
+    let max_message_bytes = context.node.options().limits.max_message_bytes;
+    let add = |router: Router<Context>, route: Route| {
+        let body_limit = match route.carries {
+            Carries::Fields => BodyLimit::SMALL,
+            Carries::Message => BodyLimit(max_message_bytes.div_ceil(3) * 4 + BodyLimit::SMALL.0),
+            Carries::Definitions => BodyLimit(context.settings.max_body_bytes),
+        };
+        let gate = Gate { context: context.clone(), rule: route.rule, body_limit };
+        let gate = middleware::from_fn_with_state(gate, gate::pass);
+        router.route(route.path, route.handler.route_layer(gate))
+    };
+    routes
+        .fold(Router::new(), add)
+        .method_not_allowed_fallback(async || ApiError::MethodNotAllowed)
+        .fallback(async || ApiError::NotFound)
+        .with_state(context.clone())
+}

@@ -1,0 +1,170 @@
+//! HTTP on one connection. The binary owns the listeners and TLS.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use axum::Router;
+use axum::extract::FromRef;
+use axum::http::{HeaderValue, Request, Uri, header};
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use lebre_broker::Node;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_io_timeout::TimeoutStream;
+
+use crate::error::ApiError;
+use crate::gate::Logins;
+use crate::history::{self, History};
+use crate::routes;
+
+/// How long a client may be idle, take over a request's head, or stall in a body either way.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    /// The real peer, never what a header claims.
+    Remote(SocketAddr),
+    /// The broker's owner, on the control socket. It needs no login and may do everything.
+    Local,
+}
+
+/// When the certificates that a TLS listener now uses expire, given its protocol.
+pub type CertificateExpiry = Arc<dyn Fn(&str) -> Option<SystemTime> + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Settings {
+    /// What precedes `/api` and `/metrics` on the management port.
+    pub path_prefix: String,
+    /// The largest definitions file to accept.
+    pub max_body_bytes: usize,
+    pub certificate_expiry: CertificateExpiry,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            path_prefix: String::new(),
+            max_body_bytes: 64 * 1024 * 1024,
+            certificate_expiry: Arc::new(|_| None),
+        }
+    }
+}
+
+/// What handlers share. They may also take just `State<Arc<Node>>`.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub node: Arc<Node>,
+    pub history: Arc<History>,
+    pub logins: Arc<Logins>,
+    pub settings: Arc<Settings>,
+}
+
+impl FromRef<Context> for Arc<Node> {
+    fn from_ref(context: &Context) -> Self {
+        context.node.clone()
+    }
+}
+
+/// Clones are cheap, and share everything.
+#[derive(Clone)]
+pub struct Api {
+    management: Router,
+    metrics: Router,
+    path_prefix: Arc<str>,
+}
+
+impl Api {
+    /// Starts to keep history, on the current runtime, until the node stops.
+    pub fn new(node: Arc<Node>) -> Self {
+        Self::with_settings(node, &Settings::default())
+    }
+
+    pub fn with_settings(node: Arc<Node>, settings: &Settings) -> Self {
+        let (history, logins) = (history::start(node.clone()), Arc::default());
+        let context = Context { node, history, logins, settings: settings.clone().into() };
+        let prefix = format!("/{}", settings.path_prefix.trim_matches('/'));
+        Self {
+            management: routes::management(&context),
+            metrics: routes::metrics(&context),
+            path_prefix: prefix.trim_end_matches('/').into(),
+        }
+    }
+
+    /// Answers requests until the connection ends.
+    pub fn serve<S: AsyncRead + AsyncWrite + Send + 'static>(
+        &self,
+        socket: S,
+        client: Client,
+    ) -> impl Future<Output = ()> + Send + use<S> {
+        let prefix = if client == Client::Local { "".into() } else { self.path_prefix.clone() };
+        serve(socket, self.management.clone(), prefix, Some(client))
+    }
+
+    /// The same for Prometheus's own port, which has only `/metrics*` and asks for no login.
+    pub fn serve_metrics<S: AsyncRead + AsyncWrite + Send + 'static>(
+        &self,
+        socket: S,
+    ) -> impl Future<Output = ()> + Send + use<S> {
+        serve(socket, self.metrics.clone(), "".into(), None)
+    }
+}
+
+async fn serve(
+    socket: impl AsyncRead + AsyncWrite + Send + 'static,
+    router: Router,
+    prefix: Arc<str>,
+    client: Option<Client>,
+) {
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let answer = routed_uri(request.uri(), &prefix).map(|uri| {
+            *request.uri_mut() = uri;
+            if let Some(client) = client {
+                request.extensions_mut().insert(client);
+            }
+            router.call(request)
+        });
+        async move {
+            match answer {
+                Some(answer) => answer.await.map(harden),
+                None => Ok(harden(ApiError::NotFound.into_response())),
+            }
+        }
+    });
+    let mut socket = TimeoutStream::new(socket);
+    socket.set_write_timeout(Some(PATIENCE));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(Box::pin(socket)), service);
+    if let Err(error) = connection.await {
+        tracing::debug!(%error, "an HTTP connection ended");
+    }
+}
+
+/// The URI without the prefix, and without the trailing slash that RabbitMQ ignores.
+fn routed_uri(uri: &Uri, prefix: &str) -> Option<Uri> {
+    let path = uri.path().strip_prefix(prefix).filter(|path| path.starts_with('/'))?;
+    let path = path.strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(path);
+    format!("{path}?{}", uri.query().unwrap_or_default()).parse().ok()
+}
+
+/// Answers hold names that users chose, so a browser must neither run nor keep them.
+fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; frame-ancestors 'none'"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,104 @@
+//! What the queues and clients of a vhost add up to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lebre_broker::catalog::{Catalog, QueueEntry, VhostId};
+use lebre_broker::status::{Counters, QueueStatus, Traffic};
+use lebre_broker::{Node, QueueKey};
+
+use crate::error::Answer;
+use crate::fields::Fields;
+use crate::history::metric::{self, Reading};
+use crate::history::{Subject, Trends};
+use crate::offload::offload;
+use crate::query::Query;
+use crate::server::Context;
+
+/// The state of every queue, and all traffic so far.
+pub struct Census {
+    pub catalog: Arc<Catalog>,
+    pub traffic: Traffic,
+    statuses: HashMap<QueueKey, QueueStatus>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub ready: u64,
+    pub unacked: u64,
+    pub consumers: usize,
+    pub counters: Counters,
+    received_bytes: u64,
+    sent_bytes: u64,
+}
+
+impl Census {
+    pub async fn take(node: &Arc<Node>) -> Self {
+        let (statuses, traffic) = tokio::join!(node.queue_statuses(None), node.traffic());
+        Self { catalog: node.catalog(), traffic, statuses }
+    }
+
+    /// Those that clients can see, less some that have never been used.
+    pub fn queues(&self) -> impl Iterator<Item = (&QueueEntry, &QueueStatus)> {
+        let queues = self.statuses.iter();
+        let queues =
+            queues.filter_map(|(key, status)| Some((&**self.catalog.queue(*key)?, status)));
+        queues.filter(|(queue, _)| !queue.is_hidden())
+    }
+
+    /// Its work grows with the number of queues.
+    pub fn by_vhost(&self) -> HashMap<VhostId, Totals> {
+        let mut totals = HashMap::<_, Totals>::new();
+        for id in self.catalog.vhosts().map(|vhost| vhost.record.id) {
+            let totals = totals.entry(id).or_default();
+            if let Some(traffic) = self.traffic.vhosts.get(&id) {
+                totals.counters = traffic.counters;
+                totals.received_bytes = traffic.received_bytes;
+                totals.sent_bytes = traffic.sent_bytes;
+            }
+        }
+        for (queue, status) in self.queues() {
+            let totals = totals.entry(queue.record.vhost).or_default();
+            totals.ready += status.ready.count;
+            totals.unacked += status.unacked.count;
+            totals.consumers += status.consumers;
+        }
+        totals
+    }
+}
+
+impl Totals {
+    pub fn lengths(&self) -> [Reading; 3] {
+        metric::lengths(self.ready, self.unacked)
+    }
+
+    pub fn data(&self) -> [Reading; 2] {
+        metric::data(self.received_bytes, self.sent_bytes)
+    }
+}
+
+/// The figures in the description of a vhost.
+pub struct VhostFigures {
+    totals: HashMap<VhostId, Totals>,
+    trends: Trends,
+}
+
+impl VhostFigures {
+    pub async fn gather(context: &Context, query: &Query) -> Answer<Self> {
+        let trends = Trends::new(context.history.clone(), query)?;
+        let mut totals = HashMap::new();
+        if trends.is_enabled() {
+            let census = Census::take(&context.node).await;
+            totals = offload(move || census.by_vhost()).await?;
+        }
+        Ok(Self { totals, trends })
+    }
+
+    pub fn describe(&self, vhost: VhostId, out: &mut Fields<'_>) {
+        let totals = self.totals.get(&vhost).copied().unwrap_or_default();
+        let subject = Subject::Vhost(vhost);
+        let readings = totals.lengths().into_iter().chain(totals.data());
+        self.trends.put(out, std::slice::from_ref(&subject), readings);
+        self.trends.put_message_stats(out, subject, metric::messages(&totals.counters));
+    }
+}
