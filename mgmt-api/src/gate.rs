@@ -62,7 +62,7 @@ impl Gate {
             logins.refused.fetch_add(1, Ordering::Relaxed);
             // A name that is nobody's may be a password typed in the wrong place.
             let user = catalog.user(name).map(|user| &*user.name);
-            tracing::warn!(?user, %peer, "HTTP login refused");
+            tracing::warn!(user, %peer, "HTTP login refused");
         }
         user.cloned().map(Caller::User)
     }

@@ -19,6 +19,8 @@ mod routes;
 mod scope;
 mod server;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod totals;
 mod vhosts;
 

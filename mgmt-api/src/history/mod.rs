@@ -69,7 +69,9 @@ impl History {
     /// Once for each subject in a round, whose tick is later than that of the round before.
     fn record(&self, now: Tick, subject: Subject, readings: impl IntoIterator<Item = Reading>) {
         let mut archive = self.write();
-        let retention = archive.retention(&subject, now);
+        let mut retention = archive.retention(&subject, now);
+        // The horizon may grow when the round ends.
+        retention.max_age += 1;
         let mut series = archive.series.remove(&subject).unwrap_or_default().0;
         series.record(readings, retention);
         if series.len() > 0 {

@@ -51,15 +51,15 @@ fn topology() -> Vec<Route> {
 fn clients() -> Vec<Route> {
     vec![
         get("/api/connections", Filtered, connections::list),
-        get("/api/connections/{name}", Filtered, connections::show),
-        delete("/api/connections/{name}", Filtered, connections::close),
-        get("/api/connections/{name}/channels", Filtered, channels::list_of_connection),
+        get("/api/connections/{connection}", Filtered, connections::show),
+        delete("/api/connections/{connection}", Filtered, connections::close),
+        get("/api/connections/{connection}/channels", Filtered, channels::list_of_connection),
         get("/api/connections/username/{user}", Filtered, connections::list_of_user),
         delete("/api/connections/username/{user}", Filtered, connections::close_of_user),
         get("/api/vhosts/{vhost}/connections", Management, connections::list_in_vhost),
         get("/api/vhosts/{vhost}/channels", Management, channels::list_in_vhost),
         get("/api/channels", Filtered, channels::list),
-        get("/api/channels/{name}", Filtered, channels::show),
+        get("/api/channels/{channel}", Filtered, channels::show),
         get("/api/consumers", Filtered, consumers::list),
         get("/api/consumers/{vhost}", Filtered, consumers::list),
     ]

@@ -1,0 +1,8 @@
+//! The API on a real node, in this process, where a test can choose its peer and list the routes.
+
+mod access;
+mod figures;
+mod health;
+mod messages;
+mod requests;
+mod rig;
