@@ -16,7 +16,8 @@ use proptest::sample::Index;
 use self::naive::{Binding, Message, Target};
 use self::strategies::{EXCHANGES, QUEUES, seeded};
 use super::{Bindings, Envelope, Route};
-use crate::catalog::{Catalog, Command, Effects, Outcome};
+use crate::Options;
+use crate::catalog::{self, Catalog, Effects, Outcome};
 
 /// A catalog with every exchange and queue that bindings can name.
 struct Topology {
@@ -26,29 +27,29 @@ struct Topology {
 
 impl Topology {
     fn new(kinds: &[ExchangeKind]) -> Self {
-        let (catalog, _) = Catalog::initial();
+        let (catalog, _) = Catalog::initial(&Options::default()).unwrap();
         let vhost = catalog.vhost_named("/").unwrap().record.id;
         let mut topology = Self { catalog, vhost };
         for (index, kind) in kinds.iter().enumerate() {
-            let record = strategies::exchange(vhost, index, *kind);
-            topology.apply(Command::DeclareExchange { record, delays: false });
+            topology.apply(catalog::Change::DeclareExchange(strategies::exchange(index, *kind)));
         }
         for index in 0..QUEUES.len() {
-            topology.apply(Command::DeclareQueue(strategies::queue(vhost, index)));
+            topology.apply(catalog::Change::DeclareQueue(strategies::queue(index)));
         }
         topology
     }
 
-    fn apply(&mut self, command: Command) -> Outcome {
+    fn apply(&mut self, change: catalog::Change) -> Outcome {
+        let command = strategies::command(self.vhost, 0, change);
         self.catalog.apply(command, &mut Effects::default()).unwrap()
     }
 
     fn bind(&mut self, binding: &Binding) -> bool {
-        self.apply(Command::Bind(binding.request(self.vhost))) == Outcome::Changed
+        self.apply(catalog::Change::Bind(binding.request())) == Outcome::Created
     }
 
     fn unbind(&mut self, binding: &Binding) -> bool {
-        self.apply(Command::Unbind(binding.request(self.vhost))) == Outcome::Changed
+        self.apply(catalog::Change::Unbind(binding.request())) == Outcome::Changed
     }
 
     fn route(&self, message: &Message) -> BTreeSet<usize> {
@@ -67,6 +68,10 @@ fn route(catalog: &Catalog, vhost: VhostId, message: &Message) -> BTreeSet<usize
             &Properties { headers: Some(Table::trusted(&headers)), ..Properties::default() };
         let envelope = Envelope { key: message.key.as_bytes(), further_keys: &[], properties };
         route.find(vhost, exchange, &envelope);
+        let explained =
+            catalog.explain(vhost, &exchange.record.name, envelope.key, Table::trusted(&headers));
+        let names = route.queues.iter().map(|key| catalog.queue(*key).unwrap().record.name.clone());
+        assert_eq!(explained.unwrap().queues, names.collect(), "the explanation differs");
     }
     let index = |key| QUEUES.iter().position(|it| **it == *catalog.queue(key).unwrap().record.name);
     let queues: BTreeSet<_> = route.queues.iter().map(|key| index(*key).unwrap()).collect();

@@ -4,8 +4,9 @@ use std::sync::mpsc;
 
 use bytes::Bytes;
 use lebre_store::catalog::{
-    BindingRecord, CatalogWrite, Destination, ExchangeKind, ExchangeRecord, QueueKind, QueueRecord,
-    Record, UserRecord, VhostId, VhostRecord,
+    ApplyTo, BindingRecord, CatalogWrite, Destination, ExchangeKind, ExchangeRecord, Hashing,
+    Limit, Parameter, Password, Permission, Policy, PolicyKind, QueueKind, QueueRecord, Record,
+    TopicPermission, UserRecord, VhostId, VhostRecord,
 };
 use lebre_store::{Batch, Chunk, Lane, LaneState, Message, QueueKey, State, Tier, Write};
 use tempfile::tempdir;
@@ -63,12 +64,55 @@ fn durable_writes_outlive_a_reopening_and_scratch_does_not() {
 
 /// One of each kind, in the order in which they must load.
 fn records() -> Vec<Record> {
-    let (vhost, arguments) = (VhostId(300), Bytes::from_static(b"\x01kt\x01"));
-    let password_hash = Bytes::from_static(b"\0\xff");
+    [administrative_records(), topology_records()].concat()
+}
+
+fn administrative_records() -> Vec<Record> {
+    let (id, limits) = (VhostId(300), [(Limit::Connections, -1)]);
+    let password = Password { hashing: Hashing::Md5, hash: Bytes::from_static(b"\0\xff") };
+    let topic = |user: &str, exchange: &str| {
+        let [user, exchange, write, read] = [user, exchange, "w", "r"].map(Into::into);
+        Record::TopicPermission(id, TopicPermission { user, exchange, write, read })
+    };
+    let parameter = Parameter { component: "".into(), name: "p".into(), json: "{}".into() };
+    let policy = |kind| {
+        let (name, pattern, definition) = ("p".into(), "^a".into(), Bytes::new());
+        Record::Policy(
+            id,
+            Policy { kind, name, pattern, apply_to: ApplyTo::Streams, priority: -2, definition },
+        )
+    };
+    let [user, configure, write, read] = ["u", "c", "w", "r"].map(Into::into);
     vec![
         Record::NextId(301),
-        Record::User(UserRecord { name: "u".into(), password_hash, tags: vec!["tag".into()] }),
-        Record::Vhost(VhostRecord { id: vhost, name: "/".into() }),
+        Record::User(UserRecord {
+            name: "u".into(),
+            password,
+            tags: vec!["tag".into()],
+            limits: limits.into(),
+        }),
+        Record::Vhost(VhostRecord {
+            id,
+            name: "/".into(),
+            description: "root".into(),
+            tags: Vec::new(),
+            default_queue_kind: Some(QueueKind::Quorum),
+            is_protected: true,
+            limits: limits.into(),
+        }),
+        Record::Permission(id, Permission { user, configure, write, read }),
+        topic("ab", "c"),
+        topic("a", "bc"),
+        Record::Parameter(None, parameter.clone()),
+        Record::Parameter(Some(id), parameter),
+        policy(PolicyKind::User),
+        policy(PolicyKind::Operator),
+    ]
+}
+
+fn topology_records() -> Vec<Record> {
+    let (vhost, arguments) = (VhostId(300), Bytes::from_static(b"\x01kt\x01"));
+    vec![
         Record::Exchange(ExchangeRecord {
             vhost,
             name: "é".into(),
@@ -87,6 +131,7 @@ fn records() -> Vec<Record> {
             durable: true,
             auto_delete: false,
             arguments: arguments.clone(),
+            is_paused: true,
         }),
         Record::Binding {
             id: 1,

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use lebre_codec::{TableBuilder, Value};
-use lebre_store::catalog::{ExchangeKind, VhostId};
+use lebre_store::catalog::ExchangeKind;
 
 use super::strategies::{EXCHANGES, QUEUES};
 use crate::catalog::{BindingRequest, BindingTarget};
-use crate::handoff::SessionId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Field {
@@ -42,10 +41,8 @@ pub struct Message {
 }
 
 impl Binding {
-    pub fn request(&self, vhost: VhostId) -> BindingRequest {
+    pub fn request(&self) -> BindingRequest {
         BindingRequest {
-            vhost,
-            session: SessionId(0),
             source: EXCHANGES[self.source].into(),
             target: match self.target {
                 Target::Queue(index) => BindingTarget::Queue(QUEUES[index].into()),

@@ -2,17 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lebre_codec::TableBuilder;
 use lebre_store::catalog::{
-    CatalogWrite, ExchangeKind, ExchangeRecord, QueueRecord, Record, VhostId,
+    ApplyTo, CatalogWrite, ExchangeKind, ExchangeRecord, Permission, Policy, PolicyKind,
+    QueueRecord, Record, VhostId,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::sample::Index;
+use proptest::sample::{Index, select};
 
 use super::naive::{self, Binding, Field, Message, Target};
 use super::strategies::{self, EXCHANGES, QUEUES, seeded};
 use super::{messages, route};
-use crate::catalog::{Catalog, Command, Effects, Outcome, QueueDeclaration};
+use crate::Options;
+use crate::catalog::{
+    Applied, Catalog, Change, Command, Effects, ExchangeDeclaration, Outcome, QueueDeclaration,
+    VhostUpdate,
+};
 use crate::handoff::SessionId;
 
 const VHOSTS: [&str; 2] = ["/", "other"];
@@ -29,6 +35,12 @@ enum Plan {
     Bind(Binding),
     UnbindEarlier(Index),
     DeleteExclusiveQueue(u64),
+    PutPolicy(Policy),
+    DeletePolicy(Policy),
+    Pause(usize, bool),
+    PutUser,
+    DeleteUser,
+    Permit,
 }
 
 fn plan() -> impl Strategy<Value = Plan> {
@@ -55,65 +67,103 @@ fn plan() -> impl Strategy<Value = Plan> {
         50 => binding.prop_map(Plan::Bind),
         15 => any::<Index>().prop_map(Plan::UnbindEarlier),
         2 => (0..2_u64).prop_map(Plan::DeleteExclusiveQueue),
+        10 => policy().prop_map(Plan::PutPolicy),
+        4 => policy().prop_map(Plan::DeletePolicy),
+        3 => (0..QUEUES.len(), odds(0.7)).prop_map(|(index, is_paused)| Plan::Pause(index, is_paused)),
+        3 => Just(Plan::PutUser),
+        1 => Just(Plan::DeleteUser),
+        3 => Just(Plan::Permit),
     ]
+}
+
+fn policy() -> impl Strategy<Value = Policy> {
+    let kind = select(&[PolicyKind::User, PolicyKind::Operator]);
+    let apply_to = select(&[ApplyTo::All, ApplyTo::Queues, ApplyTo::Exchanges, ApplyTo::Streams]);
+    let pattern = select(&["", "[01]", "^(?!q1)", "("]);
+    (kind, select(&["a", "b", "c"]), pattern, apply_to, -1..2_i64, -1..9_i64).prop_map(
+        |(kind, name, pattern, apply_to, priority, length)| {
+            let definition =
+                TableBuilder::default().integer("max-length", length).into_bytes().into();
+            Policy {
+                kind,
+                name: name.into(),
+                pattern: pattern.into(),
+                apply_to,
+                priority,
+                definition,
+            }
+        },
+    )
 }
 
 impl Plan {
     fn command(self, name: &str, catalog: &Catalog, bound: &mut Vec<Binding>) -> Option<Command> {
         let found = catalog.vhost_named(name);
         let vhost = found.map_or(VhostId(u64::MAX), |vhost| vhost.record.id);
+        let within = |change| strategies::command(vhost, 0, change);
         Some(match self {
-            Self::DeclareVhost => Command::DeclareVhost(name.into()),
+            Self::DeclareVhost => {
+                Command::PutVhost(VhostUpdate { name: name.into(), ..VhostUpdate::default() })
+            }
             Self::DeleteVhost => Command::DeleteVhost(name.into()),
             Self::DeclareExchange { index, kind, durable, auto_delete } => {
-                let plain = strategies::exchange(vhost, index, kind);
-                let record = ExchangeRecord { durable, auto_delete, ..plain };
-                Command::DeclareExchange { record, delays: false }
+                let plain = strategies::exchange(index, kind);
+                within(Change::DeclareExchange(ExchangeDeclaration {
+                    durable,
+                    auto_delete,
+                    ..plain
+                }))
             }
             Self::DeleteExchange { index, if_unused } => {
-                Command::DeleteExchange { vhost, name: EXCHANGES[index].into(), if_unused }
+                within(Change::DeleteExchange { name: EXCHANGES[index].into(), if_unused })
             }
             Self::DeclareQueue { index, durable, owner } => {
-                let (exclusive, session) = (owner.is_some(), SessionId(owner.unwrap_or(0)));
-                let plain = strategies::queue(vhost, index);
-                Command::DeclareQueue(QueueDeclaration { session, durable, exclusive, ..plain })
+                let queue = QueueDeclaration {
+                    durable,
+                    exclusive: owner.is_some(),
+                    ..strategies::queue(index)
+                };
+                strategies::command(vhost, owner.unwrap_or(0), Change::DeclareQueue(queue))
             }
             Self::DeleteQueue(index) => {
                 Command::DeleteQueue(found?.queue(QUEUES[index])?.record.key)
             }
             Self::Bind(binding) => {
                 bound.push(binding);
-                Command::Bind(bound.last()?.request(vhost))
+                within(Change::Bind(bound.last()?.request()))
             }
             Self::UnbindEarlier(index) => {
-                Command::Unbind(bound.get(index.index(bound.len().max(1)))?.request(vhost))
+                within(Change::Unbind(bound.get(index.index(bound.len().max(1)))?.request()))
             }
             Self::DeleteExclusiveQueue(session) => {
                 Command::DeleteQueue(catalog.exclusive_queues(SessionId(session)).min()?)
+            }
+            Self::PutPolicy(policy) => within(Change::PutPolicy(policy)),
+            Self::DeletePolicy(policy) => within(Change::DeletePolicy(policy.kind, policy.name)),
+            Self::Pause(index, is_paused) => {
+                within(Change::SetPaused { queue: QUEUES[index].into(), is_paused })
+            }
+            Self::PutUser => Command::PutUser { name: "u".into(), password: None, tags: None },
+            Self::DeleteUser => Command::DeleteUser("u".into()),
+            Self::Permit => {
+                let [user, configure, write, read] = ["u", "", "^q", ".*"].map(Into::into);
+                within(Change::PutPermission(Permission { user, configure, write, read }))
             }
         })
     }
 }
 
-/// Records under keys that sort as the store's do.
+/// Records, under their keys in the store.
 #[derive(Default)]
-struct Disk(BTreeMap<(u8, u64, String), Record>);
+struct Disk(BTreeMap<Vec<u8>, Record>);
 
 impl Disk {
     fn write(&mut self, writes: Vec<CatalogWrite>) {
-        let key = |record: &Record| match record {
-            Record::NextId(_) => (0, 0, String::new()),
-            Record::User(user) => (1, 0, user.name.to_string()),
-            Record::Vhost(vhost) => (2, vhost.id.0, String::new()),
-            Record::Exchange(exchange) => (3, exchange.vhost.0, exchange.name.to_string()),
-            Record::Queue(queue) => (4, queue.key.id, String::new()),
-            Record::Binding { id, .. } => (5, *id, String::new()),
-        };
         for write in writes {
             match write {
-                CatalogWrite::Put(record) => drop(self.0.insert(key(&record), record)),
+                CatalogWrite::Put(record) => drop(self.0.insert(record.key(), record)),
                 CatalogWrite::Delete(record) => {
-                    assert_eq!(self.0.remove(&key(&record)), Some(record));
+                    assert_eq!(self.0.remove(&record.key()), Some(record));
                 }
             }
         }
@@ -124,8 +174,9 @@ impl Disk {
 #[derive(Debug, PartialEq)]
 struct Contents {
     id: VhostId,
-    exchanges: BTreeMap<usize, ExchangeRecord>,
-    queues: BTreeMap<usize, (QueueRecord, Option<SessionId>)>,
+    exchanges: BTreeMap<usize, (ExchangeRecord, Applied)>,
+    queues: BTreeMap<usize, (QueueRecord, Option<SessionId>, Applied)>,
+    permission: Option<Permission>,
     bindings: BTreeSet<Binding>,
 }
 
@@ -133,17 +184,23 @@ impl Contents {
     fn of(catalog: &Catalog, name: &str, bound: &[Binding]) -> Option<Self> {
         let vhost = catalog.vhost_named(name)?;
         let id = vhost.record.id;
-        let exchange =
-            |index: usize| Some((index, (*vhost.exchange(EXCHANGES[index])?.record).clone()));
+        let exchange = |index: usize| {
+            vhost
+                .exchange(EXCHANGES[index])
+                .map(|it| (index, ((*it.record).clone(), it.applied.clone())))
+        };
         let queue = |index: usize| {
-            vhost.queue(QUEUES[index]).map(|it| (index, (it.record.clone(), it.owner)))
+            vhost
+                .queue(QUEUES[index])
+                .map(|it| (index, (it.record.clone(), it.owner, it.applied.clone())))
         };
         let exists = |binding: &&Binding| {
-            let unbind = Command::Unbind(binding.request(id));
+            let unbind = strategies::command(id, 0, Change::Unbind(binding.request()));
             catalog.clone().apply(unbind, &mut Effects::default()) != Ok(Outcome::Unchanged)
         };
         Some(Self {
             id,
+            permission: vhost.permission("u").cloned(),
             exchanges: (0..EXCHANGES.len()).filter_map(exchange).collect(),
             queues: (0..QUEUES.len()).filter_map(queue).collect(),
             bindings: bound.iter().filter(exists).cloned().collect(),
@@ -151,8 +208,8 @@ impl Contents {
     }
 
     fn durable_part(mut self) -> Self {
-        self.exchanges.retain(|_, exchange| exchange.durable);
-        self.queues.retain(|_, (queue, owner)| queue.durable && owner.is_none());
+        self.exchanges.retain(|_, (exchange, _)| exchange.durable);
+        self.queues.retain(|_, (queue, owner, _)| queue.durable && owner.is_none());
         self.bindings.retain(|binding| {
             self.exchanges.contains_key(&binding.source)
                 && match binding.target {
@@ -164,7 +221,7 @@ impl Contents {
     }
 
     fn assert_routes(&self, catalog: &Catalog, messages: &[Message]) {
-        let kind = |index| self.exchanges.get(&index).map_or(ExchangeKind::Direct, |it| it.kind);
+        let kind = |index| self.exchanges.get(&index).map_or(ExchangeKind::Direct, |it| it.0.kind);
         let kinds: Vec<_> = (0..EXCHANGES.len()).map(kind).collect();
         for message in messages {
             let expected = naive::route(&kinds, &self.bindings, message);
@@ -190,7 +247,8 @@ fn apply(
 }
 
 fn check(plans: Vec<(bool, Plan)>, messages: &[Message]) {
-    let ((mut live, effects), mut disk) = (Catalog::initial(), Disk::default());
+    let ((mut live, effects), mut disk) =
+        (Catalog::initial(&Options::default()).unwrap(), Disk::default());
     disk.write(effects.writes);
     let mut bound = Vec::new();
     for (is_other, plan) in plans {
@@ -213,7 +271,13 @@ fn check(plans: Vec<(bool, Plan)>, messages: &[Message]) {
     let stored_bindings = disk.0.values().filter(|it| matches!(it, Record::Binding { .. }));
     assert_eq!(stored_bindings.count(), durable_bindings);
     let Some(&Record::NextId(next_id)) = disk.0.values().next() else { panic!("no next id") };
-    assert!(disk.0.keys().all(|(_, id, _)| *id < next_id), "a stored id could be used again");
+    let id = |record: &Record| match record {
+        Record::Vhost(vhost) => vhost.id.0,
+        Record::Queue(queue) => queue.key.id,
+        Record::Binding { id, .. } => *id,
+        _ => 0,
+    };
+    assert!(disk.0.values().all(|record| id(record) < next_id), "a stored id could be used again");
 }
 
 proptest! {

@@ -1,14 +1,15 @@
 //! Names, keys and headers from sets so small that they often collide.
 
-use bytes::Bytes;
-use lebre_store::catalog::{ExchangeKind, ExchangeRecord, VhostId};
+use lebre_store::catalog::{ExchangeKind, VhostId};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::naive::{Binding, Field, Fields, Message, Target};
-use crate::catalog::QueueDeclaration;
+use crate::catalog::{
+    Actor, Change, Command, ExchangeDeclaration, QueueDeclaration, VhostRef, known,
+};
 use crate::handoff::SessionId;
 
 pub const EXCHANGES: [&str; 4] = ["e0", "e1", "e2", "e3"];
@@ -28,30 +29,21 @@ pub fn seeded(cases: u32) -> Config {
     }
 }
 
-pub fn exchange(vhost: VhostId, index: usize, kind: ExchangeKind) -> ExchangeRecord {
-    ExchangeRecord {
-        vhost,
-        name: EXCHANGES[index].into(),
-        kind,
-        delay_queue: None,
-        durable: true,
-        auto_delete: false,
-        internal: false,
-        arguments: Bytes::new(),
-    }
+pub fn command(vhost: VhostId, session: u64, change: Change) -> Command {
+    Command::In(
+        VhostRef::Id(vhost),
+        Actor { user: None, session: Some(SessionId(session)) },
+        change,
+    )
 }
 
-pub fn queue(vhost: VhostId, index: usize) -> QueueDeclaration {
-    QueueDeclaration {
-        vhost,
-        session: SessionId(0),
-        name: QUEUES[index].into(),
-        server_named: false,
-        durable: true,
-        exclusive: false,
-        auto_delete: false,
-        arguments: Bytes::new(),
-    }
+pub fn exchange(index: usize, kind: ExchangeKind) -> ExchangeDeclaration {
+    let (name, kind) = (EXCHANGES[index].into(), known::exchange_kind_name(kind).into());
+    ExchangeDeclaration { name, kind, durable: true, ..ExchangeDeclaration::default() }
+}
+
+pub fn queue(index: usize) -> QueueDeclaration {
+    QueueDeclaration { name: QUEUES[index].into(), durable: true, ..QueueDeclaration::default() }
 }
 
 pub fn kind() -> impl Strategy<Value = ExchangeKind> {

@@ -1,10 +1,11 @@
 //! Committing catalog commands: apply, sync, publish, tell the shards, and only then reply.
 
 use lebre_broker::Fault;
-use lebre_broker::catalog::{Catalog, Command, Effects, Outcome, QueueDeclaration};
-use lebre_broker::handoff::SessionId;
-use lebre_broker::seams::{Committer, Journal, Reply};
-use lebre_store::{Batch, QueueKey};
+use lebre_broker::catalog::{
+    Actor, Catalog, Change, Command, Effects, Outcome, QueueDeclaration, VhostRef,
+};
+use lebre_broker::seams::{Committer, Journal, Reply, ShardEvent};
+use lebre_store::Batch;
 
 use super::mailbox::Mailbox;
 use super::shard_host::ShardHost;
@@ -14,7 +15,7 @@ type Verdict = Result<Outcome, Fault>;
 pub struct SlowCommitter {
     commands: Mailbox<(Command, Reply<Verdict>)>,
     working: Catalog,
-    syncing: Mailbox<(Vec<QueueKey>, Verdict, Reply<Verdict>)>,
+    syncing: Mailbox<(Effects, Verdict, Reply<Verdict>)>,
     synced: Mailbox<()>,
     /// All that were ever published, for shards that lag.
     versions: Vec<Catalog>,
@@ -24,6 +25,10 @@ impl Committer for SlowCommitter {
     fn commit(&self, command: Command, reply: Reply<Verdict>) {
         self.commands.push((command, reply));
     }
+}
+
+pub fn as_owner(change: Change) -> Command {
+    Command::In(VhostRef::Name("/".into()), Actor::default(), change)
 }
 
 impl SlowCommitter {
@@ -46,11 +51,15 @@ impl SlowCommitter {
     }
 
     pub fn step(&mut self, journal: &dyn Journal, shards: &[ShardHost]) {
-        if let Some((removed, verdict, reply)) = self.syncing.pop() {
+        if let Some((effects, verdict, reply)) = self.syncing.pop() {
             self.synced.pop();
             self.versions.push(self.working.clone());
-            for key in removed {
-                shards[usize::from(key.shard)].tell_removed(key, self.working.index());
+            let changed =
+                effects.changed_queues.into_iter().map(|key| (key, ShardEvent::QueueChanged(key)));
+            let removed =
+                effects.removed_queues.into_iter().map(|key| (key, ShardEvent::QueueRemoved(key)));
+            for (key, event) in changed.chain(removed) {
+                shards[usize::from(key.shard)].tell_at(self.working.index(), event);
             }
             return reply(verdict);
         }
@@ -60,28 +69,27 @@ impl SlowCommitter {
         if effects.writes.is_empty() {
             self.synced.push(());
         } else {
-            let batch = Batch { catalog: effects.writes, sync: true, ..Batch::default() };
+            let batch = Batch {
+                catalog: std::mem::take(&mut effects.writes),
+                sync: true,
+                ..Batch::default()
+            };
             journal.append(batch, self.synced.reply(|()| ()));
         }
         effects.removed_queues.sort_unstable();
-        self.syncing.push((effects.removed_queues, verdict, reply));
+        effects.changed_queues.sort_unstable();
+        self.syncing.push((effects, verdict, reply));
     }
 
     /// Uses up ids until the next queue to be declared will be on `shard`.
     pub fn steer_next_queue(&mut self, shard: u16) {
-        let probe = Command::DeclareQueue(QueueDeclaration {
-            vhost: self.working.vhost_named("/").unwrap().record.id,
-            session: SessionId(u64::MAX),
+        let probe = as_owner(Change::DeclareQueue(QueueDeclaration {
             name: "probe".into(),
-            server_named: false,
-            durable: false,
-            exclusive: false,
-            auto_delete: false,
-            arguments: bytes::Bytes::new(),
-        });
+            ..QueueDeclaration::default()
+        }));
         loop {
             let (mut catalog, mut effects) = (self.working.clone(), Effects::default());
-            let Ok(Outcome::Queue(key)) = catalog.apply(probe.clone(), &mut effects) else {
+            let Ok(Outcome::Queue { key, .. }) = catalog.apply(probe.clone(), &mut effects) else {
                 panic!("the probe was refused");
             };
             if key.shard == shard {

@@ -9,7 +9,7 @@ use super::stored_queue::StoredQueue;
 
 #[derive(Clone, Debug, Default)]
 pub struct Image {
-    records: BTreeMap<(u8, u64, String), Record>,
+    records: BTreeMap<Vec<u8>, Record>,
     pub queues: BTreeMap<QueueKey, StoredQueue>,
 }
 
@@ -17,8 +17,8 @@ impl Image {
     pub fn write_catalog(&mut self, writes: &[CatalogWrite]) {
         for write in writes {
             match write {
-                CatalogWrite::Put(record) => self.records.insert(identity(record), record.clone()),
-                CatalogWrite::Delete(record) => self.records.remove(&identity(record)),
+                CatalogWrite::Put(record) => self.records.insert(record.key(), record.clone()),
+                CatalogWrite::Delete(record) => self.records.remove(&record.key()),
             };
         }
     }
@@ -54,17 +54,5 @@ impl Image {
 
     pub fn chunk_count(&self) -> usize {
         self.queues.values().map(|queue| queue.chunks.len()).sum()
-    }
-}
-
-/// Sorts as the store's keys do: each record after those that it refers to.
-fn identity(record: &Record) -> (u8, u64, String) {
-    match record {
-        Record::NextId(_) => (0, 0, String::new()),
-        Record::User(user) => (1, 0, user.name.to_string()),
-        Record::Vhost(vhost) => (2, vhost.id.0, String::new()),
-        Record::Exchange(exchange) => (3, exchange.vhost.0, exchange.name.to_string()),
-        Record::Queue(queue) => (4, queue.key.id, String::new()),
-        Record::Binding { id, .. } => (5, *id, String::new()),
     }
 }

@@ -7,6 +7,7 @@ mod committer;
 mod image;
 mod journal;
 mod mailbox;
+mod operator;
 mod peer;
 mod publisher;
 mod reach;
@@ -17,11 +18,11 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
-use lebre_broker::Limits;
 use lebre_broker::catalog::Catalog;
 use lebre_broker::handoff::{SHARDS, SessionId};
 use lebre_broker::seams::ShardEvent;
 use lebre_broker::shard::{Moment, Shard};
+use lebre_broker::{Limits, Options};
 use lebre_store::Millis;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -30,6 +31,8 @@ use rand::{Rng, SeedableRng};
 use self::committer::SlowCommitter;
 use self::image::Image;
 use self::journal::MemoryJournal;
+pub use self::operator::CLAIMANT;
+use self::operator::Line;
 use self::peer::Peer;
 pub use self::peer::Reading;
 pub use self::publisher::Publisher;
@@ -57,6 +60,7 @@ pub struct Sim {
     /// Its reports wait meanwhile.
     pub stalled_link: Option<LinkId>,
     pub parcels_are_stalled: bool,
+    line: Line,
     reach: WireReach,
     committer: SlowCommitter,
     shards: Vec<ShardHost>,
@@ -101,7 +105,7 @@ impl Sim {
 
     pub fn new(seed: u64, limits: Limits) -> Self {
         let mut image = Image::default();
-        image.write_catalog(&Catalog::initial().1.writes);
+        image.write_catalog(&Catalog::initial(&Options::default()).unwrap().1.writes);
         let now = Instant::now();
         Self::boot(StdRng::seed_from_u64(seed), limits, now, now, &image)
     }
@@ -126,6 +130,7 @@ impl Sim {
             peers: Vec::new(),
             stalled_link: None,
             parcels_are_stalled: false,
+            line: Line::default(),
             reach,
             committer: SlowCommitter::new(catalog),
             shards,
@@ -261,7 +266,10 @@ impl Sim {
             }
             Step::ToConnection(link @ (SessionId(session), _)) => {
                 let report = self.reach.carry_to_connection(link);
-                self.peers[usize::try_from(session).unwrap()].post(report);
+                match self.peers.get(usize::try_from(session).unwrap()) {
+                    Some(peer) => peer.post(report),
+                    None => self.line.notices.extend(report.notices),
+                }
             }
             Step::Parcel => {
                 if let Some(parcel) = self.reach.carry_parcel(&mut self.rng) {

@@ -1,14 +1,14 @@
 //! One connection, its socket, and the client's end of that socket.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Instant;
 
 use bytes::Buf;
 use lebre_broker::catalog::{Catalog, Outcome};
-use lebre_broker::connection::Connection;
+use lebre_broker::connection::{Connection, Venue};
 use lebre_broker::handoff::{Report, SessionId};
 use lebre_broker::seams::{Committer, Reach};
-use lebre_broker::{Fault, Limits};
+use lebre_broker::{Fault, Limits, Options, status};
 use lebre_codec::Method;
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -48,11 +48,14 @@ pub struct Peer {
 
 impl Peer {
     pub fn new(session: SessionId, limits: Limits, now: Instant) -> Self {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 5672));
+        let peer = status::Peer { remote: address, local: address, tls: None };
+        let venue = Venue::new(Options { limits, ..Options::default() });
         Self {
             reading: Reading::Parses,
             sent: Vec::new(),
             events: Vec::new(),
-            connection: Connection::new(session, Ipv4Addr::LOCALHOST.into(), limits, now),
+            connection: Connection::new(session, peer, venue, now),
             session,
             input: Vec::new(),
             received: Vec::new(),

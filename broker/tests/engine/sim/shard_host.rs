@@ -3,7 +3,7 @@
 use lebre_broker::catalog::Command;
 use lebre_broker::seams::{Committer, Journal, Reach, ShardEvent};
 use lebre_broker::shard::{Effects, Moment, Shard};
-use lebre_store::{Millis, QueueKey};
+use lebre_store::Millis;
 
 use super::committer::SlowCommitter;
 use super::mailbox::Mailbox;
@@ -26,8 +26,8 @@ impl ShardHost {
         self.events.push((event.catalog_index(), event));
     }
 
-    pub fn tell_removed(&self, key: QueueKey, catalog_index: u64) {
-        self.events.push((catalog_index, ShardEvent::QueueRemoved(key)));
+    pub fn tell_at(&self, catalog_index: u64, event: ShardEvent) {
+        self.events.push((catalog_index, event));
     }
 
     pub fn has_work(&self, now: Millis) -> bool {

@@ -111,7 +111,7 @@ impl StoredQueue {
                 }
             }
         }
-        assert_eq!(state.count, count.into(), "the stored count is not that of the messages");
+        assert_eq!(state.count, u64::from(count), "the stored count is not that of the messages");
         assert_eq!(state.body_bytes, body_bytes, "the stored size is not that of the messages");
         assert!(state.head <= state.tail && state.horizon.end <= state.tail, "{state:?}");
     }
@@ -171,5 +171,6 @@ fn identity(state: &State) -> (u8, u64, Vec<u8>) {
         State::Schedule { .. } => (1, 0, Vec::new()),
         State::Source { source, .. } => (2, source.id, Vec::new()),
         State::Cursor { name, .. } => (3, 0, name.to_vec()),
+        State::Ttls { .. } => (4, 0, Vec::new()),
     }
 }

@@ -66,6 +66,10 @@ impl Message {
         Self { id, size, persistent }
     }
 
+    pub fn id_in(properties: &Properties<'_>) -> u64 {
+        properties.timestamp.unwrap() >> SIZE_BITS
+    }
+
     fn body(self) -> &'static [u8] {
         &NOISE[usize::try_from(self.id % BODY_OFFSETS).unwrap()..][..self.size]
     }
