@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::error::{Answer, ApiError};
-use crate::server::PATIENCE;
+use crate::server::Context;
 use crate::tables;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -25,17 +25,18 @@ impl BodyLimit {
 /// A whole body, within its route's limit.
 pub struct RawBody(pub Bytes);
 
-impl<S: Sync> FromRequest<S> for RawBody {
+impl FromRequest<Context> for RawBody {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+    async fn from_request(request: Request, context: &Context) -> Answer<Self> {
         let BodyLimit(limit_bytes) = *request.extensions().get().unwrap_or(&BodyLimit::SMALL);
         if request.body().size_hint().lower() > limit_bytes as u64 {
             return Err(ApiError::TooLarge { limit_bytes });
         }
         let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+        let patience = context.settings.patience;
         while let Some(piece) =
-            timeout(PATIENCE, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
+            timeout(patience, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
         {
             let piece = piece.map_err(|_| ApiError::bad("the body is incomplete"))?;
             if bytes.len() + piece.len() > limit_bytes {
@@ -67,11 +68,11 @@ pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
 #[derive(Debug, Default)]
 pub struct Document(pub Map<String, Value>);
 
-impl<S: Sync> FromRequest<S> for Document {
+impl FromRequest<Context> for Document {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Answer<Self> {
-        match parse_json(&RawBody::from_request(request, state).await?.0)? {
+    async fn from_request(request: Request, context: &Context) -> Answer<Self> {
+        match parse_json(&RawBody::from_request(request, context).await?.0)? {
             Value::Object(fields) => Ok(Self(fields)),
             _ => Err(ApiError::bad("the body must be a JSON object")),
         }

@@ -14,7 +14,8 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use lebre_broker::Node;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{self, AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 use tokio_io_timeout::TimeoutStream;
 
 use crate::error::ApiError;
@@ -22,8 +23,7 @@ use crate::gate::Logins;
 use crate::history::{self, History};
 use crate::routes;
 
-/// How long a client may be idle, take over a request's head, or stall in a body either way.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+const LINGER: Duration = Duration::from_secs(2);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 
 /// Who is at the other end of a connection.
@@ -44,6 +44,8 @@ pub struct Settings {
     pub path_prefix: String,
     /// The largest definitions file to accept.
     pub max_body_bytes: usize,
+    /// How long a client may be idle, take over a request's head, or stall in a body either way.
+    pub patience: Duration,
     pub certificate_expiry: CertificateExpiry,
 }
 
@@ -52,6 +54,7 @@ impl Default for Settings {
         Self {
             path_prefix: String::new(),
             max_body_bytes: 64 * 1024 * 1024,
+            patience: Duration::from_secs(30),
             certificate_expiry: Arc::new(|_| None),
         }
     }
@@ -78,6 +81,7 @@ pub struct Api {
     management: Router,
     metrics: Router,
     path_prefix: Arc<str>,
+    patience: Duration,
 }
 
 impl Api {
@@ -94,6 +98,7 @@ impl Api {
             management: routes::management(&context),
             metrics: routes::metrics(&context),
             path_prefix: prefix.trim_end_matches('/').into(),
+            patience: settings.patience,
         }
     }
 
@@ -104,7 +109,7 @@ impl Api {
         client: Client,
     ) -> impl Future<Output = ()> + Send + use<S> {
         let prefix = if client == Client::Local { "".into() } else { self.path_prefix.clone() };
-        serve(socket, self.management.clone(), prefix, Some(client))
+        serve(socket, self.management.clone(), prefix, Some(client), self.patience)
     }
 
     /// The same for Prometheus's own port, which has only `/metrics*` and asks for no login.
@@ -112,7 +117,7 @@ impl Api {
         &self,
         socket: S,
     ) -> impl Future<Output = ()> + Send + use<S> {
-        serve(socket, self.metrics.clone(), "".into(), None)
+        serve(socket, self.metrics.clone(), "".into(), None, self.patience)
     }
 }
 
@@ -121,6 +126,7 @@ async fn serve(
     router: Router,
     prefix: Arc<str>,
     client: Option<Client>,
+    patience: Duration,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
@@ -139,14 +145,17 @@ async fn serve(
         }
     });
     let mut socket = TimeoutStream::new(socket);
-    socket.set_write_timeout(Some(PATIENCE));
+    socket.set_write_timeout(Some(patience));
+    let mut socket = Box::pin(socket);
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(patience)
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(Box::pin(socket)), service);
-    if let Err(error) = connection.await {
-        tracing::debug!(%error, "an HTTP connection ended");
+        .serve_connection(TokioIo::new(&mut socket), service);
+    match connection.await {
+        // Closing on an unread body would reset the connection, and lose the refusal with it.
+        Ok(()) => drop(timeout(LINGER, io::copy(&mut socket, &mut io::sink())).await),
+        Err(error) => tracing::debug!(%error, "an HTTP connection ended"),
     }
 }
 

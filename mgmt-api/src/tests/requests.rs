@@ -1,8 +1,12 @@
 //! What holds for every request: paths, methods, bodies and browsers.
 
+use std::time::Duration;
+
 use lebre_broker::Options;
 use lebre_broker::catalog::{Change, QueueDeclaration};
+use lebre_conformance::PATIENCE;
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 
 use super::rig::{NEAR, Reply, Rig, change, login, request};
 use crate::{Client, Settings};
@@ -29,6 +33,35 @@ fn a_body_that_is_too_large_is_refused_before_it_ends() {
     unfinished(&rig, "PUT /api/queues/%2F/q", &chunked, &chunks).assert_refused(400, "limit of");
     assert_eq!(rig.get("queues"), json!([]));
     rig.create("queues/%2F/q", &" ".repeat(MIB));
+}
+
+#[test]
+fn a_client_that_sends_it_all_before_it_reads_still_gets_the_refusal() {
+    let rig = Rig::start();
+    let (mut own_end, far_end) = tokio::io::duplex(64 * 1024);
+    rig.runtime.spawn(rig.api.serve(far_end, NEAR));
+    let request = request("PUT /api/queues/%2F/q", &login("guest", "guest"), &" ".repeat(2 * MIB));
+    rig.runtime.block_on(own_end.write_all(&request)).unwrap();
+    rig.converse(own_end, &[]).assert_refused(400, "body size limit");
+}
+
+#[test]
+fn a_client_that_stalls_is_let_go() {
+    let settings = Settings { patience: Duration::from_millis(200), ..Settings::default() };
+    let rig = Rig::with(Options::default(), &settings);
+    let half_a_body = "PUT /api/queues/%2F/q HTTP/1.1\r\ncontent-length: 2\r\n\r\n{";
+    assert_eq!(rig.exchange(Client::Local, half_a_body.as_bytes()).status, 408);
+    // Nothing, half a head, silence after an answer, and an answer that is never read.
+    for sent in
+        ["", "GET /api/", "GET /api/version HTTP/1.1\r\n\r\n", "GET /api/nodes HTTP/1.1\r\n\r\n"]
+    {
+        let (mut own_end, far_end) = tokio::io::duplex(512);
+        let served = rig.runtime.block_on(async {
+            own_end.write_all(sent.as_bytes()).await.unwrap();
+            tokio::time::timeout(PATIENCE, rig.api.serve(far_end, Client::Local)).await
+        });
+        assert!(served.is_ok(), "still waiting after {sent:?}");
+    }
 }
 
 #[test]
