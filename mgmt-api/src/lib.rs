@@ -13,6 +13,8 @@ mod gate;
 mod history;
 mod listing;
 mod live;
+mod messages;
+mod metrics;
 mod offload;
 mod query;
 mod routes;

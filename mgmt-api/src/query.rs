@@ -21,6 +21,11 @@ impl Query {
         self.0.iter().find(|(name, value)| name == key && !value.is_empty()).map(|it| &*it.1)
     }
 
+    /// For a key that may come several times.
+    pub fn has(&self, key: &str, value: &str) -> bool {
+        self.0.iter().any(|it| it.0 == key && it.1 == value)
+    }
+
     /// Python's clients write `True`.
     pub fn flag(&self, key: &str) -> bool {
         self.text(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))

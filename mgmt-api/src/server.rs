@@ -46,6 +46,8 @@ pub struct Settings {
     pub max_body_bytes: usize,
     /// How long a client may be idle, take over a request's head, or stall in a body either way.
     pub patience: Duration,
+    /// `/metrics` answers as `/metrics/per-object` does.
+    pub per_object_metrics: bool,
     pub certificate_expiry: CertificateExpiry,
 }
 
@@ -55,6 +57,7 @@ impl Default for Settings {
             path_prefix: String::new(),
             max_body_bytes: 64 * 1024 * 1024,
             patience: Duration::from_secs(30),
+            per_object_metrics: false,
             certificate_expiry: Arc::new(|_| None),
         }
     }

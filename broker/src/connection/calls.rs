@@ -60,7 +60,7 @@ impl Connection {
         match self.channels.get_mut(&number) {
             Some(channel) if fault.code.closes_only_channel() => {
                 let (peer, error) = (self.client.peer.remote, fault.reply_text());
-                tracing::info!(%peer, channel = number, ?error, "closing a channel");
+                tracing::info!(%peer, channel = number, error, "closing a channel");
                 channel.fail(fault, method, &mut self.shared);
             }
             _ => self.fail(fault, method, now),

@@ -96,7 +96,7 @@ impl Connection {
 
     pub(super) fn send_close(&mut self, fault: &Fault, method: MethodId, now: Instant) {
         let error = fault.reply_text();
-        tracing::info!(peer = %self.client.peer.remote, ?error, "closing a connection");
+        tracing::info!(peer = %self.client.peer.remote, error, "closing a connection");
         let MethodId { class, method } = fault.method(method);
         let close = ConnectionClose {
             reply_code: fault.code as u16,

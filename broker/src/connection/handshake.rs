@@ -97,7 +97,8 @@ pub fn log_in(
     }
     tracing::warn!(
         peer = %peer.remote,
-        user = ?name,
+        // A name that is nobody's may be a password typed in the wrong place.
+        user = catalog.user(&name).map(|user| &*user.name),
         "login refused: unknown user, wrong password, or a loopback user from another machine"
     );
     let detail = format_args!(

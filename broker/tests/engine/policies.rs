@@ -24,7 +24,10 @@ fn publish(sim: &mut Sim, id: u64, extras: Extras) {
 }
 
 fn drained_ids(sim: &mut Sim) -> Vec<u64> {
-    sim.drain("q").iter().map(|delivery| delivery.message.id).collect()
+    let client = sim.connect();
+    sim.call_ok(client, 1, requests::consume("q", "c", true));
+    sim.call_ok(client, 1, requests::cancel("c"));
+    sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()
 }
 
 fn with_queue(seed: u64) -> Sim {

@@ -53,7 +53,14 @@ pub fn all() -> impl Iterator<Item = (Method, &'static str)> {
 }
 
 pub fn management(context: &Context) -> Router {
-    router(table::all(), context)
+    // Metrics for each object give names away, whichever path they are on.
+    let guard = |route: Route| match route.path {
+        "/metrics" if context.settings.per_object_metrics => {
+            Route { rule: Rule::Monitoring, ..route }
+        }
+        _ => route,
+    };
+    router(table::all().map(guard), context)
 }
 
 /// Whoever opens Prometheus's own port decides who can reach it.

@@ -6,10 +6,12 @@ use crate::live::{
     self, absent, bindings, channels, connections, consumers, exchanges, health, nodes, overview,
     queues,
 };
+use crate::messages::{backup, browse, explain, pause, relocate};
+use crate::metrics;
 use crate::vhosts;
 
 pub fn all() -> impl Iterator<Item = Route> {
-    [topology(), clients(), node(), checks(), absent_features(), administration()]
+    [topology(), additions(), clients(), node(), checks(), absent_features(), administration()]
         .into_iter()
         .flatten()
 }
@@ -48,6 +50,19 @@ fn topology() -> Vec<Route> {
 }
 
 #[rustfmt::skip]
+fn additions() -> Vec<Route> {
+    vec![
+        get("/api/queues/{vhost}/{queue}/messages", Management, browse::browse),
+        post("/api/queues/{vhost}/{queue}/move", Management, relocate::move_to),
+        post("/api/queues/{vhost}/{queue}/replay", Management, relocate::replay),
+        put("/api/queues/{vhost}/{queue}/pause", Management, pause::set),
+        delete("/api/queues/{vhost}/{queue}/pause", Management, pause::set),
+        post("/api/exchanges/{vhost}/{exchange}/explain", Management, explain::explain),
+        get("/api/backup", Administrator, backup::backup),
+    ]
+}
+
+#[rustfmt::skip]
 fn clients() -> Vec<Route> {
     vec![
         get("/api/connections", Filtered, connections::list),
@@ -73,6 +88,9 @@ fn node() -> Vec<Route> {
         get("/api/nodes/{node}", Monitoring, nodes::show),
         get("/api/nodes/{node}/memory", Monitoring, nodes::memory),
         get("/api/auth/attempts/{node}", Monitoring, nodes::logins),
+        get("/metrics", Open, metrics::standard),
+        get("/metrics/per-object", Monitoring, metrics::per_object),
+        get("/metrics/detailed", Monitoring, metrics::detailed),
     ]
 }
 

@@ -1,0 +1,59 @@
+//! `/api/queues/V/Q/messages`
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use lebre_broker::operator::{Browse, Browsed};
+use lebre_broker::{Message, Node};
+use memchr::memmem::Finder;
+
+use crate::access::Caller;
+use crate::content::{self, Rendering};
+use crate::error::{Answer, ApiError};
+use crate::fields::Columns;
+use crate::offload::offload;
+use crate::query::Query;
+
+const DEFAULT_COUNT: usize = 20;
+const MAX_COUNT: usize = 1000;
+
+pub async fn browse(
+    State(node): State<Arc<Node>>,
+    Path((vhost, queue)): Path<(String, String)>,
+    caller: Caller,
+    query: Query,
+) -> Answer {
+    let rendering =
+        Rendering::new(query.text("encoding").unwrap_or("auto"), query.number("truncate")?)?;
+    let count = query.number("count")?.unwrap_or(DEFAULT_COUNT);
+    if !(1..=MAX_COUNT).contains(&count) {
+        return Err(ApiError::bad(format_args!("'count' must be from 1 to {MAX_COUNT}")));
+    }
+    let finder = query.text("contains").map(Finder::new);
+    let filter = |message: &Message<'_>| {
+        let parts = [message.body, message.properties, message.address];
+        finder.as_ref().is_none_or(|finder| parts.iter().any(|part| finder.find(part).is_some()))
+    };
+    let (from, skip) = (query.number("from")?, query.number("skip")?.unwrap_or(0));
+    let browse = Browse { from, skip, count, includes_held: true, filter };
+    let browsed = node.operator(&vhost, caller.name().cloned())?.browse(&queue, browse).await?;
+    let json = offload(move || render(&browsed, rendering)).await?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+/// Ids are strings, because they outgrow the integers of JavaScript.
+fn render(browsed: &Browsed, rendering: Rendering) -> String {
+    let answer = Columns::default().build(|out| {
+        out.put("next", browsed.next.map(|id| id.to_string()));
+        out.put("skipped", browsed.skipped);
+        out.put_objects("items", &browsed.items, |sighting, out| {
+            out.put("id", sighting.id.to_string());
+            out.put("state", if sighting.is_held { "unacked" } else { "ready" });
+            out.put("enqueued_at", sighting.enqueued_at);
+            content::describe(sighting, rendering, out);
+        });
+    });
+    answer.to_string()
+}

@@ -1,0 +1,91 @@
+//! `/api/queues/V/Q/move` and `/replay`
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use lebre_broker::Node;
+use lebre_broker::operator::{Destination, Moved, Selection};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::access::Caller;
+use crate::body::{RawBody, parse_json};
+use crate::error::{Answer, ApiError};
+
+/// An unknown key is refused: a misspelt `ids` would otherwise move the whole queue.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Request {
+    to: Option<String>,
+    ids: Option<Vec<String>>,
+    count: Option<u64>,
+    /// Ranges of ids, as `START-END,START-END`.
+    resume: Option<String>,
+}
+
+impl Request {
+    fn selection(&self) -> Answer<Selection> {
+        let range = |text: &str| {
+            let (start, end) = text.split_once('-')?;
+            Some(start.parse().ok()?..end.parse().ok()?)
+        };
+        let one = |id: &String| id.parse().ok().and_then(|id: u64| Some(id..id.checked_add(1)?));
+        let ranges: Option<Option<Vec<Range<u64>>>> = match (&self.resume, &self.ids) {
+            (Some(token), _) => Some(token.split(',').map(range).collect()),
+            (None, ids) => ids.as_ref().map(|ids| ids.iter().map(one).collect()),
+        };
+        let refusal = || ApiError::bad("'ids' and 'resume' must be as the broker gave them");
+        let ranges = ranges.map(|ranges| ranges.ok_or_else(refusal)).transpose()?;
+        Ok(Selection { ranges, max_count: self.count.unwrap_or(u64::MAX) })
+    }
+}
+
+pub async fn move_to(
+    State(node): State<Arc<Node>>,
+    Path(path): Path<(String, String)>,
+    caller: Caller,
+    RawBody(body): RawBody,
+) -> Answer<Json<Value>> {
+    let request: Request = parse_json(&body)?;
+    let target = request.to.as_deref().ok_or_else(|| ApiError::bad("'to' is missing"))?;
+    relocate(&node, path, &caller, &request, Destination::Queue(target.into())).await
+}
+
+pub async fn replay(
+    State(node): State<Arc<Node>>,
+    Path(path): Path<(String, String)>,
+    caller: Caller,
+    RawBody(body): RawBody,
+) -> Answer<Json<Value>> {
+    let request: Request = parse_json(&body)?;
+    if request.to.is_some() {
+        return Err(ApiError::bad("a replay takes no 'to': each message goes to where it died"));
+    }
+    relocate(&node, path, &caller, &request, Destination::Origin).await
+}
+
+async fn relocate(
+    node: &Arc<Node>,
+    (vhost, queue): (String, String),
+    caller: &Caller,
+    request: &Request,
+    destination: Destination,
+) -> Answer<Json<Value>> {
+    let operator = node.operator(&vhost, caller.name().cloned())?;
+    let Moved { moved, left, reason, rest } =
+        operator.relocate(&queue, request.selection()?, destination).await?;
+    tracing::info!(
+        user = caller.name().map(|it| &**it),
+        vhost,
+        queue,
+        to = request.to,
+        moved,
+        left,
+        "moved messages"
+    );
+    let rest: Vec<_> = rest.iter().map(|range| format!("{}-{}", range.start, range.end)).collect();
+    let resume = (!rest.is_empty()).then(|| rest.join(","));
+    Ok(Json(json!({ "moved": moved, "left": left, "reason": reason, "resume": resume })))
+}

@@ -1,0 +1,182 @@
+//! `/metrics`: Prometheus's metrics, under RabbitMQ's names.
+
+mod columns;
+mod exposition;
+mod node;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use lebre_broker::QueueKey;
+use lebre_broker::catalog::{Catalog, Vhost, queue_kind_name};
+use lebre_broker::status::{ConnectionStatus, QueueStatus, Traffic};
+
+use self::columns::Column;
+use self::exposition::{Exposition, Labels, labels};
+use crate::error::Answer;
+use crate::offload::offload;
+use crate::query::Query;
+use crate::server::Context;
+
+enum Endpoint {
+    Aggregated,
+    PerObject,
+    /// Only the families, and any vhosts, that the query names.
+    Detailed(Query),
+}
+
+struct Reading {
+    context: Context,
+    endpoint: Endpoint,
+    catalog: Arc<Catalog>,
+    queues: HashMap<QueueKey, QueueStatus>,
+    connections: Vec<ConnectionStatus>,
+    traffic: Traffic,
+}
+
+pub async fn standard(State(context): State<Context>) -> Answer {
+    let is_per_object = context.settings.per_object_metrics;
+    scrape(context, if is_per_object { Endpoint::PerObject } else { Endpoint::Aggregated }).await
+}
+
+pub async fn per_object(State(context): State<Context>) -> Answer {
+    scrape(context, Endpoint::PerObject).await
+}
+
+pub async fn detailed(State(context): State<Context>, query: Query) -> Answer {
+    scrape(context, Endpoint::Detailed(query)).await
+}
+
+async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
+    let node = context.node.clone();
+    let (queues, connections, traffic) =
+        tokio::join!(node.queue_statuses(None), node.connections(), node.traffic());
+    let reading =
+        Reading { context, endpoint, catalog: node.catalog(), queues, connections, traffic };
+    let text = offload(move || reading.render()).await?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+}
+
+impl Reading {
+    fn render(&self) -> String {
+        let mut out = Exposition::default();
+        let name = match self.endpoint {
+            Endpoint::Aggregated => "aggregated",
+            Endpoint::PerObject => "per-object",
+            Endpoint::Detailed(_) => "detailed",
+        };
+        self.identity(name, &mut out);
+        if !matches!(self.endpoint, Endpoint::Detailed(_)) {
+            self.resources(&mut out);
+            self.objects(&mut out);
+            self.logins(&mut out);
+            self.messages(&mut out);
+        }
+        self.queues(&mut out);
+        self.exchanges(&mut out);
+        self.clients(&mut out);
+        out.0
+    }
+
+    fn shows_vhost(&self, name: &str) -> bool {
+        let Endpoint::Detailed(query) = &self.endpoint else { return true };
+        query.text("vhost").is_none() || query.has("vhost", name)
+    }
+
+    fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
+        self.catalog.vhosts().filter(|vhost| self.shows_vhost(&vhost.record.name))
+    }
+
+    /// Each column, summed or for each row.
+    fn table<K: Copy, T>(
+        &self,
+        columns: &[Column<T>],
+        rows: &[(K, &T)],
+        label: impl Fn(K) -> Labels,
+        out: &mut Exposition,
+    ) {
+        for Column { family, name, help, read } in columns {
+            let each = rows.iter().map(|(key, row)| (label(*key), read(row)));
+            match &self.endpoint {
+                Endpoint::Aggregated => {
+                    out.one(name, help, rows.iter().map(|(_, row)| read(row)).sum())
+                }
+                Endpoint::PerObject => out.family(name, help, each),
+                Endpoint::Detailed(query) if query.has("family", family) => {
+                    out.family(&format!("detailed_{name}"), help, each);
+                }
+                Endpoint::Detailed(_) => {}
+            }
+        }
+    }
+
+    fn queues(&self, out: &mut Exposition) {
+        let unused = QueueStatus::default();
+        let queues = self
+            .vhosts()
+            .flat_map(|vhost| vhost.queues().map(move |it| (&*vhost.record.name, &it.record)));
+        let rows: Vec<_> =
+            queues.map(|it| (it, self.queues.get(&it.1.key).unwrap_or(&unused))).collect();
+        self.table(
+            columns::QUEUE,
+            &rows,
+            |(vhost, queue)| labels([("vhost", vhost), ("queue", &queue.name)]),
+            out,
+        );
+        let name = match &self.endpoint {
+            Endpoint::PerObject => "queue_info",
+            Endpoint::Detailed(query) if query.has("family", "queue_coarse_metrics") => {
+                "detailed_queue_info"
+            }
+            _ => return,
+        };
+        let info = rows.iter().map(|&((vhost, queue), _)| {
+            let kind = format!("rabbit_{}_queue", queue_kind_name(queue.kind));
+            (
+                labels([
+                    ("vhost", vhost),
+                    ("queue", &queue.name),
+                    ("queue_type", &kind),
+                    ("membership", "leader"),
+                ]),
+                1,
+            )
+        });
+        out.family(name, "The queue and its type", info);
+    }
+
+    fn exchanges(&self, out: &mut Exposition) {
+        let used = self
+            .vhosts()
+            .filter_map(|it| Some((&*it.record.name, self.traffic.vhosts.get(&it.record.id)?)));
+        let rows: Vec<_> = used
+            .flat_map(|(vhost, traffic)| {
+                traffic.exchanges.iter().map(move |(name, it)| ([vhost, name], it))
+            })
+            .collect();
+        self.table(
+            columns::EXCHANGE,
+            &rows,
+            |[vhost, name]| labels([("vhost", vhost), ("exchange", name)]),
+            out,
+        );
+    }
+
+    /// RabbitMQ's label is `channel` for connections too.
+    fn clients(&self, out: &mut Exposition) {
+        let shown = self.connections.iter().filter(|it| self.shows_vhost(&it.vhost));
+        let rows: Vec<_> = shown.map(|it| (it, it)).collect();
+        self.table(columns::CONNECTION, &rows, |it| labels([("channel", &it.peer.name())]), out);
+        let rows: Vec<_> = rows
+            .iter()
+            .flat_map(|&(it, _)| it.channels.iter().map(move |own| ((it, own.number), own)))
+            .collect();
+        let label = |(it, number): (&ConnectionStatus, u16)| {
+            labels([("channel", &format!("{} ({number})", it.peer.name())), ("vhost", &it.vhost)])
+        };
+        self.table(columns::CHANNEL, &rows, label, out);
+    }
+}
