@@ -29,14 +29,13 @@ impl Rendering {
     }
 }
 
-/// The fields that RabbitMQ's `get` has.
+/// The fields that RabbitMQ's `get` has for the message itself.
 pub fn describe(sighting: &Sighting, rendering: Rendering, out: &mut Fields<'_>) {
     let message = sighting.message();
     let (exchange, routing_key) = Address(message.address).split();
     out.put("exchange", tables::text(exchange));
     out.put("routing_key", tables::text(routing_key));
     out.put("redelivered", sighting.redelivered);
-    out.put("message_count", sighting.remaining);
     let properties = Properties::parse(message.properties).unwrap_or_default();
     out.put_with("properties", || properties_to_json(properties));
 

@@ -2,6 +2,7 @@
 
 mod crash;
 mod features;
+mod operating;
 mod shutdown;
 mod startup;
 

@@ -34,5 +34,9 @@ pub async fn get(
     let encoding = fields.required("encoding", Document::text)?;
     let rendering = Rendering::new(encoding, fields.natural("truncate")?)?;
     let messages = node.operator(&vhost, caller.name().cloned())?.get(&queue, count, mode).await?;
-    Page::whole(messages).answer(move |it, out| content::describe(it, rendering, out)).await
+    let answer = Page::whole(messages).answer(move |message, out| {
+        content::describe(message, rendering, out);
+        out.put("message_count", message.remaining);
+    });
+    answer.await
 }

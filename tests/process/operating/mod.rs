@@ -1,0 +1,68 @@
+//! What the HTTP API has beyond RabbitMQ's, and Prometheus's metrics.
+
+mod browsing;
+mod explaining;
+mod metrics;
+mod moving;
+mod pausing;
+
+use lebre_conformance::raw::method::{confirm_select, publish};
+use lebre_conformance::{Http, Lebre, Session};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{connect, start};
+
+struct Node {
+    session: Session,
+    http: Http,
+    lebre: Lebre,
+    folder: TempDir,
+}
+
+impl Node {
+    fn start() -> Self {
+        Self::start_in(TempDir::new().unwrap())
+    }
+
+    fn start_in(folder: TempDir) -> Self {
+        let lebre = start(folder.path());
+        let (session, http) = (Session::new(connect(&lebre)), Http::new(lebre.http_address()));
+        Self { session, http, lebre, folder }
+    }
+
+    fn crash(mut self) -> Self {
+        self.lebre.kill();
+        Self::start_in(self.folder)
+    }
+
+    /// A POST that must succeed.
+    #[track_caller]
+    fn ask(&self, path: &str, body: &Value) -> Value {
+        let answer = self.http.post(path, body);
+        assert_eq!(answer.status, 200, "POST {path}: {}", answer.body);
+        answer.json()
+    }
+
+    #[track_caller]
+    fn browse(&self, queue: &str, query: &str) -> Value {
+        self.http.read(&format!("queues/%2F/{queue}/messages?{query}"))
+    }
+
+    /// Publishes the numbers below `count` as persistent messages of about 200 bytes.
+    fn fill_deep(&mut self, queue: &str, count: u64) {
+        let mut raw = connect(&self.lebre);
+        let persistent = [0x10, 0, 2];
+        for number in 0..count {
+            raw.send(publish("", queue).content(&persistent, format!("{number:<200}")));
+        }
+        raw.call(confirm_select());
+        self.session.expect_ready(queue, count.try_into().unwrap());
+    }
+}
+
+/// One field of each item, as text.
+fn column(page: &Value, field: &str) -> Vec<String> {
+    let items = page["items"].as_array().unwrap();
+    items.iter().map(|item| item[field].as_str().unwrap().trim_end().to_owned()).collect()
+}
