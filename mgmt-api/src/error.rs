@@ -39,6 +39,10 @@ impl ApiError {
         Self::BadRequest(reason.to_string())
     }
 
+    pub fn into_reason(self) -> String {
+        self.into_parts().2
+    }
+
     /// Its status, `error` and `reason`.
     fn into_parts(self) -> (StatusCode, &'static str, String) {
         use StatusCode as Code;

@@ -5,8 +5,10 @@
 //! ```
 
 mod access;
+mod admin;
 mod body;
 mod content;
+mod definitions;
 mod error;
 mod fields;
 mod gate;
@@ -24,6 +26,6 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod totals;
-mod vhosts;
 
+pub use definitions::{DefinitionsError, load_definitions};
 pub use server::{Api, CertificateExpiry, Client, Settings};

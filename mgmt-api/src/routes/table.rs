@@ -1,19 +1,34 @@
 //! Every route, and who may take it. A parameter that names a vhost must be called `{vhost}`.
 
 use super::{Carries, Route, delete, get, post, put};
-use crate::access::Rule::{Administrator, Filtered, Management, Monitoring, Open};
+use crate::access::Rule::{
+    Administrator, Filtered, Management, Monitoring, Observer, Open, Policymaker,
+};
+use crate::admin::{
+    global_parameters, limits, parameters, permissions, policies, shovels, users, vhosts,
+};
+use crate::definitions;
 use crate::live::{
     self, absent, bindings, channels, connections, consumers, exchanges, health, nodes, overview,
     queues,
 };
 use crate::messages::{backup, browse, explain, pause, relocate};
 use crate::metrics;
-use crate::vhosts;
 
 pub fn all() -> impl Iterator<Item = Route> {
-    [topology(), additions(), clients(), node(), checks(), absent_features(), administration()]
-        .into_iter()
-        .flatten()
+    [
+        topology(),
+        additions(),
+        clients(),
+        node(),
+        checks(),
+        absent_features(),
+        users_and_vhosts(),
+        rules(),
+        settings(),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 #[rustfmt::skip]
@@ -141,9 +156,97 @@ fn absent_features() -> Vec<Route> {
 }
 
 #[rustfmt::skip]
-fn administration() -> Vec<Route> {
+fn users_and_vhosts() -> Vec<Route> {
     vec![
-        put("/api/vhosts/{vhost}", Administrator, vhosts::declare),
+        get("/api/whoami", Management, users::whoami),
+        get("/api/auth/hash_password/{password}", Administrator, users::hash_password),
+        get("/api/users", Administrator, users::list),
+        get("/api/users/without-permissions", Administrator, users::without_permissions),
+        post("/api/users/bulk-delete", Administrator, users::bulk_delete),
+        get("/api/users/{user}", Administrator, users::get),
+        put("/api/users/{user}", Administrator, users::put),
+        delete("/api/users/{user}", Administrator, users::delete),
+        get("/api/users/{user}/permissions", Administrator, permissions::list),
+        get("/api/users/{user}/topic-permissions", Administrator, permissions::list_topics),
+
+        get("/api/vhosts", Management, vhosts::list),
+        get("/api/vhosts/{vhost}", Administrator, vhosts::get),
+        put("/api/vhosts/{vhost}", Administrator, vhosts::put),
         delete("/api/vhosts/{vhost}", Administrator, vhosts::delete),
+        post("/api/vhosts/{vhost}/deletion/protection", Administrator, vhosts::protect),
+        delete("/api/vhosts/{vhost}/deletion/protection", Administrator, vhosts::unprotect),
+        post("/api/vhosts/{vhost}/start/{node}", Administrator, vhosts::start),
+        get("/api/vhosts/{vhost}/permissions", Administrator, permissions::list),
+        get("/api/vhosts/{vhost}/topic-permissions", Administrator, permissions::list_topics),
+
+        get("/api/permissions", Administrator, permissions::list),
+        get("/api/permissions/{vhost}/{user}", Administrator, permissions::get),
+        put("/api/permissions/{vhost}/{user}", Administrator, permissions::put),
+        delete("/api/permissions/{vhost}/{user}", Administrator, permissions::delete),
+        get("/api/topic-permissions", Administrator, permissions::list_topics),
+        get("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::get_topics),
+        put("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::put_topic),
+        delete("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::delete_topics),
+        get("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::get_topics),
+        put("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::put_topic),
+        delete("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::delete_topics),
+    ]
+}
+
+#[rustfmt::skip]
+fn rules() -> Vec<Route> {
+    const USER: bool = false;
+    const OPERATOR: bool = true;
+    vec![
+        get("/api/policies", Management, policies::list::<USER>),
+        get("/api/policies/{vhost}", Management, policies::list::<USER>),
+        get("/api/policies/{vhost}/{name}", Policymaker, policies::get::<USER>),
+        put("/api/policies/{vhost}/{name}", Policymaker, policies::put::<USER>),
+        delete("/api/policies/{vhost}/{name}", Policymaker, policies::delete::<USER>),
+        get("/api/operator-policies", Management, policies::list::<OPERATOR>),
+        get("/api/operator-policies/{vhost}", Management, policies::list::<OPERATOR>),
+        get("/api/operator-policies/{vhost}/{name}", Administrator, policies::get::<OPERATOR>),
+        put("/api/operator-policies/{vhost}/{name}", Administrator, policies::put::<OPERATOR>),
+        delete("/api/operator-policies/{vhost}/{name}", Administrator, policies::delete::<OPERATOR>),
+
+        get("/api/vhost-limits", Observer, limits::list_of_vhosts),
+        get("/api/vhost-limits/{vhost}", Observer, limits::list_of_vhosts),
+        put("/api/vhost-limits/{vhost}/{name}", Administrator, limits::put_of_vhost),
+        delete("/api/vhost-limits/{vhost}/{name}", Administrator, limits::delete_of_vhost),
+        get("/api/user-limits", Management, limits::list_of_users),
+        get("/api/user-limits/{user}", Management, limits::list_of_users),
+        put("/api/user-limits/{user}/{name}", Administrator, limits::put_of_user),
+        delete("/api/user-limits/{user}/{name}", Administrator, limits::delete_of_user),
+    ]
+}
+
+#[rustfmt::skip]
+fn settings() -> Vec<Route> {
+    vec![
+        get("/api/parameters", Policymaker, parameters::list),
+        get("/api/parameters/{component}", Policymaker, parameters::list),
+        get("/api/parameters/{component}/{vhost}", Policymaker, parameters::list),
+        get("/api/parameters/{component}/{vhost}/{name}", Policymaker, parameters::get),
+        put("/api/parameters/{component}/{vhost}/{name}", Policymaker, parameters::put),
+        delete("/api/parameters/{component}/{vhost}/{name}", Policymaker, parameters::delete),
+        get("/api/global-parameters", Policymaker, global_parameters::list),
+        get("/api/global-parameters/{name}", Policymaker, global_parameters::get),
+        put("/api/global-parameters/{name}", Policymaker, global_parameters::put),
+        delete("/api/global-parameters/{name}", Policymaker, global_parameters::delete),
+        get("/api/cluster-name", Management, global_parameters::get_cluster_name),
+        put("/api/cluster-name", Administrator, global_parameters::put_cluster_name),
+
+        get("/api/shovels", Monitoring, shovels::list),
+        get("/api/shovels/{vhost}", Monitoring, shovels::list),
+        get("/api/shovels/vhost/{vhost}/{name}", Monitoring, shovels::get),
+        delete("/api/shovels/vhost/{vhost}/{name}", Policymaker, shovels::delete),
+        delete("/api/shovels/vhost/{vhost}/{name}/restart", Monitoring, shovels::restart),
+
+        get("/api/definitions", Administrator, definitions::export),
+        post("/api/definitions", Administrator, definitions::import).carrying(Carries::Definitions),
+        get("/api/definitions/{vhost}", Administrator, definitions::export),
+        post("/api/definitions/{vhost}", Administrator, definitions::import).carrying(Carries::Definitions),
+        get("/api/all-configuration", Administrator, definitions::export),
+        post("/api/all-configuration", Administrator, definitions::import).carrying(Carries::Definitions),
     ]
 }

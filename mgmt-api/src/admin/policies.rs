@@ -1,0 +1,118 @@
+//! Policies and operator policies. A handler's `OPERATOR` says which.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use lebre_broker::Node;
+use lebre_broker::catalog::{ApplyTo, Change, Policy, PolicyKind, Vhost};
+use serde_json::{Value, json};
+
+use super::{Extent, in_vhost, invalid, label, located, show, target, whole_number};
+use crate::access::Caller;
+use crate::body::Document;
+use crate::error::{Answer, ApiError, delete_status};
+use crate::listing::Listing;
+use crate::tables;
+
+const SUBJECTS: [ApplyTo; 6] = [
+    ApplyTo::Queues,
+    ApplyTo::ClassicQueues,
+    ApplyTo::QuorumQueues,
+    ApplyTo::Streams,
+    ApplyTo::Exchanges,
+    ApplyTo::All,
+];
+
+fn subject_name(apply_to: ApplyTo) -> &'static str {
+    match apply_to {
+        ApplyTo::Queues => "queues",
+        ApplyTo::ClassicQueues => "classic_queues",
+        ApplyTo::QuorumQueues => "quorum_queues",
+        ApplyTo::Streams => "streams",
+        ApplyTo::Exchanges => "exchanges",
+        ApplyTo::All => "all",
+    }
+}
+
+fn kind(is_operators: bool) -> PolicyKind {
+    if is_operators { PolicyKind::Operator } else { PolicyKind::User }
+}
+
+pub fn parse(kind: PolicyKind, name: &str, body: &Document) -> Answer<Change> {
+    let subject = body.text("apply-to")?.unwrap_or("all");
+    let apply_to =
+        SUBJECTS.into_iter().find(|it| subject_name(*it) == subject).ok_or_else(|| {
+            let known = SUBJECTS.map(subject_name).join(", ");
+            invalid(format_args!("apply-to '{subject}' unrecognised; should be one of: {known}"))
+        })?;
+    body.required("definition", |body, key| Ok(body.get(key)))?;
+    Ok(Change::PutPolicy(Policy {
+        kind,
+        name: name.into(),
+        pattern: body.required("pattern", Document::text)?.into(),
+        apply_to,
+        priority: body.get("priority").map_or(Ok(0), |value| whole_number("priority", value))?,
+        definition: body.table("definition")?,
+    }))
+}
+
+/// All but its name, which is its value as a parameter.
+pub fn render_settings(policy: &Policy) -> Value {
+    json!({
+        "pattern": policy.pattern,
+        "apply-to": subject_name(policy.apply_to),
+        "priority": policy.priority,
+        "definition": tables::to_json(&policy.definition),
+    })
+}
+
+pub fn render(policy: &Policy) -> Value {
+    let mut object = render_settings(policy);
+    object["name"] = (*policy.name).into();
+    object
+}
+
+pub fn of_kind(vhost: &Vhost, kind: PolicyKind) -> impl Iterator<Item = &Policy> {
+    vhost.policies().filter(move |policy| policy.kind == kind)
+}
+
+pub async fn list<const OPERATOR: bool>(
+    extent: Extent,
+    caller: Caller,
+    listing: Listing,
+) -> Answer {
+    let rows = move |_: &Extent, vhost: &Vhost| {
+        of_kind(vhost, kind(OPERATOR)).filter(|_| caller.may_enter(vhost)).map(render).collect()
+    };
+    extent.list(listing, &["priority", "vhost", "name"], rows).await
+}
+
+pub async fn get<const OPERATOR: bool>(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+    listing: Listing,
+) -> Answer {
+    let find = |vhost: &Vhost| Some(located(render(vhost.policy(kind(OPERATOR), &name)?), vhost));
+    show(&listing, node.catalog().vhost_named(&vhost).and_then(find))
+}
+
+pub async fn put<const OPERATOR: bool>(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+    body: Document,
+) -> Answer {
+    let is_new = target(&node.catalog(), &vhost)?.policy(kind(OPERATOR), &name).is_none();
+    let command = in_vhost(&vhost, parse(kind(OPERATOR), &name, &body)?);
+    let label = label(if OPERATOR { "operator policy" } else { "policy" }, &name, Some(&vhost));
+    super::put(&node, &label, vec![command], is_new).await
+}
+
+pub async fn delete<const OPERATOR: bool>(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+) -> Answer<StatusCode> {
+    node.catalog().vhost_named(&vhost).ok_or(ApiError::NotFound)?;
+    let change = Change::DeletePolicy(kind(OPERATOR), name.into());
+    delete_status(node.commit(in_vhost(&vhost, change)).await?)
+}

@@ -1,0 +1,168 @@
+//! Users and their passwords.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lebre_broker::Node;
+use lebre_broker::auth::{self, Tag};
+use lebre_broker::catalog::{Command, Hashing, Password, UserRecord, Vhost};
+use serde_json::{Value, json};
+
+use super::{in_vhost, label, limits, nested, permissions, show, tags};
+use crate::access::Caller;
+use crate::body::Document;
+use crate::error::{Answer, ApiError, delete_status};
+use crate::listing::{BY_NAME, Listing};
+
+const HASHINGS: [Hashing; 3] = [Hashing::Sha256, Hashing::Sha512, Hashing::Md5];
+
+/// Which algorithm holds where a body names none.
+#[derive(Clone, Copy)]
+pub struct Hashings {
+    pub of_passwords: Hashing,
+    pub of_hashes: Hashing,
+}
+
+impl Hashings {
+    pub fn all(hashing: Hashing) -> Self {
+        Self { of_passwords: hashing, of_hashes: hashing }
+    }
+}
+
+fn hashing_name(hashing: Hashing) -> &'static str {
+    match hashing {
+        Hashing::Sha256 => "rabbit_password_hashing_sha256",
+        Hashing::Sha512 => "rabbit_password_hashing_sha512",
+        Hashing::Md5 => "rabbit_password_hashing_md5",
+    }
+}
+
+/// Whether it is not empty and yet cannot be a hash of its kind.
+pub fn is_misshapen(Password { hashing, hash }: &Password) -> bool {
+    !hash.is_empty() && hash.len() != auth::hash_password(*hashing, b"").hash.len()
+}
+
+/// A password or a limit that the body does not mention stays as it is.
+pub fn parse(name: &str, body: &Document, hashings: Hashings) -> Answer<Vec<Command>> {
+    let missing = || ApiError::bad("tags_not_present: 'tags' is required, and may be empty");
+    let tags = Some(tags(body)?.ok_or_else(missing)?);
+    let password = match (body.text("password")?, body.text("password_hash")?) {
+        (Some(_), Some(_)) => {
+            return Err(ApiError::bad("both_password_and_password_hash_are_provided"));
+        }
+        (Some(plain), None) => Some(auth::hash_password(hashings.of_passwords, plain.as_bytes())),
+        (None, Some(hash)) => Some(parse_hash(hash, body, hashings.of_hashes)?),
+        // It may be meant to take the password away, which must not fail in silence.
+        (None, None) if body.0.contains_key("password_hash") => {
+            return Err(ApiError::bad("not_base64: 'password_hash' is null; \"\" stands for none"));
+        }
+        (None, None) => None,
+    };
+    let limits = limits::USER.parse(&nested(body, "limits")?)?.into_iter();
+    let limits = limits.map(|(limit, value)| limits::of_user(name, limit, Some(value)));
+    Ok([Command::PutUser { name: name.into(), password, tags }].into_iter().chain(limits).collect())
+}
+
+fn parse_hash(hash: &str, body: &Document, default: Hashing) -> Answer<Password> {
+    // The `base64` command breaks a SHA-512 hash over two lines.
+    let hash = BASE64_STANDARD.decode(hash.split_ascii_whitespace().collect::<String>());
+    let hash = hash.map_err(|_| {
+        ApiError::bad("not_base64: 'password_hash' is no hash; a plain password goes in 'password'")
+    })?;
+    let hashing = match body.text("hashing_algorithm")? {
+        None | Some("") => default,
+        Some(name) => {
+            HASHINGS.into_iter().find(|it| hashing_name(*it) == name).ok_or_else(|| {
+                let known = HASHINGS.map(hashing_name).join(", ");
+                ApiError::bad(format_args!("'hashing_algorithm' must be one of {known}"))
+            })?
+        }
+    };
+    Ok(Password { hashing, hash: hash.into() })
+}
+
+pub fn render(user: &UserRecord) -> Value {
+    json!({
+        "name": user.name,
+        "password_hash": BASE64_STANDARD.encode(&user.password.hash),
+        "hashing_algorithm": hashing_name(user.password.hashing),
+        "tags": user.tags,
+        "limits": limits::render(&user.limits),
+    })
+}
+
+pub async fn whoami(caller: Caller) -> Json<Value> {
+    Json(match caller {
+        Caller::User(user) => {
+            json!({ "name": user.name, "tags": user.tags, "is_internal_user": true })
+        }
+        Caller::Owner => {
+            json!({ "name": "", "tags": [Tag::Administrator.name()], "is_internal_user": false })
+        }
+    })
+}
+
+pub async fn list(State(node): State<Arc<Node>>, listing: Listing) -> Answer {
+    let rows = move || node.catalog().users().map(render).collect();
+    listing.answer(BY_NAME, rows, |row, out| out.put_all(row)).await
+}
+
+pub async fn without_permissions(State(node): State<Arc<Node>>, listing: Listing) -> Answer {
+    let rows = move || {
+        let catalog = node.catalog();
+        let permitted: HashSet<_> =
+            catalog.vhosts().flat_map(Vhost::permissions).map(|it| &it.user).collect();
+        catalog.users().filter(|user| !permitted.contains(&user.name)).map(render).collect()
+    };
+    listing.answer(BY_NAME, rows, |row, out| out.put_all(row)).await
+}
+
+pub async fn get(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+    listing: Listing,
+) -> Answer {
+    show(&listing, node.catalog().user(&name).map(render))
+}
+
+pub async fn put(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+    body: Document,
+) -> Answer {
+    let mut commands = parse(&name, &body, Hashings::all(node.options().login.hashing))?;
+    let is_new = node.catalog().user(&name).is_none();
+    if is_new {
+        let by_vhost = nested(&body, "permissions")?;
+        for vhost in by_vhost.0.keys() {
+            commands.push(in_vhost(vhost, permissions::parse(&name, &nested(&by_vhost, vhost)?)?));
+        }
+    }
+    super::put(&node, &label("user", &name, None), commands, is_new).await
+}
+
+pub async fn delete(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Answer<StatusCode> {
+    delete_status(node.commit(Command::DeleteUser(name.into())).await?)
+}
+
+/// Those that do not exist are passed over.
+pub async fn bulk_delete(State(node): State<Arc<Node>>, body: Document) -> Answer<StatusCode> {
+    let deletion = |name: &str| (label("user", name, None), Command::DeleteUser(name.into()));
+    let names = body.get("users").and_then(Value::as_array);
+    let steps = names.and_then(|names| names.iter().map(|it| it.as_str().map(deletion)).collect());
+    let steps = steps.ok_or_else(|| ApiError::bad("'users' must be a list of names"))?;
+    node.commit(Command::All(steps)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn hash_password(
+    State(node): State<Arc<Node>>,
+    Path(plain): Path<String>,
+) -> Json<Value> {
+    let password = auth::hash_password(node.options().login.hashing, plain.as_bytes());
+    Json(json!({ "ok": BASE64_STANDARD.encode(password.hash) }))
+}

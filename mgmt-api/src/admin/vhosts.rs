@@ -1,0 +1,175 @@
+//! Vhosts and their metadata.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use lebre_broker::Node;
+use lebre_broker::catalog::{
+    Command, QueueKind, VhostRecord, VhostUpdate, queue_kind_name, queue_kind_named,
+};
+use lebre_codec::ReplyCode;
+use serde_json::{Value, json};
+
+use super::notices::{Notice, Notices};
+use super::{label, nested, put_noting, tags};
+use crate::access::Caller;
+use crate::body::Document;
+use crate::error::{Answer, ApiError, delete_status};
+use crate::fields::Fields;
+use crate::listing::{BY_NAME, Listing};
+use crate::query::Query;
+use crate::server::Context;
+use crate::totals::VhostFigures;
+
+const QUEUE_TYPE: &str = "default_queue_type";
+const PROTECTED: &str = "protected_from_deletion";
+
+/// As in RabbitMQ, a description, tags or type that the body leaves out go back to the default.
+fn parse(name: &str, body: &Document, node_default: QueueKind) -> Answer<VhostUpdate> {
+    let kind = match body.text(QUEUE_TYPE)?.or(body.text("defaultqueuetype")?) {
+        None | Some("" | "undefined") => node_default,
+        Some(kind) => {
+            let short = kind.strip_prefix("rabbit_").and_then(|it| it.strip_suffix("_queue"));
+            queue_kind_named(short.unwrap_or(kind)).ok_or_else(|| {
+                ApiError::bad(format_args!("'{QUEUE_TYPE}' must be classic, quorum or stream"))
+            })?
+        }
+    };
+    Ok(VhostUpdate {
+        name: name.into(),
+        description: Some(body.text("description")?.unwrap_or_default().into()),
+        tags: Some(tags(body)?.unwrap_or_default()),
+        default_queue_kind: Some(kind),
+        ..VhostUpdate::default()
+    })
+}
+
+/// In definitions the settings are in `metadata`. Only the description and tags may be outside it.
+pub fn parse_definition(
+    name: &str,
+    entry: &Document,
+    node_default: QueueKind,
+    notices: &mut Notices,
+) -> Answer<VhostUpdate> {
+    let mut metadata = nested(entry, "metadata")?;
+    for key in ["description", "tags"] {
+        if let Some(outer) = entry.get(key) {
+            metadata.0.entry(key).or_insert_with(|| outer.clone());
+        }
+    }
+    let update = parse(name, &metadata, node_default)?;
+    let outer_kind = entry.get(QUEUE_TYPE).and_then(Value::as_str).and_then(queue_kind_named);
+    if outer_kind.is_some() && outer_kind != update.default_queue_kind {
+        notices.add(Notice::MisplacedQueueType, &label("vhost", name, None));
+    }
+    Ok(VhostUpdate { is_protected: metadata.flag(PROTECTED)?, ..update })
+}
+
+/// What definitions hold of it.
+pub fn render(vhost: &VhostRecord, node_default: QueueKind) -> Value {
+    let VhostRecord { name, description, tags, .. } = vhost;
+    let kind = queue_kind_name(vhost.default_queue_kind.unwrap_or(node_default));
+    let mut metadata = json!({ "description": description, "tags": tags, QUEUE_TYPE: kind });
+    if vhost.is_protected {
+        metadata[PROTECTED] = true.into();
+    }
+    json!({ "name": name, "description": description, "tags": tags, "metadata": metadata })
+}
+
+fn describe(vhost: &VhostRecord, node: &Node, figures: &VhostFigures, out: &mut Fields<'_>) {
+    let options = node.options();
+    let definition = render(vhost, options.default_queue_kind);
+    out.put_all(&definition);
+    out.put(QUEUE_TYPE, &definition["metadata"][QUEUE_TYPE]);
+    out.put(PROTECTED, vhost.is_protected);
+    out.put("tracing", false);
+    out.put("cluster_state", json!({ &*options.node_name: "running" }));
+    figures.describe(vhost.id, out);
+}
+
+pub async fn list(
+    State(context): State<Context>,
+    caller: Caller,
+    query: Query,
+    listing: Listing,
+) -> Answer {
+    let figures = VhostFigures::gather(&context, &query).await?;
+    let catalog = context.node.catalog();
+    let rows = move || {
+        catalog.vhosts().filter(|it| caller.may_observe(it)).map(|it| it.record.clone()).collect()
+    };
+    listing.answer(BY_NAME, rows, move |row, out| describe(row, &context.node, &figures, out)).await
+}
+
+pub async fn get(
+    State(context): State<Context>,
+    Path(name): Path<String>,
+    query: Query,
+    listing: Listing,
+) -> Answer {
+    let catalog = context.node.catalog();
+    let vhost = catalog.vhost_named(&name).ok_or(ApiError::NotFound)?;
+    let figures = VhostFigures::gather(&context, &query).await?;
+    Ok(listing.one(|out| describe(&vhost.record, &context.node, &figures, out)))
+}
+
+pub async fn put(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+    caller: Caller,
+    body: Document,
+) -> Answer {
+    let update = parse(&name, &body, node.options().default_queue_kind)?;
+    let command = Command::PutVhost(VhostUpdate { creator: caller.name().cloned(), ..update });
+    let (label, mut notices) = (label("vhost", &name, None), Notices::default());
+    if body.flag("tracing")? == Some(true) {
+        notices.add(Notice::Tracing, &label);
+    }
+    let is_new = node.catalog().vhost_named(&name).is_none();
+    put_noting(&node, &label, vec![command], is_new, notices).await
+}
+
+pub async fn delete(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Answer<StatusCode> {
+    match node.commit(Command::DeleteVhost(name.into())).await {
+        Err(fault) if fault.code == ReplyCode::PreconditionFailed => {
+            Err(ApiError::PreconditionFailed(fault.detail))
+        }
+        outcome => delete_status(outcome?),
+    }
+}
+
+pub async fn protect(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    let reason = format!(
+        "Cannot enable deletion protection of virtual host '{name}' because it does not exist"
+    );
+    set_protection(&node, &name, true, ApiError::MissingTarget(reason)).await
+}
+
+pub async fn unprotect(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    set_protection(&node, &name, false, ApiError::NotFound).await
+}
+
+async fn set_protection(
+    node: &Node,
+    name: &str,
+    is_protected: bool,
+    if_missing: ApiError,
+) -> Answer<StatusCode> {
+    node.catalog().vhost_named(name).ok_or(if_missing)?;
+    let update =
+        VhostUpdate { name: name.into(), is_protected: Some(is_protected), ..Default::default() };
+    node.commit(Command::PutVhost(update)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// A vhost that exists is always running.
+pub async fn start(_: super::Extent) -> StatusCode {
+    StatusCode::NO_CONTENT
+}

@@ -1,0 +1,264 @@
+//! From a definitions file to the commands that import it.
+
+use std::mem;
+
+use lebre_broker::Node;
+use lebre_broker::catalog::{
+    BindingTarget, Change, Command, Hashing, Limit, Name, PolicyKind, QueueKind, VhostUpdate,
+};
+
+use super::file::{self, File, Section};
+use crate::admin::notices::{Notice, Notices};
+use crate::admin::users::Hashings;
+use crate::admin::{
+    global_parameters, in_vhost, label, one_line, parameters, permissions, policies, users, vhosts,
+};
+use crate::body::Document;
+use crate::error::{Answer, ApiError};
+use crate::live::{bindings, exchanges, queues};
+
+/// RabbitMQ's exports have bindings from these, but not the exchanges themselves.
+const RABBITMQ_OWN_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];
+
+/// What an import depends on besides the file.
+pub struct Setting {
+    /// The one that everything goes into, whatever the entries say.
+    pub vhost: Option<String>,
+    /// Gets every permission in the vhosts that are new.
+    pub importer: Option<Name>,
+    pub hashing: Hashing,
+    pub default_queue_kind: QueueKind,
+}
+
+impl Setting {
+    pub fn of(node: &Node) -> Self {
+        let (hashing, default_queue_kind) =
+            (node.options().login.hashing, node.options().default_queue_kind);
+        Self { vhost: None, importer: None, hashing, default_queue_kind }
+    }
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// Each with the label of its object.
+    pub steps: Vec<(String, Command)>,
+    pub notices: Notices,
+    /// How many entries each section has, for the log.
+    pub contents: String,
+}
+
+struct Planner<'a> {
+    file: &'a File<'a>,
+    setting: &'a Setting,
+    plan: Plan,
+    /// The entry that is being read.
+    label: String,
+    /// Queue limits come last. An export may hold more queues than a limit that was set later.
+    queue_limits: Vec<(String, Command)>,
+    counts: Vec<String>,
+}
+
+type Reader<'a> = fn(&mut Planner<'a>, &Document) -> Answer<()>;
+
+/// Such names are the broker's to give.
+pub fn is_reserved(name: &str) -> bool {
+    name.starts_with("amq.")
+}
+
+impl Plan {
+    pub fn of(bytes: &[u8], setting: &Setting) -> Answer<Self> {
+        let text = file::decode(bytes)?;
+        let file = &File::parse(&text)?;
+        let (plan, label, queue_limits, counts) = Default::default();
+        Planner { file, setting, plan, label, queue_limits, counts }.finish()
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn finish(mut self) -> Answer<Plan> {
+        let file = self.file;
+        let of_the_node: [(_, _, Reader<'a>); 5] = [
+            ("users", file.users, Self::user),
+            ("vhosts", file.vhosts, Self::vhost),
+            ("permissions", file.permissions, Self::permission),
+            ("topic_permissions", file.topic_permissions, Self::topic_permission),
+            ("global_parameters", file.global_parameters, Self::global_parameter),
+        ];
+        for (key, section, reader) in of_the_node {
+            if self.setting.vhost.is_none() {
+                self.section(key, section, reader)?;
+            } else if !file.entries(key, section)?.is_empty() {
+                self.plan.notices.add(Notice::NotForOneVhost, key);
+            }
+        }
+        // Policies come first, so that each queue and exchange is matched against them only once.
+        self.section("policies", file.policies, Self::policy)?;
+        self.section("parameters", file.parameters, Self::parameter)?;
+        self.section("exchanges", file.exchanges, Self::exchange)?;
+        self.section("queues", file.queues, Self::queue)?;
+        self.section("bindings", file.bindings, Self::binding)?;
+        self.plan.steps.append(&mut self.queue_limits);
+        if self.counts.is_empty() {
+            self.plan.notices.add(Notice::NothingDefined, "the file lists no objects");
+            self.counts.push("none".into());
+        }
+        Ok(Plan { contents: self.counts.join(", "), ..self.plan })
+    }
+
+    fn section(&mut self, key: &str, section: Section<'a>, reader: Reader<'a>) -> Answer<()> {
+        let entries = self.file.entries(key, section)?;
+        if !entries.is_empty() {
+            self.counts.push(format!("{key} {}", entries.len()));
+        }
+        for entry in entries {
+            self.label.clear();
+            reader(self, &self.file.read(key, entry)?).map_err(|error| {
+                let (label, place) = (mem::take(&mut self.label), self.file.place_of(entry));
+                let label = if label.is_empty() { format!("the entry of '{key}'") } else { label };
+                ApiError::bad(one_line(&format!("{label} at {place}: {}", error.into_reason())))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, command: Command) {
+        self.plan.notices.examine(&self.label, &command);
+        self.plan.steps.push((self.label.clone(), command));
+    }
+
+    fn skip_reserved(&mut self) {
+        self.plan.notices.add(Notice::Reserved, &self.label);
+    }
+
+    /// The name under `key`, by which the entry is known from here on.
+    fn name<'e>(&mut self, kind: &str, key: &str, entry: &'e Document) -> Answer<&'e str> {
+        let name = entry.required(key, Document::text)?;
+        self.label = label(kind, name, None);
+        Ok(name)
+    }
+
+    /// The entry's vhost, and its name.
+    fn place<'e>(
+        &mut self,
+        kind: &str,
+        key: &str,
+        entry: &'e Document,
+    ) -> Answer<(&'e str, &'e str)>
+    where
+        'a: 'e,
+    {
+        let name = self.name(kind, key, entry)?;
+        let vhost = match &self.setting.vhost {
+            Some(vhost) => vhost,
+            None => entry.text("vhost")?.ok_or_else(|| {
+                ApiError::bad(
+                    "'vhost' is missing; the export of one vhost is imported into a vhost",
+                )
+            })?,
+        };
+        self.label = label(kind, name, Some(vhost));
+        Ok((vhost, name))
+    }
+
+    fn user(&mut self, entry: &Document) -> Answer<()> {
+        let name = self.name("user", "name", entry)?;
+        let mut hashings = Hashings::all(self.setting.hashing);
+        if self.file.is_from_md5_era() {
+            hashings.of_hashes = Hashing::Md5;
+        }
+        users::parse(name, entry, hashings)?.into_iter().for_each(|command| self.add(command));
+        Ok(())
+    }
+
+    fn vhost(&mut self, entry: &Document) -> Answer<()> {
+        let name = self.name("vhost", "name", entry)?;
+        let Setting { default_queue_kind, importer, .. } = self.setting;
+        let update =
+            vhosts::parse_definition(name, entry, *default_queue_kind, &mut self.plan.notices)?;
+        self.add(Command::PutVhost(VhostUpdate { creator: importer.clone(), ..update }));
+        Ok(())
+    }
+
+    fn permission(&mut self, entry: &Document) -> Answer<()> {
+        let (vhost, user) = self.place("permissions of user", "user", entry)?;
+        self.add(in_vhost(vhost, permissions::parse(user, entry)?));
+        Ok(())
+    }
+
+    fn topic_permission(&mut self, entry: &Document) -> Answer<()> {
+        let (vhost, user) = self.place("topic permissions of user", "user", entry)?;
+        self.add(in_vhost(vhost, permissions::parse_topic(user, entry)?));
+        Ok(())
+    }
+
+    fn global_parameter(&mut self, entry: &Document) -> Answer<()> {
+        let name = self.name("global parameter", "name", entry)?;
+        self.add(global_parameters::parse(name, entry)?);
+        Ok(())
+    }
+
+    fn policy(&mut self, entry: &Document) -> Answer<()> {
+        let (vhost, name) = self.place("policy", "name", entry)?;
+        self.add(in_vhost(vhost, policies::parse(PolicyKind::User, name, entry)?));
+        Ok(())
+    }
+
+    fn parameter(&mut self, entry: &Document) -> Answer<()> {
+        let component = entry.required("component", Document::text)?;
+        let (vhost, name) = self.place(component, "name", entry)?;
+        for mut change in parameters::parse(component, name, entry)? {
+            if let Change::SetLimit(Limit::Queues, _) = change {
+                let limit = mem::replace(&mut change, Change::SetLimit(Limit::Queues, None));
+                self.queue_limits.push((self.label.clone(), in_vhost(vhost, limit)));
+            }
+            self.add(in_vhost(vhost, change));
+        }
+        Ok(())
+    }
+
+    fn exchange(&mut self, entry: &Document) -> Answer<()> {
+        let (vhost, name) = self.place("exchange", "name", entry)?;
+        if name.is_empty() || is_reserved(name) {
+            self.skip_reserved();
+        } else {
+            entry.required("type", Document::text)?;
+            let declaration = exchanges::declaration(name, entry, true)?;
+            self.add(in_vhost(vhost, Change::DeclareExchange(declaration)));
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, entry: &Document) -> Answer<()> {
+        let (vhost, name) = self.place("queue", "name", entry)?;
+        if is_reserved(name) {
+            self.skip_reserved();
+        } else {
+            let declaration =
+                queues::declaration(name, entry, true, self.setting.default_queue_kind)?;
+            self.add(in_vhost(vhost, Change::DeclareQueue(declaration)));
+        }
+        Ok(())
+    }
+
+    fn binding(&mut self, entry: &Document) -> Answer<()> {
+        let source = self.name("binding from", "source", entry)?;
+        let kind = entry.required("destination_type", Document::text)?;
+        let (vhost, name) =
+            self.place(&format!("binding from '{source}' to {kind}"), "destination", entry)?;
+        let target = match kind {
+            "queue" => BindingTarget::Queue(name.into()),
+            "exchange" => BindingTarget::Exchange(name.into()),
+            _ => return Err(ApiError::bad("'destination_type' must be queue or exchange")),
+        };
+        let has_reserved_source = source.is_empty() || RABBITMQ_OWN_EXCHANGES.contains(&source);
+        if has_reserved_source || (kind == "queue" && is_reserved(name)) {
+            self.skip_reserved();
+        } else {
+            self.add(in_vhost(
+                vhost,
+                Change::Bind(bindings::request(source.into(), target, entry)?),
+            ));
+        }
+        Ok(())
+    }
+}

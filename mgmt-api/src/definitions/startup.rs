@@ -1,0 +1,54 @@
+//! The import at start-up.
+
+use std::sync::Arc;
+
+use lebre_broker::Node;
+use lebre_broker::catalog::{Catalog, Change, Command, Effects, VhostRef};
+
+use super::carry_out;
+use super::plan::{Plan, Setting};
+use crate::admin::one_line;
+use crate::error::{Answer, ApiError};
+use crate::offload::offload;
+
+/// One line, which names the object at fault or the place in the file.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DefinitionsError(String);
+
+/// Imports all of a file or none of it, and logs what there is to say.
+///
+/// A queue or exchange that exists with other settings is kept, so that a broker with data starts.
+pub async fn load_definitions(node: &Arc<Node>, file: Vec<u8>) -> Result<(), DefinitionsError> {
+    load(node, file).await.map_err(|error: ApiError| DefinitionsError(error.into_reason()))
+}
+
+async fn load(node: &Arc<Node>, file: Vec<u8>) -> Answer<()> {
+    let (setting, catalog) = (Setting::of(node), node.catalog());
+    let plan = offload(move || Plan::of(&file, &setting).map(|it| without_conflicts(it, &catalog)));
+    carry_out(node, plan.await??, None).await.map(drop)
+}
+
+/// Rehearses the declarations of what exists. It needs the file's vhosts too, since their default
+/// type decides what an untyped queue is.
+fn without_conflicts(mut plan: Plan, catalog: &Catalog) -> Plan {
+    let mut draft = catalog.clone();
+    plan.steps.retain(|(label, command)| {
+        let matters = matches!(command, Command::PutVhost(_)) || redeclares(catalog, command);
+        let refusal = matters.then(|| draft.apply(command.clone(), &mut Effects::default()).err());
+        let Some(conflict) = refusal.flatten().filter(|it| it.is_conflict()) else { return true };
+        let (label, difference) = (one_line(label), one_line(&conflict.detail));
+        tracing::warn!("{label} is kept as it is, unlike its definition: {difference}");
+        false
+    });
+    plan
+}
+
+fn redeclares(catalog: &Catalog, command: &Command) -> bool {
+    let Command::In(VhostRef::Name(vhost), _, change) = command else { return false };
+    catalog.vhost_named(vhost).is_some_and(|vhost| match change {
+        Change::DeclareQueue(queue) => vhost.queue(&queue.name).is_some(),
+        Change::DeclareExchange(exchange) => vhost.exchange(&exchange.name).is_some(),
+        _ => false,
+    })
+}
