@@ -1,6 +1,12 @@
 //! The `lebre` command.
 
+mod config;
+mod definitions;
+mod listener;
+mod logging;
+mod monitor;
 mod serve;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -14,12 +20,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version)]
 enum Command {
     /// Run the broker until SIGTERM or Ctrl-C.
-    Serve(serve::Options),
+    Serve(config::Flags),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Serve(options) => serve::run(&options),
+        Command::Serve(flags) => serve::run(&flags),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

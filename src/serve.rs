@@ -1,88 +1,166 @@
-//! `lebre serve`: wires the broker and the HTTP API to their sockets and to signals.
+//! `lebre serve`: wires the broker and the HTTP API to their sockets, their gauges and to signals.
 
 use std::io::{self, Write as _};
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use clap::builder::RangedU64ValueParser;
-use lebre_broker::{Broker, Limits};
-use tokio::net::TcpListener;
+use anyhow::Result;
+use lebre_broker::catalog::{Catalog, Command};
+use lebre_broker::status::{self, Peer};
+use lebre_broker::{Acceptor, Broker};
+use lebre_mgmt_api::{Api, Client};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Where queues and messages are kept. It is created if it is missing.
-    #[arg(long, value_name = "DIR", default_value = "./lebre-data")]
-    data_dir: PathBuf,
-    /// Where to listen for AMQP clients.
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5672")]
-    amqp: String,
-    /// Where to serve the HTTP API.
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:15672")]
-    http: String,
-    /// The largest message body to accept.
-    #[arg(
-        long,
-        value_name = "BYTES",
-        default_value_t = Limits::default().max_message_bytes,
-        value_parser = RangedU64ValueParser::<usize>::new()
-            .range(1..=Limits::MAX_MESSAGE_BYTES_CEILING as u64),
-    )]
-    max_message_size: usize,
-    /// How long a delivery may stay unacked before its channel is closed. 0 for ever.
-    #[arg(long, value_name = "MS", default_value_t = Limits::default().consumer_timeout_ms.unwrap_or(0))]
-    consumer_timeout: u64,
+use crate::config::{Config, Flags};
+use crate::listener::{self, Handler, Listener, Service};
+use crate::monitor::{self, Monitor};
+use crate::{logging, tls};
+
+pub fn run(flags: &Flags) -> Result<()> {
+    let config = Config::load(flags)?;
+    if flags.check {
+        return check(&config);
+    }
+    logging::start(&config.log)?;
+    monitor::raise_file_limit();
+    serve(flags, &config).inspect_err(|error| {
+        // `main` tells standard error, where a collector of the log may not look.
+        if !config.log.is_plain_stderr() {
+            tracing::error!("{error:#}");
+        }
+    })
+}
+
+fn check(config: &Config) -> Result<()> {
+    logging::start(&logging::Settings::plain_stderr())?;
+    config.notes.log();
+    tls_acceptors(config)?;
+    let listeners = config.listeners.iter().map(|it| format!("listens on {}", it.url(it.address)));
+
+    for line in config.notes.in_use.iter().cloned().chain(listeners) {
+        writeln!(io::stdout(), "{line}")?;
+    }
+    Ok(())
 }
 
 #[tokio::main]
-pub async fn run(options: &Options) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+async fn serve(flags: &Flags, config: &Config) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
 
-    let limits = Limits {
-        max_message_bytes: options.max_message_size,
-        consumer_timeout_ms: Some(options.consumer_timeout).filter(|timeout| *timeout > 0),
-        ..Limits::default()
-    };
-    let broker =
-        Broker::open(&options.data_dir, lebre_broker::Options { limits, ..Default::default() })
-            .await?;
-    let (amqp, http) = (bind(&options.amqp).await?, bind(&options.http).await?);
-    let banner = format!(
-        "lebre {} listening on amqp://{} and http://{}, data in {}",
-        env!("CARGO_PKG_VERSION"),
-        amqp.local_addr()?,
-        http.local_addr()?,
-        options.data_dir.display()
-    );
-    let acceptor = broker.acceptor();
-    tokio::spawn(async move {
-        while let Ok((socket, remote)) = amqp.accept().await {
-            if let Ok(local) = socket.set_nodelay(true).and(socket.local_addr()) {
-                acceptor.serve(socket, lebre_broker::status::Peer { remote, local, tls: None });
-            }
-        }
-    });
-    let api = lebre_mgmt_api::Api::new(broker.node().clone());
-    tokio::spawn(async move {
-        while let Ok((socket, remote)) = http.accept().await {
-            tokio::spawn(api.serve(socket, lebre_mgmt_api::Client::Remote(remote)));
-        }
-    });
+    config.notes.log();
+    let tls = tls_acceptors(config)?;
+    let broker = open(config).await?;
+    let api = Api::with_settings(broker.node().clone(), &api_settings(config, &tls));
+    let sockets = config.listeners.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
+    let node = broker.node().clone();
+    let monitor =
+        Monitor::start(&config.data_dir, config.thresholds, move |it| node.set_resources(it))?;
+
+    // Clients are accepted until the broker has stopped, so that probes are told that it is stopping.
+    let (mut accepting, mut addresses) = (JoinSet::new(), Vec::new());
+    for ((listener, socket), tls) in config.listeners.iter().zip(sockets).zip(tls) {
+        let address = socket.local_addr()?;
+        broker.node().add_listener(status::Listener { protocol: listener.protocol(), address });
+        let door = Door { service: listener.service, amqp: broker.acceptor(), api: api.clone() };
+        accepting.spawn(listener::accept(socket, tls, door));
+        addresses.push((listener, address));
+    }
     // Nobody may be reading, which is no reason not to serve.
-    let _ = writeln!(io::stdout(), "{banner}");
+    let _ = writeln!(io::stdout(), "{}", banner(config, addresses));
 
     let signalled = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = hang_up.recv() => reread_thresholds(flags, &monitor),
+            }
         }
         tracing::info!("stopping");
     };
     Ok(broker.run_until(signalled).await?)
 }
 
-async fn bind(address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+/// One for each listener.
+fn tls_acceptors(config: &Config) -> Result<Vec<Option<tls::Acceptor>>> {
+    let start = |settings| tls::Acceptor::start(settings, config.handshake);
+    config.listeners.iter().map(|listener| listener.tls.as_ref().map(start).transpose()).collect()
+}
+
+fn api_settings(config: &Config, tls: &[Option<tls::Acceptor>]) -> lebre_mgmt_api::Settings {
+    let protocols = config.listeners.iter().map(Listener::protocol);
+    let acceptors: Vec<_> = protocols.zip(tls.to_vec()).collect();
+    let certificate_expiry = Arc::new(move |protocol: &str| {
+        acceptors.iter().find(|(own, _)| *own == protocol)?.1.as_ref()?.expiry()
+    });
+    lebre_mgmt_api::Settings { certificate_expiry, ..config.api.clone() }
+}
+
+async fn open(config: &Config) -> Result<Broker> {
+    let broker = Broker::open(&config.data_dir, config.broker.clone()).await?;
+    let node = broker.node();
+    if let Some(definitions) = &config.definitions {
+        definitions.import(node).await?;
+    }
+    if let Some(name) = &config.cluster_name {
+        let json = Some(serde_json::to_string(name)?.into());
+        node.commit(Command::SetGlobalParameter { name: Catalog::CLUSTER_NAME.into(), json })
+            .await?;
+    }
+    if node.catalog().users().next().is_none() {
+        tracing::warn!(
+            "there are no users, so nobody can log in; add one with `lebre ctl add_user`"
+        );
+    }
+    Ok(broker)
+}
+
+/// The first listeners for AMQP and for the HTTP API, the data folder, and then any others.
+fn banner(config: &Config, mut listeners: Vec<(&Listener, SocketAddr)>) -> String {
+    let url = |(listener, address): (&Listener, SocketAddr)| listener.url(address);
+    let first = [Service::Amqp, Service::Management].into_iter().filter_map(|service| {
+        let index = listeners.iter().position(|(listener, _)| listener.service == service)?;
+        Some(url(listeners.remove(index)))
+    });
+    let first = first.collect::<Vec<_>>().join(" and ");
+    let others = listeners.into_iter().map(url).collect::<Vec<_>>().join(" and ");
+    let also = if others.is_empty() { "" } else { ", also on " };
+    let (version, folder) = (env!("CARGO_PKG_VERSION"), config.data_dir.display());
+    format!("lebre {version} listening on {first}, data in {folder}{also}{others}")
+}
+
+/// Lets an operator lift an alarm without dropping every client.
+fn reread_thresholds(flags: &Flags, monitor: &Monitor) {
+    match Config::load(flags) {
+        Ok(config) => {
+            tracing::info!("read the memory and disk limits again; other changes need a restart");
+            monitor.set(config.thresholds);
+        }
+        Err(error) => tracing::error!("keeping the old configuration: {error:#}"),
+    }
+}
+
+#[derive(Clone)]
+struct Door {
+    service: Service,
+    amqp: Acceptor,
+    api: Api,
+}
+
+impl Handler for Door {
+    fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
+        match self.service {
+            Service::Amqp => self.amqp.serve(socket, peer),
+            Service::Management => {
+                tokio::spawn(self.api.serve(socket, Client::Remote(peer.remote)));
+            }
+            Service::Prometheus => {
+                tokio::spawn(self.api.serve_metrics(socket));
+            }
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -14,6 +15,7 @@ use crate::{PATIENCE, wait_until};
 pub struct Lebre {
     child: Child,
     stdout: Receiver<String>,
+    log: Arc<Mutex<Vec<String>>>,
     amqp: String,
     http: String,
     ready_line: String,
@@ -44,10 +46,13 @@ impl Lebre {
             .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
 
         // Going through `eprintln!` shows the log only beside a test that fails.
-        let log = BufReader::new(child.stderr.take().expect("stderr is piped"));
+        let stderr = BufReader::new(child.stderr.take().expect("stderr is piped"));
+        let log = Arc::<Mutex<Vec<String>>>::default();
+        let lines = log.clone();
         thread::spawn(move || {
-            for line in log.lines().map_while(Result::ok) {
+            for line in stderr.lines().map_while(Result::ok) {
                 eprintln!("lebre: {line}");
+                lines.lock().expect("no reader panics").push(line);
             }
         });
         let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
@@ -61,6 +66,7 @@ impl Lebre {
         let mut lebre = Self {
             child,
             stdout,
+            log,
             amqp: String::new(),
             http: String::new(),
             ready_line: String::new(),
@@ -84,6 +90,23 @@ impl Lebre {
 
     pub fn ready_line(&self) -> &str {
         &self.ready_line
+    }
+
+    /// The lines of standard error so far.
+    pub fn log(&self) -> Vec<String> {
+        self.log.lock().expect("the writer does not panic").clone()
+    }
+
+    /// Waits for a line of standard error that contains `text`.
+    #[track_caller]
+    pub fn logged(&self, text: &str) -> String {
+        let find = || self.log().into_iter().find(|line| line.contains(text));
+        wait_until(&format!("lebre logs {text:?}"), || find().is_some());
+        find().expect("lines are only added")
+    }
+
+    pub fn hang_up(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::HUP).expect("SIGHUP is sent");
     }
 
     pub fn pid(&self) -> u32 {

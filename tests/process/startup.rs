@@ -23,15 +23,12 @@ impl Drop for KilledOnDrop {
     }
 }
 
+/// Standard error of a `lebre serve` that must fail.
 #[track_caller]
-fn assert_refuses_to_start(data_dir: &Path, amqp: &str, http: &str, culprit: &str) {
+pub fn refusal(command: &mut Command) -> String {
     let mut files = [(); 2].map(|()| tempfile::tempfile().unwrap());
-    let child = Command::new(BINARY)
-        .args(["serve", "--amqp", amqp, "--http", http, "--data-dir"])
-        .arg(data_dir)
-        .stdout(files[0].try_clone().unwrap())
-        .stderr(files[1].try_clone().unwrap())
-        .spawn();
+    let child =
+        command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap()).spawn();
     let mut child = KilledOnDrop(child.unwrap());
     wait_until("lebre gives up", || child.0.try_wait().unwrap().is_some());
 
@@ -44,6 +41,13 @@ fn assert_refuses_to_start(data_dir: &Path, amqp: &str, http: &str, culprit: &st
     let status = child.0.wait().unwrap();
     assert!(status.code().is_some_and(|code| code != 0), "{status}: {stderr}");
     assert_eq!(stdout, "");
+    stderr
+}
+
+#[track_caller]
+fn assert_refuses_to_start(data_dir: &Path, amqp: &str, http: &str, culprit: &str) {
+    let arguments = ["serve", "--amqp", amqp, "--http", http, "--data-dir"];
+    let stderr = refusal(Command::new(BINARY).args(arguments).arg(data_dir));
     assert_eq!(stderr.lines().count(), 1, "{stderr}");
     assert!(stderr.contains(culprit), "{stderr:?} does not name {culprit}");
 }

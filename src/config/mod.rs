@@ -1,0 +1,153 @@
+//! What `lebre serve` is told: by flags, then by the environment, then by `rabbitmq.conf` files.
+
+mod broker;
+mod listeners;
+mod log;
+mod notes;
+mod reader;
+mod safety;
+mod source;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod unused;
+mod values;
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use lebre_broker::{Limits, Options};
+use lebre_store::catalog::Name;
+
+use self::notes::Notes;
+use self::reader::Reader;
+use self::source::Environment;
+use self::values::{amount, boolean, number, readable};
+use crate::definitions::Definitions;
+use crate::listener::Listener;
+use crate::monitor::{Threshold, Thresholds};
+
+#[derive(clap::Args, Default)]
+pub struct Flags {
+    /// A rabbitmq.conf, or a folder of *.conf files. If repeated, later ones win.
+    #[arg(long, value_name = "FILE")]
+    pub config: Vec<PathBuf>,
+    /// Check the configuration, print what takes effect, and exit.
+    #[arg(long)]
+    pub check: bool,
+    /// Where queues and messages are kept. It is created if it is missing. [default: ./lebre-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where to listen for AMQP clients without TLS. [default: 127.0.0.1:5672]
+    #[arg(long, value_name = "ADDR", value_parser = resolve)]
+    amqp: Option<SocketAddr>,
+    /// Where to serve the HTTP API without TLS. [default: 127.0.0.1:15672]
+    #[arg(long, value_name = "ADDR", value_parser = resolve)]
+    http: Option<SocketAddr>,
+    /// The largest message body to accept. [default: 16777216]
+    #[arg(
+        long,
+        value_name = "BYTES",
+        value_parser = RangedU64ValueParser::<usize>::new()
+            .range(1..=Limits::MAX_MESSAGE_BYTES_CEILING as u64),
+    )]
+    max_message_size: Option<usize>,
+    /// How long a delivery may stay unacked before its channel is closed. 0 for ever.
+    /// [default: 1800000]
+    #[arg(long, value_name = "MS")]
+    consumer_timeout: Option<u64>,
+}
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub broker: Options,
+    pub cluster_name: Option<Name>,
+    pub definitions: Option<Definitions>,
+    pub api: lebre_mgmt_api::Settings,
+    pub listeners: Vec<Listener>,
+    pub handshake: crate::tls::Handshake,
+    pub thresholds: Thresholds,
+    pub log: crate::logging::Settings,
+    pub notes: Notes,
+}
+
+impl Config {
+    pub fn load(flags: &Flags) -> Result<Self> {
+        Self::load_in(flags, &|name| std::env::var(name).ok())
+    }
+
+    fn load_in(flags: &Flags, environment: Environment) -> Result<Self> {
+        let mut reader = Reader::new(source::read(&flags.config, environment)?);
+        let data_dir = flags.data_dir.clone().or(reader.take("data_dir", values::path));
+        let mut broker = broker::read(&mut reader, flags);
+        let definitions = definitions(&mut reader);
+        if definitions.is_some() {
+            broker.seed = None;
+        }
+        let listeners = listeners::read(&mut reader, flags);
+        safety::check(&mut reader, &broker, &listeners);
+        Ok(Self {
+            data_dir: data_dir.unwrap_or_else(|| "./lebre-data".into()),
+            broker,
+            cluster_name: reader.take("cluster_name", values::name),
+            definitions,
+            api: api(&mut reader),
+            listeners,
+            handshake: tls::handshake(&mut reader),
+            thresholds: thresholds(&mut reader),
+            log: log::read(&mut reader),
+            notes: reader.finish()?,
+        })
+    }
+}
+
+fn definitions(reader: &mut Reader) -> Option<Definitions> {
+    reader.take("definitions.import_backend", |backend| match backend {
+        "local_filesystem" | "local" | "rabbit_definitions_import_local_filesystem" => Ok(()),
+        _ => {
+            Err("expected local_filesystem; fetch the file, and set definitions.local.path".into())
+        }
+    });
+    let skips_if_unchanged = reader.take("definitions.skip_if_unchanged", boolean) == Some(true);
+    let spellings = ["load_definitions", "definitions.local.path", "management.load_definitions"];
+    let mut paths: Vec<_> = spellings.iter().filter_map(|key| reader.take(key, readable)).collect();
+    paths.dedup();
+    if paths.is_empty() {
+        return None;
+    }
+    for key in ["default_user", "default_vhost"] {
+        if reader.has(key) {
+            reader.warn(key, "it is not created, because definitions are loaded");
+        }
+    }
+    Some(Definitions { paths, skips_if_unchanged })
+}
+
+fn api(reader: &mut Reader) -> lebre_mgmt_api::Settings {
+    let mut api = lebre_mgmt_api::Settings::default();
+    reader.set(&mut api.per_object_metrics, "prometheus.return_per_object_metrics", boolean);
+    reader.set(&mut api.path_prefix, "management.path_prefix", values::text);
+    reader.set(&mut api.max_body_bytes, "management.http.max_body_size", values::size(1..=1 << 31));
+    api
+}
+
+fn thresholds(reader: &mut Reader) -> Thresholds {
+    let mut threshold = |prefix: &str, most: f64| {
+        let relative = reader.take(&format!("{prefix}.relative"), number(0.0..=most));
+        let absolute = reader.take(&format!("{prefix}.absolute"), amount);
+        absolute.map(Threshold::Bytes).or(relative.map(Threshold::Relative))
+    };
+    Thresholds {
+        memory_used: threshold("vm_memory_high_watermark", 1.0).unwrap_or(Threshold::Relative(0.6)),
+        disk_free: threshold("disk_free_limit", 1000.0).unwrap_or(Threshold::Bytes(50_000_000)),
+        total_memory_bytes: reader.take("total_memory_available_override_value", amount),
+    }
+}
+
+fn resolve(address: &str) -> io::Result<SocketAddr> {
+    address.to_socket_addrs()?.next().ok_or_else(|| io::ErrorKind::NotFound.into())
+}

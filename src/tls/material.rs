@@ -1,0 +1,120 @@
+//! A listener's PEM files, and what they load as.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{RootCertStore, ServerConfig};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use super::Settings;
+
+/// The contents of the files at one moment.
+#[derive(Clone, PartialEq)]
+pub struct Material {
+    certificate: Vec<u8>,
+    private_key: Vec<u8>,
+    authorities: Vec<u8>,
+}
+
+pub struct Loaded {
+    pub config: Arc<ServerConfig>,
+    /// When the first of its certificates runs out.
+    pub expiry: Option<SystemTime>,
+}
+
+impl Material {
+    pub fn read(settings: &Settings) -> Result<Self> {
+        let read =
+            |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let authorities = settings.clients.as_ref().map(|clients| read(&clients.authorities));
+        Ok(Self {
+            certificate: read(&settings.certificate)?,
+            private_key: read(&settings.private_key)?,
+            authorities: authorities.transpose()?.unwrap_or_default(),
+        })
+    }
+
+    pub fn load(&self, settings: &Settings) -> Result<Loaded> {
+        let cipher_suites = settings.suites.clone();
+        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+        let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
+        let mut versions = rustls::ALL_VERSIONS.to_vec();
+        versions.retain(|version| settings.suites.iter().any(|suite| suite.version() == *version));
+        let chain = certificates(&self.certificate, &settings.certificate)?;
+        let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
+        let expiry =
+            parsed.map(|it| it.tbs_certificate().validity().not_after.to_system_time()).min();
+        let mut config = ServerConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(&versions)?
+            .with_client_cert_verifier(self.verifier(settings, provider)?)
+            .with_single_cert(chain, self.key(&settings.private_key)?)
+            .with_context(|| {
+                let (key, certificate) = (&settings.private_key, &settings.certificate);
+                format!("cannot use {} as the key of {}", key.display(), certificate.display())
+            })?;
+        config.ignore_client_order = settings.prefers_own_order;
+        if !settings.resumes_sessions {
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+        }
+        Ok(Loaded { config: Arc::new(config), expiry })
+    }
+
+    /// Fails if clients would refuse the certificate for its dates.
+    pub fn check_dates(&self, settings: &Settings) -> Result<()> {
+        let path = &settings.certificate;
+        let own = Certificate::from_der(&certificates(&self.certificate, path)?[0])?;
+        let validity = own.tbs_certificate().validity();
+        let (from, until) = (validity.not_before, validity.not_after);
+        let is_valid =
+            (from.to_system_time()..=until.to_system_time()).contains(&SystemTime::now());
+        ensure!(is_valid, "{} is valid only from {from} to {until}", path.display());
+        Ok(())
+    }
+
+    fn key(&self, path: &Path) -> Result<PrivateKeyDer<'static>> {
+        let path = path.display();
+        if String::from_utf8_lossy(&self.private_key).contains("ENCRYPTED") {
+            bail!("{path} is encrypted; decrypt it with `openssl pkey -in {path} -out NEW`");
+        }
+        // The parser's own error can quote a line of the key.
+        PrivateKeyDer::from_pem_slice(without_bom(&self.private_key))
+            .map_err(|_| anyhow!("{path} holds no whole private key in PEM"))
+    }
+
+    fn verifier(
+        &self,
+        settings: &Settings,
+        provider: Arc<CryptoProvider>,
+    ) -> Result<Arc<dyn ClientCertVerifier>> {
+        let Some(clients) = &settings.clients else {
+            return Ok(WebPkiClientVerifier::no_client_auth());
+        };
+        let (mut roots, path) = (RootCertStore::empty(), &clients.authorities);
+        for authority in certificates(&self.authorities, path)? {
+            roots.add(authority).with_context(|| format!("cannot trust {}", path.display()))?;
+        }
+        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+        Ok(if clients.is_required { builder } else { builder.allow_unauthenticated() }.build()?)
+    }
+}
+
+/// At least one.
+fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let all: Option<Vec<_>> =
+        CertificateDer::pem_slice_iter(without_bom(pem)).map(Result::ok).collect();
+    all.filter(|all| !all.is_empty())
+        .with_context(|| format!("{} does not hold whole certificates in PEM", path.display()))
+}
+
+fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+}

@@ -1,0 +1,59 @@
+//! Notices that a listener's files have been replaced.
+//!
+//! It compares contents, because times and notifications miss swapped links and network mounts.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::Settings;
+use super::material::{Loaded, Material};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Reloader {
+    settings: Settings,
+    in_use: Material,
+    last_seen: Material,
+}
+
+impl Reloader {
+    pub fn new(settings: Settings, in_use: Material) -> Self {
+        Self { settings, last_seen: in_use.clone(), in_use }
+    }
+
+    pub fn run(mut self, current: &watch::Sender<Loaded>) {
+        let mut last_complaint = None;
+        while !current.is_closed() {
+            std::thread::sleep(INTERVAL);
+            let complaint = match self.look() {
+                Ok(None) => None,
+                Ok(Some(loaded)) => {
+                    current.send_replace(loaded);
+                    let certificate = self.settings.certificate.display();
+                    tracing::info!(%certificate, "reloaded the TLS files");
+                    None
+                }
+                Err(error) => Some(format!("{error:#}")),
+            };
+            if let Some(why) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                tracing::error!("keeping the old TLS files: {why}");
+            }
+            last_complaint = complaint;
+        }
+    }
+
+    /// A change counts once it is seen twice: half of a chain can look like a whole one.
+    fn look(&mut self) -> Result<Option<Loaded>> {
+        let found = Material::read(&self.settings)?;
+        let before = std::mem::replace(&mut self.last_seen, found.clone());
+        if found != before || found == self.in_use {
+            return Ok(None);
+        }
+        let loaded = found.load(&self.settings)?;
+        found.check_dates(&self.settings)?;
+        self.in_use = found;
+        Ok(Some(loaded))
+    }
+}

@@ -1,0 +1,99 @@
+//! Memory and disk alarms, raised by the real gauges.
+
+use lebre_conformance::raw::method::{Id, confirm_select, get_no_ack, publish, purge};
+use lebre_conformance::raw::{Raw, wire};
+use lebre_conformance::{Http, Lebre, queue, wait_until};
+
+use super::Site;
+use crate::connect;
+
+const BLOCKED: Id = (10, 60);
+const UNBLOCKED: Id = (10, 61);
+
+fn publisher(lebre: &Lebre) -> Raw {
+    let mut raw = Raw::connect(lebre.amqp_address());
+    raw.log_in(&["connection.blocked"]);
+    raw.enter("/", &Raw::TUNING);
+    raw.call(confirm_select());
+    raw
+}
+
+fn wait_for_alarm(lebre: &Lebre) {
+    let http = Http::new(lebre.http_address());
+    wait_until("an alarm is on", || http.health_check("alarms").0 == 503);
+}
+
+#[track_caller]
+fn assert_blocked(publisher: &mut Raw, reason: &str) {
+    let notice = publisher.call(publish("", "q").body("held"));
+    assert_eq!(
+        (notice.id, &notice.payload[4..]),
+        (BLOCKED, &*wire::short_string(reason.as_bytes()))
+    );
+}
+
+#[track_caller]
+fn assert_released(publisher: &mut Raw, consumer: &mut Raw) {
+    assert_eq!(publisher.receive().id, UNBLOCKED);
+    publisher.receive().ack();
+    assert_eq!(consumer.call(get_no_ack("q")).content.body, b"held");
+}
+
+#[test]
+fn either_alarm_holds_publishers_while_consumers_drain() {
+    let cases = [
+        ("disk_free_limit.absolute = 1000PB", "low on disk"),
+        ("vm_memory_high_watermark.relative = 0", "low on memory"),
+    ];
+    for (limit, reason) in cases {
+        let site = Site::new("");
+        let lebre = site.start();
+        let (mut publisher, mut consumer) = (publisher(&lebre), connect(&lebre));
+        consumer.call(queue("q"));
+        publisher.call(publish("", "q").body("early")).ack();
+
+        site.configure(limit);
+        lebre.hang_up();
+        wait_for_alarm(&lebre);
+        assert_blocked(&mut publisher, reason);
+        assert_eq!(consumer.call(get_no_ack("q")).content.body, b"early");
+        assert_eq!(consumer.call(queue("q").passive()).declare_ok().message_count, 0);
+
+        site.configure("heartbeet = 1");
+        lebre.hang_up();
+        lebre.logged("keeping the old configuration");
+        site.configure("");
+        lebre.hang_up();
+        assert_released(&mut publisher, &mut consumer);
+        lebre.logged("alarm has cleared");
+    }
+}
+
+#[test]
+fn the_memory_alarm_clears_when_queues_are_emptied() {
+    let site = Site::new("");
+    let lebre = site.start();
+    let (mut publisher, mut consumer) = (publisher(&lebre), connect(&lebre));
+    consumer.call(queue("q"));
+    let used = || Http::new(lebre.http_address()).read("nodes")[0]["mem_used"].as_u64().unwrap();
+    let idle = used();
+
+    // Each is too small to be paged out, and together they fit in the memory that queues share.
+    let names: Vec<_> = (0..60).map(|number| format!("full-{number}")).collect();
+    for name in &names {
+        publisher.call(queue(name));
+        for _ in 0..5 {
+            publisher.call(publish("", name).body(vec![1; 100_000])).ack();
+        }
+    }
+    wait_until("the gauge shows them", || used() > idle + 30_000_000);
+    site.configure(&format!("vm_memory_high_watermark.absolute = {}", used() - 10_000_000));
+    lebre.hang_up();
+    wait_for_alarm(&lebre);
+    assert_blocked(&mut publisher, "low on memory");
+
+    for name in &names {
+        consumer.call(purge(name));
+    }
+    assert_released(&mut publisher, &mut consumer);
+}

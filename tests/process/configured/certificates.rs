@@ -1,0 +1,60 @@
+//! Authorities and certificates, made afresh for each test.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+};
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    /// What its holders must show besides their own certificate.
+    intermediates: String,
+}
+
+/// In PEM.
+pub struct Identity {
+    pub chain: String,
+    pub key: String,
+}
+
+/// For `localhost`.
+pub fn named(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::OrganizationName, "Acme, Inc.");
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+}
+
+fn issuing(name: &str) -> CertificateParams {
+    let mut params = named(name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+}
+
+impl Authority {
+    pub fn new(name: &str) -> Self {
+        let issuer = CertifiedIssuer::self_signed(issuing(name), KeyPair::generate().unwrap());
+        Self { issuer: issuer.unwrap(), intermediates: String::new() }
+    }
+
+    pub fn delegate(&self, name: &str) -> Self {
+        let key = KeyPair::generate().unwrap();
+        let issuer = CertifiedIssuer::signed_by(issuing(name), key, &self.issuer).unwrap();
+        Self { intermediates: issuer.pem() + &self.intermediates, issuer }
+    }
+
+    pub fn pem(&self) -> String {
+        self.issuer.pem()
+    }
+
+    pub fn issue(&self, params: &CertificateParams) -> Identity {
+        let key = KeyPair::generate().unwrap();
+        let own = params.signed_by(&key, &self.issuer).unwrap();
+        Identity { chain: own.pem() + &self.intermediates, key: key.serialize_pem() }
+    }
+}
+
+pub fn ending_in(year: i32, mut params: CertificateParams) -> CertificateParams {
+    params.not_after = rcgen::date_time_ymd(year, 1, 1);
+    params
+}
