@@ -41,7 +41,8 @@ pub fn describe(sighting: &Sighting, rendering: Rendering, out: &mut Fields<'_>)
 
     let body = message.body;
     let shown = &body[..rendering.max_bytes.map_or(body.len(), |max| max.min(body.len()))];
-    let text = str::from_utf8(shown).ok().filter(|_| !rendering.always_base64);
+    let text = str::from_utf8(body).ok().filter(|_| !rendering.always_base64);
+    let text = text.map(|text| &text[..text.floor_char_boundary(shown.len())]);
     out.put("payload_bytes", body.len());
     out.put("payload_encoding", if text.is_some() { "string" } else { "base64" });
     out.put_with("payload", || text.map_or_else(|| BASE64_STANDARD.encode(shown), String::from));

@@ -42,7 +42,7 @@ fn topology() -> Vec<Route> {
         delete("/api/queues/{vhost}/{queue}", Management, queues::delete),
         delete("/api/queues/{vhost}/{queue}/contents", Management, queues::purge),
         post("/api/queues/{vhost}/{queue}/get", Management, live::get::get),
-        post("/api/queues/{vhost}/{queue}/actions", Management, queues::act),
+        post("/api/queues/{vhost}/{queue}/actions", Administrator, queues::act),
         get("/api/queues/{vhost}/{queue}/bindings", Management, bindings::list_to_queue),
 
         get("/api/exchanges", Management, exchanges::list),

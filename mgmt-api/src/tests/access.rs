@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use lebre_broker::Options;
 use lebre_broker::catalog::{
     BindingRequest, BindingTarget, Change, Command, ExchangeDeclaration, QueueDeclaration,
     VhostUpdate,
@@ -11,7 +12,7 @@ use lebre_conformance::segment;
 use serde_json::{Value, json};
 
 use super::rig::{NEAR, PASSWORD, Rig, change, login, permit, remote, request, user};
-use crate::{Client, routes};
+use crate::{Client, Settings, routes};
 
 /// The users of the table's columns after the first: name, tags, and whether they have an entry.
 const USERS: [(&str, &str, bool); 6] = [
@@ -73,6 +74,7 @@ impl Estate {
         let topology = [
             Change::DeclareExchange(ExchangeDeclaration { name, kind, ..Default::default() }),
             Change::DeclareQueue(QueueDeclaration { name: "q".into(), ..Default::default() }),
+            Change::DeclareQueue(QueueDeclaration { name: "target".into(), ..Default::default() }),
             Change::Bind(BindingRequest { source, target, routing_key, arguments }),
         ];
         commands.extend(topology.map(|it| change("v", it)));
@@ -80,6 +82,10 @@ impl Estate {
         self.rig.commit(commands);
         lebre_conformance::wait_until("no connection", || self.rig.get("connections") == json!([]));
         self.connection = Some(self.rig.raw("v", "member"));
+        for row in table().iter().filter(|row| row.method == "PUT" && !row.body.is_empty()) {
+            let reply = self.rig.exchange(Client::Local, &request(&self.line(row), "", &row.body));
+            assert!(reply.status < 300, "{}: {reply:?}", row.path);
+        }
     }
 
     fn line(&self, row: &Row) -> String {
@@ -97,6 +103,8 @@ impl Estate {
             "{node}" => self.rig.node.options().node_name.to_string(),
             "{port}" => self.rig.amqp.port().to_string(),
             "{protocols}" => "amqp".into(),
+            "{name}" if row.path.contains("-limits") => "max-connections".into(),
+            "{component}" => "shovel".into(),
             "{count}" => "1".into(),
             "{unit}" => "days".into(),
             _ => segment.trim_matches(['{', '*', '}']).to_owned(),
@@ -167,19 +175,34 @@ fn lists_and_totals_hold_only_what_the_caller_may_see() {
         USERS.map(|(name, ..)| count(&estate.rig.get_with(&login(name, PASSWORD), path)))
     };
     let rows = |path| counts(path, &|list| list.as_array().unwrap().len());
-    for path in ["queues", "queues/detailed", "consumers", "consumers/v"] {
+    for path in ["consumers", "consumers/v", "policies", "operator-policies"] {
         assert_eq!(rows(path), [0, 1, 0, 1, 0, 1], "{path}");
     }
-    assert_eq!(rows("bindings"), [0, 2, 0, 2, 0, 2]);
+    assert_eq!(rows("queues"), [0, 2, 0, 2, 0, 2]);
+    assert_eq!(rows("queues/detailed"), rows("queues"));
+    assert_eq!(rows("bindings"), [0, 3, 0, 3, 0, 3]);
+    assert_eq!(rows("vhosts"), [0, 1, 0, 1, 2, 2]);
     assert_eq!(rows("exchanges").map(|count| count > 0), [false, true, false, true, false, true]);
     assert_eq!(rows("connections"), [0, 1, 0, 0, 1, 1]);
     assert_eq!(rows("channels"), [0, 1, 0, 0, 1, 1]);
 
-    let total = |name: &str| counts("overview", &|it| usize::from(it["object_totals"][name] == 1));
+    let total = |name: &str| counts("overview", &|it| usize::from(it["object_totals"][name] != 0));
     assert_eq!(total("queues"), [0, 1, 0, 1, 1, 1]);
     assert_eq!(total("connections"), [0, 1, 0, 0, 1, 1]);
     let has_listeners = counts("overview", &|it| it.get("listeners").is_some().into());
     assert_eq!(has_listeners, [0, 0, 0, 0, 1, 1]);
+}
+
+#[test]
+fn metrics_that_name_objects_need_no_login_on_their_own_port_only() {
+    let settings = Settings { per_object_metrics: true, ..Settings::default() };
+    let rig = Rig::with(Options::default(), &settings);
+    for line in ["GET /metrics", "GET /metrics/per-object", "GET /metrics/detailed"] {
+        assert_eq!(rig.exchange(NEAR, &request(line, "", "")).status, 401, "{line}");
+        let (own_end, far_end) = tokio::io::duplex(1024);
+        rig.runtime.spawn(rig.api.serve_metrics(far_end));
+        assert_eq!(rig.converse(own_end, &request(line, "", "")).status, 200, "{line}");
+    }
 }
 
 #[test]
@@ -189,8 +212,9 @@ fn permission_patterns_bind_administrators_too() {
     let writes = ["/api/queues/", "/api/exchanges/", "/api/bindings/"];
     let mut rows = table();
     rows.retain(|row| writes.iter().any(|it| row.path.starts_with(it)));
-    rows.retain(|row| row.method != "GET" && !row.path.ends_with("/actions"));
-    assert!(rows.len() >= 9);
+    rows.retain(|row| row.method != "GET" || row.path.ends_with("/messages"));
+    rows.retain(|row| !row.path.ends_with("/actions") && !row.path.ends_with("/explain"));
+    assert!(rows.len() >= 14);
     for row in rows {
         let request = request(&estate.line(&row), &login("administrator", PASSWORD), &row.body);
         let status = if row.path.ends_with("/publish") { 400 } else { 401 };

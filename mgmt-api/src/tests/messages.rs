@@ -55,6 +55,13 @@ fn a_payload_that_is_not_text_is_base64() {
 }
 
 #[test]
+fn text_is_truncated_between_characters() {
+    let rig = with_queue();
+    publish(&rig, &json!({}), "aéb", "string");
+    assert_eq!(get(&rig, "ack_requeue_true", Some(2))[0]["payload"], "a");
+}
+
+#[test]
 fn looking_is_not_delivery() {
     let rig = Rig::start();
     let arguments = json!({ "x-queue-type": "quorum", "x-delivery-limit": 1 });

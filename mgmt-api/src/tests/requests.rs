@@ -28,6 +28,9 @@ fn a_body_that_is_too_large_is_refused_before_it_ends() {
     unfinished(&rig, "POST /api/exchanges/%2F/amq.default/publish", &announced(23 * MIB), "")
         .assert_refused(400, "body size limit");
 
+    unfinished(&rig, "POST /api/definitions", &announced(64 * MIB + 1), "")
+        .assert_refused(400, "body size limit");
+
     let chunks = format!("400\r\n{}\r\n", " ".repeat(1024)).repeat(1025);
     let chunked = format!("{guest}transfer-encoding: chunked\r\n");
     unfinished(&rig, "PUT /api/queues/%2F/q", &chunked, &chunks).assert_refused(400, "limit of");
