@@ -41,6 +41,7 @@ pub fn read(reader: &mut Reader, prefix: &str, listener: Option<&str>) -> Option
         }
         path
     });
+    let authorities = reader.take(&key("cacertfile"), values::readable);
     let clients = clients(reader, prefix);
     let suites = suites(reader, prefix);
     let prefers_own_order = reader.take(&key("honor_cipher_order"), boolean).unwrap_or(false);
@@ -51,6 +52,7 @@ pub fn read(reader: &mut Reader, prefix: &str, listener: Option<&str>) -> Option
     Some(Settings {
         certificate,
         private_key,
+        authorities,
         clients,
         suites,
         prefers_own_order,
@@ -70,7 +72,7 @@ pub fn handshake(reader: &mut Reader) -> Handshake {
     let kind = reader.take("ssl_cert_login_san_type", choice(&kinds)).unwrap_or(AltName::Dns);
     let index = reader.take("ssl_cert_login_san_index", number(0..=65_535)).unwrap_or(0);
     let sources = [
-        ("distinguished_name", LoginFrom::DistinguishedName),
+        ("distinguished_name", LoginFrom::Subject),
         ("common_name", LoginFrom::CommonName),
         ("subject_alternative_name", LoginFrom::AltName(kind, index)),
         ("subject_alt_name", LoginFrom::AltName(kind, index)),
@@ -78,7 +80,7 @@ pub fn handshake(reader: &mut Reader) -> Handshake {
     let login_from = reader.take("ssl_cert_login_from", choice(&sources));
     Handshake {
         timeout: Duration::from_millis(timeout_ms.unwrap_or(5000)),
-        login_from: login_from.unwrap_or(LoginFrom::DistinguishedName),
+        login_from: login_from.unwrap_or(LoginFrom::Subject),
     }
 }
 
@@ -100,7 +102,7 @@ fn clients(reader: &mut Reader, prefix: &str) -> Option<Clients> {
         ["verify", "fail_if_no_peer_cert", "cacertfile", "depth"].map(|k| format!("{prefix}.{k}"));
     let verifies = reader.take(&verify, choice(&[("verify_peer", true), ("verify_none", false)]));
     let is_required = reader.take(&fail, boolean);
-    let authorities = reader.take(&authorities_key, values::readable);
+
     let max_intermediates = reader.take(&depth, number(0..=255)).unwrap_or(10);
     if verifies != Some(true) {
         if is_required == Some(true) {
@@ -112,7 +114,7 @@ fn clients(reader: &mut Reader, prefix: &str) -> Option<Clients> {
         reader.refuse(&verify, &format!("verify_peer needs {authorities_key}"));
     }
     let is_required = is_required.unwrap_or(true);
-    Some(Clients { authorities: authorities?, is_required, max_intermediates })
+    Some(Clients { is_required, max_intermediates })
 }
 
 /// Those that both lists allow. To offer fewer than they allow is safe, and to offer more is not.
@@ -137,13 +139,13 @@ fn suites(reader: &mut Reader, prefix: &str) -> Vec<SupportedCipherSuite> {
     if names.is_empty() || suites.is_empty() {
         return suites;
     }
-    let named = |name: &str| {
+    let find = |name: &str| {
         let id = choice(OPENSSL_NAMES)(name).ok()?;
         suites.iter().copied().find(|suite| suite.suite() == id)
     };
-    let allowed: Vec<_> = names.iter().filter_map(|name| named(name)).collect();
+    let allowed: Vec<_> = names.iter().filter_map(|name| find(name)).collect();
     if allowed.is_empty() {
-        let usable = OPENSSL_NAMES.iter().map(|(name, _)| *name).filter(|n| named(n).is_some());
+        let usable = OPENSSL_NAMES.iter().map(|(name, _)| *name).filter(|n| find(n).is_some());
         let usable = usable.collect::<Vec<_>>().join(", ");
         reader.refuse(&ciphers_key, &format!("lebre has none of these; list any of {usable}"));
     } else if allowed.len() < names.len() {

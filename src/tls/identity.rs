@@ -3,13 +3,13 @@
 use std::fmt::Write;
 use std::net::IpAddr;
 
-use x509_cert::TbsCertificate;
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::asn1::{Any, BmpString};
-use x509_cert::der::{Tag, Tagged};
+use x509_cert::der::{Decode, Tag, Tagged};
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::name::Name;
+use x509_cert::{Certificate, TbsCertificate};
 
 const COMMON_NAME: &str = "2.5.4.3";
 
@@ -35,7 +35,7 @@ const ATTRIBUTE_NAMES: &[(&str, &str)] = &[
 /// The part of a client's certificate that names its user.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LoginFrom {
-    DistinguishedName,
+    Subject,
     CommonName,
     /// Counted from 0, among those of that kind.
     AltName(AltName, usize),
@@ -53,7 +53,7 @@ pub enum AltName {
 pub fn login_name(certificate: &TbsCertificate, from: LoginFrom) -> Option<String> {
     let subject = certificate.subject();
     let name = match from {
-        LoginFrom::DistinguishedName => distinguished_name(subject)?,
+        LoginFrom::Subject => distinguished_name(subject)?,
         LoginFrom::CommonName => {
             let names = subject.iter().filter(|part| part.oid.to_string() == COMMON_NAME);
             names.map(|part| text(&part.value)).collect::<Option<Vec<_>>>()?.join(",")
@@ -64,6 +64,19 @@ pub fn login_name(certificate: &TbsCertificate, from: LoginFrom) -> Option<Strin
         }
     };
     Some(name).filter(|name| !name.is_empty())
+}
+
+/// It compares names, and checks no signature.
+pub fn names_as_issuer(holder: &[u8], issuer: &[u8]) -> bool {
+    matches!(
+        (Certificate::from_der(holder), Certificate::from_der(issuer)),
+        (Ok(holder), Ok(issuer))
+            if holder.tbs_certificate().issuer() == issuer.tbs_certificate().subject()
+    )
+}
+
+pub fn is_root(certificate: &[u8]) -> bool {
+    names_as_issuer(certificate, certificate)
 }
 
 /// As in RFC 4514. `None` if a value is not text.

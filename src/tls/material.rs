@@ -15,7 +15,7 @@ use rustls::{RootCertStore, ServerConfig};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::Settings;
+use super::{Settings, identity};
 
 /// The contents of the files at one moment.
 #[derive(Clone, PartialEq)]
@@ -35,7 +35,7 @@ impl Material {
     pub fn read(settings: &Settings) -> Result<Self> {
         let read =
             |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let authorities = settings.clients.as_ref().map(|clients| read(&clients.authorities));
+        let authorities = settings.authorities.as_deref().map(read);
         Ok(Self {
             certificate: read(&settings.certificate)?,
             private_key: read(&settings.private_key)?,
@@ -49,7 +49,7 @@ impl Material {
         let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
         let mut versions = rustls::ALL_VERSIONS.to_vec();
         versions.retain(|version| settings.suites.iter().any(|suite| suite.version() == *version));
-        let chain = certificates(&self.certificate, &settings.certificate)?;
+        let chain = self.chain(settings)?;
         let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
         let expiry =
             parsed.map(|it| it.tbs_certificate().validity().not_after.to_system_time()).min();
@@ -80,6 +80,22 @@ impl Material {
         Ok(())
     }
 
+    /// A lone certificate gets its intermediates from the authorities' file, as in RabbitMQ.
+    fn chain(&self, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
+        let mut chain = certificates(&self.certificate, &settings.certificate)?;
+        let Some(path) = settings.authorities.as_ref().filter(|_| chain.len() == 1) else {
+            return Ok(chain);
+        };
+        let mut unused = certificates(&self.authorities, path)?;
+        unused.retain(|der| !identity::is_root(der));
+        while let Some(last) = chain.last()
+            && let Some(index) = unused.iter().position(|der| identity::names_as_issuer(last, der))
+        {
+            chain.push(unused.remove(index));
+        }
+        Ok(chain)
+    }
+
     fn key(&self, path: &Path) -> Result<PrivateKeyDer<'static>> {
         let path = path.display();
         if String::from_utf8_lossy(&self.private_key).contains("ENCRYPTED") {
@@ -98,7 +114,8 @@ impl Material {
         let Some(clients) = &settings.clients else {
             return Ok(WebPkiClientVerifier::no_client_auth());
         };
-        let (mut roots, path) = (RootCertStore::empty(), &clients.authorities);
+        let path = settings.authorities.as_ref().context("no authority vouches for clients")?;
+        let mut roots = RootCertStore::empty();
         for authority in certificates(&self.authorities, path)? {
             roots.add(authority).with_context(|| format!("cannot trust {}", path.display()))?;
         }

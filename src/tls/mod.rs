@@ -26,6 +26,8 @@ use self::reload::Reloader;
 pub struct Settings {
     pub certificate: PathBuf,
     pub private_key: PathBuf,
+    /// Those that vouch for clients, and any that `certificate` needs beside it.
+    pub authorities: Option<PathBuf>,
     /// Without it, clients are not asked for certificates.
     pub clients: Option<Clients>,
     /// These also decide the versions.
@@ -36,7 +38,6 @@ pub struct Settings {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Clients {
-    pub authorities: PathBuf,
     pub is_required: bool,
     pub max_intermediates: usize,
 }
@@ -103,16 +104,13 @@ impl Acceptor {
         own: &CertificateDer,
         issuers: &[CertificateDer],
     ) -> io::Result<Certificate> {
-        let parse = |der: &CertificateDer| x509_cert::Certificate::from_der(der);
-        let is_root = |der: &&CertificateDer| {
-            parse(der)
-                .is_ok_and(|it| it.tbs_certificate().subject() == it.tbs_certificate().issuer())
-        };
-        if issuers.iter().filter(|der| !is_root(der)).count() > self.max_intermediates {
+        if issuers.iter().filter(|der| !identity::is_root(der)).count() > self.max_intermediates {
             return Err(io::Error::other("the client's chain is longer than `depth` allows"));
         }
         // rustls has verified it. One that is too odd for this stricter parser names nobody.
-        let Ok(own) = parse(own) else { return Ok(Certificate::default()) };
+        let Ok(own) = x509_cert::Certificate::from_der(own) else {
+            return Ok(Certificate::default());
+        };
         let own = own.tbs_certificate();
         Ok(Certificate {
             subject: identity::distinguished_name(own.subject()).unwrap_or_default(),

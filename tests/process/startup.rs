@@ -5,7 +5,9 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command};
 
-use lebre_conformance::raw::method::{get, publish};
+use lapin::BasicProperties;
+use lebre_conformance::raw::method::{confirm_select, get, publish};
+use lebre_conformance::raw::{Raw, wire};
 use lebre_conformance::{Lebre, queue, wait_until};
 use tempfile::TempDir;
 
@@ -107,4 +109,24 @@ fn data_goes_to_lebre_data_by_default() {
 
     let lebre = start(&folder.path().join("lebre-data"));
     assert!(connect(&lebre).finds(queue("kept").passive()));
+}
+
+#[test]
+fn clients_cannot_take_the_files_that_the_store_needs() {
+    let folder = TempDir::new().unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh", BINARY]);
+    command.args(Lebre::command(BINARY).get_args()).current_dir(folder.path());
+    let lebre = Lebre::spawn(&mut command);
+    let mut raw = connect(&lebre);
+    raw.call(queue("q").durable());
+    raw.call(confirm_select());
+
+    let _crowd: Vec<_> = (0..128).map(|_| Raw::connect(lebre.amqp_address())).collect();
+    lebre.logged("refusing connections");
+    // Enough for the store to start new files.
+    let persistent = wire::properties(&BasicProperties::default().with_delivery_mode(2));
+    for _ in 0..24 {
+        raw.call(publish("", "q").content(&persistent, vec![0; 1 << 20])).ack();
+    }
 }

@@ -143,6 +143,23 @@ fn external_logs_in_as_the_chosen_part_of_the_certificate() {
 }
 
 #[test]
+fn a_lone_certificate_is_sent_with_the_intermediates_of_the_bundle() {
+    let (site, root) = site("");
+    let branch = root.delegate("branch");
+    let twig = branch.delegate("twig");
+    let Identity { chain, key } = twig.issue(&named("broker"));
+    let lone = chain.replace(&twig.pem(), "").replace(&branch.pem(), "");
+    install(&site, &Identity { chain: lone, key });
+    site.write(
+        "ca.pem",
+        [&root, &root.delegate("other"), &branch, &twig].map(Authority::pem).concat(),
+    );
+    let lebre = site.start();
+    let session = TlsClient::new(&root, None).handshake(amqps(&lebre)).unwrap();
+    assert_eq!(session.peer_certificates().unwrap().len(), 3);
+}
+
+#[test]
 fn versions_and_ciphers_are_held_to() {
     let (site, authority) = site(
         "ssl_options.versions.1 = tlsv1.2\nssl_options.ciphers.1 = ECDHE-ECDSA-CHACHA20-POLY1305",
