@@ -75,8 +75,6 @@ fn the_memory_alarm_clears_when_queues_are_emptied() {
     let lebre = site.start();
     let (mut publisher, mut consumer) = (publisher(&lebre), connect(&lebre));
     consumer.call(queue("q"));
-    let used = || Http::new(lebre.http_address()).read("nodes")[0]["mem_used"].as_u64().unwrap();
-    let idle = used();
 
     // Each is too small to be paged out, and together they fit in the memory that queues share.
     let names: Vec<_> = (0..60).map(|number| format!("full-{number}")).collect();
@@ -86,10 +84,15 @@ fn the_memory_alarm_clears_when_queues_are_emptied() {
             publisher.call(publish("", name).body(vec![1; 100_000])).ack();
         }
     }
-    wait_until("the gauge shows them", || used() > idle + 30_000_000);
-    site.configure(&format!("vm_memory_high_watermark.absolute = {}", used() - 10_000_000));
+    // A first alarm proves that the reading is from after the last publish.
+    site.configure("vm_memory_high_watermark.relative = 0");
     lebre.hang_up();
     wait_for_alarm(&lebre);
+    let gauge = |name| Http::new(lebre.http_address()).read("nodes")[0][name].as_u64().unwrap();
+    let limit = gauge("mem_used") - 10_000_000;
+    site.configure(&format!("vm_memory_high_watermark.absolute = {limit}"));
+    lebre.hang_up();
+    wait_until("the limit has moved", || gauge("mem_limit") == limit);
     assert_blocked(&mut publisher, "low on memory");
 
     for name in &names {
