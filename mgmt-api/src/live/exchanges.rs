@@ -8,7 +8,9 @@ use lebre_broker::Node;
 use lebre_broker::catalog::{Change, Exchange, ExchangeDeclaration, Name, Vhost, VhostId};
 use lebre_broker::status::Traffic;
 
+use super::clean_name;
 use crate::access::Caller;
+use crate::admin::target;
 use crate::body::Document;
 use crate::error::{Answer, ApiError, delete_status, put_status};
 use crate::fields::Fields;
@@ -122,7 +124,9 @@ pub async fn declare(
     caller: Caller,
     fields: Document,
 ) -> Answer<StatusCode> {
-    let change = Change::DeclareExchange(declaration(from_path(&name), &fields, false)?);
+    target(&node.catalog(), &vhost)?;
+    let exchange = declaration(from_path(&clean_name(&name)), &fields, false)?;
+    let change = Change::DeclareExchange(exchange);
     Ok(put_status(node.commit(caller.command(&vhost, change)).await?))
 }
 

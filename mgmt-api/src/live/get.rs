@@ -6,7 +6,9 @@ use axum::extract::{Path, State};
 use lebre_broker::Node;
 use lebre_broker::operator::GetMode;
 
+use super::queues;
 use crate::access::Caller;
+use crate::admin::target;
 use crate::body::Document;
 use crate::content::{self, Rendering};
 use crate::error::{Answer, ApiError};
@@ -33,6 +35,8 @@ pub async fn get(
     let count = fields.required("count", Document::natural)?;
     let encoding = fields.required("encoding", Document::text)?;
     let rendering = Rendering::new(encoding, fields.natural("truncate")?)?;
+    let found = queues::existing(target(&node.catalog(), &vhost)?, &queue).map(drop);
+    found.map_err(|_| ApiError::MissingTarget("queue_not_found".into()))?;
     let messages = node.operator(&vhost, caller.name().cloned())?.get(&queue, count, mode).await?;
     let answer = Page::whole(messages).answer(move |message, out| {
         content::describe(message, rendering, out);

@@ -12,3 +12,8 @@ pub mod nodes;
 pub mod overview;
 pub mod publish;
 pub mod queues;
+
+/// A name as it is declared: RabbitMQ drops line breaks there, over HTTP as over AMQP.
+fn clean_name(name: &str) -> String {
+    name.replace(['\r', '\n'], "")
+}

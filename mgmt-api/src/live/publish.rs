@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::exchanges;
 use crate::access::Caller;
+use crate::admin::target;
 use crate::body::{BodyLimit, Document, RawBody, parse_json};
 use crate::content::properties_from_json;
 use crate::error::{Answer, ApiError};
@@ -71,8 +72,8 @@ pub async fn publish(
     caller: Caller,
     RawBody(json): RawBody,
 ) -> Answer<Json<Value>> {
+    caller.check_may_open(target(&node.catalog(), &vhost)?)?;
     let operator = node.operator(&vhost, caller.name().cloned())?;
-    node.catalog().vhost_named(&vhost).map_or(Ok(()), |vhost| caller.check_may_open(vhost))?;
     let Message { routing_key, properties, body } =
         offload(move || Message::parse(&json)).await??;
     let properties = Properties::parse(&properties).map_err(ApiError::bad)?;
@@ -87,6 +88,7 @@ fn refusal(fault: Fault) -> ApiError {
         ReplyCode::AccessRefused | ReplyCode::PreconditionFailed => {
             ApiError::bad(format_args!("{} {fault}", fault.code as u16))
         }
+        ReplyCode::NotFound => ApiError::MissingTarget("exchange_not_found".into()),
         _ => fault.into(),
     }
 }

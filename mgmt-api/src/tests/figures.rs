@@ -83,7 +83,8 @@ fn figures_can_be_left_out() {
 #[test]
 fn consumers_say_which_is_active() {
     let rig = Rig::start();
-    rig.create("queues/%2F/q", r#"{"arguments": {"x-single-active-consumer": true}}"#);
+    let arguments = json!({ "x-queue-type": "quorum", "x-single-active-consumer": true });
+    rig.create("queues/%2F/q", &json!({ "durable": true, "arguments": arguments }).to_string());
     let mut session = rig.session();
     session.consume("q", "first", 5, []);
     session.consume("q", "second", 5, []);
@@ -92,6 +93,7 @@ fn consumers_say_which_is_active() {
         { "consumer_tag": "second", "activity_status": "waiting" },
     ]);
     assert_eq!(rig.get("consumers?columns=consumer_tag,activity_status"), expected);
+    assert_eq!(rig.get("queues")[0]["single_active_consumer_tag"], "first");
     let queue = rig.get("queues/%2F/q");
     assert_eq!(queue["single_active_consumer_tag"], "first");
     assert_eq!(queue["consumer_details"].as_array().unwrap().len(), 2);

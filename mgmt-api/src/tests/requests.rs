@@ -140,7 +140,7 @@ fn a_page_from_another_site_cannot_write() {
 #[test]
 fn paths_and_methods_are_read_as_rabbitmq_reads_them() {
     let rig = Rig::start();
-    rig.create("queues/%2f/a+b%20%2F%C3%A9%2525/", "");
+    rig.create("queues/%2f/a+b%20%2F%C3%A9%2525%0D/", "");
     assert_eq!(rig.get("queues/?columns=name"), json!([{ "name": "a+b /é%25" }]));
     assert_eq!(rig.get("exchanges/%2F/amq.default")["name"], "");
     assert_eq!(rig.get("exchanges/%2F//bindings/source")[0]["destination"], "a+b /é%25");
@@ -152,6 +152,7 @@ fn paths_and_methods_are_read_as_rabbitmq_reads_them() {
     assert!(post.status == 405 && post.head.contains("allow: GET,HEAD"), "{post:?}");
     rig.call("GET /api/nothing", "").assert_refused(404, "Not Found");
     rig.call("GET /api/queues/nowhere", "").assert_refused(404, "Not Found");
+    rig.call("PUT /api/queues/nowhere/q", "").assert_refused(404, "vhost_not_found");
     rig.call("GET /api/queues/%FF", "").assert_refused(400, "UTF-8");
 }
 

@@ -24,7 +24,7 @@ use crate::fields::Fields;
 use crate::listing::{Listing, Order};
 use crate::offload::offload;
 use crate::scope::Scope;
-use crate::tables;
+use crate::{admin, tables};
 
 const ORDER: Order = &["vhost", "source", "destination", "routing_key", "properties_key"];
 
@@ -200,6 +200,7 @@ pub async fn bind(
     caller: Caller,
     fields: Document,
 ) -> Answer {
+    admin::target(&node.catalog(), &ends.vhost)?;
     let binding = request(ends.source, ends.target, &fields)?;
     let location = key::location(&binding);
     node.commit(caller.command(&ends.vhost, Change::Bind(binding))).await?;

@@ -11,7 +11,9 @@ use lebre_broker::catalog::{Change, QueueDeclaration, QueueEntry, QueueKind, Vho
 
 pub use self::view::arguments;
 use self::view::{Detail, View};
+use super::clean_name;
 use crate::access::Caller;
+use crate::admin::target;
 use crate::body::Document;
 use crate::error::{Answer, ApiError, put_status};
 use crate::listing::{BY_NAME, Listing};
@@ -86,7 +88,8 @@ pub async fn declare(
     caller: Caller,
     fields: Document,
 ) -> Answer<StatusCode> {
-    let queue = declaration(&name, &fields, false, node.options().default_queue_kind)?;
+    target(&node.catalog(), &vhost)?;
+    let queue = declaration(&clean_name(&name), &fields, false, node.options().default_queue_kind)?;
     Ok(put_status(node.commit(caller.command(&vhost, Change::DeclareQueue(queue))).await?))
 }
 

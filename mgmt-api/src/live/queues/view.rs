@@ -63,11 +63,12 @@ impl View {
 
     /// Asks the connections, if any has something to add to these queues.
     pub async fn with_clients(mut self, queues: &[Arc<QueueEntry>]) -> Answer<Self> {
-        let shows_consumers = self.detail > Detail::Listed && self.trends.is_enabled();
-        let has_clients = |queue: &Arc<QueueEntry>| {
-            queue.owner.is_some() || (shows_consumers && self.status(queue).consumers > 0)
-        };
-        if !queues.iter().any(has_clients) {
+        let shows_consumers = self.trends.is_enabled()
+            && queues.iter().any(|queue| match self.detail {
+                Detail::Listed => is_quorum(queue) && self.status(queue).active_consumer.is_some(),
+                Detail::Detailed | Detail::Full => self.status(queue).consumers > 0,
+            });
+        if !shows_consumers && queues.iter().all(|queue| queue.owner.is_none()) {
             return Ok(self);
         }
         let connections = self.node.connections().await;
@@ -163,6 +164,8 @@ impl View {
         };
         if self.detail >= Detail::Detailed {
             out.put_with("exclusive_consumer_tag", || tag_of(&|it| it.status().exclusive));
+        }
+        if self.detail >= Detail::Detailed || is_quorum(queue) {
             out.put_with("single_active_consumer_tag", || tag_of(&|it| it.is_chosen_by(status)));
         }
         if self.detail == Detail::Full {
@@ -174,6 +177,10 @@ impl View {
             out.put("deliveries", [(); 0]);
         }
     }
+}
+
+fn is_quorum(queue: &QueueEntry) -> bool {
+    queue.record.kind == QueueKind::Quorum
 }
 
 /// As declared, and with the type, which RabbitMQ always shows.
