@@ -2,6 +2,7 @@
 
 mod configured;
 mod crash;
+mod definitions;
 mod features;
 mod operating;
 mod shutdown;

@@ -181,5 +181,7 @@ fn value_of(body: &Document) -> Answer<&Value> {
 
 /// A priority or a limit, which RabbitMQ does not take as a string.
 fn whole_number(name: &str, value: &Value) -> Answer<i64> {
-    value.as_i64().ok_or_else(|| invalid(format_args!("{name} should be a whole number")))
+    let with_point = || value.to_string().strip_suffix(".0")?.parse().ok();
+    let refusal = || invalid(format_args!("{name} should be a whole number, without quotes"));
+    value.as_i64().or_else(with_point).ok_or_else(refusal)
 }
