@@ -1,6 +1,7 @@
 //! The `lebre` command.
 
 mod config;
+mod ctl;
 mod definitions;
 mod listener;
 mod logging;
@@ -21,11 +22,19 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run the broker until SIGTERM or Ctrl-C.
     Serve(config::Flags),
+    Ctl(Box<ctl::Options>),
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Serve(flags) => serve::run(&flags),
+    let command = if ctl::is_aliased() {
+        Parser::try_parse().map(Command::Ctl)
+    } else {
+        Command::try_parse()
+    };
+    let result = match command {
+        Err(error) => return ctl::explain(&error),
+        Ok(Command::Ctl(options)) => return ctl::run(*options),
+        Ok(Command::Serve(flags)) => serve::run(&flags),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use crate::config::{Config, Flags};
 use crate::listener::{self, Handler, Listener, Service};
 use crate::monitor::{self, Monitor};
-use crate::{logging, tls};
+use crate::{ctl, logging, tls};
 
 pub fn run(flags: &Flags) -> Result<()> {
     let config = Config::load(flags)?;
@@ -69,6 +69,7 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
         accepting.spawn(listener::accept(socket, tls, door));
         addresses.push((listener, address));
     }
+    let _local = ctl::listen(broker.node(), api);
     // Nobody may be reading, which is no reason not to serve.
     let _ = writeln!(io::stdout(), "{}", banner(config, addresses));
 

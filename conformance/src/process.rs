@@ -33,6 +33,8 @@ impl Lebre {
     pub fn command(binary: impl AsRef<Path>) -> Command {
         let mut command = Command::new(binary.as_ref());
         command.args(["serve", "--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]);
+        // Or `lebre ctl` would find it beside the machine's real broker.
+        command.env("LEBRE_RUNTIME_DIR", "");
         command
     }
 

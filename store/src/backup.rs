@@ -4,6 +4,7 @@
 //! `SHA256SUMS`, which covers all that came before it. To the broker that opens it, it is the
 //! folder that a crash at the moment of the checkpoint would have left.
 
+mod reading;
 mod restore;
 mod sums;
 
@@ -38,6 +39,12 @@ pub fn write(database: &Database, out: impl Write) -> Result<(), Error> {
         .and_then(|it| it.create_checkpoint_with_log_size(&checkpoint, u64::MAX))
         .map_err(|cause| Error::Backup(format!("cannot make a checkpoint: {cause}")))?;
     send(&checkpoint, out).map_err(|cause| Error::Backup(format!("cannot send it: {cause}")))
+}
+
+/// Checks that a backup is whole and undamaged, and keeps nothing of it.
+pub fn verify(backup: impl Read) -> Result<(), Error> {
+    reading::read(backup, |_, file| io::copy(file, &mut io::sink()).map(drop))
+        .map_err(Error::Backup)
 }
 
 /// Removes the checkpoints that a crash left in a data folder.

@@ -18,7 +18,7 @@ mod staging;
 mod store;
 mod writer;
 
-pub use backup::restore;
+pub use backup::{restore, verify};
 pub use batch::{
     Batch, Delayed, DueKey, IdHash, Index, Lane, LaneState, Marks, Millis, QueueKey, QueueUpdate,
     Seq, State, Tier, Write,

@@ -3,6 +3,7 @@
 mod configured;
 mod crash;
 mod definitions;
+mod ctl;
 mod features;
 mod operating;
 mod shutdown;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
-use lebre_store::{Error, Tier, restore};
+use lebre_store::{Error, Tier, restore, verify};
 use tempfile::tempdir;
 
 use crate::fixture::{Fixture, QUEUE, put};
@@ -29,6 +29,7 @@ fn backup() -> Vec<u8> {
 
 fn restored_firsts(backup: &[u8]) -> Vec<u64> {
     let folder = tempdir().unwrap();
+    verify(backup).unwrap();
     restore(backup, folder.path()).unwrap();
     Fixture::open(folder.path()).unwrap().firsts().unwrap()
 }
@@ -43,6 +44,7 @@ fn refusal(backup: &[u8]) -> String {
     let parent = tempdir().unwrap();
     let error = restore(backup, &parent.path().join("new/data")).unwrap_err();
     assert_eq!(count_in(parent.path()), 0, "after {error}");
+    assert!(verify(backup).is_err(), "it passes, although {error}");
     error.to_string()
 }
 

@@ -1,7 +1,7 @@
 //! `lebre serve --config`. Flags keep the plain listeners on free loopback ports.
 
 mod alarms;
-mod certificates;
+pub mod certificates;
 mod definitions;
 mod logs;
 mod samples;
@@ -59,7 +59,7 @@ impl Site {
 }
 
 /// The addresses of the further listeners with this scheme.
-fn other_addresses<'a>(lebre: &'a Lebre, scheme: &str) -> Vec<&'a str> {
+pub fn other_addresses<'a>(lebre: &'a Lebre, scheme: &str) -> Vec<&'a str> {
     let (_, urls) = lebre.ready_line().split_once(", also on ").unwrap();
     let addresses = urls.split(" and ").filter_map(|url| url.strip_prefix(scheme));
     addresses.map(|address| address.trim_end_matches("/metrics")).collect()

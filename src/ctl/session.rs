@@ -1,0 +1,141 @@
+//! What every verb works with. The broker is looked for when it is first needed.
+
+use std::cell::OnceCell;
+use std::env;
+use std::fmt::Display;
+
+use indicatif::ProgressBar;
+use serde_json::{Value, json};
+
+use super::client::{Answer, Client, Endpoint};
+use super::console::{self, Console};
+use super::failure::{Code, Failure, IfMissing, Outcome};
+use super::remote::Remote;
+use super::request::{Request, get};
+use super::table::{Column, Table};
+use super::terms::plain;
+use super::{Target, local, progress};
+
+pub struct Session {
+    pub vhost: String,
+    pub is_vhost_given: bool,
+    pub console: Console,
+    pub target: Target,
+    client: OnceCell<Client>,
+}
+
+impl Session {
+    pub fn new(vhost: Option<String>, console: Console, target: Target) -> Self {
+        let (is_vhost_given, vhost) = (vhost.is_some(), vhost.unwrap_or_else(|| "/".to_owned()));
+        Self { vhost, is_vhost_given, console, target, client: OnceCell::new() }
+    }
+
+    pub fn announce(&self, text: impl Display) {
+        self.console.announce(text);
+    }
+
+    pub fn send(&self, request: Request) -> Outcome<Answer<'_>> {
+        self.client()?.send(request)
+    }
+
+    pub fn read(&self, request: Request) -> Outcome<Value> {
+        self.send(request)?.value()
+    }
+
+    /// Makes a change that has nothing to print.
+    pub fn change(&self, request: Request) -> Outcome {
+        self.send(request)?;
+        self.done()
+    }
+
+    /// The same, where it is as well if the object is gone already.
+    pub fn remove(&self, request: Request) -> Outcome {
+        self.send(request).if_present()?;
+        self.done()
+    }
+
+    pub fn done(&self) -> Outcome {
+        if !self.console.is_json() {
+            return Ok(());
+        }
+        console::json(&json!({ "node": self.node()?, "result": "ok" }))
+    }
+
+    pub fn list(&self, request: Request, columns: &[Column]) -> Outcome {
+        self.list_where(request, columns, |_| true)
+    }
+
+    pub fn list_where(
+        &self,
+        request: Request,
+        columns: &[Column],
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Outcome {
+        let answer = self.send(request)?;
+        let mut table = Table::new(&self.console, columns);
+        answer.each(|row| if is_wanted(&row) { table.push(&row) } else { Ok(()) })?;
+        table.finish()
+    }
+
+    /// The API's 404 does not say whether it is the vhost that is missing, or what is in it.
+    pub fn missing(&self, otherwise: Failure) -> Failure {
+        match self.send(get("vhosts/{}", &[&self.vhost]).with("columns", "name")) {
+            Err(failure) if failure.is_missing() => no_vhost(&self.vhost),
+            _ => otherwise,
+        }
+    }
+
+    /// A progress bar for work on the broker. Any password is asked for before it is drawn.
+    pub fn progress(&self, template: &'static str) -> Outcome<ProgressBar> {
+        self.client()?;
+        Ok(progress::bar(&self.console, template))
+    }
+
+    pub fn node(&self) -> Outcome<String> {
+        node_name(self.client()?)
+    }
+
+    fn client(&self) -> Outcome<&Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let client = Client::new(self.endpoint()?, self.target.timeout)?;
+        if let Some(wanted) = &self.target.node {
+            let found = node_name(&client)?;
+            if !local::is_named(&found, wanted) {
+                return Err(Code::Usage.because(format_args!("that is {found}, not {wanted}")));
+            }
+        }
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    fn endpoint(&self) -> Outcome<Endpoint> {
+        let Target { node, data_dir, remote, .. } = &self.target;
+        let usual_url = || env::var("LEBRE_URL").ok().filter(|url| !url.is_empty());
+        if let Some(folder) = data_dir {
+            if remote.url.is_some() {
+                return Err(Code::Usage.because("give --data-dir or --url, not both"));
+            }
+            return local::Broker::using(folder).map(Endpoint::Local);
+        }
+        match remote.url.clone().or_else(usual_url) {
+            Some(url) => Remote::new(&url, remote).map(Endpoint::Remote),
+            None => local::Broker::find(node.as_deref()).map(Endpoint::Local),
+        }
+    }
+}
+
+fn node_name(client: &Client) -> Outcome<String> {
+    let unknown = match &client.endpoint {
+        Endpoint::Local(local::Broker { node: Some(node), .. }) => return Ok(node.clone()),
+        Endpoint::Local(_) => "",
+        Endpoint::Remote(remote) => &remote.authority,
+    };
+    // A user without the monitoring tag is not told.
+    let name = plain(&client.send(get("overview", &[]).with("columns", "node"))?.value()?["node"]);
+    Ok(if name.is_empty() { unknown.to_owned() } else { name })
+}
+
+pub fn no_vhost(name: &str) -> Failure {
+    Code::Data.because(format_args!("Virtual host '{name}' does not exist"))
+}

@@ -1,0 +1,175 @@
+//! Looking at messages, moving them, and asking where one would go.
+
+use serde_json::json;
+
+use super::items::{self, Items};
+use super::moving::Selection;
+use super::queues::no_queue;
+use super::{items_of, parse_json};
+use crate::ctl::console::{self, remark};
+use crate::ctl::failure::{Code, IfMissing, Outcome};
+use crate::ctl::request::{get, post};
+use crate::ctl::session::Session;
+use crate::ctl::table::{Column, Table};
+use crate::ctl::terms::plain;
+
+const PAGE: u64 = 500;
+/// Of a payload in a table.
+const GLIMPSE_BYTES: u64 = 200;
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Verb {
+    /// Show a queue's or stream's messages, and leave them as they are.
+    #[command(after_help = items::MESSAGES.help())]
+    BrowseQueue(Browse),
+    /// Move ready messages to another queue of the vhost.
+    MoveMessages {
+        source: String,
+        destination: String,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Move dead letters back to the queues where they last died.
+    ReplayMessages {
+        queue: String,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Show where a message would go, and through which bindings.
+    ExplainRoute {
+        /// '' is the default exchange.
+        exchange: String,
+        #[arg(default_value = "")]
+        routing_key: String,
+        /// As in '{"region": "eu"}'.
+        #[arg(long, value_name = "JSON")]
+        headers: Option<String>,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Browse {
+    queue: String,
+    #[command(flatten)]
+    items: Items,
+    /// How many to show.
+    #[arg(long, default_value_t = 20)]
+    count: u64,
+    /// Show them all.
+    #[arg(long, conflicts_with = "count")]
+    all: bool,
+    /// Start at this id, which in a stream is the offset.
+    #[arg(long, value_name = "ID")]
+    from: Option<String>,
+    /// Pass over this many first.
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    skip: u64,
+    /// Only those that contain this.
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    contains: Option<String>,
+    /// Show this much of each payload. By default 200 in a table, and all in JSON.
+    #[arg(long, value_name = "BYTES")]
+    truncate: Option<u64>,
+    /// With auto, a payload that is UTF-8 is shown as text.
+    #[arg(long, default_value = "auto", value_parser = ["auto", "base64"])]
+    encoding: String,
+}
+
+impl Verb {
+    pub fn run(&self, session: &Session) -> Outcome {
+        let vhost = &session.vhost;
+        match self {
+            Self::BrowseQueue(browse) => browse.run(session),
+            Self::MoveMessages { source, destination, selection } => {
+                session.announce(format_args!(
+                    "Moving messages from queue '{source}' to '{destination}' in vhost '{vhost}' ..."
+                ));
+                selection.send(session, "queues/{}/{}/move", source, json!({ "to": destination }))
+            }
+            Self::ReplayMessages { queue, selection } => {
+                session.announce(format_args!(
+                    "Replaying messages from queue '{queue}' in vhost '{vhost}' ..."
+                ));
+                selection.send(session, "queues/{}/{}/replay", queue, json!({}))
+            }
+            Self::ExplainRoute { exchange, routing_key, headers } => {
+                explain(session, exchange, routing_key, headers.as_deref())
+            }
+        }
+    }
+}
+
+impl Browse {
+    fn run(&self, session: &Session) -> Outcome {
+        let (Self { queue, items, .. }, vhost) = (self, &session.vhost);
+        let is_json = session.console.is_json();
+        let columns = if is_json && items.names.is_empty() {
+            items::MESSAGES.all().collect()
+        } else {
+            items::MESSAGES.choose(items)?
+        };
+        session.announce(format_args!("Browsing queue '{queue}' in vhost '{vhost}' ..."));
+        let (mut from, mut skip) = (self.from.clone(), self.skip);
+        let mut wanted = if self.all { u64::MAX } else { self.count };
+        let mut table = Table::new(&session.console, &columns);
+        let bar = session.progress("{spinner} searching, at {msg}")?;
+        while wanted > 0 {
+            let request = get("queues/{}/{}/messages", &[vhost, queue])
+                .with_any("from", from.as_ref())
+                .with("skip", skip)
+                .with("count", wanted.min(PAGE))
+                .with_any("contains", self.contains.as_ref())
+                .with_any("truncate", self.truncate.or((!is_json).then_some(GLIMPSE_BYTES)))
+                .with("encoding", &self.encoding);
+            let page = session.read(request).if_missing(|| no_queue(session, queue))?;
+            let messages = items_of(&page["items"]);
+            bar.suspend(|| messages.iter().try_for_each(|it| table.push(it)).and(table.flush()))?;
+            wanted = wanted.saturating_sub(messages.len() as u64);
+            skip = skip.saturating_sub(page["skipped"].as_u64().unwrap_or(0));
+            from = page["next"].as_str().map(str::to_owned);
+            let Some(next) = &from else { break };
+            bar.set_message(console::printable(next).into_owned());
+        }
+        drop(bar);
+        table.finish()?;
+        if let Some(next) = from.filter(|_| !session.console.is_quiet()) {
+            remark(format_args!("To go on from here, add --from {next}"));
+        }
+        Ok(())
+    }
+}
+
+fn explain(session: &Session, exchange: &str, key: &str, headers: Option<&str>) -> Outcome {
+    let (vhost, exchange) =
+        (&session.vhost, if exchange.is_empty() { "amq.default" } else { exchange });
+    session.announce(format_args!(
+        "Explaining routing key '{key}' at exchange '{exchange}' in vhost '{vhost}' ..."
+    ));
+    let body = json!({ "routing_key": key, "headers": parse_json(headers.unwrap_or("{}"))? });
+    let request = post("exchanges/{}/{}/explain", &[vhost, exchange]).json(&body);
+    let answer = session.read(request).if_missing(|| {
+        let reason = format!("Exchange '{exchange}' was not found in vhost '{vhost}'");
+        session.missing(Code::Data.because(reason))
+    })?;
+    if session.console.is_json() {
+        return console::json(&answer);
+    }
+    let columns = [
+        "source",
+        "via",
+        "routing_key",
+        "arguments",
+        "destination_type",
+        "destination",
+        "by_chance",
+    ];
+    let columns = columns.map(Column::plain);
+    let mut table = Table::new(&session.console, &columns);
+    items_of(&answer["steps"]).iter().try_for_each(|step| table.push(step))?;
+    table.finish()?;
+    match items_of(&answer["queues"]) {
+        [] => console::line("It would reach no queue"),
+        _ => console::line(format_args!("It would reach {}", plain(&answer["queues"]))),
+    }
+}

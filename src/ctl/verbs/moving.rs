@@ -1,0 +1,92 @@
+//! Moving messages, in as many requests as it takes.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::queues::no_queue;
+use crate::ctl::console;
+use crate::ctl::failure::{Code, Failure, Outcome};
+use crate::ctl::request::{get, post};
+use crate::ctl::session::Session;
+
+#[derive(clap::Args)]
+pub struct Selection {
+    /// No more than this many. By default, all that are ready.
+    #[arg(long)]
+    count: Option<u64>,
+    /// Only these, as `browse_queue` shows them.
+    #[arg(long, alias = "id", value_name = "ID,...", value_delimiter = ',')]
+    ids: Vec<String>,
+}
+
+#[derive(Default, serde::Serialize)]
+struct Tally {
+    moved: u64,
+    left: u64,
+    reason: Option<String>,
+}
+
+impl Selection {
+    pub fn send(&self, session: &Session, route: &str, queue: &str, body: Value) -> Outcome {
+        let mut tally = Tally::default();
+        self.carry(session, route, queue, body, &mut tally)
+            .map_err(|failure| explain(session, queue, failure, tally.moved))?;
+        if session.console.is_json() {
+            console::json(&json!(tally))?;
+        } else {
+            console::line(format_args!("Moved {} messages", tally.moved))?;
+        }
+        let named = self.ids.iter().collect::<BTreeSet<_>>().len() as u64;
+        let absent = named.min(self.count.unwrap_or(u64::MAX)).saturating_sub(tally.moved);
+        match tally {
+            Tally { left, reason: Some(reason), .. } => Err(Code::Unavailable
+                .because(format_args!("{left} could not leave '{queue}': {reason}"))),
+            _ if absent > 0 => {
+                Err(Code::Data
+                    .because(format_args!("{absent} of the ids are not ready in '{queue}'")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// One request works for a bounded time, and says where the next is to resume.
+    fn carry(
+        &self,
+        session: &Session,
+        route: &str,
+        queue: &str,
+        mut body: Value,
+        tally: &mut Tally,
+    ) -> Outcome {
+        if !self.ids.is_empty() {
+            body["ids"] = json!(self.ids);
+        }
+        let bar = session.progress("{spinner} {human_pos} moved")?;
+        loop {
+            body["count"] = json!(self.count.map(|count| count.saturating_sub(tally.moved)));
+            let step = session.read(post(route, &[&session.vhost, queue]).json(&body))?;
+            tally.moved += step["moved"].as_u64().unwrap_or(0);
+            tally.left += step["left"].as_u64().unwrap_or(0);
+            tally.reason = tally.reason.take().or(step["reason"].as_str().map(str::to_owned));
+            bar.set_position(tally.moved);
+            if step["resume"].is_null() {
+                return Ok(());
+            }
+            body["resume"] = step["resume"].clone();
+        }
+    }
+}
+
+fn explain(session: &Session, queue: &str, failure: Failure, moved: u64) -> Failure {
+    if moved > 0 {
+        return failure.and(format_args!("At least {moved} messages had been moved."));
+    }
+    if !failure.is_missing() {
+        return failure;
+    }
+    match session.send(get("queues/{}/{}", &[&session.vhost, queue])) {
+        Ok(_) => Code::Data.because(failure),
+        Err(_) => no_queue(session, queue),
+    }
+}

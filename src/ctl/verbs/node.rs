@@ -1,0 +1,87 @@
+//! The node as a whole, and this program.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::CommandFactory;
+use lebre_broker::{RABBITMQ_VERSION, VERSION};
+use serde_json::json;
+
+use super::status;
+use crate::ctl::client::DEFAULT_TIMEOUT;
+use crate::ctl::failure::{Code, Outcome};
+use crate::ctl::request::get;
+use crate::ctl::session::Session;
+use crate::ctl::{self, console};
+
+const IN_SERVICE: &str = "health/checks/is-in-service";
+const STARTUP_TIMEOUT: Duration = Duration::from_mins(5);
+const STARTUP_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Verb {
+    /// Show the node's version, resources, alarms and listeners.
+    Status,
+    /// Show the cluster's name, nodes, alarms and listeners.
+    ClusterStatus,
+    /// Check that the broker answers.
+    Ping,
+    /// Wait until the broker serves clients, for 300 seconds unless -t says otherwise.
+    AwaitStartup,
+    /// Print the release of RabbitMQ that this program stands in for.
+    Version,
+    /// Print a script that completes commands in a shell.
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Verb {
+    pub fn run(&self, session: &Session) -> Outcome {
+        match self {
+            Self::Status => status::of_node(session),
+            Self::ClusterStatus => status::of_cluster(session),
+            Self::Ping => {
+                let timeout = session.target.timeout.unwrap_or(DEFAULT_TIMEOUT).as_millis();
+                session.announce(format_args!(
+                    "Will ping {}. Timeout: {timeout} ms.",
+                    session.node()?
+                ));
+                session.send(get("whoami", &[]))?;
+                session.console.message("Ping succeeded")
+            }
+            Self::AwaitStartup => await_startup(session),
+            Self::Version if session.console.is_json() => {
+                let value = json!({ "version": RABBITMQ_VERSION, "lebre_version": VERSION });
+                console::json(&json!({ "result": "ok", "value": value }))
+            }
+            Self::Version => console::line(RABBITMQ_VERSION),
+            Self::Completions { shell } => {
+                let mut command = if ctl::is_aliased() {
+                    ctl::Options::command()
+                } else {
+                    crate::Command::command()
+                };
+                let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+                clap_complete::generate(*shell, &mut command, name, &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+        }
+    }
+}
+
+fn await_startup(session: &Session) -> Outcome {
+    let (began, timeout) = (Instant::now(), session.target.timeout.unwrap_or(STARTUP_TIMEOUT));
+    loop {
+        match session.send(get(IN_SERVICE, &[])) {
+            Ok(_) => return session.done(),
+            Err(failure) if failure.code != Code::Unavailable => return Err(failure),
+            Err(failure) if began.elapsed() >= timeout => {
+                return Err(
+                    failure.and(format_args!("Gave up after {} seconds.", timeout.as_secs()))
+                );
+            }
+            Err(_) => thread::sleep(STARTUP_POLL),
+        }
+    }
+}
