@@ -116,7 +116,8 @@ impl Drop for Broker {
     }
 }
 
-fn lebre_binary() -> PathBuf {
+/// `LEBRE_BIN`, or else the binary that Cargo built in the same profile.
+pub fn lebre_binary() -> PathBuf {
     let binary = env::var_os("LEBRE_BIN").map_or_else(
         || {
             let test = env::current_exe().expect("the test knows its own path");

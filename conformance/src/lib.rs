@@ -17,7 +17,7 @@ mod topology;
 mod user;
 mod wait;
 
-pub use broker::{Broker, Product};
+pub use broker::{Broker, Product, lebre_binary};
 pub use client::{Client, Inbox, text};
 pub use http::{Answer, Http, segment};
 pub use message::{Message, Received, to, via};

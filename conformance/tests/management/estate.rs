@@ -1,0 +1,98 @@
+//! The real export, and clients at work on it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lebre_conformance::raw::method::{self, get_no_ack};
+use lebre_conformance::raw::{Raw, Request};
+use lebre_conformance::{Outcome, Session, integer, queue, to, via, wait_until};
+
+use crate::pair::{Pair, Side};
+
+pub const EXPORT: &str = "rabbitmq-4.2-export.json";
+
+/// The export's users that have a password, and a vhost that each may enter.
+pub const LOGINS: [(&str, &str, &str); 8] = [
+    ("guest", "guest", "/"),
+    ("admin", "admin-pass-1", "/"),
+    ("prometheus", "watch-pass-2", "/"),
+    ("platform team", "policy-pass-3", "shop/prod"),
+    ("joão", "coração-4", "logística São Paulo"),
+    ("orders/api", "orders-pass-5", "shop/prod"),
+    ("billing", "billing-pass-6", "shop/prod"),
+    ("legacy", "legacy-pass-7", "/"),
+];
+
+pub fn sample_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/definitions").join(name)
+}
+
+pub fn sample(name: &str) -> Vec<u8> {
+    fs::read(sample_path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+#[track_caller]
+pub fn load(side: &Side, path: &str, definitions: impl Into<Vec<u8>>) {
+    let answer = side.http.request("POST", path, definitions);
+    assert_eq!(answer.status, 204, "{answer:?}");
+}
+
+/// Without the shovel, whose connections and consumer only RabbitMQ would have.
+pub fn import(pair: &Pair) {
+    for side in pair.sides() {
+        load(side, "definitions", sample(EXPORT));
+        side.http.remove("parameters/shovel/%2F/outbox%20to%20inbox");
+    }
+}
+
+/// Leaves every kind of counter above zero. The connections are `{shop}` and `{depot}`.
+pub fn populate(side: &mut Side) -> [Raw; 2] {
+    let connect = |(user, password, vhost)| {
+        Session::new(Raw::open_as(&side.amqp, vhost, user, password).expect("a login"))
+    };
+    let clients = [shop(connect(LOGINS[3])), depot(connect(LOGINS[4]))];
+    for (alias, user) in [("shop", LOGINS[3].0), ("depot", LOGINS[4].0)] {
+        let mut name = None;
+        wait_until("the connection is listed", || {
+            let listed = side.http.read("connections");
+            let own = listed.as_array().into_iter().flatten().find(|it| it["user"] == user);
+            name = own.and_then(|it| it["name"].as_str()).map(str::to_owned);
+            name.is_some()
+        });
+        side.alias(alias, &name.unwrap_or_default());
+    }
+    clients
+}
+
+fn shop(mut session: Session) -> Raw {
+    session.fill("billing.pdf", &["one", "two", "three", "four", "five", "six"]);
+    for body in ["a", "bb", "ccc"] {
+        session.publish(via("orders", "new", body));
+        session.publish(via("events", "payment.made", body));
+    }
+    session.take("billing.pdf");
+    session.requeue_next("billing.pdf");
+    session.call(get_no_ack("orders.new"));
+    session.call(method::get("orders.dead"));
+    session.publish(to("absent", "dropped"));
+    assert_eq!(session.try_publish(to("absent", "returned").mandatory()), Outcome::Returned);
+    session.call(queue("private").exclusive());
+    session.consume("billing.pdf", "printer", 2, [("x-priority", integer(5))]);
+    session.expect(&["two", "three"]);
+    session.consume("billing.invoices", "active", 1, []);
+    session.expect(&["a"]);
+    session.consume("billing.invoices", "waiting", 1, []);
+    session.into_raw()
+}
+
+/// Has a second channel, in the middle of a transaction.
+fn depot(mut session: Session) -> Raw {
+    session.consume("expedição/etiquetas novas", "rótulos", 0, []);
+    session.publish(via("expedição/saída", "são paulo.sul", "caixa"));
+    session.expect(&["caixa"]);
+    let mut raw = session.into_raw();
+    raw.call(method::channel_open(2));
+    raw.call(Request::new(method::TX_SELECT).on_channel(2));
+    raw.send(Request::from(to("segredo", "uncommitted")).on_channel(2));
+    raw
+}
