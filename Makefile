@@ -26,9 +26,11 @@ test-rabbitmq: setup
 test-differential: setup
 	cargo build --locked
 	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
+	EXTRA_PLUGINS=rabbitmq_shovel,rabbitmq_shovel_management \
 	scripts/rabbitmq up $$dir 5682 15682 && \
 	LEBRE_REFERENCE_AMQP=127.0.0.1:5682 LEBRE_REFERENCE_HTTP=127.0.0.1:15682 \
-	cargo test --locked -p lebre-conformance --features differential --test differential
+	cargo test --locked -p lebre-conformance --features differential --no-fail-fast \
+		--test differential --test management
 
 lint: setup
 	cargo fmt --all --check
