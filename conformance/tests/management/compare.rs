@@ -3,15 +3,12 @@
 use std::collections::BTreeSet;
 use std::mem::discriminant;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::allowances::{Leeway, leeway_at};
+use crate::allowances::{Leeway, ONE_SIDED_ITEMS, leeways};
 
-/// The fields that tell the items of a list apart.
-const IDENTITY: [&str; 13] = [
-    "vhost",
-    "component",
-    "name",
+/// The fields that tell the items of a list apart, where they have no name.
+const IDENTITY: [&str; 8] = [
     "user",
     "exchange",
     "source",
@@ -20,105 +17,138 @@ const IDENTITY: [&str; 13] = [
     "consumer_tag",
     "protocol",
     "queue",
-    "channel_details",
-    "arguments",
 ];
 
-#[derive(Default)]
-pub struct Comparison {
-    found: Vec<String>,
+/// `path` is the one that was asked for.
+pub fn differences(path: &str, reference: &Value, subject: &Value) -> Vec<String> {
+    let root = Place { context: format!("/{path}"), field: String::new(), shown: String::new() };
+    root.compare(Some(reference), Some(subject))
 }
 
-impl Comparison {
-    /// `path` is the one that was asked for.
-    pub fn differences(&mut self, path: &str, reference: &Value, subject: &Value) -> Vec<String> {
-        let route = path.split('?').next().unwrap_or(path);
-        let place = Place { route, field: String::new(), shown: String::new() };
-        self.field(&place, Some(reference), Some(subject));
-        std::mem::take(&mut self.found)
-    }
-
-    fn field(&mut self, place: &Place, reference: Option<&Value>, subject: Option<&Value>) {
-        let leeway = leeway_at(place.route, &place.field);
-        match (leeway, reference, subject) {
-            (Some(Leeway::Absent), _, None)
-            | (Some(Leeway::Added), None, _)
-            | (Some(Leeway::Number), Some(Value::Number(_)), Some(Value::Number(_))) => {}
-            (Some(Leeway::Volatile), Some(left), Some(right)) if is_same_type(left, right) => {}
-            (_, Some(Value::Object(left)), Some(Value::Object(right))) => {
-                for key in left.keys().chain(right.keys()).collect::<BTreeSet<_>>() {
-                    self.field(&place.key(key), left.get(key), right.get(key));
-                }
-            }
-            (Some(Leeway::Unordered), Some(Value::Array(left)), Some(Value::Array(right))) => {
-                self.items(place, &sorted(left), &sorted(right));
-            }
-            (_, Some(Value::Array(left)), Some(Value::Array(right))) => {
-                self.items(place, left, right);
-            }
-            _ if reference == subject => {}
-            _ => self.report(place, reference, subject),
-        }
-    }
-
-    fn items(&mut self, place: &Place, reference: &[Value], subject: &[Value]) {
-        let [left, right] = [reference, subject].map(|items| items.iter().map(identity).collect());
-        if left == right {
-            for (left, right) in reference.iter().zip(subject) {
-                self.field(&place.item(&identity(left)), Some(left), Some(right));
-            }
-        } else {
-            self.report(place, Some(&left), Some(&right));
-        }
-    }
-
-    fn report(&mut self, place: &Place, reference: Option<&Value>, subject: Option<&Value>) {
-        let show = |value: Option<&Value>| value.map_or("nothing".to_owned(), Value::to_string);
-        let (reference, subject) = (show(reference), show(subject));
-        self.found.push(format!("{}: RabbitMQ has {reference}, lebre {subject}", place.shown));
-    }
-}
-
-struct Place<'a> {
-    route: &'a str,
+#[derive(Clone)]
+struct Place {
+    /// The request, and the types of the objects around.
+    context: String,
     /// Such as `.message_stats.ack`. Lists add nothing to it.
     field: String,
     /// The same with the items named, for the reader of a failure.
     shown: String,
 }
 
-impl Place<'_> {
-    fn key(&self, key: &str) -> Self {
-        let [field, shown] = [&self.field, &self.shown].map(|parent| format!("{parent}.{key}"));
-        Self { route: self.route, field, shown }
+impl Place {
+    fn compare(&self, reference: Option<&Value>, subject: Option<&Value>) -> Vec<String> {
+        let leeways = leeways(&self.context, &self.field);
+        if reference == subject || leeways.iter().any(|it| excuses(*it, reference, subject)) {
+            return Vec::new();
+        }
+        match (reference, subject) {
+            (Some(Value::Object(left)), Some(Value::Object(right))) => {
+                let kind = left.get("type").and_then(Value::as_str).unwrap_or_default();
+                let keys: BTreeSet<_> = left.keys().chain(right.keys()).collect();
+                let compare = |key| self.key(kind, key).compare(left.get(key), right.get(key));
+                keys.into_iter().map(String::as_str).flat_map(compare).collect()
+            }
+            (Some(Value::Array(left)), Some(Value::Array(right))) => {
+                self.compare_items(&self.items(left, &leeways), &self.items(right, &leeways))
+            }
+            _ => self.report(reference, subject),
+        }
     }
 
-    fn item(&self, identity: &str) -> Self {
-        let shown = format!("{}[{identity}]", self.shown);
-        Self { route: self.route, field: self.field.clone(), shown }
+    fn items<'a>(&self, list: &'a [Value], leeways: &[Leeway]) -> Vec<(String, &'a Value)> {
+        let mut items: Vec<_> = list.iter().map(|item| (identity(item), item)).collect();
+        items.retain(|(name, _)| {
+            !ONE_SIDED_ITEMS.iter().any(|(list, item)| self.field.ends_with(list) && name == item)
+        });
+        if leeways.contains(&Leeway::Unordered) {
+            items.sort_by(|left, right| left.0.cmp(&right.0));
+        }
+        if leeways.contains(&Leeway::Newest) {
+            items.truncate(1);
+        }
+        items
+    }
+
+    fn compare_items(&self, left: &[(String, &Value)], right: &[(String, &Value)]) -> Vec<String> {
+        let names: [Value; 2] = [left, right].map(|it| it.iter().map(|item| &*item.0).collect());
+        if names[0] != names[1] {
+            return self.report(Some(&names[0]), Some(&names[1]));
+        }
+        let compare = |((name, left), (_, right)): (&(String, &Value), &(String, &Value))| {
+            let place = Self { shown: format!("{}[{name}]", self.shown), ..self.clone() };
+            place.compare(Some(left), Some(right))
+        };
+        left.iter().zip(right).flat_map(compare).collect()
+    }
+
+    fn key(&self, kind: &str, key: &str) -> Self {
+        let [field, shown] = [&self.field, &self.shown].map(|parent| format!("{parent}.{key}"));
+        Self { context: format!("{} :{kind}", self.context), field, shown }
+    }
+
+    fn report(&self, reference: Option<&Value>, subject: Option<&Value>) -> Vec<String> {
+        let [reference, subject] =
+            [reference, subject].map(|value| value.map_or("nothing".to_owned(), Value::to_string));
+        vec![format!("{}: RabbitMQ has {reference}, lebre {subject}", self.shown)]
+    }
+}
+
+fn excuses(leeway: Leeway, reference: Option<&Value>, subject: Option<&Value>) -> bool {
+    match (leeway, reference, subject) {
+        (Leeway::Absent | Leeway::Fleeting, _, None)
+        | (Leeway::Added | Leeway::Fleeting, None, _) => true,
+        (Leeway::Volatile | Leeway::Fleeting, Some(left), Some(right)) => {
+            is_same_shape(left, right)
+        }
+        (Leeway::Blank, ..) => reference.is_none_or(is_blank) && subject.is_none_or(is_blank),
+        _ => false,
+    }
+}
+
+/// Tools decode counters as integers, so a fraction is another type.
+fn is_same_shape(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Object(left), Value::Object(right)) => {
+            left.len() == right.len()
+                && left.iter().all(|(key, it)| right.get(key).is_some_and(|r| is_same_shape(it, r)))
+        }
+        _ => discriminant(left) == discriminant(right) && left.is_f64() == right.is_f64(),
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Object(fields) => fields.values().all(is_blank),
+        Value::Array(items) => items.iter().all(|sample| sample["sample"] == 0),
+        other => [json!(null), json!(false), json!(""), json!(0), json!(0.0)].contains(other),
     }
 }
 
 fn identity(item: &Value) -> String {
     if !item.is_object() {
-        return item.to_string();
+        return item.as_str().map_or_else(|| item.to_string(), str::to_owned);
     }
-    let parts = IDENTITY.iter().filter_map(|&key| match item.get(key)? {
-        Value::String(text) => Some(text.clone()),
-        // Only bindings can be alike in all else.
-        arguments if key == "arguments" => item.get("source").map(|_| arguments.to_string()),
-        nested => nested["name"].as_str().map(str::to_owned),
-    });
-    parts.collect::<Vec<_>>().join("|")
+    let keys = if item["name"].is_string() { &["component", "name"][..] } else { &IDENTITY };
+    let text = |key: &&str| item[key].as_str().or(item[key]["name"].as_str());
+    let mut parts: Vec<_> = ["vhost"].iter().chain(keys).filter_map(text).collect();
+    // Only bindings can be alike in all else.
+    let arguments = item.get("source").map(|_| item["arguments"].to_string());
+    parts.extend(arguments.as_deref());
+    parts.join("|")
 }
 
-fn sorted(items: &[Value]) -> Vec<Value> {
-    let mut items = items.to_vec();
-    items.sort_by_cached_key(identity);
-    items
-}
-
-/// Tools decode counters as integers, so a fraction is another type.
-fn is_same_type(left: &Value, right: &Value) -> bool {
-    discriminant(left) == discriminant(right) && left.is_f64() == right.is_f64()
+#[test]
+fn an_allowance_excuses_no_more_than_it_says() {
+    for (path, reference, subject) in [
+        ("queues", json!([{"name": "a"}, {"name": "b"}]), json!([{"name": "b"}, {"name": "a"}])),
+        ("queues", json!([{"name": "a", "messages": 1}]), json!([{"name": "a", "messages": 2}])),
+        ("queues", json!({"memory": 1}), json!({"memory": 1.5})),
+        ("queues", json!({"memory": 1}), json!({})),
+        ("queues", json!({}), json!({"ack": 1})),
+        ("queues", json!({"type": "classic"}), json!({"type": "classic", "message_bytes": 1})),
+        ("users", json!({"publishers": 1}), json!({})),
+        ("consumers", json!([{"consumer_tag": "a"}]), json!([])),
+    ] {
+        assert_eq!(differences(path, &reference, &subject).len(), 1, "{reference} {subject}");
+    }
 }

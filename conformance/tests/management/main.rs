@@ -14,7 +14,6 @@ use std::time::Instant;
 
 use lebre_conformance::{PATIENCE, pause};
 
-use compare::Comparison;
 use pair::Pair;
 
 #[test]
@@ -22,7 +21,6 @@ fn reads_agree() {
     let mut pair = Pair::start();
     estate::import(&pair);
     let _clients = pair.sides_mut().map(estate::populate);
-    let mut comparison = Comparison::default();
     let mut pending = script::parse(include_str!("reads.txt"));
     let deadline = Instant::now() + PATIENCE;
     // RabbitMQ's figures lag, so a read is repeated until it agrees.
@@ -30,7 +28,7 @@ fn reads_agree() {
         let is_last_try = Instant::now() > deadline;
         let mut differences = Vec::new();
         pending.retain(|line| {
-            let found = line.run(&pair, &mut comparison);
+            let found = line.run(&pair);
             differences.extend_from_slice(&found);
             !found.is_empty()
         });
@@ -45,9 +43,8 @@ fn reads_agree() {
 fn writes_and_refusals_agree() {
     let pair = Pair::start();
     estate::import(&pair);
-    let mut comparison = Comparison::default();
     let lines = script::parse(include_str!("writes.txt"));
-    let differences = lines.iter().flat_map(|line| line.run(&pair, &mut comparison));
+    let differences = lines.iter().flat_map(|line| line.run(&pair));
     assert_none(&differences.collect::<Vec<_>>());
 }
 

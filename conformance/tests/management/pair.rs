@@ -4,7 +4,7 @@ use std::env;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use lebre_conformance::{Http, Lebre, lebre_binary, segment};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Listings show the whole broker, so the tests take turns at the one RabbitMQ.
@@ -43,6 +43,12 @@ impl Pair {
         let folder = TempDir::new().expect("a temporary folder is created");
         let lebre = Lebre::start(lebre_binary(), folder.path(), &[]);
         let subject = Side::new(lebre.amqp_address(), lebre.http_address());
+        // A new RabbitMQ has bookkeeping of its own here, and a cluster name with its host's in it.
+        let parameters = json!({"global_parameters": empty_definitions["global_parameters"]});
+        assert_eq!(subject.http.post("definitions", &parameters).status, 204);
+        for side in [&reference, &subject] {
+            side.http.write("cluster-name", &json!({"name": "compared"}));
+        }
         Self { reference, subject, empty_definitions, _process: (lebre, folder), _turn: turn }
     }
 
@@ -80,11 +86,9 @@ impl Drop for Pair {
 impl Side {
     fn new(amqp: &str, http: &str) -> Self {
         let mut side = Self { amqp: amqp.to_owned(), http: Http::new(http), aliases: Vec::new() };
-        for (alias, path, field) in [
-            ("node", "overview", "node"),
-            ("cluster", "cluster-name", "name"),
-            ("guest_hash", "users/guest", "password_hash"),
-        ] {
+        for (alias, path, field) in
+            [("node", "overview", "node"), ("guest_hash", "users/guest", "password_hash")]
+        {
             let name = side.http.read(path)[field].clone();
             side.alias(alias, name.as_str().unwrap_or_else(|| panic!("{path} lacks {field}")));
         }

@@ -7,13 +7,14 @@
 use lebre_conformance::{Answer, segment};
 use serde_json::json;
 
-use crate::compare::Comparison;
+use crate::compare::differences;
 use crate::estate::LOGINS;
 use crate::pair::{Pair, Side};
 
 pub struct Line {
     text: &'static str,
     statuses: [i32; 2],
+    has_bodies_compared: bool,
     is_worded_freely: bool,
     user: &'static str,
     method: &'static str,
@@ -38,21 +39,33 @@ impl Line {
         let (method, rest) = rest.split_once(' ')?;
         let (path, body) = rest.split_once(' ').unwrap_or((rest, ""));
         let statuses = [reference.parse().ok()?, subject.parse().ok()?];
-        Some(Self { text, statuses, is_worded_freely: codes != status, user, method, path, body })
+        Some(Self {
+            text,
+            statuses,
+            has_bodies_compared: !codes.contains('/'),
+            is_worded_freely: codes != status,
+            user,
+            method,
+            path,
+            body,
+        })
     }
 
     /// Returns the differences.
-    pub fn run(&self, pair: &Pair, comparison: &mut Comparison) -> Vec<String> {
+    pub fn run(&self, pair: &Pair) -> Vec<String> {
         let answers = pair.sides().map(|side| (side, self.ask(side)));
         let [(_, reference), (_, subject)] = &answers;
-        let differences = if [reference.status, subject.status] != self.statuses {
+        let found = if [reference.status, subject.status] != self.statuses {
             let brief = |it: &Answer| format!("{} {:.200}", it.status, it.body);
             vec![format!("RabbitMQ answers {}, lebre {}", brief(reference), brief(subject))]
-        } else if reference.status == subject.status {
+        } else if self.has_bodies_compared {
             let [reference, subject] = answers.map(|(side, answer)| {
                 let mut body = side.neutral(&answer.json());
-                if self.is_worded_freely && body["reason"].as_str().is_some_and(|it| !it.is_empty())
-                {
+                // RabbitMQ sometimes sends a list, which clients cannot decode. lebre must not.
+                let reason = &body["reason"];
+                let is_given =
+                    reason.is_string() || reason.is_array() && side.amqp == pair.reference.amqp;
+                if self.is_worded_freely && is_given {
                     body["reason"] = "any text".into();
                 }
                 match answer.headers.get("location") {
@@ -60,11 +73,11 @@ impl Line {
                     None => body,
                 }
             });
-            comparison.differences(self.path, &reference, &subject)
+            differences(self.path, &reference, &subject)
         } else {
             Vec::new()
         };
-        differences.iter().map(|difference| format!("{}  =>  {difference}", self.text)).collect()
+        found.iter().map(|difference| format!("{}  =>  {difference}", self.text)).collect()
     }
 
     /// A user that the export lacks has the password `secret`.
