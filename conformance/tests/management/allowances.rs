@@ -46,7 +46,7 @@ const VOLATILE: &[Allowance] = &[
     (Volatile, "/auth/attempts", ".auth_attempts .auth_attempts_failed .auth_attempts_succeeded"),
     // Who is speaking.
     (Volatile, "", ".product_name .product_version .rabbit_version .rabbitmq_version
-        .management_version"),
+        .management_version .exchange_types.description .auth_mechanisms.description"),
     // RabbitMQ lists these as they lie in its tables.
     (Unordered, "/definitions", ".users .vhosts .permissions .topic_permissions .parameters
         .global_parameters .policies .queues .exchanges .bindings"),
@@ -62,7 +62,9 @@ const ERLANG_ONLY: &[Allowance] = &[
         .metrics_gc_queue_length .proc_used_details .sockets_used_details"),
     // Tools fail without these, so lebre has them as zero or empty.
     (Volatile, "/overview /nodes", ".erlang_version .erlang_full_version .crypto_lib_version
-        .proc_total .proc_used .run_queue .applications .enabled_plugins .contexts .socket_opts"),
+        .proc_total .proc_used .run_queue .applications .enabled_plugins .contexts"),
+    (Absent, "/overview", ".backlog .exit_on_close .linger .nodelay .cowboy_opts .socket_opts.ip
+        .socket_opts.port"),
     // RabbitMQ's stores.
     (Absent, "/nodes", ".io_read_count .io_read_bytes .io_read_avg_time .io_write_count
         .io_write_bytes .io_write_avg_time .io_sync_count .io_sync_avg_time .io_seek_count
