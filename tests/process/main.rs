@@ -2,8 +2,8 @@
 
 mod configured;
 mod crash;
-mod definitions;
 mod ctl;
+mod definitions;
 mod features;
 mod operating;
 mod shutdown;
