@@ -1,5 +1,8 @@
 //! Request bodies. As in RabbitMQ, they are JSON whatever their content type says.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
 use bytes::Bytes;
@@ -22,6 +25,22 @@ impl BodyLimit {
     pub const SMALL: Self = Self(1024 * 1024);
 }
 
+/// Whether some of a request's body has not been read.
+#[derive(Clone)]
+pub struct Unread(Arc<AtomicBool>);
+
+impl Unread {
+    pub fn watch(request: &mut Request<impl HttpBody>) -> Self {
+        let unread = Self(Arc::new((!request.body().is_end_stream()).into()));
+        request.extensions_mut().insert(unread.clone());
+        unread
+    }
+
+    pub fn remains(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 /// A whole body, within its route's limit.
 pub struct RawBody(pub Bytes);
 
@@ -33,6 +52,7 @@ impl FromRequest<Context> for RawBody {
         if request.body().size_hint().lower() > limit_bytes as u64 {
             return Err(ApiError::TooLarge { limit_bytes });
         }
+        let unread = request.extensions().get::<Unread>().cloned();
         let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
         let patience = context.settings.patience;
         while let Some(piece) =
@@ -43,6 +63,9 @@ impl FromRequest<Context> for RawBody {
                 return Err(ApiError::TooLarge { limit_bytes });
             }
             bytes.extend_from_slice(&piece);
+        }
+        if let Some(Unread(remains)) = unread {
+            remains.store(false, Ordering::Relaxed);
         }
         Ok(Self(bytes.into()))
     }

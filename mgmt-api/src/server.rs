@@ -1,5 +1,6 @@
 //! HTTP on one connection. The binary owns the listeners and TLS.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,6 +19,7 @@ use tokio::io::{self, AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutStream;
 
+use crate::body::Unread;
 use crate::error::ApiError;
 use crate::gate::Logins;
 use crate::history::{self, History};
@@ -133,6 +135,7 @@ async fn serve(
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
+        let unread = Unread::watch(&mut request);
         let answer = routed_uri(request.uri(), &prefix).map(|uri| {
             *request.uri_mut() = uri;
             if let Some(client) = client {
@@ -141,10 +144,17 @@ async fn serve(
             router.call(request)
         });
         async move {
-            match answer {
-                Some(answer) => answer.await.map(harden),
-                None => Ok(harden(ApiError::NotFound.into_response())),
+            let mut response = match answer {
+                Some(answer) => answer.await?,
+                None => ApiError::NotFound.into_response(),
+            };
+            // Hyper may then hang up, and a client that was not told would lose its next request.
+            if unread.remains() {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
+            Ok::<_, Infallible>(harden(response))
         }
     });
     let mut socket = TimeoutStream::new(socket);

@@ -49,6 +49,18 @@ fn a_client_that_sends_it_all_before_it_reads_still_gets_the_refusal() {
 }
 
 #[test]
+fn a_connection_is_kept_until_an_answer_leaves_a_body_unread_and_says_so() {
+    let (rig, guest) = (Rig::start(), login("guest", "guest"));
+    let put = |login| format!("PUT /api/queues/%2F/q HTTP/1.1\r\n{login}content-length: 2\r\n\r\n");
+    let requests = format!("{}{{}}GET /api/version HTTP/1.1\r\n\r\n{}", put(&*guest), put(""));
+    let Reply { status, head, body } = rig.exchange(NEAR, requests.as_bytes());
+    let (kept, refusal) = body.split_once("HTTP/1.1 401").unwrap();
+    assert!(status == 201 && kept.contains("HTTP/1.1 200"), "{body}");
+    assert!(!head.contains("connection:") && !kept.contains("connection:"), "{head}{kept}");
+    assert!(refusal.contains("connection: close"), "{refusal}");
+}
+
+#[test]
 fn a_client_that_stalls_is_let_go() {
     let settings = Settings { patience: Duration::from_millis(200), ..Settings::default() };
     let rig = Rig::with(Options::default(), &settings);
