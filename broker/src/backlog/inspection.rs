@@ -40,7 +40,7 @@ impl Backlog {
             }
             match &slot.body {
                 Some(body) if !page.is_full() => {
-                    self.describe(first, slot, body, &span.range, &mut page)
+                    self.describe(first, slot, body, &span.range, &mut page);
                 }
                 None if page.excerpts.is_empty() => return Err(Span::query_for(first)),
                 _ => return Ok(page.until(first..end)),

@@ -249,7 +249,9 @@ impl Edit<'_> {
             let new = rematch(Subject::Exchange(name), &exchange.applied)?;
             exchanges.extend(new.map(|new| (name.clone(), new)));
         }
-        queues.into_iter().for_each(|queue| self.replace_queue(queue));
+        for queue in queues {
+            self.replace_queue(queue);
+        }
         if let Some(vhost) = self.catalog.vhosts.get_mut(&id) {
             vhost.policies = policies;
             for (name, applied) in exchanges {

@@ -1,9 +1,10 @@
 //! Starting a node on its data folder, giving it clients, and stopping it.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use lebre_store::{Batch, Error, Store};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
@@ -13,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use super::clock::Clock;
 use super::committer::{CommitTask, LocalCommitter};
+use super::ledger::Ledger;
 use super::local::{self, LocalJournal, LocalReach};
 use super::published::PublishedCatalog;
 use super::sessions::SessionEvent;
@@ -94,9 +96,9 @@ impl Broker {
             reach: reach.clone(),
             store: Arc::downgrade(&store),
             shard_memory: 0.into(),
-            ledger: Default::default(),
-            resources: Default::default(),
-            listeners: Default::default(),
+            ledger: Ledger::default(),
+            resources: ArcSwap::default(),
+            listeners: Mutex::default(),
             stopping,
         });
 

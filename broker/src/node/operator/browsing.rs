@@ -119,7 +119,7 @@ impl Operator {
         let mut items = loop {
             match self.browse(queue, browse).await? {
                 Browsed { items, next: next @ Some(_), .. } if items.is_empty() && count > 0 => {
-                    browse.from = next
+                    browse.from = next;
                 }
                 browsed => break browsed.items,
             }

@@ -21,6 +21,8 @@ use crate::queue::death;
 /// One call works for about this long.
 const TURN: Duration = Duration::from_secs(2);
 
+type Named = (Name, QueueKey);
+
 #[derive(Clone, Debug)]
 pub enum Destination {
     Queue(Name),
@@ -90,7 +92,7 @@ impl Load {
 struct Mover {
     operator: Operator,
     line: Line,
-    source: (Name, QueueKey),
+    source: Named,
     destination: Destination,
     settlements: Vec<QueueRequest>,
     moved: Moved,
@@ -223,7 +225,7 @@ impl Mover {
         &self,
         message: &Message<'_>,
         vhost: &Vhost,
-    ) -> Result<((Name, QueueKey), Option<Vec<u8>>), String> {
+    ) -> Result<(Named, Option<Vec<u8>>), String> {
         let (name, address) = match &self.destination {
             Destination::Queue(name) => (&**name, None),
             Destination::Origin => {
@@ -248,7 +250,7 @@ impl Mover {
             Some(QueueRequest::Settle(last))
                 if (last.messages.end, last.verdict) == (id, verdict) =>
             {
-                last.messages.end += 1
+                last.messages.end += 1;
             }
             _ => self.settlements.push(settle(id, verdict)),
         }
