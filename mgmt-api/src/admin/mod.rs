@@ -139,7 +139,9 @@ async fn put_noting(
     is_new: bool,
     mut notices: Notices,
 ) -> Answer {
-    commands.iter().for_each(|command| notices.examine(label, command));
+    for command in &commands {
+        notices.examine(label, command);
+    }
     node.commit(together(label, commands)).await?;
     notices.log();
     Ok(notices.answer(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }))

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use lebre_broker::Node;
 use lebre_broker::catalog::{Catalog, Change, Command, Effects, VhostRef};
+use lebre_broker::{Fault, Node};
 
 use super::carry_out;
 use super::plan::{Plan, Setting};
@@ -36,7 +36,7 @@ fn without_conflicts(mut plan: Plan, catalog: &Catalog) -> Plan {
     plan.steps.retain(|(label, command)| {
         let matters = matches!(command, Command::PutVhost(_)) || redeclares(catalog, command);
         let refusal = matters.then(|| draft.apply(command.clone(), &mut Effects::default()).err());
-        let Some(conflict) = refusal.flatten().filter(|it| it.is_conflict()) else { return true };
+        let Some(conflict) = refusal.flatten().filter(Fault::is_conflict) else { return true };
         let (label, difference) = (one_line(label), one_line(&conflict.detail));
         tracing::warn!("{label} is kept as it is, unlike its definition: {difference}");
         false

@@ -89,7 +89,9 @@ fn describe_figures(
         (vec![Subject::Node], census.traffic.total)
     } else {
         let mut counters = Counters::default();
-        totals.iter().for_each(|it| counters += it.counters);
+        for it in &totals {
+            counters += it.counters;
+        }
         (vhosts.iter().map(|vhost| Subject::Vhost(vhost.record.id)).collect(), counters)
     };
     let lengths = metric::lengths(

@@ -102,7 +102,7 @@ impl Reading {
             let each = rows.iter().map(|(key, row)| (label(*key), read(row)));
             match &self.endpoint {
                 Endpoint::Aggregated => {
-                    out.one(name, help, rows.iter().map(|(_, row)| read(row)).sum())
+                    out.one(name, help, rows.iter().map(|(_, row)| read(row)).sum());
                 }
                 Endpoint::PerObject => out.family(name, help, each),
                 Endpoint::Detailed(query) if query.has("family", family) => {

@@ -27,7 +27,9 @@ fn publish_until(raw: &mut Raw, is_enough: &AtomicBool, rounds: &AtomicU64) {
     while !is_enough.load(SeqCst) {
         let round = rounds.load(SeqCst);
         let tags = round * QUEUES.len() as u64 + 1..=(round + 1) * QUEUES.len() as u64;
-        QUEUES.iter().for_each(|name| raw.send(publish("", name).body(body(round))));
+        for name in QUEUES {
+            raw.send(publish("", name).body(body(round)));
+        }
         while confirmed.len() < QUEUES.len() {
             let ack = raw.receive().ack();
             confirmed.extend(
@@ -47,7 +49,9 @@ fn names_in(machine: &Machine, folder: &str) -> String {
 fn a_backup_taken_under_publishing_holds_all_that_was_confirmed_before_it() {
     let (machine, lebre) = Machine::with_broker();
     let mut raw = connect(&lebre);
-    QUEUES.iter().for_each(|name| drop(raw.call(queue(name).durable().of_type("quorum"))));
+    for name in QUEUES {
+        raw.call(queue(name).durable().of_type("quorum"));
+    }
     machine.ok("lebre ctl add_user ann secret");
     let (is_enough, rounds) = (AtomicBool::new(false), AtomicU64::new(0));
     let (before, run) = std::thread::scope(|scope| {

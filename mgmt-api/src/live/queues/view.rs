@@ -135,7 +135,9 @@ impl View {
             self.describe_figures(queue, &status, out);
             self.describe_consumers(queue, &status, out);
         } else if self.wants_totals {
-            lengths.iter().for_each(|(metric, count)| out.put(metric.names().0, count));
+            for (metric, count) in lengths {
+                out.put(metric.names().0, count);
+            }
         }
     }
 
