@@ -12,6 +12,7 @@ mod http;
 mod message;
 mod process;
 pub mod raw;
+pub mod samples;
 mod session;
 mod topology;
 mod user;

@@ -3,11 +3,12 @@
 use std::fs;
 
 use lebre_conformance::raw::Raw;
+use lebre_conformance::samples::{EXPORT, LOGINS, VHOST_EXPORT, sample, sample_path};
 use serde_json::Value;
 
 use crate::assert_none;
 use crate::compare;
-use crate::estate::{EXPORT, LOGINS, load, sample, sample_path};
+use crate::estate::load;
 use crate::pair::{Pair, Side};
 
 /// RabbitMQ 4.2 refuses these, for want of a plugin or because it has dropped mirroring.
@@ -44,7 +45,7 @@ fn the_real_export_goes_through_lebre_and_back_into_rabbitmq() {
 
 #[test]
 fn one_vhost_s_export_goes_into_another_vhost() {
-    for file in ["rabbitmq-4.2-export-vhost.json", "forms/single-vhost-export.json"] {
+    for file in [VHOST_EXPORT, "forms/single-vhost-export.json"] {
         let pair = Pair::start();
         for side in pair.sides() {
             assert_eq!(side.http.put_vhost("copy"), 201);

@@ -1,35 +1,11 @@
 //! The real export, and clients at work on it.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use lebre_conformance::raw::method::{self, get_no_ack};
 use lebre_conformance::raw::{Raw, Request};
+use lebre_conformance::samples::{EXPORT, LOGINS, sample};
 use lebre_conformance::{Outcome, Session, integer, queue, to, via, wait_until};
 
 use crate::pair::{Pair, Side};
-
-pub const EXPORT: &str = "rabbitmq-4.2-export.json";
-
-/// The export's users that have a password, and a vhost that each may enter.
-pub const LOGINS: [(&str, &str, &str); 8] = [
-    ("guest", "guest", "/"),
-    ("admin", "admin-pass-1", "/"),
-    ("prometheus", "watch-pass-2", "/"),
-    ("platform team", "policy-pass-3", "shop/prod"),
-    ("joão", "coração-4", "logística São Paulo"),
-    ("orders/api", "orders-pass-5", "shop/prod"),
-    ("billing", "billing-pass-6", "shop/prod"),
-    ("legacy", "legacy-pass-7", "/"),
-];
-
-pub fn sample_path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("samples/definitions").join(name)
-}
-
-pub fn sample(name: &str) -> Vec<u8> {
-    fs::read(sample_path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
-}
 
 #[track_caller]
 pub fn load(side: &Side, path: &str, definitions: impl Into<Vec<u8>>) {

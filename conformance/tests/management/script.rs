@@ -4,11 +4,11 @@
 //! the `reason` is in each broker's own words. With `400/204` RabbitMQ gives the first status and
 //! lebre, by design, the second, and nothing else is compared.
 
+use lebre_conformance::samples::LOGINS;
 use lebre_conformance::{Answer, segment};
 use serde_json::json;
 
 use crate::compare::differences;
-use crate::estate::LOGINS;
 use crate::pair::{Pair, Side};
 
 pub struct Line {

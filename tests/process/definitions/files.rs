@@ -1,8 +1,9 @@
 //! Files as people save them, and as they get them wrong.
 
+use lebre_conformance::samples::{VHOST_EXPORT, sample};
 use serde_json::{Value, json};
 
-use super::{Fresh, assert_holds, names, notice, sample};
+use super::{Fresh, assert_holds, names, notice};
 
 fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(bytes_of).collect()
@@ -10,7 +11,7 @@ fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {
 
 #[test]
 fn marks_line_ends_and_spacing_change_nothing() {
-    let clean: Value = serde_json::from_slice(&sample("rabbitmq-4.2-export-vhost.json")).unwrap();
+    let clean: Value = serde_json::from_slice(&sample(VHOST_EXPORT)).unwrap();
     let text = format!("{clean:#}").replace("unrouted", "não encaminhadas");
     let broker = Fresh::new();
     let result_of = |file: Vec<u8>| {

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use lebre_conformance::samples::{sample, sample_path};
 use serde_json::{Value, json};
 
-use super::{Fresh, SAMPLES, assert_holds, names, notice, sample};
+use super::{Fresh, assert_holds, names, notice};
 
 /// A file, and what its refusal must say.
 const REFUSED: [(&str, &[&str]); 7] = [
@@ -114,7 +115,7 @@ fn every_sample_has_an_expected_result() {
     let results = results();
     let mut covered: BTreeSet<_> = results.as_object().unwrap().keys().map(|it| &**it).collect();
     covered.extend(REFUSED.map(|it| it.0).into_iter().chain(WITH_USERS.map(|it| it.0)));
-    let files = fs::read_dir(format!("{SAMPLES}/forms")).unwrap();
+    let files = fs::read_dir(sample_path("forms")).unwrap();
     let files = files.map(|file| file.unwrap().file_name().into_string().unwrap());
     let expected: BTreeSet<_> = covered.into_iter().map(|name| format!("{name}.json")).collect();
     assert_eq!(files.collect::<BTreeSet<_>>(), expected);

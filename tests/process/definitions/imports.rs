@@ -2,9 +2,10 @@
 
 use lebre_conformance::queue;
 use lebre_conformance::raw::method::{bind, get, publish};
+use lebre_conformance::samples::{EXPORT, sample};
 use serde_json::{Value, json};
 
-use super::{Fresh, assert_holds, names, notice, sample};
+use super::{Fresh, assert_holds, names, notice};
 use crate::connect;
 
 fn binding(source: &str, queue: &str) -> Value {
@@ -15,7 +16,7 @@ fn binding(source: &str, queue: &str) -> Value {
 fn a_fault_in_the_last_object_leaves_nothing_even_after_a_crash() {
     let mut broker = Fresh::new();
     let before = broker.export_text();
-    let mut file: Value = serde_json::from_slice(&sample("rabbitmq-4.2-export.json")).unwrap();
+    let mut file: Value = serde_json::from_slice(&sample(EXPORT)).unwrap();
     file["bindings"].as_array_mut().unwrap().push(binding("amq.topik", "inbox"));
     let reason = broker.refusal(file.to_string());
     assert_holds(&reason, &["binding from 'amq.topik' to queue 'inbox'", "no exchange"]);

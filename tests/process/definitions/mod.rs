@@ -7,17 +7,12 @@ mod imports;
 mod real_export;
 mod startup;
 
-use std::fs;
-use std::path::Path;
-
 use lebre_conformance::raw::Raw;
 use lebre_conformance::{Answer, Http, Lebre};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::start;
-
-const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/conformance/samples/definitions");
 
 /// A broker that holds only `/` and `guest`.
 struct Fresh {
@@ -73,10 +68,6 @@ impl Fresh {
     fn admits(&self, vhost: &str, user: &str, password: &str) -> bool {
         Raw::open_as(self.lebre.amqp_address(), vhost, user, password).is_ok()
     }
-}
-
-fn sample(name: &str) -> Vec<u8> {
-    fs::read(Path::new(SAMPLES).join(name)).unwrap()
 }
 
 fn notice(answer: &Answer) -> &str {

@@ -1,21 +1,9 @@
 //! What RabbitMQ 4.2 exported of a whole estate.
 
+use lebre_conformance::samples::{EXPORT, LOGINS, VHOST_EXPORT, sample};
 use serde_json::{Value, json};
 
-use super::{Fresh, notice, sample};
-
-const WHOLE: &str = "rabbitmq-4.2-export.json";
-const ONE_VHOST: &str = "rabbitmq-4.2-export-vhost.json";
-const LOGINS: [(&str, &str, &str); 8] = [
-    ("/", "guest", "guest"),
-    ("/", "admin", "admin-pass-1"),
-    ("/", "prometheus", "watch-pass-2"),
-    ("shop/prod", "platform team", "policy-pass-3"),
-    ("logística São Paulo", "joão", "coração-4"),
-    ("shop/prod", "orders/api", "orders-pass-5"),
-    ("shop/prod", "billing", "billing-pass-6"),
-    ("/", "legacy", "legacy-pass-7"),
-];
+use super::{Fresh, notice};
 
 fn parsed(name: &str) -> Value {
     serde_json::from_slice(&sample(name)).unwrap()
@@ -34,13 +22,13 @@ fn comparable(mut export: Value) -> Value {
 
 fn imported() -> Fresh {
     let broker = Fresh::new();
-    broker.import(sample(WHOLE));
+    broker.import(sample(EXPORT));
     broker
 }
 
 #[track_caller]
 fn assert_old_passwords_work(broker: &Fresh) {
-    for (vhost, user, password) in LOGINS {
+    for (user, password, vhost) in LOGINS {
         assert!(broker.admits(vhost, user, password), "{user}");
         assert!(!broker.admits(vhost, user, "wrong"), "{user}");
     }
@@ -50,9 +38,9 @@ fn assert_old_passwords_work(broker: &Fresh) {
 #[test]
 fn it_comes_out_as_it_went_in() {
     let broker = imported();
-    assert_eq!(comparable(broker.export()), comparable(parsed(WHOLE)));
+    assert_eq!(comparable(broker.export()), comparable(parsed(EXPORT)));
     let one_vhost = broker.http.read("definitions/shop%2Fprod");
-    assert_eq!(comparable(one_vhost), comparable(parsed(ONE_VHOST)));
+    assert_eq!(comparable(one_vhost), comparable(parsed(VHOST_EXPORT)));
     assert_old_passwords_work(&broker);
 }
 
@@ -60,7 +48,7 @@ fn it_comes_out_as_it_went_in() {
 fn all_that_is_durable_survives_a_crash() {
     let mut broker = imported();
     broker.crash_and_restart();
-    let mut expected = parsed(WHOLE);
+    let mut expected = parsed(EXPORT);
     let is_transient = |object: &Value| {
         object["durable"] == false
             || object["source"] == "scratch"
@@ -106,7 +94,7 @@ fn an_export_is_the_same_text_after_a_round_trip_or_a_second_import() {
     let text = first.export_text();
     second.import(text.clone());
     assert_eq!(second.export_text(), text);
-    first.import(sample(WHOLE));
+    first.import(sample(EXPORT));
     assert_eq!(first.export_text(), text);
     assert_eq!(text.lines().filter(|line| line.contains("destination_type")).count(), 21);
 }
@@ -115,7 +103,7 @@ fn an_export_is_the_same_text_after_a_round_trip_or_a_second_import() {
 fn the_shovel_is_kept_and_said_not_to_run() {
     let broker = Fresh::new();
     let said = "shovels are kept but not run: shovel 'outbox to inbox' in vhost '/'";
-    assert_eq!(notice(&broker.import(sample(WHOLE))), said);
+    assert_eq!(notice(&broker.import(sample(EXPORT))), said);
     broker.lebre.logged(said);
     let shovels = broker.http.read("shovels?columns=name,state");
     assert_eq!(shovels, json!([{"name": "outbox to inbox", "state": "terminated"}]));
@@ -126,9 +114,9 @@ fn another_vhost_takes_the_limits_but_not_the_metadata() {
     let broker = Fresh::new();
     broker.http.put_vhost("copy");
     let metadata = broker.http.read("vhosts/copy")["metadata"].take();
-    assert_eq!(broker.http.request("POST", "definitions/copy", sample(ONE_VHOST)).status, 204);
+    assert_eq!(broker.http.request("POST", "definitions/copy", sample(VHOST_EXPORT)).status, 204);
     let (copy, original) =
-        (comparable(broker.http.read("definitions/copy")), comparable(parsed(ONE_VHOST)));
+        (comparable(broker.http.read("definitions/copy")), comparable(parsed(VHOST_EXPORT)));
     for key in ["limits", "parameters", "policies", "queues", "exchanges", "bindings"] {
         assert_eq!(copy[key], original[key], "{key}");
     }
