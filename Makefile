@@ -23,14 +23,15 @@ test-rabbitmq: setup
 	cargo test --locked -p lebre-conformance -- --test-threads=8
 
 # LEBRE_SEED is the first case's seed, and LEBRE_CASES how many to run.
+# The API is compared first: RabbitMQ goes on listing some consumers of the random cases' vhosts.
 test-differential: setup
 	cargo build --locked
 	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
 	EXTRA_PLUGINS=rabbitmq_shovel,rabbitmq_shovel_management \
 	scripts/rabbitmq up $$dir 5682 15682 && \
-	LEBRE_REFERENCE_AMQP=127.0.0.1:5682 LEBRE_REFERENCE_HTTP=127.0.0.1:15682 \
-	cargo test --locked -p lebre-conformance --features differential --no-fail-fast \
-		--test differential --test management
+	export LEBRE_REFERENCE_AMQP=127.0.0.1:5682 LEBRE_REFERENCE_HTTP=127.0.0.1:15682 && \
+	cargo test --locked -p lebre-conformance --features differential --test management && \
+	cargo test --locked -p lebre-conformance --features differential --test differential
 
 lint: setup
 	cargo fmt --all --check
