@@ -79,6 +79,9 @@ impl Driver {
         if self.ledger.queues.values().any(|queue| queue.spec.is_quorum()) {
             self.pass_fence();
         }
+        if self.ledger.queues.values().any(|it| it.spec.arguments.has("x-dead-letter-exchange")) {
+            self.await_sync();
+        }
         let mut is_at_rest = self.take_census();
         for channel in 0..CHANNELS {
             let state = &self.ledger.channels[channel];
@@ -106,6 +109,13 @@ impl Driver {
             self.call(0, PROBE, queue(FENCE).durable().of_type("quorum").into());
         }
         assert_eq!(self.call(0, PROBE, method::get_no_ack(FENCE)).id, method::BASIC_GET_EMPTY);
+    }
+
+    /// lebre sends a dead letter on once it is synced, and no count shows it arriving in a full
+    /// queue. A durable change is answered only after all earlier writes are synced.
+    fn await_sync(&mut self) {
+        self.call(0, PROBE, exchange(FENCE, "direct").durable().into());
+        self.call(0, PROBE, method::exchange_delete(FENCE));
     }
 
     /// Returns false while an exclusive queue outlives its connection.
