@@ -92,6 +92,11 @@ impl Client {
 }
 
 fn broken(error: &hyper::Error) -> Failure {
+    if error.is_parse() {
+        return Code::Unavailable.because(
+            "the answer is not HTTP; give the management port, with https:// if it has TLS",
+        );
+    }
     let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
     Code::Unavailable.because(format_args!("the connection to the broker failed: {error}{cause}"))
 }

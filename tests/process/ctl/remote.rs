@@ -24,6 +24,7 @@ fn the_password_comes_from_the_url_the_environment_or_a_file() {
     machine.fails(&format!("lebre ctl --url http://ann@{place} ping"), 64, "LEBRE_PASSWORD");
     for (url, code, reason) in [
         (format!("http://ann:hunter2@{place}"), 77, "refused the user name and password"),
+        (format!("http://ann:hunter2@{}", lebre.amqp_address()), 69, "give the management port"),
         (format!("amqp://ann:hunter2@{place}"), 64, "must be like"),
         ("http://ann:hunter2@127.0.0.1:99999".to_owned(), 64, "must be like"),
     ] {
@@ -67,6 +68,8 @@ fn https_checks_the_brokers_certificate_and_shows_its_own() {
         69,
         "certificate",
     );
+    let without_tls = ping(&by_name, "").replace("https:", "http:");
+    machine.fails(&without_tls, 69, "with https:// if it has TLS");
     machine.fails(&ping(address, "--ca-cert ca.pem --client-cert client.pem"), 69, "not valid for");
     machine.fails(&ping(&by_name, "--ca-cert ca.pem"), 69, "the connection to the broker failed");
 }
