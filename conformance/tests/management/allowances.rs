@@ -46,7 +46,8 @@ const VOLATILE: &[Allowance] = &[
     (Volatile, "/auth/attempts", ".auth_attempts .auth_attempts_failed .auth_attempts_succeeded"),
     // Who is speaking.
     (Volatile, "", ".product_name .product_version .rabbit_version .rabbitmq_version
-        .management_version .exchange_types.description .auth_mechanisms.description"),
+        .management_version .exchange_types.description .auth_mechanisms.description
+        .contexts.description"),
     // RabbitMQ lists these as they lie in its tables.
     (Unordered, "/definitions", ".users .vhosts .permissions .topic_permissions .parameters
         .global_parameters .policies .queues .exchanges .bindings"),
@@ -62,9 +63,10 @@ const ERLANG_ONLY: &[Allowance] = &[
         .metrics_gc_queue_length .proc_used_details .sockets_used_details"),
     // Tools fail without these, so lebre has them as zero or empty.
     (Volatile, "/overview /nodes", ".erlang_version .erlang_full_version .crypto_lib_version
-        .proc_total .proc_used .run_queue .applications .enabled_plugins .contexts"),
+        .proc_total .proc_used .run_queue .applications .enabled_plugins"),
     (Absent, "/overview", ".backlog .exit_on_close .linger .nodelay .cowboy_opts .socket_opts.ip
         .socket_opts.port"),
+    (Absent, "/overview /nodes", ".contexts.cowboy_opts .contexts.ssl_opts"),
     // RabbitMQ's stores.
     (Absent, "/nodes", ".io_read_count .io_read_bytes .io_read_avg_time .io_write_count
         .io_write_bytes .io_write_avg_time .io_sync_count .io_sync_avg_time .io_seek_count

@@ -1,6 +1,7 @@
 //! `/api/nodes`. What only an Erlang node has is left out or, if tools need it, zero or empty.
 
 use std::num::NonZero;
+use std::path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -55,7 +56,28 @@ pub fn describe_software(out: &mut Fields<'_>) {
     });
 }
 
-fn describe(node: &Node, churn: &Churn, trends: &Trends, out: &mut Fields<'_>) {
+/// Where HTTP is served. The overview's list names the node too.
+pub fn describe_contexts(context: &Context, node_name: Option<&str>, out: &mut Fields<'_>) {
+    let mut listeners = context.node.listeners();
+    listeners.retain(|it| it.protocol.starts_with("http"));
+    out.put_objects("contexts", listeners, |listener, out| {
+        let (description, prefix) = if listener.protocol.ends_with("/prometheus") {
+            ("Prometheus metrics", "")
+        } else {
+            ("HTTP API", context.settings.path_prefix.trim_matches('/'))
+        };
+        if let Some(name) = node_name {
+            out.put("node", name);
+        }
+        out.put("description", description);
+        out.put("path", format!("/{prefix}"));
+        out.put("ip", listener.address.ip());
+        out.put("port", listener.address.port().to_string());
+    });
+}
+
+fn describe(context: &Context, churn: &Churn, trends: &Trends, out: &mut Fields<'_>) {
+    let node = &context.node;
     let resources = node.resources();
     describe_software(out);
     out.put("name", &node.options().node_name);
@@ -65,7 +87,8 @@ fn describe(node: &Node, churn: &Churn, trends: &Trends, out: &mut Fields<'_>) {
     out.put("uptime", node.now().saturating_sub(node.started_at()));
     out.put("os_pid", std::process::id().to_string());
     out.put_with("processors", || std::thread::available_parallelism().map_or(1, NonZero::get));
-    out.put("db_dir", node.data_dir().to_string_lossy());
+    let folder = path::absolute(node.data_dir()).unwrap_or_else(|_| node.data_dir().to_owned());
+    out.put("db_dir", folder.to_string_lossy());
     out.put("fd_total", resources.max_files);
     out.put("mem_limit", resources.memory_limit);
     out.put("mem_alarm", resources.alarms().memory);
@@ -80,32 +103,33 @@ fn describe(node: &Node, churn: &Churn, trends: &Trends, out: &mut Fields<'_>) {
     for name in ["run_queue", "proc_total", "proc_used", "sockets_total", "sockets_used"] {
         out.put(name, 0);
     }
-    for name in ["partitions", "cluster_links", "enabled_plugins", "applications", "contexts"] {
+    for name in ["partitions", "cluster_links", "enabled_plugins", "applications"] {
         out.put(name, [(); 0]);
     }
+    describe_contexts(context, None, out);
     let readings = metric::resources(&resources).into_iter().chain(metric::churn(churn));
     trends.put(out, &[Subject::Node], readings);
 }
 
-pub async fn list(State(node): State<Arc<Node>>, listing: Listing, trends: Trends) -> Answer {
-    let churn = node.traffic().await.churn;
-    let row = Columns::default().build(|out| describe(&node, &churn, &trends, out));
+pub async fn list(State(context): State<Context>, listing: Listing, trends: Trends) -> Answer {
+    let churn = context.node.traffic().await.churn;
+    let row = Columns::default().build(|out| describe(&context, &churn, &trends, out));
     listing.unpaged().of_values(BY_NAME, vec![row]).await
 }
 
 pub async fn show(
-    State(node): State<Arc<Node>>,
+    State(context): State<Context>,
     Path(name): Path<String>,
     query: Query,
     listing: Listing,
     trends: Trends,
 ) -> Answer {
-    check_name(&node, &name)?;
-    let churn = node.traffic().await.churn;
+    check_name(&context.node, &name)?;
+    let churn = context.node.traffic().await.churn;
     Ok(listing.one(|out| {
-        describe(&node, &churn, &trends, out);
+        describe(&context, &churn, &trends, out);
         if query.flag("memory") {
-            out.put("memory", memory_report(&node));
+            out.put("memory", memory_report(&context.node));
         }
     }))
 }

@@ -1,7 +1,5 @@
 //! `/api/overview`. Without `monitoring`, it counts only what the caller may see.
 
-use std::sync::Arc;
-
 use axum::extract::State;
 use lebre_broker::auth::Tag;
 use lebre_broker::catalog::{Vhost, queue_kind_name};
@@ -16,14 +14,16 @@ use crate::fields::Fields;
 use crate::history::{Subject, Trends, metric};
 use crate::listing::Listing;
 use crate::offload::offload;
+use crate::server::Context;
 use crate::totals::{Census, Totals};
 
 pub async fn show(
-    State(node): State<Arc<Node>>,
+    State(context): State<Context>,
     caller: Caller,
     listing: Listing,
     trends: Trends,
 ) -> Answer {
+    let node = context.node.clone();
     let (census, connections) =
         tokio::join!(Census::take(&node), connections::visible(&node, &caller, None));
     let describe = move |out: &mut Fields<'_>| {
@@ -33,7 +33,7 @@ pub async fn show(
         if caller.is(Tag::Monitoring) {
             out.put("node", &node.options().node_name);
             out.put_objects("listeners", node.listeners(), |it, out| listener(&node, &it, out));
-            out.put("contexts", [(); 0]);
+            nodes::describe_contexts(&context, Some(&node.options().node_name), out);
         }
     };
     offload(move || listing.one(describe)).await

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use lebre_broker::Options;
 use lebre_broker::catalog::{Change, QueueDeclaration};
+use lebre_broker::status::Listener;
 use lebre_conformance::PATIENCE;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -178,6 +179,24 @@ fn a_path_prefix_holds_on_the_management_port_only() {
         assert_eq!(rig.call(&format!("GET {path}"), "").status, status, "{path}");
     }
     assert_eq!(rig.exchange(Client::Local, &request("GET /api/overview", "", "")).status, 200);
+}
+
+#[test]
+fn contexts_say_where_http_is_served() {
+    let settings = Settings { path_prefix: "mq/".into(), ..Settings::default() };
+    let rig = Rig::with(Options::default(), &settings);
+    for (protocol, port) in [("https", 15671), ("http/prometheus", 15692)] {
+        rig.node.add_listener(Listener { protocol, address: ([127, 0, 0, 1], port).into() });
+    }
+    let columns = "columns=contexts.node,contexts.path,contexts.port";
+    let node = &rig.node.options().node_name;
+    assert_eq!(
+        rig.call(&format!("GET /mq/api/overview?{columns}"), "").json()["contexts"],
+        json!([
+            {"node": node, "path": "/mq", "port": "15671"},
+            {"node": node, "path": "/", "port": "15692"},
+        ])
+    );
 }
 
 #[test]

@@ -131,6 +131,7 @@ fn status_describes_the_node() {
     let (machine, lebre) = Machine::with_broker();
     let status = machine.json("lebre ctl status");
     assert_eq!(status["pid"], lebre.pid());
+    assert_eq!(status["data_directory"], json!(machine.path("data").canonicalize().unwrap()));
     assert_eq!(
         status["totals"],
         json!({ "connection_count": 0, "queue_count": 0, "virtual_host_count": 1 })
