@@ -60,6 +60,11 @@ pub async fn alarms(State(node): State<Arc<Node>>) -> Verdict {
     verdict(&node, Some("resource alarm(s) in effect"), json!({ "alarms": raised }))
 }
 
+pub async fn alarms_of_node(node: State<Arc<Node>>, Path(name): Path<String>) -> Answer<Verdict> {
+    nodes::check_name(&node, &name)?;
+    Ok(alarms(node).await)
+}
+
 /// Whether the caller could open the vhost, and a publish would be taken.
 pub async fn aliveness(
     State(node): State<Arc<Node>>,

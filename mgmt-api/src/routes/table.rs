@@ -127,6 +127,7 @@ fn checks() -> Vec<Route> {
         get("/api/health/checks/metadata-store/initialized/with-data", Management, health::in_service),
         get("/api/health/checks/quorum-queues-without-elected-leaders/{*which}", Management, health::in_service),
         get("/api/healthchecks/node", Management, health::alarms),
+        get("/api/healthchecks/node/{node}", Management, health::alarms_of_node),
         get("/api/aliveness-test/{vhost}", Management, health::aliveness),
     ]
 }
