@@ -1,0 +1,1 @@
+//! What Raft keeps on disk.
