@@ -2,4 +2,5 @@
 
 pub mod ids;
 pub mod net;
+pub mod snapshot;
 pub mod storage;
