@@ -1,0 +1,105 @@
+//! Lets peers in, and nobody else.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lebre_store::catalog::Name;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::hello::{Hello, Word};
+use super::mesh::Shared;
+use super::remote::Remote;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+const WAIT_FOR_PEER_SET: Duration = Duration::from_millis(500);
+pub const MAX_HANDSHAKES: usize = 64;
+const MAX_REMEMBERED_REFUSALS: usize = 256;
+/// Such as after running out of file descriptors.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+struct Door {
+    shared: Arc<Shared>,
+    /// The latest reason for each name, so that retries are not logged.
+    refusals: Mutex<HashMap<Name, String>>,
+}
+
+pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
+    // A node that is starting must not tell its peers that they are not members.
+    timeout(WAIT_FOR_PEER_SET, shared.peers_set.notified()).await.ok();
+    let door = Arc::new(Door { shared, refusals: Mutex::default() });
+    let mut handshakes = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let Ok((socket, address)) = listener.accept().await else {
+            sleep(PAUSE_AFTER_ERROR).await;
+            continue;
+        };
+        if door.shared.is_closing() {
+            return;
+        }
+        handshakes.retain(|handshake| !handshake.is_finished());
+        // The oldest gives way, or strangers who say nothing would keep peers out.
+        if handshakes.len() >= MAX_HANDSHAKES
+            && let Some(oldest) = handshakes.pop_front()
+        {
+            oldest.abort();
+        }
+        let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(door.clone().admit(socket)));
+        handshakes.push_back(door.shared.spawn(async move {
+            if let Err(error) = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                tracing::debug!("no cluster handshake with {address}: {error}");
+            }
+        }));
+    }
+}
+
+impl Door {
+    async fn admit(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
+        let mut connection = self.shared.tls.accept(socket).await?;
+        let hello = Hello::read(&mut connection).await?;
+        let mut answer = self.shared.hello(&hello.from, hello.attempt, Word::WELCOME);
+        let remote = match self.judge(&hello, &answer) {
+            Ok(remote) => remote,
+            Err((word, reason)) => {
+                self.log_refusal(&hello.from, &reason);
+                answer.word = word;
+                return answer.write(&mut connection).await;
+            }
+        };
+        self.refusals.lock().remove(&hello.from);
+        answer.write(&mut connection).await?;
+        if self.shared.dials(&remote.name) {
+            remote.prompt.notify_one();
+        } else if matches!(hello.word, Word::URGENT_LANE | Word::BULK_LANE) {
+            remote.offer(hello, connection);
+        }
+        Ok(())
+    }
+
+    fn judge(&self, hello: &Hello, answer: &Hello) -> Result<Arc<Remote>, (Word, String)> {
+        if let Some(reason) = answer.mismatch(hello) {
+            return Err((Word::MISMATCH, reason));
+        }
+        let remote = self.shared.remote(&hello.from).filter(|remote| remote.address().is_some());
+        let remote = remote.ok_or_else(|| (Word::NOT_A_MEMBER, "it is not a member".to_owned()))?;
+        // If the linked process has died, its link ends within a second.
+        if remote.link().is_some_and(|link| link.incarnation != hello.incarnation) {
+            return Err((Word::NAME_IN_USE, "another process has that name".to_owned()));
+        }
+        Ok(remote)
+    }
+
+    fn log_refusal(&self, name: &Name, reason: &str) {
+        let mut refusals = self.refusals.lock();
+        if refusals.len() >= MAX_REMEMBERED_REFUSALS {
+            refusals.clear();
+        }
+        if refusals.insert(name.clone(), reason.to_owned()).as_deref() != Some(reason) {
+            tracing::warn!("refused the node {name:?}: {reason}");
+        }
+    }
+}

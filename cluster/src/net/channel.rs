@@ -1,0 +1,98 @@
+//! Conversations within a link: calls, append streams and snapshots.
+//!
+//! A channel is ordered, and ends with its link. It never holds up the link's reader, so whoever
+//! sends on one must bound what is in flight.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_lite::future::Boxed;
+use lebre_store::catalog::Name;
+use tokio::sync::mpsc;
+
+use super::frame::Header;
+use super::link::{Lane, Link};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Service {
+    Control = 0,
+    Inquiry = 1,
+    /// Served by [`Rafts`](super::Rafts).
+    Raft = 2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// The request was not sent.
+    #[error("there is no link to that node")]
+    NoLink,
+    /// The request may have been carried out.
+    #[error("the link to that node was lost")]
+    LinkLost,
+    #[error("that node does not serve the request")]
+    NotServed,
+}
+
+/// Takes the peer's name, the message that opened the channel, and the channel.
+pub type Server = Arc<dyn Fn(Name, Bytes, Channel) -> Boxed<()> + Send + Sync>;
+
+pub struct Channel {
+    pub sender: Sender,
+    pub receiver: mpsc::UnboundedReceiver<Bytes>,
+}
+
+impl Channel {
+    pub fn open(link: Arc<Link>, lane: Lane, service: Service, first: Bytes) -> Self {
+        let id = link.new_channel_id();
+        let receiver = link.add_channel(id);
+        link.send(lane, Header::Open { channel: id, service: service as u8 }, &[first]);
+        Self { sender: Sender { link, lane, id }, receiver }
+    }
+
+    /// What the serving side sends is small, except perhaps its last message.
+    pub fn accept(link: Arc<Link>, id: u64) -> Self {
+        let receiver = link.add_channel(id);
+        Self { sender: Sender { link, lane: Lane::Urgent, id }, receiver }
+    }
+
+    /// Cancel-safe.
+    pub async fn receive(&mut self) -> Result<Bytes, CallError> {
+        match self.receiver.recv().await {
+            Some(data) => Ok(data),
+            None if self.sender.link.has_ended() => Err(CallError::LinkLost),
+            None => Err(CallError::NotServed),
+        }
+    }
+}
+
+/// Dropping it closes the channel on both sides.
+pub struct Sender {
+    link: Arc<Link>,
+    lane: Lane,
+    id: u64,
+}
+
+impl Sender {
+    pub fn send(&self, parts: &[Bytes]) {
+        self.link.send(self.lane, Header::Data(self.id), parts);
+    }
+
+    /// Sends the only message of this side.
+    pub fn answer(self, message: Bytes) {
+        if self.link.remove_channel(self.id).is_some() {
+            self.link.send(Lane::fitting(&message), Header::Last(self.id), &[message]);
+        }
+    }
+
+    pub async fn link_lost(&self) {
+        self.link.ended().await;
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        if self.link.remove_channel(self.id).is_some() {
+            self.link.send(self.lane, Header::Close(self.id), &[]);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What each side says first, once TLS has shown that it holds the secret.
+
+use std::io;
+
+use lebre_store::catalog::Name;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::encoding::{decode, encode};
+use super::tls::Connection;
+
+/// Nodes link only if theirs are equal.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Sent after a 16-bit length. Every version must be able to read it, to say why there is no link:
+/// add fields at the end only.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    pub from: Name,
+    pub to: Name,
+    /// Drawn at random when the process starts.
+    pub incarnation: u64,
+    pub cluster: Option<u64>,
+    /// The same on both lanes of a link.
+    pub attempt: u64,
+    pub word: Word,
+}
+
+/// What the dialling side wants, or what the other side answers. Not an enum, so that a hello with
+/// a later version's word can still be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Word(u8);
+
+impl Word {
+    /// Asks to be dialled.
+    pub const KNOCK: Self = Self(0);
+    pub const URGENT_LANE: Self = Self(1);
+    pub const BULK_LANE: Self = Self(2);
+    pub const WELCOME: Self = Self(3);
+    /// The rest of the hello shows why.
+    pub const MISMATCH: Self = Self(4);
+    pub const NOT_A_MEMBER: Self = Self(5);
+    pub const NAME_IN_USE: Self = Self(6);
+}
+
+impl Hello {
+    pub async fn write(&self, connection: &mut Connection) -> io::Result<()> {
+        let body = encode(self);
+        let length =
+            u16::try_from(body.len()).map_err(|_| io::Error::other("a name is too long"))?;
+        connection.write_all(&[&length.to_be_bytes(), &body[..]].concat()).await?;
+        connection.flush().await
+    }
+
+    pub async fn read(connection: &mut Connection) -> io::Result<Self> {
+        let mut body = vec![0; connection.read_u16().await?.into()];
+        connection.read_exact(&mut body).await?;
+        decode(&body.into())
+    }
+
+    /// Why the node that says this hello cannot link with the one that says `theirs`.
+    pub fn mismatch(&self, theirs: &Self) -> Option<String> {
+        if theirs.version != self.version {
+            Some(format!(
+                "it speaks version {} of the cluster protocol, and this node speaks version {}",
+                theirs.version, self.version
+            ))
+        } else if theirs.from != self.to {
+            Some(format!("the node at that address is named {:?}, not {:?}", theirs.from, self.to))
+        } else if theirs.to != self.from {
+            Some(format!("it expects a node named {:?} at this node's address", theirs.to))
+        } else {
+            other_cluster(self.cluster, theirs.cluster)
+        }
+    }
+
+    /// What is wrong, if `answer` does not let this hello in.
+    pub fn refusal(&self, answer: &Self) -> Option<String> {
+        let name = &self.from;
+        self.mismatch(answer).or_else(|| match answer.word {
+            Word::WELCOME => None,
+            Word::NOT_A_MEMBER => Some(format!(
+                "this node is not a member; run `lebre cluster join {name}=HOST:PORT` on a member"
+            )),
+            Word::NAME_IN_USE => Some(format!("it is linked to another process named {name}")),
+            _ => Some("it refuses this node".to_owned()),
+        })
+    }
+}
+
+pub fn other_cluster(ours: Option<u64>, theirs: Option<u64>) -> Option<String> {
+    let (ours, theirs) = ours.zip(theirs).filter(|(ours, theirs)| ours != theirs)?;
+    Some(format!("it belongs to a different cluster ({theirs:016x}, and this is {ours:016x})"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_layout_is_fixed_and_may_grow() {
+        let hello = Hello {
+            version: 1,
+            from: "a".into(),
+            to: "bc".into(),
+            incarnation: 300,
+            cluster: Some(7),
+            attempt: 9,
+            word: Word::BULK_LANE,
+        };
+        let bytes = b"\x01\x01a\x02bc\xac\x02\x01\x07\x09\x02";
+        assert_eq!(encode(&hello), bytes[..]);
+        assert_eq!(decode::<Hello>(&[bytes, &b"more"[..]].concat().into()).unwrap(), hello);
+    }
+}

@@ -1,0 +1,108 @@
+//! A link, as those who send on it see it.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::frame::Header;
+use super::outbox::Outbox;
+
+const MAX_URGENT_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Urgent,
+    Bulk,
+}
+
+impl Lane {
+    /// For a message whose order does not matter.
+    pub fn fitting(message: &Bytes) -> Self {
+        if message.len() <= MAX_URGENT_BYTES { Self::Urgent } else { Self::Bulk }
+    }
+}
+
+pub struct Link {
+    /// The peer's.
+    pub incarnation: u64,
+    urgent: Outbox,
+    bulk: Outbox,
+    /// `None` once the link has ended.
+    channels: Mutex<Option<HashMap<u64, mpsc::UnboundedSender<Bytes>>>>,
+    next_channel: AtomicU64,
+    reason: OnceLock<String>,
+    ended: CancellationToken,
+}
+
+impl Link {
+    pub fn new(incarnation: u64, was_dialled_here: bool) -> Self {
+        Self {
+            incarnation,
+            urgent: Outbox::default(),
+            bulk: Outbox::default(),
+            channels: Mutex::new(Some(HashMap::new())),
+            // One side numbers its channels odd and the other even.
+            next_channel: AtomicU64::new(was_dialled_here.into()),
+            reason: OnceLock::new(),
+            ended: CancellationToken::new(),
+        }
+    }
+
+    pub fn outbox(&self, lane: Lane) -> &Outbox {
+        match lane {
+            Lane::Urgent => &self.urgent,
+            Lane::Bulk => &self.bulk,
+        }
+    }
+
+    pub fn send(&self, lane: Lane, header: Header, parts: &[Bytes]) {
+        if !self.has_ended() {
+            self.outbox(lane).push(header, parts);
+        }
+    }
+
+    /// The first reason given is the one that counts.
+    pub fn end(&self, reason: impl Into<String>) {
+        self.reason.get_or_init(|| reason.into());
+        self.channels.lock().take();
+        self.ended.cancel();
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.reason.get().is_some()
+    }
+
+    /// Waits for the end, and gives its reason.
+    pub async fn ended(&self) -> &str {
+        self.ended.cancelled().await;
+        self.reason.get().map_or("", String::as_str)
+    }
+
+    pub fn new_channel_id(&self) -> u64 {
+        self.next_channel.fetch_add(2, Relaxed)
+    }
+
+    pub fn add_channel(&self, id: u64) -> mpsc::UnboundedReceiver<Bytes> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        if let Some(channels) = &mut *self.channels.lock() {
+            channels.insert(id, sender);
+        }
+        receiver
+    }
+
+    pub fn feed_channel(&self, id: u64, data: Bytes) {
+        if let Some(channel) = self.channels.lock().as_ref().and_then(|all| all.get(&id)) {
+            channel.send(data).ok();
+        }
+    }
+
+    /// Gives nothing if it was closed already.
+    pub fn remove_channel(&self, id: u64) -> Option<mpsc::UnboundedSender<Bytes>> {
+        self.channels.lock().as_mut()?.remove(&id)
+    }
+}

@@ -1,0 +1,257 @@
+//! This node's links to all its peers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use bytes::Bytes;
+use lebre_store::catalog::Name;
+use parking_lot::RwLock;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use super::channel::{CallError, Channel, Server, Service};
+use super::frame::Header;
+use super::hello::{Hello, PROTOCOL_VERSION, Word};
+use super::inbox::Inbox;
+use super::link::{Lane, Link};
+use super::remote::Remote;
+use super::secret::Secret;
+use super::tls::Tls;
+use super::{accept, dial};
+
+/// A link with more than this to write drops casts.
+const BACKED_UP_BYTES: usize = 16 << 20;
+const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub address: String,
+    /// `Some` while the link works in both directions. Empty until the peer has set one.
+    pub pulse: Option<Bytes>,
+    /// Why there is no pulse, in an operator's words.
+    pub problem: Option<String>,
+}
+
+/// Dropping the last clone ends every link at once.
+#[derive(Clone)]
+pub struct Mesh {
+    shared: Arc<Shared>,
+    _stop: Arc<DropGuard>,
+}
+
+/// What the mesh's tasks share.
+pub(super) struct Shared {
+    name: Name,
+    incarnation: u64,
+    pub tls: Tls,
+    pub standing: watch::Sender<Standing>,
+    pub inbox: Inbox,
+    pub peers_set: Notify,
+    remotes: RwLock<BTreeMap<Name, Arc<Remote>>>,
+    servers: RwLock<HashMap<u8, Server>>,
+    changes: watch::Sender<()>,
+    is_closing: AtomicBool,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+    runtime: Handle,
+}
+
+/// What this node tells every peer about itself.
+#[derive(Clone, Default)]
+pub(super) struct Standing {
+    pub cluster: Option<u64>,
+    pub pulse: Bytes,
+}
+
+impl Mesh {
+    /// Must be called within a tokio runtime. Nobody is let in before [`Self::set_peers`].
+    pub fn start(name: Name, secret: &Secret, listener: TcpListener) -> Self {
+        let shared = Arc::new(Shared {
+            name,
+            incarnation: rand::random(),
+            tls: secret.tls.clone(),
+            standing: watch::Sender::default(),
+            inbox: Inbox::default(),
+            peers_set: Notify::new(),
+            remotes: RwLock::default(),
+            servers: RwLock::default(),
+            changes: watch::Sender::default(),
+            is_closing: AtomicBool::new(false),
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            runtime: Handle::current(),
+        });
+        shared.spawn(accept::listen(shared.clone(), listener));
+        Self { _stop: Arc::new(shared.stop.clone().drop_guard()), shared }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.shared.name
+    }
+
+    /// Only these are let in, and links to others end. An address is `HOST:PORT`, and is resolved
+    /// at each dial. This node's own name is ignored.
+    pub fn set_peers(&self, mut peers: BTreeMap<Name, String>) {
+        let shared = &self.shared;
+        peers.remove(&shared.name);
+        let mut remotes = shared.remotes.write();
+        for name in peers.keys() {
+            remotes.entry(name.clone()).or_insert_with(|| {
+                let remote = Arc::new(Remote::new(name.clone(), shared.changes.clone()));
+                shared.spawn(dial::keep_linked(shared.clone(), remote.clone()));
+                remote
+            });
+        }
+        for (name, remote) in &*remotes {
+            remote.set_address(peers.remove(name));
+        }
+        shared.peers_set.notify_one();
+    }
+
+    /// Two nodes that both have an id, and differ, refuse each other.
+    pub fn set_cluster(&self, id: u64) {
+        self.shared.standing.send_if_modified(|standing| standing.cluster.replace(id) != Some(id));
+    }
+
+    /// Peers see the latest value, and perhaps not those before it.
+    pub fn set_pulse(&self, pulse: Bytes) {
+        self.shared.standing.send_if_modified(|standing| {
+            std::mem::replace(&mut standing.pulse, pulse) != standing.pulse
+        });
+    }
+
+    pub fn peers(&self) -> BTreeMap<Name, Peer> {
+        let remotes = self.shared.remotes.read();
+        remotes.iter().filter_map(|(name, remote)| Some((name.clone(), remote.peer()?))).collect()
+    }
+
+    /// Signals whenever [`Self::peers`] has changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.shared.changes.subscribe()
+    }
+
+    /// Delivers once and in order, whatever happens to links. What is queued is dropped only when
+    /// the peer turns out to have restarted or is not in the peer set. The caller bounds it.
+    pub fn relay(&self, to: &Name, message: Bytes) {
+        if let Some(remote) = self.shared.remotes.read().get(to) {
+            remote.relay(message);
+        }
+    }
+
+    /// Dropped if there is no link or it is backed up. It never overtakes a relayed message.
+    pub fn cast(&self, to: &Name, message: Bytes) {
+        if let Ok(link) = self.link(to)
+            && link.outbox(Lane::Bulk).unwritten_bytes() < BACKED_UP_BYTES
+        {
+            link.send(Lane::Bulk, Header::Cast, &[message]);
+        }
+    }
+
+    /// The handler runs on the task that reads the link, so it must not block. Relayed messages
+    /// that have come already are handled before this returns.
+    pub fn on_message(&self, handler: impl Fn(&Name, Bytes) + Send + Sync + 'static) {
+        self.shared.inbox.open(Box::new(handler));
+    }
+
+    /// Has no timeout, and no order among calls or relayed messages. If the caller gives up, the
+    /// peer's handler still runs to its end.
+    pub async fn call(
+        &self,
+        to: &Name,
+        service: Service,
+        request: Bytes,
+    ) -> Result<Bytes, CallError> {
+        Channel::open(self.link(to)?, Lane::fitting(&request), service, request).receive().await
+    }
+
+    /// Each call gets a task of its own.
+    pub fn serve<F: Future<Output = Bytes> + Send + 'static>(
+        &self,
+        service: Service,
+        handler: impl Fn(Name, Bytes) -> F + Send + Sync + 'static,
+    ) {
+        let handler = Arc::new(handler);
+        let server: Server = Arc::new(move |from, request, channel| {
+            let handler = handler.clone();
+            Box::pin(async move { channel.sender.answer(handler(from, request).await) })
+        });
+        self.serve_channels(service, server);
+    }
+
+    /// Gives peers a moment to read what is queued, then ends all tasks and drops all handlers.
+    pub async fn shut_down(&self) {
+        let shared = &self.shared;
+        shared.is_closing.store(true, SeqCst);
+        let remotes: Vec<_> = shared.remotes.read().values().cloned().collect();
+        let links: Vec<_> = remotes.iter().filter_map(|remote| remote.link()).collect();
+        // The peer closes, once it has read both lanes. A close from here could reset them unread.
+        for link in &links {
+            link.send(Lane::Urgent, Header::Farewell, &[]);
+            link.send(Lane::Bulk, Header::Farewell, &[]);
+        }
+        let all_ended = async {
+            for link in &links {
+                link.ended().await;
+            }
+        };
+        tokio::time::timeout(FAREWELL_TIMEOUT, all_ended).await.ok();
+        shared.stop.cancel();
+        shared.tasks.close();
+        shared.tasks.wait().await;
+        self.set_peers(BTreeMap::new());
+        shared.inbox.close();
+        let servers = std::mem::take(&mut *shared.servers.write());
+        drop(servers);
+    }
+
+    pub(super) fn link(&self, to: &Name) -> Result<Arc<Link>, CallError> {
+        self.shared.remotes.read().get(to).and_then(|remote| remote.link()).ok_or(CallError::NoLink)
+    }
+
+    pub(super) fn serve_channels(&self, service: Service, server: Server) {
+        self.shared.servers.write().insert(service as u8, server);
+    }
+}
+
+impl Shared {
+    /// The task ends with the mesh.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<Option<()>> {
+        let task = self.stop.clone().run_until_cancelled_owned(Box::pin(task));
+        self.tasks.spawn_on(task, &self.runtime)
+    }
+
+    /// Whether this node is the one that dials the link.
+    pub fn dials(&self, peer: &Name) -> bool {
+        self.name < *peer
+    }
+
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(SeqCst)
+    }
+
+    pub fn remote(&self, name: &Name) -> Option<Arc<Remote>> {
+        self.remotes.read().get(name).cloned()
+    }
+
+    pub fn server(&self, service: u8) -> Option<Server> {
+        self.servers.read().get(&service).cloned()
+    }
+
+    pub fn hello(&self, to: &Name, attempt: u64, word: Word) -> Hello {
+        Hello {
+            version: PROTOCOL_VERSION,
+            from: self.name.clone(),
+            to: to.clone(),
+            incarnation: self.incarnation,
+            cluster: self.standing.borrow().cluster,
+            attempt,
+            word,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! A pipelined stream of appends from a leader to one follower.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::{Stream, StreamExt, stream};
+use openraft::Raft;
+use openraft::raft::AppendResult;
+use openraft::storage::RaftStateMachine;
+use openraft::type_config::alias::LogIdOf;
+use tokio::time::{Instant, sleep_until};
+
+use super::wire::{Append, Appended, decode_append, encode_append, last_log_id};
+use crate::ids::Types;
+use crate::net::channel::Channel;
+use crate::net::encoding::{decode, encode, malformed};
+
+// No append is sent while this much is unanswered. An answer comes after the follower's sync, so
+// these also bound what a follower with a stalled disk holds.
+const WINDOW_BYTES: usize = 4 << 20;
+const WINDOW_APPENDS: usize = 64;
+
+/// A follower that is stuck must not pin the leader's log for ever. Each MiB in flight adds a
+/// second.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+struct Pipeline<S> {
+    channel: Channel,
+    /// `None` once it has ended.
+    input: Option<S>,
+    in_flight: VecDeque<Sent>,
+    in_flight_bytes: usize,
+    progressed_at: Instant,
+}
+
+struct Sent {
+    bytes: usize,
+    last: Option<LogIdOf<Types>>,
+}
+
+/// The stream ends after its first error or refusal.
+pub fn send(
+    channel: Channel,
+    input: impl Stream<Item = Append> + Unpin,
+) -> impl Stream<Item = io::Result<AppendResult<Types>>> {
+    let pipeline = Pipeline {
+        channel,
+        input: Some(input),
+        in_flight: VecDeque::new(),
+        in_flight_bytes: 0,
+        progressed_at: Instant::now(),
+    };
+    stream::unfold(Some(pipeline), |pipeline| async move {
+        let mut pipeline = pipeline?;
+        let answer = pipeline.next_answer().await?;
+        let goes_on = matches!(answer, Ok(Ok(_)));
+        Some((answer, goes_on.then_some(pipeline)))
+    })
+}
+
+impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
+    async fn next_answer(&mut self) -> Option<io::Result<AppendResult<Types>>> {
+        while self.input.is_some() || !self.in_flight.is_empty() {
+            let has_room = self.input.is_some()
+                && self.in_flight_bytes < WINDOW_BYTES
+                && self.in_flight.len() < WINDOW_APPENDS;
+            let allowance = Duration::from_secs(self.in_flight_bytes as u64 >> 20);
+            let deadline = self.progressed_at + PATIENCE + allowance;
+            tokio::select! {
+                biased;
+                answer = self.channel.receive() => {
+                    let answer = answer.map_err(io::Error::other);
+                    return Some(answer.and_then(|answer| self.on_answer(&answer)));
+                }
+                append = async { self.input.as_mut()?.next().await }, if has_room => match append {
+                    Some(append) => self.send(append),
+                    None => self.input = None,
+                },
+                () = sleep_until(deadline), if !self.in_flight.is_empty() => {
+                    return Some(Err(io::ErrorKind::TimedOut.into()));
+                }
+            }
+        }
+        None
+    }
+
+    fn send(&mut self, append: Append) {
+        if self.in_flight.is_empty() {
+            self.progressed_at = Instant::now();
+        }
+        let last = last_log_id(&append);
+        let parts = encode_append(append);
+        let bytes = parts.iter().map(Bytes::len).sum();
+        self.in_flight.push_back(Sent { bytes, last });
+        self.in_flight_bytes += bytes;
+        self.channel.sender.send(&parts);
+    }
+
+    fn on_answer(&mut self, answer: &Bytes) -> io::Result<AppendResult<Types>> {
+        let sent = self.in_flight.pop_front().ok_or_else(|| malformed("an answer to no append"))?;
+        self.in_flight_bytes -= sent.bytes;
+        self.progressed_at = Instant::now();
+        match decode::<Appended>(answer)?.into_result() {
+            Ok(matching) if matching > sent.last => Err(malformed("an answer beyond the append")),
+            result => Ok(result),
+        }
+    }
+}
+
+pub async fn receive<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, channel: Channel) {
+    let Channel { sender, mut receiver } = channel;
+    let appends = stream::poll_fn(move |context| receiver.poll_recv(context)).map_while(|frame| {
+        decode_append(&frame).inspect_err(|error| tracing::warn!("a leader sent {error}")).ok()
+    });
+    let answer_all = async {
+        let mut results = pin!(raft.stream_append(appends));
+        while let Some(Ok(result)) = results.next().await {
+            sender.send(&[encode(&Appended::from(result))]);
+        }
+    };
+    tokio::select! {
+        () = answer_all => {}
+        () = sender.link_lost() => {}
+    }
+}

@@ -1,0 +1,231 @@
+//! Streams a snapshot's pages, no faster than the receiver stores them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_lite::stream::{self, Boxed, StreamExt};
+use lebre_store::catalog::Name;
+use openraft::raft::SnapshotResponse;
+use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::client::Client;
+use super::wire::{Offer, Request};
+use crate::ids::{Group, Types};
+use crate::net::channel::{Channel, Sender};
+use crate::net::encoding::{decode, decode_front, encode, malformed};
+use crate::net::link::Lane;
+use crate::snapshot::SnapshotData;
+
+const MAX_COPIES: usize = 2;
+/// Also the most that a copy puts ahead of an append on the link, beside one page.
+const WINDOW_BYTES: u64 = 2 << 20;
+const STALL_TIMEOUT: Duration = Duration::from_mins(1);
+/// A cause such as a full disk lasts, and each attempt reads the snapshot from its start.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SnapshotCopy {
+    pub group: Group,
+    pub to: Name,
+    pub sent_bytes: u64,
+    pub estimated_bytes: u64,
+}
+
+/// From the sender.
+#[derive(Serialize, Deserialize)]
+enum Part {
+    /// Its bytes follow.
+    Page,
+    End,
+}
+
+/// From the receiver.
+#[derive(Serialize, Deserialize)]
+enum Receipt {
+    Ready,
+    Took { bytes: u64 },
+    TookAll,
+    Installed(SnapshotResponse<Types>),
+    Failed(String),
+}
+
+pub struct Copies {
+    turns: Semaphore,
+    next_id: AtomicU64,
+    listed: Mutex<BTreeMap<u64, SnapshotCopy>>,
+}
+
+impl Default for Copies {
+    fn default() -> Self {
+        let turns = Semaphore::new(MAX_COPIES);
+        Self { turns, next_id: AtomicU64::new(0), listed: Mutex::default() }
+    }
+}
+
+impl Copies {
+    pub fn list(&self) -> Vec<SnapshotCopy> {
+        self.listed.lock().values().cloned().collect()
+    }
+
+    fn add(&self, copy: SnapshotCopy) -> Listing<'_> {
+        let id = self.next_id.fetch_add(1, Relaxed);
+        self.listed.lock().insert(id, copy);
+        Listing { copies: self, id }
+    }
+}
+
+struct Listing<'a> {
+    copies: &'a Copies,
+    id: u64,
+}
+
+impl Listing<'_> {
+    fn count(&self, bytes: u64) {
+        self.copies.listed.lock().entry(self.id).and_modify(|copy| copy.sent_bytes += bytes);
+    }
+}
+
+impl Drop for Listing<'_> {
+    fn drop(&mut self) {
+        self.copies.listed.lock().remove(&self.id);
+    }
+}
+
+pub async fn send(
+    client: &Client,
+    vote: VoteOf<Types>,
+    snapshot: SnapshotOf<Types, SnapshotData>,
+) -> io::Result<SnapshotResponse<Types>> {
+    let SnapshotData::Outgoing(source) = snapshot.snapshot else {
+        return Err(io::Error::other("a staged snapshot cannot be sent"));
+    };
+    // A copy to a node that is down is not listed, and takes nobody's turn.
+    client.mesh.link(&client.to).map_err(io::Error::other)?;
+    let (group, to, estimated_bytes) = (client.target.group, &client.to, source.estimated_bytes);
+    let listing =
+        client.copies.add(SnapshotCopy { group, to: to.clone(), sent_bytes: 0, estimated_bytes });
+    let turn = client.copies.turns.acquire().await.map_err(io::Error::other)?;
+    let offer = Offer { vote, meta: snapshot.meta, estimated_bytes };
+    let mut channel = client.open(Lane::Bulk, &Request::Snapshot(offer))?;
+    let Receipt::Ready = timeout(STALL_TIMEOUT, receipt(&mut channel)).await?? else {
+        return Err(malformed("a receipt out of turn"));
+    };
+    let copy = async move {
+        send_pages(&mut channel, source.pages, &listing).await?;
+        drop(turn);
+        // Installing shows no progress and may take long, so only the link's end ends this wait.
+        match receipt(&mut channel).await? {
+            Receipt::Installed(response) => Ok(response),
+            _ => Err(malformed("a receipt out of turn")),
+        }
+    };
+    let result = copy.await;
+    if let Err(error) = &result {
+        tracing::warn!("a copy of {group} to node {} failed: {error}", to.escape_debug());
+        sleep(PAUSE_AFTER_FAILURE).await;
+    }
+    result
+}
+
+async fn send_pages(
+    channel: &mut Channel,
+    mut pages: Boxed<io::Result<Bytes>>,
+    listing: &Listing<'_>,
+) -> io::Result<()> {
+    let mut in_flight_bytes = 0_u64;
+    let mut has_ended = false;
+    loop {
+        tokio::select! {
+            biased;
+            receipt = receipt(channel) => match receipt? {
+                Receipt::Took { bytes } => in_flight_bytes = in_flight_bytes.saturating_sub(bytes),
+                Receipt::TookAll => return Ok(()),
+                _ => return Err(malformed("a receipt out of turn")),
+            },
+            page = pages.next(), if !has_ended && in_flight_bytes < WINDOW_BYTES => {
+                if let Some(page) = page.transpose()? {
+                    in_flight_bytes += page.len() as u64;
+                    listing.count(page.len() as u64);
+                    channel.sender.send(&[encode(&Part::Page), page]);
+                } else {
+                    has_ended = true;
+                    channel.sender.send(&[encode(&Part::End)]);
+                }
+            }
+            () = sleep(STALL_TIMEOUT) => return Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+}
+
+/// Cancel-safe.
+async fn receipt(channel: &mut Channel) -> io::Result<Receipt> {
+    match decode(&channel.receive().await.map_err(io::Error::other)?)? {
+        Receipt::Failed(why) => Err(io::Error::other(format!("that node says {why:?}"))),
+        receipt => Ok(receipt),
+    }
+}
+
+/// The receiving side of a copy.
+pub struct Arrival {
+    sender: Sender,
+    is_whole: AtomicBool,
+}
+
+/// The pages end with an error unless all have come.
+pub fn receive(
+    Channel { sender, receiver }: Channel,
+    stop: CancellationToken,
+) -> (Arc<Arrival>, Boxed<io::Result<Bytes>>) {
+    let arrival = Arc::new(Arrival { sender, is_whole: AtomicBool::new(false) });
+    arrival.tell(&Receipt::Ready);
+    let pages = stream::unfold(Some((arrival.clone(), receiver, stop)), |state| async move {
+        let (arrival, mut receiver, stop) = state?;
+        let frame = stop.run_until_cancelled(timeout(STALL_TIMEOUT, receiver.recv())).await;
+        let page = match frame {
+            Some(Ok(Some(frame))) => arrival.take(&frame).transpose()?,
+            Some(Ok(None)) => Err(io::Error::other("its sender broke off")),
+            Some(Err(elapsed)) => Err(elapsed.into()),
+            None => Err(io::Error::other("the replica was removed")),
+        };
+        let state = page.is_ok().then_some((arrival, receiver, stop));
+        Some((page, state))
+    });
+    (arrival, pages.fuse().boxed())
+}
+
+impl Arrival {
+    pub fn is_whole(&self) -> bool {
+        self.is_whole.load(Relaxed)
+    }
+
+    pub fn conclude(&self, result: io::Result<SnapshotResponse<Types>>) {
+        self.tell(&result.map_or_else(|why| Receipt::Failed(why.to_string()), Receipt::Installed));
+    }
+
+    fn take(&self, frame: &Bytes) -> io::Result<Option<Bytes>> {
+        match decode_front(frame)? {
+            (Part::Page, page) => {
+                self.tell(&Receipt::Took { bytes: page.len() as u64 });
+                Ok(Some(page))
+            }
+            (Part::End, _) => {
+                self.is_whole.store(true, Relaxed);
+                self.tell(&Receipt::TookAll);
+                Ok(None)
+            }
+        }
+    }
+
+    fn tell(&self, receipt: &Receipt) {
+        self.sender.send(&[encode(receipt)]);
+    }
+}

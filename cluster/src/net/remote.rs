@@ -1,0 +1,177 @@
+//! What this node knows of one peer. It outlives links, and also the peer's membership, so that a
+//! peer that leaves and comes back has nothing delivered twice.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lebre_store::catalog::Name;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::frame::Header;
+use super::hello::{Hello, Word};
+use super::link::{Lane, Link};
+use super::mesh::Peer;
+use super::relay::Relay;
+use super::tls::Connection;
+
+const NOT_TRIED: &str = "it has not answered yet";
+const NOT_A_PEER: &str = "it is not a member";
+
+/// Both connections of a link to be.
+pub struct Lanes {
+    pub hello: Hello,
+    pub urgent: Connection,
+    pub bulk: Connection,
+}
+
+pub struct Remote {
+    pub name: Name,
+    /// Ends the wait between two dials.
+    pub prompt: Notify,
+    arrival: Notify,
+    changes: watch::Sender<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` while it is not in the peer set.
+    address: Option<String>,
+    link: Option<Arc<Link>>,
+    pulse: Option<Bytes>,
+    problem: Option<String>,
+    relay: Relay,
+    /// A lane that the peer has dialled, until the other comes.
+    half: Option<(Hello, Connection)>,
+    arrived: Option<Lanes>,
+}
+
+impl Remote {
+    pub fn new(name: Name, changes: watch::Sender<()>) -> Self {
+        let (prompt, arrival) = (Notify::new(), Notify::new());
+        Self { name, prompt, arrival, changes, state: Mutex::default() }
+    }
+
+    pub fn address(&self) -> Option<String> {
+        self.state.lock().address.clone()
+    }
+
+    pub fn set_address(&self, address: Option<String>) {
+        let mut state = self.state.lock();
+        if state.address == address {
+            return;
+        }
+        if address.is_none() {
+            if let Some(link) = &state.link {
+                link.end(NOT_A_PEER);
+            }
+            state.relay.drop_queued();
+            *state = State { relay: std::mem::take(&mut state.relay), ..State::default() };
+        }
+        state.address = address;
+        self.prompt.notify_one();
+        self.changes.send_replace(());
+    }
+
+    pub fn peer(&self) -> Option<Peer> {
+        let state = self.state.lock();
+        let problem = || state.problem.clone().unwrap_or_else(|| NOT_TRIED.to_owned());
+        Some(Peer {
+            address: state.address.clone()?,
+            pulse: state.pulse.clone(),
+            problem: state.pulse.is_none().then(problem),
+        })
+    }
+
+    pub fn link(&self) -> Option<Arc<Link>> {
+        self.state.lock().link.clone().filter(|link| !link.has_ended())
+    }
+
+    pub fn relay(&self, message: Bytes) {
+        let mut state = self.state.lock();
+        if state.address.is_some() {
+            let number = state.relay.send(message.clone());
+            if let Some(link) = &state.link {
+                link.send(Lane::Bulk, Header::Relay(number), &[message]);
+            }
+        }
+    }
+
+    pub fn with_relay<T>(&self, action: impl FnOnce(&mut Relay) -> T) -> T {
+        action(&mut self.state.lock().relay)
+    }
+
+    /// The previous link's tasks must have ended.
+    pub fn attach(&self, link: &Arc<Link>) {
+        let mut state = self.state.lock();
+        if state.address.is_none() {
+            return link.end(NOT_A_PEER);
+        }
+        for (number, message) in state.relay.link(link.incarnation) {
+            link.send(Lane::Bulk, Header::Relay(number), std::slice::from_ref(message));
+        }
+        state.link = Some(link.clone());
+    }
+
+    pub fn detach(&self) {
+        let mut state = self.state.lock();
+        state.link = None;
+        if state.pulse.take().is_some() {
+            self.changes.send_replace(());
+        }
+    }
+
+    pub fn hear(&self, pulse: Bytes) {
+        let mut state = self.state.lock();
+        if state.link.is_none() || state.pulse.as_ref() == Some(&pulse) {
+            return;
+        }
+        let is_first = state.pulse.replace(pulse).is_none();
+        state.problem = None;
+        drop(state);
+        self.changes.send_replace(());
+        if is_first {
+            tracing::info!("linked to node {}", self.name.escape_debug());
+        }
+    }
+
+    pub fn report(&self, problem: &str) {
+        let mut state = self.state.lock();
+        let Some(address) = state.address.clone() else { return };
+        if state.problem.replace(problem.to_owned()).as_deref() != Some(problem) {
+            drop(state);
+            self.changes.send_replace(());
+            let (name, address) = (self.name.escape_debug(), address.escape_debug());
+            tracing::warn!("no link to node {name} at {address}: {problem}");
+        }
+    }
+
+    /// Takes a lane that the peer has dialled.
+    pub fn offer(&self, hello: Hello, connection: Connection) {
+        let mut state = self.state.lock();
+        match state.half.take() {
+            Some((first, other)) if first.attempt == hello.attempt => {
+                let is_urgent = hello.word == Word::URGENT_LANE;
+                let (urgent, bulk) =
+                    if is_urgent { (connection, other) } else { (other, connection) };
+                state.arrived = Some(Lanes { hello, urgent, bulk });
+                if let Some(link) = &state.link {
+                    link.end("it has given up the link for a new one");
+                }
+                self.arrival.notify_one();
+            }
+            _ => state.half = Some((hello, connection)),
+        }
+    }
+
+    /// Waits until the peer has dialled both lanes. Cancel-safe.
+    pub async fn arrival(&self) -> Lanes {
+        loop {
+            if let Some(lanes) = self.state.lock().arrived.take() {
+                return lanes;
+            }
+            self.arrival.notified().await;
+        }
+    }
+}
