@@ -172,3 +172,20 @@ impl ClientCertVerifier for SameKey {
         self.check(presented).map(|()| ClientCertVerified::assertion())
     }
 }
+
+#[cfg(test)]
+impl Tls {
+    /// Dials with this public key and another private one.
+    pub fn impostor(&self) -> Self {
+        let other = Self::new(&[7; 32]).unwrap();
+        let proof_of = |tls: &Self| {
+            let resolver = &tls.connector.config().client_auth_cert_resolver;
+            resolver.resolve(&[], &[SignatureScheme::ED25519]).unwrap()
+        };
+        let forged = CertifiedKey::new(proof_of(self).cert.clone(), proof_of(&other).key.clone());
+        let mut config = ClientConfig::clone(self.connector.config());
+        config.client_auth_cert_resolver =
+            Arc::new(AlwaysResolvesClientRawPublicKeys::new(Arc::new(forged)));
+        Self { connector: Arc::new(config).into(), ..other }
+    }
+}
