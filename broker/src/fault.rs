@@ -67,6 +67,11 @@ impl Fault {
         Self::forced("the broker is stopping")
     }
 
+    /// What was asked may or may not have been done.
+    pub fn cut_off() -> Self {
+        Self::forced("this node has lost touch with its cluster; connect to another")
+    }
+
     pub(crate) fn no_vhost(name: &str) -> Self {
         Self::new(ReplyCode::NotFound, format_args!("no vhost '{name}'"))
     }

@@ -18,7 +18,12 @@ use crate::status::QueueStatus;
 /// Part of the stored format: a queue's key names its shard.
 pub const SHARDS: u16 = 16;
 
-/// One client connection. Never reused while the node runs.
+/// One opening of a mirrored shard by one leader. A later one has a higher number. Other shards
+/// have only the default one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Tenure(pub u64);
+
+/// One client connection. Never reused while a single node runs, or in a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
 
@@ -47,6 +52,30 @@ pub struct Handoff {
     /// Whether the connection waits to hear that this is done. If not, it hears in due course.
     pub awaited: bool,
     pub requests: Vec<Request>,
+    /// A [`Tether`](crate::tether::Tether) sets these: whom it is for, and the last hand-off that
+    /// the session knows to be done.
+    pub tenure: Tenure,
+    pub known_done: u64,
+}
+
+impl Handoff {
+    pub fn new(
+        session: SessionId,
+        seq: u64,
+        catalog_index: u64,
+        awaited: bool,
+        requests: Vec<Request>,
+    ) -> Self {
+        Self {
+            session,
+            seq,
+            catalog_index,
+            awaited,
+            requests,
+            tenure: Tenure::default(),
+            known_done: 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +84,7 @@ pub enum Request {
     /// Cancels a channel's consumers and requeues all that it holds, as one step.
     Release(ChannelId),
     /// The connection's node is shutting down. Its consumers have not chosen to leave, so their
-    /// going deletes no auto-delete queue.
+    /// going deletes no durable auto-delete queue.
     ShuttingDown,
     /// Deliveries of this cost have gone to the socket.
     Window(usize),
@@ -96,6 +125,15 @@ pub enum QueueRequest {
         range: Range<Seq>,
         max_count: u64,
     },
+}
+
+impl Request {
+    pub fn is_question(&self) -> bool {
+        match self {
+            Self::Queue(_, request) => request.is_question(),
+            other => matches!(other, Self::Survey(_)),
+        }
+    }
 }
 
 impl QueueRequest {
@@ -189,6 +227,7 @@ pub enum StreamStart {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub shard: u16,
+    pub tenure: Tenure,
     /// Hand-offs up to this one are done: every write that they depend on is complete.
     pub done: u64,
     /// Publishing credit that comes back.
@@ -249,6 +288,8 @@ impl Run {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Done,
+    /// A stream's consumer has started, and would miss nothing if it started again here.
+    Reading(StreamStart),
     Counts {
         messages: u64,
         consumers: usize,

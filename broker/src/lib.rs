@@ -8,12 +8,14 @@
 //! [`connection`], [`shard`] and [`catalog`] are state machines that do no I/O. [`Broker`] drives
 //! them with tokio, and joins them through the three [`seams`].
 
+pub mod attachment;
 pub mod auth;
 mod backlog;
 pub mod catalog;
 mod channel;
 pub mod connection;
 mod dedup;
+mod epoch;
 pub mod excerpt;
 mod fault;
 pub mod handoff;
@@ -28,11 +30,13 @@ pub mod seams;
 pub mod shard;
 pub mod status;
 mod stream;
+pub mod tether;
 
+pub use epoch::Epoch;
 pub use fault::{Fault, Resource};
 pub use lebre_store::{Chunk, Error as StoreError, Message, Millis, QueueKey};
 pub use limits::Limits;
-pub use node::{Acceptor, Broker, Node, OpenError, operator};
+pub use node::{Acceptor, Broker, Node, OpenError, member, operator};
 pub use options::{Caps, Login, Mechanism, Options, Seed, Tuning};
 pub use routing::{Explanation, Hop, Via};
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use lebre_store::{Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
 
+use crate::attachment::{Holding, Subscription};
 use crate::catalog::{Catalog, QueueEntry};
 use crate::dedup::KnownIds;
 use crate::excerpt::{Page, Span};
@@ -19,7 +20,18 @@ pub type Position = u64;
 pub type Holder = (SessionId, ChannelId);
 pub type ConsumerKey = (SessionId, ConsumerId);
 
+/// How much a shard's new leader knows of its consumers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Messages that seem ready may be held, so none may move.
+    Gathering,
+    /// A node that may have consumers has not been heard from.
+    Incomplete,
+    Complete,
+}
+
 pub struct Turn<'a> {
+    pub phase: Phase,
     pub now: Millis,
     /// The batch that is being filled.
     pub position: Position,
@@ -118,6 +130,21 @@ pub trait Machine: Send + std::fmt::Debug {
 
     /// Forgets a channel, and takes back what it held.
     fn release(&mut self, holder: Holder, turn: &mut Turn<'_>);
+
+    /// Takes back a consumer from the shard's previous leader. Returns false if it cannot.
+    fn attach(
+        &mut self,
+        session: SessionId,
+        subscription: Subscription,
+        turn: &mut Turn<'_>,
+    ) -> bool;
+
+    /// Has messages held again, in `dispatch` if that takes reads. Their consumer has attached.
+    fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>);
+
+    fn is_reclaiming(&self) -> bool {
+        false
+    }
 
     /// The consumer's connection has room again.
     fn resume(&mut self, consumer: ConsumerKey);

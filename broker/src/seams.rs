@@ -2,9 +2,11 @@
 
 use lebre_store::{Batch, Loaded, QueueKey, Read};
 
+use crate::attachment::Attachment;
 use crate::catalog::{Command, Outcome};
+use crate::epoch::Epoch;
 use crate::fault::Fault;
-use crate::handoff::{Handoff, Parcel, SessionId};
+use crate::handoff::{Handoff, Parcel, Report, SessionId, Tenure};
 
 pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
 
@@ -36,6 +38,27 @@ pub trait Reach: Send + Sync {
 
     /// Lets a shard forget a session. No hand-off of that session may arrive after this.
     fn detach(&self, shard: u16, session: SessionId);
+
+    /// From a shard on this node.
+    fn report(&self, session: SessionId, report: Report);
+
+    fn whereabouts(&self, _shard: u16) -> Whereabouts {
+        Whereabouts::Here
+    }
+
+    /// Only a shard that is [`Whereabouts::Led`] is sent one.
+    fn attach(&self, _shard: u16, _attachment: Attachment) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Whereabouts {
+    /// It lasts as long as this node's sessions do.
+    Here,
+    /// It can move or be lost, so a session needs a [`Tether`](crate::tether::Tether) to it. What
+    /// is sent to an earlier tenure is dropped.
+    Led(Tenure),
+    /// It went with its node.
+    Lost,
 }
 
 /// All that happens to a shard, apart from the passing of time.
@@ -51,6 +74,13 @@ pub enum ShardEvent {
     QueueChanged(QueueKey),
     /// The catalog no longer has this queue.
     QueueRemoved(QueueKey),
+    Attached(Attachment),
+    /// Each of the epoch's sessions that used the shard has attached to this tenure.
+    AllAttached(Epoch, Tenure),
+    /// The epoch's node is not heard, and so is not worth waiting for.
+    Unreachable(Epoch),
+    /// The catalog no longer has this epoch.
+    EpochEnded(Epoch),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +91,7 @@ impl ShardEvent {
     pub fn catalog_index(&self) -> u64 {
         match self {
             Self::Handoff(handoff) => handoff.catalog_index,
+            Self::Attached(attachment) => attachment.catalog_index,
             Self::Parcel(Parcel::Transfer(transfer)) => transfer.catalog_index,
             _ => 0,
         }

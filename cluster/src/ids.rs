@@ -14,8 +14,9 @@ pub enum Group {
 
 impl Group {
     pub fn all() -> impl Iterator<Item = Self> {
-        [Self::Catalog].into_iter().chain((0..SHARDS).map(Self::Shard))
-    }
+        [Self::Catalog].into_iter().chain(Self::shards()) }
+
+pub fn shards() -> impl Iterator<Item = Self> { (0..SHARDS).map(Self::Shard) }
 }
 
 impl Display for Group {

@@ -96,6 +96,33 @@ pub enum State {
         current: Option<Millis>,
         earlier: Vec<(Millis, Option<Millis>)>,
     },
+    /// A mirrored queue takes nothing more, and is about to leave the catalog.
+    Closed,
+    /// The catalog and the time that a mirrored shard last wrote under.
+    Footing {
+        catalog_index: u64,
+        time: Millis,
+    },
+    Session(u64, Progress),
+}
+
+/// What a mirrored shard has done for a connection, which may send it again after a failover.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The last hand-off that must not take effect twice.
+    pub acted: u64,
+    /// Those that the connection may not have heard of.
+    pub refusals: Vec<Refusal>,
+    /// The last hand-off that purged or deleted a queue, and how many messages that took.
+    pub removed: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub handoff: u64,
+    pub channel: u16,
+    pub generation: u32,
+    pub publishes: Range<u64>,
 }
 
 /// What has happened to the messages of a chunk, by their positions in it.

@@ -162,6 +162,9 @@ pub struct QueueRecord {
     pub arguments: Bytes,
     /// It takes messages and delivers none.
     pub is_paused: bool,
+    /// The connection that it is exclusive to. Only a cluster stores such a queue.
+    #[serde(default)]
+    pub owner: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -197,6 +200,16 @@ pub enum Record {
         id: u64,
         binding: BindingRecord,
     },
+    Epochs(Epochs),
+    /// A cluster's nodes, and which of them have what.
+    Roster(Bytes),
+}
+
+/// The nodes of a cluster that are serving, each by the number that it got when it began to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epochs {
+    pub last: u32,
+    pub live: BTreeMap<u32, Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -137,6 +137,9 @@ pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
         State::Source { source, .. } => (2, source.id, &[]),
         State::Cursor { name, .. } => (3, 0, name),
         State::Ttls { .. } => (4, 0, &[]),
+        State::Closed => (5, 0, &[]),
+        State::Footing { .. } => (6, 0, &[]),
+        State::Session(id, _) => (7, *id, &[]),
     };
     let queue: [u8; QUEUE_BYTES] = queue_key(queue, &[]);
     [&[STATE_PREFIX][..], &queue, &[kind], &id.to_be_bytes(), name].concat()
@@ -171,6 +174,8 @@ impl Record {
             Self::Exchange(exchange) => (9, exchange.vhost.0, ["", &exchange.name]),
             Self::Queue(queue) => (10, queue.key.id, ["", ""]),
             Self::Binding { id, .. } => (11, *id, ["", ""]),
+            Self::Epochs(_) => (12, 0, ["", ""]),
+            Self::Roster(_) => (13, 0, ["", ""]),
         };
         // No text holds the byte that parts the two names.
         [&[CATALOG_PREFIX, kind], &id.to_be_bytes()[..], owner.as_bytes(), &[0xFF], name.as_bytes()]

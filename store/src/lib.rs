@@ -20,8 +20,8 @@ mod writer;
 
 pub use backup::{restore, verify};
 pub use batch::{
-    Batch, Delayed, DueKey, IdHash, Index, Lane, LaneState, Marks, Millis, QueueKey, QueueUpdate,
-    Seq, State, Tier, Write,
+    Batch, Delayed, DueKey, IdHash, Index, Lane, LaneState, Marks, Millis, Progress, QueueKey,
+    QueueUpdate, Refusal, Seq, State, Tier, Write,
 };
 pub use chunk::{Chunk, ChunkBuilder, ChunkIndex, Message, PartialMessage};
 pub use error::Error;

@@ -243,7 +243,7 @@ impl Edit<'_> {
         let (mut queues, mut exchanges) = (Vec::new(), Vec::new());
         for queue in vhost.queues() {
             let new = rematch(Subject::Queue(&queue.record), &queue.applied)?;
-            queues.extend(new.map(|new| QueueEntry::new(queue.record.clone(), queue.owner, new)));
+            queues.extend(new.map(|new| QueueEntry::new(queue.record.clone(), new)));
         }
         for (name, exchange) in &vhost.exchanges {
             let new = rematch(Subject::Exchange(name), &exchange.applied)?;

@@ -160,7 +160,7 @@ impl Outcome {
 
 impl Command {
     /// Whether its work grows with the size of the catalog.
-    pub(crate) fn is_heavy(&self) -> bool {
+    pub fn is_heavy(&self) -> bool {
         matches!(
             self,
             Self::All(_)

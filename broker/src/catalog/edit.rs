@@ -9,6 +9,7 @@ use lebre_store::catalog::{CatalogWrite, Destination, QueueKind, Record, VhostId
 use super::access::{Grant, TopicGrant};
 use super::policies::{Compiled, Subject};
 use super::{Catalog, Exchange, Map, QueueEntry, Set, Vhost};
+use crate::epoch::Epoch;
 use crate::fault::Fault;
 
 /// What must happen because of a change.
@@ -20,6 +21,7 @@ pub struct Effects {
     pub removed_queues: Vec<QueueKey>,
     /// Likewise: those with new settings, and new ones that have a timer to start.
     pub changed_queues: Vec<QueueKey>,
+    pub ended_epochs: Vec<Epoch>,
     /// These count only queues that are not hidden.
     pub declared_queues: u64,
     pub created_queues: u64,
@@ -27,10 +29,11 @@ pub struct Effects {
 }
 
 impl Effects {
-    pub(super) fn append(&mut self, later: Self) {
+    pub fn append(&mut self, later: Self) {
         self.writes.extend(later.writes);
         self.removed_queues.extend(later.removed_queues);
         self.changed_queues.extend(later.changed_queues);
+        self.ended_epochs.extend(later.ended_epochs);
         self.declared_queues += later.declared_queues;
         self.created_queues += later.created_queues;
         self.deleted_queues += later.deleted_queues;
@@ -62,6 +65,9 @@ impl Catalog {
     fn insert(&mut self, record: Record) -> Result<(), Fault> {
         match record {
             Record::NextId(id) => self.next_id = id,
+            Record::Epochs(epochs) => self.epochs = Some(epochs.into()),
+            Record::Roster(_) => {}
+
             Record::User(user) => self.users.insert_mut(user.name.clone(), user),
             Record::Vhost(record) => {
                 self.vhost_ids.insert_mut(record.name.clone(), record.id);
@@ -98,7 +104,7 @@ impl Catalog {
             Record::Queue(record) => {
                 let applied =
                     self.vhost_mut(record.vhost)?.policies.applied_to(Subject::Queue(&record))?;
-                self.insert_queue(QueueEntry::new(record, None, applied));
+                self.insert_queue(QueueEntry::new(record, applied));
             }
             Record::Binding { id, binding } => {
                 let binding = Arc::new(binding);
@@ -131,6 +137,8 @@ impl Catalog {
     /// Whether a record outlives a restart. A binding does if both its ends do.
     fn is_stored(&self, record: &Record) -> bool {
         match record {
+            // A node that restarts must come back to the catalog that the others have.
+            _ if self.is_clustered() => true,
             Record::Exchange(exchange) => exchange.durable,
             Record::Queue(queue) => self.queue(queue.key).is_some_and(|it| it.is_stored()),
             Record::Binding { binding, .. } => {

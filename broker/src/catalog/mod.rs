@@ -8,6 +8,7 @@ mod administration;
 pub(crate) mod arguments;
 mod command;
 mod edit;
+mod epochs;
 pub(crate) mod known;
 mod pattern;
 mod policies;
@@ -28,6 +29,7 @@ pub use command::{
 pub use edit::Effects;
 pub use known::{queue_kind_name, queue_kind_named};
 use lebre_store::QueueKey;
+use lebre_store::catalog::Epochs;
 pub use lebre_store::catalog::{
     ApplyTo, BindingRecord, Destination, ExchangeKind, ExchangeRecord, Hashing, Limit, LimitValues,
     Name, Parameter, Password, Permission, Policy, PolicyKind, QueueKind, QueueRecord,
@@ -38,6 +40,7 @@ pub use policies::Applied;
 pub use policy_keys::{IdleKey, idle_keys};
 pub use vhost::{Exchange, QueueEntry, Vhost};
 
+use crate::epoch::Epoch;
 use crate::handoff::SessionId;
 
 pub(crate) type Map<K, V> = rpds::HashTrieMapSync<K, V, foldhash::quality::RandomState>;
@@ -55,6 +58,10 @@ pub struct Catalog {
     vhosts: Map<VhostId, Vhost>,
     queues: Map<QueueKey, Arc<QueueEntry>>,
     exclusive_queues: Map<SessionId, Set<QueueKey>>,
+    /// Absent on a single node.
+    epochs: Option<Arc<Epochs>>,
+    /// Where the command that is being applied comes from.
+    home: Option<Epoch>,
 }
 
 impl Catalog {

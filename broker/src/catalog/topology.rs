@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use lebre_codec::{Table, TableBuilder};
-use lebre_store::QueueKey;
+
 use lebre_store::catalog::{
     BindingRecord, Destination, ExchangeRecord, Limit, Name, QueueKind, QueueRecord, Record,
     VhostId,
@@ -17,7 +17,7 @@ use super::{
     QueueDeclaration, QueueEntry, Right, Vhost, known,
 };
 use crate::fault::{Fault, Resource};
-use crate::handoff::SHARDS;
+
 use crate::routing;
 
 impl Edit<'_> {
@@ -52,7 +52,9 @@ impl Edit<'_> {
         resource.check_not_reserved()?;
         known::EXCHANGE.validate(resource, table, None)?;
         check_outlet(vhost, access, resource, known::name_in(table, known::ALTERNATE_EXCHANGE))?;
-        record.delay_queue = delays.then(|| queue_key(self.catalog.next_id));
+        // In a cluster even a transient exchange outlives the node that declared it.
+        let durable = durable || self.catalog.is_clustered();
+        record.delay_queue = delays.then(|| self.catalog.next_queue_key(durable));
         let delay_queue = record.delay_queue;
         self.add(Record::Exchange(record))?;
         if let Some(key) = delay_queue {
@@ -68,8 +70,9 @@ impl Edit<'_> {
                 auto_delete,
                 arguments,
                 is_paused,
+                owner: None,
             };
-            self.add_queue(QueueEntry::new(record, None, Applied::default()));
+            self.add_queue(QueueEntry::new(record, Applied::default()));
         }
         Ok(Outcome::Created)
     }
@@ -138,7 +141,7 @@ impl Edit<'_> {
         if kind != QueueKind::Classic {
             new.check_replicable(resource, kind)?;
         }
-        let key = queue_key(self.catalog.next_id);
+        let key = self.catalog.next_queue_key(new.durable && owner.is_none());
         let QueueDeclaration { name, durable, auto_delete, arguments, .. } = new;
         let record = QueueRecord {
             key,
@@ -149,10 +152,11 @@ impl Edit<'_> {
             auto_delete,
             arguments,
             is_paused: false,
+            owner: owner.map(|session| session.0),
         };
         let applied = vhost.policies.applied_to(Subject::Queue(&record))?;
         self.next_id();
-        self.add_queue(QueueEntry::new(record, owner, applied));
+        self.add_queue(QueueEntry::new(record, applied));
         Ok(Outcome::Queue { key, is_new: true })
     }
 
@@ -170,7 +174,7 @@ impl Edit<'_> {
             return Ok(Outcome::Unchanged);
         }
         let record = QueueRecord { is_paused, ..queue.record.clone() };
-        self.replace_queue(QueueEntry::new(record.clone(), queue.owner, queue.applied.clone()));
+        self.replace_queue(QueueEntry::new(record.clone(), queue.applied.clone()));
         self.added(Record::Queue(record));
         Ok(Outcome::Changed)
     }
@@ -333,10 +337,4 @@ impl BindingRequest {
         };
         Ok((binding, lock))
     }
-}
-
-/// Bindings take ids too, so queues' ids come in strides. Scrambling spreads them over the shards.
-fn queue_key(id: u64) -> QueueKey {
-    let scrambled = (id.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as u16;
-    QueueKey { shard: scrambled / (u16::MAX / SHARDS + 1), id }
 }

@@ -11,7 +11,7 @@ use lebre_store::catalog::{
 use super::access::{Grant, TopicGrant};
 use super::policies::{Applied, Policies};
 use super::settings::QueueSettings;
-use super::{Map, Set, known};
+use super::{Catalog, Map, Set, known};
 use crate::fault::{Fault, Resource};
 use crate::handoff::SessionId;
 use crate::routing::{self, Bindings};
@@ -196,15 +196,16 @@ impl Exchange {
 }
 
 impl QueueEntry {
-    pub(super) fn new(record: QueueRecord, owner: Option<SessionId>, applied: Applied) -> Self {
+    pub(super) fn new(record: QueueRecord, applied: Applied) -> Self {
         let arguments = applied.merge_arguments(&record);
         let settings = QueueSettings::of(record.kind, arguments.as_table());
-        Self { record, owner, applied, settings }
+        Self { owner: record.owner.map(SessionId), record, applied, settings }
     }
 
     /// Whether a message that is published to it outlives a restart.
-    pub(crate) fn keeps(&self, persistent: bool) -> bool {
-        self.is_stored() && (persistent || self.record.kind != QueueKind::Classic)
+    pub(crate) fn keeps(&self, persistent: bool, catalog: &Catalog) -> bool {
+        self.is_stored()
+            && (persistent || self.record.kind != QueueKind::Classic || catalog.is_clustered())
     }
 
     /// Whether it outlives a restart. An exclusive queue ends with its connection.

@@ -172,7 +172,7 @@ impl Channel {
     ) -> Result<Step, Fault> {
         let resource = view.vhost.queue_resource(&queue);
         match answer {
-            Answer::Done => {}
+            Answer::Done | Answer::Reading(_) => {}
             Answer::InUse
                 if view
                     .vhost

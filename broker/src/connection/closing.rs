@@ -58,12 +58,28 @@ impl Connection {
 
     /// Closes the connection with 320, because the node is stopping.
     pub fn shut_down(&mut self, now: Instant) {
+        self.leave(&Fault::forced("broker forced connection closure with reason 'shutdown'"), now);
+    }
+
+    /// Closes the connection with 320, because the node is out of touch with its cluster. It waits
+    /// for no shard: the cluster releases what it held.
+    pub fn cut_off(&mut self, now: Instant) {
+        self.leave(&Fault::cut_off(), now);
+        if let Phase::Closing(closing) = &mut self.phase {
+            closing.is_released = true;
+            if matches!(closing.peer, Peer::AwaitsCloseOk) {
+                closing.peer = Peer::Finished;
+            }
+        }
+    }
+
+    fn leave(&mut self, fault: &Fault, now: Instant) {
         if matches!(self.phase, Phase::Running(_)) {
             for shard in self.shards_used().collect::<Vec<_>>() {
                 self.shared.links.request(shard, Request::ShuttingDown);
             }
         }
-        self.force_close("broker forced connection closure with reason 'shutdown'", now);
+        self.fail(fault, MethodId::default(), now);
     }
 
     /// Closes the connection with 320.

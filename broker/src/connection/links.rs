@@ -6,7 +6,7 @@ use lebre_store::{Chunk, ChunkBuilder, Message, QueueKey};
 
 use crate::handoff::{
     Append, CHUNK_OVERHEAD_BYTES, ChannelId, Handoff, QueueRequest, Receipt, Report, Request,
-    SHARDS, SessionId, Settlement, Traits, chunk_cost,
+    SessionId, Settlement, Traits, chunk_cost,
 };
 
 #[derive(Debug, Default)]
@@ -20,6 +20,33 @@ struct Link {
     barrier: u64,
     /// The cost of deliveries that the shard has not been given back.
     window_owed: usize,
+}
+
+/// The shards that a connection has used, in the order of their numbers. They are few.
+#[derive(Debug, Default)]
+struct ByShard(Vec<(u16, Link)>);
+
+impl ByShard {
+    #[inline]
+    fn get(&mut self, shard: u16) -> &mut Link {
+        let index = self.0.binary_search_by_key(&shard, |(own, _)| *own).unwrap_or_else(|index| {
+            self.0.insert(index, (shard, Link::default()));
+            index
+        });
+        &mut self.0[index].1
+    }
+
+    fn find(&self, shard: u16) -> Option<&Link> {
+        self.iter().find(|(own, _)| *own == shard).map(|(_, link)| link)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (u16, &Link)> {
+        self.0.iter().map(|(shard, link)| (*shard, link))
+    }
+
+    fn iter_mut(&mut self) -> impl Iterator<Item = (u16, &mut Link)> {
+        self.0.iter_mut().map(|(shard, link)| (*shard, link))
+    }
 }
 
 #[derive(Debug)]
@@ -80,7 +107,7 @@ impl OpenChunk {
 
 #[derive(Debug, Default)]
 pub struct Links {
-    by_shard: [Link; SHARDS as usize],
+    by_shard: ByShard,
     open: HashMap<QueueKey, OpenChunk>,
     /// How many chunks were open together last time. With `unread_bytes` it sizes new ones.
     last_open_count: usize,
@@ -104,7 +131,7 @@ impl Links {
 
     #[inline]
     fn link(&mut self, shard: u16) -> &mut Link {
-        &mut self.by_shard[usize::from(shard % SHARDS)]
+        self.by_shard.get(shard)
     }
 
     /// Adds a message to each queue.
@@ -201,7 +228,7 @@ impl Links {
     /// Starts waiting for all that has been asked so far, and for its writes.
     pub fn raise_barrier(&mut self, sync: bool) {
         self.seal_chunks();
-        for link in &mut self.by_shard {
+        for (_, link) in self.by_shard.iter_mut() {
             if link.done < link.sent || !link.draft.is_empty() {
                 link.draft.push(Request::Flush { sync });
                 link.is_awaited = true;
@@ -211,11 +238,11 @@ impl Links {
     }
 
     pub fn is_barrier_passed(&self) -> bool {
-        self.by_shard.iter().all(|link| link.done >= link.barrier)
+        self.by_shard.iter().all(|(_, link)| link.done >= link.barrier)
     }
 
     pub fn is_done(&self, (shard, seq): Ticket) -> bool {
-        self.by_shard[usize::from(shard)].done >= seq
+        self.by_shard.find(shard).is_some_and(|link| link.done >= seq)
     }
 
     pub fn reported(&mut self, report: &Report) {
@@ -229,7 +256,8 @@ impl Links {
 
     /// Gives back each window that is owed `threshold` or more.
     pub fn open_windows(&mut self, threshold: usize) {
-        for link in self.by_shard.iter_mut().filter(|link| link.window_owed >= threshold) {
+        for (_, link) in self.by_shard.iter_mut().filter(|(_, link)| link.window_owed >= threshold)
+        {
             link.draft.push(Request::Window(std::mem::take(&mut link.window_owed)));
         }
     }
@@ -244,9 +272,7 @@ impl Links {
     ) -> Vec<Ticket> {
         self.seal_chunks();
         let mut tickets = Vec::new();
-        for (shard, link) in
-            (0..).zip(&mut self.by_shard).filter(|(_, link)| !link.draft.is_empty())
-        {
+        for (shard, link) in self.by_shard.iter_mut().filter(|(_, link)| !link.draft.is_empty()) {
             link.sent += 1;
             let mut awaited = std::mem::take(&mut link.is_awaited);
             if std::mem::take(&mut link.has_appends) && confirming {
@@ -254,13 +280,13 @@ impl Links {
                 awaited = true;
             }
             let requests = std::mem::take(&mut link.draft);
-            send(shard, Handoff { session, seq: link.sent, catalog_index, awaited, requests });
+            send(shard, Handoff::new(session, link.sent, catalog_index, awaited, requests));
         }
         tickets
     }
 
     /// The shards that know of this session.
     pub fn shards_used(&self) -> impl Iterator<Item = u16> {
-        (0..).zip(&self.by_shard).filter(|(_, link)| link.sent > 0).map(|(shard, _)| shard)
+        self.by_shard.iter().filter(|(_, link)| link.sent > 0).map(|(shard, _)| shard)
     }
 }

@@ -1,10 +1,9 @@
 //! Starting a node on its data folder, giving it clients, and stopping it.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use lebre_store::{Batch, Error, Store};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
@@ -12,16 +11,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::clock::Clock;
 use super::committer::{CommitTask, LocalCommitter};
-use super::ledger::Ledger;
 use super::local::{self, LocalJournal, LocalReach};
-use super::published::PublishedCatalog;
-use super::sessions::SessionEvent;
+use super::sessions::{SessionEvent, Sessions};
 use super::shard_task::ShardTask;
-use super::{Node, connection_task};
+use super::{Node, Wiring, connection_task};
 use crate::catalog::Catalog;
-use crate::connection::Venue;
 use crate::fault::Fault;
 use crate::options::Options;
 use crate::shard::{Moment, Shard};
@@ -55,6 +50,18 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        Self { node, connections: TaskTracker::new() }
+    }
+
+    /// Begins the node's shutdown, and closes its clients with 320.
+    pub async fn close_all(&self) {
+        self.node.stopping.cancel();
+        self.node.sessions.broadcast(|| SessionEvent::Wake);
+        self.connections.close();
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections.wait()).await;
+    }
+
     /// Serves a client in a task of its own. A TCP socket should have `nodelay` set.
     pub fn serve(&self, socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer) {
         self.connections.spawn(connection_task::run(self.node.clone(), socket, peer, |it| it));
@@ -84,23 +91,18 @@ impl Broker {
             Catalog::restore(contents.catalog).map_err(|fault| Error::Damaged(fault.detail))?
         };
 
-        let ((reach, mailboxes), (committer, jobs)) = (LocalReach::new(), LocalCommitter::new());
-        let (reach, limits) = (Arc::new(reach), options.limits);
-        let node = Arc::new(Node {
-            venue: Venue::new(options),
-            data_dir: data_dir.to_owned(),
-            clock: Clock::start(),
-            catalog: PublishedCatalog::new(catalog),
-            sessions: Arc::default(),
+        let (sessions, limits) = (Arc::<Sessions>::default(), options.limits);
+        let (reach, mailboxes) = LocalReach::new(sessions.clone());
+        let (reach, (committer, jobs)) = (Arc::new(reach), LocalCommitter::new());
+        let wiring = Wiring {
+            catalog,
+            sessions,
             committer: Arc::new(committer),
             reach: reach.clone(),
-            store: Arc::downgrade(&store),
-            shard_memory: 0.into(),
-            ledger: Ledger::default(),
-            resources: ArcSwap::default(),
-            listeners: Mutex::default(),
+            needs_lease: false,
             stopping,
-        });
+        };
+        let node = Node::new(data_dir, options, &store, wiring);
 
         let (mut engine, stop_engine) = (JoinSet::new(), CancellationToken::new());
         let commits = CommitTask { node: node.clone(), jobs, store: store.clone(), shards: reach };
@@ -110,11 +112,10 @@ impl Broker {
             let moment = Moment { catalog: &node.catalog(), now: node.clock.now() };
             let shard = Shard::open(number, limits, states, moment);
             let journal = Box::new(LocalJournal(store.clone()));
-            let task = ShardTask { node: node.clone(), shard, journal, mailbox };
+            let task = ShardTask::new(node.clone(), shard, journal, mailbox);
             engine.spawn(task.run(stop_engine.clone()));
         }
-        let acceptor = Acceptor { node, connections: TaskTracker::new() };
-        Ok(Self { acceptor, store, failures, engine, stop_engine })
+        Ok(Self { acceptor: Acceptor::new(node), store, failures, engine, stop_engine })
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -128,12 +129,8 @@ impl Broker {
     /// Runs until `stop` completes or the store fails. Then it closes clients with 320, and
     /// returns once everything is on disk.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Acceptor { node, connections } = self.acceptor;
-        node.stopping.run_until_cancelled(stop).await;
-        node.stopping.cancel();
-        node.sessions.broadcast(|| SessionEvent::Wake);
-        connections.close();
-        let _ = tokio::time::timeout(SHUTDOWN_GRACE, connections.wait()).await;
+        self.node().stopping.run_until_cancelled(stop).await;
+        self.acceptor.close_all().await;
         self.stop_engine.cancel();
         self.engine.join_all().await;
         // A backup may still hold the store, and then the drop would sync nothing yet.

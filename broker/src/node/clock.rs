@@ -23,6 +23,11 @@ impl Clock {
         }
     }
 
+    /// A clock that is set forward, if that is needed for it to show `time` now.
+    pub fn at_least(self, time: Millis) -> Self {
+        Self { started_at: self.started_at + time.saturating_sub(self.now()), ..self }
+    }
+
     pub fn now(self) -> Millis {
         self.started_at + millis(self.started.elapsed())
     }

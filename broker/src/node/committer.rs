@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Node;
 use super::local::{self, LocalReach};
-use super::sessions::SessionEvent;
+
 use crate::catalog::{Catalog, Command, Effects, Outcome};
 use crate::fault::Fault;
-use crate::seams::{Committer, Reply, ShardEvent};
+use crate::seams::{Committer, Reply};
 
 /// Commands that wait together share a sync.
 const MAX_GROUP: usize = 256;
@@ -64,18 +64,8 @@ impl CommitTask {
                 .await
                 .ok()?;
         }
-        let has_new_rules = catalog.rules_index() != before.rules_index();
-        self.node.catalog.publish(catalog);
         self.node.ledger.enter_queue_churn(&effects);
-        for key in effects.changed_queues {
-            self.shards.tell(key.shard, ShardEvent::QueueChanged(key));
-        }
-        for key in effects.removed_queues {
-            self.shards.tell(key.shard, ShardEvent::QueueRemoved(key));
-        }
-        if has_new_rules {
-            self.node.sessions.broadcast(|| SessionEvent::Wake);
-        }
+self.node.install(catalog, &effects, |shard, event| self.shards.tell(shard, event));
         replies.into_iter().zip(verdicts).for_each(|(reply, verdict)| reply(verdict));
         if is_heavy {
             tokio::task::spawn_blocking(|| drop(before));

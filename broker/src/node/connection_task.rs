@@ -15,6 +15,7 @@ use tokio::time::{Sleep, timeout};
 use super::Node;
 use super::input_buffer::InputBuffer;
 use super::sessions::{Kind, SessionEvent};
+use super::tethers::Tethers;
 use crate::catalog::Catalog;
 use crate::connection::Connection;
 use crate::handoff::SessionId;
@@ -35,6 +36,7 @@ struct Task<S> {
     session: SessionId,
     socket: S,
     connection: Connection,
+    tethers: Tethers,
     mailbox: UnboundedReceiver<SessionEvent>,
     events: Vec<SessionEvent>,
     input: InputBuffer,
@@ -61,7 +63,9 @@ pub async fn run(
     peer: Peer,
     prepare: impl FnOnce(Connection) -> Connection,
 ) {
-    let (session, mailbox) = node.sessions.open(Kind::Connection);
+    // Hanging up sends the client to another node.
+    let Some(epoch) = node.service.epoch(Instant::now()) else { return };
+    let (session, mailbox) = node.sessions.open(Kind::Connection, epoch);
     let connection = prepare(Connection::new(session, peer, node.venue.clone(), Instant::now()));
     let mut task = Task {
         connected_at: node.now(),
@@ -69,6 +73,7 @@ pub async fn run(
         session,
         socket,
         connection,
+        tethers: Tethers::default(),
         mailbox,
         events: Vec::new(),
         input: InputBuffer::default(),
@@ -105,9 +110,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     fn handle(&mut self, event: SessionEvent, catalog: &Catalog, now: Instant) {
         let connection = &mut self.connection;
         match event {
-            SessionEvent::Report(report) => connection.report(report, catalog, now),
+            SessionEvent::Report(report) => {
+                connection.report(self.tethers.hear(report), catalog, now)
+            }
+            SessionEvent::Moved(_witness) => {
+                // A grant that is still a draft would reach the new leader after it was taken back.
+                connection.flush(catalog, |shard, it| self.tethers.send(&self.node, shard, it));
+                for report in self.tethers.follow(&self.node) {
+                    connection.report(report, catalog, now);
+                }
+            }
             SessionEvent::Committed(result) => connection.committed(result, catalog, now),
-            SessionEvent::Wake if self.node.is_in_service() => {
+            SessionEvent::Wake if !self.node.is_stopping() => {
                 connection.set_alarms(self.node.resources().alarms());
             }
             SessionEvent::Wake => connection.shut_down(now),
@@ -131,10 +145,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
 
     fn turn(&mut self) {
         let (catalog, now) = (self.node.catalog.borrow(), Instant::now());
+        if !self.node.service.serves(self.session, now) {
+            self.connection.cut_off(now);
+        }
         let mut events = std::mem::take(&mut self.events);
         events.drain(..).for_each(|event| self.handle(event, &catalog, now));
         self.events = events;
-        let Self { node, connection, session, .. } = self;
+        let Self { node, connection, tethers, session, .. } = self;
         self.input.consume(connection.receive(self.input.unread(), &catalog, now));
         // What a client sent before it went away still counts, so that is handled first.
         let is_drained = !self.can_read && !connection.is_paused();
@@ -143,7 +160,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             connection.disconnected();
         }
         connection.tick(now);
-        connection.flush(&catalog, |shard, handoff| node.reach.send(shard, handoff));
+        connection.flush(&catalog, |shard, handoff| tethers.send(node, shard, handoff));
         for command in connection.take_commands() {
             let (sessions, session) = (node.sessions.clone(), *session);
             let reply = move |result| sessions.send(session, SessionEvent::Committed(result));

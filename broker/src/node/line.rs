@@ -1,32 +1,71 @@
 //! A session with the shards that has no client behind it. It goes through the same seam as a
 //! connection, so it works wherever a shard is.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use lebre_store::QueueKey;
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Node;
 use super::sessions::{Kind, SessionEvent};
+use super::tethers::Tethers;
 use crate::fault::Fault;
-use crate::handoff::{
-    Answer, ChannelId, Handoff, Notice, QueueRequest, Request, SHARDS, SessionId,
-};
+use crate::handoff::{Answer, ChannelId, Handoff, Notice, QueueRequest, Report, Request};
 
 pub const CHANNEL: ChannelId = ChannelId { number: 1, generation: 0 };
 
-/// When it is dropped, what it holds is requeued.
+/// It hears its shards in a task of its own, so that a failover never waits for its owner. When it
+/// is dropped, what it holds is requeued.
 pub struct Line {
     node: Arc<Node>,
-    session: SessionId,
-    mailbox: UnboundedReceiver<SessionEvent>,
-    sent: [u64; SHARDS as usize],
+    calls: UnboundedSender<(u16, Vec<Request>)>,
+    reports: UnboundedReceiver<Report>,
+    sent: BTreeMap<u16, u64>,
+}
+
+/// Carries a line's requests and reports, until the line is dropped or no longer served.
+async fn carry(
+    node: Arc<Node>,
+    mut calls: UnboundedReceiver<(u16, Vec<Request>)>,
+    reports: UnboundedSender<Report>,
+) {
+    let Some(epoch) = node.service.epoch(Instant::now()) else { return };
+    let (session, mut mailbox) = node.sessions.open(Kind::Operator, epoch);
+    let (mut tethers, mut sent) = (Tethers::default(), BTreeMap::<u16, u64>::new());
+    let ended = node.service.end_of(session);
+    loop {
+        let heard = tokio::select! {
+            call = calls.recv() => {
+                let Some((shard, requests)) = call else { break };
+                let (seq, index) = (next(&mut sent, shard), node.catalog.borrow().index());
+                tethers.send(&node, shard, Handoff::new(session, seq, index, true, requests));
+                continue;
+            }
+            Some(event) = mailbox.recv() => match event {
+                SessionEvent::Report(report) => vec![tethers.hear(report)],
+                SessionEvent::Moved(_witness) => tethers.follow(&node),
+                _ => continue,
+            },
+            () = ended.cancelled() => break,
+            () = node.stopping() => break,
+        };
+        heard.into_iter().for_each(|report| drop(reports.send(report)));
+    }
+    node.sessions.close(session);
+    sent.into_keys().for_each(|shard| node.reach.detach(shard, session));
+}
+
+fn next(sent: &mut BTreeMap<u16, u64>, shard: u16) -> u64 {
+    *sent.entry(shard).and_modify(|seq| *seq += 1).or_insert(1)
 }
 
 impl Line {
     pub fn open(node: &Arc<Node>) -> Self {
-        let (session, mailbox) = node.sessions.open(Kind::Operator);
-        Self { node: node.clone(), session, mailbox, sent: Default::default() }
+        let ((calls, called), (reported, reports)) = (unbounded_channel(), unbounded_channel());
+        tokio::spawn(carry(node.clone(), called, reported));
+        Self { node: node.clone(), calls, reports, sent: BTreeMap::new() }
     }
 
     /// The last request must be a question, and no other may be. Returns its answer once the
@@ -36,19 +75,10 @@ impl Line {
         shard: u16,
         requests: Vec<Request>,
     ) -> Result<(Answer, Vec<Notice>), Fault> {
-        let sent = &mut self.sent[usize::from(shard % SHARDS)];
-        *sent += 1;
-        let (session, seq, catalog_index) =
-            (self.session, *sent, self.node.catalog.borrow().index());
-        self.node
-            .reach
-            .send(shard, Handoff { session, seq, catalog_index, awaited: true, requests });
+        let seq = next(&mut self.sent, shard);
+        let _ = self.calls.send((shard, requests));
         let (mut answer, mut notices) = (None, Vec::new());
-        loop {
-            let event = self.node.stopping.run_until_cancelled(self.mailbox.recv()).await;
-            let SessionEvent::Report(report) = event.flatten().ok_or_else(Fault::stopping)? else {
-                continue;
-            };
+        while let Some(report) = self.reports.recv().await {
             for notice in report.notices {
                 match notice {
                     Notice::Answer(it) => answer = Some(it),
@@ -59,6 +89,7 @@ impl Line {
                 return Ok((answer, notices));
             }
         }
+        Err(if self.node.is_stopping() { Fault::stopping() } else { Fault::cut_off() })
     }
 
     pub async fn ask(&mut self, queue: QueueKey, question: QueueRequest) -> Result<Answer, Fault> {
@@ -75,14 +106,5 @@ impl Line {
         let requests = requests.into_iter().map(|request| Request::Queue(queue, request));
         let end = [Request::Flush { sync }, Request::Survey(Some(Vec::new()))];
         self.call(queue.shard, requests.chain(end).collect()).await.map(drop)
-    }
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        self.node.sessions.close(self.session);
-        for (shard, _) in (0..).zip(self.sent).filter(|(_, sent)| *sent > 0) {
-            self.node.reach.detach(shard, self.session);
-        }
     }
 }

@@ -6,7 +6,8 @@ use lebre_store::{Batch, Loaded, Read, Store};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
-use crate::handoff::{Handoff, Parcel, SHARDS, SessionId};
+use super::sessions::{SessionEvent, Sessions};
+use crate::handoff::{Handoff, Parcel, Report, SHARDS, SessionId};
 use crate::seams::{Journal, Reach, Reply, ShardEvent};
 
 pub struct LocalJournal(pub Arc<Store>);
@@ -34,16 +35,25 @@ pub struct Mailbox {
     pub receiver: UnboundedReceiver<ShardEvent>,
 }
 
+impl Default for Mailbox {
+    fn default() -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        Self { sender, receiver }
+    }
+}
+
 pub struct LocalReach {
+    sessions: Arc<Sessions>,
     shards: Vec<UnboundedSender<ShardEvent>>,
 }
 
 impl LocalReach {
-    pub fn new() -> (Self, Vec<Mailbox>) {
-        let channels = (0..SHARDS).map(|_| mpsc::unbounded_channel());
-        let mailboxes: Vec<_> =
-            channels.map(|(sender, receiver)| Mailbox { sender, receiver }).collect();
-        (Self { shards: mailboxes.iter().map(|it| it.sender.clone()).collect() }, mailboxes)
+    pub fn new(sessions: Arc<Sessions>) -> (Self, Vec<Mailbox>) {
+        let mailboxes: Vec<_> = (0..SHARDS).map(|_| Mailbox::default()).collect();
+        (
+            Self { sessions, shards: mailboxes.iter().map(|it| it.sender.clone()).collect() },
+            mailboxes,
+        )
     }
 
     pub fn tell(&self, shard: u16, event: ShardEvent) {
@@ -64,5 +74,9 @@ impl Reach for LocalReach {
 
     fn detach(&self, shard: u16, session: SessionId) {
         self.tell(shard, ShardEvent::Detached(session));
+    }
+
+    fn report(&self, session: SessionId, report: Report) {
+        self.sessions.send(session, SessionEvent::Report(report));
     }
 }

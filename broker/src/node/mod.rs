@@ -8,16 +8,20 @@ mod input_buffer;
 mod ledger;
 mod line;
 mod local;
+pub mod member;
 mod monitoring;
 pub mod operator;
 mod published;
+mod service;
 mod sessions;
 mod shard_task;
+mod tethers;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use lebre_store::{Millis, Store};
@@ -28,12 +32,13 @@ pub use self::broker::{Acceptor, Broker, OpenError};
 use self::clock::Clock;
 use self::ledger::Ledger;
 use self::published::PublishedCatalog;
-use self::sessions::Sessions;
-use crate::catalog::{Catalog, Command, Outcome};
+use self::service::Service;
+use self::sessions::{SessionEvent, Sessions};
+use crate::catalog::{Catalog, Command, Effects, Outcome};
 use crate::connection::Venue;
 use crate::fault::Fault;
 use crate::options::Options;
-use crate::seams::{Committer, Reach};
+use crate::seams::{Committer, Reach, ShardEvent};
 use crate::status::{Listener, Resources};
 
 /// What connections, shards and the HTTP API have in common.
@@ -52,10 +57,66 @@ pub struct Node {
     ledger: Ledger,
     resources: ArcSwap<Resources>,
     listeners: Mutex<Vec<Listener>>,
+    service: Service,
+    stopping: CancellationToken,
+}
+
+/// What differs between a single node and a cluster's.
+struct Wiring {
+    catalog: Catalog,
+    sessions: Arc<Sessions>,
+    committer: Arc<dyn Committer>,
+    reach: Arc<dyn Reach>,
+    needs_lease: bool,
     stopping: CancellationToken,
 }
 
 impl Node {
+    fn new(data_dir: &Path, options: Options, store: &Arc<Store>, wiring: Wiring) -> Arc<Self> {
+        let Wiring { catalog, sessions, committer, reach, needs_lease, stopping } = wiring;
+        Arc::new(Self {
+            venue: Venue::new(options),
+            data_dir: data_dir.to_owned(),
+            clock: Clock::start(),
+            catalog: PublishedCatalog::new(catalog),
+            sessions,
+            committer,
+            reach,
+            store: Arc::downgrade(store),
+            shard_memory: 0.into(),
+            ledger: Ledger::default(),
+            resources: ArcSwap::default(),
+            listeners: Mutex::default(),
+            service: Service::new(needs_lease),
+            stopping,
+        })
+    }
+
+    /// Makes a catalog the current one, and tells those whom it concerns.
+    fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardEvent)) {
+        let has_new_rules = catalog.rules_index() != self.catalog.borrow().rules_index();
+        let shards: Vec<_> = effects
+            .ended_epochs
+            .iter()
+            .flat_map(|it| it.shards())
+            .chain(catalog.shards())
+            .collect();
+        self.catalog.publish(catalog);
+        
+        for &key in &effects.changed_queues {
+            tell(key.shard, ShardEvent::QueueChanged(key));
+        }
+        for &key in &effects.removed_queues {
+            tell(key.shard, ShardEvent::QueueRemoved(key));
+        }
+        for &epoch in &effects.ended_epochs {
+            shards.iter().for_each(|&shard| tell(shard, ShardEvent::EpochEnded(epoch)));
+        }
+        if has_new_rules {
+            self.sessions.broadcast(|| SessionEvent::Wake);
+        }
+    }
+
     pub fn options(&self) -> &Options {
         &self.venue.options
     }
@@ -92,12 +153,22 @@ impl Node {
         self.store.upgrade().ok_or_else(stopped)?.backup(out)
     }
 
-    /// False once the node has begun to stop, on request or because its store failed.
+    /// False once the node has begun to stop, on request or because its store failed, and while a
+    /// cluster's node has no lease.
     pub fn is_in_service(&self) -> bool {
-        !self.stopping.is_cancelled()
+        !self.is_stopping() && self.service.epoch(Instant::now()).is_some()
     }
 
-    /// Completes when the node is no longer in service.
+    /// Completes when the node has a lease, or needs none.
+    pub async fn in_service(&self) {
+        self.service.begun().await;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
+    /// Completes when the node has begun to stop.
     pub async fn stopping(&self) {
         self.stopping.cancelled().await;
     }

@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::Node;
 use super::line::Line;
 use super::sessions::SessionEvent;
-use crate::handoff::{Answer, Request, SHARDS, SessionId};
+use crate::handoff::{Answer, Request, SessionId};
 use crate::status::{ConnectionStatus, Listener, QueueStatus, Resources, Traffic};
 
 impl Node {
@@ -21,7 +21,7 @@ impl Node {
     ) -> HashMap<QueueKey, QueueStatus> {
         let (mut line, mut statuses) = (Line::open(self), HashMap::new());
         // One shard at a time, so that the others go on serving.
-        for shard in 0..SHARDS {
+        for shard in self.catalog().shards() {
             let own =
                 keys.map(|keys| keys.iter().copied().filter(|key| key.shard == shard).collect());
             if own.as_ref().is_none_or(|own: &Vec<_>| !own.is_empty())

@@ -7,6 +7,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
 use crate::catalog::Outcome;
+use crate::epoch::Epoch;
 use crate::fault::Fault;
 use crate::handoff::{Report, SessionId};
 use crate::status::ConnectionStatus;
@@ -23,6 +24,8 @@ pub enum SessionEvent {
         wants_status: bool,
     },
     Close(Box<str>, oneshot::Sender<()>),
+    /// A shard has a new leader, or is lost. It follows, and then drops the sender.
+    Moved(Option<mpsc::Sender<()>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,8 +44,8 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn open(&self, kind: Kind) -> (SessionId, UnboundedReceiver<SessionEvent>) {
-        let id = SessionId(self.opened.fetch_add(1, Ordering::Relaxed));
+    pub fn open(&self, kind: Kind, epoch: Epoch) -> (SessionId, UnboundedReceiver<SessionEvent>) {
+        let id = epoch.session(self.opened.fetch_add(1, Ordering::Relaxed));
         let (sender, receiver) = mpsc::unbounded_channel();
         self.mailboxes.insert(id, (sender, kind));
         (id, receiver)
@@ -55,6 +58,12 @@ impl Sessions {
     pub fn send(&self, id: SessionId, event: SessionEvent) {
         if let Some(mailbox) = self.mailboxes.get(&id) {
             let _ = mailbox.0.send(event);
+        }
+    }
+
+    pub fn tell_all(&self, event: impl Fn() -> SessionEvent) {
+        for mailbox in &self.mailboxes {
+            let _ = mailbox.0.send(event());
         }
     }
 

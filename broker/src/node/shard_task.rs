@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
+use super::clock::Clock;
 use super::local::Mailbox;
-use super::sessions::SessionEvent;
+
 use crate::catalog::Command;
+use crate::epoch::Epoch;
 use crate::seams::{Journal, Reply, ShardEvent};
 use crate::shard::{Effects, Moment, Shard};
 
@@ -19,17 +21,36 @@ pub struct ShardTask {
     pub shard: Shard,
     pub journal: Box<dyn Journal>,
     pub mailbox: Mailbox,
+    pub clock: Clock,
+    /// The task ends with this epoch, once it has removed its queues.
+    pub home: Option<Epoch>,
 }
 
 impl ShardTask {
+    pub fn new(node: Arc<Node>, shard: Shard, journal: Box<dyn Journal>, mailbox: Mailbox) -> Self {
+        Self { clock: node.clock, node, shard, journal, mailbox, home: None }
+    }
+
     pub async fn run(mut self, stop: CancellationToken) {
+        stop.run_until_cancelled(self.serve()).await;
+        self.node.shard_memory.fetch_sub(self.shard.memory(), Ordering::Relaxed);
+    }
+
+    async fn serve(&mut self) {
         let (mut events, mut effects) = (Vec::new(), Effects::default());
-        let mut stopped = std::pin::pin!(stop.cancelled());
         loop {
             let needed = events.iter().map(ShardEvent::catalog_index).max();
             self.node.catalog.reach(needed.unwrap_or(0)).await;
+            let is_last = self.home.is_some_and(|home| {
+                events
+                    .iter()
+                    .any(|event| matches!(event, ShardEvent::EpochEnded(it) if *it == home))
+            });
             self.turn(&mut events, &mut effects);
-            let deadline = self.shard.deadline().and_then(|time| self.node.clock.instant(time));
+            if is_last {
+                return;
+            }
+            let deadline = self.shard.deadline().and_then(|time| self.clock.instant(time));
             let timer = async {
                 tokio::time::sleep_until(deadline?.into()).await;
                 Some(())
@@ -38,7 +59,7 @@ impl ShardTask {
                 biased;
                 _ = self.mailbox.receiver.recv_many(&mut events, MAX_EVENTS_PER_TURN) => {}
                 Some(()) = timer => {}
-                () = &mut stopped => return,
+
             }
         }
     }
@@ -46,7 +67,7 @@ impl ShardTask {
     fn turn(&mut self, events: &mut Vec<ShardEvent>, effects: &mut Effects) {
         let node = &self.node;
         let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
-        let moment = Moment { catalog: &catalog, now: node.clock.now() };
+        let moment = Moment { catalog: &catalog, now: self.clock.now() };
         for event in events.drain(..) {
             self.shard.handle(event, moment);
         }
@@ -70,7 +91,7 @@ impl ShardTask {
             node.reach.forward(parcel);
         }
         for (session, report) in effects.reports.drain(..) {
-            node.sessions.send(session, SessionEvent::Report(report));
+            node.reach.report(session, report);
         }
     }
 

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use lebre_store::{QueueKey, Seq};
 
+use crate::attachment::Subscription;
 use crate::catalog::settings::SingleActive;
-use crate::handoff::{ConsumerOptions, News, Notice};
+use crate::handoff::{ConsumerOptions, News, Notice, SessionId};
 use crate::machine::ConsumerKey;
 use crate::shard::Sessions;
 
@@ -58,6 +59,8 @@ struct Single {
     active: Option<ConsumerKey>,
     /// It gets nothing more, and hands over when it has acked all.
     is_outranked: bool,
+    /// The active one may be on a node that has not been heard from.
+    is_suspended: bool,
 }
 
 /// What the consumer whose turn it is can take.
@@ -92,7 +95,13 @@ impl Single {
 
 impl Consumers {
     pub fn new(single_active: Option<SingleActive>) -> Self {
-        let single = |rule| Single { rule, standby: Vec::new(), active: None, is_outranked: false };
+        let single = |rule| Single {
+            rule,
+            standby: Vec::new(),
+            active: None,
+            is_outranked: false,
+            is_suspended: false,
+        };
         Self { single: single_active.map(single), ..Self::default() }
     }
 
@@ -203,8 +212,36 @@ impl Consumers {
         true
     }
 
+    /// Like `add`. One that was the single active consumer is so again.
+    pub fn attach(&mut self, session: SessionId, it: &Subscription) -> bool {
+        let key = (session, it.id);
+        let is_added = self.add(key, &it.options);
+        if let Some(single) = self.single.as_mut().filter(|_| is_added)
+            && single.active.is_none()
+            && (it.has_unacked || (it.was_served && matches!(single.rule, SingleActive::FirstCome)))
+        {
+            single.standby.retain(|other| *other != key);
+            single.active = Some(key);
+        }
+        is_added
+    }
+
+    pub fn holds(&mut self, key: ConsumerKey, count: u32) {
+        if let Some(consumer) = self.all.get_mut(&key) {
+            consumer.unacked = consumer.unacked.saturating_add(count);
+        }
+    }
+
+    pub fn suspend_elections(&mut self, is_suspended: bool) {
+        if let Some(single) = &mut self.single
+            && std::mem::replace(&mut single.is_suspended, is_suspended) != is_suspended
+        {
+            self.elect();
+        }
+    }
+
     fn elect(&mut self) {
-        let Some(single) = &mut self.single else { return };
+        let Some(single) = self.single.as_mut().filter(|it| !it.is_suspended) else { return };
         let rank = |key: &ConsumerKey| match single.rule {
             SingleActive::FirstCome => 0,
             SingleActive::ByPriority => self.all.get(key).map_or(0, |it| it.priority),

@@ -32,7 +32,8 @@ impl Queue {
         }
         match arrival.traits {
             Some(traits) if !settings.looks_at_each_message() => {
-                let place = (lanes::for_priority(0), self.entry.keeps(traits.persistent));
+                let place =
+                    (lanes::for_priority(0), self.entry.keeps(traits.persistent, turn.catalog));
                 let needs_batch = self.append(place, arrival.chunk, traits.has_expiring, turn);
                 Intake { needs_batch, ..Intake::default() }
             }
@@ -96,7 +97,8 @@ impl Queue {
         let mut has_expiring = false;
         for (index, message) in (0..).zip(arrival.chunk.messages()) {
             let properties = message::properties(&message);
-            let durable = entry.keeps(arrival.is_durable || properties.is_persistent());
+            let durable =
+                entry.keeps(arrival.is_durable || properties.is_persistent(), turn.catalog);
             // One that is moved, or returns through a retry queue, is no duplicate of itself.
             let is_moved = arrival.origin == Origin::Move;
             let is_back =

@@ -9,6 +9,7 @@ mod expiry;
 mod intake;
 mod lanes;
 mod outbox;
+mod reclaims;
 mod schedule;
 mod ttls;
 
@@ -26,8 +27,10 @@ use self::consumers::Consumers;
 use self::departure::Fate;
 use self::lanes::Lanes;
 use self::outbox::Outbox;
+use self::reclaims::Reclaim;
 use self::schedule::Schedule;
 use self::ttls::Ttls;
+use crate::attachment::{Holding, Subscription};
 use crate::backlog::{Backlog, Tally};
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::{Discipline, Overflow};
@@ -35,7 +38,7 @@ use crate::dedup::Dedup;
 use crate::excerpt::{Page, Span};
 use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
 use crate::machine::{
-    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Purpose, Turn, Work,
+    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Phase, Purpose, Turn, Work,
 };
 use crate::shard::Sessions;
 use crate::status::{Counters, QueueStatus};
@@ -44,11 +47,15 @@ use crate::status::{Counters, QueueStatus};
 pub(crate) struct Queue {
     entry: Arc<QueueEntry>,
     is_closed: bool,
+    /// Its last known consumer has gone, and it is to be deleted unless another turns up.
+    is_deserted: bool,
     lanes: Lanes,
     consumers: Consumers,
     /// Gets whose message awaits a read or a sync, and whether each is no-ack.
     getters: VecDeque<(Holder, bool)>,
     claims: Vec<Claim>,
+    /// The next is last.
+    reclaims: Vec<Reclaim>,
     /// Each open channel that has used the queue, and the unacked messages that it holds.
     holders: BTreeMap<Holder, RangeSet<Seq>>,
     /// Messages that the queue itself holds until it has their bodies.
@@ -76,6 +83,8 @@ impl Queue {
             claims: Vec::new(),
             entry,
             is_closed: false,
+            is_deserted: false,
+            reclaims: Vec::new(),
             lanes: Lanes::default(),
             getters: VecDeque::new(),
             holders: BTreeMap::new(),
@@ -99,7 +108,7 @@ impl Queue {
                 }
                 State::Schedule { next_serial } => queue.schedule = Schedule::restored(next_serial),
                 State::Ttls { current, earlier } => queue.ttls = Ttls::restored(current, earlier),
-                State::Source { .. } | State::Cursor { .. } => {}
+                _ => {}
             }
         }
         queue.ttls.set(queue.entry.settings.message_ttl, now);
@@ -128,10 +137,19 @@ impl Queue {
         turn: &Turn<'_>,
     ) {
         if self.consumers.remove((session, first), (session, last)) {
-            self.is_closed |= self.entry.record.auto_delete
+            self.is_deserted |= self.entry.record.auto_delete
                 && self.consumers.is_empty()
-                && !turn.sessions.is_shutting_down(session);
+                && !(self.entry.is_stored() && turn.sessions.is_shutting_down(session));
+            self.follow(turn.phase);
             self.last_used = turn.now;
+        }
+    }
+
+    /// Decides what waited for all consumers to be known.
+    fn follow(&mut self, phase: Phase) {
+        self.consumers.suspend_elections(phase != Phase::Complete);
+        if phase == Phase::Complete {
+            self.is_closed |= std::mem::take(&mut self.is_deserted) && self.consumers.is_empty();
         }
     }
 
@@ -234,10 +252,27 @@ impl Machine for Queue {
         self.remove_consumers(session, first, last, turn);
         self.getters.retain(|(getter, _)| *getter != holder);
         self.claims.retain(|claim| claim.holder != holder);
+        self.reclaims.retain(|reclaim| reclaim.holder != holder);
         for range in self.holders.remove(&holder).into_iter().flatten() {
             turn.sessions.settled(session, range.end - range.start);
             self.take_back(range, true, turn);
         }
+    }
+
+    fn attach(&mut self, session: SessionId, it: Subscription, turn: &mut Turn<'_>) -> bool {
+        self.follow(turn.phase);
+        self.enrol((session, it.id.channel), turn);
+        self.consumers.attach(session, &it)
+    }
+
+    fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
+        let Holding { channel, consumer, messages, .. } = holding;
+        self.enrol((session, channel), turn);
+        self.reclaims.push(Reclaim { holder: (session, channel), consumer, messages });
+    }
+
+    fn is_reclaiming(&self) -> bool {
+        !self.reclaims.is_empty()
     }
 
     fn resume(&mut self, consumer: ConsumerKey) {
@@ -267,6 +302,10 @@ impl Machine for Queue {
     }
 
     fn dispatch(&mut self, turn: &mut Turn<'_>) {
+        self.follow(turn.phase);
+        if turn.phase == Phase::Gathering {
+            return self.serve_reclaims(turn);
+        }
         if self.is_closed {
             self.see_off(turn);
         } else {
@@ -280,7 +319,9 @@ impl Machine for Queue {
     }
 
     fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work) {
-        self.check_use(turn.now, work);
+        if turn.phase == Phase::Complete {
+            self.check_use(turn.now, work);
+        }
         self.update_pacing(turn);
         if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
             work.wake_by(time);

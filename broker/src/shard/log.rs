@@ -73,6 +73,10 @@ impl Log {
         }
     }
 
+    pub fn has_writes(&self) -> bool {
+        !self.open.queues.is_empty()
+    }
+
     /// Closes the open batch, and returns it if the journal has anything to do.
     pub fn submit(&mut self) -> Option<Batch> {
         let has_work = self.open.sync || !self.open.queues.is_empty();

@@ -4,10 +4,12 @@
 mod inspection;
 mod log;
 mod lookups;
+mod mirror;
 mod queues;
 mod requests;
 mod sessions;
 mod sources;
+mod takeover;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
@@ -16,18 +18,24 @@ use lebre_store::{Batch, Index, Loaded, Millis, QueueKey, Read, State, Write};
 
 use self::log::{Asker, Log};
 use self::lookups::{Errand, Lookups, Sender};
+pub use self::mirror::Footing;
+use self::mirror::Mirror;
 use self::queues::Queues;
 pub(crate) use self::sessions::Sessions;
+use self::takeover::Takeover;
 use crate::backlog::Backlog;
 use crate::catalog::Catalog;
-use crate::handoff::{Answer, Notice, Parcel, Report, SessionId};
+use crate::handoff::{Answer, Notice, Parcel, Report, SessionId, Tenure};
 use crate::limits::Limits;
-use crate::machine::{Appetite, Position, Purpose, Turn, Work};
+use crate::machine::{Appetite, Phase, Position, Purpose, Turn, Work};
 use crate::seams::{ReadId, ShardEvent};
 
 #[derive(Debug)]
 pub struct Shard {
     number: u16,
+    tenure: Tenure,
+    mirror: Option<Mirror>,
+    takeover: Takeover,
     queues: Queues,
     services: Services,
     lookups: Lookups,
@@ -39,6 +47,7 @@ pub struct Shard {
 #[derive(Debug)]
 struct Services {
     limits: Limits,
+    phase: Phase,
     sessions: Sessions,
     log: Log,
     parcels: Vec<Parcel>,
@@ -67,8 +76,18 @@ pub struct Effects {
 impl Services {
     fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
         let (position, committed) = (self.log.open_position(), self.log.committed());
-        let Self { limits, sessions, parcels, .. } = self;
-        Turn { now, position, committed, looked_up: 0, limits, catalog, sessions, parcels }
+        let Self { limits, sessions, parcels, phase, .. } = self;
+        Turn {
+            phase: *phase,
+            now,
+            position,
+            committed,
+            looked_up: 0,
+            limits,
+            catalog,
+            sessions,
+            parcels,
+        }
     }
 }
 
@@ -94,9 +113,23 @@ impl Shard {
                 None => log.add(key, remains_of_deleted_queue(states), false),
             }
         }
-        let services =
-            Services { limits, sessions: Sessions::new(limits), log, parcels: Vec::new() };
-        Self { number, queues, services, lookups: Lookups::default(), receipts: VecDeque::new() }
+        let services = Services {
+            limits,
+            phase: Phase::Complete,
+            sessions: Sessions::new(limits),
+            log,
+            parcels: Vec::new(),
+        };
+        Self {
+            number,
+            tenure: Tenure::default(),
+            mirror: None,
+            takeover: Takeover::default(),
+            queues,
+            services,
+            lookups: Lookups::default(),
+            receipts: VecDeque::new(),
+        }
     }
 
     pub fn handle(&mut self, event: ShardEvent, moment: Moment<'_>) {
@@ -104,7 +137,17 @@ impl Shard {
             moment.catalog.index() >= event.catalog_index(),
             "the driver waits for the catalog"
         );
+        let is_current = |session: SessionId, tenure| {
+            tenure == self.tenure && moment.catalog.is_live(session.epoch())
+        };
         match event {
+            ShardEvent::Handoff(it) if !is_current(it.session, it.tenure) => {}
+            ShardEvent::Attached(it) if !is_current(it.session, it.tenure) => {}
+            ShardEvent::Handoff(_) | ShardEvent::Parcel(_) | ShardEvent::Detached(_)
+                if self.services.phase == Phase::Gathering =>
+            {
+                self.takeover.deferred.push(event)
+            }
             ShardEvent::Handoff(handoff) => {
                 if self.services.sessions.accept(handoff.session, handoff.seq) {
                     self.receive(Errand::Handoff(handoff), moment);
@@ -118,14 +161,7 @@ impl Shard {
                     tenant.machine.forwarded(target, next);
                 }
             }
-            ShardEvent::Detached(session) => {
-                self.lookups.forget(Sender::Session(session));
-                for (channel, keys) in self.services.sessions.remove(session) {
-                    for key in keys {
-                        self.release(session, channel, key, moment);
-                    }
-                }
-            }
+            ShardEvent::Detached(session) => self.detach(session, moment),
             ShardEvent::Committed => {
                 for key in self.services.log.commit() {
                     self.queues.touch(key);
@@ -134,7 +170,27 @@ impl Shard {
             ShardEvent::Loaded(id, loaded) => self.loaded(id, loaded, moment),
             ShardEvent::QueueChanged(key) => self.reconfigure(key, moment),
             ShardEvent::QueueRemoved(key) => self.remove(key),
+            ShardEvent::Attached(attachment) => self.attach(attachment, moment),
+            ShardEvent::AllAttached(epoch, tenure) if tenure == self.tenure => {
+                self.account_for(epoch)
+            }
+            ShardEvent::AllAttached(..) => {}
+            ShardEvent::Unreachable(epoch) => self.stop_awaiting(epoch),
+            ShardEvent::EpochEnded(epoch) => self.end_epoch(epoch, moment),
         }
+    }
+
+    fn detach(&mut self, session: SessionId, moment: Moment<'_>) {
+        self.lookups.forget(Sender::Session(session));
+        if let Some(mirror) = &mut self.mirror {
+            mirror.forget(session);
+        }
+        for (channel, keys) in self.services.sessions.close_channels(session) {
+            for key in keys {
+                self.release(session, channel, key, moment);
+            }
+        }
+        self.services.sessions.remove(session);
     }
 
     fn loaded(&mut self, id: ReadId, loaded: Loaded, moment: Moment<'_>) {
@@ -179,13 +235,14 @@ impl Shard {
         }
         tenant.sources.remove(|_| true);
         let mut writes = tenant.sources.writes;
+        writes.extend(tenant.is_closure_stored.then_some(Write::DeleteState(State::Closed)));
         tenant.machine.remove(&mut self.services.sessions, &mut writes);
         self.services.log.add(key, writes, false);
     }
 
     /// When the next turn is due if no event comes first.
     pub fn deadline(&self) -> Option<Millis> {
-        self.queues.deadline()
+        self.queues.deadline().into_iter().chain(self.takeover.deadline).min()
     }
 
     /// The bytes that bodies take in memory.
@@ -195,6 +252,9 @@ impl Shard {
 
     /// Acts on all the events since the last turn at once.
     pub fn finish_turn(&mut self, memory_budget: usize, moment: Moment<'_>, effects: &mut Effects) {
+        if self.mirror.is_some() {
+            self.take_over(moment);
+        }
         self.queues.touch_due(moment.now);
         self.resume_stalled(moment);
         let turn = &mut self.services.turn(moment);
@@ -204,7 +264,14 @@ impl Shard {
         self.queues.end_turn();
 
         let Services { log, parcels, .. } = &mut self.services;
+        if let Some(mirror) = &mut self.mirror {
+            let footing = Footing { catalog_index: moment.catalog.index(), time: moment.now };
+            mirror.collect(footing, &mut effects.closed_queues, log);
+        }
         effects.batch = log.submit();
+        effects
+            .closed_queues
+            .extend(self.mirror.iter_mut().flat_map(|it| it.take_closed(log.committed())));
         effects.reads.extend(std::iter::from_fn(|| log.next_read()));
         let due = self.receipts.partition_point(|(position, _)| *position <= log.committed());
         effects.parcels.extend(self.receipts.drain(..due).map(|(_, receipt)| receipt));
@@ -247,6 +314,12 @@ impl Shard {
                 &mut Turn { looked_up, ..services.turn(moment) },
                 &mut work,
             );
+            if self.mirror.is_some()
+                && tenant.machine.is_closed()
+                && !std::mem::replace(&mut tenant.is_closure_stored, true)
+            {
+                work.writes.push(Write::PutState(State::Closed));
+            }
             if !work.writes.is_empty() {
                 tenant.written_at = services.log.open_position();
             }
@@ -255,7 +328,7 @@ impl Shard {
                 let (asker, read) = (Asker::Queue(key, purpose), Read { queue: key, query });
                 services.log.request_read(tenant.written_at, asker, read);
             }
-            tenant.wake_at = work.wake_at;
+            tenant.wake_at = work.wake_at.filter(|_| services.phase != Phase::Gathering);
             if !tenant.machine.holds_back_publishers() {
                 for (session, bytes) in tenant.withheld.drain(..) {
                     services.sessions.return_credit(session, bytes);
@@ -282,7 +355,7 @@ impl Shard {
                 None => sessions.return_credit(session, bytes),
             }
         }
-        sessions.report(self.number, &mut effects.reports);
+        sessions.report(self.number, self.tenure, &mut effects.reports);
     }
 }
 

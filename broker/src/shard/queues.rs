@@ -27,6 +27,7 @@ pub struct Tenant {
     pub written_at: Position,
     pub wake_at: Option<Millis>,
     pub removal_requested: bool,
+    pub is_closure_stored: bool,
     /// For operators, who browse.
     pub reads: Vec<(Purpose, Query)>,
     pub published: u64,
@@ -57,7 +58,8 @@ impl Tenant {
     }
 
     fn open(entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Box<Self> {
-        Box::new(Self {
+        let is_closed = states.contains(&State::Closed);
+        let mut tenant = Box::new(Self {
             entry: entry.clone(),
             sources: Sources::restored(&states),
             machine: match entry.record.kind {
@@ -68,12 +70,17 @@ impl Tenant {
             written_at: 0,
             wake_at: None,
             removal_requested: false,
+            is_closure_stored: is_closed,
             reads: Vec::new(),
             published: 0,
             last_active: None,
             accounted_memory: 0,
             turn: 0,
-        })
+        });
+        if is_closed {
+            tenant.machine.close();
+        }
+        tenant
     }
 }
 
@@ -107,6 +114,14 @@ impl Queues {
             self.touched.push(key);
         }
         Some(tenant)
+    }
+
+    pub fn touch_all(&mut self) {
+        let mut keys: Vec<_> = self.keys().collect();
+        keys.sort_unstable();
+        for key in keys {
+            self.touch(key);
+        }
     }
 
     /// As `touch`, but a queue that is in the catalog comes to life when it is first used.

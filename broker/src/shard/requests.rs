@@ -7,10 +7,11 @@ use lebre_store::{Chunk, IdHash, Query, QueueKey, Read, Seq};
 
 use super::log::Asker;
 use super::lookups::{Errand, Known};
+use super::mirror::Weight;
 use super::sessions::Pending;
 use super::{Moment, Shard};
 use crate::handoff::{
-    Answer, Append, ChannelId, Handoff, Notice, Parcel, QueueRequest, Receipt, Request, SessionId,
+    Answer, Append, ChannelId, Handoff, Parcel, QueueRequest, Receipt, Request, SessionId,
     Transfer, chunk_cost,
 };
 use crate::machine::{Arrival, Origin};
@@ -63,12 +64,17 @@ impl Shard {
     }
 
     fn handoff(&mut self, handoff: Handoff, known: &Known, moment: Moment<'_>) {
-        let Handoff { session, awaited, requests, .. } = handoff;
+        let Handoff { session, seq, known_done, awaited, mut requests, .. } = handoff;
         let mut pending = Pending { awaited, ..Pending::default() };
+        let is_repeat = self.has_acted(session, seq);
+        if is_repeat {
+            self.skip_journalled(session, seq, &mut requests, &mut pending);
+        }
+        let weight = self.mirror.as_ref().and_then(|_| requests.iter().map(Weight::of).max());
         for request in requests {
             match request {
                 Request::Queue(key, QueueRequest::Append(append)) => {
-                    self.append(session, key, append, known, &mut pending, moment);
+                    self.append(key, append, known, &mut pending, moment);
                 }
                 Request::Queue(key, request) => {
                     self.ask(session, key, request, &mut pending, moment);
@@ -84,7 +90,54 @@ impl Shard {
                 Request::Survey(keys) => pending.answer = Some(self.survey(keys)),
             }
         }
+        if weight > Some(Weight::None) {
+            pending.position = self.services.log.require(false);
+        }
+        if let Some(mirror) =
+            self.mirror.as_mut().filter(|_| !is_repeat && weight >= Some(Weight::Once))
+        {
+            let removed = match pending.answer {
+                Some(Answer::Counts { messages, .. }) if weight == Some(Weight::Removal) => {
+                    Some(messages)
+                }
+                _ => None,
+            };
+            mirror.acted((session, seq, known_done), &pending.refusals, removed);
+        }
         self.services.sessions.push(session, pending);
+    }
+
+    /// Takes out of a resent hand-off what an earlier leader journalled, and answers as that did.
+    fn skip_journalled(
+        &self,
+        session: SessionId,
+        seq: u64,
+        requests: &mut Vec<Request>,
+        pending: &mut Pending,
+    ) {
+        let Some(mirror) = &self.mirror else { return };
+        pending.refusals.extend(mirror.refusals(session, seq));
+        let removed = mirror.removed_by(session, seq);
+        requests.retain(|request| {
+            match request {
+                Request::Queue(key, QueueRequest::Append(append)) => {
+                    pending.credit.push((*key, chunk_cost(&append.chunk)))
+                }
+                Request::Queue(_, QueueRequest::Settle(_)) => {}
+                Request::Queue(key, QueueRequest::Purge | QueueRequest::Delete { .. })
+                    if removed.is_some() =>
+                {
+                    pending.answer =
+                        removed.map(|messages| Answer::Counts { messages, consumers: 0 });
+                    pending.removals.extend(
+                        matches!(request, Request::Queue(_, QueueRequest::Delete { .. }))
+                            .then_some(*key),
+                    );
+                }
+                _ => return true,
+            }
+            false
+        });
     }
 
     /// Returns the queue's key if it is now closed.
@@ -102,7 +155,6 @@ impl Shard {
 
     fn append(
         &mut self,
-        session: SessionId,
         key: QueueKey,
         append: Append,
         known: &Known,
@@ -133,12 +185,10 @@ impl Shard {
         {
             pending.position = log.require(false);
         }
-        for (channel, numbers) in refused_publishes(&receipts, &intake.refused) {
-            self.services.sessions.notify(session, Notice::Refused(channel, numbers));
-        }
+        pending.refusals.extend(refused_publishes(&receipts, &intake.refused));
     }
 
-    fn ask(
+    pub(super) fn ask(
         &mut self,
         session: SessionId,
         key: QueueKey,
@@ -223,7 +273,8 @@ impl Shard {
                     break;
                 }
             }
-            let store = durable && tenant.entry.is_stored();
+            // In a cluster a source that is not stored never starts again, and so reuses no number.
+            let store = (durable || self.mirror.is_some()) && tenant.entry.is_stored();
             tenant.sources.record(source, batch_start, &taken, store, moment.catalog);
         } else if insists {
             // The source routes them anew once it sees that the target is gone.

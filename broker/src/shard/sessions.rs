@@ -2,11 +2,13 @@
 //! and what it has yet to be told.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use foldhash::HashMap;
 use lebre_store::QueueKey;
 
-use crate::handoff::{Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId};
+use crate::epoch::Epoch;
+use crate::handoff::{Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId, Tenure};
 use crate::limits::Limits;
 use crate::machine::Position;
 
@@ -25,6 +27,8 @@ pub struct Pending {
     /// The credit that it took, by queue.
     pub credit: Vec<(QueueKey, usize)>,
     pub answer: Option<Answer>,
+    /// Told only once it is done, since another leader might decide otherwise.
+    pub refusals: Vec<(ChannelId, Range<u64>)>,
 }
 
 #[derive(Debug, Default)]
@@ -82,15 +86,35 @@ impl Sessions {
         is_next
     }
 
+    /// Takes over a session whose hand-offs up to `done` are done.
+    pub fn attach(&mut self, id: SessionId, done: u64) {
+        self.all.insert(id, Session { received: done, done, reported: done, ..Session::default() });
+    }
+
+    pub fn contains(&self, id: SessionId) -> bool {
+        self.all.contains_key(&id)
+    }
+
+    pub fn of(&self, epoch: Epoch) -> BTreeSet<SessionId> {
+        self.all.keys().copied().filter(|id| id.epoch() == epoch).collect()
+    }
+
     pub fn push(&mut self, id: SessionId, pending: Pending) {
         if let Some(session) = self.list(id) {
             session.pending.push_back(pending);
         }
     }
 
-    /// Forgets a session, and returns the queues that each of its channels was using.
-    pub fn remove(&mut self, id: SessionId) -> BTreeMap<ChannelId, BTreeSet<QueueKey>> {
-        self.all.remove(&id).map(|session| session.queues_by_channel).unwrap_or_default()
+    /// Forgets a session's channels, and returns the queues that each was using.
+    pub fn close_channels(&mut self, id: SessionId) -> BTreeMap<ChannelId, BTreeSet<QueueKey>> {
+        self.all
+            .get_mut(&id)
+            .map(|it| std::mem::take(&mut it.queues_by_channel))
+            .unwrap_or_default()
+    }
+
+    pub fn remove(&mut self, id: SessionId) {
+        self.all.remove(&id);
     }
 
     pub fn notify(&mut self, id: SessionId, notice: Notice) {
@@ -216,6 +240,10 @@ impl Sessions {
             {
                 session.done += 1;
                 session.is_owed_report |= pending.awaited || session.done == session.repeated;
+                let refusals = pending.refusals.into_iter();
+                session
+                    .notices
+                    .extend(refusals.map(|(id, publishes)| Notice::Refused(id, publishes)));
                 session.notices.extend(pending.answer.map(Notice::Answer));
                 credit.extend(pending.credit.into_iter().map(|(queue, bytes)| (*id, queue, bytes)));
             }
@@ -224,7 +252,7 @@ impl Sessions {
     }
 
     /// Collects what connections should hear.
-    pub fn report(&mut self, shard: u16, reports: &mut Vec<(SessionId, Report)>) {
+    pub fn report(&mut self, shard: u16, tenure: Tenure, reports: &mut Vec<(SessionId, Report)>) {
         let quiet_credit = self.limits.publish_credit_bytes / QUIET_CREDIT_DIVISOR;
         self.listed.retain(|&id| {
             let Some(session) = self.all.get_mut(&id) else { return false };
@@ -236,7 +264,7 @@ impl Sessions {
                 session.reported = session.done;
                 let credit = std::mem::take(&mut session.credit);
                 let notices = std::mem::take(&mut session.notices);
-                reports.push((id, Report { shard, done: session.done, credit, notices }));
+                reports.push((id, Report { shard, tenure, done: session.done, credit, notices }));
             }
             session.is_listed = !session.pending.is_empty();
             session.is_listed

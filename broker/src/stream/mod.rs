@@ -15,11 +15,13 @@ use lebre_store::{
 
 use self::reader::Reader;
 use self::retention::Retention;
+use crate::attachment::{Holding, Subscription};
 use crate::catalog::QueueEntry;
 use crate::dedup::{self, Dedup};
 use crate::excerpt::{Excerpt, Page, Span};
 use crate::handoff::{
-    Answer, ConsumerOptions, News, Notice, QueueRequest, SessionId, Verdict, chunk_cost,
+    Answer, ConsumerOptions, News, Notice, QueueRequest, SessionId, StreamStart, Verdict,
+    chunk_cost,
 };
 use crate::machine::{
     Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Origin, Position, Purpose,
@@ -75,7 +77,7 @@ impl Stream {
             match state {
                 State::Lane(state) => lane = state,
                 State::Cursor { name, offset } => drop(cursors.insert(name, offset)),
-                State::Schedule { .. } | State::Source { .. } | State::Ttls { .. } => {}
+                _ => {}
             }
         }
         Self {
@@ -146,11 +148,18 @@ impl Stream {
             // A cancelled reader's late acks must not move the cursor under the new one.
             self.readers.retain(|_, reader| reader.cursor() != Some(name));
         }
+        // After a failover, what is not committed yet may have other offsets.
+        let again = match resume_at.map_or(stream.start, StreamStart::Offset) {
+            StreamStart::Next => StreamStart::Offset(self.committed_tail),
+            StreamStart::Last => StreamStart::Offset(self.committed_tail.saturating_sub(1)),
+            StreamStart::Age(age) => StreamStart::Time(turn.now.saturating_sub(age)),
+            fixed => fixed,
+        };
         let reader =
             Reader::new(options.prefetch, *stream, resume_at, &self.retention.offsets, turn.now);
         self.readers.insert(key, reader);
         turn.sessions.enrol(session, id.channel, self.entry.record.key);
-        Answer::Done
+        Answer::Reading(again)
     }
 
     /// Records where readers' cursors stand, and forgets the readers that `is_gone` accepts.
@@ -214,6 +223,27 @@ impl Machine for Stream {
 
     fn release(&mut self, holder: Holder, _: &mut Turn<'_>) {
         self.save_cursors(|&(session, id), _| (session, id.channel) == holder);
+    }
+
+    fn attach(&mut self, session: SessionId, it: Subscription, turn: &mut Turn<'_>) -> bool {
+        let stream = it.options.stream.unwrap_or_default();
+        let is_rival =
+            |reader: &Reader| reader.cursor().is_some_and(|it| Some(it) == stream.cursor.as_ref());
+        if self.readers.values().any(is_rival) {
+            return false;
+        }
+        let mut reader =
+            Reader::new(it.options.prefetch, *stream, None, &self.retention.offsets, turn.now);
+        reader.first_returned = it.first_returned;
+        self.readers.insert((session, it.id), reader);
+        turn.sessions.enrol(session, it.id.channel, self.entry.record.key);
+        true
+    }
+
+    fn reclaim(&mut self, session: SessionId, holding: Holding, _: &mut Turn<'_>) {
+        if let Some(reader) = holding.consumer.and_then(|id| self.readers.get_mut(&(session, id))) {
+            reader.hold(holding.messages);
+        }
     }
 
     fn resume(&mut self, consumer: ConsumerKey) {

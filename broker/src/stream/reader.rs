@@ -48,7 +48,7 @@ pub struct Reader {
     unacked: RangeSet<Seq>,
     pub unacked_count: u64,
     /// The first offset that it asked to have again. Its cursor stays there.
-    first_returned: Option<Seq>,
+    pub first_returned: Option<Seq>,
     pub is_stalled: bool,
     pub is_cancelled: bool,
 }
@@ -102,6 +102,13 @@ impl Reader {
 
     pub fn is_finished(&self) -> bool {
         self.is_cancelled && (self.unacked.is_empty() || self.cursor().is_none())
+    }
+
+    pub fn hold(&mut self, messages: Range<Seq>) {
+        if !messages.is_empty() {
+            self.unacked_count += messages.end - messages.start;
+            self.unacked.insert(messages);
+        }
     }
 
     /// Returns how many it held of them.
@@ -162,8 +169,7 @@ impl Reader {
                 let messages = cached.chunk.part(&cached.index, wanted);
                 let run =
                     Run { first, messages, redelivered: false, stamp: Some(Stamp::StreamOffset) };
-                self.unacked_count += u64::from(run.messages.count());
-                self.unacked.insert(run.range());
+                self.hold(run.range());
                 sessions.charge(session, &run, true);
                 sessions.notify(session, Notice::Consumer(id, News::Deliver(run)));
             }

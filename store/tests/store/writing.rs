@@ -124,6 +124,7 @@ fn topology_records() -> Vec<Record> {
             arguments: arguments.clone(),
         }),
         Record::Queue(QueueRecord {
+            owner: None,
             key: QUEUE,
             vhost,
             name: "q".into(),

@@ -64,16 +64,7 @@ impl Sim {
         let sent = &mut self.line.sent[usize::from(shard)];
         *sent += 1;
         let (seq, catalog_index) = (*sent, self.committer.latest().index());
-        self.reach.send(
-            shard,
-            Handoff {
-                session: SESSION,
-                seq,
-                catalog_index,
-                awaited: true,
-                requests: vec![request],
-            },
-        );
+        self.reach.send(shard, Handoff::new(SESSION, seq, catalog_index, true, vec![request]));
         self.run();
         assert!(self.line.notices.len() <= 1, "{:?}", self.line.notices);
         self.line.notices.pop().map(|notice| match notice {

@@ -51,6 +51,12 @@ impl Reach for WireReach {
         self.parcels.push(encode(&parcel));
     }
 
+    fn report(&self, session: SessionId, report: Report) {
+        if let Some(link) = self.links.lock().unwrap().get_mut(&(session, report.shard)) {
+            link.reports.push_back(encode(&report));
+        }
+    }
+
     fn detach(&self, shard: u16, session: SessionId) {
         let link = Link { is_detaching: true, ..Link::default() };
         self.links.lock().unwrap().insert((session, shard), link);
@@ -118,12 +124,6 @@ impl WireReach {
 
     pub fn release_stragglers(&mut self) {
         self.parcels.items().extend(self.stragglers.drain(..));
-    }
-
-    pub fn send_report(&mut self, session: SessionId, report: &Report) {
-        if let Some(link) = self.links().get_mut(&(session, report.shard)) {
-            link.reports.push_back(encode(report));
-        }
     }
 
     pub fn carry_to_connection(&mut self, id: LinkId) -> Report {

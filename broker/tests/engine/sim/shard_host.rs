@@ -77,7 +77,7 @@ impl ShardHost {
             committer.commit(Command::DeleteQueue(key), Box::new(drop));
         }
         for (session, report) in effects.reports {
-            reach.send_report(session, &report);
+            reach.report(session, report);
         }
     }
 }

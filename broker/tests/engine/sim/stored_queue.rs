@@ -172,5 +172,8 @@ fn identity(state: &State) -> (u8, u64, Vec<u8>) {
         State::Source { source, .. } => (2, source.id, Vec::new()),
         State::Cursor { name, .. } => (3, 0, name.to_vec()),
         State::Ttls { .. } => (4, 0, Vec::new()),
+        State::Closed => (5, 0, Vec::new()),
+        State::Footing { .. } => (6, 0, Vec::new()),
+        State::Session(id, _) => (7, *id, Vec::new()),
     }
 }

@@ -1,0 +1,44 @@
+//! What a session tells a shard's new leader, which knows only what was journalled.
+
+use std::ops::Range;
+
+use lebre_store::{QueueKey, Seq};
+use serde::{Deserialize, Serialize};
+
+use crate::handoff::{ChannelId, ConsumerId, ConsumerOptions, QueueRequest, SessionId, Tenure};
+
+/// The hand-offs after `done` follow it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub session: SessionId,
+    pub tenure: Tenure,
+    pub catalog_index: u64,
+    pub done: u64,
+    pub subscriptions: Vec<Subscription>,
+    pub holdings: Vec<Holding>,
+    /// Its hand-off was done, and its answer never came.
+    pub question: Option<(QueueKey, QueueRequest)>,
+}
+
+/// A consumer that had started. A stream's options say where it goes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    pub id: ConsumerId,
+    pub queue: QueueKey,
+    pub options: ConsumerOptions,
+    pub was_served: bool,
+    pub has_unacked: bool,
+    /// The first message that it asked to have again.
+    pub first_returned: Option<Seq>,
+}
+
+/// Messages that were delivered, and whose settlement may not have been journalled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holding {
+    pub queue: QueueKey,
+    pub channel: ChannelId,
+    pub consumer: Option<ConsumerId>,
+    pub messages: Range<Seq>,
+    /// The hand-off that lets go of them, if one has been sent.
+    pub until: Option<u64>,
+}

@@ -1,0 +1,85 @@
+//! Whether the node may serve clients. In a cluster that takes a lease, without which its catalog
+//! could be behind what other nodes have acknowledged.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwapOption;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::epoch::Epoch;
+use crate::handoff::SessionId;
+
+struct Lease {
+    epoch: Epoch,
+    until: Instant,
+    /// A lease that anyone has seen lapse is never extended: its sessions may already be gone.
+    ended: CancellationToken,
+}
+
+pub struct Service {
+    needs_lease: bool,
+    lease: ArcSwapOption<Lease>,
+    began: Notify,
+}
+
+impl Service {
+    pub fn new(needs_lease: bool) -> Self {
+        Self { needs_lease, lease: ArcSwapOption::empty(), began: Notify::new() }
+    }
+
+    /// The epoch that is being served.
+    #[inline]
+    pub fn epoch(&self, now: Instant) -> Option<Epoch> {
+        if !self.needs_lease {
+            return Some(Epoch::default());
+        }
+        let lease = self.lease.load();
+        let lease = lease.as_ref()?;
+        if now >= lease.until {
+            lease.ended.cancel();
+        }
+        (!lease.ended.is_cancelled()).then_some(lease.epoch)
+    }
+
+    #[inline]
+    pub fn serves(&self, session: SessionId, now: Instant) -> bool {
+        self.epoch(now) == Some(session.epoch())
+    }
+
+    /// Cancelled once the session is no longer served.
+    pub fn end_of(&self, session: SessionId) -> CancellationToken {
+        match self.lease.load_full() {
+            Some(lease) if lease.epoch == session.epoch() => lease.ended.clone(),
+            _ => {
+                let token = CancellationToken::new();
+                if self.needs_lease {
+                    token.cancel();
+                }
+                token
+            }
+        }
+    }
+
+    pub fn begin(&self, epoch: Epoch, until: Instant, ended: CancellationToken) {
+        self.lease.store(Some(Arc::new(Lease { epoch, until, ended })));
+        self.began.notify_waiters();
+    }
+
+    pub fn extend(&self, until: Instant) {
+        if let Some((lease, epoch)) = self.lease.load_full().zip(self.epoch(Instant::now())) {
+            self.begin(epoch, until, lease.ended.clone());
+        }
+    }
+
+    pub async fn begun(&self) {
+        loop {
+            let began = self.began.notified();
+            if self.epoch(Instant::now()).is_some() {
+                return;
+            }
+            began.await;
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! What a mirrored shard journals beside its queues, so that its next leader can take over.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+
+use lebre_store::{Millis, Progress, QueueKey, Refusal, State, Write};
+
+use super::log::Log;
+use crate::epoch::Epoch;
+use crate::handoff::{ChannelId, QueueRequest, Request, SessionId, Verdict};
+use crate::machine::Position;
+
+/// How far a shard's earlier leaders had got. A new one must not start behind that: it would take
+/// a new queue for a deleted one, or give new messages older times.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footing {
+    pub catalog_index: u64,
+    pub time: Millis,
+}
+
+impl Footing {
+    pub fn of(states: &[(QueueKey, State)]) -> Self {
+        let footing = |(_, state): &(QueueKey, State)| match *state {
+            State::Footing { catalog_index, time } => Some(Self { catalog_index, time }),
+            _ => None,
+        };
+        states.iter().find_map(footing).unwrap_or_default()
+    }
+}
+
+/// What a request does to stored messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    None,
+    /// It is resent until it is committed, and a repeat finds nothing to do.
+    Repeatable,
+    /// A repeat must be recognised.
+    Once,
+    /// A repeat must also get the same count.
+    Removal,
+}
+
+impl Weight {
+    pub fn of(request: &Request) -> Self {
+        match request {
+            Request::Queue(_, QueueRequest::Purge | QueueRequest::Delete { .. }) => Self::Removal,
+            Request::Queue(_, QueueRequest::Settle(it)) if it.verdict == Verdict::Ack => {
+                Self::Repeatable
+            }
+            Request::Queue(_, QueueRequest::Append(_) | QueueRequest::Settle(_))
+            | Request::Release(_) => Self::Once,
+            _ => Self::None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Mirror {
+    /// Its own states are stored as those of a queue that cannot exist.
+    key: QueueKey,
+    footing: Footing,
+    sessions: BTreeMap<SessionId, Progress>,
+    changed: BTreeSet<SessionId>,
+    /// A queue leaves the catalog only once the next leader would know that it is closed. That
+    /// leader would otherwise confirm messages which the deletion then takes.
+    closing: VecDeque<(Position, QueueKey)>,
+}
+
+impl Mirror {
+    pub const QUEUE_ID: u64 = u64::MAX;
+
+    pub fn restored(shard: u16, states: &[(QueueKey, State)]) -> Self {
+        let session = |(_, state): &(QueueKey, State)| match state {
+            State::Session(id, progress) => Some((SessionId(*id), progress.clone())),
+            _ => None,
+        };
+        Self {
+            key: QueueKey { shard, id: Self::QUEUE_ID },
+            footing: Footing::of(states),
+            sessions: states.iter().filter_map(session).collect(),
+            changed: BTreeSet::new(),
+            closing: VecDeque::new(),
+        }
+    }
+
+    /// Whether an earlier leader journalled what this hand-off does to messages.
+    pub fn has_acted(&self, session: SessionId, seq: u64) -> bool {
+        self.sessions.get(&session).is_some_and(|progress| seq <= progress.acted)
+    }
+
+    pub fn refusals(
+        &self,
+        session: SessionId,
+        seq: u64,
+    ) -> impl Iterator<Item = (ChannelId, Range<u64>)> {
+        let all = self.sessions.get(&session).into_iter().flat_map(|it| &it.refusals);
+        all.filter(move |it| it.handoff == seq).map(|it| {
+            let channel = ChannelId { number: it.channel, generation: it.generation };
+            (channel, it.publishes.clone())
+        })
+    }
+
+    /// How many messages the hand-off's purge or delete took, if it took effect.
+    pub fn removed_by(&self, session: SessionId, seq: u64) -> Option<u64> {
+        let (handoff, count) = self.sessions.get(&session)?.removed?;
+        (handoff == seq).then_some(count)
+    }
+
+    /// Notes a hand-off that must not take effect twice. The session has heard of all up to
+    /// `known_done`.
+    pub fn acted(
+        &mut self,
+        (session, seq, known_done): (SessionId, u64, u64),
+        refusals: &[(ChannelId, Range<u64>)],
+        removed: Option<u64>,
+    ) {
+        let progress = self.sessions.entry(session).or_default();
+        progress.acted = seq;
+        progress.removed = removed.map(|count| (seq, count)).or(progress.removed);
+        progress.refusals.retain(|it| it.handoff > known_done);
+        progress.refusals.extend(refusals.iter().map(|(channel, publishes)| Refusal {
+            handoff: seq,
+            channel: channel.number,
+            generation: channel.generation,
+            publishes: publishes.clone(),
+        }));
+        self.changed.insert(session);
+    }
+
+    pub fn forget(&mut self, session: SessionId) {
+        self.changed.extend(self.sessions.remove(&session).map(|_| session));
+    }
+
+    /// The epochs of the sessions that it knows, and those sessions.
+    pub fn sessions(&self) -> impl Iterator<Item = (Epoch, SessionId)> {
+        self.sessions.keys().map(|session| (session.epoch(), *session))
+    }
+
+    /// Adds its own writes to the open batch, and holds `closed` back until that is committed.
+    pub fn collect(&mut self, footing: Footing, closed: &mut Vec<QueueKey>, log: &mut Log) {
+        let write = |session: SessionId| match self.sessions.get(&session) {
+            Some(progress) => Write::PutState(State::Session(session.0, progress.clone())),
+            None => Write::DeleteState(State::Session(session.0, Progress::default())),
+        };
+        let mut writes: Vec<_> = std::mem::take(&mut self.changed).into_iter().map(write).collect();
+        if log.has_writes() && std::mem::replace(&mut self.footing, footing) != footing {
+            let Footing { catalog_index, time } = footing;
+            writes.push(Write::PutState(State::Footing { catalog_index, time }));
+        }
+        log.add(self.key, writes, false);
+        self.closing.extend(closed.drain(..).map(|key| (log.require(false), key)));
+    }
+
+    /// The closed queues that may now leave the catalog.
+    pub fn take_closed(&mut self, committed: Position) -> impl Iterator<Item = QueueKey> {
+        let due = self.closing.partition_point(|(position, _)| *position <= committed);
+        self.closing.drain(..due).map(|(_, key)| key)
+    }
+}

@@ -1,0 +1,172 @@
+//! How a shard's new leader learns who consumes and what they hold, before it serves.
+//!
+//! It *gathers* until every node that can be reached has attached its sessions and their messages
+//! are held again. Meanwhile nothing is delivered, dropped or confirmed. A node that comes later
+//! makes it gather once more. Until the last node has come or its epoch has ended, no queue is
+//! deleted for want of consumers and no standby consumer is made active.
+
+use std::collections::BTreeSet;
+
+use lebre_store::{Millis, QueueKey, State};
+
+use super::mirror::Mirror;
+use super::sessions::Pending;
+use super::{Moment, Shard};
+use crate::attachment::Attachment;
+use crate::epoch::Epoch;
+use crate::handoff::{News, Notice, QueueRequest, SessionId, Tenure};
+use crate::limits::Limits;
+use crate::machine::Phase;
+use crate::seams::ShardEvent;
+
+/// How long a node that seems reachable may keep the others waiting.
+const PATIENCE_MS: Millis = 1000;
+
+#[derive(Debug, Default)]
+pub struct Takeover {
+    /// The epochs that have yet to attach, and those of them that are worth gathering for.
+    absent: BTreeSet<Epoch>,
+    awaited: BTreeSet<Epoch>,
+    pub deadline: Option<Millis>,
+    reclaiming: BTreeSet<QueueKey>,
+    questions: Vec<(SessionId, QueueKey, QueueRequest)>,
+    pub deferred: Vec<ShardEvent>,
+}
+
+impl Takeover {
+    fn phase(&self) -> Phase {
+        if !self.awaited.is_empty() || !self.reclaiming.is_empty() {
+            Phase::Gathering
+        } else if self.absent.is_empty() {
+            Phase::Complete
+        } else {
+            Phase::Incomplete
+        }
+    }
+}
+
+impl Shard {
+    /// Opens a mirrored shard. `moment` must have reached its [`Footing`](super::Footing).
+    pub fn lead(
+        number: u16,
+        tenure: Tenure,
+        limits: Limits,
+        mut states: Vec<(QueueKey, State)>,
+        moment: Moment<'_>,
+    ) -> Self {
+        let mirror = Mirror::restored(number, &states);
+        states.retain(|(key, _)| key.id != Mirror::QUEUE_ID);
+        let mut shard = Self::open(number, limits, states, moment);
+        let absent: BTreeSet<_> = moment.catalog.epochs().map(|(epoch, _)| epoch).collect();
+        let (awaited, deadline) = (absent.clone(), Some(moment.now + PATIENCE_MS));
+        shard.takeover = Takeover { absent, awaited, deadline, ..Takeover::default() };
+        (shard.tenure, shard.mirror) = (tenure, Some(mirror));
+        shard.services.phase = Phase::Gathering;
+        shard.forget_progress(|epoch| !moment.catalog.is_live(epoch));
+        shard
+    }
+
+    /// Of those epochs' sessions that have not attached.
+    fn forget_progress(&mut self, is_over: impl Fn(Epoch) -> bool) {
+        let Some(mirror) = &mut self.mirror else { return };
+        let over = mirror.sessions().filter(|(epoch, _)| is_over(*epoch));
+        for (_, session) in over.collect::<Vec<_>>() {
+            if !self.services.sessions.contains(session) {
+                mirror.forget(session);
+            }
+        }
+    }
+
+    pub(super) fn attach(&mut self, attachment: Attachment, moment: Moment<'_>) {
+        let Attachment { session, done, subscriptions, mut holdings, question, .. } = attachment;
+        self.services.sessions.attach(session, done);
+        for subscription in subscriptions {
+            let (id, turn) = (subscription.id, &mut self.services.turn(moment));
+            let tenant = self.queues.open(subscription.queue, moment.catalog, moment.now);
+            if !tenant.is_some_and(|it| it.machine.attach(session, subscription, turn)) {
+                turn.sessions.notify(session, Notice::Consumer(id, News::Cancelled));
+            }
+        }
+        // Last first, so that a queue takes them in the order in which they lie on disk.
+        holdings.sort_by_key(|it| std::cmp::Reverse(it.messages.start));
+        for holding in holdings {
+            if !holding.until.is_some_and(|seq| self.has_acted(session, seq))
+                && let Some(tenant) = self.queues.touch(holding.queue)
+            {
+                self.takeover.reclaiming.insert(holding.queue);
+                self.services.phase = Phase::Gathering;
+                tenant.machine.reclaim(session, holding, &mut self.services.turn(moment));
+            }
+        }
+        self.takeover.questions.extend(question.map(|(key, it)| (session, key, it)));
+    }
+
+    pub(super) fn has_acted(&self, session: SessionId, seq: u64) -> bool {
+        self.mirror.as_ref().is_some_and(|mirror| mirror.has_acted(session, seq))
+    }
+
+    pub(super) fn stop_awaiting(&mut self, epoch: Epoch) {
+        self.takeover.awaited.remove(&epoch);
+    }
+
+    /// All of the epoch's sessions that are still open have attached.
+    pub(super) fn account_for(&mut self, epoch: Epoch) {
+        self.stop_awaiting(epoch);
+        self.takeover.absent.remove(&epoch);
+        self.forget_progress(|own| own == epoch);
+    }
+
+    pub(super) fn end_epoch(&mut self, epoch: Epoch, moment: Moment<'_>) {
+        for session in self.services.sessions.of(epoch) {
+            self.services.sessions.note_shutdown(session);
+            self.detach(session, moment);
+        }
+        self.account_for(epoch);
+    }
+
+    /// Moves on to the phase that is due, and catches up with what waited for it.
+    pub(super) fn take_over(&mut self, moment: Moment<'_>) {
+        let Self { takeover, queues, services, .. } = self;
+        if takeover
+            .deadline
+            .take_if(|it| *it <= moment.now || takeover.awaited.is_empty())
+            .is_some()
+        {
+            takeover.awaited.clear();
+        }
+        takeover.reclaiming.retain(|&key| {
+            queues.touch(key).is_some_and(|tenant| {
+                tenant.machine.dispatch(&mut services.turn(moment));
+                tenant.machine.is_reclaiming()
+            })
+        });
+        if std::mem::replace(&mut services.phase, takeover.phase()) != services.phase {
+            queues.touch_all();
+        }
+        if services.phase == Phase::Gathering {
+            return;
+        }
+        for (session, key, question) in std::mem::take(&mut self.takeover.questions) {
+            self.ask_again(session, key, question, moment);
+        }
+        for event in std::mem::take(&mut self.takeover.deferred) {
+            self.handle(event, moment);
+        }
+    }
+
+    fn ask_again(
+        &mut self,
+        session: SessionId,
+        key: QueueKey,
+        question: QueueRequest,
+        moment: Moment<'_>,
+    ) {
+        if self.services.sessions.contains(session) {
+            let mut pending = Pending::default();
+            self.ask(session, key, question, &mut pending, moment);
+            if let Some(answer) = pending.answer {
+                self.services.sessions.notify(session, Notice::Answer(answer));
+            }
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! A session's memory of one shard that can move to another node or be lost with its own. It sees
+//! all that passes between them, so the connection itself never learns of a failover.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use lebre_store::{QueueKey, Seq};
+use rangemap::RangeSet;
+
+use crate::attachment::{Attachment, Holding, Subscription};
+use crate::handoff::{
+    Answer, Append, ChannelId, ConsumerId, Handoff, News, Notice, QueueRequest, Report, Request,
+    SessionId, Settlement, StreamStart, Tenure, Verdict, chunk_cost,
+};
+
+type Holder = (ChannelId, Option<ConsumerId>, QueueKey);
+
+#[derive(Debug)]
+pub struct Tether {
+    session: SessionId,
+    shard: u16,
+    tenure: Tenure,
+    catalog_index: u64,
+    done: u64,
+    /// Publishing credit bounds them.
+    undone: VecDeque<Handoff>,
+    /// What the shard has yet to give back.
+    credit: usize,
+    /// The one that awaits its answer, and its hand-off.
+    question: Option<(u64, Request)>,
+    subscriptions: BTreeMap<ConsumerId, Subscription>,
+    held: BTreeMap<Holder, RangeSet<Seq>>,
+}
+
+/// What follows from a new leader.
+#[derive(Debug)]
+pub struct Reattachment {
+    /// For the session itself: what the old leader still owed it.
+    pub report: Report,
+    pub attachment: Attachment,
+    pub resends: Vec<Handoff>,
+}
+
+impl Tether {
+    pub fn new(session: SessionId, shard: u16, tenure: Tenure) -> Self {
+        Self {
+            session,
+            shard,
+            tenure,
+            catalog_index: 0,
+            done: 0,
+            undone: VecDeque::new(),
+            credit: 0,
+            question: None,
+            subscriptions: BTreeMap::new(),
+            held: BTreeMap::new(),
+        }
+    }
+
+    pub fn tenure(&self) -> Tenure {
+        self.tenure
+    }
+
+    /// Addresses a hand-off, and keeps it until it is done.
+    pub fn send(&mut self, handoff: &mut Handoff) {
+        (handoff.tenure, handoff.known_done) = (self.tenure, self.done);
+        self.catalog_index = handoff.catalog_index;
+        for request in &handoff.requests {
+            match request {
+                Request::Queue(_, QueueRequest::Append(it)) => self.credit += chunk_cost(&it.chunk),
+                Request::Queue(queue, QueueRequest::Settle(it)) => self.settled(*queue, it),
+                Request::Queue(_, QueueRequest::Meter(id, metered)) => {
+                    self.change(*id, |it| it.options.metered = *metered);
+                }
+                _ if request.is_question() => self.question = Some((handoff.seq, request.clone())),
+                _ => {}
+            }
+        }
+        self.undone.push_back(handoff.clone());
+    }
+
+    fn change(&mut self, id: ConsumerId, change: impl FnOnce(&mut Subscription)) {
+        self.subscriptions.get_mut(&id).map(change);
+    }
+
+    fn settled(&mut self, queue: QueueKey, settlement: &Settlement) {
+        let Settlement { channel, consumer, ref messages, verdict } = *settlement;
+        if let Some(held) = self.held.get_mut(&(channel, consumer, queue))
+            && !messages.is_empty()
+        {
+            held.remove(messages.clone());
+            if held.is_empty() {
+                self.held.remove(&(channel, consumer, queue));
+            }
+        }
+        if let (Some(id), Verdict::Return { .. }) = (consumer, verdict) {
+            self.change(id, |it| {
+                it.first_returned = it.first_returned.into_iter().chain([messages.start]).min();
+            });
+        }
+    }
+
+    fn hold(&mut self, holder: Holder, messages: Range<Seq>) {
+        self.held.entry(holder).or_default().insert(messages);
+    }
+
+    /// Notes what a report says, and leaves in it what the session should hear.
+    pub fn hear(&mut self, report: &mut Report) {
+        if report.tenure != self.tenure {
+            // No leader will deliver again what needed no ack.
+            report.notices.retain(|notice| {
+                matches!(notice, Notice::Consumer(id, News::Deliver(_))
+                    if self.subscriptions.get(id).is_some_and(|it| it.options.no_ack))
+            });
+            (report.done, report.credit) = (self.done, 0);
+            return;
+        }
+        for notice in &report.notices {
+            match notice {
+                Notice::Consumer(id, News::Deliver(run)) => self.delivered(*id, run.range()),
+                Notice::Consumer(id, News::Cancelled) => drop(self.subscriptions.remove(id)),
+                Notice::Answer(answer) => self.answered(answer),
+                _ => {}
+            }
+        }
+        self.credit = self.credit.saturating_sub(report.credit);
+        self.done = report.done;
+        let done = self.undone.partition_point(|handoff| handoff.seq <= report.done);
+        for request in self.undone.drain(..done).flat_map(|handoff| handoff.requests) {
+            if let Request::Release(channel) = request {
+                self.subscriptions.retain(|id, _| id.channel != channel);
+                self.held.retain(|(own, ..), _| *own != channel);
+                self.question.take_if(|(_, it)| {
+                    matches!(it, Request::Queue(_, QueueRequest::Get { channel: own, .. })
+                        if *own == channel)
+                });
+            }
+        }
+    }
+
+    fn delivered(&mut self, id: ConsumerId, messages: Range<Seq>) {
+        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+        subscription.was_served = true;
+        if let Some(stream) = &mut subscription.options.stream {
+            stream.start = StreamStart::Offset(messages.end);
+        }
+        if !subscription.options.no_ack {
+            let queue = subscription.queue;
+            self.hold((id.channel, Some(id), queue), messages);
+        }
+    }
+
+    fn answered(&mut self, answer: &Answer) {
+        let Some((seq, question)) = self.question.take() else { return };
+        if let Some(handoff) = self.undone.iter_mut().rfind(|handoff| handoff.seq == seq) {
+            handoff.requests.retain(|request| !request.is_question());
+        }
+        let Request::Queue(queue, question) = question else { return };
+        match (question, answer) {
+            (QueueRequest::Consume(id, mut options), Answer::Done | Answer::Reading(_)) => {
+                if let (Some(stream), Answer::Reading(start)) = (&mut options.stream, answer) {
+                    stream.start = *start;
+                }
+                let (was_served, has_unacked, first_returned) = (false, false, None);
+                self.subscriptions.insert(
+                    id,
+                    Subscription { id, queue, options, was_served, has_unacked, first_returned },
+                );
+            }
+            (QueueRequest::Cancel(id), _) => drop(self.subscriptions.remove(&id)),
+            (QueueRequest::Get { channel, no_ack: false }, Answer::Got { run, .. }) => {
+                self.hold((channel, None, queue), run.range());
+            }
+            (QueueRequest::Claim { channel, .. }, Answer::Page(page)) => {
+                for excerpt in &page.excerpts {
+                    self.hold((channel, None, queue), excerpt.range());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Turns to a new leader.
+    pub fn reattach(&mut self, tenure: Tenure) -> Reattachment {
+        self.tenure = tenure;
+        for handoff in &mut self.undone {
+            (handoff.tenure, handoff.known_done) = (tenure, self.done);
+            // Windows and grants start afresh.
+            handoff.requests.retain(|request| {
+                use QueueRequest::{Grant, Meter};
+                !matches!(request, Request::Window(_) | Request::Queue(_, Grant(..) | Meter(..)))
+            });
+        }
+        let resent = self.appends().map(|append| chunk_cost(&append.chunk)).sum();
+        let credit = std::mem::replace(&mut self.credit, resent).saturating_sub(resent);
+        let unused = |id: &ConsumerId| Notice::Consumer(*id, News::Unused(u32::MAX));
+        let report = self.report(credit, self.subscriptions.keys().map(unused).collect());
+        Reattachment { report, attachment: self.attachment(), resends: self.undone.clone().into() }
+    }
+
+    fn attachment(&self) -> Attachment {
+        let subscription = |it: &Subscription| Subscription {
+            has_unacked: self.held.contains_key(&(it.id.channel, Some(it.id), it.queue)),
+            ..it.clone()
+        };
+        let question = match &self.question {
+            Some((seq, Request::Queue(queue, question))) if *seq <= self.done => {
+                Some((*queue, question.clone()))
+            }
+            _ => None,
+        };
+        Attachment {
+            session: self.session,
+            tenure: self.tenure,
+            catalog_index: self.catalog_index,
+            done: self.done,
+            subscriptions: self.subscriptions.values().map(subscription).collect(),
+            holdings: self.holdings(),
+            question,
+        }
+    }
+
+    fn holdings(&self) -> Vec<Holding> {
+        let (mut holdings, mut releases) = (Vec::new(), BTreeMap::new());
+        for handoff in &self.undone {
+            for request in &handoff.requests {
+                match request {
+                    Request::Release(channel) => drop(releases.insert(*channel, handoff.seq)),
+                    Request::Queue(queue, QueueRequest::Settle(it)) => holdings.push(Holding {
+                        queue: *queue,
+                        channel: it.channel,
+                        consumer: it.consumer,
+                        messages: it.messages.clone(),
+                        until: Some(handoff.seq),
+                    }),
+                    _ => {}
+                }
+            }
+        }
+        for (&(channel, consumer, queue), held) in &self.held {
+            let until = releases.get(&channel).copied();
+            let holding = |messages| Holding { queue, channel, consumer, messages, until };
+            holdings.extend(held.iter().cloned().map(holding));
+        }
+        holdings
+    }
+
+    /// The shard has gone with its node. Ends all that waited for it.
+    pub fn lose(&mut self) -> Report {
+        let receipts = self.appends().flat_map(|append| &append.receipts);
+        let mut notices: Vec<_> = receipts
+            .map(|it| {
+                let count = u64::from(it.messages.end - it.messages.start);
+                Notice::Refused(it.channel, it.first_publish..it.first_publish + count)
+            })
+            .collect();
+        let consumers = std::mem::take(&mut self.subscriptions).into_keys();
+        notices.extend(consumers.map(|id| Notice::Consumer(id, News::Cancelled)));
+        notices.extend(self.question.take().map(|_| Notice::Answer(Answer::Gone)));
+        self.done = self.undone.drain(..).next_back().map_or(self.done, |last| last.seq);
+        self.held.clear();
+        let credit = std::mem::take(&mut self.credit);
+        self.report(credit, notices)
+    }
+
+    fn appends(&self) -> impl Iterator<Item = &Append> {
+        self.undone.iter().flat_map(|handoff| &handoff.requests).filter_map(|it| match it {
+            Request::Queue(_, QueueRequest::Append(append)) => Some(append),
+            _ => None,
+        })
+    }
+
+    fn report(&self, credit: usize, notices: Vec<Notice>) -> Report {
+        Report { shard: self.shard, tenure: self.tenure, done: self.done, credit, notices }
+    }
+}

@@ -1,0 +1,146 @@
+//! Applying the catalog's entries. Every node does it alike.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_lite::future::Boxed;
+use lebre_broker::catalog::{Catalog, Command, Effects, Outcome};
+use lebre_broker::{Epoch, Fault};
+use lebre_store::Batch;
+use lebre_store::catalog::{CatalogWrite, Name, Record};
+
+use super::{Op, State};
+use crate::context::Context;
+use crate::ids::Proposal;
+use crate::net;
+use crate::roster::Amendment;
+use crate::storage::Interpreter;
+
+pub type Verdict = Result<Outcome, Fault>;
+
+/// Of one batch of commands from this node.
+pub struct Verdicts {
+    pub batch: (Epoch, u64),
+    pub verdicts: Vec<Verdict>,
+    pub counts: Effects,
+}
+
+pub struct CatalogMachine(pub Arc<Context>);
+
+struct Draft {
+    node: Name,
+    catalog: Catalog,
+    state: State,
+    effects: Effects,
+    own: Option<Verdicts>,
+}
+
+impl Draft {
+    fn apply(&mut self, index: u64, op: Option<Op>) {
+        let before = self.catalog.clone();
+        match op {
+            None => {}
+            Some(Op::Amend(amendment)) => self.amend(&amendment),
+            Some(Op::StartEpoch { node, folder, after }) => self.start_epoch(&node, folder, after),
+            Some(Op::EndEpoch(epoch)) => self.catalog.end_epoch(epoch, &mut self.effects),
+            Some(Op::Commands { epoch, serial, commands }) => self.run(epoch, serial, commands),
+        }
+        if self.catalog.index() != before.index() {
+            self.state.changed_at = index;
+        }
+        self.state.index = index;
+        self.catalog.renumber(index, Some(&before));
+    }
+
+    fn amend(&mut self, amendment: &Amendment) {
+        if let Ok(roster) = self.state.roster.amended(amendment) {
+            self.state.roster = roster;
+        }
+    }
+
+    fn start_epoch(&mut self, node: &Name, folder: u64, after: Epoch) {
+        let entry = self.state.roster.nodes.get_mut(node);
+        if let Some(entry) = entry.filter(|it| (it.folder, it.epoch) == (Some(folder), after)) {
+            (entry.epoch, entry.serial) = (self.catalog.start_epoch(node, &mut self.effects), 0);
+        }
+    }
+
+    fn run(&mut self, epoch: Epoch, serial: u64, commands: Vec<Command>) {
+        let Some(node) = self.catalog.node_of(epoch).cloned() else { return };
+        let entry = self.state.roster.nodes.get_mut(&node);
+        let Some(entry) = entry.filter(|it| (it.epoch, it.serial + 1) == (epoch, serial)) else {
+            return;
+        };
+        entry.serial = serial;
+        let mut effects = Effects::default();
+        let apply = |command| self.catalog.apply_from(epoch, command, &mut effects);
+        let verdicts = commands.into_iter().map(apply).collect();
+        if node == self.node {
+            let Effects { declared_queues, created_queues, deleted_queues, .. } = effects;
+            let counts =
+                Effects { declared_queues, created_queues, deleted_queues, ..Effects::default() };
+            self.own = Some(Verdicts { batch: (epoch, serial), verdicts, counts });
+        }
+        self.effects.append(effects);
+    }
+}
+
+impl Op {
+    fn is_heavy(&self) -> bool {
+        match self {
+            Self::Commands { commands, .. } => commands.iter().any(Command::is_heavy),
+            Self::Amend(_) => false,
+            Self::StartEpoch { .. } | Self::EndEpoch(_) => true,
+        }
+    }
+}
+
+impl Interpreter for CatalogMachine {
+    fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
+        let context = self.0.clone();
+        Box::pin(async move {
+            let decode = |(index, it): (u64, Option<Proposal>)| {
+                Ok((index, it.map(|Proposal(bytes)| net::decode::<Op>(&bytes)).transpose()?))
+            };
+            let ops = entries.into_iter().map(decode).collect::<io::Result<Vec<_>>>()?;
+            let is_heavy = ops.iter().filter_map(|(_, op)| op.as_ref()).any(Op::is_heavy);
+            let apply = move || vec![apply_all(&context, ops)];
+            Ok(if is_heavy { tokio::task::spawn_blocking(apply).await? } else { apply() })
+        })
+    }
+
+    fn restore(&mut self, index: Option<u64>, records: Vec<Record>) -> io::Result<()> {
+        let roster = records.iter().find_map(|record| match record {
+            Record::Roster(bytes) => Some(net::decode(bytes)),
+            _ => None,
+        });
+        let (roster, index) = (roster.transpose()?.unwrap_or_default(), index.unwrap_or(0));
+        let mut catalog = Catalog::restore(records).map_err(io::Error::other)?;
+        catalog.renumber(index, None);
+        let effects = catalog.differences(&self.0.catalog());
+        self.0.install(catalog, &effects, State { index, changed_at: index, roster });
+        Ok(())
+    }
+}
+
+fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
+    let before = context.state();
+    let mut draft = Draft {
+        node: context.name().clone(),
+        catalog: Catalog::clone(&context.catalog()),
+        state: State::clone(&before),
+        effects: Effects::default(),
+        own: None,
+    };
+    ops.into_iter().for_each(|(index, op)| draft.apply(index, op));
+    let Draft { catalog, state, mut effects, own, .. } = draft;
+    let mut writes = std::mem::take(&mut effects.writes);
+    if state.roster != before.roster {
+        writes.push(CatalogWrite::Put(Record::Roster(net::encode(&state.roster))));
+    }
+    if let Some(own) = own {
+        context.verdicts.send_replace(Some(own));
+    }
+    context.install(catalog, &effects, state);
+    Batch { catalog: writes, ..Batch::default() }
+}

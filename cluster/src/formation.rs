@@ -1,0 +1,98 @@
+//! How a data folder becomes a member's: it founds a cluster, or enters one that exists.
+
+use lebre_broker::catalog::Catalog;
+use lebre_store::catalog::{CatalogWrite, Epochs, Name, Record};
+
+use crate::context::Context;
+use crate::ids::Group;
+use crate::pulse::{Folder, Pulses};
+use crate::roster::Roster;
+use crate::storage::{Identity, Origin};
+use crate::{Error, net};
+
+#[derive(Debug, PartialEq, Eq)]
+enum Course {
+    Found,
+    Enter { cluster: u64 },
+    Wait(String),
+    Refuse(String),
+}
+
+fn list<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
+    names.into_iter().map(|name| &**name).collect::<Vec<_>>().join(", ")
+}
+
+/// A cluster is founded only if every listed node says that it belongs to none.
+fn decide(node: &Name, pulses: &Pulses) -> Option<Course> {
+    let own = pulses.get(node)?;
+    let with_data = pulses.iter().filter(|(_, it)| it.folder == Folder::Standalone);
+    let with_data: Vec<_> = with_data.map(|(name, _)| name).collect();
+    let cluster = pulses.values().find_map(|pulse| match pulse.folder {
+        Folder::Member { cluster } => Some(cluster),
+        _ => None,
+    });
+    let listed = || own.directory.1.keys();
+    let missing: Vec<_> = listed().filter(|name| !pulses.contains_key(*name)).collect();
+    let dissenter = pulses.iter().find(|(_, it)| !it.directory.1.keys().eq(listed()));
+    Some(match (cluster, dissenter) {
+        (Some(_), _) if own.folder == Folder::Standalone => Course::Refuse(
+            "this data folder has a single node's data, and the other nodes already form a \
+             cluster; start this node with an empty folder"
+                .into(),
+        ),
+        (Some(cluster), _) => Course::Enter { cluster },
+        _ if with_data.len() > 1 => Course::Wait(format!(
+            "{} each have data of their own, and a cluster can grow from one only; start the \
+             others with empty folders",
+            list(with_data)
+        )),
+        (_, Some((other, pulse))) => Course::Wait(format!(
+            "{other} lists the peers {}, and this node {}",
+            list(pulse.directory.1.keys()),
+            list(listed())
+        )),
+        _ if !missing.is_empty() => Course::Wait(format!("waiting for {}", list(missing))),
+        _ => match with_data.first().copied().or(listed().next())? {
+            founder if founder == node => Course::Found,
+            founder => Course::Wait(format!("waiting for {founder} to found the cluster")),
+        },
+    })
+}
+
+/// Returns once the folder is a member's.
+pub async fn establish(context: &Context) -> Result<Identity, Error> {
+    let (mut pulses, mut said) = (context.pulses.subscribe(), String::new());
+    let identity = |cluster| Identity { cluster, node: context.name().clone(), folder: rand::random() };
+    loop {
+        if let Origin::Member(identity) = context.disk.origin() {
+            return Ok(identity);
+        }
+        let course = decide(context.name(), &pulses.borrow_and_update());
+        match course {
+            Some(Course::Found) => found(context, identity(rand::random())).await?,
+            Some(Course::Enter { cluster }) => context.disk.enter(identity(cluster)).await?,
+            Some(Course::Refuse(why)) => return Err(Error::Refused(why)),
+            Some(Course::Wait(why)) if why != said => {
+                tracing::info!("no cluster yet: {why}");
+                said = why;
+            }
+            _ => _ = pulses.changed().await,
+        }
+    }
+}
+
+async fn found(context: &Context, identity: Identity) -> Result<(), Error> {
+    let settings = &context.settings;
+    let roster = Roster::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
+    let mut writes = Vec::new();
+    if matches!(context.disk.origin(), Origin::Empty) {
+        let initial = Catalog::initial(context.member.node().options());
+        writes = initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
+    }
+    let records = [Record::Epochs(Epochs::default()), Record::Roster(net::encode(&roster))];
+    writes.extend(records.map(CatalogWrite::Put));
+    let replica = |group| Some((group, roster.replica(group, &identity.node)?));
+    let replicas = Group::all().filter_map(replica).collect();
+    tracing::info!("founding a cluster of {}", list(settings.peers.keys()));
+    Ok(context.disk.found(identity, replicas, writes).await?)
+}

@@ -1,0 +1,80 @@
+//! Who should lead a group. Each node decides for itself, from the pulses that it hears and its own.
+
+use std::cmp::Reverse;
+
+use lebre_store::catalog::Name;
+
+use crate::ids::{Group, ReplicaId};
+use crate::pulse::{Pulses, Role};
+use crate::roster::Placement;
+use crate::view::{SLACK, View};
+
+/// `others` are the nodes that are heard.
+pub fn role(view: &View, others: &Pulses) -> Role {
+    let is_lost = |leader| {
+        let node = view.nodes.get(&leader);
+        node.is_some_and(|node| others.get(node).is_none_or(|pulse| pulse.is_stalled))
+    };
+    if view.is_leader() {
+        Role::Leader { term: view.term }
+    } else if view.leader.is_some_and(is_lost) {
+        Role::Orphan { term: view.term, last_log: view.last_log }
+    } else if view.applied + SLACK >= view.committed {
+        Role::Follower
+    } else {
+        Role::Behind
+    }
+}
+
+/// Whether this replica should stand for election now, without waiting for its timer. That takes a
+/// majority that has lost the leader, so one bad link deposes nobody.
+pub fn is_successor(group: Group, view: &View, pulses: &Pulses) -> bool {
+    let orphan = |id: ReplicaId| {
+        let pulse = pulses.get(view.nodes.get(&id)?).filter(|pulse| !pulse.is_stalled)?;
+        match *pulse.groups.get(&group)? {
+            Role::Orphan { term, last_log } if term == view.term && view.is_voter(id) => {
+                Some((last_log, pulse.is_fit))
+            }
+            _ => None,
+        }
+    };
+    // Equals take turns by shard, so that the lost node's share is spread.
+    let orphans: Vec<_> = view.nodes.keys().filter_map(|id| Some((orphan(*id)?, *id))).collect();
+    let turn = if let Group::Shard(number) = group { usize::from(number) } else { 0 };
+    let best = orphans.iter().cycle().skip(turn).take(orphans.len()).max_by_key(|(rank, _)| rank);
+    view.is_quorum(|id| orphan(id).is_some()) && best.is_some_and(|(_, id)| *id == view.id)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Now,
+    /// Only to spread the load.
+    AtLeisure,
+}
+
+/// The replica that this one, which leads, should hand over to.
+pub fn heir<'a>(
+    group: Group,
+    view: &'a View,
+    placement: &Placement,
+    pulses: &Pulses,
+) -> Option<(ReplicaId, &'a Name, Urgency)> {
+    let is_wanted = |id: ReplicaId| placement.wanted.values().any(|wanted| *wanted == id);
+    let own = pulses.get(view.nodes.get(&view.id)?)?;
+    let candidates = view.nodes.iter().filter_map(|(&id, node)| {
+        let pulse = pulses.get(node).filter(|it| it.groups.get(&group) == Some(&Role::Follower))?;
+        (pulse.is_fit && view.is_voter(id) && view.keeps_up(id)).then_some((id, node, pulse))
+    });
+    let (id, node, best) = candidates
+        .min_by_key(|(id, _, it)| (!is_wanted(*id), Reverse(it.hears.len()), it.shards_led()))?;
+    let (reach, own_reach) = (best.hears.len(), own.hears.len());
+    if !own.is_fit {
+        return Some((id, node, Urgency::Now));
+    }
+    let is_better = !is_wanted(view.id)
+        || reach > own_reach
+        || (group != Group::Catalog
+            && reach == own_reach
+            && best.shards_led() + 1 < own.shards_led());
+    (is_wanted(id) && is_better).then_some((id, node, Urgency::AtLeisure))
+}

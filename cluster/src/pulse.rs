@@ -1,0 +1,69 @@
+//! What each node keeps telling the others of itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lebre_broker::handoff::Tenure;
+use lebre_store::catalog::Name;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Group;
+use crate::net::{self, Mesh};
+
+/// Of the nodes that are heard.
+pub type Pulses = BTreeMap<Name, Pulse>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulse {
+    pub folder: Folder,
+    /// The newest list of nodes that it knows, or with edition 0 the one that it was started with.
+    /// It lets a node that was away find members that have joined since.
+    pub directory: (u64, BTreeMap<Name, String>),
+    pub hears: BTreeSet<Name>,
+    /// It serves, means to go on, and its disk keeps up.
+    pub is_fit: bool,
+    pub is_stalled: bool,
+    pub groups: BTreeMap<Group, Role>,
+    pub tenures: BTreeMap<u16, Tenure>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Folder {
+    #[default]
+    Empty,
+    /// It has a single node's data.
+    Standalone,
+    Member {
+        cluster: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Leader { term: u64 },
+    /// It has applied about all that it knows to be committed.
+    Follower,
+    Behind,
+    /// The leader of this term is lost to it. Its log ends with this term and index.
+    Orphan { term: u64, last_log: (u64, u64) },
+}
+
+impl Pulse {
+    pub fn shards_led(&self) -> usize {
+        let leads = |group: &Group| matches!(self.groups.get(group), Some(Role::Leader { .. }));
+        Group::shards().filter(leads).count()
+    }
+}
+
+pub fn heard(mesh: &Mesh) -> Pulses {
+    let pulse = |(name, peer): (Name, net::Peer)| Some((name, net::decode(&peer.pulse?).ok()?));
+    mesh.peers().into_iter().filter_map(pulse).collect()
+}
+
+/// The node that claims the group in the latest term.
+pub fn leader_of(group: Group, pulses: &Pulses) -> Option<&Name> {
+    let claims = pulses.iter().filter_map(|(name, pulse)| match pulse.groups.get(&group)? {
+        Role::Leader { term } => Some((*term, name)),
+        _ => None,
+    });
+    claims.max().map(|(_, name)| name)
+}

@@ -1,0 +1,171 @@
+//! Reaching a shard on whichever node it is, and its sessions on whichever they are.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use lebre_broker::Epoch;
+use lebre_broker::attachment::Attachment;
+use lebre_broker::handoff::{Handoff, Parcel, Report, SHARDS, SessionId, Tenure};
+use lebre_broker::member::{Mailbox, Member};
+use lebre_broker::seams::{Reach, ShardEvent, Whereabouts};
+use lebre_store::catalog::Name;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::net::{self, Mesh};
+use crate::post::{Letter, Post};
+
+pub struct Router {
+    mesh: Mesh,
+    pub member: OnceLock<Member>,
+    /// The latest tenure of each mirrored shard that has been heard of.
+    leaders: ArcSwap<BTreeMap<u16, (Tenure, Name)>>,
+    /// Of the shards that run here.
+    mailboxes: ArcSwap<BTreeMap<u16, UnboundedSender<ShardEvent>>>,
+    /// Sessions may have shards to follow.
+    pub moved: Notify,
+}
+
+impl Router {
+    pub fn new(mesh: Mesh) -> Arc<Self> {
+        let (member, leaders, mailboxes, moved) = Default::default();
+        Arc::new(Self { mesh, member, leaders, mailboxes, moved })
+    }
+
+    /// It takes the place of any earlier one, and of those whose shards have ended.
+    pub fn open_mailbox(&self, shard: u16) -> Mailbox {
+        let mailbox = Mailbox::default();
+        self.mailboxes.rcu(|old| {
+            let open = old.iter().filter(|(_, it)| !it.is_closed()).chain([(&shard, &mailbox.sender)]);
+            open.map(|(shard, sender)| (*shard, sender.clone())).collect::<BTreeMap<_, _>>()
+        });
+        mailbox
+    }
+
+    /// What finds no shard here is for a tenure that has ended, and will be sent to the next.
+    pub fn tell(&self, shard: u16, event: ShardEvent) {
+        if let Some(mailbox) = self.mailboxes.load().get(&shard) {
+            let _ = mailbox.send(event);
+        }
+    }
+
+    pub fn tenure(&self, shard: u16) -> Tenure {
+        self.leaders.load().get(&shard).map(|(tenure, _)| *tenure).unwrap_or_default()
+    }
+
+    /// One task calls this.
+    pub fn learn(&self, shard: u16, tenure: Tenure, node: &Name) {
+        if tenure > self.tenure(shard) {
+            let mut leaders = BTreeMap::clone(&self.leaders.load());
+            leaders.insert(shard, (tenure, node.clone()));
+            self.leaders.store(Arc::new(leaders));
+            self.moved.notify_one();
+        }
+    }
+
+    fn node_of(&self, shard: u16) -> Option<Name> {
+        if shard < SHARDS {
+            return self.leaders.load().get(&shard).map(|(_, node)| node.clone());
+        }
+        self.member.get()?.node().catalog().home_of(shard).map(|(_, node)| node.clone())
+    }
+
+    fn post(&self, shard: u16, letter: Letter) {
+        match self.node_of(shard) {
+            Some(node) if node == *self.mesh.name() => self.deliver(Post::Letter(shard, letter)),
+            // Its queue resends it, so a node that is away would have it queued up many times.
+            Some(node) if matches!(letter, Letter::Parcel(_)) => {
+                self.mesh.cast(&node, net::encode(&Post::Letter(shard, letter)));
+            }
+            Some(node) => self.mesh.relay(&node, net::encode(&Post::Letter(shard, letter))),
+            None => {}
+        }
+    }
+
+    pub fn receive(&self, from: &Name, bytes: &Bytes) {
+        match net::decode(bytes) {
+            Ok(post) => self.deliver(post),
+            Err(error) => tracing::error!(%from, %error, "a node sent what cannot be read"),
+        }
+    }
+
+    fn deliver(&self, post: Post) {
+        match (post, self.member.get()) {
+            (Post::Letter(shard, letter), _) => {
+                letter.open().into_iter().for_each(|event| self.tell(shard, event));
+            }
+            (Post::Report(session, report), Some(member)) => member.deliver(session, report),
+            (Post::Report(..), None) => {}
+        }
+    }
+
+    /// Has this node's sessions follow the shards that move, and tells each new leader when they
+    /// all have.
+    pub async fn keep_sessions_attached(self: Arc<Self>, member: Member) {
+        let mut told = BTreeMap::<u16, (Epoch, Tenure)>::new();
+        loop {
+            self.moved.notified().await;
+            let (leaders, catalog) = (self.leaders.load_full(), member.node().catalog());
+            let own = catalog.epochs().find(|(_, node)| *node == self.mesh.name());
+            let Some(epoch) = own.map(|(epoch, _)| epoch) else { continue };
+            member.follow_shards().await;
+            for (&shard, &(tenure, _)) in leaders.iter() {
+                if told.insert(shard, (epoch, tenure)) != Some((epoch, tenure)) {
+                    self.post(shard, Letter::AllAttached(epoch, tenure));
+                }
+            }
+        }
+    }
+}
+
+impl Reach for Router {
+    fn send(&self, shard: u16, handoff: Handoff) {
+        if self.node_of(shard).as_ref() == Some(self.mesh.name()) {
+            self.tell(shard, ShardEvent::Handoff(handoff));
+        } else {
+            self.post(shard, Letter::pack(handoff));
+        }
+    }
+
+    fn forward(&self, parcel: Parcel) {
+        let shard = parcel.shard();
+        match parcel {
+            // As a shard answers for a queue that has been deleted.
+            Parcel::Transfer(it) if !it.insists && self.whereabouts(shard) == Whereabouts::Lost => {
+                let next = it.seqs.last().map_or(0, |last| last + 1);
+                self.forward(Parcel::Receipt { source: it.source, target: it.target, next });
+            }
+            parcel => self.post(shard, Letter::Parcel(parcel)),
+        }
+    }
+
+    fn detach(&self, shard: u16, session: SessionId) {
+        self.post(shard, Letter::Detached(session));
+    }
+
+    fn attach(&self, shard: u16, attachment: Attachment) {
+        self.post(shard, Letter::Attachment(attachment));
+    }
+
+    fn report(&self, session: SessionId, report: Report) {
+        let Some(member) = self.member.get() else { return };
+        match member.node().catalog().node_of(session.epoch()) {
+            Some(node) if node == self.mesh.name() => member.deliver(session, report),
+            Some(node) => self.mesh.relay(node, net::encode(&Post::Report(session, report))),
+            None => {}
+        }
+    }
+
+    fn whereabouts(&self, shard: u16) -> Whereabouts {
+        if shard < SHARDS {
+            return Whereabouts::Led(self.tenure(shard));
+        }
+        match self.node_of(shard) {
+            Some(node) if node == *self.mesh.name() => Whereabouts::Here,
+            Some(_) => Whereabouts::Led(Tenure::default()),
+            None => Whereabouts::Lost,
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Serving clients, one epoch after another, each for as long as its lease is renewed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use lebre_broker::Epoch;
+use lebre_broker::seams::ShardEvent;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalog::{Ask, Op, Told};
+use crate::context::Context;
+use crate::roster::Amendment;
+use crate::settings::{LEASE, RENEWAL_INTERVAL, RETRY, TICK};
+
+pub async fn run(context: Arc<Context>) {
+    // As in RabbitMQ, a restart ends a drain.
+    while undrain(&context).await.is_none() {
+        sleep(TICK).await;
+    }
+    while !context.member.node().is_stopping() {
+        match start(&context).await {
+            Some(epoch) => serve(&context, epoch).await,
+            None => sleep(TICK).await,
+        }
+    }
+}
+
+async fn undrain(context: &Context) -> Option<()> {
+    context.catch_up().await.ok()?;
+    if context.state().roster.nodes.get(context.name())?.is_drained {
+        context.propose(&Op::Amend(Amendment::Drain(context.name().clone(), false))).await.ok()?;
+    }
+    Some(())
+}
+
+async fn start(context: &Context) -> Option<Epoch> {
+    let (node, folder) = (context.name(), context.folder()?);
+    let latest = || Some(context.state().roster.nodes.get(node)?.epoch);
+    let may_serve = || context.state().roster.may_serve(node).then_some(());
+    may_serve()?;
+    context.catch_up().await.ok()?;
+    let after = may_serve().and(latest())?;
+    context.propose(&Op::StartEpoch { node: node.clone(), folder, after }).await.ok()?;
+    latest().filter(|epoch| *epoch != after)
+}
+
+async fn serve(context: &Context, epoch: Epoch) {
+    for shard in epoch.shards() {
+        let (store, mailbox) = (context.disk.store().clone(), context.router.open_mailbox(shard));
+        let member = context.member.clone();
+        context.tasks.spawn(member.host((epoch, shard), store, mailbox, context.stop.clone()));
+        if !context.catalog().is_live(epoch) {
+            context.router.tell(shard, ShardEvent::EpochEnded(epoch));
+        }
+    }
+    let Ok(Some(until)) = timeout(LEASE, renew(context, epoch)).await else { return };
+    let ended = CancellationToken::new();
+    context.member.begin_service(epoch, until, ended.clone());
+    context.service.send_replace(Some((epoch, ended.clone())));
+    context.news.notify_one();
+    tracing::info!("in service");
+
+    let is_dismissed = tokio::select! {
+        () = keep_lease(context, epoch, until) => false,
+        () = ended.cancelled() => false,
+        () = dismissed(context) => true,
+    };
+    ended.cancel();
+    context.service.send_replace(None);
+    context.member.wake_connections();
+    context.news.notify_one();
+    if is_dismissed {
+        tracing::info!("out of service: this node is drained or removed");
+        let _ = context.propose(&Op::EndEpoch(epoch)).await;
+    } else if !context.member.node().is_stopping() {
+        tracing::warn!("out of service: this node has lost touch with a majority of the cluster");
+    }
+}
+
+async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
+    loop {
+        sleep(RENEWAL_INTERVAL).await;
+        let renewal = tokio::time::timeout_at(until.into(), renew(context, epoch));
+        let Ok(Some(later)) = renewal.await else { return };
+        context.member.extend_service(later);
+        until = later;
+    }
+}
+
+/// When the lease now ends, unless it is refused. A node that cannot apply the catalog gets no
+/// further, so commands do not wait for it for ever.
+async fn renew(context: &Context, epoch: Epoch) -> Option<Instant> {
+    loop {
+        let asked_at = Instant::now();
+        match context.ask(&Ask::Renew(epoch)).await {
+            Told::Index(index) => {
+                context.applied(index).await;
+                return Some(asked_at + LEASE);
+            }
+            Told::Refused => return None,
+            Told::NoLeader | Told::Replica(_) => sleep(RETRY).await,
+        }
+    }
+}
+
+/// Returns once the roster no longer lets this node serve, and it has handed over.
+async fn dismissed(context: &Context) {
+    let is_over = |state: &Arc<crate::catalog::State>| !state.roster.may_serve(context.name());
+    let _ = context.state.subscribe().wait_for(is_over).await;
+    crate::watch::handed_over(context).await;
+}

@@ -1,0 +1,45 @@
+//! How a node of a cluster is set up, and the times that it works with.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use lebre_store::catalog::Name;
+use openraft::{Config, SnapshotPolicy};
+
+use crate::net::Secret;
+
+pub struct Settings {
+    pub node: Name,
+    /// Each as `HOST:PORT`, this node too. They found a new cluster. Later they are where to look
+    /// for it, and override the addresses that it has.
+    pub peers: BTreeMap<Name, String>,
+    pub secret: Secret,
+    /// How many nodes have each shard, in a new cluster.
+    pub replicas: usize,
+}
+
+/// It outlasts an election, so that losing the catalog's leader closes no client.
+pub const LEASE: Duration = Duration::from_secs(5);
+/// Allows for clocks that run at different rates.
+pub const LEASE_MARGIN: Duration = Duration::from_millis(100);
+pub const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a node looks over its groups if nothing prompts it.
+pub const TICK: Duration = Duration::from_millis(100);
+pub const RETRY: Duration = Duration::from_millis(20);
+/// A disk that takes longer than this costs its node the lead.
+pub const STALL: Duration = Duration::from_secs(2);
+
+/// These timers are the fallback. A leader whose node is no longer heard is replaced at once.
+pub fn raft() -> Config {
+    Config {
+        cluster_name: "lebre".into(),
+        heartbeat_interval: 250,
+        election_timeout_min: 1000,
+        election_timeout_max: 1500,
+        enable_pre_vote: Some(true),
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        allow_log_reversion: Some(true),
+        ..Config::default()
+    }
+}

@@ -1,0 +1,110 @@
+//! A journal batch as a Raft entry: its writes, and after them each distinct chunk once. So a
+//! fan-out costs one body, and a replica slices the chunks out without a copy.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_lite::future::Boxed;
+use lebre_store::catalog::Record;
+use lebre_store::{Batch, Chunk, Millis, QueueKey, QueueUpdate, Seq, Tier, Write};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Proposal;
+use crate::storage::Interpreter;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Head {
+    updates: Vec<(QueueKey, Vec<Step>)>,
+    chunk_sizes: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    PutChunk { first: Seq, enqueued_at: Millis, chunk: usize },
+    Other(Write),
+}
+
+#[derive(Default)]
+pub struct Builder {
+    head: Head,
+    chunks: Vec<Chunk>,
+    /// Each chunk's place, by where its bytes are in memory.
+    places: foldhash::HashMap<(usize, usize), usize>,
+    size: usize,
+}
+
+impl Builder {
+    /// About that of the entry.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn add(&mut self, batch: Batch) {
+        for QueueUpdate { queue, writes } in batch.queues {
+            let steps = writes.into_iter().map(|write| self.step(write)).collect();
+            self.head.updates.push((queue, steps));
+        }
+    }
+
+    fn step(&mut self, write: Write) -> Step {
+        self.size += size_of::<Step>();
+        match write {
+            Write::PutChunk { tier: Tier::Durable, first, enqueued_at, chunk } => {
+                let place = (chunk.bytes().as_ptr().addr(), chunk.size());
+                let chunk = *self.places.entry(place).or_insert_with(|| {
+                    self.size += chunk.size();
+                    self.head.chunk_sizes.push(chunk.size());
+                    self.chunks.push(chunk);
+                    self.chunks.len() - 1
+                });
+                Step::PutChunk { first, enqueued_at, chunk }
+            }
+            other => {
+                self.size += if let Write::PutDelayed(it) = &other { it.chunk.size() } else { 0 };
+                Step::Other(other)
+            }
+        }
+    }
+
+    pub fn finish(self) -> Proposal {
+        let mut bytes = Vec::with_capacity(self.size + 2);
+        bytes.extend_from_slice(&crate::net::encode(&self.head));
+        self.chunks.iter().for_each(|chunk| bytes.extend_from_slice(chunk.bytes()));
+        Proposal(bytes.into())
+    }
+}
+
+fn parse(bytes: &Bytes) -> Option<Batch> {
+    let (head, rest) = postcard::take_from_bytes::<Head>(bytes).ok()?;
+    let mut rest = bytes.slice(bytes.len() - rest.len()..);
+    let chunk = |size: &usize| Chunk::try_from((*size <= rest.len()).then(|| rest.split_to(*size))?).ok();
+    let chunks = head.chunk_sizes.iter().map(chunk).collect::<Option<Vec<_>>>()?;
+    let write = |step| match step {
+        Step::PutChunk { first, enqueued_at, chunk } => {
+            let chunk: &Chunk = chunks.get(chunk)?;
+            Some(Write::PutChunk { tier: Tier::Durable, first, enqueued_at, chunk: chunk.clone() })
+        }
+        Step::Other(write) => Some(write),
+    };
+    let update = |(queue, steps): (QueueKey, Vec<Step>)| {
+        Some(QueueUpdate { queue, writes: steps.into_iter().map(write).collect::<Option<_>>()? })
+    };
+    let queues = head.updates.into_iter().map(update).collect::<Option<_>>()?;
+    Some(Batch { queues, ..Batch::default() })
+}
+
+pub struct ShardMachine;
+
+impl Interpreter for ShardMachine {
+    fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
+        let batch = |(index, proposal): (u64, Option<Proposal>)| {
+            let unreadable = || io::Error::other(format!("entry {index} is unreadable"));
+            proposal.map(|Proposal(bytes)| parse(&bytes).ok_or_else(unreadable))
+        };
+        Box::pin(std::future::ready(entries.into_iter().filter_map(batch).collect()))
+    }
+
+    fn restore(&mut self, _: Option<u64>, _: Vec<Record>) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Running a shard for as long as this node leads its group and serves.
+
+use std::sync::Arc;
+
+use lebre_broker::handoff::Tenure;
+use lebre_broker::seams::{Journal, Reply, ShardEvent};
+use lebre_store::{Batch, Loaded, Read, Store};
+use openraft::alias::CommittedLeaderIdOf;
+use openraft::async_runtime::WatchReceiver;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::entry::Builder;
+use crate::Error;
+use crate::context::{Context, Raft, commit_as};
+use crate::ids::Types;
+use crate::settings::RETRY;
+
+/// Batches that wait together share an entry, up to about this size.
+const ENTRY_BYTES: usize = 1024 * 1024;
+
+type Job = (Batch, Reply<()>);
+type Leader = CommittedLeaderIdOf<Types>;
+
+struct MirroredJournal {
+    jobs: UnboundedSender<Job>,
+    store: Arc<Store>,
+}
+
+impl Journal for MirroredJournal {
+    fn append(&self, batch: Batch, reply: Reply<()>) {
+        let _ = self.jobs.send((batch, reply));
+    }
+
+    fn read(&self, read: Read, reply: Reply<Loaded>) {
+        self.store.read(read, reply);
+    }
+}
+
+/// Announces a tenure for as long as it lives.
+struct Announcement<'a>(&'a Context, u16);
+
+impl Drop for Announcement<'_> {
+    fn drop(&mut self) {
+        self.0.tenures.send_modify(|tenures| _ = tenures.remove(&self.1));
+        self.0.news.notify_one();
+    }
+}
+
+pub async fn lead(context: Arc<Context>, shard: u16, raft: Raft) -> Result<(), Error> {
+    let (mut roles, mut service) = (raft.server_metrics(), context.service.subscribe());
+    loop {
+        let (Ok(leader), Some((_, ended))) = (raft.as_leader(), context.serving()) else {
+            tokio::select! {
+                Ok(()) = roles.changed() => {}
+                _ = service.changed() => {}
+            }
+            continue;
+        };
+        let leader = leader.to_committed_leader_id();
+        let deposed = async {
+            while raft.as_leader().is_ok_and(|it| it.to_committed_leader_id() == leader)
+                && roles.changed().await.is_ok()
+            {}
+        };
+        tokio::select! {
+            // Raft refused an entry, as it does until a majority has answered a new leader.
+            result = serve(&context, shard, &raft, leader) => {
+                result?;
+                tokio::time::sleep(RETRY / 4).await;
+            }
+            () = deposed => {}
+            () = ended.cancelled() => {}
+        }
+    }
+}
+
+async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Result<(), Error> {
+    // Once this is applied, the store has all that any earlier tenure will ever commit.
+    let Some(index) = commit_as(raft, leader, Builder::default().finish()).await else {
+        return Ok(());
+    };
+    let (tenure, states) = (Tenure(index), context.disk.states(shard).await?);
+    let mailbox = context.router.open_mailbox(shard);
+    let pulses = context.pulses();
+for (epoch, _) in context.catalog().epochs().filter(|(_, node)| !pulses.contains_key(*node)) {
+    context.router.tell(shard, ShardEvent::Unreachable(epoch));
+}
+let (jobs, waiting) = mpsc::unbounded_channel();
+    let journal = Box::new(MirroredJournal { jobs, store: context.disk.store().clone() });
+    let stop = context.stop.child_token();
+    let engine = context.member.clone().lead((shard, tenure), states, journal, mailbox, stop.clone());
+    let _stop = stop.drop_guard();
+    context.tasks.spawn(engine);
+
+    context.tenures.send_modify(|tenures| _ = tenures.insert(shard, tenure));
+    context.news.notify_one();
+    let _announcement = Announcement(context, shard);
+    tracing::debug!(shard, index, "leading");
+    commit_all(raft, leader, waiting).await;
+    Ok(())
+}
+
+/// One entry is under way at a time. Raft can refuse one and take the next in the same term, which
+/// would leave a gap in the journal.
+async fn commit_all(raft: &Raft, leader: Leader, mut jobs: UnboundedReceiver<Job>) {
+    let mut replies = Vec::new();
+    while let Some(first) = jobs.recv().await {
+        let (mut entry, mut next) = (Builder::default(), Some(first));
+        while let Some((batch, reply)) = next {
+            entry.add(batch);
+            replies.push(reply);
+            next = (entry.size() < ENTRY_BYTES).then(|| jobs.try_recv().ok()).flatten();
+        }
+        if commit_as(raft, leader, entry.finish()).await.is_none() {
+            return;
+        }
+        replies.drain(..).for_each(|reply| reply(()));
+    }
+}

@@ -1,0 +1,171 @@
+//! Keeping watch over this node's groups: telling the others how it stands, replacing leaders that
+//! are lost, and handing over where another node would lead better.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use lebre_store::catalog::Name;
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::TransferLeaderRequest;
+
+use crate::context::{Context, Raft};
+use crate::ids::Group;
+use crate::leadership::{self, Urgency};
+use crate::net;
+use crate::pulse::{self, Folder, Pulse, Pulses, Role};
+use crate::settings::{STALL, TICK};
+use crate::storage::Origin;
+use crate::view::View;
+
+/// Between hand-overs that only spread the load, so that each is seen before the next is chosen.
+const LEISURE: Duration = Duration::from_millis(250);
+/// Pulses tell of a lost or new link one after the other, which is no reason to move.
+const CALM: Duration = Duration::from_secs(1);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
+
+struct Watch {
+    context: Arc<Context>,
+    /// The last term in which this node stood for each group, or handed it over.
+    acted: BTreeMap<Group, u64>,
+    rests_until: Instant,
+    directory: BTreeMap<Name, String>,
+}
+
+pub async fn run(context: Arc<Context>) {
+    let mut changes = context.mesh.changes();
+    let (acted, directory) = Default::default();
+    let mut watch = Watch { context: context.clone(), acted, directory, rests_until: Instant::now() };
+    loop {
+        watch.look();
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = context.news.notified() => {}
+            () = tokio::time::sleep(TICK) => {}
+        }
+    }
+}
+
+/// Returns once this node, which is no longer fit, leads nothing that another could.
+pub async fn handed_over(context: &Context) {
+    context.news.notify_one();
+    let is_done = |pulses: &Arc<Pulses>| {
+        let Some(own) = pulses.get(context.name()) else { return true };
+        let has_heir = |group| pulses.values().any(|it| it.is_fit && it.groups.contains_key(group));
+        let leads = |role: &Role| matches!(role, Role::Leader { .. });
+        !own.is_fit && !own.groups.iter().any(|(group, role)| leads(role) && has_heir(group))
+    };
+    let mut pulses = context.pulses.subscribe();
+    let _ = tokio::time::timeout(HAND_OVER_TIMEOUT, pulses.wait_for(is_done)).await;
+}
+
+impl Watch {
+    fn look(&mut self) {
+        let context = self.context.clone();
+        let rafts = Group::all().filter_map(|group| Some((group, context.rafts.get(group)?)));
+        let groups: Vec<_> = rafts.map(|(group, raft)| (group, View::of(&raft), raft)).collect();
+        let mut pulses = pulse::heard(&context.mesh);
+        let roles = groups.iter().map(|(group, view, _)| (*group, leadership::role(view, &pulses)));
+        let own = self.pulse(roles.collect(), &pulses);
+        let before = context.pulses();
+        if before.get(context.name()) != Some(&own) {
+            context.mesh.set_pulse(net::encode(&own));
+        }
+        pulses.insert(context.name().clone(), own);
+        if pulses != *before {
+            self.take_in(&before, &pulses);
+            context.pulses.send_replace(Arc::new(pulses.clone()));
+        }
+        for (group, view, raft) in groups {
+            if self.acted.get(&group).is_some_and(|term| *term == view.term) {
+                continue;
+            }
+            if view.is_leader() {
+                self.consider_heir(group, &view, raft, &mut pulses);
+            } else if leadership::is_successor(group, &view, &pulses) {
+                self.stand(group, &view, raft);
+            }
+        }
+    }
+
+    fn pulse(&self, groups: BTreeMap<Group, Role>, others: &Pulses) -> Pulse {
+        let context = &self.context;
+        let (roster, is_stalled) = (&context.state().roster, context.disk.stalled_for() > STALL);
+        let stays = roster.nodes.get(context.name()).is_some_and(|it| !it.is_drained && !it.is_leaving);
+        Pulse {
+            folder: match context.disk.origin() {
+                Origin::Empty => Folder::Empty,
+                Origin::Standalone => Folder::Standalone,
+                Origin::Member(identity) => Folder::Member { cluster: identity.cluster },
+            },
+            directory: match roster.edition {
+                0 => (0, context.settings.peers.clone()),
+                edition => (edition, roster.addresses()),
+            },
+            hears: others.keys().cloned().collect(),
+            is_fit: stays
+                && !is_stalled
+                && context.serving().is_some()
+                && !context.is_handing_over.load(Ordering::Relaxed),
+            is_stalled,
+            groups,
+            tenures: context.tenures.borrow().clone(),
+        }
+    }
+
+    fn take_in(&mut self, before: &Pulses, pulses: &Pulses) {
+        let context = &self.context;
+        for (node, pulse) in pulses {
+            for (&shard, &tenure) in &pulse.tenures {
+                context.router.learn(shard, tenure, node);
+            }
+        }
+        if !before.values().map(|it| &it.hears).eq(pulses.values().map(|it| &it.hears)) {
+            self.rests_until = Instant::now() + CALM;
+        }
+        let newest = pulses.values().map(|it| &it.directory).max_by_key(|(edition, _)| *edition);
+        let mut directory = match newest {
+            Some((1.., nodes)) => nodes.clone(),
+            _ => context.settings.peers.clone(),
+        };
+        for (node, address) in &mut directory {
+            address.clone_from(context.settings.peers.get(node).unwrap_or(&address.clone()));
+        }
+        if directory != self.directory {
+            context.mesh.set_peers(directory.clone());
+            self.directory = directory;
+        }
+    }
+
+    /// Acts as if the lost leader had handed over, which voids the lease that its followers would
+    /// otherwise wait out. No shard reads under that lease, and the catalog asks a majority.
+    fn stand(&mut self, group: Group, view: &View, raft: Raft) {
+        self.acted.insert(group, view.term);
+        let vote = raft.server_metrics().borrow_watched().vote;
+        if vote.leader_id.term == view.term {
+            tracing::debug!(%group, "standing for election, because the leader is lost");
+            let request = TransferLeaderRequest::new(vote, view.id, None);
+            self.context.spawn(async move { raft.handle_transfer_leader(request).await });
+        }
+    }
+
+    fn consider_heir(&mut self, group: Group, view: &View, raft: Raft, pulses: &mut Pulses) {
+        let state = self.context.state();
+        let Some(placement) = state.roster.groups.get(&group) else { return };
+        let Some((heir, node, urgency)) = leadership::heir(group, view, placement, pulses) else {
+            return;
+        };
+        if urgency == Urgency::AtLeisure && Instant::now() < self.rests_until {
+            return;
+        }
+        tracing::debug!(%group, %node, "handing over");
+        self.rests_until = self.rests_until.max(Instant::now() + LEISURE);
+        self.acted.insert(group, view.term);
+        // So that the next group goes elsewhere.
+        if let Some(pulse) = pulses.get_mut(node) {
+            pulse.groups.insert(group, Role::Leader { term: view.term });
+        }
+        self.context.spawn(async move { raft.trigger().transfer_leader(heir).await });
+    }
+}
