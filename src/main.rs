@@ -3,6 +3,7 @@
 mod config;
 mod ctl;
 mod definitions;
+mod engine;
 mod listener;
 mod logging;
 mod monitor;
@@ -21,7 +22,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version)]
 enum Command {
     /// Run the broker until SIGTERM or Ctrl-C.
-    Serve(config::Flags),
+    Serve(Box<config::Flags>),
     Ctl(Box<ctl::Options>),
 }
 

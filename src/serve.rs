@@ -7,13 +7,15 @@ use std::sync::Arc;
 use anyhow::Result;
 use lebre_broker::catalog::{Catalog, Command};
 use lebre_broker::status::{self, Peer};
-use lebre_broker::{Acceptor, Broker};
+use lebre_broker::{Acceptor, Node};
 use lebre_mgmt_api::{Api, Client};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use crate::config::{Config, Flags};
+use crate::engine::Engine;
 use crate::listener::{self, Handler, Listener, Service};
 use crate::monitor::{self, Monitor};
 use crate::{ctl, logging, tls};
@@ -37,7 +39,8 @@ fn check(config: &Config) -> Result<()> {
     logging::start(&logging::Settings::plain_stderr())?;
     config.notes.log();
     tls_acceptors(config)?;
-    let listeners = config.listeners.iter().map(|it| format!("listens on {}", it.url(it.address)));
+if let Some(cluster) = &config.cluster { lebre_cluster::net::Secret::read(&cluster.secret_file)?; }
+let listeners = config.listeners.iter().map(|it| format!("listens on {}", it.url(it.address)));
 
     for line in config.notes.in_use.iter().cloned().chain(listeners) {
         writeln!(io::stdout(), "{line}")?;
@@ -53,7 +56,10 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
 
     config.notes.log();
     let tls = tls_acceptors(config)?;
-    let broker = open(config).await?;
+    let broker = Engine::open(config).await?;
+// A cluster's node first has to find the others, and answers probes meanwhile.
+let prepared = Arc::new(SetOnce::new());
+if config.cluster.is_none() { prepare(broker.node(), config, &prepared).await?; }
     let api = Api::with_settings(broker.node().clone(), &api_settings(config, &tls));
     let sockets = config.listeners.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
     let node = broker.node().clone();
@@ -65,7 +71,7 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
     for ((listener, socket), tls) in config.listeners.iter().zip(sockets).zip(tls) {
         let address = socket.local_addr()?;
         broker.node().add_listener(status::Listener { protocol: listener.protocol(), address });
-        let door = Door { service: listener.service, amqp: broker.acceptor(), api: api.clone() };
+        let door = Door { service: listener.service, node: broker.node().clone(), prepared: prepared.clone(), amqp: broker.acceptor(), api: api.clone() };
         accepting.spawn(listener::accept(socket, tls, door));
         addresses.push((listener, address));
     }
@@ -83,7 +89,14 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
         }
         tracing::info!("stopping");
     };
-    Ok(broker.run_until(signalled).await?)
+    let (node, mut unprepared) = (broker.node().clone(), Ok(()));
+let stop = async {
+    tokio::select! {
+        () = signalled => {}
+        Err(error) = prepare(&node, config, &prepared), if !prepared.initialized() => unprepared = Err(error),
+    }
+};
+broker.run_until(stop).await.and(unprepared)
 }
 
 /// One for each listener.
@@ -101,9 +114,9 @@ fn api_settings(config: &Config, tls: &[Option<tls::Acceptor>]) -> lebre_mgmt_ap
     lebre_mgmt_api::Settings { certificate_expiry, ..config.api.clone() }
 }
 
-async fn open(config: &Config) -> Result<Broker> {
-    let broker = Broker::open(&config.data_dir, config.broker.clone()).await?;
-    let node = broker.node();
+/// Puts into the catalog what the configuration asks for, once the node is in service.
+async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> Result<()> {
+node.in_service().await;
     if let Some(definitions) = &config.definitions {
         definitions.import(node).await?;
     }
@@ -117,8 +130,7 @@ async fn open(config: &Config) -> Result<Broker> {
             "there are no users, so nobody can log in; add one with `lebre ctl add_user`"
         );
     }
-    Ok(broker)
-}
+    let _ = prepared.set(()); Ok(()) }
 
 /// The first listeners for AMQP and for the HTTP API, the data folder, and then any others.
 fn banner(config: &Config, mut listeners: Vec<(&Listener, SocketAddr)>) -> String {
@@ -148,14 +160,17 @@ fn reread_thresholds(flags: &Flags, monitor: &Monitor) {
 #[derive(Clone)]
 struct Door {
     service: Service,
-    amqp: Acceptor,
+    node: Arc<Node>, prepared: Arc<SetOnce<()>>, amqp: Acceptor,
     api: Api,
 }
 
 impl Handler for Door {
     fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         match self.service {
-            Service::Amqp => self.amqp.serve(socket, peer),
+            Service::Amqp if self.node.is_in_service() && !self.prepared.initialized() => {
+tokio::spawn(async move { self.prepared.wait().await; self.amqp.serve(socket, peer); });
+}
+Service::Amqp => self.amqp.serve(socket, peer),
             Service::Management => {
                 tokio::spawn(self.api.serve(socket, Client::Remote(peer.remote)));
             }

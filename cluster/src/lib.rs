@@ -27,7 +27,7 @@ use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use running::Cluster;
-pub use settings::Settings;
+pub use settings::{Settings, parse_node_name, parse_peer};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Debug, thiserror::Error)]

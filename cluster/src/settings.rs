@@ -43,3 +43,23 @@ pub fn raft() -> Config {
         ..Config::default()
     }
 }
+
+pub fn parse_node_name(name: &str) -> Result<Name, String> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
+    if (1..=128).contains(&name.len()) && name.chars().all(is_plain) {
+        return Ok(name.into());
+    }
+    Err(format!("{name:?} is no name for a node: use up to 128 letters, digits and - _ . @"))
+}
+
+/// `NAME=HOST:PORT`.
+pub fn parse_peer(entry: &str) -> Result<(Name, String), String> {
+    let malformed = || format!("expected NAME=HOST:PORT, and found {entry:?}");
+    let (name, address) = entry.split_once('=').ok_or_else(malformed)?;
+    let (host, port) = address.trim().rsplit_once(':').ok_or_else(malformed)?;
+    let is_host = |c: char| c.is_ascii_alphanumeric() || "-_.:[]%".contains(c);
+    if !(1..=255).contains(&host.len()) || !host.chars().all(is_host) || !matches!(port.parse(), Ok(1_u16..)) {
+        return Err(malformed());
+    }
+    Ok((parse_node_name(name.trim())?, address.trim().into()))
+}

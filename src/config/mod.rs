@@ -1,6 +1,7 @@
 //! What `lebre serve` is told: by flags, then by the environment, then by `rabbitmq.conf` files.
 
 mod broker;
+mod cluster;
 mod listeners;
 mod log;
 mod notes;
@@ -60,12 +61,15 @@ pub struct Flags {
     /// [default: 1800000]
     #[arg(long, value_name = "MS")]
     consumer_timeout: Option<u64>,
+#[command(flatten)]
+cluster: cluster::Flags,
 }
 
 pub struct Config {
     pub data_dir: PathBuf,
     pub broker: Options,
-    pub cluster_name: Option<Name>,
+    pub cluster: Option<cluster::Cluster>,
+pub cluster_name: Option<Name>,
     pub definitions: Option<Definitions>,
     pub api: lebre_mgmt_api::Settings,
     pub listeners: Vec<Listener>,
@@ -84,12 +88,13 @@ impl Config {
         let mut reader = Reader::new(source::read(&flags.config, environment)?);
         let data_dir = flags.data_dir.clone().or(reader.take("data_dir", values::path));
         let mut broker = broker::read(&mut reader, flags);
-        let definitions = definitions(&mut reader);
+        let cluster = cluster::read(&mut reader, &flags.cluster, &mut broker);
+let definitions = definitions(&mut reader);
         if definitions.is_some() {
             broker.seed = None;
         }
         let listeners = listeners::read(&mut reader, flags);
-        safety::check(&mut reader, &broker, &listeners);
+        safety::check(&mut reader, &broker, &listeners, cluster != Ok(None));
         Ok(Self {
             data_dir: data_dir.unwrap_or_else(|| "./lebre-data".into()),
             broker,
@@ -100,7 +105,7 @@ impl Config {
             handshake: tls::handshake(&mut reader),
             thresholds: thresholds(&mut reader),
             log: log::read(&mut reader),
-            notes: reader.finish()?,
+            notes: reader.finish()?, cluster: cluster.map_err(anyhow::Error::msg)?,
         })
     }
 }

@@ -6,10 +6,10 @@ use super::reader::Reader;
 use super::values::{number, text};
 use crate::listener::{Listener, Service};
 
-pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener]) {
+pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_clustered: bool) {
     let is_exposed = |listener: &Listener| !listener.address.is_loopback();
     let mut amqp = listeners.iter().filter(|listener| listener.service == Service::Amqp);
-    check_peers(reader, &options.node_name, amqp.clone().any(is_exposed));
+    if !is_clustered { check_peers(reader, &options.node_name, amqp.clone().any(is_exposed)); }
 
     let verifies_clients = amqp.any(|it| it.tls.as_ref().is_some_and(|tls| tls.clients.is_some()));
     if options.login.mechanisms.contains(&Mechanism::External) && !verifies_clients {
@@ -43,10 +43,10 @@ fn check_peers(reader: &mut Reader, own_name: &str, is_exposed: bool) {
         (false, false) => return,
     };
     if is_exposed {
-        let advice = "lebre forms no cluster, and nodes started from this file would share nothing; \
-            to run one node, remove the cluster_formation lines";
+        let advice = "lebre forms no cluster from this key, so these nodes would share nothing; \
+            set cluster.peers, or to run one node, remove the cluster_formation lines";
         reader.refuse(key, advice);
     } else {
-        reader.warn(key, "lebre forms no cluster: this node runs ALONE, and mirrors nothing");
+        reader.warn(key, "without cluster.peers this node runs ALONE, and mirrors nothing");
     }
 }

@@ -67,7 +67,9 @@ pub fn start(settings: &Settings) -> Result<()> {
             .log_internal_errors(false)
             .event_format(*format)
             .with_writer(Mutex::new(writer));
-        layers.push(layer.with_filter(Targets::new().with_default(*level).with_targets(modules)));
+        // It reports each retry to a node that is down. lebre logs what an operator can act on.
+let modules = modules.chain([("openraft", LevelFilter::OFF)]);
+layers.push(layer.with_filter(Targets::new().with_default(*level).with_targets(modules)));
     }
     Ok(tracing_subscriber::registry().with(layers).try_init()?)
 }

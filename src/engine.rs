@@ -1,0 +1,55 @@
+//! A single node, or one of a cluster.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use lebre_broker::{Acceptor, Broker, Node};
+use lebre_cluster::net::Secret;
+use lebre_cluster::{Cluster, Settings};
+use tokio::net::TcpListener;
+
+use crate::config::Config;
+
+pub enum Engine {
+    Single(Broker),
+    Clustered(Cluster),
+}
+
+impl Engine {
+    pub async fn open(config: &Config) -> Result<Self> {
+        let (data_dir, options) = (&config.data_dir, config.broker.clone());
+        let Some(cluster) = &config.cluster else {
+            return Ok(Self::Single(Broker::open(data_dir, options).await?));
+        };
+        let settings = Settings {
+            node: options.node_name.clone(),
+            peers: cluster.peers.clone(),
+            secret: Secret::read(&cluster.secret_file)?,
+            replicas: cluster.replicas,
+        };
+        let listener = TcpListener::bind(&cluster.listen).await;
+        let listener = listener.with_context(|| format!("cannot listen on {}", cluster.listen))?;
+        Ok(Self::Clustered(Cluster::open(data_dir, options, settings, listener)?))
+    }
+
+    pub fn node(&self) -> &Arc<Node> {
+        match self {
+            Self::Single(broker) => broker.node(),
+            Self::Clustered(cluster) => cluster.node(),
+        }
+    }
+
+    pub fn acceptor(&self) -> Acceptor {
+        match self {
+            Self::Single(broker) => broker.acceptor(),
+            Self::Clustered(cluster) => cluster.acceptor(),
+        }
+    }
+
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<()> {
+        match self {
+            Self::Single(broker) => Ok(broker.run_until(stop).await?),
+            Self::Clustered(cluster) => Ok(cluster.run_until(stop).await?),
+        }
+    }
+}
