@@ -20,7 +20,9 @@ pub use self::restore::{RESTORING, restore};
 use self::sums::{SUMS, Summed, Sums};
 use crate::database::Database;
 use crate::error::Error;
+use crate::files::remove_if_present;
 use crate::folder::FORMAT;
+use crate::member;
 
 /// The folder of the checkpoints that are being sent. Hard links need the same file system.
 const CHECKPOINTS: &str = "checkpoints";
@@ -31,6 +33,11 @@ const BUFFER_BYTES: usize = 256 * 1024;
 const SPARE_BYTES: u64 = 64 * 1024 * 1024;
 
 pub fn write(database: &Database, out: impl Write) -> Result<(), Error> {
+    if database.db.path().parent().is_some_and(member::is_member) {
+        let reason = "this node is a member of a cluster, and no one moment of its data is whole; \
+                      export the definitions instead";
+        return Err(Error::Backup(reason.into()));
+    }
     let place = make_place(database.db.path())
         .map_err(|cause| Error::Backup(format!("cannot make a checkpoint: {cause}")))?;
     let checkpoint = place.path().join(DATABASE);
@@ -50,13 +57,6 @@ pub fn verify(backup: impl Read) -> Result<(), Error> {
 /// Removes the checkpoints that a crash left in a data folder.
 pub fn remove_leftovers(folder: &Path) -> io::Result<()> {
     remove_if_present(&folder.join(CHECKPOINTS))
-}
-
-fn remove_if_present(folder: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result,
-    }
 }
 
 fn make_place(database: &Path) -> io::Result<TempDir> {

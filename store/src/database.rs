@@ -19,6 +19,13 @@ const MIB: usize = 1024 * 1024;
 /// The names of the families, by tier.
 const CHUNKS: [&str; 2] = ["chunks", "scratch-chunks"];
 const INDEX: [&str; 2] = ["index", "scratch-index"];
+/// Chunks have a family of their own so that a growing backlog makes files that do not overlap,
+/// which compaction moves instead of rewriting.
+const DURABLE: [&str; 3] = [
+    rocksdb::DEFAULT_COLUMN_FAMILY_NAME,
+    CHUNKS[Tier::Durable as usize],
+    INDEX[Tier::Durable as usize],
+];
 /// Covers any difference between the engine's clock and the system's.
 const ID_GRACE: Duration = Duration::from_mins(1);
 
@@ -31,21 +38,25 @@ pub struct Database {
 
 impl Database {
     pub fn open(folder: Folder) -> Result<Self, Error> {
+        let options = database_options(folder.is_new());
+        Self::open_with(folder, &options)
+    }
+
+    /// For writes that bypass RocksDB's log: a crash leaves all families at the same write.
+    pub fn open_atomic(folder: Folder) -> Result<Self, Error> {
+        let mut options = database_options(folder.is_new());
+        options.set_atomic_flush(true);
+        Self::open_with(folder, &options)
+    }
+
+    fn open_with(folder: Folder, options: &Options) -> Result<Self, Error> {
         let cache = Cache::new_lru_cache(8 * MIB);
         let scratch = [
             (CHUNKS[Tier::Scratch as usize], chunk_options(&cache, 8 * MIB)),
             (INDEX[Tier::Scratch as usize], index_options(&cache)),
         ];
-        // Chunks have a family of their own so that a growing backlog makes files that do not
-        // overlap, which compaction moves instead of rewriting.
-        let durable = [
-            (rocksdb::DEFAULT_COLUMN_FAMILY_NAME, family_options(&table_options(&cache), 4 * MIB)),
-            (CHUNKS[Tier::Durable as usize], chunk_options(&cache, 16 * MIB)),
-            (INDEX[Tier::Durable as usize], index_options(&cache)),
-        ];
-        let options = database_options(folder.is_new());
-        let families = durable.into_iter().chain(scratch.clone());
-        let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
+        let families = DURABLE.into_iter().zip(durable_options(&cache)).chain(scratch.clone());
+        let mut db = DB::open_cf_with_opts(options, folder.database_path(), families)?;
         for (name, options) in scratch {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;
@@ -64,9 +75,20 @@ impl Database {
         self.family(INDEX[tier as usize])
     }
 
+    /// The families of records, chunks and indexes.
+    pub fn durable(&self) -> [&ColumnFamily; 3] {
+        DURABLE.map(|name| self.family(name))
+    }
+
     fn family(&self, name: &str) -> &ColumnFamily {
         self.db.cf_handle(name).expect("every family is opened with the database")
     }
+}
+
+/// In the order of [`Database::durable`].
+pub fn durable_options(cache: &Cache) -> [Options; 3] {
+    let records = family_options(&table_options(cache), 4 * MIB);
+    [records, chunk_options(cache, 16 * MIB), index_options(cache)]
 }
 
 fn database_options(create: bool) -> Options {

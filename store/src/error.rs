@@ -1,5 +1,9 @@
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Tells the node that it must stop, and gives the error back.
+pub type Report = Arc<dyn Fn(Error) -> Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,6 +16,11 @@ pub enum Error {
         path.display()
     )]
     Format { path: PathBuf, found: String },
+    #[error(
+        "the data folder {} belongs to a member of a cluster; start it with its cluster settings",
+        .0.display()
+    )]
+    Member(PathBuf),
     #[error("stored data is damaged: {0}")]
     Damaged(String),
     #[error("storage failed: {0}")]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::backup;
 use crate::error::Error;
+use crate::member;
 
 pub const FORMAT: &str = "lebre data format 1";
 
@@ -18,7 +19,16 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// Opens the folder of a single node.
     pub fn open(path: &Path) -> Result<Self, Error> {
+        let lock = Self::lock(path)?;
+        if member::is_member(path) {
+            return Err(Error::Member(path.to_owned()));
+        }
+        Self::check(path, lock)
+    }
+
+    pub fn lock(path: &Path) -> Result<File, Error> {
         let unusable = |cause| Error::Folder { path: path.to_owned(), cause };
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
         let lock = File::open(path).map_err(unusable)?;
@@ -26,6 +36,11 @@ impl Folder {
             TryLockError::WouldBlock => Error::Locked(path.to_owned()),
             TryLockError::Error(cause) => unusable(cause),
         })?;
+        Ok(lock)
+    }
+
+    pub fn check(path: &Path, lock: File) -> Result<Self, Error> {
+        let unusable = |cause| Error::Folder { path: path.to_owned(), cause };
         let is_new = match fs::read_to_string(path.join("FORMAT")) {
             Ok(found) if found.trim() == FORMAT => false,
             Ok(found) => {

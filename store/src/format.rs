@@ -5,6 +5,7 @@
 //! |---|---|---|
 //! | default | `c`, kind, identity | a catalog record, as CBOR |
 //! | default | `q`, queue, kind, identity | a state, as CBOR |
+//! | default | `r`, group | in a cluster, how far the group is applied, as CBOR |
 //! | chunks | queue, first number, 0 | the time of enqueuing, and a chunk |
 //! | chunks | queue, first number, 1 | its marks |
 //! | index | queue, 0, due time, serial | the time of enqueuing, returns, and a chunk |
@@ -23,6 +24,7 @@ use crate::chunk::Chunk;
 
 pub const CATALOG_PREFIX: u8 = b'c';
 pub const STATE_PREFIX: u8 = b'q';
+pub const APPLIED_PREFIX: u8 = b'r';
 const QUEUE_BYTES: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -2,6 +2,8 @@
 //!
 //! One RocksDB holds the catalog and all queues. One thread writes, a second syncs while the next
 //! batch is written, and a third reads backlogs, so that no caller ever waits for the disk.
+//!
+//! A cluster's [`member`] keeps a [`log`] beside it, which stands in for RocksDB's own.
 
 mod backup;
 mod batch;
@@ -9,13 +11,17 @@ pub mod catalog;
 mod chunk;
 mod database;
 mod error;
+mod files;
 mod folder;
 mod format;
+pub mod log;
+pub mod member;
 mod query;
 mod reader;
 mod reclaim;
 mod staging;
 mod store;
+mod waits;
 mod writer;
 
 pub use backup::{restore, verify};

@@ -100,11 +100,25 @@ impl<'a> Staged<'a> {
         }
     }
 
+    /// The batch of the durable tier.
+    pub fn durable(&mut self) -> &mut WriteBatch {
+        &mut self.batches[Tier::Durable as usize]
+    }
+
     pub fn write(&mut self) -> Result<(), Error> {
+        self.write_logging(true)
+    }
+
+    /// What it writes is durable only after a flush.
+    pub fn write_unlogged(&mut self) -> Result<(), Error> {
+        self.write_logging(false)
+    }
+
+    fn write_logging(&mut self, is_logged: bool) -> Result<(), Error> {
         for (tier, batch) in Tier::BOTH.into_iter().zip(&mut self.batches) {
             if !batch.is_empty() {
                 let mut options = WriteOptions::default();
-                options.disable_wal(tier == Tier::Scratch);
+                options.disable_wal(!is_logged || tier == Tier::Scratch);
                 self.database.db.write_opt(std::mem::take(batch), &options)?;
             }
         }

@@ -42,7 +42,17 @@ pub struct Store {
     _threads: [Joined; 4],
 }
 
-struct Joined(Option<JoinHandle<()>>);
+/// A thread that is waited for when this is dropped.
+pub struct Joined(Option<JoinHandle<()>>);
+
+impl Joined {
+    pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self, Error> {
+        match thread::Builder::new().name(name.into()).spawn(work) {
+            Ok(thread) => Ok(Self(Some(thread))),
+            Err(error) => Err(Error::Failed(format!("cannot start a thread: {error}"))),
+        }
+    }
+}
 
 impl Drop for Joined {
     fn drop(&mut self) {
@@ -59,13 +69,16 @@ impl Store {
     ) -> Result<(Self, Contents), Error> {
         let database = Arc::new(Database::open(Folder::open(path)?)?);
         let contents = read_contents(&database)?;
+        Ok((Self::start(database, on_failure)?, contents))
+    }
 
+    pub(crate) fn start(
+        database: Arc<Database>,
+        on_failure: impl Fn(Error) + Clone + Send + 'static,
+    ) -> Result<Self, Error> {
         let spawn = |name: &str, work: Work| {
             let (database, on_failure) = (database.clone(), on_failure.clone());
-            thread::Builder::new()
-                .name(name.into())
-                .spawn(move || work(&database).unwrap_or_else(on_failure))
-                .map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))
+            Joined::spawn(name, move || work(&database).unwrap_or_else(on_failure))
         };
         let (writes, jobs) = mpsc::channel();
         let (syncer, groups) = mpsc::channel();
@@ -84,10 +97,7 @@ impl Store {
             spawn("lebre-read", read)?,
             spawn("lebre-reclaim", Box::new(move |db| reclaim::run(db, &stop)))?,
         ];
-        let threads = threads.map(|thread| Joined(Some(thread)));
-        let store =
-            Self { database, writes, reads, _stop_reclaiming: stop_reclaiming, _threads: threads };
-        Ok((store, contents))
+        Ok(Self { database, writes, reads, _stop_reclaiming: stop_reclaiming, _threads: threads })
     }
 
     /// Submits a batch. `done` runs on another thread, after that of every earlier batch.
@@ -108,22 +118,28 @@ impl Store {
     }
 }
 
-pub fn read_contents(database: &Database) -> Result<Contents, Error> {
-    let mut contents = Contents::default();
-    for entry in database.db.iterator(IteratorMode::Start) {
-        let (key, value) = entry?;
+impl Contents {
+    pub(crate) fn add(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
         let parsed = match key.first() {
             Some(&format::CATALOG_PREFIX) => {
-                format::parse_cbor(&value).map(|record| contents.catalog.push(record))
+                format::parse_cbor(value).map(|record| self.catalog.push(record))
             }
             Some(&format::STATE_PREFIX) => {
-                format::parse_state(&key, &value).map(|state| contents.queues.push(state))
+                format::parse_state(key, value).map(|state| self.queues.push(state))
             }
             _ => None,
         };
         parsed.ok_or_else(|| {
             Error::Damaged(format!("the record with key {} is unreadable", key.escape_ascii()))
-        })?;
+        })
+    }
+}
+
+pub fn read_contents(database: &Database) -> Result<Contents, Error> {
+    let mut contents = Contents::default();
+    for entry in database.db.iterator(IteratorMode::Start) {
+        let (key, value) = entry?;
+        contents.add(&key, &value)?;
     }
     Ok(contents)
 }

@@ -1,0 +1,101 @@
+//! What memory holds of the whole log. A change and its record are made under one lock, so the
+//! files follow in the same order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+use super::GroupId;
+use super::group::GroupLog;
+use super::record::Record;
+use super::segment::Segment;
+use super::writer::Job;
+use crate::error::Error;
+use crate::waits::Waits;
+use crate::writer::Done;
+
+/// Applied entries stay in memory up to this, for a follower that is just behind.
+const APPLIED_CACHE_BYTES: usize = 16 * 1024 * 1024;
+const CACHE_BYTES: usize = 64 * 1024 * 1024;
+
+pub struct Index {
+    pub groups: BTreeMap<GroupId, GroupLog>,
+    /// Oldest first.
+    pub segments: Vec<Arc<Segment>>,
+    pub jobs: Option<Sender<Job>>,
+    pub next_job: u64,
+    pub waits: Arc<Waits>,
+}
+
+impl Index {
+    pub fn group(&mut self, group: GroupId) -> Result<&mut GroupLog, Error> {
+        let absent = || Error::Failed(format!("this node has no replica of {group}"));
+        self.groups.get_mut(&group).ok_or_else(absent)
+    }
+
+    /// With `done`, the records are synced.
+    pub fn submit(&mut self, records: Vec<Record>, done: Option<Done>) {
+        if done.is_some() {
+            self.waits.begin();
+        }
+        if let Some(jobs) = &self.jobs {
+            // The channel closes only after a failure, which has been reported.
+            let _ = jobs.send(Job { number: self.next_job, records, done });
+        }
+        self.next_job += 1;
+    }
+
+    pub fn submit_head(&mut self, group: GroupId, done: Option<Done>) {
+        let head = self.groups.get_mut(&group).map(|log| {
+            log.is_dirty = false;
+            log.head.clone()
+        });
+        self.submit(vec![Record::Head(group, head)], done);
+    }
+
+    pub fn submit_dirty_heads(&mut self) {
+        let dirty = self.groups.iter_mut().filter(|(_, log)| log.is_dirty).map(|(group, log)| {
+            log.is_dirty = false;
+            Record::Head(*group, Some(log.head.clone()))
+        });
+        let records: Vec<_> = dirty.collect();
+        if !records.is_empty() {
+            self.submit(records, None);
+        }
+    }
+
+    pub fn bound_cache(&mut self) {
+        let mut bytes: usize = self.groups.values().map(|log| log.cached_bytes).sum();
+        for log in self.groups.values_mut() {
+            bytes -= log.evict(log.unapplied, bytes.saturating_sub(APPLIED_CACHE_BYTES));
+        }
+        // The newest entry stays: each of its readers would load a copy of its own.
+        for log in self.groups.values_mut() {
+            let newest = log.head.live.end.saturating_sub(1);
+            bytes -= log.evict(newest, bytes.saturating_sub(CACHE_BYTES));
+        }
+    }
+
+    pub fn age_cache(&mut self) {
+        for log in self.groups.values_mut() {
+            log.evict(log.unapplied_before, usize::MAX);
+            log.unapplied_before = log.unapplied;
+        }
+    }
+
+    /// The newest segment that has `bytes` of log after it.
+    pub fn segment_beyond(&self, bytes: u64) -> Option<u64> {
+        let mut newer = 0;
+        let beyond = self.segments.iter().rev().find(|segment| {
+            let is_beyond = newer >= bytes;
+            newer += segment.cost();
+            is_beyond
+        });
+        beyond.map(|segment| segment.number)
+    }
+
+    pub fn take_unused_segments(&mut self) -> Vec<Arc<Segment>> {
+        let older = ..self.segments.len().saturating_sub(1);
+        self.segments.extract_if(older, |segment| Arc::strong_count(segment) == 1).collect()
+    }
+}

@@ -1,0 +1,250 @@
+//! The replicated logs of all of a node's groups, in one sequence of files with one sync.
+//!
+//! A segment is made at its full size and filled with records. A record is a 64-byte header and a
+//! body, each with a CRC-32, padded to a multiple of 64 bytes. It holds an entry, or a group's
+//! head: its replica id, vote, commit and purge marks, and which indexes it has. A segment starts
+//! with all heads and ends with a seal, so any segment without a live entry can go, in any order.
+//! `SEGMENTS` lists those that must exist.
+//!
+//! Only the last segment in use may end torn: at a header that is zero, or at a body with more
+//! zero sectors than its header counts. Even that is damage if a later header, or the list, says
+//! that the place had been synced. All else that is wrong or missing is damage.
+
+mod group;
+mod index;
+mod record;
+mod recovery;
+mod segment;
+mod syncer;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+mod writer;
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use self::group::Slot;
+use self::index::Index;
+use self::record::{Head, Record};
+use self::segment::Shelf;
+use self::syncer::Syncer;
+use crate::error::{Error, Report};
+use crate::store::Joined;
+use crate::waits::Waits;
+
+/// A shard's number, or the catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GroupId(pub u16);
+
+impl GroupId {
+    pub const CATALOG: Self = Self(u16::MAX);
+}
+
+impl Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::CATALOG => f.write_str("the catalog"),
+            Self(number) => write!(f, "shard {number}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EntryId {
+    pub term: u64,
+    /// The leader that made it.
+    pub node: u64,
+    pub index: u64,
+}
+
+impl EntryId {
+    /// The index that follows.
+    pub fn next(id: Option<Self>) -> u64 {
+        id.map_or(0, |id| id.index.saturating_add(1))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vote {
+    pub term: u64,
+    pub node: u64,
+    pub is_committed: bool,
+}
+
+/// The log reads neither the kind nor the body.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub id: EntryId,
+    pub kind: u8,
+    pub body: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub replica: u64,
+    pub vote: Option<Vote>,
+    pub purged: Option<EntryId>,
+    pub committed: Option<EntryId>,
+    /// The last entry, or else the last that was purged.
+    pub last: Option<EntryId>,
+    /// The first index that a restart would apply again.
+    pub unflushed: u64,
+}
+
+/// Entries as they were when they were asked for.
+pub struct Reading {
+    slots: Vec<Slot>,
+    report: Report,
+}
+
+impl Reading {
+    /// The entries, if memory has them all.
+    pub fn cached(&self) -> Option<Vec<Entry>> {
+        self.slots.iter().map(Slot::cached).collect()
+    }
+
+    /// Blocks.
+    pub fn load(self) -> Result<Vec<Entry>, Error> {
+        self.slots.iter().map(Slot::load).collect::<Result<_, _>>().map_err(&*self.report)
+    }
+}
+
+/// No public method waits for the disk. A `done` runs on another thread once its change, and every
+/// earlier one, is synced. After a failure it is dropped instead.
+pub struct Log {
+    shared: Arc<Shared>,
+    waits: Arc<Waits>,
+    threads: Vec<Joined>,
+}
+
+struct Shared {
+    index: Mutex<Index>,
+    shelf: Mutex<Shelf>,
+    syncer: Syncer,
+    report: Report,
+}
+
+fn stopped() -> Error {
+    Error::Failed("the log has stopped".into())
+}
+
+impl Log {
+    pub fn replicas(&self) -> Vec<(GroupId, u64)> {
+        let index = self.shared.index.lock();
+        index.groups.iter().map(|(group, log)| (*group, log.head.replica)).collect()
+    }
+
+    pub fn status(&self, group: GroupId) -> Result<Status, Error> {
+        let mut index = self.shared.index.lock();
+        let log = index.group(group)?;
+        let Head { replica, vote, committed, .. } = log.head;
+        let committed = committed.filter(|id| log.id_at(id.index) == Some(*id));
+        let (purged, last, unflushed) = (log.purged, log.last(), log.unflushed);
+        Ok(Status { replica, vote, purged, committed, last, unflushed })
+    }
+
+    /// The entries in `range` that there are: as many as fit `max_bytes`, and one at least.
+    pub fn read(
+        &self,
+        group: GroupId,
+        range: Range<u64>,
+        max_bytes: usize,
+    ) -> Result<Reading, Error> {
+        let (mut index, mut slots, mut bytes) = (self.shared.index.lock(), Vec::new(), 0);
+        for slot in index.group(group)?.visible(range) {
+            bytes += slot.body_bytes;
+            if bytes > max_bytes && !slots.is_empty() {
+                break;
+            }
+            slots.push(slot.clone());
+        }
+        Ok(Reading { slots, report: self.shared.report.clone() })
+    }
+
+    pub fn append(
+        &self,
+        group: GroupId,
+        entries: Vec<Entry>,
+        done: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Error> {
+        let mut index = self.shared.index.lock();
+        let job = index.next_job;
+        let log = index.group(group)?;
+        let first = log.next_index().or(entries.first().map(|it| it.id.index)).unwrap_or(0);
+        let indexes = entries.iter().map(|entry| entry.id.index);
+        if !indexes.eq((first..u64::MAX).take(entries.len())) {
+            return Err(Error::Failed(format!("entries for {group} do not go on from {first}")));
+        }
+        for entry in &entries {
+            log.push(entry, job);
+        }
+        let records = entries.into_iter().map(|entry| Record::Entry(group, entry)).collect();
+        index.submit(records, Some(Box::new(done)));
+        Ok(())
+    }
+
+    pub fn vote(
+        &self,
+        group: GroupId,
+        vote: Vote,
+        done: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Error> {
+        let mut index = self.shared.index.lock();
+        index.group(group)?.head.vote = Some(vote);
+        index.submit_head(group, Some(Box::new(done)));
+        Ok(())
+    }
+
+    /// It is written a moment later, so a crash may leave an older mark.
+    pub fn commit(&self, group: GroupId, committed: Option<EntryId>) -> Result<(), Error> {
+        let mut index = self.shared.index.lock();
+        let log = index.group(group)?;
+        (log.head.committed, log.is_dirty) = (committed, true);
+        Ok(())
+    }
+
+    /// Removes the entries from index `from` on.
+    pub fn truncate(&self, group: GroupId, from: u64) -> Result<(), Error> {
+        let mut index = self.shared.index.lock();
+        index.group(group)?.truncate(from);
+        index.submit_head(group, None);
+        Ok(())
+    }
+
+    /// Hides the entries up to `upto`. A restart finds them again until a flush has covered them.
+    pub fn purge(&self, group: GroupId, upto: EntryId) -> Result<(), Error> {
+        let mut index = self.shared.index.lock();
+        let log = index.group(group)?;
+        if upto.index >= EntryId::next(log.purged) {
+            log.purged = Some(upto);
+        }
+        if log.release() {
+            index.submit_head(group, None);
+        }
+        Ok(())
+    }
+
+    /// The group's entries before this index have `bytes` of log, of all groups, after them.
+    pub fn first_within(&self, group: GroupId, bytes: u64) -> Result<u64, Error> {
+        let mut index = self.shared.index.lock();
+        let segment = index.segment_beyond(bytes);
+        let log = index.group(group)?;
+        Ok(segment.map_or(0, |segment| log.first_after(segment)))
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let mut index = self.shared.index.lock();
+        index.submit_dirty_heads();
+        index.jobs = None;
+        drop(index);
+        self.threads.clear();
+    }
+}

@@ -1,0 +1,180 @@
+//! Records, and their bytes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, EntryId, GroupId, Vote};
+use crate::format;
+
+/// Also what records are aligned to, so that no header lies across two sectors.
+pub const HEADER_BYTES: usize = 64;
+const SECTOR_BYTES: usize = 512;
+
+const ENTRY: u8 = b'E';
+const HEAD: u8 = b'H';
+const HEADS: u8 = b'A';
+const SEAL: u8 = b'S';
+
+/// All that the log knows of a group but its entries.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub replica: u64,
+    pub vote: Option<Vote>,
+    pub purged: Option<EntryId>,
+    pub committed: Option<EntryId>,
+    /// The indexes of its entries. Of several records with one index, the last counts.
+    pub live: Range<u64>,
+}
+
+impl Head {
+    pub fn extend(&mut self, index: u64) {
+        let start = if self.live.is_empty() { index } else { self.live.start };
+        self.live = start..index.saturating_add(1);
+    }
+}
+
+pub type Heads = BTreeMap<GroupId, Head>;
+
+pub enum Record {
+    Entry(GroupId, Entry),
+    /// `None` drops the group.
+    Head(GroupId, Option<Head>),
+    /// Starts a segment, so that it needs none of those before it.
+    Heads(Heads),
+    /// Ends a segment.
+    Seal,
+}
+
+impl Record {
+    pub fn update(&self, heads: &mut Heads) {
+        match self {
+            Self::Entry(group, entry) => {
+                if let Some(head) = heads.get_mut(group) {
+                    head.extend(entry.id.index);
+                }
+            }
+            Self::Head(group, Some(head)) => drop(heads.insert(*group, head.clone())),
+            Self::Head(group, None) => drop(heads.remove(group)),
+            Self::Heads(all) => heads.clone_from(all),
+            Self::Seal => {}
+        }
+    }
+
+    pub fn body(&self) -> Bytes {
+        let mut body = Vec::new();
+        match self {
+            Self::Entry(_, entry) => return entry.body.clone(),
+            Self::Head(_, head) => format::write_cbor(&mut body, head),
+            Self::Heads(heads) => format::write_cbor(&mut body, heads),
+            Self::Seal => {}
+        }
+        body.into()
+    }
+
+    pub fn header(&self, body: &[u8], offset: u64, synced: u64) -> Header {
+        let none = EntryId::default();
+        let (record, group, kind, id) = match self {
+            Self::Entry(group, entry) => (ENTRY, *group, entry.kind, entry.id),
+            Self::Head(group, _) => (HEAD, *group, 0, none),
+            Self::Heads(_) => (HEADS, GroupId(0), 0, none),
+            Self::Seal => (SEAL, GroupId(0), 0, none),
+        };
+        let (body_sum, blanks) = (crc32fast::hash(body), count_blanks(body, offset));
+        Header { record, kind, group, body_sum, body_bytes: body.len() as u64, blanks, synced, id }
+    }
+}
+
+pub struct Header {
+    record: u8,
+    kind: u8,
+    group: GroupId,
+    body_sum: u32,
+    pub body_bytes: u64,
+    /// How many sectors of the body are meant to be zero.
+    blanks: u64,
+    /// How much of the segment had been synced when this was written.
+    pub synced: u64,
+    id: EntryId,
+}
+
+impl Header {
+    pub fn to_bytes(&self, salt: u64, offset: u64) -> [u8; HEADER_BYTES] {
+        let mut bytes = [0; HEADER_BYTES];
+        let mut out = &mut bytes[4..];
+        out.put_slice(&[self.record, self.kind]);
+        out.put_u16(self.group.0);
+        out.put_u32(self.body_sum);
+        let EntryId { term, node, index } = self.id;
+        for number in [self.body_bytes, self.blanks, self.synced, term, node, index] {
+            out.put_u64(number);
+        }
+        let sum = header_sum(&bytes, salt, offset);
+        bytes[..4].copy_from_slice(&sum.to_be_bytes());
+        bytes
+    }
+
+    pub fn parse(bytes: &[u8; HEADER_BYTES], salt: u64, offset: u64) -> Option<Self> {
+        let mut rest = &bytes[..];
+        let (sum, record) = (rest.get_u32(), rest.get_u8());
+        let is_sound = [ENTRY, HEAD, HEADS, SEAL].contains(&record)
+            && bytes.ends_with(&[0; 4])
+            && sum == header_sum(bytes, salt, offset);
+        is_sound.then(|| Self {
+            record,
+            kind: rest.get_u8(),
+            group: GroupId(rest.get_u16()),
+            body_sum: rest.get_u32(),
+            body_bytes: rest.get_u64(),
+            blanks: rest.get_u64(),
+            synced: rest.get_u64(),
+            id: EntryId { term: rest.get_u64(), node: rest.get_u64(), index: rest.get_u64() },
+        })
+    }
+
+    pub fn record(&self, body: Bytes) -> Option<Record> {
+        if crc32fast::hash(&body) != self.body_sum {
+            return None;
+        }
+        Some(match self.record {
+            ENTRY => Record::Entry(self.group, Entry { id: self.id, kind: self.kind, body }),
+            HEAD => Record::Head(self.group, format::parse_cbor(&body)?),
+            HEADS => Record::Heads(format::parse_cbor(&body)?),
+            _ => Record::Seal,
+        })
+    }
+
+    /// Whether a sector of the body never reached the disk.
+    pub fn is_torn(&self, body: &[u8], offset: u64) -> bool {
+        count_blanks(body, offset) > self.blanks
+    }
+}
+
+/// What a record takes of its segment.
+pub fn span(body_bytes: u64) -> u64 {
+    let unit = HEADER_BYTES as u64;
+    body_bytes.div_ceil(unit).saturating_add(1).saturating_mul(unit)
+}
+
+pub fn is_blank(bytes: &[u8]) -> bool {
+    bytes.chunks(SECTOR_BYTES).all(|part| part == &[0; SECTOR_BYTES][..part.len()])
+}
+
+/// With the salt and the offset, neither a message nor a misplaced write can pass for a record.
+fn header_sum(bytes: &[u8; HEADER_BYTES], salt: u64, offset: u64) -> u32 {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(&salt.to_be_bytes());
+    sum.update(&offset.to_be_bytes());
+    sum.update(&bytes[4..]);
+    sum.finalize()
+}
+
+fn count_blanks(body: &[u8], record_offset: u64) -> u64 {
+    let start = record_offset + HEADER_BYTES as u64;
+    let to_boundary = start.next_multiple_of(SECTOR_BYTES as u64) - start;
+    let (first, rest) = body.split_at(usize::try_from(to_boundary).unwrap_or(0).min(body.len()));
+    let sectors = first.chunks(SECTOR_BYTES).chain(rest.chunks(SECTOR_BYTES));
+    sectors.filter(|sector| is_blank(sector)).count() as u64
+}

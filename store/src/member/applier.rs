@@ -1,0 +1,92 @@
+//! The thread that writes committed entries to RocksDB, where a write may stall.
+
+use std::iter;
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver};
+
+use super::data::{self, Applied};
+use super::{Member, Replica, Shared};
+use crate::batch::Batch;
+use crate::error::Error;
+use crate::log::GroupId;
+use crate::staging::Staged;
+use crate::writer::Done;
+
+pub struct Job {
+    work: Option<(Replica, Vec<Batch>, Applied)>,
+    done: Done,
+}
+
+impl Member {
+    /// Submits writes that a crash keeps together with `applied`, or not at all. `done` runs on
+    /// another thread once reads see them. It is dropped instead after a failure, or if the
+    /// replica has been dropped or opened again. Does not block.
+    pub fn apply(
+        &self,
+        replica: &Replica,
+        batches: Vec<Batch>,
+        applied: Applied,
+        done: impl FnOnce() + Send + 'static,
+    ) -> Result<(), Error> {
+        let group = replica.group;
+        // A stray key would be in no snapshot of this group, and go with another.
+        let is_own = |batch: &Batch| {
+            (batch.catalog.is_empty() || group == GroupId::CATALOG)
+                && batch.queues.iter().all(|update| update.queue.shard == group.0)
+        };
+        if !batches.iter().all(is_own) {
+            return Err(Error::Failed(format!("an entry of {group} writes to another group")));
+        }
+        self.submit(Job { work: Some((replica.clone(), batches, applied)), done: Box::new(done) });
+        Ok(())
+    }
+
+    pub(super) fn finish_applying(&self) -> Result<(), Error> {
+        let (done, finished) = mpsc::channel();
+        self.submit(Job { work: None, done: Box::new(move || done.send(()).unwrap_or(())) });
+        finished.recv().map_err(|_| Error::Failed("the store has stopped".into()))
+    }
+
+    fn submit(&self, job: Job) {
+        self.shared.applying.begin();
+        // The channel closes only after a failure, which has been reported.
+        let _ = self.applies.send(job);
+    }
+}
+
+/// Runs until `jobs` closes.
+pub fn run(shared: &Shared, jobs: &Receiver<Job>) -> Result<(), Error> {
+    let mut staged = Staged::new(&shared.database);
+    let (mut finished, mut marks) = (Vec::new(), Vec::new());
+    while let Ok(first) = jobs.recv() {
+        for Job { work, done } in iter::once(first).chain(jobs.try_iter()) {
+            if let Some((replica, batches, applied)) = work {
+                if !replica.is_current() {
+                    shared.applying.end(1);
+                    continue;
+                }
+                for batch in batches {
+                    batch.catalog.iter().for_each(|write| staged.add_catalog(write));
+                    for update in batch.queues {
+                        update.writes.iter().for_each(|write| staged.add(update.queue, write));
+                    }
+                }
+                data::put_applied(staged.durable(), replica.group, replica.id, &applied);
+                marks.push((replica.group, applied.id));
+            }
+            finished.push(done);
+            if staged.is_full() {
+                break;
+            }
+        }
+        let bytes = if marks.is_empty() { 0 } else { staged.durable().size_in_bytes() };
+        staged.write_unlogged()?;
+        shared.unflushed_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        for (group, id) in marks.drain(..) {
+            shared.log()?.note_applied(group, id);
+        }
+        shared.applying.end(finished.len());
+        finished.drain(..).for_each(|done| done());
+    }
+    Ok(())
+}

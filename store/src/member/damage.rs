@@ -1,0 +1,114 @@
+//! Remembering damage, and setting a damaged folder aside so that the others can rebuild it.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write as _};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use super::identity::{Founding, Identity, Papers};
+use super::{DAMAGED, IDENTITY, INCOMING, INSTALLING, LOG, is_member};
+use crate::error::{Error, Report};
+use crate::files::{self, failed};
+
+/// Leaves a marker for damage, since the next start might not come across it.
+pub fn reporter(folder: &Path, on_failure: impl Fn(Error) + Send + Sync + 'static) -> Report {
+    let folder = folder.to_owned();
+    Arc::new(move |error| {
+        let error = recognise(error);
+        let copy = match &error {
+            Error::Damaged(cause) => {
+                if is_member(&folder)
+                    && let Err(error) = mark(&folder, cause)
+                {
+                    tracing::error!("cannot record the damage: {error}");
+                }
+                Error::Damaged(cause.clone())
+            }
+            Error::Failed(cause) => Error::Failed(cause.clone()),
+            other => Error::Failed(other.to_string()),
+        };
+        on_failure(error);
+        copy
+    })
+}
+
+/// Names as damage what was reported as something else.
+pub fn recognise(error: Error) -> Error {
+    // RocksDB tells of a file that it misses in these words alone.
+    let is_missing = |cause: &str| {
+        cause.starts_with("IO error: No such file or directory")
+            || cause.contains("does not exist (create_if_missing is false)")
+    };
+    let is_version = |mark: &str| {
+        mark.strip_prefix("lebre data format ").is_some_and(|it| it.parse::<u32>().is_ok())
+    };
+    match error {
+        Error::Failed(cause) if is_missing(&cause) => Error::Damaged(cause),
+        Error::Format { path, found } if is_member(&path) && !is_version(&found) => {
+            Error::Damaged(format!("the FORMAT of {} is unreadable", path.display()))
+        }
+        Error::Folder { path, cause } if cause.kind() == ErrorKind::InvalidData => {
+            Error::Damaged(format!("the FORMAT of {} is unreadable", path.display()))
+        }
+        other => other,
+    }
+}
+
+pub fn check_marker(folder: &Path) -> Result<(), Error> {
+    let path = folder.join(DAMAGED);
+    match fs::read(&path) {
+        Ok(cause) => {
+            let cause = String::from_utf8_lossy(&cause);
+            Err(Error::Damaged(format!("{}, as {} records", cause.trim(), path.display())))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(failed(&path)(error)),
+    }
+}
+
+/// The marker comes first and goes last, so a crash on the way leads here again.
+pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
+    let identity = match Papers::load(folder) {
+        Ok(papers) => Some(papers.identity),
+        Err(Error::Damaged(_)) => None,
+        Err(error) => return Err(error),
+    };
+    mark(folder, cause)?;
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let mut names = (now..u64::MAX).map(|time| folder.join(format!("damaged-{time}")));
+    let aside = names.find(|it| !it.exists()).unwrap_or_default();
+    fs::create_dir(&aside).map_err(failed(&aside))?;
+    let shift = |names: &[&str]| {
+        for name in names.iter().filter(|name| folder.join(name).exists()) {
+            fs::rename(folder.join(name), aside.join(name)).map_err(failed(&folder.join(name)))?;
+        }
+        files::sync_folder(&aside).and_then(|()| files::sync_folder(folder))
+    };
+    shift(&["FORMAT", "rocksdb", LOG, INCOMING, INSTALLING])?;
+    if let Some(identity) = identity {
+        Papers { identity: identity.clone(), founding: None }.save(&aside)?;
+        let identity = Identity { folder: rand::random(), ..identity };
+        Papers { identity, founding: Some(Founding::default()) }.save(folder)?;
+    } else {
+        shift(&[IDENTITY])?;
+    }
+    shift(&[DAMAGED])?;
+    tracing::error!(
+        "stored data is damaged: {cause}. It has been moved to {}, and this node starts without it",
+        aside.display()
+    );
+    Ok(())
+}
+
+/// The first cause is kept.
+fn mark(folder: &Path, cause: &str) -> Result<(), Error> {
+    let path = folder.join(DAMAGED);
+    match File::create_new(&path) {
+        Ok(mut file) => writeln!(file, "{cause}").and_then(|()| file.sync_all()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    }
+    .map_err(failed(&path))?;
+    files::sync_folder(folder)
+}

@@ -1,0 +1,103 @@
+//! Replacing a group's data with a snapshot.
+//!
+//! Moving the snapshot's folder into `installing/` decides it. Before that the old data is whole;
+//! after it, the steps can be repeated from the top until the folder has left again.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use rocksdb::{IngestExternalFileOptions, WriteBatch};
+use serde::{Deserialize, Serialize};
+
+use super::data::{self, Applied};
+use super::intake::{Received, table_name};
+use super::{INCOMING, INSTALLING, Member, Replica, Shared};
+use crate::error::Error;
+use crate::files::{self, failed, needed};
+use crate::log::GroupId;
+
+const PLAN: &str = "PLAN";
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    group: GroupId,
+    replica: u64,
+    applied: Applied,
+    /// The family of each table file.
+    tables: Vec<u8>,
+}
+
+impl Member {
+    /// Durable on return. No entry of the replica may be on its way to being applied.
+    pub fn install(
+        &self,
+        replica: &Replica,
+        snapshot: Received,
+        applied: Applied,
+    ) -> Result<(), Error> {
+        let _held = replica.gate.lock.lock();
+        replica.check()?;
+        let Received { group, applied: id, tables, folder } = snapshot;
+        if (group, id) != (replica.group, applied.id) {
+            return Err(Error::Failed(format!("the snapshot of {group} is not the one announced")));
+        }
+        let plan = Plan { group, replica: replica.id, applied, tables };
+        let installing = self.shared.path.join(INSTALLING);
+        let place = installing.join(group.0.to_string());
+        let install = || {
+            files::save(folder.path(), PLAN, &plan)?;
+            fs::create_dir_all(&installing).map_err(failed(&installing))?;
+            files::sync_folder(&self.shared.path)?;
+            fs::rename(folder.path(), &place).map_err(failed(&place))?;
+            files::sync_folder(&installing)?;
+            self.shared.carry_out(&place, &plan, folder.path())
+        };
+        install().map_err(&*self.shared.report)
+    }
+}
+
+impl Shared {
+    pub(super) fn resume_installs(&self) -> Result<(), Error> {
+        let (incoming, installing) = (self.path.join(INCOMING), self.path.join(INSTALLING));
+        files::renew_folder(&incoming)?;
+        let entries = match fs::read_dir(&installing) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+        };
+        for entry in entries.map_err(failed(&installing))? {
+            let plan = files::load(&entry.path(), PLAN)?;
+            self.carry_out(&entry.path(), &plan, &incoming.join(entry.file_name()))?;
+        }
+        Ok(())
+    }
+
+    fn carry_out(&self, place: &Path, plan: &Plan, bin: &Path) -> Result<(), Error> {
+        // RocksDB takes the names that it is given, and a second attempt needs the files again.
+        let links = place.join("links");
+        files::renew_folder(&links)?;
+        let mut paths = [Vec::new(), Vec::new(), Vec::new()];
+        for (number, family) in plan.tables.iter().enumerate() {
+            let [table, link] = [place, &links].map(|folder| folder.join(table_name(number)));
+            fs::hard_link(&table, &link).map_err(needed(&table))?;
+            let stray = || Error::Damaged(format!("{} is of no family", table.display()));
+            paths.get_mut(usize::from(*family)).ok_or_else(stray)?.push(link);
+        }
+        data::wipe(&self.database, plan.group)?;
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        for (family, paths) in self.database.durable().into_iter().zip(paths) {
+            if !paths.is_empty() {
+                self.database.db.ingest_external_file_cf_opts(family, &options, paths)?;
+            }
+        }
+        let mut batch = WriteBatch::default();
+        data::put_applied(&mut batch, plan.group, plan.replica, &plan.applied);
+        data::write_and_flush(&self.database, batch)?;
+        // Gone for good before anything else is applied, which a repeat would undo.
+        fs::rename(place, bin).map_err(failed(place))?;
+        files::sync_folder(&self.path.join(INSTALLING))?;
+        self.log()?.note_flushed(plan.group, plan.replica, plan.applied.id);
+        files::remove_if_present(bin).map_err(failed(bin))
+    }
+}

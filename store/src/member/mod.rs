@@ -1,0 +1,169 @@
+//! The data folder of a cluster's member.
+//!
+//! | Name | Holds |
+//! |---|---|
+//! | `IDENTITY` | the cluster, the node and the folder's own id |
+//! | `raft-log/` | the [`log`](crate::log) of all groups |
+//! | `rocksdb/` | what has been applied, and how far for each group |
+//! | `incoming/` | snapshots that are arriving; emptied at start-up |
+//! | `installing/` | whole snapshots; start-up finishes installing them |
+//! | `DAMAGED` | what an earlier run found wrong |
+//! | `damaged-<time>/` | all of the above, set aside after damage |
+//!
+//! Entries are applied without RocksDB's own log, in one batch with the applied index. A crash
+//! takes RocksDB back to its last flush, and the log keeps every entry from there on.
+
+mod applier;
+mod damage;
+mod data;
+mod identity;
+mod install;
+mod intake;
+mod opening;
+mod pages;
+mod replicas;
+mod view;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use self::data::Applied;
+pub use self::identity::{Identity, Origin};
+pub use self::intake::{Intake, Received};
+use self::replicas::Gate;
+pub use self::replicas::Replica;
+pub use self::view::View;
+use crate::database::Database;
+use crate::error::{Error, Report};
+use crate::log::{GroupId, Log};
+use crate::store::{Joined, Store};
+use crate::waits::Waits;
+
+const IDENTITY: &str = "IDENTITY";
+const LOG: &str = "raft-log";
+const INCOMING: &str = "incoming";
+const INSTALLING: &str = "installing";
+const DAMAGED: &str = "DAMAGED";
+
+pub(crate) fn is_member(folder: &Path) -> bool {
+    [IDENTITY, LOG, DAMAGED].iter().any(|name| folder.join(name).exists())
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Holds for a log from when it is made.
+    pub segment_bytes: u64,
+    /// What is applied is flushed at this size or age, which bounds what a restart replays.
+    pub flush_bytes: u64,
+    pub flush_age: Duration,
+    /// How often that is checked, and the log tidied.
+    pub period: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 32 * 1024 * 1024,
+            flush_bytes: 64 * 1024 * 1024,
+            flush_age: Duration::from_secs(10),
+            period: Duration::from_millis(250),
+        }
+    }
+}
+
+/// A data folder that is, or can become, a member's. Methods block unless they say otherwise.
+pub struct Member {
+    applies: Sender<applier::Job>,
+    _stop_upkeep: Sender<()>,
+    /// They end when the channels above close.
+    _threads: [Joined; 2],
+    store: Arc<Store>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    /// A folder has none until it is a member's. Dropped first, while the folder is locked.
+    log: OnceLock<Log>,
+    database: Arc<Database>,
+    path: PathBuf,
+    limits: Limits,
+    report: Report,
+    origin: Mutex<Origin>,
+    /// Held while the folder becomes a member's.
+    founding: Mutex<()>,
+    gates: Mutex<BTreeMap<GroupId, Arc<Gate>>>,
+    unflushed_bytes: AtomicU64,
+    applying: Waits,
+}
+
+impl Member {
+    /// Does not block.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    /// Does not block.
+    pub fn origin(&self) -> Origin {
+        self.shared.origin.lock().clone()
+    }
+
+    /// Does not block.
+    pub fn log(&self) -> Result<&Log, Error> {
+        self.shared.log()
+    }
+
+    /// How long the oldest unfinished append, vote or apply has waited. Does not block.
+    pub fn stalled_for(&self) -> Duration {
+        let log = self.shared.log.get().map(Log::stalled_for).unwrap_or_default();
+        log.max(self.shared.applying.longest())
+    }
+
+    /// Makes all that has been applied or logged durable, and frees what that allows.
+    pub fn flush(&self) -> Result<(), Error> {
+        let Some(log) = self.shared.log.get() else { return Ok(()) };
+        let flush = self.shared.flush().and_then(|()| log.tidy());
+        flush.and_then(|()| log.checkpoint(&[])).map_err(&*self.shared.report)
+    }
+}
+
+impl Shared {
+    fn log(&self) -> Result<&Log, Error> {
+        self.log.get().ok_or_else(|| Error::Failed("this node belongs to no cluster".into()))
+    }
+
+    fn flush(&self) -> Result<(), Error> {
+        self.unflushed_bytes.store(0, Ordering::Relaxed);
+        // Read first: the flush then covers at least this.
+        let applied = data::all_applied(&self.database)?;
+        data::flush(&self.database)?;
+        for (group, (replica, applied)) in applied {
+            self.log()?.note_flushed(group, replica, applied.id);
+        }
+        Ok(())
+    }
+
+    /// Runs until `stop` closes.
+    fn keep_up(&self, stop: &Receiver<()>) -> Result<(), Error> {
+        let mut clean_at = Instant::now();
+        while stop.recv_timeout(self.limits.period) == Err(RecvTimeoutError::Timeout) {
+            let Some(log) = self.log.get() else { continue };
+            let bytes = self.unflushed_bytes.load(Ordering::Relaxed);
+            if bytes == 0 {
+                clean_at = Instant::now();
+            } else if bytes >= self.limits.flush_bytes
+                || clean_at.elapsed() >= self.limits.flush_age
+            {
+                clean_at = Instant::now();
+                self.flush()?;
+            }
+            log.tidy()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Opening a folder that may be a member's.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock, mpsc};
+
+use parking_lot::Mutex;
+
+use super::identity::Papers;
+use super::{Limits, Member, Origin, Shared, applier, damage, data, is_member};
+use crate::database::Database;
+use crate::error::{Error, Report};
+use crate::files::failed;
+use crate::folder::Folder;
+use crate::format::{CATALOG_PREFIX, STATE_PREFIX};
+use crate::store::{Joined, Store};
+use crate::waits::Waits;
+
+type Work = Box<dyn FnOnce(&Shared) -> Result<(), Error> + Send>;
+
+impl Member {
+    /// With `may_rebuild`, a member's damaged data is set aside, and the folder opens with a new
+    /// id and no replicas; or as empty, if the identity is what was lost.
+    ///
+    /// If a later write, sync or read fails, `on_failure` is told: the caller must stop.
+    pub fn open(
+        path: &Path,
+        may_rebuild: bool,
+        limits: Limits,
+        on_failure: impl Fn(Error) + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let lock = Folder::lock(path)?;
+        let report = damage::reporter(path, on_failure);
+        let mut was_member = is_member(path);
+        let attempt = |was_member: &mut bool| {
+            let lock = lock.try_clone().map_err(failed(path))?;
+            Shared::open(path, lock, limits, report.clone(), was_member)
+        };
+        let shared = match attempt(&mut was_member).map_err(damage::recognise) {
+            Err(Error::Damaged(cause)) if may_rebuild && was_member => {
+                damage::set_aside(path, &cause)?;
+                attempt(&mut is_member(path))?
+            }
+            outcome => outcome?,
+        };
+        Self::start(Arc::new(shared))
+    }
+
+    fn start(shared: Arc<Shared>) -> Result<Self, Error> {
+        let report = shared.report.clone();
+        let store = Store::start(shared.database.clone(), move |error| drop(report(error)))?;
+        let spawn = |name, work: Work| {
+            let shared = shared.clone();
+            Joined::spawn(name, move || drop(work(&shared).map_err(&*shared.report)))
+        };
+        // Declared first, so that on an error the channels close before these are waited for.
+        let (writer, upkeep);
+        let (applies, jobs) = mpsc::channel();
+        let (stop_upkeep, stop) = mpsc::channel();
+        writer = spawn("lebre-apply", Box::new(move |shared| applier::run(shared, &jobs)))?;
+        upkeep = spawn("lebre-upkeep", Box::new(move |shared| shared.keep_up(&stop)))?;
+        let store = Arc::new(store);
+        Ok(Self { applies, _stop_upkeep: stop_upkeep, _threads: [writer, upkeep], store, shared })
+    }
+}
+
+impl Shared {
+    fn open(
+        path: &Path,
+        lock: File,
+        limits: Limits,
+        report: Report,
+        was_member: &mut bool,
+    ) -> Result<Self, Error> {
+        damage::check_marker(path)?;
+        let papers = was_member.then(|| Papers::load(path)).transpose()?;
+        let folder = Folder::check(path, lock)?;
+        if folder.is_new() && papers.as_ref().is_some_and(|it| it.founding.is_none()) {
+            return Err(Error::Damaged(format!("{} has lost its FORMAT", path.display())));
+        }
+        let database = Arc::new(Database::open_atomic(folder)?);
+        if papers.is_none() && !data::all_applied(&database)?.is_empty() {
+            *was_member = true;
+            return Err(Error::Damaged(format!("{} has lost its identity", path.display())));
+        }
+        let has_catalog =
+            !data::contents(&database, data::prefixed(CATALOG_PREFIX))?.catalog.is_empty();
+        data::contents(&database, data::prefixed(STATE_PREFIX))?;
+        let shared = Self {
+            log: OnceLock::new(),
+            database,
+            path: path.to_owned(),
+            limits,
+            report,
+            origin: Mutex::new(if has_catalog { Origin::Standalone } else { Origin::Empty }),
+            founding: Mutex::default(),
+            gates: Mutex::default(),
+            unflushed_bytes: AtomicU64::new(0),
+            applying: Waits::default(),
+        };
+        if let Some(papers) = papers {
+            shared.assume(papers)?;
+            shared.resume_installs()?;
+            shared.reconcile()?;
+        }
+        Ok(shared)
+    }
+}
