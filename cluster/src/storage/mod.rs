@@ -1,1 +1,177 @@
-//! What Raft keeps on disk.
+//! A node's data folder as openraft's storage. The formats are the store's.
+//!
+//! openraft must leave snapshots and purges to [`Disk::tend`]: see [`configure`].
+
+mod convert;
+mod log_store;
+mod retention;
+mod state_machine;
+#[cfg(test)]
+mod tests;
+mod transfer;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::future::Boxed;
+use lebre_store::catalog::{CatalogWrite, Record};
+use lebre_store::log::{GroupId, Log};
+use lebre_store::member::Member;
+pub use lebre_store::member::{Identity, Limits, Origin};
+use lebre_store::{Batch, Error, QueueKey, State, Store};
+use openraft::{Config, SnapshotPolicy};
+
+pub use self::log_store::LogStore;
+use self::retention::Retention;
+pub use self::state_machine::StateMachine;
+use crate::ids::{Group, Proposal, ReplicaId};
+use crate::snapshot::{Pages, SnapshotData};
+
+/// How much log is kept for replicas that lag, over all groups.
+const KEPT_LOG_BYTES: u64 = 512 * 1024 * 1024;
+
+/// Gives a group's entries their meaning.
+pub trait Interpreter: Send + Sync + 'static {
+    /// Called in order with each run of committed entries: their indexes, and `None` for blank and
+    /// membership entries. Returns what to write, to this group's keys only. All of it becomes
+    /// durable atomically with the applied index.
+    fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>>;
+
+    /// Called at opening, and after a snapshot is installed. `catalog` is empty for a shard.
+    /// `index` is `None` if nothing is applied.
+    fn restore(&mut self, index: Option<u64>, catalog: Vec<Record>) -> io::Result<()>;
+}
+
+/// Sets what this storage needs of openraft, whose own policies count entries and not bytes.
+pub fn configure(config: &mut Config) {
+    config.snapshot_policy = SnapshotPolicy::Never;
+    config.max_in_snapshot_log_to_keep = u64::MAX;
+}
+
+/// The folder stays locked until the last clone, and all that it has handed out, is dropped.
+#[derive(Clone)]
+pub struct Disk {
+    member: Arc<Member>,
+    retention: Arc<Retention>,
+}
+
+impl Disk {
+    /// Blocks. With `may_rebuild`, a member's damaged data is set aside, and the folder opens with
+    /// a new id and no replicas; or as empty, if the identity is what was lost.
+    pub fn open(
+        dir: &Path,
+        may_rebuild: bool,
+        on_failure: impl Fn(Error) + Clone + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        Self::open_with(dir, may_rebuild, Limits::default(), KEPT_LOG_BYTES, on_failure)
+    }
+
+    pub fn open_with(
+        dir: &Path,
+        may_rebuild: bool,
+        limits: Limits,
+        kept_log_bytes: u64,
+        on_failure: impl Fn(Error) + Clone + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let member = Arc::new(Member::open(dir, may_rebuild, limits, on_failure)?);
+        Ok(Self { member, retention: Arc::new(Retention::new(kept_log_bytes, limits.period * 2)) })
+    }
+
+    pub fn store(&self) -> &Arc<Store> {
+        self.member.store()
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.member.origin()
+    }
+
+    /// Makes an empty or standalone folder a new cluster's first member, atomically across a crash.
+    /// What it holds, with `catalog`, becomes the state of these single-voter groups as of index 1.
+    pub async fn found(
+        &self,
+        identity: Identity,
+        replicas: Vec<(Group, ReplicaId)>,
+        catalog: Vec<CatalogWrite>,
+    ) -> io::Result<()> {
+        let founded =
+            |(group, id)| Ok((convert::group_id(group), id, convert::founded(id, &identity.node)?));
+        let replicas = replicas.into_iter().map(founded).collect::<io::Result<_>>()?;
+        self.blocking(move |member| member.found(identity, replicas, catalog)).await
+    }
+
+    /// Makes an empty folder a member with no replicas. Durable on return.
+    pub async fn enter(&self, identity: Identity) -> io::Result<()> {
+        self.blocking(move |member| member.enter(identity)).await
+    }
+
+    pub fn replicas(&self) -> Vec<(Group, ReplicaId)> {
+        let stored = self.member.log().map(Log::replicas).unwrap_or_default();
+        let mut replicas: Vec<_> =
+            stored.into_iter().map(|(group, id)| (convert::group(group), id)).collect();
+        replicas.sort_unstable();
+        replicas
+    }
+
+    /// Opens the replica, or durably makes it empty in place of any other of that group.
+    pub async fn open_replica(
+        &self,
+        group: Group,
+        id: ReplicaId,
+        interpreter: Box<dyn Interpreter>,
+    ) -> io::Result<(LogStore, StateMachine)> {
+        let group = convert::group_id(group);
+        let (replica, applied) = self.blocking(move |it| it.open_replica(group, id)).await?;
+        let machine = StateMachine::open(self.clone(), replica, applied, interpreter).await?;
+        Ok((LogStore::new(self.member.clone(), group), machine))
+    }
+
+    /// Frees a replica's log and data, after its Raft has shut down.
+    pub async fn drop_replica(&self, group: Group) -> io::Result<()> {
+        self.blocking(move |member| member.drop_replica(convert::group_id(group))).await
+    }
+
+    /// A shard's stored states, as applied so far.
+    pub async fn states(&self, shard: u16) -> io::Result<Vec<(QueueKey, State)>> {
+        Ok(self.blocking(move |member| member.contents(GroupId(shard))).await?.queues)
+    }
+
+    /// Receives a snapshot to disk, for `install_snapshot`. Dropping the result removes it.
+    pub async fn stage(&self, group: Group, pages: Pages) -> io::Result<SnapshotData> {
+        let received = transfer::receive(self, convert::group_id(group), pages).await?;
+        Ok(SnapshotData::Staged(Box::new(received)))
+    }
+
+    /// How long the oldest unfinished log write, sync or apply has waited.
+    pub fn stalled_for(&self) -> Duration {
+        self.member.stalled_for()
+    }
+
+    /// Flushes, after all Rafts have shut down, so that the next start replays little.
+    pub async fn close(self) {
+        // A failure has gone to `on_failure`.
+        let _ = blocking(move || self.member.flush()).await;
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Member) -> Result<T, Error> + Send + 'static,
+    ) -> io::Result<T> {
+        let member = self.member.clone();
+        blocking(move || work(&member)).await
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?.map_err(io::Error::other)
+}
+
+/// A callback for the store, and the wait for it.
+fn completion() -> (impl FnOnce() + Send, impl Future<Output = io::Result<()>>) {
+    let (done, completed) = tokio::sync::oneshot::channel();
+    let wait = async { completed.await.map_err(|_| io::Error::other("the store has stopped")) };
+    (move || done.send(()).unwrap_or(()), wait)
+}

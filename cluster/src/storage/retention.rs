@@ -1,0 +1,141 @@
+//! How much log is kept.
+//!
+//! An entry goes once it is flushed, and either every replica has it or the log is over its bound.
+//! Only a leader knows what the replicas have: the floor. A follower needs it too, since it may
+//! come to lead a replica that is down. If it is not told, it goes by the age of entries.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use lebre_store::log::GroupId;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{LogIdOptionExt, Raft};
+use tokio::time::{Instant, timeout};
+
+use super::{Disk, StateMachine, convert};
+use crate::ids::{Group, Types};
+
+/// How long a follower that hears no floor keeps entries: enough for a node to restart.
+const KEPT_AGE: Duration = Duration::from_mins(5);
+/// How long a floor, or a page of a long copy, counts.
+const NEWS_AGE: Duration = Duration::from_mins(1);
+/// The bound is this much wider around a long copy, or it would end too far behind to go on.
+const COPY_FACTOR: u64 = 8;
+
+pub struct Retention {
+    kept_bytes: u64,
+    period: Duration,
+    groups: Mutex<BTreeMap<GroupId, News>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct News {
+    /// While this replica leads.
+    own_floor: Option<u64>,
+    heard_floor: Option<(u64, Instant)>,
+    copied_at: Option<Instant>,
+}
+
+impl Retention {
+    pub fn new(kept_bytes: u64, period: Duration) -> Self {
+        Self { kept_bytes, period, groups: Mutex::default() }
+    }
+
+    pub fn note_copying(&self, group: GroupId) {
+        self.update(group, |news| news.copied_at = Some(Instant::now()));
+    }
+
+    fn update(&self, group: GroupId, change: impl FnOnce(&mut News)) -> News {
+        let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+        let news = groups.entry(group).or_default();
+        change(news);
+        *news
+    }
+}
+
+/// When the log had which length.
+#[derive(Default)]
+struct Ages {
+    recent: VecDeque<(Instant, u64)>,
+    first_recent: u64,
+}
+
+impl Ages {
+    fn first_recent(&mut self, next_index: u64) -> u64 {
+        if self.recent.back().map_or(self.first_recent, |it| it.1) != next_index {
+            self.recent.push_back((Instant::now(), next_index));
+        }
+        while let Some(&(_, index)) = self.recent.front().filter(|it| it.0.elapsed() >= KEPT_AGE) {
+            self.first_recent = index;
+            self.recent.pop_front();
+        }
+        self.first_recent
+    }
+}
+
+impl Disk {
+    /// Triggers the group's snapshots and purges, for as long as its Raft runs.
+    pub async fn tend(&self, group: Group, raft: Raft<Types, StateMachine>) {
+        let (group, mut ages) = (convert::group_id(group), Ages::default());
+        let mut changes = raft.server_metrics();
+        // The channel closes with the Raft.
+        while !matches!(timeout(self.retention.period, changes.changed()).await, Ok(Err(_))) {
+            if self.purge(group, &raft, &mut ages).await.is_err() {
+                break;
+            }
+        }
+        self.retention.update(group, |news| *news = News::default());
+    }
+
+    /// If this node leads the group: the first index that some replica may lack.
+    pub fn floor(&self, group: Group) -> Option<u64> {
+        self.retention.update(convert::group_id(group), |_| ()).own_floor
+    }
+
+    /// Takes the leader's [`floor`](Self::floor). A wrong one costs disk space or a snapshot.
+    pub fn hear_floor(&self, group: Group, floor: u64) {
+        let heard = Some((floor, Instant::now()));
+        self.retention.update(convert::group_id(group), |news| news.heard_floor = heard);
+    }
+
+    async fn purge(
+        &self,
+        group: GroupId,
+        raft: &Raft<Types, StateMachine>,
+        ages: &mut Ages,
+    ) -> io::Result<()> {
+        let (own_floor, [applied, snapshot, purged]) = {
+            let metrics = raft.metrics();
+            let metrics = metrics.borrow_watched();
+            let matched = metrics.replication.as_ref().map(BTreeMap::values);
+            let floor = matched.map(|all| all.map(LogIdOptionExt::next_index).min());
+            let marks = [metrics.last_applied, metrics.snapshot, metrics.purged];
+            let marks = marks.map(|id| id.next_index());
+            (floor.map(|floor| floor.unwrap_or(marks[0])), marks)
+        };
+        let news = self.retention.update(group, |news| news.own_floor = own_floor);
+        let heard_floor = news.heard_floor.filter(|it| it.1.elapsed() < NEWS_AGE).map(|it| it.0);
+        let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
+        let is_copying = news.copied_at.is_some_and(|at| at.elapsed() < NEWS_AGE);
+        let bound =
+            self.retention.kept_bytes.saturating_mul(if is_copying { COPY_FACTOR } else { 1 });
+
+        let log = self.member.log().map_err(io::Error::other)?;
+        let within = log.first_within(group, bound).map_err(io::Error::other)?;
+        let keep_from =
+            floor.max(within).min(log.status(group).map_err(io::Error::other)?.unflushed);
+        if keep_from > snapshot.max(purged) {
+            raft.trigger().snapshot().await.map_err(io::Error::other)?;
+        }
+        // openraft purges only what a snapshot covers; the rest goes in the next round.
+        if keep_from.min(snapshot) > purged {
+            raft.trigger()
+                .purge_log(keep_from.min(snapshot) - 1)
+                .await
+                .map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+}

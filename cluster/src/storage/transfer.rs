@@ -1,0 +1,34 @@
+//! Snapshots as streams of pages, each read or written off the runtime.
+
+use std::io;
+
+use futures_lite::{StreamExt, stream};
+use lebre_store::log::{EntryId, GroupId};
+use lebre_store::member::{Received, Replica};
+
+use super::{Disk, blocking};
+use crate::snapshot::Pages;
+
+/// A peer that has taken this many pages is there, and its copy may take a while.
+const LONG_COPY_PAGES: u64 = 16;
+
+pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result<Pages> {
+    let (group, retention) = (replica.group(), disk.retention.clone());
+    let view = disk.blocking(move |member| member.view(&replica, applied)).await?;
+    let estimated_bytes = view.estimated_bytes();
+    let pages = stream::try_unfold((view, 0), move |(mut view, sent)| {
+        if sent >= LONG_COPY_PAGES {
+            retention.note_copying(group);
+        }
+        blocking(move || Ok(view.next_page()?.map(|page| (page, (view, sent + 1)))))
+    });
+    Ok(Pages { estimated_bytes, pages: pages.boxed() })
+}
+
+pub async fn receive(disk: &Disk, group: GroupId, mut pages: Pages) -> io::Result<Received> {
+    let mut intake = disk.blocking(move |member| member.receive(group)).await?;
+    while let Some(page) = pages.pages.try_next().await? {
+        intake = blocking(move || intake.add_page(&page).map(|()| intake)).await?;
+    }
+    blocking(move || intake.finish()).await
+}
