@@ -39,8 +39,10 @@ fn check(config: &Config) -> Result<()> {
     logging::start(&logging::Settings::plain_stderr())?;
     config.notes.log();
     tls_acceptors(config)?;
-if let Some(cluster) = &config.cluster { lebre_cluster::net::Secret::read(&cluster.secret_file)?; }
-let listeners = config.listeners.iter().map(|it| format!("listens on {}", it.url(it.address)));
+    if let Some(cluster) = &config.cluster {
+        lebre_cluster::net::Secret::read(&cluster.secret_file)?;
+    }
+    let listeners = config.listeners.iter().map(|it| format!("listens on {}", it.url(it.address)));
 
     for line in config.notes.in_use.iter().cloned().chain(listeners) {
         writeln!(io::stdout(), "{line}")?;
@@ -57,9 +59,11 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
     config.notes.log();
     let tls = tls_acceptors(config)?;
     let broker = Engine::open(config).await?;
-// A cluster's node first has to find the others, and answers probes meanwhile.
-let prepared = Arc::new(SetOnce::new());
-if config.cluster.is_none() { prepare(broker.node(), config, &prepared).await?; }
+    // A cluster's node first has to find the others, and answers probes meanwhile.
+    let prepared = Arc::new(SetOnce::new());
+    if config.cluster.is_none() {
+        prepare(broker.node(), config, &prepared).await?;
+    }
     let api = Api::with_settings(broker.node().clone(), &api_settings(config, &tls));
     let sockets = config.listeners.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
     let node = broker.node().clone();
@@ -71,7 +75,13 @@ if config.cluster.is_none() { prepare(broker.node(), config, &prepared).await?; 
     for ((listener, socket), tls) in config.listeners.iter().zip(sockets).zip(tls) {
         let address = socket.local_addr()?;
         broker.node().add_listener(status::Listener { protocol: listener.protocol(), address });
-        let door = Door { service: listener.service, node: broker.node().clone(), prepared: prepared.clone(), amqp: broker.acceptor(), api: api.clone() };
+        let door = Door {
+            service: listener.service,
+            node: broker.node().clone(),
+            prepared: prepared.clone(),
+            amqp: broker.acceptor(),
+            api: api.clone(),
+        };
         accepting.spawn(listener::accept(socket, tls, door));
         addresses.push((listener, address));
     }
@@ -90,13 +100,13 @@ if config.cluster.is_none() { prepare(broker.node(), config, &prepared).await?; 
         tracing::info!("stopping");
     };
     let (node, mut unprepared) = (broker.node().clone(), Ok(()));
-let stop = async {
-    tokio::select! {
-        () = signalled => {}
-        Err(error) = prepare(&node, config, &prepared), if !prepared.initialized() => unprepared = Err(error),
-    }
-};
-broker.run_until(stop).await.and(unprepared)
+    let stop = async {
+        tokio::select! {
+            () = signalled => {}
+            Err(error) = prepare(&node, config, &prepared), if !prepared.initialized() => unprepared = Err(error),
+        }
+    };
+    broker.run_until(stop).await.and(unprepared)
 }
 
 /// One for each listener.
@@ -116,7 +126,7 @@ fn api_settings(config: &Config, tls: &[Option<tls::Acceptor>]) -> lebre_mgmt_ap
 
 /// Puts into the catalog what the configuration asks for, once the node is in service.
 async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> Result<()> {
-node.in_service().await;
+    node.in_service().await;
     if let Some(definitions) = &config.definitions {
         definitions.import(node).await?;
     }
@@ -130,7 +140,9 @@ node.in_service().await;
             "there are no users, so nobody can log in; add one with `lebre ctl add_user`"
         );
     }
-    let _ = prepared.set(()); Ok(()) }
+    let _ = prepared.set(());
+    Ok(())
+}
 
 /// The first listeners for AMQP and for the HTTP API, the data folder, and then any others.
 fn banner(config: &Config, mut listeners: Vec<(&Listener, SocketAddr)>) -> String {
@@ -160,7 +172,9 @@ fn reread_thresholds(flags: &Flags, monitor: &Monitor) {
 #[derive(Clone)]
 struct Door {
     service: Service,
-    node: Arc<Node>, prepared: Arc<SetOnce<()>>, amqp: Acceptor,
+    node: Arc<Node>,
+    prepared: Arc<SetOnce<()>>,
+    amqp: Acceptor,
     api: Api,
 }
 
@@ -168,9 +182,12 @@ impl Handler for Door {
     fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         match self.service {
             Service::Amqp if self.node.is_in_service() && !self.prepared.initialized() => {
-tokio::spawn(async move { self.prepared.wait().await; self.amqp.serve(socket, peer); });
-}
-Service::Amqp => self.amqp.serve(socket, peer),
+                tokio::spawn(async move {
+                    self.prepared.wait().await;
+                    self.amqp.serve(socket, peer);
+                });
+            }
+            Service::Amqp => self.amqp.serve(socket, peer),
             Service::Management => {
                 tokio::spawn(self.api.serve(socket, Client::Remote(peer.remote)));
             }

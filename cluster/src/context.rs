@@ -9,12 +9,13 @@ use lebre_broker::catalog::{Catalog, Effects};
 use lebre_broker::handoff::Tenure;
 use lebre_broker::member::Member;
 use lebre_store::catalog::Name;
-use openraft::alias::CommittedLeaderIdOf;
+use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::impls::ProgressResponder;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::Failure;
 use crate::catalog::State;
 use crate::catalog::leader::Grants;
 use crate::catalog::machine::Verdicts;
@@ -24,7 +25,6 @@ use crate::pulse::Pulses;
 use crate::router::Router;
 use crate::settings::Settings;
 use crate::storage::{Disk, Origin, StateMachine};
-use crate::Failure;
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
 
@@ -94,9 +94,9 @@ impl Context {
     }
 
     /// Runs a task until the node stops.
-pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) {
-self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
-}
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) {
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
 }
 
 /// Commits and applies a proposal as that leader only, and returns its index.

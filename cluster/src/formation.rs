@@ -62,7 +62,8 @@ fn decide(node: &Name, pulses: &Pulses) -> Option<Course> {
 /// Returns once the folder is a member's.
 pub async fn establish(context: &Context) -> Result<Identity, Error> {
     let (mut pulses, mut said) = (context.pulses.subscribe(), String::new());
-    let identity = |cluster| Identity { cluster, node: context.name().clone(), folder: rand::random() };
+    let identity =
+        |cluster| Identity { cluster, node: context.name().clone(), folder: rand::random() };
     loop {
         if let Origin::Member(identity) = context.disk.origin() {
             return Ok(identity);
@@ -83,11 +84,13 @@ pub async fn establish(context: &Context) -> Result<Identity, Error> {
 
 async fn found(context: &Context, identity: Identity) -> Result<(), Error> {
     let settings = &context.settings;
-    let roster = Roster::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
+    let roster =
+        Roster::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
     let mut writes = Vec::new();
     if matches!(context.disk.origin(), Origin::Empty) {
         let initial = Catalog::initial(context.member.node().options());
-        writes = initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
+        writes =
+            initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
     }
     let records = [Record::Epochs(Epochs::default()), Record::Roster(net::encode(&roster))];
     writes.extend(records.map(CatalogWrite::Put));

@@ -14,9 +14,12 @@ pub enum Group {
 
 impl Group {
     pub fn all() -> impl Iterator<Item = Self> {
-        [Self::Catalog].into_iter().chain(Self::shards()) }
+        [Self::Catalog].into_iter().chain(Self::shards())
+    }
 
-pub fn shards() -> impl Iterator<Item = Self> { (0..SHARDS).map(Self::Shard) }
+    pub fn shards() -> impl Iterator<Item = Self> {
+        (0..SHARDS).map(Self::Shard)
+    }
 }
 
 impl Display for Group {

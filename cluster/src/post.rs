@@ -30,7 +30,11 @@ pub enum Letter {
 pub enum Packed {
     Whole(Request),
     /// Appends the chunk of an earlier request, so that a fan-out sends a body once.
-    Again { earlier: usize, queue: QueueKey, receipts: Vec<Receipt> },
+    Again {
+        earlier: usize,
+        queue: QueueKey,
+        receipts: Vec<Receipt>,
+    },
 }
 
 impl Letter {

@@ -39,12 +39,17 @@ pub enum Folder {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    Leader { term: u64 },
+    Leader {
+        term: u64,
+    },
     /// It has applied about all that it knows to be committed.
     Follower,
     Behind,
     /// The leader of this term is lost to it. Its log ends with this term and index.
-    Orphan { term: u64, last_log: (u64, u64) },
+    Orphan {
+        term: u64,
+        last_log: (u64, u64),
+    },
 }
 
 impl Pulse {

@@ -32,8 +32,13 @@ pub async fn run(context: Arc<Context>) -> Result<(), Error> {
     let identity = formation::establish(&context).await?;
     context.mesh.set_cluster(identity.cluster);
     let (folder, running) = (identity.folder, BTreeMap::new());
-    let mut replicas =
-        Replicas { context: context.clone(), folder, running, is_current: false, is_refused: false };
+    let mut replicas = Replicas {
+        context: context.clone(),
+        folder,
+        running,
+        is_current: false,
+        is_refused: false,
+    };
     for (group, id) in context.disk.replicas() {
         replicas.open(group, id).await?;
     }
@@ -77,7 +82,9 @@ impl Replicas {
     async fn follow_roster(&mut self) -> Result<(), Error> {
         let context = self.context.clone();
         let (roster, node) = (&context.state().roster, context.name());
-        if !self.is_current || roster.nodes.get(node).is_none_or(|it| it.folder != Some(self.folder)) {
+        if !self.is_current
+            || roster.nodes.get(node).is_none_or(|it| it.folder != Some(self.folder))
+        {
             return Ok(());
         }
         for group in Group::shards() {
@@ -110,7 +117,9 @@ impl Replicas {
             let duty = async {
                 match group {
                     Group::Shard(shard) => tenure::lead(context.clone(), shard, raft.clone()).await,
-                    Group::Catalog => Ok(leader::end_lapsed_epochs(context.clone(), raft.clone()).await),
+                    Group::Catalog => {
+                        Ok(leader::end_lapsed_epochs(context.clone(), raft.clone()).await)
+                    }
                 }
             };
             let tend = async {

@@ -54,22 +54,38 @@ impl Cluster {
         });
         let (router, (commits, jobs)) = (Router::new(mesh.clone()), committer::channel());
         let stopping = failure.stopping.clone();
-        let member = Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
+        let member =
+            Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
         let _ = router.member.set(member.clone());
         let (state, pulses, service, tenures, verdicts) = Default::default();
         let (grants, news, is_handing_over, tasks, stop) = Default::default();
         let context = Arc::new(Context {
-            settings, mesh, disk, rafts, member, router, state, pulses, service, tenures, verdicts,
-            grants, news, is_handing_over, failure, tasks, stop,
+            settings,
+            mesh,
+            disk,
+            rafts,
+            member,
+            router,
+            state,
+            pulses,
+            service,
+            tenures,
+            verdicts,
+            grants,
+            news,
+            is_handing_over,
+            failure,
+            tasks,
+            stop,
         });
         listen(&context);
-let own = || context.clone();
-context.spawn(watch::run(own()));
-context.spawn(service::run(own()));
-context.spawn(committer::run(own(), jobs));
-context.spawn(context.router.clone().keep_sessions_attached(context.member.clone()));
-let (replicas, failure) = (replicas::run(own()), context.failure.clone());
-context.spawn(async move { replicas.await.unwrap_or_else(|error| failure.report(error)) });
+        let own = || context.clone();
+        context.spawn(watch::run(own()));
+        context.spawn(service::run(own()));
+        context.spawn(committer::run(own(), jobs));
+        context.spawn(context.router.clone().keep_sessions_attached(context.member.clone()));
+        let (replicas, failure) = (replicas::run(own()), context.failure.clone());
+        context.spawn(async move { replicas.await.unwrap_or_else(|error| failure.report(error)) });
         Ok(Self(context))
     }
 

@@ -58,7 +58,10 @@ pub fn parse_peer(entry: &str) -> Result<(Name, String), String> {
     let (name, address) = entry.split_once('=').ok_or_else(malformed)?;
     let (host, port) = address.trim().rsplit_once(':').ok_or_else(malformed)?;
     let is_host = |c: char| c.is_ascii_alphanumeric() || "-_.:[]%".contains(c);
-    if !(1..=255).contains(&host.len()) || !host.chars().all(is_host) || !matches!(port.parse(), Ok(1_u16..)) {
+    if !(1..=255).contains(&host.len())
+        || !host.chars().all(is_host)
+        || !matches!(port.parse(), Ok(1_u16..))
+    {
         return Err(malformed());
     }
     Ok((parse_node_name(name.trim())?, address.trim().into()))

@@ -36,7 +36,8 @@ struct Watch {
 pub async fn run(context: Arc<Context>) {
     let mut changes = context.mesh.changes();
     let (acted, directory) = Default::default();
-    let mut watch = Watch { context: context.clone(), acted, directory, rests_until: Instant::now() };
+    let mut watch =
+        Watch { context: context.clone(), acted, directory, rests_until: Instant::now() };
     loop {
         watch.look();
         tokio::select! {
@@ -92,7 +93,8 @@ impl Watch {
     fn pulse(&self, groups: BTreeMap<Group, Role>, others: &Pulses) -> Pulse {
         let context = &self.context;
         let (roster, is_stalled) = (&context.state().roster, context.disk.stalled_for() > STALL);
-        let stays = roster.nodes.get(context.name()).is_some_and(|it| !it.is_drained && !it.is_leaving);
+        let stays =
+            roster.nodes.get(context.name()).is_some_and(|it| !it.is_drained && !it.is_leaving);
         Pulse {
             folder: match context.disk.origin() {
                 Origin::Empty => Folder::Empty,

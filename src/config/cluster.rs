@@ -29,7 +29,7 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR")]
     cluster_listen: Option<String>,
     /// How many nodes of a new cluster have each queue. [default: 3]
-    #[arg(long, value_name = "COUNT", value_parser = number::<usize>(1..=255))]
+    #[arg(long, value_name = "COUNT", value_parser = |it: &str| number::<usize>(1..=255)(it))]
     replicas: Option<usize>,
 }
 
@@ -57,7 +57,8 @@ fn peers(list: &str) -> Parsed<BTreeMap<Name, String>> {
 pub fn read(reader: &mut Reader, flags: &Flags, options: &mut Options) -> Parsed<Option<Cluster>> {
     options.node_name = flags.node.clone().unwrap_or(options.node_name.clone());
     let peers = flags.peers.clone().or(reader.take("cluster.peers", peers));
-    let secret_file = flags.cluster_secret_file.clone().or(reader.take("cluster.secret_file", path));
+    let secret_file =
+        flags.cluster_secret_file.clone().or(reader.take("cluster.secret_file", path));
     let listen = flags.cluster_listen.clone().or(reader.take("cluster.listen", text));
     let replicas = flags.replicas.or(reader.take("cluster.replicas", number(1..=255)));
     let Some(peers) = peers else {
@@ -74,6 +75,7 @@ pub fn read(reader: &mut Reader, flags: &Flags, options: &mut Options) -> Parsed
         "a cluster needs --cluster-secret-file, or cluster.secret_file in the configuration; \
          `openssl rand -hex 32` makes a secret",
     )?;
-    let (listen, replicas) = (listen.unwrap_or(own_address.clone()), replicas.unwrap_or(DEFAULT_REPLICAS));
+    let (listen, replicas) =
+        (listen.unwrap_or(own_address.clone()), replicas.unwrap_or(DEFAULT_REPLICAS));
     Ok(Some(Cluster { peers, secret_file, listen, replicas }))
 }

@@ -61,15 +61,15 @@ pub struct Flags {
     /// [default: 1800000]
     #[arg(long, value_name = "MS")]
     consumer_timeout: Option<u64>,
-#[command(flatten)]
-cluster: cluster::Flags,
+    #[command(flatten)]
+    cluster: cluster::Flags,
 }
 
 pub struct Config {
     pub data_dir: PathBuf,
     pub broker: Options,
     pub cluster: Option<cluster::Cluster>,
-pub cluster_name: Option<Name>,
+    pub cluster_name: Option<Name>,
     pub definitions: Option<Definitions>,
     pub api: lebre_mgmt_api::Settings,
     pub listeners: Vec<Listener>,
@@ -89,7 +89,7 @@ impl Config {
         let data_dir = flags.data_dir.clone().or(reader.take("data_dir", values::path));
         let mut broker = broker::read(&mut reader, flags);
         let cluster = cluster::read(&mut reader, &flags.cluster, &mut broker);
-let definitions = definitions(&mut reader);
+        let definitions = definitions(&mut reader);
         if definitions.is_some() {
             broker.seed = None;
         }
@@ -105,7 +105,8 @@ let definitions = definitions(&mut reader);
             handshake: tls::handshake(&mut reader),
             thresholds: thresholds(&mut reader),
             log: log::read(&mut reader),
-            notes: reader.finish()?, cluster: cluster.map_err(anyhow::Error::msg)?,
+            notes: reader.finish()?,
+            cluster: cluster.map_err(anyhow::Error::msg)?,
         })
     }
 }

@@ -9,7 +9,9 @@ use crate::listener::{Listener, Service};
 pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_clustered: bool) {
     let is_exposed = |listener: &Listener| !listener.address.is_loopback();
     let mut amqp = listeners.iter().filter(|listener| listener.service == Service::Amqp);
-    if !is_clustered { check_peers(reader, &options.node_name, amqp.clone().any(is_exposed)); }
+    if !is_clustered {
+        check_peers(reader, &options.node_name, amqp.clone().any(is_exposed));
+    }
 
     let verifies_clients = amqp.any(|it| it.tls.as_ref().is_some_and(|tls| tls.clients.is_some()));
     if options.login.mechanisms.contains(&Mechanism::External) && !verifies_clients {

@@ -36,8 +36,6 @@ impl Catalog {
         (0..SHARDS).chain(self.epochs().flat_map(|(epoch, _)| epoch.shards()))
     }
 
-    
-
     /// Ends the node's earlier epoch, if it has one.
     pub fn start_epoch(&mut self, node: &Name, effects: &mut Effects) -> Epoch {
         self.end_epoch_of(node, effects);
@@ -81,8 +79,12 @@ impl Catalog {
         command: Command,
         effects: &mut Effects,
     ) -> Result<Outcome, Fault> {
-        if let Command::In(_, Actor { session: Some(session), .. }, _) = &command && session.epoch() != home { return Err(Fault::cut_off()); }
-self.home = Some(home);
+        if let Command::In(_, Actor { session: Some(session), .. }, _) = &command
+            && session.epoch() != home
+        {
+            return Err(Fault::cut_off());
+        }
+        self.home = Some(home);
         self.apply(command, effects)
     }
 

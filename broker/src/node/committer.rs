@@ -65,7 +65,7 @@ impl CommitTask {
                 .ok()?;
         }
         self.node.ledger.enter_queue_churn(&effects);
-self.node.install(catalog, &effects, |shard, event| self.shards.tell(shard, event));
+        self.node.install(catalog, &effects, |shard, event| self.shards.tell(shard, event));
         replies.into_iter().zip(verdicts).for_each(|(reply, verdict)| reply(verdict));
         if is_heavy {
             tokio::task::spawn_blocking(|| drop(before));

@@ -56,9 +56,9 @@ impl Member {
     }
 
     /// Counts what a command from this node did.
-pub fn count(&self, effects: &Effects) { self.node.ledger.enter_queue_churn(effects); }
-
-
+    pub fn count(&self, effects: &Effects) {
+        self.node.ledger.enter_queue_churn(effects);
+    }
 
     /// `ended` is cancelled by whoever first sees that the lease has lapsed, or to end it early.
     pub fn begin_service(&self, epoch: Epoch, until: Instant, ended: CancellationToken) {

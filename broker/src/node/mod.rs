@@ -102,7 +102,7 @@ impl Node {
             .chain(catalog.shards())
             .collect();
         self.catalog.publish(catalog);
-        
+
         for &key in &effects.changed_queues {
             tell(key.shard, ShardEvent::QueueChanged(key));
         }

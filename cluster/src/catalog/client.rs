@@ -37,7 +37,8 @@ impl Context {
     pub async fn ask(&self, ask: &Ask) -> Told {
         let mut pulses = self.pulses.subscribe();
         let Some(leader) = self.catalog_leader() else { return Told::NoLeader };
-        let has_changed = pulses.wait_for(|it| pulse::leader_of(Group::Catalog, it) != Some(&leader));
+        let has_changed =
+            pulses.wait_for(|it| pulse::leader_of(Group::Catalog, it) != Some(&leader));
         tokio::select! {
             told = self.ask_node(&leader, ask) => told,
             _ = has_changed => Told::NoLeader,

@@ -133,7 +133,7 @@ pub async fn end_lapsed_epochs(context: Arc<Context>, raft: Raft) {
         let live = catalog.epochs().map(|(epoch, _)| epoch).collect();
         let lapsed = {
             let mut grants = context.grants.lock().unwrap_or_else(PoisonError::into_inner);
-            grants.of_term(leader.term()).map(|it| it.lapsed(&live, Instant::now()))
+            grants.of_term(leader.leader_id().term).map(|it| it.lapsed(&live, Instant::now()))
         };
         for epoch in lapsed.into_iter().flatten() {
             let end = Proposal(net::encode(&Op::EndEpoch(epoch)));

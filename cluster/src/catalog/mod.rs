@@ -18,10 +18,18 @@ use crate::roster::{Amendment, Roster};
 pub enum Op {
     Amend(Amendment),
     /// Void unless `after` is the node's latest epoch.
-    StartEpoch { node: Name, folder: u64, after: Epoch },
+    StartEpoch {
+        node: Name,
+        folder: u64,
+        after: Epoch,
+    },
     EndEpoch(Epoch),
     /// An epoch's batches count from 1.
-    Commands { epoch: Epoch, serial: u64, commands: Vec<Command> },
+    Commands {
+        epoch: Epoch,
+        serial: u64,
+        commands: Vec<Command>,
+    },
 }
 
 /// What this node has applied, apart from the catalog itself.

@@ -52,9 +52,15 @@ pub struct Placement {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Amendment {
-    Admit { node: Name, address: String },
+    Admit {
+        node: Name,
+        address: String,
+    },
     /// A node has turned up with this data folder. What it had in another is lost.
-    Enter { node: Name, folder: u64 },
+    Enter {
+        node: Name,
+        folder: u64,
+    },
     Remove(Name),
     Drain(Name, bool),
     /// Spreads the replicas evenly, with a new number of copies if one is given.
@@ -64,7 +70,12 @@ pub enum Amendment {
 }
 
 impl Roster {
-    pub fn founded(founder: &Name, folder: u64, peers: &BTreeMap<Name, String>, copies: usize) -> Self {
+    pub fn founded(
+        founder: &Name,
+        folder: u64,
+        peers: &BTreeMap<Name, String>,
+        copies: usize,
+    ) -> Self {
         let entry = |(name, address): (&Name, &String)| {
             let folder = (name == founder).then_some(folder);
             (name.clone(), Entry { address: address.clone(), folder, ..Entry::default() })
@@ -168,7 +179,8 @@ impl Roster {
 
     /// Takes the steps that were waiting for groups to settle.
     fn conclude(&mut self) {
-        let emptied = self.nodes.iter().filter(|(name, it)| it.is_leaving && !self.has_shards(name));
+        let emptied =
+            self.nodes.iter().filter(|(name, it)| it.is_leaving && !self.has_shards(name));
         for node in emptied.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.retire(Group::Catalog, &node);
             if self.replica(Group::Catalog, &node).is_none() {

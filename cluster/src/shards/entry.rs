@@ -77,7 +77,8 @@ impl Builder {
 fn parse(bytes: &Bytes) -> Option<Batch> {
     let (head, rest) = postcard::take_from_bytes::<Head>(bytes).ok()?;
     let mut rest = bytes.slice(bytes.len() - rest.len()..);
-    let chunk = |size: &usize| Chunk::try_from((*size <= rest.len()).then(|| rest.split_to(*size))?).ok();
+    let chunk =
+        |size: &usize| Chunk::try_from((*size <= rest.len()).then(|| rest.split_to(*size))?).ok();
     let chunks = head.chunk_sizes.iter().map(chunk).collect::<Option<Vec<_>>>()?;
     let write = |step| match step {
         Step::PutChunk { first, enqueued_at, chunk } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lebre_broker::handoff::Tenure;
 use lebre_broker::seams::{Journal, Reply, ShardEvent};
 use lebre_store::{Batch, Loaded, Read, Store};
-use openraft::alias::CommittedLeaderIdOf;
+use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
@@ -82,13 +82,14 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
     let (tenure, states) = (Tenure(index), context.disk.states(shard).await?);
     let mailbox = context.router.open_mailbox(shard);
     let pulses = context.pulses();
-for (epoch, _) in context.catalog().epochs().filter(|(_, node)| !pulses.contains_key(*node)) {
-    context.router.tell(shard, ShardEvent::Unreachable(epoch));
-}
-let (jobs, waiting) = mpsc::unbounded_channel();
+    for (epoch, _) in context.catalog().epochs().filter(|(_, node)| !pulses.contains_key(*node)) {
+        context.router.tell(shard, ShardEvent::Unreachable(epoch));
+    }
+    let (jobs, waiting) = mpsc::unbounded_channel();
     let journal = Box::new(MirroredJournal { jobs, store: context.disk.store().clone() });
     let stop = context.stop.child_token();
-    let engine = context.member.clone().lead((shard, tenure), states, journal, mailbox, stop.clone());
+    let engine =
+        context.member.clone().lead((shard, tenure), states, journal, mailbox, stop.clone());
     let _stop = stop.drop_guard();
     context.tasks.spawn(engine);
 
