@@ -19,6 +19,7 @@ pub struct Broker {
     amqp: String,
     http: String,
     vhost: String,
+    owns_vhost: bool,
     own_process: Option<(Lebre, TempDir)>,
 }
 
@@ -49,7 +50,15 @@ impl Broker {
     fn with_fresh_vhost(amqp: &str, http: &str) -> Self {
         let vhost = format!("test-{:08x}", rand::random::<u32>());
         assert_eq!(Http::new(http).put_vhost(&vhost), 201, "creating {vhost}");
-        Self { amqp: amqp.to_owned(), http: http.to_owned(), vhost, own_process: None }
+        let mut broker = Self::at(amqp, http, &vhost);
+        broker.owns_vhost = true;
+        broker
+    }
+
+    /// A vhost that exists, and is left as it is on drop.
+    pub fn at(amqp: &str, http: &str, vhost: &str) -> Self {
+        let [amqp, http, vhost] = [amqp, http, vhost].map(str::to_owned);
+        Self { amqp, http, vhost, owns_vhost: false, own_process: None }
     }
 
     pub fn vhost(&self) -> &str {
@@ -110,7 +119,7 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        if self.own_process.is_none() {
+        if self.owns_vhost && self.own_process.is_none() {
             self.http().discard(&format!("vhosts/{}", self.vhost));
         }
     }

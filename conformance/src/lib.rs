@@ -8,6 +8,7 @@
 
 mod broker;
 mod client;
+pub mod cluster;
 mod http;
 mod message;
 mod process;

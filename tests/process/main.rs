@@ -1,5 +1,6 @@
 //! `lebre serve` as a process: starting, stopping and being killed.
 
+mod cluster;
 mod configured;
 mod crash;
 mod ctl;

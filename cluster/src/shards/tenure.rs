@@ -5,8 +5,8 @@ use std::sync::Arc;
 use lebre_broker::handoff::Tenure;
 use lebre_broker::seams::{Journal, Reply, ShardEvent};
 use lebre_store::{Batch, Loaded, Read, Store};
-use openraft::type_config::alias::CommittedLeaderIdOf;
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::entry::Builder;

@@ -1,0 +1,1 @@
+//! Losing a node.
