@@ -39,8 +39,8 @@ pub struct Papers {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Founding {
-    replicas: Vec<(GroupId, u64, Applied)>,
-    catalog: Vec<CatalogWrite>,
+    pub replicas: Vec<(GroupId, u64, Applied)>,
+    pub catalog: Vec<CatalogWrite>,
 }
 
 impl Papers {

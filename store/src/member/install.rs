@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rocksdb::{IngestExternalFileOptions, WriteBatch};
 use serde::{Deserialize, Serialize};
@@ -20,12 +20,12 @@ use crate::log::GroupId;
 const PLAN: &str = "PLAN";
 
 #[derive(Serialize, Deserialize)]
-struct Plan {
-    group: GroupId,
-    replica: u64,
-    applied: Applied,
+pub struct Plan {
+    pub group: GroupId,
+    pub replica: u64,
+    pub applied: Applied,
     /// The family of each table file.
-    tables: Vec<u8>,
+    pub tables: Vec<u8>,
 }
 
 impl Member {
@@ -43,21 +43,23 @@ impl Member {
             return Err(Error::Failed(format!("the snapshot of {group} is not the one announced")));
         }
         let plan = Plan { group, replica: replica.id, applied, tables };
-        let installing = self.shared.path.join(INSTALLING);
-        let place = installing.join(group.0.to_string());
-        let install = || {
-            files::save(folder.path(), PLAN, &plan)?;
-            fs::create_dir_all(&installing).map_err(failed(&installing))?;
-            files::sync_folder(&self.shared.path)?;
-            fs::rename(folder.path(), &place).map_err(failed(&place))?;
-            files::sync_folder(&installing)?;
-            self.shared.carry_out(&place, &plan, folder.path())
-        };
-        install().map_err(&*self.shared.report)
+        let place = self.shared.decide(folder.path(), &plan);
+        let installed = place.and_then(|it| self.shared.carry_out(&it, &plan, folder.path()));
+        installed.map_err(&*self.shared.report)
     }
 }
 
 impl Shared {
+    pub(super) fn decide(&self, snapshot: &Path, plan: &Plan) -> Result<PathBuf, Error> {
+        let installing = self.path.join(INSTALLING);
+        let place = installing.join(plan.group.0.to_string());
+        files::save(snapshot, PLAN, plan)?;
+        fs::create_dir_all(&installing).map_err(failed(&installing))?;
+        files::sync_folder(&self.path)?;
+        fs::rename(snapshot, &place).map_err(failed(&place))?;
+        files::sync_folder(&installing).map(|()| place)
+    }
+
     pub(super) fn resume_installs(&self) -> Result<(), Error> {
         let (incoming, installing) = (self.path.join(INCOMING), self.path.join(INSTALLING));
         files::renew_folder(&incoming)?;
@@ -72,7 +74,7 @@ impl Shared {
         Ok(())
     }
 
-    fn carry_out(&self, place: &Path, plan: &Plan, bin: &Path) -> Result<(), Error> {
+    pub(super) fn carry_out(&self, place: &Path, plan: &Plan, bin: &Path) -> Result<(), Error> {
         // RocksDB takes the names that it is given, and a second attempt needs the files again.
         let links = place.join("links");
         files::renew_folder(&links)?;

@@ -22,6 +22,8 @@ mod intake;
 mod opening;
 mod pages;
 mod replicas;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::collections::BTreeMap;
