@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use rocksdb::compaction_filter::Decision;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
-    DBRecoveryMode, Options,
+    DBRecoveryMode, FlushOptions, Options,
 };
 
 use crate::batch::Tier;
@@ -32,31 +32,31 @@ const ID_GRACE: Duration = Duration::from_mins(1);
 pub struct Database {
     pub db: DB,
     pub shrinkage: Shrinkage,
+    is_atomic: bool,
     /// Dropped after `db`, so that the lock outlasts the last write.
     _folder: Folder,
 }
 
 impl Database {
     pub fn open(folder: Folder) -> Result<Self, Error> {
-        let options = database_options(folder.is_new());
-        Self::open_with(folder, &options)
+        Self::open_with(folder, false)
     }
 
     /// For writes that bypass RocksDB's log: a crash leaves all families at the same write.
     pub fn open_atomic(folder: Folder) -> Result<Self, Error> {
-        let mut options = database_options(folder.is_new());
-        options.set_atomic_flush(true);
-        Self::open_with(folder, &options)
+        Self::open_with(folder, true)
     }
 
-    fn open_with(folder: Folder, options: &Options) -> Result<Self, Error> {
+    fn open_with(folder: Folder, is_atomic: bool) -> Result<Self, Error> {
+        let mut options = database_options(folder.is_new());
+        options.set_atomic_flush(is_atomic);
         let cache = Cache::new_lru_cache(8 * MIB);
         let scratch = [
             (CHUNKS[Tier::Scratch as usize], chunk_options(&cache, 8 * MIB)),
             (INDEX[Tier::Scratch as usize], index_options(&cache)),
         ];
         let families = DURABLE.into_iter().zip(durable_options(&cache)).chain(scratch.clone());
-        let mut db = DB::open_cf_with_opts(options, folder.database_path(), families)?;
+        let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
         for (name, options) in scratch {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;
@@ -64,7 +64,7 @@ impl Database {
         if folder.is_new() {
             folder.mark_initialised()?;
         }
-        Ok(Self { db, shrinkage: Shrinkage::default(), _folder: folder })
+        Ok(Self { db, shrinkage: Shrinkage::default(), is_atomic, _folder: folder })
     }
 
     pub fn chunks(&self, tier: Tier) -> &ColumnFamily {
@@ -78,6 +78,18 @@ impl Database {
     /// The families of records, chunks and indexes.
     pub fn durable(&self) -> [&ColumnFamily; 3] {
         DURABLE.map(|name| self.family(name))
+    }
+
+    pub fn flush_durable(&self) -> Result<(), Error> {
+        Ok(self.db.flush_cfs_opt(&self.durable(), &FlushOptions::default())?)
+    }
+
+    /// Even an atomic flush takes only the families that it is given, so none may go alone.
+    pub fn flush_family(&self, family: &ColumnFamily) -> Result<(), Error> {
+        if self.is_atomic && self.durable().iter().any(|it| std::ptr::eq(*it, family)) {
+            return self.flush_durable();
+        }
+        Ok(self.db.flush_cf(family)?)
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {

@@ -56,7 +56,7 @@ pub fn run(database: &Database, stop: &Receiver<()>) -> Result<(), Error> {
             let size = property(TOTAL_SST_FILES_SIZE)?.unwrap_or(0);
             let mean_size = size / property(ESTIMATE_NUM_KEYS)?.unwrap_or(0).max(1);
             if chunks.saturating_mul(mean_size).min(size) >= MIN_BYTES {
-                database.db.flush_cf(family)?;
+                database.flush_family(family)?;
                 *chunks = 0;
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use rocksdb::{FlushOptions, IteratorMode, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{IteratorMode, ReadOptions, WriteBatch, WriteOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
@@ -83,11 +83,7 @@ pub fn write_and_flush(database: &Database, batch: WriteBatch) -> Result<(), Err
     let mut options = WriteOptions::default();
     options.disable_wal(true);
     database.db.write_opt(batch, &options)?;
-    flush(database)
-}
-
-pub fn flush(database: &Database) -> Result<(), Error> {
-    Ok(database.db.flush_cfs_opt(&database.durable(), &FlushOptions::default())?)
+    database.flush_durable()
 }
 
 /// Durably deletes all that the group has, and says whether it had anything.

@@ -114,7 +114,7 @@ impl Shared {
             log.align(group, applied.id)?;
         }
         staged.write_unlogged()?;
-        data::flush(&self.database)?;
+        self.database.flush_durable()?;
         log.checkpoint(&[])?;
         Ok(log)
     }

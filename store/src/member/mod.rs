@@ -143,7 +143,7 @@ impl Shared {
         self.unflushed_bytes.store(0, Ordering::Relaxed);
         // Read first: the flush then covers at least this.
         let applied = data::all_applied(&self.database)?;
-        data::flush(&self.database)?;
+        self.database.flush_durable()?;
         for (group, (replica, applied)) in applied {
             self.log()?.note_flushed(group, replica, applied.id);
         }

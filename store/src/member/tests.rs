@@ -135,3 +135,11 @@ fn an_interrupted_drop_is_finished() {
     drop(member);
     assert_eq!(open(folder.path()).contents(GROUP).unwrap().queues, []);
 }
+
+#[test]
+fn no_durable_family_is_flushed_alone() {
+    let (_folder, member) = filled(5);
+    let database = &member.shared.database;
+    database.flush_family(database.chunks(Tier::Durable)).unwrap();
+    assert_eq!(database.db.live_files().unwrap().len(), 3);
+}
