@@ -24,6 +24,8 @@ pub struct Pulse {
     pub is_stalled: bool,
     pub groups: BTreeMap<Group, Role>,
     pub tenures: BTreeMap<u16, Tenure>,
+    /// For the groups that it leads, the first entry that some replica may still need.
+    pub floors: BTreeMap<Group, u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lebre_store::catalog::Name;
-use openraft::{Config, SnapshotPolicy};
+use openraft::Config;
 
 use crate::net::Secret;
 
@@ -31,17 +31,18 @@ pub const STALL: Duration = Duration::from_secs(2);
 
 /// These timers are the fallback. A leader whose node is no longer heard is replaced at once.
 pub fn raft() -> Config {
-    Config {
+    let mut config = Config {
         cluster_name: "lebre".into(),
         heartbeat_interval: 250,
         election_timeout_min: 1000,
         election_timeout_max: 1500,
         enable_pre_vote: Some(true),
-        snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: u64::MAX,
+
         allow_log_reversion: Some(true),
         ..Config::default()
-    }
+    };
+    crate::storage::configure(&mut config);
+    config
 }
 
 pub fn parse_node_name(name: &str) -> Result<Name, String> {

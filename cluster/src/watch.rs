@@ -23,6 +23,8 @@ use crate::view::View;
 const LEISURE: Duration = Duration::from_millis(250);
 /// Pulses tell of a lost or new link one after the other, which is no reason to move.
 const CALM: Duration = Duration::from_secs(1);
+/// Floors change with every entry, and each change of a pulse wakes every node.
+const FLOOR_INTERVAL: Duration = Duration::from_secs(1);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Watch {
@@ -31,13 +33,22 @@ struct Watch {
     acted: BTreeMap<Group, u64>,
     rests_until: Instant,
     directory: BTreeMap<Name, String>,
+    floors: BTreeMap<Group, u64>,
+    floors_due: Instant,
 }
 
 pub async fn run(context: Arc<Context>) {
     let mut changes = context.mesh.changes();
-    let (acted, directory) = Default::default();
-    let mut watch =
-        Watch { context: context.clone(), acted, directory, rests_until: Instant::now() };
+    let (acted, directory, floors) = Default::default();
+    let now = Instant::now();
+    let mut watch = Watch {
+        context: context.clone(),
+        acted,
+        directory,
+        floors,
+        rests_until: now,
+        floors_due: now,
+    };
     loop {
         watch.look();
         tokio::select! {
@@ -67,6 +78,9 @@ impl Watch {
         let rafts = Group::all().filter_map(|group| Some((group, context.rafts.get(group)?)));
         let groups: Vec<_> = rafts.map(|(group, raft)| (group, View::of(&raft), raft)).collect();
         let mut pulses = pulse::heard(&context.mesh);
+        if Instant::now() >= self.floors_due {
+            self.exchange_floors(&pulses);
+        }
         let roles = groups.iter().map(|(group, view, _)| (*group, leadership::role(view, &pulses)));
         let own = self.pulse(roles.collect(), &pulses);
         let before = context.pulses();
@@ -113,7 +127,17 @@ impl Watch {
             is_stalled,
             groups,
             tenures: context.tenures.borrow().clone(),
+            floors: self.floors.clone(),
         }
+    }
+
+    fn exchange_floors(&mut self, others: &Pulses) {
+        let disk = &self.context.disk;
+        self.floors = Group::all().filter_map(|group| Some((group, disk.floor(group)?))).collect();
+        for (&group, &floor) in others.values().flat_map(|pulse| &pulse.floors) {
+            disk.hear_floor(group, floor);
+        }
+        self.floors_due = Instant::now() + FLOOR_INTERVAL;
     }
 
     fn take_in(&mut self, before: &Pulses, pulses: &Pulses) {
