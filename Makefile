@@ -1,8 +1,10 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS := .ci/run $(wildcard scripts/*) \
+FRONT := haproxy
+SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
+.PHONY: test-cluster test-cluster-clients bench-cluster
 .PHONY: run test test-clients test-rabbitmq test-differential lint bench release setup
 
 run: release
@@ -15,6 +17,15 @@ test: setup
 test-clients: setup
 	cargo build --locked
 	conformance/clients/run $(TARGET)/debug/lebre $(SUITES)
+
+# FRONT is haproxy, which spreads connections over the nodes, or direct.
+test-cluster: setup
+	cargo build --locked
+	conformance/against-cluster $(TARGET)/debug/lebre $(FRONT) conformance
+
+test-cluster-clients: setup
+	cargo build --locked
+	conformance/against-cluster $(TARGET)/debug/lebre $(FRONT) clients $(SUITES)
 
 test-rabbitmq: setup
 	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
@@ -42,6 +53,9 @@ lint: setup
 
 bench: release
 	scripts/bench $(TARGET)/release $(WORKLOADS)
+
+bench-cluster: release
+	scripts/bench-cluster $(TARGET)/release
 
 release: setup
 	cargo build --locked --release -p lebre -p lebre-perf
