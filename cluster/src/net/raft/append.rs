@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::{Stream, StreamExt, stream};
-use openraft::Raft;
+use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftDataMetrics;
 use openraft::raft::AppendResult;
 use openraft::storage::RaftStateMachine;
 use openraft::type_config::alias::LogIdOf;
+use openraft::{LogIdOptionExt, Raft};
 use tokio::time::{Instant, sleep_until};
 
 use super::wire::{Append, Appended, decode_append, encode_append, last_log_id};
@@ -26,6 +28,10 @@ const WINDOW_APPENDS: usize = 64;
 /// A follower that is stuck must not pin the leader's log for ever. Each MiB in flight adds a
 /// second.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// openraft reads all that it has to apply into memory at once, so a follower takes no more while
+/// it is this many entries behind.
+const MAX_UNAPPLIED: u64 = 8;
 
 struct Pipeline<S> {
     channel: Channel,
@@ -110,10 +116,24 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
     }
 }
 
+fn unapplied(metrics: &RaftDataMetrics<Types>) -> u64 {
+    metrics.local_committed.next_index().saturating_sub(metrics.last_applied.next_index())
+}
+
 pub async fn receive<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, channel: Channel) {
     let Channel { sender, mut receiver } = channel;
     let appends = stream::poll_fn(move |context| receiver.poll_recv(context)).map_while(|frame| {
         decode_append(&frame).inspect_err(|error| tracing::warn!("a leader sent {error}")).ok()
+    });
+    let metrics = raft.data_metrics();
+    let appends = appends.then(move |append| {
+        let mut metrics = metrics.clone();
+        async move {
+            while unapplied(&metrics.borrow_watched()) > MAX_UNAPPLIED
+                && metrics.changed().await.is_ok()
+            {}
+            append
+        }
     });
     let answer_all = async {
         let mut results = pin!(raft.stream_append(appends));
