@@ -24,6 +24,7 @@ mod machine;
 mod message;
 mod node;
 mod options;
+pub mod peers;
 mod queue;
 mod routing;
 pub mod seams;

@@ -59,6 +59,14 @@ fn decide(node: &Name, pulses: &Pulses) -> Option<Course> {
     })
 }
 
+/// What keeps a cluster from being founded, on a node that is in none.
+pub fn obstacle(node: &Name, pulses: &Pulses) -> Option<String> {
+    match decide(node, pulses)? {
+        Course::Wait(why) | Course::Refuse(why) => Some(why),
+        Course::Found | Course::Enter { .. } => None,
+    }
+}
+
 /// Returns once the folder is a member's.
 pub async fn establish(context: &Context) -> Result<Identity, Error> {
     let (mut pulses, mut said) = (context.pulses.subscribe(), String::new());

@@ -6,6 +6,7 @@ mod catalog;
 mod context;
 mod formation;
 pub mod ids;
+mod inquiry;
 mod leadership;
 mod membership;
 pub mod net;

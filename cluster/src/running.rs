@@ -16,7 +16,7 @@ use crate::ids::Group;
 use crate::net::{self, Mesh, Rafts, Service};
 use crate::router::Router;
 use crate::storage::{Disk, Origin};
-use crate::{Error, Failure, Settings, replicas, service, watch};
+use crate::{Error, Failure, Settings, inquiry, replicas, service, watch};
 
 /// For telling the others that this node's epoch is over, which spares them its lease.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -79,6 +79,7 @@ impl Cluster {
             stop,
         });
         listen(&context);
+        inquiry::listen(&context);
         let own = || context.clone();
         context.spawn(watch::run(own()));
         context.spawn(service::run(own()));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lebre_store::catalog::Name;
 use openraft::async_runtime::WatchReceiver;
+use serde::{Deserialize, Serialize};
 
 use crate::context::Raft;
 use crate::ids::ReplicaId;
@@ -11,7 +12,7 @@ use crate::ids::ReplicaId;
 /// Under load, a replica that keeps up is this many entries behind at most.
 pub const SLACK: u64 = 16;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct View {
     pub id: ReplicaId,
     pub term: u64,

@@ -6,13 +6,16 @@ use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
+use axum::response::IntoResponse;
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 use lebre_broker::catalog::Catalog;
+use serde_json::json;
 
 use crate::access::{Caller, Rule};
 use crate::body::BodyLimit;
 use crate::error::{Answer, ApiError};
+use crate::live::health;
 use crate::server::{Client, Context};
 
 #[derive(Default)]
@@ -21,10 +24,33 @@ pub struct Logins {
     pub refused: AtomicU64,
 }
 
+/// What a route is for, which decides what it does on a cluster's node that is out of service.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// It is refused, because the catalog may be stale.
+    Work,
+    /// It fails, also if the catalog does not know the caller.
+    Probe,
+    /// It answers those whom the catalog knows.
+    Diagnosis,
+}
+
+impl Purpose {
+    pub fn of(path: &str) -> Self {
+        let mut segments = path.split('/').filter(|it| !["", "api"].contains(it));
+        match segments.next() {
+            Some("health" | "healthchecks" | "aliveness-test") => Self::Probe,
+            Some("cluster" | "metrics") => Self::Diagnosis,
+            _ => Self::Work,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Gate {
     pub context: Context,
     pub rule: Rule,
+    pub purpose: Purpose,
     pub body_limit: BodyLimit,
 }
 
@@ -34,9 +60,23 @@ pub async fn pass(
     mut request: Request,
     next: Next,
 ) -> Answer {
+    let node = &gate.context.node;
+    let hindrance = node.is_clustered().then(|| node.hindrance()).flatten();
+    if let Some(why) = hindrance.as_ref().filter(|_| gate.purpose == Purpose::Work) {
+        return Err(ApiError::Unavailable(why.clone()));
+    }
     if gate.rule != Rule::Open {
-        let catalog = gate.context.node.catalog();
-        let caller = gate.identify(&catalog, &request).ok_or(ApiError::BadCredentials)?;
+        let catalog = node.catalog();
+        let caller = match (gate.identify(&catalog, &request), hindrance) {
+            (Some(caller), _) => caller,
+            (None, Some(why)) if gate.purpose == Purpose::Probe => {
+                return Ok(health::failure(&why, json!({})).into_response());
+            }
+            (None, Some(why)) if catalog.users().next().is_none() => {
+                return Err(ApiError::Unavailable(why));
+            }
+            (None, _) => return Err(ApiError::BadCredentials),
+        };
         let parameters = parameters.map_err(|_| ApiError::bad("the path is not UTF-8"))?;
         let vhost = parameters.iter().find(|(key, _)| *key == "vhost");
         gate.rule.check(&caller, vhost.and_then(|(_, name)| catalog.vhost_named(name)))?;

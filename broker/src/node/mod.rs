@@ -4,6 +4,7 @@ mod broker;
 mod clock;
 mod committer;
 mod connection_task;
+mod everywhere;
 mod input_buffer;
 mod ledger;
 mod line;
@@ -20,7 +21,7 @@ mod tethers;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -38,6 +39,7 @@ use crate::catalog::{Catalog, Command, Effects, Outcome};
 use crate::connection::Venue;
 use crate::fault::Fault;
 use crate::options::Options;
+use crate::peers::Peers;
 use crate::seams::{Committer, Reach, ShardEvent};
 use crate::status::{Listener, Resources};
 
@@ -57,6 +59,8 @@ pub struct Node {
     ledger: Ledger,
     resources: ArcSwap<Resources>,
     listeners: Mutex<Vec<Listener>>,
+    /// Weak, because the cluster owns the node.
+    peers: OnceLock<Weak<dyn Peers>>,
     service: Service,
     stopping: CancellationToken,
 }
@@ -87,6 +91,7 @@ impl Node {
             ledger: Ledger::default(),
             resources: ArcSwap::default(),
             listeners: Mutex::default(),
+            peers: OnceLock::new(),
             service: Service::new(needs_lease),
             stopping,
         })

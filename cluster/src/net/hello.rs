@@ -11,6 +11,8 @@ use super::tls::Connection;
 
 /// Nodes link only if theirs are equal.
 pub const PROTOCOL_VERSION: u32 = 1;
+/// How the problem with a peer begins, if that does not list this node.
+pub const NOT_A_MEMBER: &str = "this node is not a member";
 
 /// Sent after a 16-bit length. Every version must be able to read it, to say why there is no link:
 /// add fields at the end only.
@@ -81,7 +83,7 @@ impl Hello {
         self.mismatch(answer).or_else(|| match answer.word {
             Word::WELCOME => None,
             Word::NOT_A_MEMBER => Some(format!(
-                "this node is not a member; run `lebre cluster join {name}=HOST:PORT` on a member"
+                "{NOT_A_MEMBER}; run `lebre cluster join {name}=HOST:PORT` on a member"
             )),
             Word::NAME_IN_USE => Some(format!("it is linked to another process named {name}")),
             _ => Some("it refuses this node".to_owned()),

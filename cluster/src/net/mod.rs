@@ -26,7 +26,7 @@ mod tls;
 
 pub use channel::{CallError, Service};
 pub use encoding::{decode, encode};
-pub use hello::PROTOCOL_VERSION;
+pub use hello::{NOT_A_MEMBER, PROTOCOL_VERSION};
 pub use mesh::{Mesh, Peer};
 pub use raft::{Network, Rafts, SnapshotCopy};
 pub use secret::{Secret, SecretError};

@@ -100,13 +100,17 @@ impl Notices {
         if lines.is_empty() {
             return status.into_response();
         }
-        let header = [(HEADER, utf8_percent_encode(&lines.join("; "), ESCAPED).to_string())];
+        let header = header(&lines.join("; "));
         if status == StatusCode::NO_CONTENT {
             (status, header).into_response()
         } else {
             (status, header, Json(json!({ "notices": lines }))).into_response()
         }
     }
+}
+
+pub fn header(text: &str) -> [(&'static str, String); 1] {
+    [(HEADER, utf8_percent_encode(text, ESCAPED).to_string())]
 }
 
 /// Names the first object. The log has them all.

@@ -9,6 +9,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
+use lebre_broker::peers::MemberState;
 use serde_json::{Value, json};
 
 use super::nodes;
@@ -20,15 +21,22 @@ use crate::server::Context;
 type Verdict = (StatusCode, Json<Value>);
 
 /// `details` is an object.
-fn verdict(node: &Node, failure: Option<&str>, mut details: Value) -> Verdict {
-    let failure = if node.is_in_service() { failure } else { Some("this node is stopping") };
-    let Some(reason) = failure else {
-        details["status"] = "ok".into();
-        return (StatusCode::OK, Json(details));
-    };
+pub fn failure(reason: &str, mut details: Value) -> Verdict {
     details["status"] = "failed".into();
     details["reason"] = reason.into();
     (StatusCode::SERVICE_UNAVAILABLE, Json(details))
+}
+
+fn success(mut details: Value) -> Verdict {
+    details["status"] = "ok".into();
+    (StatusCode::OK, Json(details))
+}
+
+fn verdict(node: &Node, fault: Option<&str>, details: Value) -> Verdict {
+    match node.hindrance().as_deref().or(fault) {
+        Some(reason) => failure(reason, details),
+        None => success(details),
+    }
 }
 
 /// Also for what can go wrong only in a cluster, or before a node serves HTTP at all.
@@ -36,8 +44,22 @@ pub async fn in_service(State(node): State<Arc<Node>>) -> Verdict {
     verdict(&node, None, json!({}))
 }
 
+/// It is asked before a node is stopped, so one that is drained gives a true answer too.
 pub async fn quorum_critical(State(node): State<Arc<Node>>) -> Verdict {
-    verdict(&node, None, json!({ "reason": "single node cluster" }))
+    let status = node.cluster_status().await;
+    if status.nodes.len() == 1 {
+        return verdict(&node, None, json!({ "reason": "single node cluster" }));
+    }
+    let groups: Vec<_> = status.groups_that_need(&status.node).map(|it| &it.name).collect();
+    let is_drained = status.member(&status.node).is_some_and(|it| it.state == MemberState::Drained);
+    if !groups.is_empty() {
+        let reason = "There are queues that would lose their quorum if this node is shut down";
+        failure(reason, json!({ "groups": groups }))
+    } else if is_drained {
+        success(json!({}))
+    } else {
+        verdict(&node, None, json!({}))
+    }
 }
 
 pub async fn below_connection_limit(State(node): State<Arc<Node>>) -> Verdict {

@@ -10,7 +10,7 @@ use axum::{Router, middleware};
 use crate::access::Rule;
 use crate::body::BodyLimit;
 use crate::error::ApiError;
-use crate::gate::{self, Gate};
+use crate::gate::{self, Gate, Purpose};
 use crate::server::Context;
 
 pub struct Route {
@@ -77,7 +77,8 @@ fn router(routes: impl Iterator<Item = Route>, context: &Context) -> Router {
             Carries::Message => BodyLimit(max_message_bytes.div_ceil(3) * 4 + BodyLimit::SMALL.0),
             Carries::Definitions => BodyLimit(context.settings.max_body_bytes),
         };
-        let gate = Gate { context: context.clone(), rule: route.rule, body_limit };
+        let purpose = Purpose::of(route.path);
+        let gate = Gate { context: context.clone(), rule: route.rule, purpose, body_limit };
         let gate = middleware::from_fn_with_state(gate, gate::pass);
         router.route(route.path, route.handler.route_layer(gate))
     };

@@ -9,8 +9,8 @@ use crate::admin::{
 };
 use crate::definitions;
 use crate::live::{
-    self, absent, bindings, channels, connections, consumers, exchanges, health, nodes, overview,
-    queues,
+    self, absent, bindings, channels, cluster, connections, consumers, exchanges, health, nodes,
+    overview, queues,
 };
 use crate::messages::{backup, browse, explain, pause, relocate};
 use crate::metrics;
@@ -21,6 +21,7 @@ pub fn all() -> impl Iterator<Item = Route> {
         additions(),
         clients(),
         node(),
+        nodes_together(),
         checks(),
         absent_features(),
         users_and_vhosts(),
@@ -106,6 +107,18 @@ fn node() -> Vec<Route> {
         get("/metrics", Open, metrics::standard),
         get("/metrics/per-object", Monitoring, metrics::per_object),
         get("/metrics/detailed", Monitoring, metrics::detailed),
+    ]
+}
+
+#[rustfmt::skip]
+fn nodes_together() -> Vec<Route> {
+    vec![
+        get("/api/cluster", Monitoring, cluster::show),
+        put("/api/cluster/nodes/{node}", Administrator, cluster::join),
+        delete("/api/cluster/nodes/{node}", Administrator, cluster::remove),
+        put("/api/cluster/nodes/{node}/drain", Administrator, cluster::drain),
+        delete("/api/cluster/nodes/{node}/drain", Administrator, cluster::drain),
+        post("/api/cluster/rebalance", Administrator, cluster::rebalance),
     ]
 }
 

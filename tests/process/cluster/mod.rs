@@ -1,3 +1,4 @@
 //! Clusters of real processes.
 
 mod failover;
+mod status;

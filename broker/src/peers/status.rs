@@ -1,0 +1,133 @@
+//! How a cluster stands, as one of its nodes sees it.
+
+use lebre_store::catalog::Name;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// The node that tells this.
+    pub node: Name,
+    /// Absent on a single node, and until a cluster has been founded.
+    pub id: Option<String>,
+    pub is_in_service: bool,
+    /// How many nodes should have each shard.
+    pub replicas: usize,
+    /// The least over the groups. Absent until there are groups.
+    pub tolerates_losses: Option<i64>,
+    /// Every group has a leader and the replicas that it should, caught up, and no node is leaving
+    /// or has yet to enter.
+    pub is_settled: bool,
+    /// Leaders are spread as evenly as they will get.
+    pub is_balanced: bool,
+    /// All that is wrong or unfinished, in words.
+    pub problems: Vec<String>,
+    pub nodes: Vec<MemberStatus>,
+    pub groups: Vec<GroupStatus>,
+    pub copies: Vec<CopyStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberStatus {
+    pub name: Name,
+    pub address: Option<String>,
+    pub state: MemberState,
+    pub is_reachable: bool,
+    pub problem: Option<String>,
+    /// Both count shards, without the catalog.
+    pub leaders: usize,
+    pub replicas: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemberState {
+    Running,
+    /// It answers, and has no lease.
+    OutOfService,
+    Down,
+    /// It is listed, and has yet to enter.
+    Joining,
+    Draining,
+    Drained,
+    Leaving,
+    /// Only a node itself can say so.
+    Removed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupStatus {
+    pub name: String,
+    pub leader: Option<Name>,
+    pub term: u64,
+    /// How many more of its voters can be lost. Negative if it has no majority.
+    pub tolerates_losses: i64,
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplicaStatus {
+    pub node: Name,
+    pub role: ReplicaRole,
+    pub is_reachable: bool,
+    /// In entries of the log. Only a leader knows it.
+    pub lag: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplicaRole {
+    Leader,
+    Follower,
+    /// It is being filled, and has no vote yet.
+    Learner,
+}
+
+/// A whole replica on its way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CopyStatus {
+    pub group: String,
+    pub from: Name,
+    pub to: Name,
+    pub sent_bytes: u64,
+    pub estimated_bytes: u64,
+}
+
+impl ClusterStatus {
+    pub fn of_single_node(node: &Name, is_in_service: bool) -> Self {
+        let own = MemberStatus {
+            name: node.clone(),
+            address: None,
+            state: if is_in_service { MemberState::Running } else { MemberState::OutOfService },
+            is_reachable: true,
+            problem: None,
+            leaders: 0,
+            replicas: 0,
+        };
+        Self {
+            node: node.clone(),
+            id: None,
+            is_in_service,
+            replicas: 1,
+            tolerates_losses: Some(0),
+            is_settled: true,
+            is_balanced: true,
+            problems: Vec::new(),
+            nodes: vec![own],
+            groups: Vec::new(),
+            copies: Vec::new(),
+        }
+    }
+
+    pub fn member(&self, name: &str) -> Option<&MemberStatus> {
+        self.nodes.iter().find(|it| &*it.name == name)
+    }
+
+    /// The groups that would have no majority without this node.
+    pub fn groups_that_need(&self, node: &str) -> impl Iterator<Item = &GroupStatus> {
+        let votes = move |it: &ReplicaStatus| {
+            &*it.node == node && it.is_reachable && it.role != ReplicaRole::Learner
+        };
+        let groups = self.groups.iter();
+        groups.filter(move |it| it.tolerates_losses < 1 && it.replicas.iter().any(votes))
+    }
+}

@@ -1,0 +1,32 @@
+//! Where things are, from the roster and the pulses.
+
+use std::collections::BTreeMap;
+
+use lebre_broker::peers::{Layout, Mirror, Presence};
+use lebre_store::catalog::Name;
+
+use crate::context::Context;
+use crate::ids::Group;
+use crate::roster::{Entry, Placement};
+
+pub fn of(context: &Context) -> Layout {
+    let (state, pulses) = (context.state(), context.pulses());
+    let presence = |(name, entry): (&Name, &Entry)| {
+        let is_heard = pulses.contains_key(name);
+        (name.clone(), Presence { is_heard, is_drained: entry.is_drained })
+    };
+    let mirror = |(group, placement): (&Group, &Placement)| {
+        let Group::Shard(shard) = *group else { return None };
+        let tenures = pulses.iter().filter_map(|(node, it)| Some((it.tenures.get(&shard)?, node)));
+        let mut members: Vec<_> =
+            placement.wanted.keys().chain(placement.retiring.keys()).cloned().collect();
+        members.sort();
+        let runs = |node: &&Name| pulses.get(*node).is_some_and(|it| it.groups.contains_key(group));
+        let online = members.iter().filter(runs).cloned().collect();
+        let leader = tenures.max().map(|(_, node)| node.clone());
+        Some((shard, Mirror { leader, members, online }))
+    };
+    let mut nodes: BTreeMap<_, _> = state.roster.nodes.iter().map(presence).collect();
+    nodes.entry(context.name().clone()).or_default().is_heard = true;
+    Layout { nodes, mirrors: state.roster.groups.iter().filter_map(mirror).collect() }
+}

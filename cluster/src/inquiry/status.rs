@@ -1,0 +1,126 @@
+//! How the cluster stands as a whole, and what is wrong with it.
+
+use lebre_broker::peers::{ClusterStatus, CopyStatus, MemberState, MemberStatus};
+use lebre_store::catalog::Name;
+
+use super::groups::{self, Finding};
+use super::members;
+use super::testimony::Hearing;
+use crate::ids::Group;
+use crate::net::SnapshotCopy;
+use crate::pulse::{Folder, Pulses};
+
+pub fn of(hearing: &Hearing) -> ClusterStatus {
+    let Hearing { node, roster, testimonies, .. } = hearing;
+    let pulses: Pulses =
+        testimonies.iter().map(|(name, it)| (name.clone(), it.pulse.clone())).collect();
+    let examine =
+        |(group, placement): (&Group, _)| groups::examine(hearing, &pulses, *group, placement);
+    let findings: Vec<_> = roster.groups.iter().map(examine).collect();
+    let nodes = roster.nodes.iter();
+    let nodes: Vec<_> =
+        nodes.map(|(name, entry)| members::examine(hearing, &findings, name, entry)).collect();
+
+    let is_whole = |it: &Finding| {
+        it.is_in_place
+            && it.behind.is_empty()
+            && it.status.leader.is_some()
+            && it.status.replicas.iter().all(|replica| replica.is_reachable)
+    };
+    let is_in_transit = |it: &MemberStatus| {
+        matches!(it.state, MemberState::Joining | MemberState::Leaving | MemberState::Removed)
+    };
+    // One that is about to serve will take its share.
+    let is_coming = |it: &MemberStatus| {
+        matches!(it.state, MemberState::Running | MemberState::OutOfService)
+            && pulses.get(&it.name).is_some_and(|pulse| !pulse.is_fit && !pulse.is_stalled)
+    };
+    let id = pulses.get(node).and_then(|own| match own.folder {
+        Folder::Member { cluster } => Some(format!("{cluster:016x}")),
+        Folder::Empty | Folder::Standalone => None,
+    });
+    let copies =
+        testimonies.iter().flat_map(|(from, it)| it.copies.iter().map(|it| copy(from, it)));
+    ClusterStatus {
+        node: node.clone(),
+        id,
+        is_in_service: testimonies.get(node).is_some_and(|it| it.hindrance.is_none()),
+        replicas: roster.copies,
+        tolerates_losses: findings.iter().map(|it| it.status.tolerates_losses).min(),
+        is_settled: roster.is_formed
+            && findings.iter().all(is_whole)
+            && !nodes.iter().any(is_in_transit),
+        is_balanced: roster.is_formed
+            && findings.iter().all(|it| it.stays && it.behind.is_empty())
+            && !nodes.iter().any(is_coming),
+        problems: problems(hearing, &nodes, &findings),
+        copies: copies.collect(),
+        groups: findings.into_iter().map(|it| it.status).collect(),
+        nodes,
+    }
+}
+
+fn copy(from: &Name, copy: &SnapshotCopy) -> CopyStatus {
+    let SnapshotCopy { group, ref to, sent_bytes, estimated_bytes } = *copy;
+    let (group, from, to) = (groups::name(group), from.clone(), to.clone());
+    CopyStatus { group, from, to, sent_bytes, estimated_bytes }
+}
+
+fn problems(hearing: &Hearing, nodes: &[MemberStatus], findings: &[Finding]) -> Vec<String> {
+    if hearing.is_removed {
+        return vec![format!("node {} has been removed from the cluster", hearing.node)];
+    }
+    let some = |is_it: &dyn Fn(&Finding) -> bool| {
+        in_words(findings.iter().filter(|it| is_it(it)).map(|it| it.group))
+    };
+    let mut problems: Vec<_> = nodes.iter().filter_map(trouble).collect();
+    let lost = some(&|it| it.status.tolerates_losses < 0);
+    problems.extend(lost.map(|groups| format!("no majority can be reached for {groups}")));
+    let unled = some(&|it| it.status.tolerates_losses >= 0 && it.status.leader.is_none());
+    problems.extend(unled.map(|groups| format!("a leader is being elected for {groups}")));
+    for MemberStatus { name, .. } in nodes {
+        let behind = some(&|it| it.behind.contains(name));
+        problems.extend(behind.map(|groups| format!("node {name} is catching up on {groups}")));
+    }
+    let moving = some(&|it| !it.is_in_place);
+    problems.extend(moving.map(|groups| format!("the replicas of {groups} are being changed")));
+    let answered = || hearing.testimonies.iter();
+    for (name, testimony) in answered().filter(|(name, _)| **name != hearing.node) {
+        let unheard = answered().map(|(other, _)| other).filter(|other| {
+            *other > name && **other != hearing.node && !testimony.pulse.hears.contains(*other)
+        });
+        problems.extend(unheard.map(|other| format!("node {name} has no link to node {other}")));
+    }
+    problems
+}
+
+fn trouble(node: &MemberStatus) -> Option<String> {
+    let what = match node.state {
+        MemberState::Running => "is running, but",
+        MemberState::OutOfService => "is out of service",
+        MemberState::Down => "is down",
+        MemberState::Joining => "has yet to enter",
+        MemberState::Draining => "is handing over, to be drained",
+        MemberState::Drained => "is drained",
+        MemberState::Leaving => "is leaving",
+        MemberState::Removed => "has been removed",
+    };
+    match (&node.problem, node.state) {
+        (None, MemberState::Running) => None,
+        (Some(why), MemberState::Running) => Some(format!("node {} {what} {why}", node.name)),
+        (Some(why), _) => Some(format!("node {} {what}: {why}", node.name)),
+        (None, _) => Some(format!("node {} {what}", node.name)),
+    }
+}
+
+/// Such as "the catalog and 5 shards".
+fn in_words(groups: impl Iterator<Item = Group>) -> Option<String> {
+    let (catalog, shards): (Vec<_>, Vec<_>) = groups.partition(|group| *group == Group::Catalog);
+    let shards = match shards[..] {
+        [] => None,
+        [only] => Some(only.to_string()),
+        _ => Some(format!("{} shards", shards.len())),
+    };
+    let parts: Vec<_> = catalog.iter().map(Group::to_string).chain(shards).collect();
+    (!parts.is_empty()).then(|| parts.join(" and "))
+}

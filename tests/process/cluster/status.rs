@@ -1,0 +1,85 @@
+//! `/api/cluster` and the health checks, as nodes come and go.
+
+use lebre_conformance::cluster::{Cluster, Node};
+use lebre_conformance::wait_until;
+use serde_json::{Value, json};
+
+/// Waits for a status of which `holds` is true.
+#[track_caller]
+pub fn status_when(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let mut status = Value::Null;
+    wait_until(what, || {
+        status = node.http().get("cluster").json();
+        holds(&status)
+    });
+    status
+}
+
+#[track_caller]
+pub fn at_rest(node: &Node) -> Value {
+    status_when(node, "the cluster is at rest", |it| {
+        it["is_settled"] == true && it["is_balanced"] == true && it["problems"] == json!([])
+    })
+}
+
+/// One field of each item.
+pub fn each(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|it| it[field].clone()).collect()
+}
+
+/// Those of each node, least first.
+pub fn counts(status: &Value, field: &str) -> Vec<u64> {
+    let mut counts: Vec<_> = serde_json::from_value(each(&status["nodes"], field)).unwrap();
+    counts.sort_unstable();
+    counts
+}
+
+#[test]
+fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
+    let mut cluster = Cluster::start(3);
+    let status = at_rest(&cluster.nodes[0]);
+    assert_eq!((&status["node"], &status["tolerates_losses"]), (&json!("a"), &json!(1)));
+    assert_eq!(each(&status["nodes"], "state"), json!(["running", "running", "running"]));
+    assert_eq!(counts(&status, "leaders"), [5, 5, 6]);
+    assert_eq!(counts(&status, "replicas"), [16, 16, 16]);
+    assert_eq!(each(&status["groups"][0]["replicas"], "node"), json!(["a", "b", "c"]));
+    let http = cluster.nodes[0].http();
+    assert_eq!(http.health_check("node-is-quorum-critical").0, 200);
+
+    cluster.nodes[2].kill();
+    let status = status_when(&cluster.nodes[0], "two nodes lead all", |it| {
+        it["is_balanced"] == true && counts(it, "leaders") == [0, 8, 8]
+    });
+    assert_eq!((&status["tolerates_losses"], &status["is_settled"]), (&json!(0), &json!(false)));
+    assert_eq!(status["nodes"][2]["state"], "down");
+    assert!(status["problems"][0].as_str().unwrap().starts_with("node c is down: "), "{status}");
+    assert_eq!(http.health_check("node-is-quorum-critical").0, 503);
+
+    cluster.nodes[1].kill();
+    let status = status_when(&cluster.nodes[0], "a gives up", |it| it["is_in_service"] == false);
+    assert_eq!(status["tolerates_losses"], -1);
+    assert_eq!(counts(&status, "leaders"), [0, 0, 0]);
+    let reason = "this node is in touch with 1 of 3 nodes, which is no majority";
+    for path in ["queues", "overview", "health/checks/is-in-service", "health/checks/alarms"] {
+        let answer = http.get(path);
+        assert_eq!((answer.status, &answer.json()["reason"]), (503, &json!(reason)), "{path}");
+    }
+    assert_eq!(http.delete("cluster/nodes/c").status, 503);
+    assert_eq!(http.clone().with_credentials(Some("guest:wrong")).get("cluster").status, 401);
+    assert_eq!(http.get("/metrics").status, 200);
+}
+
+#[test]
+fn a_node_with_no_catalog_fails_probes_and_says_whom_it_waits_for() {
+    let mut cluster = Cluster::plan(3);
+    cluster.start_node(0);
+    let (http, reason) = (cluster.nodes[0].http(), "there is no cluster yet: waiting for b, c");
+    wait_until("a has looked around", || http.get("cluster").json()["reason"] == reason);
+    for path in ["health/checks/is-in-service", "health/checks/alarms", "aliveness-test/%2F"] {
+        let answer = http.get(path);
+        assert_eq!(answer.status, 503, "{path}");
+        assert_eq!(answer.json(), json!({ "status": "failed", "reason": reason }));
+    }
+    assert_eq!(http.get("overview").status, 503);
+    assert_eq!(http.get("/metrics").status, 200);
+}
