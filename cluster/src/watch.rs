@@ -20,7 +20,7 @@ use crate::storage::Origin;
 use crate::view::View;
 
 /// Between hand-overs that only spread the load, so that each is seen before the next is chosen.
-const LEISURE: Duration = Duration::from_millis(250);
+const LEISURE: Duration = Duration::from_millis(100);
 /// Pulses tell of a lost or new link one after the other, which is no reason to move.
 const CALM: Duration = Duration::from_secs(1);
 /// Floors change with every entry, and each change of a pulse wakes every node.

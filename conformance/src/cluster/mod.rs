@@ -1,11 +1,14 @@
 //! Several lebre processes that a test owns, as one cluster.
 
+mod turn;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
 
+use self::turn::Turn;
 use crate::{Broker, Http, Lebre, lebre_binary, wait_until};
 
 const NAMES: [&str; 9] = ["a", "b", "c", "d", "e", "f", "g", "h", "i"];
@@ -28,6 +31,7 @@ pub struct Cluster {
     /// The first three numbers of loopback addresses that no other test is likely to have.
     network: String,
     folder: TempDir,
+    _turn: Turn,
 }
 
 impl Node {
@@ -66,7 +70,8 @@ impl Cluster {
         fs::write(folder.path().join("secret"), format!("{:032x}\n", rand::random::<u128>()))
             .expect("the secret is written");
         let network = format!("127.{}.{}", rand::random_range(1..255), rand::random::<u8>());
-        let mut cluster = Self { nodes: Vec::new(), arguments: Vec::new(), network, folder };
+        let mut cluster =
+            Self { nodes: Vec::new(), arguments: Vec::new(), network, folder, _turn: Turn::wait() };
         (0..size).for_each(|_| _ = cluster.plan_node());
         cluster
     }
