@@ -26,8 +26,11 @@ pub struct Subscription {
     pub id: ConsumerId,
     pub queue: QueueKey,
     pub options: ConsumerOptions,
-    pub was_served: bool,
+    /// It was the single active consumer.
+    pub is_active: bool,
     pub has_unacked: bool,
+    /// A hand-off that follows ends it. Another consumer may already have taken its place.
+    pub is_leaving: bool,
     /// The first message that it asked to have again.
     pub first_returned: Option<Seq>,
 }

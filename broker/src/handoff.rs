@@ -253,6 +253,8 @@ pub enum News {
     Wants,
     /// Part of a grant comes back, so that a quiet queue never sits on its channel's credit.
     Unused(u32),
+    /// Whether it is now the single active consumer, for the shard's next leader to know.
+    Active(bool),
 }
 
 /// Consecutive messages of one queue.

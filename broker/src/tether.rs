@@ -10,8 +10,11 @@ use rangemap::RangeSet;
 use crate::attachment::{Attachment, Holding, Subscription};
 use crate::handoff::{
     Answer, Append, ChannelId, ConsumerId, Handoff, News, Notice, QueueRequest, Report, Request,
-    SessionId, Settlement, StreamStart, Tenure, Verdict, chunk_cost,
+    Run, SessionId, Settlement, StreamStart, Tenure, Verdict, chunk_cost,
 };
+
+/// No leader has it, so what a lost shard had sent counts as stale.
+const LOST: Tenure = Tenure(u64::MAX);
 
 type Holder = (ChannelId, Option<ConsumerId>, QueueKey);
 
@@ -29,6 +32,8 @@ pub struct Tether {
     /// The one that awaits its answer, and its hand-off.
     question: Option<(u64, Request)>,
     subscriptions: BTreeMap<ConsumerId, Subscription>,
+    /// Global prefetch that consumers have neither used nor returned, as their channels count it.
+    grants: BTreeMap<ConsumerId, u32>,
     held: BTreeMap<Holder, RangeSet<Seq>>,
 }
 
@@ -53,6 +58,7 @@ impl Tether {
             credit: 0,
             question: None,
             subscriptions: BTreeMap::new(),
+            grants: BTreeMap::new(),
             held: BTreeMap::new(),
         }
     }
@@ -72,8 +78,21 @@ impl Tether {
                 Request::Queue(_, QueueRequest::Meter(id, metered)) => {
                     self.change(*id, |it| it.options.metered = *metered);
                 }
-                _ if request.is_question() => self.question = Some((handoff.seq, request.clone())),
+                Request::Queue(_, QueueRequest::Grant(id, count @ 1..)) => {
+                    *self.grants.entry(*id).or_default() += count;
+                }
+                Request::Queue(_, QueueRequest::Cancel(id)) => {
+                    self.change(*id, |it| it.is_leaving = true);
+                }
+                Request::Release(channel) => {
+                    let own =
+                        self.subscriptions.values_mut().filter(|it| it.id.channel == *channel);
+                    own.for_each(|it| it.is_leaving = true);
+                }
                 _ => {}
+            }
+            if request.is_question() {
+                self.question = Some((handoff.seq, request.clone()));
             }
         }
         self.undone.push_back(handoff.clone());
@@ -81,6 +100,17 @@ impl Tether {
 
     fn change(&mut self, id: ConsumerId, change: impl FnOnce(&mut Subscription)) {
         self.subscriptions.get_mut(&id).map(change);
+    }
+
+    fn spend_grant(&mut self, id: ConsumerId, count: u32) {
+        if let Some(grant) = self.grants.get_mut(&id) {
+            *grant = grant.saturating_sub(count);
+        }
+    }
+
+    fn forget(&mut self, id: ConsumerId) {
+        self.subscriptions.remove(&id);
+        self.grants.remove(&id);
     }
 
     fn settled(&mut self, queue: QueueKey, settlement: &Settlement) {
@@ -113,12 +143,15 @@ impl Tether {
                     if self.subscriptions.get(id).is_some_and(|it| it.options.no_ack))
             });
             (report.done, report.credit) = (self.done, 0);
-            return;
         }
         for notice in &report.notices {
             match notice {
-                Notice::Consumer(id, News::Deliver(run)) => self.delivered(*id, run.range()),
-                Notice::Consumer(id, News::Cancelled) => drop(self.subscriptions.remove(id)),
+                Notice::Consumer(id, News::Deliver(run)) => self.delivered(*id, run),
+                Notice::Consumer(id, News::Unused(count)) => self.spend_grant(*id, *count),
+                Notice::Consumer(id, News::Active(is_active)) => {
+                    self.change(*id, |it| it.is_active = *is_active);
+                }
+                Notice::Consumer(id, News::Cancelled) => self.forget(*id),
                 Notice::Answer(answer) => self.answered(answer),
                 _ => {}
             }
@@ -129,6 +162,7 @@ impl Tether {
         for request in self.undone.drain(..done).flat_map(|handoff| handoff.requests) {
             if let Request::Release(channel) = request {
                 self.subscriptions.retain(|id, _| id.channel != channel);
+                self.grants.retain(|id, _| id.channel != channel);
                 self.held.retain(|(own, ..), _| *own != channel);
                 self.question.take_if(|(_, it)| {
                     matches!(it, Request::Queue(_, QueueRequest::Get { channel: own, .. })
@@ -138,9 +172,10 @@ impl Tether {
         }
     }
 
-    fn delivered(&mut self, id: ConsumerId, messages: Range<Seq>) {
+    fn delivered(&mut self, id: ConsumerId, run: &Run) {
+        self.spend_grant(id, run.messages.count());
+        let messages = run.range();
         let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
-        subscription.was_served = true;
         if let Some(stream) = &mut subscription.options.stream {
             stream.start = StreamStart::Offset(messages.end);
         }
@@ -161,13 +196,19 @@ impl Tether {
                 if let (Some(stream), Answer::Reading(start)) = (&mut options.stream, answer) {
                     stream.start = *start;
                 }
-                let (was_served, has_unacked, first_returned) = (false, false, None);
-                self.subscriptions.insert(
+                let mut later = self.undone.iter().flat_map(|handoff| &handoff.requests);
+                let subscription = Subscription {
                     id,
-                    Subscription { id, queue, options, was_served, has_unacked, first_returned },
-                );
+                    queue,
+                    options,
+                    is_active: false,
+                    has_unacked: false,
+                    is_leaving: later.any(|it| *it == Request::Release(id.channel)),
+                    first_returned: None,
+                };
+                self.subscriptions.insert(id, subscription);
             }
-            (QueueRequest::Cancel(id), _) => drop(self.subscriptions.remove(&id)),
+            (QueueRequest::Cancel(id), _) => self.forget(id),
             (QueueRequest::Get { channel, no_ack: false }, Answer::Got { run, .. }) => {
                 self.hold((channel, None, queue), run.range());
             }
@@ -193,8 +234,10 @@ impl Tether {
         }
         let resent = self.appends().map(|append| chunk_cost(&append.chunk)).sum();
         let credit = std::mem::replace(&mut self.credit, resent).saturating_sub(resent);
-        let unused = |id: &ConsumerId| Notice::Consumer(*id, News::Unused(u32::MAX));
-        let report = self.report(credit, self.subscriptions.keys().map(unused).collect());
+        // No more than was granted, since the channel may grant again between two of these.
+        let unused = |(id, count)| Notice::Consumer(id, News::Unused(count));
+        let grants = std::mem::take(&mut self.grants);
+        let report = self.report(credit, grants.into_iter().map(unused).collect());
         Reattachment { report, attachment: self.attachment(), resends: self.undone.clone().into() }
     }
 
@@ -259,6 +302,8 @@ impl Tether {
         notices.extend(self.question.take().map(|_| Notice::Answer(Answer::Gone)));
         self.done = self.undone.drain(..).next_back().map_or(self.done, |last| last.seq);
         self.held.clear();
+        self.grants.clear();
+        self.tenure = LOST;
         let credit = std::mem::take(&mut self.credit);
         self.report(credit, notices)
     }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use lebre_store::Seq;
 
-use super::Backlog;
 use super::paging::{Loading, Want};
+use super::{Backlog, widen};
 use crate::catalog::settings::Discipline;
 use crate::machine::Position;
 
@@ -86,6 +86,17 @@ impl Backlog {
             rank = rank.saturating_sub(range.end - range.start);
             range.contains(&seq).then_some(seq)
         })
+    }
+
+    /// Keeps held messages from being taken again until the batch at `position` is complete.
+    pub fn withhold(&mut self, mut range: Range<Seq>, position: Position) {
+        while let Some((first, slot, within)) = Self::locate(&mut self.slots, &range) {
+            slot.committed_at = position;
+            range.start = widen(first, &within).end;
+        }
+        // The write delays any read of a slot that is paged out, and the sync wakes the queue.
+        self.unwritten.state = true;
+        self.unwritten.sync = true;
     }
 
     /// Whether no crash can take the message back.

@@ -79,9 +79,10 @@ impl Catalog {
         command: Command,
         effects: &mut Effects,
     ) -> Result<Outcome, Fault> {
-        if let Command::In(_, Actor { session: Some(session), .. }, _) = &command
-            && session.epoch() != home
-        {
+        // Nothing would ever remove a queue in the shards of an epoch that has ended.
+        let is_stale = matches!(&command, Command::In(_, Actor { session: Some(session), .. }, _)
+            if session.epoch() != home);
+        if is_stale || !self.is_live(home) {
             return Err(Fault::cut_off());
         }
         self.home = Some(home);

@@ -265,6 +265,7 @@ impl Channel {
                 let cancel = BasicCancel { consumer_tag: &tag, no_wait: true };
                 self.reply(Method::BasicCancel(cancel), !shared.understands_cancel, shared);
             }
+            News::Active(_) => {}
             News::Wants => self.want_grant(id.serial, shared),
             News::Unused(count) => {
                 let count = consumer.granted.min(count.into());

@@ -35,6 +35,8 @@ impl Queue {
             let lane = self.lanes.of(claim.range.start);
             let mut ready = lane.first_ready_in(&claim.range)?;
             claim.range.start = ready.start;
+            // The next leader may give the number of an uncommitted message to another.
+            lane.is_committed(ready.start, turn.committed).then_some(())?;
             ready.end = ready.end.min(ready.start.saturating_add(claim.max_count));
             let piece = lane.peek(ready, PAGE_BYTES)?;
             let range = piece.range();
@@ -43,7 +45,7 @@ impl Queue {
             (claim.range.start, claim.max_count) =
                 (range.end, claim.max_count - (range.end - range.start));
             turn.sessions.hold(claim.holder.0, range.end - range.start);
-            self.holders.entry(claim.holder).or_default().insert(range);
+            self.holders.entry(claim.holder).or_default().insert(range, None);
             page.push(Excerpt {
                 first: piece.first,
                 messages: piece.messages,

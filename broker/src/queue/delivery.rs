@@ -12,6 +12,9 @@ use crate::status::Counter;
 impl Queue {
     /// Delivers, expires and drops all that can be now.
     pub(super) fn serve(&mut self, turn: &mut Turn<'_>) {
+        if self.is_mirrored(turn) {
+            self.consumers.announce_active(turn.sessions);
+        }
         self.see_off(turn);
         loop {
             // While a consumer waits only for the broker's own reads and syncs, nothing that it is
@@ -47,7 +50,8 @@ impl Queue {
             };
             let (session, id) = taker.consumer;
             self.consumers.took(&taker, piece.messages.count());
-            let run = self.hand_over(piece, (session, id.channel), taker.no_ack, turn);
+            let run =
+                self.hand_over(piece, (session, id.channel), Some(id.serial), taker.no_ack, turn);
             self.counters.deliver(
                 run.messages.count().into(),
                 false,
@@ -72,7 +76,7 @@ impl Queue {
             } else if self.must_drop() {
                 return;
             } else if let Some(piece) = self.take(1, usize::MAX, false, turn) {
-                let run = self.hand_over(piece, holder, no_ack, turn);
+                let run = self.hand_over(piece, holder, None, no_ack, turn);
                 self.keep_house(turn);
                 Answer::Got { run, remaining: self.lanes.ready().count }
             } else if self.lanes.first_ready().is_none() {
@@ -127,6 +131,7 @@ impl Queue {
         &mut self,
         piece: Piece,
         holder: Holder,
+        consumer: Option<u64>,
         no_ack: bool,
         turn: &mut Turn<'_>,
     ) -> Run {
@@ -144,7 +149,7 @@ impl Queue {
         if no_ack {
             self.finish(range, turn);
         } else {
-            self.holders.entry(holder).or_default().insert(range);
+            self.holders.entry(holder).or_default().insert(range, consumer);
         }
         run
     }

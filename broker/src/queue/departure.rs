@@ -32,11 +32,14 @@ impl Queue {
         else {
             return;
         };
-        // Only what the channel holds counts, so that a stale settlement is harmless.
+        // Only what its own consumer holds counts, so that a stale settlement is harmless.
         let clip =
             |range: &Range<Seq>| range.start.max(messages.start)..range.end.min(messages.end);
-        let ranges: Vec<_> = held.overlapping(messages).map(clip).collect();
-        held.remove(messages.clone());
+        let own = held.overlapping(messages).filter(|(_, it)| **it == consumer.map(|id| id.serial));
+        let ranges: Vec<_> = own.map(|(range, _)| clip(range)).collect();
+        for range in &ranges {
+            held.remove(range.clone());
+        }
         let count = ranges.iter().map(|range| range.end - range.start).sum();
         turn.sessions.settled(session, count);
         if let Some(id) = *consumer {
@@ -48,7 +51,7 @@ impl Queue {
                 Verdict::Ack => self.finish(range, turn),
                 Verdict::Discard => self.bury(range, Reason::Rejected, turn),
                 Verdict::Return { failed } => self.take_back(range, *failed, turn),
-                Verdict::Restore => self.put_back(range),
+                Verdict::Restore => self.put_back(range, turn),
             }
         }
     }
@@ -76,8 +79,12 @@ impl Queue {
         self.held_ids.extract_if(range.clone(), |_, _| true).for_each(drop);
     }
 
-    fn put_back(&mut self, range: Range<Seq>) {
+    fn put_back(&mut self, range: Range<Seq>, turn: &Turn<'_>) {
         self.drop_noted_ids(&range);
+        // Until the return is committed, the next leader would give them to their old holder.
+        if self.is_mirrored(turn) {
+            self.lanes.of(range.start).withhold(range.clone(), turn.position);
+        }
         self.lanes.of(range.start).requeue(range);
     }
 
@@ -92,7 +99,7 @@ impl Queue {
             {
                 self.leave(part, Fate::Retry { due: turn.now.saturating_add(delay) + 1 });
             } else {
-                self.put_back(part);
+                self.put_back(part, turn);
             }
         }
     }

@@ -8,6 +8,7 @@ mod departure;
 mod expiry;
 mod intake;
 mod lanes;
+mod machine;
 mod outbox;
 mod reclaims;
 mod schedule;
@@ -17,10 +18,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lebre_store::{
-    IdHash, Index, Lane, Loaded, Millis, Query, QueueKey, Seq, State, StoredChunk, Write,
-};
-use rangemap::RangeSet;
+use lebre_store::{IdHash, Lane, Millis, Seq, State};
+use rangemap::RangeMap;
 
 use self::claims::Claim;
 use self::consumers::Consumers;
@@ -30,18 +29,12 @@ use self::outbox::Outbox;
 use self::reclaims::Reclaim;
 use self::schedule::Schedule;
 use self::ttls::Ttls;
-use crate::attachment::{Holding, Subscription};
-use crate::backlog::{Backlog, Tally};
+use crate::backlog::Backlog;
 use crate::catalog::QueueEntry;
-use crate::catalog::settings::{Discipline, Overflow};
 use crate::dedup::Dedup;
-use crate::excerpt::{Page, Span};
-use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
-use crate::machine::{
-    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Phase, Purpose, Turn, Work,
-};
-use crate::shard::Sessions;
-use crate::status::{Counters, QueueStatus};
+use crate::handoff::{ConsumerId, SessionId};
+use crate::machine::{Holder, Phase, Turn, Work};
+use crate::status::Counters;
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -56,8 +49,9 @@ pub(crate) struct Queue {
     claims: Vec<Claim>,
     /// The next is last.
     reclaims: Vec<Reclaim>,
-    /// Each open channel that has used the queue, and the unacked messages that it holds.
-    holders: BTreeMap<Holder, RangeSet<Seq>>,
+    /// Each open channel that has used the queue, and the unacked messages that it holds, with the
+    /// serial of the consumer that has each.
+    holders: BTreeMap<Holder, RangeMap<Seq, Option<u64>>>,
     /// Messages that the queue itself holds until it has their bodies.
     leaving: VecDeque<(Range<Seq>, Fate)>,
     schedule: Schedule,
@@ -138,7 +132,7 @@ impl Queue {
     ) {
         if self.consumers.remove((session, first), (session, last)) {
             self.is_deserted |= self.entry.record.auto_delete
-                && self.consumers.is_empty()
+                && self.consumers.have_all_gone()
                 && !(self.entry.is_stored() && turn.sessions.is_shutting_down(session));
             self.follow(turn.phase);
             self.last_used = turn.now;
@@ -149,8 +143,13 @@ impl Queue {
     fn follow(&mut self, phase: Phase) {
         self.consumers.suspend_elections(phase != Phase::Complete);
         if phase == Phase::Complete {
-            self.is_closed |= std::mem::take(&mut self.is_deserted) && self.consumers.is_empty();
+            self.is_closed |=
+                std::mem::take(&mut self.is_deserted) && self.consumers.have_all_gone();
         }
+    }
+
+    fn is_mirrored(&self, turn: &Turn<'_>) -> bool {
+        turn.catalog.is_clustered() && self.entry.is_stored()
     }
 
     fn has_takers(&self) -> bool {
@@ -188,254 +187,5 @@ impl Queue {
             let due = self.last_used.saturating_add(expires + 1);
             if due <= now { self.is_closed = true } else { work.wake_by(due) }
         }
-    }
-}
-
-impl Machine for Queue {
-    fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
-        self.take_in(arrival, turn)
-    }
-
-    fn request(
-        &mut self,
-        session: SessionId,
-        request: QueueRequest,
-        turn: &mut Turn<'_>,
-    ) -> Option<Answer> {
-        match request {
-            QueueRequest::Settle(settlement) => self.settle(session, &settlement, turn),
-            QueueRequest::Consume(id, options) => {
-                let is_added = self.consumers.add((session, id), &options);
-                if is_added {
-                    self.enrol((session, id.channel), turn);
-                }
-                // Not held back with the hand-off, because it must precede the first delivery.
-                let answer = if is_added { Answer::Done } else { Answer::InUse };
-                turn.sessions.notify(session, Notice::Answer(answer));
-            }
-            QueueRequest::Cancel(id) => {
-                self.remove_consumers(session, id, id, turn);
-                return Some(Answer::Done);
-            }
-            QueueRequest::Get { channel, no_ack } => {
-                self.enrol((session, channel), turn);
-                self.getters.push_back(((session, channel), no_ack));
-            }
-            QueueRequest::Inspect => {
-                self.last_used = turn.now;
-                let counts = Counts { consumers: self.consumers.declared_len(), ..self.counts() };
-                return Some(counts.into());
-            }
-            QueueRequest::Purge => {
-                let counts = self.counts();
-                self.purge(turn);
-                return Some(counts.into());
-            }
-            QueueRequest::Meter(id, metered) => {
-                self.consumers.meter((session, id), metered, turn.sessions);
-            }
-            QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
-            QueueRequest::Extent => {
-                return Some(Answer::Extent(self.lanes.iter().map(Backlog::extent).collect()));
-            }
-            QueueRequest::Claim { channel, range, max_count } => {
-                self.enrol((session, channel), turn);
-                self.claims.push(Claim { holder: (session, channel), range, max_count });
-            }
-            QueueRequest::Append(_) | QueueRequest::Delete { .. } | QueueRequest::Browse(_) => {}
-        }
-        None
-    }
-
-    fn release(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
-        let [first, last] = [0, u64::MAX].map(|serial| ConsumerId { channel, serial });
-        self.remove_consumers(session, first, last, turn);
-        self.getters.retain(|(getter, _)| *getter != holder);
-        self.claims.retain(|claim| claim.holder != holder);
-        self.reclaims.retain(|reclaim| reclaim.holder != holder);
-        for range in self.holders.remove(&holder).into_iter().flatten() {
-            turn.sessions.settled(session, range.end - range.start);
-            self.take_back(range, true, turn);
-        }
-    }
-
-    fn attach(&mut self, session: SessionId, it: Subscription, turn: &mut Turn<'_>) -> bool {
-        self.follow(turn.phase);
-        self.enrol((session, it.id.channel), turn);
-        self.consumers.attach(session, &it)
-    }
-
-    fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
-        let Holding { channel, consumer, messages, .. } = holding;
-        self.enrol((session, channel), turn);
-        self.reclaims.push(Reclaim { holder: (session, channel), consumer, messages });
-    }
-
-    fn is_reclaiming(&self) -> bool {
-        !self.reclaims.is_empty()
-    }
-
-    fn resume(&mut self, consumer: ConsumerKey) {
-        self.consumers.resume(consumer);
-    }
-
-    fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>) {
-        match (purpose, loaded) {
-            (Purpose::Lane(lane), Loaded::Chunks { covered, chunks }) => {
-                if let Some(lane) = self.all_lanes().find(|backlog| backlog.lane() == lane) {
-                    lane.finish_read(covered, chunks);
-                }
-            }
-            (_, Loaded::Due { messages, next }) => {
-                for delayed in self.schedule.finish_read(messages, next) {
-                    self.wake(delayed, turn);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn forwarded(&mut self, target: QueueKey, next: Seq) {
-        if let Some(outbox) = &mut self.outbox {
-            outbox.forwarded(target, next);
-        }
-    }
-
-    fn dispatch(&mut self, turn: &mut Turn<'_>) {
-        self.follow(turn.phase);
-        if turn.phase == Phase::Gathering {
-            return self.serve_reclaims(turn);
-        }
-        if self.is_closed {
-            self.see_off(turn);
-        } else {
-            self.serve(turn);
-        }
-        if let Some(outbox) = &mut self.outbox {
-            // Waiting for a target must not keep a queue from being deleted.
-            let may_wait = !self.is_closed && self.entry.owner.is_none();
-            outbox.forward(&self.entry, may_wait && self.entry.settings.insists(), turn);
-        }
-    }
-
-    fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work) {
-        if turn.phase == Phase::Complete {
-            self.check_use(turn.now, work);
-        }
-        self.update_pacing(turn);
-        if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
-            work.wake_by(time);
-        }
-        self.move_horizons(turn);
-        let is_fifo = self.entry.settings.discipline == Discipline::Fifo;
-        let mut ahead_bytes = if is_fifo && self.has_takers() { appetite.ahead_bytes } else { 0 };
-        for lane in self.all_lanes() {
-            lane.collect_writes(work);
-            let query = lane.start_read(ahead_bytes, appetite.max_bytes);
-            work.reads.extend(query.map(|query| (Purpose::Lane(lane.lane()), query)));
-            // Only the lane that is being served reads ahead.
-            if lane.ready().count > 0 {
-                ahead_bytes = 0;
-                lane.oldest_expiry
-                    .filter(|time| (turn.now + 1..Millis::MAX).contains(time))
-                    .inspect(|time| work.wake_by(*time));
-            }
-        }
-        self.schedule.collect(appetite.max_bytes, turn.now, self.entry.is_stored(), work);
-        self.dedup.collect(turn, work);
-        let is_empty = || self.lanes.iter().all(Backlog::is_empty) && self.schedule.is_empty();
-        self.ttls.collect(is_empty, self.entry.is_stored(), &mut work.writes);
-        if let Some(outbox) = &mut self.outbox {
-            outbox.collect(work);
-        }
-    }
-
-    fn counts(&self) -> Counts {
-        // What is over the limit is about to be delivered or dropped.
-        let settings = &self.entry.settings;
-        let limit = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
-        let messages = self.lanes.ready().count.min(limit.unwrap_or(u64::MAX));
-        Counts { messages, consumers: self.consumers.len() }
-    }
-
-    fn status(&mut self) -> QueueStatus {
-        let outbox = self.outbox.as_mut().map(|outbox| outbox.lane.ready() + outbox.lane.held());
-        QueueStatus {
-            ready: Tally { count: self.counts().messages, ..self.lanes.ready() },
-            unacked: self.lanes.iter_mut().map(Backlog::held).sum(),
-            persistent: self.lanes.iter().map(Backlog::durable).sum(),
-            forwarding: outbox.unwrap_or_default(),
-            consumers: self.consumers.len(),
-            active_consumer: self.consumers.active(),
-            counters: self.counters,
-            ..QueueStatus::default()
-        }
-    }
-
-    fn browse(&self, span: &Span) -> Result<Page, Query> {
-        self.lanes.find(span.range.start).map_or(Ok(Page::default()), |lane| lane.browse(span))
-    }
-
-    fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
-        if let Some(lane) = self.lanes.find(stored.first) {
-            lane.excerpts_of(stored, range, page);
-        }
-    }
-
-    fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
-        let old = std::mem::replace(&mut self.entry, entry);
-        let (old, new) = (&old.settings, &self.entry.settings);
-        self.ttls.set(new.message_ttl, turn.now);
-        if new.expires != old.expires {
-            self.last_used = turn.now;
-        }
-        if self.dedup.reconfigure(old.dedup, new.dedup, turn.position) {
-            self.held_ids.clear();
-        }
-    }
-
-    fn holds_back_publishers(&self) -> bool {
-        !self.is_closed && (self.is_pacing || self.must_drop())
-    }
-
-    fn is_forwarding(&self) -> bool {
-        !self.leaving.is_empty() || self.outbox.as_ref().is_some_and(|outbox| !outbox.is_empty())
-    }
-
-    fn close(&mut self) {
-        self.is_closed = true;
-    }
-
-    fn is_closed(&self) -> bool {
-        self.is_closed
-    }
-
-    fn memory(&self) -> usize {
-        let outbox = self.outbox.as_ref().map(|outbox| &outbox.lane);
-        self.lanes.iter().chain(outbox).map(Backlog::memory).sum()
-    }
-
-    fn evict(&mut self) {
-        self.all_lanes().for_each(Backlog::evict);
-    }
-
-    fn remove(self: Box<Self>, sessions: &mut Sessions, writes: &mut Vec<Write>) {
-        for (session, id) in self.consumers.keys() {
-            sessions.notify(session, Notice::Consumer(id, News::Cancelled));
-        }
-        let getters = self.getters.into_iter().map(|(holder, _)| holder);
-        for (session, _) in getters.chain(self.claims.into_iter().map(|claim| claim.holder)) {
-            sessions.notify(session, Notice::Answer(Answer::Gone));
-        }
-        for ((session, channel), held) in self.holders {
-            sessions.settled(session, held.iter().map(|range| range.end - range.start).sum());
-            sessions.withdraw(session, channel, self.entry.record.key);
-        }
-        for lane in self.lanes.into_vec().into_iter().chain(self.outbox.map(|outbox| outbox.lane)) {
-            lane.discard(writes);
-        }
-        self.schedule.discard(writes);
-        self.ttls.discard(writes);
-        writes.extend(self.entry.settings.dedup.map(|_| Write::Clear(Index::Ids)));
     }
 }

@@ -83,7 +83,7 @@ impl Outbox {
         self.staged.get_or_insert_with(|| (ChunkBuilder::default(), durable)).0.push(message);
     }
 
-    fn seal(&mut self, turn: &Turn<'_>) {
+    pub fn seal(&mut self, turn: &Turn<'_>) {
         let Some((builder, durable)) = self.staged.take() else { return };
         let limit = turn.limits.queue_memory_bytes;
         let page = self.lane.fresh_memory() > limit || self.lane.is_paged_beyond(limit);

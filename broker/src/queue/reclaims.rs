@@ -43,7 +43,10 @@ impl Queue {
             if let Some(id) = consumer {
                 self.consumers.holds((session, id), piece.messages.count());
             }
-            self.holders.entry(holder).or_default().insert(piece.range());
+            self.holders
+                .entry(holder)
+                .or_default()
+                .insert(piece.range(), consumer.map(|id| id.serial));
         }
         Some(())
     }

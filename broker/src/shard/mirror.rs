@@ -7,7 +7,7 @@ use lebre_store::{Millis, Progress, QueueKey, Refusal, State, Write};
 
 use super::log::Log;
 use crate::epoch::Epoch;
-use crate::handoff::{ChannelId, QueueRequest, Request, SessionId, Verdict};
+use crate::handoff::{ChannelId, SessionId};
 use crate::machine::Position;
 
 /// How far a shard's earlier leaders had got. A new one must not start behind that: it would take
@@ -25,32 +25,6 @@ impl Footing {
             _ => None,
         };
         states.iter().find_map(footing).unwrap_or_default()
-    }
-}
-
-/// What a request does to stored messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
-    None,
-    /// It is resent until it is committed, and a repeat finds nothing to do.
-    Repeatable,
-    /// A repeat must be recognised.
-    Once,
-    /// A repeat must also get the same count.
-    Removal,
-}
-
-impl Weight {
-    pub fn of(request: &Request) -> Self {
-        match request {
-            Request::Queue(_, QueueRequest::Purge | QueueRequest::Delete { .. }) => Self::Removal,
-            Request::Queue(_, QueueRequest::Settle(it)) if it.verdict == Verdict::Ack => {
-                Self::Repeatable
-            }
-            Request::Queue(_, QueueRequest::Append(_) | QueueRequest::Settle(_))
-            | Request::Release(_) => Self::Once,
-            _ => Self::None,
-        }
     }
 }
 
@@ -115,8 +89,13 @@ impl Mirror {
         removed: Option<u64>,
     ) {
         let progress = self.sessions.entry(session).or_default();
-        progress.acted = seq;
         progress.removed = removed.map(|count| (seq, count)).or(progress.removed);
+        self.changed.insert(session);
+        // A delete that was refused may succeed when it is resent. The rest is known.
+        if seq <= progress.acted {
+            return;
+        }
+        progress.acted = seq;
         progress.refusals.retain(|it| it.handoff > known_done);
         progress.refusals.extend(refusals.iter().map(|(channel, publishes)| Refusal {
             handoff: seq,
@@ -124,7 +103,6 @@ impl Mirror {
             generation: channel.generation,
             publishes: publishes.clone(),
         }));
-        self.changed.insert(session);
     }
 
     pub fn forget(&mut self, session: SessionId) {

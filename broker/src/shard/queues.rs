@@ -99,6 +99,11 @@ impl Queues {
         self.all.contains_key(&key)
     }
 
+    /// Whether it is closed, and the catalog has yet to let go of it.
+    pub fn is_closed(&self, key: QueueKey) -> bool {
+        self.all.get(&key).is_some_and(|tenant| tenant.machine.is_closed())
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = QueueKey> {
         self.all.keys().copied()
     }

@@ -7,14 +7,13 @@ use lebre_store::{Chunk, IdHash, Query, QueueKey, Read, Seq};
 
 use super::log::Asker;
 use super::lookups::{Errand, Known};
-use super::mirror::Weight;
+use super::repeats::Weight;
 use super::sessions::Pending;
 use super::{Moment, Shard};
 use crate::handoff::{
-    Answer, Append, ChannelId, Handoff, Parcel, QueueRequest, Receipt, Request, SessionId,
-    Transfer, chunk_cost,
+    Answer, Append, ChannelId, Handoff, QueueRequest, Receipt, Request, SessionId, chunk_cost,
 };
-use crate::machine::{Arrival, Origin};
+use crate::machine::{Arrival, Origin, Phase};
 use crate::{dedup, message};
 
 impl Shard {
@@ -66,10 +65,7 @@ impl Shard {
     fn handoff(&mut self, handoff: Handoff, known: &Known, moment: Moment<'_>) {
         let Handoff { session, seq, known_done, awaited, mut requests, .. } = handoff;
         let mut pending = Pending { awaited, ..Pending::default() };
-        let is_repeat = self.has_acted(session, seq);
-        if is_repeat {
-            self.skip_journalled(session, seq, &mut requests, &mut pending);
-        }
+        self.skip_journalled(session, seq, &mut requests, &mut pending);
         let weight = self.mirror.as_ref().and_then(|_| requests.iter().map(Weight::of).max());
         for request in requests {
             match request {
@@ -90,54 +86,10 @@ impl Shard {
                 Request::Survey(keys) => pending.answer = Some(self.survey(keys)),
             }
         }
-        if weight > Some(Weight::None) {
-            pending.position = self.services.log.require(false);
-        }
-        if let Some(mirror) =
-            self.mirror.as_mut().filter(|_| !is_repeat && weight >= Some(Weight::Once))
-        {
-            let removed = match pending.answer {
-                Some(Answer::Counts { messages, .. }) if weight == Some(Weight::Removal) => {
-                    Some(messages)
-                }
-                _ => None,
-            };
-            mirror.acted((session, seq, known_done), &pending.refusals, removed);
+        if let Some(weight) = weight {
+            self.journal_progress((session, seq, known_done), weight, &mut pending);
         }
         self.services.sessions.push(session, pending);
-    }
-
-    /// Takes out of a resent hand-off what an earlier leader journalled, and answers as that did.
-    fn skip_journalled(
-        &self,
-        session: SessionId,
-        seq: u64,
-        requests: &mut Vec<Request>,
-        pending: &mut Pending,
-    ) {
-        let Some(mirror) = &self.mirror else { return };
-        pending.refusals.extend(mirror.refusals(session, seq));
-        let removed = mirror.removed_by(session, seq);
-        requests.retain(|request| {
-            match request {
-                Request::Queue(key, QueueRequest::Append(append)) => {
-                    pending.credit.push((*key, chunk_cost(&append.chunk)))
-                }
-                Request::Queue(_, QueueRequest::Settle(_)) => {}
-                Request::Queue(key, QueueRequest::Purge | QueueRequest::Delete { .. })
-                    if removed.is_some() =>
-                {
-                    pending.answer =
-                        removed.map(|messages| Answer::Counts { messages, consumers: 0 });
-                    pending.removals.extend(
-                        matches!(request, Request::Queue(_, QueueRequest::Delete { .. }))
-                            .then_some(*key),
-                    );
-                }
-                _ => return true,
-            }
-            false
-        });
     }
 
     /// Returns the queue's key if it is now closed.
@@ -228,7 +180,10 @@ impl Shard {
             QueueRequest::Delete { if_empty: true, .. } if counts.messages > 0 => {
                 Some(Answer::NotEmpty)
             }
-            QueueRequest::Delete { if_unused: true, .. } if counts.consumers > 0 => {
+            // A node that has not been heard from may have consumers.
+            QueueRequest::Delete { if_unused: true, .. }
+                if counts.consumers > 0 || turn.phase != Phase::Complete =>
+            {
                 Some(Answer::InUse)
             }
             QueueRequest::Delete { .. } => {
@@ -240,50 +195,6 @@ impl Shard {
         if machine.is_closed() {
             pending.removals.push(key);
         }
-    }
-
-    fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
-        let Transfer { source, target, batch_start, durable, insists, chunks, seqs, .. } = transfer;
-        // A late copy. The target may no longer know how much it has had from this source.
-        if moment.catalog.queue(source).is_none() {
-            return;
-        }
-        let mut next = seqs.last().map_or(0, |last| last + 1);
-        if let Some(tenant) = self.queues.touch(target).filter(|it| !it.machine.is_closed()) {
-            let (mut rest, mut taken) = (&seqs[..], Vec::new());
-            for chunk in chunks {
-                let own = rest.split_off(..chunk.count() as usize).unwrap_or_default();
-                let Some((chunk, mut own)) = tenant.sources.only_new(source, chunk, own) else {
-                    continue;
-                };
-                let arrival = Arrival {
-                    chunk,
-                    traits: None,
-                    is_durable: durable,
-                    origin: if insists { Origin::InsistentOutbox } else { Origin::Outbox },
-                    known_ids: known.get(&target),
-                };
-                let intake = tenant.accept(arrival, &mut self.services.turn(moment));
-                let refused =
-                    intake.refused.first().filter(|_| insists).map(|it| it.start as usize);
-                let left = own.split_off(refused.unwrap_or(own.len()));
-                taken.append(&mut own);
-                if let Some(&first_left) = left.first() {
-                    next = first_left;
-                    break;
-                }
-            }
-            // In a cluster a source that is not stored never starts again, and so reuses no number.
-            let store = (durable || self.mirror.is_some()) && tenant.entry.is_stored();
-            tenant.sources.record(source, batch_start, &taken, store, moment.catalog);
-        } else if insists {
-            // The source routes them anew once it sees that the target is gone.
-            return;
-        }
-        self.receipts.push_back((
-            self.services.log.require(false),
-            Parcel::Receipt { source, target, next },
-        ));
     }
 }
 

@@ -14,7 +14,7 @@ use super::sessions::Pending;
 use super::{Moment, Shard};
 use crate::attachment::Attachment;
 use crate::epoch::Epoch;
-use crate::handoff::{News, Notice, QueueRequest, SessionId, Tenure};
+use crate::handoff::{Answer, News, Notice, QueueRequest, SessionId, Tenure};
 use crate::limits::Limits;
 use crate::machine::Phase;
 use crate::seams::ShardEvent;
@@ -98,10 +98,14 @@ impl Shard {
                 tenant.machine.reclaim(session, holding, &mut self.services.turn(moment));
             }
         }
-        self.takeover.questions.extend(question.map(|(key, it)| (session, key, it)));
+        // It must be asked before the hand-offs that follow are acted on.
+        if let Some((key, question)) = question {
+            self.takeover.questions.push((session, key, question));
+            self.services.phase = Phase::Gathering;
+        }
     }
 
-    pub(super) fn has_acted(&self, session: SessionId, seq: u64) -> bool {
+    fn has_acted(&self, session: SessionId, seq: u64) -> bool {
         self.mirror.as_ref().is_some_and(|mirror| mirror.has_acted(session, seq))
     }
 
@@ -161,12 +165,18 @@ impl Shard {
         question: QueueRequest,
         moment: Moment<'_>,
     ) {
-        if self.services.sessions.contains(session) {
-            let mut pending = Pending::default();
-            self.ask(session, key, question, &mut pending, moment);
-            if let Some(answer) = pending.answer {
-                self.services.sessions.notify(session, Notice::Answer(answer));
+        if !self.services.sessions.contains(session) {
+            return;
+        }
+        let mut pending = Pending::default();
+        self.ask(session, key, question.clone(), &mut pending, moment);
+        match pending.answer {
+            // Nobody hears that a queue is gone until the catalog has let go of it.
+            Some(Answer::Gone) if self.queues.is_closed(key) => {
+                self.takeover.questions.push((session, key, question));
             }
+            Some(answer) => self.services.sessions.notify(session, Notice::Answer(answer)),
+            None => {}
         }
     }
 }

@@ -1,10 +1,13 @@
 //! A queue's consumers, and whose turn it is.
 
+mod single;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use lebre_store::{QueueKey, Seq};
 
+use self::single::Single;
 use crate::attachment::Subscription;
 use crate::catalog::settings::SingleActive;
 use crate::handoff::{ConsumerOptions, News, Notice, SessionId};
@@ -39,6 +42,9 @@ enum Place {
 #[derive(Debug, Default)]
 pub struct Consumers {
     all: BTreeMap<ConsumerKey, Consumer>,
+    /// Those of the shard's previous leader whose cancel is on its way. They only put off an
+    /// auto-delete.
+    leaving: BTreeSet<ConsumerKey>,
     has_exclusive: bool,
     /// Those that may have room, by priority and in turn. One that has none leaves when its turn
     /// comes.
@@ -48,19 +54,6 @@ pub struct Consumers {
     awaiting_grant: BTreeSet<(Reverse<i64>, ConsumerKey)>,
     lookahead: Seq,
     single: Option<Single>,
-}
-
-/// Single active consumer.
-#[derive(Debug)]
-struct Single {
-    rule: SingleActive,
-    /// In order of arrival.
-    standby: Vec<ConsumerKey>,
-    active: Option<ConsumerKey>,
-    /// It gets nothing more, and hands over when it has acked all.
-    is_outranked: bool,
-    /// The active one may be on a node that has not been heard from.
-    is_suspended: bool,
 }
 
 /// What the consumer whose turn it is can take.
@@ -87,22 +80,9 @@ impl Consumer {
     }
 }
 
-impl Single {
-    fn lets_take(&self, key: ConsumerKey) -> bool {
-        self.active == Some(key) && !self.is_outranked
-    }
-}
-
 impl Consumers {
     pub fn new(single_active: Option<SingleActive>) -> Self {
-        let single = |rule| Single {
-            rule,
-            standby: Vec::new(),
-            active: None,
-            is_outranked: false,
-            is_suspended: false,
-        };
-        Self { single: single_active.map(single), ..Self::default() }
+        Self { single: single_active.map(Single::new), ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -120,6 +100,10 @@ impl Consumers {
 
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
+    }
+
+    pub fn have_all_gone(&self) -> bool {
+        self.all.is_empty() && self.leaving.is_empty()
     }
 
     pub fn active(&self) -> Option<ConsumerKey> {
@@ -189,6 +173,7 @@ impl Consumers {
 
     /// Removes the consumers between two keys, and returns whether there were any.
     pub fn remove(&mut self, first: ConsumerKey, last: ConsumerKey) -> bool {
+        let were_leaving = self.leaving.extract_if(first..=last, |_| true).count() > 0;
         let before = self.all.len();
         for (key, consumer) in self.all.extract_if(first..=last, |_, _| true) {
             self.lookahead -= consumer.lookahead();
@@ -196,7 +181,7 @@ impl Consumers {
             self.awaiting_grant.remove(&(Reverse(consumer.priority), key));
         }
         if self.all.len() == before {
-            return false;
+            return were_leaving;
         }
         self.has_exclusive = false;
         let stays = |key: &ConsumerKey| !(first..=last).contains(key);
@@ -212,53 +197,22 @@ impl Consumers {
         true
     }
 
-    /// Like `add`. One that was the single active consumer is so again.
+    /// Like `add`, for one that the shard's previous leader had.
     pub fn attach(&mut self, session: SessionId, it: &Subscription) -> bool {
         let key = (session, it.id);
-        let is_added = self.add(key, &it.options);
-        if let Some(single) = self.single.as_mut().filter(|_| is_added)
-            && single.active.is_none()
-            && (it.has_unacked || (it.was_served && matches!(single.rule, SingleActive::FirstCome)))
-        {
-            single.standby.retain(|other| *other != key);
-            single.active = Some(key);
+        if it.is_leaving {
+            self.leaving.insert(key);
+        } else if !self.add(key, &it.options) {
+            return false;
+        } else if let Some(single) = self.single.as_mut().filter(|_| it.is_active) {
+            single.reinstate(key, it.has_unacked);
         }
-        is_added
+        true
     }
 
     pub fn holds(&mut self, key: ConsumerKey, count: u32) {
         if let Some(consumer) = self.all.get_mut(&key) {
             consumer.unacked = consumer.unacked.saturating_add(count);
-        }
-    }
-
-    pub fn suspend_elections(&mut self, is_suspended: bool) {
-        if let Some(single) = &mut self.single
-            && std::mem::replace(&mut single.is_suspended, is_suspended) != is_suspended
-        {
-            self.elect();
-        }
-    }
-
-    fn elect(&mut self) {
-        let Some(single) = self.single.as_mut().filter(|it| !it.is_suspended) else { return };
-        let rank = |key: &ConsumerKey| match single.rule {
-            SingleActive::FirstCome => 0,
-            SingleActive::ByPriority => self.all.get(key).map_or(0, |it| it.priority),
-        };
-        let best =
-            single.standby.iter().copied().enumerate().min_by_key(|(_, key)| Reverse(rank(key)));
-        let challenger =
-            best.filter(|(_, best)| single.active.is_none_or(|it| rank(best) > rank(&it)));
-        let is_busy =
-            single.active.and_then(|key| self.all.get(&key)).is_some_and(|it| it.unacked > 0);
-        single.is_outranked = challenger.is_some() && is_busy;
-        if let Some((index, key)) = challenger.filter(|_| !is_busy) {
-            single.standby.remove(index);
-            single.standby.extend(single.active.replace(key));
-        }
-        if let Some(active) = single.active {
-            self.change(active, Place::Full, |_| ());
         }
     }
 

@@ -1,0 +1,274 @@
+//! A queue as its shard sees it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use lebre_store::{Index, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
+
+use super::Queue;
+use super::claims::Claim;
+use super::reclaims::Reclaim;
+use crate::attachment::{Holding, Subscription};
+use crate::backlog::{Backlog, Tally};
+use crate::catalog::QueueEntry;
+use crate::catalog::settings::{Discipline, Overflow};
+use crate::excerpt::{Page, Span};
+use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
+use crate::machine::{
+    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Phase, Purpose, Turn, Work,
+};
+use crate::shard::Sessions;
+use crate::status::QueueStatus;
+
+impl Machine for Queue {
+    fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
+        self.take_in(arrival, turn)
+    }
+
+    fn request(
+        &mut self,
+        session: SessionId,
+        request: QueueRequest,
+        turn: &mut Turn<'_>,
+    ) -> Option<Answer> {
+        match request {
+            QueueRequest::Settle(settlement) => self.settle(session, &settlement, turn),
+            QueueRequest::Consume(id, options) => {
+                let is_added = self.consumers.add((session, id), &options);
+                if is_added {
+                    self.enrol((session, id.channel), turn);
+                }
+                // Not held back with the hand-off, because it must precede the first delivery.
+                let answer = if is_added { Answer::Done } else { Answer::InUse };
+                turn.sessions.notify(session, Notice::Answer(answer));
+            }
+            QueueRequest::Cancel(id) => {
+                self.remove_consumers(session, id, id, turn);
+                return Some(Answer::Done);
+            }
+            QueueRequest::Get { channel, no_ack } => {
+                self.enrol((session, channel), turn);
+                self.getters.push_back(((session, channel), no_ack));
+            }
+            QueueRequest::Inspect => {
+                self.last_used = turn.now;
+                let counts = Counts { consumers: self.consumers.declared_len(), ..self.counts() };
+                return Some(counts.into());
+            }
+            QueueRequest::Purge => {
+                let counts = self.counts();
+                self.purge(turn);
+                return Some(counts.into());
+            }
+            QueueRequest::Meter(id, metered) => {
+                self.consumers.meter((session, id), metered, turn.sessions);
+            }
+            QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
+            QueueRequest::Extent => {
+                return Some(Answer::Extent(self.lanes.iter().map(Backlog::extent).collect()));
+            }
+            QueueRequest::Claim { channel, range, max_count } => {
+                self.enrol((session, channel), turn);
+                self.claims.push(Claim { holder: (session, channel), range, max_count });
+            }
+            QueueRequest::Append(_) | QueueRequest::Delete { .. } | QueueRequest::Browse(_) => {}
+        }
+        None
+    }
+
+    fn release(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
+        let [first, last] = [0, u64::MAX].map(|serial| ConsumerId { channel, serial });
+        self.remove_consumers(session, first, last, turn);
+        self.getters.retain(|(getter, _)| *getter != holder);
+        self.claims.retain(|claim| claim.holder != holder);
+        self.reclaims.retain(|reclaim| reclaim.holder != holder);
+        for (range, _) in self.holders.remove(&holder).into_iter().flatten() {
+            turn.sessions.settled(session, range.end - range.start);
+            self.take_back(range, true, turn);
+        }
+    }
+
+    fn attach(&mut self, session: SessionId, it: Subscription, turn: &mut Turn<'_>) -> bool {
+        self.follow(turn.phase);
+        self.enrol((session, it.id.channel), turn);
+        self.consumers.attach(session, &it)
+    }
+
+    fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
+        let Holding { channel, consumer, messages, .. } = holding;
+        self.enrol((session, channel), turn);
+        self.reclaims.push(Reclaim { holder: (session, channel), consumer, messages });
+    }
+
+    fn is_reclaiming(&self) -> bool {
+        !self.reclaims.is_empty()
+    }
+
+    fn resume(&mut self, consumer: ConsumerKey) {
+        self.consumers.resume(consumer);
+    }
+
+    fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>) {
+        match (purpose, loaded) {
+            (Purpose::Lane(lane), Loaded::Chunks { covered, chunks }) => {
+                if let Some(lane) = self.all_lanes().find(|backlog| backlog.lane() == lane) {
+                    lane.finish_read(covered, chunks);
+                }
+            }
+            (_, Loaded::Due { messages, next }) => {
+                for delayed in self.schedule.finish_read(messages, next) {
+                    self.wake(delayed, turn);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn forwarded(&mut self, target: QueueKey, next: Seq) {
+        if let Some(outbox) = &mut self.outbox {
+            outbox.forwarded(target, next);
+        }
+    }
+
+    fn dispatch(&mut self, turn: &mut Turn<'_>) {
+        self.follow(turn.phase);
+        if turn.phase == Phase::Gathering {
+            // A letter must be in the batch that takes it from its place.
+            if let Some(outbox) = &mut self.outbox {
+                outbox.seal(turn);
+            }
+            return self.serve_reclaims(turn);
+        }
+        if self.is_closed {
+            self.see_off(turn);
+        } else {
+            self.serve(turn);
+        }
+        if let Some(outbox) = &mut self.outbox {
+            // Waiting for a target must not keep a queue from being deleted.
+            let may_wait = !self.is_closed && self.entry.owner.is_none();
+            outbox.forward(&self.entry, may_wait && self.entry.settings.insists(), turn);
+        }
+    }
+
+    fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work) {
+        if turn.phase == Phase::Complete {
+            self.check_use(turn.now, work);
+        }
+        self.update_pacing(turn);
+        if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
+            work.wake_by(time);
+        }
+        self.move_horizons(turn);
+        let is_fifo = self.entry.settings.discipline == Discipline::Fifo;
+        let mut ahead_bytes = if is_fifo && self.has_takers() { appetite.ahead_bytes } else { 0 };
+        for lane in self.all_lanes() {
+            lane.collect_writes(work);
+            let query = lane.start_read(ahead_bytes, appetite.max_bytes);
+            work.reads.extend(query.map(|query| (Purpose::Lane(lane.lane()), query)));
+            // Only the lane that is being served reads ahead.
+            if lane.ready().count > 0 {
+                ahead_bytes = 0;
+                lane.oldest_expiry
+                    .filter(|time| (turn.now + 1..Millis::MAX).contains(time))
+                    .inspect(|time| work.wake_by(*time));
+            }
+        }
+        self.schedule.collect(appetite.max_bytes, turn.now, self.entry.is_stored(), work);
+        self.dedup.collect(turn, work);
+        let is_empty = || self.lanes.iter().all(Backlog::is_empty) && self.schedule.is_empty();
+        self.ttls.collect(is_empty, self.entry.is_stored(), &mut work.writes);
+        if let Some(outbox) = &mut self.outbox {
+            outbox.collect(work);
+        }
+    }
+
+    fn counts(&self) -> Counts {
+        // What is over the limit is about to be delivered or dropped.
+        let settings = &self.entry.settings;
+        let limit = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
+        let messages = self.lanes.ready().count.min(limit.unwrap_or(u64::MAX));
+        Counts { messages, consumers: self.consumers.len() }
+    }
+
+    fn status(&mut self) -> QueueStatus {
+        let outbox = self.outbox.as_mut().map(|outbox| outbox.lane.ready() + outbox.lane.held());
+        QueueStatus {
+            ready: Tally { count: self.counts().messages, ..self.lanes.ready() },
+            unacked: self.lanes.iter_mut().map(Backlog::held).sum(),
+            persistent: self.lanes.iter().map(Backlog::durable).sum(),
+            forwarding: outbox.unwrap_or_default(),
+            consumers: self.consumers.len(),
+            active_consumer: self.consumers.active(),
+            counters: self.counters,
+            ..QueueStatus::default()
+        }
+    }
+
+    fn browse(&self, span: &Span) -> Result<Page, Query> {
+        self.lanes.find(span.range.start).map_or(Ok(Page::default()), |lane| lane.browse(span))
+    }
+
+    fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
+        if let Some(lane) = self.lanes.find(stored.first) {
+            lane.excerpts_of(stored, range, page);
+        }
+    }
+
+    fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
+        let old = std::mem::replace(&mut self.entry, entry);
+        let (old, new) = (&old.settings, &self.entry.settings);
+        self.ttls.set(new.message_ttl, turn.now);
+        if new.expires != old.expires {
+            self.last_used = turn.now;
+        }
+        if self.dedup.reconfigure(old.dedup, new.dedup, turn.position) {
+            self.held_ids.clear();
+        }
+    }
+
+    fn holds_back_publishers(&self) -> bool {
+        !self.is_closed && (self.is_pacing || self.must_drop())
+    }
+
+    fn is_forwarding(&self) -> bool {
+        !self.leaving.is_empty() || self.outbox.as_ref().is_some_and(|outbox| !outbox.is_empty())
+    }
+
+    fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    fn memory(&self) -> usize {
+        let outbox = self.outbox.as_ref().map(|outbox| &outbox.lane);
+        self.lanes.iter().chain(outbox).map(Backlog::memory).sum()
+    }
+
+    fn evict(&mut self) {
+        self.all_lanes().for_each(Backlog::evict);
+    }
+
+    fn remove(self: Box<Self>, sessions: &mut Sessions, writes: &mut Vec<Write>) {
+        for (session, id) in self.consumers.keys() {
+            sessions.notify(session, Notice::Consumer(id, News::Cancelled));
+        }
+        let getters = self.getters.into_iter().map(|(holder, _)| holder);
+        for (session, _) in getters.chain(self.claims.into_iter().map(|claim| claim.holder)) {
+            sessions.notify(session, Notice::Answer(Answer::Gone));
+        }
+        for ((session, channel), held) in self.holders {
+            sessions.settled(session, held.iter().map(|(range, _)| range.end - range.start).sum());
+            sessions.withdraw(session, channel, self.entry.record.key);
+        }
+        for lane in self.lanes.into_vec().into_iter().chain(self.outbox.map(|outbox| outbox.lane)) {
+            lane.discard(writes);
+        }
+        self.schedule.discard(writes);
+        self.ttls.discard(writes);
+        writes.extend(self.entry.settings.dedup.map(|_| Write::Clear(Index::Ids)));
+    }
+}

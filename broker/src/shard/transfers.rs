@@ -1,0 +1,52 @@
+//! Taking in what other queues' outboxes send.
+
+use super::lookups::Known;
+use super::{Moment, Shard};
+use crate::handoff::{Parcel, Transfer};
+use crate::machine::{Arrival, Origin};
+
+impl Shard {
+    pub(super) fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
+        let Transfer { source, target, batch_start, durable, insists, chunks, seqs, .. } = transfer;
+        // A late copy. The target may no longer know how much it has had from this source.
+        if moment.catalog.queue(source).is_none() {
+            return;
+        }
+        let mut next = seqs.last().map_or(0, |last| last + 1);
+        if let Some(tenant) = self.queues.touch(target).filter(|it| !it.machine.is_closed()) {
+            let (mut rest, mut taken) = (&seqs[..], Vec::new());
+            for chunk in chunks {
+                let own = rest.split_off(..chunk.count() as usize).unwrap_or_default();
+                let Some((chunk, mut own)) = tenant.sources.only_new(source, chunk, own) else {
+                    continue;
+                };
+                let arrival = Arrival {
+                    chunk,
+                    traits: None,
+                    is_durable: durable,
+                    origin: if insists { Origin::InsistentOutbox } else { Origin::Outbox },
+                    known_ids: known.get(&target),
+                };
+                let intake = tenant.accept(arrival, &mut self.services.turn(moment));
+                let refused =
+                    intake.refused.first().filter(|_| insists).map(|it| it.start as usize);
+                let left = own.split_off(refused.unwrap_or(own.len()));
+                taken.append(&mut own);
+                if let Some(&first_left) = left.first() {
+                    next = first_left;
+                    break;
+                }
+            }
+            // In a cluster a source that is not stored never starts again, and so reuses no number.
+            let store = (durable || self.mirror.is_some()) && tenant.entry.is_stored();
+            tenant.sources.record(source, batch_start, &taken, store, moment.catalog);
+        } else if insists {
+            // The source routes them anew once it sees that the target is gone.
+            return;
+        }
+        self.receipts.push_back((
+            self.services.log.require(false),
+            Parcel::Receipt { source, target, next },
+        ));
+    }
+}

@@ -1,0 +1,119 @@
+//! The end of a turn: queues do what they can, and all that follows from it goes out.
+
+use std::mem::take;
+
+use lebre_store::{Read, State, Write};
+
+use super::log::Asker;
+use super::{Effects, Footing, Moment, Services, Shard};
+use crate::machine::{Appetite, Phase, Turn, Work};
+
+impl Shard {
+    /// Acts on all the events since the last turn at once.
+    pub fn finish_turn(&mut self, memory_budget: usize, moment: Moment<'_>, effects: &mut Effects) {
+        if self.mirror.is_some() {
+            self.take_over(moment);
+        }
+        self.queues.touch_due(moment.now);
+        self.resume_stalled(moment);
+        let turn = &mut self.services.turn(moment);
+        self.queues.for_each_touched(|_, tenant| tenant.machine.dispatch(turn));
+        self.queues.evict_to_fit(memory_budget);
+        self.collect_work(memory_budget, moment, effects);
+        self.queues.end_turn();
+
+        let Services { log, parcels, .. } = &mut self.services;
+        if let Some(mirror) = &mut self.mirror {
+            let footing = Footing { catalog_index: moment.catalog.index(), time: moment.now };
+            mirror.collect(footing, &mut effects.closed_queues, log);
+        }
+        effects.batch = log.submit();
+        effects
+            .closed_queues
+            .extend(self.mirror.iter_mut().flat_map(|it| it.take_closed(log.committed())));
+        effects.reads.extend(std::iter::from_fn(|| log.next_read()));
+        let due = self.receipts.partition_point(|(position, _)| *position <= log.committed());
+        effects.parcels.extend(self.receipts.drain(..due).map(|(_, receipt)| receipt));
+        effects.parcels.append(parcels);
+        self.report(effects);
+    }
+
+    fn resume_stalled(&mut self, moment: Moment<'_>) {
+        for (session, stalled) in self.services.sessions.take_resumable() {
+            for &(key, consumer) in &stalled {
+                if let Some(tenant) = self.queues.touch(key) {
+                    tenant.machine.resume((session, consumer));
+                }
+            }
+            // The queue that filled the window stalled first. It goes after the others, so that
+            // it cannot keep the window to itself.
+            for &(key, _) in stalled.iter().filter(|(key, _)| *key != stalled[0].0) {
+                if let Some(tenant) = self.queues.get(key) {
+                    tenant.machine.dispatch(&mut self.services.turn(moment));
+                }
+            }
+        }
+    }
+
+    fn collect_work(&mut self, memory_budget: usize, moment: Moment<'_>, effects: &mut Effects) {
+        let services = &mut self.services;
+        // When memory is short, what is read ahead would only be evicted again.
+        let bytes = services.limits.queue_memory_bytes / 2;
+        let appetite = if self.queues.memory() < memory_budget / 2 {
+            Appetite { max_bytes: bytes.max(1), ahead_bytes: bytes }
+        } else {
+            Appetite { max_bytes: 1, ahead_bytes: 0 }
+        };
+        let looked_up = self.lookups.oldest().unwrap_or(services.log.committed());
+        self.queues.for_each_touched(|key, tenant| {
+            let (writes, reads) = (take(&mut tenant.sources.writes), take(&mut tenant.reads));
+            let mut work = Work { writes, reads, ..Work::default() };
+            tenant.machine.collect(
+                appetite,
+                &mut Turn { looked_up, ..services.turn(moment) },
+                &mut work,
+            );
+            if self.mirror.is_some()
+                && tenant.machine.is_closed()
+                && !std::mem::replace(&mut tenant.is_closure_stored, true)
+            {
+                work.writes.push(Write::PutState(State::Closed));
+            }
+            if !work.writes.is_empty() {
+                tenant.written_at = services.log.open_position();
+            }
+            services.log.add(key, work.writes, work.sync);
+            for (purpose, query) in work.reads {
+                let (asker, read) = (Asker::Queue(key, purpose), Read { queue: key, query });
+                services.log.request_read(tenant.written_at, asker, read);
+            }
+            tenant.wake_at = work.wake_at.filter(|_| services.phase != Phase::Gathering);
+            if !tenant.machine.holds_back_publishers() {
+                for (session, bytes) in tenant.withheld.drain(..) {
+                    services.sessions.return_credit(session, bytes);
+                }
+            }
+            if tenant.machine.is_closed()
+                && !tenant.machine.is_forwarding()
+                && !std::mem::replace(&mut tenant.removal_requested, true)
+            {
+                effects.closed_queues.push(key);
+            }
+        });
+    }
+
+    fn report(&mut self, effects: &mut Effects) {
+        let Services { sessions, log, .. } = &mut self.services;
+        let finished = sessions.finish_handoffs(|pending| {
+            pending.position <= log.committed()
+                && !pending.removals.iter().any(|&key| self.queues.contains(key))
+        });
+        for (session, key, bytes) in finished {
+            match self.queues.get(key).filter(|tenant| tenant.machine.holds_back_publishers()) {
+                Some(tenant) => tenant.withheld.push((session, bytes)),
+                None => sessions.return_credit(session, bytes),
+            }
+        }
+        sessions.report(self.number, self.tenure, &mut effects.reports);
+    }
+}
