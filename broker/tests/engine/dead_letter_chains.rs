@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Delivery, Extras, Message, Publisher, Sim};
+use crate::sim::{Delivery, Extras, Faults, Message, Publisher, Sim};
 
 /// Each dead-letters into the next. Nobody consumes from the last.
 const STAGES: [&str; 4] = ["0", "1", "2", "end"];
@@ -27,6 +27,18 @@ fn every_confirmed_message_reaches_the_end_once() {
         chain.run();
         chain.finish();
     });
+}
+
+#[test]
+fn every_confirmed_message_reaches_the_end_once_across_failovers() {
+    for_each_seed(12, |seed| run_in_cluster(seed, Faults::PUNCTUAL));
+}
+
+pub fn run_in_cluster(seed: u64, faults: Faults) {
+    let mut chain = Chain::new(Sim::with_random_limits(seed).clustered(faults));
+    chain.run();
+    chain.run();
+    chain.finish();
 }
 
 struct Chain {
@@ -83,6 +95,7 @@ impl Chain {
     fn new(mut sim: Sim) -> Self {
         let (admin, delayed_stage) = (sim.connect(), sim.rng.random_range(0..=END));
         let (mut is_insisted_on, mut passes_refused_on) = (true, false);
+        let is_clustered = sim.is_clustered();
         for (stage, name) in STAGES[..END].iter().enumerate() {
             let rng = &mut sim.rng;
             let (table, overflow) = features(rng, is_insisted_on && stage != delayed_stage);
@@ -94,7 +107,9 @@ impl Chain {
                 .string("x-dead-letter-exchange", exchange)
                 .string("x-dead-letter-routing-key", STAGES[stage + 1])
                 .string("x-dead-letter-strategy", strategy);
-            let kind = *[Kind::Durable, Kind::Quorum].choose(rng).unwrap();
+            // In a cluster, a transient queue is on one node alone.
+            let kinds = [Kind::Durable, Kind::Quorum, Kind::Transient];
+            let kind = *kinds[..2 + usize::from(is_clustered)].choose(rng).unwrap();
             let shard = rng.random_range(0..3);
             sim.declare_with(admin, name, kind, shard, table);
         }
@@ -192,6 +207,7 @@ impl Chain {
         }
         self.publisher.assert_is_answered();
         self.sim.release_stragglers();
+        self.sim.calm();
         self.listen();
         for delivery in self.sim.drain(STAGES[END]) {
             self.saw(END, &delivery);

@@ -10,6 +10,8 @@ mod dead_letter_chains;
 mod dead_letter_ends;
 mod deduplication;
 mod deep_backlogs;
+mod epochs;
+mod failover;
 mod features;
 mod hostile;
 mod inspection;

@@ -10,7 +10,7 @@ use rand::seq::{IndexedMutRandom, IndexedRandom, IteratorRandom};
 
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Delivery, Event, Extras, Message, Publisher, Sim, handshake};
+use crate::sim::{Delivery, Event, Extras, Faults, Message, Publisher, Sim, handshake};
 
 const STREAM: &str = "s";
 const MAX_READERS: usize = 4;
@@ -26,6 +26,22 @@ fn readers_see_every_offset_in_order_and_cursors_skip_none() {
         case.run();
         case.finish();
     });
+}
+
+#[test]
+fn readers_see_no_gap_and_no_repeat_across_failovers() {
+    for_each_seed(12, |seed| run_in_cluster(seed, Faults::LATE));
+}
+
+pub fn run_in_cluster(seed: u64, faults: Faults) {
+    let mut case = Case::new(Sim::with_random_limits(seed).clustered(faults));
+    case.run();
+    let dead = case.sim.kill_a_node();
+    case.readers.retain(|reader| !dead.contains(&reader.client));
+    // A dead reader keeps its cursor until its epoch ends.
+    case.sim.settle();
+    case.run();
+    case.finish();
 }
 
 struct Published {
@@ -72,9 +88,10 @@ impl Case {
         if max_age.is_some() {
             arguments = arguments.string("x-max-age", "1s");
         }
-        let client = sim.connect();
+        let client = sim.connect_for_good();
         sim.declare_with(client, STREAM, Kind::Durable, 0, arguments);
-        let (publisher, (readers, log, acked)) = (Publisher::connect(&mut sim), Default::default());
+        let (publisher, (readers, log, acked)) =
+            (Publisher::on(&mut sim, client), Default::default());
         Self {
             sim,
             max_bytes,

@@ -7,7 +7,7 @@ use lebre_store::State;
 
 use super::queue::Place;
 use super::{Case, Held, QUEUE};
-use crate::requests::Kind;
+use crate::requests::{self, Kind};
 use crate::sim::{AMPLE, Delivery};
 
 impl Case {
@@ -27,6 +27,9 @@ impl Case {
         self.check_stored_count();
 
         let mut letters = self.sim.take_deliveries(self.undertaker);
+        if let Some(last) = letters.last().filter(|_| self.sim.is_clustered()) {
+            self.sim.peers[self.undertaker].send(1, requests::ack(last.tag, true));
+        }
         letters.sort_by_key(|letter| letter.message.id);
         let mut dead = std::mem::take(&mut self.queue.dead);
         dead.retain(|_| self.queue.recipe.dead_letters);
@@ -47,7 +50,9 @@ impl Case {
             _ => 0,
         });
         let entries = self.queue.ready.values().chain(self.held.values().map(|it| &it.entry));
-        let kept = entries.filter(|it| self.queue.recipe.kind.keeps(it.message.persistent));
+        let kept = entries.filter(|it| {
+            self.sim.is_clustered() || self.queue.recipe.kind.keeps(it.message.persistent)
+        });
         assert_eq!(stored.sum::<u64>(), kept.count() as u64, "the messages on disk");
     }
 

@@ -18,7 +18,7 @@ use self::queue::{Entry, Place, Queue};
 use self::recipe::{PERIODS, Recipe, TICK_MS, TICKS_PER_OPERATION};
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Extras, Message, Publisher, Sim};
+use crate::sim::{AMPLE, Event, Extras, Faults, Message, Publisher, Sim};
 
 const QUEUE: &str = "q";
 const DEAD: &str = "dead";
@@ -26,16 +26,24 @@ const OPERATIONS: usize = 80;
 
 #[test]
 fn features_in_any_combination_match_the_model() {
-    for_each_seed(60, |seed| {
-        let mut case = Case::new(seed);
-        for _ in 0..OPERATIONS {
-            case.operate();
-            case.check();
-            case.pass_time();
-        }
-        case.check_count();
-        case.sim.delete_everything(&[QUEUE, DEAD], &[]);
-    });
+    for_each_seed(60, |seed| run(seed, None));
+}
+
+/// Clients cannot tell, but by the `redelivered` flag.
+#[test]
+fn features_match_the_model_across_failovers() {
+    for_each_seed(8, |seed| run(seed, Some(Faults::PUNCTUAL)));
+}
+
+fn run(seed: u64, faults: Option<Faults>) {
+    let mut case = Case::new(seed, faults);
+    for _ in 0..OPERATIONS {
+        case.operate();
+        case.check();
+        case.pass_time();
+    }
+    case.check_count();
+    case.sim.delete_everything(&[QUEUE, DEAD], &[]);
 }
 
 struct Consumer {
@@ -67,13 +75,17 @@ struct Case {
 
 fn connect(sim: &mut Sim) -> (Publisher, usize, usize) {
     let (client, undertaker) = (sim.connect(), sim.connect());
-    sim.call_ok(undertaker, 1, requests::consume(DEAD, DEAD, true));
+    // A failover may lose or repeat what needs no ack.
+    let no_ack = !sim.is_clustered();
+    sim.call_ok(undertaker, 1, requests::consume(DEAD, DEAD, no_ack));
     (Publisher::connect(sim), client, undertaker)
 }
 
 impl Case {
-    fn new(seed: u64) -> Self {
-        let recipe = Recipe::random(&mut StdRng::seed_from_u64(seed));
+    fn new(seed: u64, faults: Option<Faults>) -> Self {
+        let mut recipe = Recipe::random(&mut StdRng::seed_from_u64(seed));
+        // With no time to live, a message whose delivery is lost expires.
+        recipe.ttl.take_if(|ttl| *ttl == 0 && faults.is_some());
         // The test harness shows this only for a failure.
         eprintln!("{seed}: {recipe:?}");
         let mut limits = Sim::with_random_limits(seed).limits;
@@ -83,6 +95,11 @@ impl Case {
             limits.delivery_window_bytes = AMPLE;
         }
         let mut sim = Sim::new(seed, limits);
+        if let Some(faults) = faults {
+            // Like a crash, a failover brings back a rejected message whose body is being read.
+            sim.limits.shard_memory_bytes = AMPLE;
+            sim = sim.clustered(faults);
+        }
         let (admin, shard) = (sim.connect(), sim.rng.random_range(0..2));
         sim.declare_with(admin, QUEUE, recipe.kind, 0, recipe.arguments());
         sim.declare(admin, DEAD, Kind::Durable, shard);
@@ -119,6 +136,7 @@ impl Case {
                 self.queue.purge();
             }
             88..92 if self.held.len() < 2 || self.queue.recipe.retry.is_none() => self.reopen(),
+            92..96 if self.sim.is_clustered() => self.sim.fail_over(),
             92..96 => self.restart(),
             _ => self.check_count(),
         }
@@ -147,7 +165,7 @@ impl Case {
                 dedup_id: extras.dedup_id,
                 expires_at: ttl.map_or(u64::MAX, |ttl| self.queue.now + ttl),
                 returns: 0,
-                has_seen_restart: false,
+                has_seen_restart: self.sim.is_clustered(),
                 was_delivered: false,
             };
             self.publisher.send(&mut self.sim, ("", QUEUE), message, extras);
@@ -188,6 +206,7 @@ impl Case {
             return;
         }
         let (no_ack, has_expiring) = (self.sim.rng.random_ratio(1, 4), recipe.has_expiring);
+        let no_ack = no_ack && !self.sim.is_clustered();
         let answer = self.sim.call(self.client, 1, requests::get(QUEUE, no_ack));
         let places = self.queue.candidates();
         if places.is_empty() {
@@ -206,6 +225,10 @@ impl Case {
         let rng = &mut self.sim.rng;
         let (prefetch, priority) = (*[1, 1, 2, 5].choose(rng).unwrap(), rng.random_range(-1..2));
         let tag = format!("c{}", self.queue.now);
+        // A failover keeps the active consumer, but not the order in which equals stand by.
+        let is_ranked = self.sim.is_clustered() && self.queue.recipe.single_active;
+        let priority =
+            if is_ranked { priority * 10_000 + self.queue.now.cast_signed() } else { priority };
         let arguments = TableBuilder::default().integer("x-priority", priority);
         self.sim.call_ok(self.client, 1, requests::qos(prefetch, false));
         self.sim.call_ok(self.client, 1, requests::consume_with(QUEUE, &tag, arguments.as_table()));

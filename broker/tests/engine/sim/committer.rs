@@ -4,16 +4,20 @@ use lebre_broker::Fault;
 use lebre_broker::catalog::{
     Actor, Catalog, Change, Command, Effects, Outcome, QueueDeclaration, VhostRef,
 };
-use lebre_broker::seams::{Committer, Journal, Reply, ShardEvent};
+use lebre_broker::seams::{Committer, Journal, Reply};
 use lebre_store::Batch;
 
 use super::mailbox::Mailbox;
-use super::shard_host::ShardHost;
 
 type Verdict = Result<Outcome, Fault>;
 
+enum Order {
+    Command(Command),
+    StartEpoch(&'static str),
+}
+
 pub struct SlowCommitter {
-    commands: Mailbox<(Command, Reply<Verdict>)>,
+    commands: Mailbox<(Order, Reply<Verdict>)>,
     working: Catalog,
     syncing: Mailbox<(Effects, Verdict, Reply<Verdict>)>,
     synced: Mailbox<()>,
@@ -23,7 +27,7 @@ pub struct SlowCommitter {
 
 impl Committer for SlowCommitter {
     fn commit(&self, command: Command, reply: Reply<Verdict>) {
-        self.commands.push((command, reply));
+        self.commands.push((Order::Command(command), reply));
     }
 }
 
@@ -50,22 +54,33 @@ impl SlowCommitter {
         if self.syncing.has_mail() { self.synced.has_mail() } else { self.commands.has_mail() }
     }
 
-    pub fn step(&mut self, journal: &dyn Journal, shards: &[ShardHost]) {
+    /// Ends the node's earlier one.
+    pub fn start_epoch(&self, node: &'static str) {
+        self.commands.push((Order::StartEpoch(node), Box::new(drop)));
+    }
+
+    /// If it publishes a catalog, returns what shards must be told.
+    pub fn step(&mut self, journal: &dyn Journal) -> Option<Effects> {
         if let Some((effects, verdict, reply)) = self.syncing.pop() {
             self.synced.pop();
             self.versions.push(self.working.clone());
-            let changed =
-                effects.changed_queues.into_iter().map(|key| (key, ShardEvent::QueueChanged(key)));
-            let removed =
-                effects.removed_queues.into_iter().map(|key| (key, ShardEvent::QueueRemoved(key)));
-            for (key, event) in changed.chain(removed) {
-                shards[usize::from(key.shard)].tell_at(self.working.index(), event);
-            }
-            return reply(verdict);
+            reply(verdict);
+            return Some(effects);
         }
-        let (command, reply) = self.commands.pop().unwrap();
+        let (order, reply) = self.commands.pop().unwrap();
         let mut effects = Effects::default();
-        let verdict = self.working.apply(command, &mut effects);
+        let verdict = match order {
+            Order::Command(command @ Command::In(_, Actor { session: Some(session), .. }, _))
+                if self.working.is_clustered() =>
+            {
+                self.working.apply_from(session.epoch(), command, &mut effects)
+            }
+            Order::Command(command) => self.working.apply(command, &mut effects),
+            Order::StartEpoch(node) => {
+                self.working.start_epoch(&node.into(), &mut effects);
+                Ok(Outcome::Created)
+            }
+        };
         if effects.writes.is_empty() {
             self.synced.push(());
         } else {
@@ -76,15 +91,15 @@ impl SlowCommitter {
             };
             journal.append(batch, self.synced.reply(|()| ()));
         }
-        effects.removed_queues.sort_unstable();
-        effects.changed_queues.sort_unstable();
         self.syncing.push((effects, verdict, reply));
+        None
     }
 
     /// Uses up ids until the next queue to be declared will be on `shard`.
     pub fn steer_next_queue(&mut self, shard: u16) {
         let probe = as_owner(Change::DeclareQueue(QueueDeclaration {
             name: "probe".into(),
+            durable: true,
             ..QueueDeclaration::default()
         }));
         loop {

@@ -44,6 +44,16 @@ impl Image {
         self.queues.retain(|_, queue| *queue != StoredQueue::default());
     }
 
+    pub fn of_shard(&self, shard: u16) -> Self {
+        let own = self.queues.iter().filter(|(key, _)| key.shard == shard);
+        Self { queues: own.map(|(key, it)| (*key, it.clone())).collect(), ..Self::default() }
+    }
+
+    /// Without what mirrored shards store for themselves.
+    pub fn real_queues(&self) -> impl Iterator<Item = (&QueueKey, &StoredQueue)> {
+        self.queues.iter().filter(|(key, _)| key.id != u64::MAX)
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Record> {
         self.records.values().cloned()
     }

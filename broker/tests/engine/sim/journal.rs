@@ -5,6 +5,7 @@
 //! whole queue updates, and never any scratch.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use lebre_broker::seams::{Journal, Reply};
 use lebre_store::catalog::CatalogWrite;
@@ -106,6 +107,20 @@ impl MemoryJournal {
         let index = rng.random_range(0..reads.len());
         let (read, reply) = reads.remove(index).unwrap();
         reply(self.current.read(&read));
+    }
+
+    /// Writes all that was submitted, and serves every read.
+    pub fn catch_up(&mut self, rng: &mut StdRng) {
+        while self.submitted.has_mail() {
+            self.write();
+        }
+        while self.can_read() {
+            self.serve_read(rng);
+        }
+    }
+
+    pub fn drop_shards(&mut self, shards: &Range<u16>) {
+        self.current.queues.retain(|key, _| !shards.contains(&key.shard));
     }
 
     pub fn sync_all(&mut self) {

@@ -1,8 +1,9 @@
-//! A whole node in virtual time.
+//! A whole node, or a cluster, in virtual time.
 //!
 //! Each step picks one of the things that could happen next. How likely each kind is changes now
 //! and then, so that by turns the disk, the reach, the shards or the sockets are the slow part.
 
+mod cluster;
 mod committer;
 mod image;
 mod journal;
@@ -14,22 +15,25 @@ mod reach;
 mod shard_host;
 mod shortcuts;
 mod stored_queue;
+mod tethers;
 mod wire;
 
 use std::time::{Duration, Instant};
 
 use lebre_broker::catalog::Catalog;
-use lebre_broker::handoff::{SHARDS, SessionId};
-use lebre_broker::seams::ShardEvent;
+use lebre_broker::handoff::{Report, SHARDS, SessionId};
+use lebre_broker::seams::{Reach, ShardEvent};
 use lebre_broker::shard::{Moment, Shard};
-use lebre_broker::{Limits, Options};
+use lebre_broker::{Epoch, Limits, Options};
 use lebre_store::Millis;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
+use self::cluster::Cluster;
+pub use self::cluster::{Faults, Sabotage};
 use self::committer::SlowCommitter;
-use self::image::Image;
+pub use self::image::Image;
 use self::journal::MemoryJournal;
 pub use self::operator::CLAIMANT;
 use self::operator::Line;
@@ -37,7 +41,7 @@ use self::peer::Peer;
 pub use self::peer::Reading;
 pub use self::publisher::Publisher;
 use self::reach::{LinkId, WireReach};
-use self::shard_host::ShardHost;
+use self::shard_host::{ShardHost, events_of};
 pub use self::wire::{Delivery, Event, Extras, Message, handshake};
 
 /// A limit that no test reaches.
@@ -60,11 +64,13 @@ pub struct Sim {
     /// Its reports wait meanwhile.
     pub stalled_link: Option<LinkId>,
     pub parcels_are_stalled: bool,
+    pub catalog_is_stalled: bool,
+    pub cluster: Cluster,
     line: Line,
     reach: WireReach,
     committer: SlowCommitter,
     shards: Vec<ShardHost>,
-    speeds: [u32; 11],
+    speeds: [u32; 13],
     steps: usize,
 }
 
@@ -81,6 +87,7 @@ enum Step {
     JournalWrite,
     JournalComplete,
     JournalRead,
+    Cluster(cluster::Step),
 }
 
 impl Sim {
@@ -115,7 +122,7 @@ impl Sim {
         let moment = Moment { catalog: &catalog, now: millis(epoch, now) };
         let open = |number| {
             let states = image.states().filter(|(key, _)| key.shard == number);
-            ShardHost::new(Shard::open(number, limits, states, moment))
+            ShardHost::new(Shard::open(number, limits, states, moment), 0)
         };
         let shards = (0..SHARDS).map(open).collect();
         let mut reach = WireReach::default();
@@ -130,11 +137,13 @@ impl Sim {
             peers: Vec::new(),
             stalled_link: None,
             parcels_are_stalled: false,
+            catalog_is_stalled: false,
+            cluster: Cluster::default(),
             line: Line::default(),
             reach,
             committer: SlowCommitter::new(catalog),
             shards,
-            speeds: [1; 11],
+            speeds: [1; 13],
             steps: 0,
         }
     }
@@ -147,7 +156,12 @@ impl Sim {
 
     /// Opens a socket, and returns its index in `peers`.
     pub fn accept(&mut self) -> usize {
-        self.peers.push(Peer::new(SessionId(self.peers.len() as u64), self.limits, self.now));
+        let epoch = self.random_epoch();
+        self.accept_on(epoch)
+    }
+
+    fn accept_on(&mut self, epoch: Epoch) -> usize {
+        self.peers.push(Peer::new(epoch.session(self.peers.len() as u64), self.limits, self.now));
         self.peers.len() - 1
     }
 
@@ -156,8 +170,12 @@ impl Sim {
         millis(self.epoch, self.now)
     }
 
+    fn hosts(&self) -> impl Iterator<Item = &ShardHost> {
+        self.shards.iter().chain(self.cluster.hosts())
+    }
+
     pub fn shard_memory(&self) -> usize {
-        self.shards.iter().map(|host| host.shard.memory()).sum()
+        self.hosts().map(|host| host.shard.memory()).sum()
     }
 
     /// The length of the shards' printed state. It grows with anything that they keep.
@@ -186,6 +204,8 @@ impl Sim {
         assert!(self.steps < MAX_STEPS, "the node never comes to rest");
         self.now += self.time_per_step;
         self.take(step);
+        self.post();
+        self.perhaps_fail_over();
         true
     }
 
@@ -216,13 +236,13 @@ impl Sim {
     }
 
     fn shard_deadline(&self) -> Option<Instant> {
-        let time = self.shards.iter().filter_map(|host| host.shard.deadline()).min()?;
+        let time = self.hosts().filter_map(|host| host.shard.deadline()).min()?;
         Some(self.epoch + Duration::from_millis(time - EPOCH_MS))
     }
 
     /// Each with its weight.
     fn possible_steps(&mut self) -> Vec<(Step, u32)> {
-        let [read, write, turn, there, back, parcel, shard, commit, append, complete, load] =
+        let [read, write, turn, there, back, parcel, shard, commit, append, complete, load, ..] =
             self.speeds;
         let (mut steps, now) = (Vec::new(), self.millis());
         let mut offer = |is_possible: bool, step, speed| {
@@ -247,10 +267,11 @@ impl Sim {
             offer(host.has_work(now), Step::ShardTurn(index), shard);
         }
         offer(self.reach.has_parcels() && !self.parcels_are_stalled, Step::Parcel, parcel);
-        offer(self.committer.has_work(), Step::Commit, commit);
+        offer(self.committer.has_work() && !self.catalog_is_stalled, Step::Commit, commit);
         offer(self.journal.can_write(), Step::JournalWrite, append);
         offer(self.journal.can_complete(), Step::JournalComplete, complete);
         offer(self.journal.can_read(), Step::JournalRead, load);
+        self.offer_cluster_steps(|step, speed| steps.push((Step::Cluster(step), speed)));
         steps
     }
 
@@ -264,20 +285,18 @@ impl Sim {
                     self.shards[usize::from(link.1)].tell(event);
                 }
             }
-            Step::ToConnection(link @ (SessionId(session), _)) => {
+            Step::ToConnection(link) => {
                 let report = self.reach.carry_to_connection(link);
-                match self.peers.get(usize::try_from(session).unwrap()) {
-                    Some(peer) => peer.post(report),
-                    None => self.line.notices.extend(report.notices),
-                }
+                self.deliver(link.0, report);
             }
-            Step::Parcel => {
-                if let Some(parcel) = self.reach.carry_parcel(&mut self.rng) {
-                    self.shards[usize::from(parcel.shard())].tell(ShardEvent::Parcel(parcel));
-                }
-            }
+            Step::Parcel => match self.reach.carry_parcel(&mut self.rng) {
+                Some(parcel) if self.is_clustered() => self.route_parcel(parcel),
+                Some(it) => self.shards[usize::from(it.shard())].tell(ShardEvent::Parcel(it)),
+                None => {}
+            },
+            Step::Cluster(step) => self.take_cluster_step(step),
             Step::ShardTurn(index) => self.shard_turn(index),
-            Step::Commit => self.committer.step(&self.journal, &self.shards),
+            Step::Commit => self.commit(),
             Step::JournalWrite => self.journal.write(),
             Step::JournalComplete => self.journal.complete(),
             Step::JournalRead => self.journal.serve_read(&mut self.rng),
@@ -285,8 +304,28 @@ impl Sim {
         if let Step::SocketRead(index) | Step::SocketWrite(index) | Step::ConnectionTurn(index) =
             step
         {
-            self.peers[index].turn(self.committer.latest(), &self.reach, &self.committer, self.now);
+            let (peer, committer) = (&mut self.peers[index], &self.committer);
+            let reach =
+                self.cluster.node_of(peer.epoch()).map_or(&self.reach as &dyn Reach, |it| it);
+            peer.turn(committer.latest(), reach, committer, &mut self.rng, self.now);
         }
+    }
+
+    fn deliver(&mut self, session: SessionId, report: Report) {
+        let serial = session.0 - session.epoch().session(0).0;
+        match self.peers.get(usize::try_from(serial).unwrap()) {
+            Some(peer) => peer.post(report),
+            None => self.line.hear(report),
+        }
+    }
+
+    fn commit(&mut self) {
+        let Some(effects) = self.committer.step(&self.journal) else { return };
+        let index = self.committer.latest().index();
+        for (shard, host) in (0..).zip(&self.shards) {
+            events_of(&effects, shard).for_each(|event| host.tell_at(index, event));
+        }
+        self.install(&effects);
     }
 
     fn shard_turn(&mut self, index: usize) {
@@ -298,7 +337,11 @@ impl Sim {
             host.catch_up(&self.committer);
         }
         host.handle_events(1 << self.rng.random_range(0..7), &self.committer, now);
-        host.finish_turn(budget, &self.journal, &self.committer, &mut self.reach, now);
+        for (session, report) in
+            host.finish_turn(budget, &self.journal, &self.committer, &self.reach, now)
+        {
+            self.reach.report(session, report);
+        }
     }
 }
 

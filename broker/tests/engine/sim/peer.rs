@@ -8,12 +8,13 @@ use lebre_broker::catalog::{Catalog, Outcome};
 use lebre_broker::connection::{Connection, Venue};
 use lebre_broker::handoff::{Report, SessionId};
 use lebre_broker::seams::{Committer, Reach};
-use lebre_broker::{Fault, Limits, Options, status};
+use lebre_broker::{Epoch, Fault, Limits, Options, status};
 use lebre_codec::Method;
 use rand::Rng;
 use rand::rngs::StdRng;
 
 use super::mailbox::Mailbox;
+use super::tethers::Tethers;
 use super::wire::{Event, Message};
 
 /// As in the real driver.
@@ -38,6 +39,8 @@ pub struct Peer {
     pub sent: Vec<u8>,
     pub events: Vec<(u16, Event)>,
     pub connection: Connection,
+    pub(super) tethers: Tethers,
+    is_dead: bool,
     session: SessionId,
     input: Vec<u8>,
     received: Vec<u8>,
@@ -56,6 +59,8 @@ impl Peer {
             sent: Vec::new(),
             events: Vec::new(),
             connection: Connection::new(session, peer, venue, now),
+            tethers: Tethers::default(),
+            is_dead: false,
             session,
             input: Vec::new(),
             received: Vec::new(),
@@ -79,6 +84,23 @@ impl Peer {
         self.events.clear();
     }
 
+    pub fn epoch(&self) -> Epoch {
+        self.session.epoch()
+    }
+
+    /// Its node is gone.
+    pub(super) fn die(&mut self) {
+        self.is_dead = true;
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.is_dead || self.connection.is_closed()
+    }
+
+    pub(super) fn must_follow(&self) -> bool {
+        self.tethers.must_follow && !self.is_over()
+    }
+
     pub fn take_events(&mut self) -> Vec<(u16, Event)> {
         std::mem::take(&mut self.events)
     }
@@ -90,7 +112,7 @@ impl Peer {
     pub(super) fn can_read(&self) -> bool {
         (!self.sent.is_empty() || self.has_hung_up != self.has_seen_end)
             && (self.connection.wants_input() || self.input.len() < PAUSED_INPUT_BYTES)
-            && !self.connection.is_closed()
+            && !self.is_over()
     }
 
     pub(super) fn read(&mut self, rng: &mut StdRng) {
@@ -100,7 +122,7 @@ impl Peer {
     }
 
     pub(super) fn can_write(&mut self) -> bool {
-        self.reading != Reading::Never && self.connection.output().has_remaining()
+        self.reading != Reading::Never && !self.is_dead && self.connection.output().has_remaining()
     }
 
     pub(super) fn write(&mut self, rng: &mut StdRng) {
@@ -119,7 +141,7 @@ impl Peer {
 
     pub(super) fn needs_turn(&self, now: Instant) -> bool {
         let is_due = self.connection.deadline().is_some_and(|deadline| deadline <= now);
-        !self.connection.is_closed() && (is_due || self.mail.has_mail())
+        !self.is_over() && (is_due || self.mail.has_mail() || self.tethers.must_follow)
     }
 
     pub(super) fn turn(
@@ -127,15 +149,26 @@ impl Peer {
         catalog: &Catalog,
         reach: &dyn Reach,
         committer: &dyn Committer,
+        rng: &mut StdRng,
         now: Instant,
     ) {
-        let connection = &mut self.connection;
+        let Self { connection, tethers, .. } = self;
         if connection.is_closed() {
             return;
         }
-        while let Some(mail) = self.mail.pop() {
+        // What is in its mailbox may have come before the news or after.
+        let early =
+            if tethers.must_follow { rng.random_range(0..=self.mail.items().len()) } else { 0 };
+        for index in 0.. {
+            if index == early && tethers.must_follow {
+                connection.flush(catalog, |shard, handoff| tethers.send(reach, shard, handoff));
+                for report in tethers.follow(reach) {
+                    connection.report(report, catalog, now);
+                }
+            }
+            let Some(mail) = self.mail.pop() else { break };
             match mail {
-                Mail::Report(report) => connection.report(report, catalog, now),
+                Mail::Report(report) => connection.report(tethers.hear(report), catalog, now),
                 Mail::Committed(result) => connection.committed(result, catalog, now),
             }
         }
@@ -145,7 +178,7 @@ impl Peer {
             connection.disconnected();
         }
         connection.tick(now);
-        connection.flush(catalog, |shard, handoff| reach.send(shard, handoff));
+        connection.flush(catalog, |shard, handoff| tethers.send(reach, shard, handoff));
         for command in connection.take_commands() {
             committer.commit(command, self.mail.reply(Mail::Committed));
         }

@@ -16,6 +16,10 @@ pub struct Publisher {
 impl Publisher {
     pub fn connect(sim: &mut Sim) -> Self {
         let client = sim.connect();
+        Self::on(sim, client)
+    }
+
+    pub fn on(sim: &mut Sim, client: usize) -> Self {
         sim.call_ok(client, 1, requests::CONFIRM_SELECT);
         Self { client, unanswered: VecDeque::new(), answered: 0 }
     }

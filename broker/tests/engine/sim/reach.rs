@@ -134,7 +134,7 @@ impl WireReach {
     }
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::new();
     ciborium::into_writer(value, &mut bytes).unwrap();
     bytes
@@ -142,7 +142,7 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// A connection seals chunks and releases channels in the order of randomly keyed hash maps. The
 /// order means nothing, but it would keep a seed from repeating its run.
-fn remove_hash_order(requests: &mut [Request]) {
+pub fn remove_hash_order(requests: &mut [Request]) {
     let rank = |request: &Request| match request {
         Request::Queue(key, QueueRequest::Append(_)) => Some((0, key.id)),
         Request::Release(channel) => Some((1, channel.number.into())),

@@ -1,9 +1,10 @@
 //! Drives one shard, with the oldest catalog that its contract allows.
 
-use lebre_broker::catalog::Command;
+use lebre_broker::catalog::{self, Command};
+use lebre_broker::handoff::{Report, SessionId};
 use lebre_broker::seams::{Committer, Journal, Reach, ShardEvent};
 use lebre_broker::shard::{Effects, Moment, Shard};
-use lebre_store::Millis;
+use lebre_store::{Millis, QueueKey};
 
 use super::committer::SlowCommitter;
 use super::mailbox::Mailbox;
@@ -18,8 +19,8 @@ pub struct ShardHost {
 }
 
 impl ShardHost {
-    pub fn new(shard: Shard) -> Self {
-        Self { shard, events: Mailbox::default(), catalog_index: 0, has_started: false }
+    pub fn new(shard: Shard, catalog_index: u64) -> Self {
+        Self { shard, events: Mailbox::default(), catalog_index, has_started: false }
     }
 
     pub fn tell(&self, event: ShardEvent) {
@@ -55,9 +56,9 @@ impl ShardHost {
         budget: usize,
         journal: &dyn Journal,
         committer: &SlowCommitter,
-        reach: &mut WireReach,
+        reach: &WireReach,
         now: Millis,
-    ) {
+    ) -> Vec<(SessionId, Report)> {
         let mut effects = Effects::default();
         let moment = Moment { catalog: committer.oldest_at(self.catalog_index), now };
         self.shard.finish_turn(budget, moment, &mut effects);
@@ -76,8 +77,19 @@ impl ShardHost {
         for key in effects.closed_queues {
             committer.commit(Command::DeleteQueue(key), Box::new(drop));
         }
-        for (session, report) in effects.reports {
-            reach.report(session, report);
-        }
+        effects.reports
     }
+}
+
+/// What a shard is told of a change to the catalog.
+pub fn events_of(effects: &catalog::Effects, shard: u16) -> impl Iterator<Item = ShardEvent> {
+    let own = |keys: &[QueueKey]| {
+        let mut own: Vec<_> = keys.iter().copied().filter(|key| key.shard == shard).collect();
+        own.sort_unstable();
+        own.into_iter()
+    };
+    own(&effects.changed_queues)
+        .map(ShardEvent::QueueChanged)
+        .chain(own(&effects.removed_queues).map(ShardEvent::QueueRemoved))
+        .chain(effects.ended_epochs.iter().copied().map(ShardEvent::EpochEnded))
 }

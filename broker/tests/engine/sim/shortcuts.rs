@@ -15,6 +15,22 @@ impl Sim {
 
     pub fn connect_with_heartbeat(&mut self, seconds: u16) -> usize {
         let client = self.accept();
+        self.log_in(client, seconds)
+    }
+
+    /// To the node that never dies.
+    pub fn connect_for_good(&mut self) -> usize {
+        let client = self.accept_on(self.lasting_epoch());
+        self.log_in(client, 0)
+    }
+
+    /// To a node that can die.
+    pub fn connect_elsewhere(&mut self) -> usize {
+        let client = self.accept_on(self.cluster.nodes[1].epoch);
+        self.log_in(client, 0)
+    }
+
+    fn log_in(&mut self, client: usize, seconds: u16) -> usize {
         self.peers[client].sent = handshake(seconds);
         self.peers[client].send(1, requests::OPEN);
         self.run();
@@ -121,7 +137,7 @@ impl Sim {
             self.call_ok(client, 1, requests::delete_exchange(exchange));
         }
         self.release_stragglers();
-        assert!(self.journal.image().queues.is_empty(), "{:?}", self.journal.image().queues);
+        assert_eq!(self.journal.image().real_queues().next(), None);
         assert_eq!((self.shard_memory(), self.shard_deadline()), (0, None));
     }
 
@@ -129,7 +145,7 @@ impl Sim {
     pub fn assert_nothing_is_left(&self) {
         assert_eq!(self.journal.image().chunk_count(), 0, "chunks are left on disk");
         assert_eq!(self.shard_memory(), 0, "bodies are left in memory");
-        for (key, stored) in &self.journal.image().queues {
+        for (key, stored) in self.journal.image().real_queues() {
             assert!(self.committer.latest().queue(*key).is_some(), "{key:?} left {stored:?}");
             assert!(stored.delayed.is_empty(), "delayed messages are left on disk");
         }

@@ -33,6 +33,10 @@ struct Entry {
     is_confirmed: bool,
     /// Whether it was published before the last crash.
     is_old: bool,
+    /// Its publisher's node has died.
+    is_orphan: bool,
+    /// The last reader to take it.
+    taker: u64,
     was_seen: bool,
     must_be_flagged: bool,
     fate: Fate,
@@ -40,6 +44,10 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Ledger {
+    /// A node may attach late, when what it holds has been given to another.
+    pub allows_repeats: bool,
+    /// The client of each publisher and reader.
+    pub clients: BTreeMap<u64, usize>,
     entries: BTreeMap<Placed, Entry>,
     /// The last id that each reader had from each queue and publisher, repeats apart.
     last_read: BTreeMap<(u64, usize, u64), u64>,
@@ -59,6 +67,8 @@ impl Ledger {
             publisher,
             is_confirmed: false,
             is_old: false,
+            is_orphan: false,
+            taker: 0,
             was_seen: false,
             must_be_flagged: false,
             fate: Fate::Ready,
@@ -73,7 +83,12 @@ impl Ledger {
     }
 
     pub fn set_fate(&mut self, placed: Placed, fate: Fate) {
-        self.entries.get_mut(&placed).unwrap().fate = fate;
+        let entry = self.entries.get_mut(&placed).unwrap();
+        // Of two that hold it, either may have the copy whose ack counts.
+        let was_acked = !matches!(entry.fate, Fate::Ready | Fate::Held);
+        if !(self.allows_repeats && was_acked && matches!(fate, Fate::Ready | Fate::Held)) {
+            entry.fate = fate;
+        }
     }
 
     /// Checks a delivery, even one that is read too late to be held.
@@ -99,11 +114,13 @@ impl Ledger {
     }
 
     /// Checks that nobody else has, or has had the last of, a message.
-    pub fn take(&mut self, placed: Placed, fate: Fate) {
+    pub fn take(&mut self, placed: Placed, fate: Fate, reader: u64) {
         let entry = self.entries.get_mut(&placed).unwrap();
-        let is_free = matches!(entry.fate, Fate::Ready | Fate::PerhapsAcked { .. });
+        let is_free = matches!(entry.fate, Fate::Ready | Fate::PerhapsAcked { .. })
+            || (self.allows_repeats && entry.taker != 0 && entry.fate != Fate::Drained);
         assert!(is_free || placed.0 == VOLATILE, "a message was duplicated: {entry:?}");
-        entry.fate = fate;
+        entry.taker = reader;
+        self.set_fate(placed, fate);
     }
 
     /// All that was left in a queue. Here repeats, too, must be in order.
@@ -112,7 +129,7 @@ impl Ledger {
         for delivery in deliveries {
             self.saw(queue, delivery, reader);
             self.check_order(queue, delivery, strict_reader);
-            self.take((queue, delivery.message.id), Fate::Drained);
+            self.take((queue, delivery.message.id), Fate::Drained, reader);
         }
     }
 
@@ -128,13 +145,28 @@ impl Ledger {
         }
     }
 
+    /// What these clients had sent may not have arrived.
+    pub fn died(&mut self, clients: &[usize]) {
+        let is_dead = |id| self.clients.get(&id).is_some_and(|client| clients.contains(client));
+        for entry in self.entries.values_mut() {
+            entry.is_orphan |= is_dead(entry.publisher);
+            if is_dead(entry.taker) {
+                entry.must_be_flagged |= !self.allows_repeats;
+                if let Fate::Acked { receipt } = entry.fate {
+                    entry.fate = Fate::PerhapsAcked { receipt };
+                }
+            }
+        }
+    }
+
     /// Once every queue has been drained: the messages that should have been there and were not.
     pub fn losses(&self) -> Vec<String> {
         let is_lost = |queue: usize, entry: &Entry| {
             // What has been delivered had been synced, so it counts as confirmed.
             let was_safe = entry.is_confirmed || entry.was_seen;
             let survives = was_safe && QUEUES[queue].1.keeps(entry.message.persistent);
-            let is_owed = queue != VOLATILE && (survives || !entry.is_old);
+            let is_owed =
+                queue != VOLATILE && (survives || !entry.is_old) && (was_safe || !entry.is_orphan);
             is_owed
                 && match entry.fate {
                     Fate::Ready | Fate::Held => true,

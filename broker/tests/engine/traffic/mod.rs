@@ -12,7 +12,7 @@ use self::ledger::Ledger;
 use self::worker::Worker;
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Sim, handshake};
+use crate::sim::{AMPLE, Event, Sim, handshake};
 
 const QUEUES: [(&str, Kind); 5] = [
     ("durable", Kind::Durable),
@@ -50,12 +50,13 @@ pub struct Traffic {
 impl Traffic {
     pub fn new(sim: Sim) -> Self {
         let mut traffic = Self { sim, ledger: Ledger::default(), workers: Vec::new() };
+        traffic.ledger.allows_repeats = traffic.sim.cluster.faults.has_late_nodes;
         traffic.declare_missing_queues();
         traffic
     }
 
     fn declare_missing_queues(&mut self) {
-        let client = self.sim.connect();
+        let client = self.sim.connect_for_good();
         for (index, (name, kind)) in QUEUES.into_iter().enumerate() {
             if !self.sim.has_queue(name) {
                 let shard = self.sim.rng.random_range(0..3);
@@ -129,6 +130,31 @@ impl Traffic {
         self.declare_missing_queues();
     }
 
+    pub fn kill_a_node(&mut self) {
+        let clients = self.sim.kill_a_node();
+        self.ledger.died(&clients);
+        for client in clients {
+            self.disconnect(client);
+        }
+    }
+
+    /// Checks that no prefetch has leaked: whoever has room has emptied its queue.
+    pub fn assert_consumers_are_full(&mut self) {
+        self.sim.settle();
+        while self.listen() {
+            self.sim.settle();
+        }
+        let queues: Vec<_> = self.workers.iter().flat_map(Worker::queues_with_room).collect();
+        for queue in queues.into_iter().filter(|it| *it != VOLATILE) {
+            let (name, is_limited) =
+                (QUEUES[queue].0, self.sim.limits.unacked_messages != AMPLE as u64);
+            assert!(
+                is_limited || self.sim.status(name).ready.count == 0,
+                "a consumer of {name} is idle"
+            );
+        }
+    }
+
     /// Acks all that comes, checks that nobody is then left waiting, and disconnects.
     pub fn wind_down(&mut self) {
         let mut is_busy = true;
@@ -148,11 +174,11 @@ impl Traffic {
             self.disconnect(client);
         }
         self.sim.settle();
-        assert!(self.sim.peers.iter().all(|peer| peer.connection.is_closed()));
+        assert!(self.sim.peers.iter().all(|peer| peer.is_over()));
     }
 
     /// Drains every queue, and returns what should have been there and was not.
-    pub fn losses(mut self) -> Vec<String> {
+    pub fn losses(&mut self) -> Vec<String> {
         for (queue, (name, _)) in QUEUES.into_iter().enumerate() {
             if self.sim.has_queue(name) {
                 self.ledger.drained(queue, &self.sim.drain(name));

@@ -19,6 +19,8 @@ const MAX_CALLS: usize = 4;
 enum Role {
     /// Publishes with confirms, and consumes.
     Plain,
+    /// Publishes without confirms, and consumes.
+    Trusting,
     /// Consumes, and publishes a receipt in the transaction that acks.
     Transactional,
     /// Also purges and deletes, and so keeps to a queue of which little is promised.
@@ -52,7 +54,14 @@ pub struct Worker {
 
 impl Worker {
     pub fn open(client: usize, channel: u16, sim: &mut Sim, ledger: &mut Ledger) -> Self {
-        let roles = [Role::Plain, Role::Plain, Role::Plain, Role::Transactional, Role::Destructive];
+        let roles = [
+            Role::Plain,
+            Role::Plain,
+            Role::Plain,
+            Role::Trusting,
+            Role::Transactional,
+            Role::Destructive,
+        ];
         let mut worker = Self {
             client,
             channel,
@@ -69,9 +78,12 @@ impl Worker {
             held: BTreeMap::new(),
         };
         worker.call(sim, requests::OPEN, Call::Other);
-        let is_transactional = worker.role == Role::Transactional;
-        let select = if is_transactional { requests::TX_SELECT } else { requests::CONFIRM_SELECT };
-        worker.call(sim, select, Call::Other);
+        match worker.role {
+            Role::Trusting => {}
+            Role::Transactional => worker.call(sim, requests::TX_SELECT, Call::Other),
+            _ => worker.call(sim, requests::CONFIRM_SELECT, Call::Other),
+        }
+        ledger.clients.insert(worker.id, client);
         worker
     }
 
@@ -136,7 +148,7 @@ impl Worker {
             let message = Message::random(ledger.next_id(), persistent, &mut sim.rng);
             sim.peers[self.client].publish(self.channel, name, message);
             queues.clone().for_each(|queue| ledger.published(queue, message, self.id));
-            self.unconfirmed.push_back(message.id);
+            self.unconfirmed.extend((self.role != Role::Trusting).then_some(message.id));
         }
     }
 
@@ -199,7 +211,9 @@ impl Worker {
             Event::Delivered(delivery) => {
                 let (queue, prefetch) = self.consumers[&delivery.consumer];
                 self.hold(queue, &delivery, ledger);
-                self.check_prefetch(&delivery.consumer, prefetch);
+                if !ledger.allows_repeats {
+                    self.check_prefetch(&delivery.consumer, prefetch);
+                }
             }
             Event::Confirmed { tag, multiple } => {
                 assert!(tag == self.confirmed + 1 || (multiple && tag > self.confirmed));
@@ -242,7 +256,7 @@ impl Worker {
         ledger.saw(queue, delivery, self.id);
         if !self.is_closing {
             let placed = (queue, delivery.message.id);
-            ledger.take(placed, Fate::Held);
+            ledger.take(placed, Fate::Held, self.id);
             self.held.insert(delivery.tag, (placed, delivery.consumer.clone()));
         }
     }
@@ -257,6 +271,19 @@ impl Worker {
             is_changing || limit == 0 || all <= limit.into(),
             "{all} held on a global prefetch of {limit}"
         );
+    }
+
+    /// For when the node is at rest. The queues from which a consumer could take more.
+    pub fn queues_with_room(&self) -> impl Iterator<Item = usize> {
+        let is_below = |limit: u16, counts: &dyn Fn(&str) -> bool| {
+            limit == 0 || self.held.values().filter(|(_, it)| counts(it)).count() < limit.into()
+        };
+        self.active.iter().filter_map(move |tag| {
+            let (queue, prefetch) = self.consumers[tag];
+            (is_below(prefetch, &|it| it == tag)
+                && is_below(self.global_prefetch, &|it| !it.is_empty()))
+            .then_some(queue)
+        })
     }
 
     /// For when the node is at rest and this holds nothing. Returns the queues that it consumes.

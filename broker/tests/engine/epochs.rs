@@ -1,0 +1,166 @@
+//! The catalog of a cluster: epochs, and the queues that go with them.
+
+use std::collections::BTreeSet;
+
+use lebre_broker::catalog::{
+    Actor, BindingRequest, BindingTarget, Catalog, Change, Command, Effects, ExchangeDeclaration,
+    Outcome, QueueDeclaration, VhostRef,
+};
+use lebre_broker::handoff::SHARDS;
+use lebre_broker::{Epoch, Fault, Options, QueueKey};
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{Rng, SeedableRng};
+
+use crate::seeds::for_each_seed;
+use crate::sim::Image;
+
+fn first_catalog() -> (Catalog, Effects) {
+    Catalog::initial(&Options::default()).unwrap()
+}
+
+fn apply(
+    catalog: &mut Catalog,
+    home: Epoch,
+    change: Change,
+    effects: &mut Effects,
+) -> Result<Outcome, Fault> {
+    let actor = Actor { user: None, session: Some(home.session(1)) };
+    catalog.apply_from(home, Command::In(VhostRef::Name("/".into()), actor, change), effects)
+}
+
+fn queue(name: &str, durable: bool, exclusive: bool) -> Change {
+    let name = name.into();
+    Change::DeclareQueue(QueueDeclaration {
+        name,
+        durable,
+        exclusive,
+        ..QueueDeclaration::default()
+    })
+}
+
+fn declare(catalog: &mut Catalog, home: Epoch, change: Change) -> QueueKey {
+    match apply(catalog, home, change, &mut Effects::default()) {
+        Ok(Outcome::Queue { key, .. }) => key,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn bind(queue: &str, exchange: &str) -> BindingRequest {
+    let (target, (routing_key, arguments)) =
+        (BindingTarget::Queue(queue.into()), Default::default());
+    BindingRequest { source: exchange.into(), target, routing_key, arguments }
+}
+
+const QUEUES: [&str; 5] = ["q0", "q1", "q2", "q3", "q4"];
+const EXCHANGES: [&str; 2] = ["x0", "x1"];
+
+fn contents(catalog: &Catalog) -> BTreeSet<String> {
+    let mut all: BTreeSet<_> = catalog.epochs().map(|it| format!("{it:?}")).collect();
+    for (epoch, _) in catalog.epochs() {
+        all.extend(
+            catalog.exclusive_queues(epoch.session(1)).map(|key| format!("{epoch:?} {key:?}")),
+        );
+    }
+    all.extend(catalog.queues().map(|it| format!("{:?} {:?}", it.record, it.owner)));
+    let vhost = catalog.vhost_named("/").unwrap();
+    for name in EXCHANGES {
+        all.extend(vhost.exchange(name).map(|it| format!("{:?}", it.record)));
+        for (queue, (epoch, _)) in
+            QUEUES.iter().flat_map(|it| catalog.epochs().map(move |epoch| (it, epoch)))
+        {
+            let unbind = Change::Unbind(bind(queue, name));
+            let outcome = apply(&mut catalog.clone(), epoch, unbind, &mut Effects::default());
+            all.insert(format!("{name} {queue} {epoch:?} {outcome:?}"));
+        }
+    }
+    // What comes next must be the same too.
+    let (mut next, effects) = (catalog.clone(), &mut Effects::default());
+    let epoch = next.start_epoch(&"next".into(), effects);
+    all.insert(format!("{epoch:?} {:?}", declare(&mut next, epoch, queue("next", false, false))));
+    all
+}
+
+#[test]
+fn the_stored_records_restore_all_of_a_clusters_catalog() {
+    for_each_seed(30, |seed| {
+        let (rng, (mut live, mut effects)) = (&mut StdRng::seed_from_u64(seed), first_catalog());
+        for _ in 0..60 {
+            let (name, exchange) = (QUEUES.choose(rng).unwrap(), EXCHANGES.choose(rng).unwrap());
+            let home = live.epochs().map(|(epoch, _)| epoch).choose(rng);
+            let (home, change) = match (home, rng.random_range(0..20)) {
+                (None, _) | (_, 0..2) => {
+                    live.start_epoch(&(*["a", "b", "c"].choose(rng).unwrap()).into(), &mut effects);
+                    continue;
+                }
+                (Some(home), 2) => {
+                    live.end_epoch(home, &mut effects);
+                    continue;
+                }
+                (Some(home), 3..10) => (home, queue(name, rng.random(), rng.random())),
+                (Some(home), 10..13) => (
+                    home,
+                    Change::DeclareExchange(ExchangeDeclaration {
+                        name: (*exchange).into(),
+                        kind: "fanout".into(),
+                        durable: rng.random(),
+                        auto_delete: rng.random(),
+                        ..ExchangeDeclaration::default()
+                    }),
+                ),
+                (Some(home), _) => (home, Change::Bind(bind(name, exchange))),
+            };
+            // Many are refused, which must leave no trace either.
+            let _ = apply(&mut live, home, change, &mut effects);
+        }
+        let mut image = Image::default();
+        image.write_catalog(&effects.writes);
+        assert_eq!(contents(&Catalog::restore(image.records()).unwrap()), contents(&live));
+    });
+}
+
+#[test]
+fn an_epoch_takes_its_own_queues_and_no_others() {
+    let (mut catalog, mut effects) = first_catalog();
+    let [a, b] = ["a", "b"].map(|node| catalog.start_epoch(&node.into(), &mut effects));
+    let mirrored = declare(&mut catalog, a, queue("mirrored", true, false));
+    let others = declare(&mut catalog, b, queue("others", false, false));
+    let own = [queue("transient", false, false), queue("exclusive", true, true)]
+        .map(|change| declare(&mut catalog, a, change));
+    assert!(mirrored.shard < SHARDS && b.shards().contains(&others.shard));
+    assert!(own.iter().all(|key| catalog.home_of(key.shard).unwrap().0 == a));
+
+    let (before, mut effects) = (catalog.clone(), Effects::default());
+    let again = catalog.start_epoch(&"a".into(), &mut effects);
+    assert!(again > b && !catalog.is_live(a) && catalog.is_live(b));
+    for effects in [effects, catalog.differences(&before)] {
+        assert_eq!(effects.ended_epochs, [a]);
+        assert_eq!(BTreeSet::from_iter(effects.removed_queues), own.into());
+    }
+    let left: BTreeSet<_> = catalog.queues().map(|it| it.record.key).collect();
+    assert_eq!(left, [mirrored, others].into());
+    assert_eq!(catalog.exclusive_queues(a.session(1)).count(), 0);
+    assert!(catalog.shards().all(|shard| !a.shards().contains(&shard)));
+}
+
+#[test]
+fn an_epoch_that_has_ended_declares_nothing() {
+    let (mut catalog, mut effects) = first_catalog();
+    let old = catalog.start_epoch(&"a".into(), &mut effects);
+    let new = catalog.start_epoch(&"a".into(), &mut effects);
+    assert!(apply(&mut catalog, old, queue("q", false, false), &mut effects).is_err());
+    let actor = Actor { user: None, session: Some(old.session(1)) };
+    let command = Command::In(VhostRef::Name("/".into()), actor, queue("q", false, true));
+    assert!(catalog.apply_from(new, command, &mut effects).is_err());
+    assert_eq!(catalog.queues().count(), 0);
+}
+
+#[test]
+fn live_epochs_never_share_a_shard() {
+    let (mut catalog, _) = first_catalog();
+    let lasting = catalog.start_epoch(&"a".into(), &mut Effects::default());
+    for _ in 0..17_000 {
+        let epoch = catalog.start_epoch(&"b".into(), &mut Effects::default());
+        assert!(epoch.shards() != lasting.shards() && epoch.shards().start >= SHARDS);
+    }
+}

@@ -1,0 +1,242 @@
+//! Several nodes, over one catalog and one store that stand for what Raft has committed.
+//!
+//! Between a node and one tenure of a shard all travels in order. [`faults`] has what goes wrong.
+
+mod faults;
+mod leader;
+mod node;
+
+use std::time::Duration;
+
+use lebre_broker::Epoch;
+use lebre_broker::catalog::Effects;
+use lebre_broker::handoff::{Parcel, SHARDS, Tenure};
+use lebre_broker::seams::{Journal, Reach, ShardEvent};
+use lebre_broker::shard::{Moment, Shard};
+use lebre_store::Millis;
+use rand::Rng;
+use rand::seq::IteratorRandom;
+
+pub use self::faults::{Faults, Sabotage};
+use self::leader::{Leader, Log, take};
+use self::node::{Node, Tenures};
+use super::Sim;
+use super::shard_host::{ShardHost, events_of};
+
+const NODES: [&str; 3] = ["a", "b", "c"];
+
+/// Empty for a single node.
+#[derive(Default)]
+pub struct Cluster {
+    pub faults: Faults,
+    /// The first never dies.
+    pub(super) nodes: Vec<Node>,
+    leaders: Vec<Leader>,
+    tenures: Tenures,
+    /// Every node that serves has applied the catalog up to the start of the latest epoch.
+    leased_index: u64,
+}
+
+/// Each names a leader or a node by its index.
+#[derive(Clone, Copy)]
+pub enum Step {
+    ToShard(usize, Epoch),
+    ToNode(usize, Epoch),
+    Turn(usize),
+    Replicate(usize),
+    Stop(usize),
+    Idle(usize),
+    Learn(usize),
+    Announce(usize),
+}
+
+impl Cluster {
+    pub fn hosts(&self) -> impl Iterator<Item = &ShardHost> {
+        self.leaders.iter().filter_map(|it| it.host.as_ref())
+    }
+
+    pub(super) fn node_of(&self, epoch: Epoch) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.epoch == epoch)
+    }
+}
+
+impl Sim {
+    /// Makes a new node the first of three.
+    pub fn clustered(mut self, faults: Faults) -> Self {
+        self.shards.clear();
+        // A node that is only slow must not outlast a new leader's patience.
+        self.time_per_step = self.time_per_step.min(Duration::from_micros(16));
+        for name in NODES {
+            self.committer.start_epoch(name);
+        }
+        self.run();
+        (0..SHARDS).for_each(|shard| self.elect(shard));
+        self.run();
+        self.cluster.faults = faults;
+        self
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        !self.cluster.nodes.is_empty()
+    }
+
+    pub(super) fn random_epoch(&mut self) -> Epoch {
+        let live = self.cluster.nodes.iter().filter(|node| !node.is_dead);
+        live.choose(&mut self.rng).map(|node| node.epoch).unwrap_or_default()
+    }
+
+    /// Of the node that never dies.
+    pub fn lasting_epoch(&self) -> Epoch {
+        self.cluster.nodes.first().map(|node| node.epoch).unwrap_or_default()
+    }
+
+    pub(super) fn offer_cluster_steps(&self, mut offer: impl FnMut(Step, u32)) {
+        let [_, _, _, there, back, _, shard, _, append, ..] = self.speeds;
+        let ([.., news, stop], now) = (self.speeds, self.millis());
+        for (index, leader) in self.cluster.leaders.iter().enumerate() {
+            leader.inbound.keys().for_each(|&epoch| offer(Step::ToShard(index, epoch), there));
+            leader.outbound.keys().for_each(|&epoch| offer(Step::ToNode(index, epoch), back));
+            let Some(host) = &leader.host else { continue };
+            if host.has_work(now) {
+                offer(Step::Turn(index), shard);
+            }
+            if leader.replica.is_some() {
+                offer(Step::Stop(index), stop.div_ceil(8));
+            } else if leader.proposals.has_mail() {
+                offer(Step::Replicate(index), append);
+            }
+        }
+        for (index, node) in self.cluster.nodes.iter().enumerate() {
+            if node.delay > 0 {
+                offer(Step::Idle(index), news);
+            } else if node.is_dead {
+            } else if node.has_news {
+                offer(Step::Learn(index), news);
+            } else if node.told != node.tenures
+                && !self.peers.iter().any(|it| it.epoch() == node.epoch && it.must_follow())
+            {
+                offer(Step::Announce(index), news);
+            }
+        }
+    }
+
+    pub(super) fn take_cluster_step(&mut self, step: Step) {
+        let Cluster { leaders, nodes, .. } = &mut self.cluster;
+        match step {
+            Step::ToShard(index, epoch) => {
+                let event = take(&mut leaders[index].inbound, epoch);
+                leaders[index].host.as_ref().unwrap().tell(event);
+            }
+            Step::ToNode(index, epoch) => {
+                let (session, report) = take(&mut leaders[index].outbound, epoch);
+                self.deliver(session, report);
+            }
+            Step::Turn(index) => self.leader_turn(index),
+            Step::Replicate(index) => {
+                let (batch, reply) = leaders[index].proposals.pop().unwrap();
+                self.journal.append(batch, reply);
+            }
+            Step::Stop(index) => leaders[index].stop(&mut self.rng),
+            Step::Idle(index) => {
+                nodes[index].delay -= 1;
+                if nodes[index].is_dead && nodes[index].delay == 0 {
+                    self.committer.start_epoch(NODES[index]);
+                }
+            }
+            Step::Learn(index) => self.learn(index),
+            Step::Announce(index) => nodes[index].announce(),
+        }
+        self.cluster.leaders.retain(|it| it.host.is_some() || !it.outbound.is_empty());
+    }
+
+    fn learn(&mut self, index: usize) {
+        let node = &mut self.cluster.nodes[index];
+        (node.tenures, node.has_news) = (self.cluster.tenures, false);
+        for peer in self.peers.iter_mut().filter(|peer| peer.epoch() == node.epoch) {
+            peer.tethers.must_follow = true;
+        }
+        if index == 0 {
+            self.line.follow(node);
+        }
+    }
+
+    /// Puts what sessions have sent on the links to the tenures that their nodes know.
+    pub(super) fn post(&mut self) {
+        let Cluster { nodes, leaders, faults, .. } = &mut self.cluster;
+        for node in nodes {
+            while let Some((shard, event)) = node.sent.pop() {
+                let is_meant = |it: &&mut Leader| {
+                    (it.number, it.tenure) == (shard, node.tenure(shard)) && it.host.is_some()
+                };
+                if let Some(leader) = leaders.iter_mut().find(is_meant) {
+                    let event = faults.tamper_with(event);
+                    leader.inbound.entry(node.epoch).or_default().extend(event);
+                    leader.inbound.retain(|_, link| !link.is_empty());
+                }
+            }
+        }
+    }
+
+    pub(super) fn route_parcel(&mut self, parcel: Parcel) {
+        let (shard, catalog) = (parcel.shard(), self.committer.latest());
+        let leaders = self.cluster.leaders.iter().filter(|it| it.number == shard);
+        match (leaders.filter_map(|it| it.host.as_ref()).choose(&mut self.rng), parcel) {
+            (Some(host), parcel) => host.tell(ShardEvent::Parcel(parcel)),
+            // As a shard answers for a queue that has been deleted.
+            (None, Parcel::Transfer(it)) if !it.insists && catalog.home_of(shard).is_none() => {
+                let next = it.seqs.last().map_or(0, |last| last + 1);
+                self.reach.forward(Parcel::Receipt { source: it.source, target: it.target, next });
+            }
+            _ => {}
+        }
+    }
+
+    /// Acts on a catalog that has just been published.
+    pub(super) fn install(&mut self, effects: &Effects) {
+        let (catalog, now) = (self.committer.latest(), self.millis());
+        let Cluster { nodes, leaders, tenures, leased_index, .. } = &mut self.cluster;
+        for leader in &*leaders {
+            let Some(host) = &leader.host else { continue };
+            events_of(effects, leader.number).for_each(|it| host.tell_at(catalog.index(), it));
+        }
+        for (epoch, name) in catalog.epochs() {
+            let index = NODES.iter().position(|it| **it == **name).unwrap();
+            if nodes.get(index).is_some_and(|node| node.epoch == epoch) {
+                continue;
+            }
+            nodes.splice(index..nodes.len().min(index + 1), [Node::new(epoch, *tenures)]);
+            *leased_index = catalog.index();
+            for number in epoch.shards() {
+                let shard = Shard::open(number, self.limits, [], Moment { catalog, now });
+                let host = ShardHost::new(shard, catalog.index());
+                leaders.push(Leader::new(number, Tenure::default(), host));
+            }
+        }
+        for node in nodes.iter_mut().filter(|_| !effects.ended_epochs.is_empty()) {
+            node.lost.extend(effects.ended_epochs.iter().flat_map(|epoch| epoch.shards()));
+            node.has_news = true;
+        }
+    }
+
+    fn leader_turn(&mut self, index: usize) {
+        let now: Millis = self.millis();
+        let Cluster { leaders, nodes, faults, .. } = &mut self.cluster;
+        let Leader { host: Some(host), proposals, replica, outbound, .. } = &mut leaders[index]
+        else {
+            return;
+        };
+        if self.rng.random_ratio(1, 3) {
+            host.catch_up(&self.committer);
+        }
+        host.handle_events(1 << self.rng.random_range(0..7), &self.committer, now);
+        let completes_early = faults.sabotage == Some(Sabotage::CompletesBeforeCommit);
+        let log =
+            Log { proposals, replica: replica.as_ref(), store: &self.journal, completes_early };
+        let budget = self.limits.shard_memory_bytes;
+        for (session, report) in host.finish_turn(budget, &log, &self.committer, &self.reach, now) {
+            if nodes.iter().any(|node| node.epoch == session.epoch() && !node.is_dead) {
+                outbound.entry(session.epoch()).or_default().push_back((session, report));
+            }
+        }
+    }
+}
