@@ -78,7 +78,9 @@ impl Tether {
                 Request::Queue(_, QueueRequest::Meter(id, metered)) => {
                     self.change(*id, |it| it.options.metered = *metered);
                 }
-                Request::Queue(_, QueueRequest::Grant(id, count @ 1..)) => {
+                Request::Queue(_, QueueRequest::Grant(id, count))
+                    if self.subscriptions.contains_key(id) =>
+                {
                     *self.grants.entry(*id).or_default() += count;
                 }
                 Request::Queue(_, QueueRequest::Cancel(id)) => {

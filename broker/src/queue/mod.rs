@@ -37,6 +37,7 @@ use crate::machine::{Holder, Phase, Turn, Work};
 use crate::status::Counters;
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Queue {
     entry: Arc<QueueEntry>,
     is_closed: bool,

@@ -70,6 +70,6 @@ pub fn run(seed: u64, faults: Faults) {
     let left = sim.drain("q").into_iter().map(|delivery| delivery.message.id);
     let mut all: Vec<_> = left.chain(taken).collect();
     all.sort_unstable();
-    assert_eq!(all, Vec::from_iter(1..=last_id), "what was taken and what is left");
+    assert_eq!(all, (1..=last_id).collect::<Vec<_>>(), "what was taken and what is left");
     sim.assert_no_session_is_left();
 }

@@ -40,7 +40,7 @@ pub fn single_active(seed: u64, faults: Faults) {
         sim.call_ok(client, 1, requests::qos(2, false));
         sim.call_ok(client, 1, requests::consume("q", "c", false));
     }
-    let (mut active, mut last_id, mut seen) = (Some(clients[0]), 0, BTreeSet::new());
+    let (mut active, mut last_id, mut delivered) = (Some(clients[0]), 0, BTreeSet::new());
     for round in 0..3 {
         for step in 0.. {
             if step >= 400 {
@@ -53,7 +53,7 @@ pub fn single_active(seed: u64, faults: Faults) {
                 for delivery in sim.take_deliveries(client) {
                     assert_eq!(*active.get_or_insert(client), client, "a standby was served");
                     sim.peers[client].send(1, requests::ack(delivery.tag, false));
-                    seen.insert(delivery.message.id);
+                    delivered.insert(delivery.message.id);
                     has_heard = true;
                 }
             }
@@ -61,7 +61,7 @@ pub fn single_active(seed: u64, faults: Faults) {
                 break;
             }
         }
-        assert_eq!(seen.len() as u64, last_id, "the consumers are left waiting");
+        assert_eq!(delivered.len() as u64, last_id, "the consumers are left waiting");
         let gone = if round == 0 { sim.kill_a_node() } else { Vec::from_iter(active) };
         for &client in &gone {
             sim.peers[client].hang_up();

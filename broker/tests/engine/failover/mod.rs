@@ -3,6 +3,7 @@
 
 mod claims;
 mod consumers;
+mod delays;
 mod lifetimes;
 mod lost_shards;
 mod publishes;

@@ -8,12 +8,12 @@ use crate::{dead_letter_chains, streams};
 
 fn assert_is_caught(sabotage: Sabotage, case: fn(u64, Faults), complaint: &str) {
     let faults = Faults { steps_per_failover: 60, has_late_nodes: false, sabotage: Some(sabotage) };
-    let complains = |seed| {
+    let is_caught = |seed| {
         let Err(panic) = catch_unwind(|| case(seed, faults)) else { return false };
         let text = panic.downcast_ref::<String>().map(String::as_str);
         text.or(panic.downcast_ref::<&str>().copied()).is_some_and(|it| it.contains(complaint))
     };
-    assert!((0..40).any(complains), "{sabotage:?} never led to {complaint:?}");
+    assert!((0..40).any(is_caught), "{sabotage:?} never led to {complaint:?}");
 }
 
 #[test]
@@ -37,6 +37,7 @@ fn wrong_deliveries_are_caught() {
 #[test]
 fn hangs_leaks_and_early_deletions_are_caught() {
     assert_is_caught(Sabotage::DropsQuestions, claims::run, "never answered");
+    assert_is_caught(Sabotage::DropsCredit, publishes::refuse, "left unanswered");
     assert_is_caught(Sabotage::DropsDetachments, publishes::refuse, "a session is left");
     assert_is_caught(Sabotage::AnnouncesEarly, lifetimes::last_consumer, "with a consumer is gone");
     let closure =

@@ -12,7 +12,7 @@ use self::ledger::Ledger;
 use self::worker::Worker;
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Sim, handshake};
+use crate::sim::{AMPLE, Event, Peer, Sim, handshake};
 
 const QUEUES: [(&str, Kind); 5] = [
     ("durable", Kind::Durable),
@@ -174,7 +174,7 @@ impl Traffic {
             self.disconnect(client);
         }
         self.sim.settle();
-        assert!(self.sim.peers.iter().all(|peer| peer.is_over()));
+        assert!(self.sim.peers.iter().all(Peer::is_over));
     }
 
     /// Drains every queue, and returns what should have been there and was not.

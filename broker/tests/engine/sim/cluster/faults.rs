@@ -5,7 +5,9 @@
 //! from some point on. A node that dies takes its connections and its own shards at once, and its
 //! epoch ends some time later.
 
-use lebre_broker::handoff::{SHARDS, Tenure};
+use std::collections::BTreeSet;
+
+use lebre_broker::handoff::{Report, SHARDS, Tenure};
 use lebre_broker::seams::{Journal, ShardEvent};
 use lebre_broker::shard::{Footing, Moment, Shard};
 use lebre_store::State;
@@ -14,8 +16,8 @@ use rand::seq::IteratorRandom;
 
 use super::leader::{Leader, cut};
 use super::{Cluster, NODES};
-use crate::sim::Sim;
 use crate::sim::shard_host::{ShardHost, events_of};
+use crate::sim::{Peer, Sim};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
@@ -42,6 +44,7 @@ pub enum Sabotage {
     DropsActiveConsumers,
     DropsOffsets,
     DropsDetachments,
+    DropsCredit,
     AnnouncesEarly,
 }
 
@@ -70,6 +73,12 @@ impl Faults {
             _ => {}
         }
         Some(event)
+    }
+
+    pub(super) fn tamper_with_report(self, report: &mut Report) {
+        if self.sabotage == Some(Sabotage::DropsCredit) && report.tenure > Tenure(1) {
+            report.credit = 0;
+        }
     }
 
     /// Returns whether a new leader gets to see the state.
@@ -104,7 +113,7 @@ impl Sim {
     /// Gives one of the shards that have queues a new leader.
     pub fn fail_over(&mut self) {
         let keys = self.committer.latest().queues().map(|it| it.record.key.shard);
-        let used: std::collections::BTreeSet<_> = keys.filter(|it| *it < SHARDS).collect();
+        let used: BTreeSet<_> = keys.filter(|it| *it < SHARDS).collect();
         if let Some(shard) = used.into_iter().choose(&mut self.rng) {
             self.fail_over_shard(shard);
         }
@@ -126,7 +135,7 @@ impl Sim {
         self.elect(shard);
     }
 
-    /// The first node hears of the new leader only after `meanwhile`, which it waits for in vain.
+    /// The first node hears of the new leader only after `meanwhile`.
     pub fn fail_over_without_first_node(&mut self, shard: u16, meanwhile: impl FnOnce(&mut Self)) {
         self.fail_over_shard(shard);
         self.cluster.nodes[0].has_news = false;
@@ -197,10 +206,10 @@ impl Sim {
 
     /// Disconnects everyone, which must leave no session's progress in the store.
     pub fn assert_no_session_is_left(&mut self) {
-        self.peers.iter_mut().for_each(crate::sim::Peer::hang_up);
+        self.peers.iter_mut().for_each(Peer::hang_up);
         self.close_line();
         self.settle();
-        assert!(self.peers.iter().all(crate::sim::Peer::is_over), "a connection never closed");
+        assert!(self.peers.iter().all(Peer::is_over), "a connection never closed");
         let mut states = self.journal.image().states();
         assert_eq!(
             states.find(|(_, it)| matches!(it, State::Session(..))),

@@ -13,7 +13,6 @@ use lebre_broker::catalog::Effects;
 use lebre_broker::handoff::{Parcel, SHARDS, Tenure};
 use lebre_broker::seams::{Journal, Reach, ShardEvent};
 use lebre_broker::shard::{Moment, Shard};
-use lebre_store::Millis;
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
@@ -219,7 +218,7 @@ impl Sim {
     }
 
     fn leader_turn(&mut self, index: usize) {
-        let now: Millis = self.millis();
+        let now = self.millis();
         let Cluster { leaders, nodes, faults, .. } = &mut self.cluster;
         let Leader { host: Some(host), proposals, replica, outbound, .. } = &mut leaders[index]
         else {
@@ -233,7 +232,9 @@ impl Sim {
         let log =
             Log { proposals, replica: replica.as_ref(), store: &self.journal, completes_early };
         let budget = self.limits.shard_memory_bytes;
-        for (session, report) in host.finish_turn(budget, &log, &self.committer, &self.reach, now) {
+        let reports = host.finish_turn(budget, &log, &self.committer, &self.reach, now);
+        for (session, mut report) in reports {
+            faults.tamper_with_report(&mut report);
             if nodes.iter().any(|node| node.epoch == session.epoch() && !node.is_dead) {
                 outbound.entry(session.epoch()).or_default().push_back((session, report));
             }
