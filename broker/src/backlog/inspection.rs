@@ -89,14 +89,17 @@ impl Backlog {
     }
 
     /// The first ready messages in `range`, which are none if that is empty. `None` if a read must
-    /// come first.
-    pub fn first_ready_in(&mut self, range: &Range<Seq>) -> Option<Range<Seq>> {
+    /// come first. `range` then loses what was passed over, which an eviction could otherwise have
+    /// read again and again.
+    pub fn first_ready_in(&mut self, range: &mut Range<Seq>) -> Option<Range<Seq>> {
         let clip = |other: &Range<Seq>| other.start.max(range.start)..other.end.min(range.end);
-        let ready = self.available.overlapping(range).next().map_or(range.end..range.end, clip);
-        let Some(paged) = self.paged.overlapping(range).next().filter(|it| it.start < ready.start)
+        let ready = self.available.overlapping(&*range).next().map_or(range.end..range.end, clip);
+        let Some(paged) =
+            self.paged.overlapping(&*range).next().filter(|it| it.start < ready.start)
         else {
             return Some(ready);
         };
+        range.start = range.start.max(paged.start);
         // It goes before what consumers want, which a busy queue would otherwise ask for in every turn.
         self.want = Some(if paged.start < range.start {
             Want::Newest(paged.start..range.start + 1)

@@ -33,7 +33,7 @@ impl Queue {
     fn fill(&mut self, claim: &mut Claim, page: &mut Page, turn: &mut Turn<'_>) -> Option<()> {
         while claim.max_count > 0 && !claim.range.is_empty() && !page.is_full() {
             let lane = self.lanes.of(claim.range.start);
-            let mut ready = lane.first_ready_in(&claim.range)?;
+            let mut ready = lane.first_ready_in(&mut claim.range)?;
             claim.range.start = ready.start;
             // The next leader may give the number of an uncommitted message to another.
             lane.is_committed(ready.start, turn.committed).then_some(())?;

@@ -12,7 +12,7 @@ use lebre_store::{Millis, QueueKey, State};
 use super::mirror::Mirror;
 use super::sessions::Pending;
 use super::{Moment, Shard};
-use crate::attachment::Attachment;
+use crate::attachment::{Attachment, Subscription};
 use crate::epoch::Epoch;
 use crate::handoff::{Answer, News, Notice, QueueRequest, SessionId, Tenure};
 use crate::limits::Limits;
@@ -81,9 +81,12 @@ impl Shard {
         let Attachment { session, done, subscriptions, mut holdings, question, .. } = attachment;
         self.services.sessions.attach(session, done);
         for subscription in subscriptions {
-            let (id, turn) = (subscription.id, &mut self.services.turn(moment));
+            let Subscription { id, is_leaving, .. } = subscription;
+            let turn = &mut self.services.turn(moment);
             let tenant = self.queues.open(subscription.queue, moment.catalog, moment.now);
-            if !tenant.is_some_and(|it| it.machine.attach(session, subscription, turn)) {
+            if !tenant.is_some_and(|it| it.machine.attach(session, subscription, turn))
+                && !is_leaving
+            {
                 turn.sessions.notify(session, Notice::Consumer(id, News::Cancelled));
             }
         }

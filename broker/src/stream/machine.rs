@@ -66,10 +66,10 @@ impl Machine for Stream {
     fn attach(&mut self, session: SessionId, it: Subscription, turn: &mut Turn<'_>) -> bool {
         let stream = it.options.stream.unwrap_or_default();
         if let Some(name) = &stream.cursor {
-            // One that is leaving yields to any other, and is not told.
+            // One that is leaving yields to any other.
             let has_rival = self.readers.values().any(|other| other.cursor() == Some(name));
             if (it.is_leaving && has_rival) || !self.take_cursor(name) {
-                return it.is_leaving;
+                return false;
             }
         }
         let mut reader =

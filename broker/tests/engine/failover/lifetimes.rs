@@ -17,7 +17,7 @@ const EXPIRES: Duration = Duration::from_secs(100);
 #[test]
 fn a_queue_outlives_all_but_its_last_consumer() {
     let faults = Faults { steps_per_failover: 50, ..Faults::LATE };
-    for_each_seed(16, |seed| last_consumer(seed, faults));
+    for_each_seed(20, |seed| last_consumer(seed, faults));
 }
 
 #[test]

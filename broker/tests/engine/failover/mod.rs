@@ -35,6 +35,12 @@ fn a_node_that_attaches_late_causes_only_flagged_repeats() {
     for_each_seed(10, |seed| run_traffic(seed, Faults::LATE));
 }
 
+/// A holding that starts with settled messages, and a budget too small for two chunks.
+#[test]
+fn reclaiming_gets_on_though_all_that_it_reads_is_evicted() {
+    run_traffic(30, Faults::LATE);
+}
+
 fn run_traffic(seed: u64, faults: Faults) {
     let mut traffic = Traffic::new(cluster(seed, faults));
     for _ in 0..3 {
