@@ -19,7 +19,7 @@ use crate::settings::{STALL, TICK};
 use crate::storage::Origin;
 use crate::view::View;
 
-/// Between hand-overs that only spread the load, so that each is seen before the next is chosen.
+/// Between hand-overs that only spread the load, which also wait until the last has been seen.
 const LEISURE: Duration = Duration::from_millis(100);
 /// Pulses tell of a lost or new link one after the other, which is no reason to move.
 const CALM: Duration = Duration::from_secs(1);
@@ -32,6 +32,8 @@ struct Watch {
     /// The last term in which this node stood for each group, or handed it over.
     acted: BTreeMap<Group, u64>,
     rests_until: Instant,
+    /// The last group that was handed over, and when.
+    handed: Option<(Group, Instant)>,
     directory: BTreeMap<Name, String>,
     floors: BTreeMap<Group, u64>,
     floors_due: Instant,
@@ -47,6 +49,7 @@ pub async fn run(context: Arc<Context>) {
         directory,
         floors,
         rests_until: now,
+        handed: None,
         floors_due: now,
     };
     loop {
@@ -176,18 +179,32 @@ impl Watch {
         }
     }
 
+    /// A hand-over that is under way is in nobody's count. Choosing the next by those counts would
+    /// overshoot, and on busy nodes the leaders would never come to rest.
+    fn rests(&self, pulses: &Pulses) -> bool {
+        let is_under_way = |(group, since): (Group, Instant)| {
+            let is_heir = |pulse: &Pulse| {
+                let role = pulse.groups.get(&group);
+                matches!(role, Some(Role::Leader { term }) if Some(term) > self.acted.get(&group))
+            };
+            since.elapsed() < HAND_OVER_TIMEOUT && !pulses.values().any(is_heir)
+        };
+        Instant::now() < self.rests_until || self.handed.is_some_and(is_under_way)
+    }
+
     fn consider_heir(&mut self, group: Group, view: &View, raft: Raft, pulses: &mut Pulses) {
         let state = self.context.state();
         let Some(placement) = state.roster.groups.get(&group) else { return };
         let Some((heir, node, urgency)) = leadership::heir(group, view, placement, pulses) else {
             return;
         };
-        if urgency == Urgency::AtLeisure && Instant::now() < self.rests_until {
+        if urgency == Urgency::AtLeisure && self.rests(pulses) {
             return;
         }
         tracing::debug!(%group, %node, "handing over");
         self.rests_until = self.rests_until.max(Instant::now() + LEISURE);
         self.acted.insert(group, view.term);
+        self.handed = Some((group, Instant::now()));
         // So that the next group goes elsewhere.
         if let Some(pulse) = pulses.get_mut(node) {
             pulse.groups.insert(group, Role::Leader { term: view.term });
