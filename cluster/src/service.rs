@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use lebre_broker::Epoch;
 use lebre_broker::seams::ShardEvent;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Ask, Op, Told};
@@ -78,13 +80,24 @@ async fn serve(context: &Context, epoch: Epoch) {
     }
 }
 
+/// A lease runs from when it was asked for. If each renewal waited for the last, two slow ones
+/// would have to fit into it.
 async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
+    let (mut renewals, mut due) = (FuturesUnordered::new(), Instant::now() + RENEWAL_INTERVAL);
     loop {
-        sleep(RENEWAL_INTERVAL).await;
-        let renewal = tokio::time::timeout_at(until.into(), renew(context, epoch));
-        let Ok(Some(later)) = renewal.await else { return };
-        context.member.extend_service(later);
-        until = later;
+        tokio::select! {
+            biased;
+            Some(renewed) = renewals.next() => {
+                let Some(later) = renewed else { return };
+                until = until.max(later);
+                context.member.extend_service(until);
+            }
+            () = sleep_until(until.into()) => return,
+            () = sleep_until(due.into()) => {
+                renewals.push(renew(context, epoch));
+                due = Instant::now() + RENEWAL_INTERVAL;
+            }
+        }
     }
 }
 
