@@ -340,6 +340,8 @@ pub enum Parcel {
         source: QueueKey,
         target: QueueKey,
         next: Seq,
+        /// The transfer's. After a failover the same numbers may have been routed another way.
+        catalog_index: u64,
     },
 }
 
@@ -358,6 +360,19 @@ pub struct Transfer {
     pub chunks: Vec<Chunk>,
     /// Each message's number in the outbox.
     pub seqs: Vec<Seq>,
+}
+
+impl Transfer {
+    /// As if its target had taken all of it.
+    pub fn receipt(&self) -> Parcel {
+        let Self { source, target, catalog_index, .. } = *self;
+        Parcel::Receipt {
+            source,
+            target,
+            next: self.seqs.last().map_or(0, |last| last + 1),
+            catalog_index,
+        }
+    }
 }
 
 impl Parcel {

@@ -152,7 +152,7 @@ pub trait Machine: Send + std::fmt::Debug {
     fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>);
 
     /// `target` has had what was forwarded to it from below `next`.
-    fn forwarded(&mut self, _target: QueueKey, _next: Seq) {}
+    fn forwarded(&mut self, _target: QueueKey, _next: Seq, _catalog_index: u64) {}
 
     /// Does all that can be done now.
     fn dispatch(&mut self, turn: &mut Turn<'_>);

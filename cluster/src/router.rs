@@ -135,8 +135,7 @@ impl Reach for Router {
         match parcel {
             // As a shard answers for a queue that has been deleted.
             Parcel::Transfer(it) if !it.insists && self.whereabouts(shard) == Whereabouts::Lost => {
-                let next = it.seqs.last().map_or(0, |last| last + 1);
-                self.forward(Parcel::Receipt { source: it.source, target: it.target, next });
+                self.forward(it.receipt());
             }
             parcel => self.post(shard, Letter::Parcel(parcel)),
         }

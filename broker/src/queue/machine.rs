@@ -124,9 +124,9 @@ impl Machine for Queue {
         }
     }
 
-    fn forwarded(&mut self, target: QueueKey, next: Seq) {
+    fn forwarded(&mut self, target: QueueKey, next: Seq, catalog_index: u64) {
         if let Some(outbox) = &mut self.outbox {
-            outbox.forwarded(target, next);
+            outbox.forwarded(target, next, catalog_index);
         }
     }
 

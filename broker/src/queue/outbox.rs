@@ -93,8 +93,10 @@ impl Outbox {
         self.lane.append(entry, page, turn.position);
     }
 
-    pub fn forwarded(&mut self, target: QueueKey, next: Seq) {
-        let Some((transfer, owed_from)) = self.transfers.get_mut(&target) else { return };
+    pub fn forwarded(&mut self, target: QueueKey, next: Seq, catalog_index: u64) {
+        let sent =
+            self.transfers.get_mut(&target).filter(|(it, _)| it.catalog_index == catalog_index);
+        let Some((transfer, owed_from)) = sent else { return };
         *owed_from = next.max(*owed_from);
         if transfer.seqs.last() < Some(&next) {
             self.transfers.remove(&target);

@@ -158,9 +158,9 @@ impl Shard {
             ShardEvent::Parcel(Parcel::Transfer(transfer)) => {
                 self.receive(Errand::Transfer(transfer), moment);
             }
-            ShardEvent::Parcel(Parcel::Receipt { source, target, next }) => {
+            ShardEvent::Parcel(Parcel::Receipt { source, target, next, catalog_index }) => {
                 if let Some(tenant) = self.queues.touch(source) {
-                    tenant.machine.forwarded(target, next);
+                    tenant.machine.forwarded(target, next, catalog_index);
                 }
             }
             ShardEvent::Detached(session) => self.detach(session, moment),

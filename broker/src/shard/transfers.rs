@@ -7,7 +7,8 @@ use crate::machine::{Arrival, Origin};
 
 impl Shard {
     pub(super) fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
-        let Transfer { source, target, batch_start, durable, insists, chunks, seqs, .. } = transfer;
+        let Transfer { source, target, batch_start, durable, insists, chunks, seqs, catalog_index } =
+            transfer;
         // A late copy. The target may no longer know how much it has had from this source.
         if moment.catalog.queue(source).is_none() {
             return;
@@ -46,7 +47,7 @@ impl Shard {
         }
         self.receipts.push_back((
             self.services.log.require(false),
-            Parcel::Receipt { source, target, next },
+            Parcel::Receipt { source, target, next, catalog_index },
         ));
     }
 }

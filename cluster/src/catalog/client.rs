@@ -62,7 +62,9 @@ impl Context {
     }
 
     pub async fn propose(&self, op: &Op) -> Result<u64, NoLeader> {
-        let ask = Ask::Propose(net::encode(op), false);
+        // A shard's new leader waits only for the epochs that it knows of.
+        let must_spread = matches!(op, Op::StartEpoch { .. });
+        let ask = Ask::Propose(net::encode(op), must_spread);
         timeout(PATIENCE, self.ask_and_apply(&ask)).await.unwrap_or(Err(NoLeader))
     }
 }

@@ -24,6 +24,8 @@ type Leader = CommittedLeaderIdOf<Types>;
 struct MirroredJournal {
     jobs: UnboundedSender<Job>,
     store: Arc<Store>,
+    raft: Raft,
+    leader: Leader,
 }
 
 impl Journal for MirroredJournal {
@@ -32,8 +34,18 @@ impl Journal for MirroredJournal {
     }
 
     fn read(&self, read: Read, reply: Reply<Loaded>) {
-        self.store.read(read, reply);
+        // Once it is deposed the store follows its successor, and would seem to have lost messages.
+        let (raft, leader) = (self.raft.clone(), self.leader);
+        self.store.read(read, move |loaded| {
+            if still_leads(&raft, leader) {
+                reply(loaded);
+            }
+        });
     }
+}
+
+fn still_leads(raft: &Raft, leader: Leader) -> bool {
+    raft.as_leader().is_ok_and(|it| it.to_committed_leader_id() == leader)
 }
 
 /// Announces a tenure for as long as it lives.
@@ -57,11 +69,8 @@ pub async fn lead(context: Arc<Context>, shard: u16, raft: Raft) -> Result<(), E
             continue;
         };
         let leader = leader.to_committed_leader_id();
-        let deposed = async {
-            while raft.as_leader().is_ok_and(|it| it.to_committed_leader_id() == leader)
-                && roles.changed().await.is_ok()
-            {}
-        };
+        let deposed =
+            async { while still_leads(&raft, leader) && roles.changed().await.is_ok() {} };
         tokio::select! {
             // Raft refused an entry, as it does until a majority has answered a new leader.
             result = serve(&context, shard, &raft, leader) => {
@@ -86,7 +95,12 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
         context.router.tell(shard, ShardEvent::Unreachable(epoch));
     }
     let (jobs, waiting) = mpsc::unbounded_channel();
-    let journal = Box::new(MirroredJournal { jobs, store: context.disk.store().clone() });
+    let journal = Box::new(MirroredJournal {
+        jobs,
+        store: context.disk.store().clone(),
+        raft: raft.clone(),
+        leader,
+    });
     let stop = context.stop.child_token();
     let engine =
         context.member.clone().lead((shard, tenure), states, journal, mailbox, stop.clone());

@@ -183,8 +183,7 @@ impl Sim {
             (Some(host), parcel) => host.tell(ShardEvent::Parcel(parcel)),
             // As a shard answers for a queue that has been deleted.
             (None, Parcel::Transfer(it)) if !it.insists && catalog.home_of(shard).is_none() => {
-                let next = it.seqs.last().map_or(0, |last| last + 1);
-                self.reach.forward(Parcel::Receipt { source: it.source, target: it.target, next });
+                self.reach.forward(it.receipt());
             }
             _ => {}
         }
