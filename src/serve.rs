@@ -74,7 +74,9 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
     let (mut accepting, mut addresses) = (JoinSet::new(), Vec::new());
     for ((listener, socket), tls) in config.listeners.iter().zip(sockets).zip(tls) {
         let address = socket.local_addr()?;
-        broker.node().add_listener(status::Listener { protocol: listener.protocol(), address });
+        broker
+            .node()
+            .add_listener(status::Listener { protocol: listener.protocol().into(), address });
         let door = Door {
             service: listener.service,
             node: broker.node().clone(),

@@ -32,12 +32,13 @@ pub mod shard;
 pub mod status;
 mod stream;
 pub mod tether;
+mod traffic;
 
 pub use epoch::Epoch;
 pub use fault::{Fault, Resource};
 pub use lebre_store::{Chunk, Error as StoreError, Message, Millis, QueueKey};
 pub use limits::Limits;
-pub use node::{Acceptor, Broker, Node, OpenError, member, operator};
+pub use node::{Acceptor, Broker, Node, OpenError, Survey, member, operator};
 pub use options::{Caps, Login, Mechanism, Options, Seed, Tuning};
 pub use routing::{Explanation, Hop, Via};
 

@@ -45,7 +45,7 @@ pub struct Login {
     pub hashing: Hashing,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Mechanism {
     Plain,
     AmqPlain,

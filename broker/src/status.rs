@@ -104,14 +104,14 @@ pub struct QueueStatus {
 pub use crate::backlog::Tally;
 
 /// The far end of a connection, and how it came in.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Peer {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: Option<Box<TlsSession>>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TlsSession {
     /// Such as `tlsv1.3`.
     pub protocol: String,
@@ -120,7 +120,7 @@ pub struct TlsSession {
     pub certificate: Option<Certificate>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Certificate {
     pub subject: String,
     pub issuer: String,
@@ -138,7 +138,7 @@ impl Peer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConnectionState {
     Running,
     /// It publishes faster than its queues take.
@@ -149,8 +149,9 @@ pub enum ConnectionState {
 }
 
 /// A connection that has opened its vhost.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConnectionStatus {
+    pub node: Name,
     pub session: SessionId,
     pub peer: Peer,
     pub user: Name,
@@ -170,7 +171,7 @@ pub struct ConnectionStatus {
     pub channels: Vec<ChannelStatus>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChannelStatus {
     pub number: u16,
     pub confirms: bool,
@@ -186,7 +187,7 @@ pub struct ChannelStatus {
     pub consumers: Vec<ConsumerStatus>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ConsumerStatus {
     pub id: ConsumerId,
     pub tag: Name,
@@ -199,7 +200,7 @@ pub struct ConsumerStatus {
 }
 
 /// What all connections have done, open or closed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Traffic {
     /// Deleted vhosts still count here.
     pub total: Counters,
@@ -208,7 +209,7 @@ pub struct Traffic {
     pub churn: Churn,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct VhostTraffic {
     pub counters: Counters,
     pub received_bytes: u64,
@@ -216,7 +217,7 @@ pub struct VhostTraffic {
     pub exchanges: HashMap<Name, ExchangeTraffic>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeTraffic {
     pub published: u64,
     /// Once for each queue that a message went to.
@@ -231,10 +232,10 @@ impl AddAssign for ExchangeTraffic {
 }
 
 /// A histogram of published bodies.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sizes {
     /// How many were larger than each of `BOUNDS`.
-    pub above: [u64; Self::BOUNDS.len()],
+    pub above: [u64; Sizes::BOUNDS.len()],
     pub total_bytes: u64,
 }
 
@@ -252,7 +253,7 @@ impl Sizes {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Churn {
     pub connections_opened: u64,
     pub connections_closed: u64,
@@ -263,10 +264,13 @@ pub struct Churn {
     pub queues_deleted: u64,
     pub logins_accepted: u64,
     pub logins_refused: u64,
+    /// Of operators and their tools.
+    pub api_logins_accepted: u64,
+    pub api_logins_refused: u64,
 }
 
 /// The latest measurements of the machine, and the limits that raise alarms.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resources {
     pub memory_used: u64,
     pub memory_limit: u64,
@@ -277,7 +281,7 @@ pub struct Resources {
 }
 
 /// While one is on, publishers are blocked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Alarms {
     pub memory: bool,
     pub disk: bool,
@@ -293,6 +297,11 @@ impl Resources {
 }
 
 impl Alarms {
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { memory: self.memory || other.memory, disk: self.disk || other.disk }
+    }
+
     /// The reason in `connection.blocked`, if any alarm is on.
     pub fn reason(self) -> Option<&'static str> {
         match (self.memory, self.disk) {
@@ -304,9 +313,9 @@ impl Alarms {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listener {
     /// As RabbitMQ names it: `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
-    pub protocol: &'static str,
+    pub protocol: Name,
     pub address: SocketAddr,
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lebre_broker::handoff::Tenure;
+use lebre_broker::status::Alarms;
 use lebre_store::catalog::Name;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,7 @@ pub struct Pulse {
     /// It serves, means to go on, and its disk keeps up.
     pub is_fit: bool,
     pub is_stalled: bool,
+    pub alarms: Alarms,
     pub groups: BTreeMap<Group, Role>,
     pub tenures: BTreeMap<u16, Tenure>,
     /// For the groups that it leads, the first entry that some replica may still need.

@@ -31,6 +31,7 @@ struct Replicas {
 pub async fn run(context: Arc<Context>) -> Result<(), Error> {
     let identity = formation::establish(&context).await?;
     context.mesh.set_cluster(identity.cluster);
+    context.member.node().set_default_cluster_name(format!("lebre-{:016x}", identity.cluster));
     let (folder, running) = (identity.folder, BTreeMap::new());
     let mut replicas = Replicas {
         context: context.clone(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use lebre_broker::status::Alarms;
 use lebre_store::catalog::Name;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
@@ -128,6 +129,7 @@ impl Watch {
                 && context.serving().is_some()
                 && !context.is_handing_over.load(Ordering::Relaxed),
             is_stalled,
+            alarms: context.member.node().resources().alarms(),
             groups,
             tenures: context.tenures.borrow().clone(),
             floors: self.floors.clone(),
@@ -150,6 +152,9 @@ impl Watch {
                 context.router.learn(shard, tenure, node);
             }
         }
+        let others = pulses.iter().filter(|(node, _)| *node != context.name());
+        let alarms = others.map(|(_, pulse)| pulse.alarms).reduce(Alarms::or);
+        context.member.node().set_alarms_elsewhere(alarms.unwrap_or_default());
         if !before.values().map(|it| &it.hears).eq(pulses.values().map(|it| &it.hears)) {
             self.rests_until = Instant::now() + CALM;
         }

@@ -1,7 +1,5 @@
 //! What every request passes before its handler, and before any of its body is read.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request, State};
 use axum::http::{HeaderMap, header};
@@ -17,12 +15,6 @@ use crate::body::BodyLimit;
 use crate::error::{Answer, ApiError};
 use crate::live::health;
 use crate::server::{Client, Context};
-
-#[derive(Default)]
-pub struct Logins {
-    pub accepted: AtomicU64,
-    pub refused: AtomicU64,
-}
 
 /// What a route is for, which decides what it does on a cluster's node that is out of service.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -94,12 +86,10 @@ impl Gate {
         let Client::Remote(peer) = request.extensions().get()? else { return Some(Caller::Owner) };
         let login: Authorization<Basic> = request.headers().typed_get()?;
         let (name, password) = (login.username(), login.password().as_bytes());
-        let Context { node, logins, .. } = &self.context;
+        let node = &self.context.node;
         let user = node.options().login.authenticate(catalog, name, password, peer.ip());
-        if user.is_some() {
-            logins.accepted.fetch_add(1, Ordering::Relaxed);
-        } else {
-            logins.refused.fetch_add(1, Ordering::Relaxed);
+        node.count_api_login(user.is_some());
+        if user.is_none() {
             // A name that is nobody's may be a password typed in the wrong place.
             let user = catalog.user(name).map(|user| &*user.name);
             tracing::warn!(user, %peer, "HTTP login refused");

@@ -21,7 +21,6 @@ use tokio_io_timeout::TimeoutStream;
 
 use crate::body::Unread;
 use crate::error::ApiError;
-use crate::gate::Logins;
 use crate::history::{self, History};
 use crate::routes;
 
@@ -70,7 +69,6 @@ impl Default for Settings {
 pub(crate) struct Context {
     pub node: Arc<Node>,
     pub history: Arc<History>,
-    pub logins: Arc<Logins>,
     pub settings: Arc<Settings>,
 }
 
@@ -96,8 +94,8 @@ impl Api {
     }
 
     pub fn with_settings(node: Arc<Node>, settings: &Settings) -> Self {
-        let (history, logins) = (history::start(node.clone()), Arc::default());
-        let context = Context { node, history, logins, settings: settings.clone().into() };
+        let history = history::start(node.clone());
+        let context = Context { node, history, settings: settings.clone().into() };
         let prefix = format!("/{}", settings.path_prefix.trim_matches('/'));
         Self {
             management: routes::management(&context),

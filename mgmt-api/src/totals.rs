@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lebre_broker::catalog::{Catalog, QueueEntry, VhostId};
+use lebre_broker::catalog::{Catalog, QueueEntry, Vhost, VhostId};
+use lebre_broker::peers::NodeReport;
 use lebre_broker::status::{Counters, QueueStatus, Traffic};
-use lebre_broker::{Node, QueueKey};
+use lebre_broker::{Node, Survey};
 
 use crate::error::Answer;
 use crate::fields::Fields;
@@ -18,8 +19,11 @@ use crate::server::Context;
 /// The state of every queue, and all traffic so far.
 pub struct Census {
     pub catalog: Arc<Catalog>,
+    /// Of the nodes that answer.
+    pub reports: Vec<NodeReport>,
+    /// Their sum.
     pub traffic: Traffic,
-    statuses: HashMap<QueueKey, QueueStatus>,
+    pub survey: Survey,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -34,13 +38,23 @@ pub struct Totals {
 
 impl Census {
     pub async fn take(node: &Arc<Node>) -> Self {
-        let (statuses, traffic) = tokio::join!(node.queue_statuses(None), node.traffic());
-        Self { catalog: node.catalog(), traffic, statuses }
+        let (survey, reports) = tokio::join!(node.queue_statuses(None), node.all_reports());
+        let mut traffic = Traffic::default();
+        reports.iter().for_each(|report| traffic.add(&report.traffic));
+        Self { catalog: node.catalog(), reports, traffic, survey }
+    }
+
+    /// How many of its queues could not be asked, and so are missing from the totals.
+    pub fn queues_down(&self, vhost: &Vhost) -> usize {
+        if self.survey.unanswered.is_empty() {
+            return 0;
+        }
+        vhost.queues().filter(|it| self.survey.unanswered.contains(&it.record.key.shard)).count()
     }
 
     /// Those that clients can see, less some that have never been used.
     pub fn queues(&self) -> impl Iterator<Item = (&QueueEntry, &QueueStatus)> {
-        let queues = self.statuses.iter();
+        let queues = self.survey.statuses.iter();
         let queues =
             queues.filter_map(|(key, status)| Some((&**self.catalog.queue(*key)?, status)));
         queues.filter(|(queue, _)| !queue.is_hidden())

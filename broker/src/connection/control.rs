@@ -10,6 +10,7 @@ use lebre_codec::method::{
 use lebre_codec::{Frame, FrameKind, Method, MethodId, ReplyCode};
 
 use super::heartbeat::Heartbeat;
+use super::seats::Elsewhere;
 use super::{Connection, Phase, handshake};
 use crate::catalog::Catalog;
 use crate::channel::{self, Channel};
@@ -22,8 +23,8 @@ impl Connection {
         if let Phase::AwaitingHeader = self.phase {
             let Some((header, after)) = rest.split_first_chunk() else { return };
             *rest = after;
-            let (options, peer) = (&self.shared.venue.options, &self.client.peer);
-            if handshake::greet(*header, options, peer, catalog, self.shared.output.frames()) {
+            let (venue, peer) = (&self.shared.venue, &self.client.peer);
+            if handshake::greet(*header, venue, peer, catalog, self.shared.output.frames()) {
                 self.phase = Phase::AwaitingStartOk;
             } else {
                 self.abandon("it does not speak AMQP 0-9-1");
@@ -86,10 +87,23 @@ impl Connection {
 
     fn open(&mut self, open: &ConnectionOpen<'_>, catalog: &Catalog) -> Result<(), Fault> {
         let name = channel::name(open.virtual_host)?;
+        if self.applies_for_vhost(name, catalog) {
+            Ok(())
+        } else {
+            self.open_vhost(name, catalog, &[])
+        }
+    }
+
+    pub(super) fn open_vhost(
+        &mut self,
+        name: &str,
+        catalog: &Catalog,
+        elsewhere: Elsewhere<'_>,
+    ) -> Result<(), Fault> {
         let vhost = catalog
             .vhost_named(name)
             .ok_or_else(|| Fault::not_allowed(format_args!("vhost {name} not found")))?;
-        self.seats = self.admit(vhost, catalog)?;
+        self.seats = self.admit(vhost, catalog, elsewhere)?;
         self.shared.activity.vhost = Some(vhost.record.id);
         self.shared.activity.churn.connections_opened += 1;
         ConnectionOpenOk {}.write(self.shared.output.frames(), 0);
@@ -113,7 +127,8 @@ impl Connection {
                 _ => Err(unexpected_method("running")),
             },
             (FrameKind::Method, number) => match channel::parse_method(frame.payload)? {
-                Method::ChannelOpen(_) => self.open_channel(number),
+                Method::ChannelOpen(_) if self.applies_for_channel(number) => Ok(()),
+                Method::ChannelOpen(_) => self.open_channel(number, &[]),
                 _ => Err(Fault::new(ReplyCode::ChannelError, "expected 'channel.open'")),
             },
             (FrameKind::Heartbeat, _) | (_, 0) => Err(unexpected_frame(frame)),
@@ -121,8 +136,12 @@ impl Connection {
         }
     }
 
-    fn open_channel(&mut self, number: u16) -> Result<(), Fault> {
-        let seats = self.admit_channel()?;
+    pub(super) fn open_channel(
+        &mut self,
+        number: u16,
+        elsewhere: Elsewhere<'_>,
+    ) -> Result<(), Fault> {
+        let seats = self.admit_channel(elsewhere)?;
         self.shared.activity.churn.channels_opened += 1;
         self.channels_opened = self.channels_opened.wrapping_add(1);
         let id = ChannelId { number, generation: self.channels_opened };

@@ -4,9 +4,10 @@ use lebre_codec::method::{ConnectionStart, ConnectionStartOk, ConnectionTune, Co
 use lebre_codec::{PROTOCOL_HEADER, Table, TableBuilder, Value};
 use lebre_store::catalog::Name;
 
+use super::Venue;
 use crate::catalog::Catalog;
 use crate::fault::Fault;
-use crate::options::{Login, Mechanism, Options, Tuning};
+use crate::options::{Login, Mechanism, Tuning};
 use crate::status::Peer;
 use crate::{RABBITMQ_VERSION, VERSION};
 
@@ -29,7 +30,7 @@ const CAPABILITIES: [&str; 9] = [
 /// Answers the protocol header, and returns whether it was acceptable.
 pub fn greet(
     header: [u8; 8],
-    options: &Options,
+    venue: &Venue,
     peer: &Peer,
     catalog: &Catalog,
     out: &mut Vec<u8>,
@@ -41,7 +42,7 @@ pub fn greet(
     }
     let capabilities =
         CAPABILITIES.iter().fold(TableBuilder::default(), |all, it| all.bool(it, true));
-    let cluster_name = catalog.cluster_name().unwrap_or_else(|| options.node_name.to_string());
+    let cluster_name = venue.cluster_name(catalog);
     let properties = TableBuilder::default()
         .table("capabilities", capabilities.as_table())
         // Some clients take no more than 4 KiB before they have tuned.
@@ -51,7 +52,7 @@ pub fn greet(
         .string("platform", "lebre")
         .string("product", "RabbitMQ")
         .string("version", RABBITMQ_VERSION);
-    let mechanisms: Vec<_> = offered(&options.login, peer).map(Mechanism::name).collect();
+    let mechanisms: Vec<_> = offered(&venue.options.login, peer).map(Mechanism::name).collect();
     let mechanisms = mechanisms.join(" ");
     let start = ConnectionStart {
         version_major: 0,

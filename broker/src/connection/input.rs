@@ -63,7 +63,9 @@ impl Connection {
         let mut rest = input;
         loop {
             let before = rest.len();
-            if let Some(view) = self.view(catalog, now) {
+            if self.application.is_some() {
+                self.is_paused = true;
+            } else if let Some(view) = self.view(catalog, now) {
                 self.run(&mut rest, view, now);
             } else if let Phase::Closing(_) = self.phase {
                 self.await_close_ok(&mut rest);
@@ -127,6 +129,9 @@ impl Connection {
             *rest = after;
             self.shared.links.unread_bytes = after.len();
             self.handle_frame(frame, view, now);
+            if self.application.is_some() {
+                return;
+            }
         }
     }
 

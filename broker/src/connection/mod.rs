@@ -23,6 +23,7 @@ use foldhash::HashMap;
 use lebre_codec::{MethodId, frame};
 use lebre_store::catalog::{Name, VhostRecord};
 
+use self::admission::Application;
 use self::calls::Call;
 use self::closing::Closing;
 use self::heartbeat::Heartbeat;
@@ -31,7 +32,7 @@ pub use self::output::Output;
 pub use self::reporting::Activity;
 use self::reporting::Client;
 pub(crate) use self::seats::Seat;
-pub use self::seats::Venue;
+pub use self::seats::{Pool, Venue};
 use crate::catalog::{Catalog, Command};
 use crate::channel::Channel;
 use crate::handoff::{ChannelId, Handoff, SessionId};
@@ -57,6 +58,7 @@ pub struct Connection {
     phase: Phase,
     client: Client,
     seats: Vec<Seat>,
+    application: Option<Box<Application>>,
     /// The catalog's rules index when the user and the consumers were last checked.
     reviewed: Option<u64>,
     user_channel_limit: Option<u64>,
@@ -126,6 +128,7 @@ impl Connection {
                 frame_max: 0,
             },
             seats: Vec::new(),
+            application: None,
             reviewed: None,
             user_channel_limit: None,
             handshake_deadline: now + tuning.handshake_timeout,

@@ -65,6 +65,7 @@ impl Connection {
         Some(ConnectionStatus {
             mechanism: mechanism?,
             channels: channels.collect(),
+            node: self.shared.venue.options.node_name.clone(),
             session: self.shared.session,
             peer: self.client.peer.clone(),
             user: self.shared.user.clone()?,

@@ -1,28 +1,35 @@
-//! Counting a node's connections and channels against their limits.
+//! Counting a node's connections and channels against their limits. Those of a vhost or a user
+//! also count what the other nodes of a cluster have.
 
 use std::collections::hash_map::Entry;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use foldhash::HashMap;
 use lebre_store::catalog::{Limit, LimitValues, Name, VhostId};
+use serde::{Deserialize, Serialize};
 
+use crate::catalog::Catalog;
 use crate::options::Options;
 
 /// What a node's connections have in common.
 #[derive(Debug)]
 pub struct Venue {
     pub options: Options,
+    pub default_cluster_name: OnceLock<String>,
     taken: Mutex<HashMap<Pool, u64>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Pool {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Pool {
     Connections,
     Channels,
     VhostConnections(VhostId),
     UserConnections(Name),
     UserChannels(Name),
 }
+
+/// How many seats the other nodes have given out, in the pools that they were asked about.
+pub type Elsewhere<'a> = &'a [(Pool, u64)];
 
 /// A place in a pool, which is free again when this is dropped.
 #[derive(Debug)]
@@ -37,13 +44,31 @@ pub(super) fn limit_in(limits: &LimitValues, limit: Limit) -> Option<u64> {
 
 impl Venue {
     pub fn new(options: Options) -> Arc<Self> {
-        Arc::new(Self { options, taken: Mutex::default() })
+        Arc::new(Self { options, default_cluster_name: OnceLock::new(), taken: Mutex::default() })
+    }
+
+    pub fn cluster_name(&self, catalog: &Catalog) -> String {
+        let named = catalog.cluster_name().or_else(|| self.default_cluster_name.get().cloned());
+        named.unwrap_or_else(|| self.options.node_name.to_string())
+    }
+
+    pub fn count(&self, pools: &[Pool]) -> Vec<u64> {
+        let taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        pools.iter().map(|pool| taken.get(pool).copied().unwrap_or(0)).collect()
     }
 
     /// Returns the limit if it has been reached.
-    pub(super) fn seat(self: &Arc<Self>, pool: Pool, limit: Option<u64>) -> Result<Seat, u64> {
+    pub(super) fn seat(
+        self: &Arc<Self>,
+        pool: Pool,
+        limit: Option<u64>,
+        elsewhere: Elsewhere<'_>,
+    ) -> Result<Seat, u64> {
+        let elsewhere = elsewhere.iter().find(|(other, _)| *other == pool).map_or(0, |it| it.1);
         let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(limit) = limit.filter(|limit| taken.get(&pool).unwrap_or(&0) >= limit) {
+        if let Some(limit) =
+            limit.filter(|limit| taken.get(&pool).unwrap_or(&0) + elsewhere >= *limit)
+        {
             return Err(limit);
         }
         *taken.entry(pool.clone()).or_default() += 1;

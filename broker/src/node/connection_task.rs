@@ -122,10 +122,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             }
             SessionEvent::Committed(result) => connection.committed(result, catalog, now),
             SessionEvent::Wake if !self.node.is_stopping() => {
-                connection.set_alarms(self.node.resources().alarms());
+                connection.set_alarms(self.node.alarms());
             }
             SessionEvent::Wake => connection.shut_down(now),
             SessionEvent::Close(reason, _closed) => connection.force_close(&reason, now),
+            SessionEvent::Seats(elsewhere, _turn) => connection.counted(&elsewhere, catalog, now),
             SessionEvent::Account { reply, wants_status } => {
                 if wants_status
                     && let Some(status) = connection.status(self.connected_at, self.bytes)
@@ -165,6 +166,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             let (sessions, session) = (node.sessions.clone(), *session);
             let reply = move |result| sessions.send(session, SessionEvent::Committed(result));
             node.committer.commit(command, Box::new(reply));
+        }
+        if let Some(pools) = connection.take_pools_to_count() {
+            node.count_seats(*session, pools);
         }
         if self.trim.is_due(now) {
             self.input.trim();

@@ -2,13 +2,25 @@
 
 use std::sync::{Arc, Weak};
 
+use futures_util::future::join_all;
+use lebre_store::catalog::Name;
+
 use super::Node;
-use crate::peers::{ClusterStatus, Layout, Peers, Presence};
+use super::sessions::SessionEvent;
+use crate::connection::Pool;
+use crate::handoff::SessionId;
+use crate::peers::{ClusterStatus, Layout, NodeReport, Peers, Presence, Question, Response};
+use crate::status::{ConnectionStatus, Traffic};
 
 impl Node {
     /// To be called once, by the cluster that this node is a member of.
     pub fn set_peers(&self, peers: Weak<dyn Peers>) {
         let _ = self.peers.set(peers);
+    }
+
+    /// What the cluster is called unless an operator has named it. All nodes must say the same.
+    pub fn set_default_cluster_name(&self, name: String) {
+        let _ = self.venue.default_cluster_name.set(name);
     }
 
     pub fn peers(&self) -> Option<Arc<dyn Peers>> {
@@ -30,7 +42,7 @@ impl Node {
     pub fn layout(&self) -> Layout {
         self.peers().map_or_else(
             || {
-                let own = Presence { is_heard: true, ..Presence::default() };
+                let own = Presence { is_heard: true, is_drained: false, alarms: self.alarms() };
                 let nodes = [(self.options().node_name.clone(), own)].into();
                 Layout { nodes, ..Layout::default() }
             },
@@ -43,5 +55,78 @@ impl Node {
             Some(peers) => peers.status().await,
             None => ClusterStatus::of_single_node(&self.options().node_name, self.is_in_service()),
         }
+    }
+
+    pub async fn respond(&self, question: &Question) -> Response {
+        match question {
+            Question::Report => Response::Report(self.report().await.into()),
+            Question::Connections => Response::Connections(self.connections().await),
+            Question::Close { sessions, reason } => {
+                join_all(sessions.iter().map(|it| self.close_connection(*it, reason))).await;
+                Response::Closed
+            }
+            Question::Seats(pools) => Response::Seats(self.venue.count(pools)),
+        }
+    }
+
+    async fn ask_others(&self, question: &Question) -> Vec<(Name, Response)> {
+        match self.peers() {
+            Some(peers) => peers.ask(question.clone()).await,
+            None => Vec::new(),
+        }
+    }
+
+    /// In the order of the nodes' names, without those that do not respond.
+    async fn ask_all(&self, question: &Question) -> Vec<(Name, Response)> {
+        let (own, mut all) = tokio::join!(self.respond(question), self.ask_others(question));
+        all.push((self.options().node_name.clone(), own));
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        all
+    }
+
+    pub async fn all_reports(&self) -> Vec<NodeReport> {
+        let report = |(_, it)| if let Response::Report(report) = it { Some(*report) } else { None };
+        self.ask_all(&Question::Report).await.into_iter().filter_map(report).collect()
+    }
+
+    pub async fn all_traffic(&self) -> Traffic {
+        let mut reports = self.all_reports().await.into_iter();
+        let mut sum = reports.next().map(|first| first.traffic).unwrap_or_default();
+        reports.for_each(|report| sum.add(&report.traffic));
+        sum
+    }
+
+    pub async fn all_connections(&self) -> Vec<ConnectionStatus> {
+        let own = |(_, it)| if let Response::Connections(own) = it { own } else { Vec::new() };
+        self.ask_all(&Question::Connections).await.into_iter().flat_map(own).collect()
+    }
+
+    /// Closes them with 320, and returns once they are no longer among the connections. The error
+    /// is a node that has not said so.
+    pub async fn close_connections(
+        &self,
+        which: &[ConnectionStatus],
+        reason: &str,
+    ) -> Result<(), Name> {
+        let sessions = which.iter().map(|it| it.session).collect();
+        let done = self.ask_all(&Question::Close { sessions, reason: reason.into() }).await;
+        let left = which.iter().find(|it| done.iter().all(|(node, _)| *node != it.node));
+        left.map_or(Ok(()), |it| Err(it.node.clone()))
+    }
+
+    /// Tells a connection how many seats the other nodes have given out. One connection of a node
+    /// asks at a time, so a limit is exceeded by no more than one for each other node.
+    pub(super) fn count_seats(self: &Arc<Self>, session: SessionId, pools: Vec<Pool>) {
+        let node = self.clone();
+        tokio::spawn(async move {
+            let turn = node.usher.clone().lock_owned().await;
+            let mut taken: Vec<_> = pools.iter().map(|pool| (pool.clone(), 0)).collect();
+            for (_, response) in node.ask_others(&Question::Seats(pools)).await {
+                if let Response::Seats(counts) = response {
+                    taken.iter_mut().zip(counts).for_each(|((_, sum), count)| *sum += count);
+                }
+            }
+            node.sessions.send(session, SessionEvent::Seats(taken, turn));
+        });
     }
 }

@@ -41,7 +41,7 @@ impl Ledger {
         if own.exchanges.len() > 2 * vhost.exchange_count() + SLACK
             || traffic.vhosts.len() > 2 * catalog.vhost_count() + SLACK
         {
-            forget_deleted(traffic, catalog);
+            traffic.forget_deleted(catalog);
         }
     }
 
@@ -52,17 +52,15 @@ impl Ledger {
         churn.queues_deleted += effects.deleted_queues;
     }
 
+    pub fn enter_api_login(&self, is_accepted: bool) {
+        let churn = &mut self.lock().churn;
+        churn.api_logins_accepted += u64::from(is_accepted);
+        churn.api_logins_refused += u64::from(!is_accepted);
+    }
+
     pub fn read(&self, catalog: &Catalog) -> Traffic {
         let mut traffic = self.lock();
-        forget_deleted(&mut traffic, catalog);
+        traffic.forget_deleted(catalog);
         traffic.clone()
     }
-}
-
-fn forget_deleted(traffic: &mut Traffic, catalog: &Catalog) {
-    traffic.vhosts.retain(|id, own| {
-        let Some(vhost) = catalog.vhost(*id) else { return false };
-        own.exchanges.retain(|name, _| name.is_empty() || vhost.exchange(name).is_some());
-        true
-    });
 }

@@ -16,6 +16,7 @@ mod published;
 mod service;
 mod sessions;
 mod shard_task;
+mod survey;
 mod tethers;
 
 use std::io;
@@ -35,13 +36,14 @@ use self::ledger::Ledger;
 use self::published::PublishedCatalog;
 use self::service::Service;
 use self::sessions::{SessionEvent, Sessions};
+pub use self::survey::Survey;
 use crate::catalog::{Catalog, Command, Effects, Outcome};
 use crate::connection::Venue;
 use crate::fault::Fault;
 use crate::options::Options;
 use crate::peers::Peers;
 use crate::seams::{Committer, Reach, ShardEvent};
-use crate::status::{Listener, Resources};
+use crate::status::{Alarms, Listener, Resources};
 
 /// What connections, shards and the HTTP API have in common.
 pub struct Node {
@@ -58,6 +60,9 @@ pub struct Node {
     shard_memory: AtomicUsize,
     ledger: Ledger,
     resources: ArcSwap<Resources>,
+    alarms_elsewhere: ArcSwap<Alarms>,
+    /// Held from when the other nodes are asked for their seats until one is taken here.
+    usher: Arc<tokio::sync::Mutex<()>>,
     listeners: Mutex<Vec<Listener>>,
     /// Weak, because the cluster owns the node.
     peers: OnceLock<Weak<dyn Peers>>,
@@ -90,6 +95,8 @@ impl Node {
             shard_memory: 0.into(),
             ledger: Ledger::default(),
             resources: ArcSwap::default(),
+            alarms_elsewhere: ArcSwap::default(),
+            usher: Arc::default(),
             listeners: Mutex::default(),
             peers: OnceLock::new(),
             service: Service::new(needs_lease),
@@ -143,7 +150,7 @@ impl Node {
     }
 
     pub fn cluster_name(&self) -> String {
-        self.catalog().cluster_name().unwrap_or_else(|| self.options().node_name.to_string())
+        self.venue.cluster_name(&self.catalog())
     }
 
     pub async fn commit(&self, command: Command) -> Result<Outcome, Fault> {

@@ -1,39 +1,36 @@
 //! Asking a node how it stands. Every answer is current: nothing is collected ahead of time.
 
-use std::collections::HashMap;
-use std::sync::{Arc, PoisonError};
+use std::num::NonZero;
+use std::path;
+use std::sync::PoisonError;
 
-use lebre_store::QueueKey;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Node;
-use super::line::Line;
 use super::sessions::SessionEvent;
-use crate::handoff::{Answer, Request, SessionId};
-use crate::status::{ConnectionStatus, Listener, QueueStatus, Resources, Traffic};
+use crate::handoff::SessionId;
+use crate::peers::NodeReport;
+use crate::status::{Alarms, ConnectionStatus, Listener, Resources, Traffic};
 
 impl Node {
-    /// Of those queues, or of all. One that is absent has the default status. Once the node is
-    /// stopping, all are absent.
-    pub async fn queue_statuses(
-        self: &Arc<Self>,
-        keys: Option<&[QueueKey]>,
-    ) -> HashMap<QueueKey, QueueStatus> {
-        let (mut line, mut statuses) = (Line::open(self), HashMap::new());
-        // One shard at a time, so that the others go on serving.
-        for shard in self.catalog().shards() {
-            let own =
-                keys.map(|keys| keys.iter().copied().filter(|key| key.shard == shard).collect());
-            if own.as_ref().is_none_or(|own: &Vec<_>| !own.is_empty())
-                && let Ok((Answer::Survey(found), _)) =
-                    line.call(shard, vec![Request::Survey(own)]).await
-            {
-                statuses.extend(found);
-            }
+    pub async fn report(&self) -> NodeReport {
+        let folder = path::absolute(self.data_dir()).unwrap_or_else(|_| self.data_dir.clone());
+        NodeReport {
+            name: self.options().node_name.clone(),
+            started_at: self.started_at(),
+            uptime_ms: self.now().saturating_sub(self.started_at()),
+            is_stopping: self.is_stopping(),
+            process_id: std::process::id(),
+            processors: std::thread::available_parallelism().map_or(1, NonZero::get),
+            data_dir: folder.to_string_lossy().into(),
+            mechanisms: self.options().login.mechanisms.clone(),
+            listeners: self.listeners(),
+            resources: self.resources(),
+            traffic: self.traffic().await,
         }
-        statuses
     }
 
+    /// This node's own.
     pub async fn connections(&self) -> Vec<ConnectionStatus> {
         self.call_to_account(true).await
     }
@@ -53,7 +50,7 @@ impl Node {
     }
 
     /// Closes it with 320, and returns once it is no longer among the connections.
-    pub async fn close_connection(&self, session: SessionId, reason: &str) {
+    pub(super) async fn close_connection(&self, session: SessionId, reason: &str) {
         let (reply, closed) = oneshot::channel();
         self.sessions.send(session, SessionEvent::Close(reason.into(), reply));
         let _ = closed.await;
@@ -68,6 +65,21 @@ impl Node {
         if self.resources.swap(resources.into()).alarms() != resources.alarms() {
             self.sessions.broadcast(|| SessionEvent::Wake);
         }
+    }
+
+    /// Those of all nodes, since any of them may get what is published here.
+    pub fn alarms(&self) -> Alarms {
+        self.resources().alarms().or(**self.alarms_elsewhere.load())
+    }
+
+    pub fn set_alarms_elsewhere(&self, alarms: Alarms) {
+        if *self.alarms_elsewhere.swap(alarms.into()) != alarms {
+            self.sessions.broadcast(|| SessionEvent::Wake);
+        }
+    }
+
+    pub fn count_api_login(&self, is_accepted: bool) {
+        self.ledger.enter_api_login(is_accepted);
     }
 
     pub fn listeners(&self) -> Vec<Listener> {

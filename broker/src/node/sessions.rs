@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use crate::catalog::Outcome;
+use crate::connection::Pool;
 use crate::epoch::Epoch;
 use crate::fault::Fault;
 use crate::handoff::{Report, SessionId};
@@ -24,6 +25,8 @@ pub enum SessionEvent {
         wants_status: bool,
     },
     Close(Box<str>, oneshot::Sender<()>),
+    /// What the other nodes have given out. The next connection asks once the guard is dropped.
+    Seats(Vec<(Pool, u64)>, OwnedMutexGuard<()>),
     /// A shard has a new leader, or is lost. It follows, and then drops the sender.
     Moved(Option<mpsc::Sender<()>>),
 }

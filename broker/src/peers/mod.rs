@@ -1,5 +1,6 @@
 //! What a node learns of the others, if it is one of several, and what an operator may ask of them.
 
+mod question;
 mod status;
 
 use std::collections::BTreeMap;
@@ -7,9 +8,12 @@ use std::pin::Pin;
 
 use lebre_store::catalog::Name;
 
+pub use self::question::{NodeReport, Question, Response};
 pub use self::status::{
     ClusterStatus, CopyStatus, GroupStatus, MemberState, MemberStatus, ReplicaRole, ReplicaStatus,
 };
+use crate::catalog::Catalog;
+use crate::status::Alarms;
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -20,6 +24,9 @@ pub trait Peers: Send + Sync {
 
     /// Why this node is out of service, in an operator's words.
     fn hindrance(&self) -> String;
+
+    /// The responses of the other nodes that give one.
+    fn ask(&self, question: Question) -> Pending<'_, Vec<(Name, Response)>>;
 
     fn status(&self) -> Pending<'_, ClusterStatus>;
 
@@ -35,10 +42,25 @@ pub struct Layout {
     pub mirrors: BTreeMap<u16, Mirror>,
 }
 
+impl Layout {
+    /// The node on which a shard runs, if that is heard.
+    pub fn host<'a>(&'a self, catalog: &'a Catalog, shard: u16) -> Option<&'a Name> {
+        if !catalog.is_clustered() {
+            return self.nodes.keys().next();
+        }
+        let Some(mirror) = self.mirrors.get(&shard) else {
+            let is_heard = |node: &&Name| self.nodes.get(*node).is_some_and(|it| it.is_heard);
+            return catalog.home_of(shard).map(|(_, node)| node).filter(is_heard);
+        };
+        mirror.leader.as_ref()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Presence {
     pub is_heard: bool,
     pub is_drained: bool,
+    pub alarms: Alarms,
 }
 
 /// Where a mirrored shard is.

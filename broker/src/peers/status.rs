@@ -4,6 +4,7 @@ use lebre_store::catalog::Name;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct ClusterStatus {
     /// The node that tells this.
     pub node: Name,
@@ -17,6 +18,8 @@ pub struct ClusterStatus {
     /// Every group has a leader and the replicas that it should, caught up, and no node is leaving
     /// or has yet to enter.
     pub is_settled: bool,
+    /// Some group is gaining or losing a replica.
+    pub is_moving_replicas: bool,
     /// Leaders are spread as evenly as they will get.
     pub is_balanced: bool,
     /// All that is wrong or unfinished, in words.
@@ -110,6 +113,7 @@ impl ClusterStatus {
             replicas: 1,
             tolerates_losses: Some(0),
             is_settled: true,
+            is_moving_replicas: false,
             is_balanced: true,
             problems: Vec::new(),
             nodes: vec![own],

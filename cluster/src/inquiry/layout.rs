@@ -12,8 +12,9 @@ use crate::roster::{Entry, Placement};
 pub fn of(context: &Context) -> Layout {
     let (state, pulses) = (context.state(), context.pulses());
     let presence = |(name, entry): (&Name, &Entry)| {
-        let is_heard = pulses.contains_key(name);
-        (name.clone(), Presence { is_heard, is_drained: entry.is_drained })
+        let (pulse, is_drained) = (pulses.get(name), entry.is_drained);
+        let alarms = pulse.map(|it| it.alarms).unwrap_or_default();
+        (name.clone(), Presence { is_heard: pulse.is_some(), is_drained, alarms })
     };
     let mirror = |(group, placement): (&Group, &Placement)| {
         let Group::Shard(shard) = *group else { return None };
@@ -27,6 +28,7 @@ pub fn of(context: &Context) -> Layout {
         Some((shard, Mirror { leader, members, online }))
     };
     let mut nodes: BTreeMap<_, _> = state.roster.nodes.iter().map(presence).collect();
-    nodes.entry(context.name().clone()).or_default().is_heard = true;
+    let own = nodes.entry(context.name().clone()).or_default();
+    (own.is_heard, own.alarms) = (true, context.member.node().resources().alarms());
     Layout { nodes, mirrors: state.roster.groups.iter().filter_map(mirror).collect() }
 }

@@ -11,7 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use lebre_broker::peers::{ClusterStatus, Layout, Peers, Pending, Reform, Refusal};
+use futures_util::future::join_all;
+use lebre_broker::peers::{
+    ClusterStatus, Layout, Peers, Pending, Question, Reform, Refusal, Response,
+};
 use lebre_store::catalog::Name;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -27,6 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 #[derive(Serialize, Deserialize)]
 enum Inquiry {
     Testify,
+    Broker(Question),
 }
 
 pub fn listen(context: &Arc<Context>) {
@@ -38,6 +42,7 @@ pub fn listen(context: &Arc<Context>) {
         async move {
             match net::decode(&bytes) {
                 Ok(Inquiry::Testify) => net::encode(&Testimony::of(&context)),
+                Ok(Inquiry::Broker(it)) => net::encode(&context.member.node().respond(&it).await),
                 Err(_) => Bytes::new(),
             }
         }
@@ -45,9 +50,15 @@ pub fn listen(context: &Arc<Context>) {
 }
 
 impl Context {
-    async fn inquire<T: DeserializeOwned>(&self, node: &Name, inquiry: &Inquiry) -> Option<T> {
-        let call = self.mesh.call(node, Service::Inquiry, net::encode(inquiry));
-        net::decode(&timeout(PATIENCE, call).await.ok()?.ok()?).ok()
+    /// The answers of the other nodes that give one.
+    async fn inquire<T: DeserializeOwned>(&self, inquiry: Inquiry) -> Vec<(Name, T)> {
+        let request = net::encode(&inquiry);
+        let ask = async |node: Name| {
+            let call = self.mesh.call(&node, Service::Inquiry, request.clone());
+            let answer = timeout(PATIENCE, call).await.ok()?.ok()?;
+            Some((node, net::decode(&answer).ok()?))
+        };
+        join_all(self.mesh.peers().into_keys().map(ask)).await.into_iter().flatten().collect()
     }
 }
 
@@ -58,6 +69,10 @@ impl Peers for Context {
 
     fn hindrance(&self) -> String {
         members::hindrance(self)
+    }
+
+    fn ask(&self, question: Question) -> Pending<'_, Vec<(Name, Response)>> {
+        Box::pin(self.inquire(Inquiry::Broker(question)))
     }
 
     fn status(&self) -> Pending<'_, ClusterStatus> {

@@ -50,6 +50,7 @@ pub fn of(hearing: &Hearing) -> ClusterStatus {
         is_settled: roster.is_formed
             && findings.iter().all(is_whole)
             && !nodes.iter().any(is_in_transit),
+        is_moving_replicas: findings.iter().any(|it| !it.is_in_place),
         is_balanced: roster.is_formed
             && findings.iter().all(|it| it.stays && it.behind.is_empty())
             && !nodes.iter().any(is_coming),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::join_all;
 use lebre_store::catalog::Name;
 use serde::{Deserialize, Serialize};
 
@@ -53,11 +52,7 @@ pub struct Hearing {
 
 impl Hearing {
     pub async fn hold(context: &Context) -> Self {
-        let links = context.mesh.peers();
-        let ask = async |node: &Name| {
-            Some((node.clone(), context.inquire::<Testimony>(node, &Inquiry::Testify).await?))
-        };
-        let answers = join_all(links.keys().map(ask)).await.into_iter().flatten();
+        let answers = context.inquire(Inquiry::Testify).await.into_iter();
         let own = (context.name().clone(), Testimony::of(context));
         let testimonies: BTreeMap<_, _> = answers.chain([own]).collect();
         let newest = testimonies.values().map(|it| &it.roster).max_by_key(|(index, _)| *index);
@@ -66,7 +61,7 @@ impl Hearing {
             roster = Roster::expected(&context.settings.peers, context.settings.replicas);
         }
         let (node, is_removed) = (context.name().clone(), members::is_removed(context));
-        Self { node, is_removed, roster, testimonies, links }
+        Self { node, is_removed, roster, testimonies, links: context.mesh.peers() }
     }
 
     /// Whether the node answered, and still has that very replica.

@@ -84,7 +84,11 @@ fn describe(vhost: &VhostRecord, node: &Node, figures: &VhostFigures, out: &mut 
     out.put(QUEUE_TYPE, &definition["metadata"][QUEUE_TYPE]);
     out.put(PROTECTED, vhost.is_protected);
     out.put("tracing", false);
-    out.put("cluster_state", json!({ &*options.node_name: "running" }));
+    out.put_object("cluster_state", |out| {
+        for (name, presence) in node.layout().nodes {
+            out.put(&name, if presence.is_heard { "running" } else { "nodedown" });
+        }
+    });
     figures.describe(vhost.id, out);
 }
 

@@ -1,5 +1,6 @@
 //! Rates and short history. Counts never come from here: they are asked of the broker each time.
 
+mod continuity;
 pub mod metric;
 mod sampler;
 mod series;
@@ -7,6 +8,7 @@ mod series;
 mod tests;
 mod trends;
 
+use std::ops::RangeInclusive;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use foldhash::HashMap;
@@ -24,7 +26,9 @@ const MAX_CHANGES: usize = 2_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
-    Node,
+    /// All nodes together.
+    Broker,
+    Node(Name),
     Vhost(VhostId),
     Exchange(VhostId, Name),
     Queue(QueueKey),
@@ -36,11 +40,11 @@ pub enum Subject {
 pub struct History(RwLock<Archive>);
 
 struct Archive {
-    /// With the tick at which each was last reported.
-    series: HashMap<Subject, (Series, Tick)>,
+    /// With the ticks at which each has been reported.
+    series: HashMap<Subject, (Series, RangeInclusive<Tick>)>,
     rounds: Option<Rounds>,
     max_changes: usize,
-    /// How far back the history of all but the node goes.
+    /// How far back the history of all but the nodes goes.
     horizon: Tick,
 }
 
@@ -72,17 +76,23 @@ impl History {
         let mut retention = archive.retention(&subject, now);
         // The horizon may grow when the round ends.
         retention.max_age += 1;
-        let mut series = archive.series.remove(&subject).unwrap_or_default().0;
+        let known = archive.series.remove(&subject).map(|(series, ticks)| (series, *ticks.start()));
+        let (mut series, first) = known.unwrap_or_default();
         series.record(readings, retention);
         if series.len() > 0 {
-            archive.series.insert(subject, (series, now));
+            archive.series.insert(subject, (series, first..=now));
         }
+    }
+
+    /// Says that what is about to be recorded has a past that is unknown, and not all zeros.
+    fn begin_anew(&self, now: Tick, subject: Subject) {
+        self.write().series.insert(subject, (Series::default(), now..=now));
     }
 
     /// Forgets the subjects that the round did not report.
     fn finish_round(&self, now: Tick) {
         let mut archive = self.write();
-        archive.series.retain(|_, (_, reported)| *reported == now);
+        archive.series.retain(|_, (_, reported)| *reported.end() == now);
         let room = 2 * archive.series.len();
         archive.series.shrink_to(room);
         let (first, previous) = archive.rounds.map_or((now, now), |it| (it.first, it.last));
@@ -101,7 +111,7 @@ impl History {
 impl Archive {
     fn retention(&self, subject: &Subject, now: Tick) -> Retention {
         let max_age = match subject {
-            Subject::Node => DAY,
+            Subject::Broker | Subject::Node(_) => DAY,
             Subject::Vhost(_) => self.horizon,
             _ => self.horizon.min(HOUR),
         };
@@ -113,7 +123,8 @@ impl Archive {
         let Rounds { first, last, .. } = self.rounds.filter(|rounds| tick >= rounds.first)?;
         let value = |subject| {
             let kept = self.retention(subject, last).latest_kept(tick).filter(|it| *it >= first)?;
-            Some(self.series.get(subject).map_or(0, |(series, _)| series.value_at(metric, kept)))
+            let Some((series, ticks)) = self.series.get(subject) else { return Some(0) };
+            (kept >= *ticks.start()).then(|| series.value_at(metric, kept))
         };
         subjects.iter().map(value).sum()
     }
@@ -129,7 +140,8 @@ impl Archive {
 #[expect(clippy::cast_precision_loss, reason = "a rate need not be exact")]
 fn slope(metric: Metric, from: (Tick, u64), to: (Tick, u64)) -> f64 {
     let rise = to.1.wrapping_sub(from.1).cast_signed();
-    // A counter falls when a channel's number or an exchange's name is used again.
+    // A counter falls when a channel's number or an exchange's name is used again, and when a
+    // queue gets a new leader.
     if to.0 == from.0 || (rise < 0 && metric.family().only_rises()) {
         return 0.0;
     }

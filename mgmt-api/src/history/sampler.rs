@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lebre_broker::Node;
-use lebre_broker::status::{ConnectionStatus, Resources};
+use lebre_broker::status::ConnectionStatus;
 
+use super::continuity::{Continuity, Newcomers};
+use super::metric::Reading;
 use super::series::{TICK_SECONDS, Tick};
 use super::{History, MAX_CHANGES, Subject, metric};
 use crate::totals::Census;
@@ -25,36 +27,38 @@ pub fn start(node: Arc<Node>) -> Arc<History> {
 }
 
 async fn run(node: &Arc<Node>, history: &Arc<History>) {
-    let mut next = node.now() / TICK_MS;
+    let (mut next, mut continuity) = (node.now() / TICK_MS, Continuity::default());
     loop {
         tokio::time::sleep(Duration::from_millis((next * TICK_MS).saturating_sub(node.now())))
             .await;
         let current = next.max(node.now() / TICK_MS);
         next = current + 1;
         let Ok(now) = Tick::try_from(current) else { return };
-        let (census, connections) = tokio::join!(Census::take(node), node.connections());
-        let (history, resources) = (history.clone(), node.resources());
+        let (mut census, connections) = tokio::join!(Census::take(node), node.all_connections());
+        let (history, is_clustered) = (history.clone(), node.is_clustered());
+        if is_clustered && !node.is_in_service() {
+            continue;
+        }
         // Not in turn with requests, which must not delay it.
-        let round = move || record(&history, now, &census, &connections, &resources);
-        let _ = tokio::task::spawn_blocking(round).await;
+        let round = move || {
+            let newcomers = is_clustered.then(|| continuity.join(&mut census)).unwrap_or_default();
+            record_totals(&history, now, &census);
+            record_parts(&history, now, &census, &connections, &newcomers);
+            history.finish_round(now);
+            continuity
+        };
+        continuity = tokio::task::spawn_blocking(round).await.unwrap_or_default();
     }
 }
 
-fn record(
-    history: &History,
-    now: Tick,
-    census: &Census,
-    connections: &[ConnectionStatus],
-    resources: &Resources,
-) {
+fn record_totals(history: &History, now: Tick, census: &Census) {
     let figures = census.by_vhost();
     let (ready, unacked) =
         figures.values().fold((0, 0), |sum, it| (sum.0 + it.ready, sum.1 + it.unacked));
     let readings = metric::messages(&census.traffic.total)
         .chain(metric::lengths(ready, unacked))
-        .chain(metric::churn(&census.traffic.churn))
-        .chain(metric::resources(resources));
-    history.record(now, Subject::Node, readings);
+        .chain(metric::churn(&census.traffic.churn));
+    history.record(now, Subject::Broker, readings);
 
     for (id, vhost) in &figures {
         let readings = metric::messages(&vhost.counters).chain(vhost.lengths()).chain(vhost.data());
@@ -72,18 +76,46 @@ fn record(
             history.record(now, subject, metric::exchange_messages(*traffic));
         }
     }
-    for (queue, status) in census.queues() {
-        let lengths = metric::lengths(status.ready.count, status.unacked.count);
-        let readings = metric::queue_messages(&status.counters).into_iter().chain(lengths);
-        history.record(now, Subject::Queue(queue.record.key), readings);
+}
+
+/// What is counted on one node, and so goes out of sight with it.
+fn record_parts(
+    history: &History,
+    now: Tick,
+    census: &Census,
+    connections: &[ConnectionStatus],
+    newcomers: &Newcomers,
+) {
+    let record = |is_new: bool, subject: Subject, readings: &mut dyn Iterator<Item = Reading>| {
+        if is_new {
+            history.begin_anew(now, subject.clone());
+        }
+        history.record(now, subject, readings);
+    };
+    for report in &census.reports {
+        let churn = metric::churn(&report.traffic.churn);
+        let readings = &mut metric::resources(&report.resources).into_iter().chain(churn);
+        record(
+            newcomers.nodes.contains(&report.name),
+            Subject::Node(report.name.clone()),
+            readings,
+        );
     }
-    for ConnectionStatus { session, received_bytes, sent_bytes, channels, .. } in connections {
-        let data = metric::data(*received_bytes, *sent_bytes);
-        history.record(now, Subject::Connection(*session), data);
-        for channel in channels {
-            let subject = Subject::Channel(*session, channel.number);
-            history.record(now, subject, metric::messages(&channel.counters));
+    for (queue, status) in census.queues() {
+        let key = queue.record.key;
+        if !census.survey.unanswered.contains(&key.shard) {
+            let lengths = metric::lengths(status.ready.count, status.unacked.count);
+            let readings = &mut metric::queue_messages(&status.counters).into_iter().chain(lengths);
+            record(newcomers.shards.contains(&key.shard), Subject::Queue(key), readings);
         }
     }
-    history.finish_round(now);
+    for connection in connections {
+        let (session, is_new) = (connection.session, newcomers.nodes.contains(&connection.node));
+        let data = metric::data(connection.received_bytes, connection.sent_bytes);
+        record(is_new, Subject::Connection(session), &mut data.into_iter());
+        for channel in &connection.channels {
+            let subject = Subject::Channel(session, channel.number);
+            record(is_new, subject, &mut metric::messages(&channel.counters));
+        }
+    }
 }

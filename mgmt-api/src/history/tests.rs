@@ -23,14 +23,14 @@ fn round(history: &History, tick: Tick, readings: impl IntoIterator<Item = (Subj
 fn history_of(metric: Metric, values: &[u64]) -> Arc<History> {
     let history = History::new(MAX_CHANGES);
     for (tick, value) in (START..).zip(values) {
-        round(&history, tick, [(Subject::Node, (metric, *value))]);
+        round(&history, tick, [(Subject::Broker, (metric, *value))]);
     }
     history.into()
 }
 
 fn details(history: Arc<History>, metric: Metric, query: &str) -> Value {
     let trends = Trends::new(history, &Query::parse(query)).unwrap();
-    let object = Columns::default().build(|out| trends.put(out, &[Subject::Node], [(metric, 0)]));
+    let object = Columns::default().build(|out| trends.put(out, &[Subject::Broker], [(metric, 0)]));
     object[metric.names().1].clone()
 }
 
@@ -56,7 +56,7 @@ fn a_rate_is_that_of_the_last_period() {
 #[test]
 fn a_missed_round_does_not_inflate_the_rate() {
     let history = history_of(Metric::Publish, &[0]);
-    round(&history, START + 4, [(Subject::Node, (Metric::Publish, 100))]);
+    round(&history, START + 4, [(Subject::Broker, (Metric::Publish, 100))]);
     assert_eq!(details(history, Metric::Publish, "")["rate"], 5.0);
 }
 
@@ -120,7 +120,7 @@ proptest! {
         for (ago, (index, value)) in values.iter().enumerate().rev().enumerate() {
             if ago <= 120 || (ago <= 720 && index % 12 == 0) || index % 120 == 0 {
                 let tick = START + Tick::try_from(index).unwrap();
-                let kept = history.read().value_at(&[Subject::Node], Metric::Ready, tick);
+                let kept = history.read().value_at(&[Subject::Broker], Metric::Ready, tick);
                 prop_assert_eq!(kept, Some(*value));
             }
         }

@@ -18,7 +18,7 @@ pub async fn empty_page(_: Scope, listing: Listing) -> Answer {
     listing.of_values(&[], Vec::new()).await
 }
 
-/// One node's queues are always in balance.
+/// Leaders spread themselves.
 pub async fn rebalance() -> StatusCode {
     StatusCode::NO_CONTENT
 }

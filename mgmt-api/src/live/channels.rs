@@ -36,22 +36,22 @@ impl Channel {
         format!("{} ({})", self.connection.peer.name(), self.status().number)
     }
 
-    fn identify(&self, node: &Node, out: &mut Fields<'_>) {
+    fn identify(&self, out: &mut Fields<'_>) {
         out.put_with("name", || self.name());
         out.put("number", self.status().number);
-        out.put("node", &node.options().node_name);
+        out.put("node", &self.connection.node);
         out.put("user", &self.connection.user);
     }
 
-    pub fn describe_briefly(&self, node: &Node, out: &mut Fields<'_>) {
-        self.identify(node, out);
+    pub fn describe_briefly(&self, out: &mut Fields<'_>) {
+        self.identify(out);
         out.put_with("connection_name", || self.connection.peer.name());
         connections::describe_peer(&self.connection, out);
     }
 
-    fn describe(&self, node: &Node, trends: &Trends, out: &mut Fields<'_>) {
+    fn describe(&self, trends: &Trends, out: &mut Fields<'_>) {
         let (connection, channel) = (&*self.connection, self.status());
-        self.identify(node, out);
+        self.identify(out);
         out.put("vhost", &connection.vhost);
         out.put("user_who_performed_action", &connection.user);
         out.put_object("connection_details", |out| connections::describe_briefly(connection, out));
@@ -73,17 +73,12 @@ impl Channel {
     }
 }
 
-async fn answer(
-    node: Arc<Node>,
-    connections: Vec<ConnectionStatus>,
-    listing: Listing,
-    trends: Trends,
-) -> Answer {
+async fn answer(connections: Vec<ConnectionStatus>, listing: Listing, trends: Trends) -> Answer {
     let rows = || {
         let connections: Vec<_> = connections.into_iter().map(Arc::new).collect();
         connections.iter().flat_map(Channel::all_of).collect()
     };
-    listing.answer(BY_NAME, rows, move |it: &Channel, out| it.describe(&node, &trends, out)).await
+    listing.answer(BY_NAME, rows, move |it: &Channel, out| it.describe(&trends, out)).await
 }
 
 pub async fn list(
@@ -93,7 +88,7 @@ pub async fn list(
     trends: Trends,
 ) -> Answer {
     let connections = connections::visible(&node, &caller, None).await;
-    answer(node, connections, listing, trends).await
+    answer(connections, listing, trends).await
 }
 
 pub async fn list_in_vhost(
@@ -104,7 +99,7 @@ pub async fn list_in_vhost(
     trends: Trends,
 ) -> Answer {
     let connections = connections::visible(&node, &caller, Some(scope.vhost()?)).await;
-    answer(node, connections, listing.unpaged(), trends).await
+    answer(connections, listing.unpaged(), trends).await
 }
 
 pub async fn list_of_connection(
@@ -115,7 +110,7 @@ pub async fn list_of_connection(
     trends: Trends,
 ) -> Answer {
     let connection = connections::named(&node, name, &caller, Tag::Monitoring).await?;
-    answer(node, vec![connection], listing.unpaged(), trends).await
+    answer(vec![connection], listing.unpaged(), trends).await
 }
 
 pub async fn show(
@@ -132,9 +127,9 @@ pub async fn show(
     let consumers = Consumer::all_on(channel.clone());
     let roll = Roll::call(&node, node.catalog(), || consumers.collect()).await?;
     let describe = move |out: &mut Fields<'_>| {
-        channel.describe(&node, &trends, out);
+        channel.describe(&trends, out);
         out.put_objects("consumer_details", &roll.consumers, |row, out| {
-            consumers::describe(&node, &roll.statuses, row, out);
+            consumers::describe(&roll.statuses, row, out);
         });
         out.put("publishes", [(); 0]);
         out.put("deliveries", [(); 0]);

@@ -21,7 +21,7 @@ use crate::tables;
 
 /// One's own, or with `monitoring` everyone's.
 pub async fn visible(node: &Node, caller: &Caller, vhost: Option<&Vhost>) -> Vec<ConnectionStatus> {
-    let mut connections = node.connections().await;
+    let mut connections = node.all_connections().await;
     connections.retain(|connection| {
         caller.is_or_has(&connection.user, Tag::Monitoring)
             && vhost.is_none_or(|vhost| vhost.record.name == connection.vhost)
@@ -36,7 +36,7 @@ pub async fn named(
     caller: &Caller,
     tag: Tag,
 ) -> Answer<ConnectionStatus> {
-    let connections = node.connections().await;
+    let connections = node.all_connections().await;
     let found = offload(move || connections.into_iter().find(|it| it.peer.name() == name));
     let connection = found.await?.ok_or(ApiError::NotFound)?;
     caller.check_is_or_has(&connection.user, tag)?;
@@ -50,18 +50,13 @@ async fn of_user(
     tag: Tag,
 ) -> Answer<Vec<ConnectionStatus>> {
     caller.check_is_or_has(user, tag)?;
-    let mut connections = node.connections().await;
+    let mut connections = node.all_connections().await;
     connections.retain(|connection| &*connection.user == user);
     Ok(connections)
 }
 
-async fn answer(
-    node: Arc<Node>,
-    connections: Vec<ConnectionStatus>,
-    listing: Listing,
-    trends: Trends,
-) -> Answer {
-    listing.answer(BY_NAME, || connections, move |it, out| describe(&node, it, &trends, out)).await
+async fn answer(connections: Vec<ConnectionStatus>, listing: Listing, trends: Trends) -> Answer {
+    listing.answer(BY_NAME, || connections, move |it, out| describe(it, &trends, out)).await
 }
 
 pub async fn list(
@@ -71,7 +66,7 @@ pub async fn list(
     trends: Trends,
 ) -> Answer {
     let connections = visible(&node, &caller, None).await;
-    answer(node, connections, listing, trends).await
+    answer(connections, listing, trends).await
 }
 
 pub async fn list_in_vhost(
@@ -82,7 +77,7 @@ pub async fn list_in_vhost(
     trends: Trends,
 ) -> Answer {
     let connections = visible(&node, &caller, Some(scope.vhost()?)).await;
-    answer(node, connections, listing.unpaged(), trends).await
+    answer(connections, listing.unpaged(), trends).await
 }
 
 pub async fn list_of_user(
@@ -93,7 +88,7 @@ pub async fn list_of_user(
     trends: Trends,
 ) -> Answer {
     let connections = of_user(&node, &user, &caller, Tag::Monitoring).await?;
-    answer(node, connections, listing.unpaged(), trends).await
+    answer(connections, listing.unpaged(), trends).await
 }
 
 pub async fn show(
@@ -104,7 +99,7 @@ pub async fn show(
     trends: Trends,
 ) -> Answer {
     let connection = named(&node, name, &caller, Tag::Monitoring).await?;
-    Ok(listing.one(|out| describe(&node, &connection, &trends, out)))
+    Ok(listing.one(|out| describe(&connection, &trends, out)))
 }
 
 pub async fn close(
@@ -114,7 +109,7 @@ pub async fn close(
     headers: HeaderMap,
 ) -> Answer<StatusCode> {
     let connection = named(&node, name, &caller, Tag::Administrator).await?;
-    Ok(close_all(&node, &[connection], &headers).await)
+    close_all(&node, &[connection], &headers).await
 }
 
 pub async fn close_of_user(
@@ -124,24 +119,19 @@ pub async fn close_of_user(
     headers: HeaderMap,
 ) -> Answer<StatusCode> {
     let connections = of_user(&node, &user, &caller, Tag::Administrator).await?;
-    Ok(close_all(&node, &connections, &headers).await)
+    close_all(&node, &connections, &headers).await
 }
 
 async fn close_all(
-    node: &Arc<Node>,
+    node: &Node,
     which: &[ConnectionStatus],
     headers: &HeaderMap,
-) -> StatusCode {
+) -> Answer<StatusCode> {
     let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
-    let reason: Arc<str> = reason.as_deref().unwrap_or("Closed via management plugin").into();
-    let close = |connection: &ConnectionStatus| {
-        let (node, session, reason) = (node.clone(), connection.session, reason.clone());
-        tokio::spawn(async move { node.close_connection(session, &reason).await })
-    };
-    for closing in which.iter().map(close).collect::<Vec<_>>() {
-        let _ = closing.await;
-    }
-    StatusCode::NO_CONTENT
+    let reason = reason.as_deref().unwrap_or("Closed via management plugin");
+    let closed = node.close_connections(which, reason).await;
+    closed.map_err(|node| ApiError::Unavailable(format!("node {node} does not answer")))?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub fn describe_peer(connection: &ConnectionStatus, out: &mut Fields<'_>) {
@@ -154,11 +144,11 @@ pub fn describe_briefly(connection: &ConnectionStatus, out: &mut Fields<'_>) {
     describe_peer(connection, out);
 }
 
-fn describe(node: &Node, connection: &ConnectionStatus, trends: &Trends, out: &mut Fields<'_>) {
+fn describe(connection: &ConnectionStatus, trends: &Trends, out: &mut Fields<'_>) {
     describe_briefly(connection, out);
     out.put("host", connection.peer.local.ip().to_canonical());
     out.put("port", connection.peer.local.port());
-    out.put("node", &node.options().node_name);
+    out.put("node", &connection.node);
     out.put("type", "network");
     out.put("protocol", "AMQP 0-9-1");
     out.put("vhost", &connection.vhost);

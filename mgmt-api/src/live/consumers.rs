@@ -1,12 +1,12 @@
 //! `/api/consumers`
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::extract::State;
 use lebre_broker::catalog::{Catalog, QueueEntry};
 use lebre_broker::status::{ConnectionStatus, ConsumerStatus, QueueStatus};
-use lebre_broker::{Node, QueueKey};
+use lebre_broker::{Node, Survey};
 
 use super::channels::Channel;
 use crate::error::Answer;
@@ -42,13 +42,7 @@ impl Consumer {
         queue.active_consumer == Some((self.channel.connection.session, self.status().id))
     }
 
-    pub fn describe(
-        &self,
-        node: &Node,
-        queue: &QueueEntry,
-        status: &QueueStatus,
-        out: &mut Fields<'_>,
-    ) {
+    pub fn describe(&self, queue: &QueueEntry, status: &QueueStatus, out: &mut Fields<'_>) {
         let consumer = self.status();
         let activity = match queue.settings.single_active {
             None => "up",
@@ -67,7 +61,7 @@ impl Consumer {
             out.put("name", &queue.record.name);
             out.put("vhost", &self.channel.connection.vhost);
         });
-        out.put_object("channel_details", |out| self.channel.describe_briefly(node, out));
+        out.put_object("channel_details", |out| self.channel.describe_briefly(out));
     }
 }
 
@@ -75,7 +69,7 @@ impl Consumer {
 pub struct Roll {
     pub consumers: Vec<(Consumer, Arc<QueueEntry>)>,
     /// Of the queues that have a single active consumer.
-    pub statuses: HashMap<QueueKey, QueueStatus>,
+    pub statuses: Survey,
 }
 
 impl Roll {
@@ -99,17 +93,16 @@ impl Roll {
 }
 
 pub fn describe(
-    node: &Node,
-    statuses: &HashMap<QueueKey, QueueStatus>,
+    statuses: &Survey,
     (consumer, queue): &(Consumer, Arc<QueueEntry>),
     out: &mut Fields<'_>,
 ) {
-    let status = statuses.get(&queue.record.key).copied().unwrap_or_default();
-    consumer.describe(node, queue, &status, out);
+    let status = statuses.get(&queue.record.key).unwrap_or_default();
+    consumer.describe(queue, &status, out);
 }
 
 pub async fn list(State(node): State<Arc<Node>>, scope: Scope, listing: Listing) -> Answer {
-    let connections = node.connections().await;
+    let connections = node.all_connections().await;
     let Roll { consumers, statuses } = Roll::call(&node, node.catalog(), move || {
         let vhosts: HashSet<_> = scope.vhosts().map(|vhost| &vhost.record.name).collect();
         let connections = connections.into_iter().filter(|it| vhosts.contains(&it.vhost));
@@ -117,6 +110,6 @@ pub async fn list(State(node): State<Arc<Node>>, scope: Scope, listing: Listing)
         connections.iter().flat_map(Consumer::all_of).collect()
     })
     .await?;
-    let describe = move |row: &_, out: &mut Fields<'_>| describe(&node, &statuses, row, out);
+    let describe = move |row: &_, out: &mut Fields<'_>| describe(&statuses, row, out);
     listing.unpaged().answer(ORDER, || consumers, describe).await
 }

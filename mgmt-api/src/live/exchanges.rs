@@ -41,7 +41,8 @@ struct View {
 
 impl View {
     async fn new(node: &Node, scope: Scope, trends: Trends) -> Self {
-        let traffic = if trends.is_enabled() { node.traffic().await } else { Traffic::default() };
+        let traffic =
+            if trends.is_enabled() { node.all_traffic().await } else { Traffic::default() };
         Self { scope, traffic, trends }
     }
 

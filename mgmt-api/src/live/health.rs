@@ -1,5 +1,5 @@
-//! `/api/health/checks` and `/api/aliveness-test`. Every check fails once the node is stopping,
-//! which it also does when its store has failed.
+//! `/api/health/checks` and `/api/aliveness-test`. A check fails while the node is out of service,
+//! as it is once it is stopping or its store has failed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,14 +7,18 @@ use std::time::{Duration, SystemTime};
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use lebre_broker::Node;
+use lebre_broker::catalog::{Name, Pattern, Vhost};
 use lebre_broker::peers::MemberState;
+use lebre_broker::status::Alarms;
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use super::nodes;
 use crate::access::Caller;
 use crate::error::{Answer, ApiError};
+use crate::offload::offload;
 use crate::scope::Scope;
 use crate::server::Context;
 
@@ -39,7 +43,7 @@ fn verdict(node: &Node, fault: Option<&str>, details: Value) -> Verdict {
     }
 }
 
-/// Also for what can go wrong only in a cluster, or before a node serves HTTP at all.
+/// Also for what holds whenever a node is in service.
 pub async fn in_service(State(node): State<Arc<Node>>) -> Verdict {
     verdict(&node, None, json!({}))
 }
@@ -72,19 +76,73 @@ pub async fn below_connection_limit(State(node): State<Arc<Node>>) -> Verdict {
     verdict(&node, failure, json!({}))
 }
 
-pub async fn alarms(State(node): State<Arc<Node>>) -> Verdict {
-    let (alarms, name) = (node.resources().alarms(), &node.options().node_name);
-    let raised = [("memory", alarms.memory), ("disk", alarms.disk)].into_iter().filter(|it| it.1);
-    let raised: Vec<_> = raised.map(|it| json!({ "node": name, "resource": it.0 })).collect();
-    if raised.is_empty() {
-        return verdict(&node, None, json!({}));
+/// `which` is `all-vhosts` or `vhost/V`, and may go on with `/pattern/P`.
+pub async fn queues_without_leaders(
+    State(node): State<Arc<Node>>,
+    scope: Scope,
+    uri: Uri,
+) -> Answer<Verdict> {
+    // A name may hold a slash, so the path is split before it is decoded.
+    let which = uri.path().split('/').skip(5);
+    let which: Vec<_> = which.map(|it| percent_decode_str(it).decode_utf8_lossy()).collect();
+    let (vhost, rest) = match &which[..] {
+        [kind, vhost, rest @ ..] if kind == "vhost" => (Some(vhost.to_string()), rest),
+        other => (None, other.get(1..).unwrap_or_default()),
+    };
+    let pattern = rest.get(1).map(ToString::to_string).unwrap_or_default();
+    let mut unled = node.layout().mirrors;
+    unled.retain(|_, mirror| mirror.leader.is_none());
+    if unled.is_empty() {
+        return Ok(verdict(&node, None, json!({})));
     }
-    verdict(&node, Some("resource alarm(s) in effect"), json!({ "alarms": raised }))
+    let queues = offload(move || {
+        let pattern = Pattern::new(&pattern).map_err(ApiError::bad)?;
+        let is_meant = |it: &&Vhost| vhost.as_ref().is_none_or(|name| *it.record.name == **name);
+        let queues = scope.vhosts().filter(is_meant).flat_map(|vhost| {
+            let own = vhost.queues().map(|queue| &queue.record);
+            own.filter(|it| unled.contains_key(&it.key.shard))
+                .filter(|it| pattern.matches(it.name.as_bytes()).unwrap_or(true))
+                .map(|it| json!({ "name": it.name, "virtual_host": vhost.record.name }))
+        });
+        Answer::Ok(queues.collect::<Vec<_>>())
+    });
+    let queues = queues.await??;
+    if queues.is_empty() {
+        return Ok(verdict(&node, None, json!({})));
+    }
+    let reason = "Detected queues without an elected leader";
+    Ok(verdict(&node, Some(reason), json!({ "queues": queues })))
 }
 
-pub async fn alarms_of_node(node: State<Arc<Node>>, Path(name): Path<String>) -> Answer<Verdict> {
-    nodes::check_name(&node, &name)?;
-    Ok(alarms(node).await)
+pub async fn alarms(State(node): State<Arc<Node>>) -> Verdict {
+    judge_alarms(&node, node.layout().nodes.into_iter().map(|(name, it)| (name, it.alarms)))
+}
+
+pub async fn local_alarms(State(node): State<Arc<Node>>) -> Verdict {
+    judge_alarms(&node, [(node.options().node_name.clone(), node.resources().alarms())])
+}
+
+fn judge_alarms(node: &Node, nodes: impl IntoIterator<Item = (Name, Alarms)>) -> Verdict {
+    let of_node = |(name, alarms): (Name, Alarms)| {
+        let raised = [("memory", alarms.memory), ("disk", alarms.disk)].into_iter();
+        raised.filter(|it| it.1).map(move |it| json!({ "node": name, "resource": it.0 }))
+    };
+    let raised: Vec<_> = nodes.into_iter().flat_map(of_node).collect();
+    if raised.is_empty() {
+        return verdict(node, None, json!({}));
+    }
+    verdict(node, Some("resource alarm(s) in effect"), json!({ "alarms": raised }))
+}
+
+pub async fn alarms_of_node(
+    State(node): State<Arc<Node>>,
+    Path(name): Path<String>,
+) -> Answer<Verdict> {
+    let (name, presence) = node.layout().nodes.remove_entry(&*name).ok_or(ApiError::NotFound)?;
+    if !presence.is_heard {
+        return Ok(verdict(&node, Some(&format!("node {name} is down")), json!({})));
+    }
+    Ok(judge_alarms(&node, [(name, presence.alarms)]))
 }
 
 /// Whether the caller could open the vhost, and a publish would be taken.
@@ -114,7 +172,7 @@ pub async fn protocol_listener(
     State(node): State<Arc<Node>>,
     Path(wanted): Path<String>,
 ) -> Verdict {
-    let protocols: BTreeSet<_> = node.listeners().iter().map(|it| it.protocol).collect();
+    let protocols: BTreeSet<_> = node.listeners().into_iter().map(|it| it.protocol).collect();
     let wanted = wanted.to_lowercase();
     let wanted = wanted.split(',').map(|name| match name.trim() {
         "amqp091" | "amqp0-9-1" | "amqp0_9_1" | "amqp0.9.1" => "amqp",
@@ -123,7 +181,7 @@ pub async fn protocol_listener(
         "prometheus" => "http/prometheus",
         name => name,
     });
-    let missing: Vec<_> = wanted.filter(|name| !protocols.contains(name)).collect();
+    let missing: Vec<_> = wanted.filter(|name| !protocols.contains(*name)).collect();
     if missing.is_empty() {
         return verdict(&node, None, json!({ "protocols": protocols }));
     }
@@ -144,7 +202,7 @@ pub async fn certificate_expiration(
     let until = SystemTime::now() + Duration::from_hours(u64::from(count) * days * 24);
     let mut expiring = node.listeners();
     expiring.retain(|listener| {
-        let expiry = (settings.certificate_expiry)(listener.protocol);
+        let expiry = (settings.certificate_expiry)(&listener.protocol);
         nodes::is_tls(listener) && expiry.is_none_or(|expiry| expiry <= until)
     });
     if expiring.is_empty() {

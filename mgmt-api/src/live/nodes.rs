@@ -1,15 +1,13 @@
 //! `/api/nodes`. What only an Erlang node has is left out or, if tools need it, zero or empty.
 
-use std::num::NonZero;
-use std::path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use lebre_broker::Mechanism;
-use lebre_broker::status::{Churn, Listener};
-use lebre_broker::{Node, RABBITMQ_VERSION};
+use lebre_broker::catalog::Name;
+use lebre_broker::peers::{NodeReport, Presence};
+use lebre_broker::status::Listener;
+use lebre_broker::{Mechanism, Node, RABBITMQ_VERSION};
 use serde_json::{Map, Value, json};
 
 use crate::error::{Answer, ApiError};
@@ -40,8 +38,30 @@ pub fn is_tls(listener: &Listener) -> bool {
     listener.protocol.ends_with("/ssl") || listener.protocol.starts_with("https")
 }
 
-pub fn check_name(node: &Node, name: &str) -> Answer<()> {
-    (*node.options().node_name == *name).then_some(()).ok_or(ApiError::NotFound)
+/// A member of the cluster, with its report if it is running.
+struct Member {
+    name: Name,
+    presence: Presence,
+    report: Option<NodeReport>,
+}
+
+impl Member {
+    async fn all(node: &Node) -> Vec<Self> {
+        let mut reports = node.all_reports().await;
+        let member = |(name, presence): (Name, Presence)| {
+            let report = reports.extract_if(.., |report| report.name == name).next();
+            Self { name, presence, report }
+        };
+        node.layout().nodes.into_iter().map(member).collect()
+    }
+
+    async fn named(node: &Node, name: &str) -> Answer<Self> {
+        Self::all(node).await.into_iter().find(|it| &*it.name == name).ok_or(ApiError::NotFound)
+    }
+
+    fn running(self) -> Answer<NodeReport> {
+        self.report.ok_or_else(|| ApiError::Unavailable(format!("node {} is down", self.name)))
+    }
 }
 
 /// What the overview says too.
@@ -57,10 +77,13 @@ pub fn describe_software(out: &mut Fields<'_>) {
 }
 
 /// Where HTTP is served. The overview's list names the node too.
-pub fn describe_contexts(context: &Context, node_name: Option<&str>, out: &mut Fields<'_>) {
-    let mut listeners = context.node.listeners();
-    listeners.retain(|it| it.protocol.starts_with("http"));
-    out.put_objects("contexts", listeners, |listener, out| {
+pub fn describe_contexts<'a>(
+    context: &Context,
+    listeners: impl Iterator<Item = (Option<&'a Name>, &'a Listener)>,
+    out: &mut Fields<'_>,
+) {
+    let listeners = listeners.filter(|(_, it)| it.protocol.starts_with("http"));
+    out.put_objects("contexts", listeners, |(node_name, listener), out| {
         let (description, prefix) = if listener.protocol.ends_with("/prometheus") {
             ("Prometheus metrics", "")
         } else {
@@ -76,19 +99,36 @@ pub fn describe_contexts(context: &Context, node_name: Option<&str>, out: &mut F
     });
 }
 
-fn describe(context: &Context, churn: &Churn, trends: &Trends, out: &mut Fields<'_>) {
-    let node = &context.node;
-    let resources = node.resources();
+fn describe(context: &Context, member: &Member, trends: &Trends, out: &mut Fields<'_>) {
+    let Member { name, presence, report } = member;
     describe_software(out);
-    out.put("name", &node.options().node_name);
+    out.put("name", name);
     out.put("type", "disc");
-    out.put("running", true);
-    out.put("being_drained", !node.is_in_service());
-    out.put("uptime", node.now().saturating_sub(node.started_at()));
-    out.put("os_pid", std::process::id().to_string());
-    out.put_with("processors", || std::thread::available_parallelism().map_or(1, NonZero::get));
-    let folder = path::absolute(node.data_dir()).unwrap_or_else(|_| node.data_dir().to_owned());
-    out.put("db_dir", folder.to_string_lossy());
+    out.put("running", report.is_some());
+    let is_stopping = report.as_ref().is_some_and(|it| it.is_stopping);
+    out.put("being_drained", presence.is_drained || is_stopping);
+    for name in ["run_queue", "proc_total", "proc_used", "sockets_total", "sockets_used"] {
+        out.put(name, 0);
+    }
+    for name in ["partitions", "cluster_links", "enabled_plugins", "applications"] {
+        out.put(name, [(); 0]);
+    }
+    match report {
+        Some(report) => describe_running(context, report, trends, out),
+        // Without these, rabbitmqadmin lists no node at all.
+        None => out.put_all(&json!({
+            "uptime": 0, "os_pid": "0", "processors": 0, "fd_total": 0,
+            "mem_limit": 0, "mem_alarm": false, "disk_free_limit": 0, "disk_free_alarm": false,
+        })),
+    }
+}
+
+fn describe_running(context: &Context, report: &NodeReport, trends: &Trends, out: &mut Fields<'_>) {
+    let resources = report.resources;
+    out.put("uptime", report.uptime_ms);
+    out.put("os_pid", report.process_id.to_string());
+    out.put("processors", report.processors);
+    out.put("db_dir", &report.data_dir);
     out.put("fd_total", resources.max_files);
     out.put("mem_limit", resources.memory_limit);
     out.put("mem_alarm", resources.alarms().memory);
@@ -98,23 +138,18 @@ fn describe(context: &Context, churn: &Churn, trends: &Trends, out: &mut Fields<
     out.put_objects("auth_mechanisms", Mechanism::ALL, |mechanism, out| {
         out.put("name", mechanism.name());
         out.put("description", format!("SASL {}", mechanism.name()));
-        out.put("enabled", node.options().login.mechanisms.contains(&mechanism));
+        out.put("enabled", report.mechanisms.contains(&mechanism));
     });
-    for name in ["run_queue", "proc_total", "proc_used", "sockets_total", "sockets_used"] {
-        out.put(name, 0);
-    }
-    for name in ["partitions", "cluster_links", "enabled_plugins", "applications"] {
-        out.put(name, [(); 0]);
-    }
-    describe_contexts(context, None, out);
-    let readings = metric::resources(&resources).into_iter().chain(metric::churn(churn));
-    trends.put(out, &[Subject::Node], readings);
+    describe_contexts(context, report.listeners.iter().map(|it| (None, it)), out);
+    let churn = metric::churn(&report.traffic.churn);
+    let readings = metric::resources(&resources).into_iter().chain(churn);
+    trends.put(out, &[Subject::Node(report.name.clone())], readings);
 }
 
 pub async fn list(State(context): State<Context>, listing: Listing, trends: Trends) -> Answer {
-    let churn = context.node.traffic().await.churn;
-    let row = Columns::default().build(|out| describe(&context, &churn, &trends, out));
-    listing.unpaged().of_values(BY_NAME, vec![row]).await
+    let row = |it: &Member| Columns::default().build(|out| describe(&context, it, &trends, out));
+    let rows = Member::all(&context.node).await.iter().map(row).collect();
+    listing.unpaged().of_values(BY_NAME, rows).await
 }
 
 pub async fn show(
@@ -124,18 +159,17 @@ pub async fn show(
     listing: Listing,
     trends: Trends,
 ) -> Answer {
-    check_name(&context.node, &name)?;
-    let churn = context.node.traffic().await.churn;
+    let member = Member::named(&context.node, &name).await?;
     Ok(listing.one(|out| {
-        describe(&context, &churn, &trends, out);
-        if query.flag("memory") {
-            out.put("memory", memory_report(&context.node));
+        describe(&context, &member, &trends, out);
+        if let Some(report) = member.report.as_ref().filter(|_| query.flag("memory")) {
+            out.put("memory", memory_report(report));
         }
     }))
 }
 
-fn memory_report(node: &Node) -> Map<String, Value> {
-    let total = json!({ "rss": node.resources().memory_used, "allocated": 0, "erlang": 0 });
+fn memory_report(report: &NodeReport) -> Map<String, Value> {
+    let total = json!({ "rss": report.resources.memory_used, "allocated": 0, "erlang": 0 });
     let categories = ERLANG_MEMORY.split(' ').map(|name| (name, 0.into()));
     let fields = categories.chain([("strategy", "rss".into()), ("total", total)]);
     fields.map(|(name, value)| (name.into(), value)).collect()
@@ -145,17 +179,15 @@ pub async fn memory(
     State(node): State<Arc<Node>>,
     Path(name): Path<String>,
 ) -> Answer<Json<Value>> {
-    check_name(&node, &name)?;
-    Ok(Json(json!({ "memory": memory_report(&node) })))
+    let report = Member::named(&node, &name).await?.running()?;
+    Ok(Json(json!({ "memory": memory_report(&report) })))
 }
 
 pub async fn logins(
-    State(context): State<Context>,
+    State(node): State<Arc<Node>>,
     Path(name): Path<String>,
 ) -> Answer<Json<Value>> {
-    let Context { node, logins, .. } = context;
-    check_name(&node, &name)?;
-    let churn = node.traffic().await.churn;
+    let churn = Member::named(&node, &name).await?.running()?.traffic.churn;
     let row = |protocol: &str, accepted: u64, refused: u64| {
         json!({
             "protocol": protocol,
@@ -166,10 +198,6 @@ pub async fn logins(
     };
     Ok(Json(json!([
         row("amqp091", churn.logins_accepted, churn.logins_refused),
-        row(
-            "http",
-            logins.accepted.load(Ordering::Relaxed),
-            logins.refused.load(Ordering::Relaxed)
-        ),
+        row("http", churn.api_logins_accepted, churn.api_logins_refused),
     ])))
 }

@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use lebre_broker::auth::Tag;
-use lebre_broker::catalog::{Vhost, queue_kind_name};
+use lebre_broker::catalog::{Name, Vhost, queue_kind_name};
 use lebre_broker::status::{ConnectionStatus, Counters, Listener};
 use lebre_broker::{Node, RABBITMQ_VERSION, VERSION};
 use serde_json::{Value, json};
@@ -32,8 +32,13 @@ pub async fn show(
         describe_figures(&census, &connections, &caller, &trends, out);
         if caller.is(Tag::Monitoring) {
             out.put("node", &node.options().node_name);
-            out.put_objects("listeners", node.listeners(), |it, out| listener(&node, &it, out));
-            nodes::describe_contexts(&context, Some(&node.options().node_name), out);
+            let listeners = || {
+                let reports = census.reports.iter();
+                reports
+                    .flat_map(|report| report.listeners.iter().map(|it| (Some(&report.name), it)))
+            };
+            out.put_objects("listeners", listeners(), |(node, it), out| listener(node, it, out));
+            nodes::describe_contexts(&context, listeners(), out);
         }
     };
     offload(move || listing.one(describe)).await
@@ -77,6 +82,9 @@ fn describe_figures(
     out.put_object("object_totals", |out| {
         let exchanges = |vhost: &&Vhost| vhost.exchanges().count() + 1;
         out.put("queues", vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>());
+        if let down @ 1.. = vhosts.iter().map(|it| census.queues_down(it)).sum::<usize>() {
+            out.put("queues_down", down);
+        }
         out.put("exchanges", vhosts.iter().map(exchanges).sum::<usize>());
         out.put("consumers", totals.iter().map(|it| it.consumers).sum::<usize>());
         out.put("connections", connections.len());
@@ -86,7 +94,7 @@ fn describe_figures(
         return;
     }
     let (subjects, counters) = if caller.is(Tag::Monitoring) {
-        (vec![Subject::Node], census.traffic.total)
+        (vec![Subject::Broker], census.traffic.total)
     } else {
         let mut counters = Counters::default();
         for it in &totals {
@@ -101,12 +109,12 @@ fn describe_figures(
     out.put_object("queue_totals", |out| trends.put(out, &subjects, lengths));
     out.put_object("message_stats", |out| trends.put(out, &subjects, metric::messages(&counters)));
     let churn = metric::churn(&census.traffic.churn);
-    out.put_object("churn_rates", |out| trends.put(out, &[Subject::Node], churn));
+    out.put_object("churn_rates", |out| trends.put(out, &[Subject::Broker], churn));
 }
 
-fn listener(node: &Node, listener: &Listener, out: &mut Fields<'_>) {
-    out.put("node", &node.options().node_name);
-    out.put("protocol", listener.protocol);
+fn listener(node: Option<&Name>, listener: &Listener, out: &mut Fields<'_>) {
+    out.put("node", node);
+    out.put("protocol", &listener.protocol);
     out.put("ip_address", listener.address.ip());
     out.put("port", listener.address.port());
     out.put("tls", nodes::is_tls(listener));

@@ -52,7 +52,31 @@ impl Exposition {
             metric
         };
         let kind = if is_counter { MetricType::COUNTER } else { MetricType::GAUGE };
-        self.write(name, help, kind, samples.into_iter().map(metric).collect());
+        self.write(
+            format!("rabbitmq_{name}"),
+            help,
+            kind,
+            samples.into_iter().map(metric).collect(),
+        );
+    }
+
+    /// One that RabbitMQ does not have.
+    #[expect(clippy::cast_precision_loss, reason = "Prometheus has no other kind of number")]
+    pub fn cluster_gauge(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, i64)>,
+    ) {
+        let metric = |(labels, value)| {
+            let (mut metric, mut gauge) = (Metric::default(), Gauge::default());
+            gauge.set_value(value as f64);
+            metric.set_label(labels);
+            metric.set_gauge(gauge);
+            metric
+        };
+        let metrics = samples.into_iter().map(metric).collect();
+        self.write(format!("lebre_cluster_{name}"), help, MetricType::GAUGE, metrics);
     }
 
     /// Each bucket is a bound, and how many values were at most that.
@@ -75,12 +99,12 @@ impl Exposition {
         histogram.set_sample_sum(number(sum));
         metric.set_label(labels);
         metric.set_histogram(histogram);
-        self.write(name, help, MetricType::HISTOGRAM, vec![metric]);
+        self.write(format!("rabbitmq_{name}"), help, MetricType::HISTOGRAM, vec![metric]);
     }
 
-    fn write(&mut self, name: &str, help: &str, kind: MetricType, metrics: Vec<Metric>) {
+    fn write(&mut self, name: String, help: &str, kind: MetricType, metrics: Vec<Metric>) {
         let mut family = MetricFamily::default();
-        family.set_name(format!("rabbitmq_{name}"));
+        family.set_name(name);
         family.set_help(help.into());
         family.set_field_type(kind);
         family.set_metric(metrics);

@@ -1,17 +1,20 @@
-//! `/metrics`: Prometheus's metrics, under RabbitMQ's names.
+//! `/metrics`: Prometheus's metrics, under RabbitMQ's names. They are this node's alone, so a
+//! queue is counted only where it is led.
 
+mod cluster;
 mod columns;
 mod exposition;
 mod node;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use lebre_broker::QueueKey;
-use lebre_broker::catalog::{Catalog, Vhost, queue_kind_name};
+use lebre_broker::Survey;
+use lebre_broker::catalog::{Catalog, QueueEntry, Vhost, queue_kind_name};
+use lebre_broker::peers::ClusterStatus;
 use lebre_broker::status::{ConnectionStatus, QueueStatus, Traffic};
 
 use self::columns::Column;
@@ -32,7 +35,10 @@ struct Reading {
     context: Context,
     endpoint: Endpoint,
     catalog: Arc<Catalog>,
-    queues: HashMap<QueueKey, QueueStatus>,
+    /// Those that run here, and have answered.
+    shards: BTreeSet<u16>,
+    queues: Survey,
+    cluster: Option<ClusterStatus>,
     connections: Vec<ConnectionStatus>,
     traffic: Traffic,
 }
@@ -52,10 +58,23 @@ pub async fn detailed(State(context): State<Context>, query: Query) -> Answer {
 
 async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
     let node = context.node.clone();
-    let (queues, connections, traffic) =
-        tokio::join!(node.queue_statuses(None), node.connections(), node.traffic());
-    let reading =
-        Reading { context, endpoint, catalog: node.catalog(), queues, connections, traffic };
+    let (layout, catalog) = (node.layout(), node.catalog());
+    let is_here = |shard: &u16| layout.host(&catalog, *shard) == Some(&node.options().node_name);
+    let shards = catalog.shards().filter(is_here).collect();
+    let cluster = async { Some(node.peers()?.status().await) };
+    let (queues, connections, traffic, cluster) =
+        tokio::join!(node.queue_statuses_in(&shards), node.connections(), node.traffic(), cluster);
+    let shards = &shards - &queues.unanswered;
+    let reading = Reading {
+        context,
+        endpoint,
+        catalog: node.catalog(),
+        shards,
+        queues,
+        cluster,
+        connections,
+        traffic,
+    };
     let text = offload(move || reading.render()).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
@@ -74,6 +93,9 @@ impl Reading {
             self.objects(&mut out);
             self.logins(&mut out);
             self.messages(&mut out);
+            if let Some(status) = &self.cluster {
+                cluster::describe(status, &mut out);
+            }
         }
         self.queues(&mut out);
         self.exchanges(&mut out);
@@ -88,6 +110,10 @@ impl Reading {
 
     fn vhosts(&self) -> impl Iterator<Item = &Vhost> {
         self.catalog.vhosts().filter(|vhost| self.shows_vhost(&vhost.record.name))
+    }
+
+    fn own_queues<'a>(&self, vhost: &'a Vhost) -> impl Iterator<Item = &'a Arc<QueueEntry>> {
+        vhost.queues().filter(|queue| self.shards.contains(&queue.record.key.shard))
     }
 
     /// Each column, summed or for each row.
@@ -115,11 +141,11 @@ impl Reading {
 
     fn queues(&self, out: &mut Exposition) {
         let unused = QueueStatus::default();
-        let queues = self
-            .vhosts()
-            .flat_map(|vhost| vhost.queues().map(move |it| (&*vhost.record.name, &it.record)));
+        let queues = self.vhosts().flat_map(|vhost| {
+            self.own_queues(vhost).map(move |it| (&*vhost.record.name, &it.record))
+        });
         let rows: Vec<_> =
-            queues.map(|it| (it, self.queues.get(&it.1.key).unwrap_or(&unused))).collect();
+            queues.map(|it| (it, self.queues.statuses.get(&it.1.key).unwrap_or(&unused))).collect();
         self.table(
             columns::QUEUE,
             &rows,

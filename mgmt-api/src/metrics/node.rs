@@ -1,8 +1,5 @@
 //! The metrics of the node as a whole.
 
-use std::sync::atomic::Ordering;
-
-use lebre_broker::catalog::Vhost;
 use lebre_broker::status::{Counter, Sizes};
 use lebre_broker::{RABBITMQ_VERSION, VERSION};
 
@@ -90,7 +87,7 @@ impl Reading {
             (
                 "queues",
                 "Queues and streams",
-                self.catalog.vhosts().map(Vhost::queue_count).sum::<usize>() as u64,
+                self.catalog.vhosts().flat_map(|it| self.own_queues(it)).count() as u64,
             ),
             ("queues_declared_total", "Declarations of queues", churn.queues_declared),
             ("queues_created_total", "Queues created", churn.queues_created),
@@ -109,9 +106,9 @@ impl Reading {
     }
 
     pub(super) fn logins(&self, out: &mut Exposition) {
-        let (http, amqp) = (&self.context.logins, self.traffic.churn);
-        let accepted = [amqp.logins_accepted, http.accepted.load(Ordering::Relaxed)];
-        let refused = [amqp.logins_refused, http.refused.load(Ordering::Relaxed)];
+        let churn = self.traffic.churn;
+        let accepted = [churn.logins_accepted, churn.api_logins_accepted];
+        let refused = [churn.logins_refused, churn.api_logins_refused];
         for (name, help, values) in [
             ("auth_attempts_total", "Logins tried", [0, 1].map(|it| accepted[it] + refused[it])),
             ("auth_attempts_succeeded_total", "Logins accepted", accepted),

@@ -52,7 +52,7 @@ fn a_certificate_that_expires_within_the_period_fails() {
     let certificate_expiry = Arc::new(move |_: &str| Some(expiry));
     let rig =
         Rig::with(Options::default(), &Settings { certificate_expiry, ..Settings::default() });
-    rig.node.add_listener(Listener { protocol: "amqp/ssl", address: rig.amqp });
+    rig.node.add_listener(Listener { protocol: "amqp/ssl".into(), address: rig.amqp });
     rig.get("health/checks/certificate-expiration/1/weeks");
     let expired = &failure(&rig, "health/checks/certificate-expiration/2/weeks")["expired"];
     assert_eq!(expired[0]["protocol"], "amqp/ssl");

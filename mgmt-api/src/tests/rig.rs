@@ -64,7 +64,7 @@ impl Rig {
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let (node, acceptor) = (broker.node().clone(), broker.acceptor());
         let local = listener.local_addr().unwrap();
-        node.add_listener(Listener { protocol: "amqp", address: local });
+        node.add_listener(Listener { protocol: "amqp".into(), address: local });
         runtime.spawn(async move {
             while let Ok((socket, remote)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();

@@ -31,7 +31,7 @@ impl Operator {
                 "a name takes up to 255 bytes, and properties up to 128 KiB",
             ));
         }
-        if let Some(reason) = self.node.resources().alarms().reason() {
+        if let Some(reason) = self.node.alarms().reason() {
             return Err(blocked(reason));
         }
         let mut frames = Vec::with_capacity(body.len() + 1024);

@@ -7,8 +7,9 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use lebre_broker::catalog::{Catalog, QueueEntry, QueueKind, queue_kind_name};
 use lebre_broker::handoff::SessionId;
+use lebre_broker::peers::Layout;
 use lebre_broker::status::{ConnectionStatus, QueueStatus};
-use lebre_broker::{Millis, Node, QueueKey};
+use lebre_broker::{Millis, Node, QueueKey, Survey};
 use serde_json::Value;
 use time::OffsetDateTime;
 
@@ -40,7 +41,8 @@ pub struct View {
     trends: Trends,
     wants_totals: bool,
     detail: Detail,
-    statuses: HashMap<QueueKey, QueueStatus>,
+    layout: Layout,
+    statuses: Survey,
     owners: HashMap<SessionId, Arc<ConnectionStatus>>,
     consumers: HashMap<QueueKey, Vec<Consumer>>,
 }
@@ -57,6 +59,7 @@ impl View {
     pub async fn with_statuses(mut self, keys: Option<&[QueueKey]>) -> Self {
         if self.trends.is_enabled() || self.wants_totals {
             self.statuses = self.node.queue_statuses(keys).await;
+            self.layout = self.node.layout();
         }
         self
     }
@@ -71,7 +74,7 @@ impl View {
         if !shows_consumers && queues.iter().all(|queue| queue.owner.is_none()) {
             return Ok(self);
         }
-        let connections = self.node.connections().await;
+        let connections = self.node.all_connections().await;
         offload(move || {
             for connection in connections.into_iter().map(Arc::new) {
                 for consumer in Consumer::all_of(&connection).filter(|_| shows_consumers) {
@@ -85,7 +88,7 @@ impl View {
     }
 
     fn status(&self, queue: &QueueEntry) -> QueueStatus {
-        self.statuses.get(&queue.record.key).copied().unwrap_or_default()
+        self.statuses.get(&queue.record.key).unwrap_or_default()
     }
 
     pub fn describe(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
@@ -110,25 +113,19 @@ impl View {
     }
 
     fn describe_state(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
-        let (record, node) = (&queue.record, &self.node.options().node_name);
+        let record = &queue.record;
         out.put_with("effective_policy_definition", || tables::to_json(&queue.applied.definition));
-        out.put("node", node);
-        out.put("state", "running");
+        self.describe_place(queue, out);
         out.put("paused", record.is_paused);
         out.put("internal", false);
         out.put("internal_owner", false);
         if let Some(limit) = queue.settings.delivery_limit {
             out.put("delivery_limit", limit);
         }
-        if record.kind != QueueKind::Classic {
-            out.put("leader", node);
-            out.put("members", [node]);
-            out.put("online", [node]);
-        }
         if let Some(owner) = queue.owner.and_then(|owner| self.owners.get(&owner)) {
             out.put_object("owner_pid_details", |out| connections::describe_briefly(owner, out));
         }
-        let status = self.status(queue);
+        let Some(status) = self.statuses.get(&record.key) else { return };
         let lengths = metric::lengths(status.ready.count, status.unacked.count);
         if self.trends.is_enabled() {
             self.trends.put(out, &[Subject::Queue(record.key)], lengths);
@@ -138,6 +135,30 @@ impl View {
             for (metric, count) in lengths {
                 out.put(metric.names().0, count);
             }
+        }
+    }
+
+    fn describe_place(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
+        let key = queue.record.key;
+        let host = self.layout.host(&self.catalog, key.shard);
+        let was_asked = self.trends.is_enabled() || self.wants_totals;
+        let runs = if was_asked { self.statuses.get(&key).is_some() } else { host.is_some() };
+        out.put("state", if runs { "running" } else { "down" });
+        if let Some(mirror) = self.layout.mirrors.get(&key.shard) {
+            // Tools take it for granted that a queue has a node.
+            out.put("node", host.or(mirror.members.first()));
+            out.put("leader", host);
+            out.put("members", &mirror.members);
+            out.put("online", &mirror.online);
+            return;
+        }
+        let node = host.or(self.catalog.home_of(key.shard).map(|(_, node)| node));
+        let node = node.unwrap_or(&self.node.options().node_name);
+        out.put("node", node);
+        if queue.record.kind != QueueKind::Classic {
+            out.put("leader", node);
+            out.put("members", [node]);
+            out.put("online", [node]);
         }
     }
 
@@ -172,7 +193,7 @@ impl View {
         }
         if self.detail == Detail::Full {
             out.put_objects("consumer_details", consumers, |consumer, out| {
-                consumer.describe(&self.node, queue, status, out);
+                consumer.describe(queue, status, out);
             });
             // RabbitMQ too fills these in only at `rates_mode = detailed`.
             out.put("incoming", [(); 0]);
@@ -210,7 +231,8 @@ impl FromRequestParts<Context> for View {
             trends: Trends::new(context.history.clone(), &query)?,
             wants_totals: query.flag("enable_queue_totals"),
             detail: Detail::Listed,
-            statuses: HashMap::new(),
+            layout: context.node.layout(),
+            statuses: Survey::default(),
             owners: HashMap::new(),
             consumers: HashMap::new(),
         })
