@@ -5,10 +5,13 @@ SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcar
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
-.PHONY: run test test-clients test-rabbitmq test-differential lint bench release setup
+.PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench release setup
 
 run: release
 	$(TARGET)/release/lebre serve $(ARGS)
+
+cluster: release
+	scripts/cluster $(TARGET)/release/lebre lebre-cluster-data $(ARGS)
 
 # The black-box tests mostly wait on timeouts, so they run wider than the machine is.
 test: setup

@@ -24,6 +24,7 @@ enum Command {
     /// Run the broker until SIGTERM or Ctrl-C.
     Serve(Box<config::Flags>),
     Ctl(Box<ctl::Options>),
+    Cluster(Box<ctl::cluster::Options>),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     let result = match command {
         Err(error) => return ctl::explain(&error),
         Ok(Command::Ctl(options)) => return ctl::run(*options),
+        Ok(Command::Cluster(options)) => return ctl::cluster::run(*options),
         Ok(Command::Serve(flags)) => serve::run(&flags),
     };
     match result {

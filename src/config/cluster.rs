@@ -50,7 +50,7 @@ fn peers(list: &str) -> Parsed<BTreeMap<Name, String>> {
         }
         peers.insert(name, address);
     }
-    Ok(peers)
+    if peers.is_empty() { Err("expected NAME=HOST:PORT for each node".into()) } else { Ok(peers) }
 }
 
 /// The error is for settings that do not go together, wherever each came from.

@@ -26,7 +26,8 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_secret(&self) -> bool {
-        ["pass", "secret", "token"].iter().any(|word| self.key.contains(word))
+        self.key != "cluster.secret_file"
+            && ["pass", "secret", "token"].iter().any(|word| self.key.contains(word))
     }
 }
 

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::{StatusCode, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode;
-use serde::de::{self, Deserializer, SeqAccess};
+use serde::de::{self, DeserializeOwned, Deserializer, SeqAccess};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::{self, Runtime};
@@ -130,6 +130,10 @@ pub struct Answer<'a> {
 
 impl Answer<'_> {
     pub fn value(self) -> Outcome<Value> {
+        self.parsed()
+    }
+
+    pub fn parsed<T: DeserializeOwned>(self) -> Outcome<T> {
         serde_json::from_reader(BufReader::new(self)).map_err(unreadable)
     }
 

@@ -58,6 +58,11 @@ impl Failure {
         self.status == Some(StatusCode::NOT_FOUND)
     }
 
+    /// Whether the broker answered, and said that it does not serve.
+    pub fn is_out_of_service(&self) -> bool {
+        self.status == Some(StatusCode::SERVICE_UNAVAILABLE)
+    }
+
     pub fn of_file(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Code::Data.because(format_args!("cannot use {}: {cause}", path.display()))
     }

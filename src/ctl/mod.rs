@@ -6,6 +6,7 @@
 //! ```
 
 mod client;
+pub mod cluster;
 mod console;
 mod failure;
 mod files;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::console::Console;
-use self::failure::Code;
+use self::failure::{Code, Outcome};
 pub use self::local::listen;
 use self::session::Session;
 use self::verbs::Verb;
@@ -83,7 +84,8 @@ pub fn is_aliased() -> bool {
 
 /// Prints help or a usage error. Scripts know rabbitmqctl's code for the latter.
 pub fn explain(error: &clap::Error) -> ExitCode {
-    let is_ctl = is_aliased() || env::args_os().nth(1).is_some_and(|command| command == "ctl");
+    let is_ctl = is_aliased()
+        || env::args_os().nth(1).is_some_and(|command| command == "ctl" || command == "cluster");
     if !is_ctl || !error.use_stderr() {
         error.exit();
     }
@@ -93,7 +95,11 @@ pub fn explain(error: &clap::Error) -> ExitCode {
 
 pub fn run(options: Options) -> ExitCode {
     let session = Session::new(options.vhost, options.console, options.target);
-    match options.verb.run(&session) {
+    conclude(&session, options.verb.run(&session))
+}
+
+fn conclude(session: &Session, outcome: Outcome) -> ExitCode {
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             session.console.report(&failure);

@@ -1,6 +1,6 @@
 //! What every verb works with. The broker is looked for when it is first needed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::env;
 use std::fmt::Display;
 
@@ -21,13 +21,20 @@ pub struct Session {
     pub is_vhost_given: bool,
     pub console: Console,
     pub target: Target,
+    accepts_any_member: Cell<bool>,
     client: OnceCell<Client>,
 }
 
 impl Session {
     pub fn new(vhost: Option<String>, console: Console, target: Target) -> Self {
         let (is_vhost_given, vhost) = (vhost.is_some(), vhost.unwrap_or_else(|| "/".to_owned()));
-        Self { vhost, is_vhost_given, console, target, client: OnceCell::new() }
+        let (accepts_any_member, client) = Default::default();
+        Self { vhost, is_vhost_given, console, target, accepts_any_member, client }
+    }
+
+    /// For a verb that does the same on every node of a cluster, and so needs no `-n`.
+    pub fn accept_any_member(&self) {
+        self.accepts_any_member.set(true);
     }
 
     pub fn announce(&self, text: impl Display) {
@@ -120,7 +127,11 @@ impl Session {
         }
         match remote.url.clone().or_else(usual_url) {
             Some(url) => Remote::new(&url, remote).map(Endpoint::Remote),
-            None => local::Broker::find(node.as_deref()).map(Endpoint::Local),
+            None => {
+                let is_free = node.is_none() && self.accepts_any_member.get();
+                let member = is_free.then(local::any_member).flatten();
+                member.map_or_else(|| local::Broker::find(node.as_deref()), Ok).map(Endpoint::Local)
+            }
         }
     }
 }
@@ -132,7 +143,13 @@ fn node_name(client: &Client) -> Outcome<String> {
         Endpoint::Remote(remote) => &remote.authority,
     };
     // A user without the monitoring tag is not told.
-    let name = plain(&client.send(get("overview", &[]).with("columns", "node"))?.value()?["node"]);
+    let answer = match client.send(get("overview", &[]).with("columns", "node")) {
+        Err(failure) if failure.is_out_of_service() => {
+            client.send(get("cluster", &[])).or(Err(failure))
+        }
+        answer => answer,
+    };
+    let name = plain(&answer?.value()?["node"]);
     Ok(if name.is_empty() { unknown.to_owned() } else { name })
 }
 

@@ -4,6 +4,7 @@
 //! [registry]. Each end asks the kernel who the other is.
 
 mod listener;
+mod members;
 mod registry;
 
 use std::fs::File;
@@ -16,13 +17,14 @@ use std::path::{Path, PathBuf};
 use tokio::net::UnixStream;
 
 pub use self::listener::listen;
+pub use self::members::any_member;
 use super::failure::{Code, Failure, Outcome};
 
 const SOCKET: &str = "ctl.sock";
 const ROOT: u32 = 0;
 const NOT_ALLOWED: &str = "Run this as the broker's user or as root, or log in with --url.";
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Broker {
     pub node: Option<String>,
     data_dir: PathBuf,

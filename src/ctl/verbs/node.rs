@@ -47,8 +47,10 @@ impl Verb {
                     "Will ping {}. Timeout: {timeout} ms.",
                     session.node()?
                 ));
-                session.send(get("whoami", &[]))?;
-                session.console.message("Ping succeeded")
+                match session.send(get("whoami", &[])) {
+                    Err(failure) if !failure.is_out_of_service() => Err(failure),
+                    _ => session.console.message("Ping succeeded"),
+                }
             }
             Self::AwaitStartup => await_startup(session),
             Self::Version if session.console.is_json() => {

@@ -1,13 +1,14 @@
 //! `status` and `cluster_status`, with those of rabbitmqctl's sections and keys that lebre has.
 
+use lebre_broker::peers::{ClusterStatus, MemberState, MemberStatus};
 use serde_json::{Value, json};
 
 use super::items_of;
-use crate::ctl::console;
 use crate::ctl::failure::Outcome;
 use crate::ctl::request::get;
 use crate::ctl::session::Session;
 use crate::ctl::terms::plain;
+use crate::ctl::{cluster, console};
 
 type Section = (&'static str, Vec<String>);
 
@@ -20,6 +21,16 @@ impl Facts {
     fn gather(session: &Session) -> Outcome<Self> {
         let nodes = session.read(get("nodes", &[]))?;
         Ok(Self { overview: session.read(get("overview", &[]))?, nodes })
+    }
+
+    /// All that a node tells while it is out of service.
+    fn of_outsider(status: &ClusterStatus) -> Self {
+        let node = |it: &MemberStatus| {
+            let is_drained = matches!(it.state, MemberState::Draining | MemberState::Drained);
+            json!({ "name": it.name, "running": it.is_reachable, "being_drained": is_drained })
+        };
+        let nodes = status.nodes.iter().map(node).collect();
+        Self { overview: json!({ "node": status.node }), nodes }
     }
 
     fn own_node(&self) -> &Value {
@@ -160,7 +171,12 @@ fn node_sections(status: &Value) -> [Section; 8] {
 }
 
 pub fn of_cluster(session: &Session) -> Outcome {
-    let facts = Facts::gather(session)?;
+    session.accept_any_member();
+    let status = cluster::status(session)?;
+    let facts = match Facts::gather(session) {
+        Err(failure) if failure.is_out_of_service() => Facts::of_outsider(&status),
+        facts => facts?,
+    };
     let (nodes, overview) = (items_of(&facts.nodes), &facts.overview);
     let name = |node: &Value| plain(&node["name"]);
     let all: Vec<_> = nodes.iter().map(name).collect();
@@ -191,21 +207,23 @@ pub fn of_cluster(session: &Session) -> Outcome {
         }));
     }
     let each = |line: &dyn Fn(&Value) -> String| nodes.iter().map(line).collect();
+    let version =
+        |it: &Value| Some(format!("{}: RabbitMQ {}", name(it), it["rabbitmq_version"].as_str()?));
     let listeners = nodes.iter().flat_map(|node| facts.listeners(node));
     let listener =
         |it: Value| format!("Node: {}, interface: {}", plain(&it["node"]), listener_line(&it));
     session.announce(format_args!("Cluster status of node {} ...", plain(&overview["node"])));
-    print([
+    let findings = [cluster::safety(&status)].into_iter().chain(status.problems.iter().cloned());
+    let safety = status.id.as_ref().map(|_| ("Safety", findings.collect()));
+    let sections = [
         ("Basics", vec![format!("Cluster name: {}", plain(&overview["cluster_name"]))]),
         ("Disk Nodes", all),
         ("Running Nodes", running),
-        (
-            "Versions",
-            each(&|it| format!("{}: RabbitMQ {}", name(it), plain(&it["rabbitmq_version"]))),
-        ),
+        ("Versions", nodes.iter().filter(|it| it["running"] == true).filter_map(version).collect()),
         ("Maintenance status", each(&|it| format!("Node: {}, status: {}", name(it), upkeep(it)))),
         ("Alarms", alarms.iter().map(alarm_line).collect()),
         ("Network Partitions", Vec::new()),
         ("Listeners", listeners.map(listener).collect()),
-    ])
+    ];
+    print(sections.into_iter().chain(safety))
 }

@@ -1,0 +1,76 @@
+//! A cluster's status in words.
+
+use indicatif::HumanBytes;
+use lebre_broker::peers::{ClusterStatus, CopyStatus, MemberState, MemberStatus};
+use serde_json::json;
+
+use crate::ctl::console::{self, Formatter, printable};
+use crate::ctl::failure::Outcome;
+use crate::ctl::session::Session;
+use crate::ctl::table::{Column, Table};
+use crate::ctl::terms::plain;
+
+const COLUMNS: [&str; 5] = ["name", "address", "state", "leaders", "replicas"];
+
+pub fn print(session: &Session, status: &ClusterStatus) -> Outcome {
+    if session.console.is_json() {
+        return console::json(&json!(status));
+    }
+    if status.nodes.iter().all(|it| it.address.is_none()) {
+        return console::line(format_args!(
+            "Node {} runs alone, and mirrors nothing.",
+            status.node
+        ));
+    }
+    session.announce(format_args!("The cluster, as node {} sees it ...", status.node));
+    if session.console.formatter == Formatter::PrettyTable {
+        let columns = COLUMNS.map(Column::plain);
+        let mut table = Table::new(&session.console, &columns);
+        status.nodes.iter().try_for_each(|node| table.push(&json!(node)))?;
+        table.finish()?;
+    } else {
+        aligned(session, &status.nodes)?;
+    }
+    let problems = status.problems.iter().map(|problem| format!("- {problem}"));
+    let copies = status.copies.iter().map(|it| format!("- {}", copy(it)));
+    let mut findings: Vec<_> = problems.chain(copies).collect();
+    if findings.is_empty() {
+        let rest = if status.is_balanced { "" } else { ", and leaders are being spread" };
+        findings.push(format!("Every replica is in place and up to date{rest}."));
+    }
+    [String::new(), safety(status)].into_iter().chain(findings).try_for_each(console::line)
+}
+
+fn aligned(session: &Session, nodes: &[MemberStatus]) -> Outcome {
+    let cells = |node: &MemberStatus| {
+        let node = json!(node);
+        COLUMNS.map(|column| printable(&plain(&node[column])).into_owned())
+    };
+    let header = session.console.shows_headers().then(|| COLUMNS.map(str::to_owned));
+    let rows: Vec<_> = header.into_iter().chain(nodes.iter().map(cells)).collect();
+    let width = |index: usize| rows.iter().map(|row| row[index].len()).max().unwrap_or(0);
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().enumerate().map(|(index, it)| format!("{it:0$}", width(index)));
+        console::line(cells.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+pub fn safety(status: &ClusterStatus) -> String {
+    let is_removed = status.member(&status.node).is_some_and(|it| it.state == MemberState::Removed);
+    match status.tolerates_losses {
+        _ if is_removed => "This node is no longer a member. Ask another.".into(),
+        None => "This node is not part of a cluster yet.".into(),
+        Some(..0) => "Too many nodes are out of reach, and some or all queues have stopped.".into(),
+        Some(0) => {
+            "The cluster cannot lose another node without stopping some or all queues.".into()
+        }
+        Some(1) => "The cluster can lose 1 more node.".into(),
+        Some(count) => format!("The cluster can lose {count} more nodes."),
+    }
+}
+
+pub fn copy(copy: &CopyStatus) -> String {
+    let CopyStatus { group, from, to, sent_bytes, estimated_bytes } = copy;
+    let (sent, all) = (HumanBytes(*sent_bytes), HumanBytes(*estimated_bytes.max(sent_bytes)));
+    format!("{group} is being copied from {from} to {to}: {sent} of about {all}")
+}
