@@ -1,4 +1,9 @@
 //! Clusters of real processes.
 
+mod api;
 mod failover;
+mod fixture;
+mod forming;
+mod limits;
+mod membership;
 mod status;

@@ -1,38 +1,10 @@
 //! `/api/cluster` and the health checks, as nodes come and go.
 
-use lebre_conformance::cluster::{Cluster, Node};
+use lebre_conformance::cluster::Cluster;
 use lebre_conformance::wait_until;
-use serde_json::{Value, json};
+use serde_json::json;
 
-/// Waits for a status of which `holds` is true.
-#[track_caller]
-pub fn status_when(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-    let mut status = Value::Null;
-    wait_until(what, || {
-        status = node.http().get("cluster").json();
-        holds(&status)
-    });
-    status
-}
-
-#[track_caller]
-pub fn at_rest(node: &Node) -> Value {
-    status_when(node, "the cluster is at rest", |it| {
-        it["is_settled"] == true && it["is_balanced"] == true && it["problems"] == json!([])
-    })
-}
-
-/// One field of each item.
-pub fn each(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|it| it[field].clone()).collect()
-}
-
-/// Those of each node, least first.
-pub fn counts(status: &Value, field: &str) -> Vec<u64> {
-    let mut counts: Vec<_> = serde_json::from_value(each(&status["nodes"], field)).unwrap();
-    counts.sort_unstable();
-    counts
-}
+use super::fixture::{at_rest, counts, each, lebre, status_when};
 
 #[test]
 fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
@@ -45,6 +17,7 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
     assert_eq!(each(&status["groups"][0]["replicas"], "node"), json!(["a", "b", "c"]));
     let http = cluster.nodes[0].http();
     assert_eq!(http.health_check("node-is-quorum-critical").0, 200);
+    lebre(&cluster.nodes[1], "cluster status").says("The cluster can lose 1 more node.\nEvery");
 
     cluster.nodes[2].kill();
     let status = status_when(&cluster.nodes[0], "two nodes lead all", |it| {
@@ -54,6 +27,8 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
     assert_eq!(status["nodes"][2]["state"], "down");
     assert!(status["problems"][0].as_str().unwrap().starts_with("node c is down: "), "{status}");
     assert_eq!(http.health_check("node-is-quorum-critical").0, 503);
+    lebre(&cluster.nodes[1], "cluster status").says("cannot lose another").says("- node c is down");
+    lebre(&cluster.nodes[1], "ctl cluster_status").says("Running Nodes\n\na\nb\n\n");
 
     cluster.nodes[1].kill();
     let status = status_when(&cluster.nodes[0], "a gives up", |it| it["is_in_service"] == false);
@@ -66,7 +41,10 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
     }
     assert_eq!(http.delete("cluster/nodes/c").status, 503);
     assert_eq!(http.clone().with_credentials(Some("guest:wrong")).get("cluster").status, 401);
-    assert_eq!(http.get("/metrics").status, 200);
+    assert!(http.get("/metrics").body.contains("\nlebre_cluster_tolerated_losses -1\n"));
+    lebre(&cluster.nodes[0], "ctl ping").says("Ping succeeded");
+    lebre(&cluster.nodes[0], "ctl cluster_status").says("Running Nodes\n\na\n\n").says(reason);
+    lebre(&cluster.nodes[0], "ctl list_queues").fails(69, reason);
 }
 
 #[test]
@@ -81,5 +59,6 @@ fn a_node_with_no_catalog_fails_probes_and_says_whom_it_waits_for() {
         assert_eq!(answer.json(), json!({ "status": "failed", "reason": reason }));
     }
     assert_eq!(http.get("overview").status, 503);
+    lebre(&cluster.nodes[0], "cluster status").says("not part of a cluster yet").says(reason);
     assert_eq!(http.get("/metrics").status, 200);
 }

@@ -1,0 +1,108 @@
+//! What the tests of operating a cluster share.
+
+use std::process::{Command, Stdio};
+
+use lebre_conformance::cluster::Node;
+use lebre_conformance::raw::Raw;
+use lebre_conformance::{Session, queue, to, wait_until};
+use serde_json::{Value, json};
+
+use crate::BINARY;
+
+/// Enough for every node to lead some.
+const QUEUES: usize = 24;
+
+/// Waits for a status of which `holds` is true.
+#[track_caller]
+pub fn status_when(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let mut status = Value::Null;
+    wait_until(what, || {
+        status = node.http().get("cluster").json();
+        holds(&status)
+    });
+    status
+}
+
+#[track_caller]
+pub fn at_rest(node: &Node) -> Value {
+    status_when(node, "the cluster is at rest", |it| {
+        it["is_settled"] == true && it["is_balanced"] == true && it["problems"] == json!([])
+    })
+}
+
+/// One field of each item.
+pub fn each(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|it| it[field].clone()).collect()
+}
+
+/// Those of each node, least first.
+pub fn counts(status: &Value, field: &str) -> Vec<u64> {
+    let mut counts: Vec<_> = serde_json::from_value(each(&status["nodes"], field)).unwrap();
+    counts.sort_unstable();
+    counts
+}
+
+pub fn session(address: &str) -> Session {
+    Session::new(Raw::open(address, "/"))
+}
+
+pub fn queue_names() -> impl Iterator<Item = String> {
+    (0..QUEUES).map(|number| format!("q{number:02}"))
+}
+
+/// Each queue gets a persistent message, whose body is the queue's name.
+pub fn fill(address: &str) {
+    let mut session = session(address);
+    for name in queue_names() {
+        session.call(queue(&name).durable());
+        session.publish(to(&name, &name).with(|it| it.with_delivery_mode(2)));
+    }
+}
+
+#[track_caller]
+pub fn assert_filled(address: &str) {
+    let mut session = session(address);
+    queue_names().for_each(|name| assert_eq!(session.drain(&name), [name]));
+}
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.env_remove("LEBRE_URL").stdin(Stdio::null()).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        Self { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.code == 0 && self.stdout.contains(text), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn notes(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: i32, reason: &str) -> Self {
+        assert_eq!(self.code, code, "{self:?}");
+        self.notes(reason)
+    }
+}
+
+/// A command on the node's local socket. One that is stuck fails, unless the line gives it longer.
+pub fn lebre(node: &Node, line: &str) -> Run {
+    let (program, rest) = line.split_once(' ').unwrap();
+    let mut command = Command::new(BINARY);
+    command.arg(program).args(rest.split(' ')).arg("--data-dir").arg(&node.data_dir);
+    Run::of(if line.contains("--timeout") { &mut command } else { command.args(["-t", "60"]) })
+}
