@@ -6,14 +6,17 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use lebre_store::QueueKey;
+use tokio::time::sleep;
 
 use super::Node;
 use super::line::Line;
 use crate::handoff::{Answer, Request};
+use crate::peers::Mirror;
 use crate::status::QueueStatus;
 
-/// A shard whose node is lost mostly has a new one within this.
-const FAILOVER: Duration = Duration::from_secs(1);
+/// Between looks at whether a shard that has not answered still could.
+const GLANCE: Duration = Duration::from_millis(250);
+/// It outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
@@ -80,10 +83,16 @@ impl Node {
 
     /// Returns once a shard is not worth waiting for.
     async fn despair_of(&self, shard: u16) {
+        let has_hope = || {
+            let layout = self.layout();
+            let can_elect = |it: &Mirror| it.online.len() > it.members.len() / 2;
+            layout.host(&self.catalog(), shard).is_some()
+                || layout.mirrors.get(&shard).is_some_and(can_elect)
+        };
         let began = Instant::now();
-        tokio::time::sleep(FAILOVER).await;
-        while began.elapsed() < PATIENCE && self.layout().host(&self.catalog(), shard).is_some() {
-            tokio::time::sleep(FAILOVER / 2).await;
+        sleep(GLANCE).await;
+        while began.elapsed() < PATIENCE && has_hope() {
+            sleep(GLANCE).await;
         }
     }
 }

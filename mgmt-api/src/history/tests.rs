@@ -61,6 +61,17 @@ fn a_missed_round_does_not_inflate_the_rate() {
 }
 
 #[test]
+fn what_comes_into_sight_with_a_count_has_not_just_risen_to_it() {
+    let history = history_of(Metric::Publish, &[0]);
+    history.begin_anew(START + 1, Subject::Broker);
+    round(&history, START + 1, [(Subject::Broker, (Metric::Publish, 1_000_000))]);
+    let shown = || details(history.clone(), Metric::Publish, "msg_rates_age=60&msg_rates_incr=5");
+    assert_eq!(shown()["rate"], 0.0);
+    round(&history, START + 2, [(Subject::Broker, (Metric::Publish, 1_000_010))]);
+    assert_eq!((&shown()["rate"], &shown()["avg_rate"]), (&json!(2.0), &json!(2.0)));
+}
+
+#[test]
 fn samples_are_newest_first_and_end_where_the_node_started() {
     let history = history_of(Metric::Ready, &[10, 0, 20, 0, 60]);
     let expected = json!({

@@ -32,7 +32,9 @@ pub fn print(session: &Session, status: &ClusterStatus) -> Outcome {
         aligned(session, &status.nodes)?;
     }
     let problems = status.problems.iter().map(|problem| format!("- {problem}"));
-    let copies = status.copies.iter().map(|it| format!("- {}", copy(it)));
+    // The others wait for their turn.
+    let copies =
+        status.copies.iter().filter(|it| it.sent_bytes > 0).map(|it| format!("- {}", copy(it)));
     let mut findings: Vec<_> = problems.chain(copies).collect();
     if findings.is_empty() {
         let rest = if status.is_balanced { "" } else { ", and leaders are being spread" };
@@ -69,7 +71,7 @@ pub fn safety(status: &ClusterStatus) -> String {
     }
 }
 
-pub fn copy(copy: &CopyStatus) -> String {
+fn copy(copy: &CopyStatus) -> String {
     let CopyStatus { group, from, to, sent_bytes, estimated_bytes } = copy;
     let (sent, all) = (HumanBytes(*sent_bytes), HumanBytes(*estimated_bytes.max(sent_bytes)));
     format!("{group} is being copied from {from} to {to}: {sent} of about {all}")

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use lebre_conformance::cluster::Node;
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{Session, queue, to, wait_until};
+use lebre_conformance::{Session, pause, queue, to, wait_until};
 use serde_json::{Value, json};
 
 use crate::BINARY;
@@ -18,7 +18,11 @@ pub fn status_when(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) -> V
     let mut status = Value::Null;
     wait_until(what, || {
         status = node.http().get("cluster").json();
-        holds(&status)
+        // Each status is work for every node.
+        holds(&status) || {
+            pause(100);
+            false
+        }
     });
     status
 }

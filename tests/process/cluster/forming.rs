@@ -93,7 +93,8 @@ fn a_members_folder_does_not_start_alone() {
     let mut cluster = Cluster::start(1);
     cluster.nodes[0].stop();
     let mut alone = Lebre::command(BINARY);
-    Run::of(alone.arg("--data-dir").arg(&cluster.nodes[0].data_dir)).fails(1, "--peers");
+    Run::of(alone.arg("--data-dir").arg(&cluster.nodes[0].data_dir))
+        .fails(1, "belongs to a member of a cluster");
 }
 
 #[test]
