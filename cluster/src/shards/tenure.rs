@@ -44,8 +44,15 @@ impl Journal for MirroredJournal {
     }
 }
 
+/// Not `Raft::as_leader`: it reads metrics that change only after the server's have woken `lead`.
+fn as_leader(raft: &Raft) -> Option<Leader> {
+    let roles = raft.server_metrics();
+    let role = roles.borrow_watched();
+    (role.state.is_leader() && role.current_leader == Some(role.id)).then_some(role.vote.leader_id)
+}
+
 fn still_leads(raft: &Raft, leader: Leader) -> bool {
-    raft.as_leader().is_ok_and(|it| it.to_committed_leader_id() == leader)
+    as_leader(raft) == Some(leader)
 }
 
 /// Announces a tenure for as long as it lives.
@@ -61,14 +68,13 @@ impl Drop for Announcement<'_> {
 pub async fn lead(context: Arc<Context>, shard: u16, raft: Raft) -> Result<(), Error> {
     let (mut roles, mut service) = (raft.server_metrics(), context.service.subscribe());
     loop {
-        let (Ok(leader), Some((_, ended))) = (raft.as_leader(), context.serving()) else {
+        let (Some(leader), Some((_, ended))) = (as_leader(&raft), context.serving()) else {
             tokio::select! {
                 Ok(()) = roles.changed() => {}
                 _ = service.changed() => {}
             }
             continue;
         };
-        let leader = leader.to_committed_leader_id();
         let deposed =
             async { while still_leads(&raft, leader) && roles.changed().await.is_ok() {} };
         tokio::select! {
