@@ -1,10 +1,18 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 FRONT := haproxy
+FAULTS := 10
+NODES := 3
+SEED := 1
+RATE := $(if $(LEBRE_BIN),400,100)
+ROUNDS := 6
+HARNESS := cargo run --locked -p lebre-conformance --bin lebre-faults --
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
+	conformance/faults/planted/run \
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
+.PHONY: test-faults test-planted-bug bench-pauses
 .PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench release setup
 
 run: release
@@ -29,6 +37,15 @@ test-cluster: setup
 test-cluster-clients: setup
 	cargo build --locked
 	conformance/against-cluster $(TARGET)/debug/lebre $(FRONT) clients $(SUITES)
+
+# The long run is FAULTS=200 NODES=3,5. With LEBRE_BIN, that binary runs instead of a debug build.
+test-faults: setup
+	$(if $(LEBRE_BIN),,cargo build --locked)
+	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/debug/lebre) check \
+		--seed $(SEED) --faults $(FAULTS) --nodes $(NODES) --rate $(RATE)
+
+test-planted-bug: setup
+	conformance/faults/planted/run $(TARGET)
 
 test-rabbitmq: setup
 	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
@@ -59,6 +76,9 @@ bench: release
 
 bench-cluster: release
 	scripts/bench-cluster $(TARGET)/release
+
+bench-pauses: $(if $(LEBRE_BIN),setup,release)
+	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/release/lebre) pauses --rounds $(ROUNDS) --nodes $(NODES)
 
 release: setup
 	cargo build --locked --release -p lebre -p lebre-perf

@@ -132,7 +132,8 @@ impl Http {
         }
     }
 
-    fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Result<Answer, minreq::Error> {
+    /// For a broker that may be down.
+    pub fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Result<Answer, minreq::Error> {
         let root = if path.starts_with('/') { "" } else { "/api/" };
         let method = match method {
             "HEAD" => Method::Head,

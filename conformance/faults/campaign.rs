@@ -1,0 +1,122 @@
+//! A run of faults, dealt from a seed, and the drain that shows what they have cost.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use lebre_conformance::PATIENCE;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::fault::{Fault, Kind};
+use crate::history::Event;
+use crate::summary::Summary;
+use crate::trial::{POLL_INTERVAL, Trial};
+use crate::workload;
+
+const OVERLAPPING_SHARE: f64 = 0.4;
+
+/// Deals every kind before it deals any again.
+struct Deck<'a> {
+    kinds: &'a [Kind],
+    cards: Vec<Kind>,
+    random: StdRng,
+}
+
+impl Deck<'_> {
+    fn next(&mut self) -> Kind {
+        if self.cards.is_empty() {
+            self.cards = self.kinds.to_vec();
+            self.cards.shuffle(&mut self.random);
+        }
+        self.cards.remove(0)
+    }
+
+    /// A second fault, for some rounds.
+    fn overlapping(&mut self, first: Kind) -> Option<Kind> {
+        let place = self.cards.iter().position(|kind| kind.can_overlap())?;
+        let is_dealt = self.random.random_bool(OVERLAPPING_SHARE) && first != Kind::KillAll;
+        is_dealt.then(|| self.cards.remove(place))
+    }
+}
+
+pub struct Campaign<'a> {
+    pub kinds: &'a [Kind],
+    pub seed: u64,
+    pub faults: usize,
+    pub rate: u32,
+}
+
+impl Campaign<'_> {
+    pub fn run(&self, trial: &mut Trial, summary: &mut Summary) -> Result<()> {
+        workload::declare(&mut trial.line()?)?;
+        workload::start(&mut trial.clients, &trial.site.nodes(), self.rate, self.seed)?;
+        trial.recover()?;
+        let mut deck =
+            Deck { kinds: self.kinds, cards: Vec::new(), random: StdRng::seed_from_u64(self.seed) };
+        let goal = summary.faults() + self.faults;
+        while summary.faults() < goal {
+            // The cluster has its own size, or one more.
+            let first = match (deck.next(), trial.site.outsider()) {
+                (Kind::Join | Kind::Remove, Some(_)) => Kind::Join,
+                (Kind::Join | Kind::Remove, None) => Kind::Remove,
+                (kind, _) => kind,
+            };
+            let second = deck.overlapping(first).filter(|_| summary.faults() + 1 < goal);
+            let random = &mut StdRng::from_rng(&mut deck.random);
+            round(trial, [first].into_iter().chain(second), random, summary)?;
+        }
+        drain(trial)
+    }
+}
+
+fn round(
+    trial: &mut Trial,
+    kinds: impl Iterator<Item = Kind>,
+    random: &mut StdRng,
+    summary: &mut Summary,
+) -> Result<()> {
+    let (mut faults, mut end) = (Vec::new(), Instant::now());
+    for kind in kinds {
+        trial.endure(end.saturating_duration_since(Instant::now()).mul_f64(random.random()))?;
+        let fault = Fault::aim(kind, trial, random)?;
+        summary.count(kind, !faults.is_empty());
+        eprint!("{} {fault}", if faults.is_empty() { summary.progress() } else { ", and".into() });
+        fault.begin(trial, random)?;
+        faults.push(fault);
+        end = end.max(Instant::now() + kind.duration(random));
+    }
+    trial.endure(end.saturating_duration_since(Instant::now()))?;
+    trial.heal()?;
+    let healed_at = Instant::now();
+    faults.iter().try_for_each(|fault| fault.end(trial))?;
+    trial.recover()?;
+    let confirmed = trial.recorder.checker().counts.confirmed;
+    eprintln!(": whole after {:.1?}, {confirmed} confirmed", healed_at.elapsed());
+    Ok(())
+}
+
+/// Reads until nothing is owed, or nothing more comes.
+fn drain(trial: &mut Trial) -> Result<()> {
+    eprintln!("reading what is left");
+    trial.clients.stop_publishing();
+    trial.recorder.record(&Event::Calm);
+    workload::drain(&mut trial.clients);
+    let owed = |trial: &Trial| trial.recorder.checker().owed();
+    let (mut least, mut fell_at) = (owed(trial), Instant::now());
+    while least > 0 {
+        trial.endure(POLL_INTERVAL)?;
+        if owed(trial) < least {
+            (least, fell_at) = (owed(trial), Instant::now());
+        } else if fell_at.elapsed() > PATIENCE {
+            trial.recorder.checker().conclude();
+            return trial.watch();
+        }
+    }
+    trial.until("the queues are empty", |it| {
+        workload::is_drained(&mut it.line()?)?;
+        ensure!(owed(it) == 0, "{} messages are owed", owed(it));
+        Ok(())
+    })?;
+    trial.watch()
+}

@@ -1,0 +1,129 @@
+//! A steady publisher with confirms, which publishes again whatever was not confirmed.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use lapin::BasicProperties;
+use lapin::protocol::AMQPClass;
+use lapin::protocol::basic::AMQPMethod::{Ack, Nack};
+use lebre_conformance::raw::{Incoming, method, wire};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::{Client, Line, Seat, TURN, body};
+use crate::history::{Body, Event, Id, Route};
+
+/// How many publishes may be unconfirmed.
+const WINDOW: usize = 500;
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub exchange: &'static str,
+    pub key: &'static str,
+    pub route: Route,
+    pub sizes: Range<usize>,
+    /// How many messages go to it at once.
+    pub bursts: Range<u32>,
+}
+
+struct Message {
+    target: Target,
+    size: usize,
+    /// Its latest publish.
+    id: Option<Id>,
+}
+
+pub struct Publisher {
+    last: Id,
+    targets: Vec<Target>,
+    interval: Duration,
+    random: StdRng,
+    /// These go first, and at once.
+    waiting: VecDeque<Message>,
+    unconfirmed: BTreeMap<u64, (Message, Instant)>,
+}
+
+impl Publisher {
+    /// It is done when all that was published before some time has been confirmed.
+    pub const DUTY: &str = "confirms";
+
+    pub fn new(publisher: u32, targets: Vec<Target>, interval: Duration, seed: u64) -> Self {
+        let (waiting, unconfirmed) = Default::default();
+        let random = StdRng::seed_from_u64(seed ^ u64::from(publisher) << 32);
+        Self { last: Id { publisher, number: 0 }, targets, interval, random, waiting, unconfirmed }
+    }
+
+    /// Returns how many messages the burst has.
+    pub fn add_burst(&mut self, target: &Target) -> u32 {
+        let count = self.random.random_range(target.bursts.clone());
+        for _ in 0..count {
+            let size = self.random.random_range(target.sizes.clone());
+            self.waiting.push_back(Message { target: target.clone(), size, id: None });
+        }
+        count
+    }
+
+    fn publish(&mut self, tag: u64, mut it: Message, line: &mut Line, seat: &Seat) -> Result<()> {
+        self.last.number += 1;
+        let (id, Target { exchange, key, route, .. }) = (self.last, it.target.clone());
+        let (bytes, repeats) = (body::make(id, it.size), it.id.replace(id));
+        let body = Body { id, digest: body::digest(&bytes) };
+        seat.record(&Event::Published { connection: seat.connection, body, route, repeats });
+        self.unconfirmed.insert(tag, (it, Instant::now()));
+        let persistent = wire::properties(&BasicProperties::default().with_delivery_mode(2));
+        line.send(&method::publish(exchange, key).content(&persistent, bytes))
+    }
+
+    fn take_answer(&mut self, incoming: &Incoming, seat: &Seat) -> Result<()> {
+        let (tag, multiple, is_ack) = match incoming.parsed() {
+            AMQPClass::Basic(Ack(it)) => (it.delivery_tag, it.multiple, true),
+            AMQPClass::Basic(Nack(it)) => (it.delivery_tag, it.multiple, false),
+            other => bail!("a publisher received {other:?}"),
+        };
+        seat.record(&Event::Answered { connection: seat.connection, tag, multiple, is_ack });
+        let (tags, mut newest) = (if multiple { 0..=tag } else { tag..=tag }, None);
+        for (_, (message, sent_at)) in self.unconfirmed.extract_if(tags, |_, _| true) {
+            seat.waited(sent_at.elapsed());
+            newest = Some(sent_at);
+            self.waiting.extend((!is_ack).then_some(message));
+        }
+        if let Some(newest) = newest.filter(|_| self.waiting.is_empty()) {
+            let oldest = self.unconfirmed.values().next().map_or(newest, |(_, sent_at)| *sent_at);
+            seat.worked(Self::DUTY, newest.min(oldest));
+        }
+        Ok(())
+    }
+}
+
+impl Client for Publisher {
+    fn attend(&mut self, line: &mut Line, seat: &Seat) -> Result<()> {
+        for (message, _) in std::mem::take(&mut self.unconfirmed).into_values().rev() {
+            self.waiting.push_front(message);
+        }
+        line.call(&method::confirm_select())?;
+        let (mut tag, mut due) = (0, Instant::now());
+        while !seat.is_over() {
+            let now = Instant::now();
+            if now >= due {
+                let mut count = 1;
+                if self.waiting.is_empty() && seat.is_publishing() {
+                    let target = self.random.random_range(0..self.targets.len());
+                    count = self.add_burst(&self.targets[target].clone());
+                }
+                due = (due + self.interval * count).max(now);
+            }
+            while self.unconfirmed.len() < WINDOW
+                && let Some(message) = self.waiting.pop_front()
+            {
+                tag += 1;
+                self.publish(tag, message, line, seat)?;
+            }
+            if let Some(incoming) = line.receive(due.min(now + TURN))? {
+                self.take_answer(&incoming, seat)?;
+            }
+        }
+        Ok(())
+    }
+}

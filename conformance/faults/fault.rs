@@ -1,0 +1,225 @@
+//! The kinds of fault, and how each begins. [`Trial::heal`] ends most of them.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use serde_json::{Value, json};
+
+use crate::history::Node;
+use crate::site::damage::{self, Harm, Part};
+use crate::trial::Trial;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Kill,
+    KillAll,
+    Stop,
+    ShortPause,
+    LongPause,
+    CutNode,
+    CutLink,
+    CutOneWay,
+    Reset,
+    Wipe,
+    Damage(Part, Harm),
+    Join,
+    Remove,
+    Drain,
+}
+
+impl Kind {
+    /// Every kind, and the most common ones more than once.
+    pub fn deck() -> Vec<Self> {
+        let mut deck = vec![Self::Kill, Self::Kill, Self::Kill, Self::KillAll];
+        deck.extend([Self::Stop, Self::Stop, Self::ShortPause, Self::LongPause]);
+        deck.extend([Self::CutNode, Self::CutNode, Self::CutLink, Self::CutOneWay, Self::Reset]);
+        deck.extend([Self::Wipe, Self::Join, Self::Remove, Self::Drain]);
+        for harm in [Harm::FlipBit, Harm::Truncate, Harm::Delete] {
+            deck.extend([Self::Damage(Part::Log, harm), Self::Damage(Part::Database, harm)]);
+        }
+        deck
+    }
+
+    /// Whether it may begin while another fault lasts. The others destroy data, which is safe only
+    /// in a whole cluster, or need a cluster that answers.
+    pub fn can_overlap(self) -> bool {
+        !matches!(self, Self::Wipe | Self::Damage(..) | Self::Join | Self::Remove | Self::Drain)
+    }
+
+    /// A lease lasts 5 s, and a silent link is given up after 1 s.
+    pub fn duration(self, random: &mut impl Rng) -> Duration {
+        let (brief, short, long) = (0..400, 200..3000, 5500..7000);
+        Duration::from_millis(match self {
+            Self::LongPause => random.random_range(long),
+            Self::Kill | Self::CutNode | Self::CutLink | Self::CutOneWay
+                if random.random_bool(0.3) =>
+            {
+                random.random_range(long)
+            }
+            Self::ShortPause | Self::CutNode | Self::CutLink | Self::CutOneWay | Self::Kill => {
+                random.random_range(short)
+            }
+            _ => random.random_range(brief),
+        })
+    }
+}
+
+impl Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kill => "kill",
+            Self::KillAll => "kill all nodes",
+            Self::Stop => "SIGTERM",
+            Self::ShortPause => "pause within the lease",
+            Self::LongPause => "pause beyond the lease",
+            Self::CutNode => "cut a node off",
+            Self::CutLink => "cut one link",
+            Self::CutOneWay => "cut one way",
+            Self::Reset => "reset links",
+            Self::Wipe => "wipe",
+            Self::Damage(Part::Log, Harm::FlipBit) => "flip a bit in the log",
+            Self::Damage(Part::Log, Harm::Truncate) => "truncate a file of the log",
+            Self::Damage(Part::Log, Harm::Delete) => "delete a file of the log",
+            Self::Damage(Part::Database, Harm::FlipBit) => "flip a bit in RocksDB",
+            Self::Damage(Part::Database, Harm::Truncate) => "truncate a file of RocksDB",
+            Self::Damage(Part::Database, Harm::Delete) => "delete a file of RocksDB",
+            Self::Join => "join",
+            Self::Remove => "remove",
+            Self::Drain => "drain",
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Fault {
+    pub kind: Kind,
+    pub node: Node,
+    /// The far end of a link.
+    other: Node,
+}
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::KillAll => write!(f, "{}", self.kind),
+            Kind::CutLink => write!(f, "{} ({}-{})", self.kind, self.node, self.other),
+            _ => write!(f, "{} ({})", self.kind, self.node),
+        }
+    }
+}
+
+impl Fault {
+    pub fn aim(kind: Kind, trial: &Trial, random: &mut impl Rng) -> Result<Self> {
+        let site = &trial.site;
+        let is_awake = |node: &Node| site.hosts[node].is_running() && !site.hosts[node].is_paused;
+        let awake: Vec<_> = site.members.iter().copied().filter(is_awake).collect();
+        let any = *awake.choose(random).context("no node is left for a fault")?;
+        // Damage can go unnoticed for long, and until then no other node may lose its data.
+        let damaged = site.hosts.values().find(|host| host.is_damaged).map(|host| host.name);
+        let node = match kind {
+            Kind::Wipe | Kind::Damage(..) | Kind::Remove => damaged.unwrap_or(any),
+            Kind::Join => site.outsider().context("no node is left to join")?,
+            _ => any,
+        };
+        let others: Vec<_> = site.members.iter().copied().filter(|it| *it != node).collect();
+        Ok(Self { kind, node, other: *others.choose(random).context("a node is alone")? })
+    }
+
+    pub fn begin(self, trial: &mut Trial, random: &mut impl Rng) -> Result<()> {
+        let Self { kind, node, other } = self;
+        trial.watch()?;
+        trial.recorder.note(format_args!("FAULT {self}"));
+        trial.affect(&match kind {
+            Kind::KillAll => trial.site.members.clone(),
+            Kind::CutLink => vec![node, other],
+            Kind::Reset => Vec::new(),
+            _ => vec![node],
+        });
+        let site = &mut trial.site;
+        match kind {
+            Kind::Kill => site.host(node).kill()?,
+            Kind::KillAll => {
+                site.hosts.values().try_for_each(crate::site::Host::doom)?;
+                site.hosts.values_mut().try_for_each(crate::site::Host::kill)?;
+            }
+            Kind::Stop => trial.stop(node)?,
+            Kind::ShortPause | Kind::LongPause => site.host(node).set_paused(true)?,
+            Kind::CutNode => site.cut_off(node, true, true),
+            Kind::CutLink => site.links.cut([(node, other), (other, node)]),
+            Kind::CutOneWay => {
+                let outward = random.random();
+                site.cut_off(node, outward, !outward);
+            }
+            Kind::Reset => {
+                for _ in 0..3 {
+                    trial.site.links.reset(node);
+                    trial.endure(kind.duration(random))?;
+                }
+            }
+            Kind::Wipe => {
+                site.host(node).kill()?;
+                site.host(node).wipe()?;
+                site.start(node)?;
+            }
+            Kind::Damage(part, harm) => self.damage(trial, part, harm, random)?,
+            Kind::Join => {
+                site.start(node)?;
+                let address = json!({"address": site.hosts[&node].listener()});
+                self.request(trial, "PUT", "", &address)?;
+                trial.site.members.push(node);
+            }
+            Kind::Remove => self.request(trial, "DELETE", "", &Value::Null)?,
+            Kind::Drain => {
+                self.request(trial, "PUT", "/drain", &Value::Null)?;
+                trial.until("a drained node stops serving", |it| {
+                    ensure!(it.site.hosts[&node].is_in_service().is_err(), "{node} serves");
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what is left once the nodes and links are back.
+    pub fn end(self, trial: &mut Trial) -> Result<()> {
+        let node = self.node;
+        match self.kind {
+            Kind::Drain => self.request(trial, "DELETE", "/drain", &Value::Null),
+            Kind::Remove => {
+                trial.site.members.retain(|member| *member != node);
+                trial.until("a node has left", |it| it.site.is_whole())?;
+                trial.stop(node)?;
+                trial.site.host(node).kill()?;
+                trial.site.host(node).wipe()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn damage(
+        self,
+        trial: &mut Trial,
+        part: Part,
+        harm: Harm,
+        random: &mut impl Rng,
+    ) -> Result<()> {
+        if random.random() {
+            trial.stop(self.node)?;
+        }
+        let host = trial.site.host(self.node);
+        host.kill()?;
+        host.is_damaged = true;
+        let deed = damage::inflict(&host.data(), part, harm, random)?;
+        trial.recorder.note(format_args!("{deed}"));
+        trial.site.start(self.node)
+    }
+
+    fn request(self, trial: &mut Trial, method: &str, rest: &str, body: &Value) -> Result<()> {
+        let path = format!("cluster/nodes/{}{rest}", self.node);
+        trial.until("the API takes a change", |it| it.site.serving()?.ask(method, &path, body))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! One node's process, folder and log.
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use lebre_conformance::Http;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::history::Node;
+
+/// The process is killed on drop.
+pub struct Host {
+    pub name: Node,
+    ip: String,
+    folder: PathBuf,
+    process: Option<Child>,
+    is_stopping: bool,
+    pub is_paused: bool,
+    /// Its folder has damage that it has not set aside, so it may exit with 1 at any time.
+    pub is_damaged: bool,
+}
+
+impl Host {
+    pub fn new(name: Node, ip: String, folder: &Path) -> Self {
+        let (process, is_stopping, is_paused, is_damaged) = Default::default();
+        Self { name, ip, folder: folder.to_owned(), process, is_stopping, is_paused, is_damaged }
+    }
+
+    pub fn amqp(&self) -> String {
+        format!("{}:25670", self.ip)
+    }
+
+    fn http(&self) -> String {
+        format!("{}:25671", self.ip)
+    }
+
+    pub fn listener(&self) -> String {
+        format!("{}:25672", self.ip)
+    }
+
+    /// Where another node dials this one.
+    pub fn proxy_for(&self, other: Node) -> String {
+        format!("{}:{}", self.ip, 26_000 + u32::from(other))
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.join(self.name.to_string())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
+    /// It handles signals by then.
+    pub fn is_listening(&self) -> bool {
+        TcpStream::connect(self.http()).is_ok()
+    }
+
+    pub fn start(&mut self, binary: &Path, peers: &str) -> Result<()> {
+        let log =
+            File::options().create(true).append(true).open(self.data().with_extension("log"))?;
+        let child = Command::new(binary)
+            .args(["serve", "--amqp", &self.amqp(), "--http", &self.http()])
+            .args(["--node", &self.name.to_string(), "--peers", peers])
+            .args(["--cluster-secret-file", "secret", "--config", "lebre.conf", "--data-dir"])
+            .arg(self.data())
+            .current_dir(&self.folder)
+            .env("LEBRE_RUNTIME_DIR", "")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn();
+        self.process = Some(child.with_context(|| format!("cannot run {}", binary.display()))?);
+        Ok(())
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
+        let Some(child) = &self.process else { return Ok(()) };
+        Ok(kill_process(Pid::from_child(child), signal)?)
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
+        self.is_paused = is_paused;
+        self.signal(if is_paused { Signal::STOP } else { Signal::CONT })
+    }
+
+    pub fn terminate(&mut self) -> Result<()> {
+        self.is_stopping = self.is_running();
+        self.signal(Signal::TERM)
+    }
+
+    /// Does not wait, so that several nodes can die at once.
+    pub fn doom(&self) -> Result<()> {
+        self.signal(Signal::KILL)
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        self.doom()?;
+        (self.is_paused, self.is_stopping) = (false, false);
+        self.process.take().map(|mut child| child.wait()).transpose()?;
+        Ok(())
+    }
+
+    pub fn wipe(&mut self) -> Result<()> {
+        self.is_damaged = false;
+        Ok(fs::remove_dir_all(self.data())?)
+    }
+
+    /// Fails if the process has ended without a reason. Says whether it ended over damage.
+    pub fn reap(&mut self) -> Result<bool> {
+        let Some(child) = &mut self.process else { return Ok(false) };
+        let Some(status) = child.try_wait()? else { return Ok(false) };
+        (self.process, self.is_paused) = (None, false);
+        if std::mem::take(&mut self.is_stopping) && status.success() {
+            return Ok(false);
+        }
+        let has_named_damage = status.code() == Some(1) && self.data().join("DAMAGED").exists();
+        ensure!(self.is_damaged && has_named_damage, "node {} ended with {status}", self.name);
+        Ok(true)
+    }
+
+    /// Whether it has just set its data aside, which it must not do without damage.
+    pub fn has_set_aside(&mut self) -> Result<bool> {
+        let entries = fs::read_dir(self.data()).into_iter().flatten().flatten();
+        let aside = entries.filter(|it| it.file_name().to_string_lossy().starts_with("damaged-"));
+        // The marker is the last thing to move there.
+        let Some(aside) = aside.map(|it| it.path()).find(|it| it.join("DAMAGED").exists()) else {
+            return Ok(false);
+        };
+        let cause = fs::read_to_string(aside.join("DAMAGED"))?;
+        ensure!(self.is_damaged, "node {} found damage that nobody did: {cause}", self.name);
+        self.is_damaged = false;
+        // Removing the folder itself could fail the node's sync of it.
+        fs::remove_file(aside.join("DAMAGED"))?;
+        Ok(true)
+    }
+
+    /// The status and the body.
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Result<(i32, String)> {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
+        let answer = Http::new(&self.http()).send(method, path, body);
+        let answer = answer.with_context(|| format!("no answer from node {}", self.name))?;
+        Ok((answer.status, answer.body))
+    }
+
+    /// A request that must succeed.
+    pub fn ask(&self, method: &str, path: &str, body: &Value) -> Result<Value> {
+        let (status, text) = self.request(method, path, body)?;
+        ensure!(status < 300, "node {} answers {method} {path} with {status} {text}", self.name);
+        Ok(serde_json::from_str(&text).unwrap_or_default())
+    }
+
+    pub fn is_in_service(&self) -> Result<()> {
+        self.ask("GET", "health/checks/is-in-service", &Value::Null).map(drop)
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        // It can fail only if the process is gone.
+        let _ = self.kill();
+    }
+}

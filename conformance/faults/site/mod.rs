@@ -1,0 +1,114 @@
+//! A cluster on loopback, with a spare node that can join it.
+
+pub mod damage;
+mod host;
+mod links;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+pub use self::host::Host;
+use self::links::Links;
+use crate::history::Node;
+
+/// The founders cannot list it, and so have no proxy's address for it. Its name sorts first, so it
+/// dials all its links itself, through proxies.
+const SPARE: Node = 'a';
+
+pub struct Site {
+    pub hosts: BTreeMap<Node, Host>,
+    /// With one that is joining or leaving.
+    pub members: Vec<Node>,
+    pub links: Links,
+    binary: PathBuf,
+}
+
+impl Site {
+    /// Starts the founders, and does not wait for them.
+    pub fn found(binary: &Path, folder: &Path, size: usize) -> Result<Self> {
+        fs::write(folder.join("secret"), format!("{:032x}\n", rand::random::<u128>()))?;
+        fs::write(folder.join("lebre.conf"), "log.console.level = debug\n")?;
+        let network = format!("127.{}.{}", rand::random_range(1..255), rand::random::<u8>());
+        let host = |(name, number)| (name, Host::new(name, format!("{network}.{number}"), folder));
+        let hosts: BTreeMap<_, _> = (SPARE..).zip(1..=size + 1).map(host).collect();
+        let links = Links::new()?;
+        for (&to, host) in &hosts {
+            for &from in hosts.keys().filter(|from| **from != to) {
+                links.carry((from, to), &host.proxy_for(from), host.listener())?;
+            }
+        }
+        let members: Vec<_> = hosts.keys().copied().filter(|node| *node != SPARE).collect();
+        let mut site = Self { hosts, members: members.clone(), links, binary: binary.to_owned() };
+        members.iter().try_for_each(|node| site.start_among(*node, &members))?;
+        Ok(site)
+    }
+
+    pub fn nodes(&self) -> Vec<Node> {
+        self.hosts.keys().copied().collect()
+    }
+
+    pub fn outsider(&self) -> Option<Node> {
+        self.hosts.keys().copied().find(|node| !self.members.contains(node))
+    }
+
+    pub fn host(&mut self, node: Node) -> &mut Host {
+        self.hosts.get_mut(&node).expect("the node is one of the site's")
+    }
+
+    pub fn start(&mut self, node: Node) -> Result<()> {
+        self.start_among(node, &self.nodes())
+    }
+
+    fn start_among(&mut self, node: Node, peers: &[Node]) -> Result<()> {
+        let entry = |peer: &Node| {
+            let host = &self.hosts[peer];
+            format!("{peer}={}", if *peer == node { host.listener() } else { host.proxy_for(node) })
+        };
+        let (peers, binary) = (peers.iter().map(entry).collect::<Vec<_>>(), self.binary.clone());
+        self.host(node).start(&binary, &peers.join(","))
+    }
+
+    /// Cuts what a node sends to the others, what they send to it, or both.
+    pub fn cut_off(&self, node: Node, outward: bool, inward: bool) {
+        let ways = |other| [outward.then_some((node, other)), inward.then_some((other, node))];
+        self.links.cut(self.nodes().into_iter().flat_map(ways).flatten());
+    }
+
+    /// A member that is in service.
+    pub fn serving(&self) -> Result<&Host> {
+        let mut hosts = self.members.iter().map(|node| &self.hosts[node]);
+        hosts.find(|it| !it.is_paused && it.is_in_service().is_ok()).context("no node serves")
+    }
+
+    /// Keeps what each node that still answers says of the cluster, beside its log.
+    pub fn save_reports(&self) {
+        for host in self.hosts.values().filter(|host| host.is_running() && !host.is_paused) {
+            if let Ok((_, report)) = host.request("GET", "cluster", &Value::Null) {
+                // The run's own failure matters more.
+                let _ = fs::write(host.data().with_extension("json"), report);
+            }
+        }
+    }
+
+    pub fn status(&self) -> Result<Value> {
+        self.serving()?.ask("GET", "cluster", &Value::Null)
+    }
+
+    /// Fails unless every member serves, and sees every group with all its replicas.
+    pub fn is_whole(&self) -> Result<()> {
+        for node in &self.members {
+            let host = &self.hosts[node];
+            host.is_in_service()?;
+            let status = host.ask("GET", "cluster", &Value::Null)?;
+            let is_whole = status["is_settled"] == true
+                && status["tolerates_losses"].as_i64() >= Some(1)
+                && status["nodes"].as_array().map(Vec::len) == Some(self.members.len());
+            ensure!(is_whole, "node {node} reports {}", status["problems"]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! A cluster under load, watched while time passes.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::clients::{Clients, Line};
+use crate::history::{Event, Node};
+use crate::recorder::Recorder;
+use crate::site::Site;
+
+/// Far more than anything takes, so that only what is stuck fails a run.
+const PATIENCE: Duration = Duration::from_mins(1);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub struct Trial {
+    pub site: Site,
+    pub clients: Clients,
+    pub recorder: Arc<Recorder>,
+    /// How often a node has set damaged data aside.
+    pub rebuilds: usize,
+    /// The nodes that faults have touched since the cluster was last whole.
+    victims: BTreeSet<Node>,
+    marks: usize,
+}
+
+impl Trial {
+    /// Returns once the cluster has formed. It has no clients yet.
+    pub fn start(binary: &Path, folder: &Path, size: usize) -> Result<Self> {
+        let recorder = Arc::new(Recorder::create(&folder.join("history"))?);
+        let site = Site::found(binary, folder, size)?;
+        let addresses = site.hosts.iter().map(|(node, host)| (*node, host.amqp())).collect();
+        let clients = Clients::new(addresses, recorder.clone());
+        let (rebuilds, victims, marks) = Default::default();
+        let mut trial = Self { site, clients, recorder, rebuilds, victims, marks };
+        trial.until("the cluster forms", |it| it.site.is_whole())?;
+        Ok(trial)
+    }
+
+    pub fn line(&self) -> Result<Line> {
+        Line::open(&self.site.serving()?.amqp())
+    }
+
+    /// Excuses these nodes for dropping clients, and all nodes if the rest are no majority.
+    pub fn affect(&mut self, nodes: &[Node]) {
+        self.victims.extend(nodes);
+        let Site { members, hosts, .. } = &self.site;
+        let is_excused = |node: &Node| {
+            self.victims.len() * 2 >= members.len()
+                || self.victims.contains(node)
+                || hosts[node].is_damaged
+        };
+        self.recorder.record(&Event::Affected(hosts.keys().copied().filter(is_excused).collect()));
+    }
+
+    /// Fails on any violation or unexpected exit. Restarts a node that has exited over damage.
+    pub fn watch(&mut self) -> Result<()> {
+        for node in self.site.nodes() {
+            if self.site.host(node).reap()? {
+                self.recorder.note(format_args!("{node} has exited over damage"));
+                self.affect(&[node]);
+                self.site.start(node)?;
+            }
+            if self.site.host(node).has_set_aside()? {
+                self.recorder.note(format_args!("{node} has set its data aside"));
+                self.rebuilds += 1;
+                self.affect(&[node]);
+            }
+        }
+        ensure!(self.recorder.checker().violations.is_empty(), "a promise was broken");
+        self.clients.are_alive()
+    }
+
+    /// Tries until it succeeds.
+    pub fn until<T>(&mut self, what: &str, attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.watch()?;
+            match attempt(self) {
+                Ok(value) => return Ok(value),
+                Err(error) if Instant::now() > deadline => {
+                    bail!("gave up waiting until {what}: {error:#}")
+                }
+                Err(_) => thread::sleep(POLL_INTERVAL),
+            }
+        }
+    }
+
+    /// Lets a fault last.
+    pub fn endure(&mut self, duration: Duration) -> Result<()> {
+        let end = Instant::now() + duration;
+        while let Some(rest) = end.checked_duration_since(Instant::now()) {
+            thread::sleep(rest.min(POLL_INTERVAL));
+            self.watch()?;
+        }
+        Ok(())
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub fn stop(&mut self, node: Node) -> Result<()> {
+        self.until("a node listens", |it| {
+            ensure!(it.site.hosts[&node].is_listening(), "{node} does not");
+            Ok(())
+        })?;
+        self.site.host(node).terminate()?;
+        self.until("a node stops", |it| {
+            ensure!(!it.site.hosts[&node].is_stopping(), "{node} still runs");
+            Ok(())
+        })
+    }
+
+    /// Mends all links, and has all members run.
+    pub fn heal(&mut self) -> Result<()> {
+        self.recorder.note(format_args!("healing"));
+        self.site.links.mend();
+        for node in self.site.members.clone() {
+            self.site.host(node).set_paused(false)?;
+            if !self.site.host(node).is_running() {
+                self.site.start(node)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the cluster is whole and every client is served. Then no node has an excuse.
+    pub fn recover(&mut self) -> Result<()> {
+        loop {
+            let (since, rebuilds) = (Instant::now(), self.rebuilds);
+            self.until("the cluster recovers", |it| {
+                it.clients.have_worked(&it.site.members, since).and_then(|()| it.site.is_whole())
+            })?;
+            self.mark_catalog()?;
+            self.until("clients are served", |it| it.clients.have_worked(&it.site.members, since))?;
+            if self.rebuilds == rebuilds {
+                break;
+            }
+        }
+        self.victims.clear();
+        self.affect(&[]);
+        Ok(())
+    }
+
+    /// Declares an exchange through each member, which the next must have at once.
+    fn mark_catalog(&mut self) -> Result<()> {
+        let members = self.site.members.clone();
+        for (node, next) in members.iter().zip(members.iter().cycle().skip(1)) {
+            self.marks += 1;
+            let path = format!("exchanges/%2F/mark-{}", self.marks);
+            let mark = json!({"type": "direct", "durable": true});
+            self.until("a declare works", |it| it.site.hosts[node].ask("PUT", &path, &mark))?;
+            let status = self.until("a node answers", |it| {
+                it.site.hosts[next].is_in_service()?;
+                Ok(it.site.hosts[next].request("GET", &path, &Value::Null)?.0)
+            })?;
+            ensure!(status != 404, "{next} lacks {path}, which {node} has acknowledged");
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Trial {
+    /// The nodes go before the clients, which frees any that a paused node keeps waiting.
+    fn drop(&mut self) {
+        self.clients.dismiss();
+    }
+}

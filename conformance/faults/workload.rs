@@ -1,0 +1,118 @@
+//! The queues, and the clients that use them while faults happen.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use lebre_conformance::raw::method;
+use lebre_conformance::{exchange, queue, stream};
+
+use crate::clients::{Clients, Consumer, Line, Manner, Publisher, Reader, Target};
+use crate::history::{Node, Queue, Route};
+
+const CLASSIC: [Queue; 2] = ["classic-1", "classic-2"];
+const QUORUM: [Queue; 2] = ["quorum-1", "quorum-2"];
+const FANNED: [Queue; 2] = ["fanned-1", "fanned-2"];
+const SINGLE: Queue = "single-active";
+const STREAM: Queue = "stream";
+/// What its consumers reject expires in a second queue, and ends in a third.
+const REJECTED: Queue = "rejected";
+const EXPIRING: Queue = "expiring";
+const DEAD: Queue = "dead";
+/// Nobody reads it before the end.
+const BACKLOG: Queue = "backlog";
+/// It is read more slowly than it fills, and so from the disk.
+const TRICKLE: Queue = "trickle";
+
+const PROMPT: Manner =
+    Manner { prefetch: 20, longest_hold: Duration::ZERO, requeued_share: 0.0, rejects: false };
+const SLOW: Manner = Manner { longest_hold: Duration::from_millis(800), ..PROMPT };
+const NACKING: Manner =
+    Manner { longest_hold: Duration::from_millis(50), requeued_share: 0.2, ..PROMPT };
+
+pub fn declare(line: &mut Line) -> Result<()> {
+    let classic = CLASSIC.into_iter().chain([FANNED[0], BACKLOG, DEAD]);
+    let quorum = QUORUM.into_iter().chain([FANNED[1], TRICKLE]);
+    let special = [
+        stream(STREAM),
+        queue(SINGLE).flag("x-single-active-consumer"),
+        queue(REJECTED).dead_letters_to(EXPIRING),
+        queue(EXPIRING).of_type("quorum").number("x-message-ttl", 300).dead_letters_to(DEAD),
+    ];
+    for spec in
+        classic.map(queue).chain(quorum.map(|it| queue(it).of_type("quorum"))).chain(special)
+    {
+        line.call(&spec.durable().into())?;
+    }
+    line.call(&exchange("fan", "fanout").durable().into())?;
+    FANNED.iter().try_for_each(|queue| line.call(&method::bind(queue, "fan", "")).map(drop))
+}
+
+fn direct(queues: &'static [Queue]) -> Target {
+    let route = Route { queues, dead_letters: None };
+    Target { exchange: "", key: queues[0], route, sizes: 1..400, bursts: 1..12 }
+}
+
+fn targets() -> Vec<Target> {
+    let plain = CLASSIC.chunks(1).chain(QUORUM.chunks(1));
+    let plain = plain.chain([&[SINGLE][..], &[STREAM], &[BACKLOG], &[TRICKLE]]).map(direct);
+    let chain = Route { queues: &[REJECTED], dead_letters: Some(DEAD) };
+    let fanned = Target { exchange: "fan", ..direct(&FANNED) };
+    let usual: Vec<_> =
+        plain.chain([fanned.clone(), Target { route: chain, ..direct(&[REJECTED]) }]).collect();
+    // One burst in 50 is a message of about a chunk's size.
+    let large = Target { sizes: 30_000..150_000, bursts: 1..2, ..fanned };
+    usual.iter().cycle().take(49).cloned().chain([large]).collect()
+}
+
+/// `rate` is in messages a second, over all publishers.
+pub fn start(clients: &mut Clients, nodes: &[Node], rate: u32, seed: u64) -> Result<()> {
+    let interval = Duration::from_secs(nodes.len().try_into()?) / rate;
+    let shared = [CLASSIC[0], CLASSIC[1], QUORUM[0], QUORUM[1], FANNED[0], FANNED[1], DEAD];
+    let homes = nodes.iter().copied().map(Some).chain([None]);
+    for (number, home) in (0..).zip(homes) {
+        let mut publisher = Publisher::new(number, targets(), interval, seed);
+        let manners = [PROMPT, SLOW, NACKING].into_iter().cycle().skip(number as usize);
+        let mut queues: Vec<_> = shared.into_iter().chain([SINGLE]).zip(manners).collect();
+        queues.push((REJECTED, Manner { rejects: true, ..NACKING }));
+        let (mut duties, mut stay) = ([&shared[..], &[REJECTED]].concat(), None);
+        if home.is_none() {
+            // Several times what a queue keeps in memory.
+            for queue in [&[BACKLOG], &[TRICKLE]] {
+                publisher.add_burst(&Target {
+                    sizes: 8000..16_000,
+                    bursts: 250..300,
+                    ..direct(queue)
+                });
+            }
+            queues.push((TRICKLE, Manner { prefetch: 2, ..SLOW }));
+            (duties, stay) = (vec![TRICKLE], Some(Duration::from_secs(3)));
+        }
+        clients.add("publisher", home, &[Publisher::DUTY], publisher);
+        clients.add(
+            "consumer",
+            home,
+            &duties,
+            Consumer::new(queues, stay, seed ^ u64::from(number)),
+        );
+        clients.add("stream reader", home, &[STREAM], Reader::new(STREAM));
+    }
+    Ok(())
+}
+
+/// Adds the clients that take what the others leave.
+pub fn drain(clients: &mut Clients) {
+    let eager = Manner { prefetch: 500, ..PROMPT };
+    let consumer = Consumer::new(vec![(BACKLOG, eager), (TRICKLE, eager)], None, 0);
+    clients.add("last consumer", None, &[], consumer);
+    clients.add("last reader", None, &[], Reader::new(STREAM));
+}
+
+/// What is left could be a repeat, or invented.
+pub fn is_drained(line: &mut Line) -> Result<()> {
+    let rest = [SINGLE, BACKLOG, TRICKLE, REJECTED, EXPIRING, DEAD];
+    for name in [CLASSIC, QUORUM, FANNED].concat().into_iter().chain(rest) {
+        let count = line.call(&queue(name).passive().into())?.declare_ok().message_count;
+        ensure!(count == 0, "{name} still has {count} messages");
+    }
+    Ok(())
+}
