@@ -40,7 +40,9 @@ impl Census {
     pub async fn take(node: &Arc<Node>) -> Self {
         let (survey, reports) = tokio::join!(node.queue_statuses(None), node.all_reports());
         let mut traffic = Traffic::default();
-        reports.iter().for_each(|report| traffic.add(&report.traffic));
+        for report in &reports {
+            traffic.add(&report.traffic);
+        }
         Self { catalog: node.catalog(), reports, traffic, survey }
     }
 

@@ -125,14 +125,12 @@ impl Session {
             }
             return local::Broker::using(folder).map(Endpoint::Local);
         }
-        match remote.url.clone().or_else(usual_url) {
-            Some(url) => Remote::new(&url, remote).map(Endpoint::Remote),
-            None => {
-                let is_free = node.is_none() && self.accepts_any_member.get();
-                let member = is_free.then(local::any_member).flatten();
-                member.map_or_else(|| local::Broker::find(node.as_deref()), Ok).map(Endpoint::Local)
-            }
+        if let Some(url) = remote.url.clone().or_else(usual_url) {
+            return Remote::new(&url, remote).map(Endpoint::Remote);
         }
+        let is_free = node.is_none() && self.accepts_any_member.get();
+        let member = is_free.then(local::any_member).flatten();
+        member.map_or_else(|| local::Broker::find(node.as_deref()), Ok).map(Endpoint::Local)
     }
 }
 

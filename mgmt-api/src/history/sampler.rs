@@ -41,7 +41,8 @@ async fn run(node: &Arc<Node>, history: &Arc<History>) {
         }
         // Not in turn with requests, which must not delay it.
         let round = move || {
-            let newcomers = is_clustered.then(|| continuity.join(&mut census)).unwrap_or_default();
+            let newcomers =
+                if is_clustered { continuity.join(&mut census) } else { Newcomers::default() };
             record_totals(&history, now, &census);
             record_parts(&history, now, &census, &connections, &newcomers);
             history.finish_round(now);

@@ -9,7 +9,7 @@ use lebre_broker::peers::ClusterStatus;
 use lebre_store::catalog::Name;
 
 use crate::ctl::console;
-use crate::ctl::failure::{Code, Outcome};
+use crate::ctl::failure::{Code, Failure, Outcome};
 use crate::ctl::session::Session;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -37,7 +37,7 @@ pub fn until<T>(
             let seconds = timeout.as_secs();
             let failure = Code::TimedOut
                 .because(format_args!("not done within {seconds} seconds; the change goes on"));
-            return Err(obstacles(&status).iter().fold(failure, |all, it| all.and(it)));
+            return Err(obstacles(&status).iter().fold(failure, Failure::and));
         }
         watch.observe(&status)?;
         thread::sleep(POLL);
