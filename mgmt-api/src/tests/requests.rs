@@ -186,7 +186,10 @@ fn contexts_say_where_http_is_served() {
     let settings = Settings { path_prefix: "mq/".into(), ..Settings::default() };
     let rig = Rig::with(Options::default(), &settings);
     for (protocol, port) in [("https", 15671), ("http/prometheus", 15692)] {
-        rig.node.add_listener(Listener { protocol, address: ([127, 0, 0, 1], port).into() });
+        rig.node.add_listener(Listener {
+            protocol: protocol.into(),
+            address: ([127, 0, 0, 1], port).into(),
+        });
     }
     let columns = "columns=contexts.node,contexts.path,contexts.port";
     let node = &rig.node.options().node_name;
