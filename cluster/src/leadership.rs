@@ -61,12 +61,16 @@ pub fn heir<'a>(
 ) -> Option<(ReplicaId, &'a Name, Urgency)> {
     let is_wanted = |id: ReplicaId| placement.wanted.values().any(|wanted| *wanted == id);
     let own = pulses.get(view.nodes.get(&view.id)?)?;
+    // No node is fit until the cluster has formed, which waits for the founder to give shards away.
+    let must_go = !own.is_fit && !is_wanted(view.id);
     let candidates = view.nodes.iter().filter_map(|(&id, node)| {
         let pulse = pulses.get(node).filter(|it| it.groups.get(&group) == Some(&Role::Follower))?;
-        (pulse.is_fit && view.is_voter(id) && view.keeps_up(id)).then_some((id, node, pulse))
+        let is_able = pulse.is_fit || (must_go && is_wanted(id) && !pulse.is_stalled);
+        (is_able && view.is_voter(id) && view.keeps_up(id)).then_some((id, node, pulse))
     });
-    let (id, node, best) = candidates
-        .min_by_key(|(id, _, it)| (!is_wanted(*id), Reverse(it.hears.len()), it.shards_led()))?;
+    let (id, node, best) = candidates.min_by_key(|(id, _, it)| {
+        (!it.is_fit, !is_wanted(*id), Reverse(it.hears.len()), it.shards_led())
+    })?;
     let (reach, own_reach) = (best.hears.len(), own.hears.len());
     if !own.is_fit {
         return Some((id, node, Urgency::Now));

@@ -2,7 +2,8 @@
 
 mod turn;
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -67,7 +68,9 @@ impl Cluster {
     /// None of its nodes is started.
     pub fn plan(size: usize) -> Self {
         let folder = TempDir::new().expect("a temporary folder is created");
-        fs::write(folder.path().join("secret"), format!("{:032x}\n", rand::random::<u128>()))
+        let secret = folder.path().join("secret");
+        fs::write(&secret, format!("{:032x}\n", rand::random::<u128>()))
+            .and_then(|()| fs::set_permissions(&secret, Permissions::from_mode(0o600)))
             .expect("the secret is written");
         let network = format!("127.{}.{}", rand::random_range(1..255), rand::random::<u8>());
         let mut cluster =
