@@ -5,7 +5,7 @@ NODES := 3
 SEED := 1
 RATE := $(if $(LEBRE_BIN),400,100)
 ROUNDS := 6
-HARNESS := cargo run --locked -p lebre-conformance --bin lebre-faults --
+HARNESS := $(TARGET)/debug/lebre-faults
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
 	conformance/faults/planted/run \
@@ -13,7 +13,7 @@ SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcar
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
 .PHONY: test-faults test-planted-bug bench-pauses
-.PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench release setup
+.PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench debug release setup
 
 run: release
 	$(TARGET)/release/lebre serve $(ARGS)
@@ -25,26 +25,22 @@ cluster: release
 test: setup
 	cargo test --locked --workspace -- --test-threads=8
 
-test-clients: setup
-	cargo build --locked
+test-clients: debug
 	conformance/clients/run $(TARGET)/debug/lebre $(SUITES)
 
 # FRONT is haproxy, which spreads connections over the nodes, or direct.
-test-cluster: setup
-	cargo build --locked
+test-cluster: debug
 	conformance/against-cluster $(TARGET)/debug/lebre $(FRONT) conformance
 
-test-cluster-clients: setup
-	cargo build --locked
+test-cluster-clients: debug
 	conformance/against-cluster $(TARGET)/debug/lebre $(FRONT) clients $(SUITES)
 
 # The long run is FAULTS=200 NODES=3,5. With LEBRE_BIN, that binary runs instead of a debug build.
-test-faults: setup
-	$(if $(LEBRE_BIN),,cargo build --locked)
+test-faults: debug
 	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/debug/lebre) check \
 		--seed $(SEED) --faults $(FAULTS) --nodes $(NODES) --rate $(RATE)
 
-test-planted-bug: setup
+test-planted-bug: debug
 	conformance/faults/planted/run $(TARGET)
 
 test-rabbitmq: setup
@@ -55,14 +51,13 @@ test-rabbitmq: setup
 
 # LEBRE_SEED is the first case's seed, and LEBRE_CASES how many to run.
 # The API is compared first: RabbitMQ goes on listing some consumers of the random cases' vhosts.
-test-differential: setup
-	cargo build --locked
+test-differential: debug
 	dir=$$(mktemp -d) && trap 'scripts/rabbitmq down $$dir; rm -rf $$dir' EXIT && \
 	EXTRA_PLUGINS=rabbitmq_shovel,rabbitmq_shovel_management \
 	scripts/rabbitmq up $$dir 5682 15682 && \
 	export LEBRE_REFERENCE_AMQP=127.0.0.1:5682 LEBRE_REFERENCE_HTTP=127.0.0.1:15682 && \
-	cargo test --locked -p lebre-conformance --features differential --test management && \
-	cargo test --locked -p lebre-conformance --features differential --test differential
+	cargo test --locked --workspace --features lebre-conformance/differential --test management && \
+	cargo test --locked --workspace --features lebre-conformance/differential --test differential
 
 lint: setup
 	cargo fmt --all --check
@@ -77,8 +72,12 @@ bench: release
 bench-cluster: release
 	scripts/bench-cluster $(TARGET)/release
 
-bench-pauses: $(if $(LEBRE_BIN),setup,release)
+bench-pauses: debug $(if $(LEBRE_BIN),,release)
 	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/release/lebre) pauses --rounds $(ROUNDS) --nodes $(NODES)
+
+# With every target, dependencies get the features that they have under `cargo test`, and are built once.
+debug: setup
+	cargo build --locked --workspace --all-targets
 
 release: setup
 	cargo build --locked --release -p lebre -p lebre-perf

@@ -19,6 +19,7 @@ pub enum Kind {
     Stop,
     ShortPause,
     LongPause,
+    StallDisk,
     CutNode,
     CutLink,
     CutOneWay,
@@ -36,7 +37,7 @@ impl Kind {
         let mut deck = vec![Self::Kill, Self::Kill, Self::Kill, Self::KillAll];
         deck.extend([Self::Stop, Self::Stop, Self::ShortPause, Self::LongPause]);
         deck.extend([Self::CutNode, Self::CutNode, Self::CutLink, Self::CutOneWay, Self::Reset]);
-        deck.extend([Self::Wipe, Self::Join, Self::Remove, Self::Drain]);
+        deck.extend([Self::Wipe, Self::Join, Self::Remove, Self::Drain, Self::StallDisk]);
         for harm in [Harm::FlipBit, Harm::Truncate, Harm::Delete] {
             deck.extend([Self::Damage(Part::Log, harm), Self::Damage(Part::Database, harm)]);
         }
@@ -54,6 +55,7 @@ impl Kind {
         let (brief, short, long) = (0..400, 200..3000, 5500..7000);
         Duration::from_millis(match self {
             Self::LongPause => random.random_range(long),
+            Self::StallDisk => random.random_range(short.start..long.end),
             Self::Kill | Self::CutNode | Self::CutLink | Self::CutOneWay
                 if random.random_bool(0.3) =>
             {
@@ -75,6 +77,7 @@ impl Display for Kind {
             Self::Stop => "SIGTERM",
             Self::ShortPause => "pause within the lease",
             Self::LongPause => "pause beyond the lease",
+            Self::StallDisk => "stall a disk",
             Self::CutNode => "cut a node off",
             Self::CutLink => "cut one link",
             Self::CutOneWay => "cut one way",
@@ -114,7 +117,7 @@ impl Display for Fault {
 impl Fault {
     pub fn aim(kind: Kind, trial: &Trial, random: &mut impl Rng) -> Result<Self> {
         let site = &trial.site;
-        let is_awake = |node: &Node| site.hosts[node].is_running() && !site.hosts[node].is_paused;
+        let is_awake = |node: &Node| site.hosts[node].is_awake();
         let awake: Vec<_> = site.members.iter().copied().filter(is_awake).collect();
         let any = *awake.choose(random).context("no node is left for a fault")?;
         // Damage can go unnoticed for long, and until then no other node may lose its data.
@@ -147,6 +150,7 @@ impl Fault {
             }
             Kind::Stop => trial.stop(node)?,
             Kind::ShortPause | Kind::LongPause => site.host(node).set_paused(true)?,
+            Kind::StallDisk => site.host(node).stall().set(true)?,
             Kind::CutNode => site.cut_off(node, true, true),
             Kind::CutLink => site.links.cut([(node, other), (other, node)]),
             Kind::CutOneWay => {

@@ -21,6 +21,7 @@ enum Loss {
     Nothing,
     Kill,
     CutOff,
+    Stall,
     Restart,
 }
 
@@ -36,6 +37,7 @@ pub fn measure(trial: &mut Trial, rounds: usize, interval: Duration) -> Result<S
         (Loss::Nothing, "No fault"),
         (Loss::Kill, "A leader is killed"),
         (Loss::CutOff, "A leader is cut off"),
+        (Loss::Stall, "A leader's disk stalls"),
         (Loss::Restart, "Rolling restart"),
     ] {
         let mut waits = Vec::new();
@@ -83,6 +85,7 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
     match loss {
         Loss::Kill => trial.site.host(node).kill()?,
         Loss::CutOff => trial.site.cut_off(node, true, true),
+        Loss::Stall => trial.site.host(node).stall().set(true)?,
         _ => {
             // The node's return, and that of its share of the leaders, are part of a restart.
             trial.stop(node)?;

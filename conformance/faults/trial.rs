@@ -31,9 +31,9 @@ pub struct Trial {
 
 impl Trial {
     /// Returns once the cluster has formed. It has no clients yet.
-    pub fn start(binary: &Path, folder: &Path, size: usize) -> Result<Self> {
+    pub fn start(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
         let recorder = Arc::new(Recorder::create(&folder.join("history"))?);
-        let site = Site::found(binary, folder, size)?;
+        let site = Site::found(binary, folder, founders)?;
         let addresses = site.hosts.iter().map(|(node, host)| (*node, host.amqp())).collect();
         let clients = Clients::new(addresses, recorder.clone());
         let (rebuilds, victims, marks) = Default::default();
@@ -120,6 +120,7 @@ impl Trial {
         self.site.links.mend();
         for node in self.site.members.clone() {
             self.site.host(node).set_paused(false)?;
+            self.site.host(node).stall().set(false)?;
             if !self.site.host(node).is_running() {
                 self.site.start(node)?;
             }

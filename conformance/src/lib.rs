@@ -15,6 +15,7 @@ mod process;
 pub mod raw;
 pub mod samples;
 mod session;
+pub mod stall;
 mod topology;
 mod user;
 mod wait;

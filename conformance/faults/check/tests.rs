@@ -56,7 +56,9 @@ fn read(connection: Connection, offset: u64, number: u64) -> Event {
 
 fn checked(history: &[Event]) -> Checker {
     let mut checker = Checker::default();
-    history.iter().for_each(|event| checker.observe(event));
+    for event in history {
+        checker.observe(event);
+    }
     checker.conclude();
     checker
 }

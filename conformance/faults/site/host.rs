@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use lebre_conformance::Http;
+use lebre_conformance::stall::StallSwitch;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -51,6 +52,15 @@ impl Host {
         self.folder.join(self.name.to_string())
     }
 
+    pub fn stall(&self) -> StallSwitch {
+        StallSwitch::of(&self.data())
+    }
+
+    /// It can be expected to answer, and to stop when it is told to.
+    pub fn is_awake(&self) -> bool {
+        self.is_running() && !self.is_paused && !self.stall().is_on()
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.is_some()
     }
@@ -67,7 +77,9 @@ impl Host {
     pub fn start(&mut self, binary: &Path, peers: &str) -> Result<()> {
         let log =
             File::options().create(true).append(true).open(self.data().with_extension("log"))?;
-        let child = Command::new(binary)
+        let child = self
+            .stall()
+            .wire(&mut Command::new(binary))
             .args(["serve", "--amqp", &self.amqp(), "--http", &self.http()])
             .args(["--node", &self.name.to_string(), "--peers", peers])
             .args(["--cluster-secret-file", "secret", "--config", "lebre.conf", "--data-dir"])

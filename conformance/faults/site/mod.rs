@@ -29,12 +29,12 @@ pub struct Site {
 
 impl Site {
     /// Starts the founders, and does not wait for them.
-    pub fn found(binary: &Path, folder: &Path, size: usize) -> Result<Self> {
+    pub fn found(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
         fs::write(folder.join("secret"), format!("{:032x}\n", rand::random::<u128>()))?;
         fs::write(folder.join("lebre.conf"), "log.console.level = debug\n")?;
         let network = format!("127.{}.{}", rand::random_range(1..255), rand::random::<u8>());
         let host = |(name, number)| (name, Host::new(name, format!("{network}.{number}"), folder));
-        let hosts: BTreeMap<_, _> = (SPARE..).zip(1..=size + 1).map(host).collect();
+        let hosts: BTreeMap<_, _> = (SPARE..).zip(1..=founders + 1).map(host).collect();
         let links = Links::new()?;
         for (&to, host) in &hosts {
             for &from in hosts.keys().filter(|from| **from != to) {
@@ -81,7 +81,7 @@ impl Site {
     /// A member that is in service.
     pub fn serving(&self) -> Result<&Host> {
         let mut hosts = self.members.iter().map(|node| &self.hosts[node]);
-        hosts.find(|it| !it.is_paused && it.is_in_service().is_ok()).context("no node serves")
+        hosts.find(|it| it.is_awake() && it.is_in_service().is_ok()).context("no node serves")
     }
 
     /// Keeps what each node that still answers says of the cluster, beside its log.

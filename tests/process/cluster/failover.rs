@@ -5,7 +5,10 @@ use std::fs;
 
 use lebre_conformance::cluster::Cluster;
 use lebre_conformance::raw::method::{self, BASIC_CANCEL};
-use lebre_conformance::{Broker, Session, queue, stream, string, to, wait_until};
+use lebre_conformance::stall::StallSwitch;
+use lebre_conformance::{Broker, Lebre, Session, queue, stream, string, to, wait_until};
+
+use super::fixture::{at_rest, counts, status_when};
 
 const QUEUES: usize = 24;
 
@@ -15,8 +18,7 @@ fn names() -> impl Iterator<Item = String> {
 
 fn start() -> (Cluster, Vec<Broker>) {
     let cluster = Cluster::start(3);
-    let is_balanced = || cluster.nodes[0].http().read("cluster")["is_balanced"] == true;
-    wait_until("the leaders are spread", is_balanced);
+    at_rest(&cluster.nodes[0]);
     let brokers = cluster.brokers();
     (cluster, brokers)
 }
@@ -34,11 +36,11 @@ fn consumers_keep_what_they_hold_and_go_on() {
     let (mut cluster, brokers) = start();
     let (mut publisher, mut consumer) = (brokers[1].session(), brokers[2].session());
     fill(&mut publisher);
-    let hold = |name: String| {
+    let take_one = |name: String| {
         consumer.consume(&name, &name, 1, []);
         consumer.delivery()
     };
-    let held: Vec<_> = names().map(hold).collect();
+    let held: Vec<_> = names().map(take_one).collect();
 
     cluster.nodes[0].kill();
     for name in names() {
@@ -118,6 +120,30 @@ fn a_node_without_a_majority_closes_its_clients_and_comes_back_with_it() {
     cluster.nodes[0].await_service();
     let mut session = brokers[0].session();
     names().for_each(|name| assert_eq!(session.drain(&name), [name]));
+}
+
+#[test]
+fn a_leader_whose_disk_stalls_is_replaced_and_takes_its_share_again() {
+    let mut cluster = Cluster::plan(3);
+    let stall = StallSwitch::of(&cluster.nodes[0].data_dir);
+    cluster.nodes[0].process = Some(Lebre::spawn(stall.wire(&mut cluster.command(0))));
+    (1..3).for_each(|index| cluster.start_node(index));
+    at_rest(&cluster.nodes[1]);
+    let mut session = cluster.brokers()[1].session();
+    fill(&mut session);
+
+    stall.set(true).unwrap();
+    names().for_each(|name| session.publish(to(&name, "second")));
+    session.call(queue("declared meanwhile").durable());
+    let status =
+        status_when(&cluster.nodes[1], "it leads nothing", |it| it["nodes"][0]["leaders"] == 0);
+    names().for_each(|name| session.publish(to(&name, "third")));
+    assert_eq!(status["tolerates_losses"], 0);
+    assert!(status["nodes"][0]["problem"].as_str().unwrap().contains("disk"), "{status}");
+
+    stall.set(false).unwrap();
+    assert_eq!(counts(&at_rest(&cluster.nodes[1]), "leaders"), [5, 5, 6]);
+    names().for_each(|name| assert_eq!(session.drain(&name), [&*name, "second", "third"]));
 }
 
 #[test]
