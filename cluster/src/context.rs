@@ -43,6 +43,8 @@ pub struct Context {
     /// The shards that are open here.
     pub tenures: watch::Sender<BTreeMap<u16, Tenure>>,
     pub verdicts: watch::Sender<Option<Verdicts>>,
+    /// The catalog is in the middle of an entry that can take longer than a lease.
+    pub is_toiling: watch::Sender<bool>,
     pub grants: Mutex<Grants>,
     /// Something that the node's pulse tells of has changed.
     pub news: Notify,

@@ -41,6 +41,12 @@ fn decide(node: &Name, pulses: &Pulses) -> Option<Course> {
                 .into(),
         ),
         (Some(cluster), _) => Course::Enter { cluster },
+        // It may be a member that has lost its disk, and would take clients as a second cluster.
+        _ if listed().count() == 1 && own.folder == Folder::Empty => Course::Refuse(
+            "this node has no data, and no peer but itself; list the cluster's other nodes in \
+             --peers too, or leave --peers out to run alone"
+                .into(),
+        ),
         _ if with_data.len() > 1 => Course::Wait(format!(
             "{} each have data of their own, and a cluster can grow from one only; start the \
              others with empty folders",

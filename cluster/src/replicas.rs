@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::metrics::RaftServerMetrics;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::catalog::machine::CatalogMachine;
 use crate::catalog::{Ask, Told, leader};
 use crate::context::{Context, Raft};
-use crate::ids::{Group, ReplicaId};
+use crate::ids::{Group, ReplicaId, Types};
 use crate::settings::{self, LEASE, TICK};
 use crate::shards::entry::ShardMachine;
 use crate::shards::tenure;
@@ -108,6 +110,7 @@ impl Replicas {
         };
         let (log, machine) = context.disk.open_replica(group, id, interpreter).await?;
         let (config, network) = (settings::raft().into(), context.rafts.network(group));
+        let horizon = network.horizon.clone();
         let raft = Raft::new(id, config, network, log, machine).await;
         let raft = raft.map_err(|error| Error::Raft(group, error.to_string()))?;
         context.rafts.insert(group, raft.clone());
@@ -115,21 +118,23 @@ impl Replicas {
         let (mut tasks, context) = (JoinSet::new(), context.clone());
         tasks.spawn(membership::maintain(context.clone(), group, raft.clone()));
         tasks.spawn(async move {
-            let duty = async {
+            let changes = Notify::new();
+let duty = async {
                 match group {
-                    Group::Shard(shard) => tenure::lead(context.clone(), shard, raft.clone()).await,
+                    Group::Shard(shard) => tenure::lead(&context, shard, &raft, &changes).await,
                     Group::Catalog => {
-                        Ok(leader::end_lapsed_epochs(context.clone(), raft.clone()).await)
+                        leader::end_lapsed_epochs(context.clone(), raft.clone()).await;
+Ok(())
                     }
                 }
             };
             let tend = async {
-                context.disk.tend(group, raft.clone()).await;
-                std::future::pending().await
+                context.disk.tend(group, raft.clone(), horizon).await;
+                std::future::pending::<()>().await;
             };
             tokio::select! {
                 Err(error) = duty => context.failure.report(error),
-                error = follow_role(&context, group, &raft) => context.failure.report(error),
+                error = follow_role(&context, group, &raft, &changes) => context.failure.report(error),
                 () = tend => {}
             }
         });
@@ -148,15 +153,23 @@ impl Replicas {
 }
 
 /// Passes on each change of role, and returns if the replica stops by itself.
-async fn follow_role(context: &Context, group: Group, raft: &Raft) -> Error {
-    let (mut roles, mut known) = (raft.server_metrics(), None);
-    while roles.changed().await.is_ok() {
-        let role = roles.borrow_watched().clone();
-        let leader = role.current_leader.and_then(|id| role.membership_config.get_node(&id));
-        if let Some(leader) = leader.filter(|_| known != Some(role.vote)) {
-            tracing::debug!(%group, node = leader.addr, term = role.vote.leader_id.term, "a new leader");
-            known = Some(role.vote);
+async fn follow_role(context: &Context, group: Group, raft: &Raft, changes: &Notify) -> Error {
+    let (mut metrics, mut known) = (raft.server_metrics(), None::<RaftServerMetrics<Types>>);
+    while metrics.changed().await.is_ok() {
+        // That time changes with every entry, and nothing here needs it.
+        let role =
+            RaftServerMetrics { last_leader_contact: None, ..metrics.borrow_watched().clone() };
+        if known.as_ref() == Some(&role) {
+            continue;
         }
+        let leader = role.current_leader.and_then(|id| role.membership_config.get_node(&id));
+        if let Some(leader) =
+            leader.filter(|_| known.as_ref().is_none_or(|it| it.vote != role.vote))
+        {
+            tracing::debug!(%group, node = leader.addr, term = role.vote.leader_id.term, "a new leader");
+        }
+        known = Some(role);
+        changes.notify_one();
         context.news.notify_one();
     }
     let cause = raft.metrics().borrow_watched().running_state.clone().err();

@@ -57,7 +57,7 @@ impl Cluster {
         let member =
             Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
         let _ = router.member.set(member.clone());
-        let (state, pulses, service, tenures, verdicts) = Default::default();
+        let (state, pulses, service, tenures, verdicts, is_toiling) = Default::default();
         let (grants, news, is_handing_over, tasks, stop) = Default::default();
         let context = Arc::new(Context {
             settings,
@@ -71,6 +71,7 @@ impl Cluster {
             service,
             tenures,
             verdicts,
+            is_toiling,
             grants,
             news,
             is_handing_over,

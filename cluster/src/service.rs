@@ -102,13 +102,17 @@ async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
 }
 
 /// When the lease now ends, unless it is refused. A node that cannot apply the catalog gets no
-/// further, so commands do not wait for it for ever.
+/// further, so commands do not wait for it for ever. One that is busy applying it is only slow.
 async fn renew(context: &Context, epoch: Epoch) -> Option<Instant> {
     loop {
         let asked_at = Instant::now();
         match context.ask(&Ask::Renew(epoch)).await {
             Told::Index(index) => {
-                context.applied(index).await;
+                let mut is_toiling = context.is_toiling.subscribe();
+                tokio::select! {
+                    () = context.applied(index) => {}
+                    _ = is_toiling.wait_for(|it| *it) => {}
+                }
                 return Some(asked_at + LEASE);
             }
             Told::Refused => return None,

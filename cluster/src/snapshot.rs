@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use futures_lite::stream::Boxed;
@@ -17,4 +19,19 @@ pub enum SnapshotData {
     Outgoing(Pages),
     /// It has arrived whole, and waits on disk for the state machine that staged it.
     Staged(Box<dyn Any + Send>),
+}
+
+/// The first index that a group's leader means to keep. openraft purges nothing while it streams
+/// earlier entries to a follower, so one that is too slow has to be let go, and gets a snapshot.
+#[derive(Clone, Default)]
+pub struct Horizon(Arc<AtomicU64>);
+
+impl Horizon {
+    pub fn advance(&self, index: u64) {
+        self.0.fetch_max(index, Ordering::Relaxed);
+    }
+
+    pub fn has_passed(&self, index: u64) -> bool {
+        index < self.0.load(Ordering::Relaxed)
+    }
 }

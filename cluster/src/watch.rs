@@ -163,8 +163,12 @@ impl Watch {
             Some((1.., nodes)) => nodes.clone(),
             _ => context.settings.peers.clone(),
         };
-        for (node, address) in &mut directory {
-            address.clone_from(context.settings.peers.get(node).unwrap_or(&address.clone()));
+        // While it was away, all the nodes that it knows may have been replaced.
+        let is_lost = directory.keys().filter(|it| pulses.contains_key(*it)).count() == 1;
+        for (node, address) in &context.settings.peers {
+            if is_lost || directory.contains_key(node) {
+                directory.insert(node.clone(), address.clone());
+            }
         }
         if directory != self.directory {
             context.mesh.set_peers(directory.clone());

@@ -111,7 +111,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         let connection = &mut self.connection;
         match event {
             SessionEvent::Report(report) => {
-                connection.report(self.tethers.hear(report), catalog, now)
+                connection.report(self.tethers.hear(report), catalog, now);
             }
             SessionEvent::Moved(_witness) => {
                 // A grant that is still a draft would reach the new leader after it was taken back.

@@ -51,10 +51,14 @@ async fn carry(
             () = ended.cancelled() => break,
             () = node.stopping() => break,
         };
-        heard.into_iter().for_each(|report| drop(reports.send(report)));
+        for report in heard {
+            drop(reports.send(report));
+        }
     }
     node.sessions.close(session);
-    sent.into_keys().for_each(|shard| node.reach.detach(shard, session));
+    for shard in sent.into_keys() {
+        node.reach.detach(shard, session);
+    }
 }
 
 fn next(sent: &mut BTreeMap<u16, u64>, shard: u16) -> u64 {

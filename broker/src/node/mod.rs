@@ -122,7 +122,9 @@ impl Node {
             tell(key.shard, ShardEvent::QueueRemoved(key));
         }
         for &epoch in &effects.ended_epochs {
-            shards.iter().for_each(|&shard| tell(shard, ShardEvent::EpochEnded(epoch)));
+            for &shard in &shards {
+                tell(shard, ShardEvent::EpochEnded(epoch));
+            }
         }
         if has_new_rules {
             self.sessions.broadcast(|| SessionEvent::Wake);

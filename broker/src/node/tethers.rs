@@ -43,7 +43,9 @@ impl Tethers {
             Whereabouts::Led(tenure) if tenure != tether.tenure() => {
                 let Reattachment { report, attachment, resends } = tether.reattach(tenure);
                 node.reach.attach(shard, attachment);
-                resends.into_iter().for_each(|handoff| node.reach.send(shard, handoff));
+                for handoff in resends {
+                    node.reach.send(shard, handoff);
+                }
                 Some(report)
             }
             Whereabouts::Lost => Some(tether.lose()),

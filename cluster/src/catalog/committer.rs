@@ -80,7 +80,7 @@ impl Progress {
         };
         let own = context.verdicts.send_replace(None).filter(|it| it.batch == self.batch)?;
         context.member.count(&own.counts);
-        Some(own.verdicts)
+        Some(own.each)
     }
 
     /// Most declares find what they ask for. If every node has that too, there is nothing to commit.

@@ -64,7 +64,7 @@ impl Context {
             (Ask::Propose(op, must_spread), Some(raft)) => {
                 self.commit(&raft, op, must_spread).await.map(Told::Index)
             }
-            (Ask::Read, Some(raft)) => read(&raft).await.map(|(_, index)| Told::Index(index)),
+            (Ask::Read, Some(raft)) => read(&raft).await.map(Told::Index),
             (Ask::Renew(epoch), Some(raft)) => self.grant(&raft, epoch).await,
             (Ask::Enter { folder }, Some(raft)) => self.let_in(&raft, from, folder).await,
         };
@@ -98,7 +98,14 @@ impl Context {
     }
 
     async fn grant(&self, raft: &Raft, epoch: Epoch) -> Option<Told> {
-        let (term, index) = read(raft).await?;
+        let read = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+        let (term, index) =
+            (read.read_log_id().committed_leader_id().term, read.read_log_id().index());
+        // An epoch that is ending in this term is in the grants, or has stopped asking. So only
+        // earlier terms must be applied, and a large import holds up no lease.
+        if read.applied().is_none_or(|it| it.leader_id.term != term) {
+            read.await_ready(raft).await.ok()?;
+        }
         let mut grants = self.grants.lock().unwrap_or_else(PoisonError::into_inner);
         let is_granted =
             self.catalog().is_live(epoch) && grants.of_term(term)?.renew(epoch, Instant::now());
@@ -118,10 +125,9 @@ impl Context {
     }
 }
 
-/// The term in which a majority has just confirmed this leader, and an index that it has applied.
-async fn read(raft: &Raft) -> Option<(u64, u64)> {
-    let read = raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?;
-    Some((read.committed_leader_id().term, read.index()))
+/// An index that this leader has applied, once a majority has just confirmed it.
+async fn read(raft: &Raft) -> Option<u64> {
+    Some(raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?.index())
 }
 
 /// Ends the epochs that are not renewed.

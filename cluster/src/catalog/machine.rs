@@ -16,12 +16,14 @@ use crate::net;
 use crate::roster::Amendment;
 use crate::storage::Interpreter;
 
+const LARGE_BYTES: usize = 256 * 1024;
+
 pub type Verdict = Result<Outcome, Fault>;
 
 /// Of one batch of commands from this node.
 pub struct Verdicts {
     pub batch: (Epoch, u64),
-    pub verdicts: Vec<Verdict>,
+    pub each: Vec<Verdict>,
     pub counts: Effects,
 }
 
@@ -79,7 +81,7 @@ impl Draft {
             let Effects { declared_queues, created_queues, deleted_queues, .. } = effects;
             let counts =
                 Effects { declared_queues, created_queues, deleted_queues, ..Effects::default() };
-            self.own = Some(Verdicts { batch: (epoch, serial), verdicts, counts });
+            self.own = Some(Verdicts { batch: (epoch, serial), each: verdicts, counts });
         }
         self.effects.append(effects);
     }
@@ -99,13 +101,17 @@ impl Interpreter for CatalogMachine {
     fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
         let context = self.0.clone();
         Box::pin(async move {
-            let decode = |(index, it): (u64, Option<Proposal>)| {
-                Ok((index, it.map(|Proposal(bytes)| net::decode::<Op>(&bytes)).transpose()?))
+            let is_large = |(_, it): &(u64, Option<Proposal>)| {
+                it.as_ref().is_some_and(|Proposal(bytes)| bytes.len() > LARGE_BYTES)
             };
-            let ops = entries.into_iter().map(decode).collect::<io::Result<Vec<_>>>()?;
+            let ops = if entries.iter().any(is_large) {
+                toil(&context, move |_| decode(entries)).await??
+            } else {
+                decode(entries)?
+            };
             let is_heavy = ops.iter().filter_map(|(_, op)| op.as_ref()).any(Op::is_heavy);
-            let apply = move || vec![apply_all(&context, ops)];
-            Ok(if is_heavy { tokio::task::spawn_blocking(apply).await? } else { apply() })
+            let apply = move |context: &Context| vec![apply_all(context, ops)];
+            if is_heavy { toil(&context, apply).await } else { Ok(apply(&context)) }
         })
     }
 
@@ -123,6 +129,28 @@ impl Interpreter for CatalogMachine {
     }
 }
 
+fn decode(entries: Vec<(u64, Option<Proposal>)>) -> io::Result<Vec<(u64, Option<Op>)>> {
+    let decode = |(index, it): (u64, Option<Proposal>)| {
+        Ok((index, it.map(|Proposal(bytes)| net::decode(&bytes)).transpose()?))
+    };
+    entries.into_iter().map(decode).collect()
+}
+
+/// Works off the runtime, which goes on renewing the lease.
+async fn toil<T: Send + 'static>(
+    context: &Arc<Context>,
+    work: impl FnOnce(&Context) -> T + Send + 'static,
+) -> io::Result<T> {
+    let context = context.clone();
+    let work = move || {
+        context.is_toiling.send_replace(true);
+        let result = work(&context);
+        context.is_toiling.send_replace(false);
+        result
+    };
+    Ok(tokio::task::spawn_blocking(work).await?)
+}
+
 fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
     let before = context.state();
     let mut draft = Draft {
@@ -132,7 +160,9 @@ fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
         effects: Effects::default(),
         own: None,
     };
-    ops.into_iter().for_each(|(index, op)| draft.apply(index, op));
+    for (index, op) in ops {
+        draft.apply(index, op);
+    }
     let Draft { catalog, state, mut effects, own, .. } = draft;
     let mut writes = std::mem::take(&mut effects.writes);
     if state.roster != before.roster {

@@ -49,8 +49,18 @@ fn best_view(hearing: &Hearing, group: Group, placement: &Placement) -> View {
 pub fn examine(hearing: &Hearing, pulses: &Pulses, group: Group, placement: &Placement) -> Finding {
     let view = best_view(hearing, group, placement);
     let runs = |id| view.nodes.get(&id).is_some_and(|node| hearing.runs(node, group, id));
+    // One that is far behind, or whose disk has stalled, could not make up for a loss at once.
+    let is_ready = |id| {
+        let pulse = view.nodes.get(&id).and_then(|node| pulses.get(node));
+        runs(id)
+            && pulse.is_some_and(|it| !it.is_stalled)
+            && (!view.is_leader() || view.keeps_up(id))
+    };
     let spare = |voters: &BTreeSet<ReplicaId>| {
-        margin(voters.len(), voters.iter().filter(|id| runs(**id)).count())
+        let among = |counts: &dyn Fn(ReplicaId) -> bool| {
+            margin(voters.len(), voters.iter().filter(|id| counts(**id)).count())
+        };
+        among(&is_ready).max(among(&runs).min(0))
     };
     // A leader that is cut off from its voters does not know it.
     let leader = view.nodes.get(&view.id).filter(|_| view.is_leader() && view.is_quorum(runs));

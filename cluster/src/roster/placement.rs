@@ -62,7 +62,9 @@ impl Roster {
 
     pub(super) fn place(&mut self) {
         let hosts = self.hosts();
-        hosts.iter().for_each(|node| self.want(Group::Catalog, node));
+        for node in &hosts {
+            self.want(Group::Catalog, node);
+        }
         // While founders are missing, copies would only have to be moved again.
         if hosts.is_empty() || !(self.is_formed || self.is_complete()) {
             return;

@@ -7,6 +7,7 @@ use lebre_broker::seams::{Journal, Reply, ShardEvent};
 use lebre_store::{Batch, Loaded, Read, Store};
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::CommittedLeaderIdOf;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::entry::Builder;
@@ -65,21 +66,30 @@ impl Drop for Announcement<'_> {
     }
 }
 
-pub async fn lead(context: Arc<Context>, shard: u16, raft: Raft) -> Result<(), Error> {
-    let (mut roles, mut service) = (raft.server_metrics(), context.service.subscribe());
+/// `changes` tells of the replica's role.
+pub async fn lead(
+    context: &Context,
+    shard: u16,
+    raft: &Raft,
+    changes: &Notify,
+) -> Result<(), Error> {
+    let mut service = context.service.subscribe();
     loop {
-        let (Some(leader), Some((_, ended))) = (as_leader(&raft), context.serving()) else {
+        let (Some(leader), Some((_, ended))) = (as_leader(raft), context.serving()) else {
             tokio::select! {
-                Ok(()) = roles.changed() => {}
+                () = changes.notified() => {}
                 _ = service.changed() => {}
             }
             continue;
         };
-        let deposed =
-            async { while still_leads(&raft, leader) && roles.changed().await.is_ok() {} };
+        let deposed = async {
+            while still_leads(raft, leader) {
+                changes.notified().await;
+            }
+        };
         tokio::select! {
             // Raft refused an entry, as it does until a majority has answered a new leader.
-            result = serve(&context, shard, &raft, leader) => {
+            result = serve(context, shard, raft, leader) => {
                 result?;
                 tokio::time::sleep(RETRY / 4).await;
             }

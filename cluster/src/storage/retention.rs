@@ -12,10 +12,11 @@ use std::time::Duration;
 use lebre_store::log::GroupId;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, Raft};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::{Disk, StateMachine, convert};
 use crate::ids::{Group, Types};
+use crate::snapshot::Horizon;
 
 /// How long a follower that hears no floor keeps entries: enough for a node to restart.
 const KEPT_AGE: Duration = Duration::from_mins(5);
@@ -36,6 +37,20 @@ struct News {
     own_floor: Option<u64>,
     heard_floor: Option<(u64, Instant)>,
     copied_at: Option<Instant>,
+}
+
+impl News {
+    fn is_copying(&self) -> bool {
+        self.copied_at.is_some_and(|at| at.elapsed() < NEWS_AGE)
+    }
+
+    /// A copy lasts while its replica works through what was written meanwhile, up to `usual`.
+    fn note_floor(&mut self, floor: Option<u64>, usual: u64) {
+        if self.is_copying() && floor > self.own_floor && floor < Some(usual) {
+            self.copied_at = Some(Instant::now());
+        }
+        self.own_floor = floor;
+    }
 }
 
 impl Retention {
@@ -77,14 +92,12 @@ impl Ages {
 
 impl Disk {
     /// Triggers the group's snapshots and purges, for as long as its Raft runs.
-    pub async fn tend(&self, group: Group, raft: Raft<Types, StateMachine>) {
+    pub async fn tend(&self, group: Group, raft: Raft<Types, StateMachine>, horizon: Horizon) {
         let (group, mut ages) = (convert::group_id(group), Ages::default());
-        let mut changes = raft.server_metrics();
-        // The channel closes with the Raft.
-        while !matches!(timeout(self.retention.period, changes.changed()).await, Ok(Err(_))) {
-            if self.purge(group, &raft, &mut ages).await.is_err() {
-                break;
-            }
+        while raft.metrics().borrow_watched().running_state.is_ok()
+            && self.purge(group, &raft, &horizon, &mut ages).await.is_ok()
+        {
+            sleep(self.retention.period).await;
         }
         self.retention.update(group, |news| *news = News::default());
     }
@@ -104,6 +117,7 @@ impl Disk {
         &self,
         group: GroupId,
         raft: &Raft<Types, StateMachine>,
+        horizon: &Horizon,
         ages: &mut Ages,
     ) -> io::Result<()> {
         let (own_floor, [applied, snapshot, purged]) = {
@@ -115,15 +129,14 @@ impl Disk {
             let marks = marks.map(|id| id.next_index());
             (floor.map(|floor| floor.unwrap_or(marks[0])), marks)
         };
-        let news = self.retention.update(group, |news| news.own_floor = own_floor);
+        let log = self.member.log().map_err(io::Error::other)?;
+        let first_within = |bytes| log.first_within(group, bytes).map_err(io::Error::other);
+        let usual = first_within(self.retention.kept_bytes)?;
+        let news = self.retention.update(group, |news| news.note_floor(own_floor, usual));
         let heard_floor = news.heard_floor.filter(|it| it.1.elapsed() < NEWS_AGE).map(|it| it.0);
         let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
-        let is_copying = news.copied_at.is_some_and(|at| at.elapsed() < NEWS_AGE);
-        let bound =
-            self.retention.kept_bytes.saturating_mul(if is_copying { COPY_FACTOR } else { 1 });
-
-        let log = self.member.log().map_err(io::Error::other)?;
-        let within = log.first_within(group, bound).map_err(io::Error::other)?;
+        let wider = self.retention.kept_bytes.saturating_mul(COPY_FACTOR);
+        let within = if news.is_copying() { first_within(wider)? } else { usual };
         let keep_from =
             floor.max(within).min(log.status(group).map_err(io::Error::other)?.unflushed);
         if keep_from > snapshot.max(purged) {
@@ -135,6 +148,7 @@ impl Disk {
                 .purge_log(keep_from.min(snapshot) - 1)
                 .await
                 .map_err(io::Error::other)?;
+            horizon.advance(keep_from.min(snapshot));
         }
         Ok(())
     }

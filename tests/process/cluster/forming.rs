@@ -90,11 +90,16 @@ fn a_wrong_secret_is_named_at_both_ends() {
 
 #[test]
 fn a_members_folder_does_not_start_alone() {
-    let mut cluster = Cluster::start(1);
+    let mut cluster = Cluster::start(2);
     cluster.nodes[0].stop();
     let mut alone = Lebre::command(BINARY);
     Run::of(alone.arg("--data-dir").arg(&cluster.nodes[0].data_dir))
         .fails(1, "belongs to a member of a cluster");
+}
+
+#[test]
+fn an_empty_node_that_lists_no_other_founds_nothing() {
+    Run::of(&mut Cluster::plan(1).command(0)).fails(1, "no peer but itself");
 }
 
 #[test]
@@ -119,6 +124,7 @@ fn bad_flags_say_what_is_wrong() {
 fn a_file_configures_a_node_however_it_was_saved() {
     let (mut cluster, folder) = (Cluster::plan(1), TempDir::new().unwrap());
     let node = &mut cluster.nodes[0];
+    give_data(node);
     let secret = format!("\u{feff}{}\r\n", "0123456789abcdef".repeat(4));
     fs::write(folder.path().join("the secret"), secret).unwrap();
     let text = format!(

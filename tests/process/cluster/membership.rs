@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use lebre_conformance::cluster::Cluster;
+use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
 use lebre_conformance::{Lebre, wait_until};
 use serde_json::{Value, json};
@@ -58,6 +58,28 @@ fn a_dead_node_is_removed_and_a_loss_of_safety_is_said() {
     lebre(&cluster.nodes[0], "cluster remove a").fails(69, "a has the only copy of the data");
     lebre(&cluster.nodes[0], "cluster drain").fails(69, "no other node could lead");
     assert_filled(&cluster.nodes[0].amqp);
+}
+
+#[test]
+fn a_node_that_was_away_finds_a_cluster_of_which_it_knows_no_member() {
+    let mut cluster = filled(3);
+    lebre(&cluster.nodes[0], "cluster rebalance --replicas 5").says("spread evenly");
+    cluster.nodes[2].stop();
+    for _ in 0..2 {
+        let new = cluster.plan_node();
+        cluster.start_node(new);
+        let Node { name, peer, .. } = &cluster.nodes[new];
+        lebre(&cluster.nodes[0], &format!("cluster join {name}={peer} --no-wait")).says("");
+        cluster.nodes[new].await_service();
+    }
+    for old in 0..2 {
+        lebre(&cluster.nodes[3], &format!("cluster remove {}", cluster.nodes[old].name))
+            .says("is removed");
+        cluster.nodes[old].stop();
+    }
+    cluster.start_node(2);
+    assert_eq!(each(&at_rest(&cluster.nodes[2])["nodes"], "name"), json!(["c", "d", "e"]));
+    assert_filled(&cluster.nodes[2].amqp);
 }
 
 #[test]

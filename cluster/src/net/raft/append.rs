@@ -13,12 +13,13 @@ use openraft::raft::AppendResult;
 use openraft::storage::RaftStateMachine;
 use openraft::type_config::alias::LogIdOf;
 use openraft::{LogIdOptionExt, Raft};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::wire::{Append, Appended, decode_append, encode_append, last_log_id};
 use crate::ids::Types;
 use crate::net::channel::Channel;
 use crate::net::encoding::{decode, encode, malformed};
+use crate::snapshot::Horizon;
 
 // No append is sent while this much is unanswered. An answer comes after the follower's sync, so
 // these also bound what a follower with a stalled disk holds.
@@ -35,6 +36,7 @@ const MAX_UNAPPLIED: u64 = 8;
 
 struct Pipeline<S> {
     channel: Channel,
+    horizon: Horizon,
     /// `None` once it has ended.
     input: Option<S>,
     in_flight: VecDeque<Sent>,
@@ -50,10 +52,12 @@ struct Sent {
 /// The stream ends after its first error or refusal.
 pub fn send(
     channel: Channel,
+    horizon: Horizon,
     input: impl Stream<Item = Append> + Unpin,
 ) -> impl Stream<Item = io::Result<AppendResult<Types>>> {
     let pipeline = Pipeline {
         channel,
+        horizon,
         input: Some(input),
         in_flight: VecDeque::new(),
         in_flight_bytes: 0,
@@ -82,6 +86,9 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
                     return Some(answer.and_then(|answer| self.on_answer(&answer)));
                 }
                 append = async { self.input.as_mut()?.next().await }, if has_room => match append {
+                    Some(append) if self.is_too_old(&append) => {
+                        return Some(Err(io::Error::other("it is too far behind")));
+                    }
                     Some(append) => self.send(append),
                     None => self.input = None,
                 },
@@ -91,6 +98,10 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
             }
         }
         None
+    }
+
+    fn is_too_old(&self, append: &Append) -> bool {
+        append.entries.first().is_some_and(|it| self.horizon.has_passed(it.log_id.index))
     }
 
     fn send(&mut self, append: Append) {
@@ -121,20 +132,22 @@ fn unapplied(metrics: &RaftDataMetrics<Types>) -> u64 {
 }
 
 pub async fn receive<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, channel: Channel) {
-    let Channel { sender, mut receiver } = channel;
-    let appends = stream::poll_fn(move |context| receiver.poll_recv(context)).map_while(|frame| {
-        decode_append(&frame).inspect_err(|error| tracing::warn!("a leader sent {error}")).ok()
-    });
-    let metrics = raft.data_metrics();
-    let appends = appends.then(move |append| {
-        let mut metrics = metrics.clone();
-        async move {
-            while unapplied(&metrics.borrow_watched()) > MAX_UNAPPLIED
-                && metrics.changed().await.is_ok()
-            {}
-            append
-        }
-    });
+    let Channel { sender, receiver } = channel;
+    let appends =
+        stream::unfold((receiver, raft.data_metrics()), |(mut frames, mut metrics)| async {
+            let append = decode_append(&frames.recv().await?);
+            let append =
+                append.inspect_err(|error| tracing::warn!("a leader sent {error}")).ok()?;
+            while unapplied(&metrics.borrow_watched()) > MAX_UNAPPLIED {
+                // A leader that has given up sends it all again, and both would be held.
+                if frames.is_closed()
+                    || matches!(timeout(PATIENCE, metrics.changed()).await, Ok(Err(_)))
+                {
+                    return None;
+                }
+            }
+            Some((append, (frames, metrics)))
+        });
     let answer_all = async {
         let mut results = pin!(raft.stream_append(appends));
         while let Some(Ok(result)) = results.next().await {

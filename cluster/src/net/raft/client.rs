@@ -24,6 +24,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use serde::de::DeserializeOwned;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::append;
 use super::snapshot::{self, Copies};
@@ -32,7 +33,7 @@ use crate::ids::{Group, ReplicaId, Types};
 use crate::net::channel::Channel;
 use crate::net::link::Lane;
 use crate::net::{Mesh, Service, decode, encode};
-use crate::snapshot::SnapshotData;
+use crate::snapshot::{Horizon, SnapshotData};
 
 const BACKOFF: Duration = Duration::from_millis(50);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,6 +46,7 @@ pub struct Network {
     pub(super) mesh: Mesh,
     pub(super) group: Group,
     pub(super) copies: Arc<Copies>,
+    pub horizon: Horizon,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -54,6 +56,8 @@ impl RaftNetworkFactory<Types> for Network {
         Client {
             mesh: self.mesh.clone(),
             copies: self.copies.clone(),
+            horizon: self.horizon.clone(),
+            turn: None,
             to: node.addr.as_str().into(),
             target: Target { group: self.group, replica },
             is_for_heartbeats: false,
@@ -68,6 +72,9 @@ impl RaftNetworkFactory<Types> for Network {
 pub struct Client {
     pub(super) mesh: Mesh,
     pub(super) copies: Arc<Copies>,
+    horizon: Horizon,
+    /// Kept from one attempt at a copy for the next.
+    pub(super) turn: Option<OwnedSemaphorePermit>,
     pub(super) to: Name,
     pub(super) target: Target,
     is_for_heartbeats: bool,
@@ -145,7 +152,8 @@ impl NetStreamAppend<Types> for Client {
             }
             let unreachable = move |error| RPCError::from(client.unreachable(error));
             let channel = client.open(Lane::Bulk, &Request::Appends).map_err(unreachable)?;
-            Ok(Box::pin(append::send(channel, input).map(move |item| item.map_err(unreachable))))
+            let answers = append::send(channel, client.horizon.clone(), input);
+            Ok(Box::pin(answers.map(move |item| item.map_err(unreachable))))
         })
     }
 }

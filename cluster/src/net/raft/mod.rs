@@ -19,7 +19,7 @@ use self::snapshot::Copies;
 pub use self::snapshot::SnapshotCopy;
 use super::{Mesh, Service};
 use crate::ids::{Group, Types};
-use crate::snapshot::{Pages, SnapshotData};
+use crate::snapshot::{Horizon, Pages, SnapshotData};
 
 /// The replicas that this node runs, as its peers reach them.
 pub struct Rafts<SM: RaftStateMachine<Types>> {
@@ -55,7 +55,12 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Rafts<SM> {
 
     /// For [`Raft::new`].
     pub fn network(&self, group: Group) -> Network {
-        Network { mesh: self.mesh.clone(), group, copies: self.copies.clone() }
+        Network {
+            mesh: self.mesh.clone(),
+            group,
+            copies: self.copies.clone(),
+            horizon: Horizon::default(),
+        }
     }
 
     pub fn insert(&self, group: Group, raft: Raft<Types, SM>) {

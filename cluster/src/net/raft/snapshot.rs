@@ -59,14 +59,14 @@ enum Receipt {
 }
 
 pub struct Copies {
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
     next_id: AtomicU64,
     listed: Mutex<BTreeMap<u64, SnapshotCopy>>,
 }
 
 impl Default for Copies {
     fn default() -> Self {
-        let turns = Semaphore::new(MAX_COPIES);
+        let turns = Arc::new(Semaphore::new(MAX_COPIES));
         Self { turns, next_id: AtomicU64::new(0), listed: Mutex::default() }
     }
 }
@@ -101,19 +101,26 @@ impl Drop for Listing<'_> {
 }
 
 pub async fn send(
-    client: &Client,
+    client: &mut Client,
     vote: VoteOf<Types>,
     snapshot: SnapshotOf<Types, SnapshotData>,
 ) -> io::Result<SnapshotResponse<Types>> {
     let SnapshotData::Outgoing(source) = snapshot.snapshot else {
         return Err(io::Error::other("a staged snapshot cannot be sent"));
     };
+    let kept_turn = client.turn.take();
     // A copy to a node that is down is not listed, and takes nobody's turn.
     client.mesh.link(&client.to).map_err(io::Error::other)?;
     let (group, to, estimated_bytes) = (client.target.group, &client.to, source.estimated_bytes);
     let listing =
         client.copies.add(SnapshotCopy { group, to: to.clone(), sent_bytes: 0, estimated_bytes });
-    let turn = client.copies.turns.acquire().await.map_err(io::Error::other)?;
+    let turns = client.copies.turns.clone();
+    let Some(turn) = kept_turn.or_else(|| turns.clone().try_acquire_owned().ok()) else {
+        // By then the log may no longer go on from this snapshot. openraft retries with a new one.
+        drop(source);
+        client.turn = turns.acquire_owned().await.ok();
+        return Err(io::Error::other("the snapshot has waited for its turn"));
+    };
     let offer = Offer { vote, meta: snapshot.meta, estimated_bytes };
     let mut channel = client.open(Lane::Bulk, &Request::Snapshot(offer))?;
     let Receipt::Ready = timeout(STALL_TIMEOUT, receipt(&mut channel)).await?? else {

@@ -18,7 +18,7 @@ use super::proxy::Proxy;
 use super::{Node, PATIENCE, eventually, soon};
 use crate::ids::{Group, Proposal, ReplicaId, Types};
 use crate::net::Rafts;
-use crate::snapshot::SnapshotData;
+use crate::snapshot::{Horizon, SnapshotData};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const MIB: usize = 1 << 20;
@@ -35,6 +35,7 @@ struct Member {
 
 struct Replica {
     raft: Raft<Types, Store>,
+    horizon: Horizon,
     store: Store,
 }
 
@@ -73,10 +74,11 @@ impl Member {
             ..Config::default()
         };
         let (store, network) = (Store::default(), self.rafts.network(group));
+        let horizon = network.horizon.clone();
         let raft = Raft::new(self.id, Arc::new(config), network, store.clone(), store.clone());
         let raft = raft.await.unwrap();
         self.rafts.insert(group, raft.clone());
-        Replica { raft, store }
+        Replica { raft, horizon, store }
     }
 }
 
@@ -178,6 +180,28 @@ async fn a_stalled_follower_gets_one_window_and_holds_up_no_other_group() {
     other_a.write(3, MIB).await;
     other_c.catches_up_with(&other_a).await;
     assert_eq!(c.store.0.lock().log.len(), before + 4);
+
+    for sync in c.store.0.lock().stalled.take().unwrap() {
+        sync.io_completed(Ok(()));
+    }
+    c.catches_up_with(&a).await;
+}
+
+#[tokio::test]
+async fn a_slow_follower_does_not_pin_the_log() {
+    let members = members().await;
+    let [a, _b, c] = group(&members, Group::Shard(0)).await;
+    a.lead(&members).await;
+    a.write(1, 1).await;
+    c.catches_up_with(&a).await;
+    c.store.0.lock().stalled = Some(Vec::new());
+    a.write(12, MIB).await;
+    eventually(|| c.store.0.lock().stalled.as_ref().unwrap().len() >= 4).await;
+
+    a.horizon.advance(a.store.0.lock().log.values().last().unwrap().log_id.index + 1);
+    let one_sync = c.store.0.lock().stalled.as_mut().unwrap().remove(0);
+    one_sync.io_completed(Ok(()));
+    a.forget_log().await;
 
     for sync in c.store.0.lock().stalled.take().unwrap() {
         sync.io_completed(Ok(()));

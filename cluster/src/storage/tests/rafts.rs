@@ -58,7 +58,9 @@ impl Network {
         let config = Arc::new(config.validate().unwrap());
         let raft = Raft::new(id, config, self.clone(), log, machine).await.unwrap();
         self.nodes.lock().unwrap().insert(id, (raft.clone(), disk.clone()));
-        tokio::spawn(async move { disk.tend(SHARD, raft).await })
+        tokio::spawn(
+            async move { disk.tend(SHARD, raft, crate::snapshot::Horizon::default()).await },
+        )
     }
 
     async fn stop(&self, id: ReplicaId, tending: JoinHandle<()>) -> Disk {
