@@ -1,26 +1,33 @@
 //! Noticing a disk that has stalled.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// When each unfinished job began, for jobs that finish in order.
+/// How many jobs are unfinished, and since when none has finished.
 #[derive(Default)]
-pub struct Waits(Mutex<VecDeque<Instant>>);
+pub struct Waits(Mutex<Option<(usize, Instant)>>);
 
 impl Waits {
     pub fn begin(&self) {
-        self.0.lock().push_back(Instant::now());
+        self.0.lock().get_or_insert_with(|| (0, Instant::now())).0 += 1;
+    }
+
+    /// The job in hand is so large that this much of its time is not the disk's.
+    pub fn allow(&self, time: Duration) {
+        if let Some((_, since)) = &mut *self.0.lock() {
+            *since += time;
+        }
     }
 
     pub fn end(&self, jobs: usize) {
-        let mut starts = self.0.lock();
-        let jobs = jobs.min(starts.len());
-        starts.drain(..jobs);
+        let mut waits = self.0.lock();
+        if jobs > 0 {
+            *waits = waits.filter(|it| it.0 > jobs).map(|it| (it.0 - jobs, Instant::now()));
+        }
     }
 
     pub fn longest(&self) -> Duration {
-        self.0.lock().front().map(Instant::elapsed).unwrap_or_default()
+        self.0.lock().map(|(_, since)| since.elapsed()).unwrap_or_default()
     }
 }

@@ -143,7 +143,7 @@ impl Disk {
         Ok(SnapshotData::Staged(Box::new(received)))
     }
 
-    /// How long the oldest unfinished log write, sync or apply has waited.
+    /// How long log writes, syncs or applies have waited with none finishing.
     pub fn stalled_for(&self) -> Duration {
         self.member.stalled_for()
     }

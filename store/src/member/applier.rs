@@ -3,6 +3,7 @@
 use std::iter;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use super::data::{self, Applied};
 use super::{Member, Replica, Shared};
@@ -11,6 +12,9 @@ use crate::error::Error;
 use crate::log::GroupId;
 use crate::staging::Staged;
 use crate::writer::Done;
+
+/// Generous. An import can have half a million records, which must be written as one.
+const TIME_PER_RECORD: Duration = Duration::from_micros(30);
 
 pub struct Job {
     work: Option<(Replica, Vec<Batch>, Applied)>,
@@ -66,6 +70,8 @@ pub fn run(shared: &Shared, jobs: &Receiver<Job>) -> Result<(), Error> {
                     continue;
                 }
                 for batch in batches {
+                    let records = batch.catalog.len().try_into().unwrap_or(u32::MAX);
+                    shared.applying.allow(TIME_PER_RECORD * records);
                     batch.catalog.iter().for_each(|write| staged.add_catalog(write));
                     for update in batch.queues {
                         update.writes.iter().for_each(|write| staged.add(update.queue, write));

@@ -120,7 +120,7 @@ impl Member {
         self.shared.log()
     }
 
-    /// How long the oldest unfinished append, vote or apply has waited. Does not block.
+    /// How long appends, votes or applies have waited with none finishing. Does not block.
     pub fn stalled_for(&self) -> Duration {
         let log = self.shared.log.get().map(Log::stalled_for).unwrap_or_default();
         log.max(self.shared.applying.longest())
