@@ -1,16 +1,18 @@
 //! Changing the roster on an operator's word, and saying what that does to safety.
 
+use std::time::Instant;
+
 use lebre_broker::peers::{Reform, Refusal};
 use lebre_store::catalog::Name;
 
 use super::groups::margin;
-use super::status;
 use super::testimony::Hearing;
+use super::{PATIENCE, status};
 use crate::catalog::Op;
 use crate::catalog::client::NoLeader;
 use crate::context::Context;
 use crate::roster::{Amendment, Placement, Roster};
-use crate::settings::parse_peer;
+use crate::settings::{RETRY, parse_peer};
 
 pub async fn make(context: &Context, reform: Reform) -> Result<Option<String>, Refusal> {
     let amendment = match reform {
@@ -23,17 +25,31 @@ pub async fn make(context: &Context, reform: Reform) -> Result<Option<String>, R
         Reform::Drain(node, is_drained) => Amendment::Drain(node, is_drained),
         Reform::Rebalance { replicas } => Amendment::Rebalance(replicas),
     };
-    let unavailable = |error: NoLeader| Refusal::Unavailable(error.to_string());
-    context.catch_up().await.map_err(unavailable)?;
+    persist(|| context.catch_up()).await?;
     let before = context.state();
     let after = amended(&before.roster, &amendment)?;
     let warning = warning(&Hearing::hold(context).await, &amendment, &before.roster, &after);
-    context.propose(&Op::Amend(amendment.clone())).await.map_err(unavailable)?;
+    let op = Op::Amend(amendment.clone());
+    persist(|| context.propose(&op)).await?;
     // Another change may have come first, and made this one void. A repeat is refused as it was.
     match amended(&context.state().roster, &amendment) {
         Err(refusal @ Refusal::Invalid(_)) => Err(refusal),
         _ => Ok(warning),
     }
+}
+
+/// Outlasts an election, which the operator's last change may well have caused.
+async fn persist<F: Future<Output = Result<u64, NoLeader>>>(
+    attempt: impl Fn() -> F,
+) -> Result<(), Refusal> {
+    let deadline = Instant::now() + PATIENCE;
+    while let Err(error) = attempt().await {
+        if Instant::now() > deadline {
+            return Err(Refusal::Unavailable(error.to_string()));
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+    Ok(())
 }
 
 fn amended(roster: &Roster, amendment: &Amendment) -> Result<Roster, Refusal> {

@@ -29,7 +29,7 @@ pub struct Secret {
 pub enum SecretError {
     #[error("cannot read the cluster secret file {}: {error}; {ADVICE}", path.display())]
     Unreadable { path: PathBuf, error: io::Error },
-    #[error("the cluster secret file {} is not a short text in UTF-8; {ADVICE}", path.display())]
+    #[error("the cluster secret file {} is not a short text; {ADVICE}", path.display())]
     NotText { path: PathBuf },
     #[error("the cluster secret has fewer than {MIN_CHARACTERS} characters; {ADVICE}")]
     TooShort,
@@ -43,8 +43,8 @@ impl Secret {
         let file = File::open(path).map_err(unreadable)?;
         let mut bytes = Vec::new();
         let length = (&file).take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-        let text = str::from_utf8(&bytes).ok().filter(|_| (length as u64) < MAX_FILE_BYTES);
-        let secret = Self::new(text.ok_or_else(|| SecretError::NotText { path: path.into() })?)?;
+        let text = text_of(&bytes).filter(|_| (length as u64) < MAX_FILE_BYTES);
+        let secret = Self::new(&text.ok_or_else(|| SecretError::NotText { path: path.into() })?)?;
         if others_can_read(&file) {
             let path = path.display();
             tracing::warn!("other users can read the cluster secret; run `chmod 600 {path}`");
@@ -69,9 +69,15 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// UTF-8, or the UTF-16 that PowerShell and Notepad write.
+fn text_of(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    (!is_damaged).then(|| text.into_owned())
+}
+
 /// Leaves out what editors add and people do not see.
 fn normalized(text: &str) -> String {
-    let lines = text.trim_start_matches('\u{feff}').trim().lines();
+    let lines = text.trim().lines();
     lines.map(str::trim).collect::<Vec<_>>().join("\n")
 }
 
@@ -94,8 +100,14 @@ mod tests {
     fn the_way_a_file_was_saved_makes_no_difference() {
         let secret = "correct horse\nbattery staplé";
         let windows = "\u{feff}correct horse\r\nbattery staplé\r\n";
-        for saved in [format!("{secret}\n"), format!("\n  {secret} \t\n\n"), windows.into()] {
-            assert_eq!(normalized(&saved), secret);
+        for saved in [
+            format!("{secret}\n").into_bytes(),
+            format!("\n  {secret} \t\n\n").into_bytes(),
+            windows.into(),
+            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        ] {
+            assert_eq!(normalized(&text_of(&saved).unwrap()), secret);
         }
     }
 

@@ -33,8 +33,10 @@ fn a_node_joins_and_a_founder_leaves() {
     // Through the node itself, which is the last to know.
     let removal = lebre(&cluster.nodes[0], "cluster remove a").says("Node a is removed.");
     assert!(!removal.stderr.contains("Note:"), "{removal:?}");
-    let reason = cluster.nodes[0].http().get("overview").json()["reason"].clone();
-    assert_eq!(reason, "this node has been removed from the cluster");
+    wait_until("it says so", || {
+        let reason = &cluster.nodes[0].http().get("overview").json()["reason"];
+        reason == "this node has been removed from the cluster"
+    });
     cluster.nodes[0].stop();
     let status = at_rest(&cluster.nodes[new]);
     assert_eq!(each(&status["nodes"], "name"), json!(["b", "c", "d"]));

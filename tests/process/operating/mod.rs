@@ -6,6 +6,8 @@ mod metrics;
 mod moving;
 mod pausing;
 
+use lapin::protocol::AMQPClass;
+use lapin::protocol::basic::AMQPMethod::Ack;
 use lebre_conformance::raw::method::{confirm_select, publish};
 use lebre_conformance::{Http, Lebre, Session};
 use serde_json::Value;
@@ -49,15 +51,17 @@ impl Node {
         self.http.read(&format!("queues/%2F/{queue}/messages?{query}"))
     }
 
-    /// Publishes the numbers below `count` as persistent messages of about 200 bytes.
+    /// Publishes the numbers below `count` as persistent messages of about 200 bytes, with confirms.
     fn fill_deep(&mut self, queue: &str, count: u64) {
         let mut raw = connect(&self.lebre);
+        raw.call(confirm_select());
         let persistent = [0x10, 0, 2];
         for number in 0..count {
             raw.send(publish("", queue).content(&persistent, format!("{number:<200}")));
         }
-        raw.call(confirm_select());
-        self.session.expect_ready(queue, count.try_into().unwrap());
+        while !matches!(raw.receive().parsed(), AMQPClass::Basic(Ack(it)) if it.delivery_tag == count)
+        {
+        }
     }
 }
 

@@ -142,7 +142,8 @@ fn a_kill_halfway_loses_nothing_and_keeps_the_order() {
     assert!(node.numbers_in("from").is_empty());
     let (mut numbers, mut seen) = (node.numbers_in("to"), BTreeSet::new());
     numbers.retain(|number| seen.insert(*number));
-    assert!(numbers.into_iter().eq(0..COUNT));
+    let wrong = numbers.iter().zip(0..).find(|(found, due)| *found != due);
+    assert_eq!((wrong, numbers.len() as u64), (None, COUNT));
 }
 
 #[test]
