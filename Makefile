@@ -5,6 +5,7 @@ NODES := 3
 SEED := 1
 RATE := $(if $(LEBRE_BIN),400,100)
 ROUNDS := 6
+INTERVAL_MS := 10
 HARNESS := $(TARGET)/debug/lebre-faults
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
@@ -73,7 +74,8 @@ bench-cluster: release
 	scripts/bench-cluster $(TARGET)/release
 
 bench-pauses: debug $(if $(LEBRE_BIN),,release)
-	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/release/lebre) pauses --rounds $(ROUNDS) --nodes $(NODES)
+	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/release/lebre) pauses \
+		--rounds $(ROUNDS) --nodes $(NODES) --interval-ms $(INTERVAL_MS)
 
 # With every target, dependencies get the features that they have under `cargo test`, and are built once.
 debug: setup
