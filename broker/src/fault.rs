@@ -69,7 +69,7 @@ impl Fault {
 
     /// What was asked may or may not have been done.
     pub fn cut_off() -> Self {
-        Self::forced("this node has lost touch with its cluster; connect to another")
+        Self::forced("this node is drained, or has lost touch with its cluster; connect to another")
     }
 
     pub(crate) fn no_vhost(name: &str) -> Self {

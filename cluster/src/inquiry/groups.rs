@@ -10,7 +10,7 @@ use crate::ids::{Group, ReplicaId};
 use crate::leadership;
 use crate::pulse::{Pulses, Role};
 use crate::roster::Placement;
-use crate::view::View;
+use crate::view::{SLACK, View};
 
 pub struct Finding {
     pub group: Group,
@@ -51,10 +51,12 @@ pub fn examine(hearing: &Hearing, pulses: &Pulses, group: Group, placement: &Pla
     let runs = |id| view.nodes.get(&id).is_some_and(|node| hearing.runs(node, group, id));
     // One that is far behind, or whose disk has stalled, could not make up for a loss at once.
     let is_ready = |id| {
-        let pulse = view.nodes.get(&id).and_then(|node| pulses.get(node));
-        runs(id)
-            && pulse.is_some_and(|it| !it.is_stalled)
-            && (!view.is_leader() || view.keeps_up(id))
+        let own = view.nodes.get(&id).and_then(|node| hearing.testimonies.get(node));
+        own.filter(|it| runs(id) && !it.pulse.is_stalled).is_some_and(|it| {
+            // A new leader has yet to learn what the others have.
+            let has_log = |own: &View| own.last_log.1.saturating_add(SLACK) >= view.committed;
+            view.keeps_up(id) || it.views.get(&group).is_some_and(has_log)
+        })
     };
     let spare = |voters: &BTreeSet<ReplicaId>| {
         let among = |counts: &dyn Fn(ReplicaId) -> bool| {

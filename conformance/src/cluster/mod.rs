@@ -6,6 +6,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 
@@ -29,10 +31,17 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     /// Given to every node that is started.
     pub arguments: Vec<String>,
-    /// The first three numbers of loopback addresses that no other test is likely to have.
     network: String,
     folder: TempDir,
     _turn: Turn,
+}
+
+/// The first three numbers of loopback addresses. No two clusters of one process get the same.
+fn unused_network() -> String {
+    static NEXT: LazyLock<AtomicU16> =
+        LazyLock::new(|| AtomicU16::new(rand::random_range(256..60_000)));
+    let [high, low] = NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    format!("127.{high}.{low}")
 }
 
 impl Node {
@@ -72,7 +81,7 @@ impl Cluster {
         fs::write(&secret, format!("{:032x}\n", rand::random::<u128>()))
             .and_then(|()| fs::set_permissions(&secret, Permissions::from_mode(0o600)))
             .expect("the secret is written");
-        let network = format!("127.{}.{}", rand::random_range(1..255), rand::random::<u8>());
+        let network = unused_network();
         let mut cluster =
             Self { nodes: Vec::new(), arguments: Vec::new(), network, folder, _turn: Turn::wait() };
         (0..size).for_each(|_| _ = cluster.plan_node());

@@ -8,7 +8,7 @@ use lebre_conformance::raw::method::{self, BASIC_CANCEL};
 use lebre_conformance::stall::StallSwitch;
 use lebre_conformance::{Broker, Lebre, Session, queue, stream, string, to, wait_until};
 
-use super::fixture::{at_rest, counts, status_when};
+use super::fixture::{at_rest, counts, status_when, take_all};
 
 const QUEUES: usize = 24;
 
@@ -119,7 +119,7 @@ fn a_node_without_a_majority_closes_its_clients_and_comes_back_with_it() {
     cluster.start_node(1);
     cluster.nodes[0].await_service();
     let mut session = brokers[0].session();
-    names().for_each(|name| assert_eq!(session.drain(&name), [name]));
+    names().for_each(|name| assert_eq!(take_all(&mut session, &name), [name]));
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn a_leader_whose_disk_stalls_is_replaced_and_takes_its_share_again() {
 
     stall.set(false).unwrap();
     assert_eq!(counts(&at_rest(&cluster.nodes[1]), "leaders"), [5, 5, 6]);
-    names().for_each(|name| assert_eq!(session.drain(&name), [&*name, "second", "third"]));
+    names().for_each(|name| assert_eq!(take_all(&mut session, &name), [&*name, "second", "third"]));
 }
 
 #[test]
@@ -159,5 +159,5 @@ fn every_node_can_be_wiped_in_turn() {
         wait_until("the node is rebuilt", is_rebuilt);
     }
     let mut session = brokers[0].session();
-    names().for_each(|name| assert_eq!(session.drain(&name), [name]));
+    names().for_each(|name| assert_eq!(take_all(&mut session, &name), [name]));
 }

@@ -63,10 +63,15 @@ pub fn fill(address: &str) {
     }
 }
 
+/// With acks, since what needs none may come twice if the leader changes.
+pub fn take_all(session: &mut Session, queue: &str) -> Vec<String> {
+    (0..session.ready(queue)).map(|_| session.take(queue).body).collect()
+}
+
 #[track_caller]
 pub fn assert_filled(address: &str) {
     let mut session = session(address);
-    queue_names().for_each(|name| assert_eq!(session.drain(&name), [name]));
+    queue_names().for_each(|name| assert_eq!(take_all(&mut session, &name), [name]));
 }
 
 #[derive(Debug)]
