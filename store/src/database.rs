@@ -15,6 +15,7 @@ use crate::error::Error;
 use crate::folder::Folder;
 use crate::format;
 use crate::reclaim::Shrinkage;
+use crate::witness::Witness;
 
 const MIB: usize = 1024 * 1024;
 /// The names of the families, by tier.
@@ -33,6 +34,8 @@ const ID_GRACE: Duration = Duration::from_mins(1);
 pub struct Database {
     pub db: DB,
     pub shrinkage: Shrinkage,
+    /// A member has none: what it confirms is in a log of lebre's own.
+    pub witness: Option<Witness>,
     is_atomic: bool,
     /// Dropped after `db`, so that the lock outlasts the last write.
     _folder: Folder,
@@ -58,6 +61,7 @@ impl Database {
         ];
         let families = DURABLE.into_iter().zip(durable_options(&cache)).chain(scratch.clone());
         let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
+        let witness = Some(Witness::open(&db)?).filter(|_| !is_atomic);
         for (name, options) in scratch {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;
@@ -65,7 +69,7 @@ impl Database {
         if folder.is_new() {
             folder.mark_initialised()?;
         }
-        Ok(Self { db, shrinkage: Shrinkage::default(), is_atomic, _folder: folder })
+        Ok(Self { db, shrinkage: Shrinkage::default(), witness, is_atomic, _folder: folder })
     }
 
     pub fn chunks(&self, tier: Tier) -> &ColumnFamily {

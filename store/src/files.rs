@@ -14,10 +14,15 @@ use crate::format;
 pub fn save(folder: &Path, name: &str, value: &impl Serialize) -> Result<(), Error> {
     let mut body = Vec::new();
     format::write_cbor(&mut body, value);
+    replace(folder, name, &[&crc32fast::hash(&body).to_be_bytes()[..], &body].concat())
+}
+
+/// The same for bytes as they are.
+pub fn replace(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {
     let (path, draft) = (folder.join(name), folder.join(format!("{name}.new")));
     let write = || {
         let mut file = File::create(&draft)?;
-        file.write_all(&[&crc32fast::hash(&body).to_be_bytes()[..], &body].concat())?;
+        file.write_all(bytes)?;
         file.sync_all()?;
         fs::rename(&draft, &path)
     };

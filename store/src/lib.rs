@@ -14,6 +14,8 @@ mod error;
 mod files;
 mod folder;
 mod format;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod inspection;
 pub mod log;
 pub mod member;
@@ -23,6 +25,7 @@ mod reclaim;
 mod staging;
 mod store;
 mod waits;
+mod witness;
 mod writer;
 
 pub use backup::{restore, verify};

@@ -13,6 +13,7 @@ use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 use crate::batch::{Delayed, Tier, Write};
 use crate::database::Database;
 use crate::error::Error;
+use crate::witness::Witness;
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// Less than this is not worth a flush.
@@ -47,6 +48,8 @@ pub fn run(database: &Database, stop: &Receiver<()>) -> Result<(), Error> {
         [Database::chunks, Database::index].map(|of| Tier::BOTH.map(|tier| of(database, tier)));
     let mut owed = [0_u64; 4];
     while stop.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+        // Here, since no confirm should wait for it.
+        database.witness.iter().try_for_each(Witness::sync)?;
         let counters = database.shrinkage.0.as_flattened();
         for ((&family, counter), chunks) in
             families.as_flattened().iter().zip(counters).zip(&mut owed)

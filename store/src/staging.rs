@@ -16,11 +16,13 @@ pub struct Staged<'a> {
     /// By tier.
     batches: [WriteBatch; 2],
     value: Vec<u8>,
+    /// RocksDB's number for the last write that went to its log.
+    pub logged: u64,
 }
 
 impl<'a> Staged<'a> {
     pub fn new(database: &'a Database) -> Self {
-        Self { database, batches: Default::default(), value: Vec::new() }
+        Self { database, batches: Default::default(), value: Vec::new(), logged: 0 }
     }
 
     pub fn is_full(&self) -> bool {
@@ -40,7 +42,7 @@ impl<'a> Staged<'a> {
     }
 
     pub fn add(&mut self, queue: QueueKey, write: &Write) {
-        let Self { database, batches, value } = self;
+        let Self { database, batches, value, .. } = self;
         database.shrinkage.count(write);
         value.clear();
         let messages_key = |first: &u64| format::chunk_key(queue, *first, Part::Messages);
@@ -118,8 +120,12 @@ impl<'a> Staged<'a> {
         for (tier, batch) in Tier::BOTH.into_iter().zip(&mut self.batches) {
             if !batch.is_empty() {
                 let mut options = WriteOptions::default();
-                options.disable_wal(!is_logged || tier == Tier::Scratch);
+                let is_logged = is_logged && tier == Tier::Durable;
+                options.disable_wal(!is_logged);
                 self.database.db.write_opt(std::mem::take(batch), &options)?;
+                if is_logged {
+                    self.logged = self.database.db.latest_sequence_number();
+                }
             }
         }
         self.value.clear();

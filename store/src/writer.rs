@@ -20,6 +20,7 @@ pub struct Job {
 /// Jobs that have been written.
 pub struct Group {
     sync: bool,
+    logged: u64,
     done: Vec<Done>,
 }
 
@@ -32,7 +33,7 @@ pub fn write(
 ) -> Result<(), Error> {
     let mut staged = Staged::new(database);
     while let Ok(first) = jobs.recv() {
-        let mut group = Group { sync: false, done: Vec::new() };
+        let mut group = Group { sync: false, logged: 0, done: Vec::new() };
         for job in iter::once(first).chain(jobs.try_iter()) {
             group.sync |= job.batch.sync;
             group.done.push(job.done);
@@ -50,6 +51,7 @@ pub fn write(
             }
         }
         staged.write()?;
+        group.logged = staged.logged;
         // Jobs complete in order, so one that needs no sync still follows those that do.
         if group.sync || syncing.load(Ordering::Acquire) > 0 {
             syncing.fetch_add(1, Ordering::Release);
@@ -75,6 +77,11 @@ pub fn sync(
         round.extend(iter::once(first).chain(groups.try_iter()));
         if round.iter().any(|group| group.sync) {
             database.db.flush_wal(true)?;
+            if let Some((witness, last @ Group { logged: 1.., .. })) =
+                database.witness.as_ref().zip(round.last())
+            {
+                witness.record(last.logged)?;
+            }
         }
         let count = round.len();
         round.drain(..).flat_map(|group| group.done).for_each(|done| done());

@@ -22,6 +22,7 @@ use crate::error::Error;
 use crate::folder::{self, Folder};
 use crate::member;
 use crate::store::read_contents;
+use crate::witness;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -39,7 +40,7 @@ pub fn check(folder: &Path, progress: Progress<'_>) -> Result<Findings, Error> {
     let _lock = lock(folder)?;
     let (db, mut damage) = open(folder);
     if member::is_member(folder) {
-        damage.extend(member::check(folder).err().map(Error::into_cause));
+        damage.extend(member::check(folder, db.as_ref()).err().map(Error::into_cause));
     }
     match db {
         // Start-up finishes installing a snapshot, and until then its counts need not add up.
@@ -105,10 +106,12 @@ fn open(folder: &Path) -> (Option<DB>, Vec<String>) {
         }
     }
     damage.extend(Folder::check_log(folder).err().map(Error::into_cause));
-    let db = database::open_read_only(&path, false).or_else(|error| {
-        damage.push(error.into_cause());
-        database::open_read_only(&path, true)
-    });
+    let db = database::open_read_only(&path, false)
+        .and_then(|db| witness::verify(&db).map(|_| db))
+        .or_else(|error| {
+            damage.push(error.into_cause());
+            database::open_read_only(&path, true)
+        });
     (db.ok(), damage)
 }
 

@@ -249,7 +249,21 @@ impl Drop for Log {
     }
 }
 
-/// Reads the whole log, and changes nothing.
-pub(crate) fn check(folder: &std::path::Path) -> Result<(), Error> {
-    recovery::read(&mut Shelf::open(folder)?).map(drop)
+/// Reads the whole log, and changes nothing. Returns each group's replica, and what it has purged.
+pub(crate) fn check(
+    folder: &std::path::Path,
+) -> Result<Vec<(GroupId, u64, Option<EntryId>)>, Error> {
+    let groups = recovery::read(&mut Shelf::open_read_only(folder)?)?.groups;
+    Ok(groups.into_iter().map(|(group, log)| (group, log.head.replica, log.purged)).collect())
+}
+
+#[cfg(feature = "fuzzing")]
+pub(crate) fn read_record(input: &[u8]) {
+    let Some((header, body)) = input.split_first_chunk() else { return };
+    if let Some(header) = record::Header::parse(&record::with_right_sums(*header, body), 0, 0) {
+        let _ = (record::span(header.body_bytes), header.is_torn(body, 0));
+        header
+            .record(Bytes::copy_from_slice(body))
+            .inspect(|it| it.update(&mut record::Heads::new()));
+    }
 }

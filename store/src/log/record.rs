@@ -178,3 +178,12 @@ fn count_blanks(body: &[u8], record_offset: u64) -> u64 {
     let sectors = first.chunks(SECTOR_BYTES).chain(rest.chunks(SECTOR_BYTES));
     sectors.filter(|sector| is_blank(sector)).count() as u64
 }
+
+/// Or a fuzzer would get no further than the sums.
+#[cfg(feature = "fuzzing")]
+pub fn with_right_sums(mut header: [u8; HEADER_BYTES], body: &[u8]) -> [u8; HEADER_BYTES] {
+    header[8..12].copy_from_slice(&crc32fast::hash(body).to_be_bytes());
+    let sum = header_sum(&header, 0, 0);
+    header[..4].copy_from_slice(&sum.to_be_bytes());
+    header
+}

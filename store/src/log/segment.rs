@@ -74,6 +74,7 @@ pub struct List {
 /// Makes and removes segments. One is listed before it is written, and until it is not needed.
 pub struct Shelf {
     folder: PathBuf,
+    is_writable: bool,
     pub list: List,
     pub spares: VecDeque<Arc<Segment>>,
 }
@@ -83,17 +84,27 @@ impl Shelf {
         files::renew_folder(folder)?;
         let (numbers, synced) = Default::default();
         let list = List { salt: rand::random(), segment_bytes, numbers, synced };
-        Self { folder: folder.to_owned(), list, spares: VecDeque::new() }.make().map(drop)
+        Self { folder: folder.to_owned(), is_writable: true, list, spares: VecDeque::new() }
+            .make()
+            .map(drop)
     }
 
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let list = files::load(folder, LIST)?;
-        Ok(Self { folder: folder.to_owned(), list, spares: VecDeque::new() })
+        Ok(Self { folder: folder.to_owned(), is_writable: true, list, spares: VecDeque::new() })
+    }
+
+    pub fn open_read_only(folder: &Path) -> Result<Self, Error> {
+        Ok(Self { is_writable: false, ..Self::open(folder)? })
     }
 
     pub fn open_segment(&self, number: u64) -> Result<Arc<Segment>, Error> {
         let path = self.path(number);
-        let file = File::options().read(true).write(true).open(&path).map_err(needed(&path))?;
+        let file = File::options()
+            .read(true)
+            .write(self.is_writable)
+            .open(&path)
+            .map_err(needed(&path))?;
         let salt = self.list.salt.wrapping_add(number);
         Ok(Arc::new(Segment { number, salt, path, file, cost: AtomicU64::new(0) }))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
-use rocksdb::{IteratorMode, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{DB, IteratorMode, ReadOptions, WriteBatch, WriteOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
@@ -57,8 +57,8 @@ pub fn put_applied(batch: &mut WriteBatch, group: GroupId, replica: u64, applied
 }
 
 /// Each with the id of the replica that applied it.
-pub fn all_applied(database: &Database) -> Result<BTreeMap<GroupId, (u64, Applied)>, Error> {
-    let records = database.db.iterator_opt(IteratorMode::Start, bounded(prefixed(APPLIED_PREFIX)));
+pub fn all_applied(db: &DB) -> Result<BTreeMap<GroupId, (u64, Applied)>, Error> {
+    let records = db.iterator_opt(IteratorMode::Start, bounded(prefixed(APPLIED_PREFIX)));
     records
         .map(|record| {
             let (key, value) = record?;

@@ -142,7 +142,7 @@ impl Shared {
     fn flush(&self) -> Result<(), Error> {
         self.unflushed_bytes.store(0, Ordering::Relaxed);
         // Read first: the flush then covers at least this.
-        let applied = data::all_applied(&self.database)?;
+        let applied = data::all_applied(&self.database.db)?;
         self.database.flush_durable()?;
         for (group, (replica, applied)) in applied {
             self.log()?.note_flushed(group, replica, applied.id);
@@ -171,10 +171,17 @@ impl Shared {
 }
 
 /// What a member has beside its database.
-pub(crate) fn check(folder: &Path) -> Result<(), Error> {
+pub(crate) fn check(folder: &Path, db: Option<&rocksdb::DB>) -> Result<(), Error> {
     damage::check_marker(folder)?;
-    let is_founded = identity::Papers::load(folder)?.founding.is_none();
-    if is_founded { crate::log::check(&folder.join(LOG)) } else { Ok(()) }
+    if identity::Papers::load(folder)?.founding.is_some() {
+        return Ok(());
+    }
+    let logs = crate::log::check(&folder.join(LOG))?;
+    let Some(db) = db.filter(|_| !is_installing(folder)) else { return Ok(()) };
+    let mut applied = data::all_applied(db)?;
+    logs.into_iter().try_for_each(|(group, id, purged)| {
+        replicas::reach(group, id, purged, applied.remove(&group)).map(drop)
+    })
 }
 
 pub(crate) fn is_installing(folder: &Path) -> bool {

@@ -80,7 +80,7 @@ impl Shared {
             return Err(Error::Damaged(format!("{} has lost its FORMAT", path.display())));
         }
         let database = Arc::new(Database::open_atomic(folder)?);
-        if papers.is_none() && !data::all_applied(&database)?.is_empty() {
+        if papers.is_none() && !data::all_applied(&database.db)?.is_empty() {
             *was_member = true;
             return Err(Error::Damaged(format!("{} has lost its identity", path.display())));
         }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::data::{self, Applied};
 use super::{Member, Shared};
 use crate::error::Error;
+use crate::log::EntryId;
 use crate::log::GroupId;
 use crate::store::Contents;
 
@@ -61,7 +62,7 @@ impl Member {
                 log.reset(group, Some(id));
                 log.sync()?;
             }
-            Ok(data::all_applied(&self.shared.database)?.remove(&group).map(|it| it.1))
+            Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|it| it.1))
         };
         let applied = open().map_err(&*self.shared.report)?;
         Ok((Replica { group, id, gate: gate.clone(), opening }, applied))
@@ -104,23 +105,31 @@ impl Shared {
 
     /// Brings the log and the data into step after a restart.
     pub(super) fn reconcile(&self) -> Result<(), Error> {
-        let (log, mut applied) = (self.log()?, data::all_applied(&self.database)?);
+        let (log, mut applied) = (self.log()?, data::all_applied(&self.database.db)?);
         let mut marks = Vec::new();
         for (group, id) in log.replicas() {
-            match (applied.remove(&group), log.status(group)?.purged) {
-                (None, None) => {}
-                (Some((replica, applied)), purged)
-                    if replica == id && purged.is_none_or(|it| it.index <= applied.id.index) =>
-                {
-                    marks.push((group, applied.id));
-                }
-                _ => {
-                    let what = format!("the data of {group} is older than its log reaches back");
-                    return Err(Error::Damaged(what));
-                }
-            }
+            let mark = reach(group, id, log.status(group)?.purged, applied.remove(&group))?;
+            marks.extend(mark.map(|id| (group, id)));
         }
         marks.into_iter().try_for_each(|(group, id)| log.align(group, id))?;
         applied.into_keys().try_for_each(|group| self.remove(group))
+    }
+}
+
+/// How far a replica's data is applied. Its log must reach back to there.
+pub(super) fn reach(
+    group: GroupId,
+    id: u64,
+    purged: Option<EntryId>,
+    applied: Option<(u64, Applied)>,
+) -> Result<Option<EntryId>, Error> {
+    match (applied, purged) {
+        (None, None) => Ok(None),
+        (Some((replica, applied)), purged)
+            if replica == id && purged.is_none_or(|it| it.index <= applied.id.index) =>
+        {
+            Ok(Some(applied.id))
+        }
+        _ => Err(Error::Damaged(format!("the data of {group} is older than its log reaches back"))),
     }
 }

@@ -123,3 +123,34 @@ fn marks_that_fit_no_chunk_are_damage() {
         assert_damaged(&folder);
     }
 }
+
+/// Its log has only the last chunk, which was synced.
+fn synced() -> TempDir {
+    let folder = flushed();
+    Fixture::open(folder.path()).unwrap().commit(batch(
+        QUEUE,
+        [put(Tier::Durable, CHUNKS * 10)],
+        true,
+    ));
+    folder
+}
+
+#[test]
+fn a_log_that_ends_before_its_last_sync_is_damage() {
+    let harms: [fn(&mut Vec<u8>); 3] = [
+        Vec::clear,
+        |bytes| bytes.truncate(bytes.len() - 1),
+        // The high byte of the first record's length.
+        |bytes| bytes[5] ^= 0x40,
+    ];
+    for harm in harms {
+        let folder = synced();
+        edit_largest(folder.path(), "log", harm);
+        assert!(
+            lebre_store::check(folder.path(), &|_| ()).unwrap().damage[0].contains("lacks writes")
+        );
+        assert_damaged(&folder);
+        assert_damaged(&folder);
+    }
+    assert_eq!(firsts(&synced()).unwrap().len() as Seq, CHUNKS + 1);
+}

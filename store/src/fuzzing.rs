@@ -1,0 +1,35 @@
+//! A way in to the parsers of stored bytes, for the fuzzer.
+
+use bytes::Bytes;
+
+use crate::catalog::Record;
+use crate::{Chunk, format};
+
+pub fn read(input: &[u8]) {
+    if let Ok(chunk) = Chunk::try_from(Bytes::copy_from_slice(input)) {
+        let (index, count) = (chunk.index(), chunk.count());
+        let half = chunk.part(&index, index.fit(count / 2..count, 100));
+        assert!(
+            half.messages().zip(chunk.messages().skip(count as usize / 2)).all(|(a, b)| a == b)
+        );
+    }
+    if let Some(marks) = format::parse_marks(input, 1000) {
+        let mut written = Vec::new();
+        format::write_marks(&mut written, &marks);
+        assert_eq!(format::parse_marks(&written, 1000), Some(marks));
+    }
+    let _ = (
+        format::parse_chunk_key(input),
+        format::parse_chunk_value(input),
+        format::parse_due_key(input),
+    );
+    let _ = (
+        format::parse_delayed_value(input),
+        format::parse_id_value(input),
+        format::parse_queue(input),
+    );
+    let _ = input.split_at_checked(12).map(|(key, value)| format::parse_state(key, value));
+    let _ = format::parse_cbor::<Record>(input).map(|record| record.key());
+    let _ = crate::verify(input);
+    crate::log::read_record(input);
+}
