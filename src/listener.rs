@@ -13,6 +13,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::config::Address;
 use crate::tls;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -30,13 +31,6 @@ pub enum Service {
     Amqp,
     Management,
     Prometheus,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Address {
-    At(SocketAddr),
-    /// A port on every interface.
-    Everywhere(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,6 +14,8 @@ mod tls;
 use std::process::ExitCode;
 
 use clap::Parser;
+use rustix::fs::Mode;
+use rustix::process::umask;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -35,6 +37,8 @@ fn main() -> ExitCode {
     } else {
         Command::try_parse()
     };
+    // A data folder that someone else has made may be open to all. What goes into it is not.
+    umask(umask(Mode::RWXO) | Mode::RWXO | Mode::WGRP);
     let result = match command {
         Err(error) => return ctl::explain(&error),
         Ok(Command::Ctl(options)) => return ctl::run(*options),

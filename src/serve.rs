@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
-use crate::config::{Config, Flags};
+use crate::config::{Config, Flags, check_guest};
 use crate::engine::Engine;
 use crate::listener::{self, Handler, Listener, Service};
 use crate::monitor::{self, Monitor};
@@ -39,7 +39,10 @@ fn with_way_out(error: anyhow::Error, config: &Config) -> anyhow::Error {
     let of_opening = error
         .downcast_ref()
         .and_then(|it| if let OpenError::Store(it) = it { Some(it) } else { None });
-    let way_out = match of_opening.or(error.downcast_ref()) {
+    let of_member = error
+        .downcast_ref()
+        .and_then(|it| if let lebre_cluster::Error::Store(it) = it { Some(it) } else { None });
+    let way_out = match of_opening.or(of_member).or(error.downcast_ref()) {
         Some(StoreError::Failed(_)) => "Free space or repair the disk, and start lebre again",
         Some(StoreError::Damaged(_)) if config.cluster.is_none() => {
             "`lebre check` shows how much, and can salvage the rest"
@@ -151,6 +154,7 @@ async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> R
         node.commit(Command::SetGlobalParameter { name: Catalog::CLUSTER_NAME.into(), json })
             .await?;
     }
+    check_guest(&node.catalog(), node.options(), &config.listeners)?;
     if node.catalog().users().next().is_none() {
         tracing::warn!(
             "there are no users, so nobody can log in; add one with `lebre ctl add_user`"

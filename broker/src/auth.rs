@@ -72,7 +72,12 @@ impl Login {
         password: &[u8],
         peer: IpAddr,
     ) -> Option<&'a UserRecord> {
-        catalog.user(name).filter(|user| is_password_of(user, password) && self.admits(name, peer))
+        let Some(user) = catalog.user(name) else {
+            // So that the time does not tell which names exist.
+            std::hint::black_box(digest(Hashing::Sha256, &[0; SALT_BYTES], password));
+            return None;
+        };
+        (is_password_of(user, password) && self.admits(name, peer)).then_some(user)
     }
 
     pub fn admits(&self, name: &str, peer: IpAddr) -> bool {

@@ -242,6 +242,8 @@ pub enum Notice {
     Answer(Answer),
     /// A queue had no room for these publishes. It comes before their hand-off is done.
     Refused(ChannelId, Range<u64>),
+    /// It has yet to send a large message, and others wait for that room.
+    Crowded,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -34,6 +34,7 @@ pub enum Phase {
 pub struct Turn<'a> {
     pub phase: Phase,
     pub now: Millis,
+    pub is_disk_short: bool,
     /// The batch that is being filled.
     pub position: Position,
     pub committed: Position,

@@ -28,11 +28,18 @@ pub struct WebSession {
     /// Of the user's password hash, so that a new password ends the session.
     password: Fingerprint,
     expires_at: Millis,
+    /// It is kept, or a node that missed the logout would bring it back to the others.
+    is_ended: bool,
 }
 
 impl WebSession {
     pub fn new(user: &UserRecord, expires_at: Millis) -> Self {
-        Self { user: user.name.clone(), password: Fingerprint::of(&user.password.hash), expires_at }
+        Self {
+            user: user.name.clone(),
+            password: Fingerprint::of(&user.password.hash),
+            expires_at,
+            is_ended: false,
+        }
     }
 
     fn user<'a>(&self, catalog: &'a Catalog) -> Option<&'a UserRecord> {
@@ -47,11 +54,16 @@ pub struct WebSessions(HashMap<Fingerprint, WebSession>);
 impl WebSessions {
     /// Opens one, or with `None` ends it.
     pub fn set(&mut self, token: Fingerprint, session: Option<WebSession>, now: Millis) {
-        self.0.remove(&token);
-        let Some(session) = session else { return };
+        let known = self.0.get_mut(&token);
+        let session = match (known, session) {
+            (Some(known), new) => return known.is_ended |= new.is_none_or(|it| it.is_ended),
+            (None, Some(new)) => new,
+            (None, None) => return,
+        };
         self.0.retain(|_, other| other.expires_at > now);
         let own = || self.0.iter().filter(|(_, other)| other.user == session.user);
-        let first_to_end = own().min_by_key(|(_, it)| it.expires_at).map(|(token, _)| *token);
+        let first_to_end =
+            own().min_by_key(|(_, it)| (!it.is_ended, it.expires_at)).map(|(token, _)| *token);
         if let Some(token) = first_to_end.filter(|_| own().count() >= MAX_PER_USER) {
             self.0.remove(&token);
         }
@@ -73,7 +85,9 @@ impl WebSessions {
         catalog: &'a Catalog,
         now: Millis,
     ) -> Option<&'a UserRecord> {
-        self.get(token).filter(|session| session.expires_at > now)?.user(catalog)
+        self.get(token)
+            .filter(|session| !session.is_ended && session.expires_at > now)?
+            .user(catalog)
     }
 }
 
@@ -96,5 +110,10 @@ mod tests {
         assert!(holds(1, 1000));
         assert!(!holds(1, 1001));
         assert!(holds(2, 1001));
+
+        let stale = sessions.get(token(2)).cloned();
+        sessions.set(token(2), None, 0);
+        sessions.set(token(2), stale, 0);
+        assert!(sessions.user(token(2), &catalog, 0).is_none());
     }
 }

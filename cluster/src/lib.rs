@@ -5,6 +5,8 @@
 mod catalog;
 mod context;
 mod formation;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub mod ids;
 mod inquiry;
 mod leadership;

@@ -4,6 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use lebre_broker::auth::Tag;
 use lebre_broker::catalog::{Actor, Change, Command, Name, UserRecord, Vhost, VhostRef};
+use lebre_codec::Table;
 
 use crate::error::ApiError;
 
@@ -99,6 +100,13 @@ impl Caller {
     pub fn check_is_or_has(&self, user: &str, tag: Tag) -> Result<(), ApiError> {
         let refusal = || ApiError::NotAuthorised("User not authorised to access object".into());
         self.is_or_has(user, tag).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Only an administrator's policies may send messages wherever they like.
+    pub fn check_policy(&self, vhost: &Vhost, change: &Change) -> Result<(), ApiError> {
+        let Change::PutPolicy(policy) = change else { return Ok(()) };
+        let user = self.name().filter(|_| !self.is(Tag::Administrator)).map(|name| &**name);
+        Ok(vhost.access(user).check_policy(Table::trusted(&policy.definition))?)
     }
 
     /// A change in a vhost, made in their name.

@@ -9,13 +9,21 @@ use bytes::Bytes;
 use futures_lite::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use tokio::time::timeout;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 
 use crate::error::{Answer, ApiError};
 use crate::server::Context;
 use crate::tables;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A body must grow by this much within the server's patience, and takes a share of the room for
+/// each such step but the first.
+const STEP_BYTES: usize = 64 * 1024;
+/// For all the bodies that are arriving. One that has all of it may grow to its route's limit.
+const ROOM_STEPS: usize = 128 * 1024 * 1024 / STEP_BYTES;
+static ROOM: Semaphore = Semaphore::const_new(ROOM_STEPS);
 
 /// The most that a route takes, in bytes.
 #[derive(Clone, Copy)]
@@ -55,12 +63,23 @@ impl FromRequest<Context> for RawBody {
         let unread = request.extensions().get::<Unread>().cloned();
         let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
         let patience = context.settings.patience;
+        let (mut deadline, mut shares) = (Instant::now() + patience, Vec::new());
         while let Some(piece) =
-            timeout(patience, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
+            timeout_at(deadline, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
         {
             let piece = piece.map_err(|_| ApiError::bad("the body is incomplete"))?;
             if bytes.len() + piece.len() > limit_bytes {
                 return Err(ApiError::TooLarge { limit_bytes });
+            }
+            let steps = (bytes.len() + piece.len()) / STEP_BYTES;
+            if steps > bytes.len() / STEP_BYTES {
+                deadline = Instant::now() + patience;
+            }
+            while shares.len() < steps.min(ROOM_STEPS) {
+                let busy = |_| {
+                    ApiError::Unavailable("too many large requests are arriving at once".into())
+                };
+                shares.push(ROOM.try_acquire().map_err(busy)?);
             }
             bytes.extend_from_slice(&piece);
         }

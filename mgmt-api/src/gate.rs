@@ -1,9 +1,10 @@
 //! What every request passes before its handler, and before any of its body is read.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request, State};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::IntoResponse;
@@ -48,6 +49,8 @@ pub struct Gate {
     pub rule: Rule,
     pub purpose: Purpose,
     pub body_limit: BodyLimit,
+    /// Whether each call goes into the log.
+    pub is_audited: bool,
 }
 
 pub async fn pass(
@@ -88,7 +91,20 @@ pub async fn pass(
         return Err(ApiError::NotAuthorised("Cross-site requests are refused".into()));
     }
     request.extensions_mut().insert(gate.body_limit);
-    Ok(next.run(request).await)
+    let audit = gate.is_audited.then(|| {
+        let user = request.extensions().get::<Caller>().and_then(Caller::name).cloned();
+        (user, format!("{} {}", request.method(), request.uri().path()))
+    });
+    let response = next.run(request).await;
+    if let Some((user, request)) = audit {
+        tracing::info!(
+            user = user.as_deref(),
+            request,
+            status = response.status().as_u16(),
+            "API call"
+        );
+    }
+    Ok(response)
 }
 
 impl Gate {
@@ -99,7 +115,7 @@ impl Gate {
             session::user(node, catalog, headers, peer)
         } else {
             let login: Authorization<Basic> = headers.typed_get()?;
-            authenticate(node, catalog, login.username(), login.password(), peer)
+            authenticate(node, catalog, login.username(), login.password(), peer, headers)
         };
         user.cloned().map(Caller::User)
     }
@@ -112,8 +128,14 @@ pub fn authenticate<'a>(
     name: &str,
     password: &str,
     peer: SocketAddr,
+    headers: &HeaderMap,
 ) -> Option<&'a UserRecord> {
-    let user = node.options().login.authenticate(catalog, name, password.as_bytes(), peer.ip());
+    let user = node.options().login.authenticate(
+        catalog,
+        name,
+        password.as_bytes(),
+        source(peer, headers),
+    );
     node.count_api_login(user.is_some());
     if user.is_none() {
         // A name that is nobody's may be a password typed in the wrong place.
@@ -121,6 +143,21 @@ pub fn authenticate<'a>(
         tracing::warn!(user, %peer, "HTTP login refused");
     }
     user
+}
+
+/// The peer's address, unless it passes on a request from elsewhere: a proxy does, and so does a
+/// browser for a page whose name has been pointed at this machine. No header makes a peer nearer.
+pub fn source(peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
+    let is_own_name = |host: &str| {
+        let host = host.trim_matches(['[', ']']);
+        !host.contains('.') || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok()
+    };
+    let is_direct = headers.get(header::HOST).is_none_or(|host| {
+        Authority::try_from(host.as_bytes()).is_ok_and(|it| is_own_name(it.host()))
+    }) && !["forwarded", "x-forwarded-for", "x-real-ip"]
+        .iter()
+        .any(|it| headers.contains_key(*it));
+    if is_direct { peer.ip() } else { Ipv4Addr::UNSPECIFIED.into() }
 }
 
 /// A browser adds the Basic credentials that it holds to requests that any page makes, but it also

@@ -1,6 +1,6 @@
 //! Keeps work that grows with the estate off the threads that carry messages.
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::{Answer, ApiError};
 
@@ -15,4 +15,10 @@ pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
         work()
     });
     done.await.map_err(|_| ApiError::Unavailable("the broker is stopping".into()))
+}
+
+/// A turn at answering with messages. Each such answer can hold 64 MiB until it has been read.
+pub async fn turn_with_messages() -> Option<SemaphorePermit<'static>> {
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    TURNS.acquire().await.ok()
 }

@@ -73,7 +73,7 @@ pub fn user<'a>(
     peer: SocketAddr,
 ) -> Option<&'a UserRecord> {
     let user = node.user_of_web_session(presented_token(headers)?, catalog)?;
-    node.options().login.admits(&user.name, peer.ip()).then_some(user)
+    node.options().login.admits(&user.name, gate::source(peer, headers)).then_some(user)
 }
 
 pub async fn open(
@@ -89,7 +89,7 @@ pub async fn open(
     let (node, catalog) = (&context.node, context.node.catalog());
     let name = body.required("username", Document::text)?;
     let password = body.required("password", Document::text)?;
-    let Some(user) = gate::authenticate(node, &catalog, name, password, peer) else {
+    let Some(user) = gate::authenticate(node, &catalog, name, password, peer, &headers) else {
         return Err(match node.hindrance().filter(|_| catalog.users().next().is_none()) {
             Some(why) => ApiError::Unavailable(why),
             None => ApiError::NoSession("The name or the password is wrong"),

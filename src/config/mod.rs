@@ -26,7 +26,9 @@ use lebre_store::catalog::Name;
 
 use self::notes::Notes;
 use self::reader::Reader;
+pub use self::safety::check_guest;
 use self::source::Environment;
+pub use self::values::Address;
 use self::values::{amount, boolean, number, readable};
 use crate::definitions::Definitions;
 use crate::listener::Listener;
@@ -151,7 +153,7 @@ fn thresholds(reader: &mut Reader) -> Thresholds {
     };
     Thresholds {
         memory_used: threshold("vm_memory_high_watermark", 1.0).unwrap_or(Threshold::Relative(0.6)),
-        disk_free: threshold("disk_free_limit", 1000.0).unwrap_or(Threshold::Bytes(50_000_000)),
+        disk_free: threshold("disk_free_limit", 1000.0).unwrap_or(Threshold::DiskReserve),
         total_memory_bytes: reader.take("total_memory_available_override_value", amount),
     }
 }

@@ -1,5 +1,9 @@
 //! Settings that are each fine alone, and dangerous or useless together.
 
+use std::net::Ipv4Addr;
+
+use anyhow::{Result, bail};
+use lebre_broker::catalog::Catalog;
 use lebre_broker::{Mechanism, Options, Seed};
 
 use super::reader::Reader;
@@ -19,16 +23,26 @@ pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_
             "EXTERNAL is offered only on listeners.ssl with ssl_options.verify = verify_peer";
         reader.warn("auth_mechanisms", advice);
     }
+}
 
-    let guest = Seed::default();
-    let is_guest = |seed: &Seed| seed.user == guest.user && seed.password == guest.password;
-    if options.seed.as_ref().is_some_and(is_guest)
-        && !options.login.loopback_users.contains(&guest.user)
-        && listeners.iter().any(|it| it.service != Service::Prometheus && is_exposed(it))
-    {
-        let advice = "guest may log in from other machines; change its password, if you have not";
-        reader.warn("loopback_users", advice);
+/// Judges the users that the folder has, since the configuration's own count only in a new one.
+pub fn check_guest(catalog: &Catalog, options: &Options, listeners: &[Listener]) -> Result<()> {
+    let (guest, afar) = (Seed::default(), Ipv4Addr::UNSPECIFIED.into());
+    let is_open =
+        options.login.authenticate(catalog, &guest.user, guest.password.as_bytes(), afar).is_some()
+            && listeners
+                .iter()
+                .any(|it| it.service != Service::Prometheus && !it.address.is_loopback());
+    let is_other = |seed: &Seed| seed.user != guest.user || seed.password != guest.password;
+    if is_open && options.seed.as_ref().is_some_and(is_other) {
+        bail!(
+            "guest could log in from other machines with the password guest, since default_user and default_pass \
+             apply only to a new data folder. Start without loopback_users, and delete guest or change its password"
+        );
+    } else if is_open {
+        tracing::warn!("guest may log in from other machines with the password guest; change it");
     }
+    Ok(())
 }
 
 /// Nodes that were meant as one cluster would each take a share of the clients, and split every

@@ -209,8 +209,19 @@ fn guest_leaves_loopback_only_when_told() {
     assert_eq!(restricted("loopback_users.a\\.b = true"), "guest a.b");
     assert_eq!(restricted("loopback_users.guest = false"), "");
     assert_eq!(restricted("loopback_users = none"), "");
-    let exposed = load("loopback_users = none\nlisteners.tcp.1 = 5672");
-    assert!(exposed.notes.warnings[0].contains("change its password"));
+}
+
+#[test]
+fn a_guest_that_the_file_has_replaced_in_vain_stops_the_start() {
+    let (first_start, _) = lebre_broker::catalog::Catalog::initial(&load("").broker).unwrap();
+    let starts = |text: &str| {
+        let config = load(format!("listeners.tcp.1 = 5672\n{text}"));
+        super::check_guest(&first_start, &config.broker, &config.listeners).is_ok()
+    };
+    assert!(starts("loopback_users = none"));
+    assert!(starts("default_pass = secret"));
+    assert!(!starts("loopback_users = none\ndefault_pass = secret"));
+    assert!(!starts("loopback_users = none\ndefault_user = app"));
 }
 
 #[test]

@@ -59,6 +59,9 @@ impl Remote {
         let uri: Uri = format!("{scheme}://{rest}").parse().map_err(|_| malformed())?;
         let authority = uri.authority().ok_or_else(malformed)?;
         let (tls, usual_port) = match uri.scheme_str() {
+            Some("http") if options.ca_cert.is_some() || options.client_cert.is_some() => {
+                return Err(Code::Usage.because("a certificate needs an https URL; over http the password would go in the clear"));
+            }
             Some("http") => (None, 80),
             Some("https") => (Some(connector(options)?), 443),
             _ => return Err(malformed()),

@@ -25,6 +25,8 @@ pub enum Threshold {
     Bytes(u64),
     /// A multiple of the memory that the process may have.
     Relative(f64),
+    /// Room for the store to go on while consumers drain: for its log, a flush and a compaction.
+    DiskReserve,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,6 +116,7 @@ struct Gauges {
     /// The last readings stand while a gauge fails, as it does when no file can be opened.
     memory_used: u64,
     disk_free: u64,
+    disk_size: u64,
 }
 
 impl Gauges {
@@ -127,6 +130,7 @@ impl Gauges {
             open_files: 0,
             memory_used: 0,
             disk_free: 0,
+            disk_size: 0,
         }
     }
 
@@ -137,19 +141,20 @@ impl Gauges {
         }
         let total = self.total_memory();
         // A watermark above the container's limit would never be reached.
-        let memory_limit = self.thresholds.memory_used.bytes(total).min(total);
+        let memory_limit = self.thresholds.memory_used.bytes(total, self.disk_size).min(total);
         if self.memory_used > memory_limit {
             heaps::release();
             self.measure_memory();
         }
         if let Ok(disk) = rustix::fs::statvfs(&self.data_dir) {
             self.disk_free = disk.f_bavail.saturating_mul(disk.f_frsize);
+            self.disk_size = disk.f_blocks.saturating_mul(disk.f_frsize);
         }
         Resources {
             memory_used: self.memory_used,
             memory_limit,
             disk_free: self.disk_free,
-            disk_free_limit: self.thresholds.disk_free.bytes(total),
+            disk_free_limit: self.thresholds.disk_free.bytes(total, self.disk_size),
             open_files: self.open_files,
             max_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         }
@@ -194,9 +199,10 @@ fn own_id() -> Pid {
 
 impl Threshold {
     #[expect(clippy::cast_possible_truncation, clippy::cast_precision_loss, clippy::cast_sign_loss)]
-    fn bytes(self, total_memory: u64) -> u64 {
+    fn bytes(self, total_memory: u64, disk_size: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,
+            Self::DiskReserve => (disk_size / 4).min(1_000_000_000),
             Self::Relative(factor) => (total_memory as f64 * factor) as u64,
         }
     }

@@ -7,8 +7,10 @@ mod ctl;
 mod definitions;
 mod embedded;
 mod features;
+mod guards;
 mod operating;
 mod shutdown;
+mod soak;
 mod startup;
 mod storage;
 

@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display};
 
+use lebre_codec::{Table, Value};
 use lebre_store::catalog::{ExchangeKind, Permission, TopicPermission};
 
-use super::Vhost;
 use super::pattern::Pattern;
+use super::{Vhost, known};
 use crate::fault::{Fault, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +107,38 @@ impl<'a> Access<'a> {
     /// If not, the user may use every routing key on the exchange.
     pub(crate) fn limits_keys(self, exchange: &str) -> bool {
         self.topic_grant(exchange).is_some()
+    }
+
+    /// For what will send messages to `exchange` with this key, or else with any.
+    pub(super) fn check_outlet(self, exchange: &str, key: Option<&[u8]>) -> Result<(), Fault> {
+        let resource = self.vhost.exchange_resource(exchange);
+        self.check(Right::Write, resource)?;
+        match (key, self.topic_grant(exchange)) {
+            (Some(key), _) => self.check_topic(Right::Write, exchange, key),
+            (None, Some(grant)) if !grant.write.is_everything() => decide(
+                None,
+                b"",
+                &format_args!("write access to every topic in {resource}"),
+                &grant.record.user,
+            ),
+            (None, _) => Ok(()),
+        }
+    }
+
+    /// A policy can come to apply to any name, so one that sends messages on takes the right to
+    /// read them all.
+    pub fn check_policy(self, definition: Table<'_>) -> Result<(), Fault> {
+        let Some(user) = self.user else { return Ok(()) };
+        let key = definition.get("dead-letter-routing-key").and_then(Value::as_string);
+        for (setting, key) in [("dead-letter-exchange", key), (known::ALTERNATE_EXCHANGE, None)] {
+            let Some(outlet) = known::name_in(definition, setting) else { continue };
+            let read = self.vhost.grants.get(user).map(|it| &it.patterns[Right::Read as usize]);
+            let what =
+                format_args!("read access to everything, which {setting} takes in a policy,");
+            decide(read.filter(|it| it.is_everything()), b"", &what, user)?;
+            self.check_outlet(outlet, key)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn check_topic(self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Fault> {

@@ -1,11 +1,14 @@
 //! The only ways in which a catalog changes.
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use lebre_store::QueueKey;
 use lebre_store::catalog::{
     Limit, Name, Password, Permission, Policy, PolicyKind, QueueKind, TopicPermission, VhostId,
 };
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::handoff::SessionId;
 
@@ -34,7 +37,18 @@ pub enum Command {
     /// Comes from the queue's shard, which has checked any condition and closed the queue.
     DeleteQueue(QueueKey),
     /// All of them or none. A refusal starts with the label of the one at fault.
-    All(Vec<(String, Command)>),
+    All(#[serde(deserialize_with = "unnested")] Vec<(String, Command)>),
+}
+
+/// Lists within lists, from a file or a peer, could overflow the stack.
+fn unnested<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<(String, Command)>, D::Error> {
+    thread_local!(static IS_WITHIN: Cell<bool> = const { Cell::new(false) });
+    if IS_WITHIN.replace(true) {
+        return Err(D::Error::custom("a list of commands within another"));
+    }
+    let commands = Vec::deserialize(source);
+    IS_WITHIN.set(false);
+    commands
 }
 
 /// What is absent stays as it is, or starts empty.

@@ -7,6 +7,8 @@ use pcre2::bytes::Regex;
 
 /// The steps that a match may take from one place in a name.
 const MATCH_LIMIT: u32 = 100_000;
+/// Each group that a match enters takes memory in proportion to the number of groups.
+const HEAP_LIMIT_KIB: u32 = 4096;
 const MAX_PATTERN_BYTES: usize = 16 * 1024;
 /// Too long for a pattern whose work doubles with each byte, and not for one with a few `.*`.
 const PROBE_BYTES: usize = 26;
@@ -27,7 +29,9 @@ pub enum PatternError {
     TooLong,
     #[error("is not a valid regular expression: {0}")]
     Invalid(String),
-    #[error("takes more than {MATCH_LIMIT} steps to match. Look for a repeat within a repeat")]
+    #[error(
+        "takes more than {MATCH_LIMIT} steps or {HEAP_LIMIT_KIB} KiB to match. Look for a repeat within a repeat"
+    )]
     Runaway,
 }
 
@@ -46,17 +50,23 @@ impl Pattern {
         if text.contains("(*LIMIT_") {
             return Err(PatternError::Invalid("it may not set its own limits".into()));
         }
-        let regex =
-            Regex::new(&format!("(*LIMIT_MATCH={MATCH_LIMIT}){text}")).map_err(|error| {
-                // Without the prefix, the offset in the message is one in the user's text.
-                PatternError::Invalid(Regex::new(text).err().unwrap_or(error).to_string())
-            })?;
+        let regex = Regex::new(&format!(
+            "(*LIMIT_MATCH={MATCH_LIMIT})(*LIMIT_HEAP={HEAP_LIMIT_KIB}){text}"
+        ))
+        .map_err(|error| {
+            // Without the prefix, the offset in the message is one in the user's text.
+            PatternError::Invalid(Regex::new(text).err().unwrap_or(error).to_string())
+        })?;
         let pattern = Self(Kind::Regex(regex.into()));
         // Most runaways show on a run of one of their own characters. The limit stops the rest.
         for byte in text.bytes().chain(*b"a0 ").collect::<BTreeSet<_>>() {
             pattern.matches(&[&[byte; PROBE_BYTES][..], b"\0\n\0"].concat())?;
         }
         Ok(pattern)
+    }
+
+    pub(super) fn is_everything(&self) -> bool {
+        matches!(self.0, Kind::Everything)
     }
 
     pub fn matches(&self, name: &[u8]) -> Result<bool, PatternError> {
@@ -87,7 +97,7 @@ mod tests {
 
     #[test]
     fn runaways_are_refused_or_stopped() {
-        for pattern in ["^(a+)+$", r"^(\w+\s?)*$", "(x|xx)+$", r"^(\d*)*$"] {
+        for pattern in ["^(a+)+$", r"^(\w+\s?)*$", "(x|xx)+$", r"^(\d*)*$", &"()".repeat(2000)] {
             assert_eq!(Pattern::new(pattern).err(), Some(PatternError::Runaway), "{pattern}");
         }
         let name = format!("q-{}!", "a".repeat(200));

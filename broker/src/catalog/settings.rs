@@ -14,6 +14,7 @@ const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 const QUORUM_PRIORITIES: Priorities = Priorities { max: 31, default: 4 };
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct QueueSettings {
     pub message_ttl: Option<Millis>,
     pub expires: Option<Millis>,
@@ -28,6 +29,7 @@ pub struct QueueSettings {
     pub discipline: Discipline,
     pub single_active: Option<SingleActive>,
     pub counts_deliveries: bool,
+    pub has_default_delivery_limit: bool,
     pub delivery_limit: Option<u64>,
     pub consumer_timeout: Option<Millis>,
     pub retry: Option<Retry>,
@@ -155,6 +157,8 @@ impl QueueSettings {
                 .then(|| Deduplication { ttl: number("x-cache-ttl") }),
             holds_delayed: kind == QueueKind::Delay,
             dead_letter,
+            has_default_delivery_limit: delivery_limit.is_some()
+                && integer("x-delivery-limit").is_none(),
             delivery_limit,
             retry,
         }
@@ -171,7 +175,11 @@ impl QueueSettings {
     }
 
     pub fn refuses_when_full(&self) -> bool {
-        self.overflow != Overflow::DropHead && self.max_length.or(self.max_bytes).is_some()
+        self.overflow != Overflow::DropHead && self.has_length_limit()
+    }
+
+    pub fn has_length_limit(&self) -> bool {
+        self.max_length.or(self.max_bytes).is_some()
     }
 
     /// If not, a chunk is appended as it comes.

@@ -51,7 +51,7 @@ impl Edit<'_> {
         }
         resource.check_not_reserved()?;
         known::EXCHANGE.validate(resource, table, None)?;
-        check_outlet(vhost, access, resource, known::name_in(table, known::ALTERNATE_EXCHANGE))?;
+        check_outlet(access, resource, known::name_in(table, known::ALTERNATE_EXCHANGE), None)?;
         // In a cluster even a transient exchange outlives the node that declared it.
         let durable = durable || self.catalog.is_clustered();
         record.delay_queue = delays.then(|| self.catalog.next_queue_key(durable));
@@ -134,7 +134,9 @@ impl Edit<'_> {
         if !is_hidden {
             check_queue_limit(vhost, &new.name)?;
         }
-        check_outlet(vhost, access, resource, known::name_in(arguments, "x-dead-letter-exchange"))?;
+        let key =
+            arguments.get("x-dead-letter-routing-key").and_then(lebre_codec::Value::as_string);
+        check_outlet(access, resource, known::name_in(arguments, "x-dead-letter-exchange"), key)?;
         let kind = known::queue_kind(resource, arguments)?.unwrap_or(default_kind);
         known::QUEUE.validate(resource, arguments, Some(kind))?;
         known::check_combination(resource, arguments, kind)?;
@@ -187,6 +189,9 @@ impl Edit<'_> {
     ) -> Result<Outcome, Fault> {
         let vhost = self.vhost(id)?;
         request.check_allowed(vhost, actor)?;
+        if let BindingTarget::Exchange(name) = &request.target {
+            vhost.access(actor.user.as_deref()).check_outlet(name, None)?;
+        }
         let source = vhost.existing_exchange(&request.source)?;
         let (binding, lock) = request.resolve(vhost, actor)?;
         lock?;
@@ -194,6 +199,7 @@ impl Edit<'_> {
         if source.binding_ids.contains_key(&binding) {
             return Ok(Outcome::Unchanged);
         }
+        source.bindings.check_room_for(&binding)?;
         let id = self.next_id();
         self.add(Record::Binding { id, binding }).map(|()| Outcome::Created)
     }
@@ -226,14 +232,14 @@ fn check_not_default(exchange: &str) -> Result<(), Fault> {
 
 /// An alternate or dead-letter exchange takes the rights that moving the messages by hand would.
 fn check_outlet(
-    vhost: &Vhost,
     access: Access<'_>,
     source: Resource<'_>,
     outlet: Option<&str>,
+    key: Option<&[u8]>,
 ) -> Result<(), Fault> {
     let Some(outlet) = outlet else { return Ok(()) };
     access.check(Right::Read, source)?;
-    access.check(Right::Write, vhost.exchange_resource(outlet))
+    access.check_outlet(outlet, key)
 }
 
 fn check_same_exchange(

@@ -85,6 +85,10 @@ impl Channel {
         known::CONSUMER.validate(resource, arguments, Some(queue.record.kind))?;
         if queue.record.kind == QueueKind::Stream {
             let stream = stream_options::parse(resource, &subscription.options, arguments)?;
+            if stream.cursor.is_some() {
+                // Cursors are stored, few, and shared by all readers.
+                view.access(shared).check(Right::Write, resource)?;
+            }
             subscription.options.stream = Some(stream.into());
         }
         subscription.timeout_ms = ack_timeout(arguments, queue, shared);

@@ -40,6 +40,7 @@ impl Channel {
                 if frame.kind != FrameKind::Body || !message.extend(frame.payload) {
                     return Err(unexpected("content body, got non content body frame"));
                 }
+                shared.uncommitted.received_bytes += frame.payload.len() as u64;
             }
         }
         if matches!(&self.incoming, Incoming::Body { message, .. } if message.missing_bytes() == 0)
@@ -57,7 +58,7 @@ impl Channel {
 
     pub(super) fn drop_incoming(&mut self, shared: &mut Shared) -> Incoming {
         if let Incoming::Body { message, .. } = &self.incoming {
-            shared.uncommitted.release(message.size());
+            shared.uncommitted.end_message(message.size());
         }
         std::mem::take(&mut self.incoming)
     }
@@ -81,7 +82,7 @@ fn start_message(
     let body_len = publishing::check_size(header.body_size, &shared.limits)?;
     shared.uncommitted.check_own_limit(body_len)?;
     let message = PartialMessage::new(Address::of_publish(publish).0, header.properties, body_len);
-    shared.uncommitted.add(message.size());
+    shared.uncommitted.begin_message(message.size());
     Ok(message)
 }
 

@@ -6,7 +6,7 @@ use super::meter::Meter;
 use crate::catalog::{Exchange, Right};
 use crate::connection::Shared;
 use crate::fault::Fault;
-use crate::routing::{Envelope, Route};
+use crate::routing::{Envelope, Route, too_costly};
 
 #[derive(Debug, Default)]
 pub struct LastRoute {
@@ -53,6 +53,9 @@ impl LastRoute {
                 view.access(shared).check_topic(Right::Write, name, key)?;
             }
             self.route.find(view.vhost, exchange, envelope);
+            if self.route.is_too_costly {
+                return Err(too_costly());
+            }
         }
         if envelope.further_keys.is_empty() && self.route.is_repeatable {
             self.address.extend_from_slice(address);

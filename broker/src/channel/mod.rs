@@ -168,7 +168,7 @@ impl Channel {
             Method::BasicRecoverAsync(recover) => self.recover(recover.requeue, true, shared),
             Method::ConfirmSelect(select) => self.select_confirms(select.no_wait, shared),
             Method::TxSelect(_) => self.select_transactions(shared),
-            Method::TxCommit(_) => self.commit(shared),
+            Method::TxCommit(_) => self.commit(shared, view),
             Method::TxRollback(_) => self.roll_back(shared),
             Method::QueueDeclare(declare) => self.declare_queue(&declare, shared, view),
             Method::QueueBind(bind) => self.bind_queue(&bind),

@@ -77,7 +77,9 @@ impl Channel {
                     "invalid message: {{unacceptable_type_in_header,\"{name}\",{found}}}"
                 ))
             })?;
-            notes.keys.extend(keys.filter_map(Value::as_string).map(|key| (key, is_blind)));
+            // No routing key is longer.
+            let keys = keys.filter_map(Value::as_string).filter(|key| key.len() <= 255);
+            notes.keys.extend(keys.map(|key| (key, is_blind)));
         }
         let notes_bytes = notes.to_bytes();
         if notes_bytes.len() > Message::MAX_NOTES_BYTES {
@@ -133,7 +135,7 @@ impl Channel {
                 publication.number = Some((self.id, confirms.next(self.id, shared)));
             }
             Mode::Transaction(transaction) => {
-                return transaction.publish(queues, &publication, must_return, shared);
+                return transaction.publish(queues, &publication, must_return, shared, view);
             }
         }
         self.meter.published(queues.len(), must_return);

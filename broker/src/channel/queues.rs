@@ -34,6 +34,9 @@ impl Channel {
     ) -> Result<&'a QueueEntry, Fault> {
         let name = self.or_last_queue(name(queue)?)?;
         view.access(shared).check(Right::Read, view.vhost.queue_resource(name))?;
+        if reply_to::is_pseudo_queue(name) {
+            return Err(Fault::not_found(view.vhost.queue_resource(name)));
+        }
         view.vhost.usable_queue(name, Some(shared.session))
     }
 

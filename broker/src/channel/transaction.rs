@@ -6,13 +6,16 @@ use lebre_codec::content::Address;
 use lebre_codec::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 use lebre_store::{Chunk, QueueKey};
 
+use super::last_route::check_write;
 use super::publishing;
 use super::unacked::Span;
-use super::{Channel, Mode, Step, Then, Wait};
+use super::{Channel, Mode, Step, Then, View, Wait};
+use crate::catalog::Right;
 use crate::connection::Shared;
 use crate::connection::links::{self, Publication};
 use crate::fault::Fault;
 use crate::handoff::{Traits, Verdict};
+use crate::message::Notes;
 
 #[derive(Debug)]
 pub struct Publish {
@@ -26,6 +29,8 @@ pub struct Publish {
 pub struct Transaction {
     pub publishes: Vec<Publish>,
     bytes: usize,
+    /// The catalog by which its first publish was allowed.
+    allowed_by: Option<u64>,
     pub settlements: Vec<(Span, Verdict)>,
     /// A queue had no room for something that is being committed.
     pub is_refused: bool,
@@ -38,6 +43,7 @@ impl Transaction {
         publication: &Publication<'_>,
         must_return: bool,
         shared: &mut Shared,
+        view: View<'_>,
     ) -> Result<(), Fault> {
         let Publication { message, own, traits, .. } = *publication;
         // Counted as it will be at the commit, after fan-out.
@@ -48,6 +54,7 @@ impl Transaction {
         shared.uncommitted.check_nodes_limit(bytes)?;
         shared.uncommitted.add(bytes);
         self.bytes += bytes;
+        self.allowed_by.get_or_insert(view.catalog_index);
         let chunk = own.cloned().unwrap_or_else(|| Chunk::of(message));
         self.publishes.push(Publish { chunk, queues: queues.into(), traits, must_return });
         Ok(())
@@ -55,7 +62,24 @@ impl Transaction {
 
     pub fn take_publishes(&mut self, shared: &mut Shared) -> Vec<Publish> {
         shared.uncommitted.release(std::mem::take(&mut self.bytes));
+        self.allowed_by = None;
         std::mem::take(&mut self.publishes)
+    }
+
+    fn check_still_allowed(&self, shared: &Shared, view: View<'_>) -> Result<(), Fault> {
+        if self.allowed_by == Some(view.catalog_index) {
+            return Ok(());
+        }
+        for message in self.publishes.iter().flat_map(|it| it.chunk.messages()) {
+            let (exchange, key) = Address(message.address).split();
+            let exchange = String::from_utf8_lossy(exchange);
+            check_write(&exchange, shared, view)?;
+            let further = Notes::parse(message.notes).keys.into_iter().map(|(key, _)| key);
+            for key in further.chain([key]) {
+                view.access(shared).check_topic(Right::Write, &exchange, key)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -86,7 +110,12 @@ impl Channel {
         Ok(self.reply(Method::TxSelectOk(TxSelectOk {}), false, shared))
     }
 
-    pub(super) fn commit(&mut self, shared: &mut Shared) -> Result<Step, Fault> {
+    pub fn has_uncommitted_publishes(&self) -> bool {
+        matches!(&self.mode, Mode::Transaction(it) if !it.publishes.is_empty())
+    }
+
+    pub(super) fn commit(&mut self, shared: &mut Shared, view: View<'_>) -> Result<Step, Fault> {
+        self.transaction()?.check_still_allowed(shared, view)?;
         let publishes = self.transaction()?.take_publishes(shared);
         for (number, Publish { chunk, queues, traits, must_return }) in (1..).zip(publishes) {
             for message in chunk.messages() {

@@ -8,9 +8,9 @@ use crate::status::Alarms;
 
 impl Connection {
     pub fn set_alarms(&mut self, alarms: Alarms) {
-        self.alarm = alarms.reason();
-        self.credit_bytes = self.alarm.map_or(self.shared.limits.publish_credit_bytes, |_| 0);
-        if self.alarm.is_none()
+        self.alarms = alarms;
+        self.credit_bytes = alarms.reason().map_or(self.shared.limits.publish_credit_bytes, |_| 0);
+        if alarms.reason().is_none()
             && std::mem::take(&mut self.is_blocked)
             && self.understands_blocked
             && matches!(self.phase, Phase::Running(_))
@@ -27,7 +27,7 @@ impl Connection {
     #[cold]
     pub(super) fn await_credit(&mut self) {
         self.is_paused = true;
-        if let Some(reason) = self.alarm
+        if let Some(reason) = self.alarms.reason()
             && !std::mem::replace(&mut self.is_blocked, true)
             && self.understands_blocked
         {

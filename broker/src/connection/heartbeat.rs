@@ -10,6 +10,8 @@ pub struct Heartbeat {
     period: Duration,
     pub next_tick: Instant,
     pub has_heard: bool,
+    /// What the socket had taken by the last tick.
+    pub sent_bytes: u64,
     silent_ticks: u32,
 }
 
@@ -20,6 +22,7 @@ impl Heartbeat {
             period,
             next_tick: now + period,
             has_heard: true,
+            sent_bytes: 0,
             silent_ticks: 0,
         })
     }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use bytes::Buf;
-use lebre_codec::method::BasicPublish;
+use lebre_codec::method::{BasicPublish, TxCommit};
 use lebre_codec::{ContentHeader, Frame, FrameKind, Method, MethodId, ReplyCode, content};
 use lebre_store::Message;
 
@@ -127,6 +127,9 @@ impl Connection {
                     continue;
                 }
             }
+            if self.alarms.disk && self.commits_publishes(frame) {
+                return self.await_credit();
+            }
             if frame.kind == FrameKind::Header
                 && self.channels.get(&frame.channel).is_some_and(|it| it.is_within_message())
             {
@@ -143,6 +146,12 @@ impl Connection {
                 return;
             }
         }
+    }
+
+    fn commits_publishes(&self, frame: Frame<'_>) -> bool {
+        frame.kind == FrameKind::Method
+            && MethodId::of(frame.payload) == TxCommit::ID
+            && self.channels.get(&frame.channel).is_some_and(|it| it.has_uncommitted_publishes())
     }
 
     #[inline]

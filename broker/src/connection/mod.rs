@@ -6,6 +6,7 @@ mod blocking;
 mod calls;
 mod closing;
 mod control;
+mod deafness;
 mod handshake;
 mod heartbeat;
 mod input;
@@ -27,19 +28,20 @@ use lebre_store::catalog::{Name, VhostRecord};
 use self::admission::Application;
 use self::calls::Call;
 use self::closing::Closing;
+use self::deafness::Deafness;
 use self::heartbeat::Heartbeat;
 use self::links::{Links, Ticket};
 pub use self::output::Output;
 pub use self::reporting::Activity;
 use self::reporting::Client;
-use self::room::{RoomWait, Uncommitted};
+use self::room::{RoomWait, Uncommitted, Upload};
 pub(crate) use self::seats::Seat;
 pub use self::seats::{Pool, Venue};
 use crate::catalog::{Catalog, Command};
 use crate::channel::Channel;
 use crate::handoff::{ChannelId, Handoff, SessionId};
 use crate::limits::Limits;
-use crate::status::Peer;
+use crate::status::{Alarms, Peer};
 
 /// A check goes through every unacked delivery, so it is not made more often than this.
 const ACK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -75,12 +77,14 @@ pub struct Connection {
     commands_in_flight: usize,
     /// None while an alarm is on.
     credit_bytes: usize,
-    alarm: Option<&'static str>,
+    alarms: Alarms,
     is_blocked: bool,
     understands_blocked: bool,
     /// Publishes that came while there was no credit.
     parked: Vec<u8>,
     room_wait: Option<Box<RoomWait>>,
+    upload: Option<Box<Upload>>,
+    deafness: Option<Box<Deafness>>,
     is_paused: bool,
     would_park_more: bool,
     /// No more than this much of the output is deliveries.
@@ -156,11 +160,13 @@ impl Connection {
             commands: Vec::new(),
             commands_in_flight: 0,
             credit_bytes: limits.publish_credit_bytes,
-            alarm: None,
+            alarms: Alarms::default(),
             is_blocked: false,
             understands_blocked: false,
             parked: Vec::new(),
             room_wait: None,
+            upload: None,
+            deafness: None,
             is_paused: false,
             would_park_more: false,
             delivery_bytes: 0,
@@ -199,7 +205,11 @@ impl Connection {
             Phase::Running(_) => {
                 let beat = self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick);
                 let retry = self.room_wait.as_ref().map(|wait| wait.retry_at);
-                beat.into_iter().chain(self.shared.next_ack_check).chain(retry).min()
+                let upload = self.upload.as_ref().map(|upload| upload.check_at);
+                [beat, retry, upload, self.shared.next_ack_check, self.next_reading_check()]
+                    .into_iter()
+                    .flatten()
+                    .min()
             }
             Phase::Closing(closing) => closing.deadline(),
             _ => Some(self.handshake_deadline),
@@ -207,6 +217,8 @@ impl Connection {
     }
 
     pub fn tick(&mut self, now: Instant) {
+        self.watch_reading(now);
+        self.watch_upload(now);
         if self.deadline().is_none_or(|deadline| now < deadline) {
             return;
         }
@@ -222,7 +234,8 @@ impl Connection {
         let Some(heartbeat) = self.heartbeat.as_mut().filter(|it| it.next_tick <= now) else {
             return;
         };
-        let has_sent = self.shared.output.take_progress();
+        let sent_bytes = self.shared.output.sent_bytes();
+        let has_sent = std::mem::replace(&mut heartbeat.sent_bytes, sent_bytes) != sent_bytes;
         // While we do not read, silence means nothing, unless it is the peer that does not read.
         heartbeat.has_heard |= self.is_paused && (has_sent || !is_unread);
         if !heartbeat.tick(now) {

@@ -20,7 +20,7 @@ pub struct Output {
     segment_bytes: usize,
     tail: Vec<u8>,
     tail_sent: usize,
-    has_progressed: bool,
+    sent_bytes: u64,
     /// Reused for the headers and properties of stamped messages.
     headers: TableBuilder,
     properties: Vec<u8>,
@@ -101,9 +101,8 @@ impl Output {
         }
     }
 
-    /// Whether the socket has taken anything since the last call.
-    pub(crate) fn take_progress(&mut self) -> bool {
-        std::mem::take(&mut self.has_progressed)
+    pub(crate) fn sent_bytes(&self) -> u64 {
+        self.sent_bytes
     }
 
     /// Frees buffers that a burst made large.
@@ -130,7 +129,7 @@ impl Buf for Output {
     }
 
     fn advance(&mut self, mut count: usize) {
-        self.has_progressed |= count > 0;
+        self.sent_bytes += count as u64;
         while let Some(segment) = self.segments.front_mut() {
             let taken = count.min(segment.len());
             segment.advance(taken);

@@ -54,7 +54,7 @@ impl Connection {
     ) -> Option<ConnectionStatus> {
         let Phase::Running(vhost) = &self.phase else { return None };
         let Client { mechanism, heartbeat_seconds, channel_max, frame_max, .. } = self.client;
-        let state = match self.alarm {
+        let state = match self.alarms.reason() {
             Some(_) if self.is_blocked => ConnectionState::Blocked,
             Some(_) => ConnectionState::Blocking,
             None if self.is_paused && !self.has_credit() => ConnectionState::Flow,

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use lebre_codec::method::BasicPublish;
 use lebre_codec::{ContentHeader, Frame};
 
 use super::{Connection, Venue};
@@ -17,6 +18,9 @@ const FREE_BYTES: usize = 256 * 1024;
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 /// How long a message waits while those who hold the room get nowhere.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// While others want the room, half-sent messages must grow by `FREE_BYTES` in this time.
+const STALL: Duration = Duration::from_secs(5);
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The whole node's.
 #[derive(Debug)]
@@ -25,16 +29,21 @@ pub struct Room {
     used_bytes: AtomicUsize,
     /// How often much has been given back.
     turnover: AtomicU64,
+    refusals: AtomicU64,
 }
 
 impl Room {
     pub fn unlimited() -> Self {
-        Self { limit_bytes: usize::MAX.into(), used_bytes: 0.into(), turnover: 0.into() }
+        Self {
+            limit_bytes: usize::MAX.into(),
+            used_bytes: 0.into(),
+            turnover: 0.into(),
+            refusals: 0.into(),
+        }
     }
 
-    /// A quarter, since a commit holds its messages twice for a moment.
-    pub fn fit_within(&self, memory_bytes: u64) {
-        self.limit_bytes.store(usize::try_from(memory_bytes / 4).unwrap_or(usize::MAX), Relaxed);
+    pub fn resize(&self, limit_bytes: usize) {
+        self.limit_bytes.store(limit_bytes, Relaxed);
     }
 }
 
@@ -44,12 +53,16 @@ pub struct Uncommitted {
     bytes: usize,
     /// Of large messages that are whole, and that the shards have yet to store.
     unstored_bytes: usize,
+    /// The part of `bytes` that is half-sent messages.
+    half_sent_bytes: usize,
+    /// Of all the messages that it has sent in parts.
+    pub received_bytes: u64,
     venue: Arc<Venue>,
 }
 
 impl Uncommitted {
     pub fn new(venue: Arc<Venue>) -> Self {
-        Self { bytes: 0, unstored_bytes: 0, venue }
+        Self { bytes: 0, unstored_bytes: 0, half_sent_bytes: 0, received_bytes: 0, venue }
     }
 
     pub fn add(&mut self, bytes: usize) {
@@ -60,6 +73,16 @@ impl Uncommitted {
     pub fn release(&mut self, bytes: usize) {
         self.bytes -= bytes;
         self.give_back(bytes);
+    }
+
+    pub fn begin_message(&mut self, bytes: usize) {
+        self.half_sent_bytes += bytes;
+        self.add(bytes);
+    }
+
+    pub fn end_message(&mut self, bytes: usize) {
+        self.half_sent_bytes -= bytes;
+        self.release(bytes);
     }
 
     /// Keeps the node's room for a message that has been published.
@@ -99,12 +122,13 @@ impl Uncommitted {
 
     /// And one fits a node of whose room nobody holds much.
     pub fn check_nodes_limit(&self, more: usize) -> Result<(), Fault> {
-        let Room { limit_bytes, used_bytes, .. } = &self.venue.room;
+        let Room { limit_bytes, used_bytes, refusals, .. } = &self.venue.room;
         let (limit, used) = (limit_bytes.load(Relaxed), used_bytes.load(Relaxed));
         if self.bytes.saturating_add(more) > FREE_BYTES
             && used > FREE_BYTES
             && used.saturating_add(more) > limit
         {
+            refusals.fetch_add(1, Relaxed);
             return Err(Fault::precondition(format_args!(
                 "the open transactions and half-sent messages of all clients exceed this node's {limit} bytes"
             )));
@@ -126,7 +150,51 @@ pub struct RoomWait {
     turnover: u64,
 }
 
+/// How a connection that has half sent much is getting on.
+#[derive(Debug)]
+pub struct Upload {
+    pub check_at: Instant,
+    since: Instant,
+    received_bytes: u64,
+    refusals: u64,
+}
+
 impl Connection {
+    /// A header reserves room at no cost, so those who do not follow it up must make way.
+    #[inline]
+    pub(super) fn watch_upload(&mut self, now: Instant) {
+        if self.shared.uncommitted.half_sent_bytes <= FREE_BYTES {
+            self.upload = None;
+        } else if self.upload.as_ref().is_none_or(|it| it.check_at <= now) {
+            self.check_upload(now);
+        }
+    }
+
+    fn check_upload(&mut self, now: Instant) {
+        let received_bytes = self.shared.uncommitted.received_bytes;
+        let refusals = self.shared.venue.room.refusals.load(Relaxed);
+        let is_held_up = self.is_paused && self.room_wait.is_none() && !self.is_output_full();
+        let check_at = now + STALL_CHECK_INTERVAL;
+        let has_stalled = |it: &&mut Upload| {
+            !is_held_up && received_bytes < it.received_bytes + FREE_BYTES as u64
+        };
+        let Some(upload) = self.upload.as_deref_mut().filter(has_stalled) else {
+            self.upload = Some(Upload { check_at, since: now, received_bytes, refusals }.into());
+            return;
+        };
+        upload.check_at = check_at;
+        if std::mem::replace(&mut upload.refusals, refusals) != refusals
+            && now >= upload.since + STALL
+        {
+            let fault =
+                Fault::precondition("a message has stopped arriving, and others need its room");
+            let stalled = self.channels.iter().filter(|(_, it)| it.is_within_message());
+            for number in stalled.map(|(number, _)| *number).collect::<Vec<_>>() {
+                self.refuse(number, &fault, BasicPublish::ID, now);
+            }
+        }
+    }
+
     /// Whether the message that a content header begins can be taken now. If not, the connection
     /// is paused until it is time to ask again.
     pub(super) fn has_room_for(&mut self, header: Frame<'_>, now: Instant) -> Result<bool, Fault> {
@@ -135,12 +203,12 @@ impl Connection {
             .ok()
             .and_then(|it| usize::try_from(it.body_size).ok());
         // What is malformed or too large is for its channel to refuse.
-        let Some(size) =
-            size.filter(|it| (FREE_BYTES..=self.shared.limits.max_message_bytes).contains(it))
-        else {
+        let size = size.filter(|it| *it <= self.shared.limits.max_message_bytes);
+        let is_much = |size: &usize| self.shared.uncommitted.half_sent_bytes + size > FREE_BYTES;
+        let Some(size) = size.map(|it| it + header.payload.len()).filter(is_much) else {
             return Ok(true);
         };
-        if self.alarm.is_some() {
+        if self.alarms.reason().is_some() {
             self.await_credit();
             return Ok(false);
         }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::room::Room;
 use crate::catalog::Catalog;
 use crate::options::Options;
+use crate::shard::BulkRoom;
 
 /// What a node's connections have in common.
 #[derive(Debug)]
@@ -18,6 +19,7 @@ pub struct Venue {
     pub options: Options,
     pub default_cluster_name: OnceLock<String>,
     pub room: Room,
+    pub bulk_room: Arc<BulkRoom>,
     taken: Mutex<HashMap<Pool, u64>>,
 }
 
@@ -50,8 +52,16 @@ impl Venue {
             options,
             default_cluster_name: OnceLock::new(),
             room: Room::unlimited(),
+            bulk_room: BulkRoom::new(usize::MAX),
             taken: Mutex::default(),
         })
+    }
+
+    pub fn fit_within(&self, memory_bytes: u64) {
+        // A quarter each, since a commit holds its messages twice for a moment.
+        let quarter = usize::try_from(memory_bytes / 4).unwrap_or(usize::MAX);
+        self.room.resize(quarter);
+        self.bulk_room.resize(quarter);
     }
 
     pub fn cluster_name(&self, catalog: &Catalog) -> String {

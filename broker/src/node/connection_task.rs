@@ -28,7 +28,7 @@ const YIELD_BYTES: usize = 16 * 1024;
 const PAUSED_INPUT_BYTES: usize = 4096;
 /// Buffers shrink after this long without traffic.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
-const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Task<S> {
@@ -241,11 +241,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     /// might never see why it was closed.
     async fn hang_up(&mut self) {
         let output = self.connection.output();
-        while self.can_write && output.has_remaining() {
-            let written = timeout(LAST_WRITE_TIMEOUT, self.socket.write_buf(output)).await;
-            self.can_write = matches!(written, Ok(Ok(1..)));
+        if self.can_write {
+            let _ = timeout(LAST_WRITE_TIMEOUT, self.socket.write_all_buf(output)).await;
         }
-        let _ = timeout(LAST_WRITE_TIMEOUT, self.socket.flush()).await;
+        let _ = timeout(LINGER, self.socket.flush()).await;
         let drain = async {
             if !self.connection.peer_hangs_up() {
                 self.socket.shutdown().await?;

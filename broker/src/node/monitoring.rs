@@ -62,7 +62,7 @@ impl Node {
 
     /// Raises and clears the alarms.
     pub fn set_resources(&self, resources: Resources) {
-        self.venue.room.fit_within(resources.memory_limit);
+        self.venue.fit_within(resources.memory_limit);
         if self.resources.swap(resources.into()).alarms() != resources.alarms() {
             self.sessions.broadcast(|| SessionEvent::Wake);
         }

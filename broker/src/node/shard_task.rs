@@ -33,7 +33,13 @@ fn lock(right_of_way: &Mutex<RightOfWay>) -> MutexGuard<'_, RightOfWay> {
 }
 
 impl ShardTask {
-    pub fn new(node: Arc<Node>, shard: Shard, journal: Box<dyn Journal>, mailbox: Mailbox) -> Self {
+    pub fn new(
+        node: Arc<Node>,
+        mut shard: Shard,
+        journal: Box<dyn Journal>,
+        mailbox: Mailbox,
+    ) -> Self {
+        shard.share(node.venue.bulk_room.clone());
         Self { clock: node.clock, node, shard, journal, mailbox, home: None }
     }
 
@@ -79,6 +85,7 @@ impl ShardTask {
         }
         let rest = lock(&node.right_of_way).rest(Instant::now());
         self.shard.rest_backlogs_until(moment.now + millis(rest));
+        self.shard.set_disk_alarm(node.alarms().disk);
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
         let limits = &node.options().limits;
         let spare = limits.shared_memory_bytes.saturating_sub(others);

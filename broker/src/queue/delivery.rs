@@ -5,7 +5,7 @@ use lebre_store::Seq;
 use super::Queue;
 use super::death::Reason;
 use crate::backlog::{Backlog, Piece};
-use crate::handoff::{Answer, News, Notice, Run, Stamp};
+use crate::handoff::{Answer, News, Notice, Run, SessionId, Stamp};
 use crate::machine::{Holder, Turn};
 use crate::status::Counter;
 
@@ -42,13 +42,14 @@ impl Queue {
             else {
                 return false;
             };
-            let Some(piece) = self.take(taker.max_count, taker.max_bytes, true, turn) else {
+            let (session, id) = taker.consumer;
+            let Some(piece) = self.take(session, taker.max_count, taker.max_bytes, true, turn)
+            else {
                 if self.lanes.first_ready().is_some() {
                     return true;
                 }
                 break;
             };
-            let (session, id) = taker.consumer;
             self.consumers.took(&taker, piece.messages.count());
             let run =
                 self.hand_over(piece, (session, id.channel), Some(id.serial), taker.no_ack, turn);
@@ -75,7 +76,7 @@ impl Queue {
                 Answer::TooManyUnacked
             } else if self.must_drop() {
                 return;
-            } else if let Some(piece) = self.take(1, usize::MAX, false, turn) {
+            } else if let Some(piece) = self.take(session, 1, usize::MAX, false, turn) {
                 let run = self.hand_over(piece, holder, None, no_ack, turn);
                 self.keep_house(turn);
                 Answer::Got { run, remaining: self.lanes.ready().count }
@@ -95,9 +96,10 @@ impl Queue {
     }
 
     /// Takes the next messages that have not expired. `None` if there are none, or they wait for a
-    /// read or a sync.
+    /// read, a sync or room.
     fn take(
         &mut self,
+        session: SessionId,
         max_count: u32,
         max_bytes: usize,
         for_consumer: bool,
@@ -121,6 +123,10 @@ impl Queue {
                     continue;
                 }
                 piece = lane.peek(alike, max_bytes)?;
+            }
+            if !turn.sessions.admit(session, piece.messages.size()) {
+                self.lacks_room = true;
+                return None;
             }
             lane.hold(piece.range());
             return Some(piece);

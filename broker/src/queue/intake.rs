@@ -31,7 +31,9 @@ impl Queue {
             return Intake { needs_batch: true, ..Intake::default() };
         }
         match arrival.traits {
-            Some(traits) if !settings.looks_at_each_message() => {
+            Some(traits)
+                if !settings.looks_at_each_message() && !self.may_refuse(arrival.origin) =>
+            {
                 let place =
                     (lanes::for_priority(0), self.entry.keeps(traits.persistent, turn.catalog));
                 let needs_batch = self.append(place, arrival.chunk, traits.has_expiring, turn);
@@ -85,14 +87,21 @@ impl Queue {
         }
     }
 
+    fn may_refuse(&self, origin: Origin) -> bool {
+        let settings = &self.entry.settings;
+        match origin {
+            Origin::Move => settings.has_length_limit(),
+            // As in RabbitMQ, a full quorum queue takes a dead letter that would otherwise be lost.
+            Origin::Outbox if settings.overshoots => false,
+            _ => settings.refuses_when_full(),
+        }
+    }
+
     /// Decides on each message in turn.
     fn sort(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
         let entry = self.entry.clone();
         let settings = &entry.settings;
-        // As in RabbitMQ, a full quorum queue takes a dead letter that would otherwise be lost.
-        let is_exempt = settings.overshoots && arrival.origin == Origin::Outbox;
-        let may_refuse = settings.refuses_when_full() && !is_exempt;
-        let mut occupancy = may_refuse.then(|| self.occupancy(arrival, turn));
+        let mut occupancy = self.may_refuse(arrival.origin).then(|| self.occupancy(arrival, turn));
         let mut intake = Intake { needs_batch: settings.dedup.is_some(), ..Intake::default() };
         let mut places: Vec<Option<Place>> = vec![None; arrival.chunk.count() as usize];
         let mut has_expiring = false;

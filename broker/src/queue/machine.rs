@@ -6,6 +6,7 @@ use std::sync::Arc;
 use lebre_store::{Index, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
 
 use super::claims::Claim;
+use super::outbox::Patience;
 use super::reclaims::Reclaim;
 use super::{Dormant, Queue};
 use crate::attachment::{Holding, Subscription};
@@ -18,7 +19,7 @@ use crate::limits::Limits;
 use crate::machine::{
     Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Phase, Purpose, Turn, Work,
 };
-use crate::shard::Sessions;
+use crate::shard::{BULK_RETRY_MS, Sessions};
 use crate::status::QueueStatus;
 
 impl Machine for Queue {
@@ -146,9 +147,12 @@ impl Machine for Queue {
             self.serve(turn);
         }
         if let Some(outbox) = &mut self.outbox {
-            // Waiting for a target must not keep a queue from being deleted.
-            let may_wait = !self.is_closed && self.entry.owner.is_none();
-            outbox.forward(&self.entry, may_wait && self.entry.settings.insists(), turn);
+            let patience = match self.entry.settings.insists() {
+                _ if self.is_closed || self.entry.owner.is_some() => Patience::None,
+                true => Patience::Insistent,
+                false => Patience::Usual,
+            };
+            outbox.forward(&self.entry, patience, turn);
         }
     }
 
@@ -159,6 +163,9 @@ impl Machine for Queue {
         self.update_pacing(turn);
         if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
             work.wake_by(time);
+        }
+        if std::mem::take(&mut self.lacks_room) {
+            work.wake_by(turn.now + BULK_RETRY_MS);
         }
         self.move_horizons(turn);
         let is_fifo = self.entry.settings.discipline == Discipline::Fifo;

@@ -64,6 +64,8 @@ pub(crate) struct Queue {
     held_ids: BTreeMap<Seq, (IdHash, bool)>,
     /// A consumer has room, and waits only for the broker.
     is_awaited: bool,
+    /// Its next message is large, and the node has no room to send it.
+    lacks_room: bool,
     is_pacing: bool,
     paced_until: Option<Millis>,
     last_used: Millis,
@@ -91,6 +93,7 @@ impl Queue {
             dedup: Dedup::default(),
             held_ids: BTreeMap::new(),
             is_awaited: false,
+            lacks_room: false,
             is_pacing: false,
             paced_until: None,
             last_used: now,

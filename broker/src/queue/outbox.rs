@@ -39,6 +39,17 @@ pub struct Outbox {
     retry_at: Option<Millis>,
 }
 
+/// What a letter that cannot go on now does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// Its queue is going, and must not be kept from that.
+    None,
+    /// It waits unless it is unroutable or refused.
+    Usual,
+    /// It waits for a route and for room too.
+    Insistent,
+}
+
 /// The messages of a batch for one target.
 #[derive(Default)]
 struct Bundle {
@@ -104,11 +115,11 @@ impl Outbox {
         }
     }
 
-    /// If it `insists`, a message that is unroutable or refused waits and is tried again.
-    pub fn forward(&mut self, source: &QueueEntry, insists: bool, turn: &mut Turn<'_>) {
+    pub fn forward(&mut self, source: &QueueEntry, patience: Patience, turn: &mut Turn<'_>) {
         self.seal(turn);
+        let insists = patience == Patience::Insistent;
         if self.retry_at.is_some_and(|time| turn.now < time)
-            && (insists || !self.transfers.is_empty())
+            && (patience != Patience::None || !self.transfers.is_empty())
         {
             return;
         }
@@ -118,7 +129,7 @@ impl Outbox {
         }
         while self.transfers.is_empty() {
             self.held.drain(..).for_each(|range| self.lane.settle(range));
-            self.start_batch(source, insists, turn);
+            self.start_batch(source, patience, turn);
             if self.held.is_empty() {
                 return;
             }
@@ -141,7 +152,8 @@ impl Outbox {
         }
     }
 
-    fn start_batch(&mut self, source: &QueueEntry, insists: bool, turn: &Turn<'_>) {
+    fn start_batch(&mut self, source: &QueueEntry, patience: Patience, turn: &Turn<'_>) {
+        let insists = patience == Patience::Insistent;
         let (mut bundles, mut route) = (BTreeMap::<QueueKey, Bundle>::new(), Route::default());
         let (mut bytes, mut durable, mut is_stuck) = (0, None, false);
         let max_bytes = if insists { INSISTENT_BATCH_BYTES } else { BATCH_BYTES };
@@ -158,7 +170,8 @@ impl Outbox {
                 route.luck =
                     Some(xxh3_64_with_seed(&taken.end.to_le_bytes(), source.record.key.id));
                 find_targets(&mut route, &message, source, turn);
-                is_stuck = insists && !route.is_routed;
+                is_stuck = (insists && !route.is_routed)
+                    || (patience != Patience::None && must_wait(&route, &message, source, turn));
                 if is_stuck || bytes >= max_bytes {
                     break;
                 }
@@ -200,6 +213,15 @@ impl Outbox {
             work.wake_by(time);
         }
     }
+}
+
+fn must_wait(route: &Route, message: &Message<'_>, source: &QueueEntry, turn: &Turn<'_>) -> bool {
+    // Letters that multiply can fill a disk with no publisher for its alarm to block.
+    let multiplies = turn.is_disk_short && route.queues.len() > 1;
+    // Nobody asked for the default limit, so it may cost no message.
+    let is_precious =
+        || source.settings.has_default_delivery_limit && death::was_over_delivery_limit(message);
+    multiplies || route.is_too_costly || (!route.is_routed && is_precious())
 }
 
 fn find_targets(route: &mut Route, message: &Message<'_>, source: &QueueEntry, turn: &Turn<'_>) {

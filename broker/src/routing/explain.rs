@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lebre_codec::{Properties, Table, Value};
 use lebre_store::catalog::{BindingRecord, Destination, ExchangeKind, Name};
 
-use super::{Bindings, Envelope};
+use super::{Bindings, Envelope, MAX_TOPIC_STEPS, too_costly};
 use crate::catalog::{BindingTarget, Catalog, Exchange, Vhost};
 use crate::fault::Fault;
 use crate::message;
@@ -50,7 +50,8 @@ impl Catalog {
             copies.flatten().filter_map(Value::as_string).map(|key| (key, false)).collect();
         let properties = Properties { headers: Some(headers), ..Properties::default() };
         let envelope = Envelope { key, further_keys: &keys, properties: &properties };
-        let mut hops = Vec::new();
+        // Each binding that matches is tried a second time, alone.
+        let (mut hops, mut steps_left) = (Vec::new(), 4 * MAX_TOPIC_STEPS);
         if exchange.is_empty() {
             let names: BTreeSet<_> =
                 envelope.keys().filter_map(|key| str::from_utf8(key).ok()).collect();
@@ -67,7 +68,7 @@ impl Catalog {
             let mut pending = VecDeque::from([vhost.existing_exchange(exchange)?]);
             let mut seen = BTreeSet::from([Name::from(exchange)]);
             while let Some(exchange) = pending.pop_front() {
-                for hop in self.hops_from(vhost, exchange, &envelope) {
+                for hop in self.hops_from(vhost, exchange, &envelope, &mut steps_left) {
                     if let BindingTarget::Exchange(name) = &hop.destination
                         && seen.insert(name.clone())
                     {
@@ -77,6 +78,9 @@ impl Catalog {
                 }
             }
         }
+        if steps_left == 0 {
+            return Err(too_costly());
+        }
         let queues = hops.iter().filter_map(|hop| match &hop.destination {
             BindingTarget::Queue(name) => Some(name.clone()),
             BindingTarget::Exchange(_) => None,
@@ -84,7 +88,13 @@ impl Catalog {
         Ok(Explanation { queues: queues.collect(), hops })
     }
 
-    fn hops_from(&self, vhost: &Vhost, exchange: &Exchange, envelope: &Envelope<'_>) -> Vec<Hop> {
+    fn hops_from(
+        &self,
+        vhost: &Vhost,
+        exchange: &Exchange,
+        envelope: &Envelope<'_>,
+        steps_left: &mut usize,
+    ) -> Vec<Hop> {
         let record = &exchange.record;
         let is_by_chance = record.kind == ExchangeKind::LocalRandom;
         let hop = |destination, via| Hop {
@@ -101,9 +111,9 @@ impl Catalog {
         if is_by_chance {
             reached.extend(exchange.bindings().map(|binding| &binding.destination));
         } else {
-            exchange
-                .bindings
-                .find(envelope, None, &mut |destination| _ = reached.insert(destination));
+            exchange.bindings.find(envelope, None, steps_left, &mut |destination| {
+                reached.insert(destination);
+            });
         }
         for &destination in &reached {
             let target = match destination {
@@ -115,7 +125,7 @@ impl Catalog {
             let Some(target) = target else { continue };
             let mut bindings: Vec<_> =
                 vhost.bindings_to(destination).filter(|it| it.source == record.name).collect();
-            bindings.retain(|binding| matches_alone(exchange, binding, envelope));
+            bindings.retain(|binding| matches_alone(exchange, binding, envelope, steps_left));
             bindings.sort_by_key(|binding| (&binding.routing_key, &binding.arguments));
             let via = |binding: &Arc<_>| Hop {
                 is_by_chance,
@@ -136,11 +146,12 @@ fn matches_alone(
     exchange: &Exchange,
     binding: &Arc<BindingRecord>,
     envelope: &Envelope<'_>,
+    steps_left: &mut usize,
 ) -> bool {
     let mut has_matched = false;
     if let Ok(mut alone) = Bindings::new(&exchange.record) {
         alone.insert(binding);
-        alone.find(envelope, None, &mut |_| has_matched = true);
+        alone.find(envelope, None, steps_left, &mut |_| has_matched = true);
     }
     has_matched
 }

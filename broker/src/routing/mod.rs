@@ -26,6 +26,11 @@ use crate::message;
 /// The pseudo-queue of direct reply-to. Each consumer of it has an address below this name.
 pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
+/// For one message: its words, each times the topic patterns that match up to there.
+const MAX_TOPIC_STEPS: usize = 1_000_000;
+/// Only the first counts, and each makes it costlier to delete the destination.
+const MAX_WEIGHTS_PER_DESTINATION: usize = 64;
+
 /// What of a message decides where it goes.
 pub(crate) struct Envelope<'a> {
     pub key: &'a [u8],
@@ -67,6 +72,19 @@ impl Bindings {
 
     pub fn validate(&self, binding: &BindingRecord) -> Result<(), Fault> {
         self.paths(binding).and(self.weight(binding)).map(drop)
+    }
+
+    pub fn check_room_for(&self, binding: &BindingRecord) -> Result<(), Fault> {
+        match self {
+            Self::Hashed(all, _) | Self::Random(all)
+                if all.count(&binding.destination) >= MAX_WEIGHTS_PER_DESTINATION =>
+            {
+                Err(Fault::precondition(format_args!(
+                    "this exchange takes {MAX_WEIGHTS_PER_DESTINATION} bindings to one destination, of which only the first counts"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn insert(&mut self, binding: &Arc<BindingRecord>) {
@@ -135,6 +153,7 @@ impl Bindings {
         &'a self,
         envelope: &Envelope<'_>,
         luck: Option<u64>,
+        steps_left: &mut usize,
         found: &mut impl FnMut(&'a Destination),
     ) {
         // Many keys can end at one node, which must not multiply its destinations.
@@ -150,7 +169,7 @@ impl Bindings {
             }
             Self::Fanout(trie) => at_end(trie),
             Self::Topic(trie) => {
-                envelope.keys().for_each(|key| topic::walk(trie, key, &mut at_end));
+                envelope.keys().for_each(|key| topic::walk(trie, key, steps_left, &mut at_end));
             }
             Self::Headers(trie) => {
                 headers::walk(trie, envelope.properties.headers.unwrap_or_default(), at_end);
@@ -172,6 +191,8 @@ pub(crate) struct Route {
     pub is_routed: bool,
     /// Whether any message with the same exchange and keys goes the same way.
     pub is_repeatable: bool,
+    /// Finding the way took too many steps, so it has no queues.
+    pub is_too_costly: bool,
     /// If set beforehand, it decides what a random exchange chooses.
     pub luck: Option<u64>,
 }
@@ -179,7 +200,7 @@ pub(crate) struct Route {
 impl Route {
     pub fn clear(&mut self) {
         self.queues.clear();
-        (self.is_routed, self.is_repeatable) = (false, true);
+        (self.is_routed, self.is_repeatable, self.is_too_costly) = (false, true, false);
     }
 
     /// Routes through the default exchange, whose keys are queue names.
@@ -196,7 +217,7 @@ impl Route {
     pub fn find(&mut self, vhost: &Vhost, exchange: &Exchange, envelope: &Envelope<'_>) {
         self.clear();
         let mut seen = HashSet::<&Name>::default();
-        let mut pending = Vec::new();
+        let (mut pending, mut steps_left) = (Vec::new(), MAX_TOPIC_STEPS);
         let mut next = Some(exchange);
         while let Some(current) = next {
             let delay_queue = current.record.delay_queue;
@@ -212,7 +233,7 @@ impl Route {
                 self.queues.push(queue);
             } else {
                 let mut has_matched = false;
-                current.bindings.find(envelope, self.luck, &mut |destination| {
+                current.bindings.find(envelope, self.luck, &mut steps_left, &mut |destination| {
                     has_matched = true;
                     match destination {
                         Destination::Queue(queue) => self.queues.push(*queue),
@@ -220,6 +241,11 @@ impl Route {
                     }
                 });
                 current.alternate.iter().filter(|_| !has_matched).for_each(follow);
+            }
+            if steps_left == 0 {
+                self.clear();
+                self.is_too_costly = true;
+                return;
             }
             next = pending.pop();
         }
@@ -231,6 +257,12 @@ impl Route {
         self.queues.dedup();
         self.is_routed |= !self.queues.is_empty();
     }
+}
+
+pub(crate) fn too_costly() -> Fault {
+    Fault::precondition(format_args!(
+        "matching its keys against the topic bindings takes over {MAX_TOPIC_STEPS} steps"
+    ))
 }
 
 /// Whether the name has the form of a direct reply-to address.

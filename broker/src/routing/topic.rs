@@ -13,10 +13,15 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Follows all patterns at once, a word at a time, so that no pattern can cause backtracking.
-pub fn walk<'a>(root: &'a Trie, key: &[u8], at_end: impl FnMut(&'a Trie)) {
+/// It gives up when `steps_left` runs out.
+pub fn walk<'a>(root: &'a Trie, key: &[u8], steps_left: &mut usize, at_end: impl FnMut(&'a Trie)) {
     let [mut states, mut next] = [&mut States::new(), &mut States::new()];
     enter(states, root, false);
     for word in words(key) {
+        *steps_left = steps_left.saturating_sub(states.len());
+        if *steps_left == 0 {
+            return;
+        }
         for &(node, is_hash) in &*states {
             if is_hash {
                 enter(next, node, true);

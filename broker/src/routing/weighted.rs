@@ -56,6 +56,10 @@ impl Weighted {
         }
     }
 
+    pub fn count(&self, destination: &Destination) -> usize {
+        self.0.iter().filter(|share| share.binding.destination == *destination).count()
+    }
+
     pub fn choose(&self, hash: u64) -> Option<&Destination> {
         let bucket = jump(hash, self.0.last()?.total);
         let share = self.0.get(self.0.partition_point(|share| share.total <= bucket))?;

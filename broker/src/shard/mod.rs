@@ -1,6 +1,7 @@
 //! A shard owns many queues and one journal. It is a state machine: events and the time go in,
 //! and at the end of each turn, effects come out.
 
+mod bulk;
 mod inspection;
 mod log;
 mod lookups;
@@ -16,9 +17,12 @@ mod transfers;
 mod turn;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use lebre_store::{Batch, Index, Loaded, Millis, QueueKey, Read, State, Write};
 
+pub(crate) use self::bulk::BULK_RETRY_MS;
+pub use self::bulk::BulkRoom;
 use self::log::{Asker, Log};
 use self::lookups::{Errand, Lookups, Sender};
 pub use self::mirror::Footing;
@@ -53,6 +57,7 @@ pub struct Shard {
 struct Services {
     limits: Limits,
     phase: Phase,
+    is_disk_short: bool,
     sessions: Sessions,
     log: Log,
     parcels: Vec<Parcel>,
@@ -83,9 +88,10 @@ pub struct Effects {
 impl Services {
     fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
         let (position, committed) = (self.log.open_position(), self.log.committed());
-        let Self { limits, sessions, parcels, phase, .. } = self;
+        let Self { limits, sessions, parcels, phase, is_disk_short, .. } = self;
         Turn {
             phase: *phase,
+            is_disk_short: *is_disk_short,
             now,
             position,
             committed,
@@ -123,6 +129,7 @@ impl Shard {
         let services = Services {
             limits,
             phase: Phase::Complete,
+            is_disk_short: false,
             sessions: Sessions::new(limits),
             log,
             parcels: Vec::new(),
@@ -253,9 +260,21 @@ impl Shard {
         self.rest_until = time;
     }
 
+    pub fn set_disk_alarm(&mut self, is_on: bool) {
+        self.services.is_disk_short = is_on;
+    }
+
+    /// Makes its large deliveries take room from the node's. To be called before its first turn.
+    pub fn share(&mut self, room: Arc<BulkRoom>) {
+        self.services.sessions.share(room);
+    }
+
     /// When the next turn is due if no event comes first.
     pub fn deadline(&self) -> Option<Millis> {
-        self.queues.deadline().into_iter().chain(self.takeover.deadline).min()
+        [self.queues.deadline(), self.takeover.deadline, self.services.sessions.deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// The bytes that bodies take in memory.

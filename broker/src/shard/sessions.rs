@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
+use std::sync::Arc;
 
 use foldhash::HashMap;
-use lebre_store::QueueKey;
+use lebre_store::{Millis, QueueKey};
 
+use super::bulk::{Bulk, BulkRoom};
 use crate::epoch::Epoch;
 use crate::handoff::{Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId, Tenure};
 use crate::limits::Limits;
@@ -56,11 +58,38 @@ pub struct Sessions {
     all: HashMap<SessionId, Session>,
     /// Those that may have something to hear, now or once a pending hand-off is done.
     listed: Vec<SessionId>,
+    bulk: Bulk,
 }
 
 impl Sessions {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, all: HashMap::default(), listed: Vec::new() }
+        Self {
+            limits,
+            all: HashMap::default(),
+            listed: Vec::new(),
+            bulk: Bulk::new(BulkRoom::new(usize::MAX)),
+        }
+    }
+
+    pub fn share(&mut self, room: Arc<BulkRoom>) {
+        self.bulk = Bulk::new(room);
+    }
+
+    pub fn deadline(&self) -> Option<Millis> {
+        self.bulk.deadline()
+    }
+
+    /// Whether messages of this size may go to the session now. If not, ask again after
+    /// [`BULK_RETRY_MS`](super::BULK_RETRY_MS).
+    #[inline]
+    pub fn admit(&mut self, id: SessionId, bytes: usize) -> bool {
+        bytes <= self.limits.delivery_window_bytes || self.bulk.take(id, bytes)
+    }
+
+    pub fn warn_holders(&mut self, now: Millis) {
+        for id in self.bulk.holders_to_warn(now) {
+            self.notify(id, Notice::Crowded);
+        }
     }
 
     fn list(&mut self, id: SessionId) -> Option<&mut Session> {
@@ -115,6 +144,7 @@ impl Sessions {
 
     pub fn remove(&mut self, id: SessionId) {
         self.all.remove(&id);
+        self.bulk.keep_at_most(id, 0);
     }
 
     pub fn notify(&mut self, id: SessionId, notice: Notice) {
@@ -192,6 +222,7 @@ impl Sessions {
     pub fn open_window(&mut self, id: SessionId, bytes: usize) {
         if let Some(session) = self.all.get_mut(&id) {
             session.window_used = session.window_used.saturating_sub(bytes);
+            self.bulk.keep_at_most(id, session.window_used);
         }
     }
 

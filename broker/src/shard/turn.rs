@@ -128,6 +128,7 @@ impl Shard {
                 None => sessions.return_credit(session, bytes),
             }
         }
+        sessions.warn_holders(moment.now);
         sessions.report(self.number, self.tenure, &mut effects.reports);
     }
 }

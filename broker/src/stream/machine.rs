@@ -14,7 +14,7 @@ use crate::handoff::{Answer, News, Notice, QueueRequest, SessionId, Verdict, chu
 use crate::machine::{
     Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Origin, Purpose, Turn, Work,
 };
-use crate::shard::Sessions;
+use crate::shard::{BULK_RETRY_MS, Sessions};
 use crate::status::{Counter, QueueStatus, Tally};
 
 impl Machine for Stream {
@@ -43,6 +43,7 @@ impl Machine for Stream {
             QueueRequest::Settle(settlement) => {
                 let count =
                     self.readers.get_mut(&(session, settlement.consumer?))?.settle(&settlement);
+                turn.sessions.settled(session, count);
                 self.counters[Counter::Ack] +=
                     if settlement.verdict == Verdict::Ack { count } else { 0 };
                 None
@@ -59,8 +60,11 @@ impl Machine for Stream {
         }
     }
 
-    fn release(&mut self, holder: Holder, _: &mut Turn<'_>) {
-        self.save_cursors(|&(session, id), _| (session, id.channel) == holder);
+    fn release(&mut self, holder: Holder, turn: &mut Turn<'_>) {
+        let is_gone = |&(session, id): &ConsumerKey| (session, id.channel) == holder;
+        let gone = self.readers.iter().filter(|(key, _)| is_gone(key));
+        turn.sessions.settled(holder.0, gone.map(|(_, reader)| reader.unacked_count).sum());
+        self.save_cursors(|key, _| is_gone(key));
     }
 
     fn attach(&mut self, session: SessionId, it: Subscription, turn: &mut Turn<'_>) -> bool {
@@ -80,8 +84,10 @@ impl Machine for Stream {
         true
     }
 
-    fn reclaim(&mut self, session: SessionId, holding: Holding, _: &mut Turn<'_>) {
+    fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
         if let Some(reader) = holding.consumer.and_then(|id| self.readers.get_mut(&(session, id))) {
+            turn.sessions
+                .hold(session, holding.messages.end.saturating_sub(holding.messages.start));
             reader.hold(holding.messages);
         }
     }
@@ -143,6 +149,9 @@ impl Machine for Stream {
         );
         let readable = self.readable();
         for (&key, reader) in &mut self.readers {
+            if std::mem::take(&mut reader.lacks_room) {
+                work.wake_by(turn.now + BULK_RETRY_MS);
+            }
             let query = reader.start_read(&readable, appetite.max_bytes);
             work.reads.extend(query.map(|query| (Purpose::Reader(key), query)));
         }
@@ -212,7 +221,8 @@ impl Machine for Stream {
     }
 
     fn remove(self: Box<Self>, sessions: &mut Sessions, writes: &mut Vec<Write>) {
-        for ((session, id), _) in self.readers {
+        for ((session, id), reader) in self.readers {
+            sessions.settled(session, reader.unacked_count);
             sessions.notify(session, Notice::Consumer(id, News::Cancelled));
             sessions.withdraw(session, id.channel, self.entry.record.key);
         }

@@ -152,7 +152,9 @@ impl Stream {
     /// Returns false if the cursor is in use.
     fn take_cursor(&mut self, name: &Bytes) -> bool {
         // A cancelled reader's late acks must not move the cursor under the new one.
-        self.readers.retain(|_, reader| reader.cursor() != Some(name) || !reader.is_cancelled);
+        let cancelled =
+            self.readers.values_mut().filter(|it| it.is_cancelled && it.cursor() == Some(name));
+        cancelled.for_each(Reader::drop_cursor);
         self.readers.values().all(|reader| reader.cursor() != Some(name))
     }
 

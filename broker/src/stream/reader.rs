@@ -50,6 +50,8 @@ pub struct Reader {
     /// The first offset that it asked to have again. Its cursor stays there.
     pub first_returned: Option<Seq>,
     pub is_stalled: bool,
+    /// Its next message is large, and the node has no room to send it.
+    pub lacks_room: bool,
     pub is_cancelled: bool,
 }
 
@@ -85,6 +87,7 @@ impl Reader {
             unacked_count: 0,
             first_returned: None,
             is_stalled: false,
+            lacks_room: false,
             is_cancelled: false,
         }
     }
@@ -101,7 +104,11 @@ impl Reader {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.is_cancelled && (self.unacked.is_empty() || self.cursor().is_none())
+        self.is_cancelled && self.unacked.is_empty()
+    }
+
+    pub fn drop_cursor(&mut self) {
+        self.options.cursor = None;
     }
 
     pub fn hold(&mut self, messages: Range<Seq>) {
@@ -153,7 +160,7 @@ impl Reader {
                 }
                 return;
             };
-            let Some((window, max_bytes)) = sessions.room(session, true) else {
+            let Some((window, max_bytes)) = sessions.room(session, false) else {
                 self.is_stalled = true;
                 return sessions.stall(session, queue, id);
             };
@@ -162,15 +169,19 @@ impl Reader {
             let from = u32::try_from(*next - cached.first).unwrap_or(u32::MAX);
             let wanted =
                 cached.index.fit(self.options.next_wanted(cached, from, max_count), max_bytes);
-            *next = cached.first + Seq::from(wanted.end);
+            let (first, end) = (cached.first + Seq::from(wanted.start), wanted.end);
+            let messages = (!wanted.is_empty()).then(|| cached.chunk.part(&cached.index, wanted));
+            if messages.as_ref().is_some_and(|it| !sessions.admit(session, it.size())) {
+                self.lacks_room = true;
+                return;
+            }
+            *next = cached.first + Seq::from(end);
             self.boundary = Some(cached.end());
-            if !wanted.is_empty() {
-                let first = cached.first + Seq::from(wanted.start);
-                let messages = cached.chunk.part(&cached.index, wanted);
+            if let Some(messages) = messages {
                 let run =
                     Run { first, messages, redelivered: false, stamp: Some(Stamp::StreamOffset) };
                 self.hold(run.range());
-                sessions.charge(session, &run, true);
+                sessions.charge(session, &run, false);
                 sessions.notify(session, Notice::Consumer(id, News::Deliver(run)));
             }
         }
@@ -209,7 +220,7 @@ impl Reader {
                         tracing::error!(
                             next,
                             found,
-                            "stored data is damaged: messages are missing"
+                            "a stream's reader passes messages that were lost to damage"
                         );
                         *next = found;
                     }

@@ -1,7 +1,8 @@
 //! Lets peers in, and nobody else.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
     // A node that is starting must not tell its peers that they are not members.
     timeout(WAIT_FOR_PEER_SET, shared.peers_set.notified()).await.ok();
     let door = Arc::new(Door { shared, refusals: Mutex::default() });
-    let mut handshakes = VecDeque::<JoinHandle<_>>::new();
+    let mut handshakes = Vec::<(IpAddr, JoinHandle<_>)>::new();
     loop {
         let Ok((socket, address)) = listener.accept().await else {
             sleep(PAUSE_AFTER_ERROR).await;
@@ -41,19 +42,24 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
         if door.shared.is_closing() {
             return;
         }
-        handshakes.retain(|handshake| !handshake.is_finished());
-        // The oldest gives way, or strangers who say nothing would keep peers out.
+        handshakes.retain(|(_, handshake)| !handshake.is_finished());
+        // The oldest from the busiest address gives way, or strangers would keep peers out.
+        let from_same = |ip: &IpAddr| handshakes.iter().filter(|(other, _)| other == ip).count();
         if handshakes.len() >= MAX_HANDSHAKES
-            && let Some(oldest) = handshakes.pop_front()
+            && let Some((index, _)) =
+                handshakes.iter().enumerate().rev().max_by_key(|(_, (ip, _))| from_same(ip))
         {
-            oldest.abort();
+            handshakes.remove(index).1.abort();
         }
         let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(door.clone().admit(socket)));
-        handshakes.push_back(door.shared.spawn(async move {
-            if let Err(error) = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-                tracing::debug!("no cluster handshake with {address}: {error}");
-            }
-        }));
+        handshakes.push((
+            address.ip(),
+            door.shared.spawn(async move {
+                if let Err(error) = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+                    tracing::debug!("no cluster handshake with {address}: {error}");
+                }
+            }),
+        ));
     }
 }
 

@@ -61,7 +61,7 @@ impl Header {
         out.put_u64(body_bytes as u64);
     }
 
-    fn parse(bytes: &[u8; HEADER_BYTES]) -> io::Result<(Self, u64)> {
+    pub(super) fn parse(bytes: &[u8; HEADER_BYTES]) -> io::Result<(Self, u64)> {
         let mut bytes = &bytes[..];
         let (kind, service, number) = (bytes.get_u8(), bytes.get_u8(), bytes.get_u64());
         let header = match kind {

@@ -30,3 +30,12 @@ pub use hello::{NOT_A_MEMBER, PROTOCOL_VERSION};
 pub use mesh::{Mesh, Peer};
 pub use raft::{Network, Rafts, SnapshotCopy};
 pub use secret::{Secret, SecretError};
+
+#[cfg(feature = "fuzzing")]
+pub(crate) fn read_any(bytes: &bytes::Bytes) {
+    use raft::wire::{Appended, Request, Target, decode_append};
+    let _ =
+        (decode::<hello::Hello>(bytes), decode::<(Target, Request)>(bytes), decode_append(bytes));
+    let _ = decode(bytes).map(Appended::into_result);
+    let _ = bytes.first_chunk().map(frame::Header::parse);
+}

@@ -74,7 +74,7 @@ impl Builder {
     }
 }
 
-fn parse(bytes: &Bytes) -> Option<Batch> {
+pub fn parse(bytes: &Bytes) -> Option<Batch> {
     let (head, rest) = postcard::take_from_bytes::<Head>(bytes).ok()?;
     let mut rest = bytes.slice(bytes.len() - rest.len()..);
     let chunk =

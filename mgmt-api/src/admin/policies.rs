@@ -100,10 +100,13 @@ pub async fn get<const OPERATOR: bool>(
 pub async fn put<const OPERATOR: bool>(
     State(node): State<Arc<Node>>,
     Path((vhost, name)): Path<(String, String)>,
+    caller: Caller,
     body: Document,
 ) -> Answer {
     let is_new = target(&node.catalog(), &vhost)?.policy(kind(OPERATOR), &name).is_none();
-    let command = in_vhost(&vhost, parse(kind(OPERATOR), &name, &body)?);
+    let change = parse(kind(OPERATOR), &name, &body)?;
+    caller.check_policy(target(&node.catalog(), &vhost)?, &change)?;
+    let command = in_vhost(&vhost, change);
     let label = label(if OPERATOR { "operator policy" } else { "policy" }, &name, Some(&vhost));
     super::put(&node, &label, vec![command], is_new).await
 }

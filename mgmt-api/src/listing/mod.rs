@@ -170,7 +170,7 @@ impl Listing {
             self.paging.map(|it| Summary::new(it, total_count, rows.len())).transpose()?;
         let range = summary.as_ref().map_or(0..rows.len(), Summary::range);
         let rows = cut(rows, range, self.is_reversed, compare);
-        Ok(Page { rows, summary, columns: self.columns })
+        Ok(Page { rows, summary: summary.map(|it| serde_json::json!(it)), columns: self.columns })
     }
 }
 

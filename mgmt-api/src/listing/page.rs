@@ -8,7 +8,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use futures_lite::{StreamExt, stream};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::Value;
 
 use crate::error::{Answer, ApiError};
 use crate::fields::{Columns, Fields};
@@ -71,7 +71,7 @@ impl Summary {
 pub struct Page<T> {
     pub rows: Vec<T>,
     pub columns: Columns,
-    pub(super) summary: Option<Summary>,
+    pub(super) summary: Option<Value>,
 }
 
 impl<T> Page<T> {
@@ -85,6 +85,11 @@ impl<T: Send + 'static> Page<T> {
     /// Every field of every row, in the order given.
     pub fn whole(rows: Vec<T>) -> Self {
         Self { rows, columns: Columns::default(), summary: None }
+    }
+
+    /// Makes the rows the `items` of an object that has no other object in it.
+    pub fn within(self, summary: Value) -> Self {
+        Self { summary: Some(summary), ..self }
     }
 
     pub async fn answer(self, describe: impl Fn(&T, &mut Fields<'_>) + Send + 'static) -> Answer {
@@ -109,7 +114,7 @@ impl<T: Send + 'static> Page<T> {
         describe: impl Fn(&T, &mut Fields<'_>),
     ) -> impl Iterator<Item = Vec<u8>> {
         let Self { rows, columns, summary } = self;
-        let (opening, closing) = match summary.map(|summary| json!(summary).to_string()) {
+        let (opening, closing) = match summary.map(|summary| summary.to_string()) {
             Some(summary) => (summary.replace('}', r#","items":["#), "]}"),
             None => ("[".into(), "]"),
         };

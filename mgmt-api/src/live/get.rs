@@ -13,6 +13,7 @@ use crate::body::Document;
 use crate::content::{self, Rendering};
 use crate::error::{Answer, ApiError};
 use crate::listing::Page;
+use crate::offload::turn_with_messages;
 
 pub async fn get(
     State(node): State<Arc<Node>>,
@@ -37,8 +38,10 @@ pub async fn get(
     let rendering = Rendering::new(encoding, fields.natural("truncate")?)?;
     let found = queues::existing(target(&node.catalog(), &vhost)?, &queue).map(drop);
     found.map_err(|_| ApiError::MissingTarget("queue_not_found".into()))?;
+    let turn = turn_with_messages().await;
     let messages = node.operator(&vhost, caller.name().cloned())?.get(&queue, count, mode).await?;
     let answer = Page::whole(messages).answer(move |message, out| {
+        let _held = &turn;
         content::describe(message, rendering, out);
         out.put("message_count", message.remaining);
     });

@@ -3,19 +3,17 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::http::header;
-use axum::response::IntoResponse;
-use lebre_broker::operator::{Browse, Browsed};
+use lebre_broker::operator::Browse;
 use lebre_broker::{Message, Node};
 use lebre_codec::Properties;
 use memchr::memmem::Finder;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::access::Caller;
 use crate::content::{self, Rendering};
 use crate::error::{Answer, ApiError};
-use crate::fields::Columns;
-use crate::offload::offload;
+use crate::listing::Page;
+use crate::offload::turn_with_messages;
 use crate::query::Query;
 use crate::tables;
 
@@ -43,9 +41,19 @@ pub async fn browse(
     };
     let (from, skip) = (query.number("from")?, query.number("skip")?.unwrap_or(0));
     let browse = Browse { from, skip, count, includes_held: true, filter };
+    let turn = turn_with_messages().await;
     let browsed = node.operator(&vhost, caller.name().cloned())?.browse(&queue, browse).await?;
-    let json = offload(move || render(&browsed, rendering)).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], json).into_response())
+    // Ids are strings, because they outgrow the integers of JavaScript.
+    let summary =
+        json!({ "next": browsed.next.map(|id| id.to_string()), "skipped": browsed.skipped });
+    let answer = Page::whole(browsed.items).within(summary).answer(move |sighting, out| {
+        let _held = &turn;
+        out.put("id", sighting.id.to_string());
+        out.put("state", if sighting.is_held { "unacked" } else { "ready" });
+        out.put("enqueued_at", sighting.enqueued_at);
+        content::describe(sighting, rendering, out);
+    });
+    answer.await
 }
 
 struct Header<'a> {
@@ -74,19 +82,4 @@ impl<'a> Header<'a> {
             })
         })
     }
-}
-
-/// Ids are strings, because they outgrow the integers of JavaScript.
-fn render(browsed: &Browsed, rendering: Rendering) -> String {
-    let answer = Columns::default().build(|out| {
-        out.put("next", browsed.next.map(|id| id.to_string()));
-        out.put("skipped", browsed.skipped);
-        out.put_objects("items", &browsed.items, |sighting, out| {
-            out.put("id", sighting.id.to_string());
-            out.put("state", if sighting.is_held { "unacked" } else { "ready" });
-            out.put("enqueued_at", sighting.enqueued_at);
-            content::describe(sighting, rendering, out);
-        });
-    });
-    answer.to_string()
 }

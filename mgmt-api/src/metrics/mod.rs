@@ -16,6 +16,7 @@ use lebre_broker::Survey;
 use lebre_broker::catalog::{Catalog, QueueEntry, Vhost, queue_kind_name};
 use lebre_broker::peers::ClusterStatus;
 use lebre_broker::status::{ConnectionStatus, QueueStatus, Traffic};
+use tokio::sync::Semaphore;
 
 use self::columns::Column;
 use self::exposition::{Exposition, Labels, labels};
@@ -57,6 +58,9 @@ pub async fn detailed(State(context): State<Context>, query: Query) -> Answer {
 }
 
 async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
+    // Anyone may ask, and each reading takes work and memory for every object.
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
     let node = context.node.clone();
     let (layout, catalog) = (node.layout(), node.catalog());
     let is_here = |shard: &u16| layout.host(&catalog, *shard) == Some(&node.options().node_name);
@@ -75,7 +79,11 @@ async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
         connections,
         traffic,
     };
-    let text = offload(move || reading.render()).await?;
+    let text = offload(move || {
+        let _held = turn;
+        reading.render()
+    })
+    .await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 

@@ -14,7 +14,6 @@ use crate::gate::{self, Gate, Purpose};
 use crate::server::Context;
 
 pub struct Route {
-    #[cfg_attr(not(test), expect(dead_code, reason = "the test of access lists the routes"))]
     method: Method,
     path: &'static str,
     rule: Rule,
@@ -35,6 +34,13 @@ enum Carries {
 impl Route {
     fn carrying(self, carries: Carries) -> Self {
         Self { carries, ..self }
+    }
+
+    /// What changes the broker or takes data out of it, but for publishes, which can be many.
+    fn is_audited(&self) -> bool {
+        let exports =
+            ["/api/backup", "/api/definitions"].iter().any(|it| self.path.starts_with(it));
+        exports || !(self.method.is_safe() || matches!(self.carries, Carries::Message))
     }
 }
 
@@ -81,7 +87,13 @@ fn router(routes: impl Iterator<Item = Route>, context: &Context) -> Router {
             Carries::Definitions => BodyLimit(context.settings.max_body_bytes),
         };
         let purpose = Purpose::of(route.path);
-        let gate = Gate { context: context.clone(), rule: route.rule, purpose, body_limit };
+        let gate = Gate {
+            context: context.clone(),
+            rule: route.rule,
+            purpose,
+            body_limit,
+            is_audited: route.is_audited(),
+        };
         let gate = middleware::from_fn_with_state(gate, gate::pass);
         router.route(route.path, route.handler.route_layer(gate))
     };

@@ -146,17 +146,15 @@ pub fn existing(session: &Session, name: &str, if_missing: Code) -> Outcome<Valu
     session.read(get("users/{}", &[name])).if_missing(|| no_user(name, if_missing))
 }
 
-/// Replaces one field. The API has no way to do that but to put the whole user.
+/// Replaces one field. The API keeps the password unless it is given, but always takes the tags.
 pub fn update(session: &Session, name: &str, key: &str, value: Value, if_missing: Code) -> Outcome {
-    let user = existing(session, name, if_missing)?;
-    let kept = ["tags", "password_hash", "hashing_algorithm"].map(|key| (key, user[key].clone()));
-    let user: Value = kept.into_iter().chain([(key, value)]).collect();
+    let mut user = json!({ "tags": existing(session, name, if_missing)?["tags"] });
+    user[key] = value;
     session.change(put("users/{}", &[name]).json(&user))
 }
 
 fn set_password(session: &Session, name: &str, field: (&str, &str), if_missing: Code) -> Outcome {
-    let user = json!({ field.0: field.1, "tags": existing(session, name, if_missing)?["tags"] });
-    session.change(put("users/{}", &[name]).json(&user))
+    update(session, name, field.0, field.1.into(), if_missing)
 }
 
 fn add(session: &Session, name: &str, user: &Value) -> Outcome {

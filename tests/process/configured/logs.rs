@@ -23,7 +23,7 @@ fn each_output_has_its_own_format_and_level() {
     let events: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let event = |text| events.iter().find(|it| it["msg"].as_str().unwrap().contains(text)).unwrap();
     assert_eq!(event("vhost_max")["level"], "warning");
-    assert_eq!(event("resource limits")["disk_free_limit"], 50_000_000);
+    assert_eq!(event("resource limits")["disk_free_limit"], 1_000_000_000);
     assert!(event("stopping")["time"].as_str().unwrap().ends_with('Z'));
     assert!(lebre.logged("vhost_max").contains(" [warning] "));
     assert_eq!(lebre.log().len(), 1);

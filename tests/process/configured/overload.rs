@@ -104,6 +104,22 @@ fn consumers_that_never_read() {
 
 #[test]
 #[ignore = "make test-overload"]
+fn clients_that_never_read_large_messages_make_way() {
+    endure(|lebre| {
+        flood(lebre, "", 24, LARGE);
+        let mut deaf: Vec<_> = (0..20).map(|_| subscriber(lebre)).collect();
+        let mut getter = connect(lebre);
+        getter.write(&get_no_ack("q").encode().repeat(4));
+        deaf.push(getter);
+        let http = lebre_conformance::Http::new(lebre.http_address());
+        let connections = || http.read("overview")["object_totals"]["connections"].as_u64();
+        wait_until("some are dropped", || connections() < Some(22));
+        deaf
+    });
+}
+
+#[test]
+#[ignore = "make test-overload"]
 fn a_consumer_that_never_acks() {
     endure(|lebre| {
         flood(lebre, "", 6400, 64 * 1024);
@@ -138,20 +154,18 @@ fn huge_transactions_are_refused_and_small_ones_go_on() {
 
 #[test]
 #[ignore = "make test-overload"]
-fn half_sent_messages_keep_large_ones_out_until_they_go() {
+fn half_sent_messages_make_way() {
     endure(|lebre| {
         let whole = publish("", "q").body(vec![7; LARGE]).encode();
-        let stalled = in_parallel(24, || {
+        let stalled = in_parallel(18, || {
             let mut raw = connect(lebre);
             raw.write(&whole[..whole.len() - wire::frame(3, 1, b"x").len()]);
             raw
         });
-        let close = connect(lebre).refusal(publish("", "q").body(vec![7; LARGE]));
-        assert!(close.code == 406 && close.text.contains("exceed this node's"), "{close:?}");
         flood(lebre, "", 1, 100_000);
-        drop(stalled);
         flood(lebre, "", 1, LARGE);
         drain(lebre, "q", 2);
+        stalled
     });
 }
 

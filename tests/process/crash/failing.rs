@@ -1,6 +1,8 @@
 //! A disk that fills up or fails under load.
 
+use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::disk::{DiskFault, DiskSwitch};
+use lebre_conformance::raw::Raw;
 use lebre_conformance::{Lebre, classic_and_quorum};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -56,4 +58,49 @@ fn a_failing_write() {
 #[test]
 fn a_failing_sync() {
     stops_says_why_and_recovers(DiskFault::FailingSyncs, "Input/output error");
+}
+
+#[test]
+fn members_stop_on_failing_disks_and_return_with_their_data() {
+    let mut cluster = Cluster::plan(3);
+    let faults = [DiskFault::Full, DiskFault::FailingWrites, DiskFault::FailingSyncs];
+    let switches: Vec<_> = cluster
+        .nodes
+        .iter()
+        .zip(faults)
+        .map(|(node, it)| DiskSwitch::of(&node.data_dir, it))
+        .collect();
+    let start = |cluster: &mut Cluster| {
+        for (index, switch) in switches.iter().enumerate() {
+            switch.set(false).unwrap();
+            cluster.nodes[index].process =
+                Some(Lebre::spawn(switch.wire(&mut cluster.command(index))));
+        }
+        cluster.nodes.iter().for_each(Node::await_service);
+    };
+    start(&mut cluster);
+    let address = cluster.nodes[0].amqp.clone();
+    let (connect, mut random) = (|| Raw::open(&address, "/"), SmallRng::seed_from_u64(1));
+    topology::declare_durable(&mut connect());
+    let mut ledgers = classic_and_quorum().map(|spec| {
+        Ledger::declare(&mut connect(), spec, Messages::new(Mix::Varied, &mut random))
+            .mirrored(true)
+    });
+    for it in &mut ledgers {
+        it.fill(connect(), 200);
+    }
+
+    under_load(ledgers.iter_mut(), connect, 0, || {
+        switches.iter().try_for_each(|it| it.set(true)).unwrap();
+    });
+    for node in &mut cluster.nodes {
+        assert_eq!(node.process().wait().code(), Some(1));
+        let words = node.process().logged("lebre: ");
+        assert!(words.contains("storage failed") && words.contains("start lebre again"), "{words}");
+        assert_sound(&node.data_dir);
+    }
+    start(&mut cluster);
+    for it in &mut ledgers {
+        it.audit(connect());
+    }
 }

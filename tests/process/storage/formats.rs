@@ -1,13 +1,14 @@
 //! Every release opens the folders in `folders/`, which hold each kind of thing that is stored.
 //!
 //! They are never rewritten. For a new format, add one:
-//! `LEBRE_WRITE_FOLDER=tests/process/storage/folders/format-N.tar.gz cargo test --test process formats`
+//! `LEBRE_WRITE_FORMAT=N cargo test --test process formats`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use lapin::BasicProperties;
+use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
 use lebre_conformance::{Http, Lebre, Message, Session, integer, string, to, via};
 use serde_json::{Value, json};
@@ -25,13 +26,33 @@ fn persistent(message: Message) -> Message {
 fn tar(arguments: &str, archive: &Path, folder: &Path) {
     let mut command = Command::new("tar");
     command.arg(arguments).arg(archive).arg("-C").arg(folder);
-    let owners = ["--owner=0", "--group=0", "--exclude=LOG*", "FORMAT", "rocksdb"];
-    assert!(command.args(owners).status().unwrap().success());
+    command.args(["--owner=0", "--group=0", "--sparse", "--exclude=LOG*", "--exclude=secret"]);
+    assert!(command.args((arguments == "-czf").then_some(".")).status().unwrap().success());
+}
+
+/// Those whose name starts so. With `LEBRE_WRITE_FORMAT`, `make` first adds one, unless it is there.
+fn archives(kind: &str, make: impl FnOnce(&Path)) -> Vec<PathBuf> {
+    let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/storage/folders"));
+    let new = env::var("LEBRE_WRITE_FORMAT").map(|it| folder.join(format!("{kind}-{it}.tar.gz")));
+    new.iter().find(|it| !it.exists()).inspect(|it| make(it));
+    let all = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
+    let archives: Vec<_> =
+        all.filter(|it| it.file_name().unwrap().to_str().unwrap().starts_with(kind)).collect();
+    assert!(!archives.is_empty());
+    archives
+}
+
+/// Returns the first node. Dropping it leaves the others running.
+fn restart(cluster: &mut Cluster) -> Lebre {
+    cluster.nodes.iter_mut().for_each(|node| node.process = None);
+    (0..3).for_each(|index| cluster.start_node(index));
+    cluster.nodes.iter().for_each(Node::await_service);
+    cluster.nodes[0].process.take().unwrap()
 }
 
 /// Half goes into tables at a restart, and the rest is in the log at a kill.
-fn write(folder: &Path) {
-    let mut lebre = start(folder);
+fn write(mut start: impl FnMut() -> Lebre) {
+    let mut lebre = start();
     let http = Http::new(lebre.http_address());
     assert_eq!(http.request("POST", "definitions", DEFINITIONS).status, 204);
     let mut session = Session::new(connect(&lebre));
@@ -49,7 +70,7 @@ fn write(folder: &Path) {
     http.write("queues/%2F/paused/pause", &json!({}));
     lebre.kill();
 
-    let mut lebre = start(folder);
+    let mut lebre = start();
     let mut session = Session::new(connect(&lebre));
     session.publish(to("counted", "again"));
     session.requeue_next("counted");
@@ -116,21 +137,34 @@ fn assert_whole(lebre: &Lebre) {
 
 #[test]
 fn a_folder_of_each_format_opens_whole() {
-    if let Some(archive) = env::var_os("LEBRE_WRITE_FOLDER") {
+    let make = |archive: &Path| {
         let folder = TempDir::new().unwrap();
-        write(folder.path());
-        tar("-czf", archive.as_ref(), folder.path());
-    }
-    let all = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/storage/folders"));
-    let paths = all.unwrap().map(|it| it.unwrap().path());
-    let archives: Vec<_> = paths.filter(|it| it.extension().unwrap() == "gz").collect();
-    assert!(!archives.is_empty());
-    for archive in archives {
+        write(|| start(folder.path()));
+        tar("-czf", archive, folder.path());
+    };
+    for archive in archives("format", make) {
         let (folder, salvaged) = (TempDir::new().unwrap(), TempDir::new().unwrap());
         tar("-xzf", &archive, folder.path());
         assert_sound(folder.path());
         assert!(super::check(folder.path(), Some(salvaged.path())).0);
         assert_whole(&start(folder.path()));
         assert_whole(&start(salvaged.path()));
+    }
+}
+
+#[test]
+fn the_folders_of_a_cluster_of_each_format_open_whole() {
+    let root = |cluster: &Cluster| cluster.nodes[0].data_dir.parent().unwrap().to_owned();
+    let make = |archive: &Path| {
+        let mut cluster = Cluster::plan(3);
+        write(|| restart(&mut cluster));
+        cluster.nodes.iter_mut().for_each(|node| node.process = None);
+        tar("-czf", archive, &root(&cluster));
+    };
+    for archive in archives("cluster", make) {
+        let mut cluster = Cluster::plan(3);
+        tar("-xzf", &archive, &root(&cluster));
+        cluster.nodes.iter().for_each(|node| assert_sound(&node.data_dir));
+        assert_whole(&restart(&mut cluster));
     }
 }

@@ -4,7 +4,7 @@ mod append;
 mod client;
 mod server;
 mod snapshot;
-mod wire;
+pub(super) mod wire;
 
 use std::io;
 use std::sync::Arc;

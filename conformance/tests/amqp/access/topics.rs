@@ -4,7 +4,7 @@ use lebre_conformance::raw::Request;
 use lebre_conformance::raw::method::{
     bind, exchange_bind, exchange_delete, exchange_unbind, unbind,
 };
-use lebre_conformance::{Broker, User, exchange, queue, strings, via};
+use lebre_conformance::{Broker, Product, User, exchange, queue, strings, via};
 use serde_json::json;
 
 use super::assert_denied;
@@ -70,7 +70,13 @@ fn binding_and_unbinding_are_judged_by_the_source() {
         raw.call(allowed);
         assert_key_denied(&user, denied, "read", "#");
     }
-    raw.call(exchange_bind("t", "amq.topic", "#"));
+    let inlet = exchange_bind("t", "amq.topic", "#");
+    match broker
+        .deliberate_difference("lets no binding get round the destination's topic permission")
+    {
+        Product::RabbitMq => drop(raw.call(inlet)),
+        Product::Lebre => assert_eq!(raw.refusal(inlet).code, 403),
+    }
 }
 
 #[test]
