@@ -16,13 +16,13 @@ HARNESS := $(TARGET)/debug/lebre-faults
 DEBUG_BIN := LEBRE_BIN=$(abspath $(TARGET))/debug/lebre
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
-	conformance/faults/planted/run \
+	conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
 .PHONY: test-peers compare bench-neighbours bench-scale bench-perf-test
 .PHONY: test-console console-tour bench-console browser
-.PHONY: test-faults test-overload test-planted-bug bench-pauses
+.PHONY: test-faults test-overload test-soak fuzz deb test-planted-bug bench-pauses
 .PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench debug release setup
 
 run: release
@@ -70,6 +70,16 @@ test-faults: debug
 test-overload: debug
 	cargo test --locked --workspace --test process overload -- --ignored --test-threads=1
 
+# The long run is LEBRE_SOAK_SECONDS=3600 LEBRE_BIN=target/release/lebre.
+test-soak: debug
+	cargo test --locked --workspace --test process soak -- --ignored --nocapture
+
+fuzz: setup
+	scripts/fuzz $(ARGS)
+
+deb: setup
+	scripts/package-deb
+
 test-planted-bug: debug
 	conformance/faults/planted/run $(TARGET)
 
@@ -94,7 +104,7 @@ test-differential: debug
 
 lint: setup mgmt-ui/node_modules
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --features lebre-conformance/differential -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features lebre-conformance/differential,lebre-fuzz/libfuzzer -- -D warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR --source-path=conformance/clients $(SCRIPTS)
 	ruff check --no-cache conformance/clients
 	ruff format --no-cache --check conformance/clients

@@ -1,0 +1,86 @@
+//! Requests to the API of a real node, over a pipe: paths, queries, JSON and definitions. The input
+//! is a method and a path, and after a space the body. No answer may be 500.
+
+use std::cell::RefCell;
+
+use lebre_broker::{Broker, Options};
+use lebre_mgmt_api::{Api, Client};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::runtime::{Builder, Runtime};
+
+/// Then a new node takes over, before this one is slow or has lost all that the seeds name.
+const REQUESTS_PER_NODE: usize = 2000;
+const ESTATE: &str = include_str!("../../conformance/samples/definitions/rabbitmq-4.2-export.json");
+
+struct Node {
+    api: Api,
+    requests: usize,
+    _broker: Broker,
+    runtime: Runtime,
+    _folder: TempDir,
+}
+
+impl Node {
+    fn start() -> Self {
+        let (runtime, folder) =
+            (Builder::new_current_thread().enable_all().build().unwrap(), TempDir::new().unwrap());
+        let broker = runtime.block_on(Broker::open(folder.path(), Options::default())).unwrap();
+        runtime.block_on(lebre_mgmt_api::load_definitions(broker.node(), ESTATE.into())).unwrap();
+        let api = runtime.block_on(async { Api::new(broker.node().clone()) });
+        Self { api, requests: 0, _broker: broker, runtime, _folder: folder }
+    }
+
+    fn ask(&mut self, request: &[u8]) -> Vec<u8> {
+        self.requests += 1;
+        let ((mut near, far), mut answer) = (tokio::io::duplex(request.len()), Vec::new());
+        self.runtime.spawn(self.api.serve(far, Client::Local));
+        self.runtime.block_on(async {
+            near.write_all(request).await.unwrap();
+            let mut start = (&mut near).take(1 << 16);
+            start.read_to_end(&mut answer).await.unwrap();
+        });
+        answer
+    }
+}
+
+pub fn run(input: &[u8]) {
+    thread_local!(static NODE: RefCell<Option<Node>> = const { RefCell::new(None) });
+    let mut parts = input.splitn(3, |byte| *byte == b' ');
+    let [method, path, body] = [(); 3].map(|()| parts.next().unwrap_or_default());
+    // Headers of its own would leave the server waiting for the rest of a request.
+    if [method, path].concat().contains(&b'\n') {
+        return;
+    }
+    let rest = format!(" HTTP/1.0\r\ncontent-length: {}\r\n\r\n", body.len());
+    let request = [method, b" /api/", path, rest.as_bytes(), body].concat();
+    let mut node =
+        NODE.take().filter(|it| it.requests < REQUESTS_PER_NODE).unwrap_or_else(Node::start);
+    let answer = node.ask(&request);
+    assert_ne!(answer.get(9..12), Some(&b"500"[..]), "{}", answer.escape_ascii());
+    NODE.set(Some(node));
+}
+
+/// The requests by which the API is compared with RabbitMQ's, and the forms of definitions.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let scripts = [
+        include_str!("../../conformance/tests/management/reads.txt"),
+        include_str!("../../conformance/tests/management/writes.txt"),
+    ];
+    let request = |line: &str| {
+        Some(
+            line[["GET ", "PUT ", "POST ", "DELETE "].iter().find_map(|it| line.find(it))?..]
+                .into(),
+        )
+    };
+    let forms = std::fs::read_dir(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../conformance/samples/definitions/forms"
+    ))
+    .unwrap();
+    let mut forms: Vec<_> = forms
+        .map(|file| [b"POST definitions ", &*std::fs::read(file.unwrap().path()).unwrap()].concat())
+        .collect();
+    forms.sort();
+    scripts.iter().flat_map(|it| it.lines()).filter_map(request).chain(forms).collect()
+}
