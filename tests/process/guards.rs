@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use lebre_conformance::raw::method::{
     TX_COMMIT, TX_SELECT, bind, channel_open, consume, consume_with, consume_with_arguments,
-    exchange_bind, prefetch_per_consumer, publish, reject,
+    exchange_bind, prefetch_per_consumer, publish,
 };
 use lebre_conformance::raw::{Raw, Request, wire};
 use lebre_conformance::{
@@ -164,7 +164,7 @@ fn small_half_sent_messages_take_room_too_and_make_way() {
         hog.write(&wire::content_header(channel, 250_000, wire::NO_PROPERTIES));
     }
     let close = hog.receive().close();
-    assert!(close.code == 406 && close.text.contains("stopped arriving"), "{close:?}");
+    assert!(close.code == 406 && close.text.contains("exceed this node's"), "{close:?}");
     site.owner.publish(to("q", &"x".repeat(1 << 20)));
 }
 
@@ -196,17 +196,25 @@ fn the_disk_alarm_holds_commits_and_letters_that_multiply() {
 }
 
 #[test]
-fn the_default_delivery_limit_costs_no_message() {
-    let mut site = Site::start("");
-    site.owner.call(queue("q").durable().of_type("quorum").dead_letters_to("later"));
-    site.owner.publish(to("q", "poison"));
-    for _ in 0..21 {
-        let message = site.owner.get("q");
-        site.owner.send(reject(message.tag));
-    }
-    site.owner.assert_stays_empty("q");
-    site.owner.call(queue("later"));
-    site.owner.expect_queued("later", &["poison"]);
+fn large_bodies_share_a_budget_over_http() {
+    let site = Site::start("");
+    let (head, half) = (
+        "POST /api/definitions HTTP/1.1\r\nContent-Length: 67000000\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n",
+        vec![b' '; 66_900_000],
+    );
+    let stalled = [(); 2].map(|()| {
+        let mut raw = Raw::connect(site.lebre.http_address());
+        raw.write(head.as_bytes());
+        raw.write(&half);
+        raw
+    });
+    let status = |bytes| {
+        site.http.request("POST", "definitions", " ".repeat(bytes) + "{\"queues\":[]}").status
+    };
+    wait_until("a third is refused", || status(1_000_000) == 503);
+    assert_eq!(status(10), 204);
+    drop(stalled);
+    wait_until("there is room again", || status(1_000_000) == 204);
 }
 
 #[test]

@@ -14,7 +14,6 @@ const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 const QUORUM_PRIORITIES: Priorities = Priorities { max: 31, default: 4 };
 
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct QueueSettings {
     pub message_ttl: Option<Millis>,
     pub expires: Option<Millis>,
@@ -29,7 +28,6 @@ pub struct QueueSettings {
     pub discipline: Discipline,
     pub single_active: Option<SingleActive>,
     pub counts_deliveries: bool,
-    pub has_default_delivery_limit: bool,
     pub delivery_limit: Option<u64>,
     pub consumer_timeout: Option<Millis>,
     pub retry: Option<Retry>,
@@ -157,8 +155,6 @@ impl QueueSettings {
                 .then(|| Deduplication { ttl: number("x-cache-ttl") }),
             holds_delayed: kind == QueueKind::Delay,
             dead_letter,
-            has_default_delivery_limit: delivery_limit.is_some()
-                && integer("x-delivery-limit").is_none(),
             delivery_limit,
             retry,
         }

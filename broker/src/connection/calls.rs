@@ -118,7 +118,7 @@ impl Connection {
         }
         match notice {
             Notice::Answer(answer) => self.resume(Ok(Wakeup::Answered(answer)), view, now),
-            Notice::Crowded => self.check_reading(now),
+            Notice::Crowded => self.check_reading(super::deafness::PATIENCE, now),
             Notice::Refused(id, publishes) => {
                 if let Some(channel) = open_channel(&mut self.channels, id) {
                     channel.refused(publishes);

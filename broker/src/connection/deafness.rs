@@ -8,7 +8,10 @@ use super::{Connection, Output, Phase};
 
 /// Less than this is not worth a client's connection.
 const TRIFLING_BYTES: usize = 256 * 1024;
-const PATIENCE: Duration = Duration::from_secs(10);
+/// While other consumers wait for the room.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// Under the alarm, a consumer that is only busy with a message is part of the cure.
+const ALARM_PATIENCE: Duration = Duration::from_mins(1);
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -24,13 +27,13 @@ impl Connection {
     }
 
     /// To be called now and then while memory is short.
-    pub(super) fn check_reading(&mut self, now: Instant) {
+    pub(super) fn check_reading(&mut self, patience: Duration, now: Instant) {
         let (before, sent_bytes) = (self.deafness.take(), self.shared.output.sent_bytes());
         if !self.holds_much_output() {
             return;
         }
         let since = before.filter(|it| it.sent_bytes == sent_bytes).map_or(now, |it| it.since);
-        if now < since + PATIENCE {
+        if now < since + patience {
             self.deafness = Some(Deafness { since, sent_bytes, checked_at: now }.into());
         } else {
             self.abandon("it has stopped reading, and the memory that its messages take is needed");
@@ -45,7 +48,7 @@ impl Connection {
 
     pub(super) fn watch_reading(&mut self, now: Instant) {
         if self.alarms.memory && self.next_reading_check().is_none_or(|due| due <= now) {
-            self.check_reading(now);
+            self.check_reading(ALARM_PATIENCE, now);
         }
     }
 }

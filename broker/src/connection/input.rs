@@ -136,7 +136,8 @@ impl Connection {
                 match self.has_room_for(frame, now) {
                     Ok(true) => {}
                     Ok(false) => return,
-                    Err(fault) => self.refuse(frame.channel, &fault, BasicPublish::ID, now),
+                    // What it has begun on other channels may be what fills the room.
+                    Err(fault) => self.refuse_half_sent(&fault, now),
                 }
             }
             *rest = after;

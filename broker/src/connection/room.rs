@@ -55,6 +55,8 @@ pub struct Uncommitted {
     unstored_bytes: usize,
     /// The part of `bytes` that is half-sent messages.
     half_sent_bytes: usize,
+    /// The part of that in messages which are each small.
+    small_bytes: usize,
     /// Of all the messages that it has sent in parts.
     pub received_bytes: u64,
     venue: Arc<Venue>,
@@ -62,7 +64,14 @@ pub struct Uncommitted {
 
 impl Uncommitted {
     pub fn new(venue: Arc<Venue>) -> Self {
-        Self { bytes: 0, unstored_bytes: 0, half_sent_bytes: 0, received_bytes: 0, venue }
+        Self {
+            bytes: 0,
+            unstored_bytes: 0,
+            half_sent_bytes: 0,
+            small_bytes: 0,
+            received_bytes: 0,
+            venue,
+        }
     }
 
     pub fn add(&mut self, bytes: usize) {
@@ -77,11 +86,13 @@ impl Uncommitted {
 
     pub fn begin_message(&mut self, bytes: usize) {
         self.half_sent_bytes += bytes;
+        self.small_bytes += if bytes <= FREE_BYTES { bytes } else { 0 };
         self.add(bytes);
     }
 
     pub fn end_message(&mut self, bytes: usize) {
         self.half_sent_bytes -= bytes;
+        self.small_bytes -= if bytes <= FREE_BYTES { bytes } else { 0 };
         self.release(bytes);
     }
 
@@ -173,7 +184,7 @@ impl Connection {
     fn check_upload(&mut self, now: Instant) {
         let received_bytes = self.shared.uncommitted.received_bytes;
         let refusals = self.shared.venue.room.refusals.load(Relaxed);
-        let is_held_up = self.is_paused && self.room_wait.is_none() && !self.is_output_full();
+        let is_held_up = self.is_paused && !self.is_output_full();
         let check_at = now + STALL_CHECK_INTERVAL;
         let has_stalled = |it: &&mut Upload| {
             !is_held_up && received_bytes < it.received_bytes + FREE_BYTES as u64
@@ -188,10 +199,14 @@ impl Connection {
         {
             let fault =
                 Fault::precondition("a message has stopped arriving, and others need its room");
-            let stalled = self.channels.iter().filter(|(_, it)| it.is_within_message());
-            for number in stalled.map(|(number, _)| *number).collect::<Vec<_>>() {
-                self.refuse(number, &fault, BasicPublish::ID, now);
-            }
+            self.refuse_half_sent(&fault, now);
+        }
+    }
+
+    pub(super) fn refuse_half_sent(&mut self, fault: &Fault, now: Instant) {
+        let within = self.channels.iter().filter(|(_, it)| it.is_within_message());
+        for number in within.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.refuse(number, fault, BasicPublish::ID, now);
         }
     }
 
@@ -204,7 +219,7 @@ impl Connection {
             .and_then(|it| usize::try_from(it.body_size).ok());
         // What is malformed or too large is for its channel to refuse.
         let size = size.filter(|it| *it <= self.shared.limits.max_message_bytes);
-        let is_much = |size: &usize| self.shared.uncommitted.half_sent_bytes + size > FREE_BYTES;
+        let is_much = |size: &usize| self.shared.uncommitted.small_bytes + size > FREE_BYTES;
         let Some(size) = size.map(|it| it + header.payload.len()).filter(is_much) else {
             return Ok(true);
         };

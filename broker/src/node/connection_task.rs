@@ -17,7 +17,7 @@ use super::input_buffer::InputBuffer;
 use super::sessions::{Kind, SessionEvent};
 use super::tethers::Tethers;
 use crate::catalog::Catalog;
-use crate::connection::Connection;
+use crate::connection::{Connection, Output};
 use crate::handoff::SessionId;
 use crate::status::Peer;
 
@@ -241,9 +241,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     /// might never see why it was closed.
     async fn hang_up(&mut self) {
         let output = self.connection.output();
-        if self.can_write {
+        // The shards have let go of the room that a large delivery had.
+        let is_large = output.remaining() > 4 * self.node.options().limits.delivery_window_bytes;
+        let room = is_large.then(|| self.node.venue.bulk_room.take(output.remaining()));
+        if self.can_write && !matches!(room, Some(None)) {
             let _ = timeout(LAST_WRITE_TIMEOUT, self.socket.write_all_buf(output)).await;
         }
+        *output = Output::default();
+        drop(room);
         let _ = timeout(LINGER, self.socket.flush()).await;
         let drain = async {
             if !self.connection.peer_hangs_up() {

@@ -59,11 +59,6 @@ pub fn last_place<'a>(message: &Message<'a>) -> Option<(&'a str, Vec<u8>)> {
     Some((str::from_utf8(text("queue")?).ok()?, Address::join(text("exchange")?, key)))
 }
 
-pub fn was_over_delivery_limit(message: &Message<'_>) -> bool {
-    let last = history(&message::properties(message), &Notes::parse(message.notes)).next();
-    last.is_some_and(|entry| says(entry, "reason", Reason::DeliveryLimit.name()))
-}
-
 /// Whether going to `queue` would close a cycle in which nobody rejected the message.
 pub fn is_cycle(properties: &Properties<'_>, notes: &Notes<'_>, queue: &str) -> bool {
     history(properties, notes)

@@ -46,7 +46,7 @@ impl Queue {
             let Some(piece) = self.take(session, taker.max_count, taker.max_bytes, true, turn)
             else {
                 if self.lanes.first_ready().is_some() {
-                    return true;
+                    return !self.bulk_wait.is_waiting();
                 }
                 break;
             };
@@ -105,6 +105,9 @@ impl Queue {
         for_consumer: bool,
         turn: &mut Turn<'_>,
     ) -> Option<Piece> {
+        if self.bulk_wait.goes_on(turn.sessions, turn.now) {
+            return None;
+        }
         let discipline = self.entry.settings.discipline;
         loop {
             let lane = self.lanes.first_ready()?;
@@ -124,8 +127,7 @@ impl Queue {
                 }
                 piece = lane.peek(alike, max_bytes)?;
             }
-            if !turn.sessions.admit(session, piece.messages.size()) {
-                self.lacks_room = true;
+            if !self.bulk_wait.admit(turn.sessions, session, piece.messages.size(), turn.now) {
                 return None;
             }
             lane.hold(piece.range());

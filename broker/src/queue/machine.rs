@@ -19,7 +19,7 @@ use crate::limits::Limits;
 use crate::machine::{
     Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Phase, Purpose, Turn, Work,
 };
-use crate::shard::{BULK_RETRY_MS, Sessions};
+use crate::shard::Sessions;
 use crate::status::QueueStatus;
 
 impl Machine for Queue {
@@ -164,9 +164,7 @@ impl Machine for Queue {
         if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
             work.wake_by(time);
         }
-        if std::mem::take(&mut self.lacks_room) {
-            work.wake_by(turn.now + BULK_RETRY_MS);
-        }
+        self.bulk_wait.collect(turn.now, work);
         self.move_horizons(turn);
         let is_fifo = self.entry.settings.discipline == Discipline::Fifo;
         let mut ahead_bytes = if is_fifo && self.has_takers() { appetite.ahead_bytes } else { 0 };

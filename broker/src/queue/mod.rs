@@ -36,6 +36,7 @@ use crate::catalog::QueueEntry;
 use crate::dedup::Dedup;
 use crate::handoff::{ConsumerId, SessionId};
 use crate::machine::{Holder, Phase, Turn, Work};
+use crate::shard::BulkWait;
 use crate::status::Counters;
 
 #[derive(Debug)]
@@ -64,8 +65,7 @@ pub(crate) struct Queue {
     held_ids: BTreeMap<Seq, (IdHash, bool)>,
     /// A consumer has room, and waits only for the broker.
     is_awaited: bool,
-    /// Its next message is large, and the node has no room to send it.
-    lacks_room: bool,
+    bulk_wait: BulkWait,
     is_pacing: bool,
     paced_until: Option<Millis>,
     last_used: Millis,
@@ -93,7 +93,7 @@ impl Queue {
             dedup: Dedup::default(),
             held_ids: BTreeMap::new(),
             is_awaited: false,
-            lacks_room: false,
+            bulk_wait: BulkWait::default(),
             is_pacing: false,
             paced_until: None,
             last_used: now,

@@ -171,7 +171,7 @@ impl Outbox {
                     Some(xxh3_64_with_seed(&taken.end.to_le_bytes(), source.record.key.id));
                 find_targets(&mut route, &message, source, turn);
                 is_stuck = (insists && !route.is_routed)
-                    || (patience != Patience::None && must_wait(&route, &message, source, turn));
+                    || (patience != Patience::None && must_wait(&route, turn));
                 if is_stuck || bytes >= max_bytes {
                     break;
                 }
@@ -215,13 +215,9 @@ impl Outbox {
     }
 }
 
-fn must_wait(route: &Route, message: &Message<'_>, source: &QueueEntry, turn: &Turn<'_>) -> bool {
-    // Letters that multiply can fill a disk with no publisher for its alarm to block.
-    let multiplies = turn.is_disk_short && route.queues.len() > 1;
-    // Nobody asked for the default limit, so it may cost no message.
-    let is_precious =
-        || source.settings.has_default_delivery_limit && death::was_over_delivery_limit(message);
-    multiplies || route.is_too_costly || (!route.is_routed && is_precious())
+/// Letters that multiply can fill a disk with no publisher for its alarm to block.
+fn must_wait(route: &Route, turn: &Turn<'_>) -> bool {
+    (turn.is_disk_short && route.queues.len() > 1) || route.is_too_costly
 }
 
 fn find_targets(route: &mut Route, message: &Message<'_>, source: &QueueEntry, turn: &Turn<'_>) {

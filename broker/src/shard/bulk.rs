@@ -10,9 +10,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use lebre_store::Millis;
 
+use super::Sessions;
 use crate::handoff::SessionId;
+use crate::machine::Work;
 
-pub const BULK_RETRY_MS: Millis = 10;
+const RETRY_MS: Millis = 10;
+/// Then the next message is looked at again, in case it is another by now.
+const REMEMBER_MS: Millis = 1000;
 const WARNING_INTERVAL_MS: Millis = 1000;
 
 /// What all of a node's shards share.
@@ -33,7 +37,7 @@ impl BulkRoom {
     }
 
     /// One message of any size fits an empty room.
-    fn take(self: &Arc<Self>, bytes: usize) -> Option<Share> {
+    pub(crate) fn take(self: &Arc<Self>, bytes: usize) -> Option<Share> {
         let limit = self.limit_bytes.load(Relaxed);
         let grown = |used: usize| Some(used + bytes).filter(|sum| used == 0 || *sum <= limit);
         if self.used_bytes.fetch_update(Relaxed, Relaxed, grown).is_err() {
@@ -46,7 +50,7 @@ impl BulkRoom {
 
 /// One message's part, until this is dropped.
 #[derive(Debug)]
-struct Share {
+pub(crate) struct Share {
     room: Arc<BulkRoom>,
     bytes: usize,
 }
@@ -54,6 +58,49 @@ struct Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.room.used_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// A queue's or a reader's wait for room. It keeps the message's size, since the body may have to be
+/// evicted meanwhile, and reading it for each attempt would keep the disk busy.
+#[derive(Debug, Default)]
+pub struct BulkWait {
+    /// And until when that holds.
+    refused_bytes: Option<(usize, Millis)>,
+    is_waiting: bool,
+}
+
+impl BulkWait {
+    /// Whether there is no point in looking at the next message.
+    #[inline]
+    pub fn goes_on(&mut self, sessions: &Sessions, now: Millis) -> bool {
+        self.refused_bytes
+            .take_if(|(bytes, until)| now >= *until || sessions.has_bulk_room(*bytes));
+        self.is_waiting = self.refused_bytes.is_some();
+        self.is_waiting
+    }
+
+    #[inline]
+    pub fn admit(
+        &mut self,
+        sessions: &mut Sessions,
+        id: SessionId,
+        bytes: usize,
+        now: Millis,
+    ) -> bool {
+        self.is_waiting = !sessions.admit(id, bytes);
+        self.refused_bytes = self.is_waiting.then_some((bytes, now + REMEMBER_MS));
+        !self.is_waiting
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.is_waiting
+    }
+
+    pub fn collect(&mut self, now: Millis, work: &mut Work) {
+        if std::mem::take(&mut self.is_waiting) {
+            work.wake_by(now + RETRY_MS);
+        }
     }
 }
 
@@ -77,6 +124,10 @@ impl Bulk {
             .take(bytes)
             .map(|it| self.shares.entry(session).or_default().push_back(it))
             .is_some()
+    }
+
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.room.take(bytes).is_some()
     }
 
     /// No more than `bytes` are still on their way to the session's socket.

@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 use lebre_store::{Batch, Index, Loaded, Millis, QueueKey, Read, State, Write};
 
-pub(crate) use self::bulk::BULK_RETRY_MS;
 pub use self::bulk::BulkRoom;
+pub(crate) use self::bulk::BulkWait;
 use self::log::{Asker, Log};
 use self::lookups::{Errand, Lookups, Sender};
 pub use self::mirror::Footing;

@@ -79,10 +79,13 @@ impl Sessions {
         self.bulk.deadline()
     }
 
-    /// Whether messages of this size may go to the session now. If not, ask again after
-    /// [`BULK_RETRY_MS`](super::BULK_RETRY_MS).
+    pub(super) fn has_bulk_room(&self, bytes: usize) -> bool {
+        self.bulk.has_room(bytes)
+    }
+
+    /// Whether messages of this size may go to the session now.
     #[inline]
-    pub fn admit(&mut self, id: SessionId, bytes: usize) -> bool {
+    pub(super) fn admit(&mut self, id: SessionId, bytes: usize) -> bool {
         bytes <= self.limits.delivery_window_bytes || self.bulk.take(id, bytes)
     }
 

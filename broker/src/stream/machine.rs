@@ -14,7 +14,7 @@ use crate::handoff::{Answer, News, Notice, QueueRequest, SessionId, Verdict, chu
 use crate::machine::{
     Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Origin, Purpose, Turn, Work,
 };
-use crate::shard::{BULK_RETRY_MS, Sessions};
+use crate::shard::Sessions;
 use crate::status::{Counter, QueueStatus, Tally};
 
 impl Machine for Stream {
@@ -123,7 +123,14 @@ impl Machine for Stream {
         let readable = self.readable();
         for (&key, reader) in self.readers.iter_mut().filter(|_| !self.entry.record.is_paused) {
             let before = reader.unacked_count;
-            reader.deliver(key, self.entry.record.key, &readable, &self.recent, turn.sessions);
+            reader.deliver(
+                key,
+                self.entry.record.key,
+                &readable,
+                &self.recent,
+                turn.sessions,
+                turn.now,
+            );
             self.counters[Counter::Deliver] += reader.unacked_count - before;
         }
         let limit = if self.readers.is_empty() { 0 } else { turn.limits.queue_memory_bytes };
@@ -149,9 +156,7 @@ impl Machine for Stream {
         );
         let readable = self.readable();
         for (&key, reader) in &mut self.readers {
-            if std::mem::take(&mut reader.lacks_room) {
-                work.wake_by(turn.now + BULK_RETRY_MS);
-            }
+            reader.bulk_wait.collect(turn.now, work);
             let query = reader.start_read(&readable, appetite.max_bytes);
             work.reads.extend(query.map(|query| (Purpose::Reader(key), query)));
         }

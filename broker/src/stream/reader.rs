@@ -14,7 +14,7 @@ use crate::handoff::{
 };
 use crate::machine::ConsumerKey;
 use crate::message;
-use crate::shard::Sessions;
+use crate::shard::{BulkWait, Sessions};
 
 const FILTER_HEADER: &str = "x-stream-filter-value";
 
@@ -50,8 +50,7 @@ pub struct Reader {
     /// The first offset that it asked to have again. Its cursor stays there.
     pub first_returned: Option<Seq>,
     pub is_stalled: bool,
-    /// Its next message is large, and the node has no room to send it.
-    pub lacks_room: bool,
+    pub bulk_wait: BulkWait,
     pub is_cancelled: bool,
 }
 
@@ -87,7 +86,7 @@ impl Reader {
             unacked_count: 0,
             first_returned: None,
             is_stalled: false,
-            lacks_room: false,
+            bulk_wait: BulkWait::default(),
             is_cancelled: false,
         }
     }
@@ -141,7 +140,11 @@ impl Reader {
         readable: &Range<Seq>,
         recent: &VecDeque<Cached>,
         sessions: &mut Sessions,
+        now: Millis,
     ) {
+        if self.bulk_wait.goes_on(sessions, now) {
+            return;
+        }
         while !self.is_stalled && !self.is_cancelled && self.unacked_count < self.prefetch {
             let Place::At(next) = &mut self.place else { return };
             *next = readable.start.max(*next);
@@ -171,8 +174,10 @@ impl Reader {
                 cached.index.fit(self.options.next_wanted(cached, from, max_count), max_bytes);
             let (first, end) = (cached.first + Seq::from(wanted.start), wanted.end);
             let messages = (!wanted.is_empty()).then(|| cached.chunk.part(&cached.index, wanted));
-            if messages.as_ref().is_some_and(|it| !sessions.admit(session, it.size())) {
-                self.lacks_room = true;
+            if messages
+                .as_ref()
+                .is_some_and(|it| !self.bulk_wait.admit(sessions, session, it.size(), now))
+            {
                 return;
             }
             *next = cached.first + Seq::from(end);

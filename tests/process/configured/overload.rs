@@ -3,31 +3,27 @@
 //!
 //! Each moves hundreds of megabytes, so `make test-overload` runs them one at a time.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use lebre_conformance::raw::method::{
-    TX_COMMIT, TX_COMMIT_OK, TX_SELECT, bind, confirm_select, consume, delete, get_no_ack, publish,
+    TX_COMMIT, TX_COMMIT_OK, TX_SELECT, bind, confirm_select, consume, delete, get, get_no_ack,
+    publish,
 };
 use lebre_conformance::raw::{Raw, Request, wire};
 use lebre_conformance::{Lebre, Session, queue, to, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::Site;
 use crate::connect;
 
 const MIB: usize = 1 << 20;
 const LARGE: usize = 15 * MIB;
+const CAP_KIB: usize = 256 * 1024;
 
-fn endure<T>(abuse: impl FnOnce(&Lebre) -> T) {
-    let site = Site::new("total_memory_available_override_value = 256MiB");
-    let lebre = site.start();
-    let mut modest = Session::new(connect(&lebre));
-    for name in ["modest", "q"] {
-        modest.call(queue(name).durable());
-    }
-    let _abusers = abuse(&lebre);
-    modest.publish(to("modest", "hello"));
-    assert_eq!(modest.take("modest").body, "hello");
-
+/// The kernel takes back the pages of the program's files before it kills for memory.
+fn peak_kib(lebre: &Lebre) -> usize {
     let status = fs::read_to_string(format!("/proc/{}/status", lebre.pid())).unwrap();
     let kib = |name| {
         status
@@ -40,10 +36,45 @@ fn endure<T>(abuse: impl FnOnce(&Lebre) -> T) {
             .parse::<usize>()
             .unwrap()
     };
-    // The kernel takes back the pages of the program's files before it kills for memory.
-    let peak_kib = kib("VmHWM:") - kib("RssFile:");
-    eprintln!("the peak was {} MiB", peak_kib / 1024);
-    assert!(peak_kib < 256 * 1024);
+    kib("VmHWM:") - kib("RssFile:")
+}
+
+/// The modest client also kills a broker that passes the cap, as a container would.
+fn endure<T>(abuse: impl FnOnce(&Lebre) -> T) {
+    let site =
+        Site::new("total_memory_available_override_value = 256MiB\nlog.console.level = warning");
+    let lebre = site.start();
+    let mut modest = Session::new(connect(&lebre));
+    for name in ["modest", "q"] {
+        modest.call(queue(name).durable());
+    }
+    let (is_going_on, is_over) = mpsc::channel::<()>();
+    let (lebre, mut slowest) = (&lebre, Duration::ZERO);
+    let mut exchange = || {
+        if peak_kib(lebre) > CAP_KIB {
+            kill_process(Pid::from_raw(lebre.pid().cast_signed()).unwrap(), Signal::KILL).unwrap();
+            panic!("the broker has passed its cap on memory");
+        }
+        let start = Instant::now();
+        modest.publish(to("modest", "hello"));
+        assert_eq!(modest.take("modest").body, "hello");
+        slowest = slowest.max(start.elapsed());
+    };
+    let _abusers = thread::scope(|scope| {
+        let (exchange, _is_going_on) = (&mut exchange, is_going_on);
+        scope.spawn(move || {
+            while is_over.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout)
+            {
+                exchange();
+            }
+        });
+        abuse(lebre)
+    });
+    exchange();
+    eprintln!(
+        "the peak was {} MiB, and the modest client waited {slowest:.0?} at most",
+        peak_kib(lebre) / 1024
+    );
 }
 
 fn in_parallel<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Vec<T> {
@@ -109,11 +140,14 @@ fn clients_that_never_read_large_messages_make_way() {
         flood(lebre, "", 24, LARGE);
         let mut deaf: Vec<_> = (0..20).map(|_| subscriber(lebre)).collect();
         let mut getter = connect(lebre);
-        getter.write(&get_no_ack("q").encode().repeat(4));
+        getter.write(&get("q").encode().repeat(4));
         deaf.push(getter);
         let http = lebre_conformance::Http::new(lebre.http_address());
         let connections = || http.read("overview")["object_totals"]["connections"].as_u64();
         wait_until("some are dropped", || connections() < Some(22));
+        deaf.drain(1..);
+        let mut honest = Session::new(connect(lebre));
+        (0..23).for_each(|_| drop(honest.take("q")));
         deaf
     });
 }
