@@ -5,6 +5,7 @@ mod config;
 mod ctl;
 mod definitions;
 mod engine;
+mod flow;
 mod listener;
 mod logging;
 mod monitor;
@@ -14,8 +15,6 @@ mod tls;
 use std::process::ExitCode;
 
 use clap::Parser;
-use rustix::fs::Mode;
-use rustix::process::umask;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,6 +28,7 @@ enum Command {
     Check(check::Options),
     Ctl(Box<ctl::Options>),
     Cluster(Box<ctl::cluster::Options>),
+    Flow(Box<flow::Options>),
 }
 
 fn main() -> ExitCode {
@@ -37,12 +37,15 @@ fn main() -> ExitCode {
     } else {
         Command::try_parse()
     };
-    // A data folder that someone else has made may be open to all. What goes into it is not.
-    umask(umask(Mode::RWXO) | Mode::RWXO | Mode::WGRP);
+    // A peer's commands would inherit it.
+    if !matches!(command, Ok(Command::Flow(_))) {
+        keep_files_private();
+    }
     let result = match command {
         Err(error) => return ctl::explain(&error),
         Ok(Command::Ctl(options)) => return ctl::run(*options),
         Ok(Command::Cluster(options)) => return ctl::cluster::run(*options),
+        Ok(Command::Flow(options)) => return flow::run(*options),
         Ok(Command::Check(options)) => {
             monitor::raise_file_limit();
             check::run(&options)
@@ -56,4 +59,11 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// A data folder that someone else has made may be open to all. What goes into it is not.
+fn keep_files_private() {
+    use rustix::fs::Mode;
+    use rustix::process::umask;
+    umask(umask(Mode::RWXO) | Mode::RWXO | Mode::WGRP);
 }

@@ -67,8 +67,8 @@ pub fn start(settings: &Settings) -> Result<()> {
             .log_internal_errors(false)
             .event_format(*format)
             .with_writer(Mutex::new(writer));
-        // It reports each retry to a node that is down. lebre logs what an operator can act on.
-        let modules = modules.chain([("openraft", LevelFilter::OFF)]);
+        // They report each retry to a node that is down. lebre logs what an operator can act on.
+        let modules = modules.chain(["openraft", "lapin"].map(|it| (it, LevelFilter::OFF)));
         layers.push(layer.with_filter(Targets::new().with_default(*level).with_targets(modules)));
     }
     Ok(tracing_subscriber::registry().with(layers).try_init()?)

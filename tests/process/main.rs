@@ -7,6 +7,7 @@ mod ctl;
 mod definitions;
 mod embedded;
 mod features;
+mod flow;
 mod guards;
 mod operating;
 mod shutdown;

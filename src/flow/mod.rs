@@ -1,0 +1,245 @@
+//! `lebre flow`
+
+mod show;
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, Subcommand, ValueEnum};
+use lebre_workflow::{
+    Broker, Client, Ending, Error, Instance, Outcome, Peer, Process, Rule, Start, Terms,
+};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::show::{note, say, say_json};
+use crate::logging;
+
+const FAILED: u8 = 2;
+const CANCELLED: u8 = 3;
+
+/// Check and run workflows, whose agents live on peers and need nothing but the broker.
+#[derive(Args)]
+pub struct Options {
+    /// The broker, or a cluster's nodes with commas between. By default `$LEBRE_AMQP_URL`, or this machine's.
+    #[arg(long, global = true, value_name = "amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")]
+    broker: Option<String>,
+    /// Print JSON.
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Find what is wrong with a process.
+    Check(Source),
+    /// Print a picture of a process, as SVG.
+    Draw(Source),
+    /// Offer the services of a file, and host agents, until SIGTERM or Ctrl-C.
+    Peer {
+        /// Without one, it only hosts agents.
+        file: Option<PathBuf>,
+    },
+    /// Find services by the words of their descriptions.
+    Services { query: Vec<String> },
+    /// Start an instance, and print its result.
+    Run(Run),
+    /// List the instances that run, and those that have ended lately.
+    List,
+    /// Say how an instance stands.
+    Status { id: String },
+    /// Print all that has happened in an instance, and each peer's share.
+    History { id: String },
+    /// End an instance, and stop its tasks.
+    Cancel {
+        id: String,
+        #[arg(long, default_value = "by an operator")]
+        reason: String,
+    },
+}
+
+#[derive(Args)]
+struct Source {
+    /// TOML, or a UML activity in .xmi, .uml or .xml.
+    file: PathBuf,
+    /// Which one, if a model has several.
+    #[arg(long)]
+    activity: Option<String>,
+}
+
+#[derive(Args)]
+struct Run {
+    #[command(flatten)]
+    source: Source,
+    /// An object, or - to read one from standard input.
+    #[arg(long, value_name = "JSON", default_value = "{}")]
+    input: String,
+    /// If it has been used, nothing starts, and that instance's result is printed.
+    #[arg(long)]
+    id: Option<String>,
+    /// Print the id once the instance has started, and exit.
+    #[arg(long, short)]
+    detach: bool,
+    /// Show no progress.
+    #[arg(long, short)]
+    quiet: bool,
+    /// Let bidders hear the best cost, and go below it.
+    #[arg(long)]
+    open: bool,
+    /// Who wins a task.
+    #[arg(long, value_enum, default_value = "lowest-cost")]
+    winner: Winner,
+    /// How long the auction waits for a peer that does not bid.
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_deadline)]
+    deadline: Duration,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Winner {
+    LowestCost,
+    LeastLoad,
+}
+
+fn parse_deadline(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|it| *it <= Duration::from_hours(1))
+        .ok_or("expected a time such as 500ms, of up to an hour")
+}
+
+/// Puts the file's name before each fault.
+fn in_file<T>(file: &Path, result: Result<T, Error>) -> Result<T> {
+    result.map_err(|error| match error {
+        Error::Invalid(faults) => anyhow!(
+            faults
+                .iter()
+                .map(|it| format!("{}: {it}", file.display()))
+                .collect::<Vec<_>>()
+                .join("\n")
+        ),
+        other => other.into(),
+    })
+}
+
+impl Source {
+    fn load(&self) -> Result<Process> {
+        in_file(&self.file, Process::load(&self.file, self.activity.as_deref()))
+    }
+
+    fn load_checked(&self) -> Result<Process> {
+        let process = self.load()?;
+        in_file(&self.file, process.check()).map(|()| process)
+    }
+}
+
+#[tokio::main]
+pub async fn run(options: Options) -> ExitCode {
+    match perform(options).await {
+        Ok(code) => code,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            format!("lebre: {error:#}").lines().for_each(note);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn perform(Options { broker, json, verb }: Options) -> Result<ExitCode> {
+    let url = broker.or_else(|| std::env::var("LEBRE_AMQP_URL").ok().filter(|it| !it.is_empty()));
+    let broker: Broker = url.as_deref().unwrap_or("amqp://127.0.0.1").parse()?;
+    let client = Client::new(broker.clone());
+    match verb {
+        Verb::Check(source) if json => say_json(&source.load_checked()?)?,
+        Verb::Check(source) => {
+            let Process { name, nodes, edges, .. } = source.load_checked()?;
+            say(format_args!("{name:?} is sound: {} nodes, {} edges", nodes.len(), edges.len()))?;
+        }
+        Verb::Draw(source) => {
+            in_file(&source.file, source.load()?.draw())?.lines().try_for_each(say)?
+        }
+        Verb::Peer { file } => serve(file.as_deref(), &broker).await?,
+        Verb::Services { query } => {
+            show::services(&client.services(&query.join(" ")).await?, json)?
+        }
+        Verb::Run(run) => return start(run, &client, json).await,
+        Verb::List => show::list(&client.list().await?, json)?,
+        Verb::Status { id } => show::status(&Instance::replay(client.history(&id).await?)?, json)?,
+        Verb::History { id } => show::history(&client.history(&id).await?, json)?,
+        Verb::Cancel { id, reason } => match client.cancel(&id, &reason).await? {
+            ending if json => say_json(&ending)?,
+            Ending { outcome: Outcome::Cancelled, .. } => say(format_args!("{id} is cancelled"))?,
+            Ending { outcome, .. } => return Err(anyhow!("{id} had already {}", outcome.name())),
+        },
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn serve(file: Option<&Path>, broker: &Broker) -> Result<()> {
+    let peer = file.map_or_else(|| Ok(Peer::default()), |file| in_file(file, Peer::load(file)))?;
+    logging::start(&logging::Settings::plain_stderr())?;
+    let (mut terminate, mut interrupt, mut hang_up) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::hangup())?,
+    );
+    tokio::select! {
+        refusal = peer.run(broker, || drop(say("ready"))) => refusal?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        _ = hang_up.recv() => {}
+    }
+    Ok(())
+}
+
+async fn start(run: Run, client: &Client, json: bool) -> Result<ExitCode> {
+    let (process, mut input) = (run.source.load_checked()?, run.input);
+    if input == "-" {
+        input.clear();
+        io::stdin().take(1 << 24).read_to_string(&mut input).context("cannot read the input")?;
+    }
+    let input = serde_json::from_str(input.trim_start_matches('\u{feff}'))
+        .context("the input is not JSON")?;
+    let rule = if let Winner::LeastLoad = run.winner { Rule::LeastLoad } else { Rule::LowestCost };
+    let terms = Terms { rule, is_open: run.open, deadline: run.deadline };
+    let started =
+        client.start(&process, Start { id: run.id, terms, ..Start::with_input(input)? }).await?;
+    let id = started.id.clone();
+    if !started.is_new {
+        note(format_args!("{id} was started before, and is not started again"));
+    }
+    if run.detach {
+        if json {
+            say_json(&json!({ "id": id, "is_new": started.is_new }))?
+        } else {
+            say(&id)?
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let ending = if run.quiet {
+        started.ending().await
+    } else {
+        started.follow(|entry| show::progress(entry)).await
+    };
+    let ending = ending.with_context(|| format!("{id} may go on; see `lebre flow status {id}`"))?;
+    match ending.outcome {
+        _ if json => say_json(&json!({ "id": id, "ending": ending }))?,
+        Outcome::Completed => say_json(&ending.result)?,
+        outcome => note(format_args!("lebre: {id} {}: {}", outcome.name(), ending.reason)),
+    }
+    Ok(match ending.outcome {
+        Outcome::Completed => ExitCode::SUCCESS,
+        Outcome::Failed => FAILED.into(),
+        Outcome::Cancelled => CANCELLED.into(),
+    })
+}

@@ -1,0 +1,163 @@
+//! The command line, and services that are programs and endpoints.
+
+use std::fs;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use lebre_conformance::{Http, Lebre, wait_until};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Peer, endpoint};
+use crate::cluster::fixture::Run;
+use crate::{BINARY, start};
+
+struct Site {
+    _peer: Peer,
+    lebre: Lebre,
+    folder: TempDir,
+}
+
+impl Site {
+    /// With one peer, which has the service `t`.
+    fn offering(service: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let lebre = start(&folder.path().join("data"));
+        let url = format!("amqp://guest:guest@{}/", lebre.amqp_address());
+        Self {
+            _peer: Peer::start(folder.path(), &url, "ana", &format!("[services.t]\n{service}")),
+            lebre,
+            folder,
+        }
+    }
+
+    fn script(text: &str) -> Self {
+        Self::offering(&format!("command = ['sh', '-c', '''{text}''']"))
+    }
+
+    fn flow(&self, arguments: &[&str]) -> Run {
+        let mut command = Command::new(BINARY);
+        command.args(["flow", "--broker", &format!("amqp://{}", self.lebre.amqp_address())]);
+        Run::of(command.args(arguments).current_dir(self.folder.path()))
+    }
+
+    /// Runs a process whose one task has these settings.
+    fn run(&self, settings: &str, options: &[&str]) -> Run {
+        fs::write(
+            self.folder.path().join("p.toml"),
+            format!("name = 'p'\nstart = 't'\n[tasks.t]\nbackoff = '1ms'\n{settings}"),
+        )
+        .unwrap();
+        self.flow(&[&["run", "p.toml"], options].concat())
+    }
+
+    fn noted(&self, name: &str) -> String {
+        let read = || fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
+        wait_until("the script has written", || read().ends_with('\n'));
+        read().trim().into()
+    }
+}
+
+#[test]
+fn the_examples_run_across_three_peers() {
+    let mut demo = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/flow/demo"));
+    let run = Run::of(demo.arg(BINARY).env("LEBRE_RUNTIME_DIR", ""))
+        .says("east")
+        .says("south")
+        .says("north");
+    let results: Vec<Value> =
+        run.stdout.lines().filter_map(|it| serde_json::from_str(it).ok()).collect();
+    let [equation, boiler] = &results[..] else { panic!("{run:?}") };
+    assert_eq!(
+        equation["square"],
+        (equation["a"].as_u64().unwrap() + equation["b"].as_u64().unwrap()).pow(2)
+    );
+    assert_eq!(boiler["alarm"], boiler["temperature"].as_f64().unwrap() > 500.0);
+}
+
+#[test]
+fn a_command_gets_json_and_its_key_and_no_shell_or_password() {
+    let site = Site::offering(
+        r#"command = ['sh', '-c', 'printf "{\"got\": %s, \"key\": \"%s\", \"rest\": \"%s\"}" "$(cat)" "$LEBRE_IDEMPOTENCY_KEY" "$0$LEBRE_AMQP_URL"', '$HOME;*']"#,
+    );
+    let text = "$(touch x) `y` \u{1b}[2J";
+    let run = site
+        .run(
+            "inputs.text = 'text'",
+            &["--id", "one", "--input", &json!({ "text": text }).to_string()],
+        )
+        .notes("t gave");
+    assert_eq!(
+        serde_json::from_str::<Value>(&run.stdout).unwrap(),
+        json!({"t": {"got": {"text": text}, "key": "one/t/1", "rest": "$HOME;*"}})
+    );
+    site.run("", &["--id", "one"]).notes("not started again").says("one/t/1");
+    site.flow(&["list"]).says("completed");
+    site.flow(&["history", "one"]).says("MESSAGES  AGENTS");
+    site.flow(&["status", "two"]).fails(1, "there is no instance two");
+    site.run("", &["--id", "a b"]).fails(1, "letters, digits");
+    site.run("", &["--input", "[]"]).fails(1, "must be a JSON object");
+}
+
+#[test]
+fn a_command_that_fails_is_retried_and_quoted_as_text() {
+    let site = Site::script(
+        r#"printf 'no\033[2J luck %s' "$LEBRE_ATTEMPT" >&2; exit $((63 + LEBRE_ATTEMPT))"#,
+    );
+    site.run("", &[]).fails(2, r#"task "t" failed 2 times: exit status: 65: no\u{1b}[2J luck 2"#);
+    Site::script("echo hello").run("", &[]).fails(2, "the output is not JSON");
+    Site::script("yes").run("", &[]).fails(2, "larger than 256 KiB");
+}
+
+#[test]
+fn a_cancel_kills_a_command_and_its_children() {
+    let site = Site::script("sleep 600 & echo $! > child; wait");
+    let id = site.run("", &["--detach"]).stdout.trim().to_owned();
+    let child = format!("/proc/{}/cmdline", site.noted("child"));
+    wait_until("it is seen to run", || site.flow(&["status", &id]).stdout.contains("running"));
+    site.flow(&["cancel", &id]).says("is cancelled");
+    wait_until("the child has gone", || fs::read(&child).unwrap_or_default().is_empty());
+    site.run("", &["--id", &id]).fails(3, "cancelled: by an operator");
+}
+
+#[test]
+fn a_command_goes_on_through_a_lost_connection() {
+    let site = Site::script("echo $$ >> starts; until [ -e go ]; do sleep 0.05; done");
+    let id = site.run("", &["--detach"]).stdout.trim().to_owned();
+    let first = site.noted("starts");
+    Http::new(site.lebre.http_address()).remove("connections/username/guest");
+    wait_until("the task is back", || {
+        site.flow(&["history", &id]).stdout.contains("t moves to ana")
+    });
+    fs::write(site.folder.path().join("go"), "").unwrap();
+    site.run("", &["--id", &id]).says("{\"t\":{}}");
+    assert_eq!(site.noted("starts"), first);
+}
+
+#[test]
+fn an_endpoint_is_retried_unless_it_refuses() {
+    let calls = AtomicUsize::new(0);
+    let url = endpoint::serve(move |_, key, _| {
+        ([503, 200, 404][calls.fetch_add(1, Ordering::SeqCst)], json!({ "key": key }))
+    });
+    let site = Site::offering(&format!("url = '{url}/t'"));
+    site.run("", &["--id", "one"]).notes("HTTP 503").says(r#"{"t":{"key":"one/t/1"}}"#);
+    site.run("", &[]).fails(2, r#"task "t" failed: HTTP 404"#);
+}
+
+#[test]
+fn a_peer_with_a_faulty_file_or_login_does_not_start() {
+    let site = Site::script("true");
+    for (service, words) in [
+        ("command = 'python3 add.py'", "line 2: expected a list of words"),
+        ("command = ['./absent']", "there is no program"),
+        ("description = 'x'", "it needs either a command"),
+        ("url = 'ftp://127.0.0.1/'", "must begin with http"),
+    ] {
+        fs::write(site.folder.path().join("bad.toml"), format!("[services.t]\n{service}")).unwrap();
+        site.flow(&["peer", "bad.toml"]).fails(1, words);
+    }
+    let url = format!("amqp://guest:wrong@{}", site.lebre.amqp_address());
+    Run::of(Command::new(BINARY).args(["flow", "peer", "--broker", &url]))
+        .fails(1, "ACCESS_REFUSED");
+}

@@ -1,0 +1,92 @@
+//! The bids of one auction, and the order in which they win.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
+
+use crate::mail::{Bid, Description, Standing};
+
+/// What an open auction's bidder takes off the best cost, as a share of its own first one.
+const UNDERCUT: f64 = 0.05;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    #[default]
+    LowestCost,
+    LeastLoad,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub rule: Rule,
+    /// Bidders hear the best cost, and may go below it.
+    pub is_open: bool,
+    /// It ends sooner when all the peers that the broker knows have had their say.
+    pub deadline: Duration,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { rule: Rule::default(), is_open: false, deadline: Duration::from_secs(2) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Auction {
+    /// By inbox.
+    bids: BTreeMap<String, Bid>,
+    heard: HashSet<String>,
+    best: BTreeMap<String, Standing>,
+}
+
+impl Auction {
+    /// It replaces the bidder's earlier one. Returns how many have bid in this round.
+    pub fn hear(&mut self, bid: Bid) -> usize {
+        self.heard.insert(bid.address.inbox.clone());
+        self.bids.insert(bid.address.inbox.clone(), bid);
+        self.heard.len()
+    }
+
+    /// The best offers, if this round has bettered any.
+    pub fn next_round(&mut self) -> Option<BTreeMap<String, Standing>> {
+        self.heard.clear();
+        let mut has_changed = false;
+        for (inbox, bid) in &self.bids {
+            for Description { name, cost, .. } in &bid.offers {
+                if self.best.get(name).is_none_or(|best| *cost < best.cost) {
+                    self.best.insert(name.clone(), Standing { cost: *cost, inbox: inbox.clone() });
+                    has_changed = true;
+                }
+            }
+        }
+        has_changed.then(|| self.best.clone())
+    }
+
+    pub fn bids(&self) -> impl Iterator<Item = &Bid> {
+        self.bids.values()
+    }
+
+    /// Every offer, the best first. Chance orders equals, which spreads the work.
+    pub fn ranking(&self, rule: Rule) -> Vec<(&Bid, &Description)> {
+        let mut offers: Vec<_> =
+            self.bids().flat_map(|bid| bid.offers.iter().map(move |it| (bid, it))).collect();
+        offers.shuffle(&mut rand::rng());
+        offers.sort_by(|a, b| {
+            let (by_cost, by_load) = (a.1.cost.total_cmp(&b.1.cost), a.0.load.total_cmp(&b.0.load));
+            if rule == Rule::LowestCost { by_cost.then(by_load) } else { by_load.then(by_cost) }
+        });
+        offers
+    }
+}
+
+/// What to bid, for a service that asks `cost` and will go down to `floor`.
+pub fn price(cost: f64, floor: f64, inbox: &str, best: Option<&Standing>) -> f64 {
+    match best {
+        None => cost,
+        Some(best) if best.inbox == inbox => best.cost.clamp(floor.min(cost), cost),
+        Some(best) => (best.cost - cost * UNDERCUT).clamp(floor.min(cost), cost),
+    }
+}

@@ -1,0 +1,338 @@
+//! Starting instances, and looking at them. Nothing depends on a client once an instance has started.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::link::topology::INDEX;
+use crate::link::{Link, Offset, closed};
+use crate::mail::Ask;
+use crate::pins::{MAX_VALUE_BYTES, check_size};
+use crate::plan::{ask_for, check_id};
+use crate::{
+    Broker, Description, Ending, Entry, Error, Event, Instance, Object, Outcome, Plan, Process,
+    Summary, Terms, random_id,
+};
+
+/// How long a client that has had a connection tries for another.
+const RECONNECT_FOR: Duration = Duration::from_mins(1);
+const RECONNECT_EVERY: Duration = Duration::from_millis(250);
+const TAKE_UP_WITHIN: Duration = Duration::from_secs(30);
+
+/// Clones share one connection, which is made again if it is lost.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    broker: Broker,
+    session: tokio::sync::Mutex<Option<Session>>,
+}
+
+type Listeners = Arc<Mutex<HashMap<String, watch::Sender<Option<Summary>>>>>;
+
+#[derive(Clone)]
+struct Session {
+    link: Arc<Link>,
+    listeners: Listeners,
+}
+
+/// What the index says of one instance from now on.
+struct News {
+    session: Session,
+    id: String,
+    latest: watch::Receiver<Option<Summary>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Start {
+    /// One that has been used starts nothing. By default it is random.
+    pub id: Option<String>,
+    pub input: Object,
+    pub terms: Terms,
+}
+
+pub struct Started {
+    pub id: String,
+    /// False if an instance had this id already, and this stands for that one.
+    pub is_new: bool,
+    client: Client,
+    news: News,
+}
+
+pub struct Found {
+    pub peer: String,
+    pub service: Description,
+}
+
+impl Start {
+    pub fn with_input(input: Value) -> Result<Self, Error> {
+        let Value::Object(input) = input else {
+            return Err(Error::invalid("the input must be a JSON object"));
+        };
+        Ok(Self { input, ..Self::default() })
+    }
+}
+
+impl Client {
+    /// It connects when it is first used.
+    pub fn new(broker: Broker) -> Self {
+        Self(Shared { broker, session: tokio::sync::Mutex::default() }.into())
+    }
+
+    async fn session(&self) -> Result<Session, Error> {
+        let mut slot = self.0.session.lock().await;
+        if let Some(session) = slot.as_ref().filter(|it| !it.link.lost.is_cancelled()) {
+            return Ok(session.clone());
+        }
+        Ok(slot.insert(Session::open(&self.0.broker).await?).clone())
+    }
+
+    /// Does `work` again on a new connection if it loses one.
+    async fn persist<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        mut work: impl FnMut(Session) -> F,
+    ) -> Result<T, Error> {
+        let mut failing_since = None;
+        loop {
+            let began = Instant::now();
+            let cause = match async { work(self.session().await?).await }.await {
+                Err(Error::Lost(cause)) => cause,
+                outcome => return outcome,
+            };
+            failing_since.take_if(|_| began.elapsed() > RECONNECT_FOR);
+            if self.0.session.lock().await.is_none()
+                || failing_since.get_or_insert_with(Instant::now).elapsed() > RECONNECT_FOR
+            {
+                return Err(Error::Lost(cause));
+            }
+            tokio::time::sleep(RECONNECT_EVERY).await;
+        }
+    }
+
+    /// The services that have a word of the query, those with most first. An empty one finds all.
+    pub async fn services(&self, query: &str) -> Result<Vec<Found>, Error> {
+        let ask = &Ask { queries: vec![query.into()], ..Ask::default() };
+        let auction = self
+            .persist(|it| async move { it.link.auction(ask.clone(), Terms::default()).await })
+            .await?;
+        let offers = auction.bids().flat_map(|bid| bid.offers.iter().map(move |it| (bid, it)));
+        let mut found: Vec<_> = offers
+            .filter(|it| it.1.is_asked_for(ask))
+            .map(|(bid, it)| Found { peer: bid.address.peer.clone(), service: it.clone() })
+            .collect();
+        found.sort_by_cached_key(|it| {
+            (std::cmp::Reverse(it.service.score(query)), it.service.name.clone(), it.peer.clone())
+        });
+        Ok(found)
+    }
+
+    /// Maps the tasks, holds the auctions and places the agents. When it returns, the instance is safe
+    /// in the broker and a peer has taken it up.
+    pub async fn start(
+        &self,
+        process: &Process,
+        Start { id, input, terms }: Start,
+    ) -> Result<Started, Error> {
+        process.check()?;
+        check_size("the input", &input.clone().into(), MAX_VALUE_BYTES).map_err(Error::invalid)?;
+        if let Some(id) = &id {
+            check_id(id)?;
+            let news = self.persist(|it| it.news_so_far(id)).await?;
+            if news.latest.borrow().is_some() {
+                return Ok(Started { id: id.clone(), is_new: false, client: self.clone(), news });
+            }
+        }
+        let ask = &ask_for(process.tasks().map(|it| it.1));
+        let auction =
+            self.persist(|it| async move { it.link.auction(ask.clone(), terms).await }).await?;
+        let plan = &Plan::make(id.unwrap_or_else(random_id), process, input, &auction, terms.rule)?;
+        let mut is_repeat = false;
+        let submit = |session: Session| {
+            let is_repeat = std::mem::replace(&mut is_repeat, true);
+            async move {
+                let mut news = if is_repeat {
+                    session.clone().news_so_far(&plan.id).await?
+                } else {
+                    session.news(&plan.id)
+                };
+                session.link.submit(plan).await?;
+                let untaken = |_| {
+                    Error::Unable(format!(
+                        "no peer has taken up {}. It starts when one does, unless its id was used so long ago that its history has expired",
+                        plan.id
+                    ))
+                };
+                tokio::time::timeout(TAKE_UP_WITHIN, news.until(|_| Some(())))
+                    .await
+                    .map_err(untaken)??;
+                Ok(news)
+            }
+        };
+        Ok(Started {
+            id: plan.id.clone(),
+            is_new: true,
+            client: self.clone(),
+            news: self.persist(submit).await?,
+        })
+    }
+
+    /// Those that run, and those whose history has not expired, in the order of their starts.
+    pub async fn list(&self) -> Result<Vec<Summary>, Error> {
+        let read = |session: Session| async move {
+            let mut all = HashMap::<String, Summary>::new();
+            let keep = |new: Summary| {
+                if all.get(&new.id).is_none_or(|it| it.ending.is_none()) {
+                    all.insert(new.id.clone(), new);
+                }
+            };
+            session.link.summaries(None, keep).await?;
+            Ok(all)
+        };
+        let mut all: Vec<_> = self.persist(read).await?.into_values().collect();
+        all.sort_by(|a, b| (a.started_at, &a.id).cmp(&(b.started_at, &b.id)));
+        Ok(all)
+    }
+
+    pub async fn history(&self, id: &str) -> Result<Vec<Entry>, Error> {
+        check_id(id)?;
+        self.persist(|it| async move { it.link.history(id).await })
+            .await?
+            .ok_or_else(|| unknown(id))
+    }
+
+    pub async fn ending(&self, id: &str) -> Result<Ending, Error> {
+        check_id(id)?;
+        let wait = |session: Session| async move {
+            let mut news = session.news_so_far(id).await?;
+            news.latest.borrow().as_ref().ok_or_else(|| unknown(id))?;
+            news.until(|it| it.ending.clone()).await
+        };
+        self.persist(wait).await
+    }
+
+    /// Returns how it ended, which is another way if that came first.
+    pub async fn cancel(&self, id: &str, reason: &str) -> Result<Ending, Error> {
+        check_id(id)?;
+        let entry = &Event::Ended(Ending {
+            outcome: Outcome::Cancelled,
+            result: Value::Null,
+            reason: reason.into(),
+        })
+        .by("");
+        self.persist(|it| async move { it.link.append(id, entry).await }).await?;
+        Instance::replay(self.history(id).await?)?
+            .ending()
+            .ok_or_else(|| Error::Unable(format!("{id} was only starting; cancel it again")))
+    }
+}
+
+fn unknown(id: &str) -> Error {
+    Error::Unable(format!("there is no instance {id}, or its history has expired"))
+}
+
+impl Started {
+    pub async fn ending(mut self) -> Result<Ending, Error> {
+        match self.news.until(|it| it.ending.clone()).await {
+            Err(Error::Lost(_)) => self.client.ending(&self.id).await,
+            outcome => outcome,
+        }
+    }
+
+    /// Shows each entry once, from the first, and then gives the ending.
+    pub async fn follow(self, show: impl Fn(&Entry)) -> Result<Ending, Error> {
+        let (client, id, shown) = (self.client.clone(), &self.id.clone(), &Mutex::new(0));
+        let show = &|number: usize, entry: &Entry| {
+            if number == *shown.lock() {
+                *shown.lock() += 1;
+                show(entry);
+            }
+        };
+        let watch = |session: Session| async move {
+            let (Some(mut log), mut number) = (session.link.log(id).await?, 0) else {
+                return Ok(());
+            };
+            while let Some((entry, _)) = log.next().await? {
+                show(number, &entry);
+                number += 1;
+            }
+            Ok(())
+        };
+        client.persist(watch).await?;
+        let ending = self.ending().await?;
+        client
+            .history(id)
+            .await?
+            .iter()
+            .enumerate()
+            .for_each(|(number, entry)| show(number, entry));
+        Ok(ending)
+    }
+}
+
+impl Session {
+    async fn open(broker: &Broker) -> Result<Self, Error> {
+        let (link, _) = Link::open(broker, "lebre flow").await?;
+        let (mut index, listeners) =
+            (link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?, Listeners::default());
+        let (lost, to_tell) = (link.lost.clone().drop_guard(), listeners.clone());
+        tokio::spawn(link.lost.clone().run_until_cancelled_owned(async move {
+            let _lost = lost;
+            while let Ok(Some(body)) = index.try_next().await {
+                serde_json::from_slice(&body)
+                    .into_iter()
+                    .for_each(|summary| tell(&to_tell, summary));
+            }
+        }));
+        Ok(Self { link, listeners })
+    }
+
+    fn news(&self, id: &str) -> News {
+        let latest = self.listeners.lock().entry(id.into()).or_default().subscribe();
+        News { session: self.clone(), id: id.into(), latest }
+    }
+
+    async fn news_so_far(self, id: &str) -> Result<News, Error> {
+        let news = self.news(id);
+        self.link.summary(id).await?.into_iter().for_each(|summary| tell(&self.listeners, summary));
+        Ok(news)
+    }
+}
+
+fn tell(listeners: &Listeners, summary: Summary) {
+    if let Some(listener) = listeners.lock().get(&summary.id)
+        && listener.borrow().as_ref().is_none_or(|it| it.ending.is_none())
+    {
+        listener.send_replace(Some(summary));
+    }
+}
+
+impl News {
+    async fn until<T>(&mut self, pick: impl Fn(&Summary) -> Option<T>) -> Result<T, Error> {
+        loop {
+            if let Some(found) = self.latest.borrow_and_update().as_ref().and_then(&pick) {
+                return Ok(found);
+            }
+            self.session
+                .link
+                .lost
+                .run_until_cancelled(self.latest.changed())
+                .await
+                .and_then(Result::ok)
+                .ok_or_else(closed)?;
+        }
+    }
+}
+
+impl Drop for News {
+    fn drop(&mut self) {
+        let mut listeners = self.session.listeners.lock();
+        if listeners.get(&self.id).is_some_and(|it| it.receiver_count() == 1) {
+            listeners.remove(&self.id);
+        }
+    }
+}

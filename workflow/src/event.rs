@@ -1,0 +1,121 @@
+//! What is written to an instance's stream, and to the index of instances.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Millis, Object, Plan, Seat};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// By its writer's clock.
+    pub at: Millis,
+    /// A peer's name. Empty for a publisher or an operator.
+    pub by: String,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// A node's `round` counts its runs from 1, in the order in which their tokens came.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Started {
+        plan: Box<Plan>,
+    },
+    /// For those who watch. A task that is quick does not say so.
+    Began {
+        node: String,
+        round: u64,
+        attempt: u32,
+    },
+    /// The node puts a token on each of `edges`.
+    Fired {
+        node: String,
+        round: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Object>,
+        edges: Vec<usize>,
+    },
+    Failed {
+        node: String,
+        round: u64,
+        attempt: u32,
+        error: String,
+        setback: Setback,
+    },
+    Moved {
+        node: String,
+        to: Seat,
+        reason: String,
+    },
+    Ended(Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Setback {
+    /// The same peer tries again.
+    Error,
+    /// The runner-up does.
+    Overrun,
+    Final,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub result: Value,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+/// An instance in the index. Its last one counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub id: String,
+    pub process: String,
+    pub started_at: Millis,
+    pub ended_at: Option<Millis>,
+    pub ending: Option<Ending>,
+}
+
+impl Event {
+    pub(crate) fn by(self, peer: &str) -> Entry {
+        Entry { at: crate::now(), by: peer.into(), event: self }
+    }
+
+    /// The stream keeps only the first event that has an id.
+    pub(crate) fn id(&self) -> Option<String> {
+        Some(match self {
+            Self::Started { .. } => "started".into(),
+            Self::Fired { node, round, .. } => format!("fired {round} {node}"),
+            Self::Failed { node, round, attempt, .. } => format!("failed {round} {attempt} {node}"),
+            Self::Began { .. } | Self::Moved { .. } | Self::Ended(_) => return None,
+        })
+    }
+}
+
+impl Ending {
+    pub(crate) fn failed(reason: String) -> Self {
+        Self { outcome: Outcome::Failed, result: Value::Null, reason }
+    }
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}

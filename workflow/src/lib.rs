@@ -1,0 +1,69 @@
+//! Durable, branching processes across machines, with no coordinator. It is nothing but a client
+//! of the broker.
+//!
+//! A [`Peer`] offers services. A [`Client`] auctions the tasks of a [`Process`] among the peers,
+//! and starts an instance. Each element of the process then has an agent on some peer, and the
+//! agents pass tokens through the instance's own stream. [`Instance`] is what that stream means.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), lebre_workflow::Error> {
+//! use lebre_workflow::{Client, Peer, Process, Service, Start};
+//! use serde_json::json;
+//!
+//! let broker = "amqp://127.0.0.1".parse()?;
+//! let greet = Service::function("greet", |call| async move {
+//!     Ok(json!({ "text": format!("Hello, {}", call.input["name"]) }))
+//! });
+//! let _peer = Peer::new("greeter").offer(greet).start(&broker).await?;
+//!
+//! let process = Process::from_toml("name = 'hi'\nstart = 'greet'\n[tasks.greet]\ninputs.name = 'name'")?;
+//! let client = Client::new(broker);
+//! let started = client.start(&process, Start::with_input(json!({ "name": "Ana" }))?).await?;
+//! println!("{:?}", started.ending().await?.result);
+//! # Ok(())
+//! # }
+//! ```
+
+mod auction;
+mod client;
+mod error;
+mod event;
+mod expression;
+mod instance;
+mod link;
+mod mail;
+mod peer;
+mod pins;
+mod plan;
+mod process;
+mod report;
+mod text_file;
+
+pub use auction::{Rule, Terms};
+pub use client::{Client, Found, Start, Started};
+pub use error::Error;
+pub use event::{Ending, Entry, Event, Outcome, Setback, Summary};
+pub use instance::Instance;
+pub use link::Broker;
+pub use mail::{Address, Call, Description, Failure};
+pub use peer::{Peer, RunningPeer, Service};
+pub use pins::{Pin, Pins, Type};
+pub use plan::{Plan, Rank, Seat};
+pub use process::{Edge, Input, Kind, Node, Process, Task};
+pub use report::{Share, shares};
+
+pub type Object = serde_json::Map<String, serde_json::Value>;
+/// Since 1970.
+pub type Millis = u64;
+
+fn millis(duration: std::time::Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+fn now() -> Millis {
+    millis(std::time::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+fn random_id() -> String {
+    format!("{:020x}", rand::random::<u128>() >> 48)
+}

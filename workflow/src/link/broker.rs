@@ -1,0 +1,58 @@
+//! Where the broker is.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use lapin::uri::AMQPUri;
+use lapin::{Connection, ConnectionProperties};
+use rand::seq::SliceRandom;
+
+use crate::Error;
+
+/// A peer that falls silent counts as gone after three of these.
+const HEARTBEAT_SECONDS: u16 = 5;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An AMQP URL, or those of a cluster's nodes with commas between.
+#[derive(Clone)]
+pub struct Broker(Vec<AMQPUri>);
+
+impl FromStr for Broker {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let parse = |url: &str| {
+            // No error quotes the URL, which may hold a password.
+            let mut uri: AMQPUri = url.trim().parse().map_err(|_| {
+                Error::invalid("a broker's URL is like amqp://USER:PASSWORD@HOST:PORT/VHOST")
+            })?;
+            if uri.vhost.is_empty() {
+                uri.vhost = "/".into();
+            }
+            uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+            Ok(uri)
+        };
+        text.split(',').map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Broker {
+    /// To any node that answers.
+    pub(super) async fn connect(&self, name: &str) -> Result<Connection, Error> {
+        let (mut nodes, mut causes) = (self.0.clone(), Vec::new());
+        nodes.shuffle(&mut rand::rng());
+        for node in nodes {
+            let address = format!("{}:{}", node.authority.host, node.authority.port);
+            let properties = ConnectionProperties::default().with_connection_name(name.into());
+            match tokio::time::timeout(CONNECT_TIMEOUT, Connection::connect_uri(node, properties))
+                .await
+                .map(|it| it.map_err(Error::from))
+            {
+                Ok(Err(Error::Lost(cause))) => causes.push(format!("{address}: {cause}")),
+                Ok(outcome) => return outcome,
+                Err(_) => causes.push(format!("{address}: no answer")),
+            }
+        }
+        Err(Error::Lost(causes.join("; ")))
+    }
+}

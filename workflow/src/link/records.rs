@@ -1,0 +1,162 @@
+//! An instance's own stream, the index and the history.
+
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
+
+use super::streams::{Bodies, Offset};
+use super::topology::{HISTORY, INDEX, INSTANCES, stream_of};
+use super::{Link, Marks, json};
+use crate::{Entry, Error, Event, Plan, Summary, now, random_id};
+
+const PAGE_BYTES: usize = 1024 * 1024;
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+/// The entries of a running instance, from its start.
+pub struct Log {
+    bodies: Bodies,
+    /// How many messages have been read, those that were no entries too.
+    pub position: u32,
+    has_started: bool,
+}
+
+impl Log {
+    /// With its JSON. `None` once the stream has been deleted. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Option<(Entry, Vec<u8>)>, Error> {
+        while let Some(body) = self.bodies.try_next().await? {
+            self.position += 1;
+            match serde_json::from_slice(&body) {
+                Ok(entry @ Entry { event: Event::Started { .. }, .. }) => {
+                    self.has_started = true;
+                    return Ok(Some((entry, body)));
+                }
+                Ok(entry) if self.has_started => return Ok(Some((entry, body))),
+                Ok(_) => {}
+                Err(error) => tracing::warn!(%error, "ignoring an entry that cannot be read"),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Link {
+    /// Starts the instance, unless its id has ever been used.
+    pub async fn submit(&self, plan: &Plan) -> Result<(), Error> {
+        self.store(INSTANCES, json(plan), &Marks { id: Some(&plan.id), filter: None }).await
+    }
+
+    pub async fn log(&self, instance: &str) -> Result<Option<Log>, Error> {
+        Ok(self.read(&stream_of(instance), Offset::At(0), None).await?.map(|bodies| Log {
+            bodies,
+            position: 0,
+            has_started: false,
+        }))
+    }
+
+    pub async fn append(&self, instance: &str, entry: &Entry) -> Result<(), Error> {
+        self.store(
+            &stream_of(instance),
+            json(entry),
+            &Marks { id: entry.event.id().as_deref(), filter: None },
+        )
+        .await
+    }
+
+    /// One that runs may be announced each day, so that the index never forgets it.
+    pub async fn announce(&self, summary: &Summary) -> Result<(), Error> {
+        let when =
+            if summary.ending.is_some() { "ended".into() } else { (now() / DAY_MS).to_string() };
+        let id = format!("{} {when}", summary.id);
+        self.store(INDEX, json(summary), &Marks { id: Some(&id), filter: Some(&summary.id) }).await
+    }
+
+    /// As JSON arrays. Any guardian cuts them at the same places, so a repeat adds nothing.
+    pub async fn archive(
+        &self,
+        instance: &str,
+        entries: &[Vec<u8>],
+        last: Option<&Entry>,
+    ) -> Result<(), Error> {
+        let mut pages = vec![b"[".to_vec()];
+        for entry in entries.iter().chain(&last.map(json)) {
+            match pages.last_mut() {
+                Some(page) if page.len() < PAGE_BYTES => page.extend(entry.iter().chain(b",")),
+                _ => pages.push([b"[", &entry[..], b","].concat()),
+            }
+        }
+        for (number, mut page) in pages.into_iter().enumerate() {
+            page.pop();
+            page.push(b']');
+            self.store(
+                HISTORY,
+                page,
+                &Marks { id: Some(&format!("{instance} {number}")), filter: Some(instance) },
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Visits what a shared stream has now. A reader is not told where that ends, so it writes a mark.
+    async fn scan<T: DeserializeOwned>(
+        &self,
+        stream: &str,
+        from: Offset,
+        filter: Option<&str>,
+        mut visit: impl FnMut(T),
+    ) -> Result<(), Error> {
+        let deleted = || Error::Lost(format!("{stream} has been deleted"));
+        let mut bodies = self.read(stream, from, filter).await?.ok_or_else(deleted)?;
+        let mark = json(&serde_json::json!({ "mark": random_id() }));
+        self.store(stream, mark.clone(), &Marks { id: None, filter }).await?;
+        loop {
+            match bodies.try_next().await?.ok_or_else(deleted)? {
+                body if body == mark => return Ok(()),
+                body => serde_json::from_slice(&body).into_iter().for_each(&mut visit),
+            }
+        }
+    }
+
+    /// Those of one instance or of all, oldest first.
+    pub async fn summaries(
+        &self,
+        instance: Option<&str>,
+        visit: impl FnMut(Summary),
+    ) -> Result<(), Error> {
+        self.scan(INDEX, Offset::At(0), instance, visit).await
+    }
+
+    pub async fn summary(&self, instance: &str) -> Result<Option<Summary>, Error> {
+        let mut last = None::<Summary>;
+        self.summaries(Some(instance), |new| {
+            if last.as_ref().is_none_or(|it| it.ending.is_none()) {
+                last = Some(new);
+            }
+        })
+        .await?;
+        Ok(last)
+    }
+
+    /// What a running instance has now, or else all that an ended one had.
+    pub async fn history(&self, instance: &str) -> Result<Option<Vec<Entry>>, Error> {
+        if let Some(length) = self.length_of(&stream_of(instance)).await?
+            && let Some(mut log) = self.log(instance).await?
+        {
+            let mut entries = Vec::new();
+            while let Some((entry, _)) = log.next().await? {
+                entries.push(entry);
+                if log.position >= length {
+                    return Ok(Some(entries));
+                }
+            }
+        }
+        for from in [Offset::LastHour, Offset::At(0)] {
+            let mut entries = Vec::new();
+            self.scan(HISTORY, from, Some(instance), |page: Vec<Entry>| entries.extend(page))
+                .await?;
+            if let Some(Entry { event: Event::Started { .. }, .. }) = entries.first() {
+                return Ok(Some(entries));
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,98 @@
+//! What workflows keep in the broker.
+
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Channel, ExchangeKind};
+
+use super::Link;
+use crate::Error;
+
+/// A fanout to every peer's inbox.
+pub const PEERS: &str = "flow.peers";
+/// It never has a message. Every peer consumes it, so that the broker counts them.
+pub const ROLL: &str = "flow.roll";
+/// The plan of each instance that has not ended, held unacked by its guardian.
+pub const INSTANCES: &str = "flow.instances";
+/// A stream of summaries.
+pub const INDEX: &str = "flow.index";
+/// A stream of what the streams of ended instances held.
+pub const HISTORY: &str = "flow.history";
+
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+pub const FOR_EVER_MS: i64 = 10 * 365 * DAY_MS;
+
+pub fn stream_of(instance: &str) -> String {
+    format!("flow.instance.{instance}")
+}
+
+pub fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
+    entries
+        .into_iter()
+        .map(|(key, value)| (key.into(), value))
+        .collect::<std::collections::BTreeMap<_, _>>()
+        .into()
+}
+
+pub fn text(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
+}
+
+fn deduplicating(kind: &str, ttl_ms: i64) -> FieldTable {
+    table([
+        ("x-queue-type", text(kind)),
+        ("x-message-deduplication", true.into()),
+        ("x-cache-ttl", ttl_ms.into()),
+    ])
+}
+
+async fn declare(channel: &Channel, name: &str, arguments: FieldTable) -> Result<u32, Error> {
+    let durable = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
+    Ok(channel.queue_declare(name.into(), durable, arguments).await?.message_count())
+}
+
+impl Link {
+    pub(super) async fn declare_shared(&self) -> Result<(), Error> {
+        let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
+        self.channel
+            .exchange_declare(PEERS.into(), ExchangeKind::Fanout, durable, FieldTable::default())
+            .await?;
+        declare(&self.channel, ROLL, table([("x-queue-type", text("classic"))])).await?;
+        declare(&self.channel, INSTANCES, deduplicating("classic", FOR_EVER_MS)).await?;
+        for name in [INDEX, HISTORY] {
+            // An operator may have made them, to keep history for longer.
+            if self.length_of(name).await?.is_none() {
+                let mut arguments = deduplicating("stream", 7 * DAY_MS);
+                arguments.insert("x-max-age".into(), text("7D"));
+                declare(&self.channel, name, arguments).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many entries it has.
+    pub async fn declare_stream(&self, instance: &str) -> Result<u32, Error> {
+        declare(
+            &self.lanes.get(instance).await?.channel,
+            &stream_of(instance),
+            deduplicating("stream", FOR_EVER_MS),
+        )
+        .await
+    }
+
+    pub async fn delete_stream(&self, instance: &str) -> Result<(), Error> {
+        let lane = self.lanes.get(instance).await?;
+        lane.channel
+            .queue_delete(stream_of(instance).into(), QueueDeleteOptions::default())
+            .await?;
+        Ok(())
+    }
+
+    pub async fn count_peers(&self) -> Result<usize, Error> {
+        let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+        Ok(self
+            .channel
+            .queue_declare(ROLL.into(), passive, FieldTable::default())
+            .await?
+            .consumer_count() as usize)
+    }
+}

@@ -1,0 +1,151 @@
+//! What peers, workers and publishers send to each other's inboxes. `docs/flow-protocol.md` has it
+//! for other languages.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Millis, Object, Pins};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Mail {
+    Ask(Ask),
+    Bid(Bid),
+    Call {
+        id: String,
+        reply_to: String,
+        #[serde(flatten)]
+        call: Call,
+    },
+    Answer(Answer),
+    /// The instance has agents for this peer to run.
+    Place {
+        instance: String,
+    },
+    /// Comes back if the inbox is gone.
+    Ping,
+}
+
+/// A peer for as long as one connection lasts. Its inbox goes with that connection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub peer: String,
+    pub inbox: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ask {
+    pub id: String,
+    pub reply_to: String,
+    pub services: Vec<String>,
+    pub queries: Vec<String>,
+    /// In the later rounds of an open auction, by service.
+    pub best: BTreeMap<String, Standing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub cost: f64,
+    pub inbox: String,
+}
+
+/// Every peer answers an ask, if only with no offers.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bid {
+    pub id: String,
+    #[serde(flatten)]
+    pub address: Address,
+    /// If not, it is a worker, which only answers calls.
+    #[serde(default)]
+    pub hosts_agents: bool,
+    /// Its calls, running and waiting, over the number that it runs at once.
+    #[serde(default)]
+    pub load: f64,
+    pub offers: Vec<Description>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    pub name: String,
+    pub text: String,
+    /// Absent if they can be anything.
+    pub inputs: Option<Pins>,
+    pub outputs: Option<Pins>,
+    pub cost: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub service: String,
+    pub input: Object,
+    /// The same for every attempt at one run of a task, on any peer.
+    pub key: String,
+    pub instance: String,
+    pub task: String,
+    /// From 1. An attempt that was lost with its peer is made again under the same number.
+    pub attempt: u32,
+    pub timeout_ms: Option<Millis>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub id: String,
+    pub output: Option<serde_json::Value>,
+    pub error: Option<String>,
+    #[serde(default, rename = "final")]
+    pub is_final: bool,
+}
+
+/// Why a service gave no output.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub(crate) error: String,
+    pub(crate) setback: crate::Setback,
+}
+
+impl Failure {
+    /// The task is tried again, if it has retries left.
+    pub fn passing(error: impl std::fmt::Display) -> Self {
+        Self { error: error.to_string(), setback: crate::Setback::Error }
+    }
+
+    /// Trying again would not help, so the instance fails.
+    pub fn for_good(error: impl std::fmt::Display) -> Self {
+        Self { error: error.to_string(), setback: crate::Setback::Final }
+    }
+
+    pub(crate) fn overrun(timeout_ms: Millis) -> Self {
+        let limit = humantime::format_duration(std::time::Duration::from_millis(timeout_ms));
+        Self { error: format!("it took longer than {limit}"), setback: crate::Setback::Overrun }
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty()).map(str::to_lowercase)
+}
+
+impl Description {
+    /// Case and punctuation do not count, so a diagram's "Read meter" finds `read-meter`.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        self.name == name || words(&self.name).eq(words(name))
+    }
+
+    /// How many of the query's words begin a word of its name, text or pins.
+    pub(crate) fn score(&self, query: &str) -> usize {
+        let pins = [&self.inputs, &self.outputs].into_iter().flatten().flat_map(Pins::keys);
+        let own: Vec<_> =
+            [&self.name, &self.text].into_iter().chain(pins).flat_map(|it| words(it)).collect();
+        words(query).filter(|word| own.iter().any(|it| it.starts_with(word))).count()
+    }
+
+    pub(crate) fn has_every_word(&self, query: &str) -> bool {
+        self.score(query) == words(query).count()
+    }
+
+    pub(crate) fn is_asked_for(&self, ask: &Ask) -> bool {
+        ask.services.iter().any(|it| self.is_named(it))
+            || ask.queries.iter().any(|it| self.score(it) > 0 || self.has_every_word(it))
+    }
+}

@@ -1,0 +1,123 @@
+//! A peer as TOML.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::path::{self, Path};
+use std::sync::Arc;
+
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+
+use super::command::{self, Program};
+use super::{Peer, Service, http};
+use crate::{Description, Error, Pins, text_file};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    name: Option<String>,
+    concurrency: Option<NonZero<u16>>,
+    #[serde(default)]
+    services: BTreeMap<String, ServiceTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ServiceTable {
+    #[serde(default)]
+    description: String,
+    command: Option<Words>,
+    url: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    inputs: Option<Pins>,
+    outputs: Option<Pins>,
+    cost: Option<f64>,
+    floor: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a list of words, such as [\"python3\", \"add.py\"]; there is no shell"
+)]
+enum Words {
+    List(Vec<String>),
+}
+
+impl Peer {
+    /// Commands run in the file's folder.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let text = text_file::decode(&text_file::read(path)?, encoding_rs::UTF_8)?;
+        // The line at fault is not quoted, since it may hold a secret.
+        let file: File = toml::from_str(&text).map_err(|error| {
+            let line = text
+                .bytes()
+                .take(error.span().map_or(0, |it| it.start))
+                .filter(|it| *it == b'\n')
+                .count()
+                + 1;
+            Error::invalid(format_args!("line {line}: {}", error.message()))
+        })?;
+        let path = path::absolute(path).map_err(Error::invalid)?;
+        let mut peer = file.name.as_deref().map_or_else(Self::default, Self::new);
+        peer.concurrency = file.concurrency.map_or(peer.concurrency, NonZero::from);
+        for (name, table) in file.services {
+            let service = table.into_service(&name, path.parent().unwrap_or(&path));
+            peer = peer.offer(
+                service.map_err(|why| Error::invalid(format_args!("service {name:?}: {why}")))?,
+            );
+        }
+        Ok(peer)
+    }
+}
+
+impl ServiceTable {
+    fn into_service(self, name: &str, folder: &Path) -> Result<Service, String> {
+        let service = match (self.command, self.url) {
+            (Some(Words::List(words)), None) if self.headers.is_empty() => {
+                let (first, arguments) = words.split_first().ok_or("its command is empty")?;
+                let path = if first.contains('/') { folder.join(first) } else { first.into() };
+                // Otherwise it would win auctions, and fail every task.
+                let path = which::which(&path)
+                    .map_err(|_| format!("there is no program {first:?} that can be run"))?;
+                let program =
+                    Arc::new(Program { path, arguments: arguments.into(), folder: folder.into() });
+                Service::function(name, move |call| command::run(program.clone(), call))
+            }
+            (None, Some(url)) => {
+                let url = reqwest::Url::parse(&url)
+                    .ok()
+                    .filter(|it| ["http", "https"].contains(&it.scheme()))
+                    .ok_or("its url must begin with http:// or https://")?;
+                let header = |(name, value): (&String, &String)| {
+                    HeaderName::try_from(name)
+                        .ok()
+                        .zip(HeaderValue::try_from(value).ok())
+                        .ok_or(format!("the header {name:?} cannot be sent"))
+                };
+                let headers: HeaderMap =
+                    self.headers.iter().map(header).collect::<Result<_, _>>()?;
+                let client = reqwest::Client::builder()
+                    .default_headers(headers)
+                    .redirect(reqwest::redirect::Policy::none());
+                let client = client.build().map_err(|error| error.to_string())?;
+                Service::function(name, move |call| http::post(client.post(url.clone()), call))
+            }
+            _ => return Err("it needs either a command, or a url and any headers".into()),
+        };
+        let cost = self.cost.unwrap_or(service.description.cost);
+        if !(0.0..=1e15).contains(&cost) || self.floor.is_some_and(|it| !(0.0..=cost).contains(&it))
+        {
+            return Err("its cost must be a number from 0, and its floor from 0 to that".into());
+        }
+        let description = Description {
+            name: name.into(),
+            text: self.description,
+            inputs: self.inputs,
+            outputs: self.outputs,
+            cost,
+        };
+        Ok(Service { description, floor: self.floor, ..service })
+    }
+}

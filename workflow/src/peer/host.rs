@@ -1,0 +1,65 @@
+//! Reads an instance's stream, and wakes this peer's agents when they have their tokens.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::Session;
+use super::agent::Agent;
+use crate::instance::RunId;
+use crate::plan::check_id;
+use crate::{Error, Instance, Seat};
+
+pub async fn host(session: Arc<Session>, id: String) -> Result<(), Error> {
+    let outcome = if check_id(&id).is_ok() { follow(&session, &id).await } else { Ok(()) };
+    session.hosted.lock().remove(&id);
+    outcome
+}
+
+async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
+    let Some(mut log) = session.link.log(id).await? else { return Ok(()) };
+    let Some(Ok(mut instance)) = log.next().await?.map(|(entry, _)| Instance::start(entry)) else {
+        return Ok(());
+    };
+    let (mut agents, mut at_work) =
+        (JoinSet::new(), HashMap::<RunId, (u32, Seat, AbortHandle)>::new());
+    while !instance.is_over() {
+        // What has arrived may already have made the work needless.
+        let next = if let Some(next) = log.next().now_or_never() {
+            next
+        } else {
+            at_work.retain(|id, (attempt, seat, agent)| {
+                let is_current = instance.run(*id).is_some_and(|it| it.attempt == *attempt)
+                    && instance.seat(id.0) == seat;
+                if !is_current {
+                    agent.abort();
+                }
+                is_current
+            });
+            for (id, run) in instance.runs().filter(|(id, run)| {
+                instance.seat(id.0).agent == session.address && !run.has_overrun
+            }) {
+                at_work.entry(id).or_insert_with(|| {
+                    (
+                        run.attempt,
+                        instance.seat(id.0).clone(),
+                        agents.spawn(Agent::new(session, &instance, id, run).act()),
+                    )
+                });
+            }
+            tokio::select! {
+                next = log.next() => next,
+                Some(done) = agents.join_next() => match done {
+                    Ok(Err(error)) => return Err(error),
+                    Err(error) if error.is_panic() => return Err(Error::Unable(error.to_string())),
+                    _ => continue,
+                },
+            }
+        };
+        let Some((entry, json)) = next? else { break };
+        instance.apply(entry, json.len());
+    }
+    Ok(())
+}

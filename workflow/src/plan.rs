@@ -1,0 +1,280 @@
+//! All that an instance starts with: its process with each task tied to a service, the rankings, and
+//! where each agent lives.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use rand::seq::IteratorRandom;
+use serde::{Deserialize, Serialize};
+
+use crate::auction::{Auction, Rule};
+use crate::mail::{Address, Ask, Bid, Description};
+use crate::process::{Graph, Reach};
+use crate::{Error, Input, Kind, Object, Pin, Process, Task, Type, pins};
+
+const MAX_ID_BYTES: usize = 100;
+/// Beyond these, a takeover holds a new auction.
+const MAX_RANKS: usize = 5;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: String,
+    pub process: Process,
+    pub input: Object,
+    pub rule: Rule,
+    /// By task, the winner first.
+    pub rankings: BTreeMap<String, Vec<Rank>>,
+    /// For each node.
+    pub seats: Vec<Seat>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rank {
+    #[serde(flatten)]
+    pub address: Address,
+    pub hosts_agents: bool,
+    pub cost: f64,
+    pub load: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    pub agent: Address,
+    /// Who runs the service, if the agent's own peer does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Address>,
+}
+
+impl Seat {
+    pub fn provider(&self) -> &Address {
+        self.worker.as_ref().unwrap_or(&self.agent)
+    }
+}
+
+impl Rank {
+    fn of((bid, offer): (&Bid, &Description)) -> Self {
+        Self {
+            address: bid.address.clone(),
+            hosts_agents: bid.hosts_agents,
+            cost: offer.cost,
+            load: bid.load,
+        }
+    }
+
+    /// `host` keeps the agent if this is a worker.
+    pub(crate) fn seat(&self, host: &Address) -> Seat {
+        if self.hosts_agents {
+            Seat { agent: self.address.clone(), worker: None }
+        } else {
+            Seat { agent: host.clone(), worker: Some(self.address.clone()) }
+        }
+    }
+}
+
+/// An id becomes part of a queue's name.
+pub fn check_id(id: &str) -> Result<(), Error> {
+    let is_plain = id.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.:@".contains(&it));
+    (is_plain && (1..=MAX_ID_BYTES).contains(&id.len())).then_some(()).ok_or_else(|| {
+        Error::invalid(format_args!(
+            "an instance's id has 1 to {MAX_ID_BYTES} letters, digits and -_.:@"
+        ))
+    })
+}
+
+pub fn ask_for<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Ask {
+    let mut ask = Ask::default();
+    for task in tasks {
+        let (list, wanted) = task
+            .find
+            .as_ref()
+            .map_or((&mut ask.services, &task.service), |it| (&mut ask.queries, it));
+        if !list.contains(wanted) {
+            list.push(wanted.clone());
+        }
+    }
+    ask
+}
+
+/// Why the service cannot do the task, as far as the two alone tell.
+fn misfit(task: &Task, offer: &Description) -> Option<String> {
+    let of_inputs = offer
+        .inputs
+        .iter()
+        .flat_map(|taken| task.inputs.iter().map(move |it| (taken, it)))
+        .find_map(|(taken, (name, input))| match taken.get(name) {
+            None => Some(format!("it takes no {name:?}")),
+            Some(pin) if !input.pin.kind.fits(pin.kind) => {
+                Some(format!("it takes {name:?} as {}, not {}", pin.kind, input.pin.kind))
+            }
+            Some(_) => None,
+        });
+    let of_outputs = || {
+        offer
+            .outputs
+            .iter()
+            .flat_map(|given| task.outputs.iter().flatten().map(move |it| (given, it)))
+            .find_map(|(given, (name, wanted))| match given.get(name) {
+                None if !wanted.is_optional => Some(format!("it gives no {name:?}")),
+                Some(pin) if !pin.kind.fits(wanted.kind) => {
+                    Some(format!("it gives {name:?} as {}, not {}", pin.kind, wanted.kind))
+                }
+                _ => None,
+            })
+    };
+    of_inputs.or_else(of_outputs)
+}
+
+/// The task with all that the service says of itself.
+fn tied(task: &Task, offer: &Description) -> Task {
+    let mut task = Task { service: offer.name.clone(), find: None, ..task.clone() };
+    for (name, &pin) in offer.inputs.iter().flatten() {
+        let input = task.inputs.entry(name.clone()).or_insert(Input { from: None, pin });
+        if input.pin.kind == Type::Any {
+            input.pin = pin;
+        }
+    }
+    for (name, &pin) in offer.outputs.iter().flatten() {
+        let output = task.outputs.get_or_insert_default().entry(name.clone()).or_insert(pin);
+        if output.kind == Type::Any {
+            output.kind = pin.kind;
+        }
+    }
+    if offer.outputs.is_some() {
+        task.outputs.get_or_insert_default();
+    }
+    task
+}
+
+/// Those that can stand in for each other at a task that has been tied.
+pub fn providers(task: &Task, ranking: &[(&Bid, &Description)]) -> Vec<Rank> {
+    let is_served = |offer: &Description| {
+        offer
+            .inputs
+            .iter()
+            .flatten()
+            .all(|(name, pin)| pin.is_optional || task.inputs.contains_key(name))
+    };
+    let fit = ranking.iter().filter(|(_, offer)| {
+        offer.is_named(&task.service) && misfit(task, offer).is_none() && is_served(offer)
+    });
+    fit.take(MAX_RANKS).copied().map(Rank::of).collect()
+}
+
+/// The task, tied to the best service that fits it.
+fn tie(
+    task: &Task,
+    ranking: &[(&Bid, &Description)],
+    can_feed: impl Fn(Task) -> bool,
+) -> Result<Task, String> {
+    let is_meant = |offer: &Description| {
+        task.find
+            .as_ref()
+            .map_or_else(|| offer.is_named(&task.service), |it| offer.has_every_word(it))
+    };
+    let meant = || ranking.iter().filter(|(_, offer)| is_meant(offer));
+    let mut fitting: Vec<_> =
+        meant().map(|it| it.1).filter(|offer| misfit(task, offer).is_none()).collect();
+    // If none can be fed, the check of the whole process says why.
+    if fitting.iter().any(|it| it.inputs != fitting[0].inputs)
+        && fitting.iter().any(|it| can_feed(tied(task, it)))
+    {
+        fitting.retain(|it| can_feed(tied(task, it)));
+    }
+    let Some(best) = fitting.first() else {
+        let unfit = meant().find_map(|(bid, it)| {
+            Some(format!(
+                "{:?} of peer {:?} does not fit: {}",
+                it.name,
+                bid.address.peer,
+                misfit(task, it)?
+            ))
+        });
+        let why = unfit.unwrap_or_else(|| match &task.find {
+            Some(query) => format!("no peer describes a service with the words {query:?}"),
+            None => format!("no peer offers the service {:?}", task.service),
+        });
+        return Err(format!("has no provider: {why}"));
+    };
+    // A price must not decide between services that do different things.
+    match fitting.iter().find(|other| !other.is_named(&best.name)) {
+        Some(other) => Err(format!(
+            "finds both {:?} and {:?}; add a word, or name the service",
+            best.name, other.name
+        )),
+        None => Ok(tied(task, best)),
+    }
+}
+
+impl Plan {
+    pub(crate) fn make(
+        id: String,
+        process: &Process,
+        input: Object,
+        auction: &Auction,
+        rule: Rule,
+    ) -> Result<Self, Error> {
+        pins::check("the input", &input, process.input.iter().flatten()).map_err(Error::invalid)?;
+        let mut process = process.clone();
+        let given = input
+            .iter()
+            .map(|(name, value)| (name.clone(), Pin::from(Type::of(value).unwrap_or_default())));
+        process.input = Some(given.chain(process.input.take().into_iter().flatten()).collect());
+
+        let (mut rankings, mut faults) = (BTreeMap::new(), Vec::new());
+        let (graph, reach) = (Graph::of(&process)?, OnceCell::new());
+        // In the order of the flow, so that each task knows what those before it give.
+        for place in graph.walk(&process.starts(), false) {
+            let (node, ranking) = (&process.nodes[place], auction.ranking(rule));
+            let Some(task) = node.task() else { continue };
+            let can_feed = |it| {
+                process.can_feed(
+                    &graph,
+                    reach.get_or_init(|| Reach::of(&process, &graph)),
+                    place,
+                    it,
+                )
+            };
+            match tie(task, &ranking, can_feed) {
+                Ok(tied) => {
+                    rankings.insert(node.name.clone(), providers(&tied, &ranking));
+                    process.nodes[place].kind = Kind::Task(tied.into());
+                }
+                Err(why) => faults.push(format!("{node} {why}")),
+            }
+        }
+        if !faults.is_empty() {
+            return Err(Error::Unable(faults.join("\n")));
+        }
+        process.check()?;
+        let host = auction.bids().filter(|bid| bid.hosts_agents).choose(&mut rand::rng());
+        let host = host.ok_or_else(|| {
+            Error::Unable("no peer can host agents; start one with `lebre flow peer`".into())
+        })?;
+        let seats = place(&process, &graph, &rankings, &host.address);
+        Ok(Self { id, process, input, rule, rankings, seats })
+    }
+}
+
+/// Forks and decisions live with the task before them, and the rest with the task after.
+fn place(
+    process: &Process,
+    graph: &Graph,
+    rankings: &BTreeMap<String, Vec<Rank>>,
+    host: &Address,
+) -> Vec<Seat> {
+    let won = |node: usize| Some(rankings.get(&process.nodes[node].name)?.first()?.seat(host));
+    let seat = |node: usize| {
+        let looks_back =
+            matches!(process.nodes[node].kind, Kind::Fork | Kind::Decision | Kind::Timer { .. });
+        let nearest = || {
+            [looks_back, !looks_back]
+                .into_iter()
+                .find_map(|back| graph.walk(&[node], back).into_iter().find_map(won))
+        };
+        won(node).unwrap_or_else(|| Seat {
+            agent: nearest().map_or_else(|| host.clone(), |it| it.agent),
+            worker: None,
+        })
+    };
+    (0..process.nodes.len()).map(seat).collect()
+}

@@ -1,0 +1,125 @@
+//! What an expression at some place in a process may name.
+
+use std::borrow::Cow;
+
+use super::reach::Reach;
+use super::{Graph, Process};
+use crate::expression::{INPUT, Names, RUNS, Shape, identifier};
+use crate::{Pins, Type};
+
+pub struct Visible<'a> {
+    process: &'a Process,
+    graph: &'a Graph,
+    reach: &'a Reach,
+    /// The nodes that can have run.
+    earlier: Vec<usize>,
+    /// Where the last of them are.
+    last: Vec<usize>,
+}
+
+impl<'a> Visible<'a> {
+    pub fn before(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
+        let last = graph.incoming[node].iter().map(|edge| graph.ends[*edge].0).collect();
+        Self { process, graph, reach, earlier: graph.walk(&[node], true), last }
+    }
+
+    pub fn after(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
+        let earlier = graph.walk(&[node], true).into_iter().chain([node]).collect();
+        Self { process, graph, reach, earlier, last: vec![node] }
+    }
+
+    pub fn at_end(process: &'a Process, graph: &'a Graph, reach: &'a Reach) -> Self {
+        let all = 0..process.nodes.len();
+        Self {
+            process,
+            graph,
+            reach,
+            earlier: all.clone().collect(),
+            last: all.filter(|it| graph.outgoing[*it].is_empty()).collect(),
+        }
+    }
+
+    fn outputs(&self, node: usize) -> Option<&'a Option<Pins>> {
+        Some(&self.process.nodes[node].task()?.outputs)
+    }
+
+    fn gives(&self, node: usize, name: &str) -> Option<Type> {
+        Some(self.outputs(node)?.as_ref()?.get(name)?.kind)
+    }
+
+    pub fn has_latest(&self, name: &str) -> bool {
+        let is_input = self.process.input.as_ref().is_some_and(|it| it.contains_key(name));
+        is_input || self.earlier.iter().any(|node| self.gives(*node, name).is_some())
+    }
+
+    /// The type of the latest value of that name.
+    pub fn latest(&self, name: &str) -> Result<Type, String> {
+        let (mut pending, mut is_seen) = (self.last.clone(), vec![false; self.process.nodes.len()]);
+        let (mut givers, mut types) = (Vec::new(), Vec::new());
+        while let Some(node) = pending.pop() {
+            if std::mem::replace(&mut is_seen[node], true) {
+                continue;
+            }
+            if let Some(kind) = self.gives(node, name) {
+                givers.push(node);
+                types.push(kind);
+                continue;
+            }
+            let incoming = &self.graph.incoming[node];
+            pending.extend(incoming.iter().map(|edge| self.graph.ends[*edge].0));
+            match (self.outputs(node), &self.process.input) {
+                (Some(None), _) => types.push(Type::Any),
+                (_, None) if incoming.is_empty() => types.push(Type::Any),
+                (_, Some(input)) if incoming.is_empty() => {
+                    types.extend(input.get(name).map(|it| it.kind))
+                }
+                _ => {}
+            }
+        }
+        // Which of two tasks in parallel is the latest would be a matter of chance.
+        for giver in givers {
+            let is_rival = |other: &usize| {
+                *other != giver
+                    && self.gives(*other, name).is_some()
+                    && self.are_parallel(giver, *other)
+            };
+            if let Some(rival) = (0..self.process.nodes.len()).find(is_rival) {
+                let [giver, rival] =
+                    [giver, rival].map(|it| identifier(&self.process.nodes[it].name));
+                return Err(format!(
+                    "{name:?} is ambiguous: write {giver}.{name} or {rival}.{name}"
+                ));
+            }
+        }
+        types
+            .into_iter()
+            .reduce(Type::or)
+            .ok_or_else(|| format!("neither the input nor an earlier task gives {name:?}"))
+    }
+
+    fn are_parallel(&self, a: usize, b: usize) -> bool {
+        self.reach.can_mark(&[&self.graph.incoming[a][..], &self.graph.incoming[b]].concat())
+    }
+}
+
+impl Names for Visible<'_> {
+    fn shape(&self, name: &str) -> Result<Shape<'_>, String> {
+        let is_named = |node: &usize| {
+            self.outputs(*node).is_some() && identifier(&self.process.nodes[*node].name) == name
+        };
+        let pins = match (name, (0..self.process.nodes.len()).find(is_named)) {
+            (INPUT, _) => self.process.input.as_ref().map(Cow::Borrowed),
+            (RUNS, _) => Some(Cow::Owned(
+                self.process.tasks().map(|it| (identifier(it.0), Type::Integer.into())).collect(),
+            )),
+            (_, Some(task)) if self.earlier.contains(&task) => {
+                self.outputs(task).and_then(Option::as_ref).map(Cow::Borrowed)
+            }
+            (_, Some(task)) => {
+                return Err(format!("{} does not come before it", self.process.nodes[task]));
+            }
+            (_, None) => return self.latest(name).map(Shape::Plain),
+        };
+        Ok(pins.map_or(Shape::Plain(Type::Object), Shape::Fields))
+    }
+}

@@ -1,0 +1,82 @@
+//! Which edges can ever hold tokens at the same time, after Kovalyov and Esparza. Any guard is taken
+//! to be able to go either way, so what it finds impossible is impossible.
+
+use fixedbitset::FixedBitSet;
+
+use super::{Graph, Kind, Process};
+
+pub struct Reach {
+    /// For each edge, those that can be marked with it. It is among them if it can hold two tokens.
+    beside: Vec<FixedBitSet>,
+    marked: FixedBitSet,
+}
+
+/// One way in which a node takes tokens and gives them.
+struct Move<'a> {
+    takes: &'a [usize],
+    gives: &'a [usize],
+}
+
+impl Reach {
+    pub fn of(process: &Process, graph: &Graph) -> Self {
+        let none = FixedBitSet::with_capacity(graph.ends.len());
+        let mut reach = Self { beside: vec![none.clone(); graph.ends.len()], marked: none.clone() };
+        let starts = process.starts();
+        let first: Vec<_> = starts.iter().flat_map(|it| &graph.outgoing[*it]).copied().collect();
+        reach.give(&first, &none);
+        let mut moves = Vec::new();
+        // In this order, most processes take two passes.
+        for place in graph.walk(&starts, false) {
+            let (kind, incoming, outgoing) =
+                (&process.nodes[place].kind, &graph.incoming[place], &graph.outgoing[place]);
+            let group =
+                |is_whole, edges: &Vec<usize>| if is_whole { edges.len().max(1) } else { 1 };
+            for takes in incoming.chunks(group(kind.waits_for_all(), incoming)) {
+                moves.extend(
+                    outgoing
+                        .chunks(group(*kind != Kind::Decision, outgoing))
+                        .map(|gives| Move { takes, gives }),
+                );
+            }
+        }
+        loop {
+            let before = reach.size();
+            for Move { takes, gives } in &moves {
+                if reach.can_mark(takes) {
+                    let mut beside = reach.beside[takes[0]].clone();
+                    takes.iter().for_each(|edge| beside.intersect_with(&reach.beside[*edge]));
+                    reach.give(gives, &beside);
+                }
+            }
+            if reach.size() == before {
+                return reach;
+            }
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.beside.iter().chain([&self.marked]).map(|it| it.count_ones(..)).sum()
+    }
+
+    fn give(&mut self, edges: &[usize], beside: &FixedBitSet) {
+        for &edge in edges {
+            self.marked.insert(edge);
+            let new: Vec<_> = beside
+                .difference(&self.beside[edge])
+                .chain(edges.iter().copied().filter(|it| *it != edge))
+                .collect();
+            for other in new {
+                self.beside[edge].insert(other);
+                self.beside[other].insert(edge);
+            }
+        }
+    }
+
+    /// Whether all of them can hold a token at once.
+    pub fn can_mark(&self, edges: &[usize]) -> bool {
+        edges.iter().all(|&edge| {
+            self.marked[edge]
+                && edges.iter().all(|&other| other == edge || self.beside[edge][other])
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! Processes as files, and instances on peers in this process with a real broker.
+
+mod checking;
+mod importing;
+mod market;
+mod recovering;
+mod running;
+mod site;

@@ -1,0 +1,120 @@
+//! Peers that go, and tasks that overrun.
+
+use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
+use lebre_workflow::{Event, Outcome};
+use serde_json::json;
+
+use crate::site::{Site, assert_failed, echo, firings, reaches, soon, stuck};
+
+const TASK: &str = "start = 't'\ntasks.t.next = 'end'";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_runner_up_takes_over_from_a_peer_that_goes() {
+    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let winner = site.peer("winner", [slow]).await;
+    let _others = (
+        site.peer("third", [echo("t").cost(3.0, 3.0)]).await,
+        site.peer("second", [echo("t").cost(2.0, 2.0)]).await,
+    );
+    // Each peer is the guardian of one.
+    let all = [
+        site.start(TASK, json!({})).await,
+        site.start(TASK, json!({})).await,
+        site.start(TASK, json!({})).await,
+    ];
+    reaches(&running, 3).await;
+    drop(winner);
+    for started in all {
+        let (ending, history) = site.finish(started).await;
+        assert_eq!((ending.outcome, firings(&history, "t")), (Outcome::Completed, vec!["second"]));
+        assert!(history.iter().any(
+            |it| matches!(&it.event, Event::Moved { reason, .. } if reason == "winner has gone")
+        ));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_runner_up_takes_over_a_task_that_overruns() {
+    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let text = "start = 't'\ntasks.t = { timeout = '200ms', backoff = '1ms', retries = 1 }";
+    let _winner = site.peer("winner", [slow]).await;
+    assert_failed(&site.run(text, json!({})).await.0, "failed 2 times: it took longer than 200ms");
+    let _second = site.peer("second", [echo("t").cost(2.0, 2.0)]).await;
+    assert_eq!(firings(&site.run(text, json!({})).await.1, "t"), ["second"]);
+    reaches(&running, 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_instance_outlives_every_peer_that_knew_of_it() {
+    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let only = site.peer("only", [slow, echo("before")]).await;
+    let started = site
+        .start("start = 'before'\ntasks.before.next = 't'\ntasks.t.next = 'end'", json!({}))
+        .await;
+    reaches(&running, 1).await;
+    drop(only);
+    reaches(&running, 0).await;
+    let _stranger = site.peer("stranger", [echo("t"), echo("before")]).await;
+    let (_, history) = site.finish(started).await;
+    assert_eq!([firings(&history, "before"), firings(&history, "t")], [["only"], ["stranger"]]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_that_stays_without_a_provider_ends_the_instance() {
+    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let (only, _host) = (site.peer("only", [slow]).await, site.peer("host", []).await);
+    let started = site.start(&format!("patience = '300ms'\n{TASK}"), json!({})).await;
+    reaches(&running, 1).await;
+    drop(only);
+    assert_failed(
+        &site.finish(started).await.0,
+        r#"task "t" has had no provider for 300ms: only has gone"#,
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
+    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let (first, _second) =
+        (site.peer("first", [slow]).await, site.peer("second", [echo("t").cost(2.0, 2.0)]).await);
+    let started = site.start(TASK, json!({})).await;
+    reaches(&running, 1).await;
+    let connection =
+        lapin::Connection::connect(&site.embedded.url(), lapin::ConnectionProperties::default())
+            .await
+            .unwrap();
+    let (channel, stream) =
+        (connection.create_channel().await.unwrap(), format!("flow.instance.{}", started.id));
+    for (exchange, key) in
+        [("flow.peers", ""), ("", "flow.instances"), ("", "flow.index"), ("", &*stream)]
+    {
+        for body in [
+            "",
+            "[]",
+            r#"{"type":"place","instance":"absent"}"#,
+            r#"{"at":1,"by":"x","event":"fired","node":"end","round":1,"edges":[99]}"#,
+        ] {
+            channel
+                .basic_publish(
+                    exchange.into(),
+                    key.into(),
+                    BasicPublishOptions::default(),
+                    body.as_bytes(),
+                    lapin::BasicProperties::default(),
+                )
+                .await
+                .unwrap();
+        }
+    }
+    let passive = QueueDeclareOptions { passive: true, ..QueueDeclareOptions::default() };
+    let exists = async || {
+        channel
+            .queue_declare(stream.as_str().into(), passive, lapin::types::FieldTable::default())
+            .await
+            .is_ok()
+    };
+    assert!(exists().await);
+    drop(first);
+    assert_eq!(firings(&site.finish(started).await.1, "t"), ["second"]);
+    soon(async { while exists().await {} }).await;
+}
