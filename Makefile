@@ -12,17 +12,18 @@ PERF := $(TARGET)/release/lebre-perf
 BESIDE_RABBITMQ := scripts/beside-rabbitmq $(TARGET)/release
 BROKERS := lebre=amqp://127.0.0.1:5680 rabbitmq=amqp://127.0.0.1:5681
 BOTH := $(addprefix --broker ,$(BROKERS))
+PYTHON := $(TARGET)/python/bin/python
 HARNESS := $(TARGET)/debug/lebre-faults
 DEBUG_BIN := LEBRE_BIN=$(abspath $(TARGET))/debug/lebre
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
-	conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
+	examples/flow/demo conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
 .PHONY: test-peers compare bench-neighbours bench-scale bench-perf-test
 .PHONY: test-console console-tour bench-console browser
-.PHONY: test-faults test-overload test-soak fuzz deb test-planted-bug bench-pauses
+.PHONY: test-faults test-overload test-soak test-flow flow-demo bench-flow fuzz deb test-planted-bug bench-pauses
 .PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench debug release setup
 
 run: release
@@ -30,6 +31,9 @@ run: release
 
 cluster: release
 	scripts/cluster $(TARGET)/release/lebre lebre-cluster-data $(ARGS)
+
+flow-demo: release
+	examples/flow/demo $(TARGET)/release/lebre
 
 # The black-box tests mostly wait on timeouts, so they run wider than the machine is.
 test: setup
@@ -74,6 +78,13 @@ test-overload: debug
 test-soak: debug
 	cargo test --locked --workspace --test process soak -- --ignored --nocapture
 
+test-flow: debug $(PYTHON)
+	LEBRE_PYTHON=$(abspath $(PYTHON)) cargo test --locked --workspace --test process flow:: -- --ignored --test-threads=1
+
+$(PYTHON):
+	python3 -m venv $(TARGET)/python
+	$(PYTHON) -m pip install -q --disable-pip-version-check pika==1.3.2 mypy types-pika-ts || { rm -r $(TARGET)/python; exit 1; }
+
 fuzz: setup
 	scripts/fuzz $(ARGS)
 
@@ -102,12 +113,14 @@ test-differential: debug
 	cargo test --locked --workspace --features lebre-conformance/differential --test management && \
 	cargo test --locked --workspace --features lebre-conformance/differential --test differential
 
-lint: setup mgmt-ui/node_modules
+lint: setup mgmt-ui/node_modules $(PYTHON)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --features lebre-conformance/differential,lebre-fuzz/libfuzzer -- -D warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR --source-path=conformance/clients $(SCRIPTS)
-	ruff check --no-cache conformance/clients
-	ruff format --no-cache --check conformance/clients
+	ruff check --no-cache conformance/clients examples
+	ruff format --no-cache --check conformance/clients examples
+	$(PYTHON) -m mypy --strict --cache-dir $(TARGET)/mypy examples
+	go -C perf/peers/temporal vet && test -z "$$(gofmt -l perf)"
 	npm --prefix mgmt-ui run lint
 
 bench: release
@@ -127,6 +140,10 @@ bench-perf-test: release
 compare: release
 	$(PERF) compare $(TARGET)/samples.json $(ARGS)
 	$(PERF) score $(TARGET)/samples.json
+
+bench-flow: setup
+	cargo build --locked --release -p lebre -p lebre-workflow --bins --examples
+	scripts/bench-flow $(TARGET)/release $(ARGS)
 
 bench-cluster: release
 	scripts/bench-cluster $(TARGET)/release

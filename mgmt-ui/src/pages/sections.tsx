@@ -20,6 +20,8 @@ import { OverviewPage } from "./Overview";
 import { QueuePage } from "./queue/QueuePage";
 import { Queues } from "./queue/Queues";
 import { Topology } from "./topology/Topology";
+import { InstancePage } from "./workflows/InstancePage";
+import { Workflows } from "./workflows/Workflows";
 
 interface Section {
   path: string;
@@ -45,6 +47,8 @@ export const SECTIONS: Section[] = [
     view: (vhost, name, tab = "") => (vhost && name ? <ExchangePage {...{ vhost, name, tab }} /> : <Exchanges />) },
   { path: "bindings", title: "Bindings", needs: "management", hasVhosts: true, view: () => <AllBindings /> },
   { path: "topology", title: "Topology", needs: "management", hasVhosts: true, view: () => <Topology /> },
+  { path: "workflows", title: "Workflows", needs: "management", hasVhosts: true,
+    view: (vhost, id) => (vhost && id ? <InstancePage key={`${vhost} ${id}`} {...{ vhost, id }} /> : <Workflows />) },
   { path: "connections", title: "Connections", heading: "Clients", needs: "management", hasVhosts: true,
     view: (name) => (name ? <ConnectionPage name={name} /> : <Connections />) },
   { path: "channels", title: "Channels", needs: "management", hasVhosts: true,

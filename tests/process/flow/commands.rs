@@ -161,3 +161,35 @@ fn a_peer_with_a_faulty_file_or_login_does_not_start() {
     Run::of(Command::new(BINARY).args(["flow", "peer", "--broker", &url]))
         .fails(1, "ACCESS_REFUSED");
 }
+
+#[test]
+#[ignore = "make test-flow"]
+fn a_python_worker_wins_a_task_and_is_replaced_when_it_goes() {
+    let site = Site::script("cat");
+    let url = format!("amqp://{}", site.lebre.amqp_address());
+    let _east = Peer::start(
+        site.folder.path(),
+        &url,
+        "east",
+        "services.square.command = ['echo', '{\"value\": 0}']",
+    );
+    let mut python = Command::new(std::env::var("LEBRE_PYTHON").unwrap());
+    let worker = Peer::ready(
+        python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/flow/worker.py")),
+        &url,
+    );
+    site.flow(&["services", "python"]).says("Squares a number, in Python");
+    site.run("service = 'square'", &["--id", "one", "--input", r#"{"value": 7}"#])
+        .says(r#"{"t":{"value":49}}"#);
+    site.flow(&["history", "one"]).says("t (as a worker)");
+    site.run("service = 'square'\nretries = 0", &["--input", r#"{"value": 1e200}"#])
+        .fails(2, "OverflowError");
+
+    let text = "name = 'p'\nstart = 'w'\ntimers.w = { after = '2s', next = 'square' }\ntasks.square.inputs.value = '3'";
+    fs::write(site.folder.path().join("late.toml"), text).unwrap();
+    site.flow(&["run", "late.toml", "--id", "two", "--detach"]).says("two");
+    drop(worker);
+    site.flow(&["run", "late.toml", "--id", "two"])
+        .notes("square moves to east: python has gone")
+        .says("\"value\":0");
+}

@@ -19,8 +19,11 @@ impl Peer {
     fn start(folder: &Path, broker: &str, name: &str, services: &str) -> Self {
         let file = folder.join(format!("{name}.toml"));
         fs::write(&file, format!("name = '{name}'\n{services}")).unwrap();
-        let mut command = Command::new(BINARY);
-        command.args(["flow", "peer"]).arg(file).env("LEBRE_AMQP_URL", broker);
+        Self::ready(Command::new(BINARY).args(["flow", "peer"]).arg(file), broker)
+    }
+
+    fn ready(command: &mut Command, broker: &str) -> Self {
+        command.env("LEBRE_AMQP_URL", broker);
         let mut peer = Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
         let first = BufReader::new(peer.0.stdout.take().unwrap()).lines().next();
         assert_eq!(first.unwrap().unwrap(), "ready");

@@ -61,6 +61,8 @@ struct Marks<'a> {
     /// It drops any later one with this id.
     id: Option<&'a str>,
     filter: Option<&'a str>,
+    /// For a reader that would rather not have the body.
+    summary: Option<&'a str>,
 }
 
 fn json(value: &impl Serialize) -> Vec<u8> {
@@ -135,9 +137,11 @@ impl Link {
         marks: &Marks<'_>,
     ) -> impl Future<Output = Result<bool, Error>> + use<> {
         let mut headers = FieldTable::default();
-        for (name, value) in
-            [("x-deduplication-header", marks.id), ("x-stream-filter-value", marks.filter)]
-        {
+        for (name, value) in [
+            ("x-deduplication-header", marks.id),
+            ("x-stream-filter-value", marks.filter),
+            ("flow-summary", marks.summary),
+        ] {
             if let Some(value) = value {
                 headers.insert(name.into(), text(value));
             }

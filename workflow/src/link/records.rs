@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use super::streams::{Bodies, Offset};
 use super::topology::{HISTORY, INDEX, INSTANCES, stream_of};
 use super::{Link, Marks, json};
-use crate::{Entry, Error, Event, Plan, Summary, now, random_id};
+use crate::{Ending, Entry, Error, Event, Plan, Summary, now, random_id};
 
 const PAGE_BYTES: usize = 1024 * 1024;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
@@ -41,7 +41,7 @@ impl Log {
 impl Link {
     /// Starts the instance, unless its id has ever been used.
     pub async fn submit(&self, plan: &Plan) -> Result<(), Error> {
-        self.store(INSTANCES, json(plan), &Marks { id: Some(&plan.id), filter: None }).await
+        self.store(INSTANCES, json(plan), &Marks { id: Some(&plan.id), ..Marks::default() }).await
     }
 
     pub async fn log(&self, instance: &str) -> Result<Option<Log>, Error> {
@@ -56,7 +56,7 @@ impl Link {
         self.store(
             &stream_of(instance),
             json(entry),
-            &Marks { id: entry.event.id().as_deref(), filter: None },
+            &Marks { id: entry.event.id().as_deref(), ..Marks::default() },
         )
         .await
     }
@@ -66,7 +66,17 @@ impl Link {
         let when =
             if summary.ending.is_some() { "ended".into() } else { (now() / DAY_MS).to_string() };
         let id = format!("{} {when}", summary.id);
-        self.store(INDEX, json(summary), &Marks { id: Some(&id), filter: Some(&summary.id) }).await
+        let ending = summary
+            .ending
+            .as_ref()
+            .map(|it| Ending { outcome: it.outcome, ..Ending::failed(String::new()) });
+        let brief = serde_json::to_string(&Summary { ending, ..summary.clone() }).ok();
+        self.store(
+            INDEX,
+            json(summary),
+            &Marks { id: Some(&id), filter: Some(&summary.id), summary: brief.as_deref() },
+        )
+        .await
     }
 
     /// As JSON arrays. Any guardian cuts them at the same places, so a repeat adds nothing.
@@ -89,7 +99,11 @@ impl Link {
             self.store(
                 HISTORY,
                 page,
-                &Marks { id: Some(&format!("{instance} {number}")), filter: Some(instance) },
+                &Marks {
+                    id: Some(&format!("{instance} {number}")),
+                    filter: Some(instance),
+                    summary: None,
+                },
             )
             .await?;
         }
@@ -107,7 +121,7 @@ impl Link {
         let deleted = || Error::Lost(format!("{stream} has been deleted"));
         let mut bodies = self.read(stream, from, filter).await?.ok_or_else(deleted)?;
         let mark = json(&serde_json::json!({ "mark": random_id() }));
-        self.store(stream, mark.clone(), &Marks { id: None, filter }).await?;
+        self.store(stream, mark.clone(), &Marks { filter, ..Marks::default() }).await?;
         loop {
             match bodies.try_next().await?.ok_or_else(deleted)? {
                 body if body == mark => return Ok(()),

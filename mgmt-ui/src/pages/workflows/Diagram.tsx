@@ -1,0 +1,157 @@
+// An instance as an activity diagram.
+import { Graph, layout } from "@dagrejs/dagre";
+import type { VNode } from "preact";
+import { useMemo } from "preact/hooks";
+import { type Point, shortened } from "../topology/picture";
+import type { Progress, Step } from "./progress";
+import type { Plan } from "./records";
+
+const GUARD_CHARACTERS = 32;
+
+type Box = Point & { width: number; height: number };
+
+function sizeOf(kind: string): { width: number; height: number } {
+  if (kind === "task" || kind === "timer") return { width: 184, height: 46 };
+  return kind === "fork" || kind === "join" ? { width: 72, height: 7 } : { width: 24, height: 24 };
+}
+
+const guardText = (guard?: string): string =>
+  guard ? `[${shortened(guard, GUARD_CHARACTERS)}]` : "";
+
+function arrange({ nodes, edges }: Plan["process"]): {
+  whole: { width: number; height: number };
+  boxes: Box[];
+  lines: (Box & { points: Point[] })[];
+} {
+  const graph = new Graph({ multigraph: true });
+  const whole = { nodesep: 28, ranksep: 30, marginx: 10, marginy: 10, width: 0, height: 0 };
+  graph.setGraph(whole);
+  const boxes = nodes.map(({ kind }) => ({ ...sizeOf(kind), x: 0, y: 0 }));
+  boxes.forEach((box, index) => graph.setNode(String(index), box));
+  const places = new Map(nodes.map(({ name }, index) => [name, String(index)]));
+  const lines = edges.map(({ from, to, guard }, index) => {
+    const line = {
+      width: guardText(guard).length * 6.8,
+      height: guard ? 16 : 0,
+      labelpos: "c",
+      points: [] as Point[],
+      x: 0,
+      y: 0,
+    };
+    graph.setEdge(places.get(from) ?? "0", places.get(to) ?? "0", line, String(index));
+    return line;
+  });
+  layout(graph);
+  return { whole, boxes, lines };
+}
+
+function Shape({ step, box: { width, height } }: { step: Step; box: Box }): VNode {
+  const frame = { x: -width / 2, y: -height / 2, width, height };
+  switch (step.kind) {
+    case "task":
+    case "timer":
+      return (
+        <>
+          <rect {...frame} rx={step.kind === "task" ? 10 : 23} />
+          <text class="title" y={-3}>
+            {shortened(step.name, 21)}
+          </text>
+          <text y={13}>
+            {shortened(
+              [
+                step.state === "idle" ? "not reached" : step.state,
+                step.runs > 1 && `×${step.runs}`,
+                step.peer,
+              ]
+                .filter(Boolean)
+                .join(" · "),
+              28,
+            )}
+          </text>
+        </>
+      );
+    case "fork":
+    case "join":
+      return <rect class="solid" {...frame} />;
+    case "start":
+      return <circle class="solid" r={10} />;
+    case "end":
+      return (
+        <>
+          <circle r={12} />
+          <circle class="solid" r={7} />
+        </>
+      );
+    case "stop":
+      return (
+        <>
+          <circle r={12} />
+          <path d="M-8,-8L8,8M-8,8L8,-8" />
+        </>
+      );
+    default:
+      return <path d="M0,-14L14,0L0,14L-14,0z" />;
+  }
+}
+
+export function Diagram({ progress: { plan, steps, carried } }: { progress: Progress }): VNode {
+  const { whole, boxes, lines } = useMemo(() => arrange(plan.process), [plan]);
+  return (
+    <div class="scroller">
+      <svg
+        class="graph"
+        viewBox={`0 0 ${whole.width} ${whole.height}`}
+        style={{ maxWidth: `${whole.width}px`, minWidth: `${whole.width * 0.72}px` }}
+        role="group"
+        aria-label="Diagram"
+      >
+        <marker
+          id="arrow"
+          viewBox="0 0 8 8"
+          refX={8}
+          refY={4}
+          markerWidth={8}
+          markerHeight={8}
+          markerUnits="userSpaceOnUse"
+          orient="auto"
+        >
+          <path d="M0,0L8,4L0,8z" />
+        </marker>
+        {lines.map(({ points, x, y }, index) => {
+          const guard = plan.process.edges[index]?.guard;
+          return (
+            <g key={index} class={carried[index] ? "link taken" : "link"}>
+              <title>{guard}</title>
+              <path
+                d={`M${points.map((it) => `${it.x},${it.y}`).join("L")}`}
+                marker-end="url(#arrow)"
+              />
+              {guard && (
+                <text x={x} y={y + 4} text-anchor="middle">
+                  {guardText(guard)}
+                </text>
+              )}
+            </g>
+          );
+        })}
+        {steps.map((step, index) => {
+          const [box, label] = [boxes[index], `${step.kind} ${step.name}: ${step.state}`];
+          return (
+            box && (
+              <g
+                key={index}
+                class={`step ${step.state}`}
+                transform={`translate(${box.x},${box.y})`}
+                role="img"
+                aria-label={label}
+              >
+                <title>{`${label}, on ${step.peer}`}</title>
+                <Shape step={step} box={box} />
+              </g>
+            )
+          );
+        })}
+      </svg>
+    </div>
+  );
+}
