@@ -27,20 +27,21 @@ def square(inputs: Object) -> Object:
     return {"value": inputs["value"] ** 2}
 
 
-def answer(call: Object) -> Object:
+def answer(call: Object) -> str:
+    mail = {"type": "answer", "id": call["id"]}
     try:
-        return {"type": "answer", "id": call["id"], "output": square(call["input"])}
-    except Exception as error:  # noqa: BLE001 - the agent decides whether to try again
-        return {"type": "answer", "id": call["id"], "error": repr(error)}
+        return json.dumps(mail | {"output": square(call["input"])}, allow_nan=False)
+    except Exception as error:
+        return json.dumps(mail | {"error": repr(error)})
 
 
 def serve(connection: pika.BlockingConnection, pool: ThreadPoolExecutor) -> None:
     channel, inbox = connection.channel(), f"flow.inbox.{secrets.token_hex(10)}"
     calls: set[str] = set()
 
-    def reply(request: Object, mail: Object) -> None:
+    def reply(request: Object, mail: str) -> None:
         calls.discard(request["id"])
-        channel.basic_publish("", request["reply_to"], json.dumps(mail))
+        channel.basic_publish("", request["reply_to"], mail)
 
     def work(call: Object) -> None:
         mail = answer(call)
@@ -50,7 +51,7 @@ def serve(connection: pika.BlockingConnection, pool: ThreadPoolExecutor) -> None
         mail = json.loads(body)
         if mail["type"] == "ask":
             bid = {"type": "bid", "id": mail["id"], "peer": "python", "inbox": inbox}
-            reply(mail, bid | {"load": len(calls) / CONCURRENCY, "offers": [OFFER]})
+            reply(mail, json.dumps(bid | {"load": len(calls) / CONCURRENCY, "offers": [OFFER]}))
         elif mail["type"] == "call":
             calls.add(mail["id"])
             # On another thread, so that this one goes on with heartbeats and bids.

@@ -140,12 +140,14 @@ impl Client {
     ) -> Result<Started, Error> {
         process.check()?;
         check_size("the input", &input.clone().into(), MAX_VALUE_BYTES).map_err(Error::invalid)?;
+        // It is kept, so that a start by someone else during the auction is not missed.
+        let mut so_far = None;
         if let Some(id) = &id {
             check_id(id)?;
-            let news = self.persist(|it| it.news_so_far(id)).await?;
-            if news.latest.borrow().is_some() {
-                return Ok(Started { id: id.clone(), is_new: false, client: self.clone(), news });
-            }
+            so_far = Some(self.persist(|it| it.news_so_far(id)).await?);
+        }
+        if let Some(news) = so_far.take_if(|it| it.latest.borrow().is_some()) {
+            return Ok(Started { id: news.id.clone(), is_new: false, client: self.clone(), news });
         }
         let ask = &ask_for(process.tasks().map(|it| it.1));
         let auction =
@@ -282,7 +284,7 @@ impl Session {
         let (lost, to_tell) = (link.lost.clone().drop_guard(), listeners.clone());
         tokio::spawn(link.lost.clone().run_until_cancelled_owned(async move {
             let _lost = lost;
-            while let Ok(Some(body)) = index.try_next().await {
+            while let Ok(Some((_, body))) = index.try_next().await {
                 serde_json::from_slice(&body)
                     .into_iter()
                     .for_each(|summary| tell(&to_tell, summary));

@@ -1,7 +1,7 @@
 //! What an instance's stream means: where the tokens are, and which agents have work. It does no
 //! I/O and runs no expression, so all who read the same entries agree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::expression::{self, Scope};
@@ -28,7 +28,7 @@ pub struct Run {
     pub has_begun: bool,
     /// It overran, and waits to be moved.
     pub has_overrun: bool,
-    /// As it was when the tokens came, so that every attempt gets the same input.
+    /// What its tokens brought.
     pub(crate) scope: Arc<Scope>,
 }
 
@@ -44,12 +44,13 @@ pub struct Instance {
     pub(crate) graph: Arc<Graph>,
     pub started_at: Millis,
     seats: Vec<Seat>,
-    /// By edge.
-    tokens: Vec<u64>,
+    /// By edge, each with what its branch knows.
+    tokens: Vec<VecDeque<Arc<Scope>>>,
     /// By node.
     rounds: Vec<u64>,
     runs: BTreeMap<RunId, Run>,
-    scope: Arc<Scope>,
+    /// What all branches know together, for the result.
+    scope: Scope,
     verdict: Option<Verdict>,
     entries: u64,
     bytes: usize,
@@ -68,10 +69,10 @@ impl Instance {
         let mut instance = Self {
             started_at: entry.at,
             seats: plan.seats.clone(),
-            tokens: vec![0; process.edges.len()],
+            tokens: vec![VecDeque::new(); process.edges.len()],
             rounds: vec![0; process.nodes.len()],
             runs: BTreeMap::new(),
-            scope: Scope::new(&plan.input, process.tasks().map(|it| it.0)).into(),
+            scope: Scope::new(&plan.input, process.tasks().map(|it| it.0)),
             verdict: None,
             entries: 1,
             bytes: 0,
@@ -80,7 +81,7 @@ impl Instance {
         };
         for node in 0..instance.rounds.len() {
             if instance.node(node).kind == Kind::Start {
-                instance.activate(node, entry.at);
+                instance.activate(node, instance.scope.clone().into(), entry.at);
             }
         }
         instance.judge();
@@ -136,8 +137,9 @@ impl Instance {
                 }
             }
             Event::Fired { node, round, output, edges } => {
-                if let Some((id, _)) = id(&node, round).and_then(|it| self.runs.remove_entry(&it)) {
-                    self.fire(id.0, output, &edges, at);
+                if let Some((id, run)) = id(&node, round).and_then(|it| self.runs.remove_entry(&it))
+                {
+                    self.fire(id.0, run.scope, output, &edges, at);
                 }
             }
             Event::Failed { node, round, attempt, error, setback } => {
@@ -160,44 +162,52 @@ impl Instance {
         self.judge();
     }
 
-    fn fire(&mut self, node: usize, output: Option<Object>, edges: &[usize], at: Millis) {
+    fn fire(
+        &mut self,
+        node: usize,
+        mut scope: Arc<Scope>,
+        output: Option<Object>,
+        edges: &[usize],
+        at: Millis,
+    ) {
         let (plan, graph) = (self.plan.clone(), self.graph.clone());
         match &plan.process.nodes[node] {
             Node { kind: Kind::End, .. } => self.verdict = Some(Verdict::Complete),
             Node { kind: Kind::Task(_), name } => {
-                Arc::make_mut(&mut self.scope).record(name, output.unwrap_or_default())
+                let output = output.unwrap_or_default();
+                self.scope.record(name, output.clone(), self.entries);
+                Arc::make_mut(&mut scope).record(name, output, self.entries);
             }
             _ => {}
         }
         for &edge in graph.outgoing[node].iter().filter(|it| edges.contains(it)) {
-            self.tokens[edge] += 1;
+            self.tokens[edge].push_back(scope.clone());
             let target = graph.ends[edge].1;
             let needed = if self.node(target).kind.waits_for_all() {
                 &graph.incoming[target][..]
             } else {
                 &[edge]
             };
-            if needed.iter().all(|it| self.tokens[*it] > 0) {
-                needed.iter().for_each(|it| self.tokens[*it] -= 1);
-                self.activate(target, at);
+            if needed.iter().all(|it| !self.tokens[*it].is_empty()) {
+                let joined = needed.iter().filter_map(|it| self.tokens[*it].pop_front()).reduce(
+                    |mut all, other| {
+                        Arc::make_mut(&mut all).absorb(&other);
+                        all
+                    },
+                );
+                self.activate(target, joined.unwrap_or_else(|| scope.clone()), at);
             }
         }
     }
 
-    fn activate(&mut self, node: usize, at: Millis) {
+    fn activate(&mut self, node: usize, scope: Arc<Scope>, at: Millis) {
         self.rounds[node] += 1;
         let due = if let Kind::Timer { after_ms } = self.node(node).kind {
             at.saturating_add(after_ms)
         } else {
             0
         };
-        let run = Run {
-            attempt: 1,
-            due,
-            has_begun: false,
-            has_overrun: false,
-            scope: self.scope.clone(),
-        };
+        let run = Run { attempt: 1, due, has_begun: false, has_overrun: false, scope };
         self.runs.insert((node, self.rounds[node]), run);
     }
 
@@ -224,12 +234,12 @@ impl Instance {
         let failure = if self.is_over() {
             return;
         } else if self.runs.is_empty() {
-            let Some(edge) = self.tokens.iter().position(|it| *it > 0) else {
+            let Some(edge) = self.tokens.iter().position(|it| !it.is_empty()) else {
                 self.verdict = Some(Verdict::Complete);
                 return;
             };
             let node = self.graph.ends[edge].1;
-            let absent = self.graph.incoming[node].iter().filter(|it| self.tokens[**it] == 0);
+            let absent = self.graph.incoming[node].iter().filter(|it| self.tokens[**it].is_empty());
             let absent: Vec<_> = absent.map(|it| &self.plan.process.edges[*it].from).collect();
             format!("{} waits for {absent:?}, and nothing is left to run", self.node(node))
         } else if self.entries > MAX_ENTRIES

@@ -13,7 +13,7 @@ use crate::cluster::fixture::Run;
 use crate::{BINARY, start};
 
 struct Site {
-    _peer: Peer,
+    peer: Peer,
     lebre: Lebre,
     folder: TempDir,
 }
@@ -25,7 +25,7 @@ impl Site {
         let lebre = start(&folder.path().join("data"));
         let url = format!("amqp://guest:guest@{}/", lebre.amqp_address());
         Self {
-            _peer: Peer::start(folder.path(), &url, "ana", &format!("[services.t]\n{service}")),
+            peer: Peer::start(folder.path(), &url, "ana", &format!("[services.t]\n{service}")),
             lebre,
             folder,
         }
@@ -76,6 +76,42 @@ fn the_examples_run_across_three_peers() {
 }
 
 #[test]
+fn the_first_process_of_the_manual_runs() {
+    let mut blocks = include_str!("../../../docs/workflows.md")
+        .split("```toml\n")
+        .skip(1)
+        .map(|it| it.split_once("```").unwrap().0);
+    let site = Site::offering(&format!("command = ['true']\n{}", blocks.next().unwrap()));
+    fs::write(site.folder.path().join("grow.toml"), blocks.next().unwrap()).unwrap();
+    assert_eq!(site.flow(&["run", "grow.toml", "--input", r#"{"n": 3}"#]).stdout, "192\n");
+}
+
+#[test]
+fn an_instance_fails_if_a_policy_drops_its_entries() {
+    let mut site = Site::script("until [ -e go ]; do sleep 0.05; done");
+    let (id, http) = (
+        site.run("", &["--detach"]).stdout.trim().to_owned(),
+        Http::new(site.lebre.http_address()),
+    );
+    http.write(
+        "policies/%2F/p",
+        &json!({"pattern": "^flow.instance[.]", "definition": {"max-age": "1s"}}),
+    );
+    wait_until("the start has gone", || {
+        http.read(&format!("queues/%2F/flow.instance.{id}/messages"))["items"][0]["id"] != "0"
+    });
+    site.peer.0.kill().unwrap();
+    fs::write(site.folder.path().join("go"), "").unwrap();
+    site.peer = Peer::start(
+        site.folder.path(),
+        &format!("amqp://{}", site.lebre.amqp_address()),
+        "bia",
+        "",
+    );
+    site.run("", &["--id", &id]).fails(2, "a policy has dropped its entries");
+}
+
+#[test]
 fn a_command_gets_json_and_its_key_and_no_shell_or_password() {
     let site = Site::offering(
         r#"command = ['sh', '-c', 'printf "{\"got\": %s, \"key\": \"%s\", \"rest\": \"%s\"}" "$(cat)" "$LEBRE_IDEMPOTENCY_KEY" "$0$LEBRE_AMQP_URL"', '$HOME;*']"#,
@@ -106,6 +142,9 @@ fn a_command_that_fails_is_retried_and_quoted_as_text() {
     );
     site.run("", &[]).fails(2, r#"task "t" failed 2 times: exit status: 65: no\u{1b}[2J luck 2"#);
     Site::script("echo hello").run("", &[]).fails(2, "the output is not JSON");
+    Site::script("(while [ -e p.toml ]; do sleep 0.1; done) & echo {}")
+        .run("", &[])
+        .says(r#"{"t":{}}"#);
     Site::script("yes").run("", &[]).fails(2, "larger than 256 KiB");
 }
 
@@ -151,6 +190,7 @@ fn a_peer_with_a_faulty_file_or_login_does_not_start() {
     for (service, words) in [
         ("command = 'python3 add.py'", "line 2: expected a list of words"),
         ("command = ['./absent']", "there is no program"),
+        ("headers = 'Authorization: secret'", "line 2: expected a table of texts"),
         ("description = 'x'", "it needs either a command"),
         ("url = 'ftp://127.0.0.1/'", "must begin with http"),
     ] {

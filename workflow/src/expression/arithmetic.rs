@@ -21,10 +21,19 @@ pub fn is_operation(function: &str) -> bool {
     OPERATIONS.iter().any(|it| it.1 == function)
 }
 
+/// A macro adds to its own result, which is best left to it.
+fn is_a_macros(call: &CallExpr) -> bool {
+    matches!(call.args.first().map(|it| &it.expr), Some(Expr::Ident(name)) if name.starts_with('@'))
+}
+
+pub fn is_addition(call: &CallExpr) -> bool {
+    call.func_name == operators::ADD && !is_a_macros(call)
+}
+
 pub fn redirect(call: &mut CallExpr) {
-    // A macro adds to its own result, which is best left to it.
-    let is_macros = matches!(call.args.first().map(|it| &it.expr), Some(Expr::Ident(name)) if name.starts_with('@'));
-    if let Some(operation) = OPERATIONS.iter().find(|it| it.0 == call.func_name && !is_macros) {
+    if let Some(operation) =
+        OPERATIONS.iter().find(|it| it.0 == call.func_name && !is_a_macros(call))
+    {
         call.func_name = operation.1.into();
     }
 }

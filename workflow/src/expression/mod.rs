@@ -1,6 +1,7 @@
 //! Guards, inputs and results, in CEL.
 
 mod arithmetic;
+mod restraint;
 mod scope;
 mod typing;
 
@@ -45,12 +46,19 @@ fn parse(text: &str) -> Result<Arc<IdedExpr>, String> {
 
 fn prepare(tree: &mut IdedExpr, depth_left: u16) -> Result<(), String> {
     let depth_left = depth_left.checked_sub(1).ok_or("it is nested too deeply")?;
+    let builds = match &tree.expr {
+        Expr::Call(call) => arithmetic::is_addition(call),
+        other => matches!(other, Expr::List(_) | Expr::Map(_)),
+    };
     let parts: Vec<&mut IdedExpr> = match &mut tree.expr {
         Expr::Call(call) => {
             arithmetic::redirect(call);
             call.target.as_deref_mut().into_iter().chain(&mut call.args).collect()
         }
-        Expr::Comprehension(it) => vec![&mut it.iter_range, &mut it.loop_cond, &mut it.loop_step],
+        Expr::Comprehension(it) => {
+            restraint::wrap(&mut it.iter_range, restraint::IN_ORDER);
+            vec![&mut it.iter_range, &mut it.loop_cond, &mut it.loop_step]
+        }
         Expr::List(list) => list.elements.iter_mut().collect(),
         Expr::Map(map) => {
             let entries = map.entries.iter_mut().filter_map(|it| match &mut it.expr {
@@ -63,7 +71,13 @@ fn prepare(tree: &mut IdedExpr, depth_left: u16) -> Result<(), String> {
         Expr::Struct(_) => return Err("there are no message types; write {'key': value}".into()),
         Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
     };
-    parts.into_iter().try_for_each(|part| prepare(part, depth_left))
+    for part in parts {
+        prepare(part, depth_left)?;
+        if builds {
+            restraint::wrap(part, restraint::COUNTED);
+        }
+    }
+    Ok(())
 }
 
 pub fn evaluate(text: &str, scope: &Scope) -> Result<Value, String> {
@@ -75,6 +89,7 @@ pub fn evaluate(text: &str, scope: &Scope) -> Result<Value, String> {
     let tree = parse(text)?;
     let mut context = Context::with_env(ENV.clone());
     arithmetic::install(&mut context);
+    restraint::install(&mut context);
     for name in tree.references().variables() {
         if let Some(value) = scope.get(name) {
             context.add_variable_from_value(name, to_cel(&value));
@@ -130,6 +145,7 @@ mod tests {
                 "{'text': name + '!', 'all': items + [input.n]}",
                 json!({"text": "ana!", "all": [1, 2.5, 7]}),
             ),
+            ("input.map(key, key)", json!(["id", "items", "n", "name", "x"])),
             ("has(never_run.n) ? never_run.n : runs.never_run", json!(0)),
         ] {
             assert_eq!(value(text), Ok(expected), "{text}");
@@ -150,6 +166,10 @@ mod tests {
             nested,
         ] {
             assert!(value(&text).is_err() || text.starts_with('!'), "{text}");
+        }
+        for step in ["a + a + a + a", "[a, a, a, a]", "{1: a, 2: a, 3: a, 4: a}"] {
+            let text = format!("size([name]{})", format!(".map(a, {step})").repeat(15));
+            assert!(value(&text).unwrap_err().contains("32 MiB"), "{step}");
         }
         let words: Vec<_> = "n x items name ( ) [ ] { } . , : ? + - * / % ! < == && in has map all size int ' \" \\ 0 1u 1e999 9223372036854775807 b'a' null é".split(' ').collect();
         let mut rng = StdRng::seed_from_u64(1);

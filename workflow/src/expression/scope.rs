@@ -1,8 +1,9 @@
 //! What an expression can name: the input, each task's latest outputs, and any of those by its own
-//! name.
+//! name. A scope travels with a token, so rounds of a loop that overlap each have their own.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -12,71 +13,109 @@ use crate::Object;
 pub const INPUT: &str = "input";
 pub const RUNS: &str = "runs";
 
-/// A clone shares the values.
-#[derive(Clone, Debug, Default)]
-pub struct Scope {
-    input: Arc<Value>,
-    /// With how often each has run.
-    tasks: BTreeMap<Arc<str>, (Arc<Value>, u64)>,
-    /// The latest object that had each name.
-    sources: BTreeMap<Arc<str>, Arc<Value>>,
+/// The input, or what one run of a task gave.
+#[derive(Debug, Default)]
+struct Record {
+    task: String,
+    object: Value,
+    runs: u64,
+    /// A later one has a higher number.
+    order: u64,
 }
 
-/// How an expression writes a name: "Read meter" is `Read_meter`.
+/// A clone shares the values.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    input: Arc<Record>,
+    /// By identifier.
+    tasks: BTreeMap<Arc<str>, Arc<Record>>,
+    /// The latest that had each name.
+    sources: BTreeMap<Arc<str>, Arc<Record>>,
+    /// Of all the process's tasks.
+    identifiers: Arc<[String]>,
+}
+
+/// How an expression writes a name: "Read meter" is `Read_meter`, and "né" is `n_e9`.
 pub fn identifier(name: &str) -> String {
-    let plain: String =
-        name.chars().map(|it| if it.is_ascii_alphanumeric() { it } else { '_' }).collect();
-    if plain.starts_with(|it: char| it.is_ascii_digit()) { format!("_{plain}") } else { plain }
+    let mut plain =
+        String::from(if name.starts_with(|it: char| it.is_ascii_digit()) { "_" } else { "" });
+    for character in name.chars() {
+        plain.push(if character.is_ascii_alphanumeric() { character } else { '_' });
+        if !character.is_ascii() {
+            let _ = write!(plain, "{:x}", u32::from(character));
+        }
+    }
+    plain
 }
 
 impl Scope {
     pub fn new<'a>(input: &Object, tasks: impl IntoIterator<Item = &'a str>) -> Self {
-        let (input, nothing) =
-            (Arc::new(Value::Object(input.clone())), Arc::new(Value::Object(Object::new())));
-        let tasks =
-            tasks.into_iter().map(|name| (identifier(name).into(), (nothing.clone(), 0))).collect();
-        let mut scope = Self { input: input.clone(), tasks, sources: BTreeMap::new() };
+        let input = Arc::new(Record { object: input.clone().into(), ..Record::default() });
+        let identifiers = tasks.into_iter().map(identifier).collect();
+        let mut scope = Self {
+            input: input.clone(),
+            tasks: BTreeMap::new(),
+            sources: BTreeMap::new(),
+            identifiers,
+        };
         scope.spread(&input);
         scope
     }
 
-    pub fn record(&mut self, task: &str, output: Object) {
-        let output = Arc::new(Value::Object(output));
-        self.spread(&output);
-        if let Some((latest, runs)) = self.tasks.get_mut(&*identifier(task)) {
-            (*latest, *runs) = (output, *runs + 1);
+    pub fn record(&mut self, task: &str, output: Object, order: u64) {
+        let name = identifier(task);
+        let record = Arc::new(Record {
+            task: task.into(),
+            object: output.into(),
+            runs: self.runs(&name) + 1,
+            order,
+        });
+        self.spread(&record);
+        self.tasks.insert(name.into(), record);
+    }
+
+    fn spread(&mut self, record: &Arc<Record>) {
+        let names = record.object.as_object().into_iter().flat_map(Object::keys);
+        self.sources.extend(names.map(|name| (name.as_str().into(), record.clone())));
+    }
+
+    /// Takes what another branch knows, where that is later.
+    pub fn absorb(&mut self, other: &Self) {
+        for (own, others) in [(&mut self.tasks, &other.tasks), (&mut self.sources, &other.sources)]
+        {
+            for (name, record) in others {
+                if own.get(name).is_none_or(|it| it.order < record.order) {
+                    own.insert(name.clone(), record.clone());
+                }
+            }
         }
     }
 
-    fn spread(&mut self, object: &Arc<Value>) {
-        let names = object.as_object().into_iter().flat_map(Object::keys);
-        self.sources.extend(names.map(|name| (name.as_str().into(), object.clone())));
+    fn runs(&self, task: &str) -> u64 {
+        self.tasks.get(task).map_or(0, |it| it.runs)
     }
 
     /// The latest output of that name, or else the input's field.
     pub fn latest(&self, name: &str) -> Option<&Value> {
-        self.sources.get(name)?.get(name)
+        self.sources.get(name)?.object.get(name)
     }
 
     pub fn get(&self, name: &str) -> Option<Cow<'_, Value>> {
-        match name {
-            INPUT => Some(Cow::Borrowed(&self.input)),
-            RUNS => Some(Cow::Owned(self.tasks.iter().map(|(name, it)| (&**name, it.1)).collect())),
-            _ => self
-                .tasks
-                .get(name)
-                .map(|it| &*it.0)
-                .or_else(|| self.latest(name))
-                .map(Cow::Borrowed),
+        match (name, self.tasks.get(name)) {
+            (INPUT, _) => Some(Cow::Borrowed(&self.input.object)),
+            (RUNS, _) => {
+                Some(Cow::Owned(self.identifiers.iter().map(|it| (it, self.runs(it))).collect()))
+            }
+            (_, Some(record)) => Some(Cow::Borrowed(&record.object)),
+            _ if self.identifiers.iter().any(|it| it == name) => {
+                Some(Cow::Owned(Object::new().into()))
+            }
+            _ => self.latest(name).map(Cow::Borrowed),
         }
     }
 
     /// Of each task that has run.
     pub fn outputs(&self) -> Value {
-        self.tasks
-            .iter()
-            .filter(|(_, it)| it.1 > 0)
-            .map(|(name, it)| (&**name, (*it.0).clone()))
-            .collect()
+        self.tasks.values().map(|it| (&it.task, it.object.clone())).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 
-use super::arithmetic;
+use super::{arithmetic, restraint};
 use crate::{Pins, Type};
 
 pub enum Shape<'a> {
@@ -18,13 +18,15 @@ pub trait Names {
 }
 
 pub fn type_of(text: &str, names: &dyn Names) -> Result<Type, String> {
-    Inference { names, locals: Vec::new() }.of(&*super::parse(text)?)
+    Inference { names, locals: Vec::new(), tested: Vec::new() }.of(&*super::parse(text)?)
 }
 
 struct Inference<'a> {
     names: &'a dyn Names,
     /// The variables of the macros around the present place.
     locals: Vec<String>,
+    /// The fields that `has` has asked about, which therefore need not exist.
+    tested: Vec<String>,
 }
 
 impl Inference<'_> {
@@ -50,8 +52,14 @@ impl Inference<'_> {
                 let field = &select.field;
                 expect(self.of(&select.operand)?, Type::Object, &format!(".{field}"))?;
                 match &select.operand.expr {
-                    _ if select.test => Type::Boolean,
+                    _ if select.test => {
+                        self.tested.push(field.clone());
+                        Type::Boolean
+                    }
                     Expr::Ident(name) => match self.shape(name)? {
+                        Shape::Fields(pins) if self.tested.contains(field) => {
+                            pins.get(field).map_or(Type::Any, |it| it.kind)
+                        }
                         Shape::Fields(pins) => {
                             pins.get(field)
                                 .ok_or_else(|| {
@@ -113,6 +121,7 @@ impl Inference<'_> {
             (CONDITIONAL, &[condition, a, b]) => {
                 expect(condition, Type::Boolean, "?").map(|()| a.or(b))?
             }
+            (restraint::COUNTED, &[a]) => a,
             (NEGATE, &[a]) => expect(a, Type::Number, sign).map(|()| a)?,
             (arithmetic::ADD, &[a, b])
                 if [a, b].iter().any(|it| matches!(it, Type::String | Type::List)) =>

@@ -241,7 +241,21 @@ async fn sort_mail(
                 };
                 asker.map(|it| it.send(mail));
             }
-            Err(error) => tracing::warn!(%error, "ignoring mail that cannot be read"),
+            Err(error) => {
+                tracing::warn!(%error, "some mail cannot be read");
+                // If it is a worker's answer, its agent must not wait for another.
+                let text = String::from_utf8_lossy(&delivery.data);
+                if let Some((id, asker)) = waiting.lock().iter().find(|(id, _)| text.contains(*id))
+                {
+                    let error = Some(format!("the answer cannot be read: {error}"));
+                    let _ = asker.send(Mail::Answer(Answer {
+                        id: id.clone(),
+                        output: None,
+                        error,
+                        is_final: true,
+                    }));
+                }
+            }
         }
     }
 }

@@ -17,12 +17,18 @@ pub struct Log {
     /// How many messages have been read, those that were no entries too.
     pub position: u32,
     has_started: bool,
+    /// A policy has dropped entries, and so it has ended early.
+    pub has_gap: bool,
 }
 
 impl Log {
     /// With its JSON. `None` once the stream has been deleted. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Option<(Entry, Vec<u8>)>, Error> {
-        while let Some(body) = self.bodies.try_next().await? {
+        while let Some((offset, body)) = self.bodies.try_next().await? {
+            if offset != i64::from(self.position) {
+                self.has_gap = true;
+                break;
+            }
             self.position += 1;
             match serde_json::from_slice(&body) {
                 Ok(entry @ Entry { event: Event::Started { .. }, .. }) => {
@@ -49,6 +55,7 @@ impl Link {
             bodies,
             position: 0,
             has_started: false,
+            has_gap: false,
         }))
     }
 
@@ -123,7 +130,7 @@ impl Link {
         let mark = json(&serde_json::json!({ "mark": random_id() }));
         self.store(stream, mark.clone(), &Marks { filter, ..Marks::default() }).await?;
         loop {
-            match bodies.try_next().await?.ok_or_else(deleted)? {
+            match bodies.try_next().await?.ok_or_else(deleted)?.1 {
                 body if body == mark => return Ok(()),
                 body => serde_json::from_slice(&body).into_iter().for_each(&mut visit),
             }
@@ -152,7 +159,7 @@ impl Link {
 
     /// What a running instance has now, or else all that an ended one had.
     pub async fn history(&self, instance: &str) -> Result<Option<Vec<Entry>>, Error> {
-        if let Some(length) = self.length_of(&stream_of(instance)).await?
+        if let Some(length @ 1..) = self.length_of(&stream_of(instance)).await?
             && let Some(mut log) = self.log(instance).await?
         {
             let mut entries = Vec::new();

@@ -41,8 +41,8 @@ pub enum Offset {
     LastHour,
 }
 
-/// It ends when the stream is deleted.
-pub type Bodies = BoxStream<'static, Result<Vec<u8>, Error>>;
+/// Each with its offset. It ends when the stream is deleted.
+pub type Bodies = BoxStream<'static, Result<(i64, Vec<u8>), Error>>;
 
 struct Reader {
     lanes: Arc<Lanes>,
@@ -116,7 +116,7 @@ impl Reader {
         Err(closed())
     }
 
-    async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+    async fn next(&mut self) -> Result<Option<(i64, Vec<u8>)>, Error> {
         loop {
             if let Some((consumer, lane)) = &mut self.open
                 && let Some(Ok(delivery)) = consumer.next().await
@@ -127,7 +127,7 @@ impl Reader {
                     .and_then(AMQPValue::as_long_long_int);
                 self.offset = offset.map_or(self.offset, |it| Offset::At(it + 1));
                 lane.took(delivery.delivery_tag).await;
-                return Ok(Some(delivery.data));
+                return Ok(Some((offset.unwrap_or(0), delivery.data)));
             }
             if !self.subscribe().await? {
                 return Ok(None);

@@ -196,7 +196,7 @@ impl Agent {
         let is_decision = self.node.kind == Kind::Decision;
         let mut scope = self.run.scope.clone();
         if let Some(output) = output.filter(|_| self.edges.iter().any(|it| it.1.guard.is_some())) {
-            Arc::<Scope>::make_mut(&mut scope).record(&self.node.name, output.clone());
+            Arc::<Scope>::make_mut(&mut scope).record(&self.node.name, output.clone(), u64::MAX);
         }
         let (mut chosen, mut otherwise, mut has_held) = (Vec::new(), Vec::new(), false);
         for (place, edge) in &self.edges {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
@@ -14,6 +15,8 @@ use crate::{Call, Failure};
 
 /// `EX_DATAERR` of sysexits.h.
 const FOR_GOOD: i32 = 65;
+/// A program that has ended may have left its pipes to one that goes on.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
 const KEPT_ERROR_BYTES: usize = 1000;
 /// Indented JSON is larger than what is kept of it.
 pub const MAX_READ_BYTES: usize = 4 * MAX_VALUE_BYTES;
@@ -58,18 +61,32 @@ pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
         let _ = stdin.write_all(format!("{}\n", Value::Object(call.input)).as_bytes()).await;
         Ok(())
     };
-    let read = async {
-        let mut output = Vec::new();
-        stdout
-            .take(MAX_READ_BYTES as u64 + 1)
-            .read_to_end(&mut output)
-            .await
-            .map_err(Failure::passing)?;
-        if output.len() > MAX_READ_BYTES { Err(too_large()) } else { Ok(output) }
+    let (mut output, mut errors) = (Vec::new(), Vec::new());
+    let status = {
+        let read = async {
+            stdout
+                .take(MAX_READ_BYTES as u64 + 1)
+                .read_to_end(&mut output)
+                .await
+                .map_err(Failure::passing)?;
+            if output.len() > MAX_READ_BYTES { Err(too_large()) } else { Ok(()) }
+        };
+        let mut talk =
+            std::pin::pin!(async { tokio::try_join!(write, read, keep_end(stderr, &mut errors)) });
+        tokio::select! {
+            talked = &mut talk => {
+                talked?;
+                child.wait().await
+            }
+            status = child.wait() => {
+                tokio::time::timeout(LAST_OUTPUT_WAIT, talk).await.ok().transpose()?;
+                status
+            }
+        }
     };
-    let ((), output, errors) = tokio::try_join!(write, read, last_words(stderr))?;
-    let status = child.wait().await.map_err(Failure::passing)?;
     group.0 = None;
+    let (status, errors) =
+        (status.map_err(Failure::passing)?, String::from_utf8_lossy(errors.trim_ascii()));
     let error = format!("{status}{}{errors}", if errors.is_empty() { "" } else { ": " });
     match status.code() {
         Some(0) => parse_output(&output),
@@ -78,10 +95,10 @@ pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
     }
 }
 
-async fn last_words(mut source: impl AsyncRead + Unpin) -> Result<String, Failure> {
-    let mut tail = Vec::with_capacity(8 * KEPT_ERROR_BYTES);
-    while source.read_buf(&mut tail).await.map_err(Failure::passing)? > 0 {
+async fn keep_end(mut source: impl AsyncRead + Unpin, tail: &mut Vec<u8>) -> Result<(), Failure> {
+    tail.reserve(8 * KEPT_ERROR_BYTES);
+    while source.read_buf(tail).await.map_err(Failure::passing)? > 0 {
         tail.drain(..tail.len().saturating_sub(KEPT_ERROR_BYTES));
     }
-    Ok(String::from_utf8_lossy(&tail).trim().into())
+    Ok(())
 }

@@ -28,8 +28,7 @@ struct ServiceTable {
     description: String,
     command: Option<Words>,
     url: Option<String>,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
+    headers: Option<Headers>,
     inputs: Option<Pins>,
     outputs: Option<Pins>,
     cost: Option<f64>,
@@ -43,6 +42,15 @@ struct ServiceTable {
 )]
 enum Words {
     List(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a table of texts, such as { Authorization = \"Bearer x\" }"
+)]
+enum Headers {
+    Table(BTreeMap<String, String>),
 }
 
 impl Peer {
@@ -75,7 +83,7 @@ impl Peer {
 impl ServiceTable {
     fn into_service(self, name: &str, folder: &Path) -> Result<Service, String> {
         let service = match (self.command, self.url) {
-            (Some(Words::List(words)), None) if self.headers.is_empty() => {
+            (Some(Words::List(words)), None) if self.headers.is_none() => {
                 let (first, arguments) = words.split_first().ok_or("its command is empty")?;
                 let path = if first.contains('/') { folder.join(first) } else { first.into() };
                 // Otherwise it would win auctions, and fail every task.
@@ -96,8 +104,12 @@ impl ServiceTable {
                         .zip(HeaderValue::try_from(value).ok())
                         .ok_or(format!("the header {name:?} cannot be sent"))
                 };
-                let headers: HeaderMap =
-                    self.headers.iter().map(header).collect::<Result<_, _>>()?;
+                let headers: HeaderMap = self
+                    .headers
+                    .iter()
+                    .flat_map(|Headers::Table(all)| all)
+                    .map(header)
+                    .collect::<Result<_, _>>()?;
                 let client = reqwest::Client::builder()
                     .default_headers(headers)
                     .redirect(reqwest::redirect::Policy::none());

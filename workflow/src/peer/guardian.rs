@@ -39,15 +39,16 @@ pub async fn guard(session: Arc<Session>, delivery: Delivery) -> Result<(), Erro
             return Ok(());
         }
     };
-    let mut is_repeat = delivery.redelivered;
+    let (mut is_repeat, mut pause) = (delivery.redelivered, FIRST_RETRY);
     loop {
         match see_through(&session, &id, &start, is_repeat).await {
             Ok(()) => return Ok(delivery.ack(BasicAckOptions::default()).await.map(drop)?),
             // Others must not suffer for one instance, whose trouble may be a limit on queues.
-            Err(Error::Lost(_)) => tokio::time::sleep(FIRST_RETRY).await,
             Err(error) => {
+                // If it is the connection, this task is gone by then.
+                tokio::time::sleep(pause).await;
                 tracing::warn!(instance = id, %error, "trying again");
-                tokio::time::sleep(LONGEST_RETRY).await;
+                pause = LONGEST_RETRY.min(2 * pause);
             }
         }
         is_repeat = true;
@@ -61,19 +62,24 @@ async fn see_through(
     is_repeat: bool,
 ) -> Result<(), Error> {
     let link = &*session.link;
-    // The stream is deleted only after the index has the ending, and must not be made a second time.
+    // A stream that has been is never made again, or its tasks would run a second time.
     let existing = if is_repeat { link.length_of(&stream_of(id)).await? } else { None };
     let length = match existing {
-        Some(length) => length,
-        None if is_repeat && link.summary(id).await?.is_some_and(|it| it.ending.is_some()) => {
-            return Ok(());
-        }
-        None => link.declare_stream(id).await?,
+        Some(length @ 1..) => length,
+        _ => match if is_repeat { link.summary(id).await? } else { None } {
+            Some(summary) => return write_off(session, start, summary).await,
+            None => link.declare_stream(id).await?,
+        },
     };
     let vanished = || Error::Lost(format!("the stream of {id} has gone"));
     let ((), log) = tokio::try_join!(link.append(id, start), link.log(id))?;
     let mut log = log.ok_or_else(vanished)?;
-    let (first, json) = log.next().await?.ok_or_else(vanished)?;
+    let Some((first, json)) = log.next().await? else {
+        return match link.summary(id).await?.filter(|_| log.has_gap) {
+            Some(summary) => write_off(session, start, summary).await,
+            None => Err(vanished()),
+        };
+    };
     let mut guardian = Guardian {
         session,
         instance: Instance::start(first)?,
@@ -96,6 +102,21 @@ async fn see_through(
     link.announce(&guardian.summary(Some(ending))).await?;
     drop(guardian);
     link.delete_stream(id).await
+}
+
+/// For an instance whose entries have gone. Unless it had ended, someone has removed them.
+async fn write_off(session: &Session, start: &crate::Entry, summary: Summary) -> Result<(), Error> {
+    let (link, id) = (&session.link, summary.id.clone());
+    if summary.ending.is_none() {
+        let ending =
+            Ending::failed("its stream was deleted, or a policy has dropped its entries".into());
+        let first = serde_json::to_vec(&crate::Entry { at: summary.started_at, ..start.clone() })
+            .unwrap_or_default();
+        link.archive(&id, &[first], Some(&Event::Ended(ending.clone()).by(&session.address.peer)))
+            .await?;
+        link.announce(&Summary { ended_at: Some(now()), ending: Some(ending), ..summary }).await?;
+    }
+    link.delete_stream(&id).await
 }
 
 struct Guardian<'a> {

@@ -1,74 +1,173 @@
-//! A picture of a process.
+//! A picture of a process, in the shapes of UML.
 
+use std::fmt::{self, Write};
 use std::time::Duration;
 
-use layout::backends::svg::SVGWriter;
-use layout::core::base::Orientation;
-use layout::core::color::Color;
-use layout::core::style::StyleAttr;
-use layout::std_shapes::render::get_shape_size;
-use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
-use layout::topo::layout::VisualGraph;
+use dagre::graph::{Graph as Layout, GraphOptions};
+use dagre::{EdgeLabel, LayoutOptions, NodeLabel};
 
-use super::{Graph, Kind, Node, Process};
+use super::{Edge, Graph, Kind, Node, Process};
 use crate::Error;
 
-const FONT_SIZE: usize = 14;
-const DOWN: Orientation = Orientation::TopToBottom;
+const MARGIN: f64 = 12.0;
+const STYLE: &str = "text { font: 13px sans-serif; text-anchor: middle; dominant-baseline: central; fill: black; stroke: none } \
+    .guard { font-family: monospace; stroke: white; stroke-width: 4; paint-order: stroke } .note { font-size: 11px; fill: dimgray }";
 
 impl Process {
     /// As SVG. Only dangling edges and clashing names stand in the way.
     pub fn draw(&self) -> Result<String, Error> {
-        let (graph, mut picture) = (Graph::of(self)?, VisualGraph::new(DOWN));
-        let handles: Vec<_> =
-            self.nodes.iter().map(|node| picture.add_node(element(node))).collect();
-        // The layout turns back whichever edge closes a loop, so the edges go in the order of the flow.
-        let starts: Vec<_> =
-            (0..self.nodes.len()).filter(|it| graph.incoming[*it].is_empty()).collect();
-        let order = [&starts[..], &graph.walk(&starts, false)].concat();
-        let mut edges: Vec<_> = self.edges.iter().zip(&graph.ends).collect();
-        edges.sort_by_key(|(_, (from, _))| order.iter().position(|it| it == from));
-        for (edge, &(from, to)) in edges {
-            let label =
-                edge.guard.as_ref().map(|it| format!("[{}]", one_line(it))).unwrap_or_default();
-            picture.add_edge(Arrow::simple(&label), handles[from], handles[to]);
+        let graph = Graph::of(self)?;
+        let mut layout =
+            Layout::with_options(GraphOptions { directed: true, multigraph: true, compound: true });
+        for (place, node) in self.nodes.iter().enumerate() {
+            let (width, height) = size(node);
+            layout.set_node(
+                place.to_string(),
+                Some(NodeLabel { width, height, ..NodeLabel::default() }),
+            );
         }
-        if handles.is_empty() {
-            return Err(Error::invalid("the process is empty"));
+        for (place, (edge, (from, to))) in self.edges.iter().zip(&graph.ends).enumerate() {
+            let (width, height) = guard(edge).map_or((0.0, 0.0), |it| (width_of(&it), 16.0));
+            let label = EdgeLabel { width, height, ..EdgeLabel::default() };
+            layout.set_edge(
+                from.to_string(),
+                to.to_string(),
+                Some(label),
+                Some(&place.to_string()),
+            );
         }
-        let mut svg = SVGWriter::new();
-        picture.do_it(false, false, false, &mut svg);
-        Ok(svg.finalize().replace("Times, serif", "sans-serif"))
+        let options = LayoutOptions {
+            nodesep: 30.0,
+            ranksep: 36.0,
+            marginx: MARGIN,
+            marginy: MARGIN,
+            ..LayoutOptions::default()
+        };
+        dagre::layout(&mut layout, Some(options));
+        self.render(&graph, &layout).map_err(Error::invalid)
+    }
+
+    fn render(
+        &self,
+        graph: &Graph,
+        layout: &Layout<NodeLabel, EdgeLabel>,
+    ) -> Result<String, fmt::Error> {
+        let (mut body, mut corner) = (String::new(), (0.0_f64, 0.0_f64));
+        let mut reach =
+            |x: f64, y: f64| corner = (corner.0.max(x + MARGIN), corner.1.max(y + MARGIN));
+        for (place, (edge, (from, to))) in self.edges.iter().zip(&graph.ends).enumerate() {
+            let Some(line) =
+                layout.edge(&from.to_string(), &to.to_string(), Some(&place.to_string()))
+            else {
+                continue;
+            };
+            let points: Vec<_> = line
+                .points
+                .iter()
+                .inspect(|it| reach(it.x, it.y))
+                .map(|it| format!("{:.1},{:.1}", it.x, it.y))
+                .collect();
+            writeln!(
+                body,
+                r#"<polyline points="{}" fill="none" marker-end="url(#arrow)"/>"#,
+                points.join(" ")
+            )?;
+            if let (Some(text), Some(x), Some(y)) = (guard(edge), line.x, line.y) {
+                reach(x + line.width / 2.0, y);
+                writeln!(
+                    body,
+                    r#"<text class="guard" x="{x:.1}" y="{y:.1}">{}</text>"#,
+                    escape(&text)
+                )?;
+            }
+        }
+        for (place, node) in self.nodes.iter().enumerate() {
+            let Some(&NodeLabel { x: Some(x), y: Some(y), width, height, .. }) =
+                layout.node(&place.to_string())
+            else {
+                continue;
+            };
+            reach(x + width / 2.0, y + height / 2.0);
+            writeln!(
+                body,
+                r#"<g transform="translate({x:.1},{y:.1})"><title>{}</title>{}</g>"#,
+                escape(&node.to_string()),
+                shape(node)
+            )?;
+        }
+        let (width, height) = corner;
+        Ok(format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height:.0}" viewBox="0 0 {width:.0} {height:.0}">
+<title>{}</title><style>{STYLE}</style><rect width="100%" height="100%" fill="white"/>
+<marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" orient="auto"><path d="M0,0L8,4L0,8z"/></marker>
+<g stroke="black">
+{body}</g></svg>"#,
+            escape(&self.name)
+        ))
     }
 }
 
 /// XML has no way to write most control characters.
-fn one_line(text: &str) -> String {
-    text.replace(char::is_control, " ")
+fn escape(text: &str) -> String {
+    text.replace(|it: char| it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}'), " ")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
-fn element(node: &Node) -> Element {
-    let name = one_line(&node.name);
-    let (shape, fill, rounding) = match &node.kind {
-        Kind::Start | Kind::Stop => (ShapeKind::Circle(name), "lightgrey", 0),
-        Kind::End => (ShapeKind::DoubleCircle(name), "lightgrey", 0),
-        Kind::Task(task) if task.service == node.name => (ShapeKind::Box(name), "aliceblue", 10),
+fn width_of(text: &str) -> f64 {
+    text.chars().map(|it| if it.len_utf8() > 2 { 14.0 } else { 8.0 }).sum()
+}
+
+fn guard(edge: &Edge) -> Option<String> {
+    edge.guard.as_ref().map(|it| format!("[{it}]"))
+}
+
+/// What is written below its name.
+fn note(node: &Node) -> Option<String> {
+    match &node.kind {
         Kind::Task(task) => {
-            (ShapeKind::Box(format!("{name}\n({})", one_line(&task.service))), "aliceblue", 10)
+            task.find.clone().or(Some(task.service.clone())).filter(|it| *it != node.name)
         }
         Kind::Timer { after_ms } => {
-            let after = humantime::format_duration(Duration::from_millis(*after_ms));
-            (ShapeKind::Box(format!("{name}\nafter {after}")), "lavender", 10)
+            Some(format!("after {}", humantime::format_duration(Duration::from_millis(*after_ms))))
         }
-        kind @ (Kind::Fork | Kind::Join) => {
-            (ShapeKind::Box(format!("«{}» {name}", kind.name())), "lightgrey", 0)
+        _ => None,
+    }
+}
+
+fn size(node: &Node) -> (f64, f64) {
+    match node.kind {
+        Kind::Task(_) | Kind::Timer { .. } => {
+            (width_of(&node.name).max(width_of(&note(node).unwrap_or_default())) + 28.0, 40.0)
         }
-        kind @ (Kind::Decision | Kind::Merge) => {
-            (ShapeKind::Box(format!("«{}» {name}", kind.name())), "lemonchiffon", 0)
+        Kind::Fork | Kind::Join => (72.0, 6.0),
+        _ => (24.0, 24.0),
+    }
+}
+
+fn shape(node: &Node) -> String {
+    let (width, height) = size(node);
+    let frame =
+        format!(r#"x="{}" y="{}" width="{width}" height="{height}""#, -width / 2.0, -height / 2.0);
+    match node.kind {
+        Kind::Task(_) | Kind::Timer { .. } => {
+            let (name, note) = (
+                escape(&node.name),
+                note(node).map(|it| format!(r#"<text class="note" y="10">{}</text>"#, escape(&it))),
+            );
+            format!(
+                r#"<rect {frame} rx="10" fill="aliceblue"/><text y="{}">{name}</text>{}"#,
+                if note.is_some() { -6 } else { 0 },
+                note.as_deref().unwrap_or("")
+            )
         }
-    };
-    let size = get_shape_size(DOWN, &shape, FONT_SIZE, false);
-    let style =
-        StyleAttr::new(Color::fast("black"), 1, Some(Color::fast(fill)), rounding, FONT_SIZE);
-    Element::create(shape, style, DOWN, size)
+        Kind::Fork | Kind::Join => format!("<rect {frame}/>"),
+        Kind::Decision | Kind::Merge => {
+            r#"<path d="M0,-14L14,0L0,14L-14,0z" fill="lemonchiffon"/>"#.into()
+        }
+        Kind::Start => r#"<circle r="11"/>"#.into(),
+        Kind::Stop => r#"<circle r="12" fill="white"/><path d="M-8,-8L8,8M-8,8L8,-8"/>"#.into(),
+        Kind::End => r#"<circle r="12" fill="white"/><circle r="7"/>"#.into(),
+    }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::reach::Reach;
-use super::{Graph, Process};
+use super::{ELSE, Graph, Kind, Process};
 use crate::expression::{INPUT, Names, RUNS, Shape, identifier};
 use crate::{Pins, Type};
 
@@ -30,12 +30,18 @@ impl<'a> Visible<'a> {
 
     pub fn at_end(process: &'a Process, graph: &'a Graph, reach: &'a Reach) -> Self {
         let all = 0..process.nodes.len();
+        let is_conditional =
+            |edge: &usize| process.edges[*edge].guard.as_ref().is_some_and(|it| it != ELSE);
+        let may_end = |node: &usize| {
+            process.nodes[*node].kind != Kind::Decision
+                && graph.outgoing[*node].iter().all(is_conditional)
+        };
         Self {
             process,
             graph,
             reach,
             earlier: all.clone().collect(),
-            last: all.filter(|it| graph.outgoing[*it].is_empty()).collect(),
+            last: all.filter(may_end).collect(),
         }
     }
 
@@ -77,13 +83,10 @@ impl<'a> Visible<'a> {
             }
         }
         // Which of two tasks in parallel is the latest would be a matter of chance.
-        for giver in givers {
-            let is_rival = |other: &usize| {
-                *other != giver
-                    && self.gives(*other, name).is_some()
-                    && self.are_parallel(giver, *other)
-            };
-            if let Some(rival) = (0..self.process.nodes.len()).find(is_rival) {
+        for &giver in &givers {
+            if let Some(&rival) =
+                givers.iter().find(|it| **it != giver && self.are_parallel(giver, **it))
+            {
                 let [giver, rival] =
                     [giver, rival].map(|it| identifier(&self.process.nodes[it].name));
                 return Err(format!(

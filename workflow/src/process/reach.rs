@@ -3,7 +3,7 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::{Graph, Kind, Process};
+use super::{ELSE, Graph, Kind, Process};
 
 pub struct Reach {
     /// For each edge, those that can be marked with it. It is among them if it can hold two tokens.
@@ -14,7 +14,7 @@ pub struct Reach {
 /// One way in which a node takes tokens and gives them.
 struct Move<'a> {
     takes: &'a [usize],
-    gives: &'a [usize],
+    gives: Vec<usize>,
 }
 
 impl Reach {
@@ -29,14 +29,20 @@ impl Reach {
         for place in graph.walk(&starts, false) {
             let (kind, incoming, outgoing) =
                 (&process.nodes[place].kind, &graph.incoming[place], &graph.outgoing[place]);
-            let group =
-                |is_whole, edges: &Vec<usize>| if is_whole { edges.len().max(1) } else { 1 };
-            for takes in incoming.chunks(group(kind.waits_for_all(), incoming)) {
-                moves.extend(
-                    outgoing
-                        .chunks(group(*kind != Kind::Decision, outgoing))
-                        .map(|gives| Move { takes, gives }),
-                );
+            let has_guard = |edge: usize, is_else| {
+                process.edges[edge].guard.as_ref().is_some_and(|it| (it == ELSE) == is_else)
+            };
+            let without =
+                |is_else| outgoing.iter().copied().filter(|it| !has_guard(*it, is_else)).collect();
+            let ways: Vec<Vec<_>> = if *kind == Kind::Decision {
+                outgoing.iter().map(|it| vec![*it]).collect()
+            } else {
+                vec![without(true), without(false)]
+            };
+            for takes in
+                incoming.chunks(if kind.waits_for_all() { incoming.len().max(1) } else { 1 })
+            {
+                moves.extend(ways.iter().map(|gives| Move { takes, gives: gives.clone() }));
             }
         }
         loop {

@@ -13,6 +13,13 @@ fn each_fault_names_its_element() {
     let guarded = |guard: &str| {
         format!("{typed}decisions.b.next = [{{ to = 'end', when = \"{guard}\" }}, 'stop']")
     };
+    let either = |next| {
+        format!(
+            "start = 't'\ntasks.t.next = [{{ to = 'a', when = 'x' }}, {{ to = 'b', when = 'else' }}]\ntasks.a = {{ outputs.y = 'any', next = '{next}' }}\ntasks.b = {{ outputs.y = 'any', next = '{next}' }}\n"
+        )
+    };
+    process(&format!("result = 'y'\n{}merges.m = {{}}", either("m"))).check().unwrap();
+    process("start = ['读取', '报警']\ntasks.'读取' = {}\ntasks.'报警' = {}").check().unwrap();
     let cases = [
         ("start = 'a'\ntasks.a.next = 'b'".to_owned(), r#"the edge from "a" to "b" dangles"#),
         ("start = 'a'\ntasks.a = {}\ntasks.lost = {}".into(), r#"task "lost" is unreachable"#),
@@ -22,6 +29,7 @@ fn each_fault_names_its_element() {
             "start = 'd'\ndecisions.d.next = [{ to = 'a', when = 'x' }, 'b']\ntasks.a.next = 'j'\ntasks.b.next = 'j'\njoins.j.next = 'end'".into(),
             r#"join "j" can never fire: it waits for all of ["a", "b"]"#,
         ),
+        (format!("{}joins.j = {{}}", either("j")), r#"join "j" can never fire"#),
         ("start = 'a'\ntasks.a.next = 'b'\ntasks.b.next = 'a'".into(), r#"task "a" can never fire"#),
         ("start = 'd'\ndecisions.d.next = ['end', 'stop']".into(), r#"decision "d" has more than one edge without"#),
         (guarded("n >"), r#"the edge from "b" to "end" has a bad guard, "n >": column"#),
@@ -109,7 +117,7 @@ fn play(process: &Process, rng: &mut StdRng) -> Vec<String> {
 fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
     let (mut rng, mut accused) = (StdRng::seed_from_u64(1), 0);
     for _ in 0..500 {
-        let (mut graph, size) = (process("start = []"), rng.random_range(3..8));
+        let (mut graph, size) = (process("start = []"), rng.random_range(3..12));
         let kinds = [Kind::Join, Kind::Decision, Kind::Merge];
         graph.nodes = (0..size)
             .map(|it| Node {
@@ -123,15 +131,21 @@ fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
             guard: Some("true".into()),
         };
         graph.edges = (1..size).map(|to| edge(rng.random_range(0..to), to)).collect();
-        graph.edges.extend(
-            (0..size / 2).map(|_| edge(rng.random_range(0..size), rng.random_range(1..size))),
-        );
+        graph
+            .edges
+            .extend((0..size).map(|_| edge(rng.random_range(0..size), rng.random_range(1..size))));
         let faults = graph.check().err().map(|it| it.to_string()).unwrap_or_default();
         accused += usize::from(faults.contains("never fire"));
         for name in play(&graph, &mut rng) {
             assert!(!faults.contains(&format!("{name:?} can never fire")), "{graph:?}\n{faults}");
         }
-        roxmltree::Document::parse(&graph.draw().unwrap()).unwrap();
+        let svg = graph.draw().unwrap();
+        let arrows = roxmltree::Document::parse(&svg)
+            .unwrap()
+            .descendants()
+            .filter(|it| it.attribute("points").is_some_and(|it| it.contains(' ')))
+            .count();
+        assert!(arrows == graph.edges.len() && !svg.contains("NaN"), "{svg}");
     }
     assert!(accused > 50, "{accused}");
 }

@@ -118,3 +118,20 @@ async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
     assert_eq!(firings(&site.finish(started).await.1, "t"), ["second"]);
     soon(async { while exists().await {} }).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_instance_whose_stream_is_deleted_fails_and_does_not_run_again() {
+    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let _peer = site.peer("a", [slow]).await;
+    let started = site.start(TASK, json!({})).await;
+    reaches(&running, 1).await;
+    let connection =
+        lapin::Connection::connect(&site.embedded.url(), lapin::ConnectionProperties::default())
+            .await
+            .unwrap();
+    let (stream, options) =
+        (format!("flow.instance.{}", started.id), lapin::options::QueueDeleteOptions::default());
+    connection.create_channel().await.unwrap().queue_delete(stream.into(), options).await.unwrap();
+    assert_failed(&site.finish(started).await.0, "its stream was deleted");
+    reaches(&running, 0).await;
+}

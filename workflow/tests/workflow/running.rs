@@ -179,3 +179,23 @@ async fn a_long_history_comes_back_whole() {
     let (ending, history) = site.run(text, json!({"text": "x".repeat(4000)})).await;
     assert_eq!((ending.result, firings(&history, "echo").len()), (json!(700), 700));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rounds_that_overlap_keep_their_own_values() {
+    let site = Site::new();
+    let _peer = site.peer("a", [echo("make"), echo("save")]).await;
+    let text = "start = 'm'\nmerges.m.next = 'make'
+        tasks.make = { inputs.i = 'runs.make + 1', next = ['slow', { to = 'm', when = 'i < 3' }] }
+        timers.slow = { after = '200ms', next = 'save' }
+        tasks.save.inputs = { i = 'i', x = 'x', y = 'has(input.y) ? input.y : 0' }";
+    let (_, history) = site.run(text, json!({"x": 945.270_695_553_922_3})).await;
+    let mut saved: Vec<_> = history
+        .into_iter()
+        .filter_map(|it| match it.event {
+            Event::Fired { node, output, .. } if node == "save" => Some(json!(output)),
+            _ => None,
+        })
+        .collect();
+    saved.sort_by_key(|it| it["i"].as_u64());
+    assert_eq!(saved, [1, 2, 3].map(|i| json!({"i": i, "x": 945.270_695_553_922_3, "y": 0})));
+}

@@ -11,6 +11,7 @@ import type { Browsed } from "../queue/browsing";
 
 export const STREAM_PREFIX = "flow.instance.";
 const RECENT_MESSAGES = 400;
+const FEW = 50;
 
 export interface Ending {
   outcome: "completed" | "failed" | "cancelled";
@@ -64,11 +65,18 @@ export function useRecent(vhost: string): Resource<Summary[]> {
   const index = path`/queues/${vhost}/flow.index`;
   const length = useResource<{ messages: number }>(`${index}?columns=messages`);
   const head = useResource<Browsed>(`${index}/messages?count=1&truncate=0`);
-  const skipped = Math.max(0, (length.data?.messages ?? 0) - RECENT_MESSAGES);
-  const query = { from: Number(head.data?.items[0]?.id ?? 0) + skipped, count: 1000, truncate: 0 };
+  const [reach, setReach] = useState(RECENT_MESSAGES);
+const skipped = Math.max(0, (length.data?.messages ?? 0) - reach);
+  const query = { from: Number(head.data?.items[0]?.id ?? 0) + skipped, count: 1000, truncate: 0, header: "flow-summary" };
   const tail = useResource<Browsed>(
     length.data && head.data ? withQuery(`${index}/messages`, query) : null,
   );
+  // Most of the index can be its readers' marks.
+  useEffect(() => {
+    if (tail.data?.next) setReach((it) => Math.max(RECENT_MESSAGES, Math.floor(it / 2)));
+    else if (skipped && tail.data && tail.data.items.length < FEW) setReach((it) => 2 * it);
+    // eslint-disable-next-line react-hooks/exhaustive-deps -- Once for each answer.
+  }, [tail.data]);
   const all = new Map<string, Summary>();
   for (const { properties } of tail.data?.items ?? [])
     for (const it of objects(properties.headers?.["flow-summary"], "id") as Summary[])
