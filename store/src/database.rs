@@ -194,7 +194,9 @@ fn index_options(cache: &Cache) -> Options {
 }
 
 fn family_options(table: &BlockBasedOptions, memtable_bytes: usize) -> Options {
-    let mut options = Options::default();
+    // After each deleted queue, the next read sorts all the deleted ranges that are in memory.
+    let capped = Options::default().get_options_from_string("memtable_max_range_deletions=500");
+    let mut options = capped.expect("RocksDB has this option");
     options.set_block_based_table_factory(table);
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(memtable_bytes);
