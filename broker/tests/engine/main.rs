@@ -15,6 +15,7 @@ mod failover;
 mod features;
 mod hostile;
 mod inspection;
+mod large_deliveries;
 mod model;
 mod policies;
 mod requests;

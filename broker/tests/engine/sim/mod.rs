@@ -181,6 +181,11 @@ impl Sim {
         self.shards.iter().map(|host| format!("{:?}", host.shard).matches("Sleeper").count()).sum()
     }
 
+    pub fn limit_bulk_room(&mut self, bytes: usize) {
+        let room = lebre_broker::shard::BulkRoom::new(bytes);
+        self.shards.iter_mut().for_each(|host| host.shard.share(room.clone()));
+    }
+
     pub fn rest_backlogs(&mut self, millis: Millis) {
         let until = self.millis() + millis;
         self.shards.iter_mut().for_each(|host| host.shard.rest_backlogs_until(until));
