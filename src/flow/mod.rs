@@ -166,11 +166,11 @@ async fn perform(Options { broker, json, verb }: Options) -> Result<ExitCode> {
             say(format_args!("{name:?} is sound: {} nodes, {} edges", nodes.len(), edges.len()))?;
         }
         Verb::Draw(source) => {
-            in_file(&source.file, source.load()?.draw())?.lines().try_for_each(say)?
+            in_file(&source.file, source.load()?.draw())?.lines().try_for_each(say)?;
         }
         Verb::Peer { file } => serve(file.as_deref(), &broker).await?,
         Verb::Services { query } => {
-            show::services(&client.services(&query.join(" ")).await?, json)?
+            show::services(&client.services(&query.join(" ")).await?, json)?;
         }
         Verb::Run(run) => return start(run, &client, json).await,
         Verb::List => show::list(&client.list().await?, json)?,
@@ -220,17 +220,14 @@ async fn start(run: Run, client: &Client, json: bool) -> Result<ExitCode> {
     }
     if run.detach {
         if json {
-            say_json(&json!({ "id": id, "is_new": started.is_new }))?
+            say_json(&json!({ "id": id, "is_new": started.is_new }))?;
         } else {
-            say(&id)?
+            say(&id)?;
         }
         return Ok(ExitCode::SUCCESS);
     }
-    let ending = if run.quiet {
-        started.ending().await
-    } else {
-        started.follow(|entry| show::progress(entry)).await
-    };
+    let ending =
+        if run.quiet { started.ending().await } else { started.follow(show::progress).await };
     let ending = ending.with_context(|| format!("{id} may go on; see `lebre flow status {id}`"))?;
     match ending.outcome {
         _ if json => say_json(&json!({ "id": id, "ending": ending }))?,

@@ -8,6 +8,10 @@ use std::time::{Duration, Instant};
 use lebre_workflow::{Broker, Client, Outcome, Peer, Process, Service, Start};
 use serde_json::Value;
 
+/// As in `lebre flow peer`.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const TASKS: usize = 10;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;

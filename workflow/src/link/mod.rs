@@ -239,7 +239,9 @@ async fn sort_mail(
                     }
                     _ => Some(others.clone()),
                 };
-                asker.map(|it| it.send(mail));
+                if let Some(asker) = asker {
+                    let _ = asker.send(mail);
+                }
             }
             Err(error) => {
                 tracing::warn!(%error, "some mail cannot be read");

@@ -37,7 +37,7 @@ impl Watch {
 
 impl Presence {
     pub fn start(link: Arc<Link>) -> Self {
-        let (watched, (changed, changes)) = (Watched::default(), watch::channel(()));
+        let (watched, (tell, changes)) = (Watched::default(), watch::channel(()));
         let all = watched.clone();
         let pinging = tokio::spawn(async move {
             loop {
@@ -49,7 +49,7 @@ impl Presence {
                         (link.is_there(&inbox).await, flag.upgrade())
                         && is_gone.swap(!is_there, Relaxed) == is_there
                     {
-                        changed.send_replace(());
+                        tell.send_replace(());
                     }
                 }
             }

@@ -152,14 +152,14 @@ fn shape(node: &Node) -> String {
         format!(r#"x="{}" y="{}" width="{width}" height="{height}""#, -width / 2.0, -height / 2.0);
     match node.kind {
         Kind::Task(_) | Kind::Timer { .. } => {
-            let (name, note) = (
+            let (name, below) = (
                 escape(&node.name),
                 note(node).map(|it| format!(r#"<text class="note" y="10">{}</text>"#, escape(&it))),
             );
             format!(
                 r#"<rect {frame} rx="10" fill="aliceblue"/><text y="{}">{name}</text>{}"#,
-                if note.is_some() { -6 } else { 0 },
-                note.as_deref().unwrap_or("")
+                if below.is_some() { -6 } else { 0 },
+                below.as_deref().unwrap_or("")
             )
         }
         Kind::Fork | Kind::Join => format!("<rect {frame}/>"),

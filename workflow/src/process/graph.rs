@@ -64,7 +64,7 @@ impl Graph {
                     graph.incoming[to].push(place);
                 }
                 [Err(name), _] | [_, Err(name)] => {
-                    faults.push(format!("{edge} dangles: nothing is named {name:?}"))
+                    faults.push(format!("{edge} dangles: nothing is named {name:?}"));
                 }
             }
         }

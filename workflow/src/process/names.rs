@@ -77,7 +77,7 @@ impl<'a> Visible<'a> {
                 (Some(None), _) => types.push(Type::Any),
                 (_, None) if incoming.is_empty() => types.push(Type::Any),
                 (_, Some(input)) if incoming.is_empty() => {
-                    types.extend(input.get(name).map(|it| it.kind))
+                    types.extend(input.get(name).map(|it| it.kind));
                 }
                 _ => {}
             }

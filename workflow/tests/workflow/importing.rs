@@ -1,4 +1,4 @@
-//! Diagrams in the dialects of Papyrus, Enterprise Architect and StarUML.
+//! Diagrams in the dialects of Papyrus, Enterprise Architect and `StarUML`.
 
 use lebre_workflow::{Outcome, Process, Service, Start};
 use serde_json::json;

@@ -66,8 +66,13 @@ export function useRecent(vhost: string): Resource<Summary[]> {
   const length = useResource<{ messages: number }>(`${index}?columns=messages`);
   const head = useResource<Browsed>(`${index}/messages?count=1&truncate=0`);
   const [reach, setReach] = useState(RECENT_MESSAGES);
-const skipped = Math.max(0, (length.data?.messages ?? 0) - reach);
-  const query = { from: Number(head.data?.items[0]?.id ?? 0) + skipped, count: 1000, truncate: 0, header: "flow-summary" };
+  const skipped = Math.max(0, (length.data?.messages ?? 0) - reach);
+  const query = {
+    from: Number(head.data?.items[0]?.id ?? 0) + skipped,
+    count: 1000,
+    truncate: 0,
+    header: "flow-summary",
+  };
   const tail = useResource<Browsed>(
     length.data && head.data ? withQuery(`${index}/messages`, query) : null,
   );

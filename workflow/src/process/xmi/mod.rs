@@ -105,7 +105,9 @@ fn choose<'a>(
     };
     let mut activities: HashMap<_, Vec<_>> = HashMap::new();
     for &node in model.elements.iter().filter(is_node) {
-        activity_of(node).into_iter().for_each(|it| activities.entry(it).or_default().push(node));
+        if let Some(activity) = activity_of(node) {
+            activities.entry(activity).or_default().push(node);
+        }
     }
     let mut all: Vec<_> = activities
         .into_iter()

@@ -1,16 +1,15 @@
 //! Starting instances, and looking at them. Nothing depends on a client once an instance has started.
 
+mod session;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::watch;
 
-use crate::link::topology::INDEX;
-use crate::link::{Link, Offset, closed};
+use self::session::{News, Session};
 use crate::mail::Ask;
 use crate::pins::{MAX_VALUE_BYTES, check_size};
 use crate::plan::{ask_for, check_id};
@@ -31,21 +30,6 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     broker: Broker,
     session: tokio::sync::Mutex<Option<Session>>,
-}
-
-type Listeners = Arc<Mutex<HashMap<String, watch::Sender<Option<Summary>>>>>;
-
-#[derive(Clone)]
-struct Session {
-    link: Arc<Link>,
-    listeners: Listeners,
-}
-
-/// What the index says of one instance from now on.
-struct News {
-    session: Session,
-    id: String,
-    latest: watch::Receiver<Option<Summary>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -273,68 +257,5 @@ impl Started {
             .enumerate()
             .for_each(|(number, entry)| show(number, entry));
         Ok(ending)
-    }
-}
-
-impl Session {
-    async fn open(broker: &Broker) -> Result<Self, Error> {
-        let (link, _) = Link::open(broker, "lebre flow").await?;
-        let (mut index, listeners) =
-            (link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?, Listeners::default());
-        let (lost, to_tell) = (link.lost.clone().drop_guard(), listeners.clone());
-        tokio::spawn(link.lost.clone().run_until_cancelled_owned(async move {
-            let _lost = lost;
-            while let Ok(Some((_, body))) = index.try_next().await {
-                serde_json::from_slice(&body)
-                    .into_iter()
-                    .for_each(|summary| tell(&to_tell, summary));
-            }
-        }));
-        Ok(Self { link, listeners })
-    }
-
-    fn news(&self, id: &str) -> News {
-        let latest = self.listeners.lock().entry(id.into()).or_default().subscribe();
-        News { session: self.clone(), id: id.into(), latest }
-    }
-
-    async fn news_so_far(self, id: &str) -> Result<News, Error> {
-        let news = self.news(id);
-        self.link.summary(id).await?.into_iter().for_each(|summary| tell(&self.listeners, summary));
-        Ok(news)
-    }
-}
-
-fn tell(listeners: &Listeners, summary: Summary) {
-    if let Some(listener) = listeners.lock().get(&summary.id)
-        && listener.borrow().as_ref().is_none_or(|it| it.ending.is_none())
-    {
-        listener.send_replace(Some(summary));
-    }
-}
-
-impl News {
-    async fn until<T>(&mut self, pick: impl Fn(&Summary) -> Option<T>) -> Result<T, Error> {
-        loop {
-            if let Some(found) = self.latest.borrow_and_update().as_ref().and_then(&pick) {
-                return Ok(found);
-            }
-            self.session
-                .link
-                .lost
-                .run_until_cancelled(self.latest.changed())
-                .await
-                .and_then(Result::ok)
-                .ok_or_else(closed)?;
-        }
-    }
-}
-
-impl Drop for News {
-    fn drop(&mut self) {
-        let mut listeners = self.session.listeners.lock();
-        if listeners.get(&self.id).is_some_and(|it| it.receiver_count() == 1) {
-            listeners.remove(&self.id);
-        }
     }
 }

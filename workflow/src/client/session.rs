@@ -1,0 +1,90 @@
+//! A client's connection, and what it hears from the index.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::link::topology::INDEX;
+use crate::link::{Link, Offset, closed};
+use crate::{Broker, Error, Summary};
+
+type Listeners = Arc<Mutex<HashMap<String, watch::Sender<Option<Summary>>>>>;
+
+#[derive(Clone)]
+pub struct Session {
+    pub link: Arc<Link>,
+    listeners: Listeners,
+}
+
+/// What the index says of one instance from now on.
+pub struct News {
+    session: Session,
+    pub id: String,
+    pub latest: watch::Receiver<Option<Summary>>,
+}
+
+impl Session {
+    pub async fn open(broker: &Broker) -> Result<Self, Error> {
+        let (link, _) = Link::open(broker, "lebre flow").await?;
+        let (mut index, listeners) =
+            (link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?, Listeners::default());
+        let (lost, to_tell) = (link.lost.clone().drop_guard(), listeners.clone());
+        tokio::spawn(link.lost.clone().run_until_cancelled_owned(async move {
+            let _lost = lost;
+            while let Ok(Some((_, body))) = index.try_next().await {
+                if let Ok(summary) = serde_json::from_slice(&body) {
+                    tell(&to_tell, summary);
+                }
+            }
+        }));
+        Ok(Self { link, listeners })
+    }
+
+    pub fn news(&self, id: &str) -> News {
+        let latest = self.listeners.lock().entry(id.into()).or_default().subscribe();
+        News { session: self.clone(), id: id.into(), latest }
+    }
+
+    pub async fn news_so_far(self, id: &str) -> Result<News, Error> {
+        let news = self.news(id);
+        self.link.summary(id).await?.into_iter().for_each(|summary| tell(&self.listeners, summary));
+        Ok(news)
+    }
+}
+
+fn tell(listeners: &Listeners, summary: Summary) {
+    if let Some(listener) = listeners.lock().get(&summary.id)
+        && listener.borrow().as_ref().is_none_or(|it| it.ending.is_none())
+    {
+        listener.send_replace(Some(summary));
+    }
+}
+
+impl News {
+    pub async fn until<T>(&mut self, pick: impl Fn(&Summary) -> Option<T>) -> Result<T, Error> {
+        loop {
+            if let Some(found) = self.latest.borrow_and_update().as_ref().and_then(&pick) {
+                return Ok(found);
+            }
+            self.session
+                .link
+                .lost
+                .run_until_cancelled(self.latest.changed())
+                .await
+                .and_then(Result::ok)
+                .ok_or_else(closed)?;
+        }
+    }
+}
+
+impl Drop for News {
+    fn drop(&mut self) {
+        let mut listeners = self.session.listeners.lock();
+        if listeners.get(&self.id).is_some_and(|it| it.receiver_count() == 1) {
+            listeners.remove(&self.id);
+        }
+    }
+}
