@@ -96,6 +96,8 @@ const NOT_REPORTED: &[Allowance] = &[
 #[rustfmt::skip]
 const DELIBERATE: &[Allowance] = &[
     (Added, "", ".lebre_version .paused"),
+    // lebre keeps more of the disk free, for compactions.
+    (Volatile, "/nodes", ".disk_free_limit"),
     // The default of 20 holds only where a queue dead-letters.
     (Absent, ":quorum", ".delivery_limit"),
     // One engine gives every type of queue the same figures.
