@@ -1,6 +1,8 @@
 //! What bounds a node's memory, and its patience.
 
 const MIB: usize = 1024 * 1024;
+/// Above a quarter of the widest, which is what a connection on another node gives back at a time.
+const LEAST_WINDOW_BYTES: usize = 160 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -28,6 +30,14 @@ pub struct Limits {
 impl Limits {
     /// The most that `max_message_bytes` may be, as in RabbitMQ.
     pub const MAX_MESSAGE_BYTES_CEILING: usize = 512 * MIB;
+
+    /// A consumer that stops reading keeps its window, so a node with little memory gives less.
+    #[must_use]
+    pub fn within(self, watermark_bytes: u64) -> Self {
+        let share = usize::try_from(watermark_bytes / 1024).unwrap_or(usize::MAX);
+        let window = share.max(LEAST_WINDOW_BYTES).min(self.delivery_window_bytes);
+        Self { delivery_window_bytes: window, ..self }
+    }
 }
 
 impl Default for Limits {

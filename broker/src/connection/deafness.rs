@@ -6,8 +6,6 @@ use bytes::Buf;
 
 use super::{Connection, Output, Phase};
 
-/// Less than this is not worth a client's connection.
-const TRIFLING_BYTES: usize = 256 * 1024;
 /// While other consumers wait for the room.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 /// Under the alarm, a consumer that is only busy with a message is part of the cure.
@@ -22,8 +20,10 @@ pub struct Deafness {
 }
 
 impl Connection {
+    /// Less is not worth a client's connection.
     fn holds_much_output(&self) -> bool {
-        self.shared.output.remaining() > TRIFLING_BYTES && matches!(self.phase, Phase::Running(_))
+        self.shared.output.remaining() > self.shared.limits.delivery_window_bytes / 2
+            && matches!(self.phase, Phase::Running(_))
     }
 
     /// To be called now and then while memory is short.

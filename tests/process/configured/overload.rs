@@ -127,7 +127,7 @@ fn many_publishers_of_large_messages() {
 #[ignore = "make test-overload"]
 fn consumers_that_never_read() {
     endure(|lebre| {
-        let deaf: Vec<_> = (0..50).map(|_| subscriber(lebre)).collect();
+        let deaf: Vec<_> = (0..80).map(|_| subscriber(lebre)).collect();
         flood(lebre, "", 6400, 64 * 1024);
         deaf
     });
