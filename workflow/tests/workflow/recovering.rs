@@ -8,6 +8,11 @@ use crate::site::{Site, assert_failed, echo, firings, reaches, soon, stuck};
 
 const TASK: &str = "start = 't'\ntasks.t.next = 'end'";
 
+async fn outsider(site: &Site) -> lapin::Connection {
+    let properties = lapin::ConnectionProperties::default();
+    lapin::Connection::connect(&site.embedded.url(), properties).await.unwrap()
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_runner_up_takes_over_from_a_peer_that_goes() {
     let (site, (slow, running)) = (Site::new(), stuck("t"));
@@ -79,10 +84,7 @@ async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
         (site.peer("first", [slow]).await, site.peer("second", [echo("t").cost(2.0, 2.0)]).await);
     let started = site.start(TASK, json!({})).await;
     reaches(&running, 1).await;
-    let connection =
-        lapin::Connection::connect(&site.embedded.url(), lapin::ConnectionProperties::default())
-            .await
-            .unwrap();
+    let connection = outsider(&site).await;
     let (channel, stream) =
         (connection.create_channel().await.unwrap(), format!("flow.instance.{}", started.id));
     for (exchange, key) in
@@ -125,10 +127,7 @@ async fn an_instance_whose_stream_is_deleted_fails_and_does_not_run_again() {
     let _peer = site.peer("a", [slow]).await;
     let started = site.start(TASK, json!({})).await;
     reaches(&running, 1).await;
-    let connection =
-        lapin::Connection::connect(&site.embedded.url(), lapin::ConnectionProperties::default())
-            .await
-            .unwrap();
+    let connection = outsider(&site).await;
     let (stream, options) =
         (format!("flow.instance.{}", started.id), lapin::options::QueueDeleteOptions::default());
     connection.create_channel().await.unwrap().queue_delete(stream.into(), options).await.unwrap();
