@@ -17,13 +17,13 @@ HARNESS := $(TARGET)/debug/lebre-faults
 DEBUG_BIN := LEBRE_BIN=$(abspath $(TARGET))/debug/lebre
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
-	examples/flow/demo conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
+	$(wildcard examples/*/demo) examples/stage.sh conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
 .PHONY: test-peers compare bench-neighbours bench-scale bench-perf-test
 .PHONY: test-console console-tour bench-console browser
-.PHONY: test-faults test-overload test-soak test-flow flow-demo bench-flow fuzz deb test-planted-bug bench-pauses
+.PHONY: test-faults test-overload test-soak test-flow flow-demo bench-flow bench-replicas fuzz deb test-planted-bug bench-pauses
 .PHONY: run cluster test test-clients test-rabbitmq test-differential lint bench debug release setup
 
 run: release
@@ -33,7 +33,7 @@ cluster: release
 	scripts/cluster $(TARGET)/release/lebre lebre-cluster-data $(ARGS)
 
 flow-demo: release
-	examples/flow/demo $(TARGET)/release/lebre
+	for demo in flow booking fire; do examples/$$demo/demo $(TARGET)/release/lebre || exit; done
 
 # The black-box tests mostly wait on timeouts, so they run wider than the machine is.
 test: setup
@@ -144,6 +144,9 @@ compare: release
 bench-flow: setup
 	cargo build --locked --release -p lebre -p lebre-workflow --bins --examples
 	scripts/bench-flow $(TARGET)/release $(ARGS)
+
+bench-replicas: setup
+	cargo run --locked --release -p lebre-workflow --example replicas -- $(ARGS)
 
 bench-cluster: release
 	scripts/bench-cluster $(TARGET)/release

@@ -16,6 +16,7 @@ mod process;
 pub mod raw;
 pub mod samples;
 mod session;
+mod switch;
 mod topology;
 mod user;
 mod wait;
@@ -26,6 +27,7 @@ pub use http::{Answer, Http, segment};
 pub use message::{Message, Received, to, via};
 pub use process::{Lebre, preload};
 pub use session::{Outcome, Session};
+pub use switch::Switch;
 pub use topology::{
     ExchangeSpec, QueueSpec, classic_and_quorum, exchange, integer, queue, stream, string, strings,
     table,

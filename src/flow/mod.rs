@@ -1,6 +1,8 @@
 //! `lebre flow`
 
+mod events;
 mod show;
+mod work;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -9,9 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Args, Subcommand, ValueEnum};
-use lebre_workflow::{
-    Broker, Client, Ending, Error, Instance, Outcome, Peer, Process, Rule, Start, Terms,
-};
+use lebre_workflow::{Broker, Client, Error, Instance, Outcome, Peer, Process, Rule, Start, Terms};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -55,12 +55,17 @@ enum Verb {
     Status { id: String },
     /// Print all that has happened in an instance, and each peer's share.
     History { id: String },
-    /// End an instance, and stop its tasks.
+    /// Stop an instance, and undo its tasks that have a compensation.
     Cancel {
         id: String,
         #[arg(long, default_value = "by an operator")]
         reason: String,
+        /// End it at once, and run no more compensations.
+        #[arg(long)]
+        force: bool,
     },
+    /// Take and do the tasks of your roles.
+    Work(work::Options),
 }
 
 #[derive(Args)]
@@ -176,13 +181,30 @@ async fn perform(Options { broker, json, verb }: Options) -> Result<ExitCode> {
         Verb::List => show::list(&client.list().await?, json)?,
         Verb::Status { id } => show::status(&Instance::replay(client.history(&id).await?)?, json)?,
         Verb::History { id } => show::history(&client.history(&id).await?, json)?,
-        Verb::Cancel { id, reason } => match client.cancel(&id, &reason).await? {
-            ending if json => say_json(&ending)?,
-            Ending { outcome: Outcome::Cancelled, .. } => say(format_args!("{id} is cancelled"))?,
-            Ending { outcome, .. } => return Err(anyhow!("{id} had already {}", outcome.name())),
-        },
+        Verb::Cancel { id, reason, force } => {
+            let instance = if force {
+                client.abandon(&id, &reason).await
+            } else {
+                client.cancel(&id, &reason).await
+            };
+            show::cancellation(&instance?, json)?;
+        }
+        Verb::Work(options) => return work::perform(options, broker, json).await,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// `-` stands for standard input.
+fn read_json(what: &str, mut text: String) -> Result<serde_json::Value> {
+    if text == "-" {
+        text.clear();
+        io::stdin()
+            .take(1 << 24)
+            .read_to_string(&mut text)
+            .with_context(|| format!("cannot read {what}"))?;
+    }
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .with_context(|| format!("{what} is not JSON"))
 }
 
 async fn serve(file: Option<&Path>, broker: &Broker) -> Result<()> {
@@ -203,13 +225,7 @@ async fn serve(file: Option<&Path>, broker: &Broker) -> Result<()> {
 }
 
 async fn start(run: Run, client: &Client, json: bool) -> Result<ExitCode> {
-    let (process, mut input) = (run.source.load_checked()?, run.input);
-    if input == "-" {
-        input.clear();
-        io::stdin().take(1 << 24).read_to_string(&mut input).context("cannot read the input")?;
-    }
-    let input = serde_json::from_str(input.trim_start_matches('\u{feff}'))
-        .context("the input is not JSON")?;
+    let (process, input) = (run.source.load_checked()?, read_json("the input", run.input)?);
     let rule = if let Winner::LeastLoad = run.winner { Rule::LeastLoad } else { Rule::LowestCost };
     let terms = Terms { rule, is_open: run.open, deadline: run.deadline };
     let started =

@@ -6,11 +6,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use console::{Alignment, measure_text_width, pad_str};
 use lebre_workflow::{
-    Ending, Entry, Event, Found, Instance, Millis, Outcome, Pins, Seat, Setback, Summary, shares,
+    Ending, Entry, Event, Found, Instance, Leases, Millis, Node, Outcome, Pins, Seat, Stage,
+    Summary, shares,
 };
 use serde::Serialize;
 use serde_json::json;
 
+use super::events::describe;
 use crate::ctl::{printable, printable_json};
 
 const GLIMPSE_CHARACTERS: usize = 100;
@@ -27,7 +29,7 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
-fn table<const N: usize>(
+pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
@@ -46,13 +48,13 @@ fn table<const N: usize>(
     })
 }
 
-fn time(at: Millis) -> String {
+pub fn time(at: Millis) -> String {
     // The formatter stops at the year 9999.
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.min(1 << 47)))
         .to_string()
 }
 
-fn glimpse(value: &impl Serialize) -> String {
+pub fn glimpse(value: &impl Serialize) -> String {
     console::truncate_str(
         &serde_json::to_string(value).unwrap_or_default(),
         GLIMPSE_CHARACTERS,
@@ -61,41 +63,17 @@ fn glimpse(value: &impl Serialize) -> String {
     .into()
 }
 
-fn seat(seat: &Seat) -> String {
+pub fn seat(seat: &Seat) -> String {
     seat.worker.as_ref().map_or_else(
         || seat.agent.peer.clone(),
         |it| format!("{} (agent on {})", it.peer, seat.agent.peer),
     )
 }
 
-fn verdict(ending: &Ending) -> String {
+pub fn verdict(ending: &Ending) -> String {
     match ending.outcome {
         Outcome::Completed => format!("completed: {}", glimpse(&ending.result)),
         other => format!("{}: {}", other.name(), ending.reason),
-    }
-}
-
-fn describe(event: &Event) -> String {
-    let run =
-        |node: &str, round: u64| if round > 1 { format!("{node} #{round}") } else { node.into() };
-    match event {
-        Event::Started { plan } => format!("{} started as {}", plan.process.name, plan.id),
-        Event::Began { node, round, attempt: 1 } => format!("{} is running", run(node, *round)),
-        Event::Began { node, round, attempt } => {
-            format!("{} is running, attempt {attempt}", run(node, *round))
-        }
-        Event::Fired { node, round, output: Some(output), .. } => {
-            format!("{} gave {}", run(node, *round), glimpse(output))
-        }
-        Event::Fired { node, round, .. } => format!("{} passed", run(node, *round)),
-        Event::Failed { node, round, error, setback: Setback::Final, .. } => {
-            format!("{} failed for good: {error}", run(node, *round))
-        }
-        Event::Failed { node, round, attempt, error, .. } => {
-            format!("{} failed attempt {attempt}: {error}", run(node, *round))
-        }
-        Event::Moved { node, to, reason } => format!("{node} moves to {}: {reason}", seat(to)),
-        Event::Ended(ending) => verdict(ending),
     }
 }
 
@@ -119,6 +97,11 @@ pub fn progress(entry: &Entry) {
     }
 }
 
+pub fn pins(pins: &Pins) -> String {
+    let each = pins.iter().map(|(name, pin)| format!("{name}: {}", String::from(*pin)));
+    each.collect::<Vec<_>>().join(", ")
+}
+
 pub fn services(found: &[Found], json: bool) -> io::Result<()> {
     if json {
         return say_json(
@@ -128,11 +111,7 @@ pub fn services(found: &[Found], json: bool) -> io::Result<()> {
                 .collect::<Vec<_>>(),
         );
     }
-    let pins = |pins: &Option<Pins>| {
-        let each =
-            pins.iter().flatten().map(|(name, pin)| format!("{name}: {}", String::from(*pin)));
-        if pins.is_none() { "anything".into() } else { each.collect::<Vec<_>>().join(", ") }
-    };
+    let pins = |of: &Option<Pins>| of.as_ref().map_or("anything".into(), pins);
     let row = |Found { peer, service: it }: &Found| {
         [
             it.name.clone(),
@@ -163,18 +142,27 @@ pub fn list(all: &[Summary], json: bool) -> io::Result<()> {
 
 pub fn status(instance: &Instance, json: bool) -> io::Result<()> {
     let (plan, ending) = (instance.plan(), instance.ending());
-    let runs = instance.runs().map(|((node, round), run)| {
-        let state = match run {
-            _ if run.has_begun => "running".into(),
-            _ if run.due > 0 => format!("due at {}", time(run.due)),
+    let runs = instance.runs().map(|(id @ (place, round), run)| {
+        let node = instance.node(place);
+        let holders: Vec<_> =
+            instance.leases(id).into_iter().flat_map(Leases::held).map(|it| &*it.user).collect();
+        let state = match run.stage {
+            Stage::Posted if holders.is_empty() => "on the worklist".into(),
+            Stage::Posted => format!("taken by {}", holders.join(", ")),
+            Stage::InConflict => "in conflict".into(),
+            Stage::Assigned if run.has_begun => "running".into(),
+            Stage::Assigned if run.due > 0 => format!("due at {}", time(run.due)),
             _ => "ready".into(),
         };
-        (&instance.node(node).name, round, run.attempt, instance.seat(node), state)
+        (node, round, run.attempt, instance.seat(place), state)
     });
     if json {
-        let steps: Vec<_> = runs.map(|(node, round, attempt, seat, state)| json!({ "node": node, "round": round, "attempt": attempt, "peer": seat.provider().peer, "state": state })).collect();
+        let steps: Vec<_> = runs.map(|(node, round, attempt, seat, state)| {
+            let (role, peer) = (node.role().map(|it| &it.name), &seat.provider().peer);
+            json!({ "node": node.name, "round": round, "attempt": attempt, "role": role, "peer": role.is_none().then_some(peer), "state": state })
+        }).collect();
         return say_json(
-            &json!({ "id": plan.id, "process": plan.process.name, "started_at": instance.started_at, "ending": ending, "steps": steps }),
+            &json!({ "id": plan.id, "process": plan.process.name, "started_at": instance.started_at, "stopping": instance.stopping(), "ending": ending, "steps": steps }),
         );
     }
     say(format_args!(
@@ -183,6 +171,12 @@ pub fn status(instance: &Instance, json: bool) -> io::Result<()> {
         plan.process.name,
         time(instance.started_at)
     ))?;
+    instance
+        .stopping()
+        .iter()
+        .try_for_each(|it| say(format_args!("it is being undone, {}", verdict(it))))?;
+    let place =
+        |node: &Node, at| node.role().map_or_else(|| seat(at), |it| format!("role {}", it.name));
     match ending {
         Some(Ending { outcome: Outcome::Completed, result, .. }) => {
             say("completed, with the result").and_then(|()| say_json(&result))
@@ -190,9 +184,22 @@ pub fn status(instance: &Instance, json: bool) -> io::Result<()> {
         Some(ending) => say(verdict(&ending)),
         None => table(
             ["STEP", "ROUND", "ATTEMPT", "PEER", "STATE"],
-            runs.map(|it| [it.0.clone(), it.1.to_string(), it.2.to_string(), seat(it.3), it.4]),
+            runs.map(|it| {
+                [it.0.name.clone(), it.1.to_string(), it.2.to_string(), place(it.0, it.3), it.4]
+            }),
         ),
     }
+}
+
+pub fn cancellation(instance: &Instance, json: bool) -> anyhow::Result<()> {
+    let id = &instance.plan().id;
+    match instance.ending() {
+        _ if json => status(instance, json)?,
+        None => say(format_args!("{id} is being undone; see `lebre flow status {id}`"))?,
+        Some(Ending { outcome: Outcome::Cancelled, .. }) => say(format_args!("{id} is cancelled"))?,
+        Some(Ending { outcome, .. }) => anyhow::bail!("{id} had already {}", outcome.name()),
+    }
+    Ok(())
 }
 
 pub fn history(entries: &[Entry], json: bool) -> io::Result<()> {

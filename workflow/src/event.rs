@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Millis, Object, Plan, Seat};
+use crate::{Millis, Object, Plan, Request, Seat};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     /// By its writer's clock.
     pub at: Millis,
-    /// A peer's name. Empty for a publisher or an operator.
+    /// A peer's name, or for a request its user's. Empty for a publisher or an operator.
     pub by: String,
     #[serde(flatten)]
     pub event: Event,
@@ -35,6 +35,8 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         output: Option<Object>,
         edges: Vec<usize>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_default: bool,
     },
     Failed {
         node: String,
@@ -48,6 +50,35 @@ pub enum Event {
         to: Seat,
         reason: String,
     },
+    /// A request from a worklist.
+    Asked {
+        role: String,
+        #[serde(flatten)]
+        request: Request,
+        /// Why it was not applied. A history has this, and the instance's own stream does not.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        refusal: Option<String>,
+    },
+    /// It does not count if the lease has been renewed meanwhile.
+    Lapsed {
+        node: String,
+        round: u64,
+        user: String,
+        lease: String,
+        until: Millis,
+    },
+    Revoked {
+        node: String,
+        round: u64,
+        user: String,
+    },
+    /// A task's longest wait has passed.
+    Overdue {
+        node: String,
+        round: u64,
+    },
+    /// It ends so, once its compensations have run.
+    Stopped(Ending),
     Ended(Ending),
 }
 
@@ -92,14 +123,23 @@ impl Event {
     pub(crate) fn by(self, peer: &str) -> Entry {
         Entry { at: crate::now(), by: peer.into(), event: self }
     }
+}
 
-    /// The stream keeps only the first event that has an id.
+impl Entry {
+    /// The stream keeps only the first entry that has an id.
     pub(crate) fn id(&self) -> Option<String> {
-        Some(match self {
-            Self::Started { .. } => "started".into(),
-            Self::Fired { node, round, .. } => format!("fired {round} {node}"),
-            Self::Failed { node, round, attempt, .. } => format!("failed {round} {attempt} {node}"),
-            Self::Began { .. } | Self::Moved { .. } | Self::Ended(_) => return None,
+        Some(match &self.event {
+            Event::Started { .. } => "started".into(),
+            Event::Fired { node, round, .. } => format!("fired {round} {node}"),
+            Event::Failed { node, round, attempt, .. } => {
+                format!("failed {round} {attempt} {node}")
+            }
+            Event::Asked { request, .. } => format!("asked {} {}", request.id, self.by),
+            Event::Lapsed { node, round, lease, until, .. } => {
+                format!("lapsed {round} {until} {lease} {node}")
+            }
+            Event::Overdue { node, round } => format!("overdue {round} {node}"),
+            _ => return None,
         })
     }
 }

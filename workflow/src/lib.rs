@@ -3,7 +3,8 @@
 //!
 //! A [`Peer`] offers services. A [`Client`] auctions the tasks of a [`Process`] among the peers,
 //! and starts an instance. Each element of the process then has an agent on some peer, and the
-//! agents pass tokens through the instance's own stream. [`Instance`] is what that stream means.
+//! agents pass tokens through the instance's own stream. [`Instance`] is what that stream means. A
+//! person takes the tasks of their roles at a [`Desk`].
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), lebre_workflow::Error> {
@@ -38,19 +39,21 @@ mod plan;
 mod process;
 mod report;
 mod text_file;
+mod work;
 
 pub use auction::{Rule, Terms};
 pub use client::{Client, Found, Start, Started};
 pub use error::Error;
 pub use event::{Ending, Entry, Event, Outcome, Setback, Summary};
-pub use instance::Instance;
+pub use instance::{Instance, Lease, Leases, Run, Stage};
 pub use link::Broker;
 pub use mail::{Address, Call, Description, Failure};
 pub use peer::{Peer, RunningPeer, Service};
 pub use pins::{Pin, Pins, Type};
 pub use plan::{Plan, Rank, Seat};
-pub use process::{Edge, Input, Kind, Node, Process, Task};
+pub use process::{Conflict, Edge, Input, Kind, Node, Process, Role, Task};
 pub use report::{Share, shares};
+pub use work::{Action, Brief, Desk, Listed, Listing, Receipt, Request, Standing};
 
 pub type Object = serde_json::Map<String, serde_json::Value>;
 /// Since 1970.

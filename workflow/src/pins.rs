@@ -132,6 +132,14 @@ pub fn check<'a>(
     Ok(())
 }
 
+/// For those who must not slip in a value that a later task would take for the latest of its name.
+pub fn check_exactly(what: &str, values: &Object, pins: &Pins) -> Result<(), String> {
+    match values.keys().find(|it| !pins.contains_key(*it)) {
+        Some(name) => Err(format!("{what} {name:?} is none of {:?}", pins.keys())),
+        None => check(what, values, pins),
+    }
+}
+
 pub fn check_size(what: &str, value: &Value, max_bytes: usize) -> Result<(), String> {
     if !is_within(value, MAX_DEPTH) {
         Err(format!("{what} is nested more than {MAX_DEPTH} deep"))

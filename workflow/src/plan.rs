@@ -83,7 +83,7 @@ pub fn check_id(id: &str) -> Result<(), Error> {
 
 pub fn ask_for<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Ask {
     let mut ask = Ask::default();
-    for task in tasks {
+    for task in tasks.into_iter().filter(|it| it.role.is_none()) {
         let (list, wanted) = task
             .find
             .as_ref()
@@ -223,9 +223,11 @@ impl Plan {
         let (mut rankings, mut faults) = (BTreeMap::new(), Vec::new());
         let (graph, reach) = (Graph::of(&process)?, OnceCell::new());
         // In the order of the flow, so that each task knows what those before it give.
-        for place in graph.walk(&process.starts(), false) {
+        let flow = graph.walk(&process.starts(), false);
+        let aides = (0..process.nodes.len()).filter(|it| !graph.owners[*it].is_empty());
+        for place in flow.into_iter().chain(aides) {
             let (node, ranking) = (&process.nodes[place], auction.ranking(rule));
-            let Some(task) = node.task() else { continue };
+            let Some(task) = node.task().filter(|it| it.role.is_none()) else { continue };
             let can_feed = |it| {
                 process.can_feed(
                     &graph,

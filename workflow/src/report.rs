@@ -22,7 +22,11 @@ pub fn shares(history: &[Entry]) -> BTreeMap<&str, Share> {
     for entry in history {
         let seated: Vec<_> = match &entry.event {
             Event::Started { plan } => {
-                plan.process.nodes.iter().map(|it| &it.name).zip(&plan.seats).collect()
+                let seated = plan.process.nodes.iter().zip(&plan.seats);
+                seated
+                    .filter(|it| it.0.role().is_none())
+                    .map(|(node, seat)| (&node.name, seat))
+                    .collect()
             }
             Event::Moved { node, to, .. } => vec![(node, to)],
             _ => Vec::new(),
@@ -33,7 +37,7 @@ pub fn shares(history: &[Entry]) -> BTreeMap<&str, Share> {
                 shares.entry(&worker.peer).or_default().serves.insert(node.clone());
             }
         }
-        if !entry.by.is_empty() {
+        if !entry.by.is_empty() && !matches!(entry.event, Event::Asked { .. }) {
             shares.entry(&entry.by).or_default().messages += 1;
         }
     }

@@ -1,7 +1,11 @@
 //! `lebre flow`, with peers as processes.
 
+mod booking;
 mod commands;
+mod crew;
 mod endpoint;
+mod fire;
+mod people;
 mod storm;
 
 use std::fs;

@@ -1,5 +1,6 @@
 //! Starting instances, and looking at them. Nothing depends on a client once an instance has started.
 
+mod operating;
 mod session;
 
 use std::collections::HashMap;
@@ -14,8 +15,8 @@ use crate::mail::Ask;
 use crate::pins::{MAX_VALUE_BYTES, check_size};
 use crate::plan::{ask_for, check_id};
 use crate::{
-    Broker, Description, Ending, Entry, Error, Event, Instance, Object, Outcome, Plan, Process,
-    Summary, Terms, random_id,
+    Broker, Description, Ending, Entry, Error, Instance, Object, Plan, Process, Summary, Terms,
+    random_id,
 };
 
 /// How long a client that has had a connection tries for another.
@@ -184,11 +185,15 @@ impl Client {
         Ok(all)
     }
 
+    /// A request that was not applied says why.
     pub async fn history(&self, id: &str) -> Result<Vec<Entry>, Error> {
         check_id(id)?;
-        self.persist(|it| async move { it.link.history(id).await })
-            .await?
-            .ok_or_else(|| unknown(id))
+        let entries = self.persist(|it| async move { it.link.history(id).await }).await?;
+        let (mut entries, mut reader) = (entries.ok_or_else(|| unknown(id))?, Annotator::default());
+        for entry in &mut entries {
+            reader.read(entry);
+        }
+        Ok(entries)
     }
 
     pub async fn ending(&self, id: &str) -> Result<Ending, Error> {
@@ -200,20 +205,17 @@ impl Client {
         };
         self.persist(wait).await
     }
+}
 
-    /// Returns how it ended, which is another way if that came first.
-    pub async fn cancel(&self, id: &str, reason: &str) -> Result<Ending, Error> {
-        check_id(id)?;
-        let entry = &Event::Ended(Ending {
-            outcome: Outcome::Cancelled,
-            result: Value::Null,
-            reason: reason.into(),
-        })
-        .by("");
-        self.persist(|it| async move { it.link.append(id, entry).await }).await?;
-        Instance::replay(self.history(id).await?)?
-            .ending()
-            .ok_or_else(|| Error::Unable(format!("{id} was only starting; cancel it again")))
+#[derive(Default)]
+struct Annotator(Option<Instance>);
+
+impl Annotator {
+    fn read(&mut self, entry: &mut Entry) {
+        match &mut self.0 {
+            Some(instance) => instance.annotate(entry, 0),
+            None => self.0 = Instance::start(entry.clone()).ok(),
+        }
     }
 }
 
@@ -242,7 +244,9 @@ impl Started {
             let (Some(mut log), mut number) = (session.link.log(id).await?, 0) else {
                 return Ok(());
             };
-            while let Some((entry, _)) = log.next().await? {
+            let mut reader = Annotator::default();
+            while let Some((mut entry, _)) = log.next().await? {
+                reader.read(&mut entry);
                 show(number, &entry);
                 number += 1;
             }

@@ -14,7 +14,7 @@ use cel::{Context, Env, RuntimeOptions};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub use self::scope::{INPUT, RUNS, Scope, identifier};
+pub use self::scope::{INPUT, RESULTS, RUNS, Scope, identifier};
 pub use self::typing::{Names, Shape, type_of};
 
 const MAX_BYTES: usize = 2000;

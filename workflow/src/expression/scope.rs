@@ -12,6 +12,8 @@ use crate::Object;
 
 pub const INPUT: &str = "input";
 pub const RUNS: &str = "runs";
+/// What the task that settles a conflict is given.
+pub const RESULTS: &str = "results";
 
 /// The input, or what one run of a task gave.
 #[derive(Debug, Default)]
@@ -72,6 +74,11 @@ impl Scope {
         });
         self.spread(&record);
         self.tasks.insert(name.into(), record);
+    }
+
+    pub fn add_results(&mut self, results: Vec<Object>) {
+        let object = [(RESULTS, results)].into_iter().collect();
+        self.spread(&Arc::new(Record { object, ..Record::default() }));
     }
 
     fn spread(&mut self, record: &Arc<Record>) {

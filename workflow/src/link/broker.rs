@@ -6,6 +6,7 @@ use std::time::Duration;
 use lapin::uri::AMQPUri;
 use lapin::{Connection, ConnectionProperties};
 use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
@@ -36,13 +37,41 @@ impl FromStr for Broker {
     }
 }
 
+/// Whose a task on a device is. It has no password.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub user: String,
+    vhost: String,
+    nodes: Vec<String>,
+}
+
+impl Origin {
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.user, &self.vhost) == (&other.user, &other.vhost)
+            && self.nodes.iter().any(|it| other.nodes.contains(it))
+    }
+}
+
+fn address(node: &AMQPUri) -> String {
+    format!("{}:{}", node.authority.host, node.authority.port)
+}
+
 impl Broker {
+    pub(crate) fn origin(&self) -> Origin {
+        let AMQPUri { authority, vhost, .. } = self.0.first().cloned().unwrap_or_default();
+        Origin {
+            user: authority.userinfo.username,
+            vhost,
+            nodes: self.0.iter().map(address).collect(),
+        }
+    }
+
     /// To any node that answers.
-    pub(super) async fn connect(&self, name: &str) -> Result<Connection, Error> {
+    pub(crate) async fn connect(&self, name: &str) -> Result<Connection, Error> {
         let (mut nodes, mut causes) = (self.0.clone(), Vec::new());
         nodes.shuffle(&mut rand::rng());
         for node in nodes {
-            let address = format!("{}:{}", node.authority.host, node.authority.port);
+            let address = address(&node);
             let properties = ConnectionProperties::default().with_connection_name(name.into());
             match tokio::time::timeout(CONNECT_TIMEOUT, Connection::connect_uri(node, properties))
                 .await

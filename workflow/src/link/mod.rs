@@ -4,6 +4,7 @@ mod broker;
 mod market;
 mod probe;
 mod records;
+mod roles;
 mod streams;
 pub mod topology;
 
@@ -24,10 +25,10 @@ use serde::Serialize;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-pub use self::broker::Broker;
+pub use self::broker::{Broker, Origin};
 pub use self::records::Log;
 use self::streams::Lanes;
-pub use self::streams::Offset;
+pub use self::streams::{Bodies, Offset};
 use self::topology::{FOR_EVER_MS, INSTANCES, PEERS, ROLL, table, text};
 use crate::mail::{Answer, Bid, Mail};
 use crate::{Error, random_id};
@@ -36,6 +37,7 @@ type Waiting = Arc<Mutex<HashMap<String, UnboundedSender<Mail>>>>;
 
 pub struct Link {
     pub inbox: String,
+    user: String,
     /// Fires when the link is of no more use.
     pub lost: CancellationToken,
     connection: Arc<Connection>,
@@ -71,16 +73,14 @@ fn json(value: &impl Serialize) -> Vec<u8> {
 }
 
 impl Link {
-    /// Also gives the mail that is no reply.
-    pub async fn open(
-        broker: &Broker,
-        name: &str,
-    ) -> Result<(Arc<Self>, UnboundedReceiver<Mail>), Error> {
+    /// It declares nothing, and so has no inbox yet.
+    pub async fn connect(broker: &Broker, name: &str) -> Result<Self, Error> {
         let connection = Arc::new(broker.connect(name).await?);
         let channel = connection.create_channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        let link = Self {
+        Ok(Self {
             inbox: format!("flow.inbox.{}", random_id()),
+            user: broker.origin().user,
             lost: CancellationToken::new(),
             lanes: Lanes::new(connection.clone()).into(),
             connection,
@@ -88,7 +88,15 @@ impl Link {
             publishing: Arc::default(),
             probe: tokio::sync::Mutex::default(),
             waiting: Waiting::default(),
-        };
+        })
+    }
+
+    /// Also gives the mail that is no reply.
+    pub async fn open(
+        broker: &Broker,
+        name: &str,
+    ) -> Result<(Arc<Self>, UnboundedReceiver<Mail>), Error> {
+        let link = Self::connect(broker, name).await?;
         link.declare_shared().await?;
         let exclusive = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
         link.channel
@@ -176,9 +184,19 @@ impl Link {
     }
 
     /// To a durable queue or a stream.
-    async fn store(&self, queue: &str, body: Vec<u8>, marks: &Marks<'_>) -> Result<(), Error> {
-        let is_taken = self.publish("", queue, body, marks).await?;
-        is_taken.then_some(()).ok_or_else(|| Error::Lost(format!("{queue} did not take a message")))
+    fn store(
+        &self,
+        queue: &str,
+        body: Vec<u8>,
+        marks: &Marks<'_>,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (is_taken, queue) = (self.publish("", queue, body, marks), queue.to_owned());
+        async move {
+            is_taken
+                .await?
+                .then_some(())
+                .ok_or_else(|| Error::Lost(format!("{queue} did not take a message")))
+        }
     }
 
     /// It is sent whether or not the result is awaited. Mail for an inbox that has gone is dropped.

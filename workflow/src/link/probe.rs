@@ -44,16 +44,21 @@ impl Link {
         if inbox == self.inbox || inbox.len() > 255 {
             return Ok(inbox == self.inbox);
         }
+        self.publish_in_turn("", inbox, &json(&Mail::Ping), BasicProperties::default()).await
+    }
+
+    /// Returns whether a queue has taken it.
+    pub(super) async fn publish_in_turn(
+        &self,
+        exchange: &str,
+        key: &str,
+        body: &[u8],
+        properties: BasicProperties,
+    ) -> Result<bool, Error> {
         let (channel, mut turn) = self.probe().await?;
         let mandatory = BasicPublishOptions { mandatory: true, ..BasicPublishOptions::default() };
         let confirm = channel
-            .basic_publish(
-                "".into(),
-                inbox.into(),
-                mandatory,
-                &json(&Mail::Ping),
-                BasicProperties::default(),
-            )
+            .basic_publish(exchange.into(), key.into(), mandatory, body, properties)
             .await?
             .await?;
         *turn = Some(channel);

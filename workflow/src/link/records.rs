@@ -1,15 +1,24 @@
 //! An instance's own stream, the index and the history.
 
+use std::collections::HashSet;
+
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::streams::{Bodies, Offset};
 use super::topology::{HISTORY, INDEX, INSTANCES, stream_of};
 use super::{Link, Marks, json};
-use crate::{Ending, Entry, Error, Event, Plan, Summary, now, random_id};
+use crate::{Ending, Entry, Error, Event, Node, Plan, Summary, now, random_id};
 
 const PAGE_BYTES: usize = 1024 * 1024;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Record {
+    Page(Vec<Entry>),
+    Copy(Box<Entry>),
+}
 
 /// The entries of a running instance, from its start.
 pub struct Log {
@@ -63,7 +72,7 @@ impl Link {
         self.store(
             &stream_of(instance),
             json(entry),
-            &Marks { id: entry.event.id().as_deref(), ..Marks::default() },
+            &Marks { id: entry.id().as_deref(), ..Marks::default() },
         )
         .await
     }
@@ -115,6 +124,13 @@ impl Link {
             .await?;
         }
         Ok(())
+    }
+
+    /// Of a result, which may come too late for its instance's own entries to be read again.
+    pub async fn keep_copy(&self, instance: &str, entry: &Entry) -> Result<(), Error> {
+        let id = format!("{instance} {}", entry.id().unwrap_or_default());
+        let marks = Marks { id: Some(&id), filter: Some(instance), summary: None };
+        self.store(HISTORY, json(entry), &marks).await
     }
 
     /// Visits what a shared stream has now. A reader is not told where that ends, so it writes a mark.
@@ -171,13 +187,26 @@ impl Link {
             }
         }
         for from in [Offset::LastHour, Offset::At(0)] {
-            let mut entries = Vec::new();
-            self.scan(HISTORY, from, Some(instance), |page: Vec<Entry>| entries.extend(page))
-                .await?;
-            if let Some(Entry { event: Event::Started { .. }, .. }) = entries.first() {
+            let (mut entries, mut copies) = (Vec::new(), Vec::new());
+            let sort = |record| match record {
+                Record::Page(page) => entries.extend(page),
+                Record::Copy(entry) => copies.push(*entry),
+            };
+            self.scan(HISTORY, from, Some(instance), sort).await?;
+            if let Some(Entry { event: Event::Started { plan }, .. }) = entries.first() {
+                let known: HashSet<_> = entries.iter().map(Entry::id).collect();
+                copies.retain(|it| !known.contains(&it.id()) && is_for(it, plan));
+                entries.extend(copies);
                 return Ok(Some(entries));
             }
         }
         Ok(None)
     }
+}
+
+/// A role may name any instance, whether or not it has a task there.
+fn is_for(copy: &Entry, plan: &Plan) -> bool {
+    let Event::Asked { role, request, .. } = &copy.event else { return false };
+    let node = plan.process.nodes.iter().find(|it| it.name == request.node);
+    node.and_then(Node::role).is_some_and(|it| it.name == *role)
 }

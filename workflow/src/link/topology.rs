@@ -17,12 +17,31 @@ pub const INSTANCES: &str = "flow.instances";
 pub const INDEX: &str = "flow.index";
 /// A stream of what the streams of ended instances held.
 pub const HISTORY: &str = "flow.history";
+/// A stream of the names of the roles that have tasks.
+pub const ROLES: &str = "flow.roles";
+/// What executors ask, from every role's exchange.
+pub const REQUESTS: &str = "flow.requests";
+/// A direct exchange, from clerks to instances.
+pub const DESK: &str = "flow.desk";
+const ROLE_PREFIX: &str = "flow.role.";
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 pub const FOR_EVER_MS: i64 = 10 * 365 * DAY_MS;
 
 pub fn stream_of(instance: &str) -> String {
     format!("flow.instance.{instance}")
+}
+
+pub fn worklist_of(role: &str) -> String {
+    format!("flow.work.{role}")
+}
+
+pub fn exchange_of(role: &str) -> String {
+    format!("{ROLE_PREFIX}{role}")
+}
+
+pub fn role_of(exchange: &str) -> Option<&str> {
+    exchange.strip_prefix(ROLE_PREFIX)
 }
 
 pub fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
@@ -50,12 +69,32 @@ async fn declare(channel: &Channel, name: &str, arguments: FieldTable) -> Result
     Ok(channel.queue_declare(name.into(), durable, arguments).await?.message_count())
 }
 
+/// Guardians post again what is still open, well within this time.
+fn forgetful(mut arguments: FieldTable) -> FieldTable {
+    arguments.insert("x-max-age".into(), text("2D"));
+    arguments
+}
+
+pub(super) async fn declare_exchange(
+    channel: &Channel,
+    name: &str,
+    kind: ExchangeKind,
+) -> Result<(), Error> {
+    let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
+    Ok(channel.exchange_declare(name.into(), kind, durable, FieldTable::default()).await?)
+}
+
 impl Link {
+    pub(super) async fn declare_worklist(channel: &Channel, role: &str) -> Result<(), Error> {
+        let stream = forgetful(table([("x-queue-type", text("stream"))]));
+        declare(channel, &worklist_of(role), stream).await.map(drop)
+    }
+
     pub(super) async fn declare_shared(&self) -> Result<(), Error> {
-        let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
-        self.channel
-            .exchange_declare(PEERS.into(), ExchangeKind::Fanout, durable, FieldTable::default())
-            .await?;
+        declare_exchange(&self.channel, PEERS, ExchangeKind::Fanout).await?;
+        declare_exchange(&self.channel, DESK, ExchangeKind::Direct).await?;
+        declare(&self.channel, REQUESTS, table([("x-queue-type", text("classic"))])).await?;
+        declare(&self.channel, ROLES, forgetful(deduplicating("stream", 10 * 60 * 1000))).await?;
         declare(&self.channel, ROLL, table([("x-queue-type", text("classic"))])).await?;
         declare(&self.channel, INSTANCES, deduplicating("classic", FOR_EVER_MS)).await?;
         for name in [INDEX, HISTORY] {

@@ -5,22 +5,18 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Session;
 use super::executions::{Execution, within};
-use crate::expression::{self, Scope};
+use super::{Session, step};
 use crate::instance::{Run, RunId};
 use crate::mail::{Answer, Mail};
-use crate::pins::{MAX_GATHERED_BYTES, MAX_VALUE_BYTES};
-use crate::process::ELSE;
 use crate::{
-    Address, Call, Edge, Error, Event, Failure, Instance, Kind, Node, Object, Task, now, pins,
+    Address, Call, Edge, Ending, Error, Event, Failure, Instance, Node, Object, Task, now,
 };
 
 /// A task that takes longer says that it has begun.
 const QUICK: Duration = Duration::from_millis(100);
 /// A long wait looks at the clock this often, in case the machine has slept.
 const LONGEST_SLEEP_MS: u64 = 60_000;
-const MAX_ERROR_BYTES: usize = 2000;
 
 pub struct Agent {
     session: Arc<Session>,
@@ -54,10 +50,7 @@ impl Agent {
             session: session.clone(),
             instance: instance.plan.id.clone(),
             node: instance.node(node).clone(),
-            edges: instance.graph.outgoing[node]
-                .iter()
-                .map(|&it| (it, instance.plan.process.edges[it].clone()))
-                .collect(),
+            edges: step::edges(instance, node),
             worker: instance.seat(node).worker.clone(),
             round,
             run: run.clone(),
@@ -75,7 +68,7 @@ impl Agent {
             Some(Ok(call)) => {
                 let output = match &self.worker {
                     Some(worker) => self.announcing(self.ask_worker(worker, call)).await?,
-                    None => match self.session.executions.join(call) {
+                    None => match self.session.executions.join(call, None) {
                         Ok(joined) => {
                             self.execution = Some(joined.clone());
                             joined.begun().await;
@@ -84,25 +77,46 @@ impl Agent {
                         Err(failure) => Err(failure),
                     },
                 };
-                output.and_then(|it| self.accept(it)).map(Some)
+                let wanted = self.node.task().and_then(|it| it.outputs.as_ref());
+                output.and_then(|it| step::accept(it, wanted)).map(Some)
             }
         };
-        let (node, round) = (self.node.name.clone(), self.round);
-        let event =
-            match output.and_then(|output| Ok((self.choose_edges(output.as_ref())?, output))) {
-                Ok((edges, output)) => Event::Fired { node, round, output, edges },
-                Err(Failure { mut error, setback }) => {
-                    error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
-                    tracing::warn!(
-                        instance = self.instance,
-                        node,
-                        attempt = self.run.attempt,
-                        error,
-                        "a step failed"
-                    );
-                    Event::Failed { node, round, attempt: self.run.attempt, error, setback }
-                }
-            };
+        self.report(output).await
+    }
+
+    async fn report(&self, output: Result<Option<Object>, Failure>) -> Result<(), Error> {
+        let (node, round) = (&self.node, self.round);
+        let output = match output {
+            Ok(output) => output,
+            Err(failure) => return self.fail(failure).await,
+        };
+        let edges = match step::choose_edges(node, &self.edges, &self.run.scope, output.as_ref()) {
+            Ok(edges) => edges,
+            // It has had its effect, which must be undone with the rest.
+            Err(Failure { error, .. })
+                if node.task().is_some_and(|it| it.compensation.is_some()) =>
+            {
+                self.append(Event::Stopped(Ending::failed(format!("{node} failed: {error}"))))
+                    .await?;
+                Vec::new()
+            }
+            Err(failure) => return self.fail(failure).await,
+        };
+        self.append(Event::Fired {
+            node: node.name.clone(),
+            round,
+            output,
+            edges,
+            is_default: false,
+        })
+        .await
+    }
+
+    async fn fail(&self, failure: Failure) -> Result<(), Error> {
+        let event = step::failed(&self.node, self.round, &self.run, failure);
+        if let Event::Failed { node, attempt, error, .. } = &event {
+            tracing::warn!(instance = self.instance, node, attempt, error, "a step failed");
+        }
         self.append(event).await
     }
 
@@ -125,28 +139,10 @@ impl Agent {
     }
 
     fn call_of(&self, task: &Task) -> Result<Call, Failure> {
-        let mut input = Object::new();
-        for (name, source) in &task.inputs {
-            let evaluate = |text: &String| {
-                expression::evaluate(text, &self.run.scope)
-                    .map_err(|why| Failure::for_good(format_args!("input {name:?}: {why}")))
-            };
-            let value = source
-                .from
-                .as_ref()
-                .map(evaluate)
-                .transpose()?
-                .or_else(|| self.run.scope.latest(name).cloned());
-            input.extend(value.map(|it| (name.clone(), it)));
-        }
-        pins::check("the input", &input, task.inputs.iter().map(|(name, it)| (name, &it.pin)))
-            .map_err(Failure::for_good)?;
-        pins::check_size("the input", &input.clone().into(), MAX_GATHERED_BYTES)
-            .map_err(Failure::for_good)?;
         Ok(Call {
             service: task.service.clone(),
-            input,
-            key: format!("{}/{}/{}", self.instance, self.node.name, self.round),
+            input: step::input(task, &self.run.scope)?,
+            key: step::key(&self.instance, &self.node, self.round),
             instance: self.instance.clone(),
             task: self.node.name.clone(),
             attempt: self.run.attempt,
@@ -177,49 +173,5 @@ impl Agent {
             }
         })
         .await
-    }
-
-    fn accept(&self, output: Value) -> Result<Object, Failure> {
-        pins::check_size("the output", &output, MAX_VALUE_BYTES).map_err(Failure::for_good)?;
-        let output = match output {
-            Value::Object(fields) => fields,
-            Value::Null => Object::new(),
-            _ => return Err(Failure::for_good("the output must be a JSON object")),
-        };
-        let wanted = self.node.task().into_iter().flat_map(|it| it.outputs.iter().flatten());
-        pins::check("the output", &output, wanted).map_err(Failure::for_good)?;
-        Ok(output)
-    }
-
-    /// A decision takes the first edge whose guard holds, and any other node all of them.
-    fn choose_edges(&self, output: Option<&Object>) -> Result<Vec<usize>, Failure> {
-        let is_decision = self.node.kind == Kind::Decision;
-        let mut scope = self.run.scope.clone();
-        if let Some(output) = output.filter(|_| self.edges.iter().any(|it| it.1.guard.is_some())) {
-            Arc::<Scope>::make_mut(&mut scope).record(&self.node.name, output.clone(), u64::MAX);
-        }
-        let (mut chosen, mut otherwise, mut has_held) = (Vec::new(), Vec::new(), false);
-        for (place, edge) in &self.edges {
-            match edge.guard.as_deref() {
-                None if !is_decision => chosen.push(*place),
-                None | Some(ELSE) => otherwise.push(*place),
-                Some(_) if is_decision && has_held => {}
-                Some(guard) => {
-                    let holds = expression::evaluate(guard, &scope)
-                        .and_then(|it| it.as_bool().ok_or_else(|| "it is not boolean".into()));
-                    if holds.map_err(|why| {
-                        Failure::for_good(format_args!("the guard {guard:?}: {why}"))
-                    })? {
-                        chosen.push(*place);
-                        has_held = true;
-                    }
-                }
-            }
-        }
-        chosen.extend(otherwise.into_iter().filter(|_| !has_held));
-        if is_decision && chosen.is_empty() {
-            return Err(Failure::for_good("none of its guards holds, and it has no else"));
-        }
-        Ok(chosen)
     }
 }

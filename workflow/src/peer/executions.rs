@@ -56,9 +56,12 @@ impl Executions {
     }
 
     /// Starts the call, unless this attempt at it is here already.
-    pub fn join(&self, call: Call) -> Result<Arc<Execution>, Failure> {
-        let service =
-            self.services.iter().find(|it| it.description.is_named(&call.service)).cloned();
+    pub fn join(&self, call: Call, role: Option<&str>) -> Result<Arc<Execution>, Failure> {
+        let service = self
+            .services
+            .iter()
+            .find(|it| it.role.as_deref() == role && it.description.is_named(&call.service))
+            .cloned();
         let service = service.ok_or_else(|| {
             Failure::for_good(format_args!("this peer does not offer {:?}", call.service))
         })?;

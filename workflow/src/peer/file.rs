@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::command::{self, Program};
 use super::{Peer, Service, http};
+use crate::process::check_role;
 use crate::{Description, Error, Pins, text_file};
 
 #[derive(Deserialize)]
@@ -17,6 +18,7 @@ use crate::{Description, Error, Pins, text_file};
 struct File {
     name: Option<String>,
     concurrency: Option<NonZero<u16>>,
+    store: Option<String>,
     #[serde(default)]
     services: BTreeMap<String, ServiceTable>,
 }
@@ -33,6 +35,7 @@ struct ServiceTable {
     outputs: Option<Pins>,
     cost: Option<f64>,
     floor: Option<f64>,
+    role: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -70,8 +73,10 @@ impl Peer {
         let path = path::absolute(path).map_err(Error::invalid)?;
         let mut peer = file.name.as_deref().map_or_else(Self::default, Self::new);
         peer.concurrency = file.concurrency.map_or(peer.concurrency, NonZero::from);
+        let folder = path.parent().unwrap_or(&path);
+        peer.store = file.store.map(|it| folder.join(it));
         for (name, table) in file.services {
-            let service = table.into_service(&name, path.parent().unwrap_or(&path));
+            let service = table.into_service(&name, folder);
             peer = peer.offer(
                 service.map_err(|why| Error::invalid(format_args!("service {name:?}: {why}")))?,
             );
@@ -123,6 +128,7 @@ impl ServiceTable {
         {
             return Err("its cost must be a number from 0, and its floor from 0 to that".into());
         }
+        self.role.iter().try_for_each(|it| check_role(it)).map_err(|error| error.to_string())?;
         let description = Description {
             name: name.into(),
             text: self.description,
@@ -130,6 +136,6 @@ impl ServiceTable {
             outputs: self.outputs,
             cost,
         };
-        Ok(Service { description, floor: self.floor, ..service })
+        Ok(Service { description, floor: self.floor, role: self.role, ..service })
     }
 }

@@ -1,5 +1,5 @@
-//! One peer guards each instance. No token passes through it: it opens the instance's stream, moves
-//! the work of peers that have gone, and tidies up at the end.
+//! One peer guards each instance. It opens the instance's stream, moves the work of peers that
+//! have gone, stewards the tasks that no agent has, and tidies up at the end.
 //!
 //! It holds the plan unacked. So if it goes too, the broker gives the plan to any other peer.
 
@@ -7,19 +7,26 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use tokio::time::{Instant, sleep_until};
 
-use super::Session;
 use super::presence::Watch;
+use super::steward::{self, Steward};
+use super::{Session, step};
 use crate::link::topology::stream_of;
 use crate::link::{Link, Log};
 use crate::mail::Mail;
 use crate::plan::{ask_for, check_id, providers};
-use crate::{Address, Ending, Error, Event, Instance, Plan, Rank, Seat, Summary, Terms, now};
+use crate::work::Notice;
+use crate::{
+    Address, Ending, Error, Event, Failure, Instance, Plan, Rank, Seat, Summary, Terms, now,
+};
 
 const ANNOUNCE_EVERY: Duration = Duration::from_hours(12);
+/// A long wait looks at the clock this often, in case the machine has slept.
+const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
@@ -86,6 +93,7 @@ async fn see_through(
         log,
         entries: vec![json],
         has_ended_entry: false,
+        steward: Steward::default(),
         placed: HashSet::new(),
         watches: HashMap::new(),
         stranded: HashMap::new(),
@@ -114,6 +122,11 @@ async fn write_off(session: &Session, start: &crate::Entry, summary: Summary) ->
             .unwrap_or_default();
         link.archive(&id, &[first], Some(&Event::Ended(ending.clone()).by(&session.address.peer)))
             .await?;
+        if let Event::Started { plan } = &start.event {
+            for role in steward::roles(plan) {
+                link.post(role, &Notice::Gone { instance: id.clone() }).await?;
+            }
+        }
         link.announce(&Summary { ended_at: Some(now()), ending: Some(ending), ..summary }).await?;
     }
     link.delete_stream(&id).await
@@ -126,6 +139,7 @@ struct Guardian<'a> {
     /// As JSON, for the history.
     entries: Vec<Vec<u8>>,
     has_ended_entry: bool,
+    steward: Steward,
     /// The inboxes that have been told to read the stream.
     placed: HashSet<String>,
     watches: HashMap<String, Watch>,
@@ -146,41 +160,56 @@ impl<'a> Guardian<'a> {
         Summary { id: id.clone(), process: process.name.clone(), started_at, ended_at, ending }
     }
 
-    fn take(&mut self, (entry, json): (crate::Entry, Vec<u8>)) {
+    fn take(&mut self, (mut entry, json): (crate::Entry, Vec<u8>)) {
         match &entry.event {
             Event::Moved { node, .. } => _ = self.moving.remove(node),
             Event::Ended(_) => self.has_ended_entry = true,
             _ => {}
         }
-        self.instance.apply(entry, json.len());
-        self.entries.push(json);
+        if let Event::Asked { .. } = entry.event {
+            self.instance.annotate(&mut entry, json.len());
+            self.entries.push(serde_json::to_vec(&entry).unwrap_or(json));
+        } else {
+            self.instance.apply(entry, json.len());
+            self.entries.push(json);
+        }
     }
 
     /// `None` if the stream goes first.
     async fn watch(&mut self) -> Result<Option<Ending>, Error> {
         let (mut changes, mut announce_at) = (self.session.presence.changes(), Instant::now());
         if !self.instance.is_over() {
-            let seats = 0..self.instance.plan.seats.len();
-            self.place(seats.map(|it| self.instance.seat(it).agent.inbox.clone()).collect())
+            let seated = (0..self.instance.plan.seats.len())
+                .filter(|it| self.instance.node(*it).role().is_none());
+            self.place(seated.map(|it| self.instance.seat(it).agent.inbox.clone()).collect())
                 .await?;
         }
+        let (link, peer) = (self.link(), &self.session.address.peer);
         while !self.instance.is_over() {
             if announce_at <= Instant::now() {
-                self.link().announce(&self.summary(None)).await?;
+                self.steward.admit(link, &mut self.instance).await?;
+                link.announce(&self.summary(None)).await?;
                 announce_at += ANNOUNCE_EVERY;
             }
             self.rescue().await?;
-            let wake_at = self.stranded.values().map(|it| it.1).fold(announce_at, Instant::min);
-            tokio::select! {
+            let due = self.steward.act(link, peer, &mut self.instance).await?;
+            let due =
+                due.map(|it| Duration::from_millis(it.saturating_sub(now())).min(LONGEST_SLEEP));
+            let times =
+                self.stranded.values().map(|it| it.1).chain(due.map(|it| Instant::now() + it));
+            let mut next = tokio::select! {
                 biased;
-                next = self.log.next() => match next? {
-                    Some(next) => self.take(next),
-                    None => return Ok(None),
-                },
-                Ok(()) = changes.changed() => {}
-                () = sleep_until(wake_at) => {}
+                next = self.log.next() => Some(next),
+                Ok(()) = changes.changed() => None,
+                () = sleep_until(times.fold(announce_at, Instant::min)) => None,
+            };
+            while let Some(entry) = next {
+                let Some(entry) = entry? else { return Ok(None) };
+                self.take(entry);
+                next = if self.instance.is_over() { None } else { self.log.next().now_or_never() };
             }
         }
+        self.steward.act(link, peer, &mut self.instance).await?;
         Ok(self.instance.ending())
     }
 
@@ -218,6 +247,7 @@ impl<'a> Guardian<'a> {
         let mut waiting = HashMap::<usize, bool>::new();
         self.instance
             .runs()
+            .filter(|it| it.1.is_assigned())
             .for_each(|((node, _), run)| *waiting.entry(node).or_default() |= run.has_overrun);
         let was_stranded = std::mem::take(&mut self.stranded);
         for (node, has_overrun) in waiting {
@@ -245,16 +275,28 @@ impl<'a> Guardian<'a> {
                 );
                 let patience = Duration::from_millis(self.instance.plan.process.patience_ms);
                 if since.elapsed() >= patience {
-                    let reason = format!(
-                        "{} has had no provider for {}: {reason}",
-                        self.instance.node(node),
-                        humantime::format_duration(patience)
-                    );
-                    self.append(Event::Ended(Ending::failed(reason))).await?;
+                    let patience = humantime::format_duration(patience);
+                    self.give_up(node, &format!("it has had no provider for {patience}: {reason}"))
+                        .await?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// A task that has a longest wait is given all of that.
+    async fn give_up(&mut self, node: usize, why: &str) -> Result<(), Error> {
+        let mut runs = self.instance.runs();
+        let run =
+            runs.find(|(id, run)| id.0 == node && run.is_assigned() && run.overdue_at.is_none());
+        let failure = run.map(|(id, run)| {
+            step::failed(self.instance.node(node), id.1, run, Failure::for_good(why))
+        });
+        drop(runs);
+        match failure {
+            Some(failure) => self.append(failure).await,
+            None => Ok(()),
+        }
     }
 
     async fn append(&mut self, event: Event) -> Result<(), Error> {

@@ -39,7 +39,9 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
                 is_current
             });
             for (id, run) in instance.runs().filter(|(id, run)| {
-                instance.seat(id.0).agent == session.address && !run.has_overrun
+                run.is_assigned()
+                    && instance.seat(id.0).agent == session.address
+                    && !run.has_overrun
             }) {
                 at_work.entry(id).or_insert_with(|| {
                     (

@@ -1,7 +1,10 @@
-//! A peer: it bids, runs its services, hosts agents and guards instances.
+//! A peer: it bids, runs its services, hosts agents and guards instances. One whose services all
+//! have roles only takes their tasks.
 
 mod agent;
+mod clerk;
 mod command;
+mod errand;
 mod executions;
 mod file;
 mod guardian;
@@ -9,9 +12,13 @@ mod host;
 mod http;
 mod presence;
 mod service;
+mod step;
+mod steward;
+mod taker;
 
 use std::collections::HashSet;
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::executions::Executions;
 use self::presence::Presence;
 pub use self::service::Service;
+use self::taker::Taker;
 use crate::link::{Link, closed};
 use crate::mail::{Ask, Bid, Mail};
 use crate::{Address, Broker, Description, Error, auction};
@@ -34,6 +42,7 @@ pub struct Peer {
     name: String,
     concurrency: NonZero<usize>,
     services: Vec<Arc<Service>>,
+    store: Option<PathBuf>,
 }
 
 /// The peer stops when this is dropped, and others take its work over.
@@ -65,12 +74,19 @@ impl Peer {
             name: name.into(),
             concurrency: NonZero::<usize>::MIN.saturating_add(3),
             services: Vec::new(),
+            store: None,
         }
     }
 
     #[must_use]
     pub fn concurrency(self, concurrency: NonZero<usize>) -> Self {
         Self { concurrency, ..self }
+    }
+
+    /// The folder in which it keeps disconnectable tasks.
+    #[must_use]
+    pub fn store(self, folder: PathBuf) -> Self {
+        Self { store: Some(folder), ..self }
     }
 
     #[must_use]
@@ -95,16 +111,57 @@ impl Peer {
     /// refused.
     pub async fn run(self, broker: &Broker, on_ready: impl FnOnce()) -> Result<(), Error> {
         let executions = Arc::new(Executions::new(self.services.clone(), self.concurrency));
-        let (mut on_ready, mut last_cause) = (Some(on_ready), String::new());
+        let has_roles = self.services.iter().any(|it| it.role.is_some());
+        let is_host = !has_roles || self.services.iter().any(|it| it.role.is_none());
+        let unready = Mutex::new((u8::from(has_roles) + u8::from(is_host), Some(on_ready)));
+        let ready = || {
+            let mut unready = unready.lock();
+            unready.0 -= 1;
+            (unready.0 == 0)
+                .then(|| unready.1.take())
+                .flatten()
+                .into_iter()
+                .for_each(|tell| tell());
+        };
+        let host = async {
+            if !is_host {
+                return Ok(());
+            }
+            self.reconnecting(&ready, |ready| self.serve(broker, &executions, ready)).await
+        };
+        let take = async {
+            if !has_roles {
+                return Ok(());
+            }
+            let taker = Taker::new(&self, broker, executions.clone())?;
+            let connect = self.reconnecting(&ready, |ready| taker.serve(broker, ready));
+            tokio::try_join!(connect, taker.work()).map(drop)
+        };
+        tokio::try_join!(host, take).map(drop)
+    }
+
+    /// `serve` says through its argument when it is connected.
+    async fn reconnecting<F: Future<Output = Result<(), Error>>>(
+        &self,
+        on_first: impl FnOnce(),
+        serve: impl Fn(oneshot::Sender<()>) -> F,
+    ) -> Result<(), Error> {
+        let (mut on_first, mut last_cause) = (Some(on_first), String::new());
         loop {
-            let ready = || {
-                let names: Vec<_> = self.services.iter().map(|it| &it.description.name).collect();
-                tracing::info!(peer = self.name, services = ?names, "connected");
-                last_cause.clear();
-                on_ready.take().into_iter().for_each(|tell| tell());
+            let (ready, is_ready) = oneshot::channel();
+            let greet = async {
+                if is_ready.await.is_ok() {
+                    let names: Vec<_> =
+                        self.services.iter().map(|it| &it.description.name).collect();
+                    tracing::info!(peer = self.name, services = ?names, "connected");
+                    last_cause.clear();
+                    on_first.take().into_iter().for_each(|tell| tell());
+                }
             };
-            match self.serve(broker, &executions, ready).await {
-                Err(refusal @ Error::Refused(_)) if on_ready.is_some() => return Err(refusal),
+            match tokio::join!(serve(ready), greet).0 {
+                Err(refusal @ (Error::Refused(_) | Error::Invalid(_))) if on_first.is_some() => {
+                    return Err(refusal);
+                }
                 Err(error) if error.to_string() != last_cause => {
                     last_cause = error.to_string();
                     tracing::warn!(peer = self.name, error = last_cause, "trying again");
@@ -119,12 +176,13 @@ impl Peer {
         &self,
         broker: &Broker,
         executions: &Arc<Executions>,
-        on_ready: impl FnOnce(),
+        ready: oneshot::Sender<()>,
     ) -> Result<(), Error> {
         let (link, mut mail) =
             Link::open(broker, &format!("lebre flow peer {}", self.name)).await?;
         let [mut roll, mut plans] = link.enrol().await?;
-        on_ready();
+        let mut requests = link.requests().await?;
+        let _ = ready.send(());
         let session = Arc::new(Session {
             address: Address { peer: self.name.clone(), inbox: link.inbox.clone() },
             presence: Presence::start(link.clone()),
@@ -142,6 +200,10 @@ impl Peer {
                 },
                 plan = plans.next() => match plan {
                     Some(Ok(delivery)) => drop(tasks.spawn(guardian::guard(session.clone(), delivery))),
+                    _ => break closed(),
+                },
+                request = requests.next() => match request {
+                    Some(Ok(delivery)) => drop(tasks.spawn(clerk::pass_on(session.clone(), delivery))),
                     _ => break closed(),
                 },
                 None | Some(Err(_)) = roll.next() => break closed(),
@@ -167,8 +229,12 @@ impl Peer {
             );
             Description { cost, ..service.description.clone() }
         };
-        let offers =
-            self.services.iter().filter(|it| it.description.is_asked_for(ask)).map(offer).collect();
+        let offers = self
+            .services
+            .iter()
+            .filter(|it| it.role.is_none() && it.description.is_asked_for(ask))
+            .map(offer)
+            .collect();
         Bid {
             id: ask.id.clone(),
             address: session.address.clone(),

@@ -11,6 +11,7 @@ type Handler = Box<dyn Fn(Call) -> BoxFuture<'static, Result<Value, Failure>> + 
 pub struct Service {
     pub(super) description: Description,
     pub(super) floor: Option<f64>,
+    pub(super) role: Option<String>,
     pub(super) handler: Handler,
 }
 
@@ -26,7 +27,12 @@ impl Service {
         F: Future<Output = Result<Value, Failure>> + Send + 'static,
     {
         let description = Description { name: name.into(), cost: 1.0, ..Description::default() };
-        Self { description, floor: None, handler: Box::new(move |call| function(call).boxed()) }
+        Self {
+            description,
+            floor: None,
+            role: None,
+            handler: Box::new(move |call| function(call).boxed()),
+        }
     }
 
     /// The words by which it is found.
@@ -52,6 +58,12 @@ impl Service {
     ) -> Self {
         self.description.outputs = Some(pins(outputs));
         self
+    }
+
+    /// It makes no bids, and takes its tasks from the role's worklist.
+    #[must_use]
+    pub fn role(self, role: &str) -> Self {
+        Self { role: Some(role.into()), ..self }
     }
 
     /// What it bids, and how low it will go in an open auction.

@@ -2,7 +2,7 @@
 
 use super::names::Visible;
 use super::reach::Reach;
-use super::{ELSE, Graph, Kind, Node, Process, Task};
+use super::{ELSE, Graph, Input, Kind, Node, Process, Task};
 use crate::{Error, Type, expression};
 
 impl Process {
@@ -11,10 +11,10 @@ impl Process {
         let graph = Graph::of(self)?;
         let reach = Reach::of(self, &graph);
         let mut faults = self.faults_of_flow(&graph, &reach);
+        faults.extend(self.faults_of_aid(&graph));
         for (place, node) in self.nodes.iter().enumerate() {
             if node.task().is_some_and(|it| !it.inputs.is_empty()) {
-                faults
-                    .extend(faults_of_inputs(node, &Visible::before(self, &graph, &reach, place)));
+                faults.extend(faults_of_inputs(node, &Visible::to(self, &graph, &reach, place)));
             }
             if graph.outgoing[place].iter().any(|it| self.edges[*it].guard.is_some()) {
                 faults.extend(self.faults_of_guards(
@@ -36,7 +36,7 @@ impl Process {
     /// Whether the node at `place` would have all its inputs if it were this task.
     pub(crate) fn can_feed(&self, graph: &Graph, reach: &Reach, place: usize, task: Task) -> bool {
         let node = Node { name: String::new(), kind: Kind::Task(task.into()) };
-        faults_of_inputs(&node, &Visible::before(self, graph, reach, place)).is_empty()
+        faults_of_inputs(&node, &Visible::to(self, graph, reach, place)).is_empty()
     }
 
     fn faults_of_flow(&self, graph: &Graph, reach: &Reach) -> Vec<String> {
@@ -56,6 +56,7 @@ impl Process {
                 Kind::Stop | Kind::End if !outgoing.is_empty() => "has an edge out of it".into(),
                 Kind::Start | Kind::Decision if outgoing.is_empty() => "leads nowhere".into(),
                 Kind::Start => continue,
+                _ if !graph.owners[place].is_empty() => continue,
                 _ if !reached.contains(&place) => {
                     "is unreachable: no path leads to it from the start".into()
                 }
@@ -102,9 +103,9 @@ impl Process {
     }
 }
 
-fn faults_of_inputs(node: &Node, names: &Visible<'_>) -> Vec<String> {
+fn faults_of_inputs(node: &Node, places: &[Visible<'_>]) -> Vec<String> {
     let inputs = node.task().into_iter().flat_map(|task| &task.inputs);
-    let faults = inputs.filter_map(|(name, input)| {
+    let fault = |(name, input): (&String, &Input), names: &Visible<'_>| {
         let found = match (&input.from, input.pin.is_optional) {
             (Some(text), _) => expression::type_of(text, names),
             (None, true) if !names.has_latest(name) => return None,
@@ -116,6 +117,6 @@ fn faults_of_inputs(node: &Node, names: &Visible<'_>) -> Vec<String> {
             Err(why) => why,
         };
         Some(format!("{node}, input {name:?}: {why}"))
-    });
-    faults.collect()
+    };
+    inputs.filter_map(|input| places.iter().find_map(|names| fault(input, names))).collect()
 }

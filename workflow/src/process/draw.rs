@@ -6,12 +6,20 @@ use std::time::Duration;
 use dagre::graph::{Graph as Layout, GraphOptions};
 use dagre::{EdgeLabel, LayoutOptions, NodeLabel};
 
-use super::{Edge, Graph, Kind, Node, Process};
+use super::{Graph, Kind, Node, Process};
 use crate::Error;
 
 const MARGIN: f64 = 12.0;
 const STYLE: &str = "text { font: 13px sans-serif; text-anchor: middle; dominant-baseline: central; fill: black; stroke: none } \
     .guard { font-family: monospace; stroke: white; stroke-width: 4; paint-order: stroke } .note { font-size: 11px; fill: dimgray }";
+
+struct Line {
+    from: usize,
+    to: usize,
+    text: Option<String>,
+    /// It leads to an aide, and carries no token.
+    is_aid: bool,
+}
 
 impl Process {
     /// As SVG. Only dangling edges and clashing names stand in the way.
@@ -26,8 +34,9 @@ impl Process {
                 Some(NodeLabel { width, height, ..NodeLabel::default() }),
             );
         }
-        for (place, (edge, (from, to))) in self.edges.iter().zip(&graph.ends).enumerate() {
-            let (width, height) = guard(edge).map_or((0.0, 0.0), |it| (width_of(&it), 16.0));
+        let lines = self.lines(&graph);
+        for (place, Line { from, to, text, .. }) in lines.iter().enumerate() {
+            let (width, height) = text.as_ref().map_or((0.0, 0.0), |it| (width_of(it), 16.0));
             let label = EdgeLabel { width, height, ..EdgeLabel::default() };
             layout.set_edge(
                 from.to_string(),
@@ -44,18 +53,34 @@ impl Process {
             ..LayoutOptions::default()
         };
         dagre::layout(&mut layout, Some(options));
-        self.render(&graph, &layout).map_err(Error::invalid)
+        self.render(&lines, &layout).map_err(Error::invalid)
+    }
+
+    fn lines(&self, graph: &Graph) -> Vec<Line> {
+        let edges = self.edges.iter().zip(&graph.ends).map(|(edge, &(from, to))| Line {
+            from,
+            to,
+            text: edge.guard.as_ref().map(|it| format!("[{it}]")),
+            is_aid: false,
+        });
+        let aids = [(&graph.compensations, "to undo"), (&graph.resolvers, "on conflict")];
+        let aids = aids.into_iter().flat_map(|(aides, text)| {
+            aides.iter().enumerate().filter_map(move |(from, to)| {
+                Some(Line { from, to: (*to)?, text: Some(text.into()), is_aid: true })
+            })
+        });
+        edges.chain(aids).collect()
     }
 
     fn render(
         &self,
-        graph: &Graph,
+        lines: &[Line],
         layout: &Layout<NodeLabel, EdgeLabel>,
     ) -> Result<String, fmt::Error> {
         let (mut body, mut corner) = (String::new(), (0.0_f64, 0.0_f64));
         let mut reach =
             |x: f64, y: f64| corner = (corner.0.max(x + MARGIN), corner.1.max(y + MARGIN));
-        for (place, (edge, (from, to))) in self.edges.iter().zip(&graph.ends).enumerate() {
+        for (place, Line { from, to, text, is_aid }) in lines.iter().enumerate() {
             let Some(line) =
                 layout.edge(&from.to_string(), &to.to_string(), Some(&place.to_string()))
             else {
@@ -69,15 +94,16 @@ impl Process {
                 .collect();
             writeln!(
                 body,
-                r#"<polyline points="{}" fill="none" marker-end="url(#arrow)"/>"#,
-                points.join(" ")
+                r#"<polyline points="{}" fill="none" marker-end="url(#arrow)"{}/>"#,
+                points.join(" "),
+                if *is_aid { r#" stroke-dasharray="4""# } else { "" }
             )?;
-            if let (Some(text), Some(x), Some(y)) = (guard(edge), line.x, line.y) {
+            if let (Some(text), Some(x), Some(y)) = (text, line.x, line.y) {
                 reach(x + line.width / 2.0, y);
                 writeln!(
                     body,
                     r#"<text class="guard" x="{x:.1}" y="{y:.1}">{}</text>"#,
-                    escape(&text)
+                    escape(text)
                 )?;
             }
         }
@@ -119,13 +145,13 @@ fn width_of(text: &str) -> f64 {
     text.chars().map(|it| if it.len_utf8() > 2 { 14.0 } else { 8.0 }).sum()
 }
 
-fn guard(edge: &Edge) -> Option<String> {
-    edge.guard.as_ref().map(|it| format!("[{it}]"))
-}
-
 /// What is written below its name.
 fn note(node: &Node) -> Option<String> {
     match &node.kind {
+        Kind::Task(_) if node.role().is_some() => node.role().map(|it| match it.replicas {
+            1 => format!("for {}", it.name),
+            replicas => format!("for {} ×{replicas}", it.name),
+        }),
         Kind::Task(task) => {
             task.find.clone().or(Some(task.service.clone())).filter(|it| *it != node.name)
         }

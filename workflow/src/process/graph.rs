@@ -18,6 +18,11 @@ pub struct Graph {
     /// The edges of each node.
     pub incoming: Vec<Vec<usize>>,
     pub outgoing: Vec<Vec<usize>>,
+    /// By node, its two aides: tasks that no edge leads to.
+    pub compensations: Vec<Option<usize>>,
+    pub resolvers: Vec<Option<usize>>,
+    /// For each aide, the tasks that it serves.
+    pub owners: Vec<Vec<usize>>,
 }
 
 impl Graph {
@@ -33,7 +38,10 @@ impl Graph {
             places: HashMap::new(),
             ends: Vec::new(),
             incoming: lists.clone(),
-            outgoing: lists,
+            outgoing: lists.clone(),
+            compensations: Vec::new(),
+            resolvers: Vec::new(),
+            owners: lists,
         };
         let (mut faults, mut identifiers) = (Vec::new(), HashMap::new());
         if !(1..=MAX_NAME_BYTES).contains(&process.name.len()) {
@@ -68,7 +76,23 @@ impl Graph {
                 }
             }
         }
+        for (place, node) in nodes.iter().enumerate() {
+            let mut find = |name: &String| {
+                let aide = graph.places.get(name).copied().filter(|it| nodes[*it].task().is_some());
+                match aide {
+                    Some(aide) => graph.owners[aide].push(place),
+                    None => faults.push(format!("{node} names {name:?}, which is no task")),
+                }
+                aide
+            };
+            graph.compensations.push(node.task().and_then(|it| find(it.compensation.as_ref()?)));
+            graph.resolvers.push(node.task().and_then(|it| find(it.resolver()?)));
+        }
         if faults.is_empty() { Ok(graph) } else { Err(Error::Invalid(faults)) }
+    }
+
+    pub fn aides(&self, node: usize) -> impl Iterator<Item = usize> + use<> {
+        self.compensations[node].into_iter().chain(self.resolvers[node])
     }
 
     /// The nodes that edges lead to from these, or with `backwards` come from, nearest first. One of

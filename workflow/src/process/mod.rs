@@ -1,10 +1,12 @@
 //! A process: a UML activity, whatever file it came from.
 
+mod aides;
 mod check;
 mod draw;
 mod graph;
 mod names;
 mod reach;
+mod role;
 mod toml_file;
 mod xmi;
 
@@ -16,7 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::graph::Graph;
 pub(crate) use self::reach::Reach;
-use crate::{Error, Millis, Pin, Pins, text_file};
+pub use self::role::{Conflict, Role};
+pub(crate) use self::role::{MAX_REPLICAS, check_name as check_role};
+use crate::{Error, Millis, Object, Pin, Pins, text_file};
 
 pub(crate) const ELSE: &str = "else";
 
@@ -71,6 +75,16 @@ pub struct Task {
     /// Before the first retry. It doubles for each further one.
     pub backoff_ms: Millis,
     pub timeout_ms: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    /// From when it has its tokens. Then its output is the default, or it fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<Object>,
+    /// The task that undoes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compensation: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -133,13 +147,32 @@ impl Task {
             retries: 3,
             backoff_ms: 1000,
             timeout_ms: None,
+            role: None,
+            wait_ms: None,
+            default: None,
+            compensation: None,
         }
+    }
+
+    /// Each replica brings its own retries.
+    pub(crate) fn attempts(&self) -> u32 {
+        let replicas = self.role.as_ref().map_or(1, |it| it.replicas.try_into().unwrap_or(1));
+        self.retries.saturating_add(1).saturating_mul(replicas)
+    }
+
+    /// The task that settles its conflicts.
+    pub(crate) fn resolver(&self) -> Option<&String> {
+        if let Some(Conflict::Task(name)) = &self.role.as_ref()?.joint { Some(name) } else { None }
     }
 }
 
 impl Node {
     pub fn task(&self) -> Option<&Task> {
         if let Kind::Task(task) = &self.kind { Some(task) } else { None }
+    }
+
+    pub fn role(&self) -> Option<&Role> {
+        self.task()?.role.as_ref()
     }
 }
 

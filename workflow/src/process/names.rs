@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::reach::Reach;
 use super::{ELSE, Graph, Kind, Process};
-use crate::expression::{INPUT, Names, RUNS, Shape, identifier};
+use crate::expression::{INPUT, Names, RESULTS, RUNS, Shape, identifier};
 use crate::{Pins, Type};
 
 pub struct Visible<'a> {
@@ -15,21 +15,37 @@ pub struct Visible<'a> {
     earlier: Vec<usize>,
     /// Where the last of them are.
     last: Vec<usize>,
+    has_results: bool,
 }
 
 impl<'a> Visible<'a> {
-    pub fn before(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
+    /// At each place from which a task can be begun.
+    pub fn to(process: &'a Process, graph: &'a Graph, reach: &'a Reach, task: usize) -> Vec<Self> {
+        let from = |&owner: &usize| {
+            if graph.resolvers[owner] == Some(task) {
+                Self { has_results: true, ..Self::before(process, graph, reach, owner) }
+            } else {
+                Self::after(process, graph, reach, owner)
+            }
+        };
+        match &graph.owners[task][..] {
+            [] => vec![Self::before(process, graph, reach, task)],
+            owners => owners.iter().map(from).collect(),
+        }
+    }
+
+    fn before(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
         let last = graph.incoming[node].iter().map(|edge| graph.ends[*edge].0).collect();
-        Self { process, graph, reach, earlier: graph.walk(&[node], true), last }
+        Self { process, graph, reach, earlier: graph.walk(&[node], true), last, has_results: false }
     }
 
     pub fn after(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
         let earlier = graph.walk(&[node], true).into_iter().chain([node]).collect();
-        Self { process, graph, reach, earlier, last: vec![node] }
+        Self { process, graph, reach, earlier, last: vec![node], has_results: false }
     }
 
     pub fn at_end(process: &'a Process, graph: &'a Graph, reach: &'a Reach) -> Self {
-        let all = 0..process.nodes.len();
+        let all = (0..process.nodes.len()).filter(|it| graph.owners[*it].is_empty());
         let is_conditional =
             |edge: &usize| process.edges[*edge].guard.as_ref().is_some_and(|it| it != ELSE);
         let may_end = |node: &usize| {
@@ -42,6 +58,7 @@ impl<'a> Visible<'a> {
             reach,
             earlier: all.clone().collect(),
             last: all.filter(may_end).collect(),
+            has_results: false,
         }
     }
 
@@ -60,6 +77,9 @@ impl<'a> Visible<'a> {
 
     /// The type of the latest value of that name.
     pub fn latest(&self, name: &str) -> Result<Type, String> {
+        if self.has_results && name == RESULTS {
+            return Ok(Type::List);
+        }
         let (mut pending, mut is_seen) = (self.last.clone(), vec![false; self.process.nodes.len()]);
         let (mut givers, mut types) = (Vec::new(), Vec::new());
         while let Some(node) = pending.pop() {

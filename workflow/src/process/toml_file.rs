@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Edge, Input, Kind, Node, Process, Task};
+use super::{Conflict, Edge, Input, Kind, Node, Process, Role, Task};
+use crate::expression::RESULTS;
 use crate::text_file::Time;
-use crate::{Error, Pin, Pins};
+use crate::{Error, Millis, Object, Pin, Pins, Type};
+
+const HOUR_MS: Millis = 60 * 60 * 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,6 +44,16 @@ struct TaskTable {
     retries: Option<u32>,
     backoff: Option<Time>,
     timeout: Option<Time>,
+    wait: Option<Time>,
+    default: Option<Object>,
+    compensation: Option<String>,
+    role: Option<String>,
+    description: Option<String>,
+    lease: Option<Time>,
+    disconnectable: Option<bool>,
+    replicas: Option<usize>,
+    joint: Option<bool>,
+    conflict: Option<String>,
     next: Option<Next>,
 }
 
@@ -97,7 +110,9 @@ impl Process {
             Self { input: file.input, result: file.result, ..Self::named(&file.name) };
         process.patience_ms = file.patience.map_or(process.patience_ms, |it| it.0);
         process.add("start".into(), Kind::Start, Some(file.start));
-        for (name, mut table) in file.tasks {
+        let mut tasks = file.tasks;
+        equip_resolvers(&mut tasks);
+        for (name, mut table) in tasks {
             let next = table.next.take();
             let task = table.into_task(&name)?;
             process.add(name, Kind::Task(task.into()), next);
@@ -138,13 +153,70 @@ impl Process {
     }
 }
 
+/// A task that settles conflicts takes the results, and by default gives what they are.
+fn equip_resolvers(tasks: &mut BTreeMap<String, TaskTable>) {
+    let named = tasks.values().filter_map(|it| match it.conflict() {
+        Conflict::Task(name) => Some((name, it.outputs.clone())),
+        _ => None,
+    });
+    for (name, outputs) in named.collect::<Vec<_>>() {
+        if let Some(resolver) = tasks.get_mut(&name) {
+            resolver.outputs = resolver.outputs.take().or(outputs);
+            if resolver.inputs.is_empty() {
+                let list = InputValue::Typed { from: None, pin: Type::List.into() };
+                resolver.inputs.insert(RESULTS.into(), list);
+            }
+        }
+    }
+}
+
 impl TaskTable {
+    fn conflict(&self) -> Conflict {
+        match self.conflict.as_deref() {
+            None | Some("majority") => Conflict::Majority,
+            Some("first") => Conflict::First,
+            Some(task) => Conflict::Task(task.into()),
+        }
+    }
+
+    fn role(&self) -> Result<Option<Role>, String> {
+        let Some(name) = self.role.clone() else {
+            let keys = [
+                ("lease", self.lease.is_some()),
+                ("disconnectable", self.disconnectable.is_some()),
+                ("replicas", self.replicas.is_some()),
+                ("joint", self.joint.is_some()),
+                ("conflict", self.conflict.is_some()),
+                ("description", self.description.is_some()),
+            ];
+            return keys.iter().find(|it| it.1).map_or(Ok(None), |(key, _)| {
+                Err(format!("has {key}, which needs a role, as does the service that is to do it"))
+            });
+        };
+        let (is_joint, is_disconnectable) =
+            (self.joint == Some(true), self.disconnectable == Some(true));
+        if self.conflict.is_some() && !is_joint {
+            return Err("has a rule for conflicts, which needs joint = true".into());
+        }
+        let usual_lease_ms = if is_disconnectable { 24 * HOUR_MS } else { HOUR_MS };
+        Ok(Some(Role {
+            name,
+            description: self.description.clone().unwrap_or_default(),
+            lease_ms: self.lease.map_or(usual_lease_ms, |it| it.0),
+            is_disconnectable,
+            replicas: self.replicas.unwrap_or(1),
+            joint: is_joint.then(|| self.conflict()),
+        }))
+    }
+
     fn into_task(self, name: &str) -> Result<Task, Error> {
         if self.service.is_some() && self.find.is_some() {
             return Err(Error::invalid(format_args!(
                 "task {name:?} has both service and find; keep one"
             )));
         }
+        let role =
+            self.role().map_err(|why| Error::invalid(format_args!("task {name:?} {why}")))?;
         let usual = Task::of(self.service.as_deref().unwrap_or(name));
         let input = |value| match value {
             InputValue::Expression(from) => Input { from: Some(from), pin: Pin::default() },
@@ -153,7 +225,11 @@ impl TaskTable {
         Ok(Task {
             find: self.find,
             inputs: self.inputs.into_iter().map(|(name, value)| (name, input(value))).collect(),
-            outputs: self.outputs,
+            outputs: self.outputs.or_else(|| role.as_ref().map(|_| Pins::new())),
+            role,
+            wait_ms: self.wait.map(|it| it.0),
+            default: self.default,
+            compensation: self.compensation,
             retries: self.retries.unwrap_or(usual.retries),
             backoff_ms: self.backoff.map_or(usual.backoff_ms, |it| it.0),
             timeout_ms: self.timeout.map(|it| it.0),

@@ -6,3 +6,5 @@ mod market;
 mod recovering;
 mod running;
 mod site;
+mod undoing;
+mod waiting;

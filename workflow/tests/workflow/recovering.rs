@@ -73,7 +73,7 @@ async fn a_task_that_stays_without_a_provider_ends_the_instance() {
     drop(only);
     assert_failed(
         &site.finish(started).await.0,
-        r#"task "t" has had no provider for 300ms: only has gone"#,
+        r#"task "t" failed: it has had no provider for 300ms: only has gone"#,
     );
 }
 

@@ -156,7 +156,7 @@ async fn a_peer_runs_only_so_many_at_once_and_a_cancel_stops_them() {
     assert!(site.client.list().await.unwrap()[0].ending.is_none());
 
     assert_eq!(
-        site.client.cancel(&started.id, "enough").await.unwrap().outcome,
+        site.client.cancel(&started.id, "enough").await.unwrap().ending().unwrap().outcome,
         Outcome::Cancelled
     );
     assert_eq!(soon(started.ending()).await.unwrap().reason, "enough");

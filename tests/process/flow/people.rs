@@ -1,0 +1,170 @@
+//! `lebre flow work`
+
+use std::{fs, thread};
+
+use lebre_conformance::Http;
+use serde_json::{Value, json};
+
+use super::Peer;
+use super::crew::{Crew, Executor};
+
+const TASK: &str = "i/t/1";
+
+fn posting(settings: &str) -> Crew {
+    let crew = Crew::new();
+    let task = "[tasks.t]\nrole = 'clerk'\noutputs = { n = 'number' }";
+    crew.begin(&format!("name = 'p'\nstart = 't'\nresult = 'n'\n{task}\n{settings}"), &json!({}));
+    crew
+}
+
+fn clerks<const N: usize>(crew: &Crew) -> [Executor; N] {
+    std::array::from_fn(|it| crew.executor(&format!("u{it}"), "clerk"))
+}
+
+fn n(value: impl Into<Value>) -> Value {
+    json!({"n": value.into()})
+}
+
+#[test]
+fn of_many_takers_one_wins_and_stays_the_winner_under_a_new_guardian() {
+    let mut crew = posting("");
+    let all = clerks::<6>(&crew);
+    all[0].sees(TASK, "free");
+    let runs = thread::scope(|scope| {
+        all.each_ref()
+            .map(|it| scope.spawn(|| it.work(&["take", TASK])))
+            .map(|it| it.join().unwrap())
+    });
+    let [winner] = (0..6).filter(|it| runs[*it].code == 0).collect::<Vec<_>>()[..] else {
+        panic!("{runs:?}")
+    };
+    crew.host = Peer::start(crew.folder.path(), &crew.url(), "next", "");
+    let (other, name) = (&all[(winner + 1) % 6], format!("u{winner}"));
+    other.work(&["take", TASK]).fails(1, &format!("it is taken by {name}"));
+    other.done(TASK, &n(1)).fails(1, "you have not taken");
+    all[winner].done(TASK, &n("1")).fails(1, "must be number");
+    all[winner].done(TASK, &json!({"n": 1, "m": 2})).fails(1, r#""m" is none of ["n"]"#);
+    all[winner].work(&["release", TASK]).says("released");
+    other.finish(TASK, &n(2));
+    assert_eq!(crew.ending()["result"], 2);
+}
+
+#[test]
+fn a_result_after_its_lease_is_lost_is_kept_and_not_applied() {
+    let crew =
+        posting("lease = '1s'\nnext = 'u'\n[tasks.u]\nrole = 'clerk'\noutputs = { m = 'number?' }");
+    let [slow, quick] = clerks(&crew);
+    slow.take(TASK);
+    crew.recorded(&json!({"event": "lapsed", "user": "u0"}));
+    let late = slow.done(TASK, &n(1));
+    assert!(
+        late.code == 2 && late.stdout.contains("not applied: the lease has run out"),
+        "{late:?}"
+    );
+    assert_eq!(crew.recorded(&json!({"by": "u0", "action": "done"}))["output"], n(1));
+    // A second may be too short for a machine under load.
+    while quick.take(TASK).is_object() && quick.done(TASK, &n(2)).code == 2 {}
+
+    slow.take("i/u/1");
+    assert_ne!(quick.work(&["release", "i/u/1", "--user", "u0"]).code, 0);
+    crew.flow(&["work", "release", "i/u/1", "--user", "u0"]).says("released");
+    quick.take("i/u/1");
+    assert_eq!(slow.done("i/u/1", &json!({"m": 1})).code, 2);
+    quick.done("i/u/1", &json!({})).says("is handed in");
+    assert_eq!(crew.ending()["result"], 2);
+}
+
+#[test]
+fn the_broker_decides_who_may_take_a_task_and_says_who_did() {
+    let crew = posting("");
+    let ([clerk], cook) = (clerks(&crew), crew.executor("cook", "cook"));
+    clerk.take(TASK);
+    assert_eq!(cook.work(&["list", "--json"]).stdout, "[]\n");
+    cook.work(&["take", TASK, "--role", "clerk"]).fails(1, "refuses");
+
+    let lease = &clerk.sees(TASK, "yours")["leases"][0]["id"];
+    let forged = json!({"id": "x", "instance": "i", "node": "t", "round": 1, "lease": lease, "action": "done", "output": n(666), "by": "u0"});
+    crew.executor("rival", "clerk");
+    let publish = |user: &str, exchange: &str, properties: Value| {
+        let http =
+            Http::new(crew.lebre.http_address()).with_credentials(Some(&format!("{user}:x")));
+        let body = json!({"routing_key": "flow.requests", "properties": properties, "payload": forged.to_string(), "payload_encoding": "string"});
+        http.post(&format!("exchanges/%2F/{exchange}/publish"), &body).status == 200
+    };
+    assert!(!publish("cook", "flow.role.clerk", json!({"user_id": "cook"})));
+    assert!(!publish("rival", "flow.role.clerk", json!({"user_id": "u0"})));
+    assert!(!publish("rival", "amq.default", json!({"user_id": "rival"})));
+    assert!(publish("rival", "flow.role.clerk", json!({})));
+    assert!(publish("rival", "flow.role.clerk", json!({"user_id": "rival"})));
+    assert!(crew.recorded(&json!({"action": "done"}))["refusal"].is_string());
+    clerk.done(TASK, &n(1)).says("is handed in");
+    assert_eq!(crew.ending()["result"], 1);
+}
+
+#[test]
+fn a_result_that_is_sent_again_after_a_crash_counts_once() {
+    let crew = posting("disconnectable = true\nreplicas = 2\njoint = true\nconflict = 'first'");
+    let [first, second] = clerks(&crew);
+    first.take(TASK);
+    first.link.cut();
+    first.done(TASK, &n(1)).says("waits on this device");
+    first.done(TASK, &n(9)).fails(1, "is done");
+    let [(path, kept)] = &first.kept()[..] else { panic!() };
+
+    let store = path.parent().unwrap().to_str().unwrap();
+    crew.flow(&["work", "sync", "--store", store]).fails(1, "for another user or broker");
+    first.link.restore();
+    for round in 0..3 {
+        // As if it had crashed between the broker's confirm and the file's removal.
+        fs::write(path, kept.to_string()).unwrap();
+        first.work(&["sync"]).says("is handed in");
+        assert!(first.kept().is_empty());
+        if round == 1 {
+            second.finish(TASK, &n(2));
+            assert_eq!(crew.ending()["result"], 1);
+        }
+    }
+    crew.recorded(&json!({"by": "u0", "action": "done"}));
+    fs::write(path, "{").unwrap();
+    first.work(&["list"]).fails(1, ".task: it is damaged");
+}
+
+#[test]
+fn a_majority_settles_a_joint_task() {
+    for (votes, ending) in [([1.0, 2.0, 2.0], "completed"), ([1.0, 2.0, 3.0], "failed")] {
+        let crew = posting("replicas = 3\njoint = true");
+        let [a, b, c] = clerks(&crew);
+        a.finish(TASK, &n(votes[0]));
+        b.finish(TASK, &n(votes[1]));
+        assert!(!c.sees(TASK, "free").to_string().contains("\"output\""));
+        // Without its decimal point, it is the same vote.
+        c.finish(TASK, &n(votes[2].to_string().parse::<u8>().unwrap()));
+        let found = crew.ending();
+        assert_eq!(found["outcome"], ending);
+        assert!(
+            found["result"] == 2.0 || found["reason"].as_str().unwrap().contains("no majority")
+        );
+    }
+}
+
+#[test]
+fn a_secondary_coordinator_reports_one_result() {
+    for (rule, expected) in [(&[][..], 7), (&["--conflict", "first"], 1)] {
+        let crew = posting("");
+        let [chief, a, b, idle] = clerks(&crew);
+        chief.take(TASK);
+        chief.work(&[&["delegate", TASK, "--to", "u1,u2,u3"], rule].concat()).says("delegated");
+        a.sees(TASK, "delegated");
+        a.work(&["take", TASK]).says("is taken");
+        a.work(&["delegate", TASK, "--to", "x"]).fails(1, "a delegate cannot delegate");
+        idle.work(&["release", TASK]).says("released");
+        a.done(TASK, &n(1)).says("is handed in");
+        b.done(TASK, &n(2)).says("is handed in");
+        if rule.is_empty() {
+            chief.work(&["list"]).says(r#"u1 gave {"n":1}, u2 gave {"n":2}"#);
+            chief.done(TASK, &n(7)).says("is handed in");
+        }
+        assert_eq!(crew.ending()["result"], expected);
+        assert_eq!(chief.work(&["list", "--json"]).stdout, "[]\n");
+    }
+}

@@ -1,0 +1,97 @@
+//! How long an instance takes if its task goes to one, two or three executors that lose their
+//! connections at random.
+//!
+//!     replicas [INSTANCES [SEED]]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use lebre_broker::Embedded;
+use lebre_conformance::Switch;
+use lebre_workflow::{Broker, Client, Outcome, Peer, Process, Service, Start};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+const WORK: Duration = Duration::from_millis(500);
+const MEAN_CONNECTED: Duration = Duration::from_secs(2);
+const MEAN_CUT_OFF: Duration = Duration::from_secs(2);
+/// Between starts. It is long beside an outage, so that instances seldom share one.
+const MEAN_GAP: Duration = Duration::from_secs(2);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+fn exponential(rng: &mut StdRng, mean: Duration) -> Duration {
+    mean.mul_f64(-(1.0 - rng.random::<f64>()).ln())
+}
+
+async fn flicker(link: Switch, mut rng: StdRng) {
+    loop {
+        sleep(exponential(&mut rng, MEAN_CONNECTED)).await;
+        link.cut();
+        sleep(exponential(&mut rng, MEAN_CUT_OFF)).await;
+        link.restore();
+    }
+}
+
+/// Gives a row of the table. With one seed, the outages and the starts are the same in each.
+async fn measure(replicas: usize, instances: u32, seed: u64) -> Result<String, Failure> {
+    let (embedded, folder) = (Embedded::start()?, tempfile::tempdir()?);
+    let (url, calls) = (embedded.url(), Arc::new(AtomicU32::new(0)));
+    let broker: Broker = url.parse()?;
+    let (mut peers, mut links) = (vec![Peer::new("host").start(&broker).await?], Vec::new());
+    for name in ["a", "b", "c"] {
+        let address = embedded.address().to_string();
+        let (link, calls) = (Switch::to(&address), calls.clone());
+        let service = Service::function("inspect", move |_| {
+            calls.fetch_add(1, Relaxed);
+            async {
+                sleep(WORK).await;
+                Ok(serde_json::Value::Null)
+            }
+        });
+        let peer = Peer::new(name).concurrency(100.try_into()?).store(folder.path().join(name));
+        let through = url.replace(&address, link.address()).parse()?;
+        peers.push(peer.offer(service.role("inspector")).start(&through).await?);
+        links.push(link);
+    }
+    let process = Process::from_toml(&format!(
+        "name = 'bench'\nstart = 'inspect'\ntasks.inspect = {{ role = 'inspector', disconnectable = true, replicas = {replicas} }}"
+    ))?;
+    let mut rng = StdRng::seed_from_u64(seed);
+    let _outages: JoinSet<_> =
+        links.into_iter().map(|it| flicker(it, StdRng::from_rng(&mut rng))).collect();
+    let (client, mut running) = (Client::new(broker), JoinSet::<Result<_, Failure>>::new());
+    for started in 1..=instances {
+        sleep(exponential(&mut rng, MEAN_GAP)).await;
+        let (client, process, began) = (client.clone(), process.clone(), Instant::now());
+        running.spawn(async move {
+            match client.start(&process, Start::default()).await?.ending().await? {
+                ending if ending.outcome == Outcome::Completed => Ok(began.elapsed()),
+                ending => Err(ending.reason.into()),
+            }
+        });
+        if replicas == 1 && started % 20 == 0 {
+            eprintln!("{started} of {instances} have started");
+        }
+    }
+    let mut times = running.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
+    times.sort_unstable();
+    let mean = times.iter().sum::<Duration>() / instances;
+    let [p50, p90, p99] = [50, 90, 99].map(|it| times[(times.len() - 1) * it / 100]);
+    let seconds = [mean, p50, p90, p99].map(|it| format!("{:.2}", it.as_secs_f64())).join(" ");
+    Ok(format!("{replicas} {seconds} {:.2}", f64::from(calls.load(Relaxed)) / f64::from(instances)))
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Failure> {
+    let argument = |place| std::env::args().nth(place).map(|it| it.parse::<u32>()).transpose();
+    let (instances, seed) = (argument(1)?.unwrap_or(200).max(1), argument(2)?.unwrap_or(1).into());
+    // They mostly sleep, so they run side by side, each on its own broker.
+    let rows = (1..=3).map(|replicas| measure(replicas, instances, seed));
+    let rows = futures_util::future::try_join_all(rows).await?;
+    println!("replicas mean_s p50_s p90_s p99_s calls_per_instance\n{}", rows.join("\n"));
+    Ok(())
+}

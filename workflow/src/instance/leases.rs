@@ -1,0 +1,245 @@
+//! Who has one run of a role's task, and what they have handed in.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::process::MAX_REPLICAS;
+use crate::{Action, Conflict, Millis, Object, Pins, Request, Role, pins};
+
+const KEPT_ANSWERS: usize = 1000;
+const NOT_HELD: &str = "the lease has run out, or was given up or revoked";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    /// Absent while a delegate has yet to take it.
+    pub id: Option<String>,
+    pub user: String,
+    pub until: Millis,
+    pub is_done: bool,
+    /// For a delegate, the lease of the secondary coordinator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<String>,
+    /// A delegate's, for the coordinator to judge. Replicas do not see each other's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Object>,
+    /// A coordinator's rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflict: Option<Conflict>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub request: String,
+    pub refusal: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Leases {
+    /// Those that are done stay, behind those that were done before them.
+    pub all: Vec<Lease>,
+    /// One for each replica that is done, in the order in which they came.
+    pub results: Vec<Object>,
+    /// Those who have it may finish, and nobody else may begin.
+    pub is_draining: bool,
+    /// It rises with each change.
+    pub version: u64,
+    pub answers: VecDeque<Answer>,
+}
+
+impl Lease {
+    fn new(id: Option<String>, user: &str, until: Millis, under: Option<String>) -> Self {
+        Self { id, user: user.into(), until, is_done: false, under, output: None, conflict: None }
+    }
+
+    pub fn is_named(&self, id: &str) -> bool {
+        self.id.as_deref() == Some(id)
+    }
+
+    /// Whether it has been delegated to the user, who has not taken it.
+    pub fn awaits(&self, user: &str) -> bool {
+        self.id.is_none() && self.user == user
+    }
+}
+
+impl Leases {
+    /// Those that take up a replica, and are not done.
+    pub fn held(&self) -> impl Iterator<Item = &Lease> {
+        self.all.iter().filter(|it| it.under.is_none() && !it.is_done)
+    }
+
+    pub fn free(&self, role: &Role) -> usize {
+        let taken = self.held().count() + self.results.len();
+        if self.is_draining { 0 } else { role.replicas.saturating_sub(taken) }
+    }
+
+    pub(super) fn answer(&mut self, request: &str, refusal: Option<String>) {
+        self.answers.drain(..self.answers.len().saturating_sub(KEPT_ANSWERS - 1));
+        self.answers.push_back(Answer { request: request.into(), refusal });
+    }
+
+    pub(super) fn ask(
+        &mut self,
+        (role, outputs): (&Role, &Pins),
+        user: &str,
+        Request { lease: id, action, .. }: Request,
+        at: Millis,
+    ) -> Result<(), String> {
+        let until = |asked: Option<Millis>| {
+            at.saturating_add(asked.map_or(role.lease_ms, |it| it.min(role.lease_ms)))
+        };
+        let own = self.all.iter().position(|it| it.is_named(&id) && it.user == user);
+        let place = match (own, &action) {
+            (Some(place), _) if !self.all[place].is_done => place,
+            (Some(_), _) => return Err("a result has been handed in under this lease".into()),
+            (None, Action::Take { .. }) => self.grant(role, user, id)?,
+            (None, Action::Release) => {
+                self.all.iter().position(|it| it.awaits(user)).ok_or(NOT_HELD)?
+            }
+            (None, _) => return Err(NOT_HELD.into()),
+        };
+        match action {
+            Action::Take { lease_ms } | Action::Renew { lease_ms } => {
+                self.extend(place, until(lease_ms));
+            }
+            Action::Done { output } => {
+                pins::check_exactly("the output", &output, outputs)?;
+                self.finish(place, output);
+            }
+            Action::Release | Action::Fail { .. } => self.end(place),
+            Action::Delegate { to, conflict } => {
+                self.delegate(place, to, conflict, until(None))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn grant(&mut self, role: &Role, user: &str, id: String) -> Result<usize, String> {
+        if self.all.iter().any(|it| it.is_named(&id)) {
+            return Err("another user's lease has that name".into());
+        }
+        if let Some(place) = self.all.iter().position(|it| it.awaits(user)) {
+            self.all[place].id = Some(id);
+            return Ok(place);
+        }
+        if role.joint.is_some() && self.all.iter().any(|it| it.user == user) {
+            return Err(format!("it is joint, and {user} has a part in it already"));
+        }
+        if self.free(role) == 0 {
+            let users: Vec<_> = self.held().map(|it| &*it.user).collect();
+            return Err(format!("it is taken by {}", users.join(" and ")));
+        }
+        self.all.push(Lease::new(Some(id), user, 0, None));
+        Ok(self.all.len() - 1)
+    }
+
+    /// A coordinator and its delegates have one term, which none of them can shorten.
+    fn extend(&mut self, place: usize, until: Millis) {
+        let lease = &self.all[place];
+        let head = lease.under.clone().or_else(|| lease.id.clone());
+        for lease in self.all.iter_mut().filter(|it| it.id == head || it.under == head) {
+            lease.until = lease.until.max(until);
+        }
+    }
+
+    fn finish(&mut self, place: usize, output: Object) {
+        let mut lease = Lease { is_done: true, ..self.all.remove(place) };
+        if let Some(head) = lease.under.clone() {
+            self.all.push(Lease { output: Some(output), ..lease });
+            self.report(&head);
+        } else {
+            self.results.push(output);
+            self.all.retain(|it| it.under != lease.id || it.is_done);
+            self.all.iter_mut().filter(|it| it.under == lease.id).for_each(|it| it.output = None);
+            lease.conflict = None;
+            self.all.push(lease);
+        }
+    }
+
+    pub(super) fn end(&mut self, place: usize) {
+        let lease = self.all.remove(place);
+        match lease.under {
+            Some(head) => self.report(&head),
+            None => self.all.retain(|it| it.under != lease.id),
+        }
+    }
+
+    fn delegate(
+        &mut self,
+        place: usize,
+        mut to: Vec<String>,
+        conflict: Option<Conflict>,
+        until: Millis,
+    ) -> Result<(), String> {
+        let (None, Some(head)) = (&self.all[place].under, self.all[place].id.clone()) else {
+            return Err("a delegate cannot delegate".into());
+        };
+        to.sort();
+        to.dedup();
+        let is_own = |lease: &Lease| lease.under.as_ref() == Some(&head);
+        let others = || self.all.iter().filter(|it| !is_own(it));
+        if let Some(lease) = others().find(|it| to.contains(&it.user)) {
+            return Err(format!("{} has a part in it already", lease.user));
+        }
+        if others().filter(|it| it.under.is_some()).count() + to.len() > MAX_REPLICAS {
+            return Err(format!("a task may have {MAX_REPLICAS} delegates"));
+        }
+        if let Some(Conflict::Task(_)) = conflict {
+            return Err("the rule for delegates is majority or first".into());
+        }
+        self.all[place].conflict = conflict;
+        self.extend(place, until);
+        let until = self.all[place].until;
+        self.all.retain(|it| !is_own(it) || to.contains(&it.user));
+        to.retain(|user| !self.all.iter().any(|it| it.user == *user));
+        self.all.extend(to.iter().map(|user| Lease::new(None, user, until, Some(head.clone()))));
+        self.report(&head);
+        Ok(())
+    }
+
+    /// Hands in one result for a coordinator whose delegates are all done, if theirs give one.
+    fn report(&mut self, head: &str) {
+        let delegates = self.all.iter().filter(|it| it.under.as_deref() == Some(head));
+        let outputs: Option<Vec<_>> = delegates.map(|it| it.output.clone()).collect();
+        if let (Some(outputs), Some(place)) =
+            (outputs, self.all.iter().position(|it| it.is_named(head)))
+            && let Some(output) = settle(&outputs, outputs.len(), self.all[place].conflict.as_ref())
+        {
+            self.finish(place, output.clone());
+        }
+    }
+}
+
+/// The one result of an `electorate`, of whom some may have given none, unless it takes someone to judge.
+pub fn settle<'a>(
+    results: &'a [Object],
+    electorate: usize,
+    rule: Option<&Conflict>,
+) -> Option<&'a Object> {
+    let votes = |result: &Object| results.iter().filter(|it| are_alike(it, result)).count();
+    match rule {
+        Some(Conflict::First) => results.first(),
+        Some(Conflict::Majority) => results.iter().find(|it| 2 * votes(it) > electorate),
+        Some(Conflict::Task(_)) | None => results.first().filter(|it| votes(it) == results.len()),
+    }
+}
+
+/// A form and a script write the same answer differently: 1 or 1.0, absent or null.
+fn are_alike(a: &Object, b: &Object) -> bool {
+    let value = |of: &Object, name| of.get(name).cloned().unwrap_or_default();
+    a.keys().chain(b.keys()).all(|name| are_equal(&value(a, name), &value(b, name)))
+}
+
+fn are_equal(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+            a.as_f64() == b.as_f64()
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| are_equal(a, b))
+        }
+        (Value::Object(a), Value::Object(b)) => are_alike(a, b),
+        _ => a == b,
+    }
+}

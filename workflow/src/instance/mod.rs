@@ -1,0 +1,318 @@
+//! What an instance's stream means: where the tokens are, and which agents have work. It does no
+//! I/O and reads no clock, so all who read the same entries agree.
+
+mod ending;
+mod leases;
+mod roles;
+#[cfg(test)]
+mod tests;
+mod undoing;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use self::ending::Verdict;
+pub use self::leases::{Answer, Lease, Leases};
+pub use self::roles::CLOSED;
+use crate::expression::Scope;
+use crate::process::Graph;
+use crate::{Ending, Entry, Error, Event, Kind, Millis, Node, Object, Plan, Seat, Setback};
+
+const MAX_BACKOFF_MS: Millis = 5 * 60 * 1000;
+
+/// A node's place, and the round.
+pub type RunId = (usize, u64);
+
+/// A node that has its tokens and has not fired.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub stage: Stage,
+    purpose: Purpose,
+    pub since: Millis,
+    /// The end of its longest wait.
+    pub overdue_at: Option<Millis>,
+    pub attempt: u32,
+    /// The end of its timer or its back-off. Zero if it has none, whatever the clocks say.
+    pub due: Millis,
+    pub has_begun: bool,
+    /// It overran, and waits to be moved.
+    pub has_overrun: bool,
+    /// What its tokens brought.
+    pub(crate) scope: Arc<Scope>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Stage {
+    /// To the node's agent.
+    Assigned,
+    /// On a worklist.
+    Posted,
+    /// Another task is settling its results.
+    InConflict,
+    /// The guardian is to fire it.
+    Settled { output: Object, is_default: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Purpose {
+    Flows,
+    Resolves(RunId),
+    Undoes,
+}
+
+#[derive(Debug)]
+pub struct Instance {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) graph: Arc<Graph>,
+    pub started_at: Millis,
+    seats: Vec<Seat>,
+    /// By edge, each with what its branch knows.
+    tokens: Vec<VecDeque<Arc<Scope>>>,
+    /// By node.
+    rounds: Vec<u64>,
+    runs: BTreeMap<RunId, Run>,
+    /// What all branches know together, for the result.
+    scope: Scope,
+    leases: BTreeMap<RunId, Leases>,
+    changed: BTreeSet<RunId>,
+    /// The compensation of each task that has taken effect, with what that task knew.
+    debts: Vec<(usize, Arc<Scope>)>,
+    stopping: Option<Ending>,
+    verdict: Option<Verdict>,
+    entries: u64,
+    bytes: usize,
+}
+
+impl Run {
+    pub fn is_assigned(&self) -> bool {
+        matches!(self.stage, Stage::Assigned)
+    }
+}
+
+impl Instance {
+    /// From the first entry of a stream.
+    pub fn start(entry: Entry) -> Result<Self, Error> {
+        let Event::Started { plan } = entry.event else {
+            return Err(Error::invalid("the history lacks its start"));
+        };
+        let (graph, process) = (Graph::of(&plan.process)?, &plan.process);
+        if plan.seats.len() != process.nodes.len() {
+            return Err(Error::invalid("the plan does not place every node"));
+        }
+        let mut instance = Self {
+            started_at: entry.at,
+            seats: plan.seats.clone(),
+            tokens: vec![VecDeque::new(); process.edges.len()],
+            rounds: vec![0; process.nodes.len()],
+            runs: BTreeMap::new(),
+            scope: Scope::new(&plan.input, process.tasks().map(|it| it.0)),
+            leases: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            debts: Vec::new(),
+            stopping: None,
+            verdict: None,
+            entries: 1,
+            bytes: 0,
+            graph: graph.into(),
+            plan: plan.into(),
+        };
+        for node in 0..instance.rounds.len() {
+            if instance.node(node).kind == Kind::Start {
+                instance.activate(node, instance.scope.clone().into(), Purpose::Flows, entry.at);
+            }
+        }
+        instance.judge(entry.at);
+        Ok(instance)
+    }
+
+    pub fn replay(entries: impl IntoIterator<Item = Entry>) -> Result<Self, Error> {
+        let mut entries = entries.into_iter();
+        let mut instance =
+            Self::start(entries.next().ok_or_else(|| Error::invalid("the history is empty"))?)?;
+        entries.for_each(|entry| drop(instance.apply(entry, 0)));
+        Ok(instance)
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn node(&self, place: usize) -> &Node {
+        &self.plan.process.nodes[place]
+    }
+
+    pub fn seat(&self, node: usize) -> &Seat {
+        &self.seats[node]
+    }
+
+    /// None once it is over.
+    pub fn runs(&self) -> impl Iterator<Item = (RunId, &Run)> {
+        self.runs.iter().filter(|_| !self.is_over()).map(|(id, run)| (*id, run))
+    }
+
+    pub(crate) fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(&id).filter(|_| !self.is_over())
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.verdict.is_some()
+    }
+
+    /// An entry that comes too late, or makes no sense, changes nothing. If that is a request, this
+    /// says why.
+    pub(crate) fn apply(&mut self, Entry { at, by, event }: Entry, bytes: usize) -> Option<String> {
+        if self.is_over() {
+            return matches!(event, Event::Asked { .. }).then(|| CLOSED.into());
+        }
+        (self.entries, self.bytes) = (self.entries + 1, self.bytes + bytes);
+        let (graph, mut refusal) = (self.graph.clone(), None);
+        let id = |node: &str, round| (graph.places.get(node).copied().unwrap_or(usize::MAX), round);
+        match event {
+            Event::Started { .. } => {}
+            Event::Began { node, round, attempt } => {
+                if let Some(run) = self.runs.get_mut(&id(&node, round)) {
+                    run.has_begun |= run.attempt == attempt;
+                }
+            }
+            Event::Fired { node, round, output, edges, is_default } => {
+                self.fire(id(&node, round), output.unwrap_or_default(), is_default, &edges, at);
+            }
+            Event::Failed { node, round, attempt, error, setback } => {
+                let id = id(&node, round);
+                if self.run(id).is_some_and(|run| run.attempt == attempt) {
+                    self.fail(id, &error, setback, at);
+                }
+            }
+            Event::Moved { node, to, .. } => {
+                if let Some(&node) = graph.places.get(&node) {
+                    self.seats[node] = to;
+                    for (_, run) in self.runs.range_mut((node, 0)..=(node, u64::MAX)) {
+                        (run.has_overrun, run.has_begun) = (false, false);
+                    }
+                }
+            }
+            Event::Asked { role, request, .. } => refusal = self.ask(&role, &by, request, at).err(),
+            Event::Lapsed { node, round, lease, until, .. } => {
+                self.end_leases(id(&node, round), at, |it| {
+                    it.is_named(&lease) && it.until == until
+                });
+            }
+            Event::Revoked { node, round, user } => {
+                self.end_leases(id(&node, round), at, |it| it.user == user);
+            }
+            Event::Overdue { node, round } => self.give_up_on(id(&node, round), at),
+            Event::Stopped(ending) => self.stop(ending, at),
+            Event::Ended(ending) => self.verdict = Some(Verdict::Ended(ending)),
+        }
+        self.judge(at);
+        refusal
+    }
+
+    /// The same, and writes into a request why it was refused.
+    pub(crate) fn annotate(&mut self, entry: &mut Entry, bytes: usize) {
+        let why = self.apply(entry.clone(), bytes);
+        if let Event::Asked { refusal, .. } = &mut entry.event {
+            *refusal = why;
+        }
+    }
+
+    fn close(&mut self, id: RunId) {
+        self.runs.remove(&id);
+        self.touch(id);
+    }
+
+    fn fire(&mut self, id: RunId, output: Object, is_default: bool, edges: &[usize], at: Millis) {
+        let Some(Run { mut scope, purpose, .. }) = self.runs.remove(&id) else { return };
+        self.touch(id);
+        let (plan, graph) = (self.plan.clone(), self.graph.clone());
+        match (&plan.process.nodes[id.0], purpose) {
+            (_, Purpose::Resolves(owner)) => return self.settle(owner, output, false),
+            (_, Purpose::Undoes) => return,
+            (Node { kind: Kind::End, .. }, _) => return self.complete(at),
+            (Node { kind: Kind::Task(_), name }, _) => {
+                self.scope.record(name, output.clone(), self.entries);
+                Arc::make_mut(&mut scope).record(name, output, self.entries);
+                if is_default {
+                    self.owe_for_replicas(id, scope.clone());
+                } else {
+                    self.owe(id.0, &scope);
+                }
+            }
+            _ => {}
+        }
+        if self.stopping.is_some() {
+            return;
+        }
+        for &edge in graph.outgoing[id.0].iter().filter(|it| edges.contains(it)) {
+            self.tokens[edge].push_back(scope.clone());
+            let target = graph.ends[edge].1;
+            let needed = if self.node(target).kind.waits_for_all() {
+                &graph.incoming[target][..]
+            } else {
+                &[edge]
+            };
+            if needed.iter().all(|it| !self.tokens[*it].is_empty()) {
+                let joined = needed.iter().filter_map(|it| self.tokens[*it].pop_front()).reduce(
+                    |mut all, other| {
+                        Arc::make_mut(&mut all).absorb(&other);
+                        all
+                    },
+                );
+                self.activate(target, joined.unwrap_or_else(|| scope.clone()), Purpose::Flows, at);
+            }
+        }
+    }
+
+    fn activate(&mut self, node: usize, scope: Arc<Scope>, purpose: Purpose, at: Millis) {
+        self.rounds[node] += 1;
+        let (id, task) = ((node, self.rounds[node]), self.node(node).task());
+        let due = if let Kind::Timer { after_ms } = self.node(node).kind {
+            at.saturating_add(after_ms)
+        } else {
+            0
+        };
+        let is_posted = task.is_some_and(|it| it.role.is_some());
+        let run = Run {
+            stage: if is_posted { Stage::Posted } else { Stage::Assigned },
+            purpose,
+            since: at,
+            overdue_at: task.and_then(|it| it.wait_ms).map(|it| at.saturating_add(it)),
+            attempt: 1,
+            due,
+            has_begun: false,
+            has_overrun: false,
+            scope,
+        };
+        self.runs.insert(id, run);
+        if is_posted {
+            self.leases.insert(id, Leases::default());
+            self.touch(id);
+        }
+    }
+
+    fn fail(&mut self, id: RunId, error: &str, setback: Setback, at: Millis) {
+        let (node, Some(run)) = (&self.plan.process.nodes[id.0], self.runs.get_mut(&id)) else {
+            return;
+        };
+        let is_wanted = self.stopping.is_none() || run.purpose == Purpose::Undoes;
+        let may_retry = setback != Setback::Final && is_wanted;
+        if let Some(task) = node.task().filter(|it| may_retry && run.attempt < it.attempts()) {
+            let backoff = task.backoff_ms.saturating_mul(2_u64.saturating_pow(run.attempt - 1));
+            run.due = at.saturating_add(backoff.min(MAX_BACKOFF_MS.max(task.backoff_ms)));
+            (run.attempt, run.has_begun, run.has_overrun) =
+                (run.attempt + 1, false, setback == Setback::Overrun);
+            return;
+        }
+        let has_repeated = run.attempt > 1 && !matches!(run.stage, Stage::Settled { .. });
+        let times = if has_repeated { format!(" {} times", run.attempt) } else { String::new() };
+        let (why, purpose, scope) =
+            (format!("{node} failed{times}: {error}"), run.purpose, run.scope.clone());
+        self.owe_for_replicas(id, scope);
+        self.close(id);
+        if purpose == Purpose::Undoes {
+            self.fail_to_undo(&why);
+        } else {
+            self.stop(Ending::failed(why), at);
+        }
+    }
+}

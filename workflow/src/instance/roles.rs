@@ -1,0 +1,151 @@
+//! How requests and time bring a task to its result, where no agent gives one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::leases::{Answer, Lease, Leases, settle};
+use super::{Instance, Purpose, RunId, Stage};
+use crate::{Action, Millis, Object, Pins, Request, Setback};
+
+pub const CLOSED: &str = "the task has closed";
+
+impl Instance {
+    /// Those of a role's task, also once it has closed.
+    pub fn leases(&self, id: RunId) -> Option<&Leases> {
+        self.leases.get(&id)
+    }
+
+    pub(crate) fn is_open(&self, id: RunId) -> bool {
+        self.run(id).is_some_and(|it| matches!(it.stage, Stage::Posted))
+    }
+
+    /// The runs of which a worklist has yet to hear.
+    pub(crate) fn take_changes(&mut self) -> impl Iterator<Item = RunId> + use<> {
+        std::mem::take(&mut self.changed).into_iter()
+    }
+
+    /// Those that have not been taken before.
+    pub(crate) fn take_answers(&mut self, id: RunId) -> Vec<Answer> {
+        self.leases.get_mut(&id).map(|it| it.answers.drain(..).collect()).unwrap_or_default()
+    }
+
+    pub(crate) fn mark_changed(&mut self, id: RunId) {
+        self.changed.insert(id);
+    }
+
+    pub(super) fn touch(&mut self, id: RunId) {
+        if let Some(leases) = self.leases.get_mut(&id) {
+            leases.version += 1;
+            self.changed.insert(id);
+        }
+    }
+
+    /// `role` and `user` are the broker's word.
+    pub(super) fn ask(
+        &mut self,
+        role: &str,
+        user: &str,
+        request: Request,
+        at: Millis,
+    ) -> Result<(), String> {
+        let (plan, unknown) = (self.plan.clone(), "the role has no such task");
+        let id = (*self.graph.places.get(&request.node).ok_or(unknown)?, request.round);
+        let task = plan.process.nodes[id.0].task().ok_or(unknown)?;
+        let role = task.role.as_ref().filter(|it| it.name == role).ok_or(unknown)?;
+        let (is_open, none) = (self.is_open(id), Pins::new());
+        let (leases, name) = (self.leases.get_mut(&id).ok_or(unknown)?, request.id.clone());
+        let is_draining = leases.is_draining;
+        let failure = match &request.action {
+            Action::Fail { error, is_final } => Some((error.clone(), *is_final)),
+            _ => None,
+        };
+        let outcome = if is_open {
+            leases.ask((role, task.outputs.as_ref().unwrap_or(&none)), user, request, at)
+        } else {
+            Err(CLOSED.into())
+        };
+        leases.answer(&name, outcome.clone().err());
+        self.touch(id);
+        outcome?;
+        if let Some((error, is_final)) = failure.filter(|_| !is_draining) {
+            self.fail(id, &error, if is_final { Setback::Final } else { Setback::Error }, at);
+        }
+        self.collect(id, false, at);
+        Ok(())
+    }
+
+    pub(super) fn end_leases(&mut self, id: RunId, at: Millis, is_meant: impl Fn(&Lease) -> bool) {
+        while self.is_open(id)
+            && let Some(leases) = self.leases.get_mut(&id)
+            && let Some(place) = leases.all.iter().position(|it| !it.is_done && is_meant(it))
+        {
+            leases.end(place);
+            self.touch(id);
+            self.collect(id, false, at);
+        }
+    }
+
+    /// The longest wait has passed.
+    pub(super) fn give_up_on(&mut self, id: RunId, at: Millis) {
+        match self.run(id).map(|it| &it.stage) {
+            Some(Stage::Posted) => self.collect(id, true, at),
+            Some(Stage::Assigned) => self.fall_back(id, at),
+            _ => {}
+        }
+    }
+
+    /// Settles the results, if all have come or there is no more time.
+    fn collect(&mut self, id: RunId, is_overdue: bool, at: Millis) {
+        let plan = self.plan.clone();
+        let role = plan.process.nodes[id.0].task().and_then(|it| it.role.as_ref());
+        let (Some(role), Some(leases), true) = (role, self.leases.get(&id), self.is_open(id))
+        else {
+            return;
+        };
+        if leases.is_draining {
+            return if is_overdue { self.close(id) } else { self.drain(id) };
+        }
+        let needed = if role.joint.is_some() { role.replicas } else { 1 };
+        if leases.results.len() < needed && !is_overdue {
+            return;
+        }
+        let results = &leases.results;
+        match (settle(results, needed, role.joint.as_ref()), self.graph.resolvers[id.0]) {
+            (Some(output), _) => self.settle(id, output.clone(), false),
+            (None, Some(resolver)) if !results.is_empty() => {
+                let mut scope = self.runs[&id].scope.clone();
+                Arc::make_mut(&mut scope).add_results(results.clone());
+                self.enter(id, Stage::InConflict);
+                self.activate(resolver, scope, Purpose::Resolves(id), at);
+            }
+            _ => self.fall_back(id, at),
+        }
+    }
+
+    fn fall_back(&mut self, id: RunId, at: Millis) {
+        let Some(task) = self.node(id.0).task() else { return };
+        if let Some(default) = &task.default {
+            return self.settle(id, default.clone(), true);
+        }
+        let error = match self.leases(id).map_or(0, |it| it.results.len()) {
+            0 => {
+                let wait = Duration::from_millis(task.wait_ms.unwrap_or(0));
+                format!("it had no result in {}", humantime::format_duration(wait))
+            }
+            count => format!("no majority is among its {count} results"),
+        };
+        self.fail(id, &error, Setback::Final, at);
+    }
+
+    pub(super) fn settle(&mut self, id: RunId, output: Object, is_default: bool) {
+        self.enter(id, Stage::Settled { output, is_default });
+    }
+
+    fn enter(&mut self, id: RunId, stage: Stage) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            // What an agent says of the attempt that it was making no longer counts.
+            (run.stage, run.overdue_at, run.attempt) = (stage, None, run.attempt + 1);
+            self.touch(id);
+        }
+    }
+}

@@ -1,0 +1,91 @@
+use std::collections::{BTreeMap, HashSet};
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{Address, Process, Rule};
+
+fn instance(settings: &str) -> Instance {
+    let text = format!(
+        "name = 'p'\nstart = 't'\ntasks.undo.role = 'r'\n[tasks.t]\nrole = 'r'\nretries = 1\ncompensation = 'undo'\nwait = '1h'\noutputs.n = 'integer?'\n{settings}"
+    );
+    let process = Process::from_toml(&text).unwrap();
+    let seat = Seat { agent: Address { peer: String::new(), inbox: String::new() }, worker: None };
+    let seats = vec![seat; process.nodes.len()];
+    let plan = Plan {
+        id: "i".into(),
+        process,
+        input: Object::new(),
+        rule: Rule::default(),
+        rankings: BTreeMap::new(),
+        seats,
+    };
+    let start = Event::Fired {
+        node: "start".into(),
+        round: 1,
+        output: None,
+        edges: vec![0],
+        is_default: false,
+    };
+    Instance::replay([Event::Started { plan: plan.into() }.by(""), start.by("")]).unwrap()
+}
+
+fn any_event(rng: &mut StdRng) -> Value {
+    let mut pick = |from: &[&str]| json!(from.choose(rng));
+    let users = ["a", "b", "c", "d"];
+    let mut event = json!({
+        "at": 0, "by": pick(&users), "role": "r", "id": "x", "instance": "i", "node": "t", "round": 1,
+        "action": pick(&["take", "take", "take", "done", "done", "renew", "release", "delegate", "fail"]),
+        "user": pick(&users), "to": [pick(&users), pick(&users)], "conflict": pick(&["first", "majority"]),
+        "until": 3_600_000, "error": "", "outcome": "cancelled",
+    });
+    let holder = if rng.random_bool(0.9) { "by" } else { "user" };
+    event["lease"] =
+        format!("{}{}", event[holder].as_str().unwrap(), rng.random_range(0..2)).into();
+    event["output"] = json!({"n": rng.random_range(0..2)});
+    let rare = ["lapsed", "lapsed", "revoked", "revoked", "overdue", "stopped"];
+    event["event"] = json!(rare.get(rng.random_range(0..150)).unwrap_or(&"asked"));
+    event
+}
+
+#[test]
+fn no_order_of_requests_gives_out_more_than_there_is() {
+    let (mut settled, mut by_delegates) = (0, 0);
+    for seed in 0..600 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let (replicas, is_joint) = *[(1, false), (2, false), (3, true)].choose(&mut rng).unwrap();
+        let mut instance = instance(&format!("replicas = {replicas}\njoint = {is_joint}"));
+        let id = (instance.graph.places["t"], 1);
+        for _ in 0..80 {
+            let (event, before) = (any_event(&mut rng), instance.leases[&id].all.clone());
+            let was_open = instance.is_open(id);
+            let refusal = instance.apply(serde_json::from_value(event.clone()).unwrap(), 0);
+            let leases = &instance.leases[&id];
+            assert!(leases.held().count() + leases.results.len() <= replicas, "seed {seed}");
+            assert!(leases.all == before || (refusal.is_none() && was_open), "seed {seed}");
+            if event["event"] == "asked" && event["action"] == "done" && refusal.is_none() {
+                let is_own = |it: &Lease| {
+                    it.user == event["by"] && it.is_named(event["lease"].as_str().unwrap())
+                };
+                assert!(before.iter().any(|it| is_own(it) && !it.is_done), "seed {seed}");
+            }
+            let users: HashSet<_> = leases.all.iter().map(|it| &it.user).collect();
+            assert!(!is_joint || users.len() == leases.all.len(), "seed {seed}");
+            let has_head = |head: &String| leases.all.iter().any(|it| it.is_named(head));
+            assert!(
+                leases.all.iter().filter_map(|it| it.under.as_ref()).all(has_head),
+                "seed {seed}"
+            );
+        }
+        if let Some(Run { stage: Stage::Settled { output, .. }, .. }) = instance.run(id) {
+            assert!(instance.leases[&id].results.contains(output), "seed {seed}");
+            settled += 1;
+            by_delegates +=
+                usize::from(instance.leases[&id].all.iter().any(|it| it.under.is_some()));
+        }
+    }
+    assert!(settled > 100 && by_delegates > 5, "{settled} {by_delegates}");
+}

@@ -1,0 +1,93 @@
+//! The way of a request: from its role's exchange, through a clerk, into its instance's stream.
+
+use futures_util::TryStreamExt;
+use lapin::options::{BasicConsumeOptions, BasicQosOptions, QueueBindOptions};
+use lapin::types::FieldTable;
+use lapin::{BasicProperties, Consumer, ExchangeKind};
+use tokio::time::timeout;
+
+use super::streams::{Bodies, Offset};
+use super::topology::{DESK, REQUESTS, ROLES, exchange_of, stream_of, worklist_of};
+use super::{Link, Marks, closed, json};
+use crate::work::Notice;
+use crate::{Entry, Error, Request};
+
+const REQUESTS_AT_ONCE: u16 = 32;
+const RECOUNT_AFTER: std::time::Duration = std::time::Duration::from_millis(500);
+
+impl Link {
+    /// From now on the role's requests reach the instance.
+    pub async fn admit(&self, role: &str, instance: &str) -> Result<(), Error> {
+        let (exchange, stream) = (exchange_of(role), stream_of(instance));
+        let channel = &self.lanes.get(instance).await?.channel;
+        super::topology::declare_exchange(channel, &exchange, ExchangeKind::Fanout).await?;
+        let key = format!("{role} {instance}");
+        for (queue, exchange, key) in [(REQUESTS, &*exchange, ""), (&stream, DESK, &key)] {
+            let (options, none) = (QueueBindOptions::default(), FieldTable::default());
+            channel.queue_bind(queue.into(), exchange.into(), key.into(), options, none).await?;
+        }
+        Self::declare_worklist(channel, role).await?;
+        self.store(ROLES, json(&role), &Marks { id: Some(role), ..Marks::default() }).await
+    }
+
+    pub fn post(
+        &self,
+        role: &str,
+        notice: &Notice,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (worklist, marks) = (worklist_of(role), Marks::default());
+        self.store(&worklist, json(notice), &marks)
+    }
+
+    /// The broker checks the user's name, and their right to the role.
+    pub async fn request(&self, role: &str, request: &Request) -> Result<(), Error> {
+        let properties = BasicProperties::default()
+            .with_content_type("application/json".into())
+            .with_delivery_mode(2)
+            .with_user_id(self.user.as_str().into());
+        self.publish_in_turn(&exchange_of(role), "", &json(request), properties)
+            .await?
+            .then_some(())
+            .ok_or_else(|| Error::Lost(format!("{REQUESTS} did not take it")))
+    }
+
+    pub async fn requests(&self) -> Result<Consumer, Error> {
+        let channel = self.connection.create_channel().await?;
+        channel.basic_qos(REQUESTS_AT_ONCE, BasicQosOptions::default()).await?;
+        let (options, none) = (BasicConsumeOptions::default(), FieldTable::default());
+        Ok(channel.basic_consume(REQUESTS.into(), "".into(), options, none).await?)
+    }
+
+    /// It is dropped if the instance has ended, or has no task for the role.
+    pub async fn forward(&self, role: &str, instance: &str, entry: &Entry) -> Result<(), Error> {
+        let (key, id) = (format!("{role} {instance}"), entry.id());
+        let marks = Marks { id: id.as_deref(), ..Marks::default() };
+        let is_taken = self.publish(DESK, &key, json(entry), &marks).await?;
+        is_taken
+            .then_some(())
+            .ok_or_else(|| Error::Lost(format!("{instance} did not take a request")))
+    }
+
+    /// Visits what a stream has now, and gives the rest. It takes no right to write.
+    pub async fn catch_up(
+        &self,
+        stream: &str,
+        mut visit: impl FnMut(Vec<u8>),
+    ) -> Result<Option<Bodies>, Error> {
+        let Some(mut length) = self.length_of(stream).await? else { return Ok(None) };
+        let Some(mut bodies) = self.read(stream, Offset::At(0), None).await? else {
+            return Ok(None);
+        };
+        let mut visited = 0;
+        while visited < length {
+            if let Ok(next) = timeout(RECOUNT_AFTER, bodies.try_next()).await {
+                visit(next?.ok_or_else(closed)?.1);
+                visited += 1;
+            } else {
+                // Retention may have dropped some between the count and the read.
+                length = length.min(self.length_of(stream).await?.unwrap_or(0));
+            }
+        }
+        Ok(Some(bodies))
+    }
+}

@@ -1,0 +1,35 @@
+//! Passes requests from worklists on to their instances, with the broker's word on who sent them.
+//! So an executor needs no right to any instance's stream.
+
+use std::sync::Arc;
+
+use lapin::message::Delivery;
+use lapin::options::BasicAckOptions;
+
+use super::Session;
+use crate::link::topology::role_of;
+use crate::{Action, Error, Event, Request};
+
+pub async fn pass_on(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
+    match read(&delivery) {
+        Ok((role, user, request)) => {
+            let (link, instance) = (&session.link, request.instance.clone());
+            let is_result = matches!(request.action, Action::Done { .. });
+            let entry = Event::Asked { role: role.into(), request, refusal: None }.by(user);
+            let keep =
+                async { if is_result { link.keep_copy(&instance, &entry).await } else { Ok(()) } };
+            tokio::try_join!(keep, link.forward(role, &instance, &entry))?;
+        }
+        Err(why) => {
+            tracing::warn!(exchange = delivery.exchange.as_str(), why, "dropping a request");
+        }
+    }
+    Ok(delivery.ack(BasicAckOptions::default()).await.map(drop)?)
+}
+
+fn read(delivery: &Delivery) -> Result<(&str, &str, Request), String> {
+    let role = role_of(delivery.exchange.as_str()).ok_or("it came through no role's exchange")?;
+    let user = delivery.properties.user_id().as_ref().ok_or("it has no user-id")?;
+    let request: Request = serde_json::from_slice(&delivery.data).map_err(|it| it.to_string())?;
+    request.check().map(|()| (role, user.as_str(), request))
+}

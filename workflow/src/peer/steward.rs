@@ -1,0 +1,146 @@
+//! What a guardian does for tasks that no agent has: it posts those of roles, keeps the time of
+//! leases and longest waits, and fires a task whose result has been settled.
+
+use std::collections::{BTreeSet, HashSet};
+
+use futures_util::future::try_join_all;
+
+use super::step;
+use crate::instance::{Run, RunId, Stage};
+use crate::link::Link;
+use crate::work::{Notice, State};
+use crate::{Brief, Entry, Error, Event, Failure, Instance, Millis, Plan, now};
+
+#[derive(Default)]
+pub struct Steward {
+    /// The open tasks whose briefs it has posted.
+    briefed: HashSet<RunId>,
+    /// The ids of the entries that it has written.
+    written: HashSet<String>,
+}
+
+pub fn roles(plan: &Plan) -> BTreeSet<&str> {
+    plan.process.nodes.iter().filter_map(|it| Some(&*it.role()?.name)).collect()
+}
+
+impl Steward {
+    /// Worklists forget, so this is repeated. All open tasks are posted again.
+    pub async fn admit(&mut self, link: &Link, instance: &mut Instance) -> Result<(), Error> {
+        for role in roles(&instance.plan) {
+            link.admit(role, &instance.plan.id).await?;
+        }
+        self.briefed.drain().for_each(|id| instance.mark_changed(id));
+        Ok(())
+    }
+
+    /// Returns when there will be more to do.
+    pub async fn act(
+        &mut self,
+        link: &Link,
+        peer: &str,
+        instance: &mut Instance,
+    ) -> Result<Option<Millis>, Error> {
+        let (mut events, mut posts) = (Vec::new(), Vec::new());
+        for id in instance.take_changes() {
+            match self.notice(instance, id) {
+                Ok(notice) => {
+                    posts.extend(instance.node(id.0).role().map(|it| link.post(&it.name, &notice)));
+                }
+                Err(event) => events.push(*event),
+            }
+        }
+        try_join_all(posts).await?;
+        let (mut wake_at, now) = (None::<Millis>, now());
+        for (id, run) in instance.runs() {
+            for (at, event) in deadlines(instance, id, run) {
+                if at <= now {
+                    events.push(event());
+                } else {
+                    wake_at = Some(wake_at.map_or(at, |it| it.min(at)));
+                }
+            }
+            events.extend(firing(instance, id, run));
+        }
+        let mut entries: Vec<Entry> = events.into_iter().map(|it| it.by(peer)).collect();
+        entries.retain(|it| it.id().is_none_or(|id| self.written.insert(id)));
+        try_join_all(entries.iter().map(|it| link.append(&instance.plan.id, it))).await?;
+        Ok(wake_at)
+    }
+
+    /// Or else the failure of a task whose inputs cannot be had.
+    fn notice(&mut self, instance: &mut Instance, id: RunId) -> Result<Notice, Box<Event>> {
+        let answers = instance.take_answers(id);
+        let (node, run) = (instance.node(id.0), instance.run(id).filter(|_| instance.is_open(id)));
+        let mut state = State::default();
+        if let (Some(leases), Some(role)) = (instance.leases(id), node.role()) {
+            (state.version, state.free) = (leases.version, leases.free(role));
+            state.leases.clone_from(&leases.all);
+        }
+        let mut brief = None;
+        if let Some(run) = run {
+            (state.is_open, state.attempt, state.due) = (true, run.attempt, run.due);
+            if !self.briefed.contains(&id) {
+                let failed = |it| step::failed(node, id.1, run, it);
+                brief = self::brief(instance, id, run).map_err(failed)?.map(Box::new);
+                self.briefed.insert(id);
+            }
+        } else {
+            self.briefed.remove(&id);
+            state.leases.retain(|it| it.is_done);
+            state.leases.iter_mut().for_each(|it| it.output = None);
+        }
+        Ok(Notice::Task { id: step::key(&instance.plan.id, node, id.1), brief, state, answers })
+    }
+}
+
+fn brief(instance: &Instance, (place, round): RunId, run: &Run) -> Result<Option<Brief>, Failure> {
+    let node = instance.node(place);
+    let (Some(task), Some(role)) = (node.task(), node.role()) else { return Ok(None) };
+    Ok(Some(Brief {
+        instance: instance.plan.id.clone(),
+        node: node.name.clone(),
+        round,
+        process: instance.plan.process.name.clone(),
+        service: task.service.clone(),
+        role: role.clone(),
+        input: step::input(task, &run.scope)?,
+        outputs: task.outputs.clone().unwrap_or_default(),
+        timeout_ms: task.timeout_ms,
+        since: run.since,
+        overdue_at: run.overdue_at,
+    }))
+}
+
+/// Each with the event that is due then.
+fn deadlines<'a>(
+    instance: &'a Instance,
+    id @ (place, round): RunId,
+    run: &Run,
+) -> impl Iterator<Item = (Millis, impl Fn() -> Event + use<'a>)> + use<'a> {
+    let leases = instance.leases(id).filter(|_| instance.is_open(id));
+    let lapses = leases.into_iter().flat_map(crate::Leases::held).map(|it| (it.until, Some(it)));
+    lapses.chain(run.overdue_at.map(|at| (at, None))).map(move |(at, lease)| {
+        let event = move || {
+            let node = instance.node(place).name.clone();
+            match lease {
+                Some(lease) => {
+                    let (user, lease) = (lease.user.clone(), lease.id.clone().unwrap_or_default());
+                    Event::Lapsed { node, round, user, lease, until: at }
+                }
+                None => Event::Overdue { node, round },
+            }
+        };
+        (at, event)
+    })
+}
+
+fn firing(instance: &Instance, (place, round): RunId, run: &Run) -> Option<Event> {
+    let Stage::Settled { output, is_default } = run.stage.clone() else { return None };
+    let (node, output) = (instance.node(place), Some(output));
+    Some(
+        match step::choose_edges(node, &step::edges(instance, place), &run.scope, output.as_ref()) {
+            Ok(edges) => Event::Fired { node: node.name.clone(), round, output, edges, is_default },
+            Err(failure) => step::failed(node, round, run, failure),
+        },
+    )
+}

@@ -1,0 +1,106 @@
+//! A peer as an executor of roles: it takes tasks from their worklists, and goes on with them when
+//! it is cut off.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::seq::IteratorRandom;
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::errand::{Errand, Post};
+use super::executions::Executions;
+use super::{Peer, Service};
+use crate::link::closed;
+use crate::work::{Board, Device, Kept};
+use crate::{Brief, Broker, Error, now};
+
+/// Peers that all reached for the oldest would mostly be refused.
+const CHOICE: usize = 8;
+/// For tasks whose back-off ends.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Taker<'a> {
+    peer: &'a Peer,
+    post: Arc<Post>,
+    connected: watch::Sender<Option<Arc<Board>>>,
+    _lock: std::fs::File,
+}
+
+impl<'a> Taker<'a> {
+    pub fn new(
+        peer: &'a Peer,
+        broker: &Broker,
+        executions: Arc<Executions>,
+    ) -> Result<Self, Error> {
+        let name =
+            percent_encoding::utf8_percent_encode(&peer.name, percent_encoding::NON_ALPHANUMERIC);
+        let device = match &peer.store {
+            Some(folder) => Device::at(folder),
+            None => Device::usual(&format!("peer-{name}"))?,
+        };
+        let (lock, (connected, board)) = (device.lock()?, watch::channel(None));
+        let post = Arc::new(Post { origin: broker.origin(), device, executions, board });
+        Ok(Self { peer, post, connected, _lock: lock })
+    }
+
+    /// For as long as one connection lasts.
+    pub async fn serve(&self, broker: &Broker, ready: oneshot::Sender<()>) -> Result<(), Error> {
+        let roles: Vec<_> = self.peer.services.iter().filter_map(|it| it.role.clone()).collect();
+        let name = format!("lebre flow peer {}", self.peer.name);
+        let board = Arc::new(Board::open(broker, &name, &roles).await?);
+        self.connected.send_replace(Some(board.clone()));
+        let _ = ready.send(());
+        board.link.lost.cancelled().await;
+        self.connected.send_replace(None);
+        board.link.close().await;
+        Err(closed())
+    }
+
+    /// It begins with what the device has, connected or not.
+    pub async fn work(&self) -> Result<Infallible, Error> {
+        let (mut errands, mut in_hand) = (JoinSet::new(), HashSet::new());
+        let (mut connected, mut kept) = (self.connected.subscribe(), self.post.device.all()?);
+        loop {
+            let board = connected.borrow_and_update().clone();
+            let mut worklist = board.as_ref().map(|it| it.worklist.clone());
+            worklist.iter_mut().for_each(watch::Receiver::mark_unchanged);
+            while let Some(next) = kept.pop().or_else(|| self.pick(board.as_deref()?, &in_hand)) {
+                in_hand.insert(next.brief.id());
+                errands.spawn(Errand::new(self.post.clone(), next).run());
+            }
+            tokio::select! {
+                _ = connected.changed() => {}
+                Some(()) = async { worklist.as_mut()?.changed().await.ok() } => {}
+                Some(done) = errands.join_next() => {
+                    in_hand.remove(&done.map_err(|it| Error::Unable(it.to_string()))?);
+                }
+                () = sleep(LOOK_EVERY) => {}
+            }
+        }
+    }
+
+    fn pick(&self, board: &Board, in_hand: &HashSet<String>) -> Option<Kept> {
+        if in_hand.len() >= self.peer.concurrency.get() {
+            return None;
+        }
+        let (all, now) = (board.worklist.borrow(), now());
+        let possible = all.on_offer().filter(|(id, brief, item)| {
+            !in_hand.contains(*id)
+                && item.state.due <= now
+                && item.may_be_taken_by(&self.post.origin.user)
+                && self.peer.services.iter().any(|it| can_do(it, brief))
+        });
+        let (_, brief, item) = possible.take(CHOICE).choose(&mut rand::rng())?;
+        let mut kept = Kept::new(self.post.origin.clone(), brief.clone());
+        kept.is_delegated = item.state.leases.iter().any(|it| it.awaits(&self.post.origin.user));
+        Some(kept)
+    }
+}
+
+fn can_do(service: &Service, brief: &Brief) -> bool {
+    service.role.as_ref() == Some(&brief.role.name) && service.description.is_named(&brief.service)
+}

@@ -1,0 +1,79 @@
+//! The faults of roles, defaults, and tasks that aid others: compensations, and those that settle
+//! conflicts.
+
+use super::role::{MAX_REPLICAS, check_name};
+use super::{Graph, Process, Task};
+use crate::pins::{self, MAX_VALUE_BYTES};
+
+const SHORTEST_LEASE_MS: u64 = 1000;
+const MAX_DESCRIPTION_BYTES: usize = 10_000;
+
+impl Process {
+    pub(super) fn faults_of_aid(&self, graph: &Graph) -> Vec<String> {
+        let mut faults = Vec::new();
+        for (place, node) in self.nodes.iter().enumerate() {
+            let Some(task) = node.task() else { continue };
+            let has_edges = !(graph.incoming[place].is_empty() && graph.outgoing[place].is_empty());
+            let has_aides = graph.aides(place).next().is_some();
+            let as_aide = graph.owners[place].first().filter(|_| has_edges || has_aides);
+            let as_aide = as_aide.map(|owner| {
+                format!(
+                    "it serves {}, so it can have no edges, no compensation and no task for conflicts",
+                    self.nodes[*owner]
+                )
+            });
+            let resolver = graph.resolvers[place].and_then(|it| self.nodes[it].task());
+            let found = [
+                as_aide,
+                fault_of_role(task),
+                fault_of_default(task),
+                resolver.and_then(|it| fault_of_resolver(task, it)),
+            ];
+            faults.extend(found.into_iter().flatten().map(|why| format!("{node}: {why}")));
+        }
+        faults
+    }
+}
+
+fn fault_of_role(task: &Task) -> Option<String> {
+    let role = task.role.as_ref()?;
+    Some(match check_name(&role.name) {
+        Err(error) => error.to_string(),
+        _ if !(1..=MAX_REPLICAS).contains(&role.replicas) => {
+            format!("it may have 1 to {MAX_REPLICAS} replicas")
+        }
+        _ if role.joint.is_some() && role.replicas == 1 => {
+            "it is joint, and so needs replicas = 2 or more".into()
+        }
+        _ if role.lease_ms < SHORTEST_LEASE_MS => "its lease must be a second or more".into(),
+        _ if role.description.len() > MAX_DESCRIPTION_BYTES => {
+            format!("its description is longer than {MAX_DESCRIPTION_BYTES} bytes")
+        }
+        _ if task.find.is_some() => "it has a role, so no service is found for it".into(),
+        Ok(()) => return None,
+    })
+}
+
+fn fault_of_default(task: &Task) -> Option<String> {
+    let default = task.default.as_ref()?;
+    if task.wait_ms.is_none() {
+        return Some("it has a default, and no wait after which to use it".into());
+    }
+    let checked = match &task.outputs {
+        Some(outputs) => pins::check_exactly("its default's", default, outputs),
+        None => Ok(()),
+    };
+    checked
+        .and_then(|()| pins::check_size("its default", &default.clone().into(), MAX_VALUE_BYTES))
+        .err()
+}
+
+fn fault_of_resolver(task: &Task, resolver: &Task) -> Option<String> {
+    let given = resolver.outputs.as_ref()?;
+    task.outputs.iter().flatten().find_map(|(name, wanted)| {
+        let fits = given.get(name).map_or(wanted.is_optional, |it| {
+            it.kind.fits(wanted.kind) && (wanted.is_optional || !it.is_optional)
+        });
+        (!fits).then(|| format!("the task for its conflicts gives no {name:?} as {}", wanted.kind))
+    })
+}

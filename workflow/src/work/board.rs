@@ -1,0 +1,126 @@
+//! An executor's connection: it follows worklists, and sends requests. It needs no right beyond those.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures_util::stream::SelectAll;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::worklist::Worklist;
+use super::{Brief, Request};
+use crate::link::topology::{ROLES, worklist_of};
+use crate::link::{Bodies, Link, closed};
+use crate::process::check_role;
+use crate::{Broker, Error};
+
+/// What has become of a result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Receipt {
+    Applied,
+    /// It is in the instance's history.
+    NotApplied(String),
+    /// The broker has it, and no peer has judged it yet.
+    Unanswered,
+    /// It is on the device, for this reason.
+    Kept(String),
+}
+
+pub struct Board {
+    pub link: Arc<Link>,
+    pub worklist: watch::Receiver<Worklist>,
+    _following: AbortOnDropHandle<()>,
+}
+
+struct Follower {
+    link: Arc<Link>,
+    wanted: Vec<String>,
+    followed: HashSet<String>,
+    worklists: SelectAll<Bodies>,
+    tell: watch::Sender<Worklist>,
+}
+
+impl Board {
+    /// For these roles, or without any for all that the user may read. It returns up to date.
+    pub async fn open(broker: &Broker, name: &str, roles: &[String]) -> Result<Self, Error> {
+        roles.iter().try_for_each(|it| check_role(it))?;
+        let link = Arc::new(Link::connect(broker, name).await?);
+        let ((tell, worklist), mut known) = (watch::channel(Worklist::default()), HashSet::new());
+        let names = link.catch_up(ROLES, |it| _ = known.insert(it)).await?.ok_or_else(|| {
+            Error::Lost("no peer has ever run in this vhost; see `lebre flow peer`".into())
+        })?;
+        let mut follower = Follower {
+            link: link.clone(),
+            wanted: roles.into(),
+            followed: HashSet::new(),
+            worklists: SelectAll::new(),
+            tell,
+        };
+        for name in known {
+            follower.add(&name).await?;
+        }
+        let lost = link.lost.clone().drop_guard();
+        let following = tokio::spawn(async move {
+            let _lost = lost;
+            let _ = follower.follow(names).await;
+        });
+        Ok(Self { link, worklist, _following: AbortOnDropHandle::new(following) })
+    }
+
+    /// When it returns, the request is safe in the broker.
+    pub async fn send(&self, brief: &Brief, request: &Request) -> Result<(), Error> {
+        let sent = self.link.lost.run_until_cancelled(self.link.request(&brief.role.name, request));
+        sent.await.ok_or_else(closed)?
+    }
+
+    /// Of one that has been sent.
+    pub async fn verdict(&self, id: &str, request: &Request) -> Result<Result<(), String>, Error> {
+        self.until(|all| all.get(id)?.verdict(request)).await
+    }
+
+    pub async fn until<T>(&self, pick: impl Fn(&Worklist) -> Option<T>) -> Result<T, Error> {
+        let mut worklist = self.worklist.clone();
+        loop {
+            if let Some(found) = pick(&worklist.borrow_and_update()) {
+                return Ok(found);
+            }
+            let changed = self.link.lost.run_until_cancelled(worklist.changed()).await;
+            changed.and_then(Result::ok).ok_or_else(closed)?;
+        }
+    }
+}
+
+impl Follower {
+    async fn add(&mut self, name: &[u8]) -> Result<(), Error> {
+        let role: String = serde_json::from_slice(name).unwrap_or_default();
+        let is_wanted = self.wanted.is_empty() || self.wanted.contains(&role);
+        if !is_wanted || self.followed.contains(&role) || check_role(&role).is_err() {
+            return Ok(());
+        }
+        match self.link.catch_up(&worklist_of(&role), |it| hear(&self.tell, &it)).await {
+            Ok(Some(rest)) => {
+                self.worklists.push(rest.chain(stream::once(async { Err(closed()) })).boxed());
+                self.followed.insert(role);
+                Ok(())
+            }
+            Err(Error::Refused(_)) if self.wanted.is_empty() => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    async fn follow(&mut self, mut names: Bodies) -> Result<(), Error> {
+        loop {
+            tokio::select! {
+                name = names.try_next() => self.add(&name?.ok_or_else(closed)?.1).await?,
+                Some(notice) = self.worklists.next() => hear(&self.tell, &notice?.1),
+            }
+        }
+    }
+}
+
+fn hear(worklist: &watch::Sender<Worklist>, body: &[u8]) {
+    if let Ok(notice) = serde_json::from_slice(body) {
+        worklist.send_modify(|it| it.hear(notice));
+    }
+}

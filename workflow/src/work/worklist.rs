@@ -1,0 +1,159 @@
+//! What guardians post for a role, and what that adds up to.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Request};
+use crate::instance::{Answer, CLOSED};
+use crate::{Lease, Millis, Object, Pins, Role, random_id};
+
+const KEPT_ANSWERS: usize = 1000;
+const KEPT_CLOSED: usize = 10_000;
+
+/// All that is needed to do one run of a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brief {
+    pub instance: String,
+    pub node: String,
+    pub round: u64,
+    pub process: String,
+    pub service: String,
+    pub role: Role,
+    pub input: Object,
+    pub outputs: Pins,
+    pub timeout_ms: Option<Millis>,
+    pub since: Millis,
+    pub overdue_at: Option<Millis>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct State {
+    /// A guardian that has been replaced may still post an earlier one.
+    pub version: u64,
+    pub is_open: bool,
+    /// How many more may take it.
+    pub free: usize,
+    pub attempt: u32,
+    /// The end of its back-off.
+    pub due: Millis,
+    pub leases: Vec<Lease>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "notice", rename_all = "snake_case")]
+pub enum Notice {
+    Task {
+        id: String,
+        /// Only the first has it, and one now and then.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        brief: Option<Box<Brief>>,
+        state: State,
+        answers: Vec<Answer>,
+    },
+    /// Its entries are lost, and all its tasks have closed.
+    Gone { instance: String },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Item {
+    pub brief: Option<Arc<Brief>>,
+    pub state: State,
+    answers: VecDeque<Answer>,
+}
+
+#[derive(Debug, Default)]
+pub struct Worklist {
+    items: HashMap<String, Item>,
+    /// Those with room for an executor, the oldest first.
+    on_offer: BTreeSet<(Millis, String)>,
+    closed: VecDeque<String>,
+}
+
+impl Brief {
+    pub fn id(&self) -> String {
+        format!("{}/{}/{}", self.instance, self.node, self.round)
+    }
+
+    pub(crate) fn request(&self, lease: &str, action: Action) -> Request {
+        let (instance, node) = (self.instance.clone(), self.node.clone());
+        Request { id: random_id(), instance, node, round: self.round, lease: lease.into(), action }
+    }
+}
+
+impl Item {
+    pub fn may_be_taken_by(&self, user: &str) -> bool {
+        let State { is_open, free, leases, .. } = &self.state;
+        let is_joint = self.brief.as_ref().is_some_and(|it| it.role.joint.is_some());
+        let has_part = is_joint && leases.iter().any(|it| it.user == user);
+        *is_open && (leases.iter().any(|it| it.awaits(user)) || (*free > 0 && !has_part))
+    }
+
+    pub fn is_held_under(&self, lease: &str) -> bool {
+        self.state.is_open && self.state.leases.iter().any(|it| it.is_named(lease) && !it.is_done)
+    }
+
+    /// Nothing, while the request may yet be applied.
+    pub(crate) fn verdict(&self, request: &Request) -> Option<Result<(), String>> {
+        match self.answers.iter().find(|it| it.request == request.id) {
+            Some(answer) => Some(answer.refusal.clone().map_or(Ok(()), Err)),
+            None if self.state.is_open => None,
+            None => Some(Err(CLOSED.into())),
+        }
+    }
+
+    fn offer(&self, id: &str) -> Option<(Millis, String)> {
+        let State { is_open, free, leases, .. } = &self.state;
+        let has_room = *is_open && (*free > 0 || leases.iter().any(|it| it.id.is_none()));
+        self.brief.as_ref().filter(|_| has_room).map(|it| (it.since, id.into()))
+    }
+}
+
+impl Worklist {
+    pub fn get(&self, id: &str) -> Option<&Item> {
+        self.items.get(id)
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = (&Arc<Brief>, &Item)> {
+        self.items.values().filter_map(|it| Some((it.brief.as_ref()?, it)))
+    }
+
+    pub fn on_offer(&self) -> impl Iterator<Item = (&String, &Arc<Brief>, &Item)> {
+        self.on_offer.iter().filter_map(|(_, id)| {
+            let item = self.items.get(id)?;
+            Some((id, item.brief.as_ref()?, item))
+        })
+    }
+
+    pub fn hear(&mut self, notice: Notice) {
+        match notice {
+            Notice::Task { id, brief, state, answers } => self.update(id, brief, state, answers),
+            Notice::Gone { instance } => {
+                let ids = self.open().filter(|it| it.0.instance == instance).map(|it| it.0.id());
+                for id in ids.collect::<Vec<_>>() {
+                    self.update(id, None, State { version: u64::MAX, ..State::default() }, vec![]);
+                }
+            }
+        }
+    }
+
+    fn update(&mut self, id: String, brief: Option<Box<Brief>>, state: State, new: Vec<Answer>) {
+        let item = self.items.entry(id.clone()).or_default();
+        let was_closed = item.state.version > 0 && !item.state.is_open;
+        item.offer(&id).map(|it| self.on_offer.remove(&it));
+        item.answers.extend(new);
+        item.answers.drain(..item.answers.len().saturating_sub(KEPT_ANSWERS));
+        if state.version >= item.state.version {
+            item.state = state;
+        }
+        item.brief = brief.map(Arc::from).or(item.brief.take()).filter(|_| item.state.is_open);
+        self.on_offer.extend(item.offer(&id));
+        if !item.state.is_open && !was_closed {
+            self.closed.push_back(id);
+            if self.closed.len() > KEPT_CLOSED {
+                self.closed.pop_front().map(|oldest| self.items.remove(&oldest));
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Longest waits, and peers that take tasks from worklists.
+
+use std::sync::atomic::Ordering;
+
+use lebre_workflow::{Action, Event, Failure, Outcome, Peer, RunningPeer, Service};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::site::{Site, assert_failed, process, reaches, soon, stuck};
+
+async fn device(site: &Site, service: Service) -> (RunningPeer, TempDir) {
+    let store = TempDir::new().unwrap();
+    let peer = Peer::new("device").store(store.path().into()).offer(service.role("r"));
+    (soon(peer.start(&site.broker)).await.unwrap(), store)
+}
+
+#[tokio::test]
+async fn a_task_that_is_late_is_stopped_and_gives_its_default() {
+    let (site, (service, running)) = (Site::new(), stuck("t"));
+    let _peer = site.peer("a", [service]).await;
+    let late = "start = 't'\nresult = 'n'\n[tasks.t]\nwait = '200ms'\n";
+    assert_failed(&site.run(late, json!({})).await.0, "it had no result in 200ms");
+    assert_eq!(site.run(&format!("{late}default = {{ n = 5 }}"), json!({})).await.0.result, 5);
+    reaches(&running, 0).await;
+}
+
+#[tokio::test]
+async fn the_first_replica_to_finish_cancels_the_others_and_a_lease_is_renewed_meanwhile() {
+    let (site, (service, running)) = (Site::new(), stuck("t"));
+    let (_host, _slow) = (site.peer("host", []).await, device(&site, service).await);
+    let text =
+        "start = 't'\n[tasks.t]\nrole = 'r'\nreplicas = 2\nlease = '3s'\noutputs.n = 'integer'";
+    let started = site.start(text, json!({})).await;
+    let is_renewal = |it: &Event| matches!(it, Event::Asked { request, refusal: None, .. } if matches!(request.action, Action::Renew { .. }));
+    soon(async {
+        while !site
+            .client
+            .history(&started.id)
+            .await
+            .unwrap()
+            .iter()
+            .any(|it| is_renewal(&it.event))
+        {}
+    })
+    .await;
+    assert_eq!(running.load(Ordering::SeqCst), 1);
+    let _quick =
+        device(&site, Service::function("t", async |_| Ok(json!({"n": 1, "extra": 2})))).await;
+    assert_eq!(site.finish(started).await.0.result, json!({"t": {"n": 1}}));
+    reaches(&running, 0).await;
+}
+
+#[tokio::test]
+async fn a_device_that_fails_is_retried_and_then_fails_the_instance() {
+    let site = Site::new();
+    let flaky = Service::function("t", async |call| {
+        if call.attempt < 3 { Err(Failure::passing("no signal")) } else { Ok(json!({})) }
+    });
+    let (_host, _device) = (site.peer("host", []).await, device(&site, flaky).await);
+    let text = "start = 't'\n[tasks.t]\nrole = 'r'\nbackoff = '1ms'\nretries = ";
+    assert_eq!(site.run(&format!("{text}2"), json!({})).await.0.outcome, Outcome::Completed);
+    assert_failed(&site.run(&format!("{text}1"), json!({})).await.0, "failed 2 times: no signal");
+}
+
+#[test]
+fn the_faults_of_roles_and_aides_are_named() {
+    for (settings, words) in [
+        ("role = 'a.b'", "must be letters"),
+        ("role = 'r'\nreplicas = 16", "1 to 15 replicas"),
+        ("role = 'r'\njoint = true", "needs replicas"),
+        ("default = {}", "no wait"),
+        ("wait = '1s'\noutputs.n = 'number'\ndefault.n = 'x'", "must be number"),
+        ("compensation = 'nobody'", "which is no task"),
+        ("compensation = 't'", "can have no edges"),
+        ("outputs = {}\ncompensation = 'u'\n[tasks.u]\ninputs.n = 't.n'", r#"task "u", input "n""#),
+        (
+            "role = 'r'\nreplicas = 2\njoint = true\nconflict = 'u'\noutputs.n = 'number'\n[tasks.u]\noutputs = {}",
+            r#"gives no "n""#,
+        ),
+    ] {
+        let fault = process(&format!("start = 't'\n[tasks.t]\n{settings}"))
+            .check()
+            .unwrap_err()
+            .to_string();
+        assert!(fault.contains(words), "{settings}: {fault}");
+    }
+    let fault = lebre_workflow::Process::from_toml("name = 'p'\nstart = 't'\ntasks.t.replicas = 2")
+        .unwrap_err();
+    assert!(fault.to_string().contains("needs a role"));
+}
