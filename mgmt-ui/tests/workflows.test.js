@@ -3,7 +3,21 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { writeFile } from "node:fs/promises";
 import { after, test } from "node:test";
-import { BINARY, launch, link, open, region, see, setUp } from "./support.js";
+import {
+  act,
+  BINARY,
+  fill,
+  launch,
+  link,
+  logIn,
+  open,
+  press,
+  refused,
+  region,
+  see,
+  setUp,
+  visit,
+} from "./support.js";
 
 const browser = await launch();
 after(() => browser.close());
@@ -22,22 +36,40 @@ decisions.much.next = [{ to = "alarm", when = "quick.n > 9" }, "end"]
 tasks.alarm.service = "quick"`;
 const BAD = `name = "${MARKUP}"\nstart = "${MARKUP}"\ntasks."${MARKUP}".service = "broken"`;
 
+const CLAIM = `name = "claim"
+start = ["look", "secret"]
+result = "check"
+tasks.look = { service = "quick", next = "check" }
+tasks.secret.role = "board"
+[tasks.check]
+role = "inspector"
+description = "${MARKUP}"
+inputs.amount = "look.n"
+outputs = { ok = "boolean", paid = "number", count = "integer", remark = "string", photos = "list", extra = "any?" }
+next = "end"`;
+
+/** Starts a peer, and an instance of each process. Gives a way to run other commands. */
+async function start(t, broker, processes) {
+  const options = {
+    cwd: broker.folder,
+    env: { ...process.env, LEBRE_AMQP_URL: `amqp://127.0.0.1:${broker.ports[0]}` },
+  };
+  const flow = (...words) => execFileSync(BINARY, ["flow", ...words], options).toString();
+  for (const [name, text] of Object.entries({ peer: PEER, ...processes }))
+    await writeFile(`${broker.folder}/${name}.toml`, text);
+  const peer = spawn(BINARY, ["flow", "peer", "peer.toml"], options);
+  t.after(() => peer.kill());
+  await once(peer.stdout, "data");
+  for (const id of Object.keys(processes)) flow("run", `${id}.toml`, "--detach", "--id", id);
+  return flow;
+}
+
 test("instances are listed, and drawn with their tasks' states as they change", async (t) => {
   const { broker, page } = await setUp(t, browser);
   await link(page, "Workflows").click();
   await see(page, "No workflows in this vhost");
 
-  const options = {
-    cwd: broker.folder,
-    env: { ...process.env, LEBRE_AMQP_URL: `amqp://127.0.0.1:${broker.ports[0]}` },
-  };
-  for (const [name, text] of Object.entries({ peer: PEER, good: GOOD, bad: BAD }))
-    await writeFile(`${broker.folder}/${name}.toml`, text);
-  const peer = spawn(BINARY, ["flow", "peer", "peer.toml"], options);
-  t.after(() => peer.kill());
-  await once(peer.stdout, "data");
-  for (const id of ["good", "bad"])
-    execFileSync(BINARY, ["flow", "run", `${id}.toml`, "--detach", "--id", id], options);
+  await start(t, broker, { good: GOOD, bad: BAD });
   const shows = (label) => page.getByRole("img", { name: label, exact: true }).waitFor();
 
   await see(region(page, "Recent"), "failed");
@@ -64,4 +96,58 @@ test("instances are listed, and drawn with their tasks' states as they change", 
   await see(region(page, "Events"), `exit status: 65: ${MARKUP}`);
   await open(page, "#/workflows/%2F/absent");
   await see(page, "Not found");
+});
+
+test("a person takes a task of their role from the worklist, and completes it", async (t) => {
+  const { broker, page: operator } = await setUp(t, browser);
+  const flow = await start(t, broker, { claim: CLAIM });
+  await broker.api("PUT", "users/rui", { password: "x", tags: "management" });
+  await broker.api("PUT", "permissions/%2F/rui", {
+    configure: "",
+    write: "^flow\\.role\\.inspector$",
+    read: "^flow\\.(roles|work\\.inspector)$",
+  });
+  const page = await visit(browser, broker.url);
+  t.after(() => page.context().close());
+  await logIn(page, "rui", "x");
+  await link(page, "Worklist").click();
+  const [offered, own] = [region(page, "For your roles"), region(page, "Yours")];
+  await act(offered, "Take");
+  await see(own, "rui until");
+  await see(offered, "No task");
+  await link(operator, "Worklist").click();
+  await see(operator, "rui until");
+
+  const answers = {
+    ok: "No",
+    paid: "6.5",
+    count: "9007199254740993",
+    remark: MARKUP,
+    photos: '["a"]',
+  };
+  await refused(own, "Finish", { ...answers, photos: "{}" }, "photos is no list");
+  await press(own, "Finish");
+  const dialog = page.getByRole("dialog");
+  await see(dialog, MARKUP);
+  assert.match(await dialog.innerText(), /amount\s+7/);
+  await fill(dialog, answers);
+  if (process.env.LEBRE_SHOT) await page.screenshot({ path: `${process.env.LEBRE_SHOT}.work.png` });
+  flow("work", "release", "claim/check/1", "--user", "rui");
+  await press(dialog, "Hand in");
+  await see(dialog.getByRole("alert"), "kept in the history, and not applied");
+  await press(dialog, "Cancel");
+
+  await act(offered, "Take");
+  await act(own, "Delegate", { To: "guest" });
+  await see(region(operator, "Yours"), "guest as a delegate");
+  await act(region(operator, "Yours"), "Release");
+  await act(own, "Finish", { ...answers, ok: "Yes" });
+  await see(own, "No task");
+  assert.equal(
+    flow("run", "claim.toml", "--id", "claim", "--quiet"),
+    `{"count":9007199254740993,"ok":true,"paid":6.5,"photos":["a"],"remark":"${MARKUP}"}\n`,
+  );
+  await open(operator, "#/workflows/%2F/claim");
+  await see(region(operator, "Events"), "which is not applied: the lease has run out");
+  assert.deepEqual(page.faults, []);
 });

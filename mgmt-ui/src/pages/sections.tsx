@@ -22,6 +22,7 @@ import { Queues } from "./queue/Queues";
 import { Topology } from "./topology/Topology";
 import { InstancePage } from "./workflows/InstancePage";
 import { Workflows } from "./workflows/Workflows";
+import { Worklist } from "./worklist/Worklist";
 
 interface Section {
   path: string;
@@ -49,6 +50,7 @@ export const SECTIONS: Section[] = [
   { path: "topology", title: "Topology", needs: "management", hasVhosts: true, view: () => <Topology /> },
   { path: "workflows", title: "Workflows", needs: "management", hasVhosts: true,
     view: (vhost, id) => (vhost && id ? <InstancePage key={`${vhost} ${id}`} {...{ vhost, id }} /> : <Workflows />) },
+  { path: "worklist", title: "Worklist", needs: "management", hasVhosts: true, view: () => <Worklist /> },
   { path: "connections", title: "Connections", heading: "Clients", needs: "management", hasVhosts: true,
     view: (name) => (name ? <ConnectionPage name={name} /> : <Connections />) },
   { path: "channels", title: "Channels", needs: "management", hasVhosts: true,

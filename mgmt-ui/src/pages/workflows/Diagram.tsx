@@ -9,6 +9,7 @@ import type { Plan } from "./records";
 const GUARD_CHARACTERS = 32;
 
 type Box = Point & { width: number; height: number };
+type Line = { from: string; to: string; text: string; guard?: string; isAid?: boolean };
 
 function sizeOf(kind: string): { width: number; height: number } {
   if (kind === "task" || kind === "timer") return { width: 184, height: 46 };
@@ -18,27 +19,45 @@ function sizeOf(kind: string): { width: number; height: number } {
 const guardText = (guard?: string): string =>
   guard ? `[${shortened(guard, GUARD_CHARACTERS)}]` : "";
 
-function arrange({ nodes, edges }: Plan["process"]): {
+/** The edges, and after them a line from each task to those that aid it. */
+function linesOf({ nodes, edges }: Plan["process"]): Line[] {
+  const aids = nodes.flatMap(({ name, compensation, role }) => [
+    { from: name, to: compensation, text: "to undo" },
+    {
+      from: name,
+      to: typeof role?.joint === "object" ? role.joint?.task : undefined,
+      text: "on conflict",
+    },
+  ]);
+  return [
+    ...edges.map((it) => ({ ...it, text: guardText(it.guard) })),
+    ...aids.flatMap(({ to, ...line }) => (to ? [{ ...line, to, isAid: true }] : [])),
+  ];
+}
+
+function arrange(process: Plan["process"]): {
   whole: { width: number; height: number };
   boxes: Box[];
-  lines: (Box & { points: Point[] })[];
+  lines: (Line & Box & { points: Point[] })[];
 } {
+  const { nodes } = process;
   const graph = new Graph({ multigraph: true });
   const whole = { nodesep: 28, ranksep: 30, marginx: 10, marginy: 10, width: 0, height: 0 };
   graph.setGraph(whole);
   const boxes = nodes.map(({ kind }) => ({ ...sizeOf(kind), x: 0, y: 0 }));
   boxes.forEach((box, index) => graph.setNode(String(index), box));
   const places = new Map(nodes.map(({ name }, index) => [name, String(index)]));
-  const lines = edges.map(({ from, to, guard }, index) => {
+  const lines = linesOf(process).map((it, index) => {
     const line = {
-      width: guardText(guard).length * 6.8,
-      height: guard ? 16 : 0,
+      ...it,
+      width: it.text.length * 6.8,
+      height: it.text ? 16 : 0,
       labelpos: "c",
       points: [] as Point[],
       x: 0,
       y: 0,
     };
-    graph.setEdge(places.get(from) ?? "0", places.get(to) ?? "0", line, String(index));
+    graph.setEdge(places.get(it.from) ?? "0", places.get(it.to) ?? "0", line, String(index));
     return line;
   });
   layout(graph);
@@ -117,23 +136,21 @@ export function Diagram({ progress: { plan, steps, carried } }: { progress: Prog
         >
           <path d="M0,0L8,4L0,8z" />
         </marker>
-        {lines.map(({ points, x, y }, index) => {
-          const guard = plan.process.edges[index]?.guard;
-          return (
-            <g key={index} class={carried[index] ? "link taken" : "link"}>
-              <title>{guard}</title>
-              <path
-                d={`M${points.map((it) => `${it.x},${it.y}`).join("L")}`}
-                marker-end="url(#arrow)"
-              />
-              {guard && (
-                <text x={x} y={y + 4} text-anchor="middle">
-                  {guardText(guard)}
-                </text>
-              )}
-            </g>
-          );
-        })}
+        {lines.map(({ points, x, y, text, guard, isAid }, index) => (
+          <g key={index} class={carried[index] ? "link taken" : "link"}>
+            <title>{guard}</title>
+            <path
+              d={`M${points.map((it) => `${it.x},${it.y}`).join("L")}`}
+              marker-end="url(#arrow)"
+              stroke-dasharray={isAid ? 4 : undefined}
+            />
+            {text && (
+              <text x={x} y={y + 4} text-anchor="middle">
+                {text}
+              </text>
+            )}
+          </g>
+        ))}
         {steps.map((step, index) => {
           const [box, label] = [boxes[index], `${step.kind} ${step.name}: ${step.state}`];
           return (

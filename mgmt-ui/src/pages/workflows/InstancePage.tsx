@@ -27,12 +27,25 @@ function describe(entry: Entry): string {
       return `${entry.node} is running, attempt ${entry.attempt}`;
     case "fired":
       return entry.output
-        ? `${entry.node} gave ${glimpse(entry.output, 200)}`
+        ? `${entry.node} gave ${glimpse(entry.output, 200)}${entry.is_default ? " by default" : ""}`
         : `${entry.node} passed`;
     case "failed":
       return `${entry.node} failed attempt ${entry.attempt}: ${entry.error}`;
     case "moved":
       return `${entry.node} moves to ${provider(entry.to)}: ${entry.reason}`;
+    case "asked": {
+      const detail = entry.to?.join(", ") ?? entry.error ?? glimpse(entry.output, 200);
+      const deed = `${entry.node}: ${entry.action} ${detail}`.trimEnd();
+      return entry.refusal ? `${deed}, which is not applied: ${entry.refusal}` : deed;
+    }
+    case "lapsed":
+      return `${entry.user}'s lease on ${entry.node} has run out`;
+    case "revoked":
+      return `${entry.user}'s lease on ${entry.node} is revoked`;
+    case "overdue":
+      return `${entry.node} is overdue`;
+    case "stopped":
+      return `stopping, ${entry.outcome}: ${entry.reason ?? ""}`;
     case "ended":
       return entry.outcome;
   }
@@ -75,7 +88,7 @@ function Instance({ entries }: { entries: Entry[] }): VNode {
               style: "number",
               cell: ([, it]) => `${((it.at - startedAt) / 1000).toFixed(3)} s`,
             },
-            { title: "Peer", style: "minor", cell: ([, it]) => <Name text={it.by} /> },
+            { title: "By", style: "minor", cell: ([, it]) => <Name text={it.by} /> },
             { title: "Event", cell: ([, it]) => <Name text={describe(it)} /> },
           ]}
         />

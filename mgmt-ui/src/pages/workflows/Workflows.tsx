@@ -112,20 +112,30 @@ function Instances({ vhost }: { vhost: string }): VNode {
   );
 }
 
-export function Workflows(): VNode {
+export function PageOfVhost(props: {
+  title: string;
+  at: string;
+  children: (vhost: string) => VNode;
+}): VNode {
   const names = useVhostNames();
   const vhost = useParameter("vhost") || names?.[0];
-  const pick = (vhost: string): void => go(withQuery("#/workflows", { vhost }));
+  const pick = (vhost: string): void => go(withQuery(props.at, { vhost }));
   return (
     <Page
-      title="Workflows"
+      title={props.title}
       actions={vhost && <Select label="Vhost" choices={names ?? []} value={vhost} onPick={pick} />}
     >
-      {vhost ? (
-        <Instances key={vhost} vhost={vhost} />
-      ) : (
-        names && <Empty title="No vhost">You have no permission in any.</Empty>
-      )}
+      {vhost
+        ? props.children(vhost)
+        : names && <Empty title="No vhost">You have no permission in any.</Empty>}
     </Page>
+  );
+}
+
+export function Workflows(): VNode {
+  return (
+    <PageOfVhost title="Workflows" at="#/workflows">
+      {(vhost) => <Instances key={vhost} vhost={vhost} />}
+    </PageOfVhost>
   );
 }

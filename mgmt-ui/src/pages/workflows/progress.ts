@@ -32,10 +32,10 @@ export function progressOf(entries: Entry[]): Progress | undefined {
   const { plan } = start;
   const { nodes, edges } = plan.process;
   const carried = edges.map(() => 0);
-  const steps = nodes.map(({ name, kind }, index): Step => ({
+  const steps = nodes.map(({ name, kind, role }, index): Step => ({
     name,
     kind,
-    peer: provider(plan.seats[index]),
+    peer: role?.name ?? provider(plan.seats[index]),
     state: "idle",
     runs: 0,
   }));
@@ -47,8 +47,16 @@ export function progressOf(entries: Entry[]): Progress | undefined {
     const step = "node" in entry && named.get(entry.node);
     if (!step || ("round" in entry && fired.has(`${entry.round} ${step.name}`))) continue;
     if (entry.event === "moved") [step.peer, step.state] = [provider(entry.to), "idle"];
-    else if (entry.event === "began") step.state = "running";
-    else if (entry.event === "failed") step.state = "retrying";
+    else if (entry.event === "began" || (entry.event === "asked" && entry.action === "take"))
+      step.state = "running";
+    else if (entry.event === "failed" || (entry.event === "asked" && entry.action === "fail"))
+      step.state = "retrying";
+    else if (
+      entry.event === "lapsed" ||
+      entry.event === "revoked" ||
+      (entry.event === "asked" && entry.action === "release")
+    )
+      step.state = "idle";
     else if (entry.event === "fired") {
       fired.add(`${entry.round} ${step.name}`);
       [step.state, step.runs] = ["idle", step.runs + 1];
@@ -58,15 +66,13 @@ export function progressOf(entries: Entry[]): Progress | undefined {
   for (const step of steps) {
     const tokens = carried.filter((_, index) => edges[index]?.to === step.name);
     const all = step.kind === "start" ? 1 : tokens.reduce((a, b) => a + b, 0);
-    const [due, begun] = WAITS_FOR_ALL.includes(step.kind)
-      ? [Math.min(...tokens), Math.max(...tokens)]
-      : [all, all];
-    if (
-      step.state === "retrying" &&
-      ending?.reason?.startsWith(`${step.kind} ${JSON.stringify(step.name)} failed`)
-    )
+    const [due, begun] =
+      WAITS_FOR_ALL.includes(step.kind) && tokens.length
+        ? [Math.min(...tokens), Math.max(...tokens)]
+        : [all, all];
+    if (ending?.reason?.includes(`${step.kind} ${JSON.stringify(step.name)} failed`))
       step.state = "failed";
-    else if (begun > step.runs && ending) step.state = "stopped";
+    else if ((begun > step.runs || step.state !== "idle") && ending) step.state = "stopped";
     else if (step.state === "idle" && begun > step.runs)
       step.state = due > step.runs && step.kind !== "timer" ? "ready" : "waiting";
     else if (step.state === "idle" && step.runs) step.state = "done";

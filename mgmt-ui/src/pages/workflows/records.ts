@@ -36,7 +36,12 @@ export interface Plan {
   input: unknown;
   process: {
     name: string;
-    nodes: { name: string; kind: string }[];
+    nodes: {
+      name: string;
+      kind: string;
+      compensation?: string;
+      role?: { name: string; joint: string | { task: string } | null };
+    }[];
     edges: { from: string; to: string; guard?: string }[];
   };
   seats: Seat[];
@@ -45,14 +50,36 @@ export interface Plan {
 export type Entry = { at: number; by: string } & (
   | { event: "started"; plan: Plan }
   | { event: "began"; node: string; round: number; attempt: number }
-  | { event: "fired"; node: string; round: number; output?: unknown; edges: number[] }
+  | {
+      event: "fired";
+      node: string;
+      round: number;
+      output?: unknown;
+      edges: number[];
+      is_default?: boolean;
+    }
   | { event: "failed"; node: string; round: number; attempt: number; error: string }
   | { event: "moved"; node: string; to: Seat; reason: string }
+  | {
+      event: "asked";
+      role: string;
+      id: string;
+      node: string;
+      round: number;
+      action: string;
+      output?: unknown;
+      to?: string[];
+      error?: string;
+      refusal?: string;
+    }
+  | { event: "lapsed" | "revoked"; node: string; round: number; user: string }
+  | { event: "overdue"; node: string; round: number }
+  | ({ event: "stopped" } & Ending)
   | ({ event: "ended" } & Ending)
 );
 
 /** Anyone who may publish can put anything there. */
-function objects(json: unknown, key: string): unknown[] {
+export function objects(json: unknown, key: string): unknown[] {
   try {
     return [parseJson(String(json))].flat().filter((it) => isTable(it) && key in it);
   } catch {
@@ -102,6 +129,38 @@ async function readAll(messages: string, from: string, signal: AbortSignal): Pro
   return items;
 }
 
+/** Gives the messages of a stream that it has not given before. */
+export class Tail {
+  private from = 0;
+
+  constructor(
+    private readonly vhost: string,
+    private readonly stream: string,
+  ) {}
+
+  async read(signal: AbortSignal): Promise<Sighting[]> {
+    const items = await readAll(
+      path`/queues/${this.vhost}/${this.stream}/messages`,
+      String(this.from),
+      signal,
+    );
+    this.from = Math.max(this.from, Number(items.at(-1)?.id ?? -1) + 1);
+    return items;
+  }
+}
+
+/** The history has each result a second time, in case it came after the end. */
+function withLateResults(pages: Entry[], copies: Entry[]): Entry[] {
+  const idOf = (it: Entry): string => (it.event === "asked" ? `${it.id} ${it.by}` : "");
+  const known = new Set(pages.map(idOf));
+  const nodes = pages.find((it) => it.event === "started")?.plan.process.nodes ?? [];
+  const isForIt = (it: Entry): boolean =>
+    it.event === "asked" &&
+    nodes.some(({ name, role }) => name === it.node && role?.name === it.role);
+  const late = copies.filter((it) => !known.has(idOf(it)) && isForIt(it));
+  return pages.concat(late.map((it) => ({ ...it, refusal: "the task has closed" })));
+}
+
 /** From the instance's own stream while it runs, and then from the history. */
 export function useEntries(vhost: string, id: string): Resource<Entry[]> {
   const [resource, setResource] = useState<Resource<Entry[]>>({});
@@ -110,24 +169,24 @@ export function useEntries(vhost: string, id: string): Resource<Entry[]> {
     const stop = new AbortController();
     const entries = (items: Sighting[]): Entry[] =>
       items.flatMap((it) => objects(it.payload, "event")) as Entry[];
-    let [timer, from, known] = [0, "0", [] as Entry[]];
+    const tail = new Tail(vhost, STREAM_PREFIX + id);
+    let [timer, known] = [0, [] as Entry[]];
     const load = async (): Promise<void> => {
       try {
-        const items = await readAll(
-          path`/queues/${vhost}/${STREAM_PREFIX + id}/messages`,
-          from,
-          stop.signal,
-        );
-        from = String(Number(items.at(-1)?.id ?? Number(from) - 1) + 1);
-        setResource({ data: (known = known.concat(entries(items))) });
+        setResource({ data: (known = known.concat(entries(await tail.read(stop.signal)))) });
       } catch (error) {
         if (!(error instanceof ApiError) || error.status !== 404) throw error;
         const history = withQuery(path`/queues/${vhost}/flow.history/messages`, {
           header: "x-stream-filter-value",
           header_value: id,
         });
-        const data = entries(await readAll(history, "0", stop.signal));
-        return setResource(data.length ? { data } : { error });
+        const all = await readAll(history, "0", stop.signal);
+        const isPage = (it: Sighting): boolean => String(it.payload).startsWith("[");
+        const [pages, copies] = [
+          entries(all.filter(isPage)),
+          entries(all.filter((it) => !isPage(it))),
+        ];
+        return setResource(pages.length ? { data: withLateResults(pages, copies) } : { error });
       }
       again();
     };
