@@ -13,6 +13,7 @@ BESIDE_RABBITMQ := scripts/beside-rabbitmq $(TARGET)/release
 BROKERS := lebre=amqp://127.0.0.1:5680 rabbitmq=amqp://127.0.0.1:5681
 BOTH := $(addprefix --broker ,$(BROKERS))
 PYTHON := $(TARGET)/python/bin/python
+REDIS := $(TARGET)/redis/redis-server
 HARNESS := $(TARGET)/debug/lebre-faults
 DEBUG_BIN := LEBRE_BIN=$(abspath $(TARGET))/debug/lebre
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
@@ -21,6 +22,7 @@ SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcar
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
+.PHONY: test-replicate bench-replicate
 .PHONY: test-peers compare bench-neighbours bench-scale bench-perf-test
 .PHONY: test-console console-tour bench-console browser
 .PHONY: test-faults test-overload test-soak test-flow flow-demo bench-flow bench-replicas fuzz deb test-planted-bug bench-pauses
@@ -80,6 +82,14 @@ test-soak: debug
 
 test-flow: debug $(PYTHON)
 	LEBRE_PYTHON=$(abspath $(PYTHON)) cargo test --locked --workspace --test process flow:: -- --ignored --test-threads=1
+
+test-replicate: debug $(REDIS)
+	LEBRE_REDIS=$(abspath $(REDIS)) cargo test --locked --workspace --test process replicate:: -- --ignored --test-threads=2
+
+# Debian's server is this program of redis-tools, under another name. Its own package would start a service.
+$(REDIS):
+	@command -v redis-check-rdb >/dev/null || scripts/apt-install redis-tools
+	mkdir -p $(@D) && ln -sf "$$(command -v redis-check-rdb)" $@
 
 $(PYTHON):
 	python3 -m venv $(TARGET)/python
@@ -147,6 +157,9 @@ bench-flow: setup
 
 bench-replicas: setup
 	cargo run --locked --release -p lebre-workflow --example replicas -- $(ARGS)
+
+bench-replicate: release $(REDIS)
+	scripts/bench-replicate $(TARGET)/release/lebre $(REDIS) $(ARGS)
 
 bench-cluster: release
 	scripts/bench-cluster $(TARGET)/release

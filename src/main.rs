@@ -1,6 +1,7 @@
 //! The `lebre` command.
 
 mod check;
+mod client;
 mod config;
 mod ctl;
 mod definitions;
@@ -9,6 +10,7 @@ mod flow;
 mod listener;
 mod logging;
 mod monitor;
+mod replicate;
 mod serve;
 mod tls;
 
@@ -29,6 +31,7 @@ enum Command {
     Ctl(Box<ctl::Options>),
     Cluster(Box<ctl::cluster::Options>),
     Flow(Box<flow::Options>),
+    Replicate(Box<replicate::Options>),
 }
 
 fn main() -> ExitCode {
@@ -37,8 +40,8 @@ fn main() -> ExitCode {
     } else {
         Command::try_parse()
     };
-    // A peer's commands would inherit it.
-    if !matches!(command, Ok(Command::Flow(_))) {
+    // A peer's or a cursor's commands would inherit it.
+    if !matches!(command, Ok(Command::Flow(_) | Command::Replicate(_))) {
         keep_files_private();
     }
     let result = match command {
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Ok(Command::Ctl(options)) => return ctl::run(*options),
         Ok(Command::Cluster(options)) => return ctl::cluster::run(*options),
         Ok(Command::Flow(options)) => return flow::run(*options),
+        Ok(Command::Replicate(options)) => return replicate::run(*options),
         Ok(Command::Check(options)) => {
             monitor::raise_file_limit();
             check::run(&options)

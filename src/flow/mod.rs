@@ -13,9 +13,9 @@ use anyhow::{Context, Result, anyhow};
 use clap::{Args, Subcommand, ValueEnum};
 use lebre_workflow::{Broker, Client, Error, Instance, Outcome, Peer, Process, Rule, Start, Terms};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
-use self::show::{note, say, say_json};
+use self::show::say_json;
+use crate::client::{BrokerOption, ended, note, parse_time, say, stop_signal};
 use crate::logging;
 
 const FAILED: u8 = 2;
@@ -24,9 +24,8 @@ const CANCELLED: u8 = 3;
 /// Check and run workflows, whose agents live on peers and need nothing but the broker.
 #[derive(Args)]
 pub struct Options {
-    /// The broker, or a cluster's nodes with commas between. By default `$LEBRE_AMQP_URL`, or this machine's.
-    #[arg(long, global = true, value_name = "amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")]
-    broker: Option<String>,
+    #[command(flatten)]
+    broker: BrokerOption,
     /// Print JSON.
     #[arg(long, global = true)]
     json: bool,
@@ -100,7 +99,7 @@ struct Run {
     #[arg(long, value_enum, default_value = "lowest-cost")]
     winner: Winner,
     /// How long the auction waits for a peer that does not bid.
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_deadline)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_time)]
     deadline: Duration,
 }
 
@@ -108,13 +107,6 @@ struct Run {
 enum Winner {
     LowestCost,
     LeastLoad,
-}
-
-fn parse_deadline(text: &str) -> Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|it| *it <= Duration::from_hours(1))
-        .ok_or("expected a time such as 500ms, of up to an hour")
 }
 
 /// Puts the file's name before each fault.
@@ -144,25 +136,11 @@ impl Source {
 
 #[tokio::main]
 pub async fn run(options: Options) -> ExitCode {
-    match perform(options).await {
-        Ok(code) => code,
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            format!("lebre: {error:#}").lines().for_each(note);
-            ExitCode::FAILURE
-        }
-    }
+    ended(perform(options).await)
 }
 
 async fn perform(Options { broker, json, verb }: Options) -> Result<ExitCode> {
-    let url = broker.or_else(|| std::env::var("LEBRE_AMQP_URL").ok().filter(|it| !it.is_empty()));
-    let broker: Broker = url.as_deref().unwrap_or("amqp://127.0.0.1").parse()?;
+    let broker = broker.resolve()?;
     let client = Client::new(broker.clone());
     match verb {
         Verb::Check(source) if json => say_json(&source.load_checked()?)?,
@@ -210,16 +188,10 @@ fn read_json(what: &str, mut text: String) -> Result<serde_json::Value> {
 async fn serve(file: Option<&Path>, broker: &Broker) -> Result<()> {
     let peer = file.map_or_else(|| Ok(Peer::default()), |file| in_file(file, Peer::load(file)))?;
     logging::start(&logging::Settings::plain_stderr())?;
-    let (mut terminate, mut interrupt, mut hang_up) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::hangup())?,
-    );
+    let stop = stop_signal()?;
     tokio::select! {
-        refusal = peer.run(broker, || drop(say("ready"))) => refusal?,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        _ = hang_up.recv() => {}
+            refusal = peer.run(broker, || drop(say("ready"))) => refusal?,
+            () = stop => {}
     }
     Ok(())
 }

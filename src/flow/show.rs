@@ -1,6 +1,5 @@
 //! What `lebre flow` prints. Names, outputs and errors come from others, and stay text.
 
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,20 +12,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::events::describe;
+use crate::client::{note, say};
 use crate::ctl::{printable, printable_json};
 
 const GLIMPSE_CHARACTERS: usize = 100;
 
-pub fn say(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(&text.to_string()))
-}
-
 pub fn say_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(value)?))
-}
-
-pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
 pub fn table<const N: usize>(

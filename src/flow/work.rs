@@ -9,8 +9,9 @@ use clap::{Args, Subcommand, ValueEnum};
 use lebre_workflow::{Broker, Client, Conflict, Desk, Lease, Listed, Listing, Receipt, Standing};
 use serde_json::{Value, json};
 
-use super::show::{glimpse, note, pins, say, say_json, table, time};
+use super::show::{glimpse, pins, say_json, table, time};
 use super::{FAILED, read_json};
+use crate::client::{note, say};
 
 #[derive(Args)]
 pub struct Options {
@@ -93,17 +94,21 @@ pub async fn perform(options: Options, broker: Broker, json: bool) -> Result<Exi
         }
         Verb::Delegate { task, to, conflict } => {
             let rule = |it| if let Rule::First = it { Conflict::First } else { Conflict::Majority };
-            desk.delegate(&task, to, conflict.map(rule)).await?;
+            desk.delegate(
+                &task,
+                to.iter().map(|it| it.trim().into()).collect(),
+                conflict.map(rule),
+            )
+            .await?;
             tell(&task, "delegated")?;
         }
         Verb::Sync => {
             let Listing { tasks, handed_in, offline, foreign } = desk.list().await?;
             let code = receipts(&handed_in, json)?;
             let left = tasks.iter().filter(|it| it.standing == Standing::Done).count();
-            if left + foreign > 0 {
-                let why =
-                    offline.unwrap_or_else(|| format!("{foreign} for another user or broker"));
-                bail!("results left on this device: {}; {why}", left + foreign);
+            if left + foreign.len() > 0 {
+                let why: Vec<_> = offline.into_iter().chain(foreign.clone()).collect();
+                bail!("results left on this device: {}\n{}", left + foreign.len(), why.join("\n"));
             }
             return Ok(code);
         }
@@ -161,14 +166,12 @@ fn holders(task: &Listed) -> String {
 fn list(listing: &Listing, json: bool) -> io::Result<()> {
     listing.handed_in.iter().for_each(|it| note(words(it)));
     listing.offline.iter().for_each(|why| note(format_args!("only what is on this device: {why}")));
-    if listing.foreign > 0 {
-        note(format_args!(
-            "results on this device for another user or broker: {}",
-            listing.foreign
-        ));
-    }
+    listing.foreign.iter().for_each(note);
     if json {
         return say_json(&listing.tasks);
+    }
+    if listing.tasks.is_empty() {
+        note("no worklist that you may read has an open task");
     }
     let row = |it: &Listed| {
         let state = match it.standing {

@@ -10,6 +10,7 @@ mod features;
 mod flow;
 mod guards;
 mod operating;
+mod replicate;
 mod shutdown;
 mod soak;
 mod startup;

@@ -37,6 +37,7 @@ mod peer;
 mod pins;
 mod plan;
 mod process;
+pub mod replicate;
 mod report;
 mod text_file;
 mod work;

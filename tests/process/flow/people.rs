@@ -1,12 +1,14 @@
 //! `lebre flow work`
 
+use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, thread};
 
-use lebre_conformance::Http;
+use lebre_conformance::{Http, via, wait_until};
 use serde_json::{Value, json};
 
 use super::Peer;
 use super::crew::{Crew, Executor};
+use crate::cluster::fixture::session;
 
 const TASK: &str = "i/t/1";
 
@@ -167,4 +169,43 @@ fn a_secondary_coordinator_reports_one_result() {
         assert_eq!(crew.ending()["result"], expected);
         assert_eq!(chief.work(&["list", "--json"]).stdout, "[]\n");
     }
+}
+
+#[test]
+fn a_result_that_reached_the_broker_in_time_counts_after_an_outage() {
+    let mut crew = posting("wait = '4s'\ndefault.n = 0");
+    let [clerk] = clerks(&crew);
+    clerk.take(TASK);
+    let task = clerk.sees(TASK, "yours");
+    crew.host.0.kill().unwrap();
+    let mut session = session(crew.lebre.amqp_address());
+    let mut request = json!({"id": "x", "instance": "other", "node": "t", "round": 1, "lease": task["leases"][0]["id"], "action": "done", "output": n(1)});
+    for _ in 0..600 {
+        session.publish(
+            via("flow.role.clerk", "", &request.to_string())
+                .with(|it| it.with_user_id("guest".into())),
+        );
+    }
+    request["instance"] = "i".into();
+    let body = json!({"routing_key": "", "properties": {"user_id": "u0"}, "payload": request.to_string(), "payload_encoding": "string"});
+    let http = Http::new(crew.lebre.http_address()).with_credentials(Some("u0:x"));
+    assert_eq!(http.post("exchanges/%2F/flow.role.clerk/publish", &body).status, 200);
+    let deadline = UNIX_EPOCH + Duration::from_millis(task["overdue_at"].as_u64().unwrap());
+    wait_until("the longest wait has passed", || deadline.elapsed().is_ok());
+    crew.host = Peer::start(crew.folder.path(), &crew.url(), "next", "");
+    assert_eq!(crew.ending()["result"], 1);
+}
+
+#[test]
+fn a_result_finds_its_broker_at_a_new_address_after_its_task_has_closed() {
+    let crew = posting("disconnectable = true");
+    let [clerk] = clerks(&crew);
+    clerk.take(TASK);
+    clerk.link.cut();
+    clerk.done(TASK, &n(1)).says("waits on this device");
+    crew.flow(&["cancel", "i"]).says("is cancelled");
+    crew.ending();
+    let moved = format!("amqp://u0:x@{}", crew.lebre.amqp_address());
+    assert_eq!(clerk.work(&["sync", "--broker", &moved]).code, 2);
+    crew.recorded(&json!({"action": "done", "refusal": "the task has closed"}));
 }

@@ -1,6 +1,6 @@
 //! Who has one run of a role's task, and what they have handed in.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,8 +41,14 @@ pub struct Leases {
     pub all: Vec<Lease>,
     /// One for each replica that is done, in the order in which they came.
     pub results: Vec<Object>,
+    /// By user, for a task that has several replicas.
+    pub failures: BTreeMap<String, u32>,
+    /// Those who have no retries left. Each uses up a replica.
+    pub out: Vec<String>,
     /// Those who have it may finish, and nobody else may begin.
     pub is_draining: bool,
+    /// When it was posted. That tells it from a task of the same name on another broker.
+    pub since: Millis,
     /// It rises with each change.
     pub version: u64,
     pub answers: VecDeque<Answer>,
@@ -70,8 +76,18 @@ impl Leases {
     }
 
     pub fn free(&self, role: &Role) -> usize {
-        let taken = self.held().count() + self.results.len();
+        let taken = self.held().count() + self.results.len() + self.out.len();
         if self.is_draining { 0 } else { role.replicas.saturating_sub(taken) }
+    }
+
+    /// As the role sees them. Delegates' results show once all have come, so that each gives their own.
+    pub fn public(&self) -> Vec<Lease> {
+        let is_pending = |head| self.all.iter().any(|it| it.under == head && !it.is_done);
+        let shown = |it: &Lease| Lease {
+            output: it.output.clone().filter(|_| !is_pending(it.under.clone())),
+            ..it.clone()
+        };
+        self.all.iter().map(shown).collect()
     }
 
     pub(super) fn answer(&mut self, request: &str, refusal: Option<String>) {
@@ -126,9 +142,17 @@ impl Leases {
         if role.joint.is_some() && self.all.iter().any(|it| it.user == user) {
             return Err(format!("it is joint, and {user} has a part in it already"));
         }
+        if self.out.iter().any(|it| it == user) {
+            return Err(format!("{user} has failed at it too often"));
+        }
         if self.free(role) == 0 {
             let users: Vec<_> = self.held().map(|it| &*it.user).collect();
-            return Err(format!("it is taken by {}", users.join(" and ")));
+            let hint = if users.contains(&user) {
+                "; to bring it to this device, release it first"
+            } else {
+                ""
+            };
+            return Err(format!("it is taken by {}{hint}", users.join(" and ")));
         }
         self.all.push(Lease::new(Some(id), user, 0, None));
         Ok(self.all.len() - 1)
@@ -175,6 +199,7 @@ impl Leases {
         let (None, Some(head)) = (&self.all[place].under, self.all[place].id.clone()) else {
             return Err("a delegate cannot delegate".into());
         };
+        to.retain(|it| !it.is_empty());
         to.sort();
         to.dedup();
         let is_own = |lease: &Lease| lease.under.as_ref() == Some(&head);
@@ -184,9 +209,6 @@ impl Leases {
         }
         if others().filter(|it| it.under.is_some()).count() + to.len() > MAX_REPLICAS {
             return Err(format!("a task may have {MAX_REPLICAS} delegates"));
-        }
-        if let Some(Conflict::Task(_)) = conflict {
-            return Err("the rule for delegates is majority or first".into());
         }
         self.all[place].conflict = conflict;
         self.extend(place, until);

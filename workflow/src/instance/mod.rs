@@ -18,8 +18,6 @@ use crate::expression::Scope;
 use crate::process::Graph;
 use crate::{Ending, Entry, Error, Event, Kind, Millis, Node, Object, Plan, Seat, Setback};
 
-const MAX_BACKOFF_MS: Millis = 5 * 60 * 1000;
-
 /// A node's place, and the round.
 pub type RunId = (usize, u64);
 
@@ -84,6 +82,10 @@ pub struct Instance {
 }
 
 impl Run {
+    pub(crate) fn is_compensation(&self) -> bool {
+        self.purpose == Purpose::Undoes
+    }
+
     pub fn is_assigned(&self) -> bool {
         matches!(self.stage, Stage::Assigned)
     }
@@ -204,6 +206,10 @@ impl Instance {
             Event::Stopped(ending) => self.stop(ending, at),
             Event::Ended(ending) => self.verdict = Some(Verdict::Ended(ending)),
         }
+        if refusal.is_some() {
+            // Or anyone who has a role could fail an instance, long after their own task.
+            (self.entries, self.bytes) = (self.entries - 1, self.bytes - bytes);
+        }
         self.judge(at);
         refusal
     }
@@ -217,24 +223,27 @@ impl Instance {
     }
 
     fn close(&mut self, id: RunId) {
-        self.runs.remove(&id);
+        self.remove(id);
+    }
+
+    fn remove(&mut self, id: RunId) -> Option<Run> {
+        let run = self.runs.remove(&id)?;
         self.touch(id);
+        self.owe_for_replicas(id, &run.scope);
+        Some(run)
     }
 
     fn fire(&mut self, id: RunId, output: Object, is_default: bool, edges: &[usize], at: Millis) {
-        let Some(Run { mut scope, purpose, .. }) = self.runs.remove(&id) else { return };
-        self.touch(id);
+        let Some(Run { mut scope, purpose, .. }) = self.remove(id) else { return };
         let (plan, graph) = (self.plan.clone(), self.graph.clone());
         match (&plan.process.nodes[id.0], purpose) {
             (_, Purpose::Resolves(owner)) => return self.settle(owner, output, false),
             (_, Purpose::Undoes) => return,
             (Node { kind: Kind::End, .. }, _) => return self.complete(at),
-            (Node { kind: Kind::Task(_), name }, _) => {
+            (Node { kind: Kind::Task(task), name }, _) => {
                 self.scope.record(name, output.clone(), self.entries);
                 Arc::make_mut(&mut scope).record(name, output, self.entries);
-                if is_default {
-                    self.owe_for_replicas(id, scope.clone());
-                } else {
+                if !is_default && task.role.is_none() {
                     self.owe(id.0, &scope);
                 }
             }
@@ -285,7 +294,7 @@ impl Instance {
         };
         self.runs.insert(id, run);
         if is_posted {
-            self.leases.insert(id, Leases::default());
+            self.leases.insert(id, Leases { since: at, ..Leases::default() });
             self.touch(id);
         }
     }
@@ -296,18 +305,15 @@ impl Instance {
         };
         let is_wanted = self.stopping.is_none() || run.purpose == Purpose::Undoes;
         let may_retry = setback != Setback::Final && is_wanted;
-        if let Some(task) = node.task().filter(|it| may_retry && run.attempt < it.attempts()) {
-            let backoff = task.backoff_ms.saturating_mul(2_u64.saturating_pow(run.attempt - 1));
-            run.due = at.saturating_add(backoff.min(MAX_BACKOFF_MS.max(task.backoff_ms)));
+        if let Some(task) = node.task().filter(|it| may_retry && run.attempt <= it.retries) {
+            run.due = at.saturating_add(task.backoff_after(run.attempt));
             (run.attempt, run.has_begun, run.has_overrun) =
                 (run.attempt + 1, false, setback == Setback::Overrun);
             return;
         }
         let has_repeated = run.attempt > 1 && !matches!(run.stage, Stage::Settled { .. });
         let times = if has_repeated { format!(" {} times", run.attempt) } else { String::new() };
-        let (why, purpose, scope) =
-            (format!("{node} failed{times}: {error}"), run.purpose, run.scope.clone());
-        self.owe_for_replicas(id, scope);
+        let (why, purpose) = (format!("{node} failed{times}: {error}"), run.purpose);
         self.close(id);
         if purpose == Purpose::Undoes {
             self.fail_to_undo(&why);

@@ -54,9 +54,11 @@ impl Instance {
         let role = task.role.as_ref().filter(|it| it.name == role).ok_or(unknown)?;
         let (is_open, none) = (self.is_open(id), Pins::new());
         let (leases, name) = (self.leases.get_mut(&id).ok_or(unknown)?, request.id.clone());
-        let is_draining = leases.is_draining;
+        let is_replica = leases.held().any(|it| it.is_named(&request.lease));
         let failure = match &request.action {
-            Action::Fail { error, is_final } => Some((error.clone(), *is_final)),
+            Action::Fail { error, is_final } if is_replica && !leases.is_draining => {
+                Some((error.clone(), *is_final))
+            }
             _ => None,
         };
         let outcome = if is_open {
@@ -67,11 +69,37 @@ impl Instance {
         leases.answer(&name, outcome.clone().err());
         self.touch(id);
         outcome?;
-        if let Some((error, is_final)) = failure.filter(|_| !is_draining) {
-            self.fail(id, &error, if is_final { Setback::Final } else { Setback::Error }, at);
+        match failure {
+            Some((error, is_final)) if role.replicas > 1 => {
+                self.fail_replica(id, user, &error, is_final, at);
+            }
+            Some((error, true)) => self.fail(id, &error, Setback::Final, at),
+            Some((error, false)) => self.fail(id, &error, Setback::Error, at),
+            None => {}
         }
         self.collect(id, false, at);
         Ok(())
+    }
+
+    /// One executor that is broken must not fail a task that the others can do.
+    fn fail_replica(&mut self, id: RunId, user: &str, error: &str, is_final: bool, at: Millis) {
+        let task = self.plan.process.nodes[id.0].task();
+        let (Some(task), Some(leases), Some(run)) =
+            (task, self.leases.get_mut(&id), self.runs.get_mut(&id))
+        else {
+            return;
+        };
+        let failures = leases.failures.entry(user.into()).or_default();
+        *failures += 1;
+        if !is_final && *failures <= task.retries {
+            (run.due, run.attempt) =
+                (at.saturating_add(task.backoff_after(*failures)), run.attempt + 1);
+        } else if !leases.out.iter().any(|it| it == user) {
+            leases.out.push(user.into());
+        }
+        if task.role.as_ref().is_some_and(|it| leases.out.len() >= it.replicas) {
+            self.fail(id, error, Setback::Final, at);
+        }
     }
 
     pub(super) fn end_leases(&mut self, id: RunId, at: Millis, is_meant: impl Fn(&Lease) -> bool) {
@@ -90,6 +118,11 @@ impl Instance {
         match self.run(id).map(|it| &it.stage) {
             Some(Stage::Posted) => self.collect(id, true, at),
             Some(Stage::Assigned) => self.fall_back(id, at),
+            Some(Stage::InConflict) => {
+                let resolver = self.runs.iter().find(|it| it.1.purpose == Purpose::Resolves(id));
+                resolver.map(|it| *it.0).into_iter().for_each(|it| self.close(it));
+                self.fall_back(id, at);
+            }
             _ => {}
         }
     }
@@ -106,13 +139,14 @@ impl Instance {
             return if is_overdue { self.close(id) } else { self.drain(id) };
         }
         let needed = if role.joint.is_some() { role.replicas } else { 1 };
-        if leases.results.len() < needed && !is_overdue {
+        let excused = if role.joint.is_some() { leases.out.len() } else { 0 };
+        if leases.results.len() + excused < needed && !is_overdue {
             return;
         }
         let results = &leases.results;
         match (settle(results, needed, role.joint.as_ref()), self.graph.resolvers[id.0]) {
             (Some(output), _) => self.settle(id, output.clone(), false),
-            (None, Some(resolver)) if !results.is_empty() => {
+            (None, Some(resolver)) if !results.is_empty() && !is_overdue => {
                 let mut scope = self.runs[&id].scope.clone();
                 Arc::make_mut(&mut scope).add_results(results.clone());
                 self.enter(id, Stage::InConflict);
@@ -132,6 +166,7 @@ impl Instance {
                 let wait = Duration::from_millis(task.wait_ms.unwrap_or(0));
                 format!("it had no result in {}", humantime::format_duration(wait))
             }
+            _ if task.resolver().is_some() => "its conflict was not settled in time".into(),
             count => format!("no majority is among its {count} results"),
         };
         self.fail(id, &error, Setback::Final, at);
@@ -144,7 +179,8 @@ impl Instance {
     fn enter(&mut self, id: RunId, stage: Stage) {
         if let Some(run) = self.runs.get_mut(&id) {
             // What an agent says of the attempt that it was making no longer counts.
-            (run.stage, run.overdue_at, run.attempt) = (stage, None, run.attempt + 1);
+            run.overdue_at.take_if(|_| matches!(stage, Stage::Settled { .. }));
+            (run.stage, run.attempt) = (stage, run.attempt + 1);
             self.touch(id);
         }
     }

@@ -54,7 +54,7 @@ fn any_event(rng: &mut StdRng) -> Value {
 #[test]
 fn no_order_of_requests_gives_out_more_than_there_is() {
     let (mut settled, mut by_delegates) = (0, 0);
-    for seed in 0..600 {
+    for seed in 0..1500 {
         let mut rng = StdRng::seed_from_u64(seed);
         let (replicas, is_joint) = *[(1, false), (2, false), (3, true)].choose(&mut rng).unwrap();
         let mut instance = instance(&format!("replicas = {replicas}\njoint = {is_joint}"));
@@ -88,4 +88,77 @@ fn no_order_of_requests_gives_out_more_than_there_is() {
         }
     }
     assert!(settled > 100 && by_delegates > 5, "{settled} {by_delegates}");
+}
+
+/// Under a lease that is named after its user. Gives the refusal.
+fn ask(instance: &mut Instance, user: &str, action: &str, n: u8) -> Option<String> {
+    let event = json!({
+        "at": 0, "by": user, "event": "asked", "role": "r", "id": "x", "instance": "i", "node": "t",
+        "round": 1, "lease": user, "action": action, "output": {"n": n}, "error": "broken",
+    });
+    instance.apply(serde_json::from_value(event).unwrap(), 1 << 20)
+}
+
+fn stages(instance: &Instance) -> String {
+    instance
+        .runs()
+        .map(|(id, run)| format!("{} {:?};", instance.node(id.0).name, run.stage))
+        .collect::<Vec<_>>()
+        .concat()
+}
+
+#[test]
+fn a_broken_executor_uses_up_only_its_own_replica() {
+    for settings in ["replicas = 2", "replicas = 3\njoint = true"] {
+        let mut instance = instance(settings);
+        for action in ["take", "fail", "take", "fail"] {
+            assert_eq!(ask(&mut instance, "bad", action, 0), None);
+        }
+        for _ in 0..100 {
+            assert!(ask(&mut instance, "bad", "take", 0).unwrap().contains("too often"));
+        }
+        for (user, action) in [("a", "take"), ("a", "done"), ("b", "take"), ("b", "done")] {
+            ask(&mut instance, user, action, 1);
+        }
+        assert!(stages(&instance).starts_with("t Settled"), "{}", stages(&instance));
+    }
+}
+
+#[test]
+fn a_cancel_awaits_each_joint_replica_and_undoes_each() {
+    let mut instance = instance("replicas = 3\njoint = true");
+    for (user, action) in [("a", "take"), ("b", "take"), ("a", "done")] {
+        ask(&mut instance, user, action, 1);
+    }
+    instance.apply(Event::Stopped(Ending::failed(String::new())).by(""), 0);
+    assert!(ask(&mut instance, "c", "take", 0).is_some());
+    assert_eq!(ask(&mut instance, "b", "done", 2), None);
+    for (round, n) in [(1, 2), (2, 1)] {
+        let (_, run) = instance.runs().next().unwrap();
+        assert_eq!(run.scope.latest("n"), Some(&json!(n)));
+        let fired = Event::Fired {
+            node: "undo".into(),
+            round,
+            output: None,
+            edges: vec![],
+            is_default: false,
+        };
+        instance.apply(fired.by(""), 0);
+    }
+    assert!(instance.is_over());
+}
+
+#[test]
+fn the_longest_wait_holds_through_a_conflict() {
+    let mut instance = instance(
+        "replicas = 2\njoint = true\ndefault = {}\nconflict = 'edit'\n[tasks.edit]\nrole = 'r'",
+    );
+    for (user, action, n) in
+        [("a", "take", 0), ("b", "take", 0), ("a", "done", 1), ("b", "done", 2)]
+    {
+        ask(&mut instance, user, action, n);
+    }
+    assert_eq!(stages(&instance), "edit Posted;t InConflict;");
+    instance.apply(Event::Overdue { node: "t".into(), round: 1 }.by(""), 0);
+    assert_eq!(stages(&instance), "t Settled { output: {}, is_default: true };");
 }

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::{Instance, Purpose, Run, RunId, Stage, Verdict};
 use crate::expression::Scope;
-use crate::{Ending, Millis, Object, Outcome};
+use crate::{Ending, Millis, Outcome};
+
+/// Beyond this, only the history names each compensation that has failed.
+const LONG_REASON_BYTES: usize = 10_000;
 
 impl Instance {
     /// How it will end, while it has compensations to run.
@@ -22,21 +25,21 @@ impl Instance {
             match &self.runs[&id] {
                 _ if self.graph.compensations[id.0].is_none() => self.close(id),
                 Run { stage: Stage::Assigned, due, has_overrun: false, .. } if *due <= at => {}
-                Run { stage: Stage::Settled { is_default: false, .. }, .. } => {}
-                Run { stage: Stage::Posted | Stage::InConflict, .. } => self.drain(id),
+                Run { stage: Stage::Posted, .. } => self.drain(id),
                 _ => self.close(id),
             }
         }
     }
 
-    /// Waits for a role's task only while someone has it and nobody has done it.
+    /// Waits for a role's task only while someone has it whose result would count.
     pub(super) fn drain(&mut self, id: RunId) {
+        let is_joint = self.node(id.0).role().is_some_and(|it| it.joint.is_some());
         let Some(leases) = self.leases.get_mut(&id) else { return };
         leases.is_draining = true;
-        match leases.results.first().cloned() {
-            Some(output) => self.settle(id, output, false),
-            None if leases.held().next().is_none() => self.close(id),
-            None => self.touch(id),
+        if leases.held().next().is_some() && (is_joint || leases.results.is_empty()) {
+            self.touch(id);
+        } else {
+            self.close(id);
         }
     }
 
@@ -45,12 +48,13 @@ impl Instance {
         self.debts.extend(self.graph.compensations[node].map(|it| (it, scope.clone())));
     }
 
-    /// A replica's result is an effect, though the task as a whole has come to nothing.
-    pub(super) fn owe_for_replicas(&mut self, id: RunId, mut scope: Arc<Scope>) {
-        let first: Option<&Object> = self.leases(id).and_then(|it| it.results.first());
-        if let Some(output) = first {
-            Arc::make_mut(&mut scope).record(&self.node(id.0).name, output.clone(), self.entries);
-            self.owe(id.0, &scope);
+    /// Each result that was taken is an effect, whatever becomes of the task as a whole.
+    pub(super) fn owe_for_replicas(&mut self, id: RunId, scope: &Scope) {
+        let leases = self.leases(id).filter(|_| self.graph.compensations[id.0].is_some());
+        for output in leases.map(|it| it.results.clone()).unwrap_or_default() {
+            let mut scope = scope.clone();
+            scope.record(&self.node(id.0).name, output, self.entries);
+            self.owe(id.0, &scope.into());
         }
     }
 
@@ -58,7 +62,9 @@ impl Instance {
     pub(super) fn fail_to_undo(&mut self, why: &str) {
         if let Some(ending) = &mut self.stopping {
             ending.outcome = Outcome::Failed;
-            ending.reason = format!("{}; and not all is undone, since {why}", ending.reason);
+            if ending.reason.len() < LONG_REASON_BYTES {
+                ending.reason = format!("{}; and not all is undone, since {why}", ending.reason);
+            }
         }
     }
 

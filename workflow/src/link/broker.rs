@@ -52,6 +52,12 @@ impl Origin {
     }
 }
 
+impl std::fmt::Display for Origin {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} in vhost {} at {}", self.user, self.vhost, self.nodes.join(","))
+    }
+}
+
 fn address(node: &AMQPUri) -> String {
     format!("{}:{}", node.authority.host, node.authority.port)
 }

@@ -64,7 +64,7 @@ fn deduplicating(kind: &str, ttl_ms: i64) -> FieldTable {
     ])
 }
 
-async fn declare(channel: &Channel, name: &str, arguments: FieldTable) -> Result<u32, Error> {
+pub async fn declare(channel: &Channel, name: &str, arguments: FieldTable) -> Result<u32, Error> {
     let durable = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
     Ok(channel.queue_declare(name.into(), durable, arguments).await?.message_count())
 }
@@ -75,7 +75,7 @@ fn forgetful(mut arguments: FieldTable) -> FieldTable {
     arguments
 }
 
-pub(super) async fn declare_exchange(
+pub async fn declare_exchange(
     channel: &Channel,
     name: &str,
     kind: ExchangeKind,

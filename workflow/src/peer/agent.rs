@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::executions::{Execution, within};
 use super::{Session, step};
@@ -27,6 +28,8 @@ pub struct Agent {
     worker: Option<Address>,
     round: u64,
     run: Run,
+    /// Fires if there is no more point in beginning.
+    stopping: CancellationToken,
     /// It is held until the result is in the stream.
     execution: Option<Arc<Execution>>,
 }
@@ -45,7 +48,12 @@ impl Agent {
         instance: &Instance,
         (node, round): RunId,
         run: &Run,
+        stopping: &CancellationToken,
     ) -> Self {
+        // One that was moved may have had its effect elsewhere, and must give a result to be undone by.
+        let is_fresh = run.attempt == 1
+            && !run.is_compensation()
+            && *instance.seat(node) == instance.plan.seats[node];
         Self {
             session: session.clone(),
             instance: instance.plan.id.clone(),
@@ -54,6 +62,7 @@ impl Agent {
             worker: instance.seat(node).worker.clone(),
             round,
             run: run.clone(),
+            stopping: if is_fresh { stopping.clone() } else { CancellationToken::new() },
             execution: None,
         }
     }
@@ -71,7 +80,9 @@ impl Agent {
                     None => match self.session.executions.join(call, None) {
                         Ok(joined) => {
                             self.execution = Some(joined.clone());
-                            joined.begun().await;
+                            if self.stopping.run_until_cancelled(joined.begun()).await.is_none() {
+                                joined.withdraw();
+                            }
                             self.announcing(joined.output()).await?
                         }
                         Err(failure) => Err(failure),

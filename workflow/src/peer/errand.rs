@@ -93,27 +93,12 @@ impl Errand {
         self.kept.brief.request(&self.kept.lease, action)
     }
 
-    /// One on the broker that the task came from. If that has moved, it is known by the task.
     async fn board(&self) -> Arc<Board> {
         let mut connected = self.post.board.clone();
         loop {
             let board = connected.borrow_and_update().clone();
             if let Some(board) = board.filter(|it| !it.link.lost.is_cancelled()) {
-                let (kept, own) = (&self.kept.origin, &self.post.origin);
-                let is_known = |all: &crate::work::Worklist| {
-                    let leases = &all.get(&self.id)?.state.leases;
-                    leases
-                        .iter()
-                        .find(|it| it.is_named(&self.kept.lease) && it.user == own.user)
-                        .map(drop)
-                };
-                if kept.is_same(own) || is_known(&board.worklist.borrow()).is_some() {
-                    return board;
-                }
-                tracing::warn!(
-                    task = self.id,
-                    "a task on this device is for another user or broker"
-                );
+                return board;
             }
             if connected.changed().await.is_err() {
                 std::future::pending::<()>().await;

@@ -38,7 +38,7 @@ enum Stage {
 
 /// The call is stopped when the last of these is dropped.
 pub struct Execution {
-    stage: watch::Receiver<Stage>,
+    stage: watch::Sender<Stage>,
     id: (String, u32),
     table: Arc<Table>,
     _task: AbortOnDropHandle<()>,
@@ -72,10 +72,13 @@ impl Executions {
         if let Some(running) = table.get(&id).and_then(Weak::upgrade) {
             return Ok(running);
         }
-        let (turns, (tell, stage)) = (self.turns.clone(), watch::channel(Stage::Waiting));
+        let (turns, stage) = (self.turns.clone(), watch::Sender::new(Stage::Waiting));
+        let tell = stage.clone();
         let task = tokio::spawn(async move {
             let _turn = turns.acquire().await;
-            tell.send_replace(Stage::Running);
+            if !leave_waiting(&tell, Stage::Running) {
+                return;
+            }
             let (timeout_ms, work) = (
                 call.timeout_ms,
                 AssertUnwindSafe(async { (service.handler)(call).await }).catch_unwind(),
@@ -106,6 +109,10 @@ impl Executions {
     }
 }
 
+fn leave_waiting(stage: &watch::Sender<Stage>, next: Stage) -> bool {
+    stage.send_if_modified(|it| matches!(it, Stage::Waiting).then(|| *it = next).is_some())
+}
+
 pub async fn within(
     timeout_ms: Option<u64>,
     work: impl Future<Output = Result<Value, Failure>>,
@@ -117,12 +124,17 @@ pub async fn within(
 }
 
 impl Execution {
+    /// It fails, unless it has begun.
+    pub fn withdraw(&self) {
+        leave_waiting(&self.stage, Stage::Done(Err(Failure::for_good("it had not begun"))));
+    }
+
     pub async fn begun(&self) {
-        let _ = self.stage.clone().wait_for(|it| !matches!(it, Stage::Waiting)).await;
+        let _ = self.stage.subscribe().wait_for(|it| !matches!(it, Stage::Waiting)).await;
     }
 
     pub async fn output(&self) -> Result<Value, Failure> {
-        let mut stage = self.stage.clone();
+        let mut stage = self.stage.subscribe();
         match stage.wait_for(|it| matches!(it, Stage::Done(_))).await.as_deref() {
             Ok(Stage::Done(output)) => output.clone(),
             _ => Err(Failure::passing("the peer is stopping")),

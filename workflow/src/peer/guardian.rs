@@ -27,6 +27,8 @@ use crate::{
 const ANNOUNCE_EVERY: Duration = Duration::from_hours(12);
 /// A long wait looks at the clock this often, in case the machine has slept.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+/// Of requests that changed nothing. The history has its own copy of each result.
+const KEPT_REFUSED_BYTES: usize = 16 * 1024 * 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
@@ -92,6 +94,7 @@ async fn see_through(
         instance: Instance::start(first)?,
         log,
         entries: vec![json],
+        refused_bytes: 0,
         has_ended_entry: false,
         steward: Steward::default(),
         placed: HashSet::new(),
@@ -138,6 +141,7 @@ struct Guardian<'a> {
     log: Log,
     /// As JSON, for the history.
     entries: Vec<Vec<u8>>,
+    refused_bytes: usize,
     has_ended_entry: bool,
     steward: Steward,
     /// The inboxes that have been told to read the stream.
@@ -168,7 +172,11 @@ impl<'a> Guardian<'a> {
         }
         if let Event::Asked { .. } = entry.event {
             self.instance.annotate(&mut entry, json.len());
-            self.entries.push(serde_json::to_vec(&entry).unwrap_or(json));
+            let is_refused = matches!(entry.event, Event::Asked { refusal: Some(_), .. });
+            self.refused_bytes += if is_refused { json.len() } else { 0 };
+            if !is_refused || self.refused_bytes <= KEPT_REFUSED_BYTES {
+                self.entries.push(serde_json::to_vec(&entry).unwrap_or(json));
+            }
         } else {
             self.instance.apply(entry, json.len());
             self.entries.push(json);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use super::Session;
 use super::agent::Agent;
@@ -25,6 +26,7 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
     };
     let (mut agents, mut at_work) =
         (JoinSet::new(), HashMap::<RunId, (u32, Seat, AbortHandle)>::new());
+    let stopping = CancellationToken::new();
     while !instance.is_over() {
         // What has arrived may already have made the work needless.
         let next = if let Some(next) = log.next().now_or_never() {
@@ -47,7 +49,7 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
                     (
                         run.attempt,
                         instance.seat(id.0).clone(),
-                        agents.spawn(Agent::new(session, &instance, id, run).act()),
+                        agents.spawn(Agent::new(session, &instance, id, run, &stopping).act()),
                     )
                 });
             }
@@ -62,6 +64,9 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
         };
         let Some((entry, json)) = next? else { break };
         instance.apply(entry, json.len());
+        if instance.stopping().is_some() {
+            stopping.cancel();
+        }
     }
     Ok(())
 }

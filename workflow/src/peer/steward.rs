@@ -8,8 +8,12 @@ use futures_util::future::try_join_all;
 use super::step;
 use crate::instance::{Run, RunId, Stage};
 use crate::link::Link;
+use crate::link::topology::REQUESTS;
 use crate::work::{Notice, State};
 use crate::{Brief, Entry, Error, Event, Failure, Instance, Millis, Plan, now};
+
+const GRACE_MS: Millis = 250;
+const LONGEST_GRACE_MS: Millis = 60_000;
 
 #[derive(Default)]
 pub struct Steward {
@@ -17,6 +21,8 @@ pub struct Steward {
     briefed: HashSet<RunId>,
     /// The ids of the entries that it has written.
     written: HashSet<String>,
+    /// While a deadline is held back: since when, and when requests were last seen waiting.
+    grace: Option<(Millis, Millis)>,
 }
 
 pub fn roles(plan: &Plan) -> BTreeSet<&str> {
@@ -50,21 +56,38 @@ impl Steward {
             }
         }
         try_join_all(posts).await?;
-        let (mut wake_at, now) = (None::<Millis>, now());
+        let (mut wake_at, mut overdue, now) = (None::<Millis>, Vec::new(), now());
+        let mut wake = |at: Millis| wake_at = Some(wake_at.map_or(at, |it| it.min(at)));
         for (id, run) in instance.runs() {
             for (at, event) in deadlines(instance, id, run) {
-                if at <= now {
-                    events.push(event());
-                } else {
-                    wake_at = Some(wake_at.map_or(at, |it| it.min(at)));
+                match at {
+                    _ if at > now => wake(at),
+                    _ if run.is_assigned() => events.push(event()),
+                    _ => overdue.push(event()),
                 }
             }
             events.extend(firing(instance, id, run));
+        }
+        if overdue.is_empty() {
+            self.grace = None;
+        } else if self.has_heard_all(link, now).await? {
+            events.extend(overdue);
+        } else {
+            wake(now + GRACE_MS / 2);
         }
         let mut entries: Vec<Entry> = events.into_iter().map(|it| it.by(peer)).collect();
         entries.retain(|it| it.id().is_none_or(|id| self.written.insert(id)));
         try_join_all(entries.iter().map(|it| link.append(&instance.plan.id, it))).await?;
         Ok(wake_at)
+    }
+
+    /// A result that reached the broker in time may still be on its way, above all after an outage.
+    async fn has_heard_all(&mut self, link: &Link, now: Millis) -> Result<bool, Error> {
+        let (since, busy_at) = self.grace.get_or_insert((now, now));
+        if link.length_of(REQUESTS).await?.unwrap_or(0) > 0 {
+            *busy_at = now;
+        }
+        Ok(now >= (*busy_at + GRACE_MS).min(*since + LONGEST_GRACE_MS))
     }
 
     /// Or else the failure of a task whose inputs cannot be had.
@@ -74,7 +97,8 @@ impl Steward {
         let mut state = State::default();
         if let (Some(leases), Some(role)) = (instance.leases(id), node.role()) {
             (state.version, state.free) = (leases.version, leases.free(role));
-            state.leases.clone_from(&leases.all);
+            (state.since, state.leases, state.out) =
+                (leases.since, leases.public(), leases.out.clone());
         }
         let mut brief = None;
         if let Some(run) = run {

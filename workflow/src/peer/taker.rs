@@ -62,13 +62,20 @@ impl<'a> Taker<'a> {
 
     /// It begins with what the device has, connected or not.
     pub async fn work(&self) -> Result<Infallible, Error> {
-        let (mut errands, mut in_hand) = (JoinSet::new(), HashSet::new());
+        let (mut errands, mut in_hand, mut has_warned) = (JoinSet::new(), HashSet::new(), false);
         let (mut connected, mut kept) = (self.connected.subscribe(), self.post.device.all()?);
         loop {
             let board = connected.borrow_and_update().clone();
             let mut worklist = board.as_ref().map(|it| it.worklist.clone());
             worklist.iter_mut().for_each(watch::Receiver::mark_unchanged);
-            while let Some(next) = kept.pop().or_else(|| self.pick(board.as_deref()?, &in_hand)) {
+            let is_own = |it: &mut Kept| it.is_for(&self.post.origin, board.as_deref());
+            let mut own: Vec<_> = kept.extract_if(.., is_own).collect();
+            if board.is_some() && !std::mem::replace(&mut has_warned, true) {
+                for it in &kept {
+                    tracing::warn!(task = self.post.device.describe_foreign(it), "leaving a task");
+                }
+            }
+            while let Some(next) = own.pop().or_else(|| self.pick(board.as_deref()?, &in_hand)) {
                 in_hand.insert(next.brief.id());
                 errands.spawn(Errand::new(self.post.clone(), next).run());
             }

@@ -25,6 +25,10 @@ impl Process {
             let resolver = graph.resolvers[place].and_then(|it| self.nodes[it].task());
             let found = [
                 as_aide,
+                task.default
+                    .as_ref()
+                    .filter(|_| graph.compensations.contains(&Some(place)))
+                    .map(|_| "it is a compensation, which a default would leave undone".into()),
                 fault_of_role(task),
                 fault_of_default(task),
                 resolver.and_then(|it| fault_of_resolver(task, it)),

@@ -23,6 +23,7 @@ pub(crate) use self::role::{MAX_REPLICAS, check_name as check_role};
 use crate::{Error, Millis, Object, Pin, Pins, text_file};
 
 pub(crate) const ELSE: &str = "else";
+const MAX_BACKOFF_MS: Millis = 5 * 60 * 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
@@ -154,10 +155,10 @@ impl Task {
         }
     }
 
-    /// Each replica brings its own retries.
-    pub(crate) fn attempts(&self) -> u32 {
-        let replicas = self.role.as_ref().map_or(1, |it| it.replicas.try_into().unwrap_or(1));
-        self.retries.saturating_add(1).saturating_mul(replicas)
+    pub(crate) fn backoff_after(&self, failures: u32) -> Millis {
+        let doubled =
+            self.backoff_ms.saturating_mul(2_u64.saturating_pow(failures.saturating_sub(1)));
+        doubled.min(MAX_BACKOFF_MS.max(self.backoff_ms))
     }
 
     /// The task that settles its conflicts.

@@ -162,10 +162,8 @@ fn equip_resolvers(tasks: &mut BTreeMap<String, TaskTable>) {
     for (name, outputs) in named.collect::<Vec<_>>() {
         if let Some(resolver) = tasks.get_mut(&name) {
             resolver.outputs = resolver.outputs.take().or(outputs);
-            if resolver.inputs.is_empty() {
-                let list = InputValue::Typed { from: None, pin: Type::List.into() };
-                resolver.inputs.insert(RESULTS.into(), list);
-            }
+            let list = InputValue::Typed { from: None, pin: Type::List.into() };
+            resolver.inputs.entry(RESULTS.into()).or_insert(list);
         }
     }
 }

@@ -50,8 +50,8 @@ pub struct Listing {
     pub handed_in: Vec<(String, Receipt)>,
     /// Why it has only what is on the device.
     pub offline: Option<String>,
-    /// Results on the device that are for another user or broker.
-    pub foreign: usize,
+    /// In words, each result on the device that is for another user or broker.
+    pub foreign: Vec<String>,
 }
 
 fn silence() -> Error {
@@ -70,12 +70,8 @@ impl Desk {
         timeout(3 * ANSWER_WITHIN, board).await.map_err(|_| silence())?
     }
 
-    /// A broker that has moved is known by the leases that it shows.
     fn is_own(&self, kept: &Kept, board: Option<&Board>) -> bool {
-        let shows = |item: Item| item.state.leases.iter().any(|it| it.is_named(&kept.lease));
-        kept.origin.is_same(&self.broker.origin())
-            || (kept.origin.user == self.user
-                && board.and_then(|it| item(it, &kept.brief.id())).is_some_and(shows))
+        kept.is_for(&self.broker.origin(), board)
     }
 
     fn kept(&self, id: &str, board: Option<&Board>) -> Result<Option<Kept>, Error> {
@@ -148,7 +144,9 @@ impl Desk {
         for kept in all {
             match (&board, &kept.result) {
                 _ if !self.is_own(&kept, board.as_ref()) => {
-                    listing.foreign += usize::from(kept.result.is_some());
+                    listing
+                        .foreign
+                        .extend(kept.result.as_ref().map(|_| self.device.describe_foreign(&kept)));
                 }
                 (Some(board), Some(result)) => {
                     let receipt = self.hand_in(board, &kept, result).await?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Brief, Request};
+use super::{Board, Brief, Request};
 use crate::link::Origin;
 use crate::{Error, random_id};
 
@@ -38,6 +38,13 @@ impl Kept {
             is_granted: false,
             result: None,
         }
+    }
+
+    /// A broker that has moved is known by the task.
+    pub fn is_for(&self, origin: &Origin, board: Option<&Board>) -> bool {
+        let since = || Some(board?.worklist.borrow().get(&self.brief.id())?.state.since);
+        self.origin.is_same(origin)
+            || (self.origin.user == origin.user && since() == Some(self.brief.since))
     }
 }
 
@@ -87,6 +94,20 @@ impl Device {
         Ok(all)
     }
 
+    fn path(&self, kept: &Kept) -> PathBuf {
+        self.0.join(format!("{}.task", kept.lease))
+    }
+
+    /// What to tell of a task that is not for the present user and broker.
+    pub fn describe_foreign(&self, kept: &Kept) -> String {
+        let (id, path) = (kept.brief.id(), self.path(kept));
+        format!(
+            "{id} is for another user or broker, {}, and stays in {}",
+            kept.origin,
+            path.display()
+        )
+    }
+
     pub async fn save(&self, kept: &Kept) -> Result<(), Error> {
         let json = serde_json::to_vec(kept).unwrap_or_default();
         self.change(kept, move |folder, path| {
@@ -115,7 +136,7 @@ impl Device {
     ) -> Result<(), Error> {
         // A lease that was taken elsewhere has a name of another's choosing.
         crate::plan::check_id(&kept.lease)?;
-        let (folder, path) = (self.0.clone(), self.0.join(format!("{}.task", kept.lease)));
+        let (folder, path) = (self.0.clone(), self.path(kept));
         let done = tokio::task::spawn_blocking(move || work(&folder, &path)).await;
         done.unwrap_or_else(|it| Err(it.into())).map_err(|error| failure(&self.0, error))
     }

@@ -59,6 +59,9 @@ impl Request {
                 0
             }
             Action::Fail { error, .. } => error.len(),
+            Action::Delegate { conflict: Some(Conflict::Task(_)), .. } => {
+                return Err("the rule for delegates is majority or first".into());
+            }
             Action::Delegate { to, .. } => to.iter().map(|it| it.len() + 1).sum(),
             _ => 0,
         };

@@ -32,6 +32,7 @@ pub struct Brief {
 pub struct State {
     /// A guardian that has been replaced may still post an earlier one.
     pub version: u64,
+    pub since: Millis,
     pub is_open: bool,
     /// How many more may take it.
     pub free: usize,
@@ -39,6 +40,8 @@ pub struct State {
     /// The end of its back-off.
     pub due: Millis,
     pub leases: Vec<Lease>,
+    /// The users who have failed at it too often.
+    pub out: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -86,7 +89,8 @@ impl Item {
     pub fn may_be_taken_by(&self, user: &str) -> bool {
         let State { is_open, free, leases, .. } = &self.state;
         let is_joint = self.brief.as_ref().is_some_and(|it| it.role.joint.is_some());
-        let has_part = is_joint && leases.iter().any(|it| it.user == user);
+        let has_part = (is_joint && leases.iter().any(|it| it.user == user))
+            || self.state.out.iter().any(|it| it == user);
         *is_open && (leases.iter().any(|it| it.awaits(user)) || (*free > 0 && !has_part))
     }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use lebre_workflow::{Failure, Outcome, Service};
+use lebre_workflow::{Failure, Outcome, Peer, Service};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -82,4 +82,23 @@ async fn a_cancel_lets_a_task_finish_if_it_can_be_undone_unless_it_is_forced() {
         assert_eq!(soon(started.ending()).await.unwrap().outcome, Outcome::Cancelled);
         assert_eq!(*undone.lock(), [1]);
     }
+}
+
+#[tokio::test]
+async fn a_cancel_begins_no_task_that_was_waiting_for_its_turn() {
+    let (site, (undo, undone), (slow, running)) = (Site::new(), undo(), stuck("slow"));
+    let peer = Peer::new("a")
+        .concurrency(1.try_into().unwrap())
+        .offer(slow)
+        .offer(undo)
+        .offer(echo("echo"));
+    let _peer = soon(peer.start(&site.broker)).await.unwrap();
+    let _busy = site.start("start = 'slow'\ntasks.slow = {}", json!({})).await;
+    reaches(&running, 1).await;
+    let text = "start = 'echo'\ntasks.undo = {}\ntasks.echo.compensation = 'undo'";
+    let started = site.start(text, json!({})).await;
+    soon(async { while site.client.history(&started.id).await.unwrap().len() < 2 {} }).await;
+    site.client.cancel(&started.id, "").await.unwrap();
+    assert_eq!(soon(started.ending()).await.unwrap().outcome, Outcome::Cancelled);
+    assert!(undone.lock().is_empty());
 }

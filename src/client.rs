@@ -1,0 +1,70 @@
+//! What the commands that are AMQP clients share.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use lebre_workflow::Broker;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::ctl::printable;
+
+#[derive(Args)]
+pub struct BrokerOption {
+    /// The broker, or a cluster's nodes with commas between. By default `$LEBRE_AMQP_URL`, or this machine's.
+    #[arg(long, global = true, value_name = "amqp[s]://USER:PASSWORD@HOST:PORT/VHOST")]
+    broker: Option<String>,
+}
+
+impl BrokerOption {
+    pub fn resolve(self) -> Result<Broker> {
+        let url = self
+            .broker
+            .or_else(|| std::env::var("LEBRE_AMQP_URL").ok().filter(|it| !it.is_empty()));
+        Ok(url.as_deref().unwrap_or("amqp://127.0.0.1").parse()?)
+    }
+}
+
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|it| *it <= Duration::from_hours(1))
+        .ok_or("expected a time such as 500ms, of up to an hour")
+}
+
+pub fn say(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", printable(&text.to_string()))
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let [terminate, interrupt, hang_up] =
+        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let (mut terminate, mut interrupt, mut hang_up) = (terminate?, interrupt?, hang_up?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    })
+}
+
+pub fn ended(outcome: Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        format!("lebre: {error:#}").lines().for_each(note);
+        ExitCode::FAILURE
+    })
+}

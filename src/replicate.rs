@@ -1,0 +1,126 @@
+//! `lebre replicate`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use lebre_workflow::Broker;
+use lebre_workflow::replicate::{Cursor, Endpoint, Gateway, Halt, Keeper, Position};
+
+use crate::client::{BrokerOption, ended, parse_time, say, stop_signal};
+use crate::logging;
+use crate::monitor::raise_file_limit;
+
+/// A supervisor should not start it again.
+const NEEDS_AN_OPERATOR: u8 = 3;
+
+/// Make an unmodified Redis or HTTP server fault-tolerant, through a stream.
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    broker: BrokerOption,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Take clients' requests into a service's log, and give them the first reply.
+    Gateway {
+        #[command(flatten)]
+        place: Place,
+        /// How long a client waits for a reply.
+        #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time)]
+        timeout: Duration,
+    },
+    /// Feed a service's log to one replica.
+    Cursor {
+        #[command(flatten)]
+        replica: Replica,
+        /// For HTTP: a server that starts empty. The cursor runs it, and rebuilds it from the log.
+        #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["position_path", "position_file"])]
+        command: Vec<OsString>,
+    },
+    /// Print a replica's position in the log.
+    Position {
+        #[command(flatten)]
+        replica: Replica,
+        /// Set it instead. A wrong one makes the replica wrong.
+        #[arg(long, value_name = "POSITION")]
+        set: Option<Position>,
+    },
+}
+
+#[derive(Args)]
+struct Place {
+    /// The name that its gateways and cursors share.
+    service: String,
+    /// Where the gateway or the replica listens. `$LEBRE_REDIS_PASSWORD` can stand for the password.
+    #[arg(value_name = "redis://[:PASSWORD@]HOST:PORT | http://HOST:PORT")]
+    url: String,
+}
+
+#[derive(Args)]
+struct Replica {
+    #[command(flatten)]
+    place: Place,
+    /// For HTTP: where the server reports its position.
+    #[arg(long, value_name = "/PATH", conflicts_with = "position_file")]
+    position_path: Option<String>,
+    /// For HTTP: where to keep the position of a server that never loses what it has answered.
+    #[arg(long, value_name = "FILE")]
+    position_file: Option<PathBuf>,
+}
+
+impl Place {
+    fn endpoint(&self) -> Result<Endpoint> {
+        let password = std::env::var("LEBRE_REDIS_PASSWORD").ok().filter(|it| !it.is_empty());
+        Ok(self.url.parse::<Endpoint>()?.or_password(password))
+    }
+}
+
+impl Replica {
+    fn cursor(self, broker: Broker, command: Vec<OsString>) -> Result<Cursor> {
+        let keeper = self.position_path.map(Keeper::Path).or(self.position_file.map(Keeper::File));
+        let keeper = keeper.or((!command.is_empty()).then_some(Keeper::Command(command)));
+        Ok(Cursor::new(broker, &self.place.service, self.place.endpoint()?, keeper)?)
+    }
+}
+
+// One thread gathers larger batches, and wakes no other.
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(options: Options) -> ExitCode {
+    let outcome = perform(options).await;
+    let is_unsafe =
+        outcome.as_ref().is_err_and(|it| matches!(it.downcast_ref(), Some(Halt::Unsafe(_))));
+    let code = ended(outcome.map(|()| ExitCode::SUCCESS));
+    if is_unsafe { NEEDS_AN_OPERATOR.into() } else { code }
+}
+
+async fn perform(Options { broker, verb }: Options) -> Result<()> {
+    let broker = broker.resolve()?;
+    logging::start(&logging::Settings::plain_stderr())?;
+    match verb {
+        Verb::Gateway { place, timeout } => {
+            raise_file_limit();
+            let gateway = Gateway::bind(broker, &place.service, place.endpoint()?, timeout).await?;
+            let ready = || drop(say(format_args!("listening on {}", gateway.endpoint())));
+            let stop = stop_signal()?;
+            gateway.run(stop, ready).await?;
+        }
+        Verb::Cursor { replica, command } => {
+            replica.cursor(broker, command)?.run(stop_signal()?, || drop(say("ready"))).await?;
+        }
+        Verb::Position { replica, set } => {
+            let mut cursor = replica.cursor(broker, Vec::new())?;
+            if let Some(position) = set {
+                cursor.set_position(position).await?;
+            }
+            say(cursor.position().await?)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+
+use lebre_conformance::wait_until;
+
+use super::{Daemon, Site, own_address};
+use crate::cluster::fixture::Run;
+
+/// Gives the whole response.
+pub fn exchange(address: &str, head: &str, body: &[u8]) -> std::io::Result<String> {
+    let (mut socket, mut response) = (TcpStream::connect(address)?, String::new());
+    socket.write_all(
+        &[head.as_bytes(), b"\r\nHost: h\r\nConnection: close\r\n\r\n", body].concat(),
+    )?;
+    socket.read_to_string(&mut response).map(|_| response)
+}
+
+#[track_caller]
+fn assert_answers(server: &Daemon, head: &str, body: &[u8], status: u16, end: &str) {
+    let response = exchange(&server.address, head, body).unwrap();
+    assert!(
+        response.starts_with(&format!("HTTP/1.1 {status}")) && response.trim_end().ends_with(end),
+        "{response}"
+    );
+}
+
+#[test]
+fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
+    let site = Site::new();
+    let (gateway, large) = (site.gateway("http://", "300ms"), vec![b'x'; 5 << 20]);
+    assert_answers(
+        &gateway,
+        "GET / HTTP/1.1\r\nUpgrade: websocket",
+        b"",
+        501,
+        "cannot be replicated",
+    );
+    assert_answers(
+        &gateway,
+        "POST /a HTTP/1.1\r\nContent-Length: 5242880",
+        &large,
+        413,
+        "cannot be replicated",
+    );
+    let chunked = "POST /a HTTP/1.1\r\nTransfer-Encoding: chunked";
+    assert_answers(
+        &gateway,
+        chunked,
+        &[b"500000\r\n", &large[..]].concat(),
+        413,
+        "cannot be replicated",
+    );
+    assert_answers(&gateway, chunked, b"1\r\nx\r\n0\r\n\r\n", 504, "may still be applied");
+    Run::of(&mut site.replicate("cursor", "http://127.0.0.1:1", &[])).fails(1, "--position-path");
+
+    let (replica, gateway) = (site.counter(), site.gateway("http://", "20s"));
+    let _cursor = site.cursor("http://", &replica.address, &["--position-path", "/position"]);
+    assert_answers(&gateway, "POST /a HTTP/1.1\r\nLebre-After: 9.0.9", b"", 200, "\n2");
+    // The server refuses this before it looks at the position.
+    assert_answers(&gateway, "PUT /a HTTP/1.1", b"", 501, "</html>");
+    assert_answers(&gateway, "GET / HTTP/1.1", b"", 200, r#"{"a": 2}"#);
+    site.cursor("http://", &replica.address, &["--position-path", "/"]).halts("with no position");
+    site.cursor("http://", &replica.address, &["--", "true"]).halts("did not start");
+}
+
+#[test]
+fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
+    let (site, address) = (Site::new(), own_address());
+    let (gateway, server) = (site.gateway("http://", "50ms"), TcpListener::bind(&address).unwrap());
+    for name in ["a", "b", "c"] {
+        assert_answers(&gateway, &format!("POST /{name} HTTP/1.1"), b"", 504, "applied");
+    }
+    let file = ["--position-file", "position"];
+    let set = |position| {
+        Run::of(
+            site.replicate("position", &format!("http://{address}"), &file)
+                .args(["--set", position]),
+        )
+        .says(position)
+    };
+    let serve = |name: &str, reply: &str| loop {
+        let mut socket = server.accept().unwrap().0;
+        let head: Vec<_> = BufReader::new(&socket)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|it| !it.is_empty())
+            .collect();
+        if let Some(line) = head.first() {
+            assert_eq!(*line, format!("POST /{name} HTTP/1.1"));
+            return socket.write_all(reply.as_bytes()).unwrap();
+        }
+    };
+    let ok = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+    site.cursor("http://", &address, &file).halts("--set 0");
+    set("0");
+    let cursor = site.cursor("http://", &address, &file);
+    serve("a", ok);
+    serve("b", "");
+    let advice = cursor.halts("no reply came");
+    let [applied, not_applied] =
+        [1, 2].map(|it| advice.split("`--set ").nth(it).unwrap().split_once('`').unwrap().0);
+    set(not_applied);
+    let cursor = site.cursor("http://", &address, &file);
+    serve("b", "");
+    cursor.halts(applied);
+    set(applied);
+    let cursor = site.cursor("http://", &address, &file);
+    serve("c", ok);
+    cursor.says("ready");
+}
+
+#[test]
+fn a_server_that_its_cursor_runs_goes_with_it() {
+    let site = Site::new();
+    let mut cursor = site.rebuilding_cursor().says("ready");
+    cursor.kill();
+    wait_until("the server has gone", || TcpStream::connect(&cursor.address).is_err());
+}

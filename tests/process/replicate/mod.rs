@@ -1,0 +1,148 @@
+//! `lebre replicate`, with real servers behind it.
+
+mod http;
+mod redis;
+mod storm;
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use lebre_conformance::{Http, Lebre, wait_until};
+use tempfile::TempDir;
+
+use crate::{BINARY, start};
+
+const COUNTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/replicate/counter.py");
+
+/// A process that can be started again. It is killed on drop.
+struct Daemon {
+    command: Command,
+    child: Child,
+    output: PathBuf,
+    address: String,
+}
+
+/// Its service is called `s`.
+struct Site {
+    url: String,
+    broker: Option<Lebre>,
+    folder: TempDir,
+}
+
+/// No other socket takes it while its server is away.
+fn own_address() -> String {
+    let [a, b, c] = [(); 3].map(|()| rand::random_range(1..255));
+    format!("127.{a}.{b}.{c}:26379")
+}
+
+impl Daemon {
+    fn output(&self) -> String {
+        fs::read_to_string(&self.output).unwrap()
+    }
+
+    #[track_caller]
+    fn says(self, text: &str) -> Self {
+        wait_until(&format!("it says {text:?}"), || self.output().contains(text));
+        self
+    }
+
+    fn listening(self) -> Self {
+        wait_until("it listens", || TcpStream::connect(&self.address).is_ok());
+        self
+    }
+
+    fn kill(&mut self) {
+        assert_eq!(self.child.try_wait().unwrap(), None, "{}", self.output());
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+
+    fn restart(&mut self) {
+        self.child = self.command.spawn().unwrap();
+    }
+
+    #[track_caller]
+    fn halts(mut self, advice: &str) -> String {
+        wait_until("it ends", || self.child.try_wait().unwrap().is_some());
+        let (code, output) = (self.child.wait().unwrap().code(), self.output());
+        assert!(code == Some(3) && output.contains(advice), "{code:?} {output}");
+        output
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        eprintln!("{:?}:\n{}", self.command, self.output());
+    }
+}
+
+impl Site {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let broker = start(&folder.path().join("data"));
+        Self { url: format!("amqp://{}", broker.amqp_address()), broker: Some(broker), folder }
+    }
+
+    fn api(&self) -> Http {
+        Http::new(self.broker.as_ref().unwrap().http_address())
+    }
+
+    fn spawn(&self, mut command: Command, address: &str) -> Daemon {
+        let output = self.folder.path().join(format!("{}.log", rand::random::<u64>()));
+        let file = File::create(&output).unwrap();
+        command.current_dir(self.folder.path()).stdin(Stdio::null());
+        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        Daemon { command, child, output, address: address.into() }
+    }
+
+    fn replicate(&self, verb: &str, url: &str, options: &[&str]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(["replicate", verb, "s", url]).args(options);
+        command.env("LEBRE_AMQP_URL", &self.url).current_dir(self.folder.path());
+        command
+    }
+
+    /// `scheme` ends in `://`, or in a password.
+    fn gateway(&self, scheme: &str, timeout: &str) -> Daemon {
+        let address = own_address();
+        let command =
+            self.replicate("gateway", &format!("{scheme}{address}"), &["--timeout", timeout]);
+        self.spawn(command, &address).says("listening")
+    }
+
+    fn cursor(&self, scheme: &str, address: &str, options: &[&str]) -> Daemon {
+        self.spawn(self.replicate("cursor", &format!("{scheme}{address}"), options), address)
+    }
+
+    fn redis(&self, options: &[&str]) -> Daemon {
+        let (address, mut command) =
+            (own_address(), Command::new(std::env::var_os("LEBRE_REDIS").unwrap()));
+        let (host, port) = address.split_once(':').unwrap();
+        command.args(["--bind", host, "--port", port, "--save", "", "--protected-mode", "no"]);
+        command.args(["--appenddirname", host]).args(options);
+        self.spawn(command, &address).says("Ready to accept")
+    }
+
+    /// It has a database.
+    fn counter(&self) -> Daemon {
+        let (address, mut command) = (own_address(), Command::new("python3"));
+        command.arg(COUNTER).args(address.split(':')).arg(format!("{address}.db"));
+        self.spawn(command, &address).listening()
+    }
+
+    /// A cursor that runs its own counter, whose process id is in the file `pid`.
+    fn rebuilding_cursor(&self) -> Daemon {
+        let address = own_address();
+        let (host, port) = address.split_once(':').unwrap();
+        let script = r#"python3 "$@" & echo $! >pid; wait"#;
+        self.cursor("http://", &address, &["--", "sh", "-c", script, "sh", COUNTER, host, port])
+    }
+
+    fn kill_rebuilt_counter(&self) {
+        let pid = fs::read_to_string(self.folder.path().join("pid")).unwrap();
+        let pid = rustix::process::Pid::from_raw(pid.trim().parse().unwrap()).unwrap();
+        rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
+    }
+}

@@ -1,0 +1,188 @@
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+
+use lebre_conformance::{PATIENCE, wait_until};
+use serde_json::{Value, json};
+
+use super::{Daemon, Site};
+use crate::cluster::fixture::Run;
+
+pub struct Client(BufReader<TcpStream>);
+
+impl Client {
+    pub fn connect(address: &str) -> io::Result<Self> {
+        let socket = TcpStream::connect(address)?;
+        socket.set_read_timeout(Some(PATIENCE)).map(|()| Self(BufReader::new(socket)))
+    }
+
+    /// An error keeps its `-`.
+    fn read(&mut self) -> io::Result<Value> {
+        let mut line = String::new();
+        self.0.read_line(&mut line)?;
+        let (mark, rest) =
+            line.trim_end().split_at_checked(1).ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(match (mark, rest.parse::<usize>()) {
+            ("*", Ok(count)) => (0..count).map(|_| self.read()).collect::<Result<_, _>>()?,
+            ("$", Ok(length)) => {
+                let mut bytes = vec![0; length + 2];
+                self.0.read_exact(&mut bytes)?;
+                String::from_utf8_lossy(&bytes[..length]).into()
+            }
+            ("$", _) => Value::Null,
+            (":", _) => rest.parse::<i64>().unwrap().into(),
+            _ => line.trim_end().trim_start_matches('+').into(),
+        })
+    }
+
+    /// Sends commands with semicolons between in one write, and gives their replies.
+    pub fn try_all(&mut self, commands: &str) -> io::Result<Value> {
+        let mut bytes = Vec::new();
+        for words in commands.split("; ").map(|it| it.split(' ')) {
+            write!(bytes, "*{}\r\n", words.clone().count())?;
+            words.into_iter().try_for_each(|it| write!(bytes, "${}\r\n{it}\r\n", it.len()))?;
+        }
+        self.0.get_mut().write_all(&bytes)?;
+        commands.split("; ").map(|_| self.read()).collect()
+    }
+}
+
+pub fn ask(server: &Daemon, commands: &str) -> Value {
+    Client::connect(&server.address).unwrap().try_all(commands).unwrap()
+}
+
+#[track_caller]
+fn assert_error(reply: &Value, words: &str) {
+    assert!(reply.as_str().is_some_and(|it| it.starts_with('-') && it.contains(words)), "{reply}");
+}
+
+impl Site {
+    fn feed(&self, replica: &Daemon) -> Daemon {
+        self.cursor("redis://", &replica.address, &[])
+    }
+}
+
+#[test]
+fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
+    let site = Site::new();
+    let gateway = site.gateway("redis://:s3cret@", "300ms");
+    assert_error(&ask(&gateway, "GET k")[0], "NOAUTH");
+    assert_error(&ask(&gateway, "AUTH wrong; GET k")[1], "NOAUTH");
+    let large = format!("SET k {}", "x".repeat(5 << 20));
+    let mut client = Client::connect(&gateway.address).unwrap();
+    assert_eq!(client.try_all("HELLO 2 AUTH default s3cret").unwrap()[0][5], 2);
+    for (command, words) in [
+        ("BLPOP k 0", "BLPOP cannot be replicated: it blocks"),
+        ("subscribe news", "subscribers"),
+        ("SPOP k", "random"),
+        ("SET k v nx Ex 10", "clock"),
+        ("EVAL x 0", "script"),
+        ("HELLO 3", "NOPROTO"),
+        ("SELECT 15", "out of range"),
+        ("x\r\n+OK", "X  +OK cannot be replicated"),
+        (&large, "may have 4096 KiB"),
+        ("INCR k", "TIMEOUT no replica replied in time; the request may still be applied"),
+    ] {
+        assert_error(&client.try_all(command).unwrap()[0], words);
+    }
+    assert_error(&client.try_all("MULTI; INCR k; SPOP k; EXEC").unwrap()[3], "EXECABORT");
+    site.broker.as_ref().unwrap().terminate();
+    let _gateway = gateway.says("trying again");
+    assert_error(&client.try_all("INCR k").unwrap()[0], "is not applied");
+    Run::of(&mut site.replicate("gateway", "redis://0.0.0.0:0", &[])).fails(1, "needs a password");
+}
+
+#[test]
+#[ignore = "make test-replicate"]
+fn it_answers_as_redis_does() {
+    let site = Site::new();
+    let [reference, a, b] = [&[][..], &[], &["--requirepass", "p"]].map(|it| site.redis(it));
+    let _cursors = [site.feed(&a), site.cursor("redis://:p@", &b.address, &[])];
+    let gateway = site.gateway("redis://", "20s");
+    let members: Vec<_> = (0..600).map(|it| format!("m{it} v{it}")).collect();
+    let (members, long) = (members.join(" "), "x".repeat(3 << 20));
+    for commands in [
+        "PING; SET k ex; GET k; GET absent; INCR k; GET; RPUSH l a b; LRANGE l 0 -1; TTL k",
+        "SELECT 3; SET k 1; INCR k; SELECT 0; GET k; DBSIZE",
+        "MULTI; INCR n; LPOP k; INCR n; EXEC; MULTI; EXEC; MULTI; INCR n; DISCARD; GET n",
+        &format!("SET long {long}; GET long; GET long; GET long; APPEND long y"),
+        &vec!["INCR many"; 2000].join("; "),
+        "FLUSHALL; DBSIZE; INCR n",
+        &format!("SADD s {members}; HSET h {members}"),
+    ] {
+        assert!(ask(&gateway, commands) == ask(&reference, commands), "{commands:.100}");
+    }
+    let replies = ask(&gateway, "MULTI; INCR n; GET; EXEC; GET n; SMEMBERS s; HGETALL h; KEYS *");
+    assert_error(&replies[3], "EXECABORT");
+    assert_eq!(replies[4], "1");
+    let replies = ask(&gateway, &format!("SET long {long}; MGET long long long; INCR n"));
+    assert_error(&replies[1], "is applied, but its reply is larger");
+    assert_eq!(replies[2], 2);
+
+    // Sets came in each replica's own order, and that is no divergence.
+    wait_until("both have all", || {
+        ask(&a, "GET n")[0] == "2" && ask(&b, "AUTH p; GET n")[1] == "2"
+    });
+    ask(&b, "AUTH p; SET n 7");
+    ask(&gateway, "PING; GET n");
+    let (reports, _gateway) =
+        ("queues/%2F/replicate.redis.s.divergences/messages", gateway.says("replicas diverge"));
+    wait_until("it is reported", || site.api().read(reports)["items"] != json!([]));
+    let report: Value =
+        serde_json::from_str(site.api().read(reports)["items"][0]["payload"].as_str().unwrap())
+            .unwrap();
+    assert!(report["request"] == 1 && report.to_string().contains(&b.address), "{report}");
+}
+
+#[test]
+#[ignore = "make test-replicate"]
+fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing() {
+    let site = Site::new();
+    let (replica, gateway) = (site.redis(&[]), site.gateway("redis://", "1s"));
+    let [first, second] = [(); 2].map(|()| site.feed(&replica));
+    let mut client = Client::connect(&gateway.address).unwrap();
+    (0..300).for_each(|_| drop(client.try_all("INCR n").unwrap()));
+    let has = |count: &str| wait_until("all is applied", || ask(&gateway, "GET n")[0] == count);
+    has("300");
+    assert!((first.output() + &second.output()).contains("changed its position"));
+    drop(second);
+
+    ask(&replica, "CONFIG SET maxmemory 1");
+    assert_error(&client.try_all("INCR n").unwrap()[0], "may still be applied");
+    let _first = first.says("OOM");
+    ask(&replica, "CONFIG SET maxmemory 0");
+    has("301");
+}
+
+#[test]
+#[ignore = "make test-replicate"]
+fn a_replica_that_the_log_cannot_make_right_is_refused() {
+    let site = Site::new();
+    let [good, late] = ["good.rdb", "late.rdb"].map(|it| site.redis(&["--dbfilename", it]));
+    let gateway = site.gateway("redis://", "20s");
+    ask(&good, "SET seed 1");
+    site.feed(&good).halts("it has data, and no position");
+    Run::of(&mut site.replicate("position", &format!("redis://{}", good.address), &["--set", "0"]))
+        .says("0");
+    let cursor = site.feed(&good).says("ready");
+    site.feed(&site.redis(&["--maxmemory", "9mb", "--maxmemory-policy", "allkeys-lru"]))
+        .halts("evict");
+
+    site.api().write(
+        "policies/%2F/p",
+        &json!({"pattern": "^replicate.redis.s$", "definition": {"max-length-bytes": 300_000}}),
+    );
+    for _ in 0..10 {
+        assert_eq!(ask(&gateway, &format!("INCR seed; SET k {}", "x".repeat(70_000)))[1], "OK");
+    }
+    site.feed(&late).halts("it needs entry 0, and the log now begins at");
+    assert_eq!(ask(&late, "DBSIZE")[0], 0);
+
+    ask(&good, "SAVE");
+    ask(&gateway, "INCR seed");
+    let copy = site.redis(&["--dbfilename", "good.rdb"]);
+    drop((site.feed(&copy).says("ready"), gateway));
+    assert_eq!(ask(&copy, "GET seed")[0], "12");
+
+    site.api().remove("queues/%2F/replicate.redis.s");
+    cursor.halts("is not in this log");
+}

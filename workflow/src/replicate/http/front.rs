@@ -1,0 +1,85 @@
+//! A gateway's side: one client's connection.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+use hyper::header::{ACCEPT, CONTENT_LENGTH, HeaderValue, UPGRADE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::{Headers, Request, Response};
+use crate::replicate::gateway::Counter;
+use crate::replicate::{MAX_REQUEST_BYTES, wire};
+
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const BODY_WITHIN: Duration = Duration::from_mins(1);
+
+pub async fn serve(mut socket: TcpStream, client: IpAddr, counter: Counter) {
+    let counter = &counter;
+    let answer = service_fn(|request| async move {
+        let response = match read(request, client).await {
+            Ok(request) => ask(counter, &request).await,
+            Err(refusal) => refusal,
+        };
+        to_hyper(response).ok_or("a replica's reply is malformed")
+    });
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).half_close(true);
+    let _ = server.serve_connection(TokioIo::new(&mut socket), answer).await;
+    // Closing on a body that is still arriving would reset the connection, and lose the refusal.
+    let _ =
+        timeout(Duration::from_secs(5), tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+}
+
+async fn read(request: hyper::Request<Incoming>, client: IpAddr) -> Result<Request, Response> {
+    let (mut head, body) = request.into_parts();
+    let wants_events = head.headers.get(ACCEPT).is_some_and(|it| it == "text/event-stream");
+    if head.method == Method::CONNECT || head.headers.contains_key(UPGRADE) || wants_events {
+        return Err(Response::error(
+            501,
+            "upgrades, tunnels and event streams cannot be replicated",
+        ));
+    }
+    let too_large = || Response::error(413, "a body of more than 4 MiB cannot be replicated");
+    if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
+        return Err(too_large());
+    }
+    let body = match timeout(BODY_WITHIN, Limited::new(body, MAX_REQUEST_BYTES).collect()).await {
+        Ok(Ok(body)) => body.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Ok(Err(_)) => return Err(Response::error(400, "the body is malformed")),
+        Err(_) => return Err(Response::error(408, "the body did not arrive in a minute")),
+    };
+    if !body.is_empty() || head.headers.contains_key(CONTENT_LENGTH) {
+        head.headers.insert(CONTENT_LENGTH, HeaderValue::from(body.len()));
+    }
+    let mut headers = Headers::of(&head.headers);
+    headers.0.push(("x-forwarded-for".into(), client.to_string().into()));
+    let target = head.uri.path_and_query().map_or_else(|| "/".into(), ToString::to_string);
+    Ok(Request { method: head.method.to_string(), target, headers, body })
+}
+
+async fn ask(counter: &Counter, request: &Request) -> Response {
+    match counter.submit(vec![wire::encode(request).into()]).await.pop() {
+        Some(Err(trouble)) => {
+            Response::error(if trouble.may_be_applied() { 504 } else { 503 }, trouble.text())
+        }
+        reply => reply.and_then(|it| wire::decode(&it.ok()?)).unwrap_or_else(|| {
+            Response::error(502, "the request is applied, but its reply cannot be read")
+        }),
+    }
+}
+
+fn to_hyper(Response { status, headers, body }: Response) -> Option<hyper::Response<Full<Bytes>>> {
+    let mut response = hyper::Response::new(Full::new(body));
+    *response.status_mut() = StatusCode::from_u16(status).ok()?;
+    *response.headers_mut() = headers.into_map()?;
+    Some(response)
+}

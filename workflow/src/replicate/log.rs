@@ -1,0 +1,172 @@
+//! A service's log and its replies, in the broker.
+
+use futures_util::StreamExt;
+use lapin::message::Delivery;
+use lapin::options::{
+    BasicConsumeOptions, BasicPublishOptions, BasicQosOptions, ConfirmSelectOptions,
+    QueueBindOptions, QueueDeclareOptions,
+};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind, PublisherConfirm};
+
+use super::Protocol;
+use super::wire::{self, Entry};
+use crate::link::closed;
+use crate::link::topology::{FOR_EVER_MS, declare, declare_exchange, table, text};
+use crate::{Broker, Error};
+
+pub const PREFETCH: u16 = 64;
+/// The `type` of an entry. Anything else in the stream is passed over.
+pub const ENTRY: &str = "lebre.entry";
+const LOG: &str = "log";
+const DIVERGENCES: &str = "divergences";
+const KEPT_DIVERGENCES: i32 = 1000;
+
+/// Its name is that of a stream, and of a direct exchange through which all its messages go.
+#[derive(Clone)]
+pub struct Service {
+    broker: Broker,
+    pub name: String,
+}
+
+/// One connection. Only one task at a time may publish on it.
+pub struct Log {
+    name: String,
+    connection: Connection,
+    confirmed: Channel,
+    unconfirmed: Channel,
+}
+
+impl Service {
+    pub fn new(broker: Broker, protocol: Protocol, name: &str) -> Result<Self, Error> {
+        let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+        if !is_plain || !(1..=100).contains(&name.len()) {
+            return Err(Error::invalid("a service's name has 1 to 100 letters, digits, - and _"));
+        }
+        Ok(Self { broker, name: format!("replicate.{}.{name}", protocol.name()) })
+    }
+
+    pub async fn connect(&self, part: &str) -> Result<Log, Error> {
+        let name = self.name.clone();
+        let connection = self.broker.connect(&format!("{name} {part}")).await?;
+        let (confirmed, unconfirmed) =
+            (connection.create_channel().await?, connection.create_channel().await?);
+        confirmed.confirm_select(ConfirmSelectOptions::default()).await?;
+        declare_exchange(&confirmed, &name, ExchangeKind::Direct).await?;
+        let log = Log { name, connection, confirmed, unconfirmed };
+        let reports =
+            table([("x-queue-type", text("classic")), ("x-max-length", KEPT_DIVERGENCES.into())]);
+        for (queue, key, arguments) in [
+            (log.name.clone(), LOG, table([("x-queue-type", text("stream"))])),
+            (format!("{}.{DIVERGENCES}", log.name), DIVERGENCES, reports),
+        ] {
+            declare(&log.confirmed, &queue, arguments).await?;
+            log.bind(&queue, key).await?;
+        }
+        Ok(log)
+    }
+}
+
+impl Log {
+    async fn bind(&self, queue: &str, key: &str) -> Result<(), Error> {
+        let (exchange, options) = (self.name.as_str().into(), QueueBindOptions::default());
+        let bound = self.confirmed.queue_bind(
+            queue.into(),
+            exchange,
+            key.into(),
+            options,
+            FieldTable::default(),
+        );
+        Ok(bound.await?)
+    }
+
+    async fn publish(
+        &self,
+        channel: &Channel,
+        key: &str,
+        body: &[u8],
+        properties: BasicProperties,
+    ) -> Result<PublisherConfirm, Error> {
+        let (exchange, options) = (self.name.as_str().into(), BasicPublishOptions::default());
+        Ok(channel.basic_publish(exchange, key.into(), options, body, properties).await?)
+    }
+
+    /// Nothing is ever appended again after a failure, and so nothing is there twice.
+    pub async fn append(&self, entry: &[u8]) -> Result<PublisherConfirm, Error> {
+        self.publish(
+            &self.confirmed,
+            LOG,
+            entry,
+            BasicProperties::default().with_type(ENTRY.into()),
+        )
+        .await
+    }
+
+    pub async fn reply(&self, gateway: &str, replies: &[u8]) -> Result<(), Error> {
+        if gateway.len() > 255 || [LOG, DIVERGENCES].contains(&gateway) {
+            return Ok(());
+        }
+        self.publish(&self.unconfirmed, gateway, replies, BasicProperties::default())
+            .await
+            .map(drop)
+    }
+
+    pub async fn report(&self, divergence: &[u8]) -> Result<(), Error> {
+        let properties = BasicProperties::default()
+            .with_delivery_mode(2)
+            .with_content_type("application/json".into());
+        self.publish(&self.unconfirmed, DIVERGENCES, divergence, properties).await.map(drop)
+    }
+
+    pub async fn replies(&self, gateway: &str) -> Result<Consumer, Error> {
+        // The queue of its last connection may still be there.
+        let queue = format!("{}.gateway.{}", self.name, crate::random_id());
+        let exclusive = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
+        self.confirmed
+            .queue_declare(queue.as_str().into(), exclusive, FieldTable::default())
+            .await?;
+        self.bind(&queue, gateway).await?;
+        let options = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
+        Ok(self
+            .unconfirmed
+            .basic_consume(queue.into(), "".into(), options, FieldTable::default())
+            .await?)
+    }
+
+    pub async fn entries(&self, from: u64) -> Result<Consumer, Error> {
+        self.read(&self.unconfirmed, i64::try_from(from).unwrap_or(i64::MAX).into()).await
+    }
+
+    async fn read(&self, channel: &Channel, from: AMQPValue) -> Result<Consumer, Error> {
+        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+        let arguments =
+            table([("x-stream-offset", from), ("x-consumer-timeout", FOR_EVER_MS.into())]);
+        let (stream, options) = (self.name.as_str().into(), BasicConsumeOptions::default());
+        Ok(channel.basic_consume(stream, "".into(), options, arguments).await?)
+    }
+
+    /// The offset of an entry that is newer than this call. It appends an empty one to be sure of that.
+    pub async fn end(&self) -> Result<u64, Error> {
+        let channel = self.connection.create_channel().await?;
+        let mut newest = self.read(&channel, text("next")).await?;
+        let mark = Entry { id: rand::random(), gateway: String::new(), requests: Vec::new() };
+        if !self.append(&wire::encode(&mark)).await?.await?.is_ack() {
+            return Err(Error::Lost("the log did not take an entry".into()));
+        }
+        let offset = offset_of(&newest.next().await.ok_or_else(closed)??);
+        channel.close(200, "".into()).await?;
+        offset
+    }
+
+    pub async fn close(&self) {
+        let closed = self.connection.close(200, "".into());
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), closed).await;
+    }
+}
+
+pub fn offset_of(delivery: &Delivery) -> Result<u64, Error> {
+    let offset =
+        delivery.properties.headers().as_ref().and_then(|it| it.inner().get("x-stream-offset"));
+    let offset = offset.and_then(AMQPValue::as_long_long_int).and_then(|it| it.try_into().ok());
+    offset.ok_or_else(|| Error::invalid("the log is no stream"))
+}

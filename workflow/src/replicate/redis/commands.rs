@@ -1,0 +1,66 @@
+//! Which commands give the same data and the same reply on every replica. Any other is refused.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+
+const EXPIRY: &str = "keys would expire by each replica's own clock";
+
+/// What of a reply is the same on every replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Fixed,
+    /// Its elements, in groups of so many, come in the order of a hash table.
+    Any(usize),
+}
+
+#[rustfmt::skip]
+const TABLE: [(Result<Order, &str>, &str); 12] = [
+    (Ok(Order::Fixed), "append bitcount bitfield bitfield_ro bitop bitpos copy dbsize decr decrby del echo exists expiretime
+        flushall flushdb geoadd geodist geohash geopos georadius georadius_ro georadiusbymember georadiusbymember_ro geosearch
+        geosearchstore get getbit getdel getex getrange getset hdel hexists hget hincrby hincrbyfloat hlen hmget hmset hset hsetnx
+        hstrlen incr incrby incrbyfloat lcs lindex linsert llen lmove lmpop lpop lpos lpush lpushx lrange lrem lset ltrim mget move
+        mset msetnx persist pexpiretime pfadd pfcount pfmerge ping pttl rename renamenx rpop rpoplpush rpush rpushx sadd scard
+        sdiffstore set setbit setnx setrange sintercard sinterstore sismember smismember smove sort sort_ro srem strlen substr
+        sunionstore touch ttl type unlink zadd zcard zcount zdiff zdiffstore zincrby zinter zintercard zinterstore zlexcount zmpop
+        zmscore zpopmax zpopmin zrange zrangebylex zrangebyscore zrangestore zrank zrem zremrangebylex zremrangebyrank
+        zremrangebyscore zrevrange zrevrangebylex zrevrangebyscore zrevrank zscore zunion zunionstore"),
+    (Ok(Order::Any(1)), "hkeys hvals keys sdiff sinter smembers sunion"),
+    (Ok(Order::Any(2)), "hgetall"),
+    (Err("it blocks"), "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin wait waitaof"),
+    (Err("it is for subscribers"), "monitor psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe unsubscribe"),
+    (Err("it is random"), "hrandfield randomkey spop srandmember zrandmember"),
+    (Err(EXPIRY), "expire expireat hexpire hexpireat hpexpire hpexpireat pexpire pexpireat psetex restore setex"),
+    (Err("each replica has its own cursors; use KEYS, HGETALL, SMEMBERS or ZRANGE"), "hscan scan sscan zscan"),
+    (Err("a script can read the clock, or chance"), "eval eval_ro evalsha evalsha_ro fcall fcall_ro function script"),
+    (Err("it depends on each replica's clock"), "time xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup xrevrange xsetid xtrim"),
+    (Err("it needs a connection of its own to one server"), "unwatch watch"),
+    (Err("it is about one server; send it to a replica"), "acl bgrewriteaof bgsave client cluster command config debug dump failover
+        lastsave latency memory migrate module object psync replicaof role save shutdown slaveof slowlog swapdb sync"),
+];
+
+/// `name` is the first word, in lower case.
+pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Order, &'static str> {
+    static KNOWN: LazyLock<HashMap<&[u8], Result<Order, &str>>> = LazyLock::new(|| {
+        let each = TABLE.iter().flat_map(|(verdict, names)| {
+            names.split_whitespace().map(|it| (it.as_bytes(), *verdict))
+        });
+        each.collect()
+    });
+    let has_option = |from: usize, options: &[&str]| {
+        words
+            .iter()
+            .skip(from)
+            .any(|word| options.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())))
+    };
+    let expiring = ["ex", "px", "exat", "pxat"];
+    match name {
+        b"set" if has_option(3, &expiring) => Err(EXPIRY),
+        b"getex" if has_option(2, &expiring) => Err(EXPIRY),
+        b"sort" | b"sort_ro" if has_option(2, &["by", "alpha"]) => {
+            Err("with BY or ALPHA its order can differ between replicas")
+        }
+        _ => KNOWN.get(name).copied().unwrap_or(Err("it is an unknown command")),
+    }
+}
