@@ -74,7 +74,8 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
         ("BLPOP k 0", "BLPOP cannot be replicated: it blocks"),
         ("subscribe news", "subscribers"),
         ("SPOP k", "random"),
-        ("SET k v nx Ex 10", "clock"),
+        ("XADD k * a b", "clock"),
+        ("COPY k lebre:position db 15", "out of range"),
         ("EVAL x 0", "script"),
         ("HELLO 3", "NOPROTO"),
         ("SELECT 15", "out of range"),
@@ -106,6 +107,9 @@ fn it_answers_as_redis_does() {
         "MULTI; INCR n; LPOP k; INCR n; EXEC; MULTI; EXEC; MULTI; INCR n; DISCARD; GET n",
         &format!("SET long {long}; GET long; GET long; GET long; APPEND long y"),
         &vec!["INCR many"; 2000].join("; "),
+        "SET e 1 nx Ex 1000; TTL e; SETEX f 0 1; SET f 1 PX x; EXPIRE e 9 GT; EXPIRE absent 9; EXPIRE e",
+        "EXPIREAT e 4000000000; PEXPIRETIME e; RENAME e g; EXPIRETIME g; SET g 2 KEEPTTL; PERSIST g; PTTL g",
+        "MULTI; PSETEX e 90000 1; TTL e; GETEX e EXAT 4000000000; EXPIRE e -1; GET e; SET e 1 PXAT 5; GET e; EXEC",
         "FLUSHALL; DBSIZE; INCR n",
         &format!("SADD s {members}; HSET h {members}"),
     ] {
@@ -185,4 +189,31 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
 
     site.api().remove("queues/%2F/replicate.redis.s");
     cursor.halts("is not in this log");
+}
+
+#[test]
+#[ignore = "make test-replicate"]
+fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
+    let site = Site::new();
+    let (early, gateway) = (site.redis(&[]), site.gateway("redis://", "20s"));
+    let _cursor = site.feed(&early);
+    let many: Vec<_> = (0..2500).map(|it| format!("PSETEX many{it} 500 x")).collect();
+    ask(&gateway, &many.join("; "));
+    let moved =
+        "PSETEX a 500 x; RENAME a b; COPY b c DB 2; MOVE b 1; PSETEX kept 500 x; PERSIST kept";
+    ask(&gateway, &format!("MULTI; {moved}; SET n 100 PX 500; EXEC"));
+    let mut count = 0;
+    wait_until("it expires, and is counted anew", || {
+        count += 1;
+        ask(&gateway, "INCR n; INCR all")[0] == 1
+    });
+    let look = "GET n; TTL n; GET all; DBSIZE; SELECT 1; DBSIZE; SELECT 2; DBSIZE";
+    let expected = json!(["1", -1, count.to_string(), 3, "OK", 0, "OK", 0]);
+    assert_eq!(ask(&gateway, look), expected);
+
+    let late = site.redis(&[]);
+    let _late = site.feed(&late).says("ready");
+    assert_eq!(ask(&late, look), expected);
+    ask(&gateway, "PING");
+    assert!(!gateway.output().contains("diverge"));
 }

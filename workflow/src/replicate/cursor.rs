@@ -244,7 +244,7 @@ fn read(delivery: &Delivery) -> Result<(u64, Entry), Halt> {
     let offset = offset_of(delivery)?;
     if delivery.properties.kind().as_ref().is_none_or(|it| it.as_str() != ENTRY) {
         tracing::warn!(offset, "ignoring a message that no gateway wrote");
-        return Ok((offset, Entry { id: 0, gateway: String::new(), requests: Vec::new() }));
+        return Ok((offset, Entry::default()));
     }
     let later = || Halt::Unsafe(format!("entry {offset} is from a later lebre; upgrade this one"));
     Ok((offset, wire::decode(&delivery.data).ok_or_else(later)?))

@@ -16,7 +16,7 @@ use super::ledger::{Divergence, Ledger, Outcome, Submission, Trouble};
 use super::log::{Log, Service};
 use super::{Endpoint, Protocol, http, redis, wire};
 use crate::link::closed;
-use crate::{Broker, Error, random_id};
+use crate::{Broker, Error, now, random_id};
 
 /// While so many are being synced, requests gather for the next.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -244,7 +244,7 @@ async fn keep_books(mut ledger: Ledger, mut inbox: UnboundedReceiver<Event>) -> 
             }
         }
         while let Some(orders) = orders.as_ref().filter(|_| in_flight < ENTRIES_IN_FLIGHT)
-            && let Some(entry) = ledger.next_entry()
+            && let Some(entry) = ledger.next_entry(now())
         {
             in_flight += 1;
             let _ = orders.send(Order::Append(wire::encode(&entry)));

@@ -9,6 +9,7 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::wire::{Entry, Replies};
+use crate::Millis;
 
 const ENTRY_BYTES: usize = 256 * 1024;
 /// A replica that is further behind is not compared until it has caught up.
@@ -126,7 +127,7 @@ impl Ledger {
     }
 
     /// From now on these requests may be applied.
-    pub fn next_entry(&mut self) -> Option<Entry> {
+    pub fn next_entry(&mut self, at: Millis) -> Option<Entry> {
         let (mut requests, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < ENTRY_BYTES
             && let Some(Submission { requests: new, deadline, answer }) = self.waiting.pop_front()
@@ -143,7 +144,7 @@ impl Ledger {
         let id = self.oldest.wrapping_add(self.sent.len() as u64);
         self.weight += requests.len() + ENTRY_WEIGHT;
         self.sent.push_back(Sent { waiters, firsts: vec![None; requests.len()] });
-        Some(Entry { id, gateway: self.gateway.clone(), requests })
+        Some(Entry { id, at, gateway: self.gateway.clone(), requests })
     }
 
     /// Gives the first of them that differs from another replica's.
@@ -236,7 +237,7 @@ mod tests {
     fn each_request_gets_its_first_reply_or_the_truth_about_its_fate() {
         let (mut ledger, now) = (Ledger::new("g".into(), u64::MAX), Instant::now());
         let [mut one, mut two] = [1, 3].map(|count| submit(&mut ledger, count, now));
-        let id = ledger.next_entry().unwrap().id;
+        let id = ledger.next_entry(0).unwrap().id;
         let mut unsent = submit(&mut ledger, 1, now);
         assert_eq!(ledger.hear(replies(id, "a", 0, &[1, 2])), None);
         assert_eq!(
@@ -254,6 +255,6 @@ mod tests {
             [Ok(vec![2].into()), Ok(vec![3].into()), Err(Trouble::NoReply)]
         );
         assert_eq!(unsent.try_recv().unwrap(), [Err(Trouble::NotLogged)]);
-        assert!(ledger.next_entry().is_none());
+        assert!(ledger.next_entry(0).is_none());
     }
 }

@@ -149,7 +149,7 @@ impl Log {
     pub async fn end(&self) -> Result<u64, Error> {
         let channel = self.connection.create_channel().await?;
         let mut newest = self.read(&channel, text("next")).await?;
-        let mark = Entry { id: rand::random(), gateway: String::new(), requests: Vec::new() };
+        let mark = Entry { id: rand::random(), ..Entry::default() };
         if !self.append(&wire::encode(&mark)).await?.await?.is_ack() {
             return Err(Error::Lost("the log did not take an entry".into()));
         }

@@ -105,11 +105,8 @@ mod tests {
     /// Entry N has the id N + 100, and two requests.
     fn resume(position: &str, offsets: std::ops::Range<u64>) -> Result<Vec<(u64, usize)>, String> {
         let mut position: Position = position.parse().unwrap();
-        let entry = |offset| Entry {
-            id: offset + 100,
-            gateway: String::new(),
-            requests: vec!["".into(); 2],
-        };
+        let entry =
+            |offset| Entry { id: offset + 100, requests: vec!["".into(); 2], ..Entry::default() };
         let all = offsets.filter_map(|it| position.admit(it, entry(it)).transpose());
         all.map(|it| it.map(|it| (it.offset, it.from))).collect()
     }

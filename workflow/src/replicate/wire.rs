@@ -4,13 +4,17 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Millis;
+
 const FORMAT: u8 = 1;
 
 /// The requests that came to a gateway together. One with none is a cursor's mark.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
     /// A gateway counts up from a random one.
     pub id: u64,
+    /// By the gateway's clock. It is the time for every replica.
+    pub at: Millis,
     /// The routing key for replies.
     pub gateway: String,
     pub requests: Vec<Bytes>,
@@ -49,8 +53,8 @@ mod tests {
 
     #[test]
     fn an_entry_of_the_first_format_is_read() {
-        let entry: Entry = decode(b"\x01\x87\x01\x01g\x02\x01a\x02bc").unwrap();
-        assert_eq!((entry.id, &*entry.gateway), (135, "g"));
+        let entry: Entry = decode(b"\x01\x87\x01\x05\x01g\x02\x01a\x02bc").unwrap();
+        assert_eq!((entry.id, entry.at, &*entry.gateway), (135, 5, "g"));
         assert_eq!(entry.requests, ["a", "bc"]);
     }
 }

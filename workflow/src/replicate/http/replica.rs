@@ -18,14 +18,15 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::child::Child;
 use super::position_file::PositionFile;
 use super::{Headers, Request, Response};
-use crate::Error;
 use crate::replicate::MAX_REPLY_BYTES;
 use crate::replicate::cursor::{Halt, Outbox};
 use crate::replicate::position::{Position, Work};
 use crate::replicate::wire::{self, Reply};
+use crate::{Error, Millis};
 
 const POSITION: &str = "lebre-position";
 const AFTER: &str = "lebre-after";
+const TIME: &str = "lebre-time";
 const MISDIRECTED: u16 = 421;
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const HEAD_WITHIN: Duration = Duration::from_mins(5);
@@ -121,16 +122,11 @@ impl Replica {
             self.prepare(ask).ok_or_else(|| Halt::passing("its path is malformed"))?,
             self.connect().await?,
         );
-        match self.exchange(sender, ask).await?.0 {
-            Response { status: 200, body, .. }
-                if let Ok(position) = String::from_utf8_lossy(&body).parse() =>
-            {
-                Ok(position)
-            }
-            Response { status: status @ 500.., .. } => {
-                Err(Halt::passing(format_args!("it answers {status}")))
-            }
-            Response { status, .. } => Err(Halt::Unsafe(format!(
+        let Response { status, body, .. } = self.exchange(sender, ask).await?.0;
+        match (status, String::from_utf8_lossy(&body).parse()) {
+            (200, Ok(position)) => Ok(position),
+            (500.., _) => Err(Halt::passing(format_args!("it answers {status}"))),
+            _ => Err(Halt::Unsafe(format!(
                 "its position's path answers {status}, with no position. It must give the last Lebre-Position that it has applied, or 0"
             ))),
         }
@@ -152,7 +148,7 @@ impl Replica {
                     return Ok(());
                 }
                 let Response { status, headers, body } =
-                    self.send(request, work.position_after(index + 1)).await?;
+                    self.send(request, work.entry.at, work.position_after(index + 1)).await?;
                 let digest = xxh3_64_with_seed(&body, status.into());
                 let bytes = wire::encode(&Response { status, headers, body }).into();
                 outbox.push(work, index, Reply { digest, bytes }).await;
@@ -176,7 +172,12 @@ impl Replica {
         Ok(())
     }
 
-    async fn send(&mut self, request: &[u8], after_it: Position) -> Result<Response, Halt> {
+    async fn send(
+        &mut self,
+        request: &[u8],
+        at: Millis,
+        after_it: Position,
+    ) -> Result<Response, Halt> {
         let Some(mut request) = wire::decode(request).and_then(|it| self.prepare(it)) else {
             return Ok(Response::error(400, "the request cannot be passed on"));
         };
@@ -184,6 +185,7 @@ impl Replica {
             let value = HeaderValue::try_from(position.to_string()).map_err(Halt::passing)?;
             request.headers_mut().insert(name, value);
         }
+        request.headers_mut().insert(TIME, at.into());
         // A new connection may be to a new process.
         if !self.has_connection() {
             self.check().await?;

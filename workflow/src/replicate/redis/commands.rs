@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 
-const EXPIRY: &str = "keys would expire by each replica's own clock";
+use super::OWN_DATABASE;
 
 /// What of a reply is the same on every replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,13 +31,13 @@ const TABLE: [(Result<Order, &str>, &str); 12] = [
     (Err("it blocks"), "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin wait waitaof"),
     (Err("it is for subscribers"), "monitor psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe unsubscribe"),
     (Err("it is random"), "hrandfield randomkey spop srandmember zrandmember"),
-    (Err(EXPIRY), "expire expireat hexpire hexpireat hpexpire hpexpireat pexpire pexpireat psetex restore setex"),
+    (Ok(Order::Fixed), "expire expireat pexpire pexpireat psetex setex"),
     (Err("each replica has its own cursors; use KEYS, HGETALL, SMEMBERS or ZRANGE"), "hscan scan sscan zscan"),
     (Err("a script can read the clock, or chance"), "eval eval_ro evalsha evalsha_ro fcall fcall_ro function script"),
-    (Err("it depends on each replica's clock"), "time xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup xrevrange xsetid xtrim"),
+    (Err("it depends on each replica's clock"), "hexpire hexpireat hpexpire hpexpireat time xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup xrevrange xsetid xtrim"),
     (Err("it needs a connection of its own to one server"), "unwatch watch"),
     (Err("it is about one server; send it to a replica"), "acl bgrewriteaof bgsave client cluster command config debug dump failover
-        lastsave latency memory migrate module object psync replicaof role save shutdown slaveof slowlog swapdb sync"),
+        lastsave latency memory migrate module object psync replicaof restore role save shutdown slaveof slowlog swapdb sync"),
 ];
 
 /// `name` is the first word, in lower case.
@@ -54,13 +54,27 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Order, &'static str> {
             .skip(from)
             .any(|word| options.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())))
     };
-    let expiring = ["ex", "px", "exat", "pxat"];
     match name {
-        b"set" if has_option(3, &expiring) => Err(EXPIRY),
-        b"getex" if has_option(2, &expiring) => Err(EXPIRY),
+        _ if target_database(name, words).is_some_and(|it| it.is_err()) => {
+            Err("its database is out of range")
+        }
         b"sort" | b"sort_ro" if has_option(2, &["by", "alpha"]) => {
             Err("with BY or ALPHA its order can differ between replicas")
         }
         _ => KNOWN.get(name).copied().unwrap_or(Err("it is an unknown command")),
     }
+}
+
+/// The one that a MOVE or a COPY names, if clients may use it.
+pub fn target_database(name: &[u8], words: &[Bytes]) -> Option<Result<u8, ()>> {
+    let number = match name {
+        b"move" => words.get(2)?,
+        b"copy" => &words.get(3..)?.windows(2).rfind(|it| it[0].eq_ignore_ascii_case(b"db"))?[1],
+        _ => return None,
+    };
+    Some(database(number).ok_or(()))
+}
+
+pub fn database(number: &[u8]) -> Option<u8> {
+    str::from_utf8(number).ok()?.parse().ok().filter(|it| *it < OWN_DATABASE)
 }

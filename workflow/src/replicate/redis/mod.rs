@@ -2,7 +2,9 @@
 
 mod commands;
 mod connection;
+mod expiry;
 mod replica;
+mod request;
 mod resp;
 mod session;
 
@@ -18,7 +20,7 @@ use self::session::{Session, Step};
 use super::gateway::Counter;
 use super::{Endpoint, MAX_REQUEST_BYTES};
 
-/// It has the position, and clients cannot select it.
+/// It has the position and the deadlines, and clients cannot select it.
 const OWN_DATABASE: u8 = 15;
 const READ_BYTES: usize = 16 * 1024;
 /// Of one client's pipeline.

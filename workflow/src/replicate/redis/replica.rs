@@ -7,19 +7,16 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::timeout;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::OWN_DATABASE;
-use super::commands::{self, Order};
 use super::connection::Connection;
-use super::resp::{self, write_command};
+use super::request::Request;
+use super::resp::write_command;
 use super::session::ABORTED;
+use crate::replicate::Endpoint;
 use crate::replicate::cursor::{Halt, Outbox};
 use crate::replicate::position::{Position, Work};
-use crate::replicate::wire::Reply;
-use crate::replicate::{Endpoint, REPLY_TOO_LARGE};
 
 const KEY: &str = "lebre:position";
 const PATIENCE: Duration = Duration::from_mins(1);
@@ -31,76 +28,9 @@ pub struct Replica {
     open: Option<(Connection, Position)>,
 }
 
-struct Request<'a> {
-    work: &'a Work,
-    index: usize,
-    database: u8,
-    is_transaction: bool,
-    commands: Vec<(Vec<Bytes>, Order)>,
-    /// Its reply, if Redis would not even queue it.
-    rejection: Option<Bytes>,
-}
-
-impl<'a> Request<'a> {
-    fn read(work: &'a Work, index: usize) -> Result<Self, Halt> {
-        let judged = |words: Vec<Bytes>| {
-            let order = commands::judge(&words.first()?.to_ascii_lowercase(), &words).ok()?;
-            Some((words, order))
-        };
-        let read = || {
-            let (&[database, flag], rest) = work.entry.requests[index].split_first_chunk()?;
-            let commands: Vec<_> =
-                resp::commands(rest)?.into_iter().map(judged).collect::<Option<_>>()?;
-            let is_sound = database < OWN_DATABASE && (flag == 1 || commands.len() == 1);
-            is_sound.then_some(Self {
-                work,
-                index,
-                database,
-                is_transaction: flag == 1,
-                commands,
-                rejection: None,
-            })
-        };
-        read().ok_or_else(|| {
-            Halt::Unsafe(format!(
-                "entry {} has a command that this lebre does not know; upgrade it",
-                work.offset
-            ))
-        })
-    }
-
-    async fn reply(&self, connection: &mut Connection) -> io::Result<Reply> {
-        if let Some(bytes) = self.rejection.clone() {
-            return Ok(Reply { digest: xxh3_64(&bytes), bytes });
-        }
-        let (mut bytes, mut digest, mut is_whole) = (Vec::new(), 0, true);
-        if self.is_transaction {
-            resp::write_head(&mut bytes, '*', self.commands.len());
-        }
-        for (_, order) in &self.commands {
-            let start = bytes.len();
-            is_whole &= connection.read_reply(&mut bytes).await?;
-            digest = digest_of(&bytes[start..], *order, digest);
-        }
-        Ok(if is_whole {
-            Reply { digest, bytes: bytes.into() }
-        } else {
-            Reply { digest: 0, bytes: resp::error("ERR", REPLY_TOO_LARGE) }
-        })
-    }
-}
-
-fn digest_of(reply: &[u8], order: Order, seed: u64) -> u64 {
-    let Order::Any(group) = order else { return xxh3_64_with_seed(reply, seed) };
-    // An array of strings has the form of a command.
-    match resp::commands(reply).filter(|_| reply.starts_with(b"*")).as_deref() {
-        Some([elements]) => {
-            let of_group =
-                |words: &[Bytes]| words.iter().fold(seed, |seed, it| xxh3_64_with_seed(it, seed));
-            elements.chunks(group).map(of_group).fold(0, u64::wrapping_add)
-        }
-        _ => xxh3_64_with_seed(reply, seed),
-    }
+/// The lines of INFO for those that have keys.
+fn databases(info: &str) -> impl Iterator<Item = &str> {
+    info.lines().filter(|it| it.starts_with("db") && it.contains(":keys="))
 }
 
 async fn patiently<T>(work: impl Future<Output = io::Result<T>>) -> Result<T, Halt> {
@@ -140,12 +70,14 @@ impl Replica {
         })
         .await?;
         let has = |line| info.lines().any(|it| it == line);
-        let mut databases = info.lines().filter(|it| it.starts_with("db") && it.contains(":keys="));
+        let version = info
+            .lines()
+            .find_map(|it| it.strip_prefix("redis_version:")?.split('.').next()?.parse().ok());
         let fault = if !has("maxmemory:0") && !has("maxmemory_policy:noeviction") {
             "it would evict keys on its own. Set its maxmemory-policy to noeviction"
-        } else if databases.clone().any(|it| !it.contains(",expires=0,")) {
-            "it has keys that would expire by its own clock. PERSIST or delete them"
-        } else if text.is_empty() && databases.next().is_some() {
+        } else if version < Some(7_u32) {
+            "it is older than Redis 7. Upgrade it"
+        } else if text.is_empty() && databases(&info).next().is_some() {
             "it has data, and no position. Empty it to rebuild it from the log; or, if this is the data that every replica begins with, use `lebre replicate position` with `--set 0`"
         } else if let Ok(position) = text.parse() {
             self.open = Some((connection, position));
@@ -157,19 +89,24 @@ impl Replica {
     }
 
     pub async fn set_position(&self, position: Position) -> Result<(), Halt> {
-        patiently(async { self.connect().await?.call(&["SET", KEY, &position.to_string()]).await })
-            .await
-            .map(drop)
+        let mut connection = patiently(self.connect()).await?;
+        let (old, info) = (
+            patiently(connection.call(&["GET", KEY])).await?,
+            patiently(connection.call(&["INFO"])).await?,
+        );
+        if old.is_empty() && databases(&info).any(|it| !it.contains(",expires=0,")) {
+            return Err(Halt::Unsafe(
+                "it has keys that would expire by its own clock. PERSIST or delete them".into(),
+            ));
+        }
+        patiently(connection.call(&["SET", KEY, &position.to_string()])).await.map(drop)
     }
 
     /// With no work, it makes sure that the replica is still where it was.
     pub async fn apply(&mut self, group: &[Work], outbox: &mut Outbox<'_>) -> Result<(), Halt> {
         let (mut connection, mut position) =
             self.open.take().ok_or_else(|| Halt::passing(MOVED))?;
-        let each = group.iter().flat_map(|work| {
-            (work.from..work.entry.requests.len()).map(move |it| Request::read(work, it))
-        });
-        let mut requests = each.collect::<Result<Vec<_>, _>>()?;
+        let mut requests = Request::all_of(group)?;
         let mut end = group.last().map(Work::end);
         loop {
             let found = patiently(async {
@@ -194,24 +131,11 @@ impl Replica {
     }
 }
 
-/// Each request, with the database to select before it if that is another.
-fn switching<'r, 'a>(
-    requests: &'r [Request<'a>],
-) -> impl Iterator<Item = (Option<u8>, &'r Request<'a>)> {
-    let mut selected = OWN_DATABASE;
-    requests.iter().map(move |it| {
-        ((std::mem::replace(&mut selected, it.database) != it.database).then_some(it.database), it)
-    })
-}
-
 fn transaction(requests: &[Request<'_>], end: Position) -> Vec<u8> {
     let mut out = Vec::new();
     write_command(&mut out, &["MULTI"]);
-    for (database, request) in switching(requests) {
-        database.inspect(|it| write_command(&mut out, &["SELECT", &it.to_string()]));
-        for (words, _) in request.commands.iter().filter(|_| request.rejection.is_none()) {
-            write_command(&mut out, words);
-        }
+    for words in requests.iter().flat_map(|it| it.prelude.iter().chain(it.commands())) {
+        write_command(&mut out, words);
     }
     write_command(&mut out, &["SELECT", &OWN_DATABASE.to_string()]);
     write_command(&mut out, &["SET", KEY, &end.to_string()]);
@@ -231,11 +155,11 @@ async fn conclude(
         io::Error::other(String::from_utf8_lossy(line).trim().trim_start_matches('-'))
     };
     connection.read_text().await?;
-    for (place, (database, request)) in switching(requests).enumerate() {
-        if database.is_some() {
+    for (place, request) in requests.iter().enumerate() {
+        for _ in &request.prelude {
             connection.read_text().await?;
         }
-        for _ in request.commands.iter().filter(|_| request.rejection.is_none()) {
+        for _ in request.commands() {
             line.clear();
             connection.read_line(&mut line).await?;
             if line.starts_with(b"-ERR wrong number of arguments")
@@ -265,10 +189,7 @@ async fn conclude(
         [b'*', ..] => {}
         _ => return Err(failure(&line)),
     }
-    for (database, request) in switching(requests) {
-        if database.is_some() {
-            connection.read_text().await?;
-        }
+    for request in requests {
         outbox.push(request.work, request.index, request.reply(connection).await?).await;
     }
     connection.read_text().await?;

@@ -135,8 +135,7 @@ impl<'a> Session<'a> {
     }
 
     fn select(&mut self, number: &[u8]) -> Bytes {
-        let number = str::from_utf8(number).ok().and_then(|it| it.parse().ok());
-        let Some(database) = number.filter(|it| *it < OWN_DATABASE) else {
+        let Some(database) = commands::database(number) else {
             return error(
                 "ERR",
                 &format!("DB index is out of range; {OWN_DATABASE} has the replicas' positions"),

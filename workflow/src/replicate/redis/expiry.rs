@@ -1,0 +1,130 @@
+//! Keys expire by the time in the log, and never by a replica's clock. So one that replays the log
+//! later sees each key go just where the others did.
+//!
+//! Redis keeps each deadline, and so clears, moves and copies it as ever, but has it some 30,000 years
+//! late. A sorted set says which keys to look at when, and a script removes them before each entry.
+
+use bytes::Bytes;
+
+use super::OWN_DATABASE;
+use super::commands::target_database;
+
+const DELAY_MS: i64 = 1_000_000_000_000_000;
+/// With the delay, it is still exact as one of Lua's numbers.
+const LATEST_MS: i64 = 7 * DELAY_MS;
+
+const SWEEP: &str = "local now, delay, own = ARGV[1], ARGV[2], ARGV[3]
+repeat
+  redis.call('SELECT', own)
+  local due = redis.call('ZRANGE', 'lebre:expiry', '-inf', now, 'BYSCORE', 'LIMIT', 0, 1000)
+  if #due > 0 then redis.call('ZREM', 'lebre:expiry', unpack(due)) end
+  for _, it in ipairs(due) do
+    local database, key = string.match(it, '^(%d+) (.*)$')
+    redis.call('SELECT', database)
+    local at = redis.call('PEXPIRETIME', key)
+    if at > 0 and at - delay <= now + 0 then redis.call('DEL', key) end
+  end
+until #due < 1000";
+
+const NOTE: &str = "local database, key, delay, own = unpack(ARGV)
+redis.call('SELECT', database)
+local at = redis.call('PEXPIRETIME', key)
+redis.call('SELECT', own)
+if at > 0 then redis.call('ZADD', 'lebre:expiry', at - delay, database .. ' ' .. key) end";
+
+/// How a client's time relates to milliseconds since 1970.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    unit_ms: i64,
+    origin: i64,
+}
+
+impl Scale {
+    /// The command's or option's name says which, as in `pexpireat` and `ex`.
+    fn of(name: &[u8], now: i64) -> Self {
+        let is_absolute = name.ends_with(b"at") || name.ends_with(b"time");
+        Self {
+            unit_ms: if name.starts_with(b"p") { 1 } else { 1000 },
+            origin: if is_absolute { 0 } else { now },
+        }
+    }
+
+    /// Nothing for a time that Redis will refuse. One that has passed stays in the past.
+    fn delay(self, time: &[u8], least: i64, now: i64) -> Option<Bytes> {
+        let number: i64 = str::from_utf8(time).ok()?.parse().ok()?;
+        let at = number.saturating_mul(self.unit_ms).saturating_add(self.origin).min(LATEST_MS);
+        (number >= least).then(|| text(if at > now { at + DELAY_MS } else { 1 }))
+    }
+
+    /// Redis's reply to PEXPIRETIME, as the one that the client asked for.
+    pub fn restore(self, reply: &[u8]) -> Option<String> {
+        let at: i64 = str::from_utf8(reply).ok()?.strip_prefix(':')?.trim_end().parse().ok()?;
+        let left = (at > 0).then(|| (at - DELAY_MS).saturating_sub(self.origin).max(0))?;
+        Some(format!(":{}\r\n", left.saturating_add(self.unit_ms / 2) / self.unit_ms))
+    }
+}
+
+fn text(number: impl std::fmt::Display) -> Bytes {
+    number.to_string().into()
+}
+
+fn script<const N: usize>(source: &'static str, arguments: [Bytes; N]) -> Vec<Bytes> {
+    let call = ["EVAL", source, "0"].map(Bytes::from);
+    call.into_iter().chain(arguments).chain([text(DELAY_MS), text(OWN_DATABASE)]).collect()
+}
+
+pub fn sweep(now: i64) -> Vec<Bytes> {
+    script(SWEEP, [text(now)])
+}
+
+/// What else a command needs.
+pub enum Sequel {
+    Nothing,
+    /// This command after it, which notes a key's deadline.
+    Note(Vec<Bytes>),
+    Restore(Scale),
+}
+
+/// `name` is the first word, in lower case.
+pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> Sequel {
+    let note =
+        |database: u8, key: &Bytes| Sequel::Note(script(NOTE, [text(database), key.clone()]));
+    match (name, &words.clone()[..]) {
+        (b"ttl" | b"pttl" | b"expiretime" | b"pexpiretime", [_, _]) => {
+            words[0] = "PEXPIRETIME".into();
+            Sequel::Restore(Scale::of(name, now))
+        }
+        (b"expire" | b"pexpire" | b"expireat" | b"pexpireat", [_, key, time, ..]) => {
+            let Some(at) = Scale::of(name, now).delay(time, i64::MIN, now) else {
+                return Sequel::Nothing;
+            };
+            (words[0], words[2]) = ("PEXPIREAT".into(), at);
+            note(database, key)
+        }
+        (b"setex" | b"psetex", [_, key, time, value]) => {
+            let Some(at) = Scale::of(name, now).delay(time, 1, now) else { return Sequel::Nothing };
+            *words = vec!["SET".into(), key.clone(), value.clone(), "PXAT".into(), at];
+            note(database, key)
+        }
+        (b"set", [_, key, _, _, ..]) if delay_options(&mut words[3..], now) => note(database, key),
+        (b"getex", [_, key, _, ..]) if delay_options(&mut words[2..], now) => note(database, key),
+        (b"move", [_, key, _]) | (b"rename" | b"renamenx" | b"copy", [_, _, key, ..]) => {
+            note(target_database(name, words).and_then(Result::ok).unwrap_or(database), key)
+        }
+        _ => Sequel::Nothing,
+    }
+}
+
+/// Returns whether any sets a deadline.
+fn delay_options(options: &mut [Bytes], now: i64) -> bool {
+    let mut has_deadline = false;
+    for place in 1..options.len() {
+        let option = options[place - 1].to_ascii_lowercase();
+        if matches!(&*option, b"ex" | b"px" | b"exat" | b"pxat")
+            && let Some(at) = Scale::of(&option, now).delay(&options[place], 1, now)
+        {
+            (options[place - 1], options[place], has_deadline) = ("PXAT".into(), at, true);
+        }
+    }
+    has_deadline
+}
