@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use lebre_workflow::Broker;
-use lebre_workflow::replicate::{Cursor, Endpoint, Gateway, Halt, Keeper, Position};
+use lebre_workflow::replicate::{Cursor, Endpoint, Gateway, Halt, Keeper, Position, RequestId};
 
 use crate::client::{BrokerOption, ended, parse_time, say, stop_signal};
 use crate::logging;
@@ -32,23 +32,28 @@ enum Verb {
     Gateway {
         #[command(flatten)]
         place: Place,
-        /// How long a client waits for a reply.
-        #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time)]
-        timeout: Duration,
+        /// How long a client waits for a reply. By default 3s for Redis, and 30s for HTTP.
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        timeout: Option<Duration>,
     },
     /// Feed a service's log to one replica.
     Cursor {
         #[command(flatten)]
         replica: Replica,
+        /// For HTTP: a request that no replica can do. Give every cursor the same, from then on.
+        #[arg(long, value_name = "OFFSET.INDEX")]
+        skip: Vec<RequestId>,
         /// For HTTP: a server that starts empty. The cursor runs it, and rebuilds it from the log.
         #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["position_path", "position_file"])]
         command: Vec<OsString>,
     },
+    /// Say that a replica has the data with which its service begins.
+    Seed(Replica),
     /// Print a replica's position in the log.
     Position {
         #[command(flatten)]
         replica: Replica,
-        /// Set it instead. A wrong one makes the replica wrong.
+        /// Set that of a position file instead. A wrong one makes the replica wrong.
         #[arg(long, value_name = "POSITION")]
         set: Option<Position>,
     },
@@ -111,13 +116,20 @@ async fn perform(Options { broker, verb }: Options) -> Result<()> {
             let stop = stop_signal()?;
             gateway.run(stop, ready).await?;
         }
-        Verb::Cursor { replica, command } => {
-            replica.cursor(broker, command)?.run(stop_signal()?, || drop(say("ready"))).await?;
+        Verb::Cursor { replica, skip, command } => {
+            let mut cursor = replica.cursor(broker, command)?;
+            cursor.skip(skip)?;
+            cursor.run(stop_signal()?, || drop(say("ready"))).await?;
+        }
+        Verb::Seed(replica) => {
+            let mut cursor = replica.cursor(broker, Vec::new())?;
+            cursor.seed().await?;
+            say(cursor.position().await?)?;
         }
         Verb::Position { replica, set } => {
             let mut cursor = replica.cursor(broker, Vec::new())?;
             if let Some(position) = set {
-                cursor.set_position(position).await?;
+                cursor.set_position(position)?;
             }
             say(cursor.position().await?)?;
         }

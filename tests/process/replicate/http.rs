@@ -55,12 +55,62 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
 
     let (replica, gateway) = (site.counter(), site.gateway("http://", "20s"));
     let _cursor = site.cursor("http://", &replica.address, &["--position-path", "/position"]);
-    assert_answers(&gateway, "POST /a HTTP/1.1\r\nLebre-After: 9.0.9", b"", 200, "\n2");
+    assert_answers(
+        &gateway,
+        "POST /a HTTP/1.1\r\nLebre-After: 9.0.9\r\nUpgrade: h2c",
+        b"",
+        200,
+        "\n2",
+    );
     // The server refuses this before it looks at the position.
     assert_answers(&gateway, "PUT /a HTTP/1.1", b"", 501, "</html>");
     assert_answers(&gateway, "GET / HTTP/1.1", b"", 200, r#"{"a": 2}"#);
     site.cursor("http://", &replica.address, &["--position-path", "/"]).halts("with no position");
     site.cursor("http://", &replica.address, &["--", "true"]).halts("did not start");
+}
+
+fn reply(status: u16, body: &str) -> String {
+    format!(
+        "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+/// Gives the method and path of the next request. Its position is always 0.
+fn answer(server: &TcpListener, response: &str) -> String {
+    loop {
+        let mut socket = server.accept().unwrap().0;
+        let lines = BufReader::new(&socket).lines().map_while(Result::ok);
+        match lines.take_while(|it| !it.is_empty()).collect::<Vec<_>>().first() {
+            Some(line) if line.starts_with("GET /position") => {
+                drop(socket.write_all(reply(200, "0").as_bytes()));
+            }
+            Some(line) => {
+                socket.write_all(response.as_bytes()).unwrap();
+                return line.replace(" HTTP/1.1", "");
+            }
+            None => {}
+        }
+    }
+}
+
+#[test]
+fn a_request_that_a_busy_replica_has_not_applied_is_sent_again_unless_it_is_skipped() {
+    let (site, address) = (Site::new(), own_address());
+    let (gateway, server) = (site.gateway("http://", "50ms"), TcpListener::bind(&address).unwrap());
+    for name in ["a", "b"] {
+        assert_answers(&gateway, &format!("POST /{name} HTTP/1.1"), b"", 504, "applied");
+    }
+    let cursor = site.cursor("http://", &address, &["--position-path", "/position"]);
+    for _ in 0..2 {
+        assert_eq!(answer(&server, &reply(503, "")), "POST /a");
+    }
+    drop(cursor.says("--skip 0.0"));
+    let cursor =
+        site.cursor("http://", &address, &["--position-path", "/position", "--skip", "0.0"]);
+    assert_eq!(answer(&server, &reply(200, "")), "POST /b");
+    std::thread::spawn(move || answer(&server, ""));
+    cursor.halts("stays at position 0");
 }
 
 #[test]
@@ -78,19 +128,9 @@ fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
         )
         .says(position)
     };
-    let serve = |name: &str, reply: &str| loop {
-        let mut socket = server.accept().unwrap().0;
-        let head: Vec<_> = BufReader::new(&socket)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|it| !it.is_empty())
-            .collect();
-        if let Some(line) = head.first() {
-            assert_eq!(*line, format!("POST /{name} HTTP/1.1"));
-            return socket.write_all(reply.as_bytes()).unwrap();
-        }
-    };
-    let ok = "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+    let serve =
+        |name: &str, reply: &str| assert_eq!(answer(&server, reply), format!("POST /{name}"));
+    let ok = &reply(200, "");
     site.cursor("http://", &address, &file).halts("--set 0");
     set("0");
     let cursor = site.cursor("http://", &address, &file);
@@ -113,6 +153,9 @@ fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
 fn a_server_that_its_cursor_runs_goes_with_it() {
     let site = Site::new();
     let mut cursor = site.rebuilding_cursor().says("ready");
+    let gateway = site.gateway("http://", "20s");
+    assert_answers(&gateway, "PUT /a HTTP/1.1\r\nContent-Length: 1", b"x", 501, "</html>");
+    assert_answers(&gateway, "POST /a HTTP/1.1", b"", 200, "\n1");
     cursor.kill();
     wait_until("the server has gone", || TcpStream::connect(&cursor.address).is_err());
 }

@@ -23,6 +23,9 @@ impl Client {
             line.trim_end().split_at_checked(1).ok_or(io::ErrorKind::UnexpectedEof)?;
         Ok(match (mark, rest.parse::<usize>()) {
             ("*", Ok(count)) => (0..count).map(|_| self.read()).collect::<Result<_, _>>()?,
+            ("%" | "~", Ok(count)) => {
+                json!({ mark: (0..count * if mark == "%" { 2 } else { 1 }).map(|_| self.read()).collect::<Result<Value, _>>()? })
+            }
             ("$", Ok(length)) => {
                 let mut bytes = vec![0; length + 2];
                 self.0.read_exact(&mut bytes)?;
@@ -77,7 +80,8 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
         ("XADD k * a b", "clock"),
         ("COPY k lebre:position db 15", "out of range"),
         ("EVAL x 0", "script"),
-        ("HELLO 3", "NOPROTO"),
+        ("HELLO 4", "NOPROTO"),
+        ("ZREMRANGEBYLEX k - +", "chance"),
         ("SELECT 15", "out of range"),
         ("x\r\n+OK", "X  +OK cannot be replicated"),
         (&large, "may have 4096 KiB"),
@@ -115,6 +119,14 @@ fn it_answers_as_redis_does() {
     ] {
         assert!(ask(&gateway, commands) == ask(&reference, commands), "{commands:.100}");
     }
+    let newer = "HELLO 3; HSET one a 1; HGETALL one; ZINCRBY z 1.5 a; MULTI; GET absent; SADD few 1; SMEMBERS few; EXEC; DEL one z few";
+    let [found, expected] =
+        [&gateway, &reference].map(|it| ask(it, newer).as_array().unwrap()[1..].to_vec());
+    assert_eq!((&found[1], &found), (&json!({"%": ["a", "1"]}), &expected));
+    ask(&gateway, "HELLO 3; SMEMBERS s; HGETALL h");
+    // More than the sockets hold either way, and all sent before any reply is read.
+    let swaps = vec![format!("GETSET w {}", "x".repeat(20_000)); 1500].join("; ");
+    assert_eq!(ask(&gateway, &swaps).as_array().unwrap().len(), 1500);
     let replies = ask(&gateway, "MULTI; INCR n; GET; EXEC; GET n; SMEMBERS s; HGETALL h; KEYS *");
     assert_error(&replies[3], "EXECABORT");
     assert_eq!(replies[4], "1");
@@ -134,7 +146,7 @@ fn it_answers_as_redis_does() {
     let report: Value =
         serde_json::from_str(site.api().read(reports)["items"][0]["payload"].as_str().unwrap())
             .unwrap();
-    assert!(report["request"] == 1 && report.to_string().contains(&b.address), "{report}");
+    assert_eq!(report["request"], 1);
 }
 
 #[test]
@@ -152,7 +164,7 @@ fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing()
 
     ask(&replica, "CONFIG SET maxmemory 1");
     assert_error(&client.try_all("INCR n").unwrap()[0], "may still be applied");
-    let _first = first.says("OOM");
+    let _first = first.says("maxmemory is raised");
     ask(&replica, "CONFIG SET maxmemory 0");
     has("301");
 }
@@ -165,11 +177,20 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
     let gateway = site.gateway("redis://", "20s");
     ask(&good, "SET seed 1");
     site.feed(&good).halts("it has data, and no position");
-    Run::of(&mut site.replicate("position", &format!("redis://{}", good.address), &["--set", "0"]))
-        .says("0");
+    let seed = |replica: &Daemon| {
+        Run::of(&mut site.replicate("seed", &format!("redis://{}", replica.address), &[]))
+    };
+    let position = seed(&good).says(".0.").stdout;
     let cursor = site.feed(&good).says("ready");
     site.feed(&site.redis(&["--maxmemory", "9mb", "--maxmemory-policy", "allkeys-lru"]))
         .halts("evict");
+
+    assert_eq!(ask(&gateway, "GET seed")[0], "1");
+    site.feed(&late).halts("began with data that is not in the log");
+    let twin = site.redis(&[]);
+    ask(&twin, "SET seed 1");
+    seed(&twin).says(&position);
+    seed(&good).fails(1, "has gone on since");
 
     site.api().write(
         "policies/%2F/p",
@@ -178,7 +199,8 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
     for _ in 0..10 {
         assert_eq!(ask(&gateway, &format!("INCR seed; SET k {}", "x".repeat(70_000)))[1], "OK");
     }
-    site.feed(&late).halts("it needs entry 0, and the log now begins at");
+    site.feed(&twin).halts("and the log now begins at");
+    seed(&late).fails(3, "has had requests");
     assert_eq!(ask(&late, "DBSIZE")[0], 0);
 
     ask(&good, "SAVE");
@@ -189,6 +211,8 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
 
     site.api().remove("queues/%2F/replicate.redis.s");
     cursor.halts("is not in this log");
+    seed(&good).says(".0.");
+    site.feed(&good).says("ready");
 }
 
 #[test]

@@ -4,15 +4,14 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
-use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::log::{ENTRY, Log, PREFETCH, Service, offset_of};
+use super::log::{Log, PREFETCH, Service, entry_of};
 use super::position::{Position, Work};
-use super::wire::{self, Entry, Replies, Reply};
-use super::{Endpoint, Keeper, Protocol, http, redis};
+use super::wire::{self, Replies, Reply};
+use super::{Endpoint, Keeper, MAX_GROUP_REQUESTS, Protocol, RequestId, http, redis, seed};
 use crate::link::closed;
 use crate::{Broker, Error};
 
@@ -121,12 +120,34 @@ impl Cursor {
         }
     }
 
-    /// For a replica whose position only the operator knows.
-    pub async fn set_position(&mut self, position: Position) -> Result<(), Halt> {
-        match &mut self.replica {
-            Replica::Redis(it) => it.set_position(position).await,
-            Replica::Http(it) => it.set_position(position),
+    /// For a position file whose cursor cannot know it.
+    pub fn set_position(&mut self, position: Position) -> Result<(), Halt> {
+        match &self.replica {
+            Replica::Redis(_) => Err(Error::invalid("Redis keeps its own position").into()),
+            Replica::Http(it) => it.position_file()?.write(&[position]),
         }
+    }
+
+    /// Says that the replica has the data with which the service begins, and nothing more.
+    pub async fn seed(&mut self) -> Result<(), Halt> {
+        match &self.replica {
+            Replica::Redis(it) => it.seed(&self.service).await,
+            Replica::Http(it) => {
+                let file = it.position_file()?;
+                let old = if file.is_blank() { Position::default() } else { file.read()? };
+                file.write(&[seed::position(&self.service, old).await?])
+            }
+        }
+    }
+
+    /// An HTTP replica is never sent these. Every cursor of the service must skip the same.
+    pub fn skip(&mut self, requests: Vec<RequestId>) -> Result<(), Error> {
+        match &mut self.replica {
+            Replica::Http(it) => it.skipped = requests,
+            Replica::Redis(_) if requests.is_empty() => {}
+            Replica::Redis(_) => return Err(Error::invalid("only HTTP requests can be skipped")),
+        }
+        Ok(())
     }
 
     /// It waits for a broker or a replica that is away. `on_ready` is for when the replica first has all
@@ -207,15 +228,21 @@ impl Cursor {
             stop.run_until_cancelled(timeout(CHECK_EVERY, deliveries.next())).await
         {
             let (mut next, mut group, mut bytes, mut to_ack) = (first.ok(), Vec::new(), 0, None);
+            let mut requests = 0;
             while let Some(delivery) = next {
                 let delivery = delivery.ok_or_else(closed)?.map_err(Error::from)?;
-                let (offset, entry) = read(&delivery)?;
+                let (offset, entry) = entry_of(&delivery)?;
+                requests += entry.requests.len();
                 group.extend(position.admit(offset, entry).map_err(Halt::Unsafe)?);
                 bytes += delivery.data.len();
                 if delivery.delivery_tag % u64::from(PREFETCH / 4) == 0 {
                     to_ack = Some(delivery.acker);
                 }
-                next = if bytes < GROUP_BYTES { deliveries.next().now_or_never() } else { None };
+                next = if bytes < GROUP_BYTES && requests < MAX_GROUP_REQUESTS {
+                    deliveries.next().now_or_never()
+                } else {
+                    None
+                };
             }
             if let Some(acker) = to_ack {
                 acker.ack(BasicAckOptions { multiple: true }).await.map_err(Error::from)?;
@@ -238,14 +265,4 @@ impl Cursor {
         }
         Ok(())
     }
-}
-
-fn read(delivery: &Delivery) -> Result<(u64, Entry), Halt> {
-    let offset = offset_of(delivery)?;
-    if delivery.properties.kind().as_ref().is_none_or(|it| it.as_str() != ENTRY) {
-        tracing::warn!(offset, "ignoring a message that no gateway wrote");
-        return Ok((offset, Entry::default()));
-    }
-    let later = || Halt::Unsafe(format!("entry {offset} is from a later lebre; upgrade this one"));
-    Ok((offset, wire::decode(&delivery.data).ok_or_else(later)?))
 }

@@ -70,8 +70,11 @@ impl Gateway {
         broker: Broker,
         name: &str,
         mut endpoint: Endpoint,
-        timeout: Duration,
+        timeout: Option<Duration>,
     ) -> Result<Self, Error> {
+        // Redis's clients give up after five seconds, and then send the command again.
+        let usual_seconds = if endpoint.protocol == Protocol::Redis { 3 } else { 30 };
+        let timeout = timeout.unwrap_or(Duration::from_secs(usual_seconds));
         let service = Service::new(broker, endpoint.protocol, name)?;
         let unable = |error| Error::Unable(format!("cannot listen on {endpoint}: {error}"));
         let listener = TcpListener::bind(&endpoint.address).await.map_err(unable)?;

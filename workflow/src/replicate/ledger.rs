@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use tokio::sync::oneshot;
 
+use super::MAX_GROUP_REQUESTS;
 use super::wire::{Entry, Replies};
 use crate::Millis;
 
@@ -130,6 +131,7 @@ impl Ledger {
     pub fn next_entry(&mut self, at: Millis) -> Option<Entry> {
         let (mut requests, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
         while bytes < ENTRY_BYTES
+            && requests.len() < MAX_GROUP_REQUESTS
             && let Some(Submission { requests: new, deadline, answer }) = self.waiting.pop_front()
         {
             bytes += new.iter().map(Bytes::len).sum::<usize>();
@@ -144,7 +146,7 @@ impl Ledger {
         let id = self.oldest.wrapping_add(self.sent.len() as u64);
         self.weight += requests.len() + ENTRY_WEIGHT;
         self.sent.push_back(Sent { waiters, firsts: vec![None; requests.len()] });
-        Some(Entry { id, at, gateway: self.gateway.clone(), requests })
+        Some(Entry { id, at, gateway: self.gateway.clone(), requests, is_seed: false })
     }
 
     /// Gives the first of them that differs from another replica's.

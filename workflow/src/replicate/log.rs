@@ -9,15 +9,15 @@ use lapin::options::{
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind, PublisherConfirm};
 
-use super::Protocol;
 use super::wire::{self, Entry};
+use super::{Halt, Protocol};
 use crate::link::closed;
 use crate::link::topology::{FOR_EVER_MS, declare, declare_exchange, table, text};
 use crate::{Broker, Error};
 
 pub const PREFETCH: u16 = 64;
 /// The `type` of an entry. Anything else in the stream is passed over.
-pub const ENTRY: &str = "lebre.entry";
+const ENTRY: &str = "lebre.entry";
 const LOG: &str = "log";
 const DIVERGENCES: &str = "divergences";
 const KEPT_DIVERGENCES: i32 = 1000;
@@ -145,14 +145,18 @@ impl Log {
         Ok(channel.basic_consume(stream, "".into(), options, arguments).await?)
     }
 
+    /// Appends an entry that has no request.
+    pub async fn mark(&self, is_seed: bool) -> Result<(), Error> {
+        let mark = Entry { id: rand::random(), is_seed, ..Entry::default() };
+        let is_taken = self.append(&wire::encode(&mark)).await?.await?.is_ack();
+        is_taken.then_some(()).ok_or_else(|| Error::Lost("the log did not take an entry".into()))
+    }
+
     /// The offset of an entry that is newer than this call. It appends an empty one to be sure of that.
     pub async fn end(&self) -> Result<u64, Error> {
         let channel = self.connection.create_channel().await?;
         let mut newest = self.read(&channel, text("next")).await?;
-        let mark = Entry { id: rand::random(), ..Entry::default() };
-        if !self.append(&wire::encode(&mark)).await?.await?.is_ack() {
-            return Err(Error::Lost("the log did not take an entry".into()));
-        }
+        self.mark(false).await?;
         let offset = offset_of(&newest.next().await.ok_or_else(closed)??);
         channel.close(200, "".into()).await?;
         offset
@@ -164,9 +168,19 @@ impl Log {
     }
 }
 
-pub fn offset_of(delivery: &Delivery) -> Result<u64, Error> {
+fn offset_of(delivery: &Delivery) -> Result<u64, Error> {
     let offset =
         delivery.properties.headers().as_ref().and_then(|it| it.inner().get("x-stream-offset"));
     let offset = offset.and_then(AMQPValue::as_long_long_int).and_then(|it| it.try_into().ok());
     offset.ok_or_else(|| Error::invalid("the log is no stream"))
+}
+
+pub fn entry_of(delivery: &Delivery) -> Result<(u64, Entry), Halt> {
+    let offset = offset_of(delivery)?;
+    if delivery.properties.kind().as_ref().is_none_or(|it| it.as_str() != ENTRY) {
+        tracing::warn!(offset, "ignoring a message that no gateway wrote");
+        return Ok((offset, Entry::default()));
+    }
+    let later = || Halt::Unsafe(format!("entry {offset} is from a later lebre; upgrade this one"));
+    Ok((offset, wire::decode(&delivery.data).ok_or_else(later)?))
 }

@@ -10,6 +10,7 @@ mod ledger;
 mod log;
 mod position;
 mod redis;
+mod seed;
 mod wire;
 
 use std::fmt::{self, Display};
@@ -20,11 +21,13 @@ use percent_encoding::percent_decode_str;
 pub use self::cursor::{Cursor, Halt};
 pub use self::gateway::Gateway;
 pub use self::http::Keeper;
-pub use self::position::Position;
+pub use self::position::{Position, RequestId};
 use crate::Error;
 
 const MAX_REQUEST_BYTES: usize = 4 * 1024 * 1024;
 const MAX_REPLY_BYTES: usize = 8 * 1024 * 1024;
+/// Redis keeps all the replies of a transaction in memory at once.
+const MAX_GROUP_REQUESTS: usize = 1000;
 const REPLY_TOO_LARGE: &str = "the request is applied, but its reply is larger than 8 MiB";
 
 #[derive(Clone, Copy, PartialEq, Eq)]

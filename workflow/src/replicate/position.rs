@@ -50,7 +50,7 @@ impl Position {
 
     fn foreign(self) -> String {
         format!(
-            "its position, {self}, is not in this log: it is another service's, or the log was deleted or restored. Empty it to rebuild it from this log; or, if every replica has this data and the log is new, use `lebre replicate position` with `--set 0`"
+            "its position, {self}, is not in this log: it is another service's, or the log was deleted or restored. Empty it to rebuild it from this log; or, to begin a new log with its data, use `lebre replicate seed`"
         )
     }
 
@@ -66,9 +66,25 @@ impl Position {
         if offset < self.anchor() || (is_anchor && entry.id != self.id) {
             return Err(self.foreign());
         }
+        if offset == self.offset && entry.is_seed {
+            return Err("the service began with data that is not in the log. Give it a copy of another replica's data; or load what the service began with, and use `lebre replicate seed`".into());
+        }
         let work = (offset == self.offset).then_some(Work { offset, entry, from: self.index });
         *self = work.as_ref().map_or(*self, Work::end);
         Ok(work)
+    }
+}
+
+/// As text, `OFFSET.INDEX`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId(pub u64, pub usize);
+
+impl FromStr for RequestId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('.').and_then(|it| it.0.parse().ok().zip(it.1.parse().ok()));
+        parts.map(|it| Self(it.0, it.1)).ok_or("a request is named like 1204.0")
     }
 }
 

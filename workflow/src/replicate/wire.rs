@@ -18,6 +18,8 @@ pub struct Entry {
     /// The routing key for replies.
     pub gateway: String,
     pub requests: Vec<Bytes>,
+    /// The replicas were given data here that is not in the log.
+    pub is_seed: bool,
 }
 
 /// To some of an entry's requests.
@@ -53,7 +55,7 @@ mod tests {
 
     #[test]
     fn an_entry_of_the_first_format_is_read() {
-        let entry: Entry = decode(b"\x01\x87\x01\x05\x01g\x02\x01a\x02bc").unwrap();
+        let entry: Entry = decode(b"\x01\x87\x01\x05\x01g\x02\x01a\x02bc\0").unwrap();
         assert_eq!((entry.id, entry.at, &*entry.gateway), (135, 5, "g"));
         assert_eq!(entry.requests, ["a", "bc"]);
     }

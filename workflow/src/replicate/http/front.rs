@@ -18,6 +18,7 @@ use super::{Headers, Request, Response};
 use crate::replicate::gateway::Counter;
 use crate::replicate::{MAX_REQUEST_BYTES, wire};
 
+const FORWARDED_FOR: &str = "x-forwarded-for";
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const BODY_WITHIN: Duration = Duration::from_mins(1);
 
@@ -41,7 +42,9 @@ pub async fn serve(mut socket: TcpStream, client: IpAddr, counter: Counter) {
 async fn read(request: hyper::Request<Incoming>, client: IpAddr) -> Result<Request, Response> {
     let (mut head, body) = request.into_parts();
     let wants_events = head.headers.get(ACCEPT).is_some_and(|it| it == "text/event-stream");
-    if head.method == Method::CONNECT || head.headers.contains_key(UPGRADE) || wants_events {
+    // An offer of HTTP/2 is one that a server may pass over.
+    let wants_upgrade = head.headers.get(UPGRADE).is_some_and(|it| it != "h2c");
+    if head.method == Method::CONNECT || wants_upgrade || wants_events {
         return Err(Response::error(
             501,
             "upgrades, tunnels and event streams cannot be replicated",
@@ -60,8 +63,11 @@ async fn read(request: hyper::Request<Incoming>, client: IpAddr) -> Result<Reque
     if !body.is_empty() || head.headers.contains_key(CONTENT_LENGTH) {
         head.headers.insert(CONTENT_LENGTH, HeaderValue::from(body.len()));
     }
+    let earlier = head.headers.get_all(FORWARDED_FOR).iter().filter_map(|it| it.to_str().ok());
+    let chain = earlier.chain([&*client.to_string()]).collect::<Vec<_>>().join(", ");
     let mut headers = Headers::of(&head.headers);
-    headers.0.push(("x-forwarded-for".into(), client.to_string().into()));
+    headers.0.retain(|it| it.0 != FORWARDED_FOR);
+    headers.0.push((FORWARDED_FOR.into(), chain.into()));
     let target = head.uri.path_and_query().map_or_else(|| "/".into(), ToString::to_string);
     Ok(Request { method: head.method.to_string(), target, headers, body })
 }

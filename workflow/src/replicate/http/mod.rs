@@ -1,6 +1,7 @@
 //! HTTP/1.1, at both ends.
 
 mod child;
+mod connection;
 mod front;
 mod position_file;
 mod replica;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::front::serve;
 pub use self::replica::{Keeper, Replica};
 
+const POSITION: &str = "lebre-position";
 /// They are about one connection, and not about the message.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",

@@ -30,10 +30,13 @@ impl PositionFile {
         Halt::Unsafe(format!("{}: {why}", self.path.display()))
     }
 
-    pub fn read(&mut self) -> Result<Position, Halt> {
+    pub fn is_blank(&self) -> bool {
+        self.file.metadata().is_ok_and(|it| it.len() == 0)
+    }
+
+    pub fn read(&self) -> Result<Position, Halt> {
         let mut text = String::new();
-        let read = self
-            .file
+        let read = (&self.file)
             .rewind()
             .and_then(|()| (&self.file).take(2 * BYTES as u64).read_to_string(&mut text));
         read.map_err(|error| self.halt(error))?;

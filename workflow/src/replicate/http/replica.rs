@@ -3,36 +3,27 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{HOST, HeaderValue};
-use hyper_util::rt::TokioIo;
+use hyper::header::HeaderValue;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::child::Child;
+use super::connection::Connection;
 use super::position_file::PositionFile;
-use super::{Headers, Request, Response};
-use crate::replicate::MAX_REPLY_BYTES;
+use super::{Headers, POSITION, Request, Response};
+use crate::Error;
 use crate::replicate::cursor::{Halt, Outbox};
-use crate::replicate::position::{Position, Work};
+use crate::replicate::position::{Position, RequestId, Work};
 use crate::replicate::wire::{self, Reply};
-use crate::{Error, Millis};
 
-const POSITION: &str = "lebre-position";
 const AFTER: &str = "lebre-after";
 const TIME: &str = "lebre-time";
 const MISDIRECTED: u16 = 421;
-const CONNECT_WITHIN: Duration = Duration::from_secs(5);
-const HEAD_WITHIN: Duration = Duration::from_mins(5);
-const BODY_WITHIN: Duration = Duration::from_secs(30);
-/// A server may close an idle connection just as a request is sent, which would leave that in doubt.
-const REUSE_WITHIN: Duration = Duration::from_millis(500);
+/// Another replica may have done what this one could not.
+const PASSING_TROUBLE: [u16; 7] = [408, 429, 500, 502, 503, 504, 507];
 
 /// What knows an HTTP replica's position.
 pub enum Keeper {
@@ -50,14 +41,12 @@ enum Keeping {
     Command(Vec<OsString>, Option<Box<Child>>),
 }
 
-type Sender = SendRequest<Full<Bytes>>;
-
 pub struct Replica {
-    address: String,
+    connection: Connection,
+    pub skipped: Vec<RequestId>,
     keeping: Keeping,
     /// As its keeper has it.
     position: Position,
-    idle: Option<(Sender, Instant)>,
 }
 
 impl Replica {
@@ -73,7 +62,12 @@ impl Replica {
             ),
             Keeper::Command(words) => Keeping::Command(words, None),
         };
-        Ok(Self { address, keeping, position: Position::default(), idle: None })
+        Ok(Self {
+            connection: Connection::to(address),
+            skipped: Vec::new(),
+            keeping,
+            position: Position::default(),
+        })
     }
 
     pub async fn locate(&mut self) -> Result<Position, Halt> {
@@ -87,10 +81,10 @@ impl Replica {
                 if let Some(child) = child.take() {
                     child.kill().await;
                 }
-                if TcpStream::connect(&self.address).await.is_ok() {
+                if TcpStream::connect(&self.connection.address).await.is_ok() {
                     return Err(Halt::Unsafe(format!(
                         "a server that this cursor did not start is at {}. Stop it",
-                        self.address
+                        self.connection.address
                     )));
                 }
                 tracing::info!("starting the replica, from empty");
@@ -103,11 +97,11 @@ impl Replica {
         Ok(self.position)
     }
 
-    pub fn set_position(&self, position: Position) -> Result<(), Halt> {
-        let Keeping::File(file) = &self.keeping else {
-            return Err(Error::invalid("only a position in Redis or in a file can be set").into());
-        };
-        file.write(&[position])
+    pub fn position_file(&self) -> Result<&PositionFile, Error> {
+        match &self.keeping {
+            Keeping::File(file) => Ok(file),
+            _ => Err(Error::invalid("this takes --position-file")),
+        }
     }
 
     async fn reported(&mut self) -> Result<Position, Halt> {
@@ -119,10 +113,10 @@ impl Replica {
             body: Bytes::new(),
         };
         let (ask, sender) = (
-            self.prepare(ask).ok_or_else(|| Halt::passing("its path is malformed"))?,
-            self.connect().await?,
+            self.connection.prepare(ask).ok_or_else(|| Halt::passing("its path is malformed"))?,
+            self.connection.connect().await?,
         );
-        let Response { status, body, .. } = self.exchange(sender, ask).await?.0;
+        let Response { status, body, .. } = self.connection.exchange(sender, ask).await?.0;
         match (status, String::from_utf8_lossy(&body).parse()) {
             (200, Ok(position)) => Ok(position),
             (500.., _) => Err(Halt::passing(format_args!("it answers {status}"))),
@@ -143,12 +137,11 @@ impl Replica {
             self.check().await?;
         }
         for work in group {
-            for (index, request) in work.entry.requests.iter().enumerate().skip(work.from) {
+            for index in work.from..work.entry.requests.len() {
                 if stop.is_cancelled() {
                     return Ok(());
                 }
-                let Response { status, headers, body } =
-                    self.send(request, work.entry.at, work.position_after(index + 1)).await?;
+                let Response { status, headers, body } = self.send(work, index).await?;
                 let digest = xxh3_64_with_seed(&body, status.into());
                 let bytes = wire::encode(&Response { status, headers, body }).into();
                 outbox.push(work, index, Reply { digest, bytes }).await;
@@ -167,115 +160,78 @@ impl Replica {
         if self.reported().await? != self.position {
             return Err(Halt::passing("its position has changed"));
         }
-        let sender = self.connect().await?;
-        self.idle = Some((sender, Instant::now()));
-        Ok(())
+        self.connection.open().await
     }
 
-    async fn send(
-        &mut self,
-        request: &[u8],
-        at: Millis,
-        after_it: Position,
-    ) -> Result<Response, Halt> {
-        let Some(mut request) = wire::decode(request).and_then(|it| self.prepare(it)) else {
-            return Ok(Response::error(400, "the request cannot be passed on"));
+    async fn send(&mut self, work: &Work, index: usize) -> Result<Response, Halt> {
+        let request =
+            wire::decode(&work.entry.requests[index]).and_then(|it| self.connection.prepare(it));
+        let Some(mut request) =
+            request.filter(|_| !self.skipped.contains(&RequestId(work.offset, index)))
+        else {
+            return Ok(Response::error(502, "the request is skipped, and not applied"));
         };
-        for (name, position) in [(AFTER, self.position), (POSITION, after_it)] {
-            let value = HeaderValue::try_from(position.to_string()).map_err(Halt::passing)?;
-            request.headers_mut().insert(name, value);
+        let (after_it, method) = (work.position_after(index + 1), request.method().clone());
+        request.headers_mut().insert(TIME, work.entry.at.into());
+        if let Keeping::Path(_) = self.keeping {
+            for (name, position) in [(AFTER, self.position), (POSITION, after_it)] {
+                let value = HeaderValue::try_from(position.to_string()).map_err(Halt::passing)?;
+                request.headers_mut().insert(name, value);
+            }
         }
-        request.headers_mut().insert(TIME, at.into());
         // A new connection may be to a new process.
-        if !self.has_connection() {
+        if !self.connection.is_open() {
             self.check().await?;
         }
-        let sender = self.connect().await?;
+        let (sender, path) = (self.connection.connect().await?, request.uri().path().to_owned());
+        let stuck = |why: &dyn std::fmt::Display| {
+            let advice = format!(
+                "If no replica can ever do it, give every cursor --skip {}.{index}",
+                work.offset
+            );
+            Halt::Other(Error::Unable(format!("{why}, at {method} {path:.200}. {advice}")))
+        };
         if let Keeping::File(file) = &self.keeping {
             file.write(&[self.position, after_it])?;
         }
-        let answered = self.exchange(sender, request).await;
+        let answered = self.connection.exchange(sender, request).await;
         if let (Keeping::Command(_, child), Err(_)) = (&mut self.keeping, &answered)
             && let Some(child) = child.take()
         {
             child.kill().await;
         }
-        let (response, echoed) = answered?;
+        let (response @ Response { status, .. }, echoed) = answered.map_err(|why| stuck(&why))?;
         self.position = match &self.keeping {
             Keeping::File(file) => file.write(&[after_it]).map(|()| after_it)?,
             Keeping::Command(..) => after_it,
-            Keeping::Path(_) if echoed == Some(after_it) && response.status != MISDIRECTED => {
-                after_it
-            }
+            Keeping::Path(_) if echoed == Some(after_it) && status != MISDIRECTED => after_it,
             Keeping::Path(_) => match self.reported().await? {
+                found if found == after_it && status != MISDIRECTED => found,
+                found if found != self.position => {
+                    return Err(Halt::passing("its position has changed"));
+                }
                 // A request that changes nothing need not be recorded.
-                found if found == self.position => found,
-                found if found == after_it && response.status != MISDIRECTED => found,
-                _ => return Err(Halt::passing("its position has changed")),
+                found if status != MISDIRECTED && method.is_safe() => found,
+                found
+                    if status >= 300
+                        && status != MISDIRECTED
+                        && !PASSING_TROUBLE.contains(&status) =>
+                {
+                    found
+                }
+                _ if status < 300 || status == MISDIRECTED => {
+                    return Err(Halt::Unsafe(format!(
+                        "it answers {status} to {method} {path:.200}, and stays at position {}. Make it keep its position as the manual says, and empty it",
+                        self.position
+                    )));
+                }
+                _ => {
+                    return Err(stuck(&format_args!(
+                        "the replica answers {status}, and has not moved on"
+                    )));
+                }
             },
         };
         Ok(response)
-    }
-
-    fn prepare(
-        &self,
-        Request { method, target, headers, body }: Request,
-    ) -> Option<hyper::Request<Full<Bytes>>> {
-        let mut request =
-            hyper::Request::builder().method(&*method).uri(target).body(Full::new(body)).ok()?;
-        *request.headers_mut() = headers.into_map()?;
-        request.headers_mut().entry(HOST).or_insert(self.address.parse().ok()?);
-        Some(request)
-    }
-
-    fn has_connection(&self) -> bool {
-        self.idle
-            .as_ref()
-            .is_some_and(|(sender, since)| !sender.is_closed() && since.elapsed() < REUSE_WITHIN)
-    }
-
-    async fn connect(&mut self) -> Result<Sender, Halt> {
-        if let (true, Some((mut sender, _))) = (self.has_connection(), self.idle.take())
-            && sender.ready().await.is_ok()
-        {
-            return Ok(sender);
-        }
-        let socket = timeout(CONNECT_WITHIN, TcpStream::connect(&self.address))
-            .await
-            .map_err(Halt::passing)?;
-        let socket =
-            socket.and_then(|it| it.set_nodelay(true).map(|()| it)).map_err(Halt::passing)?;
-        let (sender, connection) =
-            http1::handshake(TokioIo::new(socket)).await.map_err(Halt::passing)?;
-        tokio::spawn(connection);
-        Ok(sender)
-    }
-
-    /// Also gives the position that the reply names. Once a reply has begun, its request counts as applied.
-    async fn exchange(
-        &mut self,
-        mut sender: Sender,
-        request: hyper::Request<Full<Bytes>>,
-    ) -> Result<(Response, Option<Position>), Halt> {
-        let response = timeout(HEAD_WITHIN, sender.send_request(request))
-            .await
-            .map_err(|_| Halt::passing("it does not answer"))?;
-        let (head, body) = response.map_err(Halt::passing)?.into_parts();
-        let echoed = head.headers.get(POSITION).and_then(|it| it.to_str().ok()?.parse().ok());
-        let Ok(Ok(body)) =
-            timeout(BODY_WITHIN, Limited::new(body, MAX_REPLY_BYTES).collect()).await
-        else {
-            let why = "the request is applied, but its reply was cut off, or took more than 8 MiB or 30 seconds";
-            return Ok((Response::error(502, why), echoed));
-        };
-        self.idle = Some((sender, Instant::now()));
-        Ok((
-            Response {
-                status: head.status.as_u16(),
-                headers: Headers::of(&head.headers),
-                body: body.to_bytes(),
-            },
-            echoed,
-        ))
     }
 }

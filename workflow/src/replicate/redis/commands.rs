@@ -7,26 +7,32 @@ use bytes::Bytes;
 
 use super::OWN_DATABASE;
 
+const BY_LEX: &str = "if scores differ, what it takes depends on chance";
+
 /// What of a reply is the same on every replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     Fixed,
     /// Its elements, in groups of so many, come in the order of a hash table.
     Any(usize),
+    /// It can differ between replicas that have the same data.
+    Unknown,
 }
 
 #[rustfmt::skip]
-const TABLE: [(Result<Order, &str>, &str); 12] = [
+const TABLE: [(Result<Order, &str>, &str); 14] = [
     (Ok(Order::Fixed), "append bitcount bitfield bitfield_ro bitop bitpos copy dbsize decr decrby del echo exists expiretime
         flushall flushdb geoadd geodist geohash geopos georadius georadius_ro georadiusbymember georadiusbymember_ro geosearch
         geosearchstore get getbit getdel getex getrange getset hdel hexists hget hincrby hincrbyfloat hlen hmget hmset hset hsetnx
         hstrlen incr incrby incrbyfloat lcs lindex linsert llen lmove lmpop lpop lpos lpush lpushx lrange lrem lset ltrim mget move
         mset msetnx persist pexpiretime pfadd pfcount pfmerge ping pttl rename renamenx rpop rpoplpush rpush rpushx sadd scard
         sdiffstore set setbit setnx setrange sintercard sinterstore sismember smismember smove sort sort_ro srem strlen substr
-        sunionstore touch ttl type unlink zadd zcard zcount zdiff zdiffstore zincrby zinter zintercard zinterstore zlexcount zmpop
-        zmscore zpopmax zpopmin zrange zrangebylex zrangebyscore zrangestore zrank zrem zremrangebylex zremrangebyrank
-        zremrangebyscore zrevrange zrevrangebylex zrevrangebyscore zrevrank zscore zunion zunionstore"),
+        sunionstore touch ttl type unlink zadd zcard zcount zdiff zdiffstore zincrby zinter zintercard zinterstore zmpop
+        zmscore zpopmax zpopmin zrange zrangebyscore zrangestore zrank zrem zremrangebyrank
+        zremrangebyscore zrevrange zrevrangebyscore zrevrank zscore zunion zunionstore"),
     (Ok(Order::Any(1)), "hkeys hvals keys sdiff sinter smembers sunion"),
+    (Ok(Order::Unknown), "zlexcount zrangebylex zrevrangebylex"),
+    (Err(BY_LEX), "zremrangebylex"),
     (Ok(Order::Any(2)), "hgetall"),
     (Err("it blocks"), "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin wait waitaof"),
     (Err("it is for subscribers"), "monitor psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe unsubscribe"),
@@ -58,6 +64,8 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Order, &'static str> {
         _ if target_database(name, words).is_some_and(|it| it.is_err()) => {
             Err("its database is out of range")
         }
+        b"zrangestore" if has_option(5, &["bylex"]) => Err(BY_LEX),
+        b"zrange" if has_option(4, &["bylex"]) => Ok(Order::Unknown),
         b"sort" | b"sort_ro" if has_option(2, &["by", "alpha"]) => {
             Err("with BY or ALPHA its order can differ between replicas")
         }

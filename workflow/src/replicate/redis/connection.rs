@@ -30,7 +30,7 @@ impl Connection {
         (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', out).await?;
         match &out[start..] {
             [] => Err(io::Error::other("it has closed the connection")),
-            [b'+' | b'-' | b':' | b'$' | b'*', .., b'\r', b'\n'] => Ok(()),
+            [mark, .., b'\r', b'\n'] if b"+-:$*_,#(=%~".contains(mark) => Ok(()),
             _ => Err(io::Error::other("its reply is not Redis's")),
         }
     }
@@ -44,8 +44,11 @@ impl Connection {
             values_left -= 1;
             let mut bytes = 0;
             match (out[start], resp::length(&out[start + 1..])) {
-                (b'*', Some(count)) => values_left = values_left.saturating_add(count),
-                (b'$', Some(length)) => bytes = length.saturating_add(2),
+                (b'%', Some(pairs)) => {
+                    values_left = values_left.saturating_add(pairs.saturating_mul(2));
+                }
+                (b'*' | b'~', Some(count)) => values_left = values_left.saturating_add(count),
+                (b'$' | b'=', Some(length)) => bytes = length.saturating_add(2),
                 _ => {}
             }
             is_whole &= out.len().saturating_add(bytes) <= MAX_REPLY_BYTES;

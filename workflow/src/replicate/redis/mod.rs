@@ -1,4 +1,4 @@
-//! Redis's protocol, RESP2, at both ends.
+//! Redis's protocol, RESP, at both ends.
 
 mod commands;
 mod connection;
@@ -25,6 +25,8 @@ const OWN_DATABASE: u8 = 15;
 const READ_BYTES: usize = 16 * 1024;
 /// Of one client's pipeline.
 const COMMANDS_AT_ONCE: usize = 512;
+/// In commands of the largest size.
+const READ_AHEAD: usize = 64;
 
 pub async fn serve(
     mut socket: TcpStream,
@@ -52,6 +54,9 @@ pub async fn serve(
             steps.push(step);
         }
         if steps.is_empty() {
+            if input.is_empty() && input.try_reclaim(8 * READ_BYTES) {
+                input = BytesMut::new();
+            }
             input.reserve(READ_BYTES);
             if socket.read_buf(&mut input).await? == 0 {
                 return Ok(());
@@ -73,11 +78,36 @@ pub async fn serve(
                 },
             });
         }
-        socket.write_all(&output).await?;
+        write(&mut socket, &output, &mut input, READ_AHEAD * session.max_bytes()).await?;
         if is_closing {
             return Ok(());
         }
         output.clear();
         output.shrink_to(READ_BYTES);
+    }
+}
+
+/// It reads on meanwhile, since many clients send a whole pipeline before they read any reply.
+async fn write(
+    socket: &mut TcpStream,
+    output: &[u8],
+    input: &mut BytesMut,
+    max_input: usize,
+) -> io::Result<()> {
+    let (mut reader, mut writer) = socket.split();
+    let read = async {
+        while input.len() < max_input {
+            input.reserve(READ_BYTES);
+            if reader.read_buf(input).await? == 0 {
+                std::future::pending::<()>().await;
+            }
+        }
+        tracing::warn!("dropping a client that sends more and more, and reads no replies");
+        Err(io::ErrorKind::OutOfMemory.into())
+    };
+    tokio::select! {
+        biased;
+        written = writer.write_all(output) => written,
+        failure = read => failure,
     }
 }

@@ -14,11 +14,14 @@ use super::connection::Connection;
 use super::request::Request;
 use super::resp::write_command;
 use super::session::ABORTED;
-use crate::replicate::Endpoint;
 use crate::replicate::cursor::{Halt, Outbox};
+use crate::replicate::log::Service;
 use crate::replicate::position::{Position, Work};
+use crate::replicate::{Endpoint, seed};
 
 const KEY: &str = "lebre:position";
+/// With which a transaction ends.
+const CLOSING_COMMANDS: usize = 3;
 const PATIENCE: Duration = Duration::from_mins(1);
 const MOVED: &str = "something else has changed its position";
 
@@ -78,7 +81,7 @@ impl Replica {
         } else if version < Some(7_u32) {
             "it is older than Redis 7. Upgrade it"
         } else if text.is_empty() && databases(&info).next().is_some() {
-            "it has data, and no position. Empty it to rebuild it from the log; or, if this is the data that every replica begins with, use `lebre replicate position` with `--set 0`"
+            "it has data, and no position. Empty it to rebuild it from the log; or, if the service is to begin with this data, use `lebre replicate seed`"
         } else if let Ok(position) = text.parse() {
             self.open = Some((connection, position));
             return Ok(position);
@@ -88,7 +91,7 @@ impl Replica {
         Err(Halt::Unsafe(fault.into()))
     }
 
-    pub async fn set_position(&self, position: Position) -> Result<(), Halt> {
+    pub async fn seed(&self, service: &Service) -> Result<(), Halt> {
         let mut connection = patiently(self.connect()).await?;
         let (old, info) = (
             patiently(connection.call(&["GET", KEY])).await?,
@@ -99,7 +102,8 @@ impl Replica {
                 "it has keys that would expire by its own clock. PERSIST or delete them".into(),
             ));
         }
-        patiently(connection.call(&["SET", KEY, &position.to_string()])).await.map(drop)
+        let position = seed::position(service, old.parse().unwrap_or_default()).await?.to_string();
+        patiently(connection.call(&["SET", KEY, &position])).await.map(drop)
     }
 
     /// With no work, it makes sure that the replica is still where it was.
@@ -138,6 +142,7 @@ fn transaction(requests: &[Request<'_>], end: Position) -> Vec<u8> {
         write_command(&mut out, words);
     }
     write_command(&mut out, &["SELECT", &OWN_DATABASE.to_string()]);
+    write_command(&mut out, &["HELLO", "2"]);
     write_command(&mut out, &["SET", KEY, &end.to_string()]);
     write_command(&mut out, &["EXEC"]);
     out
@@ -156,26 +161,26 @@ async fn conclude(
     };
     connection.read_text().await?;
     for (place, request) in requests.iter().enumerate() {
-        for _ in &request.prelude {
-            connection.read_text().await?;
-        }
-        for _ in request.commands() {
+        for _ in 0..request.prelude.len() + request.commands().count() {
             line.clear();
             connection.read_line(&mut line).await?;
-            if line.starts_with(b"-ERR wrong number of arguments")
-                || line.starts_with(b"-ERR unknown command")
-            {
+            if line.starts_with(b"-ERR wrong number of arguments") {
                 rejections.push((
                     place,
                     if request.is_transaction { ABORTED } else { line.clone().into() },
+                ));
+            } else if line.starts_with(b"-OOM") {
+                return Err(io::Error::other(
+                    "it is out of memory, and takes nothing until its maxmemory is raised",
                 ));
             } else if line != b"+QUEUED\r\n" {
                 return Err(failure(&line));
             }
         }
     }
-    connection.read_text().await?;
-    connection.read_text().await?;
+    for _ in 0..CLOSING_COMMANDS {
+        connection.read_text().await?;
+    }
     line.clear();
     connection.read_line(&mut line).await?;
     if line.starts_with(b"-EXECABORT") && !rejections.is_empty() {
@@ -192,6 +197,8 @@ async fn conclude(
     for request in requests {
         outbox.push(request.work, request.index, request.reply(connection).await?).await;
     }
-    connection.read_text().await?;
-    connection.read_text().await.map(|_| true)
+    for _ in 0..CLOSING_COMMANDS {
+        connection.read_text().await?;
+    }
+    Ok(true)
 }

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::commands::{self, Order};
 use super::connection::Connection;
 use super::expiry::{self, Scale, Sequel};
+use super::session::{RESP3, TRANSACTION};
 use super::{OWN_DATABASE, resp};
 use crate::replicate::position::Work;
 use crate::replicate::wire::Reply;
@@ -32,9 +33,9 @@ enum Reading {
 }
 
 impl<'a> Request<'a> {
-    /// They begin in the cursor's own database.
+    /// They begin in the cursor's own database, and in RESP2.
     pub fn all_of(group: &'a [Work]) -> Result<Vec<Self>, Halt> {
-        let (mut all, mut selected) = (Vec::new(), OWN_DATABASE);
+        let (mut all, mut selected) = (Vec::new(), (OWN_DATABASE, false));
         for work in group {
             let unknown = || {
                 Halt::Unsafe(format!(
@@ -49,15 +50,20 @@ impl<'a> Request<'a> {
         Ok(all)
     }
 
-    fn read(work: &'a Work, index: usize, selected: &mut u8) -> Option<Self> {
-        let (&[database, flag], rest) = work.entry.requests[index].split_first_chunk()?;
+    fn read(work: &'a Work, index: usize, selected: &mut (u8, bool)) -> Option<Self> {
+        let (&[database, flags], rest) = work.entry.requests[index].split_first_chunk()?;
         let (given, now) = (resp::commands(rest)?, work.entry.at.try_into().ok()?);
-        let (is_transaction, mut prelude, mut commands) = (flag == 1, Vec::new(), Vec::new());
+        let (is_transaction, mut prelude, mut commands) =
+            (flags & TRANSACTION != 0, Vec::new(), Vec::new());
         if database >= OWN_DATABASE || !(is_transaction || given.len() == 1) {
             return None;
         }
         prelude.extend((index == 0).then(|| expiry::sweep(now)));
-        if std::mem::replace(selected, database) != database {
+        let is_resp3 = flags & RESP3 != 0;
+        if std::mem::replace(&mut selected.1, is_resp3) != is_resp3 {
+            prelude.push(vec!["HELLO".into(), if is_resp3 { "3" } else { "2" }.into()]);
+        }
+        if std::mem::replace(&mut selected.0, database) != database {
             prelude.push(vec!["SELECT".into(), database.to_string().into()]);
         }
         for mut words in given {
@@ -112,15 +118,16 @@ impl<'a> Request<'a> {
 }
 
 fn digest_of(reply: &[u8], reading: &Reading, seed: u64) -> u64 {
-    let Reading::Passed(Order::Any(group)) = *reading else {
-        return xxh3_64_with_seed(reply, seed);
-    };
-    // An array of strings has the form of a command.
-    match resp::commands(reply).filter(|_| reply.starts_with(b"*")).as_deref() {
-        Some([elements]) => {
+    match (reading, reply) {
+        (Reading::Passed(Order::Unknown), _) => seed,
+        (Reading::Passed(Order::Any(group)), [b'*' | b'~' | b'%', ..]) => {
             let of_group =
-                |words: &[Bytes]| words.iter().fold(seed, |seed, it| xxh3_64_with_seed(it, seed));
-            elements.chunks(group).map(of_group).fold(0, u64::wrapping_add)
+                |words: &[&[u8]]| words.iter().fold(seed, |seed, it| xxh3_64_with_seed(it, seed));
+            resp::strings(reply)
+                .collect::<Vec<_>>()
+                .chunks(*group)
+                .map(of_group)
+                .fold(0, u64::wrapping_add)
         }
         _ => xxh3_64_with_seed(reply, seed),
     }

@@ -120,6 +120,19 @@ pub fn commands(bytes: &[u8]) -> Option<Vec<Vec<Bytes>>> {
     Some(all)
 }
 
+/// Those of a reply that is a list, a set or a map of strings.
+pub fn strings(reply: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let line_of = |bytes: &[u8]| bytes.iter().position(|it| *it == b'\n').map(|it| it + 1);
+    let mut rest = &reply[line_of(reply).unwrap_or(0)..];
+    std::iter::from_fn(move || {
+        let (head, tail) = rest.split_at(line_of(rest)?);
+        let string;
+        (string, rest) =
+            tail.split_at_checked(length(head.strip_prefix(b"$")?)?.checked_add(2)?)?;
+        Some(string)
+    })
+}
+
 pub fn write_head(out: &mut Vec<u8>, mark: char, length: usize) {
     let _ = write!(out, "{mark}{length}\r\n");
 }

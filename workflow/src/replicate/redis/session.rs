@@ -1,6 +1,6 @@
 //! One client's connection: what the gateway answers itself, and what goes to the log. It does no I/O.
 //!
-//! A request in the log is its database, whether it is a transaction, and its commands.
+//! A request in the log is its database, its flags, and its commands.
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
@@ -9,12 +9,12 @@ use super::resp::{self, error};
 use super::{OWN_DATABASE, commands};
 use crate::replicate::{Endpoint, MAX_REQUEST_BYTES};
 
+pub const TRANSACTION: u8 = 1;
+pub const RESP3: u8 = 2;
+
 const OK: Bytes = Bytes::from_static(b"+OK\r\n");
 pub const ABORTED: Bytes =
     Bytes::from_static(b"-EXECABORT Transaction discarded because of previous errors.\r\n");
-/// The version is that whose commands it knows.
-const HELLO: &[u8] = b"*14\r\n$6\r\nserver\r\n$5\r\nredis\r\n$7\r\nversion\r\n$5\r\n7.0.0\r\n$5\r\nproto\r\n:2\r\n$2\r\nid\r\n:0\r\n\
-    $4\r\nmode\r\n$10\r\nstandalone\r\n$4\r\nrole\r\n$6\r\nmaster\r\n$7\r\nmodules\r\n*0\r\n";
 /// What clients look for as they connect.
 const INFO: &[u8] =
     b"# Server\r\nredis_version:7.0.0\r\nredis_mode:standalone\r\nlebre_gateway:1\r\n\r\n\
@@ -38,6 +38,7 @@ pub struct Session<'a> {
     endpoint: &'a Endpoint,
     is_let_in: bool,
     database: u8,
+    flags: u8,
     transaction: Transaction,
 }
 
@@ -47,6 +48,7 @@ impl<'a> Session<'a> {
             endpoint,
             is_let_in: endpoint.password.is_none(),
             database: 0,
+            flags: 0,
             transaction: Transaction::None,
         }
     }
@@ -81,7 +83,7 @@ impl<'a> Session<'a> {
             (b"hello", _) if is_outside => self.hello(rest),
             _ if !self.is_let_in => error("NOAUTH", "Authentication required."),
             (b"multi", []) if is_outside => {
-                self.transaction = Transaction::Open(vec![self.database, 1]);
+                self.transaction = Transaction::Open(vec![self.database, self.flags | TRANSACTION]);
                 OK
             }
             (b"multi", []) => error("ERR", "MULTI calls can not be nested"),
@@ -119,7 +121,7 @@ impl<'a> Session<'a> {
         }
         match &mut self.transaction {
             Transaction::None => {
-                let mut request = vec![self.database, 0];
+                let mut request = vec![self.database, self.flags];
                 resp::write_command(&mut request, words);
                 return Step::Log(request.into());
             }
@@ -160,16 +162,29 @@ impl<'a> Session<'a> {
     }
 
     fn hello(&mut self, arguments: &[Bytes]) -> Bytes {
+        let flags = match arguments.first().map(|it| &**it) {
+            None => self.flags,
+            Some(b"2") => 0,
+            Some(b"3") => RESP3,
+            Some(_) => return error("NOPROTO", "unsupported protocol version"),
+        };
         let login = match arguments {
-            [version, ..] if version != "2" => {
-                return error("NOPROTO", "this gateway speaks RESP2 only");
-            }
             [_, option, user, password, ..] if option.eq_ignore_ascii_case(b"auth") => {
                 self.log_in(user, password)
             }
             _ if self.is_let_in => OK,
             _ => error("NOAUTH", "Authentication required."),
         };
-        if login == OK { Bytes::from_static(HELLO) } else { login }
+        if login != OK {
+            return login;
+        }
+        self.flags = flags;
+        let (head, protocol) = if flags == RESP3 { ("%7", 3) } else { ("*14", 2) };
+        // The version is that whose commands it knows.
+        format!(
+            "{head}\r\n$6\r\nserver\r\n$5\r\nredis\r\n$7\r\nversion\r\n$5\r\n7.0.0\r\n$5\r\nproto\r\n:{protocol}\r\n$2\r\nid\r\n:0\r\n\
+            $4\r\nmode\r\n$10\r\nstandalone\r\n$4\r\nrole\r\n$6\r\nmaster\r\n$7\r\nmodules\r\n*0\r\n"
+        )
+        .into()
     }
 }
