@@ -156,7 +156,8 @@ bench-flow: setup
 	scripts/bench-flow $(TARGET)/release $(ARGS)
 
 bench-replicas: setup
-	cargo run --locked --release -p lebre-workflow --example replicas -- $(ARGS)
+	cargo build --locked --release -p lebre -p lebre-workflow --bins --examples
+	$(TARGET)/release/examples/replicas $(ARGS)
 
 bench-replicate: release $(REDIS)
 	scripts/bench-replicate $(TARGET)/release/lebre $(REDIS) $(ARGS)

@@ -37,12 +37,16 @@ async fn flicker(link: Switch, mut rng: StdRng) {
 }
 
 /// Gives a row of the table. With one seed, the outages and the starts are the same in each.
-async fn measure(replicas: usize, instances: u32, seed: u64) -> Result<String, Failure> {
+async fn measure(
+    (executors, replicas): (usize, usize),
+    instances: u32,
+    seed: u64,
+) -> Result<String, Failure> {
     let (embedded, folder) = (Embedded::start()?, tempfile::tempdir()?);
     let (url, calls) = (embedded.url(), Arc::new(AtomicU32::new(0)));
     let broker: Broker = url.parse()?;
     let (mut peers, mut links) = (vec![Peer::new("host").start(&broker).await?], Vec::new());
-    for name in ["a", "b", "c"] {
+    for name in &["a", "b", "c"][..executors] {
         let address = embedded.address().to_string();
         let (link, calls) = (Switch::to(&address), calls.clone());
         let service = Service::function("inspect", move |_| {
@@ -61,8 +65,9 @@ async fn measure(replicas: usize, instances: u32, seed: u64) -> Result<String, F
         "name = 'bench'\nstart = 'inspect'\ntasks.inspect = {{ role = 'inspector', disconnectable = true, replicas = {replicas} }}"
     ))?;
     let mut rng = StdRng::seed_from_u64(seed);
+    let own: [_; 3] = std::array::from_fn(|_| StdRng::from_rng(&mut rng));
     let _outages: JoinSet<_> =
-        links.into_iter().map(|it| flicker(it, StdRng::from_rng(&mut rng))).collect();
+        links.into_iter().zip(own).map(|(link, rng)| flicker(link, rng)).collect();
     let (client, mut running) = (Client::new(broker), JoinSet::<Result<_, Failure>>::new());
     for started in 1..=instances {
         sleep(exponential(&mut rng, MEAN_GAP)).await;
@@ -73,7 +78,7 @@ async fn measure(replicas: usize, instances: u32, seed: u64) -> Result<String, F
                 ending => Err(ending.reason.into()),
             }
         });
-        if replicas == 1 && started % 20 == 0 {
+        if executors == 1 && started % 20 == 0 {
             eprintln!("{started} of {instances} have started");
         }
     }
@@ -82,7 +87,10 @@ async fn measure(replicas: usize, instances: u32, seed: u64) -> Result<String, F
     let mean = times.iter().sum::<Duration>() / instances;
     let [p50, p90, p99] = [50, 90, 99].map(|it| times[(times.len() - 1) * it / 100]);
     let seconds = [mean, p50, p90, p99].map(|it| format!("{:.2}", it.as_secs_f64())).join(" ");
-    Ok(format!("{replicas} {seconds} {:.2}", f64::from(calls.load(Relaxed)) / f64::from(instances)))
+    Ok(format!(
+        "{executors} {replicas} {seconds} {:.2}",
+        f64::from(calls.load(Relaxed)) / f64::from(instances)
+    ))
 }
 
 #[tokio::main]
@@ -90,8 +98,8 @@ async fn main() -> Result<(), Failure> {
     let argument = |place| std::env::args().nth(place).map(|it| it.parse::<u32>()).transpose();
     let (instances, seed) = (argument(1)?.unwrap_or(200).max(1), argument(2)?.unwrap_or(1).into());
     // They mostly sleep, so they run side by side, each on its own broker.
-    let rows = (1..=3).map(|replicas| measure(replicas, instances, seed));
+    let rows = [(1, 1), (2, 2), (3, 3), (3, 1), (3, 2)].map(|it| measure(it, instances, seed));
     let rows = futures_util::future::try_join_all(rows).await?;
-    println!("replicas mean_s p50_s p90_s p99_s calls_per_instance\n{}", rows.join("\n"));
+    println!("executors replicas mean_s p50_s p90_s p99_s calls_per_instance\n{}", rows.join("\n"));
     Ok(())
 }
