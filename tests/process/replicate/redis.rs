@@ -80,6 +80,7 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
         ("XADD k * a b", "clock"),
         ("COPY k lebre:position db 15", "out of range"),
         ("EVAL x 0", "script"),
+        ("SET k v px\0 5", "NUL"),
         ("HELLO 4", "NOPROTO"),
         ("ZREMRANGEBYLEX k - +", "chance"),
         ("SELECT 15", "out of range"),
@@ -114,6 +115,7 @@ fn it_answers_as_redis_does() {
         "SET e 1 nx Ex 1000; TTL e; SETEX f 0 1; SET f 1 PX x; EXPIRE e 9 GT; EXPIRE absent 9; EXPIRE e",
         "EXPIREAT e 4000000000; PEXPIRETIME e; RENAME e g; EXPIRETIME g; SET g 2 KEEPTTL; PERSIST g; PTTL g",
         "MULTI; PSETEX e 90000 1; TTL e; GETEX e EXAT 4000000000; EXPIRE e -1; GET e; SET e 1 PXAT 5; GET e; EXEC",
+        "SET q 1 EX 10 PX 10; SET q 1 EX +5; SET q 1 EX 5 EX 900; TTL q; EXPIRE q 007; SET q 1 EX",
         "FLUSHALL; DBSIZE; INCR n",
         &format!("SADD s {members}; HSET h {members}"),
     ] {
@@ -133,6 +135,9 @@ fn it_answers_as_redis_does() {
     let replies = ask(&gateway, &format!("SET long {long}; MGET long long long; INCR n"));
     assert_error(&replies[1], "is applied, but its reply is larger");
     assert_eq!(replies[2], 2);
+    let replies = ask(&gateway, &format!("EXPIRE n 10 {long}; PING"));
+    assert_error(&replies[0], "Unsupported option");
+    assert_eq!(replies[1], "PONG");
 
     // Sets came in each replica's own order, and that is no divergence.
     wait_until("both have all", || {
@@ -188,7 +193,9 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
     assert_eq!(ask(&gateway, "GET seed")[0], "1");
     site.feed(&late).halts("began with data that is not in the log");
     let twin = site.redis(&[]);
-    ask(&twin, "SET seed 1");
+    ask(&twin, "SET seed 1 EX 100");
+    seed(&twin).fails(1, "would expire by its own clock");
+    ask(&twin, "PERSIST seed");
     seed(&twin).says(&position);
     seed(&good).fails(1, "has gone on since");
 
@@ -209,10 +216,14 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
     drop((site.feed(&copy).says("ready"), gateway));
     assert_eq!(ask(&copy, "GET seed")[0], "12");
 
+    site.api().remove("policies/%2F/p");
     site.api().remove("queues/%2F/replicate.redis.s");
     cursor.halts("is not in this log");
     seed(&good).says(".0.");
-    site.feed(&good).says("ready");
+    let (_cursor, gateway) = (site.feed(&good).says("ready"), site.gateway("redis://", "20s"));
+    // The new log grows past the other's offset in the old one.
+    (0..40).for_each(|_| drop(ask(&gateway, "PING")));
+    seed(&copy).says(".0.");
 }
 
 #[test]

@@ -43,7 +43,8 @@ pub struct Leases {
     pub results: Vec<Object>,
     /// By user, for a task that has several replicas.
     pub failures: BTreeMap<String, u32>,
-    /// Those who have no retries left. Each uses up a replica.
+    pub backoffs: BTreeMap<String, Millis>,
+    /// Those who have no retries left, once for each replica that they have used up.
     pub out: Vec<String>,
     /// Those who have it may finish, and nobody else may begin.
     pub is_draining: bool,

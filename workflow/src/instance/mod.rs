@@ -313,12 +313,15 @@ impl Instance {
         }
         let has_repeated = run.attempt > 1 && !matches!(run.stage, Stage::Settled { .. });
         let times = if has_repeated { format!(" {} times", run.attempt) } else { String::new() };
-        let (why, purpose) = (format!("{node} failed{times}: {error}"), run.purpose);
-        self.close(id);
-        if purpose == Purpose::Undoes {
-            self.fail_to_undo(&why);
+        let why = format!("{node} failed{times}: {error}");
+        self.give_up(id, &why, at);
+    }
+
+    fn give_up(&mut self, id: RunId, why: &str, at: Millis) {
+        if self.remove(id).is_some_and(|it| it.is_compensation()) {
+            self.fail_to_undo(why);
         } else {
-            self.stop(Ending::failed(why), at);
+            self.stop(Ending::failed(why.into()), at);
         }
     }
 }

@@ -92,9 +92,9 @@ impl Instance {
         let failures = leases.failures.entry(user.into()).or_default();
         *failures += 1;
         if !is_final && *failures <= task.retries {
-            (run.due, run.attempt) =
-                (at.saturating_add(task.backoff_after(*failures)), run.attempt + 1);
-        } else if !leases.out.iter().any(|it| it == user) {
+            leases.backoffs.insert(user.into(), at.saturating_add(task.backoff_after(*failures)));
+            run.attempt += 1;
+        } else {
             leases.out.push(user.into());
         }
         if task.role.as_ref().is_some_and(|it| leases.out.len() >= it.replicas) {
@@ -169,7 +169,7 @@ impl Instance {
             _ if task.resolver().is_some() => "its conflict was not settled in time".into(),
             count => format!("no majority is among its {count} results"),
         };
-        self.fail(id, &error, Setback::Final, at);
+        self.give_up(id, &format!("{} failed: {error}", self.node(id.0)), at);
     }
 
     pub(super) fn settle(&mut self, id: RunId, output: Object, is_default: bool) {

@@ -114,6 +114,7 @@ fn a_broken_executor_uses_up_only_its_own_replica() {
         for action in ["take", "fail", "take", "fail"] {
             assert_eq!(ask(&mut instance, "bad", action, 0), None);
         }
+        assert_eq!(instance.runs().next().unwrap().1.due, 0);
         for _ in 0..100 {
             assert!(ask(&mut instance, "bad", "take", 0).unwrap().contains("too often"));
         }

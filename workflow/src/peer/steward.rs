@@ -96,6 +96,7 @@ impl Steward {
         let (node, run) = (instance.node(id.0), instance.run(id).filter(|_| instance.is_open(id)));
         let mut state = State::default();
         if let (Some(leases), Some(role)) = (instance.leases(id), node.role()) {
+            state.backoffs.clone_from(&leases.backoffs);
             (state.version, state.free) = (leases.version, leases.free(role));
             (state.since, state.leases, state.out) =
                 (leases.since, leases.public(), leases.out.clone());

@@ -97,7 +97,8 @@ impl<'a> Taker<'a> {
         let (all, now) = (board.worklist.borrow(), now());
         let possible = all.on_offer().filter(|(id, brief, item)| {
             !in_hand.contains(*id)
-                && item.state.due <= now
+                && *item.state.backoffs.get(&self.post.origin.user).unwrap_or(&item.state.due)
+                    <= now
                 && item.may_be_taken_by(&self.post.origin.user)
                 && self.peer.services.iter().any(|it| can_do(it, brief))
         });

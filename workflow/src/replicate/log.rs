@@ -137,6 +137,10 @@ impl Log {
         self.read(&self.unconfirmed, i64::try_from(from).unwrap_or(i64::MAX).into()).await
     }
 
+    pub async fn first_from(&self, offset: u64) -> Result<Delivery, Error> {
+        Ok(self.entries(offset).await?.next().await.ok_or_else(closed)??)
+    }
+
     async fn read(&self, channel: &Channel, from: AMQPValue) -> Result<Consumer, Error> {
         channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
         let arguments =

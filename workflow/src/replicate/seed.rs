@@ -4,7 +4,7 @@
 use futures_util::StreamExt;
 use lapin::options::BasicAckOptions;
 
-use super::log::{Service, entry_of};
+use super::log::{Log, Service, entry_of};
 use super::position::Work;
 use super::{Halt, Position};
 use crate::Error;
@@ -22,8 +22,9 @@ pub async fn position(service: &Service, old: Position) -> Result<Position, Halt
             break;
         }
         if entry.is_seed {
+            let has_moved_on = end.is_some_and(|end| (offset + 1..end).contains(&old.anchor()))
+                && is_in(&log, old).await?;
             log.close().await;
-            let has_moved_on = end.is_some() && old.anchor() > offset;
             let refusal = "the service has been seeded, and this replica has gone on since";
             return if has_moved_on {
                 Err(Error::invalid(refusal).into())
@@ -36,4 +37,11 @@ pub async fn position(service: &Service, old: Position) -> Result<Position, Halt
         }
     }
     Err(Halt::Unsafe("the log has had requests, which this data may lack. Give it a copy of another replica's data, or choose a new name for the service".into()))
+}
+
+/// Or else it is of another log.
+async fn is_in(log: &Log, mut position: Position) -> Result<bool, Halt> {
+    let anchor = log.first_from(position.anchor()).await?;
+    let (offset, entry) = entry_of(&anchor)?;
+    Ok(position.admit(offset, entry).is_ok())
 }

@@ -1,6 +1,6 @@
 //! What guardians post for a role, and what that adds up to.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ pub struct State {
     pub attempt: u32,
     /// The end of its back-off.
     pub due: Millis,
+    /// With several replicas, that of each user.
+    pub backoffs: BTreeMap<String, Millis>,
     pub leases: Vec<Lease>,
     /// The users who have failed at it too often.
     pub out: Vec<String>,

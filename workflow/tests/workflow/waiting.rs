@@ -1,10 +1,12 @@
 //! Longest waits, and peers that take tasks from worklists.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use lebre_workflow::{Action, Event, Failure, Outcome, Peer, RunningPeer, Service};
 use serde_json::json;
 use tempfile::TempDir;
+use tokio::sync::Barrier;
 
 use crate::site::{Site, assert_failed, process, reaches, soon, stuck};
 
@@ -87,4 +89,25 @@ fn the_faults_of_roles_and_aides_are_named() {
     let fault = lebre_workflow::Process::from_toml("name = 'p'\nstart = 't'\ntasks.t.replicas = 2")
         .unwrap_err();
     assert!(fault.to_string().contains("needs a role"));
+}
+
+#[tokio::test]
+async fn replicas_that_share_a_user_and_all_fail_end_the_instance() {
+    let (site, together) = (Site::new(), Arc::new(Barrier::new(2)));
+    let broken = || {
+        let together = together.clone();
+        Service::function("t", move |_| {
+            let together = together.clone();
+            async move {
+                together.wait().await;
+                Err(Failure::for_good("broken"))
+            }
+        })
+    };
+    let _all =
+        (site.peer("host", []).await, device(&site, broken()).await, device(&site, broken()).await);
+    assert_failed(
+        &site.run("start = 't'\ntasks.t = { role = 'r', replicas = 2 }", json!({})).await.0,
+        "broken",
+    );
 }

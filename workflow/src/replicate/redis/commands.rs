@@ -54,19 +54,28 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Order, &'static str> {
         });
         each.collect()
     });
-    let has_option = |from: usize, options: &[&str]| {
-        words
-            .iter()
-            .skip(from)
-            .any(|word| options.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())))
+    let options = match name {
+        b"getex" | b"sort" | b"sort_ro" => words.get(2..),
+        b"set" | b"copy" => words.get(3..),
+        b"zrange" => words.get(4..),
+        b"zrangestore" => words.get(5..),
+        _ => None,
     };
+    let mut each = options.into_iter().flatten();
+    let has = |option: &str| {
+        options.into_iter().flatten().any(|it| it.eq_ignore_ascii_case(option.as_bytes()))
+    };
+    // Redis would read only up to there, and find an option that was not seen here.
+    if each.any(|it| it.contains(&0)) {
+        return Err("an option has a NUL in it");
+    }
     match name {
         _ if target_database(name, words).is_some_and(|it| it.is_err()) => {
             Err("its database is out of range")
         }
-        b"zrangestore" if has_option(5, &["bylex"]) => Err(BY_LEX),
-        b"zrange" if has_option(4, &["bylex"]) => Ok(Order::Unknown),
-        b"sort" | b"sort_ro" if has_option(2, &["by", "alpha"]) => {
+        b"zrangestore" if has("bylex") => Err(BY_LEX),
+        b"zrange" if has("bylex") => Ok(Order::Unknown),
+        b"sort" | b"sort_ro" if has("by") || has("alpha") => {
             Err("with BY or ALPHA its order can differ between replicas")
         }
         _ => KNOWN.get(name).copied().unwrap_or(Err("it is an unknown command")),

@@ -27,7 +27,12 @@ impl Connection {
 
     pub async fn read_line(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let start = out.len();
-        (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', out).await?;
+        let read = (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', out).await?;
+        // An error can quote a client's word, however long.
+        if read as u64 == MAX_LINE_BYTES && out[start] == b'-' && !out.ends_with(b"\n") {
+            (&mut self.0).take(MAX_REPLY_BYTES as u64).read_until(b'\n', &mut Vec::new()).await?;
+            out.splice(out.len() - 2.., *b"\r\n");
+        }
         match &out[start..] {
             [] => Err(io::Error::other("it has closed the connection")),
             [mark, .., b'\r', b'\n'] if b"+-:$*_,#(=%~".contains(mark) => Ok(()),
@@ -75,7 +80,7 @@ impl Connection {
         }
     }
 
-    pub async fn call(&mut self, words: &[&str]) -> io::Result<String> {
+    pub async fn call(&mut self, words: &[impl AsRef<[u8]>]) -> io::Result<String> {
         let mut command = Vec::new();
         resp::write_command(&mut command, words);
         self.send(&command).await?;

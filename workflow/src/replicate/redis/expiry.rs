@@ -32,6 +32,20 @@ local at = redis.call('PEXPIRETIME', key)
 redis.call('SELECT', own)
 if at > 0 then redis.call('ZADD', 'lebre:expiry', at - delay, database .. ' ' .. key) end";
 
+/// Gives an error if any key has a deadline that is not delayed.
+const AUDIT: &str = "for database = 0, ARGV[2] - 1 do
+  redis.call('SELECT', database)
+  local cursor = '0'
+  repeat
+    local page = redis.call('SCAN', cursor, 'COUNT', 1000)
+    for _, key in ipairs(page[2]) do
+      local at = redis.call('PEXPIRETIME', key)
+      if at > 0 and at < ARGV[1] + 0 then return redis.error_reply('ERR it has keys that would expire by its own clock. PERSIST or delete them') end
+    end
+    cursor = page[1]
+  until cursor == '0'
+end";
+
 /// How a client's time relates to milliseconds since 1970.
 #[derive(Clone, Copy)]
 pub struct Scale {
@@ -53,7 +67,8 @@ impl Scale {
     fn delay(self, time: &[u8], least: i64, now: i64) -> Option<Bytes> {
         let number: i64 = str::from_utf8(time).ok()?.parse().ok()?;
         let at = number.saturating_mul(self.unit_ms).saturating_add(self.origin).min(LATEST_MS);
-        (number >= least).then(|| text(if at > now { at + DELAY_MS } else { 1 }))
+        (number >= least && text(number) == time)
+            .then(|| text(if at > now { at + DELAY_MS } else { 1 }))
     }
 
     /// Redis's reply to PEXPIRETIME, as the one that the client asked for.
@@ -75,6 +90,10 @@ fn script<const N: usize>(source: &'static str, arguments: [Bytes; N]) -> Vec<By
 
 pub fn sweep(now: i64) -> Vec<Bytes> {
     script(SWEEP, [text(now)])
+}
+
+pub fn audit() -> Vec<Bytes> {
+    script(AUDIT, [])
 }
 
 /// What else a command needs.
@@ -117,14 +136,23 @@ pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> S
 
 /// Returns whether any sets a deadline.
 fn delay_options(options: &mut [Bytes], now: i64) -> bool {
-    let mut has_deadline = false;
-    for place in 1..options.len() {
-        let option = options[place - 1].to_ascii_lowercase();
-        if matches!(&*option, b"ex" | b"px" | b"exat" | b"pxat")
-            && let Some(at) = Scale::of(&option, now).delay(&options[place], 1, now)
-        {
-            (options[place - 1], options[place], has_deadline) = ("PXAT".into(), at, true);
-        }
+    let is_timed = |it: &Vec<u8>| matches!(&**it, b"ex" | b"px" | b"exat" | b"pxat");
+    let names: Vec<_> = options.iter().map(|it| it.to_ascii_lowercase()).collect();
+    // Redis refuses a mixture.
+    let Some(name) = names
+        .iter()
+        .find(|it| is_timed(it))
+        .filter(|first| names.iter().all(|it| !is_timed(it) || it == *first))
+    else {
+        return false;
+    };
+    let places = (1..options.len()).filter(|it| names[it - 1] == *name);
+    let delayed: Vec<_> =
+        places.map(|it| (it, Scale::of(name, now).delay(&options[it], 1, now))).collect();
+    // It takes the last, if one is repeated.
+    let Some((_, Some(at))) = delayed.last() else { return false };
+    for (place, _) in &delayed {
+        (options[place - 1], options[*place]) = ("PXAT".into(), at.clone());
     }
-    has_deadline
+    true
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::OWN_DATABASE;
 use super::connection::Connection;
 use super::request::Request;
 use super::resp::write_command;
 use super::session::ABORTED;
+use super::{OWN_DATABASE, expiry};
 use crate::replicate::cursor::{Halt, Outbox};
 use crate::replicate::log::Service;
 use crate::replicate::position::{Position, Work};
@@ -97,10 +97,8 @@ impl Replica {
             patiently(connection.call(&["GET", KEY])).await?,
             patiently(connection.call(&["INFO"])).await?,
         );
-        if old.is_empty() && databases(&info).any(|it| !it.contains(",expires=0,")) {
-            return Err(Halt::Unsafe(
-                "it has keys that would expire by its own clock. PERSIST or delete them".into(),
-            ));
+        if databases(&info).any(|it| !it.contains(",expires=0,")) {
+            patiently(connection.call(&expiry::audit())).await?;
         }
         let position = seed::position(service, old.parse().unwrap_or_default()).await?.to_string();
         patiently(connection.call(&["SET", KEY, &position])).await.map(drop)
