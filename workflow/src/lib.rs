@@ -27,6 +27,7 @@
 
 mod auction;
 mod client;
+mod complaint;
 mod error;
 mod event;
 mod expression;

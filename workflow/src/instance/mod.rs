@@ -222,11 +222,7 @@ impl Instance {
         }
     }
 
-    fn close(&mut self, id: RunId) {
-        self.remove(id);
-    }
-
-    fn remove(&mut self, id: RunId) -> Option<Run> {
+    fn close(&mut self, id: RunId) -> Option<Run> {
         let run = self.runs.remove(&id)?;
         self.touch(id);
         self.owe_for_replicas(id, &run.scope);
@@ -234,7 +230,7 @@ impl Instance {
     }
 
     fn fire(&mut self, id: RunId, output: Object, is_default: bool, edges: &[usize], at: Millis) {
-        let Some(Run { mut scope, purpose, .. }) = self.remove(id) else { return };
+        let Some(Run { mut scope, purpose, .. }) = self.close(id) else { return };
         let (plan, graph) = (self.plan.clone(), self.graph.clone());
         match (&plan.process.nodes[id.0], purpose) {
             (_, Purpose::Resolves(owner)) => return self.settle(owner, output, false),
@@ -318,7 +314,7 @@ impl Instance {
     }
 
     fn give_up(&mut self, id: RunId, why: &str, at: Millis) {
-        if self.remove(id).is_some_and(|it| it.is_compensation()) {
+        if self.close(id).is_some_and(|it| it.is_compensation()) {
             self.fail_to_undo(why);
         } else {
             self.stop(Ending::failed(why.into()), at);

@@ -120,7 +120,7 @@ impl Instance {
             Some(Stage::Assigned) => self.fall_back(id, at),
             Some(Stage::InConflict) => {
                 let resolver = self.runs.iter().find(|it| it.1.purpose == Purpose::Resolves(id));
-                resolver.map(|it| *it.0).into_iter().for_each(|it| self.close(it));
+                resolver.map(|it| *it.0).and_then(|it| self.close(it));
                 self.fall_back(id, at);
             }
             _ => {}
@@ -136,7 +136,7 @@ impl Instance {
             return;
         };
         if leases.is_draining {
-            return if is_overdue { self.close(id) } else { self.drain(id) };
+            return if is_overdue { drop(self.close(id)) } else { self.drain(id) };
         }
         let needed = if role.joint.is_some() { role.replicas } else { 1 };
         let excused = if role.joint.is_some() { leases.out.len() } else { 0 };

@@ -23,10 +23,10 @@ impl Instance {
         self.stopping = Some(ending);
         for id in self.runs.keys().copied().collect::<Vec<_>>() {
             match &self.runs[&id] {
-                _ if self.graph.compensations[id.0].is_none() => self.close(id),
+                _ if self.graph.compensations[id.0].is_none() => _ = self.close(id),
                 Run { stage: Stage::Assigned, due, has_overrun: false, .. } if *due <= at => {}
                 Run { stage: Stage::Posted, .. } => self.drain(id),
-                _ => self.close(id),
+                _ => _ = self.close(id),
             }
         }
     }

@@ -28,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::broker::{Broker, Origin};
 pub use self::records::Log;
 use self::streams::Lanes;
-pub use self::streams::{Bodies, Offset};
+pub use self::streams::{Bodies, Offset, offset_of, reading_from};
 use self::topology::{FOR_EVER_MS, INSTANCES, PEERS, ROLL, table, text};
 use crate::mail::{Answer, Bid, Mail};
 use crate::{Error, random_id};

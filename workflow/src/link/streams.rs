@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
-use lapin::types::AMQPValue;
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection, Consumer};
 use tokio::sync::Mutex;
 
@@ -18,6 +19,7 @@ use crate::Error;
 
 /// Asking for a stream that has just gone closes the channel, and all who share it must ask again.
 const LANES: usize = 64;
+const OFFSET: &str = "x-stream-offset";
 const PREFETCH: u16 = 1000;
 const ACK_EVERY: u64 = 250;
 const RETRY: Duration = Duration::from_millis(20);
@@ -50,6 +52,15 @@ struct Reader {
     offset: Offset,
     filter: Option<String>,
     open: Option<(Consumer, Arc<Lane>)>,
+}
+
+/// A consumer's arguments.
+pub fn reading_from(offset: AMQPValue) -> FieldTable {
+    table([(OFFSET, offset), ("x-consumer-timeout", FOR_EVER_MS.into())])
+}
+
+pub fn offset_of(delivery: &Delivery) -> Option<i64> {
+    delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()
 }
 
 impl Lanes {
@@ -93,8 +104,7 @@ impl Reader {
             Offset::Next => text("next"),
             Offset::LastHour => text("1h"),
         };
-        let mut arguments =
-            table([("x-stream-offset", offset), ("x-consumer-timeout", FOR_EVER_MS.into())]);
+        let mut arguments = reading_from(offset);
         if let Some(filter) = &self.filter {
             arguments.insert("x-stream-filter".into(), text(filter));
         }
@@ -121,10 +131,7 @@ impl Reader {
             if let Some((consumer, lane)) = &mut self.open
                 && let Some(Ok(delivery)) = consumer.next().await
             {
-                let headers = delivery.properties.headers().as_ref();
-                let offset = headers
-                    .and_then(|it| it.inner().get("x-stream-offset"))
-                    .and_then(AMQPValue::as_long_long_int);
+                let offset = offset_of(&delivery);
                 self.offset = offset.map_or(self.offset, |it| Offset::At(it + 1));
                 lane.took(delivery.delivery_tag).await;
                 return Ok(Some((offset.unwrap_or(0), delivery.data)));

@@ -32,6 +32,7 @@ use self::executions::Executions;
 use self::presence::Presence;
 pub use self::service::Service;
 use self::taker::Taker;
+use crate::complaint::Complaint;
 use crate::link::{Link, closed};
 use crate::mail::{Ask, Bid, Mail};
 use crate::{Address, Broker, Description, Error, auction};
@@ -146,7 +147,7 @@ impl Peer {
         on_first: impl FnOnce(),
         serve: impl Fn(oneshot::Sender<()>) -> F,
     ) -> Result<(), Error> {
-        let (mut on_first, mut last_cause) = (Some(on_first), String::new());
+        let (mut on_first, mut complaint) = (Some(on_first), Complaint::default());
         loop {
             let (ready, is_ready) = oneshot::channel();
             let greet = async {
@@ -154,7 +155,7 @@ impl Peer {
                     let names: Vec<_> =
                         self.services.iter().map(|it| &it.description.name).collect();
                     tracing::info!(peer = self.name, services = ?names, "connected");
-                    last_cause.clear();
+                    complaint.clear();
                     on_first.take().into_iter().for_each(|tell| tell());
                 }
             };
@@ -162,11 +163,8 @@ impl Peer {
                 Err(refusal @ (Error::Refused(_) | Error::Invalid(_))) if on_first.is_some() => {
                     return Err(refusal);
                 }
-                Err(error) if error.to_string() != last_cause => {
-                    last_cause = error.to_string();
-                    tracing::warn!(peer = self.name, error = last_cause, "trying again");
-                }
-                _ => {}
+                Err(error) => complaint.log(&error),
+                Ok(()) => {}
             }
             tokio::time::sleep(RECONNECT_EVERY).await;
         }

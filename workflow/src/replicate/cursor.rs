@@ -12,6 +12,7 @@ use super::log::{Log, PREFETCH, Service, entry_of};
 use super::position::{Position, Work};
 use super::wire::{self, Replies, Reply};
 use super::{Endpoint, Keeper, MAX_GROUP_REQUESTS, Protocol, RequestId, http, redis, seed};
+use crate::complaint::Complaint;
 use crate::link::closed;
 use crate::{Broker, Error};
 
@@ -159,11 +160,12 @@ impl Cursor {
     ) -> Result<(), Halt> {
         let stopping = CancellationToken::new();
         let work = async {
-            let (mut on_ready, mut last_cause, mut pause) =
-                (Some(on_ready), String::new(), FIRST_RETRY);
+            let (mut on_ready, mut complaint, mut pause) =
+                (Some(on_ready), Complaint::default(), FIRST_RETRY);
             while !stopping.is_cancelled() {
                 let ready = || {
-                    (last_cause, pause) = (String::new(), FIRST_RETRY);
+                    complaint.clear();
+                    pause = FIRST_RETRY;
                     on_ready.take().into_iter().for_each(|tell| tell());
                 };
                 match self.resume(&stopping, ready).await {
@@ -174,12 +176,7 @@ impl Cursor {
                     Err(refusal @ Halt::Other(Error::Refused(_))) if on_ready.is_some() => {
                         return Err(refusal);
                     }
-                    Err(error)
-                        if std::mem::replace(&mut last_cause, error.to_string()) != last_cause =>
-                    {
-                        tracing::warn!(error = last_cause, "trying again");
-                    }
-                    Err(_) => {}
+                    Err(error) => complaint.log(&error),
                 }
                 stopping.run_until_cancelled(sleep(pause)).await;
                 pause = LONGEST_RETRY.min(2 * pause);

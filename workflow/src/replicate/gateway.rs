@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use super::ledger::{Divergence, Ledger, Outcome, Submission, Trouble};
 use super::log::{Log, Service};
 use super::{Endpoint, Protocol, http, redis, wire};
+use crate::complaint::Complaint;
 use crate::link::closed;
 use crate::{Broker, Error, now, random_id};
 
@@ -153,13 +154,13 @@ impl Gateway {
         events: &UnboundedSender<Event>,
         on_ready: impl FnOnce(),
     ) -> Error {
-        let (mut on_ready, mut last_cause) = (Some(on_ready), String::new());
+        let (mut on_ready, mut complaint) = (Some(on_ready), Complaint::default());
         loop {
             let Err(error) = async {
                 let log = self.service.connect("gateway").await?;
                 let replies = log.replies(id).await?;
                 tracing::info!(log = self.service.name, "connected");
-                last_cause.clear();
+                complaint.clear();
                 on_ready.take().into_iter().for_each(|tell| tell());
                 let failure = relay(&log, replies, events).await;
                 let _ = events.send(Event::Lost);
@@ -170,9 +171,7 @@ impl Gateway {
             if on_ready.is_some() && matches!(error, Error::Refused(_)) {
                 return error;
             }
-            if std::mem::replace(&mut last_cause, error.to_string()) != last_cause {
-                tracing::warn!(error = last_cause, "trying again");
-            }
+            complaint.log(&error);
             sleep(RECONNECT_EVERY).await;
         }
     }

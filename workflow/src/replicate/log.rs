@@ -11,8 +11,8 @@ use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind, Publis
 
 use super::wire::{self, Entry};
 use super::{Halt, Protocol};
-use crate::link::closed;
-use crate::link::topology::{FOR_EVER_MS, declare, declare_exchange, table, text};
+use crate::link::topology::{declare, declare_exchange, table, text};
+use crate::link::{self, closed};
 use crate::{Broker, Error};
 
 pub const PREFETCH: u16 = 64;
@@ -143,8 +143,7 @@ impl Log {
 
     async fn read(&self, channel: &Channel, from: AMQPValue) -> Result<Consumer, Error> {
         channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-        let arguments =
-            table([("x-stream-offset", from), ("x-consumer-timeout", FOR_EVER_MS.into())]);
+        let arguments = link::reading_from(from);
         let (stream, options) = (self.name.as_str().into(), BasicConsumeOptions::default());
         Ok(channel.basic_consume(stream, "".into(), options, arguments).await?)
     }
@@ -173,9 +172,7 @@ impl Log {
 }
 
 fn offset_of(delivery: &Delivery) -> Result<u64, Error> {
-    let offset =
-        delivery.properties.headers().as_ref().and_then(|it| it.inner().get("x-stream-offset"));
-    let offset = offset.and_then(AMQPValue::as_long_long_int).and_then(|it| it.try_into().ok());
+    let offset = link::offset_of(delivery).and_then(|it| it.try_into().ok());
     offset.ok_or_else(|| Error::invalid("the log is no stream"))
 }
 

@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { compact, counted } from "../../format";
 import { exchangeTitle, placeHref } from "../../ui/links";
+import { Arrowhead } from "./Arrowhead";
 import {
   arrange,
   BOX,
@@ -104,18 +105,7 @@ export function Drawing(props: { vhost: string; picture: Picture; isOnTrial: boo
         role="group"
         aria-label="Topology"
       >
-        <marker
-          id="arrow"
-          viewBox="0 0 8 8"
-          refX={7}
-          refY={4}
-          markerWidth={8}
-          markerHeight={8}
-          markerUnits="userSpaceOnUse"
-          orient="auto"
-        >
-          <path d="M0,0L8,4L0,8z" />
-        </marker>
+        <Arrowhead tip={7} />
         {[...links].map(([id, link]) => {
           const line = lines.get(id);
           return (

@@ -2,6 +2,7 @@
 import { Graph, layout } from "@dagrejs/dagre";
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
+import { Arrowhead } from "../topology/Arrowhead";
 import { type Point, shortened } from "../topology/picture";
 import type { Progress, Step } from "./progress";
 import type { Plan } from "./records";
@@ -124,18 +125,7 @@ export function Diagram({ progress: { plan, steps, carried } }: { progress: Prog
         role="group"
         aria-label="Diagram"
       >
-        <marker
-          id="arrow"
-          viewBox="0 0 8 8"
-          refX={8}
-          refY={4}
-          markerWidth={8}
-          markerHeight={8}
-          markerUnits="userSpaceOnUse"
-          orient="auto"
-        >
-          <path d="M0,0L8,4L0,8z" />
-        </marker>
+        <Arrowhead tip={8} />
         {lines.map(({ points, x, y, text, guard, isAid }, index) => (
           <g key={index} class={carried[index] ? "link taken" : "link"}>
             <title>{guard}</title>
