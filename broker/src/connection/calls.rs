@@ -9,7 +9,7 @@ use super::{Connection, Phase, open_channel};
 use crate::catalog::{Actor, Catalog, Command, Outcome, VhostRef};
 use crate::channel::{Step, Then, View, Wait, Wakeup};
 use crate::fault::Fault;
-use crate::handoff::{Answer, News, Notice, Report, Request};
+use crate::handoff::{Answer, ConsumerId, News, Notice, Report, Request};
 
 #[derive(Debug)]
 pub struct Call {
@@ -17,6 +17,16 @@ pub struct Call {
     method: MethodId,
     awaits_barrier: bool,
     then: Then,
+    /// Consumers that were cancelled meanwhile, and whose `basic.cancel` follows the reply.
+    cancelled: Vec<ConsumerId>,
+}
+
+impl Call {
+    /// RabbitMQ sends `delete-ok` before the `basic.cancel` that the delete causes, and clients
+    /// that read a method's reply synchronously depend on that order.
+    fn defers_cancel_of(&self, consumer: ConsumerId) -> bool {
+        self.channel == consumer.channel.number && matches!(self.then, Then::Delete { .. })
+    }
 }
 
 impl Connection {
@@ -36,7 +46,7 @@ impl Connection {
             Err(fault) => return self.refuse(channel, &fault, method, now),
         };
         let awaits_barrier = matches!(wait, Wait::Barrier { .. });
-        self.call = Some(Call { channel, method, awaits_barrier, then });
+        self.call = Some(Call { channel, method, awaits_barrier, then, cancelled: Vec::new() });
         match wait {
             Wait::Commit(change) => {
                 let actor =
@@ -68,9 +78,14 @@ impl Connection {
     }
 
     fn resume(&mut self, wakeup: Result<Wakeup, Fault>, view: View<'_>, now: Instant) {
-        let Some(Call { channel: number, method, then, .. }) = self.call.take() else { return };
+        let Some(Call { channel: number, method, then, cancelled, .. }) = self.call.take() else {
+            return;
+        };
         let Some(channel) = self.channels.get_mut(&number) else { return };
         let step = wakeup.and_then(|wakeup| channel.resume(then, wakeup, &mut self.shared, view));
+        for consumer in cancelled {
+            channel.consumer_news(consumer, News::Cancelled, &mut self.shared, now);
+        }
         self.proceed(number, method, step, view, now);
     }
 
@@ -126,7 +141,15 @@ impl Connection {
             }
             // What was on its way to a channel that has closed since was requeued with the rest.
             Notice::Consumer(consumer, news) => {
-                if let Some(channel) = open_channel(&mut self.channels, consumer.channel) {
+                let Some(channel) = open_channel(&mut self.channels, consumer.channel) else {
+                    return;
+                };
+                if matches!(news, News::Cancelled)
+                    && let Some(call) =
+                        self.call.as_mut().filter(|call| call.defers_cancel_of(consumer))
+                {
+                    call.cancelled.push(consumer);
+                } else {
                     let before = self.shared.output.remaining();
                     channel.consumer_news(consumer, news, &mut self.shared, now);
                     self.delivery_bytes += self.shared.output.remaining() - before;

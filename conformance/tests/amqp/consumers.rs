@@ -207,6 +207,24 @@ fn deleting_a_queue_cancels_its_consumers() {
 }
 
 #[test]
+fn a_channel_that_deletes_its_own_queue_gets_delete_ok_before_the_cancel() {
+    let broker = Broker::start();
+    let mut raw = broker.raw();
+    for spec in classic_and_quorum() {
+        let name = spec.name.clone();
+        raw.call(spec);
+        raw.call(consume(&name, "first"));
+        raw.call(consume(&name, "second"));
+        raw.send(delete(&name));
+        assert_eq!(raw.receive().id, method::QUEUE_DELETE_OK);
+        let mut tags =
+            [raw.receive(), raw.receive()].map(|frame| frame.cancel().consumer_tag.to_string());
+        tags.sort();
+        assert_eq!(tags, ["first", "second"]);
+    }
+}
+
+#[test]
 fn only_clients_that_ask_hear_of_a_cancellation() {
     let broker = Broker::start();
     let mut asking = broker.raw();
