@@ -1,18 +1,27 @@
 //! `lebre check`
 
+use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use lebre_store::Findings;
+use lebre_cluster::salvage::{ClusterEntries, replica_nodes};
+use lebre_store::member::Extent;
+use lebre_store::{Findings, Holdings, ShardHolding};
+
+/// How many queues are named for a shard that was salvaged. All are named for one that was not.
+const QUEUES_NAMED: usize = 5;
+/// Later times cannot be written as a date.
+const LATEST_MS: u64 = 1 << 47;
 
 /// Verify a data folder that no broker is using, or salvage it. The folder is not changed.
 #[derive(clap::Args)]
 pub struct Options {
     #[arg(long, value_name = "DIR", default_value = "./lebre-data")]
     data_dir: PathBuf,
-    /// Copy all that is whole into this new folder, and list what is lost.
+    /// Copy all that is whole into this new folder for a single node, and list what may be lost.
     #[arg(long, value_name = "NEW_DIR")]
     salvage: Option<PathBuf>,
 }
@@ -22,23 +31,90 @@ pub fn run(Options { data_dir, salvage }: &Options) -> Result<()> {
         .with_style(ProgressStyle::with_template("{spinner} read {bytes}")?);
     let progress = |bytes: usize| bar.inc(bytes as u64);
     let findings = match salvage {
-        Some(target) => lebre_store::salvage(data_dir, target, &progress),
+        Some(target) => lebre_store::salvage(data_dir, target, &ClusterEntries, &progress),
         None => lebre_store::check(data_dir, &progress),
     };
     bar.finish_and_clear();
-    let Findings { damage, queues, messages, changes } = findings?;
-
     let mut out = io::stdout().lock();
+    list_set_aside(&mut out, data_dir)?;
+    let Findings { damage, queues, messages, changes, holdings } = findings?;
+
     for (label, lines) in [("damaged", &damage), ("changed", &changes)] {
         lines.iter().try_for_each(|line| writeln!(out, "{label}: {line}"))?;
+    }
+    if let Some(holdings) = &holdings {
+        describe_member(&mut out, holdings)?;
     }
     let (folder, holds) = (data_dir.display(), format!("queues: {queues}, messages: {messages}"));
     match salvage {
         Some(target) => writeln!(out, "{} is ready to serve; {holds}", target.display())?,
         None if damage.is_empty() => writeln!(out, "{folder} is sound; {holds}")?,
         None => bail!(
-            "{folder} is damaged. A cluster's node is rebuilt when it starts. For a single node, restore a backup, or add --salvage NEW_DIR to keep what is whole"
+            "{folder} is damaged. A cluster's node is rebuilt when it starts, if a majority has the data. Otherwise restore a backup, or add --salvage NEW_DIR to keep what is whole"
         ),
     }
     Ok(())
+}
+
+/// A member that found damage has moved its data into such a folder, which may be the last copy.
+fn list_set_aside(out: &mut impl Write, data_dir: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(data_dir).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with("damaged-") {
+            let path = entry.path();
+            writeln!(out, "not read: {}, which --data-dir can name instead", path.display())?;
+        }
+    }
+    Ok(())
+}
+
+fn describe_member(out: &mut impl Write, holdings: &Holdings) -> io::Result<()> {
+    match holdings.catalog {
+        Some(extent) => writeln!(out, "catalog: {}", describe_extent(extent))?,
+        None => writeln!(out, "missing: the catalog, so import your definitions")?,
+    }
+    let seen_by_shards = holdings.shards.values().map(|shard| shard.catalog_index).max();
+    if let Some((extent, seen)) = holdings.catalog.zip(seen_by_shards)
+        && seen > extent.last_index
+    {
+        writeln!(out, "missing: the catalog's entries up to {seen}, so import your definitions")?;
+    }
+    for (&number, shard) in &holdings.shards {
+        if shard.extent.is_some() || shard.messages > 0 {
+            writeln!(out, "shard {number}: {}", describe_shard(shard))?;
+            continue;
+        }
+        let nodes = holdings.roster.iter().flat_map(|roster| replica_nodes(roster, number));
+        let nodes = nodes.collect::<Vec<_>>().join(", ");
+        writeln!(out, "shard {number}: no copy here; its replicas were meant for {nodes}")?;
+        for (vhost, name) in &shard.queues {
+            writeln!(out, "missing: all messages of {name:?} in vhost {vhost:?}")?;
+        }
+    }
+    writeln!(
+        out,
+        "This was a cluster member's folder. What the other nodes confirmed after these entries is missing, and what they had acked since is back."
+    )
+}
+
+fn describe_extent(Extent { last_index, replayed }: Extent) -> String {
+    format!("up to entry {last_index} ({replayed} from the log)")
+}
+
+fn describe_shard(shard: &ShardHolding) -> String {
+    let mut parts = vec![format!("{} messages", shard.messages)];
+    parts.extend(shard.extent.map(describe_extent));
+    let since = shard.written_at.map_or("the cluster was founded".into(), |millis| {
+        let time = UNIX_EPOCH + Duration::from_millis(millis.min(LATEST_MS));
+        humantime::format_rfc3339_millis(time).to_string()
+    });
+    if !shard.queues.is_empty() {
+        let first = shard.queues.iter().take(QUEUES_NAMED);
+        let mut names: Vec<_> =
+            first.map(|(vhost, name)| format!("{name:?} in {vhost:?}")).collect();
+        if shard.queues.len() > QUEUES_NAMED {
+            names.push(format!("{} more", shard.queues.len() - QUEUES_NAMED));
+        }
+        parts.push(format!("may lack what came after {since} for {}", names.join(", ")));
+    }
+    parts.join("; ")
 }

@@ -18,6 +18,7 @@ mod replicas;
 mod roster;
 mod router;
 mod running;
+pub mod salvage;
 mod service;
 mod settings;
 mod shards;

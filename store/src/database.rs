@@ -31,6 +31,13 @@ const DURABLE: [&str; 3] = [
 /// Covers any difference between the engine's clock and the system's.
 const ID_GRACE: Duration = Duration::from_mins(1);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    SingleNode,
+    Member,
+    WorkingCopy,
+}
+
 pub struct Database {
     pub db: DB,
     pub shrinkage: Shrinkage,
@@ -43,15 +50,22 @@ pub struct Database {
 
 impl Database {
     pub fn open(folder: Folder) -> Result<Self, Error> {
-        Self::open_with(folder, false)
+        Self::open_with(folder, Purpose::SingleNode)
     }
 
     /// For writes that bypass RocksDB's log: a crash leaves all families at the same write.
     pub fn open_atomic(folder: Folder) -> Result<Self, Error> {
-        Self::open_with(folder, true)
+        Self::open_with(folder, Purpose::Member)
     }
 
-    fn open_with(folder: Folder, is_atomic: bool) -> Result<Self, Error> {
+    /// For a salvage's working copy. A compaction would copy the tables that it shares with the
+    /// original, and one that met damage would stop all writes.
+    pub fn open_copy(folder: Folder) -> Result<Self, Error> {
+        Self::open_with(folder, Purpose::WorkingCopy)
+    }
+
+    fn open_with(folder: Folder, purpose: Purpose) -> Result<Self, Error> {
+        let is_atomic = purpose != Purpose::SingleNode;
         let mut options = database_options(folder.is_new());
         options.set_atomic_flush(is_atomic);
         let cache = Cache::new_lru_cache(8 * MIB);
@@ -60,8 +74,13 @@ impl Database {
             (INDEX[Tier::Scratch as usize], index_options(&cache)),
         ];
         let families = DURABLE.into_iter().zip(durable_options(&cache)).chain(scratch.clone());
+        let is_copy = purpose == Purpose::WorkingCopy;
+        let families = families.map(|(name, mut options)| {
+            options.set_disable_auto_compactions(is_copy);
+            (name, options)
+        });
         let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
-        let witness = Some(Witness::open(&db)?).filter(|_| !is_atomic);
+        let witness = (!is_copy).then(|| Witness::open(&db)).transpose()?.filter(|_| !is_atomic);
         for (name, options) in scratch {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;

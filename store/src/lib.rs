@@ -35,6 +35,6 @@ pub use batch::{
 };
 pub use chunk::{Chunk, ChunkBuilder, ChunkIndex, Message, PartialMessage};
 pub use error::Error;
-pub use inspection::{Findings, check, salvage};
+pub use inspection::{Findings, Holdings, ShardHolding, check, salvage};
 pub use query::{Loaded, Query, Read, StoredChunk};
 pub use store::{Contents, Store};

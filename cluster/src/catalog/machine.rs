@@ -116,17 +116,39 @@ impl Interpreter for CatalogMachine {
     }
 
     fn restore(&mut self, index: Option<u64>, records: Vec<Record>) -> io::Result<()> {
-        let roster = records.iter().find_map(|record| match record {
-            Record::Roster(bytes) => Some(net::decode(bytes)),
-            _ => None,
-        });
-        let (roster, index) = (roster.transpose()?.unwrap_or_default(), index.unwrap_or(0));
-        let mut catalog = Catalog::restore(records).map_err(io::Error::other)?;
-        catalog.renumber(index, None);
+        let (catalog, state) = restored(index.unwrap_or(0), records)?;
         let effects = catalog.differences(&self.0.catalog());
-        self.0.install(catalog, &effects, State { index, changed_at: index, roster });
+        self.0.install(catalog, &effects, state);
         Ok(())
     }
+}
+
+fn restored(index: u64, records: Vec<Record>) -> io::Result<(Catalog, State)> {
+    let roster = records.iter().find_map(|record| match record {
+        Record::Roster(bytes) => Some(net::decode(bytes)),
+        _ => None,
+    });
+    let roster = roster.transpose()?.unwrap_or_default();
+    let mut catalog = Catalog::restore(records).map_err(io::Error::other)?;
+    catalog.renumber(index, None);
+    Ok((catalog, State { index, changed_at: index, roster }))
+}
+
+/// The writes of `entries`, which go on from `records` as of entry `index`, with no node running.
+pub fn replay(
+    records: Vec<Record>,
+    index: u64,
+    entries: Vec<(u64, Option<Proposal>)>,
+) -> io::Result<Vec<CatalogWrite>> {
+    let (catalog, state) = restored(index, records)?;
+    let effects = Effects::default();
+    let mut draft = Draft { node: Name::default(), catalog, state, effects, own: None };
+    for (index, op) in decode(entries)? {
+        draft.apply(index, op);
+    }
+    let mut writes = draft.effects.writes;
+    writes.push(CatalogWrite::Put(Record::Roster(net::encode(&draft.state.roster))));
+    Ok(writes)
 }
 
 fn decode(entries: Vec<(u64, Option<Proposal>)>) -> io::Result<Vec<(u64, Option<Op>)>> {

@@ -21,7 +21,7 @@ use lebre_store::log::{GroupId, Log};
 use lebre_store::member::Member;
 pub use lebre_store::member::{Identity, Limits, Origin};
 use lebre_store::{Batch, Error, QueueKey, State, Store};
-use openraft::{Config, SnapshotPolicy};
+use openraft::{Config, EntryPayload, SnapshotPolicy};
 
 pub use self::log_store::LogStore;
 use self::retention::Retention;
@@ -42,6 +42,15 @@ pub trait Interpreter: Send + Sync + 'static {
     /// Called at opening, and after a snapshot is installed. `catalog` is empty for a shard.
     /// `index` is `None` if nothing is applied.
     fn restore(&mut self, index: Option<u64>, catalog: Vec<Record>) -> io::Result<()>;
+}
+
+/// A stored entry as an [`Interpreter`] is given it.
+pub fn proposal(entry: lebre_store::log::Entry) -> io::Result<(u64, Option<Proposal>)> {
+    let entry = convert::entry(entry)?;
+    match entry.payload {
+        EntryPayload::Normal(proposal) => Ok((entry.log_id.index, Some(proposal))),
+        EntryPayload::Blank | EntryPayload::Membership(_) => Ok((entry.log_id.index, None)),
+    }
 }
 
 /// Sets what this storage needs of openraft, whose own policies count entries and not bytes.

@@ -76,6 +76,13 @@ impl Census {
         Ok(Self { found, ..census })
     }
 
+    /// How many messages each queue has. A queue can come several times, and one with none does not.
+    pub fn counts(&self) -> impl Iterator<Item = (QueueKey, u64)> {
+        let in_lanes = self.found.iter().map(|((queue, _), lane)| (*queue, lane.count));
+        let delayed = self.delayed.iter().map(|(queue, (count, _))| (*queue, *count));
+        in_lanes.chain(delayed).filter(|(_, count)| *count > 0)
+    }
+
     fn read_records(&mut self, db: &Source) -> Result<(), Error> {
         let mut contents = Contents::default();
         let skipped = db.walk(Family::Records, |key, value| {

@@ -6,7 +6,7 @@ use super::census::{Census, Found, Progress, index_entries};
 use super::mending::{Mended, mend};
 use super::walk::Source;
 use crate::batch::{Lane, LaneState, Marks, QueueKey, State, Tier, Write};
-use crate::catalog::CatalogWrite;
+use crate::catalog::{CatalogWrite, Record};
 use crate::database::Database;
 use crate::error::Error;
 use crate::format;
@@ -25,17 +25,26 @@ impl Target<'_> {
     }
 }
 
-/// Returns what had to change in the catalog.
+/// Returns what had to change in the catalog. A member's shards and catalog can each lag behind
+/// the cluster's, so some of the care that damage calls for is taken for a member too.
 pub fn copy(
     from: &Source,
     census: &Census,
+    is_member: bool,
     to: &Database,
     progress: Progress<'_>,
 ) -> Result<Vec<String>, Error> {
     let is_damaged = !census.damage.is_empty();
-    // Without damage, messages that have no queue are those of one that was being deleted.
+    let may_be_behind = is_damaged || is_member;
+    let next_id = census.catalog.iter().find_map(|record| match record {
+        Record::NextId(id) => Some(*id),
+        _ => None,
+    });
+    // Without damage, messages that have no queue are those of one that was being deleted, or of
+    // one that is newer than a member's catalog.
     let holders = census.found.keys().map(|it| it.0).chain(census.delayed.keys().copied());
-    let holders: BTreeSet<_> = holders.filter(|_| is_damaged).collect();
+    let holders: BTreeSet<_> =
+        holders.filter(|queue| is_damaged || Some(queue.id) >= next_id).collect();
     let Mended { catalog, changes, adopted } = mend(census.catalog.clone(), &holders);
     let mut target = Target(Staged::new(to));
     for record in catalog {
@@ -82,12 +91,12 @@ pub fn copy(
         }
     }
     let lanes = lanes.into_iter().map(|((queue, _), lane)| {
-        let horizon = if is_damaged { lane.head..lane.tail } else { lane.horizon.clone() };
+        let horizon = if may_be_behind { lane.head..lane.tail } else { lane.horizon.clone() };
         (queue, State::Lane(LaneState { horizon, has_expiring: true, ..lane }))
     });
     // A source whose numbers start again would have its dead letters taken for repeats.
     let kept = census.states.iter().filter(|(queue, state)| {
-        !(adopted.contains(queue) || is_damaged && matches!(state, State::Source { .. }))
+        !(adopted.contains(queue) || may_be_behind && matches!(state, State::Source { .. }))
     });
     let schedules = census
         .delayed

@@ -4,6 +4,7 @@ mod census;
 mod copying;
 mod mending;
 mod repair;
+mod standalone;
 mod walk;
 
 use std::collections::{BTreeMap, HashMap};
@@ -14,13 +15,15 @@ use std::path::Path;
 use rocksdb::DB;
 
 use self::census::{Census, Progress};
+pub use self::standalone::{Holdings, ShardHolding};
 use self::walk::Source;
 use crate::backup;
 use crate::catalog::{QueueKind, Record};
 use crate::database::{self, Database};
 use crate::error::Error;
+use crate::files::{self, failed};
 use crate::folder::{self, Folder};
-use crate::member;
+use crate::member::{self, CatchUp, EntryReader};
 use crate::store::read_contents;
 use crate::witness;
 
@@ -33,6 +36,8 @@ pub struct Findings {
     pub messages: u64,
     /// What a salvage made up or left out, in words.
     pub changes: Vec<String>,
+    /// What a salvaged member had of its cluster.
+    pub holdings: Option<Holdings>,
 }
 
 /// Reads all that the folder holds, and verifies its checksums and counts.
@@ -55,31 +60,78 @@ pub fn check(folder: &Path, progress: Progress<'_>) -> Result<Findings, Error> {
     }
 }
 
-/// Makes `target`, which must be missing or empty, a data folder with all that is whole in `folder`.
-pub fn salvage(folder: &Path, target: &Path, progress: Progress<'_>) -> Result<Findings, Error> {
+/// Makes `target`, which must be missing or empty, a single node's data folder with all that is whole
+/// in `folder`. If that is a member's, `entries` reads its log.
+pub fn salvage(
+    folder: &Path,
+    target: &Path,
+    entries: &dyn EntryReader,
+    progress: Progress<'_>,
+) -> Result<Findings, Error> {
     let _lock = lock(folder)?;
-    if member::is_member(folder) {
-        let cause =
-            io::Error::other("it is a cluster member's; start the node, and the others rebuild it");
-        return Err(Error::Folder { path: folder.to_owned(), cause });
-    }
+    let is_member = member::is_member(folder);
     let mut findings = Findings::default();
     backup::build(target, |draft| {
-        let (db, damage) = open(folder);
-        let db = db.map_or_else(|| repair::repaired(folder, &draft.join("repaired"), &[]), Ok)?;
+        let (db, mut damage) = open(folder);
+        let mut extents = BTreeMap::new();
+        let db = if is_member {
+            damage.extend(member::check(folder, db.as_ref()).err().map(Error::into_cause));
+            let copy = working_copy(folder, &draft.join("member"), db.is_some(), &[])?;
+            let mut catch_up = CatchUp::new(&copy, entries, progress);
+            catch_up.run(folder, db.is_some())?;
+            damage.extend(catch_up.damage);
+            extents = catch_up.extents;
+            copy.db
+        } else {
+            db.map_or_else(|| repair::repaired(folder, &draft.join("repaired"), &[]), Ok)?
+        };
         let mut db = Source { db, spare: None };
         let mut census;
         (census, findings) = examine(&db, damage.clone(), true, progress)?;
         if census.damage.iter().any(|it| it.contains(".sst")) {
-            db.spare = Some(repair::repaired(folder, &draft.join("spare"), &census.damage)?);
+            let spare = working_copy(folder, &draft.join("spare"), false, &census.damage)?;
+            if is_member {
+                CatchUp::new(&spare, entries, progress).run(folder, false)?;
+            }
+            db.spare = Some(spare.db);
             (census, findings) = examine(&db, damage, true, progress)?;
         }
+        if is_member {
+            if census.catalog.is_empty() && findings.messages == 0 {
+                let cause = io::Error::other("this member has no copy of its cluster's data");
+                return Err(Error::Folder { path: folder.to_owned(), cause });
+            }
+            let (holdings, changes) = standalone::convert(&mut census, &extents);
+            findings.holdings = Some(holdings);
+            findings.changes = changes;
+        }
         let new = Database::open(Folder::open(draft)?)?;
-        findings.changes = copying::copy(&db, &census, &new, progress)?;
+        findings.changes.extend(copying::copy(&db, &census, is_member, &new, progress)?);
         findings.queues = count_queues(&read_contents(&new)?.catalog);
         Ok(())
     })?;
     Ok(findings)
+}
+
+/// A copy of the folder's database in `place`, without the tables that `damage` names. Unless the
+/// database `opens` as it is, the copy is repaired.
+fn working_copy(
+    folder: &Path,
+    place: &Path,
+    opens: bool,
+    damage: &[String],
+) -> Result<Database, Error> {
+    let copy = place.join(folder::DATABASE);
+    if opens {
+        repair::copy_database(folder, &copy, damage)?;
+        match Database::open_copy(Folder::open(place)?) {
+            // It opened only because the damaged parts of RocksDB's own log were skipped.
+            Err(Error::Damaged(_)) => files::remove_if_present(place).map_err(failed(place))?,
+            opened => return opened,
+        }
+    }
+    drop(repair::repaired(folder, &copy, damage)?);
+    Database::open_copy(Folder::open(place)?)
 }
 
 fn lock(folder: &Path) -> Result<File, Error> {
@@ -147,11 +199,9 @@ fn examine(
         Some(format!("queue {:?} in vhost {vhost:?} has lost {count} of its messages", queue.name))
     });
     let damage: Vec<_> = damage.into_iter().chain(census.damage.drain(..)).chain(losses).collect();
-    let waiting =
-        census.found.values().map(|it| it.count).chain(census.delayed.values().map(|it| it.0));
+    let messages = census.counts().map(|(_, count)| count).sum();
     let queues = count_queues(&census.catalog);
-    let findings =
-        Findings { damage: damage.clone(), queues, messages: waiting.sum(), changes: Vec::new() };
+    let findings = Findings { damage: damage.clone(), queues, messages, ..Findings::default() };
     Ok((Census { damage, ..census }, findings))
 }
 

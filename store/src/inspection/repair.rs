@@ -15,6 +15,14 @@ const FIRST_SPARE_NUMBER: u64 = 1 << 40;
 
 /// Works on `copy`, which it makes, and leaves out the tables that `damage` names.
 pub fn repaired(folder: &Path, copy: &Path, damage: &[String]) -> Result<DB, Error> {
+    copy_database(folder, copy, damage)?;
+    announce_families(copy)?;
+    DB::repair(&Options::default(), copy)?;
+    database::open_repaired(copy)
+}
+
+/// Makes `copy` a database that can be written to, without the tables that `damage` names.
+pub fn copy_database(folder: &Path, copy: &Path, damage: &[String]) -> Result<(), Error> {
     let original = folder.join(folder::DATABASE);
     fs::create_dir_all(copy).map_err(failed(copy))?;
     for entry in fs::read_dir(&original).map_err(failed(&original))? {
@@ -30,9 +38,7 @@ pub fn repaired(folder: &Path, copy: &Path, damage: &[String]) -> Result<DB, Err
             fs::copy(&from, &to).map_err(failed(&from))?;
         }
     }
-    announce_families(copy)?;
-    DB::repair(&Options::default(), copy)?;
-    database::open_repaired(copy)
+    Ok(())
 }
 
 /// The repair learns of families from their tables, and drops what the log has for any other. So

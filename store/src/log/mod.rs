@@ -14,6 +14,7 @@ mod group;
 mod index;
 mod record;
 mod recovery;
+mod remains;
 mod segment;
 mod syncer;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use serde::{Deserialize, Serialize};
 use self::group::Slot;
 use self::index::Index;
 use self::record::{Head, Record};
+pub(crate) use self::remains::{Remains, read_remains};
 use self::segment::Shelf;
 use self::syncer::Syncer;
 use crate::error::{Error, Report};

@@ -27,9 +27,9 @@ pub struct Recovered {
 }
 
 #[derive(Default)]
-struct Replay {
-    heads: Heads,
-    slots: BTreeMap<(GroupId, u64), Slot>,
+pub struct Replay {
+    pub heads: Heads,
+    pub slots: BTreeMap<(GroupId, u64), Slot>,
 }
 
 /// Changes nothing unless the log is sound, so that a damaged one can be salvaged.
@@ -76,6 +76,14 @@ pub fn read(shelf: &mut Shelf) -> Result<Recovered, Error> {
 }
 
 impl Replay {
+    pub fn add(&mut self, record: Record, segment: &Arc<Segment>, offset: u64) {
+        record.update(&mut self.heads);
+        if let Record::Entry(group, entry) = record {
+            let slot = Slot::stored(&entry, segment.clone(), offset);
+            self.slots.insert((group, entry.id.index), slot);
+        }
+    }
+
     /// Returns where the records end, unless the segment is sealed.
     fn read(&mut self, segment: &Arc<Segment>, size: u64) -> Result<Option<u64>, Error> {
         let mut reader = BufReader::with_capacity(BLOCK_BYTES, &segment.file);
@@ -105,11 +113,7 @@ impl Replay {
                 None if header.is_torn(&body, offset) => return Ok(Some(offset)),
                 None => return Err(segment.damaged("a bad checksum", offset)),
             };
-            record.update(&mut self.heads);
-            if let Record::Entry(group, entry) = record {
-                let slot = Slot::stored(&entry, segment.clone(), offset);
-                self.slots.insert((group, entry.id.index), slot);
-            }
+            self.add(record, segment, offset);
             segment.charge(span);
             offset += span;
         }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::data::{self, Applied};
 use super::intake::{Received, table_name};
 use super::{INCOMING, INSTALLING, Member, Replica, Shared};
+use crate::database::Database;
 use crate::error::Error;
 use crate::files::{self, failed, needed};
 use crate::log::GroupId;
@@ -61,15 +62,11 @@ impl Shared {
     }
 
     pub(super) fn resume_installs(&self) -> Result<(), Error> {
-        let (incoming, installing) = (self.path.join(INCOMING), self.path.join(INSTALLING));
+        let incoming = self.path.join(INCOMING);
         files::renew_folder(&incoming)?;
-        let entries = match fs::read_dir(&installing) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-            entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
-        };
-        for entry in entries.map_err(failed(&installing))? {
-            let plan = files::load(&entry.path(), PLAN)?;
-            self.carry_out(&entry.path(), &plan, &incoming.join(entry.file_name()))?;
+        for place in unfinished(&self.path)? {
+            let plan: Plan = files::load(&place, PLAN)?;
+            self.carry_out(&place, &plan, &incoming.join(plan.group.0.to_string()))?;
         }
         Ok(())
     }
@@ -78,28 +75,58 @@ impl Shared {
         // RocksDB takes the names that it is given, and a second attempt needs the files again.
         let links = place.join("links");
         files::renew_folder(&links)?;
-        let mut paths = [Vec::new(), Vec::new(), Vec::new()];
-        for (number, family) in plan.tables.iter().enumerate() {
-            let [table, link] = [place, &links].map(|folder| folder.join(table_name(number)));
-            fs::hard_link(&table, &link).map_err(needed(&table))?;
-            let stray = || Error::Damaged(format!("{} is of no family", table.display()));
-            paths.get_mut(usize::from(*family)).ok_or_else(stray)?.push(link);
+        for name in (0..plan.tables.len()).map(table_name) {
+            let table = place.join(&name);
+            fs::hard_link(&table, links.join(name)).map_err(needed(&table))?;
         }
-        data::wipe(&self.database, plan.group)?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
-        for (family, paths) in self.database.durable().into_iter().zip(paths) {
-            if !paths.is_empty() {
-                self.database.db.ingest_external_file_cf_opts(family, &options, paths)?;
-            }
-        }
-        let mut batch = WriteBatch::default();
-        data::put_applied(&mut batch, plan.group, plan.replica, &plan.applied);
-        data::write_and_flush(&self.database, batch)?;
+        replace_data(&self.database, &links, plan, &options)?;
         // Gone for good before anything else is applied, which a repeat would undo.
         fs::rename(place, bin).map_err(failed(place))?;
         files::sync_folder(&self.path.join(INSTALLING))?;
         self.log()?.note_flushed(plan.group, plan.replica, plan.applied.id);
         files::remove_if_present(bin).map_err(failed(bin))
     }
+}
+
+/// The folders of the snapshots whose install has been decided, and has not finished.
+pub fn unfinished(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let installing = folder.join(INSTALLING);
+    match fs::read_dir(&installing) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+            .map_err(failed(&installing)),
+    }
+}
+
+/// Installs the snapshot in `place` into another folder's database, and leaves `place` as it is.
+pub fn copy_into(database: &Database, place: &Path) -> Result<(), Error> {
+    let plan = files::load(place, PLAN)?;
+    replace_data(database, place, &plan, &IngestExternalFileOptions::default())
+}
+
+fn replace_data(
+    database: &Database,
+    tables: &Path,
+    plan: &Plan,
+    options: &IngestExternalFileOptions,
+) -> Result<(), Error> {
+    let mut paths = [Vec::new(), Vec::new(), Vec::new()];
+    for (number, family) in plan.tables.iter().enumerate() {
+        let table = tables.join(table_name(number));
+        fs::metadata(&table).map_err(needed(&table))?;
+        let stray = Error::Damaged(format!("{} is of no family", table.display()));
+        paths.get_mut(usize::from(*family)).ok_or(stray)?.push(table);
+    }
+    data::wipe(database, plan.group)?;
+    for (family, paths) in database.durable().into_iter().zip(paths) {
+        if !paths.is_empty() {
+            database.db.ingest_external_file_cf_opts(family, options, paths)?;
+        }
+    }
+    let mut batch = WriteBatch::default();
+    data::put_applied(&mut batch, plan.group, plan.replica, &plan.applied);
+    data::write_and_flush(database, batch)
 }

@@ -22,6 +22,7 @@ mod intake;
 mod opening;
 mod pages;
 mod replicas;
+mod salvage;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -40,6 +41,8 @@ pub use self::identity::{Identity, Origin};
 pub use self::intake::{Intake, Received};
 use self::replicas::Gate;
 pub use self::replicas::Replica;
+pub(crate) use self::salvage::CatchUp;
+pub use self::salvage::{EntryReader, Extent};
 pub use self::view::View;
 use crate::database::Database;
 use crate::error::{Error, Report};

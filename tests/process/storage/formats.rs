@@ -165,6 +165,10 @@ fn the_folders_of_a_cluster_of_each_format_open_whole() {
         let mut cluster = Cluster::plan(3);
         tar("-xzf", &archive, &root(&cluster));
         cluster.nodes.iter().for_each(|node| assert_sound(&node.data_dir));
+        let salvaged = TempDir::new().unwrap();
+        let (is_done, words) = super::check(&cluster.nodes[0].data_dir, Some(salvaged.path()));
+        assert!(is_done, "{words}");
+        assert_whole(&start(salvaged.path()));
         assert_whole(&restart(&mut cluster));
     }
 }

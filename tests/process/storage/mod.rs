@@ -2,6 +2,7 @@
 
 mod damage;
 mod formats;
+mod salvage;
 
 use std::path::Path;
 use std::process::Command;

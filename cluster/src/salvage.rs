@@ -1,0 +1,45 @@
+//! What the salvage of a member's folder needs to know of a cluster's entries and roster.
+
+use bytes::Bytes;
+use lebre_store::Batch;
+use lebre_store::catalog::{CatalogWrite, Name, Record};
+use lebre_store::log::Entry;
+use lebre_store::member::EntryReader;
+
+use crate::catalog::machine;
+use crate::ids::{Group, Proposal};
+use crate::roster::Roster;
+use crate::shards::entry;
+use crate::{net, storage};
+
+/// Reads entries as a running replica does.
+pub struct ClusterEntries;
+
+impl EntryReader for ClusterEntries {
+    fn shard_writes(&self, entry: Entry) -> Result<Batch, String> {
+        match storage::proposal(entry).map_err(|error| error.to_string())? {
+            (index, Some(Proposal(bytes))) => {
+                entry::parse(&bytes).ok_or_else(|| format!("entry {index} is unreadable"))
+            }
+            (_, None) => Ok(Batch::default()),
+        }
+    }
+
+    fn catalog_writes(
+        &self,
+        records: Vec<Record>,
+        index: u64,
+        entries: Vec<Entry>,
+    ) -> Result<Vec<CatalogWrite>, String> {
+        let proposals = entries.into_iter().map(storage::proposal).collect::<Result<_, _>>();
+        let writes = proposals.and_then(|proposals| machine::replay(records, index, proposals));
+        writes.map_err(|error| error.to_string())
+    }
+}
+
+/// The nodes that a stored roster gives a replica of the shard.
+pub fn replica_nodes(roster: &Bytes, shard: u16) -> Vec<Name> {
+    let Ok(roster) = net::decode::<Roster>(roster) else { return Vec::new() };
+    let has_replica = |node: &&Name| roster.replica(Group::Shard(shard), node).is_some();
+    roster.nodes.keys().filter(has_replica).cloned().collect()
+}

@@ -1,0 +1,129 @@
+//! Turns what a cluster's member holds into what a single node would hold.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use bytes::Bytes;
+
+use super::census::Census;
+use crate::batch::{Millis, QueueKey, State};
+use crate::catalog::{Destination, Name, Record};
+use crate::log::GroupId;
+use crate::member::Extent;
+
+/// What a member's folder had of its cluster.
+#[derive(Debug, Default)]
+pub struct Holdings {
+    /// Absent if the member had no copy of the catalog.
+    pub catalog: Option<Extent>,
+    /// The shards that have a queue, a message or a replica here.
+    pub shards: BTreeMap<u16, ShardHolding>,
+    /// The cluster's record of its nodes and their replicas.
+    pub roster: Option<Bytes>,
+}
+
+#[derive(Debug, Default)]
+pub struct ShardHolding {
+    /// Absent if the member had no copy of the shard.
+    pub extent: Option<Extent>,
+    /// The vhost and the name of each queue, and of each delayed exchange.
+    pub queues: Vec<(Name, Name)>,
+    pub messages: u64,
+    pub written_at: Option<Millis>,
+    /// The last entry of the catalog that the shard's leader had seen at that write.
+    pub catalog_index: u64,
+}
+
+/// Removes from the census what only a cluster stores. Returns what the member had, and the changes
+/// that a user should know of.
+pub fn convert(
+    census: &mut Census,
+    extents: &BTreeMap<GroupId, Extent>,
+) -> (Holdings, Vec<String>) {
+    let changes = keep_delayed_messages(census);
+    drop_transient_records(&mut census.catalog);
+    let holdings = holdings(census, extents);
+    census.catalog.retain(|record| !matches!(record, Record::Epochs(_) | Record::Roster(_)));
+    census.states.retain(|(_, state)| !matches!(state, State::Footing { .. } | State::Session(..)));
+    (holdings, changes)
+}
+
+/// A cluster mirrors the messages of a transient delayed exchange. A single node stores them only
+/// for a durable one.
+fn keep_delayed_messages(census: &mut Census) -> Vec<String> {
+    let holders: HashSet<QueueKey> = census.counts().map(|(queue, _)| queue).collect();
+    let mut changes = Vec::new();
+    for record in &mut census.catalog {
+        if let Record::Exchange(exchange) = record
+            && !exchange.durable
+            && exchange.delay_queue.is_some_and(|queue| holders.contains(&queue))
+        {
+            exchange.durable = true;
+            let name = &exchange.name;
+            changes.push(format!("exchange {name:?} is now durable, to keep its delayed messages"));
+        }
+    }
+    changes
+}
+
+/// A cluster stores transient exchanges and queues too, and a single node's restart removes them.
+fn drop_transient_records(catalog: &mut Vec<Record>) {
+    let mut exchanges = HashSet::new();
+    let mut queues = HashSet::new();
+    // Each record comes after those that it refers to.
+    catalog.retain(|record| match record {
+        Record::Exchange(exchange) if !exchange.durable => {
+            exchanges.insert((exchange.vhost, exchange.name.clone()));
+            queues.extend(exchange.delay_queue);
+            false
+        }
+        Record::Queue(queue) => {
+            if !queue.durable || queue.owner.is_some() {
+                queues.insert(queue.key);
+            }
+            !queues.contains(&queue.key)
+        }
+        Record::Binding { binding, .. } => {
+            let is_dropped = |name: &Name| exchanges.contains(&(binding.vhost, name.clone()));
+            let lost_its_destination = match &binding.destination {
+                Destination::Queue(key) => queues.contains(key),
+                Destination::Exchange(name) => is_dropped(name),
+            };
+            !is_dropped(&binding.source) && !lost_its_destination
+        }
+        _ => true,
+    });
+}
+
+fn holdings(census: &Census, extents: &BTreeMap<GroupId, Extent>) -> Holdings {
+    let mut holdings = Holdings::default();
+    for (&group, &extent) in extents {
+        match group {
+            GroupId::CATALOG => holdings.catalog = Some(extent),
+            GroupId(shard) => holdings.shards.entry(shard).or_default().extent = Some(extent),
+        }
+    }
+    let mut vhosts = HashMap::new();
+    for record in &census.catalog {
+        match record {
+            Record::Roster(roster) => holdings.roster = Some(roster.clone()),
+            Record::Vhost(vhost) => drop(vhosts.insert(vhost.id, vhost.name.clone())),
+            Record::Queue(queue) => {
+                let vhost = vhosts.get(&queue.vhost).cloned().unwrap_or_default();
+                let shard = holdings.shards.entry(queue.key.shard).or_default();
+                shard.queues.push((vhost, queue.name.clone()));
+            }
+            _ => {}
+        }
+    }
+    for (queue, count) in census.counts() {
+        holdings.shards.entry(queue.shard).or_default().messages += count;
+    }
+    for (queue, state) in &census.states {
+        if let State::Footing { catalog_index, time } = *state {
+            let shard = holdings.shards.entry(queue.shard).or_default();
+            shard.written_at = Some(time);
+            shard.catalog_index = catalog_index;
+        }
+    }
+    holdings
+}
