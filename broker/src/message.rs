@@ -24,30 +24,41 @@ pub fn delay(properties: &Properties<'_>) -> Option<i64> {
     value.as_integer().or_else(|| from_text(value)).filter(|delay| *delay > 0)
 }
 
-/// Stored as nothing at all if it is the default. Otherwise it is a byte for `has_died`, and then
+/// Stored as nothing at all if it is the default. Otherwise it is a byte of flags, and then
 /// each key as a byte for whether it is blind, its length and itself.
 #[derive(Debug, Default)]
 pub struct Notes<'a> {
     /// Its `x-death` header is the broker's own. One from a client is not trusted.
     pub has_died: bool,
+    /// The same for the header in which a move has set its deaths aside.
+    pub has_earlier_deaths: bool,
     /// Further routing keys, from the `CC` and `BCC` headers, each with whether it is blind.
     pub keys: Vec<(&'a [u8], bool)>,
 }
 
 impl<'a> Notes<'a> {
+    const HAS_DIED: u8 = 1;
+    const HAS_EARLIER_DEATHS: u8 = 2;
+
     pub fn parse(bytes: &'a [u8]) -> Self {
-        let Some((&has_died, mut rest)) = bytes.split_first() else { return Self::default() };
+        let Some((&flags, mut rest)) = bytes.split_first() else { return Self::default() };
         let next_key = || {
             let &[is_blind, len] = rest.split_off(..2)? else { return None };
             Some((rest.split_off(..usize::from(len))?, is_blind != 0))
         };
-        Self { has_died: has_died != 0, keys: std::iter::from_fn(next_key).collect() }
+        Self {
+            has_died: flags & Self::HAS_DIED != 0,
+            has_earlier_deaths: flags & Self::HAS_EARLIER_DEATHS != 0,
+            keys: std::iter::from_fn(next_key).collect(),
+        }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
-        if self.has_died || !self.keys.is_empty() {
-            bytes.push(self.has_died.into());
+        let flags = (u8::from(self.has_died) * Self::HAS_DIED)
+            | (u8::from(self.has_earlier_deaths) * Self::HAS_EARLIER_DEATHS);
+        if flags != 0 || !self.keys.is_empty() {
+            bytes.push(flags);
         }
         for &(key, is_blind) in &self.keys {
             // A longer key could match no binding.

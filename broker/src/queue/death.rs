@@ -1,4 +1,5 @@
-//! What dead-lettering does to a message, and the cycles that it must not follow.
+//! What dead-lettering does to a message, the cycles that it must not follow, and how a move sets a
+//! message's deaths aside.
 
 use lebre_codec::content::Address;
 use lebre_codec::{Properties, Table, TableBuilder, Value};
@@ -6,6 +7,10 @@ use lebre_store::{Message, Millis};
 
 use crate::catalog::settings::DeadLetter;
 use crate::message::{self, Notes};
+
+/// The header to which a move shifts `x-death`. Its entries are newest first too, and the last is
+/// that of the message's very first death.
+const EARLIER_DEATHS: &str = "x-death-before-move";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -38,8 +43,32 @@ fn history<'a>(
     properties: &Properties<'a>,
     notes: &Notes<'_>,
 ) -> impl Iterator<Item = Table<'a>> + use<'a> {
-    let header = properties.headers.filter(|_| notes.has_died).and_then(|all| all.get("x-death"));
+    entries(properties, "x-death", notes.has_died)
+}
+
+/// The entries of a trusted `EARLIER_DEATHS`.
+fn earlier_history<'a>(
+    properties: &Properties<'a>,
+    notes: &Notes<'_>,
+) -> impl Iterator<Item = Table<'a>> + use<'a> {
+    entries(properties, EARLIER_DEATHS, notes.has_earlier_deaths)
+}
+
+fn entries<'a>(
+    properties: &Properties<'a>,
+    header: &str,
+    is_trusted: bool,
+) -> impl Iterator<Item = Table<'a>> + use<'a> {
+    let header = properties.headers.filter(|_| is_trusted).and_then(|all| all.get(header));
     header.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_table)
+}
+
+fn as_value(entry: Table<'_>) -> Value<'_> {
+    Value { kind: b'F', bytes: entry.as_bytes() }
+}
+
+fn is_death_header(name: &[u8]) -> bool {
+    name == b"x-death" || name.starts_with(b"x-first-death-") || name.starts_with(b"x-last-death-")
 }
 
 fn says(entry: Table<'_>, field: &str, text: &str) -> bool {
@@ -53,10 +82,53 @@ pub fn has_died_in(message: &Message<'_>, properties: &Properties<'_>, queue: &s
 
 /// The queue in which the message last died, and the address that it had there.
 pub fn last_place<'a>(message: &Message<'a>) -> Option<(&'a str, Vec<u8>)> {
-    let entry = history(&message::properties(message), &Notes::parse(message.notes)).next()?;
+    let properties = message::properties(message);
+    let notes = Notes::parse(message.notes);
+    place(history(&properties, &notes).chain(earlier_history(&properties, &notes)).next()?)
+}
+
+/// The queue in which the message first died, however often it has been moved since, and the
+/// address that it had there.
+pub fn first_place<'a>(message: &Message<'a>) -> Option<(&'a str, Vec<u8>)> {
+    place(first_death(&message::properties(message), &Notes::parse(message.notes))?)
+}
+
+fn place(entry: Table<'_>) -> Option<(&str, Vec<u8>)> {
     let text = |field| entry.get(field)?.as_string();
     let key = entry.get("routing-keys")?.as_array()?.next()?.as_string()?;
     Some((str::from_utf8(text("queue")?).ok()?, Address::join(text("exchange")?, key)))
+}
+
+fn first_death<'a>(properties: &Properties<'a>, notes: &Notes<'_>) -> Option<Table<'a>> {
+    earlier_history(properties, notes).last().or_else(|| {
+        // A repeated death brings its entry to the front, so the first is not always at the end.
+        let header = |name| str::from_utf8(properties.headers?.get(name)?.as_string()?).ok();
+        let queue = header("x-first-death-queue")?;
+        let reason = header("x-first-death-reason")?;
+        history(properties, notes)
+            .find(|entry| says(*entry, "queue", queue) && says(*entry, "reason", reason))
+    })
+}
+
+/// Calls `send` with the message as it enters a queue by a move. Its deaths are set aside, so that
+/// they close no cycle, and a consumer that counts retries in `x-death` starts from none.
+pub fn start_afresh(message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
+    let mut notes = Notes::parse(message.notes);
+    if !notes.has_died {
+        return send(message);
+    }
+    let old = message::properties(message);
+    let mut deaths: Vec<_> = history(&old, &notes).map(as_value).collect();
+    let first = first_death(&old, &notes).map(as_value);
+    deaths.extend(first.filter(|first| deaths.last().is_none_or(|last| last.bytes != first.bytes)));
+    let is_kept = |name: &[u8]| !is_death_header(name) && name != EARLIER_DEATHS.as_bytes();
+    let headers = TableBuilder::default()
+        .copy(old.headers.unwrap_or_default(), is_kept)
+        .array(EARLIER_DEATHS, deaths);
+    notes.has_died = false;
+    notes.has_earlier_deaths = true;
+    let new = Properties { headers: Some(headers.as_table()), ..old };
+    send(&Message { notes: &notes.to_bytes(), properties: &new.to_bytes(), ..*message });
 }
 
 /// Whether going to `queue` would close a cycle in which nobody rejected the message.
@@ -81,13 +153,11 @@ impl Death<'_> {
         let entries = [entry.as_table()].into_iter().chain(others);
 
         let is_replaced = |name: &[u8]| {
-            name == b"x-death"
-                || name.starts_with(b"x-last-death-")
-                || (name.starts_with(b"x-first-death-") && !notes.has_died)
+            is_death_header(name) && !(notes.has_died && name.starts_with(b"x-first-death-"))
         };
         let mut headers = TableBuilder::default()
             .copy(old.headers.unwrap_or_default(), |name| !is_replaced(name))
-            .array("x-death", entries.map(|entry| Value { kind: b'F', bytes: entry.as_bytes() }));
+            .array("x-death", entries.map(as_value));
         if !notes.has_died {
             headers = headers
                 .string("x-first-death-exchange", exchange)

@@ -19,6 +19,9 @@ use crate::error::{Answer, ApiError};
 #[serde(deny_unknown_fields)]
 struct Request {
     to: Option<String>,
+    /// Whether a replay goes to where each message first died, instead of where it last did.
+    #[serde(default)]
+    first: bool,
     ids: Option<Vec<String>>,
     count: Option<u64>,
     /// Ranges of ids, as `START-END,START-END`.
@@ -49,6 +52,9 @@ pub async fn move_to(
     RawBody(body): RawBody,
 ) -> Answer<Json<Value>> {
     let request: Request = parse_json(&body)?;
+    if request.first {
+        return Err(ApiError::bad("a move takes no 'first': each message goes to 'to'"));
+    }
     let target = request.to.as_deref().ok_or_else(|| ApiError::bad("'to' is missing"))?;
     relocate(&node, path, &caller, &request, Destination::Queue(target.into())).await
 }
@@ -63,7 +69,8 @@ pub async fn replay(
     if request.to.is_some() {
         return Err(ApiError::bad("a replay takes no 'to': each message goes to where it died"));
     }
-    relocate(&node, path, &caller, &request, Destination::Origin).await
+    let destination = if request.first { Destination::FirstDeath } else { Destination::LastDeath };
+    relocate(&node, path, &caller, &request, destination).await
 }
 
 async fn relocate(

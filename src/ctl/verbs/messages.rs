@@ -30,9 +30,12 @@ pub enum Verb {
         #[command(flatten)]
         selection: Selection,
     },
-    /// Move dead letters back to the queues where they last died.
+    /// Move dead letters back to the queues where they last died, to start afresh.
     ReplayMessages {
         queue: String,
+        /// To the queues where they first died instead.
+        #[arg(long)]
+        first: bool,
         #[command(flatten)]
         selection: Selection,
     },
@@ -87,11 +90,11 @@ impl Verb {
                 ));
                 selection.send(session, "queues/{}/{}/move", source, json!({ "to": destination }))
             }
-            Self::ReplayMessages { queue, selection } => {
+            Self::ReplayMessages { queue, first, selection } => {
                 session.announce(format_args!(
                     "Replaying messages from queue '{queue}' in vhost '{vhost}' ..."
                 ));
-                selection.send(session, "queues/{}/{}/replay", queue, json!({}))
+                selection.send(session, "queues/{}/{}/replay", queue, json!({ "first": first }))
             }
             Self::ExplainRoute { exchange, routing_key, headers } => {
                 explain(session, exchange, routing_key, headers.as_deref())

@@ -2,6 +2,7 @@
 
 mod browsing;
 mod explaining;
+mod fresh_start;
 mod metrics;
 mod moving;
 mod pausing;

@@ -12,7 +12,7 @@ use super::{Node, column};
 impl Node {
     /// Returns how many moved, and how many were left.
     #[track_caller]
-    fn relocate(&self, path: &str, mut request: Value) -> (u64, u64) {
+    pub fn relocate(&self, path: &str, mut request: Value) -> (u64, u64) {
         let (mut moved, mut left) = (0, 0);
         loop {
             let answer = self.ask(&format!("queues/%2F/{path}"), &request);
@@ -110,7 +110,8 @@ fn a_replay_returns_each_letter_to_its_own_queue_with_its_old_address() {
     node.session.expect_ready("dead", 1);
     assert_eq!(
         node.browse("dead", "")["items"][0]["properties"]["headers"]["x-death"][0]["count"],
-        2
+        1,
+        "a replay is a fresh start"
     );
 }
 

@@ -27,7 +27,9 @@ type Named = (Name, QueueKey);
 pub enum Destination {
     Queue(Name),
     /// Where each last died, with the exchange and routing key that it had there.
-    Origin,
+    LastDeath,
+    /// The same for where each first died.
+    FirstDeath,
 }
 
 /// Ready messages. Unacked ones are passed over.
@@ -180,15 +182,11 @@ impl Mover {
             for (id, message) in excerpt.range().zip(excerpt.messages.messages()) {
                 match self.target_of(&message, vhost) {
                     Ok((target, address)) => {
-                        let message = Message {
-                            address: address.as_deref().unwrap_or(message.address),
-                            ..message
-                        };
-                        loads.entry(target).or_insert_with(Load::default).push(
-                            id,
-                            &message,
-                            excerpt.is_durable,
-                        );
+                        let address = address.as_deref().unwrap_or(message.address);
+                        let load = loads.entry(target).or_insert_with(Load::default);
+                        death::start_afresh(&Message { address, ..message }, |message| {
+                            load.push(id, message, excerpt.is_durable);
+                        });
                     }
                     Err(reason) => self.leave(id, || reason),
                 }
@@ -217,7 +215,7 @@ impl Mover {
             }
             is_full = self.moved.moved == moved_before;
         }
-        Ok(!is_full || matches!(self.destination, Destination::Origin))
+        Ok(!is_full || !matches!(self.destination, Destination::Queue(_)))
     }
 
     /// The queue, and the message's new address if it gets one.
@@ -226,16 +224,17 @@ impl Mover {
         message: &Message<'_>,
         vhost: &Vhost,
     ) -> Result<(Named, Option<Vec<u8>>), String> {
-        let (name, address) = match &self.destination {
-            Destination::Queue(name) => (&**name, None),
-            Destination::Origin => {
-                let (queue, address) =
-                    death::last_place(message).ok_or("a message has not been dead-lettered")?;
-                (queue, Some(address))
-            }
+        let place = match &self.destination {
+            Destination::Queue(name) => Some((&**name, None)),
+            Destination::LastDeath => death::last_place(message).map(with_address),
+            Destination::FirstDeath => death::first_place(message).map(with_address),
         };
+        let (name, address) = place.ok_or("a message has not been dead-lettered")?;
         let record =
             &vhost.queue(name).ok_or_else(|| format!("queue '{name}' does not exist"))?.record;
+        if record.key == self.source.1 {
+            return Err(format!("a message died in queue '{name}', which is where it is"));
+        }
         Ok(((record.name.clone(), record.key), address))
     }
 
@@ -255,4 +254,8 @@ impl Mover {
             _ => self.settlements.push(settle(id, verdict)),
         }
     }
+}
+
+fn with_address((queue, address): (&str, Vec<u8>)) -> (&str, Option<Vec<u8>>) {
+    (queue, Some(address))
 }

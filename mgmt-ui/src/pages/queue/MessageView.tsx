@@ -13,9 +13,14 @@ const REASONS = new Map([
   ["delivery_limit", "It was delivered too often"],
 ]);
 
+/** A move sets the history aside under another name. */
+function deathHeader({ properties }: Message): string {
+  return properties.headers?.["x-death"] ? "x-death" : "x-death-before-move";
+}
+
 /** Newest first. A publisher can write this header too, so nothing in it is taken on trust. */
 export function deathsOf(message: Message): Pairs[] {
-  const deaths = message.properties.headers?.["x-death"];
+  const deaths = message.properties.headers?.[deathHeader(message)];
   return Array.isArray(deaths) ? deaths.filter(isTable) : [];
 }
 
@@ -62,7 +67,9 @@ interface Props {
 export function MessageView({ vhost, message, loadWhole }: Props): VNode {
   const { headers = {}, ...properties } = message.properties;
   const deaths = deathsOf(message);
-  const others = Object.entries(headers).filter(([name]) => name !== "x-death" || !deaths.length);
+  const others = Object.entries(headers).filter(
+    ([name]) => name !== deathHeader(message) || !deaths.length,
+  );
   return (
     <div class="message-view">
       <div class="columns">
