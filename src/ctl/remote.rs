@@ -10,15 +10,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::http::request::Builder;
 use hyper::{Uri, header};
 use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::client::Stream;
 use super::failure::{Code, Failure, Outcome};
 use super::files::{ask_password, read_password};
+use crate::tls::{Purpose, Verifier};
 
 #[derive(clap::Args)]
 #[group(id = "remote")]
@@ -117,17 +118,22 @@ fn authorization(login: &str, options: &Options) -> Outcome<String> {
 }
 
 fn connector(options: &Options) -> Outcome<TlsConnector> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match &options.ca_cert {
-        Some(path) => certificates(path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
     #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut verifier = Verifier::new(Purpose::Servers, provider.signature_verification_algorithms);
+    let authorities = match &options.ca_cert {
+        Some(path) => certificates(path)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    for authority in authorities {
+        // A system's bundle may have a malformed certificate, which then vouches for nobody.
+        let _ = verifier.add(authority);
+    }
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| Code::Software.because(error))?
-        .with_root_certificates(roots);
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     let Some(path) = &options.client_cert else {
         return Ok(Arc::new(config.with_no_client_auth()).into());
     };

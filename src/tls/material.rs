@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::NoServerSessionStorage;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::{Settings, identity};
+use super::authority::Authority;
+use super::{Purpose, Settings, Verifier, identity};
 
 /// The contents of the files at one moment.
 #[derive(Clone, PartialEq)]
@@ -25,10 +25,26 @@ pub struct Material {
     authorities: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Loaded {
     pub config: Arc<ServerConfig>,
-    /// When the first of its certificates runs out.
+    /// Absent if clients are not asked for certificates.
+    pub verifier: Option<Arc<Verifier>>,
+    /// When the first of its own certificates, or of those that vouch for clients, runs out.
     pub expiry: Option<SystemTime>,
+}
+
+impl Loaded {
+    /// An unfit authority is no reason to refuse the file, whose others may be sound.
+    pub fn log_objections(&self, settings: &Settings) {
+        let Some((verifier, path)) = self.verifier.as_ref().zip(settings.authorities.as_ref())
+        else {
+            return;
+        };
+        for objection in verifier.objections(UnixTime::now()) {
+            tracing::warn!(file = %path.display(), "{objection}, so it vouches for no other");
+        }
+    }
 }
 
 impl Material {
@@ -50,12 +66,19 @@ impl Material {
         let mut versions = rustls::ALL_VERSIONS.to_vec();
         versions.retain(|version| settings.suites.iter().any(|suite| suite.version() == *version));
         let chain = self.chain(settings)?;
-        let parsed = chain.iter().filter_map(|der| Certificate::from_der(der).ok());
+        let authorities = self.client_authorities(settings)?;
+        let parsed =
+            chain.iter().chain(&authorities).filter_map(|der| Certificate::from_der(der).ok());
         let expiry =
             parsed.map(|it| it.tbs_certificate().validity().not_after.to_system_time()).min();
-        let mut config = ServerConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)?
-            .with_client_cert_verifier(self.verifier(settings, provider)?)
+        let verifier = verifier(settings, authorities, &provider)?;
+        let builder =
+            ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
+        let builder = match &verifier {
+            Some(verifier) => builder.with_client_cert_verifier(verifier.clone()),
+            None => builder.with_no_client_auth(),
+        };
+        let mut config = builder
             .with_single_cert(chain, self.key(&settings.private_key)?)
             .with_context(|| {
                 let (key, certificate) = (&settings.private_key, &settings.certificate);
@@ -65,7 +88,11 @@ impl Material {
         if !settings.resumes_sessions {
             config.session_storage = Arc::new(NoServerSessionStorage {});
         }
-        Ok(Loaded { config: Arc::new(config), expiry })
+        Ok(Loaded { config: Arc::new(config), verifier, expiry })
+    }
+
+    pub fn has_same_certificate(&self, other: &Self) -> bool {
+        self.certificate == other.certificate
     }
 
     /// Fails if clients would refuse the certificate for its dates.
@@ -88,6 +115,11 @@ impl Material {
         };
         let mut unused = certificates(&self.authorities, path)?;
         unused.retain(|der| !identity::is_root(der));
+        // Of an intermediate that has been renewed, the one that is in date comes first.
+        unused.sort_by_cached_key(|der| {
+            !Authority::parse(der, Purpose::Servers)
+                .is_ok_and(|issuer| issuer.check(0, UnixTime::now()).is_ok())
+        });
         while let Some(last) = chain.last()
             && let Some(index) = unused.iter().position(|der| identity::names_as_issuer(last, der))
         {
@@ -106,22 +138,29 @@ impl Material {
             .map_err(|_| anyhow!("{path} holds no whole private key in PEM"))
     }
 
-    fn verifier(
-        &self,
-        settings: &Settings,
-        provider: Arc<CryptoProvider>,
-    ) -> Result<Arc<dyn ClientCertVerifier>> {
-        let Some(clients) = &settings.clients else {
-            return Ok(WebPkiClientVerifier::no_client_auth());
-        };
-        let path = settings.authorities.as_ref().context("no authority vouches for clients")?;
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(&self.authorities, path)? {
-            roots.add(authority).with_context(|| format!("cannot trust {}", path.display()))?;
+    fn client_authorities(&self, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
+        match settings.authorities.as_ref().filter(|_| settings.clients.is_some()) {
+            Some(path) => certificates(&self.authorities, path),
+            None => Ok(Vec::new()),
         }
-        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
-        Ok(if clients.is_required { builder } else { builder.allow_unauthenticated() }.build()?)
     }
+}
+
+fn verifier(
+    settings: &Settings,
+    authorities: Vec<CertificateDer<'static>>,
+    provider: &CryptoProvider,
+) -> Result<Option<Arc<Verifier>>> {
+    let Some(clients) = &settings.clients else { return Ok(None) };
+    let path = settings.authorities.as_ref().context("no authority vouches for clients")?;
+    let mut verifier = Verifier::new(Purpose::Clients, provider.signature_verification_algorithms);
+    for authority in authorities {
+        verifier.add(authority).with_context(|| format!("cannot trust {}", path.display()))?;
+    }
+    if !clients.is_required {
+        verifier.allow_unauthenticated();
+    }
+    Ok(Some(Arc::new(verifier)))
 }
 
 /// At least one.

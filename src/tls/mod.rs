@@ -1,8 +1,10 @@
 //! TLS for every listener, with certificates that can be replaced while it runs.
 
+mod authority;
 mod identity;
 mod material;
 mod reload;
+mod trust;
 
 use std::io;
 use std::path::PathBuf;
@@ -10,17 +12,19 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use lebre_broker::status::{Certificate, TlsSession};
-use rustls::pki_types::CertificateDer;
-use rustls::{ProtocolVersion, ServerConnection, SupportedCipherSuite};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::{HandshakeKind, ProtocolVersion, ServerConnection, SupportedCipherSuite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use x509_cert::der::Decode;
 
+pub use self::authority::Purpose;
 pub use self::identity::{AltName, LoginFrom};
 use self::material::{Loaded, Material};
 use self::reload::Reloader;
+pub use self::trust::Verifier;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -65,6 +69,7 @@ impl Acceptor {
         if let Err(error) = material.check_dates(settings) {
             tracing::error!("clients will refuse this certificate: {error:#}");
         }
+        current.borrow().log_objections(settings);
         let reloader = Reloader::new(settings.clone(), material);
         std::thread::Builder::new()
             .name("certificates".into())
@@ -81,10 +86,19 @@ impl Acceptor {
         &self,
         socket: TcpStream,
     ) -> io::Result<(TlsStream<TcpStream>, TlsSession)> {
-        let acceptor = TlsAcceptor::from(self.current.borrow().config.clone());
+        let Loaded { config, verifier, .. } = self.current.borrow().clone();
+        let acceptor = TlsAcceptor::from(config);
         let stream =
             tokio::time::timeout(self.handshake.timeout, acceptor.accept(socket)).await??;
-        let session = self.describe(stream.get_ref().1)?;
+        let connection = stream.get_ref().1;
+        // rustls verifies nothing when a session is resumed, and a client can resume for ever.
+        if connection.handshake_kind() == Some(HandshakeKind::Resumed)
+            && let Some(verifier) = verifier
+            && let Some([own, shown @ ..]) = connection.peer_certificates()
+        {
+            verifier.verify(own, shown, UnixTime::now()).map_err(io::Error::other)?;
+        }
+        let session = self.describe(connection)?;
         Ok((stream, session))
     }
 

@@ -52,7 +52,11 @@ impl Reloader {
             return Ok(None);
         }
         let loaded = found.load(&self.settings)?;
-        found.check_dates(&self.settings)?;
+        // An authority that is withdrawn must go, even while the listener's certificate is out of date.
+        if !found.has_same_certificate(&self.in_use) {
+            found.check_dates(&self.settings)?;
+        }
+        loaded.log_objections(&self.settings);
         self.in_use = found;
         Ok(Some(loaded))
     }

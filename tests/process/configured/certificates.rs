@@ -25,7 +25,7 @@ pub fn named(common_name: &str) -> CertificateParams {
     params
 }
 
-fn issuing(name: &str) -> CertificateParams {
+pub fn issuing(name: &str) -> CertificateParams {
     let mut params = named(name);
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params
@@ -33,18 +33,40 @@ fn issuing(name: &str) -> CertificateParams {
 
 impl Authority {
     pub fn new(name: &str) -> Self {
-        let issuer = CertifiedIssuer::self_signed(issuing(name), KeyPair::generate().unwrap());
+        Self::self_signed(issuing(name))
+    }
+
+    pub fn self_signed(params: CertificateParams) -> Self {
+        Self::with_key(params, KeyPair::generate().unwrap())
+    }
+
+    /// Another self-signed certificate for the same key.
+    pub fn renewed(&self, params: CertificateParams) -> Self {
+        Self::with_key(params, KeyPair::from_pem(&self.identity().key).unwrap())
+    }
+
+    fn with_key(params: CertificateParams, key: KeyPair) -> Self {
+        let issuer = CertifiedIssuer::self_signed(params, key);
         Self { issuer: issuer.unwrap(), intermediates: String::new() }
     }
 
     pub fn delegate(&self, name: &str) -> Self {
+        self.delegate_to(issuing(name))
+    }
+
+    pub fn delegate_to(&self, params: CertificateParams) -> Self {
         let key = KeyPair::generate().unwrap();
-        let issuer = CertifiedIssuer::signed_by(issuing(name), key, &self.issuer).unwrap();
+        let issuer = CertifiedIssuer::signed_by(params, key, &self.issuer).unwrap();
         Self { intermediates: issuer.pem() + &self.intermediates, issuer }
     }
 
     pub fn pem(&self) -> String {
         self.issuer.pem()
+    }
+
+    /// Its own certificate and key.
+    pub fn identity(&self) -> Identity {
+        Identity { chain: self.pem(), key: self.issuer.key().serialize_pem() }
     }
 
     pub fn issue(&self, params: &CertificateParams) -> Identity {

@@ -1,6 +1,7 @@
 //! `lebre serve --config`. Flags keep the plain listeners on free loopback ports.
 
 mod alarms;
+mod authorities;
 pub mod certificates;
 mod definitions;
 mod logs;

@@ -19,19 +19,19 @@ const LISTENER: &str = "listeners.ssl.default = 127.0.0.1:0
     ssl_options.keyfile = key.pem
     ssl_options.cacertfile = ca.pem
 ";
-const EXTERNAL: &str = "ssl_options.verify = verify_peer
+pub const EXTERNAL: &str = "ssl_options.verify = verify_peer
     auth_mechanisms.1 = EXTERNAL
     auth_mechanisms.2 = PLAIN
 ";
 
-fn site(more: &str) -> (Site, Authority) {
+pub fn site(more: &str) -> (Site, Authority) {
     let (site, authority) = (Site::new(&[LISTENER, more].concat()), Authority::new("root"));
     site.write("ca.pem", authority.pem());
     install(&site, &authority.issue(&named("broker")));
     (site, authority)
 }
 
-fn install(site: &Site, identity: &Identity) {
+pub fn install(site: &Site, identity: &Identity) {
     site.write("cert.pem", &identity.chain);
     site.write("key.pem", &identity.key);
 }
@@ -41,7 +41,7 @@ fn amqps(lebre: &Lebre) -> &str {
 }
 
 /// The mechanisms that a client is offered, if it gets that far.
-fn offer(lebre: &Lebre, client: &TlsClient) -> Option<String> {
+pub fn offer(lebre: &Lebre, client: &TlsClient) -> Option<String> {
     let mut raw = Raw::connect(&client.tunnel(amqps(lebre)));
     raw.write(wire::PROTOCOL_HEADER);
     Some(raw.try_receive()?.start().mechanisms.to_string())

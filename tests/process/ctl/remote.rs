@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::Machine;
-use crate::configured::certificates::{Authority, named};
+use crate::configured::certificates::{Authority, ending_in, issuing, named};
 use crate::configured::other_addresses;
 
 #[test]
@@ -46,6 +46,8 @@ fn https_checks_the_brokers_certificate_and_shows_its_own() {
     for (name, pem) in [
         ("ca.pem", authority.pem()),
         ("other.pem", Authority::new("other").pem()),
+        ("expired.pem", authority.renewed(ending_in(2001, issuing("root"))).pem()),
+        ("no-ca.pem", authority.renewed(named("root")).pem()),
         ("cert.pem", broker.chain),
         ("key.pem", broker.key),
         ("client.pem", client.chain + &client.key),
@@ -68,6 +70,11 @@ fn https_checks_the_brokers_certificate_and_shows_its_own() {
         69,
         "certificate",
     );
+    for (file, reason) in [("expired.pem", "has expired"), ("no-ca.pem", "is not a CA")] {
+        let line = ping(&by_name, "--client-cert client.pem");
+        machine.fails(&format!("{line} --ca-cert {file}"), 69, reason);
+        machine.fails(&format!("SSL_CERT_FILE={file} {line}"), 69, reason);
+    }
     let without_tls = ping(&by_name, "").replace("https:", "http:");
     machine.fails(&without_tls, 69, "with https:// if it has TLS");
     machine.fails(&ping(address, "--ca-cert ca.pem --client-cert client.pem"), 69, "not valid for");
