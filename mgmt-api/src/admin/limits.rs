@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
+use lebre_broker::auth::Tag;
 use lebre_broker::catalog::{Change, Command, Limit, LimitValues, Vhost};
 use serde_json::{Value, json};
 
@@ -92,6 +93,17 @@ pub async fn list_of_users(extent: Extent, listing: Listing) -> Answer {
         users.map(|user| json!({ "user": user.name, "value": render(&user.limits) })).collect()
     };
     listing.unpaged().answer(&["user"], rows, |row, out| out.put_all(row)).await
+}
+
+/// The caller is checked first, or a 404 would tell which users exist.
+pub async fn list_of_user(
+    Path(user): Path<String>,
+    caller: Caller,
+    extent: Answer<Extent>,
+    listing: Listing,
+) -> Answer {
+    caller.check_is_or_has(&user, Tag::Monitoring)?;
+    list_of_users(extent?, listing).await
 }
 
 pub async fn put_of_user(

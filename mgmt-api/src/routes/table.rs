@@ -241,8 +241,8 @@ fn rules() -> Vec<Route> {
         get("/api/vhost-limits/{vhost}", Observer, limits::list_of_vhosts),
         put("/api/vhost-limits/{vhost}/{name}", Administrator, limits::put_of_vhost),
         delete("/api/vhost-limits/{vhost}/{name}", Administrator, limits::delete_of_vhost),
-        get("/api/user-limits", Management, limits::list_of_users),
-        get("/api/user-limits/{user}", Management, limits::list_of_users),
+        get("/api/user-limits", Administrator, limits::list_of_users),
+        get("/api/user-limits/{user}", Filtered, limits::list_of_user),
         put("/api/user-limits/{user}/{name}", Administrator, limits::put_of_user),
         delete("/api/user-limits/{user}/{name}", Administrator, limits::delete_of_user),
     ]

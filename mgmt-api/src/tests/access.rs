@@ -96,7 +96,9 @@ impl Estate {
             "{queue}" | "{target}" | "{kind}" | "{stream}" => "q".into(),
             "{exchange}" | "{source}" => "x".into(),
             "{key}" => "k".into(),
-            "{user}" if row.path.contains("connections") => "member".into(),
+            "{user}" if row.path.contains("connections") || row.path.contains("limits") => {
+                "member".into()
+            }
             "{user}" => "subject".into(),
             "{connection}" => connection.clone(),
             "{channel}" => format!("{connection} (1)"),
@@ -192,6 +194,16 @@ fn lists_and_totals_hold_only_what_the_caller_may_see() {
     assert_eq!(total("connections"), [0, 1, 0, 0, 1, 1]);
     let has_listeners = counts("overview", &|it| it.get("listeners").is_some().into());
     assert_eq!(has_listeners, [0, 0, 0, 0, 1, 1]);
+}
+
+#[test]
+fn the_limits_of_users_do_not_tell_a_stranger_who_exists() {
+    let estate = Estate::new();
+    let status = |caller| {
+        let request = request("GET /api/user-limits/nobody", &login(caller, PASSWORD), "");
+        estate.rig.exchange(NEAR, &request).status
+    };
+    assert_eq!(["member", "monitor"].map(status), [401, 404]);
 }
 
 #[test]

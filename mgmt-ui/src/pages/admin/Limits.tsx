@@ -125,7 +125,7 @@ export function Limits(): VNode {
   return (
     <Page title="Limits">
       <LimitsOf kind="vhost" title="Vhost limits" />
-      <LimitsOf kind="user" title="User limits" />
+      {may("administrator") && <LimitsOf kind="user" title="User limits" />}
     </Page>
   );
 }
