@@ -38,6 +38,8 @@ pub struct SocketOptions {
     pub backlog: i32,
     pub nodelay: bool,
     pub keepalive: bool,
+    /// `SO_LINGER` with a timeout of zero.
+    pub resets_on_close: bool,
     pub send_buffer_bytes: Option<usize>,
     pub receive_buffer_bytes: Option<usize>,
 }
@@ -73,6 +75,7 @@ impl Listener {
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
         socket.set_keepalive(options.keepalive)?;
+        socket.set_linger(options.resets_on_close.then_some(Duration::ZERO))?;
         socket.set_tcp_nodelay(options.nodelay)?;
         options.send_buffer_bytes.map_or(Ok(()), |size| socket.set_send_buffer_size(size))?;
         options.receive_buffer_bytes.map_or(Ok(()), |size| socket.set_recv_buffer_size(size))?;
@@ -181,6 +184,7 @@ impl Default for SocketOptions {
             backlog: 1024,
             nodelay: true,
             keepalive: false,
+            resets_on_close: false,
             send_buffer_bytes: None,
             receive_buffer_bytes: None,
         }

@@ -146,6 +146,9 @@ fn api_settings(config: &Config, tls: &[Option<tls::Acceptor>]) -> lebre_mgmt_ap
 /// Puts into the catalog what the configuration asks for, once the node is in service.
 async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> Result<()> {
     node.in_service().await;
+    if let Some(guard) = &config.reset_guard {
+        guard.check(&node.catalog())?;
+    }
     if let Some(definitions) = &config.definitions {
         definitions.import(node).await?;
     }
@@ -153,6 +156,13 @@ async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> R
         let json = Some(serde_json::to_string(name)?.into());
         node.commit(Command::SetGlobalParameter { name: Catalog::CLUSTER_NAME.into(), json })
             .await?;
+    }
+    if !config.cluster_tags.is_empty() {
+        let json = Some(serde_json::to_string(&config.cluster_tags)?.into());
+        node.commit(Command::SetGlobalParameter { name: "cluster_tags".into(), json }).await?;
+    }
+    if let Some(cluster) = &config.cluster {
+        warn_of_too_few_replicas(node, cluster.min_replicas);
     }
     check_guest(&node.catalog(), node.options(), &config.listeners)?;
     if node.catalog().users().next().is_none() {
@@ -162,6 +172,17 @@ async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> R
     }
     let _ = prepared.set(());
     Ok(())
+}
+
+/// The configuration sets the number of copies only for a new cluster.
+fn warn_of_too_few_replicas(node: &Node, wanted: usize) {
+    let layout = node.layout();
+    let wanted = wanted.min(layout.nodes.len());
+    if layout.mirrors.values().any(|mirror| mirror.members.len() < wanted) {
+        tracing::warn!(
+            "queues have fewer copies than the quorum_queue keys ask for; run `lebre cluster rebalance --replicas {wanted}`"
+        );
+    }
 }
 
 /// The first listeners for AMQP and for the HTTP API, the data folder, and then any others.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lebre_store::catalog::{Hashing, Name, Permission, QueueKind};
 
 use crate::auth::{self, Tag};
-use crate::catalog::{Actor, Change, Command, VhostRef, VhostUpdate};
+use crate::catalog::{Actor, CatalogOptions, Change, Command, VhostRef, VhostUpdate};
 use crate::limits::Limits;
 
 /// The defaults are RabbitMQ's.
@@ -19,6 +19,9 @@ pub struct Options {
     pub default_queue_kind: QueueKind,
     /// What a new data folder starts with.
     pub seed: Option<Seed>,
+    /// The data folder has been in use, so an empty one has lost its data and gets no seed.
+    pub expects_data: bool,
+    pub catalog: CatalogOptions,
 }
 
 /// What clients are offered. Zero stands for no heartbeats, or no limit.
@@ -88,7 +91,8 @@ impl Mechanism {
 impl Options {
     /// Fills a new data folder.
     pub(crate) fn seeding(&self) -> Option<Command> {
-        let Seed { vhost, user, password, tags, configure, write, read } = self.seed.clone()?;
+        let Seed { vhost, user, password, tags, configure, write, read } =
+            self.seed.clone().filter(|_| !self.expects_data)?;
         let password = Some(auth::hash_password(self.login.hashing, password.as_bytes()));
         let description = Some("Default virtual host".into());
         let update = VhostUpdate { name: vhost.clone(), description, ..VhostUpdate::default() };
@@ -118,6 +122,8 @@ impl Default for Options {
             caps: Caps::default(),
             default_queue_kind: QueueKind::Classic,
             seed: Some(Seed::default()),
+            expects_data: false,
+            catalog: CatalogOptions::default(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! HTTP on one connection. The binary owns the listeners and TLS.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -51,6 +52,8 @@ pub struct Settings {
     pub session_lifetime: Duration,
     /// `/metrics` answers as `/metrics/per-object` does.
     pub per_object_metrics: bool,
+    /// Labels of this node, for the overview.
+    pub node_tags: BTreeMap<String, String>,
     pub certificate_expiry: CertificateExpiry,
 }
 
@@ -62,6 +65,7 @@ impl Default for Settings {
             patience: Duration::from_secs(30),
             session_lifetime: Duration::from_hours(8),
             per_object_metrics: false,
+            node_tags: BTreeMap::new(),
             certificate_expiry: Arc::new(|_| None),
         }
     }

@@ -57,7 +57,6 @@ async function furnish(broker) {
         "apply-to": "queues",
         definition: {
           "dead-letter-exchange": "failed",
-          "delivery-limit": 5,
           "max-length": 200_000,
         },
       },

@@ -26,11 +26,14 @@ pub fn read(reader: &mut Reader, flags: &Flags) -> Options {
         let short = value.strip_prefix("rabbit_").and_then(|rest| rest.strip_suffix("_queue"));
         choice(&kinds)(short.unwrap_or(value))
     });
+    let login = login(reader);
     Options {
+        catalog: super::catalog::read(reader, login.hashing),
+        expects_data: false,
         node_name: reader.take("node_name", name).unwrap_or(defaults.node_name),
         limits: limits(reader, flags),
         tuning: tuning(reader),
-        login: login(reader),
+        login,
         caps: caps(reader),
         default_queue_kind: queue_kind.unwrap_or(defaults.default_queue_kind),
         seed: Some(seed(reader)),

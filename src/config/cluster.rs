@@ -39,6 +39,8 @@ pub struct Cluster {
     pub secret_file: PathBuf,
     pub listen: String,
     pub replicas: usize,
+    /// How many copies RabbitMQ's keys ask for, of which a cluster that exists may have fewer.
+    pub min_replicas: usize,
 }
 
 fn peers(list: &str) -> Parsed<BTreeMap<Name, String>> {
@@ -61,6 +63,7 @@ pub fn read(reader: &mut Reader, flags: &Flags, options: &mut Options) -> Parsed
         flags.cluster_secret_file.clone().or(reader.take("cluster.secret_file", path));
     let listen = flags.cluster_listen.clone().or(reader.take("cluster.listen", text));
     let replicas = flags.replicas.or(reader.take("cluster.replicas", number(1..=255)));
+    let min_replicas = min_replicas(reader, replicas);
     let Some(peers) = peers else {
         if secret_file.is_some() || listen.is_some() || replicas.is_some() {
             return Err("a cluster needs --peers, or cluster.peers in the configuration".into());
@@ -75,7 +78,27 @@ pub fn read(reader: &mut Reader, flags: &Flags, options: &mut Options) -> Parsed
         "a cluster needs --cluster-secret-file, or cluster.secret_file in the configuration; \
          `openssl rand -hex 32` makes a secret",
     )?;
-    let (listen, replicas) =
-        (listen.unwrap_or(own_address.clone()), replicas.unwrap_or(DEFAULT_REPLICAS));
-    Ok(Some(Cluster { peers, secret_file, listen, replicas }))
+    let listen = listen.unwrap_or(own_address.clone());
+    let replicas = replicas.unwrap_or(DEFAULT_REPLICAS.max(min_replicas));
+    Ok(Some(Cluster { peers, secret_file, listen, replicas, min_replicas }))
+}
+
+/// RabbitMQ's keys are for quorum queues alone, and all queues have one number of copies here. So
+/// these keys can raise that number, and never lower it.
+fn min_replicas(reader: &mut Reader, replicas: Option<usize>) -> usize {
+    let keys = [
+        "quorum_queue.initial_cluster_size",
+        "quorum_queue.continuous_membership_reconciliation.target_group_size",
+    ];
+    let read = |key| {
+        let size = reader.take(key, number(1..=255))?;
+        if replicas.is_some_and(|replicas| replicas < size) {
+            reader.refuse(
+                key,
+                "it asks for more copies than cluster.replicas gives; make them agree",
+            );
+        }
+        Some(size)
+    };
+    keys.into_iter().filter_map(read).max().unwrap_or(1)
 }

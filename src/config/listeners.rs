@@ -53,6 +53,10 @@ fn socket_options(reader: &mut Reader) -> SocketOptions {
     reader.set(&mut options.keepalive, "tcp_listen_options.keepalive", boolean);
     options.send_buffer_bytes = reader.take("tcp_listen_options.sndbuf", number(1..=1 << 30));
     options.receive_buffer_bytes = reader.take("tcp_listen_options.recbuf", number(1..=1 << 30));
+    let lingers = reader.take("tcp_listen_options.linger.on", boolean) == Some(true);
+    let seconds = reader.take("tcp_listen_options.linger.timeout", number(0..=u32::MAX));
+    // With any other timeout, the kernel goes on sending after a close, as it does by default.
+    options.resets_on_close = lingers && seconds.unwrap_or(0) == 0;
     options
 }
 

@@ -43,7 +43,7 @@ pub fn read(reader: &mut Reader) -> Settings {
         (Some(path), Some(true)) => vec![output(path, file), output(stream, console)],
         (Some(path), _) => vec![output(path, file)],
         (None, Some(true)) => vec![output(stream, console)],
-        // RabbitMQ would log to its default file or to syslog, for which the console stands in.
+        // RabbitMQ would log to its default file, for which the console stands in.
         (None, _) => vec![output(stream, (console.0.or(file.0), console.1.or(file.1)))],
     };
 
@@ -63,10 +63,21 @@ fn log_file(reader: &mut Reader) -> Option<Destination> {
         Ok(true) => Err("expected a path, or false".into()),
         Err(_) => values::path(value).map(Some),
     });
+    let [size, default_size] = ["file", "default"]
+        .map(|output| reader.take(&format!("log.{output}.rotation.size"), values::amount));
+    let [count, default_count] = ["file", "default"]
+        .map(|output| reader.take(&format!("log.{output}.rotation.count"), number(0..=1000)));
     let rotation = Rotation {
-        max_bytes: reader.take("log.file.rotation.size", values::amount).filter(|size| *size > 0),
-        kept_files: reader.take("log.file.rotation.count", number(0..=1000)).unwrap_or(1),
+        max_bytes: size.or(default_size).filter(|size| *size > 0),
+        kept_files: count.or(default_count).unwrap_or(1),
     };
-    let name = name.unwrap_or_else(|| folder.is_some().then(|| "lebre.log".into()))?;
-    Some(Destination::File(folder.unwrap_or_default().join(name), rotation))
+    let name = name.unwrap_or_else(|| folder.is_some().then(|| "lebre.log".into()));
+    if name.is_none() {
+        // There is no file to rotate.
+        for output in ["file", "default"] {
+            reader.ignore(&format!("log.{output}.rotation.date"));
+            reader.ignore(&format!("log.{output}.rotation.compress"));
+        }
+    }
+    Some(Destination::File(folder.unwrap_or_default().join(name?), rotation))
 }

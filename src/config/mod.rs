@@ -1,11 +1,13 @@
 //! What `lebre serve` is told: by flags, then by the environment, then by `rabbitmq.conf` files.
 
 mod broker;
+mod catalog;
 mod cluster;
 mod listeners;
 mod log;
 mod notes;
 mod reader;
+mod reset_guard;
 mod safety;
 mod source;
 mod syntax;
@@ -15,9 +17,10 @@ mod tls;
 mod unused;
 mod values;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
@@ -26,6 +29,7 @@ use lebre_store::catalog::Name;
 
 use self::notes::Notes;
 use self::reader::Reader;
+use self::reset_guard::ResetGuard;
 pub use self::safety::check_guest;
 use self::source::Environment;
 pub use self::values::Address;
@@ -72,6 +76,8 @@ pub struct Config {
     pub broker: Options,
     pub cluster: Option<cluster::Cluster>,
     pub cluster_name: Option<Name>,
+    pub cluster_tags: BTreeMap<String, String>,
+    pub reset_guard: Option<ResetGuard>,
     pub definitions: Option<Definitions>,
     pub api: lebre_mgmt_api::Settings,
     pub listeners: Vec<Listener>,
@@ -89,7 +95,12 @@ impl Config {
     fn load_in(flags: &Flags, environment: Environment) -> Result<Self> {
         let mut reader = Reader::new(source::read(&flags.config, environment)?);
         let data_dir = flags.data_dir.clone().or(reader.take("data_dir", values::path));
+        let data_dir = data_dir.unwrap_or_else(|| "./lebre-data".into());
+        check_other_data_dirs(&mut reader, &data_dir);
         let mut broker = broker::read(&mut reader, flags);
+        let guards_reset = reader.take("prevent_startup_if_node_was_reset", boolean) == Some(true);
+        let reset_guard = guards_reset.then(|| ResetGuard::new(&data_dir));
+        broker.expects_data = reset_guard.as_ref().is_some_and(|guard| guard.was_initialised);
         let cluster = cluster::read(&mut reader, &flags.cluster, &mut broker);
         let definitions = definitions(&mut reader);
         if definitions.is_some() {
@@ -98,9 +109,11 @@ impl Config {
         let listeners = listeners::read(&mut reader, flags);
         safety::check(&mut reader, &broker, &listeners, cluster != Ok(None));
         Ok(Self {
-            data_dir: data_dir.unwrap_or_else(|| "./lebre-data".into()),
+            data_dir,
             broker,
             cluster_name: reader.take("cluster_name", values::name),
+            cluster_tags: reader.take_each("cluster_tags", values::text).into_iter().collect(),
+            reset_guard,
             definitions,
             api: api(&mut reader),
             listeners,
@@ -110,6 +123,15 @@ impl Config {
             notes: reader.finish()?,
             cluster: cluster.map_err(anyhow::Error::msg)?,
         })
+    }
+}
+
+/// These keys put RabbitMQ's queues on a disk of their own. Here all queues are in the data folder.
+fn check_other_data_dirs(reader: &mut Reader, data_dir: &Path) {
+    let is_within = |folder: &str| matches!((path::absolute(folder), path::absolute(data_dir)), (Ok(folder), Ok(own)) if folder.starts_with(&own));
+    let advice = "lebre keeps all queues in its one data folder; put data_dir on that disk, and remove this line";
+    for key in ["raft.data_dir", "stream.data_dir"] {
+        reader.take(key, |folder| if is_within(folder) { Ok(()) } else { Err(advice.into()) });
     }
 }
 
@@ -140,6 +162,7 @@ fn api(reader: &mut Reader) -> lebre_mgmt_api::Settings {
     reader.set(&mut api.per_object_metrics, "prometheus.return_per_object_metrics", boolean);
     reader.set(&mut api.path_prefix, "management.path_prefix", values::text);
     reader.set(&mut api.max_body_bytes, "management.http.max_body_size", values::size(1..=1 << 31));
+    api.node_tags = reader.take_each("node_tags", values::text).into_iter().collect();
     let minutes = reader.take("management.login_session_timeout", number(1..=525_600));
     api.session_lifetime = minutes.map_or(api.session_lifetime, std::time::Duration::from_mins);
     api

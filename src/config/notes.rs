@@ -6,8 +6,6 @@ pub struct Notes {
     pub in_use: Vec<String>,
     /// Keys that mean something only to Erlang or to plugins.
     pub(super) irrelevant: Vec<String>,
-    /// Keys whose feature an operator may miss.
-    pub(super) unsupported: Vec<String>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -16,10 +14,6 @@ impl Notes {
         if !self.irrelevant.is_empty() {
             let keys = self.irrelevant.join(", ");
             tracing::info!("ignoring keys for RabbitMQ's runtime, cluster or plugins: {keys}");
-        }
-        if !self.unsupported.is_empty() {
-            let keys = self.unsupported.join(", ");
-            tracing::warn!("ignoring keys for features that lebre lacks: {keys}");
         }
         for warning in &self.warnings {
             tracing::warn!("{warning}");

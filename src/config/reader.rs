@@ -1,5 +1,7 @@
 //! Hands each setting to the code that knows it, and gathers what is wrong.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use super::notes::Notes;
@@ -55,6 +57,20 @@ impl Reader {
         self.take_each(prefix, parse).into_iter().map(|(_, value)| value).collect()
     }
 
+    /// The `WORD` of each key that is like `prefix.WORD.more`, with its dots still escaped.
+    pub fn words_below(&self, prefix: &str) -> BTreeSet<String> {
+        let word = |entry: &Entry| {
+            let rest = entry.key.strip_prefix(prefix)?.strip_prefix('.')?;
+            let (end, _) = rest.match_indices('.').find(|(at, _)| !rest[..*at].ends_with('\\'))?;
+            Some(rest[..end].to_owned())
+        };
+        self.untaken.iter().filter_map(word).collect()
+    }
+
+    pub fn problem_count(&self) -> usize {
+        self.problems.len()
+    }
+
     /// Accepts a key that means nothing to lebre.
     pub fn ignore(&mut self, key: &str) {
         let entry = self.remove(key);
@@ -83,7 +99,6 @@ impl Reader {
             let key = entry.key;
             match unused::judge(&key, entry.value.as_deref().unwrap_or_default()) {
                 Some(Verdict::Irrelevant) => self.notes.irrelevant.push(key),
-                Some(Verdict::Unsupported) => self.notes.unsupported.push(key),
                 Some(Verdict::Refused(why)) => self.refuse(&key, why),
                 None => {
                     let hint = self.nearest(&key).map_or_else(

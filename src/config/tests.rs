@@ -124,6 +124,69 @@ fn a_protection_that_lebre_cannot_give_stops_the_start() {
 }
 
 #[test]
+fn a_setting_that_lebre_cannot_honour_stops_the_start() {
+    let cases = [
+        ("raft.data_dir", "/mnt/fast", Some("/var/lebre/quorum")),
+        ("stream.data_dir", "/var/lebre-streams", Some("/var/lebre")),
+        ("mqtt.listeners.tcp.default", "1883", None),
+        ("stomp.listeners.tcp", "61613", Some("none")),
+        ("queue_types.stream.enabled", "false", Some("true")),
+        ("deprecated_features.permit.global_qos", "false", Some("true")),
+        ("message_interceptors.incoming.set_header_timestamp.overwrite", "false", None),
+        ("log.syslog", "true", Some("false")),
+        ("log.connection.file", "connections.log", Some("false")),
+        ("log.file.rotation.date", "$D0", None),
+        ("log.file.formatter.json.field_map", "time:ts", None),
+        ("management.cors.allow_origins.1", "*", None),
+        ("prometheus.path", "/stats", Some("/metrics")),
+    ];
+    let base = "data_dir = /var/lebre\nlog.file = a.log\n";
+    for (key, asked, harmless) in cases {
+        let message = refusal(format!("{base}{key} = {asked}"));
+        assert!(
+            message.contains(&format!("a.conf:3: {key}: ")) && message.contains("remove this line"),
+            "{message}"
+        );
+        if let Some(value) = harmless {
+            load(format!("{base}{key} = {value}"));
+        }
+    }
+    load("log.file.rotation.date = $D0\nlog.syslog.level = info\nmqtt.vhost = v");
+}
+
+#[test]
+fn a_default_that_no_vhost_could_get_stops_the_start() {
+    let cases = [
+        ("default_policies.operator.a.expires = 1000", "with a unit"),
+        ("default_policies.operator.a.expires = 0s", "not a valid value for expires"),
+        ("default_policies.operator.a.vhost_pattern = ^a", "no policy provided"),
+        (
+            "default_policies.operator.a.max_lenght = 1",
+            "did you mean default_policies.operator.a.max_length?",
+        ),
+        ("default_limits.vhosts.a.pattern = (", "not a valid regular expression"),
+        ("default_limits.vhosts.a.max_queues = 0", "from 1 to"),
+        ("default_users.a.read = *", "not a valid regular expression"),
+    ];
+    for (line, advice) in cases {
+        let message = refusal(line);
+        assert!(message.contains("a.conf:1: ") && message.contains(advice), "{line}: {message}");
+    }
+}
+
+#[test]
+fn the_size_of_quorum_queues_raises_the_number_of_copies_and_never_lowers_it() {
+    let file = |more: &str| {
+        format!(
+            "node_name = a\ncluster.peers = a=127.0.0.1:1\ncluster.secret_file = s\nquorum_queue.initial_cluster_size = {more}"
+        )
+    };
+    let replicas = |more| load(file(more)).cluster.unwrap().replicas;
+    assert_eq!(["1", "5", "5\ncluster.replicas = 7"].map(replicas), [3, 5, 7]);
+    assert!(refusal(file("5\ncluster.replicas = 3")).contains("more copies than cluster.replicas"));
+}
+
+#[test]
 fn no_message_repeats_a_secret() {
     let lines = [
         "default_pas = hunter2",
@@ -133,6 +196,7 @@ fn no_message_repeats_a_secret() {
         "default_pass = encrypted:hunter2",
         "ssl_options.key.RSAPrivateKey = hunter2",
         "heartbeat = hunter2",
+        "default_users.a.password = encrypted:hunter2",
     ];
     for line in lines {
         assert!(!refusal(line).contains("hunter2"), "{line}");
@@ -231,7 +295,7 @@ fn mechanisms_are_offered_in_the_order_of_their_numbers() {
 }
 
 #[test]
-fn the_console_stands_in_for_outputs_that_lebre_lacks() {
+fn the_console_stands_in_for_rabbitmqs_default_file() {
     let outputs = |text| {
         let outputs = load(text).log.outputs.into_iter();
         let shown = outputs.map(|output| match output.destination {
@@ -240,7 +304,7 @@ fn the_console_stands_in_for_outputs_that_lebre_lacks() {
         });
         shown.collect::<Vec<_>>().join(", ")
     };
-    assert_eq!(outputs("log.console = false\nlog.syslog = true"), "Stderr info");
+    assert_eq!(outputs("log.console = false"), "Stderr info");
     assert_eq!(outputs("log.file.level = debug"), "Stderr debug");
     assert_eq!(outputs("log.dir = logs\nlog.file.level = error"), "logs/lebre.log error");
     assert_eq!(outputs("log.file = a.log\nlog.console = true"), "a.log info, Stderr info");

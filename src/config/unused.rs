@@ -1,11 +1,13 @@
 //! RabbitMQ's keys that lebre does not act on, and whether it may start in spite of them.
 //!
+//! A key is passed over only if it means nothing outside RabbitMQ's own runtime and storage, or
+//! tunes something that is not turned on. Whatever turns such a thing on is refused.
+//!
 //! In a pattern, `*` stands for one word of the key, and `**` for all the rest.
 
 #[derive(Clone, Copy)]
 pub enum Verdict {
     Irrelevant,
-    Unsupported,
     Refused(&'static str),
 }
 
@@ -16,17 +18,17 @@ const ERLANG: &str = "
     hipe_compile link_max_per_session memory_monitor_interval
     message_store_shutdown_timeout metadata_store.** mirroring_sync_batch_size
     mirroring_sync_max_throughput mnesia_table_loading_retry_limit
-    mnesia_table_loading_retry_timeout motd_file net_ticktime nodename num_acceptors.ssl
-    num_acceptors.tcp product.name product.version queue_index_embed_msgs_below raft.**
+    mnesia_table_loading_retry_timeout net_ticktime nodename num_acceptors.ssl
+    num_acceptors.tcp queue_index_embed_msgs_below raft.**
     session_max_per_connection socket_writer.gc_threshold ssl_allow_poodle_attack sysmon_handler.**
     vhost_restart_strategy vm_memory_calculation_strategy vm_memory_high_watermark_paging_ratio
 
     tcp_listen_options tcp_listen_options.buffer tcp_listen_options.delay_send
-    tcp_listen_options.dontroute tcp_listen_options.exit_on_close tcp_listen_options.fd
+    tcp_listen_options.exit_on_close tcp_listen_options.fd
     tcp_listen_options.high_msgq_watermark tcp_listen_options.high_watermark
-    tcp_listen_options.linger.* tcp_listen_options.low_msgq_watermark
-    tcp_listen_options.low_watermark tcp_listen_options.port tcp_listen_options.priority
-    tcp_listen_options.send_timeout tcp_listen_options.send_timeout_close tcp_listen_options.tos
+    tcp_listen_options.low_msgq_watermark
+    tcp_listen_options.low_watermark tcp_listen_options.port
+    tcp_listen_options.send_timeout tcp_listen_options.send_timeout_close
 
     log.console.color_esc_seqs.* log.console.use_colors log.error_logger_format_depth
     log.federation.** log.mirroring.** log.queue.level log.ra.** log.summarize_process_state
@@ -37,11 +39,13 @@ const ERLANG: &str = "
     management.sample_retention_policies.** management_agent.disable_metrics_collector
     management.restrictions.quorum_queue_replica_operations.disabled";
 
+/// lebre has its own ways to form a cluster, place leaders and keep the number of copies.
 const CLUSTERING: &str = "
     cluster_formation.** cluster_keepalive_interval cluster_partition_handling
     cluster_partition_handling.** queue_leader_locator queue_master_locator quorum_queue.**";
 
 /// The login backends among them do nothing unless `auth_backends` names them, which is refused.
+/// So are the listeners of other protocols.
 const PLUGINS: &str = "
     amqp1_0.** auth_cache.** auth_http.** auth_ldap.** auth_oauth2.** aws.** event_exchange.**
     federation.** mqtt.** shovel.** stomp.** stream.** tracing.** web_mqtt.** web_stomp.**
@@ -54,76 +58,142 @@ const PLUGINS: &str = "
     management.require_auth_for_api_reference definitions.hashing.algorithm definitions.https.url
     definitions.tls.**";
 
-const MISSING_FEATURES: &str = "
-    cluster_exchange_limit cluster_queue_limit cluster_tags.* default_limits.vhosts.**
-    default_policies.operator.** default_users.** exchange_types.local_random.enabled
-    message_interceptors.** node_tags.* prevent_startup_if_node_was_reset queue_types.*.enabled
-    reverse_dns_lookups runtime_parameters.limits.* vhost_max
+/// They do nothing without a key that is refused.
+const DETAILS_OF_REFUSED: &str = "
+    log.exchange.** log.journald.** log.syslog.** log.*.rotation.* management.cors.max_age";
 
-    log.*.file log.*.formatter.** log.*.rotation.* log.exchange log.exchange.* log.journald
-    log.journald.* log.syslog log.syslog.**
+/// What lebre cannot give: its keys, the values that ask for nothing, and advice.
+struct Refusal(&'static str, &'static [&'static str], &'static str);
 
-    management.cors.allow_origins management.cors.allow_origins.* management.cors.max_age
-    management.http_log_dir
-    prometheus.filter_aggregated_queue_metrics_pattern prometheus.path
-    management_agent.filter_aggregated_queue_metrics_pattern";
-
-/// A protection that lebre cannot give: its keys, the values that ask for nothing, and advice.
-struct Protection(&'static str, &'static [&'static str], &'static str);
-
-const PROTECTIONS: &[Protection] = &[
-    Protection(
+const PROTECTIONS: &[Refusal] = &[
+    Refusal(
         "auth_backends.** http_dispatch.auth_backends.**",
         &["internal", "rabbit_auth_backend_internal"],
         "lebre checks logins against its own users only; create them, and set this to internal",
     ),
-    Protection(
+    Refusal(
         "management.oauth_enabled management.disable_basic_auth",
         &["false"],
         "the HTTP API has no OAuth 2, and takes passwords only; remove this line to allow them",
     ),
-    Protection(
+    Refusal(
         "proxy_protocol",
         &["false"],
         "lebre does not read the PROXY header, so every client would have the proxy's address; \
          turn it off in the proxy, and remove this line",
     ),
-    Protection(
+    Refusal(
         "credential_validator.*",
         &["rabbit_credential_validator_accept_everything"],
         "lebre does not judge new passwords; check them where they are made, and remove this line",
     ),
-    Protection(
+    Refusal(
         "trust_store.**",
         &[],
         "lebre keeps no list of trusted client certificates; use ssl_options.cacertfile",
     ),
-    Protection(
+    Refusal(
         "management.restrictions.operator_policy_changes.disabled",
         &["false"],
         "any administrator may change operator policies; remove this line to accept that",
     ),
-    Protection(
+    Refusal(
         "management.csp.policy management.hsts.policy management.headers.*",
         &["nosniff"],
         "lebre does not let these headers be set; add them in a proxy, and remove this line",
     ),
-    Protection(
+    Refusal(
         "prometheus.authentication.enabled",
         &["false"],
         "the Prometheus port asks for no password; use prometheus.ssl with verify = verify_peer",
     ),
 ];
 
-/// Every pattern, with its verdict and the values that make a refused key harmless.
+const MISSING_FEATURES: &[Refusal] = &[
+    Refusal(
+        "mqtt.listeners.** stomp.listeners.** stream.listeners.** web_mqtt.tcp.listener web_mqtt.tcp.port
+         web_mqtt.ssl.listener web_mqtt.ssl.port web_stomp.port web_stomp.tcp.listener web_stomp.tcp.port
+         web_stomp.ssl.listener web_stomp.ssl.port",
+        &["none"],
+        "lebre speaks only AMQP 0-9-1, so nothing would listen here; remove this line if no client needs it",
+    ),
+    Refusal(
+        "queue_types.*.enabled exchange_types.local_random.enabled
+         deprecated_features.permit.transient_nonexcl_queues deprecated_features.permit.global_qos
+         deprecated_features.permit.queue_master_locator",
+        &["true"],
+        "lebre cannot turn this off; remove this line to allow it",
+    ),
+    Refusal(
+        "message_interceptors.**",
+        &[],
+        "lebre adds no timestamp or header to a message; set them in the publishers, and remove this line",
+    ),
+    Refusal(
+        "runtime_parameters.limits.*",
+        &[],
+        "lebre does not limit how many parameters there are; remove this line to accept that",
+    ),
+    Refusal("reverse_dns_lookups", &["false"], "lebre shows clients by their addresses; remove this line"),
+    Refusal(
+        "product.name product.version motd_file",
+        &[],
+        "lebre's name and greeting cannot be set; remove this line",
+    ),
+    Refusal(
+        "tcp_listen_options.dontroute tcp_listen_options.priority tcp_listen_options.tos",
+        &["false", "0"],
+        "lebre does not set this socket option; use the firewall or the routing table, and remove this line",
+    ),
+    Refusal(
+        "log.syslog log.journald log.exchange",
+        &["false"],
+        "lebre logs only to the console, which systemd puts in the journal, and to a file; remove this line",
+    ),
+    Refusal(
+        "log.*.file",
+        &["false"],
+        "lebre writes all categories to one log; use log.file, and remove this line",
+    ),
+    Refusal(
+        "log.file.rotation.date log.file.rotation.compress log.default.rotation.date log.default.rotation.compress",
+        &["false", "", "\"\""],
+        "lebre rotates by size only, and does not compress; use log.file.rotation.size or logrotate, and remove this line",
+    ),
+    Refusal(
+        "log.console.formatter.** log.file.formatter.**",
+        &["on", "true"],
+        "the layout of lebre's log lines cannot be set; remove this line",
+    ),
+    Refusal(
+        "management.http_log_dir",
+        &[],
+        "lebre keeps no access log, and logs each write to the API in its own; remove this line",
+    ),
+    Refusal(
+        "management.cors.allow_origins management.cors.allow_origins.*",
+        &["none"],
+        "pages of other origins cannot call lebre's API; serve both through one proxy, and remove this line",
+    ),
+    Refusal("prometheus.path", &["/metrics"], "the metrics are at /metrics; scrape that, and remove this line"),
+    Refusal(
+        "prometheus.filter_aggregated_queue_metrics_pattern management_agent.filter_aggregated_queue_metrics_pattern",
+        &[],
+        "lebre's totals count every queue; remove this line",
+    ),
+];
+
+/// Every pattern, with its verdict and the values that make a refused key harmless. Of those that
+/// match a key, the first holds.
 pub fn patterns() -> impl Iterator<Item = (&'static str, Verdict, &'static [&'static str])> {
-    let refused = PROTECTIONS.iter().map(|p| (p.0, Verdict::Refused(p.2), p.1));
-    let irrelevant = [ERLANG, CLUSTERING, PLUGINS].map(|keys| (keys, Verdict::Irrelevant, &[][..]));
-    refused.chain(irrelevant).chain([(MISSING_FEATURES, Verdict::Unsupported, &[][..])]).flat_map(
-        |(keys, verdict, harmless)| {
-            keys.split_whitespace().map(move |key| (key, verdict, harmless))
-        },
-    )
+    let refusals = PROTECTIONS.iter().chain(MISSING_FEATURES);
+    let refused =
+        refusals.map(|Refusal(keys, harmless, why)| (*keys, Verdict::Refused(why), *harmless));
+    let irrelevant = [ERLANG, CLUSTERING, PLUGINS, DETAILS_OF_REFUSED]
+        .map(|keys| (keys, Verdict::Irrelevant, &[][..]));
+    refused.chain(irrelevant).flat_map(|(keys, verdict, harmless)| {
+        keys.split_whitespace().map(move |key| (key, verdict, harmless))
+    })
 }
 
 /// `None` for a key that RabbitMQ does not have either.

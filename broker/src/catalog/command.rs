@@ -10,6 +10,7 @@ use lebre_store::catalog::{
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::{DeclarationRules, NewVhostRules};
 use crate::handoff::SessionId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +39,10 @@ pub enum Command {
     DeleteQueue(QueueKey),
     /// All of them or none. A refusal starts with the label of the one at fault.
     All(#[serde(deserialize_with = "unnested")] Vec<(String, Command)>),
+    /// `In`, with the settings of the node that was asked. See [`super::CatalogOptions`].
+    InWithRules(VhostRef, Actor, Change, DeclarationRules),
+    /// Likewise for `PutVhost`.
+    PutVhostWithRules(VhostUpdate, NewVhostRules),
 }
 
 /// Lists within lists, from a file or a peer, could overflow the stack.

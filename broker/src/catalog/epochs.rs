@@ -4,7 +4,7 @@ use lebre_store::QueueKey;
 use lebre_store::catalog::{Epochs, Name, Record};
 
 use super::edit::{Edit, Effects};
-use super::{Actor, Catalog, Command, Outcome};
+use super::{Catalog, Command, Outcome};
 use crate::epoch::Epoch;
 use crate::fault::Fault;
 use crate::handoff::SHARDS;
@@ -80,8 +80,12 @@ impl Catalog {
         effects: &mut Effects,
     ) -> Result<Outcome, Fault> {
         // Nothing would ever remove a queue in the shards of an epoch that has ended.
-        let is_stale = matches!(&command, Command::In(_, Actor { session: Some(session), .. }, _)
-            if session.epoch() != home);
+        let is_stale = match &command {
+            Command::In(_, actor, _) | Command::InWithRules(_, actor, ..) => {
+                actor.session.is_some_and(|session| session.epoch() != home)
+            }
+            _ => false,
+        };
         if is_stale || !self.is_live(home) {
             return Err(Fault::cut_off());
         }

@@ -98,6 +98,25 @@ pub fn name_in<'a>(table: Table<'a>, key: &str) -> Option<&'a str> {
     str::from_utf8(table.get(key)?.as_string()?).ok()
 }
 
+/// What RabbitMQ's relaxed checks compare, when a quorum queue is declared again as a classic one.
+pub fn check_similar_queue(
+    resource: Resource<'_>,
+    received: Table<'_>,
+    queue: &QueueRecord,
+) -> Result<(), Fault> {
+    let compared = [
+        "x-dead-letter-exchange",
+        "x-dead-letter-routing-key",
+        "x-expires",
+        "x-max-length",
+        "x-max-length-bytes",
+        "x-single-active-consumer",
+        "x-message-ttl",
+    ];
+    let current = Table::trusted(&queue.arguments);
+    compared.into_iter().try_for_each(|name| check_same_argument(resource, name, received, current))
+}
+
 /// The arguments that RabbitMQ compares before and after the type, in the order that it has for
 /// each kind of queue.
 fn order_of_comparison(kind: QueueKind) -> [&'static [&'static str]; 2] {

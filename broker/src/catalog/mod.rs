@@ -7,6 +7,7 @@ mod access;
 mod administration;
 pub(crate) mod arguments;
 mod command;
+mod configured;
 mod edit;
 mod epochs;
 pub(crate) mod known;
@@ -26,6 +27,7 @@ pub use command::{
     Actor, BindingRequest, BindingTarget, Change, Command, ExchangeDeclaration, Outcome,
     QueueDeclaration, VhostRef, VhostUpdate,
 };
+pub use configured::{CatalogOptions, DeclarationRules, DefaultUser, NewVhostRules};
 pub use edit::Effects;
 pub use known::{queue_kind_name, queue_kind_named};
 use lebre_store::QueueKey;
@@ -36,8 +38,8 @@ pub use lebre_store::catalog::{
     TopicPermission, UserRecord, VhostId, VhostRecord,
 };
 pub use pattern::{Pattern, PatternError};
-pub use policies::Applied;
-pub use policy_keys::{IdleKey, idle_keys};
+pub use policies::{Applied, Skipped};
+pub use policy_keys::{IdleKey, Obstacle, idle_keys, validate as validate_policy};
 pub use vhost::{Exchange, QueueEntry, Vhost};
 
 use crate::epoch::Epoch;

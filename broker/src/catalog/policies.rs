@@ -7,8 +7,9 @@ use bytes::Bytes;
 use lebre_codec::{Table, TableBuilder};
 use lebre_store::catalog::{ApplyTo, Name, Policy, PolicyKind, QueueKind, QueueRecord};
 
+use super::known::queue_kind_name;
 use super::pattern::Pattern;
-use super::policy_keys::{self, Key};
+use super::policy_keys::{self, Key, Obstacle};
 use crate::fault::Fault;
 use crate::routing;
 
@@ -19,6 +20,30 @@ pub struct Applied {
     pub operator_policy: Option<Name>,
     /// Both definitions together, as the entries of an AMQP table.
     pub definition: Bytes,
+}
+
+/// A policy that matches a queue and ranks above the one that applies.
+pub struct Skipped<'a> {
+    pub policy: &'a Policy,
+    pub obstacle: Obstacle,
+    kind: QueueKind,
+}
+
+impl Skipped<'_> {
+    pub fn reason(&self) -> String {
+        let kind = queue_kind_name(self.kind);
+        match self.obstacle {
+            Obstacle::Meaningless(key) => format!("{key} has no meaning for a {kind} queue"),
+            Obstacle::OtherType(key) => {
+                let apply_to = if self.kind == QueueKind::Stream {
+                    "streams".into()
+                } else {
+                    format!("{kind}_queues")
+                };
+                format!("{key} is for another type of queue, unless apply-to is {apply_to}")
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -43,9 +68,24 @@ impl Compiled {
         Ok(Self { policy, pattern })
     }
 
-    /// A runaway match is refused, since to skip the policy could cost messages.
     pub fn covers(&self, subject: Subject<'_>) -> Result<bool, Fault> {
-        let Policy { kind, apply_to, definition, name: policy, .. } = &self.policy;
+        Ok(self.matches(subject)?
+            && match subject {
+                Subject::Exchange(_) => true,
+                Subject::Queue(queue) => self.obstacle(queue).is_none(),
+            })
+    }
+
+    /// For a queue that it matches.
+    fn obstacle(&self, queue: &QueueRecord) -> Option<Obstacle> {
+        let names_type = !matches!(self.policy.apply_to, ApplyTo::All | ApplyTo::Queues);
+        policy_keys::obstacle(Table::trusted(&self.policy.definition), queue.kind, names_type)
+    }
+
+    /// Whether `apply-to` and the pattern take the subject in. A runaway match is refused, since to
+    /// skip the policy could cost messages.
+    fn matches(&self, subject: Subject<'_>) -> Result<bool, Fault> {
+        let Policy { kind, apply_to, name: policy, .. } = &self.policy;
         let (name, is_meant) = match subject {
             Subject::Exchange(name) => {
                 let is_meant = matches!(apply_to, ApplyTo::All | ApplyTo::Exchanges);
@@ -68,12 +108,7 @@ impl Compiled {
                 "on '{name}', the pattern of policy '{policy}' {error}"
             ))
         };
-        Ok(is_meant
-            && self.pattern.matches(name.as_bytes()).map_err(runaway)?
-            && match subject {
-                Subject::Exchange(_) => true,
-                Subject::Queue(queue) => policy_keys::suits(Table::trusted(definition), queue.kind),
-            })
+        Ok(is_meant && self.pattern.matches(name.as_bytes()).map_err(runaway)?)
     }
 
     fn rank(&self) -> (Reverse<i64>, &Name) {
@@ -103,6 +138,25 @@ impl Policies {
             }
         }
         Ok(None)
+    }
+
+    /// The user policies and then the operator policies, each with the highest first.
+    pub fn skipped_by<'a>(
+        &'a self,
+        queue: &'a QueueRecord,
+        applied: &'a Applied,
+    ) -> impl Iterator<Item = Skipped<'a>> {
+        let above_the_winner = move |kind| {
+            let own = self.0.iter().filter(move |compiled| compiled.policy.kind == kind);
+            own.take_while(move |compiled| !applied.includes(kind, &compiled.policy.name))
+        };
+        let candidates =
+            [PolicyKind::User, PolicyKind::Operator].into_iter().flat_map(above_the_winner);
+        candidates.filter_map(|compiled| {
+            let obstacle = compiled.obstacle(queue)?;
+            let skipped = Skipped { policy: &compiled.policy, obstacle, kind: queue.kind };
+            (compiled.matches(Subject::Queue(queue)) == Ok(true)).then_some(skipped)
+        })
     }
 
     pub fn applied_to(&self, subject: Subject<'_>) -> Result<Applied, Fault> {

@@ -120,13 +120,43 @@ pub fn validate(policy: &Policy) -> Result<(), Fault> {
     Ok(())
 }
 
-/// As in RabbitMQ, a policy that is written for queues passes streams by, and the reverse. A length
-/// limit that is meant for one would drop the messages of the other.
-pub fn suits(definition: Table<'_>, kind: QueueKind) -> bool {
-    definition
-        .entries()
-        .filter_map(|(name, _)| Key::named(name))
-        .all(|key| key.scope.includes(Some(kind)))
+/// A key that keeps its whole policy from a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The key is for queues and this is a stream, or the reverse. A length limit that is meant for
+    /// one would drop the messages of the other.
+    Meaningless(&'static str),
+    /// RabbitMQ has the key only for other types of queue, and so gives this one another policy.
+    OtherType(&'static str),
+}
+
+/// `names_type` is whether the policy's `apply-to` names the queue's own type.
+pub fn obstacle(definition: Table<'_>, kind: QueueKind, names_type: bool) -> Option<Obstacle> {
+    let keys = || definition.entries().filter_map(|(name, _)| Key::named(name));
+    if let Some(key) = keys().find(|key| !key.scope.includes(Some(kind))) {
+        return Some(Obstacle::Meaningless(key.name));
+    }
+    let foreign = keys().find(|key| !names_type && is_of_other_type(key.name, kind));
+    foreign.map(|key| Obstacle::OtherType(key.name))
+}
+
+/// The `unsupported_policies` of RabbitMQ 4.2's queue types, apart from those that a key's scope covers.
+fn is_of_other_type(key: &str, kind: QueueKind) -> bool {
+    match key {
+        "delivery-limit"
+        | "dead-letter-strategy"
+        | "max-in-memory-length"
+        | "max-in-memory-bytes"
+        | "target-group-size" => kind != QueueKind::Quorum,
+        "queue-mode"
+        | "queue-master-locator"
+        | "ha-mode"
+        | "ha-params"
+        | "ha-sync-mode"
+        | "ha-promote-on-shutdown"
+        | "ha-promote-on-failure" => kind != QueueKind::Classic,
+        _ => false,
+    }
 }
 
 impl Key {

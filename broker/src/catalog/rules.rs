@@ -3,7 +3,7 @@
 use lebre_store::catalog::VhostId;
 
 use super::edit::{Edit, Effects};
-use super::{Actor, Catalog, Change, Command, Outcome, Vhost, VhostRef};
+use super::{Actor, Catalog, Change, Command, DeclarationRules, Outcome, Vhost, VhostRef};
 use crate::fault::Fault;
 use crate::options::Options;
 
@@ -14,7 +14,7 @@ impl Catalog {
         // Even without a seed, the folder must not look new at the next start.
         Edit { catalog: &mut catalog, effects: &mut effects }.store_next_id();
         if let Some(command) = options.seeding() {
-            catalog.apply(command, &mut effects)?;
+            catalog.apply(options.catalog.attach_to(command), &mut effects)?;
         }
         Ok((catalog, effects))
     }
@@ -35,7 +35,14 @@ impl Catalog {
             }
             Command::In(vhost, actor, change) => {
                 let id = edit.resolve(&vhost)?;
-                edit.change(id, &actor, change)
+                edit.change(id, &actor, change, DeclarationRules::default())
+            }
+            Command::InWithRules(vhost, actor, change, rules) => {
+                let id = edit.resolve(&vhost)?;
+                edit.change(id, &actor, change, rules)
+            }
+            Command::PutVhostWithRules(update, rules) => {
+                self.put_vhost_with_rules(update, rules, effects)
             }
             Command::DeleteQueue(key) => Ok(Outcome::changed_if(edit.remove_queue(key))),
             Command::All(commands) => self.apply_all(commands, effects),
@@ -70,13 +77,21 @@ impl Edit<'_> {
         }
     }
 
-    fn change(&mut self, id: VhostId, actor: &Actor, change: Change) -> Result<Outcome, Fault> {
+    fn change(
+        &mut self,
+        id: VhostId,
+        actor: &Actor,
+        change: Change,
+        rules: DeclarationRules,
+    ) -> Result<Outcome, Fault> {
         match change {
-            Change::DeclareExchange(declaration) => self.declare_exchange(id, actor, declaration),
+            Change::DeclareExchange(declaration) => {
+                self.declare_exchange(id, actor, declaration, rules)
+            }
             Change::DeleteExchange { name, if_unused } => {
                 self.delete_exchange(id, actor, &name, if_unused)
             }
-            Change::DeclareQueue(declaration) => self.declare_queue(id, actor, declaration),
+            Change::DeclareQueue(declaration) => self.declare_queue(id, actor, declaration, rules),
             Change::Bind(request) => self.bind(id, actor, request),
             Change::Unbind(request) => self.unbind(id, actor, request),
             Change::SetPaused { queue, is_paused } => self.set_paused(id, actor, &queue, is_paused),

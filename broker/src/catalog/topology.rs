@@ -13,8 +13,8 @@ use super::edit::Edit;
 use super::policies::Subject;
 use super::rules::check_name;
 use super::{
-    Access, Actor, Applied, BindingRequest, BindingTarget, Exchange, ExchangeDeclaration, Outcome,
-    QueueDeclaration, QueueEntry, Right, Vhost, known,
+    Access, Actor, Applied, BindingRequest, BindingTarget, DeclarationRules, Exchange,
+    ExchangeDeclaration, Outcome, QueueDeclaration, QueueEntry, Right, Vhost, known,
 };
 use crate::fault::{Fault, Resource};
 
@@ -26,6 +26,7 @@ impl Edit<'_> {
         id: VhostId,
         actor: &Actor,
         new: ExchangeDeclaration,
+        rules: DeclarationRules,
     ) -> Result<Outcome, Fault> {
         let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } = new;
         let (vhost, table) = (self.vhost(id)?, Table::trusted(&arguments));
@@ -52,6 +53,7 @@ impl Edit<'_> {
         resource.check_not_reserved()?;
         known::EXCHANGE.validate(resource, table, None)?;
         check_outlet(access, resource, known::name_in(table, known::ALTERNATE_EXCHANGE), None)?;
+        rules.check_room_for_exchange(self.catalog, resource)?;
         // In a cluster even a transient exchange outlives the node that declared it.
         let durable = durable || self.catalog.is_clustered();
         record.delay_queue = delays.then(|| self.catalog.next_queue_key(durable));
@@ -104,6 +106,7 @@ impl Edit<'_> {
         id: VhostId,
         actor: &Actor,
         new: QueueDeclaration,
+        rules: DeclarationRules,
     ) -> Result<Outcome, Fault> {
         let vhost = self.vhost(id)?;
         check_name("a queue", &new.name)?;
@@ -124,15 +127,25 @@ impl Edit<'_> {
             if old.owner != owner {
                 return Err(Fault::locked(resource));
             }
-            check_same(resource, "durable", new.durable && !new.exclusive, old.is_stored())?;
-            check_same(resource, "auto_delete", new.auto_delete, old.record.auto_delete)?;
-            known::check_same_queue(resource, arguments, default_kind, &old.record)?;
+            let asks_for_classic = known::queue_kind(resource, arguments)
+                .is_ok_and(|kind| kind.unwrap_or(default_kind) == QueueKind::Classic);
+            if rules.relaxes_quorum_checks
+                && asks_for_classic
+                && old.record.kind == QueueKind::Quorum
+            {
+                known::check_similar_queue(resource, arguments, &old.record)?;
+            } else {
+                check_same(resource, "durable", new.durable && !new.exclusive, old.is_stored())?;
+                check_same(resource, "auto_delete", new.auto_delete, old.record.auto_delete)?;
+                known::check_same_queue(resource, arguments, default_kind, &old.record)?;
+            }
             let key = old.record.key;
             self.effects.declared_queues += 1;
             return Ok(Outcome::Queue { key, is_new: false });
         }
         if !is_hidden {
             check_queue_limit(vhost, &new.name)?;
+            rules.check_room_for_queue(self.catalog, &new.name)?;
         }
         let key =
             arguments.get("x-dead-letter-routing-key").and_then(lebre_codec::Value::as_string);

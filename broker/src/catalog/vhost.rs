@@ -9,7 +9,7 @@ use lebre_store::catalog::{
 };
 
 use super::access::{Grant, TopicGrant};
-use super::policies::{Applied, Policies};
+use super::policies::{Applied, Policies, Skipped};
 use super::settings::QueueSettings;
 use super::{Catalog, Map, Set, known};
 use crate::fault::{Fault, Resource};
@@ -121,6 +121,14 @@ impl Vhost {
 
     pub fn policy(&self, kind: PolicyKind, name: &str) -> Option<&Policy> {
         self.policies().find(|policy| policy.kind == kind && &*policy.name == name)
+    }
+
+    /// The policies that the queue would have, but for a key of theirs.
+    pub fn skipped_policies<'a>(
+        &'a self,
+        queue: &'a QueueEntry,
+    ) -> impl Iterator<Item = Skipped<'a>> {
+        self.policies.skipped_by(&queue.record, &queue.applied)
     }
 
     pub fn parameter(&self, component: &str, name: &str) -> Option<&Parameter> {

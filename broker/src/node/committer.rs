@@ -50,7 +50,9 @@ impl CommitTask {
     async fn commit_group(&mut self) -> Option<()> {
         let mut jobs = Vec::new();
         (self.jobs.recv_many(&mut jobs, MAX_GROUP).await > 0).then_some(())?;
-        let (commands, replies): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
+        let options = &self.node.options().catalog;
+        let jobs = jobs.into_iter().map(|(command, reply)| (options.attach_to(command), reply));
+        let (commands, replies): (Vec<_>, Vec<_>) = jobs.unzip();
         let (before, is_heavy) = (self.node.catalog(), commands.iter().any(Command::is_heavy));
         let draft = Catalog::clone(&before);
         let (catalog, mut effects, verdicts) = if is_heavy {

@@ -42,7 +42,10 @@ struct Progress {
 pub async fn run(context: Arc<Context>, mut jobs: UnboundedReceiver<Job>) {
     let (mut batch, mut progress) = (Vec::new(), Progress::default());
     while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
-        let (commands, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let options = &context.member.node().options().catalog;
+        let configured =
+            batch.drain(..).map(|(command, reply)| (options.attach_to(command), reply));
+        let (commands, replies): (Vec<_>, Vec<_>) = configured.unzip();
         let mut verdicts = None;
         if let Some((epoch, ended)) = context.serving() {
             let commit = progress.commit(&context, epoch, commands);

@@ -28,6 +28,7 @@ pub async fn show(
         tokio::join!(Census::take(&node), connections::visible(&node, &caller, None));
     let describe = move |out: &mut Fields<'_>| {
         describe_product(&node, out);
+        out.put("node_tags", &context.settings.node_tags);
         out.put("disable_stats", !trends.is_enabled());
         describe_figures(&census, &connections, &caller, &trends, out);
         if caller.is(Tag::Monitoring) {
@@ -51,7 +52,6 @@ fn describe_product(node: &Node, out: &mut Fields<'_>) {
     out.put("management_version", RABBITMQ_VERSION);
     out.put("cluster_name", node.cluster_name());
     out.put_with("cluster_tags", || cluster_tags(node));
-    out.put("node_tags", json!({}));
     out.put("default_queue_type", queue_kind_name(node.options().default_queue_kind));
     out.put("is_op_policy_updating_enabled", true);
     out.put("enable_queue_totals", false);

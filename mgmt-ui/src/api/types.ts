@@ -59,6 +59,7 @@ export interface Queue extends InVhost, Lengths {
   exclusive: boolean;
   paused: boolean;
   arguments: Table;
+  skipped_policies?: { name: string; operator: boolean; reason: string }[];
   policy?: string | null;
   operator_policy?: string | null;
   effective_policy_definition: Table;

@@ -42,6 +42,7 @@ pub const QUEUES: Offer = Offer {
     others: &[
         ARGUMENTS,
         Column::new("effective_policy_definition", "effective_policy_definition", Form::Definition),
+        Column::plain("skipped_policies"),
         Column::new("leader", "node", Form::Plain),
         Column::new("pid", "node", Form::Pid),
         Column::new("owner_pid", "owner_pid_details.name", Form::Pid),

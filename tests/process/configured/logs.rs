@@ -13,7 +13,7 @@ const FORGER: &str = "eve\n2030-01-01T00:00:00Z [error] forged \u{1b}[2J";
 fn each_output_has_its_own_format_and_level() {
     let site = Site::new(
         "log.console = true\nlog.console.level = warning\n\
-         log.dir = logs\nlog.file = broker.log\nlog.file.formatter = json\nvhost_max = 1",
+         log.dir = logs\nlog.file = broker.log\nlog.file.formatter = json\ncluster_name = a#b",
     );
     let mut lebre = site.start();
     lebre.terminate();
@@ -22,10 +22,10 @@ fn each_output_has_its_own_format_and_level() {
     let text = fs::read_to_string(site.path("logs/broker.log")).unwrap();
     let events: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let event = |text| events.iter().find(|it| it["msg"].as_str().unwrap().contains(text)).unwrap();
-    assert_eq!(event("vhost_max")["level"], "warning");
+    assert_eq!(event("cluster_name")["level"], "warning");
     assert_eq!(event("resource limits")["disk_free_limit"], 1_000_000_000);
     assert!(event("stopping")["time"].as_str().unwrap().ends_with('Z'));
-    assert!(lebre.logged("vhost_max").contains(" [warning] "));
+    assert!(lebre.logged("cluster_name").contains(" [warning] "));
     assert_eq!(lebre.log().len(), 1);
 }
 

@@ -3,6 +3,7 @@
 mod alarms;
 mod authorities;
 pub mod certificates;
+mod defaults;
 mod definitions;
 mod logs;
 mod overload;

@@ -151,11 +151,11 @@ fn the_environment_names_the_first_user_only() {
 
 #[test]
 fn check_prints_what_takes_effect_and_starts_nothing() {
-    let site = Site::new("default_pass = hunter2\nheartbeat = 5\nvhost_max = 3");
+    let site = Site::new("default_pass = hunter2\nheartbeat = 5\nhipe_compile = false");
     let output = site.command().arg("--check").output().unwrap();
     let expected = "heartbeat = 5\ndefault_pass = (hidden)\nlistens on amqp://127.0.0.1:0\n\
         listens on http://127.0.0.1:0\n";
-    assert!(String::from_utf8(output.stderr).unwrap().contains("lebre lacks: vhost_max"));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("or plugins: hipe_compile"));
     assert_eq!(String::from_utf8(output.stdout).unwrap(), expected);
     assert!(output.status.success() && !site.path("lebre-data").exists());
 }

@@ -97,16 +97,97 @@ fn a_stream_passes_over_a_policy_with_a_key_for_queues() {
     assert_eq!(policy_of(&broker, "queues", "s"), "for-streams");
 }
 
+/// A classic queue, a quorum queue and a stream, with a policy of the lowest priority for all.
+fn with_each_type() -> Broker {
+    let broker = Broker::start();
+    let mut raw = broker.raw();
+    for spec in classic_and_quorum().into_iter().chain([stream("stream")]) {
+        raw.call(spec);
+    }
+    put(
+        &broker,
+        "policies",
+        "low",
+        &json!({"pattern": ".*", "definition": {"max-length-bytes": 100_000}}),
+    );
+    broker
+}
+
+#[track_caller]
+fn assert_high_policy_goes_to(broker: &Broker, apply_to: &str, definition: &Value, expected: &str) {
+    let policy =
+        json!({"pattern": ".*", "priority": 5, "apply-to": apply_to, "definition": definition});
+    put(broker, "policies", "high", &policy);
+    wait_until(&format!("{definition} is for {expected} alone"), || {
+        ["classic", "quorum", "stream"].into_iter().all(|name| {
+            policy_of(broker, "queues", name) == if name == expected { "high" } else { "low" }
+        })
+    });
+}
+
 #[test]
-fn keys_of_older_times_do_not_disable_a_policy() {
+fn a_policy_with_a_key_of_another_type_gives_way_to_the_next() {
+    let broker = with_each_type();
+    for (definition, expected) in [
+        (json!({"delivery-limit": 2}), "quorum"),
+        (json!({"dead-letter-strategy": "at-least-once", "max-length": 9}), "quorum"),
+        (json!({"max-in-memory-length": 2}), "quorum"),
+        (json!({"max-in-memory-bytes": 2}), "quorum"),
+        (json!({"target-group-size": 3}), "quorum"),
+        (json!({"queue-mode": "lazy"}), "classic"),
+        (json!({"max-age": "1D"}), "stream"),
+        (json!({"queue-mode": "lazy", "delivery-limit": 2}), "none"),
+    ] {
+        assert_high_policy_goes_to(&broker, "queues", &definition, expected);
+    }
+    if !broker.lacks("tolerance of ha-mode, which RabbitMQ 3 has for classic queues") {
+        assert_high_policy_goes_to(&broker, "all", &json!({"ha-mode": "all"}), "classic");
+    }
+}
+
+#[test]
+fn a_queue_says_which_policies_were_skipped_and_why() {
+    let broker = with_each_type();
+    if broker.lacks("skipped_policies") {
+        return;
+    }
+    let definition = json!({"delivery-limit": 2});
+    for (name, pattern, priority) in
+        [("high", "", 5), ("elsewhere", "^other$", 5), ("lowest", "", -1)]
+    {
+        put(
+            &broker,
+            "policies",
+            name,
+            &json!({"pattern": pattern, "priority": priority, "definition": definition}),
+        );
+    }
+    let skipped = |name| {
+        broker.http().read(&format!("queues/{}/{name}", broker.vhost()))["skipped_policies"].clone()
+    };
+    let because = |reason| json!([{"name": "high", "operator": false, "reason": reason}]);
+    assert_eq!(
+        skipped("classic"),
+        because("delivery-limit is for another type of queue, unless apply-to is classic_queues")
+    );
+    assert_eq!(skipped("stream"), because("delivery-limit has no meaning for a stream queue"));
+    assert_eq!(skipped("quorum"), Value::Null);
+}
+
+#[test]
+fn a_policy_that_names_the_type_applies_with_keys_of_another() {
+    let broker = with_each_type();
+    if broker.lacks("each type's policy keys on the other") {
+        return;
+    }
+    assert_high_policy_goes_to(&broker, "classic_queues", &json!({"delivery-limit": 2}), "classic");
     for (key, value) in [("queue-mode", "lazy"), ("ha-mode", "all")] {
-        let broker = Broker::start();
-        if broker.lacks("tolerance of queue-mode and ha-mode on every queue") {
-            return;
-        }
-        let mut session = broker.session();
-        session.call(queue("q").durable().of_type("quorum"));
-        set_policy(&broker, json!({key: value, "max-length": 1}));
-        assert_keeps(&mut session, "q", 1);
+        assert_high_policy_goes_to(
+            &broker,
+            "quorum_queues",
+            &json!({key: value, "max-length": 1}),
+            "quorum",
+        );
+        assert_keeps(&mut broker.session(), "quorum", 1);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use lebre_broker::catalog::{Catalog, QueueEntry, QueueKind, queue_kind_name};
+use lebre_broker::catalog::{Catalog, PolicyKind, QueueEntry, QueueKind, queue_kind_name};
 use lebre_broker::handoff::SessionId;
 use lebre_broker::peers::Layout;
 use lebre_broker::status::{ConnectionStatus, QueueStatus};
@@ -112,9 +112,23 @@ impl View {
         }
     }
 
+    /// The field is left out if there are none, as it is lebre's own.
+    fn describe_skipped_policies(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
+        let Some(vhost) = self.catalog.vhost(queue.record.vhost) else { return };
+        let skipped: Vec<_> = vhost.skipped_policies(queue).collect();
+        if !skipped.is_empty() {
+            out.put_objects("skipped_policies", skipped, |skipped, out| {
+                out.put("name", &skipped.policy.name);
+                out.put("operator", skipped.policy.kind == PolicyKind::Operator);
+                out.put("reason", skipped.reason());
+            });
+        }
+    }
+
     fn describe_state(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
         let record = &queue.record;
         out.put_with("effective_policy_definition", || tables::to_json(&queue.applied.definition));
+        self.describe_skipped_policies(queue, out);
         self.describe_place(queue, out);
         out.put("paused", record.is_paused);
         out.put("internal", false);

@@ -80,7 +80,7 @@ export function PolicyFields({
           choices={isOperators ? TARGETS.slice(0, 4) : TARGETS}
           value={target}
           onPick={setTarget}
-          help="A policy with any setting that streams lack, such as a TTL, passes them by."
+          help="A TTL keeps a policy from streams. A delivery limit keeps it from classic queues, unless you choose them here."
         />
         <NumberInput
           label="Priority"
@@ -103,11 +103,11 @@ export function PolicyFields({
 /** Arguments are fixed at the declaration, so one queue or exchange is changed by a policy of its own. */
 export function ChangeSettings(props: {
   subject: Subject;
-  of: InVhost & { policy?: string | null };
+  of: InVhost & { type: string; policy?: string | null };
 }): VNode | null {
   const {
     subject,
-    of: { vhost, name, policy },
+    of: { vhost, name, type, policy },
   } = props;
   const isAllowed = may("policymaker");
   const current = useResource<Policy>(
@@ -115,8 +115,10 @@ export function ChangeSettings(props: {
   ).data;
   if (!isAllowed) return null;
   const pattern = `^${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
-  const target = subject === "exchange" ? "exchanges" : "queues";
-  const own = current?.pattern === pattern && current["apply-to"] === target ? current : undefined;
+  // Only a policy that names the queue's type applies with any of the settings that are offered.
+  const target = { exchange: "exchanges", stream: "streams", queue: `${type}_queues` }[subject];
+  const isOwn = current?.pattern === pattern && [target, "queues"].includes(current["apply-to"]);
+  const own = isOwn ? current : undefined;
   const save = async (form: FormData): Promise<string> => {
     const priority = own?.priority ?? (current ? current.priority + 1 : 0);
     const body = {

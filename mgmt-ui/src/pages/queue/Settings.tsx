@@ -34,6 +34,13 @@ export function Settings({ queue }: { queue: Queue }): VNode {
       title="Effective settings"
       actions={<ChangeSettings subject={queue.type === "stream" ? "stream" : "queue"} of={queue} />}
     >
+      {queue.skipped_policies?.map(({ name, operator, reason }) => (
+        <p class="notice warn" key={`${operator} ${name}`}>
+          {operator ? "Operator policy" : "Policy"}{" "}
+          <PolicyLink vhost={vhost} name={name} isOperators={operator} /> matches this queue and is
+          skipped: {reason}.
+        </p>
+      ))}
       <Loaded from={useResource<EffectiveSetting[]>(path`/queues/${vhost}/${name}/settings`)}>
         {(settings) => (
           <Table
