@@ -9,7 +9,9 @@ use crate::backup;
 use crate::error::Error;
 use crate::member;
 
-pub const FORMAT: &str = "lebre data format 1";
+pub const FORMAT: &str = "lebre data format 2";
+/// Format 2 only adds to format 1, so a folder is migrated by changing its mark.
+pub const READABLE_FORMATS: [&str; 2] = ["lebre data format 1", FORMAT];
 pub const MARK: &str = "FORMAT";
 pub const DATABASE: &str = "rocksdb";
 
@@ -53,15 +55,25 @@ impl Folder {
             Self::check_log(path)?;
             backup::remove_leftovers(path).map_err(unusable)?;
         }
-        Ok(Self { path: path.to_owned(), is_new, lock })
+        let folder = Self { path: path.to_owned(), is_new, lock };
+        // Before any write, so that an earlier release never meets what it cannot read.
+        if let Some(old) = Self::read_mark(path)?.filter(|mark| mark != FORMAT) {
+            folder.mark_initialised()?;
+            tracing::info!("the data folder has gone from '{old}' to '{FORMAT}'");
+        }
+        Ok(folder)
     }
 
-    /// A mark that is not this release's is an error.
+    /// A mark that this release cannot read is an error.
     pub fn is_marked(path: &Path) -> Result<bool, Error> {
-        match fs::read_to_string(path.join(MARK)) {
-            Ok(found) if found.trim() == FORMAT => Ok(true),
-            Ok(found) => Err(Error::Format { path: path.to_owned(), found: found.trim().into() }),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        Ok(Self::read_mark(path)?.is_some())
+    }
+
+    fn read_mark(path: &Path) -> Result<Option<String>, Error> {
+        match fs::read_to_string(path.join(MARK)).map(|found| found.trim().to_owned()) {
+            Ok(found) if READABLE_FORMATS.contains(&found.as_str()) => Ok(Some(found)),
+            Ok(found) => Err(Error::Format { path: path.to_owned(), found }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(cause) => Err(Error::Folder { path: path.to_owned(), cause }),
         }
     }

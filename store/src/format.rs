@@ -6,12 +6,15 @@
 //! | default | `c`, kind, identity | a catalog record, as CBOR |
 //! | default | `q`, queue, kind, identity | a state, as CBOR |
 //! | default | `r`, group | in a cluster, how far the group is applied, as CBOR |
-//! | chunks | queue, first number, 0 | the time of enqueuing, and a chunk |
+//! | chunks | queue, first number, 0 | the time of enqueuing, and a chunk or a reference |
 //! | chunks | queue, first number, 1 | its marks |
+//! | chunks | shard, all ones, place | a [shared chunk](crate::sharing) |
+//! | index | shard, all ones, place | its size, and the place of each reference to it |
 //! | index | queue, 0, due time, serial | the time of enqueuing, returns, and a chunk |
 //! | index | queue, 1, id | when the id is forgotten |
 //!
-//! `chunks` and `index` each have a twin for the scratch tier.
+//! A place is a queue's id and a first number. A reference is twelve bytes of ones, and the place
+//! that names a shared chunk. `chunks` and `index` each have a twin for the scratch tier.
 
 use std::ops::Range;
 
@@ -21,11 +24,23 @@ use serde::de::DeserializeOwned;
 use crate::batch::{Delayed, DueKey, IdHash, Index, Lane, Marks, Millis, QueueKey, Seq, State};
 use crate::catalog::{PolicyKind, Record};
 use crate::chunk::Chunk;
+use crate::sharing::Place;
 
 pub const CATALOG_PREFIX: u8 = b'c';
 pub const STATE_PREFIX: u8 = b'q';
 pub const APPLIED_PREFIX: u8 = b'r';
 const QUEUE_BYTES: usize = 10;
+/// A shard's shared chunks are stored as those of a queue that cannot exist.
+pub const SHARED_QUEUE_ID: u64 = u64::MAX;
+const PLACE_BYTES: usize = 16;
+/// No chunk starts like this, since its first message would be over 8 GiB.
+const REFERENCE_MARK: [u8; 12] = [0xFF; 12];
+
+/// What a queue stores for a chunk.
+pub enum ChunkValue<'a> {
+    Own(&'a [u8]),
+    Shared(Place),
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
@@ -69,8 +84,56 @@ pub fn write_chunk_value(out: &mut Vec<u8>, enqueued_at: Millis, chunk: &Chunk) 
     out.extend_from_slice(chunk.bytes());
 }
 
-pub fn parse_chunk_value(value: &[u8]) -> Option<(Millis, &[u8])> {
-    split_u64(value)
+pub fn write_reference_value(out: &mut Vec<u8>, enqueued_at: Millis, name: Place) {
+    out.extend_from_slice(&enqueued_at.to_be_bytes());
+    out.extend_from_slice(&REFERENCE_MARK);
+    out.extend_from_slice(&place_bytes(name));
+}
+
+pub fn parse_chunk_value(shard: u16, value: &[u8]) -> Option<(Millis, ChunkValue<'_>)> {
+    let (enqueued_at, rest) = split_u64(value)?;
+    let chunk = match rest.strip_prefix(&REFERENCE_MARK) {
+        Some(name) => ChunkValue::Shared(parse_place(shard, name.try_into().ok()?)?),
+        None => ChunkValue::Own(rest),
+    };
+    Some((enqueued_at, chunk))
+}
+
+fn place_bytes(place: Place) -> [u8; PLACE_BYTES] {
+    (u128::from(place.queue.id) << 64 | u128::from(place.first)).to_be_bytes()
+}
+
+fn parse_place(shard: u16, bytes: &[u8; PLACE_BYTES]) -> Option<Place> {
+    let (id, rest) = split_u64(bytes)?;
+    Some(Place { queue: QueueKey { shard, id }, first: split_u64(rest)?.0 })
+}
+
+/// Holds the keys of all of a shard's shared chunks.
+pub fn shared_bounds(shard: u16) -> Range<[u8; QUEUE_BYTES + PLACE_BYTES]> {
+    let key = |id, first| shared_key(Place { queue: QueueKey { shard, id }, first });
+    key(0, 0)..key(u64::MAX, Seq::MAX)
+}
+
+/// Of a shared chunk in `chunks`, and of its list of references in `index`.
+pub fn shared_key(name: Place) -> [u8; QUEUE_BYTES + PLACE_BYTES] {
+    queue_key(QueueKey { shard: name.queue.shard, id: SHARED_QUEUE_ID }, &[&place_bytes(name)])
+}
+
+pub fn is_shared_key(key: &[u8]) -> bool {
+    parse_queue(key).is_some_and(|queue| queue.id == SHARED_QUEUE_ID)
+}
+
+pub fn write_references(out: &mut Vec<u8>, chunk_bytes: usize, references: &[Place]) {
+    out.extend_from_slice(&(chunk_bytes as u64).to_be_bytes());
+    out.extend(references.iter().copied().flat_map(place_bytes));
+}
+
+/// The size of a shared chunk, and the places that refer to it.
+pub fn parse_references(shard: u16, value: &[u8]) -> Option<(u64, Vec<Place>)> {
+    let (chunk_bytes, rest) = split_u64(value)?;
+    let (places, []) = rest.as_chunks::<PLACE_BYTES>() else { return None };
+    let places = places.iter().map(|bytes| parse_place(shard, bytes)).collect::<Option<_>>()?;
+    Some((chunk_bytes, places))
 }
 
 /// Triples of a start, an end and a count of returns. A count of zero means settled.
@@ -130,7 +193,7 @@ pub fn id_key(queue: QueueKey, id: &IdHash) -> [u8; 27] {
 }
 
 pub fn is_id_key(key: &[u8]) -> bool {
-    key.get(QUEUE_BYTES) == Some(&(Index::Ids as u8))
+    key.get(QUEUE_BYTES) == Some(&(Index::Ids as u8)) && !is_shared_key(key)
 }
 
 pub fn parse_id_value(value: &[u8]) -> Option<Millis> {

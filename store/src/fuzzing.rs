@@ -20,7 +20,8 @@ pub fn read(input: &[u8]) {
     }
     let _ = (
         format::parse_chunk_key(input),
-        format::parse_chunk_value(input),
+        format::parse_chunk_value(0, input),
+        format::parse_references(0, input),
         format::parse_due_key(input),
     );
     let _ = (

@@ -22,6 +22,7 @@ pub mod member;
 mod query;
 mod reader;
 mod reclaim;
+mod sharing;
 mod staging;
 mod store;
 mod waits;

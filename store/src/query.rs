@@ -54,6 +54,8 @@ pub struct StoredChunk {
     pub enqueued_at: Millis,
     pub chunk: Chunk,
     pub marks: Option<Marks>,
+    /// It is stored once for several queues, so a copy of it takes more disk than it frees.
+    pub is_shared: bool,
 }
 
 impl StoredChunk {

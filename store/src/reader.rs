@@ -3,20 +3,20 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use rocksdb::{ColumnFamily, DBRawIterator, ReadOptions};
+use rocksdb::{ColumnFamily, DBRawIterator, ReadOptions, Snapshot};
 
 use crate::batch::{Delayed, DueKey, IdHash, Index, Millis, QueueKey, Seq, Tier};
 use crate::chunk::Chunk;
 use crate::database::Database;
 use crate::error::Error;
-use crate::format::{self, Part};
+use crate::format::{self, ChunkValue, Part};
 use crate::query::{Loaded, Query, Read, StoredChunk};
 
 /// Tiny chunks cost more to track than to hold, so each counts as this at least.
 const MIN_CHUNK_COST: usize = 256;
 
 pub fn read(database: &Database, read: &Read) -> Result<Loaded, Error> {
-    let reader = Reader { database, queue: read.queue };
+    let reader = Reader { database, snapshot: database.db.snapshot(), queue: read.queue };
     match &read.query {
         Query::Chunks { range, backwards, max_bytes } => {
             reader.chunks(range.clone(), *backwards, *max_bytes)
@@ -29,12 +29,21 @@ pub fn read(database: &Database, read: &Read) -> Result<Loaded, Error> {
 
 struct Reader<'a> {
     database: &'a Database,
+    /// Keeps a shared chunk readable, whose reference is deleted and swept during the read.
+    snapshot: Snapshot<'a>,
     queue: QueueKey,
 }
 
 impl<'a> Reader<'a> {
     fn damaged(&self, what: &str) -> Error {
         Error::Damaged(format!("{what} in the queue with id {}", self.queue.id))
+    }
+
+    fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.set_snapshot(&self.snapshot);
+        options.fill_cache(false);
+        options
     }
 
     /// Without bounds, an iterator would crawl over the neighbours' tombstones.
@@ -44,9 +53,8 @@ impl<'a> Reader<'a> {
         keys: Range<&[u8]>,
         backwards: bool,
     ) -> DBRawIterator<'a> {
-        let mut options = ReadOptions::default();
+        let mut options = self.options();
         options.set_iterate_range(keys);
-        options.fill_cache(false);
         let mut iterator = self.database.db.raw_iterator_cf_opt(family, options);
         if backwards {
             iterator.seek_to_last();
@@ -118,20 +126,34 @@ impl<'a> Reader<'a> {
         {
             let value = iterator.value().unwrap_or_default();
             match part {
-                Part::Messages => {
-                    messages = format::parse_chunk_value(value)
-                        .map(|(time, bytes)| (time, self.chunk(bytes)));
-                }
+                Part::Messages => messages = Some(self.messages(tier, value)?),
                 Part::Marks => marks = Some(value.to_vec()),
             }
             if backwards { iterator.prev() } else { iterator.next() }
         }
-        let (enqueued_at, chunk) = messages.ok_or_else(|| self.damaged("a missing chunk"))?;
-        let chunk = chunk?;
+        let (enqueued_at, chunk, is_shared) =
+            messages.ok_or_else(|| self.damaged("a missing chunk"))?;
         let parse = |value: Vec<u8>| {
             format::parse_marks(&value, chunk.count()).ok_or_else(|| self.damaged("bad marks"))
         };
-        Ok(StoredChunk { tier, first, enqueued_at, marks: marks.map(parse).transpose()?, chunk })
+        let marks = marks.map(parse).transpose()?;
+        Ok(StoredChunk { tier, first, enqueued_at, chunk, marks, is_shared })
+    }
+
+    /// The time of enqueuing, the chunk, and whether that is shared.
+    fn messages(&self, tier: Tier, value: &[u8]) -> Result<(Millis, Chunk, bool), Error> {
+        match format::parse_chunk_value(self.queue.shard, value) {
+            Some((enqueued_at, ChunkValue::Own(bytes))) => {
+                Ok((enqueued_at, self.chunk(bytes)?, false))
+            }
+            Some((enqueued_at, ChunkValue::Shared(name))) => {
+                let (family, key) = (self.database.chunks(tier), format::shared_key(name));
+                let bytes = self.database.db.get_pinned_cf_opt(family, key, &self.options())?;
+                let bytes = bytes.ok_or_else(|| self.damaged("a missing shared chunk"))?;
+                Ok((enqueued_at, self.chunk(&bytes)?, true))
+            }
+            None => Err(self.damaged("a missing chunk")),
+        }
     }
 
     /// A binary search, since times rise with sequence numbers.

@@ -4,7 +4,7 @@
 //! after a backlog has drained they would sit in memory for good. Flushing them is enough:
 //! RocksDB is set to compact any file that is mostly deletes.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -13,20 +13,34 @@ use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 use crate::batch::{Delayed, Tier, Write};
 use crate::database::Database;
 use crate::error::Error;
+use crate::sharing::Sweep;
 use crate::witness::Witness;
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// Less than this is not worth a flush.
 const MIN_BYTES: u64 = 16 * 1024 * 1024;
 
-/// For chunks and then indexes, by tier: how many more values were deleted than written since the
-/// last look.
 #[derive(Default)]
-pub struct Shrinkage([[AtomicI64; 2]; 2]);
+pub struct Shrinkage {
+    /// For chunks and then indexes, by tier: how many more values were deleted than written since
+    /// the last look.
+    values: [[AtomicI64; 2]; 2],
+    /// By tier: whether a chunk, and so perhaps a reference, has been deleted since the last sweep.
+    has_deleted_chunks: [AtomicBool; 2],
+}
 
 impl Shrinkage {
+    /// To be called once the deletes have been written, or a sweep could come too early for them.
+    pub fn note_deleted_chunks(&self, tier: Tier) {
+        self.has_deleted_chunks[tier as usize].store(true, Ordering::Release);
+    }
+
+    pub fn take_has_deleted_chunks(&self, tier: Tier) -> bool {
+        self.has_deleted_chunks[tier as usize].swap(false, Ordering::Acquire)
+    }
+
     pub fn count(&self, write: &Write) {
-        let [chunks, index] = &self.0;
+        let [chunks, index] = &self.values;
         let (counters, change) = match write {
             Write::PutChunk { tier, .. } => (&chunks[*tier as usize..][..1], -1),
             Write::DeleteChunk { tier, .. } => (&chunks[*tier as usize..][..1], 1),
@@ -47,10 +61,12 @@ pub fn run(database: &Database, stop: &Receiver<()>) -> Result<(), Error> {
     let families =
         [Database::chunks, Database::index].map(|of| Tier::BOTH.map(|tier| of(database, tier)));
     let mut owed = [0_u64; 4];
+    let mut sweeps = Tier::BOTH.map(Sweep::new);
     while stop.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
         // Here, since no confirm should wait for it.
         database.witness.iter().try_for_each(Witness::sync)?;
-        let counters = database.shrinkage.0.as_flattened();
+        sweeps.iter_mut().try_for_each(|sweep| sweep.advance(database))?;
+        let counters = database.shrinkage.values.as_flattened();
         for ((&family, counter), chunks) in
             families.as_flattened().iter().zip(counters).zip(&mut owed)
         {

@@ -2,19 +2,23 @@
 
 use rocksdb::{WriteBatch, WriteOptions};
 
-use crate::batch::{QueueKey, Tier, Write};
+use crate::batch::{Millis, QueueKey, QueueUpdate, Tier, Write};
 use crate::catalog::CatalogWrite;
+use crate::chunk::Chunk;
 use crate::database::Database;
 use crate::error::Error;
 use crate::format::{self, Part};
+use crate::sharing::{Place, SharedChunk, SharedChunks};
 
-/// What is staged is written at this size, so that a wide fan-out is never copied all at once.
+/// What is staged is written at this size, so that a large batch is not copied all at once.
 const FULL_BYTES: usize = 1024 * 1024;
 
 pub struct Staged<'a> {
     database: &'a Database,
     /// By tier.
     batches: [WriteBatch; 2],
+    /// By tier: whether the batch deletes a chunk.
+    deletes_chunks: [bool; 2],
     value: Vec<u8>,
     /// RocksDB's number for the last write that went to its log.
     pub logged: u64,
@@ -22,7 +26,13 @@ pub struct Staged<'a> {
 
 impl<'a> Staged<'a> {
     pub fn new(database: &'a Database) -> Self {
-        Self { database, batches: Default::default(), value: Vec::new(), logged: 0 }
+        Self {
+            database,
+            batches: Default::default(),
+            deletes_chunks: [false; 2],
+            value: Vec::new(),
+            logged: 0,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -41,7 +51,63 @@ impl<'a> Staged<'a> {
         }
     }
 
+    /// Adds the writes of a batch, and a chunk that many of them share only once. `between` is
+    /// called wherever what is staged so far may be written without the rest.
+    pub fn add_updates(
+        &mut self,
+        updates: &[QueueUpdate],
+        mut between: impl FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let shared = SharedChunks::of(updates);
+        for SharedChunk { tier, chunk, references } in shared.iter() {
+            self.add_shared_chunk(*tier, references[0], chunk);
+            self.add_reference_list(*tier, chunk.size(), references);
+        }
+        for QueueUpdate { queue, writes } in updates {
+            for write in writes {
+                if let Write::PutChunk { tier, first, enqueued_at, chunk } = write
+                    && let Some(name) = shared.name_of(queue.shard, *tier, chunk)
+                {
+                    self.database.shrinkage.count(write);
+                    let place = Place { queue: *queue, first: *first };
+                    self.add_reference(*tier, place, *enqueued_at, name);
+                } else {
+                    self.add(*queue, write);
+                }
+            }
+            // A sweep would delete a shared chunk that is written ahead of its references.
+            if shared.is_empty() {
+                between(self)?;
+            }
+        }
+        between(self)
+    }
+
+    pub fn add_shared_chunk(&mut self, tier: Tier, name: Place, chunk: &Chunk) {
+        let family = self.database.chunks(tier);
+        self.batches[tier as usize].put_cf(family, format::shared_key(name), chunk.bytes());
+    }
+
+    /// The first of the references names the shared chunk.
+    pub fn add_reference_list(&mut self, tier: Tier, chunk_bytes: usize, references: &[Place]) {
+        let Some(&name) = references.first() else { return };
+        self.value.clear();
+        format::write_references(&mut self.value, chunk_bytes, references);
+        let family = self.database.index(tier);
+        self.batches[tier as usize].put_cf(family, format::shared_key(name), &self.value);
+    }
+
+    pub fn add_reference(&mut self, tier: Tier, place: Place, enqueued_at: Millis, name: Place) {
+        self.value.clear();
+        format::write_reference_value(&mut self.value, enqueued_at, name);
+        let key = format::chunk_key(place.queue, place.first, Part::Messages);
+        self.batches[tier as usize].put_cf(self.database.chunks(tier), key, &self.value);
+    }
+
     pub fn add(&mut self, queue: QueueKey, write: &Write) {
+        if let Write::DeleteChunk { tier, .. } | Write::DeleteRange { tier, .. } = write {
+            self.deletes_chunks[*tier as usize] = true;
+        }
         let Self { database, batches, value, .. } = self;
         database.shrinkage.count(write);
         value.clear();
@@ -123,6 +189,9 @@ impl<'a> Staged<'a> {
                 let is_logged = is_logged && tier == Tier::Durable;
                 options.disable_wal(!is_logged);
                 self.database.db.write_opt(std::mem::take(batch), &options)?;
+                if std::mem::take(&mut self.deletes_chunks[tier as usize]) {
+                    self.database.shrinkage.note_deleted_chunks(tier);
+                }
                 if is_logged {
                     self.logged = self.database.db.latest_sequence_number();
                 }

@@ -39,13 +39,13 @@ pub fn write(
             group.done.push(job.done);
             job.batch.catalog.iter().for_each(|write| staged.add_catalog(write));
             let mut full = false;
-            for update in job.batch.queues {
-                update.writes.iter().for_each(|write| staged.add(update.queue, write));
+            staged.add_updates(&job.batch.queues, |staged| {
                 if staged.is_full() {
                     staged.write()?;
                     full = true;
                 }
-            }
+                Ok(())
+            })?;
             if full {
                 break;
             }

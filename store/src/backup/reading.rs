@@ -4,7 +4,7 @@ use std::io::{self, BufReader, ErrorKind, Read};
 
 use super::sums::{SUMS, Summed, Sums};
 use super::{BUFFER_BYTES, DATABASE, MARK};
-use crate::folder::FORMAT;
+use crate::folder::READABLE_FORMATS;
 
 const MAX_MARK_BYTES: usize = 64;
 const BLOCK_BYTES: usize = 512;
@@ -58,7 +58,7 @@ fn recognise(start: &[u8]) -> Result<(), String> {
     }
     let mark = &start[BLOCK_BYTES..][..MAX_MARK_BYTES];
     let found = mark.split(|byte| b"\n\0".contains(byte)).next().unwrap_or_default();
-    if found == FORMAT.as_bytes() {
+    if READABLE_FORMATS.iter().any(|format| format.as_bytes() == found) {
         return Ok(());
     }
     refuse(&format!("it is marked '{}', which this release cannot read", found.escape_ascii()))

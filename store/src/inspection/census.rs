@@ -7,7 +7,8 @@ use crate::batch::{Lane, LaneState, Marks, QueueKey, Seq, State};
 use crate::catalog::Record;
 use crate::chunk::Chunk;
 use crate::error::Error;
-use crate::format::{self, Part};
+use crate::format::{self, ChunkValue, Part};
+use crate::sharing::Place;
 use crate::store::Contents;
 
 /// Is told of the bytes that are read.
@@ -20,6 +21,8 @@ pub struct Found {
     pub enqueued_at: u64,
     pub chunk: Chunk,
     pub marks: Marks,
+    /// The name of the shared chunk, if the queue has only a reference.
+    pub shared_as: Option<Place>,
 }
 
 #[derive(Default)]
@@ -39,6 +42,18 @@ fn unreadable(key: &[u8]) -> String {
 }
 
 impl Found {
+    fn parse(db: &Source, queue: QueueKey, first: Seq, value: &[u8]) -> Option<Self> {
+        let (enqueued_at, value) = format::parse_chunk_value(queue.shard, value)?;
+        let (bytes, shared_as) = match value {
+            ChunkValue::Own(bytes) => (bytes.to_vec(), None),
+            ChunkValue::Shared(name) => {
+                (db.get(Family::Chunks, &format::shared_key(name))?, Some(name))
+            }
+        };
+        let chunk = Chunk::try_from(bytes::Bytes::from(bytes)).ok()?;
+        Some(Self { queue, first, enqueued_at, chunk, marks: Marks::default(), shared_as })
+    }
+
     /// Counts it into a lane, as if it started at `first`.
     pub fn add_to(&self, lane: &mut LaneState, first: Seq) {
         if lane.head == lane.tail {
@@ -117,14 +132,13 @@ impl Census {
             let head =
                 |queue, first| self.claimed.get(&(queue, Lane::of(first))).map_or(0, |it| it.head);
             let is_whole = match parsed {
+                // It is checked with each reference to it.
+                _ if format::is_shared_key(key) => true,
                 // It was consumed, and its deletion is what has been lost.
                 Some((queue, (first, _))) if first < head(queue, first) => true,
                 Some((queue, (first, Part::Messages))) => {
                     pending.take().map(&mut visit).transpose()?;
-                    pending = format::parse_chunk_value(value).and_then(|(enqueued_at, bytes)| {
-                        let chunk = Chunk::try_from(bytes::Bytes::copy_from_slice(bytes)).ok()?;
-                        Some(Found { queue, first, enqueued_at, chunk, marks: Marks::default() })
-                    });
+                    pending = Found::parse(db, queue, first, value);
                     pending.is_some()
                 }
                 Some((queue, (first, Part::Marks))) => {
@@ -153,6 +167,11 @@ pub fn index_entries(
     let mut damage = Vec::new();
     let skipped = db.walk(Family::Index, |key, value| {
         progress(value.len());
+        // A salvage makes these lists anew, from the references that it finds.
+        if format::is_shared_key(key) {
+            damage.extend(format::parse_references(0, value).is_none().then(|| unreadable(key)));
+            return Ok(());
+        }
         let is_whole = if format::is_id_key(key) {
             format::parse_id_value(value).is_some()
         } else {

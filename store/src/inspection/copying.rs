@@ -10,6 +10,7 @@ use crate::catalog::{CatalogWrite, Record};
 use crate::database::Database;
 use crate::error::Error;
 use crate::format;
+use crate::sharing::Place;
 use crate::staging::Staged;
 
 struct Target<'a>(Staged<'a>);
@@ -53,6 +54,8 @@ pub fn copy(
     }
 
     let mut lanes = BTreeMap::<_, LaneState>::new();
+    // By its old name, each shared chunk's size and its references, which give it a new name.
+    let mut shared = BTreeMap::<Place, (usize, Vec<Place>)>::new();
     census.chunks(from, progress, |found| {
         // An adopted queue has no priorities and no outbox, so all goes into one lane.
         let is_adopted = adopted.contains(&found.queue);
@@ -61,14 +64,29 @@ pub fn copy(
             .or_default();
         let (tier, first) = (Tier::Durable, if is_adopted { lane.tail } else { found.first });
         found.add_to(lane, first);
-        let Found { queue, enqueued_at, chunk, marks, .. } = found;
-        target.add(queue, &Write::PutChunk { tier, first, enqueued_at, chunk })?;
+        let Found { queue, enqueued_at, chunk, marks, shared_as, .. } = found;
+        if let Some(old_name) = shared_as {
+            let place = Place { queue, first };
+            let (_, references) = shared.entry(old_name).or_insert((chunk.size(), Vec::new()));
+            if references.is_empty() {
+                target.0.add_shared_chunk(tier, place, &chunk);
+            }
+            references.push(place);
+            target.0.add_reference(tier, place, enqueued_at, references[0]);
+            target.make_room()?;
+        } else {
+            target.add(queue, &Write::PutChunk { tier, first, enqueued_at, chunk })?;
+        }
         if marks == Marks::default() {
             Ok(())
         } else {
             target.add(queue, &Write::PutMarks { tier, first, marks })
         }
     })?;
+    for (chunk_bytes, references) in shared.into_values() {
+        target.0.add_reference_list(Tier::Durable, chunk_bytes, &references);
+        target.make_room()?;
+    }
     index_entries(from, progress, |_, key, value| {
         // The id of a lost message would have it dropped when it is published again.
         if !(is_damaged && format::is_id_key(key)) {

@@ -29,6 +29,12 @@ type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<(), Error>;
 type Keys<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 
 impl Source {
+    /// `None` if the value is missing, or damage hides it.
+    pub fn get(&self, family: Family, key: &[u8]) -> Option<Vec<u8>> {
+        let get = |db: &DB| db.get_cf(durable_families(db).ok()?[family as usize], key).ok()?;
+        get(&self.db).or_else(|| get(self.spare.as_ref()?))
+    }
+
     /// Returns RocksDB's words for each stretch that is damaged.
     pub fn walk(
         &self,

@@ -73,9 +73,8 @@ pub fn run(shared: &Shared, jobs: &Receiver<Job>) -> Result<(), Error> {
                     let records = batch.catalog.len().try_into().unwrap_or(u32::MAX);
                     shared.applying.allow(TIME_PER_RECORD * records);
                     batch.catalog.iter().for_each(|write| staged.add_catalog(write));
-                    for update in batch.queues {
-                        update.writes.iter().for_each(|write| staged.add(update.queue, write));
-                    }
+                    // An entry is written whole, together with its index.
+                    staged.add_updates(&batch.queues, |_| Ok(()))?;
                 }
                 data::put_applied(staged.durable(), replica.group, replica.id, &applied);
                 marks.push((replica.group, applied.id));

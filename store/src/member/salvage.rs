@@ -103,12 +103,9 @@ impl<'a> CatchUp<'a> {
             next = index.saturating_add(1);
             let batch = self.reader.shard_writes(entry);
             let batch = batch.map_err(|why| Error::Damaged(format!("in {group}, {why}")));
-            for update in self.note_damage(batch)?.queues {
-                update.writes.iter().for_each(|write| staged.add(update.queue, write));
-                if staged.is_full() {
-                    staged.write_unlogged()?;
-                }
-            }
+            staged.add_updates(&self.note_damage(batch)?.queues, |staged| {
+                if staged.is_full() { staged.write_unlogged() } else { Ok(()) }
+            })?;
             self.advance(group, index, 1);
         }
         staged.write_unlogged()

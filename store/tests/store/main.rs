@@ -6,4 +6,5 @@ mod fixture;
 mod folder;
 mod indexes;
 mod reading;
+mod sharing;
 mod writing;

@@ -26,7 +26,8 @@ impl StoredQueue {
     pub fn write(&mut self, write: Write) {
         match write {
             Write::PutChunk { tier, first, enqueued_at, chunk } => {
-                let stored = StoredChunk { tier, first, enqueued_at, chunk, marks: None };
+                let stored =
+                    StoredChunk { tier, first, enqueued_at, chunk, marks: None, is_shared: false };
                 let before = self.chunks.range(..stored.range().end).next_back();
                 assert!(before.is_none_or(|(_, it)| it.range().end <= first), "{first} overlaps");
                 self.chunks.insert(first, stored);

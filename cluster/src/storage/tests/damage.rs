@@ -106,7 +106,7 @@ async fn nothing_else_is_set_aside() {
     assert!(matches!(fixture::open(folder.path(), true), Err(Error::Locked(_))));
 
     let newer = closed_member().await;
-    fs::write(newer.path().join("FORMAT"), "lebre data format 2\n").unwrap();
+    fs::write(newer.path().join("FORMAT"), "lebre data format 999\n").unwrap();
     assert!(matches!(fixture::open(newer.path(), true), Err(Error::Format { .. })));
 
     // No other node has a copy of a single node's data.

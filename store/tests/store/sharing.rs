@@ -1,0 +1,74 @@
+//! A chunk that many queues get at once is stored once.
+
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lebre_store::{Batch, Chunk, LaneState, Message, QueueKey, QueueUpdate, State, Tier, Write};
+use tempfile::TempDir;
+
+use crate::fixture::{Fixture, PATIENCE, QUEUE, files};
+
+const MIB: u64 = 1 << 20;
+
+fn large(filler: u8) -> Chunk {
+    Chunk::of(&Message { body: &vec![filler; 4 << 20], ..Message::default() })
+}
+
+/// The last of them is [`QUEUE`].
+fn queues() -> impl Iterator<Item = QueueKey> {
+    (QUEUE.id - 99..=QUEUE.id).map(|id| QueueKey { id, ..QUEUE })
+}
+
+fn to_all(queues: impl Iterator<Item = QueueKey>, writes: &[Write]) -> Batch {
+    let queues = queues.map(|queue| QueueUpdate { queue, writes: writes.to_vec() }).collect();
+    Batch { queues, sync: true, ..Batch::default() }
+}
+
+/// Eight messages of 4 MiB in each of a hundred queues.
+fn fan_out(fixture: &Fixture, tier: Tier) {
+    for filler in 0..8 {
+        let (first, count) = (u64::from(filler), u64::from(filler) + 1);
+        let lane =
+            LaneState { tail: count, count, body_bytes: count * 4 * MIB, ..LaneState::default() };
+        let chunk = Write::PutChunk { tier, first, enqueued_at: first, chunk: large(filler) };
+        fixture.commit(to_all(queues(), &[chunk, Write::PutState(State::Lane(lane))]));
+    }
+}
+
+#[track_caller]
+fn assert_whole(fixture: &Fixture, from: u8) {
+    let stored = fixture.chunks(0..8).unwrap();
+    assert!(stored.iter().all(|stored| stored.is_shared && stored.enqueued_at == stored.first));
+    assert!(stored.into_iter().map(|stored| stored.chunk).eq((from..8).map(large)));
+}
+
+fn table_bytes(folder: &Path) -> u64 {
+    files(folder, "sst").iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+#[test]
+fn a_shared_chunk_lasts_as_long_as_its_last_reference() {
+    thread::scope(|scope| {
+        for tier in Tier::BOTH {
+            scope.spawn(move || {
+                let folder = TempDir::new().unwrap();
+                let fixture = Fixture::open(folder.path()).unwrap();
+                fan_out(&fixture, tier);
+                assert_whole(&fixture, 0);
+                fixture.store.settle().unwrap();
+                assert!(table_bytes(folder.path()) < 40 * MIB);
+
+                let others = queues().filter(|queue| *queue != QUEUE);
+                fixture.commit(to_all(others, &[Write::DeleteRange { tier, range: 0..8 }]));
+                fixture.write(QUEUE, (0..6).map(|first| Write::DeleteChunk { tier, first }));
+                let deadline = Instant::now() + PATIENCE;
+                while table_bytes(folder.path()) > 10 * MIB {
+                    assert!(Instant::now() < deadline, "the disk is never given back");
+                    thread::sleep(Duration::from_millis(50));
+                }
+                assert_whole(&fixture, 6);
+            });
+        }
+    });
+}
