@@ -9,7 +9,6 @@ use lebre_cluster::{Cluster, Settings};
 use tokio::net::TcpListener;
 
 use crate::config::Config;
-use crate::monitor::memory_watermark;
 
 pub enum Engine {
     Single(Broker),
@@ -18,8 +17,7 @@ pub enum Engine {
 
 impl Engine {
     pub async fn open(config: &Config) -> Result<Self> {
-        let (data_dir, mut options) = (&config.data_dir, config.broker.clone());
-        options.limits = options.limits.within(memory_watermark(data_dir, config.thresholds));
+        let (data_dir, options) = (&config.data_dir, config.broker.clone());
         let Some(cluster) = &config.cluster else {
             return Ok(Self::Single(Broker::open(data_dir, options).await?));
         };

@@ -86,14 +86,24 @@ pub enum Request {
     /// The connection's node is shutting down. Its consumers have not chosen to leave, so their
     /// going deletes no durable auto-delete queue.
     ShuttingDown,
-    /// Deliveries of this cost have gone to the socket.
-    Window(usize),
+    Window(WindowUpdate),
     /// Keeps the hand-off from being done until all earlier writes are, and synced if `sync`.
     Flush {
         sync: bool,
     },
     /// Asks how those queues stand, or all.
     Survey(Option<Vec<QueueKey>>),
+}
+
+/// How much a shard may deliver. It also answers [`Notice::NeedsAllowance`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowUpdate {
+    /// Deliveries of this cost have gone to the socket since the last update.
+    pub sent: usize,
+    /// How much may be on its way to the socket.
+    pub allowance: usize,
+    /// The connection takes nothing until a later update says otherwise.
+    pub is_full: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -242,8 +252,21 @@ pub enum Notice {
     Answer(Answer),
     /// A queue had no room for these publishes. It comes before their hand-off is done.
     Refused(ChannelId, Range<u64>),
-    /// It has yet to send a large message, and others wait for that room.
-    Crowded,
+    /// A message of this size waits, because it does not fit the connection's allowance.
+    NeedsAllowance(usize),
+}
+
+impl Notice {
+    /// What it takes from the delivery window.
+    #[inline]
+    pub fn delivery_cost(&self) -> usize {
+        match self {
+            Self::Consumer(_, News::Deliver(run)) | Self::Answer(Answer::Got { run, .. }) => {
+                run.cost()
+            }
+            _ => 0,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -336,7 +359,8 @@ impl From<Counts> for Answer {
 /// From one queue to another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Parcel {
-    Transfer(Transfer),
+    /// From one outbox to queues of one shard, which then store a shared chunk once.
+    Transfers(Vec<Transfer>),
     /// `target` has committed all that it was sent from below `next` in the outbox of `source`.
     Receipt {
         source: QueueKey,
@@ -381,7 +405,7 @@ impl Parcel {
     /// The shard that it is for.
     pub fn shard(&self) -> u16 {
         match self {
-            Self::Transfer(transfer) => transfer.target.shard,
+            Self::Transfers(all) => all.first().map_or(0, |transfer| transfer.target.shard),
             Self::Receipt { source, .. } => source.shard,
         }
     }

@@ -1,8 +1,6 @@
 //! What bounds a node's memory, and its patience.
 
 const MIB: usize = 1024 * 1024;
-/// Above a quarter of the widest, which is what a connection on another node gives back at a time.
-const LEAST_WINDOW_BYTES: usize = 160 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -15,6 +13,9 @@ pub struct Limits {
     pub publish_credit_bytes: usize,
     /// Deliveries that one shard may have on their way to one connection's socket.
     pub delivery_window_bytes: usize,
+    /// The part of that which takes nothing from the node's budget, so that small messages never
+    /// wait for other clients.
+    pub free_window_bytes: usize,
     /// Unacked messages that one connection may hold from one shard.
     pub unacked_messages: u64,
     /// Ready messages that a queue keeps in memory before it paces publishers or pages to disk.
@@ -30,14 +31,6 @@ pub struct Limits {
 impl Limits {
     /// The most that `max_message_bytes` may be, as in RabbitMQ.
     pub const MAX_MESSAGE_BYTES_CEILING: usize = 512 * MIB;
-
-    /// A consumer that stops reading keeps its window, so a node with little memory gives less.
-    #[must_use]
-    pub fn within(self, watermark_bytes: u64) -> Self {
-        let share = usize::try_from(watermark_bytes / 1024).unwrap_or(usize::MAX);
-        let window = share.max(LEAST_WINDOW_BYTES).min(self.delivery_window_bytes);
-        Self { delivery_window_bytes: window, ..self }
-    }
 }
 
 impl Default for Limits {
@@ -47,6 +40,7 @@ impl Default for Limits {
             uncommitted_bytes: 256 * MIB,
             publish_credit_bytes: 2 * MIB,
             delivery_window_bytes: MIB / 2,
+            free_window_bytes: 8 * 1024,
             unacked_messages: 1_000_000,
             queue_memory_bytes: MIB,
             shard_memory_bytes: 2 * MIB,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use lebre_store::{Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
 
 use crate::attachment::{Holding, Subscription};
+use crate::budget::{Budget, Share};
 use crate::catalog::{Catalog, QueueEntry};
 use crate::dedup::KnownIds;
 use crate::excerpt::{Page, Span};
@@ -44,6 +45,10 @@ pub struct Turn<'a> {
     pub catalog: &'a Catalog,
     pub sessions: &'a mut Sessions,
     pub parcels: &'a mut Vec<Parcel>,
+    /// The node's budget for the copies that queues make of messages.
+    pub copy_budget: &'a Arc<Budget>,
+    /// The shares of it that are given back when the open batch is complete.
+    pub batch_shares: &'a mut Vec<Share>,
 }
 
 /// Messages that are offered to a queue.
@@ -77,6 +82,14 @@ pub struct Intake {
     pub refused: Vec<Range<u32>>,
     /// Whether the outcome holds only once the open batch is complete.
     pub needs_batch: bool,
+}
+
+/// The messages that a request acts on. After a failover they may have to be read first.
+#[derive(Debug)]
+pub enum Needed {
+    All,
+    HeldBy(Holder),
+    Messages(Range<Seq>),
 }
 
 /// Whose read it is.
@@ -145,6 +158,12 @@ pub trait Machine: Send + std::fmt::Debug {
     fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>);
 
     fn is_reclaiming(&self) -> bool {
+        false
+    }
+
+    /// Whether some of these are held, and have not been read since the failover. They are then
+    /// read ahead of the others.
+    fn must_read(&mut self, _needed: &Needed) -> bool {
         false
     }
 

@@ -92,7 +92,9 @@ impl ShardEvent {
         match self {
             Self::Handoff(handoff) => handoff.catalog_index,
             Self::Attached(attachment) => attachment.catalog_index,
-            Self::Parcel(Parcel::Transfer(transfer)) => transfer.catalog_index,
+            Self::Parcel(Parcel::Transfers(all)) => {
+                all.iter().map(|transfer| transfer.catalog_index).max().unwrap_or(0)
+            }
             _ => 0,
         }
     }

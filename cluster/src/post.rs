@@ -3,10 +3,10 @@
 use lebre_broker::Epoch;
 use lebre_broker::attachment::Attachment;
 use lebre_broker::handoff::{
-    Append, Handoff, Parcel, QueueRequest, Receipt, Report, Request, SessionId, Tenure,
+    Append, Handoff, Parcel, QueueRequest, Receipt, Report, Request, SessionId, Tenure, Transfer,
 };
 use lebre_broker::seams::ShardEvent;
-use lebre_store::QueueKey;
+use lebre_store::{Chunk, QueueKey};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +24,8 @@ pub enum Letter {
     AllAttached(Epoch, Tenure),
     Detached(SessionId),
     Parcel(Parcel),
+    /// Each distinct chunk once, and the transfers with the positions of their chunks.
+    Transfers(Vec<Chunk>, Vec<(Transfer, Vec<usize>)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +60,22 @@ impl Letter {
         Self::Packed(handoff, requests)
     }
 
+    pub fn pack_transfers(transfers: Vec<Transfer>) -> Self {
+        let (mut chunks, mut positions) = (Vec::new(), foldhash::HashMap::default());
+        let mut position_of = |chunk: Chunk| {
+            *positions.entry((chunk.bytes().as_ptr(), chunk.size())).or_insert_with(|| {
+                chunks.push(chunk);
+                chunks.len() - 1
+            })
+        };
+        let pack = |mut transfer: Transfer| {
+            let positions = transfer.chunks.drain(..).map(&mut position_of).collect();
+            (transfer, positions)
+        };
+        let transfers = transfers.into_iter().map(pack).collect();
+        Self::Transfers(chunks, transfers)
+    }
+
     pub fn open(self) -> Option<ShardEvent> {
         Some(match self {
             Self::Packed(mut handoff, requests) => {
@@ -70,6 +88,14 @@ impl Letter {
             Self::AllAttached(epoch, tenure) => ShardEvent::AllAttached(epoch, tenure),
             Self::Detached(session) => ShardEvent::Detached(session),
             Self::Parcel(parcel) => ShardEvent::Parcel(parcel),
+            Self::Transfers(chunks, transfers) => {
+                let unpack = |(transfer, positions): (Transfer, Vec<usize>)| {
+                    let own = positions.into_iter().map(|position| chunks.get(position).cloned());
+                    Some(Transfer { chunks: own.collect::<Option<_>>()?, ..transfer })
+                };
+                let transfers = transfers.into_iter().map(unpack).collect::<Option<_>>()?;
+                ShardEvent::Parcel(Parcel::Transfers(transfers))
+            }
         })
     }
 }

@@ -77,7 +77,7 @@ impl Router {
         match self.node_of(shard) {
             Some(node) if node == *self.mesh.name() => self.deliver(Post::Letter(shard, letter)),
             // Its queue resends it, so a node that is away would have it queued up many times.
-            Some(node) if matches!(letter, Letter::Parcel(_)) => {
+            Some(node) if matches!(letter, Letter::Parcel(_) | Letter::Transfers(..)) => {
                 self.mesh.cast(&node, net::encode(&Post::Letter(shard, letter)));
             }
             Some(node) => self.mesh.relay(&node, net::encode(&Post::Letter(shard, letter))),
@@ -134,10 +134,13 @@ impl Reach for Router {
         let shard = parcel.shard();
         match parcel {
             // As a shard answers for a queue that has been deleted.
-            Parcel::Transfer(it) if !it.insists && self.whereabouts(shard) == Whereabouts::Lost => {
-                self.forward(it.receipt());
+            Parcel::Transfers(transfers) if self.whereabouts(shard) == Whereabouts::Lost => {
+                for transfer in transfers.iter().filter(|transfer| !transfer.insists) {
+                    self.forward(transfer.receipt());
+                }
             }
-            parcel => self.post(shard, Letter::Parcel(parcel)),
+            Parcel::Transfers(transfers) => self.post(shard, Letter::pack_transfers(transfers)),
+            receipt @ Parcel::Receipt { .. } => self.post(shard, Letter::Parcel(receipt)),
         }
     }
 

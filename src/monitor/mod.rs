@@ -79,10 +79,6 @@ impl Monitor {
     }
 }
 
-pub fn memory_watermark(data_dir: &Path, thresholds: Thresholds) -> u64 {
-    Gauges::new(data_dir, thresholds).read().memory_limit
-}
-
 /// Each connection is a file, and the usual soft limit of 1,024 is only there for `select`.
 pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use lebre_store::{Chunk, Query, Seq, StoredChunk};
 
-use super::paging::Want;
 use super::slot::Slot;
 use super::{Backlog, Tally, narrow, widen};
 use crate::excerpt::{Excerpt, Page, Span};
@@ -13,7 +12,8 @@ impl Backlog {
     /// The messages that someone has taken and not settled.
     pub fn held(&mut self) -> Tally {
         let mut held: Tally = self.slots.values_mut().map(Slot::unsettled_tally).sum();
-        held -= self.available_tally;
+        held += self.paged_tally;
+        held -= self.ready();
         held
     }
 
@@ -101,11 +101,7 @@ impl Backlog {
         };
         range.start = range.start.max(paged.start);
         // It goes before what consumers want, which a busy queue would otherwise ask for in every turn.
-        self.want = Some(if paged.start < range.start {
-            Want::Newest(paged.start..range.start + 1)
-        } else {
-            Want::Oldest(paged.clone())
-        });
+        self.read_first(range.start);
         None
     }
 }

@@ -7,6 +7,7 @@ mod bookmark;
 mod horizon;
 mod inspection;
 mod paging;
+mod reserved;
 mod selection;
 mod slot;
 mod tally;
@@ -20,6 +21,7 @@ use rangemap::RangeSet;
 pub use self::bookmark::Bookmark;
 use self::horizon::Horizon;
 use self::paging::{Loading, Want};
+use self::reserved::Reserved;
 use self::selection::Dice;
 use self::slot::Slot;
 pub use self::tally::Tally;
@@ -34,6 +36,7 @@ pub struct Backlog {
     /// Where paged chunks start. No slot lies within it, and a slot lies between any two ranges.
     paged: RangeSet<Seq>,
     paged_tally: Tally,
+    reserved: Option<Box<Reserved>>,
     /// Unsettled durable messages, ready or held.
     durable_tally: Tally,
     tail: Seq,
@@ -83,6 +86,8 @@ pub struct Piece {
     pub first: Seq,
     pub messages: Chunk,
     pub durable: bool,
+    /// On disk, other queues share them.
+    pub is_shared: bool,
     pub enqueued_at: Millis,
     pub returns: u32,
     pub redelivered: bool,
@@ -119,7 +124,7 @@ impl Backlog {
     }
 
     pub fn ready(&self) -> Tally {
-        self.available_tally + self.paged_tally
+        self.available_tally + self.ready_on_disk()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -202,7 +207,15 @@ impl Backlog {
         };
         let (durable, enqueued_at) = (slot.is_durable(), slot.enqueued_at);
         let redelivered = returns > 0 || is_suspect;
-        Some(Piece { first: range.start, messages, durable, enqueued_at, returns, redelivered })
+        Some(Piece {
+            first: range.start,
+            messages,
+            durable,
+            is_shared: slot.is_shared,
+            enqueued_at,
+            returns,
+            redelivered,
+        })
     }
 
     /// Takes ready messages that `peek` has shown.
@@ -298,6 +311,7 @@ impl Backlog {
         self.slots.values_mut().for_each(|slot| slot.ready = 0);
         ready.into_iter().for_each(|range| self.settle(range));
         (self.available_tally, self.paged_tally) = Default::default();
+        self.reserved = None;
         self.forget_reads();
         self.durable_tally = self.durable_in_slots();
         if self.durable_tally != durable_before {

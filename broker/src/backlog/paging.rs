@@ -61,6 +61,9 @@ impl Backlog {
         self.unwritten.writes.extend(marks_write(first, &mut slot));
         self.paged.insert(widen(first, &(0..slot.count)));
         self.paged_tally += ready;
+        if let Some(reserved) = &mut self.reserved {
+            reserved.searched_to = reserved.searched_to.min(first);
+        }
         self.join_paged_around(first);
     }
 
@@ -116,8 +119,9 @@ impl Backlog {
             return None;
         }
         let is_running_out = self.fresh_memory < ahead_bytes && !self.is_evicted;
-        let ahead = || self.paged.first().filter(|_| is_running_out).cloned().map(Want::Oldest);
-        let (loading, range, backwards, max_bytes) = match want.or_else(ahead)? {
+        let ahead = self.oldest_on_disk().filter(|_| is_running_out);
+        let want = want.or_else(|| self.read_of(ahead?)).or_else(|| self.read_of_reserved());
+        let (loading, range, backwards, max_bytes) = match want? {
             Want::Body(first) => (Loading::Body, first..first + 1, false, 1),
             Want::Oldest(range) => (Loading::Paged, range, false, max_bytes),
             Want::Newest(range) => (Loading::Paged, range, true, max_bytes),
@@ -138,6 +142,7 @@ impl Backlog {
                         self.slots.get_mut(&stored.first).filter(|it| it.body.is_none())
                     {
                         slot.body = Some(stored.chunk);
+                        slot.is_shared = stored.is_shared;
                         self.memory += slot.memory();
                     }
                 }

@@ -30,13 +30,14 @@ impl Dice {
 impl Backlog {
     /// The ready messages that are next in turn. `None` if there are none or a read must come first.
     pub fn next(&mut self, discipline: Discipline) -> Option<Range<Seq>> {
+        let oldest_on_disk = self.oldest_on_disk();
         let (available, paged) = (&self.available, &self.paged);
         let want = match discipline {
-            Discipline::Fifo => match (available.first(), paged.first()) {
-                (Some(next), paged) if paged.is_none_or(|it| next.start < it.start) => {
+            Discipline::Fifo => match available.first() {
+                Some(next) if oldest_on_disk.is_none_or(|oldest| next.start < oldest) => {
                     return Some(next.clone());
                 }
-                (_, paged) => Want::Oldest(paged?.clone()),
+                _ => self.read_of(oldest_on_disk?)?,
             },
             Discipline::Lifo => match (available.last(), paged.last()) {
                 (Some(next), paged) if paged.is_none_or(|it| next.end > it.end) => {
@@ -118,8 +119,10 @@ impl Backlog {
 
     /// Keeps the horizon up to `lookahead` messages ahead of delivery.
     pub fn advance_horizon(&mut self, discipline: Discipline, lookahead: Seq, position: Position) {
+        let oldest_on_disk = self.oldest_on_disk();
         let ready = [&self.available, &self.paged];
-        let oldest = ready.iter().filter_map(|it| Some(it.first()?.start)).min();
+        let oldest =
+            self.available.first().map(|range| range.start).into_iter().chain(oldest_on_disk).min();
         let newest = ready.iter().filter_map(|it| Some(it.last()?.end)).max();
         let Some((start, end)) = oldest.zip(newest).filter(|_| self.durable_tally.count > 0) else {
             return;

@@ -10,6 +10,7 @@ use crate::handoff::chunk_cost;
 use crate::machine::Position;
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Slot {
     pub count: u32,
     body_bytes: u32,
@@ -20,6 +21,8 @@ pub struct Slot {
     index: Option<ChunkIndex>,
     /// Where it is on disk, if it is.
     pub tier: Option<Tier>,
+    /// On disk, other queues share it.
+    pub is_shared: bool,
     /// A durable chunk is delivered only once the journal has reached this.
     pub committed_at: Position,
     pub ready: u32,
@@ -48,6 +51,7 @@ impl Slot {
             body: Some(chunk),
             index: None,
             tier,
+            is_shared: false,
             committed_at,
             is_fresh: true,
             settled: RangeSet::new(),
@@ -59,6 +63,7 @@ impl Slot {
 
     pub fn loaded(stored: StoredChunk) -> Self {
         let mut slot = Self::new(stored.chunk, stored.enqueued_at, Some(stored.tier), 0);
+        slot.is_shared = stored.is_shared;
         if let Some(marks) = stored.marks {
             slot.has_stored_marks = true;
             slot.unsettled -=

@@ -12,7 +12,8 @@ use super::unacked::Span;
 use super::{Channel, Mode, Step, Then, View, Wait};
 use crate::catalog::Right;
 use crate::connection::Shared;
-use crate::connection::links::{self, Publication};
+use crate::connection::links::Publication;
+use crate::fan_out;
 use crate::fault::Fault;
 use crate::handoff::{Traits, Verdict};
 use crate::message::Notes;
@@ -48,7 +49,7 @@ impl Transaction {
         let Publication { message, own, traits, .. } = *publication;
         // Counted as it will be at the commit, after fan-out.
         let size = message.size();
-        let copies = if links::is_shared(size, queues.len()) { 1 } else { queues.len().max(1) };
+        let copies = if fan_out::is_shared(size, queues.len()) { 1 } else { queues.len().max(1) };
         let bytes = size * copies + size_of::<Publish>() * (1 + queues.len());
         shared.uncommitted.check_own_limit(bytes)?;
         shared.uncommitted.check_nodes_limit(bytes)?;

@@ -9,7 +9,7 @@ use super::{Connection, Phase, open_channel};
 use crate::catalog::{Actor, Catalog, Command, Outcome, VhostRef};
 use crate::channel::{Step, Then, View, Wait, Wakeup};
 use crate::fault::Fault;
-use crate::handoff::{Answer, ConsumerId, News, Notice, Report, Request};
+use crate::handoff::{ConsumerId, News, Notice, Report, Request};
 
 #[derive(Debug)]
 pub struct Call {
@@ -113,8 +113,12 @@ impl Connection {
     pub fn report(&mut self, report: Report, catalog: &Catalog, now: Instant) {
         self.shared.links.reported(&report);
         if let Some(view) = self.view(catalog, now) {
+            let cost = report.notices.iter().map(Notice::delivery_cost).sum();
             for notice in report.notices {
                 self.notice(report.shard, notice, view, now);
+            }
+            if cost > 0 {
+                self.windows.delivered(report.shard, cost, self.shared.output.end(), now);
             }
             self.confirm();
             if self.call.as_ref().is_some_and(|call| call.awaits_barrier)
@@ -126,14 +130,9 @@ impl Connection {
     }
 
     fn notice(&mut self, shard: u16, notice: Notice, view: View<'_>, now: Instant) {
-        if let Notice::Consumer(_, News::Deliver(run)) | Notice::Answer(Answer::Got { run, .. }) =
-            &notice
-        {
-            self.shared.links.owe_window(shard, run.cost());
-        }
         match notice {
             Notice::Answer(answer) => self.resume(Ok(Wakeup::Answered(answer)), view, now),
-            Notice::Crowded => self.check_reading(super::deafness::PATIENCE, now),
+            Notice::NeedsAllowance(bytes) => self.windows.ask(shard, bytes),
             Notice::Refused(id, publishes) => {
                 if let Some(channel) = open_channel(&mut self.channels, id) {
                     channel.refused(publishes);

@@ -56,6 +56,11 @@ impl Connection {
         matches!(self.phase, Phase::Closing(Closing { peer: Peer::Answered, .. }))
     }
 
+    /// Whether it is closing, and no client waits to hear that its publishes have been handled.
+    pub(super) fn is_deserted(&self) -> bool {
+        matches!(&self.phase, Phase::Closing(closing) if !matches!(closing.peer, Peer::AwaitsCloseOk))
+    }
+
     /// Closes the connection with 320, because the node is stopping.
     pub fn shut_down(&mut self, now: Instant) {
         self.leave(&Fault::forced("broker forced connection closure with reason 'shutdown'"), now);

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use bytes::Buf;
 use lebre_codec::method::{BasicPublish, TxCommit};
 use lebre_codec::{ContentHeader, Frame, FrameKind, Method, MethodId, ReplyCode, content};
 use lebre_store::Message;
@@ -20,7 +19,7 @@ impl Connection {
     /// Handles what it can of `input`, and returns how much that was. The rest must be offered
     /// again in every turn.
     pub fn receive(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize {
-        self.delivery_bytes = self.delivery_bytes.min(self.shared.output.remaining());
+        self.delivery_bytes = self.delivery_bytes.min(self.shared.output.unsent_bytes());
         (self.is_paused, self.would_park_more) = (false, false);
         if !self.parked.is_empty() {
             let mut parked = std::mem::take(&mut self.parked);
@@ -52,7 +51,8 @@ impl Connection {
     }
 
     pub fn is_output_full(&self) -> bool {
-        self.shared.output.remaining() > self.delivery_bytes + MAX_UNREAD_REPLY_BYTES
+        self.has_excess_replies
+            || self.shared.output.unsent_bytes() > self.delivery_bytes + MAX_UNREAD_REPLY_BYTES
     }
 
     #[inline]

@@ -1,25 +1,79 @@
 //! A connection's side of its conversation with each shard: the hand-offs being drafted, how far
 //! each shard has got, and the credit for publishing.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 use lebre_store::{Chunk, ChunkBuilder, Message, QueueKey};
 
+use crate::catalog::Catalog;
+use crate::fan_out::{self, Copies, is_shared};
 use crate::handoff::{
     Append, CHUNK_OVERHEAD_BYTES, ChannelId, Handoff, QueueRequest, Receipt, Report, Request,
     SessionId, Settlement, Traits, chunk_cost,
 };
+use crate::limits::Limits;
+
+/// A hand-off with part of a wide fan-out, which waits until earlier parts are done.
+#[derive(Debug)]
+struct Staged {
+    requests: Vec<Request>,
+    copy_bytes: usize,
+}
+
+impl Staged {
+    fn may_go(&self, bytes_under_way: usize, limit_bytes: Option<usize>) -> bool {
+        let fits = |limit| bytes_under_way == 0 || bytes_under_way + self.copy_bytes <= limit;
+        self.copy_bytes == 0 || limit_bytes.is_some_and(fits)
+    }
+}
 
 #[derive(Debug, Default)]
 struct Link {
     draft: Vec<Request>,
+    /// Where the draft has messages that other queues get too.
+    fanned_out: Vec<usize>,
+    /// They go before the draft.
+    staged: VecDeque<Staged>,
+    /// The staged hand-offs that have been sent and are not done, with their copies' bytes.
+    under_way: VecDeque<(u64, usize)>,
     has_appends: bool,
     is_awaited: bool,
     sent: u64,
     done: u64,
     /// The hand-off that the current barrier waits for.
     barrier: u64,
-    /// The cost of deliveries that the shard has not been given back.
-    window_owed: usize,
+}
+
+impl Link {
+    /// The number that the draft will have.
+    fn draft_seq(&self) -> u64 {
+        self.sent + self.staged.len() as u64 + 1
+    }
+
+    /// Cuts the draft wherever its copies would pass `limit_bytes`.
+    fn stage(&mut self, limit_bytes: usize, catalog: &Catalog) {
+        let is_barrier = self.barrier == self.draft_seq();
+        let (mut requests, mut copies) = (Vec::new(), Copies::default());
+        for (index, request) in std::mem::take(&mut self.draft).into_iter().enumerate() {
+            if let Request::Queue(queue, QueueRequest::Append(Append { chunk, .. })) = &request
+                && self.fanned_out.binary_search(&index).is_ok()
+            {
+                let cost = copies.cost(*queue, chunk, catalog);
+                if cost > 0 && copies.bytes > 0 && copies.bytes + cost > limit_bytes {
+                    let copy_bytes = std::mem::take(&mut copies).bytes;
+                    let requests = std::mem::take(&mut requests);
+                    self.staged.push_back(Staged { requests, copy_bytes });
+                }
+                copies.add(*queue, chunk, catalog);
+            }
+            requests.push(request);
+        }
+        if is_barrier {
+            self.barrier = self.draft_seq();
+        }
+        self.staged.push_back(Staged { requests, copy_bytes: copies.bytes });
+    }
 }
 
 /// The shards that a connection has used, in the order of their numbers. They are few.
@@ -113,15 +167,12 @@ pub struct Links {
     last_open_count: usize,
     pub unread_bytes: usize,
     credit_used: usize,
+    /// The copies of all the staged hand-offs that are under way.
+    copy_bytes: usize,
 }
 
 /// A hand-off, by its shard and number.
 pub type Ticket = (u16, u64);
-
-/// Whether a message is better shared between its queues than copied for each.
-pub fn is_shared(size: usize, queues: usize) -> bool {
-    size * queues > Chunk::FULL_BYTES / 2
-}
 
 impl Links {
     #[inline]
@@ -165,6 +216,10 @@ impl Links {
                 self.push_chunk(queue, open.finish());
             }
             self.credit_used += chunk_cost(&append.chunk);
+            if queues.len() > 1 {
+                let link = self.link(queue.shard);
+                link.fanned_out.push(link.draft.len());
+            }
             self.push_chunk(queue, append.clone());
         }
     }
@@ -208,7 +263,11 @@ impl Links {
 
     /// Adds a request whose order among publishes does not matter.
     pub fn tell(&mut self, queue: QueueKey, request: QueueRequest) {
-        self.link(queue.shard).draft.push(Request::Queue(queue, request));
+        self.tell_shard(queue.shard, Request::Queue(queue, request));
+    }
+
+    pub fn tell_shard(&mut self, shard: u16, request: Request) {
+        self.link(shard).draft.push(request);
     }
 
     /// Adds a settlement, as part of the previous one if it continues that.
@@ -229,10 +288,10 @@ impl Links {
     pub fn raise_barrier(&mut self, sync: bool) {
         self.seal_chunks();
         for (_, link) in self.by_shard.iter_mut() {
-            if link.done < link.sent || !link.draft.is_empty() {
+            if link.done + 1 < link.draft_seq() || !link.draft.is_empty() {
                 link.draft.push(Request::Flush { sync });
                 link.is_awaited = true;
-                link.barrier = link.sent + 1;
+                link.barrier = link.draft_seq();
             }
         }
     }
@@ -246,41 +305,70 @@ impl Links {
     }
 
     pub fn reported(&mut self, report: &Report) {
-        self.link(report.shard).done = report.done;
+        let link = self.by_shard.get(report.shard);
+        link.done = report.done;
+        while link.under_way.front().is_some_and(|(seq, _)| *seq <= report.done)
+            && let Some((_, bytes)) = link.under_way.pop_front()
+        {
+            self.copy_bytes -= bytes;
+        }
         self.credit_used = self.credit_used.saturating_sub(report.credit);
     }
 
-    pub fn owe_window(&mut self, shard: u16, cost: usize) {
-        self.link(shard).window_owed += cost;
-    }
-
-    /// Gives back each window that is owed `threshold` or more.
-    pub fn open_windows(&mut self, threshold: usize) {
-        for (_, link) in self.by_shard.iter_mut().filter(|(_, link)| link.window_owed >= threshold)
-        {
-            link.draft.push(Request::Window(std::mem::take(&mut link.window_owed)));
+    /// Stages the drafts that have a fan-out, if together they could cause too many copies at once.
+    pub fn stage_fan_out(&mut self, limits: &Limits, catalog: &Catalog) {
+        let limit_bytes = fan_out::limit_bytes(limits);
+        if self.credit_used <= limit_bytes {
+            return;
+        }
+        self.seal_chunks();
+        for (_, link) in self.by_shard.iter_mut().filter(|(_, link)| !link.fanned_out.is_empty()) {
+            link.stage(limit_bytes, catalog);
         }
     }
 
-    /// Sends the drafts. If `confirming`, returns those that carry publishes.
+    /// Gives up the publishes that are staged. None of them has been confirmed.
+    pub fn drop_staged_publishes(&mut self) {
+        for staged in self.by_shard.iter_mut().flat_map(|(_, link)| &mut link.staged) {
+            staged
+                .requests
+                .retain(|request| !matches!(request, Request::Queue(_, QueueRequest::Append(_))));
+            staged.copy_bytes = 0;
+        }
+    }
+
+    /// Sends the staged hand-offs that `copy_limit` allows, and the drafts that wait for none. If
+    /// `confirming`, returns the last hand-off of each shard that has new publishes.
     pub fn flush(
         &mut self,
         session: SessionId,
         catalog_index: u64,
         confirming: bool,
+        copy_limit: Option<usize>,
         send: &mut impl FnMut(u16, Handoff),
     ) -> Vec<Ticket> {
         self.seal_chunks();
         let mut tickets = Vec::new();
-        for (shard, link) in self.by_shard.iter_mut().filter(|(_, link)| !link.draft.is_empty()) {
-            link.sent += 1;
-            let mut awaited = std::mem::take(&mut link.is_awaited);
+        for (shard, link) in self.by_shard.iter_mut() {
+            link.fanned_out.clear();
             if std::mem::take(&mut link.has_appends) && confirming {
-                tickets.push((shard, link.sent));
-                awaited = true;
+                tickets.push((shard, link.draft_seq() - u64::from(link.draft.is_empty())));
+                link.is_awaited = true;
             }
-            let requests = std::mem::take(&mut link.draft);
-            send(shard, Handoff::new(session, link.sent, catalog_index, awaited, requests));
+            while link.staged.front().is_some_and(|next| next.may_go(self.copy_bytes, copy_limit))
+                && let Some(staged) = link.staged.pop_front()
+            {
+                link.sent += 1;
+                link.under_way.push_back((link.sent, staged.copy_bytes));
+                self.copy_bytes += staged.copy_bytes;
+                send(shard, Handoff::new(session, link.sent, catalog_index, true, staged.requests));
+            }
+            if link.staged.is_empty() && !link.draft.is_empty() {
+                link.sent += 1;
+                let awaited = std::mem::take(&mut link.is_awaited);
+                let requests = std::mem::take(&mut link.draft);
+                send(shard, Handoff::new(session, link.sent, catalog_index, awaited, requests));
+            }
         }
         tickets
     }

@@ -6,7 +6,6 @@ mod blocking;
 mod calls;
 mod closing;
 mod control;
-mod deafness;
 mod handshake;
 mod heartbeat;
 mod input;
@@ -15,6 +14,8 @@ mod output;
 mod reporting;
 mod room;
 mod seats;
+mod slow_reader;
+mod windows;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -28,7 +29,6 @@ use lebre_store::catalog::{Name, VhostRecord};
 use self::admission::Application;
 use self::calls::Call;
 use self::closing::Closing;
-use self::deafness::Deafness;
 use self::heartbeat::Heartbeat;
 use self::links::{Links, Ticket};
 pub use self::output::Output;
@@ -37,8 +37,12 @@ use self::reporting::Client;
 use self::room::{RoomWait, Uncommitted, Upload};
 pub(crate) use self::seats::Seat;
 pub use self::seats::{Pool, Venue};
+use self::slow_reader::ReadingWatch;
+use self::windows::Windows;
+use crate::budget::Share;
 use crate::catalog::{Catalog, Command};
 use crate::channel::Channel;
+use crate::fan_out;
 use crate::handoff::{ChannelId, Handoff, SessionId};
 use crate::limits::Limits;
 use crate::status::{Alarms, Peer};
@@ -84,7 +88,11 @@ pub struct Connection {
     parked: Vec<u8>,
     room_wait: Option<Box<RoomWait>>,
     upload: Option<Box<Upload>>,
-    deafness: Option<Box<Deafness>>,
+    windows: Windows,
+    /// What unread replies have of the node's budget, and whether that is more than it can spare.
+    reply_share: Share,
+    has_excess_replies: bool,
+    reading_watch: Option<Box<ReadingWatch>>,
     is_paused: bool,
     would_park_more: bool,
     /// No more than this much of the output is deliveries.
@@ -141,6 +149,10 @@ impl Connection {
             heartbeat: None,
             channels: HashMap::default(),
             channels_opened: 0,
+            windows: Windows::new(venue.delivery_budget.clone(), &limits),
+            reply_share: Share::empty(&venue.delivery_budget),
+            has_excess_replies: false,
+            reading_watch: None,
             shared: Shared {
                 session,
                 limits,
@@ -166,7 +178,6 @@ impl Connection {
             parked: Vec::new(),
             room_wait: None,
             upload: None,
-            deafness: None,
             is_paused: false,
             would_park_more: false,
             delivery_bytes: 0,
@@ -201,25 +212,30 @@ impl Connection {
 
     /// When `tick` is next due.
     pub fn deadline(&self) -> Option<Instant> {
+        let watch = self.reading_watch.as_ref().map(|watch| watch.deadline());
+        self.phase_deadline().into_iter().chain(watch).min()
+    }
+
+    fn phase_deadline(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Running(_) => {
                 let beat = self.heartbeat.as_ref().map(|heartbeat| heartbeat.next_tick);
                 let retry = self.room_wait.as_ref().map(|wait| wait.retry_at);
                 let upload = self.upload.as_ref().map(|upload| upload.check_at);
-                [beat, retry, upload, self.shared.next_ack_check, self.next_reading_check()]
-                    .into_iter()
-                    .flatten()
-                    .min()
+                [beat, retry, upload, self.shared.next_ack_check].into_iter().flatten().min()
             }
             Phase::Closing(closing) => closing.deadline(),
             _ => Some(self.handshake_deadline),
         }
     }
 
+    /// To be called in every turn, and so after the socket has taken some output, since that makes
+    /// room for deliveries.
     pub fn tick(&mut self, now: Instant) {
         self.watch_reading(now);
+        self.update_windows(now);
         self.watch_upload(now);
-        if self.deadline().is_none_or(|deadline| now < deadline) {
+        if self.phase_deadline().is_none_or(|deadline| now < deadline) {
             return;
         }
         if !matches!(self.phase, Phase::Running(_)) {
@@ -271,15 +287,19 @@ impl Connection {
         }
     }
 
-    /// Ends a turn: sends each shard one hand-off. To be called after the socket has taken some
-    /// output as well, since that makes room for deliveries.
+    /// Ends a turn: sends each shard one hand-off.
     pub fn flush(&mut self, catalog: &Catalog, mut send: impl FnMut(u16, Handoff)) {
         self.continue_closing(catalog);
-        let Shared { session, limits, output, links, confirming, .. } = &mut self.shared;
-        if output.remaining() <= limits.delivery_window_bytes / 2 {
-            links.open_windows(limits.delivery_window_bytes / 4);
+        let is_deserted = self.is_deserted();
+        let Shared { session, limits, links, confirming, .. } = &mut self.shared;
+        links.stage_fan_out(limits, catalog);
+        if self.alarms.disk && is_deserted {
+            links.drop_staged_publishes();
         }
-        let tickets = links.flush(*session, catalog.index(), !confirming.is_empty(), &mut send);
+        // The rest of a fan-out waits for the disk alarm, as the next publish would.
+        let copy_limit = (!self.alarms.disk).then(|| fan_out::limit_bytes(limits));
+        let tickets =
+            links.flush(*session, catalog.index(), !confirming.is_empty(), copy_limit, &mut send);
         if !confirming.is_empty() {
             let last = |number| self.channels.get_mut(&number)?.end_confirm_round();
             let last_publishes = confirming.drain(..).filter_map(last).collect();

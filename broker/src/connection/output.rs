@@ -21,6 +21,8 @@ pub struct Output {
     tail: Vec<u8>,
     tail_sent: usize,
     sent_bytes: u64,
+    /// What has been moved to disk, and goes out before all that is here.
+    on_disk_bytes: usize,
     /// Reused for the headers and properties of stamped messages.
     headers: TableBuilder,
     properties: Vec<u8>,
@@ -103,6 +105,43 @@ impl Output {
 
     pub(crate) fn sent_bytes(&self) -> u64 {
         self.sent_bytes
+    }
+
+    /// What the socket has yet to take, from memory and from disk.
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.on_disk_bytes + self.remaining()
+    }
+
+    /// What `sent_bytes` will be when the socket has taken all.
+    pub(crate) fn end(&self) -> u64 {
+        self.sent_bytes + self.unsent_bytes() as u64
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.on_disk_bytes > 0
+    }
+
+    /// Takes all that is in memory. The caller sends it, and calls `sent_from_disk` as it does.
+    pub(crate) fn take_for_disk(&mut self) -> Self {
+        let rest = Self {
+            sent_bytes: self.sent_bytes,
+            on_disk_bytes: self.unsent_bytes(),
+            ..Self::default()
+        };
+        std::mem::replace(self, rest)
+    }
+
+    pub fn sent_from_disk(&mut self, count: usize) {
+        self.on_disk_bytes -= count;
+        self.sent_bytes += count as u64;
+    }
+
+    /// Keeps a slow client's buffer near the size for which it is charged.
+    pub(crate) fn trim_slack(&mut self) {
+        if self.has_remaining() {
+            self.tail.shrink_to(self.tail.len() * 2);
+        }
     }
 
     /// Frees buffers that a burst made large.

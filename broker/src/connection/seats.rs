@@ -9,9 +9,12 @@ use lebre_store::catalog::{Limit, LimitValues, Name, VhostId};
 use serde::{Deserialize, Serialize};
 
 use super::room::Room;
+use crate::budget::Budget;
 use crate::catalog::Catalog;
 use crate::options::Options;
-use crate::shard::BulkRoom;
+
+/// More copies at once would only make the journal's entries larger.
+const MAX_COPY_BYTES: usize = 32 * 1024 * 1024;
 
 /// What a node's connections have in common.
 #[derive(Debug)]
@@ -19,7 +22,10 @@ pub struct Venue {
     pub options: Options,
     pub default_cluster_name: OnceLock<String>,
     pub room: Room,
-    pub bulk_room: Arc<BulkRoom>,
+    /// For what waits for clients' sockets.
+    pub delivery_budget: Arc<Budget>,
+    /// For the copies that queues make of messages, until those are stored.
+    pub copy_budget: Arc<Budget>,
     taken: Mutex<HashMap<Pool, u64>>,
 }
 
@@ -52,16 +58,18 @@ impl Venue {
             options,
             default_cluster_name: OnceLock::new(),
             room: Room::unlimited(),
-            bulk_room: BulkRoom::new(usize::MAX),
+            delivery_budget: Budget::new(usize::MAX),
+            copy_budget: Budget::new(MAX_COPY_BYTES),
             taken: Mutex::default(),
         })
     }
 
     pub fn fit_within(&self, memory_bytes: u64) {
-        // A quarter each, since a commit holds its messages twice for a moment.
-        let quarter = usize::try_from(memory_bytes / 4).unwrap_or(usize::MAX);
-        self.room.resize(quarter);
-        self.bulk_room.resize(quarter);
+        // The rest is for the store, and for the copies that storing and replicating make.
+        let memory_bytes = usize::try_from(memory_bytes).unwrap_or(usize::MAX);
+        self.room.resize(memory_bytes / 4);
+        self.delivery_budget.resize(memory_bytes / 8);
+        self.copy_budget.resize((memory_bytes / 16).min(MAX_COPY_BYTES));
     }
 
     pub fn cluster_name(&self, catalog: &Catalog) -> String {

@@ -1,23 +1,25 @@
 //! Drives one connection from its socket.
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bytes::Buf;
 use lebre_store::Millis;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Sleep, timeout};
+use tokio_util::io::poll_write_buf;
 
 use super::Node;
 use super::input_buffer::InputBuffer;
 use super::sessions::{Kind, SessionEvent};
+use super::spill::Spill;
 use super::tethers::Tethers;
 use crate::catalog::Catalog;
-use crate::connection::{Connection, Output};
+use crate::connection::Connection;
 use crate::handoff::SessionId;
 use crate::status::Peer;
 
@@ -29,6 +31,7 @@ const PAUSED_INPUT_BYTES: usize = 4096;
 /// Buffers shrink after this long without traffic.
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+const LAST_WRITE_TICK: Duration = Duration::from_millis(100);
 const LINGER: Duration = Duration::from_secs(1);
 
 struct Task<S> {
@@ -40,6 +43,8 @@ struct Task<S> {
     mailbox: UnboundedReceiver<SessionEvent>,
     events: Vec<SessionEvent>,
     input: InputBuffer,
+    /// The start of the output, if the client is slow and memory is short.
+    spill: Option<Box<Spill>>,
     can_read: bool,
     can_write: bool,
     /// TLS may keep the end of a write until it is flushed.
@@ -95,6 +100,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             mailbox,
             events: Vec::new(),
             input: InputBuffer::default(),
+            spill: None,
             can_read: true,
             can_write: true,
             is_flushed: true,
@@ -112,6 +118,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         while !self.connection.is_closed() {
             let bytes_read = poll_fn(|cx| self.poll_all(timer.as_mut(), cx)).await;
             self.turn();
+            if self.spill.is_some() || self.connection.wants_spill() {
+                Box::pin(self.tend_spill()).await;
+                self.turn();
+            }
             if bytes_read >= YIELD_BYTES {
                 tokio::task::yield_now().await;
             }
@@ -198,19 +208,45 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         }
     }
 
+    /// Moves output to disk if the connection asks for that, and reads back what goes out next.
+    async fn tend_spill(&mut self) {
+        if let Err(error) = self.try_tend_spill().await {
+            self.connection.drop_reader(&format!("it reads slowly, and the disk failed: {error}"));
+        }
+        self.spill.take_if(|_| !self.connection.output().is_on_disk());
+    }
+
+    async fn try_tend_spill(&mut self) -> io::Result<()> {
+        let spill = self.spill.get_or_insert_default();
+        if let Some(output) = self.connection.take_output_to_spill() {
+            spill.append(self.node.data_dir(), output).await?;
+            self.connection.spilled();
+        }
+        spill.refill().await
+    }
+
+    /// Ready when the socket has taken some output, or has failed.
+    #[inline]
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (socket, output) = (Pin::new(&mut self.socket), self.connection.output());
+        let count = match &mut self.spill {
+            _ if !self.can_write || output.unsent_bytes() == 0 => return Poll::Pending,
+            Some(spill) if output.is_on_disk() => {
+                let count = ready!(poll_write_buf(socket, cx, &mut spill.piece)).unwrap_or(0);
+                output.sent_from_disk(count);
+                count
+            }
+            _ => ready!(poll_write_buf(socket, cx, output)).unwrap_or(0),
+        };
+        self.bytes[1] += count as u64;
+        self.can_write = count > 0;
+        self.is_flushed = false;
+        Poll::Ready(())
+    }
+
     /// Ready when anything has happened, with the number of bytes read.
     fn poll_all(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Poll<usize> {
-        let (mut has_traffic, mut bytes_read) = (false, 0);
-        let output = self.connection.output();
-        if self.can_write
-            && output.has_remaining()
-            && let Poll::Ready(written) =
-                tokio_util::io::poll_write_buf(Pin::new(&mut self.socket), cx, output)
-        {
-            let count = written.unwrap_or(0);
-            self.bytes[1] += count as u64;
-            (self.can_write, self.is_flushed, has_traffic) = (count > 0, false, true);
-        }
+        let (mut has_traffic, mut bytes_read) = (self.poll_write(cx).is_ready(), 0);
         self.is_flushed = self.is_flushed || Pin::new(&mut self.socket).poll_flush(cx).is_ready();
         if self.can_read
             && (self.connection.wants_input() || self.input.unread().len() < PAUSED_INPUT_BYTES)
@@ -237,18 +273,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         timer.poll(cx).map(|()| 0)
     }
 
+    /// The connection is still ticked, since its output holds the node's budget to the end.
+    async fn write_the_rest(&mut self) {
+        while self.can_write && self.connection.output().unsent_bytes() > 0 {
+            self.tend_spill().await;
+            let _ = timeout(LAST_WRITE_TICK, poll_fn(|cx| self.poll_write(cx))).await;
+            self.connection.set_alarms(self.node.alarms());
+            self.connection.tick(Instant::now());
+        }
+    }
+
     /// Sends the last bytes. Closing with input unread would reset the connection, and the peer
     /// might never see why it was closed.
     async fn hang_up(&mut self) {
-        let output = self.connection.output();
-        // The shards have let go of the room that a large delivery had.
-        let is_large = output.remaining() > 4 * self.node.options().limits.delivery_window_bytes;
-        let room = is_large.then(|| self.node.venue.bulk_room.take(output.remaining()));
-        if self.can_write && !matches!(room, Some(None)) {
-            let _ = timeout(LAST_WRITE_TIMEOUT, self.socket.write_all_buf(output)).await;
-        }
-        *output = Output::default();
-        drop(room);
+        let _ = timeout(LAST_WRITE_TIMEOUT, self.write_the_rest()).await;
+        self.connection.discard_output();
+        self.spill = None;
         let _ = timeout(LINGER, self.socket.flush()).await;
         let drain = async {
             if !self.connection.peer_hangs_up() {

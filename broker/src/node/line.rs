@@ -12,7 +12,9 @@ use super::Node;
 use super::sessions::{Kind, SessionEvent};
 use super::tethers::Tethers;
 use crate::fault::Fault;
-use crate::handoff::{Answer, ChannelId, Handoff, Notice, QueueRequest, Report, Request};
+use crate::handoff::{
+    Answer, ChannelId, Handoff, Notice, QueueRequest, Report, Request, WindowUpdate,
+};
 
 pub const CHANNEL: ChannelId = ChannelId { number: 1, generation: 0 };
 
@@ -86,6 +88,13 @@ impl Line {
             for notice in report.notices {
                 match notice {
                     Notice::Answer(it) => answer = Some(it),
+                    // An operator's answers have limits of their own.
+                    Notice::NeedsAllowance(_) => {
+                        let update =
+                            WindowUpdate { sent: 0, allowance: usize::MAX, is_full: false };
+                        next(&mut self.sent, report.shard);
+                        let _ = self.calls.send((report.shard, vec![Request::Window(update)]));
+                    }
                     other => notices.push(other),
                 }
             }

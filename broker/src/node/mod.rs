@@ -18,6 +18,7 @@ mod right_of_way;
 mod service;
 mod sessions;
 mod shard_task;
+mod spill;
 mod survey;
 mod tethers;
 

@@ -39,7 +39,7 @@ impl ShardTask {
         journal: Box<dyn Journal>,
         mailbox: Mailbox,
     ) -> Self {
-        shard.share(node.venue.bulk_room.clone());
+        shard.set_copy_budget(node.venue.copy_budget.clone());
         Self { clock: node.clock, node, shard, journal, mailbox, home: None }
     }
 

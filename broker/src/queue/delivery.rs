@@ -35,7 +35,7 @@ impl Queue {
         }
     }
 
-    /// Returns whether a consumer with room is left waiting for a read or a sync.
+    /// Returns whether a consumer with room is left waiting for a read, a sync or an allowance.
     fn serve_consumers(&mut self, turn: &mut Turn<'_>) -> bool {
         while self.lanes.first_ready().is_some() {
             let Some(taker) = self.consumers.next_taker(self.entry.record.key, turn.sessions)
@@ -46,7 +46,7 @@ impl Queue {
             let Some(piece) = self.take(session, taker.max_count, taker.max_bytes, true, turn)
             else {
                 if self.lanes.first_ready().is_some() {
-                    return !self.bulk_wait.is_waiting();
+                    return true;
                 }
                 break;
             };
@@ -61,12 +61,14 @@ impl Queue {
             );
             turn.sessions.notify(session, Notice::Consumer(id, News::Deliver(run)));
         }
+        self.allowance_wait.forget();
         self.consumers.return_grants(turn.sessions);
         false
     }
 
     fn serve_getters(&mut self, turn: &mut Turn<'_>) {
-        while let Some(&(holder @ (session, _), no_ack)) = self.getters.front() {
+        let mut index = 0;
+        while let Some(&(holder @ (session, _), no_ack)) = self.getters.get(index) {
             let answer = if self.entry.record.is_paused {
                 Answer::Empty
             } else if !no_ack
@@ -76,6 +78,11 @@ impl Queue {
                 Answer::TooManyUnacked
             } else if self.must_drop() {
                 return;
+            } else if self.lanes.ready().count > 0
+                && turn.sessions.is_full(session, self.entry.record.key)
+            {
+                index += 1;
+                continue;
             } else if let Some(piece) = self.take(session, 1, usize::MAX, false, turn) {
                 let run = self.hand_over(piece, holder, None, no_ack, turn);
                 self.keep_house(turn);
@@ -91,12 +98,12 @@ impl Queue {
                 _ => {}
             }
             turn.sessions.notify(session, Notice::Answer(answer));
-            self.getters.pop_front();
+            self.getters.remove(index);
         }
     }
 
     /// Takes the next messages that have not expired. `None` if there are none, or they wait for a
-    /// read, a sync or room.
+    /// read, a sync or an allowance.
     fn take(
         &mut self,
         session: SessionId,
@@ -105,7 +112,9 @@ impl Queue {
         for_consumer: bool,
         turn: &mut Turn<'_>,
     ) -> Option<Piece> {
-        if self.bulk_wait.goes_on(turn.sessions, turn.now) {
+        let route = (session, self.entry.record.key);
+        self.lanes.first_ready()?;
+        if self.allowance_wait.must_wait(turn.sessions, route, turn.now) {
             return None;
         }
         let discipline = self.entry.settings.discipline;
@@ -127,8 +136,12 @@ impl Queue {
                 }
                 piece = lane.peek(alike, max_bytes)?;
             }
-            if !self.bulk_wait.admit(turn.sessions, session, piece.messages.size(), turn.now) {
-                return None;
+            match self.allowance_wait.admit(turn.sessions, route, &piece.messages, turn.now) {
+                0 => return None,
+                count if count < piece.messages.count() => {
+                    piece = lane.peek(piece.first..piece.first + Seq::from(count), max_bytes)?;
+                }
+                _ => {}
             }
             lane.hold(piece.range());
             return Some(piece);

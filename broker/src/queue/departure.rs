@@ -120,12 +120,24 @@ impl Queue {
         }
     }
 
-    /// Sends leaving messages on their way, as far as their bodies are in memory.
+    /// Sends leaving messages on their way, as far as their bodies are in memory and the node has
+    /// room for their copies.
     pub(super) fn see_off(&mut self, turn: &mut Turn<'_>) {
         while let Some((range, fate)) = self.leaving.front_mut() {
+            if !self.is_closed && self.leaving_reservation.must_wait(turn) {
+                return;
+            }
             let Some(piece) = self.lanes.of(range.start).peek(range.clone(), usize::MAX) else {
                 return;
             };
+            // Thousands of queues could each copy a shared message, and free no disk by that.
+            if piece.is_shared && turn.is_disk_short && !self.is_closed {
+                return self.leaving_reservation.await_disk();
+            }
+            let Some(share) = self.leaving_reservation.take(piece.messages.size(), turn) else {
+                return;
+            };
+            turn.batch_shares.push(share);
             let (fate, gone) = (*fate, piece.range());
             range.start = gone.end;
             if range.is_empty() {

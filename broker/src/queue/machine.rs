@@ -7,7 +7,6 @@ use lebre_store::{Index, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Writ
 
 use super::claims::Claim;
 use super::outbox::Patience;
-use super::reclaims::Reclaim;
 use super::{Dormant, Queue};
 use crate::attachment::{Holding, Subscription};
 use crate::backlog::{Backlog, Tally};
@@ -17,7 +16,8 @@ use crate::excerpt::{Page, Span};
 use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
 use crate::limits::Limits;
 use crate::machine::{
-    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Phase, Purpose, Turn, Work,
+    Appetite, Arrival, ConsumerKey, Counts, Holder, Intake, Machine, Needed, Phase, Purpose, Turn,
+    Work,
 };
 use crate::shard::Sessions;
 use crate::status::QueueStatus;
@@ -84,6 +84,7 @@ impl Machine for Queue {
         self.getters.retain(|(getter, _)| *getter != holder);
         self.claims.retain(|claim| claim.holder != holder);
         self.reclaims.retain(|reclaim| reclaim.holder != holder);
+        self.forget_reserved(|own| own == holder, turn);
         for (range, _) in self.holders.remove(&holder).into_iter().flatten() {
             turn.sessions.settled(session, range.end - range.start);
             self.take_back(range, true, turn);
@@ -97,9 +98,12 @@ impl Machine for Queue {
     }
 
     fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
-        let Holding { channel, consumer, messages, .. } = holding;
-        self.enrol((session, channel), turn);
-        self.reclaims.push(Reclaim { holder: (session, channel), consumer, messages });
+        self.enrol((session, holding.channel), turn);
+        self.begin_reclaim(session, holding, turn);
+    }
+
+    fn must_read(&mut self, needed: &Needed) -> bool {
+        self.read_reserved(needed)
     }
 
     fn is_reclaiming(&self) -> bool {
@@ -113,11 +117,21 @@ impl Machine for Queue {
     fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>) {
         match (purpose, loaded) {
             (Purpose::Lane(lane), Loaded::Chunks { covered, chunks }) => {
+                let end =
+                    chunks.iter().map(|stored| stored.range().end).fold(covered.end, Seq::max);
+                let span = covered.start..end;
                 if let Some(lane) = self.all_lanes().find(|backlog| backlog.lane() == lane) {
                     lane.finish_read(covered, chunks);
                 }
+                self.hold_reserved(lane, span, turn);
             }
-            (_, Loaded::Due { messages, next }) => {
+            (_, Loaded::Due { mut messages, mut next }) => {
+                let bytes = messages.iter().map(|delayed| delayed.chunk.size()).sum();
+                match self.waking_reservation.take(bytes, turn) {
+                    Some(share) => turn.batch_shares.push(share),
+                    // They stay on disk, and are read again when the node has memory for them.
+                    None => next = messages.drain(..).map(|delayed| delayed.key).next(),
+                }
                 for delayed in self.schedule.finish_read(messages, next) {
                     self.wake(delayed, turn);
                 }
@@ -164,7 +178,6 @@ impl Machine for Queue {
         if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
             work.wake_by(time);
         }
-        self.bulk_wait.collect(turn.now, work);
         self.move_horizons(turn);
         let is_fifo = self.entry.settings.discipline == Discipline::Fifo;
         let mut ahead_bytes = if is_fifo && self.has_takers() { appetite.ahead_bytes } else { 0 };
@@ -180,12 +193,15 @@ impl Machine for Queue {
                     .inspect(|time| work.wake_by(*time));
             }
         }
-        self.schedule.collect(appetite.max_bytes, turn.now, self.entry.is_stored(), work);
+        let max_bytes = (!self.waking_reservation.must_wait(turn)).then_some(appetite.max_bytes);
+        self.schedule.collect(max_bytes, turn.now, self.entry.is_stored(), work);
+        self.waking_reservation.collect(turn.now, work);
+        self.leaving_reservation.collect(turn.now, work);
         self.dedup.collect(turn, work);
         let is_empty = || self.lanes.iter().all(Backlog::is_empty) && self.schedule.is_empty();
         self.ttls.collect(is_empty, self.entry.is_stored(), &mut work.writes);
         if let Some(outbox) = &mut self.outbox {
-            outbox.collect(work);
+            outbox.collect(turn.now, work);
         }
     }
 

@@ -28,7 +28,7 @@ use self::departure::Fate;
 pub(crate) use self::dormant::Dormant;
 use self::lanes::Lanes;
 use self::outbox::Outbox;
-use self::reclaims::Reclaim;
+use self::reclaims::{Owner, Reclaim};
 use self::schedule::Schedule;
 use self::ttls::Ttls;
 use crate::backlog::Backlog;
@@ -36,7 +36,8 @@ use crate::catalog::QueueEntry;
 use crate::dedup::Dedup;
 use crate::handoff::{ConsumerId, SessionId};
 use crate::machine::{Holder, Phase, Turn, Work};
-use crate::shard::BulkWait;
+use crate::reservation::Reservation;
+use crate::shard::AllowanceWait;
 use crate::status::Counters;
 
 #[derive(Debug)]
@@ -53,11 +54,16 @@ pub(crate) struct Queue {
     claims: Vec<Claim>,
     /// The next is last.
     reclaims: Vec<Reclaim>,
+    /// Messages that `holders` has, and that have not been read since a failover.
+    reserved_for: RangeMap<Seq, Owner>,
     /// Each open channel that has used the queue, and the unacked messages that it holds, with the
     /// serial of the consumer that has each.
     holders: BTreeMap<Holder, RangeMap<Seq, Option<u64>>>,
     /// Messages that the queue itself holds until it has their bodies.
     leaving: VecDeque<(Range<Seq>, Fate)>,
+    /// For the copies of messages that leave, and of those whose delay is over.
+    leaving_reservation: Reservation,
+    waking_reservation: Reservation,
     schedule: Schedule,
     outbox: Option<Box<Outbox>>,
     dedup: Dedup,
@@ -65,7 +71,7 @@ pub(crate) struct Queue {
     held_ids: BTreeMap<Seq, (IdHash, bool)>,
     /// A consumer has room, and waits only for the broker.
     is_awaited: bool,
-    bulk_wait: BulkWait,
+    allowance_wait: AllowanceWait,
     is_pacing: bool,
     paced_until: Option<Millis>,
     last_used: Millis,
@@ -84,16 +90,19 @@ impl Queue {
             is_closed: false,
             is_deserted: false,
             reclaims: Vec::new(),
+            reserved_for: RangeMap::new(),
             lanes: Lanes::default(),
             getters: VecDeque::new(),
             holders: BTreeMap::new(),
             leaving: VecDeque::new(),
+            leaving_reservation: Reservation::default(),
+            waking_reservation: Reservation::default(),
             schedule: Schedule::default(),
             outbox: None,
             dedup: Dedup::default(),
             held_ids: BTreeMap::new(),
             is_awaited: false,
-            bulk_wait: BulkWait::default(),
+            allowance_wait: AllowanceWait::default(),
             is_pacing: false,
             paced_until: None,
             last_used: now,
@@ -162,7 +171,8 @@ impl Queue {
         !self.consumers.is_empty() && !self.entry.record.is_paused
     }
 
-    fn purge(&mut self, turn: &Turn<'_>) {
+    fn purge(&mut self, turn: &mut Turn<'_>) {
+        self.forget_reserved(|_| true, turn);
         self.lanes.iter_mut().for_each(Backlog::purge);
         self.schedule.purge();
         if self.entry.settings.dedup.is_some_and(|dedup| dedup.ttl.is_none()) {

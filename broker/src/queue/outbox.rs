@@ -3,8 +3,10 @@
 //! A message enters the outbox in the same write that takes it out of its queue, and leaves it
 //! when every target has committed it. One batch is under way at a time and is resent until then.
 //! A target remembers what it has had from each outbox, so nothing is lost and nothing repeated.
+//!
+//! A batch that causes many copies goes out in *waves*, each when the last has been answered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use lebre_codec::content::Address;
@@ -13,12 +15,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::death;
 use crate::backlog::{Backlog, Entry};
+use crate::budget::Share;
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::Discipline;
-use crate::connection::links::is_shared;
+use crate::fan_out::{self, Copies, is_shared};
 use crate::handoff::{Parcel, Transfer};
 use crate::machine::{Turn, Work};
 use crate::message::{self, Notes};
+use crate::reservation::Reservation;
 use crate::routing::{Envelope, Route};
 
 pub const LANE: Lane = Lane(512);
@@ -26,6 +30,8 @@ pub const LANE: Lane = Lane(512);
 const BATCH_BYTES: usize = 1024 * 1024;
 /// A batch that may be refused stays in memory for as long as that lasts, so it is small.
 const INSISTENT_BATCH_BYTES: usize = 32 * 1024;
+/// A batch up to this size takes nothing from the node's budget for copies.
+const FREE_BYTES: usize = INSISTENT_BATCH_BYTES;
 const RETRY_MS: Millis = 1000;
 
 #[derive(Debug)]
@@ -36,7 +42,13 @@ pub struct Outbox {
     /// What is under way, to which targets it still is, and the first that each has not had.
     held: Vec<Range<Seq>>,
     transfers: BTreeMap<QueueKey, (Transfer, Seq)>,
+    /// The targets of the last wave that have not answered, and the first target of the next one.
+    unanswered: BTreeSet<QueueKey>,
+    next_wave: Option<QueueKey>,
     retry_at: Option<Millis>,
+    /// What the transfers have of the node's budget.
+    share: Option<Share>,
+    reservation: Reservation,
 }
 
 /// What a letter that cannot go on now does.
@@ -79,7 +91,17 @@ impl Bundle {
 
 impl Outbox {
     pub fn new(lane: Backlog) -> Self {
-        Self { lane, staged: None, held: Vec::new(), transfers: BTreeMap::new(), retry_at: None }
+        Self {
+            lane,
+            staged: None,
+            held: Vec::new(),
+            transfers: BTreeMap::new(),
+            unanswered: BTreeSet::new(),
+            next_wave: None,
+            retry_at: None,
+            share: None,
+            reservation: Reservation::default(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,6 +131,7 @@ impl Outbox {
             self.transfers.get_mut(&target).filter(|(it, _)| it.catalog_index == catalog_index);
         let Some((transfer, owed_from)) = sent else { return };
         *owed_from = next.max(*owed_from);
+        self.unanswered.remove(&target);
         if transfer.seqs.last() < Some(&next) {
             self.transfers.remove(&target);
             self.retry_at.take_if(|_| self.transfers.is_empty());
@@ -117,33 +140,71 @@ impl Outbox {
 
     pub fn forward(&mut self, source: &QueueEntry, patience: Patience, turn: &mut Turn<'_>) {
         self.seal(turn);
-        let insists = patience == Patience::Insistent;
+        let is_answered = self.unanswered.is_empty() && !self.transfers.is_empty();
+        let has_next_wave = self.next_wave.is_some() && !self.transfers.is_empty();
+        // A large batch gives its memory back while it waits for a full target or for the disk.
+        let is_refused = is_answered && !has_next_wave && self.share.is_some();
+        if is_refused || (has_next_wave && turn.is_disk_short && patience != Patience::None) {
+            self.recall();
+        } else if is_answered && has_next_wave {
+            return self.send_wave(patience, turn);
+        }
         if self.retry_at.is_some_and(|time| turn.now < time)
             && (patience != Patience::None || !self.transfers.is_empty())
         {
             return;
         }
         self.retry_at = None;
-        if insists && self.transfers.keys().all(|&target| turn.catalog.queue(target).is_none()) {
+        if patience == Patience::Insistent
+            && self.transfers.keys().all(|&target| turn.catalog.queue(target).is_none())
+        {
             self.recall();
         }
         while self.transfers.is_empty() {
             self.held.drain(..).for_each(|range| self.lane.settle(range));
+            self.next_wave = None;
+            self.share = None;
             self.start_batch(source, patience, turn);
             if self.held.is_empty() {
                 return;
             }
         }
+        self.send_wave(patience, turn);
+    }
+
+    /// Sends the transfers from `next_wave` on, or from the start, up to the limit on copies.
+    fn send_wave(&mut self, patience: Patience, turn: &mut Turn<'_>) {
+        let first = self.next_wave.take().unwrap_or(QueueKey { shard: 0, id: 0 });
+        let mut copies = Copies::default();
+        let mut parcels: Vec<Vec<Transfer>> = Vec::new();
+        self.unanswered.clear();
+        for (&target, (transfer, _)) in self.transfers.range(first..) {
+            let cost = |chunk| copies.cost(target, chunk, turn.catalog);
+            let cost: usize = transfer.chunks.iter().map(cost).sum();
+            if cost > 0
+                && copies.bytes > 0
+                && copies.bytes + cost > fan_out::limit_bytes(turn.limits)
+            {
+                self.next_wave = Some(target);
+                break;
+            }
+            transfer.chunks.iter().for_each(|chunk| copies.add(target, chunk, turn.catalog));
+            self.unanswered.insert(target);
+            let transfer =
+                Transfer { insists: patience == Patience::Insistent, ..transfer.clone() };
+            match parcels.last_mut().filter(|last| last[0].target.shard == target.shard) {
+                Some(same_shard) => same_shard.push(transfer),
+                None => parcels.push(vec![transfer]),
+            }
+        }
         self.retry_at = Some(turn.now + RETRY_MS);
-        let resend = |(transfer, _): &(Transfer, Seq)| {
-            Parcel::Transfer(Transfer { insists, ..transfer.clone() })
-        };
-        turn.parcels.extend(self.transfers.values().map(resend));
+        turn.parcels.extend(parcels.into_iter().map(Parcel::Transfers));
     }
 
     /// Takes back what targets have not had, to be routed again.
     fn recall(&mut self) {
         let transfers = std::mem::take(&mut self.transfers);
+        self.share = None;
         let Some(owed_from) = transfers.values().map(|(_, seq)| *seq).min() else { return };
         for range in &mut self.held {
             let middle = owed_from.clamp(range.start, range.end);
@@ -157,8 +218,10 @@ impl Outbox {
         let (mut bundles, mut route) = (BTreeMap::<QueueKey, Bundle>::new(), Route::default());
         let (mut bytes, mut durable, mut is_stuck) = (0, None, false);
         let max_bytes = if insists { INSISTENT_BATCH_BYTES } else { BATCH_BYTES };
+        let (mut memory_bytes, mut lacks_memory) = (0, self.reservation.must_wait(turn));
         while bytes < max_bytes
             && !is_stuck
+            && !lacks_memory
             && let Some(next) = self.lane.next(Discipline::Fifo)
             && self.lane.is_committed(next.start, turn.committed)
             && let Some(piece) = self.lane.peek(next, usize::MAX)
@@ -175,8 +238,17 @@ impl Outbox {
                 if is_stuck || bytes >= max_bytes {
                     break;
                 }
-                let shared =
-                    is_shared(message.size(), route.queues.len()).then(|| Chunk::of(&message));
+                let is_shared = is_shared(message.size(), route.queues.len());
+                let copies = if is_shared { 1 } else { route.queues.len() };
+                memory_bytes += message.size() * copies;
+                lacks_memory = !self.reserve(memory_bytes, bytes == 0, turn);
+                if lacks_memory {
+                    break;
+                }
+                let shared = is_shared.then(|| match piece.messages.count() {
+                    1 => piece.messages.clone(),
+                    _ => Chunk::of(&message),
+                });
                 for &target in &route.queues {
                     bundles.entry(target).or_default().push(taken.end, &message, shared.as_ref());
                 }
@@ -208,10 +280,25 @@ impl Outbox {
         self.transfers = bundles.into_iter().map(transfer).collect();
     }
 
-    pub fn collect(&mut self, work: &mut Work) {
+    /// Whether the batch may take this much memory. Only its first message waits for that.
+    fn reserve(&mut self, bytes: usize, is_first: bool, turn: &Turn<'_>) -> bool {
+        if bytes <= FREE_BYTES {
+            return true;
+        }
+        // In steps, so that small messages do not each touch the budget.
+        let bytes = bytes.next_multiple_of(Chunk::FULL_BYTES);
+        if is_first {
+            self.share = self.reservation.take(bytes, turn);
+            return self.share.is_some();
+        }
+        self.share.get_or_insert_with(|| Share::empty(turn.copy_budget)).require(bytes)
+    }
+
+    pub fn collect(&mut self, now: Millis, work: &mut Work) {
         if let Some(time) = self.retry_at {
             work.wake_by(time);
         }
+        self.reservation.collect(now, work);
     }
 }
 

@@ -78,15 +78,22 @@ impl Schedule {
         }
     }
 
-    pub fn collect(&mut self, max_bytes: usize, now: Millis, is_stored: bool, work: &mut Work) {
+    /// Without `max_bytes`, nothing is read.
+    pub fn collect(
+        &mut self,
+        max_bytes: Option<usize>,
+        now: Millis,
+        is_stored: bool,
+        work: &mut Work,
+    ) {
         work.writes.extend(std::mem::take(&mut self.writes));
         if std::mem::take(&mut self.has_durable_writes) && is_stored {
             work.writes.push(Write::PutState(self.state()));
             work.sync = true;
         }
-        match self.next {
-            Some(from) if from.due > now => work.wake_by(from.due),
-            Some(from) if self.reading == Reading::No => {
+        match (self.next, max_bytes) {
+            (Some(from), _) if from.due > now => work.wake_by(from.due),
+            (Some(from), Some(max_bytes)) if self.reading == Reading::No => {
                 (self.next, self.reading) = (None, Reading::Yes);
                 work.reads.push((Purpose::Schedule, Query::Due { from, until: now, max_bytes }));
             }

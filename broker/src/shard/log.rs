@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use lebre_store::{Batch, QueueKey, QueueUpdate, Read, Write};
 
 use super::lookups::Ticket;
+use crate::budget::Share;
 use crate::machine::{Position, Purpose};
 use crate::seams::ReadId;
 
@@ -21,8 +22,10 @@ pub enum Asker {
 #[derive(Debug, Default)]
 pub struct Log {
     committed: Position,
-    /// The size of each batch that has been submitted and is not complete.
-    outstanding: VecDeque<usize>,
+    /// The size of each batch that has been submitted and is not complete, and its shares.
+    outstanding: VecDeque<(usize, Vec<Share>)>,
+    /// What the copies in the open batch have of the node's budget.
+    pub open_shares: Vec<Share>,
     outstanding_bytes: usize,
     open: Batch,
     open_bytes: usize,
@@ -80,6 +83,7 @@ impl Log {
     /// Closes the open batch, and returns it if the journal has anything to do.
     pub fn submit(&mut self) -> Option<Batch> {
         let has_work = self.open.sync || !self.open.queues.is_empty();
+        let shares = std::mem::take(&mut self.open_shares);
         if !std::mem::take(&mut self.is_required) && !has_work {
             return None;
         }
@@ -88,14 +92,14 @@ impl Log {
             return None;
         }
         self.outstanding_bytes += self.open_bytes;
-        self.outstanding.push_back(std::mem::take(&mut self.open_bytes));
+        self.outstanding.push_back((std::mem::take(&mut self.open_bytes), shares));
         Some(std::mem::take(&mut self.open))
     }
 
     /// Notes that the oldest batch is complete, and returns the queues that waited for it.
     pub fn commit(&mut self) -> impl Iterator<Item = QueueKey> {
         self.committed += 1;
-        self.outstanding_bytes -= self.outstanding.pop_front().unwrap_or(0);
+        self.outstanding_bytes -= self.outstanding.pop_front().map_or(0, |(bytes, _)| bytes);
         let due = self.sleepers.partition_point(|(position, _)| *position <= self.committed);
         self.sleepers.drain(..due).map(|(_, queue)| queue)
     }

@@ -11,14 +11,15 @@ use crate::machine::Position;
 #[derive(Debug)]
 pub enum Errand {
     Handoff(Handoff),
-    Transfer(Transfer),
+    /// All from one source.
+    Transfers(Vec<Transfer>),
 }
 
 /// Each sender's errands are acted on in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sender {
     Session(SessionId),
-    Queue(QueueKey),
+    Queue(Option<QueueKey>),
 }
 
 pub type Ticket = (Sender, u64);
@@ -43,7 +44,7 @@ impl Errand {
     pub fn sender(&self) -> Sender {
         match self {
             Self::Handoff(handoff) => Sender::Session(handoff.session),
-            Self::Transfer(transfer) => Sender::Queue(transfer.source),
+            Self::Transfers(all) => Sender::Queue(all.first().map(|transfer| transfer.source)),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A shard owns many queues and one journal. It is a state machine: events and the time go in,
 //! and at the end of each turn, effects come out.
 
-mod bulk;
+mod allowance;
 mod inspection;
 mod log;
 mod lookups;
@@ -21,8 +21,7 @@ use std::sync::Arc;
 
 use lebre_store::{Batch, Index, Loaded, Millis, QueueKey, Read, State, Write};
 
-pub use self::bulk::BulkRoom;
-pub(crate) use self::bulk::BulkWait;
+pub(crate) use self::allowance::AllowanceWait;
 use self::log::{Asker, Log};
 use self::lookups::{Errand, Lookups, Sender};
 pub use self::mirror::Footing;
@@ -31,6 +30,7 @@ use self::queues::Queues;
 pub(crate) use self::sessions::Sessions;
 use self::takeover::Takeover;
 use crate::backlog::Backlog;
+use crate::budget::Budget;
 use crate::catalog::Catalog;
 use crate::handoff::{Answer, Notice, Parcel, Report, SessionId, Tenure};
 use crate::limits::Limits;
@@ -61,6 +61,7 @@ struct Services {
     sessions: Sessions,
     log: Log,
     parcels: Vec<Parcel>,
+    copy_budget: Arc<Budget>,
 }
 
 /// The world as a turn sees it. The catalog must be at least as new as any that the sender of an
@@ -88,7 +89,7 @@ pub struct Effects {
 impl Services {
     fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
         let (position, committed) = (self.log.open_position(), self.log.committed());
-        let Self { limits, sessions, parcels, phase, is_disk_short, .. } = self;
+        let Self { limits, sessions, parcels, phase, is_disk_short, copy_budget, log } = self;
         Turn {
             phase: *phase,
             is_disk_short: *is_disk_short,
@@ -100,6 +101,8 @@ impl Services {
             catalog,
             sessions,
             parcels,
+            copy_budget,
+            batch_shares: &mut log.open_shares,
         }
     }
 }
@@ -133,6 +136,7 @@ impl Shard {
             sessions: Sessions::new(limits),
             log,
             parcels: Vec::new(),
+            copy_budget: Budget::new(usize::MAX),
         };
         Self {
             number,
@@ -165,11 +169,11 @@ impl Shard {
             }
             ShardEvent::Handoff(handoff) => {
                 if self.services.sessions.accept(handoff.session, handoff.seq) {
-                    self.receive(Errand::Handoff(handoff), moment);
+                    self.receive_once_read(handoff, moment);
                 }
             }
-            ShardEvent::Parcel(Parcel::Transfer(transfer)) => {
-                self.receive(Errand::Transfer(transfer), moment);
+            ShardEvent::Parcel(Parcel::Transfers(transfers)) => {
+                self.receive(Errand::Transfers(transfers), moment);
             }
             ShardEvent::Parcel(Parcel::Receipt { source, target, next, catalog_index }) => {
                 if let Some(tenant) = self.queues.touch(source) {
@@ -197,6 +201,7 @@ impl Shard {
 
     fn detach(&mut self, session: SessionId, moment: Moment<'_>) {
         self.lookups.forget(Sender::Session(session));
+        self.takeover.unread.remove(&session);
         if let Some(mirror) = &mut self.mirror {
             mirror.forget(session);
         }
@@ -264,9 +269,9 @@ impl Shard {
         self.services.is_disk_short = is_on;
     }
 
-    /// Makes its large deliveries take room from the node's. To be called before its first turn.
-    pub fn share(&mut self, room: Arc<BulkRoom>) {
-        self.services.sessions.share(room);
+    /// Makes its queues' copies take from the node's budget. To be called before its first turn.
+    pub fn set_copy_budget(&mut self, budget: Arc<Budget>) {
+        self.services.copy_budget = budget;
     }
 
     /// When the next turn is due if no event comes first.

@@ -29,8 +29,10 @@ impl Shard {
             }
         };
         match &errand {
-            Errand::Transfer(transfer) => {
-                transfer.chunks.iter().for_each(|it| scan(transfer.target, it));
+            Errand::Transfers(transfers) => {
+                for transfer in transfers {
+                    transfer.chunks.iter().for_each(|chunk| scan(transfer.target, chunk));
+                }
             }
             Errand::Handoff(handoff) => {
                 for request in &handoff.requests {
@@ -58,7 +60,11 @@ impl Shard {
     pub(super) fn act(&mut self, errand: Errand, known: &Known, moment: Moment<'_>) {
         match errand {
             Errand::Handoff(handoff) => self.handoff(handoff, known, moment),
-            Errand::Transfer(transfer) => self.transfer(transfer, known, moment),
+            Errand::Transfers(transfers) => {
+                for transfer in transfers {
+                    self.transfer(transfer, known, moment);
+                }
+            }
         }
     }
 
@@ -81,7 +87,7 @@ impl Shard {
                     }
                 }
                 Request::ShuttingDown => self.services.sessions.note_shutdown(session),
-                Request::Window(bytes) => self.services.sessions.open_window(session, bytes),
+                Request::Window(update) => self.services.sessions.update_window(session, update),
                 Request::Flush { sync } => pending.position = self.services.log.require(sync),
                 Request::Survey(keys) => pending.answer = Some(self.survey(keys)),
             }

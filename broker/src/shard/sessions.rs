@@ -3,14 +3,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use lebre_store::{Millis, QueueKey};
 
-use super::bulk::{Bulk, BulkRoom};
+use super::allowance::{self, Allowance, Standing};
 use crate::epoch::Epoch;
-use crate::handoff::{Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId, Tenure};
+use crate::handoff::{
+    Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId, Tenure, WindowUpdate,
+};
 use crate::limits::Limits;
 use crate::machine::Position;
 
@@ -41,6 +42,7 @@ struct Session {
     done: u64,
     pending: VecDeque<Pending>,
     window_used: usize,
+    allowance: Allowance,
     unacked: u64,
     stalled: VecDeque<(QueueKey, ConsumerId)>,
     queues_by_channel: BTreeMap<ChannelId, BTreeSet<QueueKey>>,
@@ -58,7 +60,16 @@ pub struct Sessions {
     all: HashMap<SessionId, Session>,
     /// Those that may have something to hear, now or once a pending hand-off is done.
     listed: Vec<SessionId>,
-    bulk: Bulk,
+    /// Those that have been asked for an allowance, by when they must answer.
+    asked: BTreeSet<(Millis, SessionId)>,
+    /// Queues whose wait for an answer is over.
+    answered: Vec<QueueKey>,
+}
+
+impl Session {
+    fn allowed_bytes(&self, limits: &Limits) -> usize {
+        self.allowance.bytes.unwrap_or(limits.free_window_bytes).saturating_sub(self.window_used)
+    }
 }
 
 impl Sessions {
@@ -67,32 +78,68 @@ impl Sessions {
             limits,
             all: HashMap::default(),
             listed: Vec::new(),
-            bulk: Bulk::new(BulkRoom::new(usize::MAX)),
+            asked: BTreeSet::new(),
+            answered: Vec::new(),
         }
-    }
-
-    pub fn share(&mut self, room: Arc<BulkRoom>) {
-        self.bulk = Bulk::new(room);
     }
 
     pub fn deadline(&self) -> Option<Millis> {
-        self.bulk.deadline()
+        self.asked.first().map(|(until, _)| *until)
     }
 
-    pub(super) fn has_bulk_room(&self, bytes: usize) -> bool {
-        self.bulk.has_room(bytes)
-    }
-
-    /// Whether messages of this size may go to the session now.
+    /// What is left of the session's allowance.
     #[inline]
-    pub(super) fn admit(&mut self, id: SessionId, bytes: usize) -> bool {
-        bytes <= self.limits.delivery_window_bytes || self.bulk.take(id, bytes)
+    pub(super) fn allowed_bytes(&self, id: SessionId) -> usize {
+        self.all.get(&id).map_or(0, |session| session.allowed_bytes(&self.limits))
     }
 
-    pub fn warn_holders(&mut self, now: Millis) {
-        for id in self.bulk.holders_to_warn(now) {
-            self.notify(id, Notice::Crowded);
+    /// Whether a message of this size may go to the session now. If not, the session is asked for
+    /// more, and `queue` is woken by its answer.
+    #[inline]
+    pub(super) fn admit(
+        &mut self,
+        id: SessionId,
+        queue: QueueKey,
+        bytes: usize,
+        now: Millis,
+    ) -> bool {
+        let Some(session) = self.all.get_mut(&id) else { return false };
+        if bytes <= session.allowed_bytes(&self.limits) {
+            return true;
         }
+        session.allowance.waiting.insert(queue);
+        if session.allowance.standing == Standing::Open {
+            let until = now + allowance::PATIENCE_MS;
+            session.allowance.standing = Standing::Asked { until };
+            self.asked.insert((until, id));
+            self.notify(id, Notice::NeedsAllowance(bytes));
+        }
+        false
+    }
+
+    /// Whether the session takes nothing for now. If so, `queue` is woken when that changes.
+    pub fn is_full(&mut self, id: SessionId, queue: QueueKey) -> bool {
+        let full =
+            self.all.get_mut(&id).filter(|session| session.allowance.standing == Standing::Full);
+        full.map(|session| session.allowance.waiting.insert(queue)).is_some()
+    }
+
+    fn set_standing(&mut self, id: SessionId, standing: Standing) {
+        let Some(Session { allowance, .. }) = self.all.get_mut(&id) else { return };
+        if let Standing::Asked { until } = std::mem::replace(&mut allowance.standing, standing) {
+            self.asked.remove(&(until, id));
+        }
+        self.answered.extend(std::mem::take(&mut allowance.waiting));
+    }
+
+    /// The queues whose sessions have answered, or have taken too long.
+    pub fn take_answered(&mut self, now: Millis) -> Vec<QueueKey> {
+        while self.deadline().is_some_and(|until| until <= now)
+            && let Some((_, id)) = self.asked.pop_first()
+        {
+            self.set_standing(id, Standing::Full);
+        }
+        std::mem::take(&mut self.answered)
     }
 
     fn list(&mut self, id: SessionId) -> Option<&mut Session> {
@@ -146,8 +193,8 @@ impl Sessions {
     }
 
     pub fn remove(&mut self, id: SessionId) {
+        self.set_standing(id, Standing::Full);
         self.all.remove(&id);
-        self.bulk.keep_at_most(id, 0);
     }
 
     pub fn notify(&mut self, id: SessionId, notice: Notice) {
@@ -169,6 +216,11 @@ impl Sessions {
             queues.remove(&queue);
             session.stalled.retain(|(stalled, _)| *stalled != queue);
         }
+    }
+
+    pub fn queues_of(&self, id: SessionId, channel: ChannelId) -> impl Iterator<Item = QueueKey> {
+        let queues = self.all.get(&id).and_then(|session| session.queues_by_channel.get(&channel));
+        queues.into_iter().flatten().copied()
     }
 
     /// Forgets a channel, and returns the queues that it was using.
@@ -194,12 +246,14 @@ impl Sessions {
 
     /// How many messages and bytes the session can take, unless that is none.
     pub fn room(&self, id: SessionId, no_ack: bool) -> Option<(u32, usize)> {
-        let session = self.all.get(&id)?;
+        let session = self.all.get(&id).filter(|own| own.allowance.standing != Standing::Full)?;
         let bytes = self.limits.delivery_window_bytes.saturating_sub(session.window_used);
         let mut count = bytes.div_ceil(Run::MESSAGE_OVERHEAD_BYTES) as u64;
         if !no_ack {
             count = count.min(self.limits.unacked_messages.saturating_sub(session.unacked));
         }
+        // With no allowance left, one message shows how much to ask for.
+        let bytes = bytes.min(session.allowed_bytes(&self.limits).max(1));
         (count > 0).then(|| (u32::try_from(count).unwrap_or(u32::MAX), bytes))
     }
 
@@ -222,11 +276,12 @@ impl Sessions {
         }
     }
 
-    pub fn open_window(&mut self, id: SessionId, bytes: usize) {
+    pub fn update_window(&mut self, id: SessionId, update: WindowUpdate) {
         if let Some(session) = self.all.get_mut(&id) {
-            session.window_used = session.window_used.saturating_sub(bytes);
-            self.bulk.keep_at_most(id, session.window_used);
+            session.window_used = session.window_used.saturating_sub(update.sent);
+            session.allowance.bytes = Some(update.allowance);
         }
+        self.set_standing(id, if update.is_full { Standing::Full } else { Standing::Open });
     }
 
     pub fn stall(&mut self, id: SessionId, queue: QueueKey, consumer: ConsumerId) {
@@ -247,6 +302,7 @@ impl Sessions {
         for id in &self.listed {
             if let Some(session) = self.all.get_mut(id)
                 && !session.stalled.is_empty()
+                && session.allowance.standing != Standing::Full
                 && session.window_used < self.limits.delivery_window_bytes
             {
                 resumable.push((*id, std::mem::take(&mut session.stalled)));

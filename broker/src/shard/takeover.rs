@@ -4,19 +4,23 @@
 //! are held again. Meanwhile nothing is delivered, dropped or confirmed. A node that comes later
 //! makes it gather once more. Until the last node has come or its epoch has ended, no queue is
 //! deleted for want of consumers and no standby consumer is made active.
+//!
+//! Held messages that are on disk are only reserved while it gathers, and are read afterwards. A
+//! hand-off that acts on them waits for that, and holds up no other session.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use lebre_store::{Millis, QueueKey, State};
 
+use super::lookups::Errand;
 use super::mirror::Mirror;
 use super::sessions::Pending;
 use super::{Moment, Shard};
 use crate::attachment::{Attachment, Subscription};
 use crate::epoch::Epoch;
-use crate::handoff::{Answer, News, Notice, QueueRequest, SessionId, Tenure};
+use crate::handoff::{Answer, Handoff, News, Notice, QueueRequest, Request, SessionId, Tenure};
 use crate::limits::Limits;
-use crate::machine::Phase;
+use crate::machine::{Needed, Phase};
 use crate::seams::ShardEvent;
 
 /// How long a node that seems reachable may keep the others waiting.
@@ -29,6 +33,9 @@ pub struct Takeover {
     awaited: BTreeSet<Epoch>,
     pub deadline: Option<Millis>,
     reclaiming: BTreeSet<QueueKey>,
+    /// The queues that may have reserved messages, and the hand-offs that wait for their reads.
+    reading: BTreeSet<QueueKey>,
+    pub unread: BTreeMap<SessionId, VecDeque<Handoff>>,
     questions: Vec<(SessionId, QueueKey, QueueRequest)>,
     pub deferred: Vec<ShardEvent>,
 }
@@ -97,6 +104,7 @@ impl Shard {
                 && let Some(tenant) = self.queues.touch(holding.queue)
             {
                 self.takeover.reclaiming.insert(holding.queue);
+                self.takeover.reading.insert(holding.queue);
                 self.services.phase = Phase::Gathering;
                 tenant.machine.reclaim(session, holding, &mut self.services.turn(moment));
             }
@@ -156,9 +164,51 @@ impl Shard {
         for (session, key, question) in std::mem::take(&mut self.takeover.questions) {
             self.ask_again(session, key, question, moment);
         }
+        for (session, mut waiting) in std::mem::take(&mut self.takeover.unread) {
+            while waiting.front().is_some_and(|handoff| !self.must_read_for(handoff))
+                && let Some(handoff) = waiting.pop_front()
+            {
+                self.receive(Errand::Handoff(handoff), moment);
+            }
+            self.takeover.unread.extend((!waiting.is_empty()).then_some((session, waiting)));
+        }
         for event in std::mem::take(&mut self.takeover.deferred) {
             self.handle(event, moment);
         }
+        self.takeover.reading.retain(|&key| {
+            self.queues.get(key).is_some_and(|tenant| tenant.machine.must_read(&Needed::All))
+        });
+    }
+
+    #[inline]
+    pub(super) fn receive_once_read(&mut self, handoff: Handoff, moment: Moment<'_>) {
+        if self.takeover.unread.contains_key(&handoff.session) || self.must_read_for(&handoff) {
+            self.takeover.unread.entry(handoff.session).or_default().push_back(handoff);
+        } else {
+            self.receive(Errand::Handoff(handoff), moment);
+        }
+    }
+
+    fn must_read_for(&mut self, handoff: &Handoff) -> bool {
+        let Self { takeover, queues, services, .. } = self;
+        let mut must_read = |key, needed| {
+            takeover.reading.contains(&key)
+                && queues.touch(key).is_some_and(|tenant| tenant.machine.must_read(&needed))
+        };
+        !takeover.reading.is_empty()
+            && handoff.requests.iter().any(|request| match request {
+                Request::Queue(key, QueueRequest::Settle(settlement)) => {
+                    must_read(*key, Needed::Messages(settlement.messages.clone()))
+                }
+                Request::Queue(key, QueueRequest::Purge | QueueRequest::Delete { .. }) => {
+                    must_read(*key, Needed::All)
+                }
+                Request::Release(channel) => services
+                    .sessions
+                    .queues_of(handoff.session, *channel)
+                    .any(|key| must_read(key, Needed::HeldBy((handoff.session, *channel)))),
+                _ => false,
+            })
     }
 
     fn ask_again(

@@ -15,6 +15,9 @@ impl Shard {
             self.take_over(moment);
         }
         self.queues.touch_due(moment.now);
+        for key in self.services.sessions.take_answered(moment.now) {
+            self.queues.touch(key);
+        }
         self.resume_stalled(moment);
         let turn = &mut self.services.turn(moment);
         self.queues.for_each_touched(|_, tenant| tenant.machine.dispatch(turn));
@@ -128,7 +131,6 @@ impl Shard {
                 None => sessions.return_credit(session, bytes),
             }
         }
-        sessions.warn_holders(moment.now);
         sessions.report(self.number, self.tenure, &mut effects.reports);
     }
 }

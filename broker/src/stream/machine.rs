@@ -156,7 +156,6 @@ impl Machine for Stream {
         );
         let readable = self.readable();
         for (&key, reader) in &mut self.readers {
-            reader.bulk_wait.collect(turn.now, work);
             let query = reader.start_read(&readable, appetite.max_bytes);
             work.reads.extend(query.map(|query| (Purpose::Reader(key), query)));
         }

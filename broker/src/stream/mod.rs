@@ -115,6 +115,10 @@ impl Stream {
             }
             builder.push(&message);
         }
+        // Other queues may share the chunk, and it is then stored once for all.
+        if builder.count() == arrival.chunk.count() {
+            return Some(arrival.chunk.clone());
+        }
         (builder.count() > 0).then(|| builder.finish())
     }
 

@@ -14,7 +14,7 @@ use crate::handoff::{
 };
 use crate::machine::ConsumerKey;
 use crate::message;
-use crate::shard::{BulkWait, Sessions};
+use crate::shard::{AllowanceWait, Sessions};
 
 const FILTER_HEADER: &str = "x-stream-filter-value";
 
@@ -50,7 +50,7 @@ pub struct Reader {
     /// The first offset that it asked to have again. Its cursor stays there.
     pub first_returned: Option<Seq>,
     pub is_stalled: bool,
-    pub bulk_wait: BulkWait,
+    allowance_wait: AllowanceWait,
     pub is_cancelled: bool,
 }
 
@@ -86,7 +86,7 @@ impl Reader {
             unacked_count: 0,
             first_returned: None,
             is_stalled: false,
-            bulk_wait: BulkWait::default(),
+            allowance_wait: AllowanceWait::default(),
             is_cancelled: false,
         }
     }
@@ -142,10 +142,10 @@ impl Reader {
         sessions: &mut Sessions,
         now: Millis,
     ) {
-        if self.bulk_wait.goes_on(sessions, now) {
-            return;
-        }
         while !self.is_stalled && !self.is_cancelled && self.unacked_count < self.prefetch {
+            if self.allowance_wait.must_wait(sessions, (session, queue), now) {
+                return;
+            }
             let Place::At(next) = &mut self.place else { return };
             *next = readable.start.max(*next);
             while self.buffer.front().is_some_and(|cached| cached.end() <= *next) {
@@ -170,16 +170,17 @@ impl Reader {
             let max_count =
                 window.min(u32::try_from(self.prefetch - self.unacked_count).unwrap_or(u32::MAX));
             let from = u32::try_from(*next - cached.first).unwrap_or(u32::MAX);
-            let wanted =
+            let mut wanted =
                 cached.index.fit(self.options.next_wanted(cached, from, max_count), max_bytes);
+            if !wanted.is_empty() {
+                let offered = cached.chunk.part(&cached.index, wanted.clone());
+                match self.allowance_wait.admit(sessions, (session, queue), &offered, now) {
+                    0 => return,
+                    count => wanted.end = wanted.start + count,
+                }
+            }
             let (first, end) = (cached.first + Seq::from(wanted.start), wanted.end);
             let messages = (!wanted.is_empty()).then(|| cached.chunk.part(&cached.index, wanted));
-            if messages
-                .as_ref()
-                .is_some_and(|it| !self.bulk_wait.admit(sessions, session, it.size(), now))
-            {
-                return;
-            }
             *next = cached.first + Seq::from(end);
             self.boundary = Some(cached.end());
             if let Some(messages) = messages {

@@ -25,6 +25,7 @@ const LIMITS: Limits = Limits {
     uncommitted_bytes: 20 * KIB,
     publish_credit_bytes: 4 * KIB,
     delivery_window_bytes: 4 * KIB,
+    free_window_bytes: KIB,
     unacked_messages: 50,
     queue_memory_bytes: 8 * KIB,
     shard_memory_bytes: 32 * KIB,

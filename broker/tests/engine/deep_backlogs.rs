@@ -12,6 +12,7 @@ const LIMITS: Limits = Limits {
     uncommitted_bytes: 1024,
     publish_credit_bytes: 4096,
     delivery_window_bytes: 4096,
+    free_window_bytes: 1024,
     unacked_messages: 100,
     queue_memory_bytes: 1024,
     shard_memory_bytes: 2048,

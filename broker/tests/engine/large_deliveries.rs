@@ -31,8 +31,10 @@ fn ids(sim: &mut Sim, client: usize) -> Vec<u64> {
 #[test]
 fn a_large_message_waits_for_room_and_its_queue_keeps_its_limit() {
     for_each_seed(4, |seed| {
-        let mut sim = Sim::new(seed, Limits { delivery_window_bytes: 1024, ..Limits::default() });
-        sim.limit_bulk_room(10_000);
+        let limits =
+            Limits { delivery_window_bytes: 1024, free_window_bytes: 256, ..Limits::default() };
+        let mut sim = Sim::new(seed, limits);
+        sim.venue.delivery_budget.resize(10_000);
         let [publisher, deaf, honest] = [(); 3].map(|()| sim.connect());
         sim.declare(publisher, "first", Kind::Durable, 0);
         declare(&mut sim, publisher, "second", &TableBuilder::default().integer("x-max-length", 2));

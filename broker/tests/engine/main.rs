@@ -5,6 +5,7 @@
 //! cases each test runs.
 
 mod back_pressure;
+mod copies;
 mod crashes;
 mod dead_letter_chains;
 mod dead_letter_ends;

@@ -49,6 +49,8 @@ pub struct Consumers {
     /// Those that may have room, by priority and in turn. One that has none leaves when its turn
     /// comes.
     rotations: BTreeMap<Reverse<i64>, VecDeque<ConsumerKey>>,
+    /// How many have gone since the rotations were last cleared of those who have.
+    departures: usize,
     with_grant: BTreeSet<ConsumerKey>,
     /// Those whose channel has not yet said whether it has credit, by priority.
     awaiting_grant: BTreeSet<(Reverse<i64>, ConsumerKey)>,
@@ -165,7 +167,7 @@ impl Consumers {
         self.all.insert(key, consumer);
         self.change(key, Place::Full, |_| ());
         if let Some(single) = &mut self.single {
-            single.standby.push(key);
+            single.add(key, options.priority);
             self.elect();
         }
         true
@@ -178,22 +180,25 @@ impl Consumers {
         for (key, consumer) in self.all.extract_if(first..=last, |_, _| true) {
             self.lookahead -= consumer.lookahead();
             self.with_grant.remove(&key);
+            self.departures += 1;
+            if let Some(single) = &mut self.single {
+                single.remove(key);
+            }
             self.awaiting_grant.remove(&(Reverse(consumer.priority), key));
         }
         if self.all.len() == before {
             return were_leaving;
         }
         self.has_exclusive = false;
-        let stays = |key: &ConsumerKey| !(first..=last).contains(key);
-        self.rotations.retain(|_, rotation| {
-            rotation.retain(stays);
-            !rotation.is_empty()
-        });
-        if let Some(single) = &mut self.single {
-            single.standby.retain(stays);
-            single.active = single.active.filter(stays);
-            self.elect();
+        // Searching the rotations at each departure would make many departures quadratic.
+        if self.departures > self.all.len() / 2 {
+            self.departures = 0;
+            self.rotations.retain(|_, rotation| {
+                rotation.retain(|key| self.all.contains_key(key));
+                !rotation.is_empty()
+            });
         }
+        self.elect();
         true
     }
 
@@ -282,7 +287,13 @@ impl Consumers {
             }
             let rotation = level.get_mut();
             let key @ (session, id) = *rotation.front()?;
-            let consumer = self.all.get_mut(&key)?;
+            let Some(consumer) = self.all.get_mut(&key) else {
+                rotation.pop_front();
+                if rotation.is_empty() {
+                    level.remove();
+                }
+                continue;
+            };
             let no_ack = consumer.no_ack;
             consumer.place = Place::Full;
             if consumer.prefetch_room() > 0

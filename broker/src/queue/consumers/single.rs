@@ -1,6 +1,7 @@
 //! Single active consumer.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::{Consumers, Place};
 use crate::catalog::settings::SingleActive;
@@ -8,11 +9,16 @@ use crate::handoff::{News, Notice};
 use crate::machine::ConsumerKey;
 use crate::shard::Sessions;
 
+/// The order in which standby consumers become active: by priority, and then as they came.
+type Rank = (Reverse<i64>, u64);
+
 #[derive(Debug)]
 pub struct Single {
     pub rule: SingleActive,
-    /// In order of arrival.
-    pub standby: Vec<ConsumerKey>,
+    standby: BTreeMap<Rank, ConsumerKey>,
+    /// Of every consumer. The active one gets a new place in line when it is outranked.
+    ranks: BTreeMap<ConsumerKey, Rank>,
+    arrivals: u64,
     pub active: Option<ConsumerKey>,
     /// It gets nothing more, and hands over when it has acked all.
     pub is_outranked: bool,
@@ -24,8 +30,46 @@ pub struct Single {
 
 impl Single {
     pub fn new(rule: SingleActive) -> Self {
-        let (standby, active, announced) = Default::default();
-        Self { rule, standby, active, is_outranked: false, announced, is_suspended: false }
+        Self {
+            rule,
+            standby: BTreeMap::new(),
+            ranks: BTreeMap::new(),
+            arrivals: 0,
+            active: None,
+            is_outranked: false,
+            announced: Vec::new(),
+            is_suspended: false,
+        }
+    }
+
+    pub fn add(&mut self, key: ConsumerKey, priority: i64) {
+        let priority = match self.rule {
+            SingleActive::FirstCome => 0,
+            SingleActive::ByPriority => priority,
+        };
+        self.arrivals += 1;
+        self.ranks.insert(key, (Reverse(priority), self.arrivals));
+        self.standby.insert((Reverse(priority), self.arrivals), key);
+    }
+
+    pub fn remove(&mut self, key: ConsumerKey) {
+        if let Some(rank) = self.ranks.remove(&key) {
+            self.standby.remove(&rank);
+        }
+        self.active.take_if(|active| *active == key);
+    }
+
+    fn priority(&self, key: ConsumerKey) -> i64 {
+        self.ranks.get(&key).map_or(0, |(Reverse(priority), _)| *priority)
+    }
+
+    fn activate(&mut self, key: ConsumerKey) {
+        if let Some(rank) = self.ranks.get(&key) {
+            self.standby.remove(rank);
+        }
+        if let Some(former) = self.active.replace(key) {
+            self.add(former, self.priority(former));
+        }
     }
 
     pub fn lets_take(&self, key: ConsumerKey) -> bool {
@@ -36,8 +80,7 @@ impl Single {
     pub fn reinstate(&mut self, key: ConsumerKey, has_unacked: bool) {
         self.announced.push(key);
         if self.active != Some(key) && (self.active.is_none() || has_unacked) {
-            self.standby.retain(|other| *other != key);
-            self.standby.extend(self.active.replace(key));
+            self.activate(key);
         }
     }
 }
@@ -66,23 +109,48 @@ impl Consumers {
 
     pub(super) fn elect(&mut self) {
         let Some(single) = self.single.as_mut().filter(|it| !it.is_suspended) else { return };
-        let rank = |key: &ConsumerKey| match single.rule {
-            SingleActive::FirstCome => 0,
-            SingleActive::ByPriority => self.all.get(key).map_or(0, |it| it.priority),
-        };
-        let best =
-            single.standby.iter().copied().enumerate().min_by_key(|(_, key)| Reverse(rank(key)));
-        let challenger =
-            best.filter(|(_, best)| single.active.is_none_or(|it| rank(best) > rank(&it)));
+        let challenger = single.standby.values().next().copied().filter(|&best| {
+            single.active.is_none_or(|active| single.priority(best) > single.priority(active))
+        });
         let is_busy =
             single.active.and_then(|key| self.all.get(&key)).is_some_and(|it| it.unacked > 0);
         single.is_outranked = challenger.is_some() && is_busy;
-        if let Some((index, key)) = challenger.filter(|_| !is_busy) {
-            single.standby.remove(index);
-            single.standby.extend(single.active.replace(key));
+        if let Some(key) = challenger.filter(|_| !is_busy) {
+            single.activate(key);
         }
         if let Some(active) = single.active {
             self.change(active, Place::Full, |_| ());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::handoff::{ChannelId, ConsumerId, ConsumerOptions, SessionId};
+
+    /// There are so many that a search of the standbys at each step would never end.
+    #[test]
+    fn standbys_take_over_by_priority_and_then_as_they_came() {
+        const COUNT: u64 = 200_000;
+        let channel = ChannelId { number: 1, generation: 0 };
+        let key = |serial| (SessionId(COUNT - serial), ConsumerId { channel, serial });
+        let mut consumers = Consumers::new(Some(SingleActive::ByPriority));
+        for serial in 0..COUNT {
+            let options = ConsumerOptions {
+                no_ack: false,
+                exclusive: false,
+                prefetch: 0,
+                metered: false,
+                priority: (serial % 2 == 0).into(),
+                stream: None,
+            };
+            assert!(consumers.add(key(serial), &options));
+        }
+        for serial in (0..COUNT).step_by(2).chain((1..COUNT).step_by(2)) {
+            assert_eq!(consumers.active(), Some(key(serial)));
+            assert!(consumers.remove(key(serial), key(serial)));
+        }
+        assert!(consumers.active().is_none() && consumers.rotations.is_empty());
     }
 }

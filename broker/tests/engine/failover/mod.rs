@@ -8,6 +8,7 @@ mod lifetimes;
 mod lost_shards;
 mod publishes;
 mod sabotage;
+mod unacked;
 
 use rand::Rng;
 

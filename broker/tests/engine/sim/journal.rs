@@ -20,6 +20,7 @@ use super::mailbox::Mailbox;
 pub struct MemoryJournal {
     /// Nothing is written or completed meanwhile.
     pub is_stalled: bool,
+    pub reads_are_stalled: bool,
     /// It completes batches without the sync that they ask for.
     pub lies: bool,
     submitted: Mailbox<(Batch, Reply<()>)>,
@@ -99,7 +100,7 @@ impl MemoryJournal {
     }
 
     pub fn can_read(&self) -> bool {
-        self.reads.has_mail()
+        !self.reads_are_stalled && self.reads.has_mail()
     }
 
     pub fn serve_read(&mut self, rng: &mut StdRng) {

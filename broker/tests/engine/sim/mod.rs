@@ -18,9 +18,11 @@ mod stored_queue;
 mod tethers;
 mod wire;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lebre_broker::catalog::Catalog;
+use lebre_broker::connection::Venue;
 use lebre_broker::handoff::{Report, SHARDS, SessionId};
 use lebre_broker::seams::{Reach, ShardEvent};
 use lebre_broker::shard::{Moment, Shard};
@@ -58,6 +60,8 @@ pub struct Sim {
     epoch: Instant,
     pub time_per_step: Duration,
     pub journal: MemoryJournal,
+    /// With the budgets, which all the nodes of a cluster share here.
+    pub venue: Arc<Venue>,
     /// Indexed by session.
     pub peers: Vec<Peer>,
     /// Its reports wait meanwhile.
@@ -99,6 +103,7 @@ impl Sim {
         let limits = Limits {
             publish_credit_bytes: limit(256, 6),
             delivery_window_bytes: limit(128, 6),
+            free_window_bytes: limit(16, 9),
             unacked_messages: limit(2, 5) as u64,
             queue_memory_bytes: limit(256, 6),
             shard_memory_bytes: limit(128, 8),
@@ -119,9 +124,12 @@ impl Sim {
     fn boot(mut rng: StdRng, limits: Limits, epoch: Instant, now: Instant, image: &Image) -> Self {
         let catalog = Catalog::restore(image.records()).unwrap();
         let moment = Moment { catalog: &catalog, now: millis(epoch, now) };
+        let venue = Venue::new(Options { limits, ..Options::default() });
         let open = |number| {
             let states = image.states().filter(|(key, _)| key.shard == number);
-            ShardHost::new(Shard::open(number, limits, states, moment), 0)
+            let mut shard = Shard::open(number, limits, states, moment);
+            shard.set_copy_budget(venue.copy_budget.clone());
+            ShardHost::new(shard, 0)
         };
         let shards = (0..SHARDS).map(open).collect();
         let mut reach = WireReach::default();
@@ -133,6 +141,7 @@ impl Sim {
             now,
             epoch,
             journal: MemoryJournal::holding(image.clone()),
+            venue,
             peers: Vec::new(),
             stalled_link: None,
             parcels_are_stalled: false,
@@ -160,7 +169,11 @@ impl Sim {
     }
 
     fn accept_on(&mut self, epoch: Epoch) -> usize {
-        self.peers.push(Peer::new(epoch.session(self.peers.len() as u64), self.limits, self.now));
+        self.peers.push(Peer::new(
+            epoch.session(self.peers.len() as u64),
+            self.venue.clone(),
+            self.now,
+        ));
         self.peers.len() - 1
     }
 
@@ -179,11 +192,6 @@ impl Sim {
 
     pub fn sleeping_queues(&self) -> usize {
         self.shards.iter().map(|host| format!("{:?}", host.shard).matches("Sleeper").count()).sum()
-    }
-
-    pub fn limit_bulk_room(&mut self, bytes: usize) {
-        let room = lebre_broker::shard::BulkRoom::new(bytes);
-        self.shards.iter_mut().for_each(|host| host.shard.share(room.clone()));
     }
 
     pub fn rest_backlogs(&mut self, millis: Millis) {

@@ -1,6 +1,7 @@
 //! One connection, its socket, and the client's end of that socket.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Buf;
@@ -8,7 +9,7 @@ use lebre_broker::catalog::{Catalog, Outcome};
 use lebre_broker::connection::{Connection, Venue};
 use lebre_broker::handoff::{Report, SessionId};
 use lebre_broker::seams::{Committer, Reach};
-use lebre_broker::{Epoch, Fault, Limits, Options, status};
+use lebre_broker::{Epoch, Fault, status};
 use lebre_codec::Method;
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -50,10 +51,9 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(session: SessionId, limits: Limits, now: Instant) -> Self {
+    pub fn new(session: SessionId, venue: Arc<Venue>, now: Instant) -> Self {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 5672));
         let peer = status::Peer { remote: address, local: address, tls: None };
-        let venue = Venue::new(Options { limits, ..Options::default() });
         Self {
             reading: Reading::Parses,
             sent: Vec::new(),

@@ -182,8 +182,10 @@ impl Sim {
         match (leaders.filter_map(|it| it.host.as_ref()).choose(&mut self.rng), parcel) {
             (Some(host), parcel) => host.tell(ShardEvent::Parcel(parcel)),
             // As a shard answers for a queue that has been deleted.
-            (None, Parcel::Transfer(it)) if !it.insists && catalog.home_of(shard).is_none() => {
-                self.reach.forward(it.receipt());
+            (None, Parcel::Transfers(all)) if catalog.home_of(shard).is_none() => {
+                for transfer in all.iter().filter(|transfer| !transfer.insists) {
+                    self.reach.forward(transfer.receipt());
+                }
             }
             _ => {}
         }

@@ -1,0 +1,84 @@
+//! The copies that queues make of messages take from a budget of the node.
+
+use std::time::Duration;
+
+use lebre_broker::Limits;
+use lebre_codec::TableBuilder;
+
+use crate::requests::{self, Kind};
+use crate::seeds::for_each_seed;
+use crate::sim::{Message, Sim};
+
+const QUEUES: usize = 20;
+const BODY_BYTES: usize = 70_000;
+const BUDGET_BYTES: usize = 3 * BODY_BYTES;
+const A_WHILE: Duration = Duration::from_secs(20);
+
+fn publish(sim: &mut Sim, client: usize, queue: Option<&str>, id: u64) {
+    sim.peers[client].publish(1, queue, Message { id, size: BODY_BYTES, persistent: true });
+}
+
+fn ids(sim: &mut Sim, queue: &str) -> Vec<u64> {
+    sim.drain(queue).iter().map(|delivery| delivery.message.id).collect()
+}
+
+fn dead_letters_to(queue: &str) -> TableBuilder {
+    TableBuilder::default()
+        .string("x-dead-letter-exchange", "")
+        .string("x-dead-letter-routing-key", queue)
+}
+
+#[test]
+fn queues_that_expire_a_message_together_copy_it_a_few_at_a_time() {
+    for_each_seed(3, |seed| {
+        let mut sim = Sim::new(seed, Limits::default());
+        sim.venue.copy_budget.resize(BUDGET_BYTES);
+        let client = sim.connect();
+        sim.declare(client, "dead", Kind::Durable, 0);
+        for name in (0..QUEUES).map(|number| format!("q{number}")) {
+            let arguments = dead_letters_to("dead").integer("x-message-ttl", 60_000);
+            sim.declare_with(client, &name, Kind::Durable, 0, arguments);
+            sim.call_ok(client, 1, requests::bind_to_fanout(&name));
+        }
+        publish(&mut sim, client, None, 7);
+        sim.settle();
+        sim.journal.is_stalled = true;
+        sim.wait(Duration::from_secs(61));
+        let waiting = sim.journal.waiting_bytes();
+        assert!((BODY_BYTES..=BUDGET_BYTES + BODY_BYTES).contains(&waiting), "{waiting}");
+        sim.journal.is_stalled = false;
+        sim.wait(A_WHILE);
+        assert_eq!(ids(&mut sim, "dead"), [7; QUEUES]);
+    });
+}
+
+#[test]
+fn a_letter_whose_target_is_full_leaves_the_budget_to_others() {
+    for_each_seed(3, |seed| {
+        let mut sim = Sim::new(seed, Limits::default());
+        sim.venue.copy_budget.resize(1);
+        let client = sim.connect();
+        let one = TableBuilder::default().integer("x-max-length", 1);
+        sim.declare_with(
+            client,
+            "full",
+            Kind::Durable,
+            0,
+            one.string("x-overflow", "reject-publish"),
+        );
+        sim.declare(client, "open", Kind::Durable, 0);
+        for target in ["full", "open"] {
+            let arguments = dead_letters_to(target)
+                .integer("x-max-length", 0)
+                .string("x-dead-letter-strategy", "at-least-once");
+            let source = format!("to-{target}");
+            sim.declare_with(client, &source, Kind::Durable, 1, arguments);
+            (0..2).for_each(|id| publish(&mut sim, client, Some(&source), id));
+            sim.wait(A_WHILE);
+        }
+        assert_eq!(ids(&mut sim, "open"), [0, 1]);
+        sim.call_ok(client, 1, requests::consume("full", "c", true));
+        sim.wait(A_WHILE);
+        assert!(sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).eq([0, 1]));
+    });
+}
