@@ -1,0 +1,110 @@
+//! Clients that read too little.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use lebre_conformance::raw::Raw;
+use lebre_conformance::raw::method::{consume, get, publish_mandatory};
+use lebre_conformance::{Session, pause, queue, wait_until};
+use serde_json::json;
+
+use super::site::{SetOnDrop, Site, in_parallel};
+use super::{KIB, LARGE, MIB};
+
+on_one_node_and_three!(
+    workers_of_many_queues_stop_reading,
+    workers_of_many_queues_read_slowly,
+    clients_stop_reading_large_messages_and_lose_nothing,
+    publishers_never_read_their_returns,
+    a_consumer_never_acks,
+);
+
+fn subscriber(site: &Site<'_>, queues: &[String]) -> Raw {
+    let mut raw = site.connect();
+    for name in queues {
+        raw.call(consume(name, name));
+    }
+    raw
+}
+
+/// A client beside the abusers gets messages as large as theirs, one after another.
+fn assert_served(site: &Site<'_>, body_bytes: usize) {
+    let mut session = Session::new(site.connect());
+    session.call(queue("honest").durable());
+    session.consume("honest", "tag", 10, []);
+    for _ in 0..3 {
+        site.flood(("", "honest"), 1, body_bytes);
+        assert_eq!(session.delivery().body.len(), body_bytes);
+    }
+}
+
+/// Eighty workers, each on sixteen queues that are offered more than all their windows hold.
+fn workers(site: &Site<'_>) -> Vec<Raw> {
+    let queues = site.declare_many(16, &json!({}));
+    let workers = (0..80).map(|_| subscriber(site, &queues)).collect();
+    site.flood(("amq.fanout", ""), 240, 200 * KIB);
+    workers
+}
+
+fn workers_of_many_queues_stop_reading(site: &Site<'_>) -> Vec<Raw> {
+    let workers = workers(site);
+    assert_served(site, 200 * KIB);
+    assert_served(site, 2 * MIB);
+    workers
+}
+
+fn workers_of_many_queues_read_slowly(site: &Site<'_>) {
+    let (mut workers, is_over) = (workers(site), AtomicBool::new(false));
+    thread::scope(|scope| {
+        let _end = SetOnDrop(&is_over);
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                // Each reads 50 kB a second, and none may be dropped for that.
+                for worker in &mut workers {
+                    worker.read(5000).unwrap();
+                }
+                pause(100);
+            }
+        });
+        site.flood(("amq.fanout", ""), 60, 200 * KIB);
+        assert_served(site, 200 * KIB);
+        assert_served(site, 2 * MIB);
+    });
+}
+
+fn clients_stop_reading_large_messages_and_lose_nothing(site: &Site<'_>) {
+    let mut stalled: Vec<_> = (0..20).map(|_| subscriber(site, &["q".into()])).collect();
+    site.flood(("", "q"), 20, LARGE);
+    let mut owner = Session::new(site.connect());
+    owner.expect_ready("q", 0);
+    owner.call(queue("other").durable());
+    site.flood(("", "other"), 4, LARGE);
+    let mut getter = site.connect();
+    getter.write(&get("other").encode().repeat(4));
+    assert_served(site, LARGE);
+
+    // Each has one message, which has waited on disk.
+    for raw in &mut stalled {
+        assert!(raw.receive().content.body == vec![7; LARGE], "a body was altered");
+    }
+    (0..4).for_each(|_| drop(getter.receive().get_ok()));
+}
+
+fn publishers_never_read_their_returns(site: &Site<'_>) -> Vec<Raw> {
+    let message = publish_mandatory("", "nowhere").body(vec![7; 100 * KIB]).encode();
+    let publishers = in_parallel(50, || {
+        let mut raw = site.connect();
+        (0..150).for_each(|_| raw.write(&message));
+        raw
+    });
+    let returned = || site.http().read("overview")["message_stats"]["return_unroutable"].clone();
+    wait_until("all are returned", || returned() == 50 * 150);
+    publishers
+}
+
+fn a_consumer_never_acks(site: &Site<'_>) -> Raw {
+    site.flood(("", "q"), 6400, 64 * KIB);
+    let mut hoarder = subscriber(site, &["q".into()]);
+    (0..6400).for_each(|_| drop(hoarder.receive()));
+    hoarder
+}

@@ -1,0 +1,99 @@
+//! One message that becomes many.
+
+use lebre_conformance::raw::method::{bind, get_no_ack, publish};
+use lebre_conformance::{Session, queue, wait_until};
+use serde_json::{Value, json};
+
+use super::site::{PERSISTENT, Site};
+use super::{KIB, LARGE, MIB};
+
+on_one_node_and_three!(
+    messages_to_a_thousand_durable_queues,
+    messages_to_a_thousand_transient_queues,
+    dead_letters_to_a_thousand_queues,
+    a_message_expires_in_many_queues,
+    many_full_queues_refuse_a_message,
+);
+
+fn await_ready(site: &Site<'_>, count: usize) {
+    let ready = || site.http().read("overview")["queue_totals"]["messages_ready"].clone();
+    wait_until(&format!("{count} messages are ready"), || ready() == count);
+}
+
+#[track_caller]
+fn assert_holds(site: &Site<'_>, name: &str, sizes: &[usize]) {
+    let mut raw = site.connect_to_last();
+    for size in sizes {
+        assert!(raw.call(get_no_ack(name)).content.body == vec![7; *size], "a body was altered");
+    }
+}
+
+/// Each shard stores the bodies once, and in a cluster logs them once more.
+#[track_caller]
+fn assert_stored_once_a_shard(site: &Site<'_>, body_bytes: usize) {
+    let (used, most) = (site.disk_bytes(), 16 * 3 * body_bytes + 100 * MIB);
+    assert!(used < most, "a node takes {} MiB of disk", used / MIB);
+}
+
+fn messages_to_a_thousand_durable_queues(site: &Site<'_>) {
+    site.declare_many(1000, &json!({}));
+    site.flood(("amq.fanout", ""), 1, 4 * MIB);
+    assert_stored_once_a_shard(site, 4 * MIB);
+    site.flood(("amq.fanout", ""), 1, LARGE);
+    site.flood(("amq.fanout", ""), 20, KIB);
+    await_ready(site, 22_000);
+    for name in ["q0", "q500", "q999"] {
+        assert_holds(site, name, &[4 * MIB, LARGE, KIB]);
+    }
+}
+
+fn messages_to_a_thousand_transient_queues(site: &Site<'_>) {
+    let mut raw = site.connect();
+    for name in (0..1000).map(|number| format!("q{number}")) {
+        raw.call(queue(&name));
+        raw.call(bind(&name, "amq.fanout", ""));
+    }
+    site.flood(("amq.fanout", ""), 1, 4 * MIB);
+    site.flood(("amq.fanout", ""), 100, KIB);
+    assert_stored_once_a_shard(site, 4 * MIB);
+    assert_holds(site, "q0", &[4 * MIB, KIB]);
+    site.drain("q999", 101);
+}
+
+fn dead_letters_to_a_thousand_queues(site: &Site<'_>) {
+    site.declare_many(1000, &json!({}));
+    let source = queue("source").durable().number("x-message-ttl", 0);
+    site.connect().call(source.text("x-dead-letter-exchange", "amq.fanout"));
+    for (count, size) in [(1000, 4 * MIB), (2000, LARGE)] {
+        site.flood(("", "source"), 1, size);
+        await_ready(site, count);
+    }
+    assert_stored_once_a_shard(site, 4 * MIB + LARGE);
+    assert_holds(site, "q999", &[4 * MIB, LARGE]);
+}
+
+/// Each queue adds its own name to the letter, so these are real copies: 600 MiB of them.
+fn dead_letter_in_many_queues(site: &Site<'_>, mut arguments: Value) {
+    arguments["x-dead-letter-exchange"] = "".into();
+    arguments["x-dead-letter-routing-key"] = "q".into();
+    site.declare_many(300, &arguments);
+    let mut publisher = site.connect();
+    publisher.send(publish("amq.fanout", "").content(&PERSISTENT, vec![7; 2 * MIB]));
+    let mut owner = Session::new(site.connect());
+    for step in 1..=10 {
+        wait_until("more letters arrive", || owner.ready("q") >= 30 * step);
+    }
+    assert_holds(site, "q", &[2 * MIB]);
+    assert_eq!(owner.ready("q"), 299);
+}
+
+fn a_message_expires_in_many_queues(site: &Site<'_>) {
+    dead_letter_in_many_queues(site, json!({"x-message-ttl": 500}));
+}
+
+fn many_full_queues_refuse_a_message(site: &Site<'_>) {
+    dead_letter_in_many_queues(
+        site,
+        json!({"x-max-length": 0, "x-overflow": "reject-publish-dlx"}),
+    );
+}

@@ -1,0 +1,71 @@
+//! Clients that send too much.
+
+use lebre_conformance::raw::method::{TX_COMMIT, TX_COMMIT_OK, TX_SELECT, bind, delete, publish};
+use lebre_conformance::raw::{Raw, Request, wire};
+use lebre_conformance::{queue, wait_until};
+
+use super::site::{Site, in_parallel};
+use super::{KIB, LARGE};
+
+on_one_node_and_three!(
+    publishers_with_no_consumer,
+    many_publishers_of_large_messages,
+    huge_transactions_are_refused_and_small_ones_go_on,
+    half_sent_messages_make_way,
+    a_storm_of_connections_and_declares,
+);
+
+fn publishers_with_no_consumer(site: &Site<'_>) {
+    in_parallel(50, || site.flood(("", "q"), 128, 64 * KIB));
+    site.drain("q", 50 * 128);
+}
+
+fn many_publishers_of_large_messages(site: &Site<'_>) {
+    in_parallel(24, || site.flood(("", "q"), 1, LARGE));
+    site.drain("q", 24);
+}
+
+fn huge_transactions_are_refused_and_small_ones_go_on(site: &Site<'_>) {
+    let transact = |count, body_bytes| {
+        let mut raw = site.connect();
+        raw.call(Request::new(TX_SELECT));
+        let message = publish("", "q").body(vec![7; body_bytes]).encode();
+        (0..count).for_each(|_| raw.write(&message));
+        raw
+    };
+    let mut open = transact(500, 64 * KIB);
+    open.assert_quiet();
+    for close in in_parallel(4, || transact(1600, 64 * KIB).receive_close()) {
+        assert!(close.code == 406 && close.text.contains("exceed this node's"), "{close:?}");
+    }
+    for mut raw in [transact(3, KIB), open] {
+        assert_eq!(raw.call(Request::new(TX_COMMIT)).id, TX_COMMIT_OK);
+    }
+    site.drain("q", 503);
+}
+
+fn half_sent_messages_make_way(site: &Site<'_>) -> Vec<Raw> {
+    let whole = publish("", "q").body(vec![7; LARGE]).encode();
+    let stalled = in_parallel(18, || {
+        let mut raw = site.connect();
+        raw.write(&whole[..whole.len() - wire::frame(3, 1, b"x").len()]);
+        raw
+    });
+    site.flood(("", "q"), 1, 100_000);
+    site.flood(("", "q"), 1, LARGE);
+    site.drain("q", 2);
+    stalled
+}
+
+fn a_storm_of_connections_and_declares(site: &Site<'_>) {
+    in_parallel(8, || {
+        for _ in 0..250 {
+            let mut raw = site.connect();
+            let [kept, gone] = [(); 2].map(|()| raw.call(queue("").exclusive()).declare_ok().queue);
+            raw.call(bind(kept.as_str(), "amq.topic", "a.#"));
+            raw.call(delete(gone.as_str()));
+        }
+    });
+    let queues = || site.http().read("overview")["object_totals"]["queues"].clone();
+    wait_until("all is gone", || queues() == site.lasting_queues());
+}
