@@ -4,6 +4,7 @@
 // Taking the place of the C library's functions needs their names and pointers.
 #![allow(unsafe_code)]
 
+mod errno;
 #[path = "../src/disk/shadow.rs"]
 mod shadow;
 
@@ -17,25 +18,14 @@ use std::{env, slice, thread};
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
+use self::errno::or_errno;
 use self::shadow::Shadow;
 
 static SHADOW: LazyLock<Option<Mutex<Shadow>>> =
     LazyLock::new(|| env::var_os("DISK_SHADOW").map(|it| Shadow::new(it.into()).into()));
 
-unsafe extern "C" {
-    fn __errno_location() -> *mut c_int;
-}
-
 fn is_on(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|switch| Path::new(&switch).exists())
-}
-
-fn or_errno<T: From<i8>>(result: Result<T>) -> T {
-    result.unwrap_or_else(|error| {
-        // SAFETY: it points to this thread's `errno`.
-        unsafe { *__errno_location() = error.raw_os_error() };
-        T::from(-1)
-    })
 }
 
 /// `for_real` is a system call of rustix's own, which does not come back here.

@@ -8,6 +8,7 @@
 
 mod broker;
 mod client;
+mod clock;
 pub mod cluster;
 pub mod disk;
 mod http;
@@ -23,6 +24,7 @@ mod wait;
 
 pub use broker::{Broker, Product, lebre_binary};
 pub use client::{Client, Inbox, text};
+pub use clock::FakeClock;
 pub use http::{Answer, Http, segment};
 pub use message::{Message, Received, to, via};
 pub use process::{Lebre, preload};

@@ -160,11 +160,17 @@ impl Drop for Lebre {
     }
 }
 
-/// Has a command load one of the libraries in `preload/`.
+/// Has a command load one of the libraries in `preload/`, beside any that it loads already.
 pub fn preload<'a>(command: &'a mut Command, name: &str) -> &'a mut Command {
     let program = std::env::current_exe().expect("a program knows its own path");
     let mut places = program.ancestors().map(|it| it.join(format!("examples/lib{name}.so")));
-    command.env("LD_PRELOAD", places.find(|it| it.is_file()).expect("`make debug` builds it"))
+    let library = places.find(|it| it.is_file()).expect("`make debug` builds it");
+    let loaded = command.get_envs().find(|(variable, _)| *variable == "LD_PRELOAD");
+    let loaded = loaded.and_then(|(_, libraries)| libraries).map(std::env::split_paths);
+    let mut libraries: Vec<_> = loaded.into_iter().flatten().collect();
+    libraries.retain(|other| *other != library);
+    libraries.push(library);
+    command.env("LD_PRELOAD", std::env::join_paths(libraries).expect("no path has a colon"))
 }
 
 fn addresses(ready_line: &str) -> Option<(String, String)> {

@@ -1,9 +1,8 @@
 //! Setting the system's clock under a running broker.
 
-use std::fs;
 use std::time::Instant;
 
-use lebre_conformance::{Lebre, Session, preload, queue, to};
+use lebre_conformance::{FakeClock, Lebre, Session, queue, to};
 use tempfile::TempDir;
 
 use super::HOUR_MS;
@@ -15,9 +14,9 @@ const YEAR_SECONDS: i64 = 366 * 24 * 3600;
 #[test]
 fn a_jump_neither_expires_messages_nor_stalls_timers() {
     let folder = TempDir::new().unwrap();
-    let jump = folder.path().join("jump");
+    let clock = FakeClock::new(&folder.path().join("clock"));
     let mut command = Lebre::command(BINARY);
-    preload(&mut command, "jumping_clock").env("CLOCK_JUMP", &jump);
+    clock.install(&mut command);
     let mut lebre = Lebre::spawn(command.arg("--data-dir").arg(folder.path().join("data")));
     let mut session = Session::new(connect(&lebre));
     declare_delaying(&mut session);
@@ -29,7 +28,7 @@ fn a_jump_neither_expires_messages_nor_stalls_timers() {
     for seconds in [YEAR_SECONDS, -YEAR_SECONDS] {
         let start = Instant::now();
         session.publish(to("hasty", "expires").expiration(300));
-        fs::write(&jump, seconds.to_string()).unwrap();
+        clock.set(seconds);
         session.take("q").assert_not_before(start, 300);
         session.publish(delayed("soon", 100));
         session.expect_queued("q", &["soon"]);
