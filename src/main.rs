@@ -14,9 +14,12 @@ mod replicate;
 mod serve;
 mod tls;
 
-use std::process::ExitCode;
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::{self, ExitCode};
 
 use clap::Parser;
+use lebre_broker::StoreError;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -54,7 +57,7 @@ fn main() -> ExitCode {
             monitor::raise_file_limit();
             check::run(&options)
         }
-        Ok(Command::Serve(flags)) => serve::run(&flags),
+        Ok(Command::Serve(flags)) => serve::run(&flags).or_else(restart_to_rebuild),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -63,6 +66,19 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// A data folder is set aside only as it is opened, so a node that finds its own to be out of date
+/// starts again, under the same process id. Any other error is passed on.
+fn restart_to_rebuild(error: anyhow::Error) -> anyhow::Result<()> {
+    if !matches!(error.downcast_ref(), Some(lebre_cluster::Error::Store(StoreError::Reverted(_)))) {
+        return Err(error);
+    }
+    let restart = |program| process::Command::new(program).args(env::args_os().skip(1)).exec();
+    let cause = env::current_exe().map_or_else(|cause| cause, restart);
+    anyhow::bail!(
+        "{error}. Start lebre again to have it rebuilt, since it could not itself: {cause}"
+    )
 }
 
 /// A data folder that someone else has made may be open to all. What goes into it is not.

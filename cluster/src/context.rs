@@ -15,7 +15,6 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::Failure;
 use crate::catalog::State;
 use crate::catalog::leader::Grants;
 use crate::catalog::machine::Verdicts;
@@ -25,6 +24,8 @@ use crate::pulse::Pulses;
 use crate::router::Router;
 use crate::settings::Settings;
 use crate::storage::{Disk, Origin, StateMachine};
+use crate::watch::reversion::Fence;
+use crate::{Error, Failure};
 
 pub type Raft = openraft::Raft<Types, StateMachine>;
 
@@ -32,6 +33,7 @@ pub struct Context {
     pub settings: Settings,
     pub mesh: Mesh,
     pub disk: Disk,
+    pub fence: Arc<Fence>,
     pub rafts: Rafts<StateMachine>,
     pub member: Member,
     pub router: Arc<Router>,
@@ -98,6 +100,12 @@ impl Context {
     /// Runs a task until the node stops.
     pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) {
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Runs a task whose failure stops the node.
+    pub fn spawn_vital(&self, task: impl Future<Output = Result<(), Error>> + Send + 'static) {
+        let failure = self.failure.clone();
+        self.spawn(async move { task.await.unwrap_or_else(|error| failure.report(error)) });
     }
 }
 

@@ -28,7 +28,7 @@ fn decide(node: &Name, pulses: &Pulses) -> Option<Course> {
     let with_data = pulses.iter().filter(|(_, it)| it.folder == Folder::Standalone);
     let with_data: Vec<_> = with_data.map(|(name, _)| name).collect();
     let cluster = pulses.values().find_map(|pulse| match pulse.folder {
-        Folder::Member { cluster } => Some(cluster),
+        Folder::Member { cluster, .. } => Some(cluster),
         _ => None,
     });
     let listed = || own.directory.1.keys();

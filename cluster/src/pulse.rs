@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::Group;
 use crate::net::{self, Mesh};
+use crate::watch::reversion::Generations;
 
 /// Of the nodes that are heard.
 pub type Pulses = BTreeMap<Name, Pulse>;
@@ -16,10 +17,14 @@ pub type Pulses = BTreeMap<Name, Pulse>;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pulse {
     pub folder: Folder,
+    pub generations: Generations,
     /// The newest list of nodes that it knows, or with edition 0 the one that it was started with.
     /// It lets a node that was away find members that have joined since.
     pub directory: (u64, BTreeMap<Name, String>),
     pub hears: BTreeSet<Name>,
+    pub is_serving: bool,
+    /// While it serves: the groups whose data or vote it has lacked since it started.
+    pub unfilled: BTreeSet<Group>,
     /// It serves, means to go on, and its disk keeps up.
     pub is_fit: bool,
     pub is_stalled: bool,
@@ -38,7 +43,14 @@ pub enum Folder {
     Standalone,
     Member {
         cluster: u64,
+        id: u64,
     },
+}
+
+impl Folder {
+    pub fn id(self) -> Option<u64> {
+        if let Self::Member { id, .. } = self { Some(id) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +78,13 @@ impl Pulse {
 pub fn heard(mesh: &Mesh) -> Pulses {
     let pulse = |(name, peer): (Name, net::Peer)| Some((name, net::decode(&peer.pulse?).ok()?));
     mesh.peers().into_iter().filter_map(pulse).collect()
+}
+
+/// The newest list of nodes that any of them knows, once a cluster has one.
+pub fn directory(pulses: &Pulses) -> Option<&BTreeMap<Name, String>> {
+    let directories = pulses.values().map(|pulse| &pulse.directory);
+    let (edition, nodes) = directories.max_by_key(|(edition, _)| *edition)?;
+    (*edition > 0).then_some(nodes)
 }
 
 /// The node that claims the group in the latest term.

@@ -16,6 +16,7 @@ use crate::ids::Group;
 use crate::net::{self, Mesh, Rafts, Service};
 use crate::router::Router;
 use crate::storage::{Disk, Origin};
+use crate::watch::reversion::{self, Fence};
 use crate::{Error, Failure, Settings, inquiry, replicas, service, watch};
 
 /// For telling the others that this node's epoch is over, which spares them its lease.
@@ -48,7 +49,8 @@ impl Cluster {
             mesh.set_cluster(identity.cluster);
         }
         let stager = disk.clone();
-        let rafts = Rafts::new(mesh.clone(), move |group, pages| {
+        let fence = Arc::new(Fence::new(mesh.clone(), disk.clone())?);
+        let rafts = Rafts::new(mesh.clone(), fence.clone(), move |group, pages| {
             let disk = stager.clone();
             Box::pin(async move { disk.stage(group, pages).await })
         });
@@ -63,6 +65,7 @@ impl Cluster {
             settings,
             mesh,
             disk,
+            fence,
             rafts,
             member,
             router,
@@ -86,8 +89,9 @@ impl Cluster {
         context.spawn(service::run(own()));
         context.spawn(committer::run(own(), jobs));
         context.spawn(context.router.clone().keep_sessions_attached(context.member.clone()));
-        let (replicas, failure) = (replicas::run(own()), context.failure.clone());
-        context.spawn(async move { replicas.await.unwrap_or_else(|error| failure.report(error)) });
+        context.spawn_vital(reversion::judge(own()));
+        context.spawn(reversion::advance(own()));
+        context.spawn_vital(replicas::run(own()));
         Ok(Self(context))
     }
 
@@ -106,6 +110,7 @@ impl Cluster {
         if context.failure.stopping.run_until_cancelled(stop).await.is_some() {
             context.is_handing_over.store(true, Ordering::Relaxed);
             watch::handed_over(&context).await;
+            reversion::advance_once_more(&context).await;
         } else if let Some((_, ended)) = context.serving() {
             ended.cancel();
         }

@@ -37,9 +37,6 @@ pub fn raft() -> Config {
         election_timeout_min: 1000,
         election_timeout_max: 1500,
         enable_pre_vote: Some(true),
-        // A replica whose disk has dropped what it had synced is filled again. Otherwise its leader
-        // would go on counting it for entries that it lacks.
-        allow_log_reversion: Some(true),
         ..Config::default()
     };
     crate::storage::configure(&mut config);

@@ -20,6 +20,8 @@ pub struct View {
     /// Its term and index.
     pub last_log: (u64, u64),
     pub committed: u64,
+    /// A leader has said what is committed, so that `committed` is not only what was stored.
+    pub has_heard_commit: bool,
     pub applied: u64,
     /// Two sets while they are being changed.
     pub voters: Vec<BTreeSet<ReplicaId>>,
@@ -42,6 +44,7 @@ impl View {
             leader: server.current_leader,
             last_log: data.last_log.map_or((0, 0), |it| (it.leader_id.term, it.index)),
             committed: data.cluster_committed.max(data.local_committed).map_or(0, |it| it.index),
+            has_heard_commit: data.cluster_committed.is_some(),
             applied: data.last_applied.map_or(0, |it| it.index),
             voters: membership.get_joint_config().clone(),
             nodes: membership.nodes().map(|(id, node)| (*id, node.addr.as_str().into())).collect(),

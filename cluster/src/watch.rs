@@ -1,6 +1,8 @@
 //! Keeping watch over this node's groups: telling the others how it stands, replacing leaders that
 //! are lost, and handing over where another node would lead better.
 
+pub mod reversion;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -13,6 +15,7 @@ use openraft::raft::TransferLeaderRequest;
 
 use crate::context::{Context, Raft};
 use crate::ids::Group;
+use crate::inquiry::readiness::Filling;
 use crate::leadership::{self, Urgency};
 use crate::net;
 use crate::pulse::{self, Folder, Pulse, Pulses, Role};
@@ -38,6 +41,7 @@ struct Watch {
     directory: BTreeMap<Name, String>,
     floors: BTreeMap<Group, u64>,
     floors_due: Instant,
+    filling: Filling,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -52,6 +56,7 @@ pub async fn run(context: Arc<Context>) {
         rests_until: now,
         handed: None,
         floors_due: now,
+        filling: Filling::default(),
     };
     loop {
         watch.look();
@@ -85,8 +90,7 @@ impl Watch {
         if Instant::now() >= self.floors_due {
             self.exchange_floors(&pulses);
         }
-        let roles = groups.iter().map(|(group, view, _)| (*group, leadership::role(view, &pulses)));
-        let own = self.pulse(roles.collect(), &pulses);
+        let own = self.pulse(&groups, &pulses);
         let before = context.pulses();
         if before.get(context.name()) != Some(&own) {
             context.mesh.set_pulse(net::encode(&own));
@@ -108,8 +112,10 @@ impl Watch {
         }
     }
 
-    fn pulse(&self, groups: BTreeMap<Group, Role>, others: &Pulses) -> Pulse {
+    fn pulse(&mut self, groups: &[(Group, View, Raft)], others: &Pulses) -> Pulse {
         let context = &self.context;
+        let is_serving = context.serving().is_some();
+        let views = groups.iter().map(|(group, view, _)| (*group, view));
         let (roster, is_stalled) = (&context.state().roster, context.disk.stalled_for() > STALL);
         let stays =
             roster.nodes.get(context.name()).is_some_and(|it| !it.is_drained && !it.is_leaving);
@@ -117,20 +123,25 @@ impl Watch {
             folder: match context.disk.origin() {
                 Origin::Empty => Folder::Empty,
                 Origin::Standalone => Folder::Standalone,
-                Origin::Member(identity) => Folder::Member { cluster: identity.cluster },
+                Origin::Member(identity) => {
+                    Folder::Member { cluster: identity.cluster, id: identity.folder }
+                }
             },
+            generations: context.fence.generations(),
             directory: match roster.edition {
                 0 => (0, context.settings.peers.clone()),
                 edition => (edition, roster.addresses()),
             },
             hears: others.keys().cloned().collect(),
+            is_serving,
+            unfilled: self.filling.update(context, is_serving, views.clone(), others),
             is_fit: stays
                 && !is_stalled
-                && context.serving().is_some()
+                && is_serving
                 && !context.is_handing_over.load(Ordering::Relaxed),
             is_stalled,
             alarms: context.member.node().resources().alarms(),
-            groups,
+            groups: views.map(|(group, view)| (group, leadership::role(view, others))).collect(),
             tenures: context.tenures.borrow().clone(),
             floors: self.floors.clone(),
         }
@@ -158,11 +169,7 @@ impl Watch {
         if !before.values().map(|it| &it.hears).eq(pulses.values().map(|it| &it.hears)) {
             self.rests_until = Instant::now() + CALM;
         }
-        let newest = pulses.values().map(|it| &it.directory).max_by_key(|(edition, _)| *edition);
-        let mut directory = match newest {
-            Some((1.., nodes)) => nodes.clone(),
-            _ => context.settings.peers.clone(),
-        };
+        let mut directory = pulse::directory(pulses).unwrap_or(&context.settings.peers).clone();
         // While it was away, all the nodes that it knows may have been replaced.
         let is_lost = directory.keys().filter(|it| pulses.contains_key(*it)).count() == 1;
         for (node, address) in &context.settings.peers {

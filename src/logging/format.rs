@@ -33,6 +33,10 @@ where
         };
         let mut fields = Fields::default();
         event.record(&mut fields);
+        // Not in a layer's filter: tracing-subscriber then loses the events that follow.
+        if super::raft::is_routine(event.metadata().target(), &fields.message) {
+            return Ok(());
+        }
         match self {
             Self::Text => {
                 write!(out, "{time} [{level}] ")?;

@@ -2,12 +2,14 @@
 
 mod file;
 mod format;
+mod raft;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use tracing::Subscriber;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -15,6 +17,10 @@ use tracing_subscriber::prelude::*;
 use self::file::LogFile;
 pub use self::file::Rotation;
 pub use self::format::Format;
+
+/// lapin reports each retry to a broker that is down. lebre logs what an operator can act on.
+const LIBRARY_LEVELS: [(&str, LevelFilter); 2] =
+    [("lapin", LevelFilter::OFF), ("openraft", LevelFilter::WARN)];
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
@@ -51,6 +57,10 @@ impl Settings {
 }
 
 pub fn start(settings: &Settings) -> Result<()> {
+    Ok(subscriber(settings)?.try_init()?)
+}
+
+fn subscriber(settings: &Settings) -> Result<impl Subscriber + Send + Sync + use<>> {
     let mut layers = Vec::new();
     for Output { destination, level, format } in &settings.outputs {
         let writer: Box<dyn Write + Send> = match destination {
@@ -61,15 +71,15 @@ pub fn start(settings: &Settings) -> Result<()> {
                     .with_context(|| format!("cannot log to {}", path.display()))?,
             ),
         };
-        let modules = settings.module_levels.iter().map(|&(module, own)| (module, own.min(*level)));
+        let modules = settings.module_levels.iter().chain(&LIBRARY_LEVELS);
+        let modules = modules.map(|&(module, own)| (module, own.min(*level)));
         let layer = tracing_subscriber::fmt::layer()
             // It would report with `eprintln!`, which panics once nobody reads standard error.
             .log_internal_errors(false)
             .event_format(*format)
             .with_writer(Mutex::new(writer));
-        // They report each retry to a node that is down. lebre logs what an operator can act on.
-        let modules = modules.chain(["openraft", "lapin"].map(|it| (it, LevelFilter::OFF)));
-        layers.push(layer.with_filter(Targets::new().with_default(*level).with_targets(modules)));
+        let levels = Targets::new().with_default(*level).with_targets(modules);
+        layers.push(layer.with_filter(levels));
     }
-    Ok(tracing_subscriber::registry().with(layers).try_init()?)
+    Ok(tracing_subscriber::registry().with(layers))
 }

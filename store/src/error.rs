@@ -23,6 +23,9 @@ pub enum Error {
     Member(PathBuf),
     #[error("stored data is damaged: {0}")]
     Damaged(String),
+    /// A member's folder is out of date, and is marked so that its next opening sets it aside.
+    #[error("{0}")]
+    Reverted(String),
     #[error("storage failed: {0}")]
     Failed(String),
     #[error("the backup failed: {0}")]

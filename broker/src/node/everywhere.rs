@@ -41,6 +41,11 @@ impl Node {
         })
     }
 
+    /// Why the node fails its health checks, if it does. It may take clients before it is ready.
+    pub fn unreadiness(&self) -> Option<String> {
+        self.hindrance().or_else(|| self.peers()?.unreadiness())
+    }
+
     pub fn layout(&self) -> Layout {
         self.peers().map_or_else(
             || {

@@ -25,6 +25,9 @@ pub trait Peers: Send + Sync {
     /// Why this node is out of service, in an operator's words.
     fn hindrance(&self) -> String;
 
+    /// Why this node, which takes clients, is not ready: it lacks its data, its votes or a majority.
+    fn unreadiness(&self) -> Option<String>;
+
     /// The responses of the other nodes that give one.
     fn ask(&self, question: Question) -> Pending<'_, Vec<(Name, Response)>>;
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lebre_broker::peers::{GroupStatus, ReplicaRole, ReplicaStatus};
 use lebre_store::catalog::Name;
 
+use super::readiness;
 use super::testimony::Hearing;
 use crate::ids::{Group, ReplicaId};
 use crate::leadership;
@@ -21,6 +22,11 @@ pub struct Finding {
     pub behind: Vec<Name>,
     /// Its leader has no reason to hand over.
     pub stays: bool,
+    /// The nodes of its voters: those that have lost their replica, and the rest.
+    pub lost: Vec<Name>,
+    pub kept: Vec<Name>,
+    /// It would have no majority even if all nodes were up.
+    pub is_beyond_repair: bool,
 }
 
 pub fn name(group: Group) -> String {
@@ -48,7 +54,16 @@ fn best_view(hearing: &Hearing, group: Group, placement: &Placement) -> View {
 
 pub fn examine(hearing: &Hearing, pulses: &Pulses, group: Group, placement: &Placement) -> Finding {
     let view = best_view(hearing, group, placement);
-    let runs = |id| view.nodes.get(&id).is_some_and(|node| hearing.runs(node, group, id));
+    let lost = readiness::lost_voters(group, &view, &hearing.roster, pulses);
+    // A replica that has yet to be sent anything knows of no voters, and is none.
+    let is_known = view.last_log > (0, 0);
+    let runs =
+        |id| is_known && view.nodes.get(&id).is_some_and(|node| hearing.runs(node, group, id));
+    let voters_that = |is_lost: bool| {
+        let voters = view.nodes.iter().filter(|(id, _)| view.is_voter(**id));
+        let voters = voters.filter(|(id, _)| lost.contains(id) == is_lost);
+        voters.map(|(_, node)| node.clone()).collect()
+    };
     // One that is far behind, or whose disk has stalled, could not make up for a loss at once.
     let is_ready = |id| {
         let own = view.nodes.get(&id).and_then(|node| hearing.testimonies.get(node));
@@ -106,6 +121,16 @@ pub fn examine(hearing: &Hearing, pulses: &Pulses, group: Group, placement: &Pla
             && view.voters[..] == [wanted],
         behind: behind.map(|(node, _)| node.clone()).collect(),
         stays: has_spread && leadership::heir(group, &view, placement, pulses).is_none(),
+        lost: voters_that(true),
+        kept: voters_that(false),
+        is_beyond_repair: if is_known {
+            !view.is_quorum(|id| !lost.contains(&id))
+        } else {
+            let has_answered = |node| hearing.testimonies.contains_key(node);
+            let is_all_open =
+                placement.wanted.iter().all(|(node, id)| hearing.runs(node, group, *id));
+            is_all_open && placement.retiring.keys().all(has_answered)
+        },
         status: GroupStatus {
             name: name(group),
             leader: leader.cloned(),

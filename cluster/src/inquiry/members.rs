@@ -4,11 +4,13 @@ use lebre_broker::peers::{MemberState, MemberStatus};
 use lebre_store::catalog::Name;
 
 use super::groups::Finding;
+use super::readiness;
 use super::testimony::Hearing;
 use crate::context::Context;
 use crate::formation;
 use crate::ids::Group;
 use crate::net::NOT_A_MEMBER;
+use crate::pulse;
 use crate::roster::Entry;
 
 fn is_turned_away(context: &Context) -> bool {
@@ -28,7 +30,6 @@ pub fn is_removed(context: &Context) -> bool {
 pub fn hindrance(context: &Context) -> String {
     let (state, pulses, name) = (context.state(), context.pulses(), context.name());
     let (roster, own) = (&state.roster, state.roster.nodes.get(name));
-    let heard = roster.nodes.keys().filter(|node| pulses.contains_key(*node)).count();
     if is_removed(context) {
         "this node has been removed from the cluster".into()
     } else if pulses.len() == 1 && is_turned_away(context) {
@@ -41,11 +42,12 @@ pub fn hindrance(context: &Context) -> String {
         "this node is leaving the cluster".into()
     } else if own.is_some() && !roster.is_formed {
         "the cluster is still forming".into()
-    } else if own.is_some() && heard <= roster.nodes.len() / 2 {
-        let all = roster.nodes.len();
-        format!("this node is in touch with {heard} of {all} nodes, which is no majority")
+    } else if let Some(why) = readiness::lack_of_majority(context) {
+        why
+    } else if own.is_none() && pulse::leader_of(Group::Catalog, &pulses).is_none() {
+        "this node has no data, and the others have no majority that could rebuild it".into()
     } else {
-        "this node is catching up with the cluster".into()
+        readiness::CATCHING_UP.into()
     }
 }
 

@@ -3,9 +3,11 @@
 mod groups;
 mod layout;
 mod members;
+pub mod readiness;
 mod reforms;
 mod status;
 mod testimony;
+mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -69,6 +71,10 @@ impl Peers for Context {
 
     fn hindrance(&self) -> String {
         members::hindrance(self)
+    }
+
+    fn unreadiness(&self) -> Option<String> {
+        readiness::obstacle(self)
     }
 
     fn ask(&self, question: Question) -> Pending<'_, Vec<(Name, Response)>> {

@@ -4,8 +4,8 @@ use lebre_broker::peers::{ClusterStatus, CopyStatus, MemberState, MemberStatus};
 use lebre_store::catalog::Name;
 
 use super::groups::{self, Finding};
-use super::members;
 use super::testimony::Hearing;
+use super::{members, words};
 use crate::ids::Group;
 use crate::net::SnapshotCopy;
 use crate::pulse::{Folder, Pulses};
@@ -36,7 +36,7 @@ pub fn of(hearing: &Hearing) -> ClusterStatus {
             && pulses.get(&it.name).is_some_and(|pulse| !pulse.is_fit && !pulse.is_stalled)
     };
     let id = pulses.get(node).and_then(|own| match own.folder {
-        Folder::Member { cluster } => Some(format!("{cluster:016x}")),
+        Folder::Member { cluster, .. } => Some(format!("{cluster:016x}")),
         Folder::Empty | Folder::Standalone => None,
     });
     let copies =
@@ -72,18 +72,18 @@ fn problems(hearing: &Hearing, nodes: &[MemberStatus], findings: &[Finding]) -> 
         return vec![format!("node {} has been removed from the cluster", hearing.node)];
     }
     let some = |is_it: &dyn Fn(&Finding) -> bool| {
-        in_words(findings.iter().filter(|it| is_it(it)).map(|it| it.group))
+        words::groups(findings.iter().filter(|it| is_it(it)).map(|it| it.group))
     };
     let mut problems: Vec<_> = nodes.iter().filter_map(trouble).collect();
-    let lost = some(&|it| it.status.tolerates_losses < 0);
-    problems.extend(lost.map(|groups| format!("no majority can be reached for {groups}")));
+    problems.extend(beyond_repair(findings));
+    problems.extend(out_of_reach(hearing, findings));
     let unled = some(&|it| it.status.tolerates_losses >= 0 && it.status.leader.is_none());
     problems.extend(unled.map(|groups| format!("a leader is being elected for {groups}")));
     for MemberStatus { name, .. } in nodes {
         let behind = some(&|it| it.behind.contains(name));
         problems.extend(behind.map(|groups| format!("node {name} is catching up on {groups}")));
     }
-    let moving = some(&|it| !it.is_in_place);
+    let moving = some(&|it| !it.is_in_place && it.status.tolerates_losses >= 0);
     problems.extend(moving.map(|groups| format!("the replicas of {groups} are being changed")));
     let answered = || hearing.testimonies.iter();
     for (name, testimony) in answered().filter(|(name, _)| **name != hearing.node) {
@@ -93,6 +93,33 @@ fn problems(hearing: &Hearing, nodes: &[MemberStatus], findings: &[Finding]) -> 
         problems.extend(unheard.map(|other| format!("node {name} has no link to node {other}")));
     }
     problems
+}
+
+/// The groups that have lost a majority's data, and the way out.
+fn beyond_repair(findings: &[Finding]) -> Option<String> {
+    let findings = findings.iter().filter(|finding| finding.is_beyond_repair);
+    let groups = words::groups(findings.clone().map(|finding| finding.group))?;
+    let lost = words::nodes(findings.clone().flat_map(|finding| &finding.lost));
+    let kept = words::nodes(findings.flat_map(|finding| &finding.kept));
+    Some(match lost.zip(kept) {
+        Some((lost, kept)) => format!(
+            "the data of {lost} is lost, so {groups} can never have a majority again; stop the \
+             cluster, and save what is left with `lebre check --salvage` on {kept}"
+        ),
+        None => format!("every copy of {groups} is lost"),
+    })
+}
+
+/// The groups that would have a majority if more nodes answered, and which nodes those are.
+fn out_of_reach(hearing: &Hearing, findings: &[Finding]) -> Option<String> {
+    let is_stopped =
+        |finding: &&Finding| finding.status.tolerates_losses < 0 && !finding.is_beyond_repair;
+    let findings = findings.iter().filter(is_stopped);
+    let groups = words::groups(findings.clone().map(|finding| finding.group))?;
+    let needed = findings.flat_map(|finding| &finding.kept);
+    let absent = words::nodes(needed.filter(|node| !hearing.testimonies.contains_key(*node)));
+    let way_out = absent.map(|nodes| format!("; start or reconnect {nodes}")).unwrap_or_default();
+    Some(format!("no majority can be reached for {groups}{way_out}"))
 }
 
 fn trouble(node: &MemberStatus) -> Option<String> {
@@ -112,16 +139,4 @@ fn trouble(node: &MemberStatus) -> Option<String> {
         (Some(why), _) => Some(format!("node {} {what}: {why}", node.name)),
         (None, _) => Some(format!("node {} {what}", node.name)),
     }
-}
-
-/// Such as "the catalog and 5 shards".
-fn in_words(groups: impl Iterator<Item = Group>) -> Option<String> {
-    let (catalog, shards): (Vec<_>, Vec<_>) = groups.partition(|group| *group == Group::Catalog);
-    let shards = match shards[..] {
-        [] => None,
-        [only] => Some(only.to_string()),
-        _ => Some(format!("{} shards", shards.len())),
-    };
-    let parts: Vec<_> = catalog.iter().map(Group::to_string).chain(shards).collect();
-    (!parts.is_empty()).then(|| parts.join(" and "))
 }

@@ -16,7 +16,7 @@ use crate::view::View;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Testimony {
     pub pulse: Pulse,
-    /// Why it is out of service, if it is.
+    /// Why it is out of service or not ready, if it is.
     pub hindrance: Option<String>,
     /// With the index that it is as of.
     pub roster: (u64, Roster),
@@ -30,7 +30,7 @@ impl Testimony {
         let view = |group| Some((group, View::of(&rafts.get(group)?)));
         Self {
             pulse: context.pulses().get(context.name()).cloned().unwrap_or_default(),
-            hindrance: context.member.node().hindrance(),
+            hindrance: context.member.node().unreadiness(),
             roster: (state.index, state.roster.clone()),
             views: Group::all().filter_map(view).collect(),
             copies: rafts.copies(),

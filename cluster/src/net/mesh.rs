@@ -131,6 +131,11 @@ impl Mesh {
         remotes.iter().filter_map(|(name, remote)| Some((name.clone(), remote.peer()?))).collect()
     }
 
+    /// The pulse that came over the present link to that node.
+    pub fn pulse(&self, of: &Name) -> Option<Bytes> {
+        self.shared.remote(of)?.peer()?.pulse
+    }
+
     /// Signals whenever [`Self::peers`] has changed.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.shared.changes.subscribe()

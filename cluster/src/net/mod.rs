@@ -28,7 +28,7 @@ pub use channel::{CallError, Service};
 pub use encoding::{decode, encode};
 pub use hello::{NOT_A_MEMBER, PROTOCOL_VERSION};
 pub use mesh::{Mesh, Peer};
-pub use raft::{Network, Rafts, SnapshotCopy};
+pub use raft::{Guard, Network, Rafts, SnapshotCopy, left_behind};
 pub use secret::{Secret, SecretError};
 
 #[cfg(feature = "fuzzing")]

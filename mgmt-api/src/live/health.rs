@@ -1,5 +1,5 @@
 //! `/api/health/checks` and `/api/aliveness-test`. A check fails while the node is out of service,
-//! as it is once it is stopping or its store has failed.
+//! as it is once it is stopping or its store has failed, and while a cluster's node is not ready.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ fn success(mut details: Value) -> Verdict {
 }
 
 fn verdict(node: &Node, fault: Option<&str>, details: Value) -> Verdict {
-    match node.hindrance().as_deref().or(fault) {
+    match node.unreadiness().as_deref().or(fault) {
         Some(reason) => failure(reason, details),
         None => success(details),
     }

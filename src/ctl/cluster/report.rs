@@ -62,7 +62,7 @@ pub fn safety(status: &ClusterStatus) -> String {
     match status.tolerates_losses {
         _ if is_removed => "This node is no longer a member. Ask another.".into(),
         None => "This node is not part of a cluster yet.".into(),
-        Some(..0) => "Too many nodes are out of reach, and some or all queues have stopped.".into(),
+        Some(..0) => "Some or all queues have stopped, because they have no majority.".into(),
         Some(0) => {
             "The cluster cannot lose another node without stopping some or all queues.".into()
         }

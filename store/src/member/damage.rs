@@ -94,7 +94,7 @@ pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
 }
 
 /// The first cause is kept.
-fn mark(folder: &Path, cause: &str) -> Result<(), Error> {
+pub fn mark(folder: &Path, cause: &str) -> Result<(), Error> {
     let path = folder.join(DAMAGED);
     match File::create_new(&path) {
         Ok(mut file) => writeln!(file, "{cause}").and_then(|()| file.sync_all()),

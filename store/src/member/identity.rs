@@ -3,6 +3,8 @@
 //! The identity is first written together with all that founding has yet to do. That one write
 //! decides: before it the folder is as it was, and after it start-up finishes the job.
 
+pub mod generations;
+
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};

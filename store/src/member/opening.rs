@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use parking_lot::Mutex;
 
-use super::identity::Papers;
+use super::identity::{Papers, generations};
 use super::{Limits, Member, Origin, Shared, applier, damage, data, is_member};
 use crate::database::Database;
 use crate::error::{Error, Report};
@@ -101,6 +101,7 @@ impl Shared {
         };
         if let Some(papers) = papers {
             shared.assume(papers)?;
+            generations::load(path)?;
             shared.resume_installs()?;
             shared.reconcile()?;
         }

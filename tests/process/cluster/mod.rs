@@ -3,6 +3,7 @@
 mod api;
 mod failover;
 pub mod fixture;
+mod folders;
 mod forming;
 mod limits;
 mod membership;

@@ -35,6 +35,8 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
     assert_eq!(status["tolerates_losses"], -1);
     assert_eq!(counts(&status, "leaders"), [0, 0, 0]);
     let reason = "this node is in touch with 1 of 3 nodes, which is no majority";
+    assert_eq!(http.health_check("ready-to-serve-clients").0, 503);
+    wait_until("a's lease has ended", || http.get("whoami").status == 503);
     for path in ["queues", "overview", "health/checks/is-in-service", "health/checks/alarms"] {
         let answer = http.get(path);
         assert_eq!((answer.status, &answer.json()["reason"]), (503, &json!(reason)), "{path}");

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,8 +16,9 @@ use openraft::type_config::alias::LogIdOf;
 use openraft::{LogIdOptionExt, Raft};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::guard::{self, Guard};
 use super::wire::{Append, Appended, decode_append, encode_append, last_log_id};
-use crate::ids::Types;
+use crate::ids::{Group, Types};
 use crate::net::channel::Channel;
 use crate::net::encoding::{decode, encode, malformed};
 use crate::snapshot::Horizon;
@@ -131,7 +133,12 @@ fn unapplied(metrics: &RaftDataMetrics<Types>) -> u64 {
     metrics.local_committed.next_index().saturating_sub(metrics.last_applied.next_index())
 }
 
-pub async fn receive<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, channel: Channel) {
+pub async fn receive<SM: RaftStateMachine<Types>>(
+    group: Group,
+    raft: &Raft<Types, SM>,
+    guard: Arc<dyn Guard>,
+    channel: Channel,
+) {
     let Channel { sender, receiver } = channel;
     let appends =
         stream::unfold((receiver, raft.data_metrics()), |(mut frames, mut metrics)| async {
@@ -148,6 +155,14 @@ pub async fn receive<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, channe
             }
             Some((append, (frames, metrics)))
         });
+    let replica = raft.clone();
+    let appends = appends.take_while(move |append| {
+        let is_contradicted = guard::contradicts(&replica, append);
+        if is_contradicted {
+            guard.condemn(guard::left_behind(format_args!("older data of {group}")));
+        }
+        !is_contradicted
+    });
     let answer_all = async {
         let mut results = pin!(raft.stream_append(appends));
         while let Some(Ok(result)) = results.next().await {

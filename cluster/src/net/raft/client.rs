@@ -19,14 +19,15 @@ use openraft::network::{
     RaftNetworkFactory,
 };
 use openraft::raft::{
-    AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
-    VoteResponse,
+    AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::append;
+use super::guard::Guard;
 use super::snapshot::{self, Copies};
 use super::wire::{Append, Appended, Request, Target};
 use crate::ids::{Group, ReplicaId, Types};
@@ -39,11 +40,15 @@ const BACKOFF: Duration = Duration::from_millis(50);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Rpc<T> = Result<T, RPCError<Types>>;
+/// Gives the last index that a replica has acknowledged to this one.
+type Matched = Arc<dyn Fn(ReplicaId) -> Option<u64> + Send + Sync>;
 
 /// One group's way to its other replicas.
 #[derive(Clone)]
 pub struct Network {
     pub(super) mesh: Mesh,
+    pub(super) guard: Arc<dyn Guard>,
+    pub(super) matched: Matched,
     pub(super) group: Group,
     pub(super) copies: Arc<Copies>,
     pub horizon: Horizon,
@@ -55,6 +60,8 @@ impl RaftNetworkFactory<Types> for Network {
     async fn new_client(&mut self, replica: ReplicaId, node: &BasicNode) -> Client {
         Client {
             mesh: self.mesh.clone(),
+            guard: self.guard.clone(),
+            matched: self.matched.clone(),
             copies: self.copies.clone(),
             horizon: self.horizon.clone(),
             turn: None,
@@ -72,6 +79,8 @@ impl RaftNetworkFactory<Types> for Network {
 pub struct Client {
     pub(super) mesh: Mesh,
     pub(super) copies: Arc<Copies>,
+    guard: Arc<dyn Guard>,
+    matched: Matched,
     horizon: Horizon,
     /// Kept from one attempt at a copy for the next.
     pub(super) turn: Option<OwnedSemaphorePermit>,
@@ -83,6 +92,9 @@ pub struct Client {
 impl Client {
     pub(super) fn open(&self, lane: Lane, request: &Request) -> io::Result<Channel> {
         let link = self.mesh.link(&self.to).map_err(io::Error::other)?;
+        if !self.guard.admits(&self.to) {
+            return Err(io::Error::other("the data folders are not known to be in step"));
+        }
         Ok(Channel::open(link, lane, Service::Raft, encode(&(self.target, request))))
     }
 
@@ -90,6 +102,17 @@ impl Client {
     fn unreachable(&self, error: impl Display) -> Unreachable<Types> {
         let (group, node) = (self.target.group, self.to.escape_debug());
         Unreachable::from_string(format_args!("{group} on node {node}: {error}"))
+    }
+
+    /// Keeps from openraft a refusal of what the replica has acknowledged. The replica finds out
+    /// from the next heartbeat that its log has gone back, and is replaced.
+    fn unless_reverted(&self, answer: AppendResult<Types>) -> io::Result<AppendResult<Types>> {
+        if let Err(AppendError::Conflict { log_id, .. }) = &answer
+            && Some(log_id.index) <= (self.matched)(self.target.replica)
+        {
+            return Err(io::Error::other("it has lost entries that it had acknowledged"));
+        }
+        Ok(answer)
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Rpc<T> {
@@ -153,7 +176,8 @@ impl NetStreamAppend<Types> for Client {
             let unreachable = move |error| RPCError::from(client.unreachable(error));
             let channel = client.open(Lane::Bulk, &Request::Appends).map_err(unreachable)?;
             let answers = append::send(channel, client.horizon.clone(), input);
-            Ok(Box::pin(answers.map(move |item| item.map_err(unreachable))))
+            let answers = answers.map(move |answer| client.unless_reverted(answer?));
+            Ok(Box::pin(answers.map(move |answer| answer.map_err(unreachable))))
         })
     }
 }

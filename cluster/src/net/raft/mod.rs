@@ -2,6 +2,7 @@
 
 mod append;
 mod client;
+mod guard;
 mod server;
 mod snapshot;
 pub(super) mod wire;
@@ -14,6 +15,7 @@ use openraft::Raft;
 use openraft::storage::RaftStateMachine;
 
 pub use self::client::Network;
+pub use self::guard::{Guard, left_behind};
 use self::server::Replicas;
 use self::snapshot::Copies;
 pub use self::snapshot::SnapshotCopy;
@@ -42,21 +44,29 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Rafts<SM> {
     /// `stage` stores an arriving snapshot. It runs once at a time for a group.
     pub fn new(
         mesh: Mesh,
+        guard: Arc<dyn Guard>,
         stage: impl Fn(Group, Pages) -> Boxed<io::Result<SnapshotData>> + Send + Sync + 'static,
     ) -> Self {
-        let replicas = Arc::new(Replicas::new(Box::new(stage)));
+        let replicas = Arc::new(Replicas::new(guard, Box::new(stage)));
         let served = replicas.clone();
         mesh.serve_channels(
             Service::Raft,
-            Arc::new(move |_, request, channel| Box::pin(served.clone().serve(request, channel))),
+            Arc::new(move |from, request, channel| {
+                Box::pin(served.clone().serve(from, request, channel))
+            }),
         );
         Self { mesh, replicas, copies: Arc::default() }
     }
 
     /// For [`Raft::new`].
     pub fn network(&self, group: Group) -> Network {
+        // Weak, because the replica owns its network.
+        let replicas = Arc::downgrade(&self.replicas);
+        let matched = move |id| guard::matched(&replicas.upgrade()?.get(group)?, id);
         Network {
             mesh: self.mesh.clone(),
+            guard: self.replicas.guard.clone(),
+            matched: Arc::new(matched),
             group,
             copies: self.copies.clone(),
             horizon: Horizon::default(),

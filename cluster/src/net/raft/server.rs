@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_lite::future::Boxed;
+use lebre_store::catalog::Name;
 use openraft::storage::RaftStateMachine;
 use openraft::{Raft, Snapshot};
 use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::wire::{Appended, Offer, Request, Target};
+use super::guard::Guard;
+use super::wire::{Append, Appended, Offer, Request, Target};
 use super::{append, snapshot};
 use crate::ids::{Group, Types};
 use crate::net::channel::Channel;
@@ -23,6 +25,7 @@ type Stage = Box<dyn Fn(Group, Pages) -> Boxed<io::Result<SnapshotData>> + Send 
 
 pub struct Replicas<SM: RaftStateMachine<Types>> {
     running: RwLock<HashMap<Group, Arc<Replica<SM>>>>,
+    pub guard: Arc<dyn Guard>,
     stage: Stage,
     /// Held from a snapshot's first page until it is installed or given up.
     staging: Mutex<HashMap<Group, Arc<tokio::sync::Mutex<()>>>>,
@@ -34,8 +37,8 @@ struct Replica<SM: RaftStateMachine<Types>> {
 }
 
 impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
-    pub fn new(stage: Stage) -> Self {
-        Self { running: RwLock::default(), stage, staging: Mutex::default() }
+    pub fn new(guard: Arc<dyn Guard>, stage: Stage) -> Self {
+        Self { running: RwLock::default(), guard, stage, staging: Mutex::default() }
     }
 
     pub fn insert(&self, group: Group, raft: Raft<Types, SM>) {
@@ -55,7 +58,10 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
         self.running.read().get(&group).map(|replica| replica.raft.clone())
     }
 
-    pub async fn serve(self: Arc<Self>, request: Bytes, channel: Channel) {
+    pub async fn serve(self: Arc<Self>, from: Name, request: Bytes, channel: Channel) {
+        if !self.guard.admits(&from) {
+            return;
+        }
         let Ok((target, request)) = decode::<(Target, Request)>(&request) else { return };
         let replica = self.running.read().get(&target.group).cloned();
         let Some(replica) = replica.filter(|replica| *replica.raft.node_id() == target.replica)
@@ -68,16 +74,35 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
             Request::PreVote(rpc) => answer(channel, raft.pre_vote(rpc)).await,
             Request::TransferLeader(rpc) => answer(channel, raft.handle_transfer_leader(rpc)).await,
             Request::Heartbeat(rpc) if rpc.entries.is_empty() => {
-                answer(channel, async { raft.append_entries(rpc).await.map(Appended::from) }).await;
+                answer(channel, self.take_heartbeat(target.group, raft, rpc)).await;
             }
             Request::Heartbeat(_) => {}
             Request::Appends => {
-                replica.removed.run_until_cancelled(append::receive(raft, channel)).await;
+                let appends = append::receive(target.group, raft, self.guard.clone(), channel);
+                replica.removed.run_until_cancelled(appends).await;
             }
             Request::Snapshot(offer) => {
                 Box::pin(self.take_snapshot(target.group, &replica, offer, channel)).await;
             }
         }
+    }
+
+    /// A heartbeat names the last entry that the replica has acknowledged to that leader.
+    async fn take_heartbeat(
+        &self,
+        group: Group,
+        raft: &Raft<Types, SM>,
+        heartbeat: Append,
+    ) -> Result<Appended, ()> {
+        let answer = Appended::from(raft.append_entries(heartbeat).await.map_err(drop)?);
+        if matches!(answer, Appended::Conflict(..)) {
+            self.guard.condemn(format!(
+                "the data folder has gone back in time: it lacks entries of {group} that this node \
+                 had acknowledged"
+            ));
+            return Err(());
+        }
+        Ok(answer)
     }
 
     async fn take_snapshot(

@@ -17,11 +17,24 @@ use super::memory_store::Store;
 use super::proxy::Proxy;
 use super::{Node, PATIENCE, eventually, soon};
 use crate::ids::{Group, Proposal, ReplicaId, Types};
-use crate::net::Rafts;
+use crate::net::{Guard, Rafts};
 use crate::snapshot::{Horizon, SnapshotData};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const MIB: usize = 1 << 20;
+
+/// No log goes back in these tests.
+struct SoundLogs;
+
+impl Guard for SoundLogs {
+    fn admits(&self, _: &lebre_store::catalog::Name) -> bool {
+        true
+    }
+
+    fn condemn(&self, cause: String) {
+        panic!("a sound replica was condemned: {cause}");
+    }
+}
 
 struct Member {
     id: ReplicaId,
@@ -46,7 +59,7 @@ impl Member {
         let (stages, gate) = watch::channel(true);
         let broken_copies = Arc::new(AtomicUsize::new(0));
         let broken = broken_copies.clone();
-        let rafts = Rafts::new(node.mesh.clone(), move |_, source| {
+        let rafts = Rafts::new(node.mesh.clone(), Arc::new(SoundLogs), move |_, source| {
             let (mut gate, broken) = (gate.clone(), broken.clone());
             Box::pin(async move {
                 gate.wait_for(|open| *open).await.ok();
