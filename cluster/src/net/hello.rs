@@ -10,7 +10,7 @@ use super::encoding::{decode, encode};
 use super::tls::Connection;
 
 /// Nodes link only if theirs are equal.
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = 2;
 /// How the problem with a peer begins, if that does not list this node.
 pub const NOT_A_MEMBER: &str = "this node is not a member";
 
