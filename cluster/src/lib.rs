@@ -4,6 +4,7 @@
 
 mod catalog;
 mod context;
+mod disk_space;
 mod formation;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;

@@ -17,7 +17,7 @@ use crate::settings::{self, LEASE, TICK};
 use crate::shards::entry::ShardMachine;
 use crate::shards::tenure;
 use crate::storage::Interpreter;
-use crate::{Error, formation, membership};
+use crate::{Error, disk_space, formation, membership};
 
 struct Replicas {
     context: Arc<Context>,
@@ -46,6 +46,7 @@ pub async fn run(context: Arc<Context>) -> Result<(), Error> {
         replicas.open(group, id).await?;
     }
     context.news.notify_one();
+    context.spawn(disk_space::run(context.clone()));
     loop {
         if context.serving().is_none() || !replicas.is_current {
             replicas.enter().await?;

@@ -10,6 +10,7 @@ mod batch;
 pub mod catalog;
 mod chunk;
 mod database;
+mod deleted_ranges;
 mod error;
 mod files;
 mod folder;

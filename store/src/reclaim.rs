@@ -2,16 +2,18 @@
 //!
 //! A delete frees nothing until compaction brings it together with its chunk. Deletes are tiny, so
 //! after a backlog has drained they would sit in memory for good. Flushing them is enough:
-//! RocksDB is set to compact any file that is mostly deletes.
+//! RocksDB is set to compact any file that is mostly deletes. A purge deletes whole
+//! [ranges](crate::deleted_ranges) instead, and those are compacted here.
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::Duration;
 
 use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 
 use crate::batch::{Delayed, Tier, Write};
 use crate::database::Database;
+use crate::deleted_ranges::DeletedRanges;
 use crate::error::Error;
 use crate::sharing::Sweep;
 use crate::witness::Witness;
@@ -27,6 +29,7 @@ pub struct Shrinkage {
     values: [[AtomicI64; 2]; 2],
     /// By tier: whether a chunk, and so perhaps a reference, has been deleted since the last sweep.
     has_deleted_chunks: [AtomicBool; 2],
+    pub ranges: DeletedRanges,
 }
 
 impl Shrinkage {
@@ -41,18 +44,14 @@ impl Shrinkage {
 
     pub fn count(&self, write: &Write) {
         let [chunks, index] = &self.values;
-        let (counters, change) = match write {
-            Write::PutChunk { tier, .. } => (&chunks[*tier as usize..][..1], -1),
-            Write::DeleteChunk { tier, .. } => (&chunks[*tier as usize..][..1], 1),
-            Write::DeleteRange { tier, .. } => (&chunks[*tier as usize..][..1], i32::MAX),
-            Write::PutDelayed(Delayed { tier, .. }) => (&index[*tier as usize..][..1], -1),
-            Write::DeleteDelayed { tier, .. } => (&index[*tier as usize..][..1], 1),
-            Write::Clear(_) => (&index[..], i32::MAX),
+        let (counter, change) = match write {
+            Write::PutChunk { tier, .. } => (&chunks[*tier as usize], -1),
+            Write::DeleteChunk { tier, .. } => (&chunks[*tier as usize], 1),
+            Write::PutDelayed(Delayed { tier, .. }) => (&index[*tier as usize], -1),
+            Write::DeleteDelayed { tier, .. } => (&index[*tier as usize], 1),
             _ => return,
         };
-        for counter in counters {
-            counter.fetch_add(change.into(), Ordering::Relaxed);
-        }
+        counter.fetch_add(change, Ordering::Relaxed);
     }
 }
 
@@ -62,9 +61,20 @@ pub fn run(database: &Database, stop: &Receiver<()>) -> Result<(), Error> {
         [Database::chunks, Database::index].map(|of| Tier::BOTH.map(|tier| of(database, tier)));
     let mut owed = [0_u64; 4];
     let mut sweeps = Tier::BOTH.map(Sweep::new);
+    let ranges = &database.shrinkage.ranges;
+    let mut has_leftovers = true;
     while stop.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
         // Here, since no confirm should wait for it.
         database.witness.iter().try_for_each(Witness::sync)?;
+        if std::mem::take(&mut has_leftovers) {
+            ranges.add_leftovers(database)?;
+        }
+        for range in ranges.take_due(database) {
+            if stop.try_recv() == Err(TryRecvError::Disconnected) {
+                return Ok(());
+            }
+            range.compact(database);
+        }
         sweeps.iter_mut().try_for_each(|sweep| sweep.advance(database))?;
         let counters = database.shrinkage.values.as_flattened();
         for ((&family, counter), chunks) in

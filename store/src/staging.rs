@@ -6,6 +6,7 @@ use crate::batch::{Millis, QueueKey, QueueUpdate, Tier, Write};
 use crate::catalog::CatalogWrite;
 use crate::chunk::Chunk;
 use crate::database::Database;
+use crate::deleted_ranges::DeletedRange;
 use crate::error::Error;
 use crate::format::{self, Part};
 use crate::sharing::{Place, SharedChunk, SharedChunks};
@@ -19,6 +20,7 @@ pub struct Staged<'a> {
     batches: [WriteBatch; 2],
     /// By tier: whether the batch deletes a chunk.
     deletes_chunks: [bool; 2],
+    deleted_ranges: Vec<DeletedRange>,
     value: Vec<u8>,
     /// RocksDB's number for the last write that went to its log.
     pub logged: u64,
@@ -30,6 +32,7 @@ impl<'a> Staged<'a> {
             database,
             batches: Default::default(),
             deletes_chunks: [false; 2],
+            deleted_ranges: Vec::new(),
             value: Vec::new(),
             logged: 0,
         }
@@ -108,6 +111,7 @@ impl<'a> Staged<'a> {
         if let Write::DeleteChunk { tier, .. } | Write::DeleteRange { tier, .. } = write {
             self.deletes_chunks[*tier as usize] = true;
         }
+        DeletedRange::collect(queue, write, &mut self.deleted_ranges);
         let Self { database, batches, value, .. } = self;
         database.shrinkage.count(write);
         value.clear();
@@ -197,6 +201,7 @@ impl<'a> Staged<'a> {
                 }
             }
         }
+        self.deleted_ranges.drain(..).for_each(|range| self.database.shrinkage.ranges.add(range));
         self.value.clear();
         self.value.shrink_to(FULL_BYTES);
         Ok(())

@@ -67,6 +67,12 @@ pub enum Amendment {
     Rebalance(Option<usize>),
     /// The group's voters are those of this version of its placement.
     Settled(Group, u64),
+    /// Gives the node a new, empty replica of the group in place of this one.
+    Renew {
+        group: Group,
+        node: Name,
+        replica: ReplicaId,
+    },
 }
 
 impl Roster {
@@ -155,6 +161,14 @@ impl Roster {
             Amendment::Settled(group, version) => {
                 if let Some(it) = self.groups.get_mut(group).filter(|it| it.version == *version) {
                     (it.is_settled, it.retiring) = (true, BTreeMap::new());
+                }
+            }
+            Amendment::Renew { group, node, replica } => {
+                if let Some(placement) = self.groups.get_mut(group)
+                    && placement.wanted.get(node) == Some(replica)
+                {
+                    placement.wanted.remove(node);
+                    self.want(*group, node);
                 }
             }
         }

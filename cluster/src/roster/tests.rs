@@ -37,6 +37,17 @@ fn nobody_serves_before_every_founder_has_its_replicas() {
 }
 
 #[test]
+fn a_renewed_replica_has_a_new_id_and_a_repeat_changes_nothing() {
+    let (before, group) = (formed(3), Group::Shard(2));
+    let replica = before.replica(group, "b").unwrap();
+    let renew = Amendment::Renew { group, node: "b".into(), replica };
+    let after = before.amended(&renew).unwrap();
+    assert_eq!(after.replica(group, "b"), Some(before.next_replica));
+    assert!(after.is_done_with(group, "b", replica) && !after.groups[&group].is_settled);
+    assert_eq!(after.amended(&renew).unwrap(), after);
+}
+
+#[test]
 fn a_join_moves_only_what_the_new_node_takes() {
     let admit = Amendment::Admit { node: "d".into(), address: "d:1".into() };
     let admitted = formed(3).amended(&admit).unwrap();

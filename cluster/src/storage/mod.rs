@@ -5,13 +5,14 @@
 mod convert;
 mod log_store;
 mod retention;
+mod space;
 mod state_machine;
 #[cfg(test)]
 mod tests;
 mod transfer;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ use openraft::{Config, EntryPayload, SnapshotPolicy};
 
 pub use self::log_store::LogStore;
 use self::retention::Retention;
+use self::space::Space;
 pub use self::state_machine::StateMachine;
 use crate::ids::{Group, Proposal, ReplicaId};
 use crate::snapshot::{Pages, SnapshotData};
@@ -64,6 +66,7 @@ pub fn configure(config: &mut Config) {
 pub struct Disk {
     member: Arc<Member>,
     retention: Arc<Retention>,
+    space: Arc<Space>,
 }
 
 impl Disk {
@@ -85,7 +88,8 @@ impl Disk {
         on_failure: impl Fn(Error) + Clone + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let member = Arc::new(Member::open(dir, may_rebuild, limits, on_failure)?);
-        Ok(Self { member, retention: Arc::new(Retention::new(kept_log_bytes, limits.period * 2)) })
+        let retention = Arc::new(Retention::new(kept_log_bytes, limits.period * 2));
+        Ok(Self { member, retention, space: Arc::default() })
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -146,10 +150,30 @@ impl Disk {
         Ok(self.blocking(move |member| member.contents(GroupId(shard))).await?.queues)
     }
 
-    /// Receives a snapshot to disk, for `install_snapshot`. Dropping the result removes it.
+    /// Receives a snapshot to disk, if that has room, for `install_snapshot`. Dropping the result removes it.
     pub async fn stage(&self, group: Group, pages: Pages) -> io::Result<SnapshotData> {
         let received = transfer::receive(self, convert::group_id(group), pages).await?;
         Ok(SnapshotData::Staged(Box::new(received)))
+    }
+
+    /// The groups whose snapshots found no room since the last call, and the bytes that each lacked.
+    pub fn take_shortfalls(&self) -> Vec<(Group, u64)> {
+        let shortfalls = self.space.take_shortfalls().into_iter();
+        shortfalls.map(|(group, bytes)| (convert::group(group), bytes)).collect()
+    }
+
+    /// About what the group takes in RocksDB's files.
+    pub async fn stored_bytes(&self, group: Group) -> io::Result<u64> {
+        self.blocking(move |member| Ok(member.stored_bytes(convert::group_id(group)))).await
+    }
+
+    /// The folders that were set aside, and that hold nothing but a replica of this cluster's data.
+    pub async fn set_aside_replicas(&self) -> io::Result<Vec<PathBuf>> {
+        self.blocking(Member::set_aside_replicas).await
+    }
+
+    pub async fn delete_set_aside(&self, folder: PathBuf) -> io::Result<()> {
+        blocking(move || lebre_store::member::delete_set_aside(&folder)).await
     }
 
     /// How long log writes, syncs or applies have waited with none finishing.

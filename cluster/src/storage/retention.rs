@@ -3,6 +3,9 @@
 //! An entry goes once it is flushed, and either every replica has it or the log is over its bound.
 //! Only a leader knows what the replicas have: the floor. A follower needs it too, since it may
 //! come to lead a replica that is down. If it is not told, it goes by the age of entries.
+//!
+//! For a replica that has stopped, the bound is also twice the node's data, since a snapshot is then
+//! the cheaper way back. So the log of a backlog goes when the backlog does.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -10,6 +13,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use lebre_store::log::GroupId;
+use lebre_store::member::Member;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, Raft};
 use tokio::time::{Instant, sleep};
@@ -22,6 +26,8 @@ use crate::snapshot::Horizon;
 const KEPT_AGE: Duration = Duration::from_mins(5);
 /// How long a floor, or a page of a long copy, counts.
 const NEWS_AGE: Duration = Duration::from_mins(1);
+/// A replica that has lacked the same entry for this long has stopped.
+const STOPPED_AGE: Duration = Duration::from_secs(10);
 /// The bound is this much wider around a long copy, or it would end too far behind to go on.
 const COPY_FACTOR: u64 = 8;
 
@@ -37,6 +43,8 @@ struct News {
     own_floor: Option<u64>,
     heard_floor: Option<(u64, Instant)>,
     copied_at: Option<Instant>,
+    /// When a page of any snapshot was last sent.
+    sent_at: Option<Instant>,
 }
 
 impl News {
@@ -58,6 +66,10 @@ impl Retention {
         Self { kept_bytes, period, groups: Mutex::default() }
     }
 
+    pub fn note_sending(&self, group: GroupId) {
+        self.update(group, |news| news.sent_at = Some(Instant::now()));
+    }
+
     pub fn note_copying(&self, group: GroupId) {
         self.update(group, |news| news.copied_at = Some(Instant::now()));
     }
@@ -75,9 +87,17 @@ impl Retention {
 struct Ages {
     recent: VecDeque<(Instant, u64)>,
     first_recent: u64,
+    /// The floor, and since when it has kept an applied entry in the log.
+    stuck: Option<(u64, Instant)>,
 }
 
 impl Ages {
+    fn has_stopped(&mut self, floor: u64, applied: u64) -> bool {
+        let unchanged = self.stuck.filter(|(stuck_floor, _)| *stuck_floor == floor);
+        self.stuck = (floor < applied).then(|| unchanged.unwrap_or((floor, Instant::now())));
+        self.stuck.is_some_and(|(_, since)| since.elapsed() >= STOPPED_AGE)
+    }
+
     fn first_recent(&mut self, next_index: u64) -> u64 {
         if self.recent.back().map_or(self.first_recent, |it| it.1) != next_index {
             self.recent.push_back((Instant::now(), next_index));
@@ -136,7 +156,17 @@ impl Disk {
         let heard_floor = news.heard_floor.filter(|it| it.1.elapsed() < NEWS_AGE).map(|it| it.0);
         let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
         let wider = self.retention.kept_bytes.saturating_mul(COPY_FACTOR);
-        let within = if news.is_copying() { first_within(wider)? } else { usual };
+        let is_sending = news.sent_at.is_some_and(|time| time.elapsed() < STOPPED_AGE);
+        let has_stopped = ages.has_stopped(floor, applied) && !is_sending;
+        let within = if news.is_copying() {
+            first_within(wider)?
+        } else if has_stopped {
+            // A bound of zero would also drop what is in the segment in use, and free nothing.
+            let data_bytes = self.blocking(Member::table_bytes).await?;
+            usual.max(first_within(data_bytes.saturating_mul(2).max(1))?)
+        } else {
+            usual
+        };
         let keep_from =
             floor.max(within).min(log.status(group).map_err(io::Error::other)?.unflushed);
         if keep_from > snapshot.max(purged) {

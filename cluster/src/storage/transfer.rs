@@ -4,7 +4,7 @@ use std::io;
 
 use futures_lite::{StreamExt, stream};
 use lebre_store::log::{EntryId, GroupId};
-use lebre_store::member::{Received, Replica};
+use lebre_store::member::{Member, Received, Replica};
 
 use super::{Disk, blocking};
 use crate::snapshot::Pages;
@@ -17,6 +17,7 @@ pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result
     let view = disk.blocking(move |member| member.view(&replica, applied)).await?;
     let estimated_bytes = view.estimated_bytes();
     let pages = stream::try_unfold((view, 0), move |(mut view, sent)| {
+        retention.note_sending(group);
         if sent >= LONG_COPY_PAGES {
             retention.note_copying(group);
         }
@@ -26,8 +27,11 @@ pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result
 }
 
 pub async fn receive(disk: &Disk, group: GroupId, mut pages: Pages) -> io::Result<Received> {
+    let free_bytes = || disk.blocking(Member::free_bytes);
+    let mut reservation = disk.space.reserve(group, pages.estimated_bytes, free_bytes().await?)?;
     let mut intake = disk.blocking(move |member| member.receive(group)).await?;
     while let Some(page) = pages.pages.try_next().await? {
+        reservation.spend(page.len() as u64, free_bytes().await?)?;
         intake = blocking(move || intake.add_page(&page).map(|()| intake)).await?;
     }
     blocking(move || intake.finish()).await

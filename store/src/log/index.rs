@@ -17,6 +17,8 @@ use crate::writer::Done;
 /// Applied entries stay in memory up to this, for a follower that is just behind.
 const APPLIED_CACHE_BYTES: usize = 16 * 1024 * 1024;
 const CACHE_BYTES: usize = 64 * 1024 * 1024;
+/// Less is not worth a new segment.
+const SPENT_BYTES: u64 = 4 * 1024 * 1024;
 
 pub struct Index {
     pub groups: BTreeMap<GroupId, GroupLog>,
@@ -92,6 +94,15 @@ impl Index {
             is_beyond
         });
         beyond.map(|segment| segment.number)
+    }
+
+    /// Whether the segment in use has grown large, and holds no entry that is still needed. Only
+    /// the index and the writer then refer to it.
+    pub fn is_last_segment_spent(&self) -> bool {
+        let is_spent = |segment: &Arc<Segment>| {
+            segment.cost() >= SPENT_BYTES && Arc::strong_count(segment) == 2
+        };
+        self.segments.last().is_some_and(is_spent)
     }
 
     pub fn take_unused_segments(&mut self) -> Vec<Arc<Segment>> {

@@ -97,6 +97,10 @@ impl Log {
         let mut index = self.shared.index.lock();
         index.submit_dirty_heads();
         index.age_cache();
+        if index.is_last_segment_spent() {
+            // Without traffic it would never fill. Once it is sealed, the next tidying removes it.
+            index.submit(vec![Record::Seal], None);
+        }
         let unused = index.take_unused_segments();
         drop(index);
         self.shared.shelf.lock().stock()?;

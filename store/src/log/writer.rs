@@ -101,6 +101,9 @@ impl Pen {
     }
 
     fn add(&mut self, shared: &Shared, record: &Record, job: u64) -> Result<(), Error> {
+        if matches!(record, Record::Seal) {
+            return self.roll(shared);
+        }
         let body = record.body();
         if self.end_after(&body) > self.size {
             self.roll(shared)?;

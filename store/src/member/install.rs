@@ -79,6 +79,9 @@ impl Shared {
             let table = place.join(&name);
             fs::hard_link(&table, links.join(name)).map_err(needed(&table))?;
         }
+        if data::wipe(&self.database, plan.group)? {
+            data::compact(&self.database, plan.group);
+        }
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         replace_data(&self.database, &links, plan, &options)?;

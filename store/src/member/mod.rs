@@ -23,6 +23,7 @@ mod opening;
 mod pages;
 mod replicas;
 mod salvage;
+mod space;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -43,6 +44,7 @@ use self::replicas::Gate;
 pub use self::replicas::Replica;
 pub(crate) use self::salvage::CatchUp;
 pub use self::salvage::{EntryReader, Extent};
+pub use self::space::delete_set_aside;
 pub use self::view::View;
 use crate::database::Database;
 use crate::error::{Error, Report};

@@ -38,16 +38,12 @@ impl Member {
         replica.check()?;
         let database = &self.shared.database;
         let keys = data::keys(replica.group);
-        let sizes = database.durable().into_iter().zip(&keys).flat_map(|(family, keys)| {
-            let range = rocksdb::Range::new(&keys.start, &keys.end);
-            database.db.get_approximate_sizes_cf(family, &[range])
-        });
         let (mut pager, mut label) = (Pager::default(), Vec::new());
         format::write_cbor(&mut label, &(replica.group, applied));
         pager.put_item(LABEL, &[], &label);
         Ok(View {
             moment: Moment::new(database.clone(), |database| database.db.snapshot()),
-            estimated_bytes: sizes.sum(),
+            estimated_bytes: self.stored_bytes(replica.group),
             rest: (0..).zip(keys).collect(),
             pager,
             report: self.shared.report.clone(),

@@ -68,6 +68,19 @@ async fn a_snapshot_that_is_not_whole_is_refused_and_removed() {
     assert!(fixture::files(&folder.path().join("incoming")).is_empty());
 }
 
+#[tokio::test]
+async fn a_snapshot_that_the_disk_has_no_room_for_is_refused_before_it_is_written() {
+    let (_folder, disk) = fixture::member().await;
+    let mut leader = replica(&disk, SHARD, 1).await;
+    commit(&mut leader, &bodies(1, 10)).await;
+    let pages = read(leader.1.get_current_snapshot().await.unwrap().unwrap().snapshot).await;
+    let huge = Pages { estimated_bytes: 1 << 60, ..arriving(pages.clone()) };
+    let refusal = disk.stage(SHARD, huge).await.err().expect("the snapshot is refused");
+    assert!(refusal.to_string().contains("MB of disk"), "{refusal}");
+    assert!(matches!(disk.take_shortfalls()[..], [(SHARD, bytes)] if bytes > 1 << 59));
+    assert!(disk.stage(SHARD, arriving(pages)).await.is_ok());
+}
+
 type Restored = (Option<u64>, Vec<Record>);
 
 #[derive(Clone, Default)]
