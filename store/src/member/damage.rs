@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use super::identity::{Founding, Identity, Papers};
-use super::{DAMAGED, IDENTITY, INCOMING, INSTALLING, LOG, is_member};
+use super::{DAMAGED, IDENTITY, INCOMING, INSTALLING, KEEP, LOG, is_member};
 use crate::error::{Error, Report};
 use crate::files::{self, failed};
 
@@ -71,6 +71,9 @@ pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
     let mut names = (now..u64::MAX).map(|time| folder.join(format!("damaged-{time}")));
     let aside = names.find(|it| !it.exists()).unwrap_or_default();
     fs::create_dir(&aside).map_err(failed(&aside))?;
+    if folder.join(KEEP).exists() {
+        keep(&aside)?;
+    }
     let shift = |names: &[&str]| {
         for name in names.iter().filter(|name| folder.join(name).exists()) {
             fs::rename(folder.join(name), aside.join(name)).map_err(failed(&folder.join(name)))?;
@@ -85,12 +88,17 @@ pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
     } else {
         shift(&[IDENTITY])?;
     }
-    shift(&[DAMAGED])?;
+    shift(&[KEEP, DAMAGED])?;
     tracing::error!(
         "stored data is damaged: {cause}. It has been moved to {}, and this node starts without it",
         aside.display()
     );
     Ok(())
+}
+
+/// Bars the data in `folder` from being deleted to make room, once it has been set aside.
+pub fn keep(folder: &Path) -> Result<(), Error> {
+    files::replace(folder, KEEP, b"This data may hold messages that the other nodes lack.\n")
 }
 
 /// The first cause is kept.

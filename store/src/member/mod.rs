@@ -8,6 +8,7 @@
 //! | `incoming/` | snapshots that are arriving; emptied at start-up |
 //! | `installing/` | whole snapshots; start-up finishes installing them |
 //! | `DAMAGED` | what an earlier run found wrong |
+//! | `KEEP` | beside `DAMAGED`: the data may hold what no other node has |
 //! | `damaged-<time>/` | all of the above, set aside after damage |
 //!
 //! Entries are applied without RocksDB's own log, in one batch with the applied index. A crash
@@ -57,6 +58,7 @@ const LOG: &str = "raft-log";
 const INCOMING: &str = "incoming";
 const INSTALLING: &str = "installing";
 const DAMAGED: &str = "DAMAGED";
+const KEEP: &str = "KEEP";
 
 pub(crate) fn is_member(folder: &Path) -> bool {
     [IDENTITY, LOG, DAMAGED].iter().any(|name| folder.join(name).exists())

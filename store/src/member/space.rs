@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rocksdb::properties::LIVE_SST_FILES_SIZE;
 
 use super::identity::Papers;
-use super::{IDENTITY, Member, Origin, data};
+use super::{IDENTITY, KEEP, Member, Origin, data};
 use crate::error::Error;
 use crate::files::{self, failed};
 use crate::folder::Folder;
@@ -39,7 +39,7 @@ impl Member {
     }
 
     /// The folders that were set aside, and that hold nothing but a replica of this cluster's data.
-    /// One of another cluster, or whose cluster is not known, may be all that is left of it.
+    /// One of another or an unknown cluster, or with another history, may be a last copy.
     pub fn set_aside_replicas(&self) -> Result<Vec<PathBuf>, Error> {
         let Origin::Member(own) = self.origin() else { return Ok(Vec::new()) };
         let path = &self.shared.path;
@@ -48,6 +48,7 @@ impl Member {
             let entry = entry.map_err(failed(path))?;
             let is_ours = |papers: Papers| papers.identity.cluster == own.cluster;
             if entry.file_name().to_string_lossy().starts_with("damaged-")
+                && entry.path().join(KEEP).try_exists().is_ok_and(|is_kept| !is_kept)
                 && Papers::load(&entry.path()).is_ok_and(is_ours)
             {
                 replicas.push(entry.path());
@@ -70,4 +71,35 @@ pub fn delete_set_aside(folder: &Path) -> Result<(), Error> {
         }
     }
     files::remove_if_present(folder).map_err(failed(folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::member::{Identity, Limits, damage};
+
+    fn open(folder: &TempDir) -> Member {
+        Member::open(folder.path(), true, Limits::default(), |_| ()).unwrap()
+    }
+
+    #[test]
+    fn only_a_damaged_replica_of_this_cluster_may_be_deleted() {
+        let folder = TempDir::new().unwrap();
+        let identity = |cluster| Identity { cluster, node: "a".into(), folder: 1 };
+        let member = open(&folder);
+        member.enter(identity(1)).unwrap();
+        member.mark_damaged("the others have gone on without it").unwrap();
+        drop(member);
+        assert_eq!(open(&folder).set_aside_replicas().unwrap().len(), 0);
+
+        damage::mark(folder.path(), "a bad checksum").unwrap();
+        assert_eq!(open(&folder).set_aside_replicas().unwrap().len(), 1);
+
+        fs::remove_file(folder.path().join(IDENTITY)).unwrap();
+        let member = open(&folder);
+        member.enter(identity(2)).unwrap();
+        assert_eq!(member.set_aside_replicas().unwrap().len(), 0);
+    }
 }

@@ -34,8 +34,10 @@ impl Member {
         files::save(&self.shared.path.join(LOG), GENERATIONS, generations)
     }
 
-    /// Has the next opening treat the folder as damaged.
+    /// Has the next opening treat the folder as damaged. Its history differs from the cluster's,
+    /// so only an operator may delete it.
     pub fn mark_damaged(&self, cause: &str) -> Result<(), Error> {
+        damage::keep(&self.shared.path)?;
         damage::mark(&self.shared.path, cause)
     }
 }
