@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use lebre_broker::Epoch;
 use lebre_broker::catalog::{Catalog, Effects};
@@ -24,6 +25,7 @@ use crate::pulse::Pulses;
 use crate::router::Router;
 use crate::settings::Settings;
 use crate::storage::{Disk, Origin, StateMachine};
+use crate::watch::clocks::Skew;
 use crate::watch::reversion::Fence;
 use crate::{Error, Failure};
 
@@ -44,6 +46,9 @@ pub struct Context {
     pub service: watch::Sender<Option<(Epoch, CancellationToken)>>,
     /// The shards that are open here.
     pub tenures: watch::Sender<BTreeMap<u16, Tenure>>,
+    /// When each shard was last heard to be open on some node.
+    pub last_open: parking_lot::Mutex<BTreeMap<u16, Instant>>,
+    pub skew: parking_lot::Mutex<Skew>,
     pub verdicts: watch::Sender<Option<Verdicts>>,
     /// The catalog is in the middle of an entry that can take longer than a lease.
     pub is_toiling: watch::Sender<bool>,

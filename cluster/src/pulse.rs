@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::Group;
 use crate::net::{self, Mesh};
+use crate::watch::clocks::Skew;
 use crate::watch::reversion::Generations;
 
 /// Of the nodes that are heard.
@@ -25,9 +26,10 @@ pub struct Pulse {
     pub is_serving: bool,
     /// While it serves: the groups whose data or vote it has lacked since it started.
     pub unfilled: BTreeSet<Group>,
-    /// It serves, means to go on, and its disk keeps up.
+    /// It serves, means to go on, its disk keeps up, and its clock is right.
     pub is_fit: bool,
     pub is_stalled: bool,
+    pub skew: Skew,
     pub alarms: Alarms,
     pub groups: BTreeMap<Group, Role>,
     pub tenures: BTreeMap<u16, Tenure>,

@@ -16,6 +16,7 @@ use crate::ids::Group;
 use crate::net::{self, Mesh, Rafts, Service};
 use crate::router::Router;
 use crate::storage::{Disk, Origin};
+use crate::watch::clocks;
 use crate::watch::reversion::{self, Fence};
 use crate::{Error, Failure, Settings, inquiry, replicas, service, watch};
 
@@ -73,6 +74,8 @@ impl Cluster {
             pulses,
             service,
             tenures,
+            last_open: parking_lot::Mutex::default(),
+            skew: parking_lot::Mutex::default(),
             verdicts,
             is_toiling,
             grants,
@@ -84,8 +87,10 @@ impl Cluster {
         });
         listen(&context);
         inquiry::listen(&context);
+        clocks::listen(&context);
         let own = || context.clone();
         context.spawn(watch::run(own()));
+        context.spawn(clocks::run(own()));
         context.spawn(service::run(own()));
         context.spawn(committer::run(own(), jobs));
         context.spawn(context.router.clone().keep_sessions_attached(context.member.clone()));

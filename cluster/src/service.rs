@@ -14,6 +14,7 @@ use crate::catalog::{Ask, Op, Told};
 use crate::context::Context;
 use crate::roster::Amendment;
 use crate::settings::{LEASE, RENEWAL_INTERVAL, RETRY, TICK};
+use crate::watch::clocks;
 
 pub async fn run(context: Arc<Context>) {
     // As in RabbitMQ, a restart ends a drain.
@@ -42,6 +43,8 @@ async fn start(context: &Context) -> Option<Epoch> {
     let may_serve = || context.state().roster.may_serve(node).then_some(());
     may_serve()?;
     context.catch_up().await.ok()?;
+    // Nothing is stamped before the node has the cluster's time.
+    clocks::compare(context).await;
     let after = may_serve().and(latest())?;
     context.propose(&Op::StartEpoch { node: node.clone(), folder, after }).await.ok()?;
     latest().filter(|epoch| *epoch != after)

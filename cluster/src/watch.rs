@@ -1,6 +1,7 @@
 //! Keeping watch over this node's groups: telling the others how it stands, replacing leaders that
 //! are lost, and handing over where another node would lead better.
 
+pub mod clocks;
 pub mod reversion;
 
 use std::collections::BTreeMap;
@@ -96,6 +97,9 @@ impl Watch {
             context.mesh.set_pulse(net::encode(&own));
         }
         pulses.insert(context.name().clone(), own);
+        let open = pulses.values().flat_map(|pulse| pulse.tenures.keys());
+        let now = Instant::now();
+        context.last_open.lock().extend(open.map(|shard| (*shard, now)));
         if pulses != *before {
             self.take_in(&before, &pulses);
             context.pulses.send_replace(Arc::new(pulses.clone()));
@@ -115,6 +119,7 @@ impl Watch {
     fn pulse(&mut self, groups: &[(Group, View, Raft)], others: &Pulses) -> Pulse {
         let context = &self.context;
         let is_serving = context.serving().is_some();
+        let skew = *context.skew.lock();
         let views = groups.iter().map(|(group, view, _)| (*group, view));
         let (roster, is_stalled) = (&context.state().roster, context.disk.stalled_for() > STALL);
         let stays =
@@ -137,9 +142,11 @@ impl Watch {
             unfilled: self.filling.update(context, is_serving, views.clone(), others),
             is_fit: stays
                 && !is_stalled
+                && !skew.bars_leading()
                 && is_serving
                 && !context.is_handing_over.load(Ordering::Relaxed),
             is_stalled,
+            skew,
             alarms: context.member.node().resources().alarms(),
             groups: views.map(|(group, view)| (group, leadership::role(view, others))).collect(),
             tenures: context.tenures.borrow().clone(),

@@ -91,7 +91,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         let connection =
             prepare(Connection::new(session, peer, node.venue.clone(), Instant::now()));
         Some(Box::new(Self {
-            connected_at: node.now(),
+            connected_at: node.wall_time(),
             node,
             session,
             socket,

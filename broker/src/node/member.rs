@@ -8,6 +8,8 @@ use lebre_store::{QueueKey, State, Store};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use super::clock::Clock;
+pub use super::clock::{WallTime, millis, span_in_words, system_time};
 use super::local::LocalJournal;
 pub use super::local::Mailbox;
 use super::sessions::SessionEvent;
@@ -69,6 +71,15 @@ impl Member {
         self.node.service.extend(until);
     }
 
+    pub fn wall_time(&self) -> WallTime {
+        self.node.wall_clock.now()
+    }
+
+    /// From now on the node's wall time runs from this, and not with the system's clock.
+    pub fn set_wall_time(&self, now: WallTime) {
+        self.node.wall_clock.set(now);
+    }
+
     /// Has every connection look at whether it is still served.
     pub fn wake_connections(&self) {
         self.node.sessions.broadcast(|| SessionEvent::Wake);
@@ -96,10 +107,11 @@ impl Member {
         stop: CancellationToken,
     ) {
         let node = self.node;
-        let moment = Moment { catalog: &node.catalog(), now: node.now() };
+        let clock = Clock::showing(node.wall_time());
+        let moment = Moment { catalog: &node.catalog(), now: clock.now() };
         let shard = Shard::open(number, node.options().limits, [], moment);
         let task = ShardTask::new(node, shard, Box::new(LocalJournal(store)), mailbox);
-        ShardTask { home: Some(epoch), ..task }.run(stop).await;
+        ShardTask { clock, home: Some(epoch), ..task }.run(stop).await;
     }
 
     /// Runs one tenure of a mirrored shard. The mailbox must have been taking the catalog's events
@@ -116,7 +128,7 @@ impl Member {
         if stop.run_until_cancelled(node.catalog.reach(footing.catalog_index)).await.is_none() {
             return;
         }
-        let clock = node.clock.at_least(footing.time);
+        let clock = Clock::showing(node.wall_time().max(footing.time));
         let moment = Moment { catalog: &node.catalog(), now: clock.now() };
         let shard = Shard::lead(number, tenure, node.options().limits, states, moment);
         ShardTask { clock, ..ShardTask::new(node, shard, journal, mailbox) }.run(stop).await;

@@ -34,7 +34,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 pub use self::broker::{Acceptor, Broker, OpenError};
-use self::clock::Clock;
+use self::clock::{Clock, WallClock};
 pub use self::embedded::Embedded;
 use self::ledger::Ledger;
 use self::published::PublishedCatalog;
@@ -56,6 +56,7 @@ pub struct Node {
     venue: Arc<Venue>,
     data_dir: PathBuf,
     clock: Clock,
+    wall_clock: WallClock,
     catalog: PublishedCatalog,
     sessions: Arc<Sessions>,
     committer: Arc<dyn Committer>,
@@ -94,7 +95,8 @@ impl Node {
         Arc::new(Self {
             venue: Venue::new(options),
             data_dir: data_dir.to_owned(),
-            clock: Clock::start(),
+            clock: Clock::showing(clock::system_time()),
+            wall_clock: WallClock::new(),
             catalog: PublishedCatalog::new(catalog),
             sessions,
             committer,
@@ -150,6 +152,13 @@ impl Node {
         &self.data_dir
     }
 
+    /// The time to tell people. In a cluster it is the majority's. It steps when clocks are set.
+    pub fn wall_time(&self) -> Millis {
+        self.wall_clock.now().time
+    }
+
+    /// The system's time at start-up, plus what has passed since. It never steps, and means nothing
+    /// to another node.
     pub fn now(&self) -> Millis {
         self.clock.now()
     }

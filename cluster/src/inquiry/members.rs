@@ -78,7 +78,10 @@ pub fn examine(
         }
         Some(it) if it.pulse.is_stalled => Some("its disk has stalled".into()),
         Some(_) if entry.is_drained || entry.is_leaving => None,
-        Some(it) => it.hindrance.clone(),
+        Some(it) => {
+            let skew = it.pulse.skew.in_words().map(|fault| format!("its clock {fault}"));
+            it.hindrance.clone().or(skew)
+        }
     };
     let has = |it: &&Finding| it.status.replicas.iter().any(|replica| replica.node == *name);
     MemberStatus {

@@ -33,7 +33,9 @@ pub fn of(hearing: &Hearing) -> ClusterStatus {
     // One that is about to serve will take its share.
     let is_coming = |it: &MemberStatus| {
         matches!(it.state, MemberState::Running | MemberState::OutOfService)
-            && pulses.get(&it.name).is_some_and(|pulse| !pulse.is_fit && !pulse.is_stalled)
+            && pulses.get(&it.name).is_some_and(|pulse| {
+                !pulse.is_fit && !pulse.is_stalled && !pulse.skew.bars_leading()
+            })
     };
     let id = pulses.get(node).and_then(|own| match own.folder {
         Folder::Member { cluster, .. } => Some(format!("{cluster:016x}")),

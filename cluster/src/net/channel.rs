@@ -19,6 +19,7 @@ pub enum Service {
     Inquiry = 1,
     /// Served by [`Rafts`](super::Rafts).
     Raft = 2,
+    Clock = 3,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! Clusters of real processes.
 
 mod api;
+mod clocks;
 mod failover;
 pub mod fixture;
 mod folders;

@@ -1,7 +1,7 @@
 //! The state of each queue feature outlives the process, however it ends.
 
 mod additions;
-mod clock;
+pub mod clock;
 mod exactly_once;
 mod queues;
 mod streams;

@@ -1,0 +1,191 @@
+//! The cluster's wall time: what the clocks of a majority of its nodes show. Every node goes by
+//! that, so one wrong clock stamps nothing, and its node gives up what it leads.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use lebre_broker::member::{WallTime, millis, span_in_words, system_time};
+use lebre_store::Millis;
+use lebre_store::catalog::Name;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use crate::context::Context;
+use crate::net::{self, Service};
+
+/// Clocks agree if they are no further apart.
+const TOLERANCE_MS: Millis = 10_000;
+const INTERVAL: Duration = Duration::from_millis(500);
+/// A later answer says too little about when the clock was read.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How a node's clock stands to the others'.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Skew {
+    #[default]
+    None,
+    Fast {
+        seconds: u64,
+    },
+    Slow {
+        seconds: u64,
+    },
+    /// No majority has agreed yet, and the clock is this far ahead of the earliest one.
+    Disputed {
+        seconds: u64,
+    },
+}
+
+impl Skew {
+    fn of(own: Millis, cluster: WallTime) -> Self {
+        let distance = own.abs_diff(cluster.time);
+        let seconds = distance.saturating_add(500) / 1000;
+        match (cluster.is_agreed, own > cluster.time) {
+            _ if distance <= TOLERANCE_MS => Self::None,
+            (true, true) => Self::Fast { seconds },
+            (true, false) => Self::Slow { seconds },
+            (false, _) => Self::Disputed { seconds },
+        }
+    }
+
+    pub fn bars_leading(self) -> bool {
+        matches!(self, Self::Fast { .. } | Self::Slow { .. })
+    }
+
+    /// What follows "its clock".
+    pub fn in_words(self) -> Option<String> {
+        const BARRED: &str = "the majority's, so the node leads nothing that another can";
+        let (seconds, rest) = match self {
+            Self::None => return None,
+            Self::Fast { seconds } => (seconds, format!("ahead of {BARRED}")),
+            Self::Slow { seconds } => (seconds, format!("behind {BARRED}")),
+            Self::Disputed { seconds } => {
+                (seconds, "ahead of another node's, and no majority agrees on the time".into())
+            }
+        };
+        Some(format!("is {} {rest}", span_in_words(seconds.saturating_mul(1000))))
+    }
+}
+
+/// What a node says of the time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Answer {
+    system: Millis,
+    /// The last time that it knew a majority to agree on, plus what has passed since.
+    agreed: Option<Millis>,
+}
+
+impl Answer {
+    fn of(context: &Context) -> Self {
+        let wall = context.member.wall_time();
+        Self { system: system_time(), agreed: wall.is_agreed.then_some(wall.time) }
+    }
+
+    /// What the node would say now, given that it spoke between `least` and `most` ago. Within
+    /// that margin it is taken to agree with this node's clock, which shows `own`.
+    fn aged(self, least: Millis, most: Millis, own: Millis) -> Self {
+        let age = |time: Millis| own.max(time.saturating_add(least)).min(time.saturating_add(most));
+        Self { system: age(self.system), agreed: self.agreed.map(age) }
+    }
+}
+
+/// The middle of a majority's clocks. While no majority agrees, the last time that one did runs on.
+/// If none ever has, the earliest clock serves.
+fn cluster_time(own: Answer, others: &[Answer], cluster_size: usize) -> WallTime {
+    if cluster_size < 2 {
+        return WallTime { time: own.system, is_agreed: false };
+    }
+    let mut clocks: Vec<_> = others.iter().chain([&own]).map(|answer| answer.system).collect();
+    clocks.sort_unstable();
+    let agreeing = (0..clocks.len()).map(|first| {
+        let later = &clocks[first..];
+        &later[..later.partition_point(|time| time - later[0] <= TOLERANCE_MS)]
+    });
+    let majority = agreeing.max_by_key(|set| set.len()).filter(|set| set.len() > cluster_size / 2);
+    let earlier = own.agreed.or_else(|| others.iter().filter_map(|answer| answer.agreed).min());
+    let agreed = majority.map(|set| set[(set.len() - 1) / 2]).or(earlier);
+    WallTime { time: agreed.unwrap_or(clocks[0]), is_agreed: agreed.is_some() }
+}
+
+pub fn listen(context: &Arc<Context>) {
+    let own = context.clone();
+    context
+        .mesh
+        .serve(Service::Clock, move |_, _| std::future::ready(net::encode(&Answer::of(&own))));
+}
+
+pub async fn run(context: Arc<Context>) {
+    loop {
+        compare(&context).await;
+        sleep(INTERVAL).await;
+    }
+}
+
+/// Asks the other nodes for the time, and has this one go by the result.
+pub async fn compare(context: &Context) {
+    let ask = async |node: Name| {
+        let asked = Instant::now();
+        let call = context.mesh.call(&node, Service::Clock, Bytes::new());
+        let answer: Answer = net::decode(&timeout(ANSWER_TIMEOUT, call).await.ok()?.ok()?).ok()?;
+        Some((answer, asked, Instant::now()))
+    };
+    let peers = context.mesh.peers();
+    let cluster_size = peers.len() + 1;
+    let answers = join_all(peers.into_keys().map(ask)).await;
+
+    let own = Answer::of(context);
+    let aged = answers.into_iter().flatten().map(|(answer, asked, answered)| {
+        answer.aged(millis(answered.elapsed()), millis(asked.elapsed()) + 1, own.system)
+    });
+    let time = cluster_time(own, &aged.collect::<Vec<_>>(), cluster_size);
+    context.member.set_wall_time(time);
+
+    let skew = Skew::of(own.system, time);
+    let before = std::mem::replace(&mut *context.skew.lock(), skew);
+    if std::mem::discriminant(&before) != std::mem::discriminant(&skew) {
+        context.news.notify_one();
+        if let Some(fault) = skew.in_words() {
+            tracing::warn!("this node's clock {fault}");
+        } else {
+            tracing::info!("this node's clock is in step with the cluster again");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Millis = 1_000_000_000;
+    const DAY: Millis = 86_400_000;
+
+    fn time_of(clocks: &[(Millis, Option<Millis>)], cluster_size: usize) -> (Millis, bool) {
+        let answers: Vec<_> =
+            clocks.iter().map(|&(system, agreed)| Answer { system, agreed }).collect();
+        let time = cluster_time(answers[0], &answers[1..], cluster_size);
+        (time.time, time.is_agreed)
+    }
+
+    #[test]
+    fn a_majority_outvotes_a_wrong_clock_and_an_earlier_agreement() {
+        for wrong in [NOW - DAY, NOW + DAY] {
+            let clocks = [(wrong, Some(wrong)), (NOW + 9, None), (NOW, None)];
+            assert_eq!(time_of(&clocks, 3), (NOW, true));
+        }
+    }
+
+    #[test]
+    fn without_a_majority_the_last_agreed_time_runs_on_and_else_the_earliest_clock() {
+        assert_eq!(time_of(&[(NOW, Some(NOW)), (NOW - DAY, None)], 3), (NOW, true));
+        assert_eq!(time_of(&[(NOW - DAY, None), (NOW, Some(NOW))], 3), (NOW, true));
+        assert_eq!(time_of(&[(NOW + DAY, None), (NOW, None)], 3), (NOW, false));
+        assert_eq!(time_of(&[(NOW, None), (NOW, None), (NOW + DAY, None)], 5), (NOW, false));
+    }
+
+    #[test]
+    fn a_node_alone_agrees_with_nobody() {
+        assert_eq!(time_of(&[(NOW, Some(NOW - DAY))], 1), (NOW, false));
+    }
+}
