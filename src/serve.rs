@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
-use lebre_broker::catalog::{Catalog, Command};
+use lebre_broker::catalog::{Catalog, Command, PolicyChange, PolicyKind};
 use lebre_broker::status::{self, Peer};
 use lebre_broker::{Acceptor, Node, OpenError, StoreError};
 use lebre_mgmt_api::{Api, Client};
@@ -149,6 +149,7 @@ async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> R
     if let Some(guard) = &config.reset_guard {
         guard.check(&node.catalog())?;
     }
+    log_policy_changes(node).await;
     if let Some(definitions) = &config.definitions {
         definitions.import(node).await?;
     }
@@ -172,6 +173,25 @@ async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> R
     }
     let _ = prepared.set(());
     Ok(())
+}
+
+/// Once after an upgrade, names each queue that has another policy than it had.
+async fn log_policy_changes(node: &Node) {
+    let catalog = node.catalog();
+    let Some(changes) = catalog.policy_changes() else { return };
+    for PolicyChange { vhost, queue, before, now } in changes {
+        tracing::warn!(
+            vhost = &**vhost,
+            queue = &**queue,
+            before = &*before.policy.name,
+            now = now.map_or("(none)", |name| name),
+            "the upgrade has changed this queue's {}: {}",
+            if before.policy.kind == PolicyKind::Operator { "operator policy" } else { "policy" },
+            before.reason(),
+        );
+    }
+    // If this fails, the next start only logs the same again.
+    let _ = node.commit(Command::AdoptPolicyRules).await;
 }
 
 /// The configuration sets the number of copies only for a new cluster.

@@ -1,119 +1,137 @@
-//! Who has logged in with a browser. Nothing is stored, so a restart of all nodes logs everyone out.
+//! Logging a browser in and out, also on a cluster's node that is out of service.
+//!
+//! Such a node cannot commit a login, and an operator needs one to see what is wrong. So it keeps
+//! sessions of its own, which hold only there and only until it serves again.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::sync::Arc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use lebre_store::Millis;
 use lebre_store::catalog::{Name, UserRecord};
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::catalog::Catalog;
-
-/// A further login ends that user's session with the least time left.
-const MAX_PER_USER: usize = 100;
+use crate::catalog::{Catalog, Command, SessionTable, WebSessionRecord};
+use crate::fault::Fault;
+use crate::node::Node;
 
 /// Stands for a secret, which cannot be had from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Fingerprint([u8; 32]);
-
-impl Fingerprint {
-    pub fn of(secret: &[u8]) -> Self {
-        Self(Sha256::digest(secret).into())
-    }
+pub fn token_of(secret: &[u8]) -> Name {
+    BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(secret)).into()
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct WebSession {
-    user: Name,
-    /// Of the user's password hash, so that a new password ends the session.
-    password: Fingerprint,
-    expires_at: Millis,
-    /// It is kept, or a node that missed the logout would bring it back to the others.
-    is_ended: bool,
+pub enum WebSession<'a> {
+    Open(&'a UserRecord),
+    /// It was open when this node last served, and may have been ended since.
+    Unconfirmed(&'a UserRecord),
+    Unknown,
 }
 
-impl WebSession {
-    pub fn new(user: &UserRecord, expires_at: Millis) -> Self {
-        Self {
-            user: user.name.clone(),
-            password: Fingerprint::of(&user.password.hash),
-            expires_at,
-            is_ended: false,
-        }
-    }
-
-    fn user<'a>(&self, catalog: &'a Catalog) -> Option<&'a UserRecord> {
-        catalog.user(&self.user).filter(|it| Fingerprint::of(&it.password.hash) == self.password)
-    }
-}
-
-/// By the fingerprint of the token that the browser holds.
+/// What a node knows of sessions beyond the catalog.
 #[derive(Default)]
-pub struct WebSessions(HashMap<Fingerprint, WebSession>);
+pub(crate) struct WebSessions {
+    /// Those that were opened while the node was out of service.
+    local: SessionTable,
+    /// Of the catalog that `local` was checked against.
+    rules_index: u64,
+    latest_epoch: u32,
+    /// The tokens of logouts that have yet to be committed.
+    ending: HashSet<Name>,
+}
 
 impl WebSessions {
-    /// Opens one, or with `None` ends it.
-    pub fn set(&mut self, token: Fingerprint, session: Option<WebSession>, now: Millis) {
-        let known = self.0.get_mut(&token);
-        let session = match (known, session) {
-            (Some(known), new) => return known.is_ended |= new.is_none_or(|it| it.is_ended),
-            (None, Some(new)) => new,
-            (None, None) => return,
-        };
-        self.0.retain(|_, other| other.expires_at > now);
-        let own = || self.0.iter().filter(|(_, other)| other.user == session.user);
-        let first_to_end =
-            own().min_by_key(|(_, it)| (!it.is_ended, it.expires_at)).map(|(token, _)| *token);
-        if let Some(token) = first_to_end.filter(|_| own().count() >= MAX_PER_USER) {
-            self.0.remove(&token);
-        }
-        self.0.insert(token, session);
-    }
-
-    pub fn get(&self, token: Fingerprint) -> Option<&WebSession> {
-        self.0.get(&token)
-    }
-
-    /// Or they would hold again once the user was imported with the old password.
+    /// Ends the local sessions when a password may have changed, or the node may serve again.
     pub fn forget_outdated(&mut self, catalog: &Catalog) {
-        self.0.retain(|_, session| session.user(catalog).is_some());
-    }
-
-    pub fn user<'a>(
-        &self,
-        token: Fingerprint,
-        catalog: &'a Catalog,
-        now: Millis,
-    ) -> Option<&'a UserRecord> {
-        self.get(token)
-            .filter(|session| !session.is_ended && session.expires_at > now)?
-            .user(catalog)
+        let latest_epoch = catalog.epochs().map(|(epoch, _)| epoch.0).max().unwrap_or(0);
+        if latest_epoch > self.latest_epoch || catalog.rules_index() != self.rules_index {
+            self.local = SessionTable::default();
+        }
+        self.latest_epoch = latest_epoch;
+        self.rules_index = catalog.rules_index();
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Options;
+impl Node {
+    fn may_lack_changes(&self) -> bool {
+        self.is_clustered() && !self.is_in_service()
+    }
 
-    #[test]
-    fn a_session_ends_at_its_time_or_when_its_user_has_too_many() {
-        let (catalog, _) = Catalog::initial(&Options::default()).unwrap();
-        let token = |number: u64| Fingerprint::of(&number.to_be_bytes());
-        let mut sessions = WebSessions::default();
-        for number in 0..=MAX_PER_USER as u64 {
-            let session = WebSession::new(catalog.user("guest").unwrap(), 1000 + number);
-            sessions.set(token(number), Some(session), 0);
+    /// `user` is the record that the password was checked against.
+    pub async fn open_web_session(
+        &self,
+        token: Name,
+        user: &UserRecord,
+        expires_at: Millis,
+    ) -> Result<(), Fault> {
+        let session = WebSessionRecord { token, user: user.name.clone(), expires_at };
+        if !self.may_lack_changes() {
+            let password = user.password.clone();
+            return self.commit(Command::OpenWebSession { session, password }).await.map(drop);
         }
-        let holds = |number, now| sessions.user(token(number), &catalog, now).is_some();
-        assert!(!holds(0, 0));
-        assert!(holds(1, 1000));
-        assert!(!holds(1, 1001));
-        assert!(holds(2, 1001));
+        let local = &mut self.web_sessions().local;
+        if let Some(surplus) = local.surplus_of(&user.name) {
+            local.remove(&surplus);
+        }
+        local.insert(session);
+        Ok(())
+    }
 
-        let stale = sessions.get(token(2)).cloned();
-        sessions.set(token(2), None, 0);
-        sessions.set(token(2), stale, 0);
-        assert!(sessions.user(token(2), &catalog, 0).is_none());
+    /// Once it has succeeded, no node that serves accepts the session. If it fails, this node ends
+    /// the session when it serves again, provided that it has heard of the login.
+    pub async fn end_web_session(self: &Arc<Self>, token: Name) -> Result<(), Fault> {
+        if self.web_sessions().local.get(&token).is_some() {
+            self.web_sessions().local.remove(&token);
+            return Ok(());
+        }
+        let may_lack_changes = self.may_lack_changes();
+        // Anyone may ask, so a token that is nobody's must cost no commit.
+        if self.catalog().web_sessions().get(&token).is_none() {
+            return if may_lack_changes { Err(Fault::cut_off()) } else { Ok(()) };
+        }
+        let ended = self.commit(Command::EndWebSession { token: token.clone() }).await;
+        if ended.is_err() && self.web_sessions().ending.insert(token.clone()) {
+            tokio::spawn(self.clone().end_web_session_later(token));
+        }
+        ended.map(drop)
+    }
+
+    async fn end_web_session_later(self: Arc<Self>, token: Name) {
+        let commit = async {
+            loop {
+                self.in_service().await;
+                if self.commit(Command::EndWebSession { token: token.clone() }).await.is_ok() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.stopping() => {}
+            () = commit => drop(self.web_sessions().ending.remove(&token)),
+        }
+    }
+
+    /// `catalog` must have been taken after the node was found to be in or out of service.
+    pub fn web_session<'a>(
+        &self,
+        token: &str,
+        catalog: &'a Catalog,
+        is_in_service: bool,
+    ) -> WebSession<'a> {
+        let sessions = self.web_sessions();
+        let now = self.now();
+        let shared = catalog
+            .web_sessions()
+            .user(token, catalog, now)
+            .filter(|_| !sessions.ending.contains(token));
+        match shared {
+            Some(user) if is_in_service => WebSession::Open(user),
+            Some(user) => WebSession::Unconfirmed(user),
+            None if is_in_service => WebSession::Unknown,
+            None => sessions
+                .local
+                .user(token, catalog, now)
+                .map_or(WebSession::Unknown, WebSession::Open),
+        }
     }
 }

@@ -119,6 +119,10 @@ impl Lebre {
         kill_process(Pid::from_child(&self.child), Signal::STOP).expect("SIGSTOP is sent");
     }
 
+    pub fn thaw(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).expect("SIGCONT is sent");
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

@@ -12,6 +12,7 @@ use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 use lebre_broker::Node;
 use lebre_broker::catalog::{Catalog, UserRecord};
+use lebre_broker::web_sessions::WebSession;
 use serde_json::json;
 
 use crate::access::{Caller, Rule};
@@ -65,17 +66,20 @@ pub async fn pass(
         return Err(ApiError::Unavailable(why.clone()));
     }
     if gate.rule != Rule::Open {
-        if let Some(token) = session::presented_token(request.headers()) {
-            node.recall_web_session(token).await;
-        }
         let catalog = node.catalog();
-        let caller = match (gate.identify(&catalog, &request), hindrance) {
+        let caller = match (gate.identify(&catalog, &request, hindrance.is_none()), hindrance) {
             (Some(caller), _) => caller,
             (None, Some(why)) if gate.purpose == Purpose::Probe => {
                 return Ok(health::failure(&why, json!({})).into_response());
             }
             (None, Some(why)) if catalog.users().next().is_none() => {
                 return Err(ApiError::Unavailable(why));
+            }
+            // The session may be sound, so the browser must not be told to drop it.
+            (None, Some(why)) if session::presented_token(request.headers()).is_some() => {
+                return Err(ApiError::Unavailable(format!(
+                    "{why}. Log in again to use this node meanwhile"
+                )));
             }
             (None, _) if request.headers().contains_key(session::KEY_HEADER) => {
                 return Err(ApiError::NoSession("The session has ended"));
@@ -108,11 +112,29 @@ pub async fn pass(
 }
 
 impl Gate {
-    fn identify(&self, catalog: &Catalog, request: &Request) -> Option<Caller> {
+    fn identify(
+        &self,
+        catalog: &Catalog,
+        request: &Request,
+        is_in_service: bool,
+    ) -> Option<Caller> {
         let Client::Remote(peer) = *request.extensions().get()? else { return Some(Caller::Owner) };
         let (node, headers) = (&self.context.node, request.headers());
         let user = if headers.contains_key(session::KEY_HEADER) {
-            session::user(node, catalog, headers, peer)
+            let user =
+                match node.web_session(&session::presented_token(headers)?, catalog, is_in_service)
+                {
+                    WebSession::Open(user) => user,
+                    // A console that is open when the node is cut off goes on showing why.
+                    WebSession::Unconfirmed(user)
+                        if self.purpose == Purpose::Diagnosis
+                            && request.uri().path().ends_with("/api/cluster") =>
+                    {
+                        user
+                    }
+                    WebSession::Unconfirmed(_) | WebSession::Unknown => return None,
+                };
+            node.options().login.admits(&user.name, source(peer, headers)).then_some(user)
         } else {
             let login: Authorization<Basic> = headers.typed_get()?;
             authenticate(node, catalog, login.username(), login.password(), peer, headers)

@@ -4,7 +4,7 @@
 //! port of the host. The key is known to the page's origin alone, and travels in a header that no
 //! other site can set. Neither is of use without the other.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
@@ -12,9 +12,8 @@ use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use headers::{Cookie, HeaderMapExt};
-use lebre_broker::Node;
-use lebre_broker::catalog::{Catalog, UserRecord};
-use lebre_broker::web_sessions::{Fingerprint, WebSession};
+use lebre_broker::catalog::Name;
+use lebre_broker::web_sessions::token_of;
 use serde_json::json;
 
 use crate::access::{Caller, Rule};
@@ -36,12 +35,12 @@ fn cookie_name(key: &str) -> Option<String> {
     is_plain.then(|| format!("lebre-{start}"))
 }
 
-fn token(key: &str, cookie: &str) -> Fingerprint {
-    Fingerprint::of(format!("{key} {cookie}").as_bytes())
+fn token(key: &str, cookie: &str) -> Name {
+    token_of(format!("{key} {cookie}").as_bytes())
 }
 
 /// The key and the token.
-fn presented(headers: &HeaderMap) -> Option<(&str, Fingerprint)> {
+fn presented(headers: &HeaderMap) -> Option<(&str, Name)> {
     let key = headers.get(KEY_HEADER)?.to_str().ok()?;
     Some((key, token(key, headers.typed_get::<Cookie>()?.get(&cookie_name(key)?)?)))
 }
@@ -62,18 +61,8 @@ fn set_cookie(
     Some([(header::SET_COOKIE, cookie)])
 }
 
-pub fn presented_token(headers: &HeaderMap) -> Option<Fingerprint> {
+pub fn presented_token(headers: &HeaderMap) -> Option<Name> {
     presented(headers).map(|(_, token)| token)
-}
-
-pub fn user<'a>(
-    node: &Node,
-    catalog: &'a Catalog,
-    headers: &HeaderMap,
-    peer: SocketAddr,
-) -> Option<&'a UserRecord> {
-    let user = node.user_of_web_session(presented_token(headers)?, catalog)?;
-    node.options().login.admits(&user.name, gate::source(peer, headers)).then_some(user)
 }
 
 pub async fn open(
@@ -99,8 +88,7 @@ pub async fn open(
 
     let (key, cookie) = (new_secret(), new_secret());
     let seconds = context.settings.session_lifetime.as_secs();
-    let session = WebSession::new(user, node.now() + seconds * 1000);
-    node.set_web_session(token(&key, &cookie), Some(session)).await;
+    node.open_web_session(token(&key, &cookie), user, node.now() + seconds * 1000).await?;
     let answer = Json(json!({ "key": key, "name": user.name, "tags": user.tags }));
     Ok((set_cookie(&key, &cookie, seconds, &headers), answer).into_response())
 }
@@ -109,6 +97,11 @@ pub async fn close(State(context): State<Context>, headers: HeaderMap) -> Answer
     let Some((key, token)) = presented(&headers) else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
-    context.node.set_web_session(token, None).await;
-    Ok((StatusCode::NO_CONTENT, set_cookie(key, "", 0, &headers), ()).into_response())
+    let ended = context.node.end_web_session(token).await.map(|()| StatusCode::NO_CONTENT);
+    let ended = ended.map_err(|_| {
+        ApiError::Unavailable(
+            "this node is out of service, so the session may go on at other nodes".into(),
+        )
+    });
+    Ok((set_cookie(key, "", 0, &headers), ended).into_response())
 }

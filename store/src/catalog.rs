@@ -110,7 +110,7 @@ pub struct Policy {
 /// A value that is kept for operators and their tools.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parameter {
-    /// Empty for a global parameter.
+    /// Empty for a global parameter. One with a component and no vhost is the broker's own, and hidden.
     pub component: Name,
     pub name: Name,
     pub json: Name,

@@ -55,7 +55,11 @@ impl Edit<'_> {
         let mut user = old.cloned().unwrap_or(UserRecord { name, ..UserRecord::default() });
         user.password = password.unwrap_or(user.password);
         user.tags = tags.unwrap_or(user.tags);
-        self.put(outcome_of(old, &user), Record::User(user))
+        let outcome = outcome_of(old, &user);
+        if old.is_some_and(|old| old.password != user.password) {
+            self.end_web_sessions_of(&user.name);
+        }
+        self.put(outcome, Record::User(user))
     }
 
     pub(super) fn set_user_limit(

@@ -10,7 +10,7 @@ use lebre_store::catalog::{
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{DeclarationRules, NewVhostRules};
+use super::{DeclarationRules, NewVhostRules, WebSessionRecord};
 use crate::handoff::SessionId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,16 @@ pub enum Command {
     InWithRules(VhostRef, Actor, Change, DeclarationRules),
     /// Likewise for `PutVhost`.
     PutVhostWithRules(VhostUpdate, NewVhostRules),
+    /// Refused unless the user's password is still the one that the login was checked against.
+    OpenWebSession {
+        session: WebSessionRecord,
+        password: Password,
+    },
+    EndWebSession {
+        token: Name,
+    },
+    /// Records that the operator has been told which queues an upgrade gave another policy.
+    AdoptPolicyRules,
 }
 
 /// Lists within lists, from a file or a peer, could overflow the stack.

@@ -4,11 +4,12 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use lebre_store::QueueKey;
-use lebre_store::catalog::{CatalogWrite, Destination, QueueKind, Record, VhostId};
+use lebre_store::catalog::{CatalogWrite, Destination, Parameter, QueueKind, Record, VhostId};
+use serde::de::DeserializeOwned;
 
 use super::access::{Grant, TopicGrant};
 use super::policies::{Compiled, Subject};
-use super::{Catalog, Exchange, Map, QueueEntry, Set, Vhost};
+use super::{Catalog, Exchange, Map, QueueEntry, SessionTable, Set, Vhost, upgrade, web_sessions};
 use crate::epoch::Epoch;
 use crate::fault::Fault;
 
@@ -54,6 +55,10 @@ impl Catalog {
             let label = || format!("the record with key {}", key.escape_ascii());
             catalog.insert(record).map_err(|fault| fault.about(&label()))?;
         }
+        // A single node that was made from a member's data may have missed logouts.
+        if !catalog.is_clustered() {
+            catalog.web_sessions = SessionTable::default();
+        }
         Ok(catalog)
     }
 
@@ -87,7 +92,11 @@ impl Catalog {
                     .topic_grants
                     .insert_mut(user, own.insert(exchange, TopicGrant::new(record, name)?));
             }
-            Record::Parameter(None, it) => self.global_parameters.insert_mut(it.name.clone(), it),
+            Record::Parameter(None, parameter) => match &*parameter.component {
+                web_sessions::COMPONENT => self.web_sessions.insert(value_of(&parameter)?),
+                upgrade::COMPONENT => self.policy_rules = value_of(&parameter)?,
+                _ => self.global_parameters.insert_mut(parameter.name.clone(), parameter),
+            },
             Record::Parameter(Some(id), it) => {
                 self.vhost_mut(id)?
                     .parameters
@@ -139,6 +148,7 @@ impl Catalog {
         match record {
             // A node that restarts must come back to the catalog that the others have.
             _ if self.is_clustered() => true,
+            Record::Parameter(None, parameter) => &*parameter.component != web_sessions::COMPONENT,
             Record::Exchange(exchange) => exchange.durable,
             Record::Queue(queue) => self.queue(queue.key).is_some_and(|it| it.is_stored()),
             Record::Binding { binding, .. } => {
@@ -215,6 +225,10 @@ impl Edit<'_> {
         }
         self.catalog.is_stored(record)
     }
+}
+
+fn value_of<T: DeserializeOwned>(parameter: &Parameter) -> Result<T, Fault> {
+    serde_json::from_str(&parameter.json).map_err(Fault::precondition)
 }
 
 fn add_member<K: Clone + Eq + Hash, T: Eq + Hash>(sets: &mut Map<K, Set<T>>, key: K, member: T) {

@@ -18,7 +18,9 @@ mod removal;
 mod rules;
 pub mod settings;
 mod topology;
+mod upgrade;
 mod vhost;
+mod web_sessions;
 
 use std::sync::Arc;
 
@@ -39,8 +41,11 @@ pub use lebre_store::catalog::{
 };
 pub use pattern::{Pattern, PatternError};
 pub use policies::{Applied, Skipped};
-pub use policy_keys::{IdleKey, Obstacle, idle_keys, validate as validate_policy};
+pub use policy_keys::{IdleKey, idle_keys, validate as validate_policy};
+pub use upgrade::PolicyChange;
 pub use vhost::{Exchange, QueueEntry, Vhost};
+pub(crate) use web_sessions::SessionTable;
+pub use web_sessions::WebSessionRecord;
 
 use crate::epoch::Epoch;
 use crate::handoff::SessionId;
@@ -55,6 +60,8 @@ pub struct Catalog {
     rules_index: u64,
     next_id: u64,
     users: Map<Name, UserRecord>,
+    web_sessions: SessionTable,
+    policy_rules: u32,
     global_parameters: Map<Name, Parameter>,
     vhost_ids: Map<Name, VhostId>,
     vhosts: Map<VhostId, Vhost>,

@@ -25,7 +25,7 @@ pub struct Applied {
 /// A policy that matches a queue and ranks above the one that applies.
 pub struct Skipped<'a> {
     pub policy: &'a Policy,
-    pub obstacle: Obstacle,
+    pub(super) obstacle: Obstacle,
     kind: QueueKind,
 }
 

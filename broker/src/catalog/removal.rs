@@ -18,6 +18,7 @@ impl Edit<'_> {
             self.remove_permission(id, name);
             self.remove_topic_permissions(id, name, None);
         }
+        self.end_web_sessions_of(name);
         self.removing(Record::User(user));
         self.catalog.users.remove_mut(name)
     }

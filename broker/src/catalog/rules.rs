@@ -11,8 +11,8 @@ impl Catalog {
     /// What a new data folder holds.
     pub fn initial(options: &Options) -> Result<(Self, Effects), Fault> {
         let (mut catalog, mut effects) = (Self::default(), Effects::default());
-        // Even without a seed, the folder must not look new at the next start.
-        Edit { catalog: &mut catalog, effects: &mut effects }.store_next_id();
+        // So even without a seed, the folder does not look new at the next start.
+        catalog.apply(Command::AdoptPolicyRules, &mut effects)?;
         if let Some(command) = options.seeding() {
             catalog.apply(options.catalog.attach_to(command), &mut effects)?;
         }
@@ -45,6 +45,13 @@ impl Catalog {
                 self.put_vhost_with_rules(update, rules, effects)
             }
             Command::DeleteQueue(key) => Ok(Outcome::changed_if(edit.remove_queue(key))),
+            Command::OpenWebSession { session, password } => {
+                edit.open_web_session(&session, &password)
+            }
+            Command::EndWebSession { token } => {
+                Ok(Outcome::changed_if(edit.end_web_session(&token)))
+            }
+            Command::AdoptPolicyRules => edit.adopt_policy_rules(),
             Command::All(commands) => self.apply_all(commands, effects),
         }
     }

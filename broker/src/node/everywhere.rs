@@ -3,16 +3,15 @@
 use std::sync::{Arc, MutexGuard, PoisonError, Weak};
 
 use futures_util::future::join_all;
-use lebre_store::catalog::{Name, UserRecord};
+use lebre_store::catalog::Name;
 
 use super::Node;
 use super::sessions::SessionEvent;
-use crate::catalog::Catalog;
 use crate::connection::Pool;
 use crate::handoff::SessionId;
 use crate::peers::{ClusterStatus, Layout, NodeReport, Peers, Presence, Question, Response};
 use crate::status::{ConnectionStatus, Traffic};
-use crate::web_sessions::{Fingerprint, WebSession, WebSessions};
+use crate::web_sessions::WebSessions;
 
 impl Node {
     /// To be called once, by the cluster that this node is a member of.
@@ -73,43 +72,11 @@ impl Node {
                 Response::Done
             }
             Question::Seats(pools) => Response::Seats(self.venue.count(pools)),
-            Question::FindWebSession(token) => {
-                Response::WebSession(self.web_sessions().get(*token).cloned())
-            }
-            Question::SetWebSession(token, session) => {
-                self.web_sessions().set(*token, session.clone(), self.now());
-                Response::Done
-            }
         }
     }
 
-    pub(super) fn web_sessions(&self) -> MutexGuard<'_, WebSessions> {
+    pub(crate) fn web_sessions(&self) -> MutexGuard<'_, WebSessions> {
         self.web_sessions.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Opens or ends it on every node that responds, since a balancer may send a browser to any.
-    pub async fn set_web_session(&self, token: Fingerprint, session: Option<WebSession>) {
-        self.ask_all(&Question::SetWebSession(token, session)).await;
-    }
-
-    /// Learns a session from the other nodes, if this one has missed its login.
-    pub async fn recall_web_session(&self, token: Fingerprint) {
-        if self.web_sessions().get(token).is_some() {
-            return;
-        }
-        for (_, response) in self.ask_others(&Question::FindWebSession(token)).await {
-            if let Response::WebSession(session @ Some(_)) = response {
-                self.web_sessions().set(token, session, self.now());
-            }
-        }
-    }
-
-    pub fn user_of_web_session<'a>(
-        &self,
-        token: Fingerprint,
-        catalog: &'a Catalog,
-    ) -> Option<&'a UserRecord> {
-        self.web_sessions().user(token, catalog, self.now())
     }
 
     async fn ask_others(&self, question: &Question) -> Vec<(Name, Response)> {
@@ -139,9 +106,19 @@ impl Node {
         sum
     }
 
+    /// Without those of nodes that do not respond.
     pub async fn all_connections(&self) -> Vec<ConnectionStatus> {
-        let own = |(_, it)| if let Response::Connections(own) = it { own } else { Vec::new() };
-        self.ask_all(&Question::Connections).await.into_iter().flat_map(own).collect()
+        connections_in(self.ask_all(&Question::Connections).await)
+    }
+
+    /// The error is a node that has not responded, and may still be serving clients.
+    pub async fn every_connection(&self) -> Result<Vec<ConnectionStatus>, Name> {
+        let responses = self.ask_all(&Question::Connections).await;
+        let has_responded = |node: &Name| responses.iter().any(|(name, _)| name == node);
+        match self.catalog().epochs().find(|(_, node)| !has_responded(node)) {
+            Some((_, silent)) => Err(silent.clone()),
+            None => Ok(connections_in(responses)),
+        }
     }
 
     /// Closes them with 320, and returns once they are no longer among the connections. The error
@@ -172,4 +149,10 @@ impl Node {
             node.sessions.send(session, SessionEvent::Seats(taken, turn));
         });
     }
+}
+
+fn connections_in(responses: Vec<(Name, Response)>) -> Vec<ConnectionStatus> {
+    let own =
+        |(_, response)| if let Response::Connections(own) = response { own } else { Vec::new() };
+    responses.into_iter().flat_map(own).collect()
 }

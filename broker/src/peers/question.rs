@@ -8,7 +8,6 @@ use crate::connection::Pool;
 use crate::handoff::SessionId;
 use crate::options::Mechanism;
 use crate::status::{ConnectionStatus, Listener, Resources, Traffic};
-use crate::web_sessions::{Fingerprint, WebSession};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
@@ -21,9 +20,6 @@ pub enum Question {
     },
     /// How many places are taken in each.
     Seats(Vec<Pool>),
-    /// A browser has logged in, or out.
-    SetWebSession(Fingerprint, Option<WebSession>),
-    FindWebSession(Fingerprint),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,7 +28,6 @@ pub enum Response {
     Connections(Vec<ConnectionStatus>),
     Done,
     Seats(Vec<u64>),
-    WebSession(Option<WebSession>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -43,18 +43,6 @@ pub async fn named(
     Ok(connection)
 }
 
-async fn of_user(
-    node: &Node,
-    user: &str,
-    caller: &Caller,
-    tag: Tag,
-) -> Answer<Vec<ConnectionStatus>> {
-    caller.check_is_or_has(user, tag)?;
-    let mut connections = node.all_connections().await;
-    connections.retain(|connection| &*connection.user == user);
-    Ok(connections)
-}
-
 async fn answer(connections: Vec<ConnectionStatus>, listing: Listing, trends: Trends) -> Answer {
     let listing = listing.searching(&["name", "user_provided_name", "user"]);
     listing.answer(BY_NAME, || connections, move |it, out| describe(it, &trends, out)).await
@@ -88,7 +76,9 @@ pub async fn list_of_user(
     listing: Listing,
     trends: Trends,
 ) -> Answer {
-    let connections = of_user(&node, &user, &caller, Tag::Monitoring).await?;
+    caller.check_is_or_has(&user, Tag::Monitoring)?;
+    let mut connections = node.all_connections().await;
+    connections.retain(|connection| *connection.user == user);
     answer(connections, listing.unpaged(), trends).await
 }
 
@@ -119,7 +109,10 @@ pub async fn close_of_user(
     caller: Caller,
     headers: HeaderMap,
 ) -> Answer<StatusCode> {
-    let connections = of_user(&node, &user, &caller, Tag::Administrator).await?;
+    caller.check_is_or_has(&user, Tag::Administrator)?;
+    // A node that is passed over would keep the user's connections open.
+    let mut connections = node.every_connection().await.map_err(|node| silent(&node))?;
+    connections.retain(|connection| *connection.user == user);
     close_all(&node, &connections, &headers).await
 }
 
@@ -131,8 +124,12 @@ async fn close_all(
     let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let reason = reason.as_deref().unwrap_or("Closed via management plugin");
     let closed = node.close_connections(which, reason).await;
-    closed.map_err(|node| ApiError::Unavailable(format!("node {node} does not answer")))?;
+    closed.map_err(|node| silent(&node))?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+fn silent(node: &str) -> ApiError {
+    ApiError::Unavailable(format!("node {node} does not answer"))
 }
 
 pub fn describe_peer(connection: &ConnectionStatus, out: &mut Fields<'_>) {

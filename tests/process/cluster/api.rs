@@ -2,7 +2,7 @@
 
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{queue, segment, to, wait_until};
+use lebre_conformance::{Http, queue, segment, to, wait_until};
 use serde_json::{Value, json};
 
 use super::fixture::{at_rest, each, fill, queue_names, session};
@@ -141,26 +141,90 @@ fn rates_count_every_node_and_do_not_jump_when_one_restarts() {
     );
 }
 
-#[test]
-fn a_browsers_session_holds_on_a_node_that_restarts_and_ends_on_all() {
-    let mut cluster = Cluster::start(3);
-    let login = json!({ "username": "guest", "password": "guest" });
-    let opened = cluster.nodes[0].http().post("session", &login);
-    let browser = |node: &Node| {
+/// Logs in at a node, and gives that browser's view of any node.
+fn log_in(node: &Node) -> impl Fn(&Node) -> Http + use<> {
+    let opened = node.http().post("session", &json!({ "username": "guest", "password": "guest" }));
+    assert_eq!(opened.status, 200);
+    move |node| {
         let cookie = opened.headers["set-cookie"].split(';').next().unwrap();
         let http = node.http().with_credentials(None).with_header("Cookie", cookie);
         http.with_header("Lebre-Session", opened.json()["key"].as_str().unwrap())
-    };
+    }
+}
+
+#[test]
+fn a_browsers_session_holds_on_a_node_that_restarts_and_ends_on_all() {
+    let mut cluster = Cluster::start(3);
+    let browser = log_in(&cluster.nodes[0]);
     cluster.nodes[0].stop();
     cluster.start_node(0);
     cluster.nodes[0].await_service();
     assert_eq!(browser(&cluster.nodes[0]).read("whoami")["name"], "guest");
 
-    wait_until("all are linked", || {
-        cluster.nodes[1].http().read("cluster")["problems"] == json!([])
-    });
+    cluster.nodes[2].stop();
     browser(&cluster.nodes[1]).remove("session");
+    cluster.start_node(2);
+    cluster.nodes[2].await_service();
     for node in &cluster.nodes {
         assert_eq!(browser(node).get("whoami").status, 401);
+    }
+}
+
+#[test]
+fn a_node_that_is_paused_during_a_logout_never_accepts_that_session() {
+    let mut cluster = Cluster::start(3);
+    let browser = log_in(&cluster.nodes[2]);
+    cluster.nodes[2].process().freeze();
+    // The logout must come after the links have been dropped, or it would wait in a socket.
+    wait_until("the others give the node up", || {
+        let _ = cluster.nodes[0].http().put("vhosts/v", &json!({}));
+        let status = cluster.nodes[0].http().read("cluster");
+        cluster.nodes[0].is_in_service() && status["nodes"][2]["state"] == "down"
+    });
+    browser(&cluster.nodes[0]).remove("session");
+    cluster.nodes[2].process().thaw();
+    wait_until("the node serves again, and knows of the logout", || {
+        let status = browser(&cluster.nodes[2]).get("session").status;
+        assert_ne!(status, 200);
+        status == 401
+    });
+}
+
+#[test]
+fn a_node_that_is_out_of_service_takes_logins_for_itself_and_passes_a_logout_on_later() {
+    let mut cluster = Cluster::start(3);
+    let earlier = log_in(&cluster.nodes[0]);
+    let kept = log_in(&cluster.nodes[0]);
+    cluster.nodes[1].kill();
+    cluster.nodes[2].kill();
+    let alone = &cluster.nodes[0];
+    wait_until("the node has lost its lease", || alone.http().get("whoami").status == 503);
+    assert_eq!(earlier(alone).get("cluster").status, 200);
+    assert_eq!(earlier(alone).get("/metrics/per-object").status, 503);
+    assert_eq!(earlier(alone).delete("session").status, 503);
+    assert_eq!(earlier(alone).get("cluster").status, 503);
+    let meanwhile = log_in(alone);
+    assert_eq!(meanwhile(alone).read("session")["name"], "guest");
+
+    cluster.start_node(1);
+    for node in &cluster.nodes[..2] {
+        wait_until("the logout holds", || earlier(node).get("whoami").status == 401);
+        assert_eq!(meanwhile(node).get("whoami").status, 401);
+        assert_eq!(kept(node).get("whoami").status, 200);
+    }
+}
+
+#[test]
+fn closing_a_users_connections_does_not_succeed_while_a_paused_node_keeps_one() {
+    let mut cluster = Cluster::start(3);
+    let _client = Raw::open(&cluster.nodes[2].amqp, "/");
+    cluster.nodes[2].process().freeze();
+    let status = cluster.nodes[0].http().delete("connections/username/guest").status;
+    cluster.nodes[2].process().thaw();
+    // The other outcome is that the node lost its lease meanwhile, and with it its clients.
+    if status != 503 {
+        assert_eq!(status, 204);
+        cluster.nodes[2].await_service();
+        assert_eq!(cluster.nodes[2].http().read("connections"), json!([]));
     }
 }

@@ -10,6 +10,7 @@ mod overload;
 mod samples;
 mod tls;
 mod tunnel;
+mod upgrade;
 
 use std::fs;
 use std::path::{Path, PathBuf};
