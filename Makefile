@@ -68,10 +68,10 @@ test-cluster: debug
 test-cluster-clients: debug
 	conformance/against-cluster $(TARGET)/debug/lebre $(FRONT) clients $(SUITES)
 
-# The long run is FAULTS=200 NODES=3,5. With LEBRE_BIN, that binary runs instead of a debug build.
+# The long run is FAULTS=300 NODES=3,5. With LEBRE_BIN, that binary runs instead of a debug build.
 test-faults: debug
 	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/debug/lebre) check \
-		--seed $(SEED) --faults $(FAULTS) --nodes $(NODES) --rate $(RATE)
+		--seed $(SEED) --faults $(FAULTS) --nodes $(NODES) --rate $(RATE) --only "$(ONLY)"
 
 test-overload: debug
 	cargo test --locked --workspace --test process overload -- --ignored --test-threads=1

@@ -35,7 +35,7 @@ impl Deck<'_> {
     /// A second fault, for some rounds.
     fn overlapping(&mut self, first: Kind) -> Option<Kind> {
         let place = self.cards.iter().position(|kind| kind.can_overlap())?;
-        let is_dealt = self.random.random_bool(OVERLAPPING_SHARE) && first != Kind::KillAll;
+        let is_dealt = self.random.random_bool(OVERLAPPING_SHARE) && !first.takes_all_nodes();
         is_dealt.then(|| self.cards.remove(place))
     }
 }

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::history::Node;
 use crate::site::damage::{self, Harm, Part};
 use crate::trial::Trial;
+use crate::workload::TTL_HOURS;
+use crate::{fan_out, reversion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -20,15 +22,22 @@ pub enum Kind {
     ShortPause,
     LongPause,
     StallDisk,
+    FullDisk,
+    SlowClock,
+    FastClock,
     CutNode,
     CutLink,
     CutOneWay,
     Reset,
     Wipe,
+    Revert,
+    RevertBesideOutage,
     Damage(Part, Harm),
     Join,
     Remove,
     Drain,
+    FanOut,
+    FanOutDeadLetter,
 }
 
 impl Kind {
@@ -38,6 +47,8 @@ impl Kind {
         deck.extend([Self::Stop, Self::Stop, Self::ShortPause, Self::LongPause]);
         deck.extend([Self::CutNode, Self::CutNode, Self::CutLink, Self::CutOneWay, Self::Reset]);
         deck.extend([Self::Wipe, Self::Join, Self::Remove, Self::Drain, Self::StallDisk]);
+        deck.extend([Self::FullDisk, Self::SlowClock, Self::FastClock]);
+        deck.extend([Self::Revert, Self::RevertBesideOutage, Self::FanOut, Self::FanOutDeadLetter]);
         for harm in [Harm::FlipBit, Harm::Truncate, Harm::Delete] {
             deck.extend([Self::Damage(Part::Log, harm), Self::Damage(Part::Database, harm)]);
         }
@@ -45,9 +56,20 @@ impl Kind {
     }
 
     /// Whether it may begin while another fault lasts. The others destroy data, which is safe only
-    /// in a whole cluster, or need a cluster that answers.
+    /// in a whole cluster, or need a cluster that answers, or could give a majority wrong clocks.
     pub fn can_overlap(self) -> bool {
-        !matches!(self, Self::Wipe | Self::Damage(..) | Self::Join | Self::Remove | Self::Drain)
+        let destroys_data =
+            matches!(self, Self::Wipe | Self::Damage(..) | Self::Revert | Self::RevertBesideOutage);
+        let needs_answers = matches!(
+            self,
+            Self::Join | Self::Remove | Self::Drain | Self::FanOut | Self::FanOutDeadLetter
+        );
+        !(destroys_data || needs_answers || matches!(self, Self::SlowClock | Self::FastClock))
+    }
+
+    /// No second fault goes with such a one.
+    pub fn takes_all_nodes(self) -> bool {
+        matches!(self, Self::KillAll | Self::RevertBesideOutage)
     }
 
     /// A lease lasts 5 s, and a silent link is given up after 1 s.
@@ -55,6 +77,11 @@ impl Kind {
         let (brief, short, long) = (0..400, 200..3000, 5500..7000);
         Duration::from_millis(match self {
             Self::LongPause => random.random_range(long),
+            // Time for the nodes that have just started to be elected, if nothing stops them.
+            Self::SlowClock | Self::FastClock | Self::RevertBesideOutage => {
+                random.random_range(1500..3000)
+            }
+            Self::FullDisk => random.random_range(200..1500),
             Self::StallDisk => random.random_range(short.start..long.end),
             Self::Kill | Self::CutNode | Self::CutLink | Self::CutOneWay
                 if random.random_bool(0.3) =>
@@ -78,6 +105,13 @@ impl Display for Kind {
             Self::ShortPause => "pause within the lease",
             Self::LongPause => "pause beyond the lease",
             Self::StallDisk => "stall a disk",
+            Self::FullDisk => "fill a disk",
+            Self::SlowClock => "start with a slow clock",
+            Self::FastClock => "start with a fast clock",
+            Self::Revert => "revert a folder in a whole cluster",
+            Self::RevertBesideOutage => "revert a folder while the up-to-date nodes are down",
+            Self::FanOut => "fan out a large message",
+            Self::FanOutDeadLetter => "fan out a large dead letter",
             Self::CutNode => "cut a node off",
             Self::CutLink => "cut one link",
             Self::CutOneWay => "cut one way",
@@ -100,14 +134,16 @@ impl Display for Kind {
 pub struct Fault {
     pub kind: Kind,
     pub node: Node,
-    /// The far end of a link.
+    /// The far end of a link, or the node that lags beside a reverted one.
     other: Node,
+    /// Whether a node is restarted once its clock is right.
+    restarts: bool,
 }
 
 impl Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Kind::KillAll => write!(f, "{}", self.kind),
+            Kind::KillAll | Kind::FanOut | Kind::FanOutDeadLetter => write!(f, "{}", self.kind),
             Kind::CutLink => write!(f, "{} ({}-{})", self.kind, self.node, self.other),
             _ => write!(f, "{} ({})", self.kind, self.node),
         }
@@ -121,36 +157,46 @@ impl Fault {
         let awake: Vec<_> = site.members.iter().copied().filter(is_awake).collect();
         let any = *awake.choose(random).context("no node is left for a fault")?;
         // Damage can go unnoticed for long, and until then no other node may lose its data.
-        let damaged = site.hosts.values().find(|host| host.is_damaged).map(|host| host.name);
         let node = match kind {
-            Kind::Wipe | Kind::Damage(..) | Kind::Remove => damaged.unwrap_or(any),
+            Kind::Wipe | Kind::Damage(..) | Kind::Remove => site.damaged().unwrap_or(any),
             Kind::Join => site.outsider().context("no node is left to join")?,
             _ => any,
         };
         let others: Vec<_> = site.members.iter().copied().filter(|it| *it != node).collect();
-        Ok(Self { kind, node, other: *others.choose(random).context("a node is alone")? })
+        let other = *others.choose(random).context("a node is alone")?;
+        Ok(Self { kind, node, other, restarts: random.random() })
     }
 
     pub fn begin(self, trial: &mut Trial, random: &mut impl Rng) -> Result<()> {
-        let Self { kind, node, other } = self;
+        let Self { kind, node, other, .. } = self;
         trial.watch()?;
         trial.recorder.note(format_args!("FAULT {self}"));
         trial.affect(&match kind {
             Kind::KillAll => trial.site.members.clone(),
             Kind::CutLink => vec![node, other],
-            Kind::Reset => Vec::new(),
+            Kind::Reset | Kind::FanOut | Kind::FanOutDeadLetter => Vec::new(),
             _ => vec![node],
         });
         let site = &mut trial.site;
         match kind {
             Kind::Kill => site.host(node).kill()?,
-            Kind::KillAll => {
-                site.hosts.values().try_for_each(crate::site::Host::doom)?;
-                site.hosts.values_mut().try_for_each(crate::site::Host::kill)?;
-            }
+            Kind::KillAll => site.kill_all()?,
             Kind::Stop => trial.stop(node)?,
             Kind::ShortPause | Kind::LongPause => site.host(node).set_paused(true)?,
             Kind::StallDisk => site.host(node).stall().set(true)?,
+            Kind::FullDisk => site.host(node).set_disk_full(true)?,
+            Kind::SlowClock | Kind::FastClock => {
+                let hours = if random.random() { TTL_HOURS + 1 } else { 24 };
+                let sign = if kind == Kind::FastClock { 1 } else { -1 };
+                site.host(node).kill()?;
+                site.host(node).set_wrong_clock(sign * hours * 3600, random.random());
+                site.start(node)?;
+                trial.await_listening(node)?;
+            }
+            Kind::Revert => reversion::revert(trial, node)?,
+            Kind::RevertBesideOutage => reversion::revert_beside_outage(trial, node, other)?,
+            Kind::FanOut => fan_out::publish(trial, false)?,
+            Kind::FanOutDeadLetter => fan_out::publish(trial, true)?,
             Kind::CutNode => site.cut_off(node, true, true),
             Kind::CutLink => site.links.cut([(node, other), (other, node)]),
             Kind::CutOneWay => {
@@ -163,11 +209,7 @@ impl Fault {
                     trial.endure(kind.duration(random))?;
                 }
             }
-            Kind::Wipe => {
-                site.host(node).kill()?;
-                site.host(node).wipe()?;
-                site.start(node)?;
-            }
+            Kind::Wipe => site.replace_disk(node)?,
             Kind::Damage(part, harm) => self.damage(trial, part, harm, random)?,
             Kind::Join => {
                 site.start(node)?;
@@ -192,6 +234,11 @@ impl Fault {
         let node = self.node;
         match self.kind {
             Kind::Drain => self.request(trial, "DELETE", "/drain", &Value::Null),
+            Kind::SlowClock | Kind::FastClock if self.restarts => {
+                trial.site.host(node).kill()?;
+                trial.site.start(node)
+            }
+            Kind::FanOut | Kind::FanOutDeadLetter => fan_out::await_copies(trial),
             Kind::Remove => {
                 trial.site.members.retain(|member| *member != node);
                 trial.until("a node has left", |it| it.site.is_whole())?;
@@ -215,7 +262,7 @@ impl Fault {
         }
         let host = trial.site.host(self.node);
         host.kill()?;
-        host.is_damaged = true;
+        host.disk.is_damaged = true;
         let deed = damage::inflict(&host.data(), part, harm, random)?;
         trial.recorder.note(format_args!("{deed}"));
         trial.site.start(self.node)

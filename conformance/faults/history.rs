@@ -34,7 +34,7 @@ pub struct Route {
     /// In its publisher's order.
     pub queues: &'static [Queue],
     /// In the order in which consumers rejected it, which may be any.
-    pub dead_letters: Option<Queue>,
+    pub dead_letters: &'static [Queue],
 }
 
 /// What a client sends is recorded before it is sent, and what it receives afterwards.

@@ -3,10 +3,12 @@
 mod campaign;
 mod check;
 mod clients;
+mod fan_out;
 mod fault;
 mod history;
 mod pauses;
 mod recorder;
+mod reversion;
 mod site;
 mod summary;
 mod trial;

@@ -65,7 +65,7 @@ fn load(trial: &mut Trial, interval: Duration) -> Result<()> {
     for name in names {
         line.call(&method::bind(&name, "all", ""))?;
     }
-    let route = Route { queues: &[], dead_letters: None };
+    let route = Route { queues: &[], dead_letters: &[] };
     let target = Target { exchange: "all", key: "", route, sizes: 100..101, bursts: 1..2 };
     for (number, node) in (0..).zip(trial.site.members.clone()) {
         let publisher = Publisher::new(number, vec![target.clone()], interval, 0);

@@ -10,6 +10,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::clients::{Clients, Line};
+use crate::fan_out::FanOut;
 use crate::history::{Event, Node};
 use crate::recorder::Recorder;
 use crate::site::Site;
@@ -24,6 +25,7 @@ pub struct Trial {
     pub recorder: Arc<Recorder>,
     /// How often a node has set damaged data aside.
     pub rebuilds: usize,
+    pub fan_out: Option<FanOut>,
     /// The nodes that faults have touched since the cluster was last whole.
     victims: BTreeSet<Node>,
     marks: usize,
@@ -37,7 +39,7 @@ impl Trial {
         let addresses = site.hosts.iter().map(|(node, host)| (*node, host.amqp())).collect();
         let clients = Clients::new(addresses, recorder.clone());
         let (rebuilds, victims, marks) = Default::default();
-        let mut trial = Self { site, clients, recorder, rebuilds, victims, marks };
+        let mut trial = Self { site, clients, recorder, rebuilds, fan_out: None, victims, marks };
         trial.until("the cluster forms", |it| it.site.is_whole())?;
         Ok(trial)
     }
@@ -53,16 +55,17 @@ impl Trial {
         let is_excused = |node: &Node| {
             self.victims.len() * 2 >= members.len()
                 || self.victims.contains(node)
-                || hosts[node].is_damaged
+                || hosts[node].disk.is_damaged
         };
         self.recorder.record(&Event::Affected(hosts.keys().copied().filter(is_excused).collect()));
     }
 
-    /// Fails on any violation or unexpected exit. Restarts a node that has exited over damage.
+    /// Fails on any violation or unexpected exit. Restarts a node that has exited over its disk.
     pub fn watch(&mut self) -> Result<()> {
         for node in self.site.nodes() {
+            self.site.host(node).check_memory()?;
             if self.site.host(node).reap()? {
-                self.recorder.note(format_args!("{node} has exited over damage"));
+                self.recorder.note(format_args!("{node} has exited over its disk"));
                 self.affect(&[node]);
                 self.site.start(node)?;
             }
@@ -101,12 +104,16 @@ impl Trial {
         Ok(())
     }
 
-    /// Sends SIGTERM, and waits for a clean exit.
-    pub fn stop(&mut self, node: Node) -> Result<()> {
+    pub fn await_listening(&mut self, node: Node) -> Result<()> {
         self.until("a node listens", |it| {
             ensure!(it.site.hosts[&node].is_listening(), "{node} does not");
             Ok(())
-        })?;
+        })
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub fn stop(&mut self, node: Node) -> Result<()> {
+        self.await_listening(node)?;
         self.site.host(node).terminate()?;
         self.until("a node stops", |it| {
             ensure!(!it.site.hosts[&node].is_stopping(), "{node} still runs");
@@ -114,13 +121,15 @@ impl Trial {
         })
     }
 
-    /// Mends all links, and has all members run.
+    /// Mends all links, disks and clocks, and has all members run.
     pub fn heal(&mut self) -> Result<()> {
         self.recorder.note(format_args!("healing"));
         self.site.links.mend();
         for node in self.site.members.clone() {
             self.site.host(node).set_paused(false)?;
             self.site.host(node).stall().set(false)?;
+            self.site.host(node).set_disk_full(false)?;
+            self.site.host(node).correct_clock();
             if !self.site.host(node).is_running() {
                 self.site.start(node)?;
             }
@@ -142,6 +151,7 @@ impl Trial {
             }
         }
         self.victims.clear();
+        self.site.hosts.values_mut().for_each(|host| host.disk.has_been_full = false);
         self.affect(&[]);
         Ok(())
     }

@@ -22,8 +22,12 @@ const DEAD: Queue = "dead";
 const BACKLOG: Queue = "backlog";
 /// It is read more slowly than it fills, and so from the disk.
 const TRICKLE: Queue = "trickle";
+/// Nobody reads them before the end, and only a wrong clock could expire their messages by then.
+/// They are enough for every node to lead some.
+const MORTAL: [Queue; 8] = ["ttl-1", "ttl-2", "ttl-3", "ttl-4", "ttl-5", "ttl-6", "ttl-7", "ttl-8"];
+pub const TTL_HOURS: i64 = 5;
 
-const PROMPT: Manner =
+pub const PROMPT: Manner =
     Manner { prefetch: 20, longest_hold: Duration::ZERO, requeued_share: 0.0, rejects: false };
 const SLOW: Manner = Manner { longest_hold: Duration::from_millis(800), ..PROMPT };
 const NACKING: Manner =
@@ -43,25 +47,31 @@ pub fn declare(line: &mut Line) -> Result<()> {
     {
         line.call(&spec.durable().into())?;
     }
+    line.call(&exchange("mortal", "fanout").durable().into())?;
+    for name in MORTAL {
+        line.call(&queue(name).number("x-message-ttl", TTL_HOURS * 3_600_000).durable().into())?;
+        line.call(&method::bind(name, "mortal", ""))?;
+    }
     line.call(&exchange("fan", "fanout").durable().into())?;
     FANNED.iter().try_for_each(|queue| line.call(&method::bind(queue, "fan", "")).map(drop))
 }
 
 fn direct(queues: &'static [Queue]) -> Target {
-    let route = Route { queues, dead_letters: None };
+    let route = Route { queues, dead_letters: &[] };
     Target { exchange: "", key: queues[0], route, sizes: 1..400, bursts: 1..12 }
 }
 
 fn targets() -> Vec<Target> {
     let plain = CLASSIC.chunks(1).chain(QUORUM.chunks(1));
     let plain = plain.chain([&[SINGLE][..], &[STREAM], &[BACKLOG], &[TRICKLE]]).map(direct);
-    let chain = Route { queues: &[REJECTED], dead_letters: Some(DEAD) };
+    let chain = Route { queues: &[REJECTED], dead_letters: &[DEAD] };
     let fanned = Target { exchange: "fan", ..direct(&FANNED) };
     let usual: Vec<_> =
         plain.chain([fanned.clone(), Target { route: chain, ..direct(&[REJECTED]) }]).collect();
     // One burst in 50 is a message of about a chunk's size.
     let large = Target { sizes: 30_000..150_000, bursts: 1..2, ..fanned };
-    usual.iter().cycle().take(49).cloned().chain([large]).collect()
+    let mortal = Target { exchange: "mortal", bursts: 1..4, ..direct(&MORTAL) };
+    usual.iter().cycle().take(47).cloned().chain([large, mortal.clone(), mortal]).collect()
 }
 
 /// `rate` is in messages a second, over all publishers.
@@ -84,6 +94,7 @@ pub fn start(clients: &mut Clients, nodes: &[Node], rate: u32, seed: u64) -> Res
                     ..direct(queue)
                 });
             }
+            publisher.add_burst(&Target { exchange: "mortal", ..direct(&MORTAL) });
             queues.push((TRICKLE, Manner { prefetch: 2, ..SLOW }));
             (duties, stay) = (vec![TRICKLE], Some(Duration::from_secs(3)));
         }
@@ -102,7 +113,8 @@ pub fn start(clients: &mut Clients, nodes: &[Node], rate: u32, seed: u64) -> Res
 /// Adds the clients that take what the others leave.
 pub fn drain(clients: &mut Clients) {
     let eager = Manner { prefetch: 500, ..PROMPT };
-    let consumer = Consumer::new(vec![(BACKLOG, eager), (TRICKLE, eager)], None, 0);
+    let queues = MORTAL.into_iter().chain([BACKLOG, TRICKLE]).map(|queue| (queue, eager));
+    let consumer = Consumer::new(queues.collect(), None, 0);
     clients.add("last consumer", None, &[], consumer);
     clients.add("last reader", None, &[], Reader::new(STREAM));
 }
@@ -110,7 +122,7 @@ pub fn drain(clients: &mut Clients) {
 /// What is left could be a repeat, or invented.
 pub fn is_drained(line: &mut Line) -> Result<()> {
     let rest = [SINGLE, BACKLOG, TRICKLE, REJECTED, EXPIRING, DEAD];
-    for name in [CLASSIC, QUORUM, FANNED].concat().into_iter().chain(rest) {
+    for name in [CLASSIC, QUORUM, FANNED].concat().into_iter().chain(rest).chain(MORTAL) {
         let count = line.call(&queue(name).passive().into())?.declare_ok().message_count;
         ensure!(count == 0, "{name} still has {count} messages");
     }

@@ -45,6 +45,8 @@ pub struct Checker {
     is_calm: bool,
     publishes: HashMap<Id, Publish>,
     confirms: HashMap<Connection, Confirms>,
+    /// How many publishes of each publisher.
+    confirmed: HashMap<u32, u64>,
     delivered: HashSet<(Queue, Id)>,
     unflagged: HashSet<(Queue, Id)>,
     settled: HashSet<(Queue, Id)>,
@@ -65,6 +67,15 @@ impl Checker {
     /// How many confirmed messages the queues have yet to bring.
     pub fn owed(&self) -> usize {
         self.owed.len()
+    }
+
+    pub fn is_owed_by(&self, queue: Queue) -> bool {
+        let first = (queue, Id { publisher: 0, number: 0 });
+        self.owed.range(first..).next().is_some_and(|(owing, _)| *owing == queue)
+    }
+
+    pub fn confirmed_for(&self, publisher: u32) -> u64 {
+        self.confirmed.get(&publisher).copied().unwrap_or(0)
     }
 
     /// The history has ended, after consumers had every chance.
@@ -133,7 +144,8 @@ impl Checker {
             publish.is_confirmed = is_ack;
             if is_ack {
                 self.counts.confirmed += 1;
-                let queues = publish.route.queues.iter().chain(&publish.route.dead_letters);
+                *self.confirmed.entry(id.publisher).or_default() += 1;
+                let queues = publish.route.queues.iter().chain(publish.route.dead_letters);
                 let copies = queues.map(|queue| (*queue, id));
                 self.owed.extend(copies.filter(|copy| !self.settled.contains(copy)));
             } else {
@@ -160,7 +172,7 @@ impl Checker {
         if !self.unflagged.insert((queue, id)) {
             return Err(Violation::UnflaggedRepeat { queue, id });
         }
-        if self.publishes[&id].route.dead_letters == Some(queue) {
+        if self.publishes[&id].route.dead_letters.contains(&queue) {
             return Ok(());
         }
         self.keep_order(connection, queue, id)
@@ -175,7 +187,7 @@ impl Checker {
         let invented = || Violation::Invented { queue, id: body.map(|it| it.id) };
         let Body { id, digest } = body.ok_or_else(invented)?;
         let leads_here = |it: &&Publish| {
-            it.route.queues.contains(&queue) || it.route.dead_letters == Some(queue)
+            it.route.queues.contains(&queue) || it.route.dead_letters.contains(&queue)
         };
         let publish = self.publishes.get(&id).filter(leads_here).ok_or_else(invented)?;
         if publish.digest == digest { Ok(id) } else { Err(Violation::Altered { queue, id }) }

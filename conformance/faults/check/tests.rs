@@ -1,6 +1,6 @@
 use super::*;
 
-const PLAIN: Route = Route { queues: &["q"], dead_letters: None };
+const PLAIN: Route = Route { queues: &["q"], dead_letters: &[] };
 
 fn id(number: u64) -> Id {
     Id { publisher: 0, number }
@@ -91,7 +91,7 @@ fn a_confirm_may_be_seen_after_the_ack() {
 
 #[test]
 fn every_queue_of_a_route_owes_its_copy() {
-    let route = Route { queues: &["q", "r"], dead_letters: Some("dead") };
+    let route = Route { queues: &["q", "r"], dead_letters: &["dead"] };
     let history = [publish_on(0, 1, route), confirm(1), deliver(1), settle(1)];
     assert_eq!(verdict(&history), [lost("dead", 1), lost("r", 1)]);
 }
@@ -131,7 +131,7 @@ fn a_new_connection_may_overtake_only_what_was_unconfirmed() {
 
 #[test]
 fn dead_letters_come_in_any_order_but_once() {
-    let route = Route { queues: &[], dead_letters: Some("q") };
+    let route = Route { queues: &[], dead_letters: &["q"] };
     let history =
         [publish_on(0, 1, route), publish_on(0, 2, route), deliver(2), deliver(1), deliver(2)];
     assert_eq!(verdict(&history), [Violation::UnflaggedRepeat { queue: "q", id: id(2) }]);

@@ -1,7 +1,5 @@
 //! Bodies that say which publish they are.
 
-use std::hash::{DefaultHasher, Hasher};
-
 use crate::history::{Body, Id};
 
 pub fn make(id: Id, size: usize) -> Vec<u8> {
@@ -9,15 +7,15 @@ pub fn make(id: Id, size: usize) -> Vec<u8> {
     name.repeat(size.div_ceil(name.len())).into_bytes()
 }
 
-pub fn digest(bytes: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(bytes);
-    hasher.finish()
+/// A body repeats its name, so its length says all the rest. One that is anything else gets zero.
+/// A hash would be too slow for the gigabytes of a wide fan-out.
+pub fn digest(id: Id, bytes: &[u8]) -> u64 {
+    if bytes == make(id, bytes.len()) { bytes.len() as u64 } else { 0 }
 }
 
 pub fn parse(bytes: &[u8]) -> Option<Body> {
     let name = str::from_utf8(bytes.split(|byte| *byte == b' ').next()?).ok()?;
     let (publisher, number) = name.split_once('/')?;
     let id = Id { publisher: publisher.parse().ok()?, number: number.parse().ok()? };
-    Some(Body { id, digest: digest(bytes) })
+    Some(Body { id, digest: digest(id, bytes) })
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -10,6 +11,7 @@ use lapin::protocol::AMQPClass;
 use lapin::protocol::basic::AMQPMethod::{Ack, Nack};
 use lebre_conformance::raw::{Incoming, method, wire};
 use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::{Client, Line, Seat, TURN, body};
@@ -38,6 +40,8 @@ struct Message {
 pub struct Publisher {
     last: Id,
     targets: Vec<Target>,
+    /// Each is published once, whenever it comes.
+    orders: Option<Receiver<Target>>,
     interval: Duration,
     random: StdRng,
     /// These go first, and at once.
@@ -52,7 +56,20 @@ impl Publisher {
     pub fn new(publisher: u32, targets: Vec<Target>, interval: Duration, seed: u64) -> Self {
         let (waiting, unconfirmed) = Default::default();
         let random = StdRng::seed_from_u64(seed ^ u64::from(publisher) << 32);
-        Self { last: Id { publisher, number: 0 }, targets, interval, random, waiting, unconfirmed }
+        let last = Id { publisher, number: 0 };
+        Self { last, targets, orders: None, interval, random, waiting, unconfirmed }
+    }
+
+    /// One that publishes only what it is told to.
+    pub fn to_order(publisher: u32, orders: Receiver<Target>) -> Self {
+        Self { orders: Some(orders), ..Self::new(publisher, Vec::new(), TURN, 0) }
+    }
+
+    fn next_target(&mut self) -> Option<Target> {
+        match &self.orders {
+            Some(orders) => orders.try_recv().ok(),
+            None => self.targets.choose(&mut self.random).cloned(),
+        }
     }
 
     /// Returns how many messages the burst has.
@@ -69,7 +86,7 @@ impl Publisher {
         self.last.number += 1;
         let (id, Target { exchange, key, route, .. }) = (self.last, it.target.clone());
         let (bytes, repeats) = (body::make(id, it.size), it.id.replace(id));
-        let body = Body { id, digest: body::digest(&bytes) };
+        let body = Body { id, digest: body::digest(id, &bytes) };
         seat.record(&Event::Published { connection: seat.connection, body, route, repeats });
         self.unconfirmed.insert(tag, (it, Instant::now()));
         let persistent = wire::properties(&BasicProperties::default().with_delivery_mode(2));
@@ -108,9 +125,11 @@ impl Client for Publisher {
             let now = Instant::now();
             if now >= due {
                 let mut count = 1;
-                if self.waiting.is_empty() && seat.is_publishing() {
-                    let target = self.random.random_range(0..self.targets.len());
-                    count = self.add_burst(&self.targets[target].clone());
+                if self.waiting.is_empty()
+                    && seat.is_publishing()
+                    && let Some(target) = self.next_target()
+                {
+                    count = self.add_burst(&target);
                 }
                 due = (due + self.interval * count).max(now);
             }

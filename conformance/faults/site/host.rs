@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use lebre_conformance::Http;
 use lebre_conformance::disk::{DiskFault, DiskSwitch};
+use lebre_conformance::{FakeClock, Http};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -21,14 +21,35 @@ pub struct Host {
     process: Option<Child>,
     is_stopping: bool,
     pub is_paused: bool,
-    /// Its folder has damage that it has not set aside, so it may exit with 1 at any time.
+    pub disk: DiskState,
+    /// Absent until the clock has first been wrong.
+    clock: Option<FakeClock>,
+}
+
+/// The reasons for which a node may exit with 1 at any time.
+#[derive(Default)]
+pub struct DiskState {
+    /// Its folder is damaged or reverted, and has not been set aside.
     pub is_damaged: bool,
+    /// At some time since the cluster was last whole.
+    pub has_been_full: bool,
 }
 
 impl Host {
+    /// The node is told that its machine has this much, and fails the run if it takes more.
+    pub const MEMORY_BYTES: u64 = 512 * 1024 * 1024;
+
     pub fn new(name: Node, ip: String, folder: &Path) -> Self {
-        let (process, is_stopping, is_paused, is_damaged) = Default::default();
-        Self { name, ip, folder: folder.to_owned(), process, is_stopping, is_paused, is_damaged }
+        Self {
+            name,
+            ip,
+            folder: folder.to_owned(),
+            process: None,
+            is_stopping: false,
+            is_paused: false,
+            disk: DiskState::default(),
+            clock: None,
+        }
     }
 
     pub fn amqp(&self) -> String {
@@ -56,9 +77,33 @@ impl Host {
         DiskSwitch::of(&self.data(), DiskFault::Stalled)
     }
 
+    fn full_disk(&self) -> DiskSwitch {
+        DiskSwitch::of(&self.data(), DiskFault::Full)
+    }
+
+    pub fn set_disk_full(&mut self, is_full: bool) -> Result<()> {
+        self.disk.has_been_full |= is_full;
+        Ok(self.full_disk().set(is_full)?)
+    }
+
+    /// For a process that is not running. Its clock is this many seconds fast from its start.
+    pub fn set_wrong_clock(&mut self, seconds: i64, reboots: bool) {
+        let clock = self.clock.get_or_insert_with(|| {
+            FakeClock::new(&self.folder.join(format!("{}.clock", self.name)))
+        });
+        clock.set(seconds);
+        if reboots {
+            clock.reboot();
+        }
+    }
+
+    pub fn correct_clock(&self) {
+        self.clock.iter().for_each(|clock| clock.set(0));
+    }
+
     /// It can be expected to answer, and to stop when it is told to.
     pub fn is_awake(&self) -> bool {
-        self.is_running() && !self.is_paused && !self.stall().is_on()
+        self.is_running() && !self.is_paused && !self.stall().is_on() && !self.disk.has_been_full
     }
 
     pub fn is_running(&self) -> bool {
@@ -77,9 +122,13 @@ impl Host {
     pub fn start(&mut self, binary: &Path, peers: &str) -> Result<()> {
         let log =
             File::options().create(true).append(true).open(self.data().with_extension("log"))?;
-        let child = self
-            .stall()
-            .wire(&mut Command::new(binary))
+        let mut command = Command::new(binary);
+        self.stall().wire(&mut command);
+        self.full_disk().wire(&mut command);
+        if let Some(clock) = &self.clock {
+            clock.install(&mut command);
+        }
+        let child = command
             .args(["serve", "--amqp", &self.amqp(), "--http", &self.http()])
             .args(["--node", &self.name.to_string(), "--peers", peers])
             .args(["--cluster-secret-file", "secret", "--config", "lebre.conf", "--data-dir"])
@@ -104,6 +153,30 @@ impl Host {
         self.signal(if is_paused { Signal::STOP } else { Signal::CONT })
     }
 
+    /// Fails until every thread of a paused process has left its system call.
+    pub fn is_frozen(&self) -> Result<()> {
+        let child = self.process.as_ref().context("the node is not running")?;
+        for thread in fs::read_dir(format!("/proc/{}/task", child.id()))? {
+            let status = fs::read_to_string(thread?.path().join("status"))?;
+            ensure!(status.contains("State:\tT"), "a thread of node {} still runs", self.name);
+        }
+        Ok(())
+    }
+
+    /// Fails if the process has ever had more memory than its machine.
+    pub fn check_memory(&self) -> Result<()> {
+        let peak_bytes = || {
+            let id = self.process.as_ref()?.id();
+            let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+            let kibibytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
+            Some(kibibytes.parse::<u64>().ok()? * 1024)
+        };
+        // A process that has just exited has no such figure.
+        let (peak, name) = (peak_bytes().unwrap_or(0), self.name);
+        ensure!(peak <= Self::MEMORY_BYTES, "node {name} ran out of memory, at {} MiB", peak >> 20);
+        Ok(())
+    }
+
     pub fn terminate(&mut self) -> Result<()> {
         self.is_stopping = self.is_running();
         self.signal(Signal::TERM)
@@ -122,11 +195,11 @@ impl Host {
     }
 
     pub fn wipe(&mut self) -> Result<()> {
-        self.is_damaged = false;
+        self.disk.is_damaged = false;
         Ok(fs::remove_dir_all(self.data())?)
     }
 
-    /// Fails if the process has ended without a reason. Says whether it ended over damage.
+    /// Fails if the process has ended without a reason. Says whether it ended over its disk.
     pub fn reap(&mut self) -> Result<bool> {
         let Some(child) = &mut self.process else { return Ok(false) };
         let Some(status) = child.try_wait()? else { return Ok(false) };
@@ -135,7 +208,12 @@ impl Host {
             return Ok(false);
         }
         let has_named_damage = status.code() == Some(1) && self.data().join("DAMAGED").exists();
-        ensure!(self.is_damaged && has_named_damage, "node {} ended with {status}", self.name);
+        let has_no_room = self.disk.has_been_full && status.code() == Some(1);
+        ensure!(
+            self.disk.is_damaged && has_named_damage || has_no_room,
+            "node {} ended with {status}",
+            self.name
+        );
         Ok(true)
     }
 
@@ -148,8 +226,8 @@ impl Host {
             return Ok(false);
         };
         let cause = fs::read_to_string(aside.join("DAMAGED"))?;
-        ensure!(self.is_damaged, "node {} found damage that nobody did: {cause}", self.name);
-        self.is_damaged = false;
+        ensure!(self.disk.is_damaged, "node {} found damage that nobody did: {cause}", self.name);
+        self.disk.is_damaged = false;
         // Removing the folder itself could fail the node's sync of it.
         fs::remove_file(aside.join("DAMAGED"))?;
         Ok(true)

@@ -1,5 +1,6 @@
 //! A cluster on loopback, with a spare node that can join it.
 
+pub mod copy;
 pub mod damage;
 mod host;
 mod links;
@@ -31,7 +32,8 @@ impl Site {
     /// Starts the founders, and does not wait for them.
     pub fn found(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
         fs::write(folder.join("secret"), format!("{:032x}\n", rand::random::<u128>()))?;
-        fs::write(folder.join("lebre.conf"), "log.console.level = debug\n")?;
+        let memory = format!("total_memory_available_override_value = {}", Host::MEMORY_BYTES);
+        fs::write(folder.join("lebre.conf"), format!("log.console.level = debug\n{memory}\n"))?;
         let network = format!("127.{}.{}", rand::random_range(1..255), rand::random::<u8>());
         let host = |(name, number)| (name, Host::new(name, format!("{network}.{number}"), folder));
         let hosts: BTreeMap<_, _> = (SPARE..).zip(1..=founders + 1).map(host).collect();
@@ -70,6 +72,23 @@ impl Site {
         };
         let (peers, binary) = (peers.iter().map(entry).collect::<Vec<_>>(), self.binary.clone());
         self.host(node).start(&binary, &peers.join(","))
+    }
+
+    pub fn kill_all(&mut self) -> Result<()> {
+        self.hosts.values().try_for_each(Host::doom)?;
+        self.hosts.values_mut().try_for_each(Host::kill)
+    }
+
+    /// Restarts the node with an empty folder.
+    pub fn replace_disk(&mut self, node: Node) -> Result<()> {
+        self.host(node).kill()?;
+        self.host(node).wipe()?;
+        self.start(node)
+    }
+
+    /// The node whose folder has damage that it has yet to find.
+    pub fn damaged(&self) -> Option<Node> {
+        self.hosts.values().find(|host| host.disk.is_damaged).map(|host| host.name)
     }
 
     /// Cuts what a node sends to the others, what they send to it, or both.
