@@ -10,6 +10,7 @@ use bytes::Bytes;
 use lebre_store::{Chunk, Millis, QueueKey, Seq};
 use serde::{Deserialize, Serialize};
 
+use crate::delayed::{DelayedPage, DelayedRequest};
 use crate::excerpt::{Page, Span};
 use crate::fault::{Fault, Resource};
 use crate::machine::Counts;
@@ -135,6 +136,9 @@ pub enum QueueRequest {
         range: Range<Seq>,
         max_count: u64,
     },
+    /// Drops the dead letters in its outbox.
+    PurgeDeadLetters,
+    Delayed(DelayedRequest),
 }
 
 impl Request {
@@ -333,9 +337,10 @@ pub enum Answer {
     TooManyUnacked,
     TooManyCursors(usize),
     Survey(Vec<(QueueKey, QueueStatus)>),
-    /// In order of service.
+    /// In order of service, and then the outbox.
     Extent(Vec<Range<Seq>>),
     Page(Page),
+    Delayed(DelayedPage),
 }
 
 impl Answer {

@@ -16,6 +16,8 @@ pub mod catalog;
 mod channel;
 pub mod connection;
 mod dedup;
+pub mod delayed;
+mod drops;
 mod epoch;
 pub mod excerpt;
 mod fan_out;

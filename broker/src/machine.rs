@@ -9,6 +9,7 @@ use crate::attachment::{Holding, Subscription};
 use crate::budget::{Budget, Share};
 use crate::catalog::{Catalog, QueueEntry};
 use crate::dedup::KnownIds;
+use crate::drops::Discards;
 use crate::excerpt::{Page, Span};
 use crate::handoff::{Answer, ChannelId, ConsumerId, Parcel, QueueRequest, SessionId, Traits};
 use crate::limits::Limits;
@@ -110,6 +111,7 @@ pub struct Work {
     /// Each is read after all of the queue's writes so far.
     pub reads: Vec<(Purpose, Query)>,
     pub wake_at: Option<Millis>,
+    pub(crate) discards: Discards,
 }
 
 impl Work {
@@ -181,6 +183,11 @@ pub trait Machine: Send + std::fmt::Debug {
     fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work);
 
     fn counts(&self) -> Counts;
+
+    /// Whether deleting it would drop messages that are neither ready nor unacked.
+    fn has_waiting_messages(&self) -> bool {
+        false
+    }
 
     /// The shard adds what it counts itself.
     fn status(&mut self) -> QueueStatus;

@@ -1,4 +1,5 @@
-//! What a node tells of itself. Counters only rise, and start from zero with the node.
+//! What a node tells of itself. Counters only rise, and start from zero with the node, apart from
+//! the counts of what a durable queue has dropped.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -9,6 +10,7 @@ use lebre_store::catalog::{Name, VhostId};
 use lebre_store::{Millis, QueueKey};
 use serde::{Deserialize, Serialize};
 
+pub use crate::drops::{DropReason, Drops, NodeDrops};
 use crate::handoff::{ConsumerId, SessionId};
 use crate::options::Mechanism;
 
@@ -88,10 +90,12 @@ impl Sub for Counters {
 pub struct QueueStatus {
     pub ready: Tally,
     pub unacked: Tally,
-    /// Those of both that outlive a restart.
-    pub persistent: Tally,
+    /// Those that wait for a retry, or in a delayed exchange.
+    pub delayed: Tally,
     /// Dead letters and delayed messages that their targets have yet to take.
     pub forwarding: Tally,
+    /// Those of all four kinds that outlive a restart.
+    pub persistent: Tally,
     /// What its bodies take.
     pub memory_bytes: usize,
     pub consumers: usize,
@@ -99,6 +103,14 @@ pub struct QueueStatus {
     pub active_consumer: Option<(SessionId, ConsumerId)>,
     pub last_active: Option<Millis>,
     pub counters: Counters,
+    pub dropped: Drops,
+}
+
+impl QueueStatus {
+    /// Every message that the queue keeps.
+    pub fn total(&self) -> Tally {
+        self.ready + self.unacked + self.delayed + self.forwarding
+    }
 }
 
 pub use crate::backlog::Tally;
@@ -207,6 +219,7 @@ pub struct Traffic {
     pub vhosts: HashMap<VhostId, VhostTraffic>,
     pub sizes: Sizes,
     pub churn: Churn,
+    pub drops: NodeDrops,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! Adding up the traffic of several nodes, and taking what is new in it.
 
 use crate::catalog::Catalog;
-use crate::status::{Churn, ExchangeTraffic, Traffic, VhostTraffic};
+use crate::status::{Churn, Counter, DropReason, Drops, ExchangeTraffic, Traffic, VhostTraffic};
 
 impl Churn {
     fn counts(&mut self) -> [&mut u64; 11] {
@@ -26,9 +26,17 @@ impl Traffic {
         self.add_rise(&Self::default(), other);
     }
 
+    /// What queues have dropped, and the publishes that reached no queue.
+    pub fn dropped(&self) -> Drops {
+        let mut dropped = self.drops.dropped;
+        dropped[DropReason::Unroutable] += self.total[Counter::DropUnroutable];
+        dropped
+    }
+
     /// Adds what one node has done between two readings.
     pub fn add_rise(&mut self, before: &Self, now: &Self) {
         self.total += now.total - before.total;
+        self.drops.add_rise(&before.drops, &now.drops);
         self.sizes.total_bytes += now.sizes.total_bytes.saturating_sub(before.sizes.total_bytes);
         let sizes = before.sizes.above.into_iter().zip(now.sizes.above);
         for (own, (before, now)) in self.sizes.above.iter_mut().zip(sizes) {

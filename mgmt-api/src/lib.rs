@@ -11,6 +11,7 @@ mod body;
 mod console;
 mod content;
 mod definitions;
+mod drops;
 mod error;
 mod fields;
 mod gate;

@@ -28,8 +28,9 @@ pub struct Census {
 
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
-    pub ready: u64,
-    pub unacked: u64,
+    messages: u64,
+    ready: u64,
+    unacked: u64,
     pub consumers: usize,
     pub counters: Counters,
     received_bytes: u64,
@@ -56,10 +57,13 @@ impl Census {
 
     /// Those that clients can see, less some that have never been used.
     pub fn queues(&self) -> impl Iterator<Item = (&QueueEntry, &QueueStatus)> {
+        self.all_queues().filter(|(queue, _)| !queue.is_hidden())
+    }
+
+    /// The hidden ones too.
+    pub fn all_queues(&self) -> impl Iterator<Item = (&QueueEntry, &QueueStatus)> {
         let queues = self.survey.statuses.iter();
-        let queues =
-            queues.filter_map(|(key, status)| Some((&**self.catalog.queue(*key)?, status)));
-        queues.filter(|(queue, _)| !queue.is_hidden())
+        queues.filter_map(|(key, status)| Some((&**self.catalog.queue(*key)?, status)))
     }
 
     /// Its work grows with the number of queues.
@@ -75,6 +79,7 @@ impl Census {
         }
         for (queue, status) in self.queues() {
             let totals = totals.entry(queue.record.vhost).or_default();
+            totals.messages += status.total().count;
             totals.ready += status.ready.count;
             totals.unacked += status.unacked.count;
             totals.consumers += status.consumers;
@@ -85,7 +90,17 @@ impl Census {
 
 impl Totals {
     pub fn lengths(&self) -> [Reading; 3] {
-        metric::lengths(self.ready, self.unacked)
+        metric::lengths(self.messages, self.ready, self.unacked)
+    }
+
+    pub fn lengths_of_all<'a>(vhosts: impl Iterator<Item = &'a Self>) -> [Reading; 3] {
+        let mut sum = Self::default();
+        for vhost in vhosts {
+            sum.messages += vhost.messages;
+            sum.ready += vhost.ready;
+            sum.unacked += vhost.unacked;
+        }
+        sum.lengths()
     }
 
     pub fn data(&self) -> [Reading; 2] {

@@ -74,7 +74,7 @@ pub struct LaneState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     Lane(LaneState),
-    /// The queue may have delayed messages.
+    /// The queue may have delayed messages, and they have not been counted.
     Schedule {
         next_serial: u64,
     },
@@ -104,6 +104,14 @@ pub enum State {
         time: Millis,
     },
     Session(u64, Progress),
+    /// Replaces `Schedule` once the durable delayed messages and their bodies have been counted.
+    CountedSchedule {
+        next_serial: u64,
+        count: u64,
+        body_bytes: u64,
+    },
+    /// How many messages the queue has dropped, for each of the broker's reasons.
+    Drops(Vec<u64>),
 }
 
 /// What a mirrored shard has done for a connection, which may send it again after a failover.

@@ -203,13 +203,14 @@ pub fn parse_id_value(value: &[u8]) -> Option<Millis> {
 pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
     let (kind, id, name): (u8, u64, &[u8]) = match state {
         State::Lane(lane) => (0, Lane::of(lane.tail).0.into(), &[]),
-        State::Schedule { .. } => (1, 0, &[]),
+        State::Schedule { .. } | State::CountedSchedule { .. } => (1, 0, &[]),
         State::Source { source, .. } => (2, source.id, &[]),
         State::Cursor { name, .. } => (3, 0, name),
         State::Ttls { .. } => (4, 0, &[]),
         State::Closed => (5, 0, &[]),
         State::Footing { .. } => (6, 0, &[]),
         State::Session(id, _) => (7, *id, &[]),
+        State::Drops(_) => (8, 0, &[]),
     };
     let queue: [u8; QUEUE_BYTES] = queue_key(queue, &[]);
     [&[STATE_PREFIX][..], &queue, &[kind], &id.to_be_bytes(), name].concat()

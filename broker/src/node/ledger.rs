@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::catalog::{Catalog, Effects};
 use crate::connection::Activity;
-use crate::status::Traffic;
+use crate::status::{NodeDrops, Traffic};
 
 /// How many entries of deleted vhosts or exchanges may stay until the next `read`.
 const SLACK: usize = 64;
@@ -50,6 +50,10 @@ impl Ledger {
         churn.queues_declared += effects.declared_queues;
         churn.queues_created += effects.created_queues;
         churn.queues_deleted += effects.deleted_queues;
+    }
+
+    pub fn enter_drops(&self, drops: &NodeDrops) {
+        self.lock().drops.add_rise(&NodeDrops::default(), drops);
     }
 
     pub fn enter_api_login(&self, is_accepted: bool) {

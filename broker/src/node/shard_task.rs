@@ -107,6 +107,9 @@ impl ShardTask {
         for (id, read) in effects.reads.drain(..) {
             self.journal.read(read, self.reply_with(move |loaded| ShardEvent::Loaded(id, loaded)));
         }
+        if let Some(drops) = effects.drops.take() {
+            node.ledger.enter_drops(&drops);
+        }
         for key in effects.closed_queues.drain(..) {
             node.committer.commit(Command::DeleteQueue(key), Box::new(drop));
         }

@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use lebre_store::Seq;
+use lebre_store::{Lane, Seq};
 
-use super::Queue;
+use super::{Queue, outbox};
 use crate::excerpt::{Excerpt, PAGE_BYTES, Page, Span};
 use crate::handoff::{Answer, Notice};
 use crate::machine::{Holder, Turn};
@@ -30,9 +30,18 @@ impl Queue {
         }
     }
 
+    /// Whether a claim waits for messages of the outbox.
+    pub(super) fn is_outbox_wanted(&self) -> bool {
+        !self.is_closed
+            && self.claims.iter().any(|claim| Lane::of(claim.range.start) == outbox::LANE)
+    }
+
     fn fill(&mut self, claim: &mut Claim, page: &mut Page, turn: &mut Turn<'_>) -> Option<()> {
+        if self.outbox_of(claim.range.start).is_some_and(|outbox| !outbox.give_way()) {
+            return None;
+        }
         while claim.max_count > 0 && !claim.range.is_empty() && !page.is_full() {
-            let lane = self.lanes.of(claim.range.start);
+            let lane = self.backlog_of(claim.range.start);
             let mut ready = lane.first_ready_in(&mut claim.range)?;
             claim.range.start = ready.start;
             // The next leader may give the number of an uncommitted message to another.
@@ -40,8 +49,7 @@ impl Queue {
             ready.end = ready.end.min(ready.start.saturating_add(claim.max_count));
             let piece = lane.peek(ready, PAGE_BYTES)?;
             let range = piece.range();
-            lane.hold(range.clone());
-            self.note_ids(&piece);
+            self.hold(&piece);
             (claim.range.start, claim.max_count) =
                 (range.end, claim.max_count - (range.end - range.start));
             turn.sessions.hold(claim.holder.0, range.end - range.start);

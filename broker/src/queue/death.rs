@@ -6,6 +6,7 @@ use lebre_codec::{Properties, Table, TableBuilder, Value};
 use lebre_store::{Message, Millis};
 
 use crate::catalog::settings::DeadLetter;
+use crate::drops::DropReason;
 use crate::message::{self, Notes};
 
 /// The header to which a move shifts `x-death`. Its entries are newest first too, and the last is
@@ -20,14 +21,20 @@ pub enum Reason {
     DeliveryLimit,
 }
 
+impl From<Reason> for DropReason {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Rejected => Self::Rejected,
+            Reason::Expired => Self::Expired,
+            Reason::TooLong => Self::TooLong,
+            Reason::DeliveryLimit => Self::DeliveryLimit,
+        }
+    }
+}
+
 impl Reason {
     fn name(self) -> &'static str {
-        match self {
-            Self::Rejected => "rejected",
-            Self::Expired => "expired",
-            Self::TooLong => "maxlen",
-            Self::DeliveryLimit => "delivery_limit",
-        }
+        DropReason::from(self).name()
     }
 }
 

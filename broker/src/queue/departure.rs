@@ -47,6 +47,10 @@ impl Queue {
         }
         self.counters[Counter::Ack] += if *verdict == Verdict::Ack { count } else { 0 };
         for range in ranges {
+            if let Some(outbox) = self.outbox_of(range.start) {
+                outbox.end_claim(range, *verdict == Verdict::Ack);
+                continue;
+            }
             match verdict {
                 Verdict::Ack => self.finish(range, turn),
                 Verdict::Discard => self.bury(range, Reason::Rejected, turn),
@@ -62,6 +66,26 @@ impl Queue {
             for (seq, message) in piece.range().zip(piece.messages.messages()) {
                 if let Some(id) = dedup::id_of(&message::properties(&message)) {
                     self.held_ids.insert(seq, (id, piece.durable));
+                }
+            }
+        }
+    }
+
+    /// Takes ready messages for a claim, or gives them back to their holder after a failover.
+    pub(super) fn hold(&mut self, piece: &Piece) {
+        if let Some(outbox) = self.outbox_of(piece.first) {
+            return outbox.claim(piece.range());
+        }
+        self.lanes.of(piece.first).hold(piece.range());
+        self.note_ids(piece);
+    }
+
+    /// For delayed messages that have been moved to another queue.
+    pub(super) fn forget_ids_of(&mut self, delayed: &Delayed, turn: &Turn<'_>) {
+        if self.entry.settings.dedup.is_some_and(|dedup| dedup.ttl.is_none()) {
+            for message in delayed.chunk.messages() {
+                if let Some(id) = dedup::id_of(&message::properties(&message)) {
+                    self.dedup.forget(id, delayed.tier == Tier::Durable, turn.position);
                 }
             }
         }
@@ -109,6 +133,7 @@ impl Queue {
         if settings.dead_letter.is_some() || settings.dedup.is_some() {
             self.leave(range, Fate::Death(reason));
         } else {
+            self.discards.dropped[reason.into()] += range.end - range.start;
             self.finish(range, turn);
         }
     }
@@ -166,6 +191,7 @@ impl Queue {
         }
     }
 
+    /// Drops the message if the queue has no dead-letter exchange.
     pub(super) fn dead_letter(
         &mut self,
         message: &Message<'_>,
@@ -173,11 +199,14 @@ impl Queue {
         durable: bool,
         turn: &Turn<'_>,
     ) {
-        if let Some(target) = &self.entry.settings.dead_letter {
-            let death = Death { queue: &self.entry.record.name, reason, time: turn.now, target };
-            let outbox = Self::open_outbox(&mut self.outbox);
-            death.rewrite(message, |letter| outbox.push(letter, durable, turn));
-        }
+        let Some(target) = &self.entry.settings.dead_letter else {
+            self.discards.dropped[reason.into()] += 1;
+            return;
+        };
+        self.discards.dead_lettered[reason.into()] += 1;
+        let death = Death { queue: &self.entry.record.name, reason, time: turn.now, target };
+        let outbox = Self::open_outbox(&mut self.outbox);
+        death.rewrite(message, |letter| outbox.push(letter, durable, turn));
     }
 
     /// Takes messages whose wait is over.

@@ -8,6 +8,7 @@ use super::{Queue, lanes};
 use crate::backlog::{Backlog, Entry, Tally};
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::dedup;
+use crate::drops::DropReason;
 use crate::machine::{Arrival, Intake, Machine, Origin, Turn};
 use crate::message::{self, DELAY_HEADER};
 
@@ -117,6 +118,7 @@ impl Queue {
             let id = dedup.and_then(|_| dedup::id_of(&properties));
             if id.is_some_and(|id| self.dedup.is_known(&id, arrival.known_ids, turn.now)) {
                 intake.refused.extend(is_moved.then_some(index..index + 1));
+                self.discards.dropped[DropReason::Duplicate] += u64::from(!is_moved);
                 continue;
             }
             if occupancy.as_mut().is_some_and(|it| !self.has_room(it, &message)) {
@@ -128,6 +130,8 @@ impl Queue {
                 if settings.overflow == Overflow::RejectAndDeadLetter && !is_moved {
                     self.dead_letter(&message, Reason::TooLong, durable, turn);
                     intake.needs_batch = true;
+                } else {
+                    self.discards.dropped[DropReason::Refused] += u64::from(!is_moved);
                 }
                 continue;
             }

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use lebre_store::{Index, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
 
 use super::claims::Claim;
+use super::departure::Fate;
 use super::outbox::Patience;
 use super::{Dormant, Queue};
 use crate::attachment::{Holding, Subscription};
 use crate::backlog::{Backlog, Tally};
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::{Discipline, Overflow};
+use crate::delayed::DelayedRequest;
 use crate::excerpt::{Page, Span};
 use crate::handoff::{Answer, ConsumerId, News, Notice, QueueRequest, SessionId};
 use crate::limits::Limits;
@@ -67,11 +69,22 @@ impl Machine for Queue {
             }
             QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
             QueueRequest::Extent => {
-                return Some(Answer::Extent(self.lanes.iter().map(Backlog::extent).collect()));
+                let outbox = self.outbox.as_ref().map(|outbox| &outbox.lane);
+                let lanes = self.lanes.iter().chain(outbox);
+                return Some(Answer::Extent(lanes.map(Backlog::extent).collect()));
             }
             QueueRequest::Claim { channel, range, max_count } => {
                 self.enrol((session, channel), turn);
                 self.claims.push(Claim { holder: (session, channel), range, max_count });
+            }
+            QueueRequest::PurgeDeadLetters => {
+                return Some(Counts { messages: self.purge_outbox(turn), ..self.counts() }.into());
+            }
+            QueueRequest::Delayed(request) => {
+                if let DelayedRequest::Claim(channel, _) = request {
+                    self.enrol((session, channel), turn);
+                }
+                return self.schedule.request(session, request);
             }
             QueueRequest::Append(_) | QueueRequest::Delete { .. } | QueueRequest::Browse(_) => {}
         }
@@ -85,9 +98,13 @@ impl Machine for Queue {
         self.claims.retain(|claim| claim.holder != holder);
         self.reclaims.retain(|reclaim| reclaim.holder != holder);
         self.forget_reserved(|own| own == holder, turn);
+        self.schedule.release(holder);
         for (range, _) in self.holders.remove(&holder).into_iter().flatten() {
             turn.sessions.settled(session, range.end - range.start);
-            self.take_back(range, true, turn);
+            match self.outbox_of(range.start) {
+                Some(outbox) => outbox.end_claim(range, false),
+                None => self.take_back(range, true, turn),
+            }
         }
     }
 
@@ -126,14 +143,20 @@ impl Machine for Queue {
                 self.hold_reserved(lane, span, turn);
             }
             (_, Loaded::Due { mut messages, mut next }) => {
-                let bytes = messages.iter().map(|delayed| delayed.chunk.size()).sum();
-                match self.waking_reservation.take(bytes, turn) {
-                    Some(share) => turn.batch_shares.push(share),
-                    // They stay on disk, and are read again when the node has memory for them.
-                    None => next = messages.drain(..).map(|delayed| delayed.key).next(),
+                if self.schedule.is_reading_due() {
+                    let bytes = messages.iter().map(|delayed| delayed.chunk.size()).sum();
+                    match self.waking_reservation.take(bytes, turn) {
+                        Some(share) => turn.batch_shares.push(share),
+                        // They stay on disk, and are read again when the node has memory for them.
+                        None => next = messages.drain(..).map(|delayed| delayed.key).next(),
+                    }
                 }
-                for delayed in self.schedule.finish_read(messages, next) {
+                let taken = self.schedule.finish_read(messages, next, turn.sessions);
+                for delayed in taken.due {
                     self.wake(delayed, turn);
+                }
+                for delayed in taken.moved {
+                    self.forget_ids_of(&delayed, turn);
                 }
             }
             _ => {}
@@ -160,7 +183,9 @@ impl Machine for Queue {
         } else {
             self.serve(turn);
         }
+        let is_claim_waiting = self.is_outbox_wanted();
         if let Some(outbox) = &mut self.outbox {
+            outbox.is_claim_waiting = is_claim_waiting;
             let patience = match self.entry.settings.insists() {
                 _ if self.is_closed || self.entry.owner.is_some() => Patience::None,
                 true => Patience::Insistent,
@@ -174,6 +199,7 @@ impl Machine for Queue {
         if turn.phase == Phase::Complete {
             self.check_use(turn.now, work);
         }
+        work.discards = std::mem::take(&mut self.discards);
         self.update_pacing(turn);
         if let Some(time) = self.paced_until.filter(|_| self.is_pacing) {
             work.wake_by(time);
@@ -213,12 +239,22 @@ impl Machine for Queue {
         Counts { messages, consumers: self.consumers.len() }
     }
 
+    fn has_waiting_messages(&self) -> bool {
+        let insists = self.entry.settings.insists();
+        // Other dead letters go on to their targets before the queue is removed.
+        !self.schedule.is_empty()
+            || self.leaving.iter().any(|(_, fate)| insists || matches!(fate, Fate::Retry { .. }))
+            || self.outbox.as_ref().is_some_and(|outbox| outbox.has_waiting_letters(insists))
+    }
+
     fn status(&mut self) -> QueueStatus {
         let outbox = self.outbox.as_mut().map(|outbox| outbox.lane.ready() + outbox.lane.held());
+        let durable = self.all_lanes().map(|lane| lane.durable()).sum::<Tally>();
         QueueStatus {
             ready: Tally { count: self.counts().messages, ..self.lanes.ready() },
             unacked: self.lanes.iter_mut().map(Backlog::held).sum(),
-            persistent: self.lanes.iter().map(Backlog::durable).sum(),
+            delayed: self.schedule.waiting(),
+            persistent: durable + self.schedule.durable(),
             forwarding: outbox.unwrap_or_default(),
             consumers: self.consumers.len(),
             active_consumer: self.consumers.active(),
@@ -228,11 +264,11 @@ impl Machine for Queue {
     }
 
     fn browse(&self, span: &Span) -> Result<Page, Query> {
-        self.lanes.find(span.range.start).map_or(Ok(Page::default()), |lane| lane.browse(span))
+        self.find_backlog(span.range.start).map_or(Ok(Page::default()), |lane| lane.browse(span))
     }
 
     fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
-        if let Some(lane) = self.lanes.find(stored.first) {
+        if let Some(lane) = self.find_backlog(stored.first) {
             lane.excerpts_of(stored, range, page);
         }
     }
@@ -297,7 +333,7 @@ impl Machine for Queue {
         for lane in self.lanes.into_vec().into_iter().chain(self.outbox.map(|outbox| outbox.lane)) {
             lane.discard(writes);
         }
-        self.schedule.discard(writes);
+        self.schedule.discard(sessions, writes);
         self.ttls.discard(writes);
         writes.extend(self.entry.settings.dedup.map(|_| Write::Clear(Index::Ids)));
     }

@@ -27,13 +27,15 @@ use self::consumers::Consumers;
 use self::departure::Fate;
 pub(crate) use self::dormant::Dormant;
 use self::lanes::Lanes;
+pub(crate) use self::outbox::LANE as OUTBOX_LANE;
 use self::outbox::Outbox;
 use self::reclaims::{Owner, Reclaim};
 use self::schedule::Schedule;
 use self::ttls::Ttls;
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, Tally};
 use crate::catalog::QueueEntry;
 use crate::dedup::Dedup;
+use crate::drops::{Discards, DropReason};
 use crate::handoff::{ConsumerId, SessionId};
 use crate::machine::{Holder, Phase, Turn, Work};
 use crate::reservation::Reservation;
@@ -77,6 +79,7 @@ pub(crate) struct Queue {
     last_used: Millis,
     ttls: Ttls,
     counters: Counters,
+    discards: Discards,
 }
 
 impl Queue {
@@ -85,6 +88,7 @@ impl Queue {
             consumers: Consumers::new(entry.settings.single_active),
             ttls: Ttls::declared(&entry),
             counters: Counters::default(),
+            discards: Discards::default(),
             claims: Vec::new(),
             entry,
             is_closed: false,
@@ -115,7 +119,13 @@ impl Queue {
                 State::Lane(state) => {
                     queue.lanes.get_or_insert(Lane::of(state.tail), || Backlog::restored(state));
                 }
-                State::Schedule { next_serial } => queue.schedule = Schedule::restored(next_serial),
+                State::Schedule { next_serial } => {
+                    queue.schedule = Schedule::restored(next_serial, None);
+                }
+                State::CountedSchedule { next_serial, count, body_bytes } => {
+                    let stored = Tally { count, body_bytes };
+                    queue.schedule = Schedule::restored(next_serial, Some(stored));
+                }
                 State::Ttls { current, earlier } => queue.ttls = Ttls::restored(current, earlier),
                 _ => {}
             }
@@ -130,6 +140,26 @@ impl Queue {
 
     fn all_lanes(&mut self) -> impl Iterator<Item = &mut Backlog> {
         self.lanes.iter_mut().chain(self.outbox.as_mut().map(|outbox| &mut outbox.lane))
+    }
+
+    /// The outbox, if the message with this number is in it.
+    fn outbox_of(&mut self, seq: Seq) -> Option<&mut Outbox> {
+        (Lane::of(seq) == outbox::LANE).then(|| Self::open_outbox(&mut self.outbox))
+    }
+
+    /// The lane that has the message with this number, which may be the outbox's.
+    fn backlog_of(&mut self, seq: Seq) -> &mut Backlog {
+        if Lane::of(seq) == outbox::LANE {
+            return &mut Self::open_outbox(&mut self.outbox).lane;
+        }
+        self.lanes.of(seq)
+    }
+
+    fn find_backlog(&self, seq: Seq) -> Option<&Backlog> {
+        if Lane::of(seq) == outbox::LANE {
+            return self.outbox.as_ref().map(|outbox| &outbox.lane);
+        }
+        self.lanes.find(seq)
     }
 
     fn enrol(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
@@ -173,14 +203,27 @@ impl Queue {
 
     fn purge(&mut self, turn: &mut Turn<'_>) {
         self.forget_reserved(|_| true, turn);
+        let purged = self.lanes.ready() + self.schedule.waiting();
+        self.discards.dropped[DropReason::Purged] += purged.count;
         self.lanes.iter_mut().for_each(Backlog::purge);
         self.schedule.purge();
+        // The outbox of a delayed exchange has its own messages, and a queue's has dead letters.
+        if self.entry.settings.holds_delayed {
+            self.purge_outbox(turn);
+        }
         if self.entry.settings.dedup.is_some_and(|dedup| dedup.ttl.is_none()) {
             self.dedup.clear(turn.position);
             for &(id, durable) in self.held_ids.values() {
                 self.dedup.remember(id, durable, None, turn);
             }
         }
+    }
+
+    /// Returns how many messages that dropped.
+    fn purge_outbox(&mut self, turn: &Turn<'_>) -> u64 {
+        let count = self.outbox.as_mut().map_or(0, |outbox| outbox.purge(turn));
+        self.discards.dropped[DropReason::Purged] += count;
+        count
     }
 
     fn move_horizons(&mut self, turn: &Turn<'_>) {

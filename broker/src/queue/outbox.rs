@@ -6,6 +6,8 @@
 //!
 //! A batch that causes many copies goes out in *waves*, each when the last has been answered.
 
+mod claims;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -18,6 +20,7 @@ use crate::backlog::{Backlog, Entry};
 use crate::budget::Share;
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::Discipline;
+use crate::drops::{DropReason, Drops};
 use crate::fan_out::{self, Copies, is_shared};
 use crate::handoff::{Parcel, Transfer};
 use crate::machine::{Turn, Work};
@@ -49,6 +52,14 @@ pub struct Outbox {
     /// What the transfers have of the node's budget.
     share: Option<Share>,
     reservation: Reservation,
+    /// A target has let a wave go unanswered until it was due to be sent again.
+    is_target_silent: bool,
+    /// The held messages that have nowhere to go. They count as dropped when they are settled.
+    undeliverable: Vec<(Seq, DropReason)>,
+    dropped: Drops,
+    /// How many messages operators hold.
+    claimed: u64,
+    pub is_claim_waiting: bool,
 }
 
 /// What a letter that cannot go on now does.
@@ -101,6 +112,11 @@ impl Outbox {
             retry_at: None,
             share: None,
             reservation: Reservation::default(),
+            is_target_silent: false,
+            undeliverable: Vec::new(),
+            dropped: Drops::default(),
+            claimed: 0,
+            is_claim_waiting: false,
         }
     }
 
@@ -148,6 +164,8 @@ impl Outbox {
             self.recall();
         } else if is_answered && has_next_wave {
             return self.send_wave(patience, turn);
+        } else if is_answered {
+            self.settle_taken();
         }
         if self.retry_at.is_some_and(|time| turn.now < time)
             && (patience != Patience::None || !self.transfers.is_empty())
@@ -160,10 +178,15 @@ impl Outbox {
         {
             self.recall();
         }
+        self.is_target_silent = !self.transfers.is_empty() && !self.unanswered.is_empty();
         while self.transfers.is_empty() {
-            self.held.drain(..).for_each(|range| self.lane.settle(range));
+            self.settle_held();
             self.next_wave = None;
             self.share = None;
+            // Targets take no letter from below a later batch, so none may overtake a claimed one.
+            if self.claimed > 0 || self.is_claim_waiting {
+                return;
+            }
             self.start_batch(source, patience, turn);
             if self.held.is_empty() {
                 return;
@@ -201,16 +224,35 @@ impl Outbox {
         turn.parcels.extend(parcels.into_iter().map(Parcel::Transfers));
     }
 
-    /// Takes back what targets have not had, to be routed again.
-    fn recall(&mut self) {
-        let transfers = std::mem::take(&mut self.transfers);
-        self.share = None;
-        let Some(owed_from) = transfers.values().map(|(_, seq)| *seq).min() else { return };
+    fn settle_held(&mut self) {
+        self.held.drain(..).for_each(|range| self.lane.settle(range));
+        self.undeliverable.drain(..).for_each(|(_, reason)| self.dropped[reason] += 1);
+    }
+
+    /// Settles the start of a refused batch, as far as every target has had it, so that only
+    /// letters which still wait are counted.
+    fn settle_taken(&mut self) {
+        let Some(owed_from) = self.transfers.values().map(|(_, seq)| *seq).min() else { return };
         for range in &mut self.held {
             let middle = owed_from.clamp(range.start, range.end);
-            self.lane.requeue(middle..range.end);
-            range.end = middle;
+            self.lane.settle(range.start..middle);
+            range.start = middle;
         }
+        for (_, reason) in self.undeliverable.extract_if(.., |(seq, _)| *seq < owed_from) {
+            self.dropped[reason] += 1;
+        }
+    }
+
+    /// Takes back what targets have not had, to be routed again.
+    fn recall(&mut self) {
+        self.share = None;
+        if self.transfers.is_empty() {
+            return;
+        }
+        self.settle_taken();
+        self.transfers.clear();
+        self.undeliverable.clear();
+        self.held.drain(..).for_each(|range| self.lane.requeue(range));
     }
 
     fn start_batch(&mut self, source: &QueueEntry, patience: Patience, turn: &Turn<'_>) {
@@ -232,7 +274,7 @@ impl Outbox {
                 // After a restart it must go the same way, or a target would miss or repeat it.
                 route.luck =
                     Some(xxh3_64_with_seed(&taken.end.to_le_bytes(), source.record.key.id));
-                find_targets(&mut route, &message, source, turn);
+                let cycles = find_targets(&mut route, &message, source, turn);
                 is_stuck = (insists && !route.is_routed)
                     || (patience != Patience::None && must_wait(&route, turn));
                 if is_stuck || bytes >= max_bytes {
@@ -244,6 +286,11 @@ impl Outbox {
                 lacks_memory = !self.reserve(memory_bytes, bytes == 0, turn);
                 if lacks_memory {
                     break;
+                }
+                self.undeliverable
+                    .extend(std::iter::repeat_n((taken.end, DropReason::Cycle), cycles));
+                if route.queues.is_empty() && cycles == 0 {
+                    self.undeliverable.push((taken.end, DropReason::Unroutable));
                 }
                 let shared = is_shared.then(|| match piece.messages.count() {
                     1 => piece.messages.clone(),
@@ -295,6 +342,7 @@ impl Outbox {
     }
 
     pub fn collect(&mut self, now: Millis, work: &mut Work) {
+        work.discards.dropped += std::mem::take(&mut self.dropped);
         if let Some(time) = self.retry_at {
             work.wake_by(time);
         }
@@ -307,12 +355,18 @@ fn must_wait(route: &Route, turn: &Turn<'_>) -> bool {
     (turn.is_disk_short && route.queues.len() > 1) || route.is_too_costly
 }
 
-fn find_targets(route: &mut Route, message: &Message<'_>, source: &QueueEntry, turn: &Turn<'_>) {
+/// Returns how many targets it left out because they would close a cycle.
+fn find_targets(
+    route: &mut Route,
+    message: &Message<'_>,
+    source: &QueueEntry,
+    turn: &Turn<'_>,
+) -> usize {
     let (exchange, key) = Address(message.address).split();
     let (properties, notes) = (message::properties(message), Notes::parse(message.notes));
     let envelope = Envelope { key, further_keys: &notes.keys, properties: &properties };
     route.clear();
-    let Some(vhost) = turn.catalog.vhost(source.record.vhost) else { return };
+    let Some(vhost) = turn.catalog.vhost(source.record.vhost) else { return 0 };
     // A delayed message goes on from the exchange that held it, whatever it was published to.
     let is_delayed = source.settings.holds_delayed;
     let name = if is_delayed { source.record.name.as_bytes() } else { exchange };
@@ -321,9 +375,11 @@ fn find_targets(route: &mut Route, message: &Message<'_>, source: &QueueEntry, t
     } else if let Some(exchange) = str::from_utf8(name).ok().and_then(|name| vhost.exchange(name)) {
         route.find(vhost, exchange, &envelope);
     }
+    let routed = route.queues.len();
     route.queues.retain(|&target| {
         let visible =
             turn.catalog.queue(target).filter(|it| !is_delayed && !it.settings.holds_delayed);
         !visible.is_some_and(|target| death::is_cycle(&properties, &notes, &target.record.name))
     });
+    routed - route.queues.len()
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use lebre_store::{Lane, Seq};
 use rangemap::RangeSet;
 
-use super::Queue;
+use super::{Queue, outbox};
 use crate::attachment::Holding;
 use crate::handoff::{ConsumerId, SessionId};
 use crate::machine::{Holder, Needed, Turn};
@@ -36,8 +36,9 @@ impl Queue {
         }
         let holder = (session, channel);
         let mut reserved = RangeSet::new();
-        // What is being settled may have gone already, and would make the counts too low.
-        if until.is_none() {
+        // What is being settled may have gone already, and would make the counts too low. The outbox
+        // must know at once what a move has claimed of it.
+        if until.is_none() && Lane::of(messages.start) != outbox::LANE {
             reserved.extend(self.lanes.of(messages.start).reserve(&messages));
         }
         for range in reserved.iter() {
@@ -62,7 +63,7 @@ impl Queue {
     fn take_again(&mut self, reclaim: &mut Reclaim, turn: &mut Turn<'_>) -> Option<()> {
         let Reclaim { holder, consumer, ref mut messages } = *reclaim;
         while !messages.is_empty() {
-            let ready = self.lanes.of(messages.start).first_ready_in(messages)?;
+            let ready = self.backlog_of(messages.start).first_ready_in(messages)?;
             if ready.is_empty() {
                 break;
             }
@@ -75,10 +76,8 @@ impl Queue {
 
     /// `None` if the body is not in memory.
     fn hold_start_of(&mut self, ready: Range<Seq>) -> Option<Range<Seq>> {
-        let lane = self.lanes.of(ready.start);
-        let piece = lane.peek(ready, usize::MAX)?;
-        lane.hold(piece.range());
-        self.note_ids(&piece);
+        let piece = self.backlog_of(ready.start).peek(ready, usize::MAX)?;
+        self.hold(&piece);
         Some(piece.range())
     }
 

@@ -2,6 +2,7 @@
 //! and at the end of each turn, effects come out.
 
 mod allowance;
+mod drops;
 mod inspection;
 mod log;
 mod lookups;
@@ -32,6 +33,7 @@ use self::takeover::Takeover;
 use crate::backlog::Backlog;
 use crate::budget::Budget;
 use crate::catalog::Catalog;
+use crate::drops::NodeDrops;
 use crate::handoff::{Answer, Notice, Parcel, Report, SessionId, Tenure};
 use crate::limits::Limits;
 use crate::machine::{Phase, Position, Purpose, Turn};
@@ -50,6 +52,8 @@ pub struct Shard {
     receipts: VecDeque<(Position, Parcel)>,
     /// Until when queues that spill hold their publishers back.
     rest_until: Millis,
+    /// What has been dropped in this turn.
+    drops: Option<Box<NodeDrops>>,
 }
 
 /// What queues borrow.
@@ -84,6 +88,8 @@ pub struct Effects {
     pub closed_queues: Vec<QueueKey>,
     pub reports: Vec<(SessionId, Report)>,
     pub parcels: Vec<Parcel>,
+    /// To be added to the node's counts.
+    pub drops: Option<Box<NodeDrops>>,
 }
 
 impl Services {
@@ -148,6 +154,7 @@ impl Shard {
             lookups: Lookups::default(),
             receipts: VecDeque::new(),
             rest_until: 0,
+            drops: None,
         }
     }
 
@@ -188,7 +195,7 @@ impl Shard {
             }
             ShardEvent::Loaded(id, loaded) => self.loaded(id, loaded, moment),
             ShardEvent::QueueChanged(key) => self.reconfigure(key, moment),
-            ShardEvent::QueueRemoved(key) => self.remove(key),
+            ShardEvent::QueueRemoved(key) => self.remove(key, moment),
             ShardEvent::Attached(attachment) => self.attach(attachment, moment),
             ShardEvent::AllAttached(epoch, tenure) if tenure == self.tenure => {
                 self.account_for(epoch);
@@ -243,8 +250,9 @@ impl Shard {
         }
     }
 
-    fn remove(&mut self, key: QueueKey) {
+    fn remove(&mut self, key: QueueKey, moment: Moment<'_>) {
         let Some(mut tenant) = self.queues.remove(key) else { return };
+        self.note_deletion(&mut tenant, moment);
         for (purpose, _) in tenant.reads {
             if let Purpose::Browse { session, .. } = purpose {
                 self.services.sessions.notify(session, Notice::Answer(Answer::Gone));
@@ -256,6 +264,7 @@ impl Shard {
         tenant.sources.remove(|_| true);
         let mut writes = tenant.sources.writes;
         writes.extend(tenant.is_closure_stored.then_some(Write::DeleteState(State::Closed)));
+        tenant.dropped.discard(&tenant.entry, &mut writes);
         tenant.machine.remove(&mut self.services.sessions, &mut writes);
         self.services.log.add(key, writes, false);
     }

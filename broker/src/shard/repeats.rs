@@ -19,7 +19,10 @@ pub enum Weight {
 impl Weight {
     pub fn of(request: &Request) -> Self {
         match request {
-            Request::Queue(_, QueueRequest::Purge | QueueRequest::Delete { .. }) => Self::Removal,
+            Request::Queue(
+                _,
+                QueueRequest::Purge | QueueRequest::PurgeDeadLetters | QueueRequest::Delete { .. },
+            ) => Self::Removal,
             Request::Queue(_, QueueRequest::Settle(it)) if it.verdict == Verdict::Ack => {
                 Self::Repeatable
             }
@@ -70,7 +73,12 @@ impl Shard {
             match (request, removed) {
                 (QueueRequest::Append(it), _) => pending.credit.push((*key, chunk_cost(&it.chunk))),
                 (QueueRequest::Settle(_), _) => return false,
-                (QueueRequest::Purge | QueueRequest::Delete { .. }, Some(messages)) => {
+                (
+                    QueueRequest::Purge
+                    | QueueRequest::PurgeDeadLetters
+                    | QueueRequest::Delete { .. },
+                    Some(messages),
+                ) => {
                     pending.answer = Some(Answer::Counts { messages, consumers: 0 });
                 }
                 _ => return true,

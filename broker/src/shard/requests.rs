@@ -10,6 +10,7 @@ use super::lookups::{Errand, Known};
 use super::repeats::Weight;
 use super::sessions::Pending;
 use super::{Moment, Shard};
+use crate::delayed::DelayedRequest;
 use crate::handoff::{
     Answer, Append, ChannelId, Handoff, QueueRequest, Receipt, Request, SessionId, chunk_cost,
 };
@@ -125,6 +126,7 @@ impl Shard {
             _ => pending.credit.push((key, chunk_cost(&chunk))),
         }
         let Some(tenant) = self.queues.touch(key).filter(|it| !it.machine.is_closed()) else {
+            self.count_deleted(if is_moved { 0 } else { chunk.count().into() });
             return pending.removals.push(key);
         };
         let known_ids = known.get(&key);
@@ -164,7 +166,9 @@ impl Shard {
                 pending.answer = tenant.browse(session, span);
                 return;
             }
-            QueueRequest::Extent | QueueRequest::Inspect => {}
+            QueueRequest::Extent
+            | QueueRequest::Inspect
+            | QueueRequest::Delayed(DelayedRequest::Browse(_)) => {}
             _ => tenant.note_use(moment.now),
         }
         let machine = &mut tenant.machine;
@@ -174,7 +178,9 @@ impl Shard {
         }
         match request {
             QueueRequest::Cancel(id) => self.services.sessions.forget_stalled(session, id),
-            QueueRequest::Purge => pending.position = self.services.log.require(false),
+            QueueRequest::Purge | QueueRequest::PurgeDeadLetters => {
+                pending.position = self.services.log.require(false);
+            }
             _ => {}
         }
         let turn = &mut self.services.turn(moment);
@@ -183,7 +189,9 @@ impl Shard {
         let counts = machine.counts();
         pending.answer = match request {
             _ if machine.is_closed() => Some(Answer::Gone),
-            QueueRequest::Delete { if_empty: true, .. } if counts.messages > 0 => {
+            QueueRequest::Delete { if_empty: true, .. }
+                if counts.messages > 0 || machine.has_waiting_messages() =>
+            {
                 Some(Answer::NotEmpty)
             }
             // A node that has not been heard from may have consumers.

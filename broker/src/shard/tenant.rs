@@ -7,6 +7,7 @@ use lebre_store::{Millis, Query, State};
 
 use super::sources::Sources;
 use crate::catalog::QueueEntry;
+use crate::drops::QueueDrops;
 use crate::handoff::SessionId;
 use crate::machine::{Arrival, Intake, Machine, Position, Purpose, Turn};
 use crate::queue::{Dormant, Queue};
@@ -18,6 +19,7 @@ pub struct Tenant {
     pub entry: Arc<QueueEntry>,
     pub machine: Box<dyn Machine>,
     pub sources: Sources,
+    pub dropped: QueueDrops,
     /// Publishers' credit that is being held back.
     pub withheld: Vec<(SessionId, usize)>,
     /// Until when that is for the sake of other queues' syncs.
@@ -41,6 +43,7 @@ pub struct Sleeper {
     entry: Arc<QueueEntry>,
     queue: Dormant,
     sources: Sources,
+    dropped: QueueDrops,
     written_at: Position,
     usage: Usage,
 }
@@ -64,6 +67,7 @@ impl Tenant {
             entry,
             machine,
             sources,
+            dropped: QueueDrops::default(),
             withheld: Vec::new(),
             yields_until: None,
             written_at: 0,
@@ -79,6 +83,7 @@ impl Tenant {
 
     pub fn open(entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Box<Self> {
         let (is_closed, sources) = (states.contains(&State::Closed), Sources::restored(&states));
+        let dropped = QueueDrops::restored(&states);
         let mut machine: Box<dyn Machine> = match entry.record.kind {
             QueueKind::Stream => Box::new(Stream::open(entry.clone(), states)),
             _ => Box::new(Queue::open(entry.clone(), states, now)),
@@ -88,6 +93,7 @@ impl Tenant {
         }
         Box::new(Self {
             is_closure_stored: is_closed,
+            dropped,
             ..Self::new(entry.clone(), machine, sources)
         })
     }
@@ -111,7 +117,8 @@ impl Tenant {
 
     pub fn status(&mut self) -> QueueStatus {
         let memory_bytes = self.machine.memory();
-        self.usage.added_to(QueueStatus { memory_bytes, ..self.machine.status() })
+        let dropped = self.dropped.counts();
+        self.usage.added_to(QueueStatus { memory_bytes, dropped, ..self.machine.status() })
     }
 
     /// What it needs in order to sleep, if it can. Its work must have been collected.
@@ -120,19 +127,23 @@ impl Tenant {
     }
 
     pub fn sleep(self, queue: Dormant) -> Box<Sleeper> {
-        let Self { entry, sources, written_at, usage, .. } = self;
-        Box::new(Sleeper { entry, queue, sources, written_at, usage })
+        let Self { entry, sources, dropped, written_at, usage, .. } = self;
+        Box::new(Sleeper { entry, queue, sources, dropped, written_at, usage })
     }
 }
 
 impl Sleeper {
     pub fn wake(self) -> Box<Tenant> {
-        let Self { entry, queue, sources, written_at, usage } = self;
+        let Self { entry, queue, sources, dropped, written_at, usage } = self;
         let machine = Box::new(Queue::revive(entry.clone(), queue));
-        Box::new(Tenant { written_at, usage, ..Tenant::new(entry, machine, sources) })
+        Box::new(Tenant { dropped, written_at, usage, ..Tenant::new(entry, machine, sources) })
     }
 
     pub fn status(&self) -> QueueStatus {
-        self.usage.added_to(QueueStatus { counters: self.queue.counters, ..QueueStatus::default() })
+        self.usage.added_to(QueueStatus {
+            counters: self.queue.counters,
+            dropped: self.dropped.counts(),
+            ..QueueStatus::default()
+        })
     }
 }

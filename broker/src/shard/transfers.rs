@@ -44,6 +44,8 @@ impl Shard {
         } else if insists {
             // The source routes them anew once it sees that the target is gone.
             return;
+        } else {
+            self.count_deleted(seqs.len() as u64);
         }
         self.receipts.push_back((
             self.services.log.require(false),

@@ -6,6 +6,7 @@ use lebre_store::{Read, State, Write};
 
 use super::log::Asker;
 use super::{Effects, Footing, Moment, Services, Shard};
+use crate::drops::Discards;
 use crate::machine::{Appetite, Phase, Turn, Work};
 
 impl Shard {
@@ -38,6 +39,7 @@ impl Shard {
         let due = self.receipts.partition_point(|(position, _)| *position <= log.committed());
         effects.parcels.extend(self.receipts.drain(..due).map(|(_, receipt)| receipt));
         effects.parcels.append(parcels);
+        effects.drops = self.drops.take();
         self.report(moment, effects);
     }
 
@@ -77,6 +79,10 @@ impl Shard {
                 &mut Turn { looked_up, ..services.turn(moment) },
                 &mut work,
             );
+            if work.discards != Discards::default() {
+                tenant.dropped.add(work.discards.dropped, &tenant.entry, &mut work.writes);
+                self.drops.get_or_insert_default().add(&tenant.entry, &work.discards);
+            }
             if self.mirror.is_some()
                 && tenant.machine.is_closed()
                 && !std::mem::replace(&mut tenant.is_closure_stored, true)

@@ -146,6 +146,7 @@ impl Machine for Stream {
     fn collect(&mut self, appetite: Appetite, turn: &mut Turn<'_>, work: &mut Work) {
         work.writes.extend(std::mem::take(&mut self.writes));
         work.sync |= std::mem::take(&mut self.has_appended);
+        work.discards = std::mem::take(&mut self.discards);
         self.dedup.collect(turn, work);
         self.retention.collect(
             &self.entry.settings,

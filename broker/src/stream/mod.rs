@@ -15,6 +15,7 @@ use self::reader::Reader;
 use self::retention::Retention;
 use crate::catalog::QueueEntry;
 use crate::dedup::{self, Dedup};
+use crate::drops::{Discards, DropReason};
 use crate::handoff::{Answer, ConsumerOptions, StreamStart, chunk_cost};
 use crate::machine::{Arrival, ConsumerKey, Position, Turn};
 use crate::message;
@@ -57,6 +58,7 @@ pub(crate) struct Stream {
     writes: Vec<Write>,
     has_appended: bool,
     counters: Counters,
+    discards: Discards,
 }
 
 impl Stream {
@@ -83,6 +85,7 @@ impl Stream {
             writes: Vec::new(),
             has_appended: false,
             counters: Counters::default(),
+            discards: Discards::default(),
         }
     }
 
@@ -109,6 +112,7 @@ impl Stream {
         for message in arrival.chunk.messages() {
             if let Some(id) = dedup::id_of(&message::properties(&message)) {
                 if self.dedup.is_known(&id, arrival.known_ids, turn.now) {
+                    self.discards.dropped[DropReason::Duplicate] += 1;
                     continue;
                 }
                 self.dedup.remember(id, true, ttl, turn);

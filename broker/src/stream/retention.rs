@@ -6,6 +6,7 @@ use std::ops::Range;
 use lebre_store::{Chunk, LaneState, Millis, Query, Seq, State, StoredChunk, Tier, Write};
 
 use crate::catalog::settings::QueueSettings;
+use crate::drops::DropReason;
 use crate::machine::{Purpose, Work};
 
 /// A stream of up to this many chunks never reads in order to drop.
@@ -91,6 +92,8 @@ impl Retention {
             }
             work.writes
                 .push(Write::DeleteChunk { tier: Tier::Durable, first: oldest.offsets.start });
+            work.discards.dropped[DropReason::Retention] +=
+                oldest.offsets.end - oldest.offsets.start;
             (self.offsets.start, self.body_bytes, self.has_changed) =
                 (oldest.offsets.end, left, true);
             self.oldest.pop_front();

@@ -25,3 +25,4 @@ mod sim;
 mod streams;
 mod timeouts;
 mod traffic;
+mod waiting;

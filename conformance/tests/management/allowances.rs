@@ -96,6 +96,9 @@ const NOT_REPORTED: &[Allowance] = &[
 #[rustfmt::skip]
 const DELIBERATE: &[Allowance] = &[
     (Added, "", ".lebre_version .paused"),
+    // lebre counts what it drops, and what waits for a retry.
+    (Added, "/queues /exchanges /overview", ".messages_dropped .messages_dropped_by_reason"),
+    (Blank, "/queues", ".messages_delayed .message_bytes_delayed"),
     // lebre keeps more of the disk free, for compactions.
     (Volatile, "/nodes", ".disk_free_limit"),
     // The default of 20 holds only where a queue dead-letters.

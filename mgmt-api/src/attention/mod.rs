@@ -4,10 +4,11 @@
 mod symptoms;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
-use lebre_broker::catalog::{QueueEntry, QueueKind, Vhost};
+use lebre_broker::catalog::{Name, QueueEntry, QueueKind, Vhost};
 use lebre_broker::status::QueueStatus;
 use serde_json::{Value, json};
 
@@ -129,18 +130,37 @@ fn troubled_queues(scope: &Scope, census: &Census, recent: &Recent<'_>, most: us
     })
 }
 
+/// The publishes, dead letters and delayed messages for which each exchange found no queue.
 fn unroutable(vhost: &Vhost, recent: &Recent<'_>) -> Vec<(u64, Value)> {
-    let names = vhost.exchanges().map(|it| it.record.name.clone()).chain(["".into()]);
-    let losses = names.filter_map(|name| {
-        let subject = Subject::Exchange(vhost.record.id, name.clone());
-        let [dropped, returned] =
-            [Metric::DropUnroutable, Metric::ReturnUnroutable].map(|it| recent.rise(&subject, it));
-        let vhost = &vhost.record.name;
-        let describe =
-            || json!({ "vhost": vhost, "name": name, "dropped": dropped, "returned": returned });
-        (dropped + returned > 0).then(|| (dropped + returned, describe()))
-    });
-    losses.collect()
+    let mut losses = BTreeMap::<Name, [u64; 2]>::new();
+    let mut add = |name: &str, dropped: u64, returned: u64| {
+        if dropped + returned > 0 {
+            let counts = losses.entry(name.into()).or_default();
+            counts[0] += dropped;
+            counts[1] += returned;
+        }
+    };
+    let dropped_by = |queue| recent.rise(&Subject::Queue(queue), Metric::DropUnroutable);
+    for name in vhost.exchanges().map(|exchange| &*exchange.record.name).chain([""]) {
+        let subject = Subject::Exchange(vhost.record.id, name.into());
+        let delay_queue = vhost.exchange(name).and_then(|exchange| exchange.record.delay_queue);
+        let dropped =
+            recent.rise(&subject, Metric::DropUnroutable) + delay_queue.map_or(0, dropped_by);
+        add(name, dropped, recent.rise(&subject, Metric::ReturnUnroutable));
+    }
+    // A dead-letter exchange need not exist.
+    for queue in vhost.queues() {
+        if let Some(target) = &queue.settings.dead_letter {
+            add(&String::from_utf8_lossy(&target.exchange), dropped_by(queue.record.key), 0);
+        }
+    }
+    let vhost = &vhost.record.name;
+    let describe = |(name, [dropped, returned]): (Name, [u64; 2])| {
+        let item =
+            json!({ "vhost": vhost, "name": name, "dropped": dropped, "returned": returned });
+        (dropped + returned, item)
+    };
+    losses.into_iter().map(describe).collect()
 }
 
 fn alarms(context: &Context) -> Value {

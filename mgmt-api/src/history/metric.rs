@@ -1,6 +1,6 @@
 //! What has a rate and a history, under RabbitMQ's names, and how it is read from the broker.
 
-use lebre_broker::status::{Churn, Counter, Counters, ExchangeTraffic, Resources};
+use lebre_broker::status::{Churn, Counter, Counters, ExchangeTraffic, QueueStatus, Resources};
 
 /// Metrics whose samples are asked for by the same pair of parameters.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,8 +81,13 @@ metrics! {
 
 pub type Reading = (Metric, u64);
 
-pub fn lengths(ready: u64, unacked: u64) -> [Reading; 3] {
-    [(Metric::Messages, ready + unacked), (Metric::Ready, ready), (Metric::Unacked, unacked)]
+/// `total` also has the delayed messages and the dead letters.
+pub fn lengths(total: u64, ready: u64, unacked: u64) -> [Reading; 3] {
+    [(Metric::Messages, total), (Metric::Ready, ready), (Metric::Unacked, unacked)]
+}
+
+pub fn queue_lengths(status: &QueueStatus) -> [Reading; 3] {
+    lengths(status.total().count, status.ready.count, status.unacked.count)
 }
 
 /// What passes through a queue.

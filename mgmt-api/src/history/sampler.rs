@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lebre_broker::Node;
-use lebre_broker::status::ConnectionStatus;
+use lebre_broker::status::{ConnectionStatus, DropReason};
 
 use super::continuity::{Continuity, Newcomers};
 use super::metric::{Metric, Reading};
 use super::series::{TICK_SECONDS, Tick};
 use super::{History, MAX_CHANGES, Subject, metric};
-use crate::totals::Census;
+use crate::totals::{Census, Totals};
 
 const TICK_MS: u64 = TICK_SECONDS as u64 * 1000;
 
@@ -54,10 +54,8 @@ async fn run(node: &Arc<Node>, history: &Arc<History>) {
 
 fn record_totals(history: &History, now: Tick, census: &Census) {
     let figures = census.by_vhost();
-    let (ready, unacked) =
-        figures.values().fold((0, 0), |sum, it| (sum.0 + it.ready, sum.1 + it.unacked));
     let readings = metric::messages(&census.traffic.total)
-        .chain(metric::lengths(ready, unacked))
+        .chain(Totals::lengths_of_all(figures.values()))
         .chain(metric::churn(&census.traffic.churn));
     history.record(now, Subject::Broker, readings);
 
@@ -110,11 +108,14 @@ fn record_parts(
             readings,
         );
     }
-    for (queue, status) in census.queues() {
+    for (queue, status) in census.all_queues() {
         let key = queue.record.key;
-        if !census.survey.unanswered.contains(&key.shard) {
-            let lengths = metric::lengths(status.ready.count, status.unacked.count);
-            let readings = &mut metric::queue_messages(&status.counters).into_iter().chain(lengths);
+        // Of the hidden queues, only those of delayed exchanges are of interest.
+        let is_kept = !queue.is_hidden() || queue.settings.holds_delayed;
+        if is_kept && !census.survey.unanswered.contains(&key.shard) {
+            let unroutable = (Metric::DropUnroutable, status.dropped[DropReason::Unroutable]);
+            let readings = metric::queue_messages(&status.counters).into_iter();
+            let readings = &mut readings.chain(metric::queue_lengths(status)).chain([unroutable]);
             record(newcomers.shards.contains(&key.shard), Subject::Queue(key), readings);
         }
     }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use lebre_broker::Node;
 use lebre_broker::catalog::{Change, Exchange, ExchangeDeclaration, Name, Vhost, VhostId};
+use lebre_broker::operator::Source;
 use lebre_broker::status::Traffic;
+use lebre_broker::{Node, QueueKey, Survey};
 
 use super::clean_name;
 use crate::access::Caller;
@@ -16,9 +17,10 @@ use crate::error::{Answer, ApiError, delete_status, put_status};
 use crate::fields::Fields;
 use crate::history::{Subject, Trends, metric};
 use crate::listing::{BY_NAME, Listing};
+use crate::offload::offload;
 use crate::query::Query;
 use crate::scope::Scope;
-use crate::tables;
+use crate::{drops, tables};
 
 /// An exchange's name, given how a path spells it.
 pub fn from_path(name: &str) -> &str {
@@ -36,14 +38,24 @@ pub fn existing<'a>(vhost: &'a Vhost, name: &str) -> Answer<Option<&'a Exchange>
 struct View {
     scope: Scope,
     traffic: Traffic,
+    /// Of the hidden queues in which delayed exchanges keep their messages.
+    delay_queues: Survey,
     trends: Trends,
 }
 
 impl View {
-    async fn new(node: &Node, scope: Scope, trends: Trends) -> Self {
-        let traffic =
-            if trends.is_enabled() { node.all_traffic().await } else { Traffic::default() };
-        Self { scope, traffic, trends }
+    async fn new(
+        node: &Arc<Node>,
+        scope: Scope,
+        trends: Trends,
+        delay_queues: &[QueueKey],
+    ) -> Self {
+        let (traffic, delay_queues) = if trends.is_enabled() {
+            tokio::join!(node.all_traffic(), node.queue_statuses(Some(delay_queues)))
+        } else {
+            Default::default()
+        };
+        Self { scope, traffic, delay_queues, trends }
     }
 
     fn describe(&self, (id, name): &(VhostId, Name), out: &mut Fields<'_>) {
@@ -60,7 +72,17 @@ impl View {
         if let Some(policy) = exchange.and_then(|exchange| exchange.applied.policy.as_ref()) {
             out.put("policy", policy);
         }
-        if let Some(traffic) = self.traffic.vhosts.get(id).and_then(|it| it.exchanges.get(name)) {
+        if !self.trends.is_enabled() {
+            return;
+        }
+        let traffic = self.traffic.vhosts.get(id).and_then(|vhost| vhost.exchanges.get(name));
+        let delay_queue = record.and_then(|record| self.delay_queues.get(&record.delay_queue?));
+        if let Some(status) = &delay_queue {
+            out.put("messages_delayed", status.total().count);
+            out.put("message_bytes_delayed", status.total().body_bytes);
+        }
+        drops::describe(drops::of_exchange(traffic, delay_queue.as_ref()), out);
+        if let Some(traffic) = traffic {
             let subject = Subject::Exchange(*id, name.clone());
             self.trends.put_message_stats(out, subject, metric::exchange_messages(*traffic));
         }
@@ -73,7 +95,13 @@ pub async fn list(
     listing: Listing,
     trends: Trends,
 ) -> Answer {
-    let view = View::new(&node, scope.clone(), trends).await;
+    let visible = scope.clone();
+    let delay_queues: Vec<_> = offload(move || {
+        let exchanges = visible.vhosts().flat_map(Vhost::exchanges);
+        exchanges.filter_map(|exchange| exchange.record.delay_queue).collect()
+    })
+    .await?;
+    let view = View::new(&node, scope.clone(), trends, &delay_queues).await;
     let rows = move || {
         let rows = scope.vhosts().flat_map(|vhost| {
             let names = vhost.exchanges().map(|exchange| exchange.record.name.clone());
@@ -92,9 +120,9 @@ pub async fn show(
     trends: Trends,
 ) -> Answer {
     let (vhost, name) = (scope.vhost()?, from_path(&name));
-    existing(vhost, name)?;
+    let delay_queue = existing(vhost, name)?.and_then(|exchange| exchange.record.delay_queue);
     let row = (vhost.record.id, name.into());
-    let view = View::new(&node, scope, trends).await;
+    let view = View::new(&node, scope, trends, delay_queue.as_slice()).await;
     Ok(listing.one(|out| {
         view.describe(&row, out);
         if view.trends.is_enabled() {
@@ -129,6 +157,16 @@ pub async fn declare(
     let exchange = declaration(from_path(&clean_name(&name)), &fields, false)?;
     let change = Change::DeclareExchange(exchange);
     Ok(put_status(node.commit(caller.command(&vhost, change)).await?))
+}
+
+/// Drops the messages that wait in a delayed exchange.
+pub async fn purge(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+    caller: Caller,
+) -> Answer<StatusCode> {
+    node.operator(&vhost, caller.name().cloned())?.purge(Source::Exchange(name.into())).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn delete(

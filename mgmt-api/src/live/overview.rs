@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{connections, nodes};
 use crate::access::Caller;
+use crate::drops;
 use crate::error::Answer;
 use crate::fields::Fields;
 use crate::history::{Subject, Trends, metric};
@@ -94,6 +95,7 @@ fn describe_figures(
         return;
     }
     let (subjects, counters) = if caller.is(Tag::Monitoring) {
+        drops::describe(census.traffic.dropped(), out);
         (vec![Subject::Broker], census.traffic.total)
     } else {
         let mut counters = Counters::default();
@@ -102,10 +104,7 @@ fn describe_figures(
         }
         (vhosts.iter().map(|vhost| Subject::Vhost(vhost.record.id)).collect(), counters)
     };
-    let lengths = metric::lengths(
-        totals.iter().map(|it| it.ready).sum(),
-        totals.iter().map(|it| it.unacked).sum(),
-    );
+    let lengths = Totals::lengths_of_all(totals.iter().copied());
     out.put_object("queue_totals", |out| trends.put(out, &subjects, lengths));
     out.put_object("message_stats", |out| trends.put(out, &subjects, metric::messages(&counters)));
     let churn = metric::churn(&census.traffic.churn);

@@ -1,14 +1,15 @@
-//! `/api/queues/V/Q/messages`
+//! `/api/queues/V/Q/messages` and `/api/exchanges/V/X/messages`
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::State;
 use lebre_broker::operator::Browse;
 use lebre_broker::{Message, Node};
 use lebre_codec::Properties;
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
+use super::place::Place;
 use crate::access::Caller;
 use crate::content::{self, Rendering};
 use crate::error::{Answer, ApiError};
@@ -22,7 +23,7 @@ const MAX_COUNT: usize = 1000;
 
 pub async fn browse(
     State(node): State<Arc<Node>>,
-    Path((vhost, queue)): Path<(String, String)>,
+    place: Place,
     caller: Caller,
     query: Query,
 ) -> Answer {
@@ -40,17 +41,22 @@ pub async fn browse(
             && header.as_ref().is_none_or(|header| header.is_on(message))
     };
     let (from, skip) = (query.number("from")?, query.number("skip")?.unwrap_or(0));
-    let browse = Browse { from, skip, count, includes_held: true, filter };
+    let state = query.text("state").map(|name| serde_json::from_value(name.into())).transpose();
+    let state = state.map_err(|error| ApiError::bad(format_args!("'state' is an {error}")))?;
+    let browse = Browse { from, skip, count, state, filter };
     let turn = turn_with_messages().await;
-    let browsed = node.operator(&vhost, caller.name().cloned())?.browse(&queue, browse).await?;
+    let browsed = place.operator(&node, &caller)?.browse(place.source, browse).await?;
     // Ids are strings, because they outgrow the integers of JavaScript.
     let summary =
         json!({ "next": browsed.next.map(|id| id.to_string()), "skipped": browsed.skipped });
     let answer = Page::whole(browsed.items).within(summary).answer(move |sighting, out| {
         let _held = &turn;
         out.put("id", sighting.id.to_string());
-        out.put("state", if sighting.is_held { "unacked" } else { "ready" });
+        out.put("state", sighting.state);
         out.put("enqueued_at", sighting.enqueued_at);
+        if let Some(due_at) = sighting.due_at {
+            out.put("due_at", due_at);
+        }
         content::describe(sighting, rendering, out);
     });
     answer.await

@@ -4,4 +4,5 @@ pub mod backup;
 pub mod browse;
 pub mod explain;
 pub mod pause;
+mod place;
 pub mod relocate;

@@ -1,15 +1,16 @@
-//! `/api/queues/V/Q/move` and `/replay`
+//! `/api/queues/V/Q/move` and `/replay`, and `/api/exchanges/V/X/move`
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use lebre_broker::Node;
-use lebre_broker::operator::{Destination, Moved, Selection};
+use lebre_broker::operator::{Destination, MessageId, MessageState, Moved, Selection, Source};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::place::Place;
 use crate::access::Caller;
 use crate::body::{RawBody, parse_json};
 use crate::error::{Answer, ApiError};
@@ -23,6 +24,7 @@ struct Request {
     #[serde(default)]
     first: bool,
     ids: Option<Vec<String>>,
+    state: Option<MessageState>,
     count: Option<u64>,
     /// Ranges of ids, as `START-END,START-END`.
     resume: Option<String>,
@@ -34,20 +36,21 @@ impl Request {
             let (start, end) = text.split_once('-')?;
             Some(start.parse().ok()?..end.parse().ok()?)
         };
-        let one = |id: &String| id.parse().ok().and_then(|id: u64| Some(id..id.checked_add(1)?));
-        let ranges: Option<Option<Vec<Range<u64>>>> = match (&self.resume, &self.ids) {
+        let one =
+            |id: &String| id.parse().ok().and_then(|id: MessageId| Some(id..id.checked_add(1)?));
+        let ranges: Option<Option<Vec<Range<MessageId>>>> = match (&self.resume, &self.ids) {
             (Some(token), _) => Some(token.split(',').map(range).collect()),
             (None, ids) => ids.as_ref().map(|ids| ids.iter().map(one).collect()),
         };
         let refusal = || ApiError::bad("'ids' and 'resume' must be as the broker gave them");
         let ranges = ranges.map(|ranges| ranges.ok_or_else(refusal)).transpose()?;
-        Ok(Selection { ranges, max_count: self.count.unwrap_or(u64::MAX) })
+        Ok(Selection { ranges, state: self.state, max_count: self.count.unwrap_or(u64::MAX) })
     }
 }
 
 pub async fn move_to(
     State(node): State<Arc<Node>>,
-    Path(path): Path<(String, String)>,
+    place: Place,
     caller: Caller,
     RawBody(body): RawBody,
 ) -> Answer<Json<Value>> {
@@ -56,12 +59,12 @@ pub async fn move_to(
         return Err(ApiError::bad("a move takes no 'first': each message goes to 'to'"));
     }
     let target = request.to.as_deref().ok_or_else(|| ApiError::bad("'to' is missing"))?;
-    relocate(&node, path, &caller, &request, Destination::Queue(target.into())).await
+    relocate(&node, place, &caller, &request, Destination::Queue(target.into())).await
 }
 
 pub async fn replay(
     State(node): State<Arc<Node>>,
-    Path(path): Path<(String, String)>,
+    place: Place,
     caller: Caller,
     RawBody(body): RawBody,
 ) -> Answer<Json<Value>> {
@@ -70,23 +73,28 @@ pub async fn replay(
         return Err(ApiError::bad("a replay takes no 'to': each message goes to where it died"));
     }
     let destination = if request.first { Destination::FirstDeath } else { Destination::LastDeath };
-    relocate(&node, path, &caller, &request, destination).await
+    relocate(&node, place, &caller, &request, destination).await
 }
 
 async fn relocate(
     node: &Arc<Node>,
-    (vhost, queue): (String, String),
+    place: Place,
     caller: &Caller,
     request: &Request,
     destination: Destination,
 ) -> Answer<Json<Value>> {
-    let operator = node.operator(&vhost, caller.name().cloned())?;
+    let operator = place.operator(node, caller)?;
     let Moved { moved, left, reason, rest } =
-        operator.relocate(&queue, request.selection()?, destination).await?;
+        operator.relocate(place.source.clone(), request.selection()?, destination).await?;
+    let (queue, exchange) = match &place.source {
+        Source::Queue(name) => (Some(&**name), None),
+        Source::Exchange(name) => (None, Some(&**name)),
+    };
     tracing::info!(
         user = caller.name().map(|it| &**it),
-        vhost,
+        vhost = place.vhost,
         queue,
+        exchange,
         to = request.to,
         moved,
         left,

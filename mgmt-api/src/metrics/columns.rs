@@ -23,7 +23,8 @@ pub const QUEUE: &[Column<QueueStatus>] = columns! {
     "queue_coarse_metrics" {
         "queue_messages_ready" "Messages waiting for a consumer" |it| it.ready.count;
         "queue_messages_unacked" "Messages delivered and not yet acked" |it| it.unacked.count;
-        "queue_messages" "Ready and unacked messages" |it| it.ready.count + it.unacked.count;
+        "queue_messages" "Messages in every state" |it| it.total().count;
+        "queue_messages_delayed" "Messages waiting for a retry" |it| it.delayed.count;
     }
     "queue_consumer_count" {
         "queue_consumers" "Consumers of the queue" |it| it.consumers as u64;
@@ -32,7 +33,7 @@ pub const QUEUE: &[Column<QueueStatus>] = columns! {
         "queue_messages_ram_bytes" "Memory that messages take" |it| it.memory_bytes as u64;
         "queue_messages_persistent" "Messages that outlive a restart" |it| it.persistent.count;
         "queue_messages_persistent_bytes" "Their bodies" |it| it.persistent.body_bytes;
-        "queue_messages_bytes" "Bodies of all messages" |it| (it.ready + it.unacked).body_bytes;
+        "queue_messages_bytes" "Bodies of all messages" |it| it.total().body_bytes;
         "queue_messages_ready_bytes" "Bodies of ready messages" |it| it.ready.body_bytes;
         "queue_messages_unacked_bytes" "Bodies of unacked messages" |it| it.unacked.body_bytes;
         "queue_messages_dlx" "Dead letters yet to reach their targets" |it| it.forwarding.count;
@@ -57,6 +58,13 @@ pub const QUEUE: &[Column<QueueStatus>] = columns! {
 pub const EXCHANGE: &[Column<ExchangeTraffic>] = columns! {
     "exchange_metrics" {
         "exchange_messages_published_total" "Messages published to it" |it| it.published;
+    }
+};
+
+/// Of the hidden queue in which a delayed exchange keeps its messages.
+pub const DELAYED_EXCHANGE: &[Column<QueueStatus>] = columns! {
+    "exchange_metrics" {
+        "exchange_messages_delayed" "Messages waiting in the exchange" |it| it.total().count;
     }
 };
 

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod columns;
+mod drops;
 mod exposition;
 mod node;
 
@@ -87,6 +88,10 @@ async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 
+fn exchange_labels([vhost, name]: [&str; 2]) -> Labels {
+    labels([("vhost", vhost), ("exchange", name)])
+}
+
 impl Reading {
     fn render(&self) -> String {
         let mut out = Exposition::default();
@@ -101,12 +106,14 @@ impl Reading {
             self.objects(&mut out);
             self.logins(&mut out);
             self.messages(&mut out);
+            self.node_drops(&mut out);
             if let Some(status) = &self.cluster {
                 cluster::describe(status, &mut out);
             }
         }
         self.queues(&mut out);
         self.exchanges(&mut out);
+        self.messages_of_exchanges(&mut out);
         self.clients(&mut out);
         out.0
     }
@@ -160,6 +167,9 @@ impl Reading {
             |(vhost, queue)| labels([("vhost", vhost), ("queue", &queue.name)]),
             out,
         );
+        let dropped =
+            rows.iter().map(|((vhost, queue), status)| (*vhost, &*queue.name, status.dropped));
+        self.object_drops(drops::QUEUE, dropped, out);
         let name = match &self.endpoint {
             Endpoint::PerObject => "queue_info",
             Endpoint::Detailed(query) if query.has("family", "queue_coarse_metrics") => {
@@ -191,12 +201,31 @@ impl Reading {
                 traffic.exchanges.iter().map(move |(name, it)| ([vhost, name], it))
             })
             .collect();
-        self.table(
-            columns::EXCHANGE,
-            &rows,
-            |[vhost, name]| labels([("vhost", vhost), ("exchange", name)]),
-            out,
-        );
+        self.table(columns::EXCHANGE, &rows, exchange_labels, out);
+    }
+
+    /// What exchanges hold and have dropped. Delayed messages count where their shard is led.
+    fn messages_of_exchanges(&self, out: &mut Exposition) {
+        let unused = QueueStatus::default();
+        let mut delayed = Vec::new();
+        let mut dropped = Vec::new();
+        for vhost in self.vhosts() {
+            let traffic = self.traffic.vhosts.get(&vhost.record.id);
+            let vhost_name = &*vhost.record.name;
+            let named = vhost
+                .exchanges()
+                .map(|exchange| (&*exchange.record.name, exchange.record.delay_queue));
+            for (name, delay_queue) in named.chain([("", None)]) {
+                let status = delay_queue
+                    .filter(|key| self.shards.contains(&key.shard))
+                    .map(|key| self.queues.statuses.get(&key).unwrap_or(&unused));
+                delayed.extend(status.map(|status| ([vhost_name, name], status)));
+                let traffic = traffic.and_then(|traffic| traffic.exchanges.get(name));
+                dropped.push((vhost_name, name, crate::drops::of_exchange(traffic, status)));
+            }
+        }
+        self.table(columns::DELAYED_EXCHANGE, &delayed, exchange_labels, out);
+        self.object_drops(drops::EXCHANGE, dropped.into_iter(), out);
     }
 
     /// RabbitMQ's label is `channel` for connections too.

@@ -74,6 +74,9 @@ fn additions() -> Vec<Route> {
         put("/api/queues/{vhost}/{queue}/pause", Management, pause::set),
         delete("/api/queues/{vhost}/{queue}/pause", Management, pause::set),
         post("/api/exchanges/{vhost}/{exchange}/explain", Management, explain::explain),
+        get("/api/exchanges/{vhost}/{exchange}/messages", Management, browse::browse),
+        post("/api/exchanges/{vhost}/{exchange}/move", Management, relocate::move_to),
+        delete("/api/exchanges/{vhost}/{exchange}/contents", Management, exchanges::purge),
         get("/api/backup", Administrator, backup::backup),
     ]
 }

@@ -73,6 +73,9 @@ export interface Queue extends InVhost, Lengths {
   message_bytes_ready?: number;
   messages_persistent?: number;
   messages_dlx?: number;
+  messages_delayed?: number;
+  message_bytes_delayed?: number;
+  messages_dropped_by_reason?: Record<string, number>;
   idle_since?: string;
   message_stats?: MessageStats;
   consumer_details?: Consumer[];
@@ -96,6 +99,8 @@ export interface Exchange extends InVhost {
   internal: boolean;
   arguments: Table;
   policy?: string;
+  messages_delayed?: number;
+  messages_dropped_by_reason?: Record<string, number>;
   message_stats?: MessageStats;
 }
 
@@ -123,7 +128,7 @@ export interface Message {
 
 export interface Sighting extends Message {
   id: string;
-  state: "ready" | "unacked";
+  state: "ready" | "unacked" | "delayed" | "dead-lettered";
   enqueued_at: number;
 }
 

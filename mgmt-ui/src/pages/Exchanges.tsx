@@ -3,11 +3,12 @@ import { useState } from "preact/hooks";
 import { create, listPath, path, remove } from "../api/client";
 import { useResource } from "../api/resource";
 import type { Exchange, InVhost } from "../api/types";
-import { yesNo } from "../format";
+import { count, counted, yesNo } from "../format";
 import { go, useParameter, withQuery } from "../route";
 import { readSettings, SettingsField } from "../settings/SettingsField";
 import { Action } from "../ui/Action";
 import { rateColumn, VHOST_COLUMN } from "../ui/columns";
+import { droppedLines } from "../ui/drops";
 import { Check, type Choices, Input, Select, text, VhostSelect } from "../ui/fields";
 import {
   ExchangeLink,
@@ -121,7 +122,7 @@ export function Exchanges(): VNode {
 }
 
 function Actions(exchange: Exchange): VNode {
-  const { vhost, name } = exchange;
+  const { vhost, name, messages_delayed: delayed } = exchange;
   const destroy = async (): Promise<string> => {
     await remove(path`/exchanges/${vhost}/${name}`);
     go("#/exchanges");
@@ -144,7 +145,10 @@ function Actions(exchange: Exchange): VNode {
           <p>
             All its bindings are deleted
             {exchange.type === DELAYED && (
-              <b>, and every message that waits for its delay is lost</b>
+              <b>
+                , and every message that waits for its delay is lost
+                {delayed !== undefined && ` (now ${counted(delayed, "message")})`}
+              </b>
             )}
             . Queues keep their messages. Clients that publish to it get an error, and dead letters
             have nowhere to go.
@@ -167,6 +171,9 @@ function Summary(exchange: Exchange): VNode {
             "Auto-delete": yesNo(exchange.auto_delete),
             Internal: yesNo(exchange.internal),
             Policy: policy && <PolicyLink vhost={vhost} name={policy} />,
+            "Delayed messages":
+              exchange.messages_delayed !== undefined && count(exchange.messages_delayed),
+            Dropped: droppedLines(exchange.messages_dropped_by_reason),
             Arguments: Object.keys(exchange.arguments).length > 0 && (
               <Entries of={exchange.arguments} />
             ),

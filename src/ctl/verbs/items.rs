@@ -21,6 +21,8 @@ pub struct Offer {
 }
 
 const ARGUMENTS: Column = Column::new("arguments", "arguments", Form::Arguments);
+const DROPPED_BY_REASON: Column =
+    Column::new("messages_dropped_by_reason", "messages_dropped_by_reason", Form::Pairs);
 const PID: Column = Column::new("pid", "name", Form::Pid);
 
 pub const VHOSTS: Offer = Offer {
@@ -38,9 +40,10 @@ pub const QUEUES: Offer = Offer {
         head_message_timestamp disk_reads disk_writes consumers consumer_utilisation \
         consumer_capacity exclusive_consumer_pid exclusive_consumer_tag single_active_consumer_tag \
         memory delivery_limit members online slave_pids synchronised_slave_pids mirror_pids \
-        synchronised_mirror_pids",
+        synchronised_mirror_pids messages_delayed message_bytes_delayed messages_dropped",
     others: &[
         ARGUMENTS,
+        DROPPED_BY_REASON,
         Column::new("effective_policy_definition", "effective_policy_definition", Form::Definition),
         Column::plain("skipped_policies"),
         Column::new("leader", "node", Form::Plain),
@@ -51,8 +54,9 @@ pub const QUEUES: Offer = Offer {
 
 pub const EXCHANGES: Offer = Offer {
     default: "name type",
-    plain: "name type durable auto_delete internal policy",
-    others: &[ARGUMENTS],
+    plain: "name type durable auto_delete internal policy messages_delayed \
+        message_bytes_delayed messages_dropped",
+    others: &[ARGUMENTS, DROPPED_BY_REASON],
 };
 
 pub const BINDINGS: Offer = Offer {
@@ -108,8 +112,8 @@ pub const FEATURE_FLAGS: Offer = Offer {
 
 pub const MESSAGES: Offer = Offer {
     default: "id state routing_key payload_bytes payload_encoding payload",
-    plain: "id state enqueued_at redelivered exchange routing_key properties payload_bytes \
-        payload_encoding payload",
+    plain: "id state enqueued_at due_at redelivered exchange routing_key properties \
+        payload_bytes payload_encoding payload",
     others: &[],
 };
 

@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::items::{self, Items};
 use super::moving::Selection;
-use super::queues::no_queue;
+use super::source::Source;
 use super::{items_of, parse_json};
 use crate::ctl::console::{self, remark};
-use crate::ctl::failure::{Code, IfMissing, Outcome};
+use crate::ctl::failure::{IfMissing, Outcome};
 use crate::ctl::request::{get, post};
 use crate::ctl::session::Session;
 use crate::ctl::table::{Column, Table};
@@ -22,11 +22,25 @@ const GLIMPSE_BYTES: u64 = 200;
 pub enum Verb {
     /// Show a queue's or stream's messages, and leave them as they are.
     #[command(after_help = items::MESSAGES.help())]
-    BrowseQueue(Browse),
-    /// Move ready messages to another queue of the vhost.
+    BrowseQueue {
+        queue: String,
+        #[command(flatten)]
+        browse: Browse,
+    },
+    /// Show the messages that wait in a delayed exchange, and leave them as they are.
+    #[command(after_help = items::MESSAGES.help())]
+    BrowseExchange {
+        exchange: String,
+        #[command(flatten)]
+        browse: Browse,
+    },
+    /// Move messages to another queue of the vhost, where they start afresh.
     MoveMessages {
         source: String,
         destination: String,
+        /// The source is a delayed exchange.
+        #[arg(long = "from-exchange")]
+        from_exchange: bool,
         #[command(flatten)]
         selection: Selection,
     },
@@ -53,7 +67,6 @@ pub enum Verb {
 
 #[derive(clap::Args)]
 pub struct Browse {
-    queue: String,
     #[command(flatten)]
     items: Items,
     /// How many to show.
@@ -68,6 +81,9 @@ pub struct Browse {
     /// Pass over this many first.
     #[arg(long, value_name = "COUNT", default_value_t = 0)]
     skip: u64,
+    /// Only those in this state.
+    #[arg(long, value_parser = ["ready", "unacked", "delayed", "dead-lettered"])]
+    state: Option<String>,
     /// Only those that contain this.
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     contains: Option<String>,
@@ -83,18 +99,23 @@ impl Verb {
     pub fn run(&self, session: &Session) -> Outcome {
         let vhost = &session.vhost;
         match self {
-            Self::BrowseQueue(browse) => browse.run(session),
-            Self::MoveMessages { source, destination, selection } => {
+            Self::BrowseQueue { queue, browse } => browse.run(session, Source::Queue(queue)),
+            Self::BrowseExchange { exchange, browse } => {
+                browse.run(session, Source::Exchange(exchange))
+            }
+            Self::MoveMessages { source, destination, from_exchange, selection } => {
+                let source =
+                    if *from_exchange { Source::Exchange(source) } else { Source::Queue(source) };
                 session.announce(format_args!(
-                    "Moving messages from queue '{source}' to '{destination}' in vhost '{vhost}' ..."
+                    "Moving messages from {source} to '{destination}' in vhost '{vhost}' ..."
                 ));
-                selection.send(session, "queues/{}/{}/move", source, json!({ "to": destination }))
+                selection.send(session, source, "/move", json!({ "to": destination }))
             }
             Self::ReplayMessages { queue, first, selection } => {
                 session.announce(format_args!(
                     "Replaying messages from queue '{queue}' in vhost '{vhost}' ..."
                 ));
-                selection.send(session, "queues/{}/{}/replay", queue, json!({ "first": first }))
+                selection.send(session, Source::Queue(queue), "/replay", json!({ "first": first }))
             }
             Self::ExplainRoute { exchange, routing_key, headers } => {
                 explain(session, exchange, routing_key, headers.as_deref())
@@ -104,28 +125,30 @@ impl Verb {
 }
 
 impl Browse {
-    fn run(&self, session: &Session) -> Outcome {
-        let (Self { queue, items, .. }, vhost) = (self, &session.vhost);
+    fn run(&self, session: &Session, source: Source<'_>) -> Outcome {
+        let items = &self.items;
         let is_json = session.console.is_json();
         let columns = if is_json && items.names.is_empty() {
             items::MESSAGES.all().collect()
         } else {
             items::MESSAGES.choose(items)?
         };
-        session.announce(format_args!("Browsing queue '{queue}' in vhost '{vhost}' ..."));
+        session.announce(format_args!("Browsing {source} in vhost '{}' ...", session.vhost));
         let (mut from, mut skip) = (self.from.clone(), self.skip);
         let mut wanted = if self.all { u64::MAX } else { self.count };
         let mut table = Table::new(&session.console, &columns);
         let bar = session.progress("{spinner} searching, at {msg}")?;
         while wanted > 0 {
-            let request = get("queues/{}/{}/messages", &[vhost, queue])
+            let request = source
+                .request(session, get, "/messages")
+                .with_any("state", self.state.as_ref())
                 .with_any("from", from.as_ref())
                 .with("skip", skip)
                 .with("count", wanted.min(PAGE))
                 .with_any("contains", self.contains.as_ref())
                 .with_any("truncate", self.truncate.or((!is_json).then_some(GLIMPSE_BYTES)))
                 .with("encoding", &self.encoding);
-            let page = session.read(request).if_missing(|| no_queue(session, queue))?;
+            let page = session.read(request).if_missing(|| source.missing(session))?;
             let messages = items_of(&page["items"]);
             bar.suspend(|| messages.iter().try_for_each(|it| table.push(it)).and(table.flush()))?;
             wanted = wanted.saturating_sub(messages.len() as u64);
@@ -151,10 +174,8 @@ fn explain(session: &Session, exchange: &str, key: &str, headers: Option<&str>) 
     ));
     let body = json!({ "routing_key": key, "headers": parse_json(headers.unwrap_or("{}"))? });
     let request = post("exchanges/{}/{}/explain", &[vhost, exchange]).json(&body);
-    let answer = session.read(request).if_missing(|| {
-        let reason = format!("Exchange '{exchange}' was not found in vhost '{vhost}'");
-        session.missing(Code::Data.because(reason))
-    })?;
+    let answer =
+        session.read(request).if_missing(|| Source::Exchange(exchange).missing(session))?;
     if session.console.is_json() {
         return console::json(&answer);
     }

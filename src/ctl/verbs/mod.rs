@@ -13,6 +13,7 @@ mod parameters;
 mod permissions;
 mod policies;
 mod queues;
+mod source;
 mod status;
 mod users;
 mod vhosts;

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixListener;
 
 use lebre_conformance::raw::Raw;
-use lebre_conformance::raw::method::{bind, consume, discard, get, publish};
-use lebre_conformance::{Lebre, exchange, queue, string, wait_until};
+use lebre_conformance::raw::method::{bind, consume, discard, get, nack, publish};
+use lebre_conformance::{Lebre, Session, exchange, integer, queue, string, via, wait_until};
 use serde_json::{Value, json};
 
 use super::Machine;
@@ -67,6 +67,44 @@ fn dead_letters_are_replayed() {
     wait_until("the letter arrives", || payloads(&machine, "dead") == ["m0"]);
     assert_eq!(machine.ok("lebre ctl -q replay_messages dead"), "Moved 1 messages\n");
     assert_eq!(payloads(&machine, "q"), ["m1", "m0"]);
+}
+
+#[test]
+fn waiting_and_dropped_messages_are_listed_and_reached() {
+    let (machine, lebre, mut raw) = filled(0);
+    let retrying = queue("retry").text("x-delayed-retry-type", "all");
+    raw.call(retrying.number("x-delayed-retry-min", 3_600_000));
+    raw.send(publish("", "retry").body("again"));
+    let tag = raw.call(get("retry")).get_ok().delivery_tag;
+    raw.send(nack(tag));
+    raw.call(exchange("x", "x-delayed-message").argument("x-delayed-type", string("direct")));
+    raw.call(queue("retry").passive());
+    let mut session = Session::new(connect(&lebre));
+    for body in ["a", "b"] {
+        session.publish(via("x", "", body).header("x-delay", integer(3_600_000)));
+    }
+    let lists = |verb: &str, row: &str| {
+        let listed = machine
+            .ok(&format!("lebre ctl -s {verb} name messages_delayed messages_dropped_by_reason"));
+        assert!(listed.lines().any(|line| line == row), "{listed}");
+    };
+    lists("list_queues", "retry\t1\t[]");
+    assert_eq!(payloads(&machine, "retry --state delayed"), ["again"]);
+    machine.fails("lebre ctl delete_queue retry --if-empty", 69, "not empty");
+    machine.ok("lebre ctl purge_queue retry --dead-lettered");
+    lists("list_queues", "retry\t1\t[]");
+    machine.ok("lebre ctl purge_queue retry");
+    lists("list_queues", "retry\t0\t[{purged, 1}]");
+
+    assert_eq!(
+        machine.ok("lebre ctl -s browse_exchange x state payload"),
+        "delayed\ta\ndelayed\tb\n"
+    );
+    machine.ok("lebre ctl move_messages x q --from-exchange --count 1");
+    assert_eq!(payloads(&machine, "q"), ["a"]);
+    machine.ok("lebre ctl purge_exchange x");
+    lists("list_exchanges", "x\t0\t[{purged, 1}]");
+    machine.fails("lebre ctl browse_exchange nope", 65, "Exchange 'nope' was not found");
 }
 
 /// A real broker asks to be resumed only after seconds of work.

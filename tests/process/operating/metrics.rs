@@ -8,7 +8,7 @@ use super::Node;
 use crate::connect;
 
 /// By name, without `rabbitmq_`, and labels.
-fn scrape(http: &Http, path: &str) -> BTreeMap<String, String> {
+pub fn scrape(http: &Http, path: &str) -> BTreeMap<String, String> {
     let answer = http.get(path);
     assert_eq!(answer.status, 200, "{}", answer.body);
     let sample = |line: &str| {

@@ -1,16 +1,18 @@
 //! What the HTTP API has beyond RabbitMQ's, and Prometheus's metrics.
 
 mod browsing;
+mod drops;
 mod explaining;
 mod fresh_start;
 mod metrics;
 mod moving;
 mod pausing;
+mod waiting;
 
 use lapin::protocol::AMQPClass;
 use lapin::protocol::basic::AMQPMethod::Ack;
 use lebre_conformance::raw::method::{confirm_select, publish};
-use lebre_conformance::{Http, Lebre, Session};
+use lebre_conformance::{Http, Lebre, Session, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -52,6 +54,12 @@ impl Node {
         self.http.read(&format!("queues/%2F/{queue}/messages?{query}"))
     }
 
+    /// Waits until an object of the API has these fields.
+    #[track_caller]
+    fn expect(&self, path: &str, fields: &Value) {
+        expect_fields(&self.http, path, fields);
+    }
+
     /// Publishes the numbers below `count` as persistent messages of about 200 bytes, with confirms.
     fn fill_deep(&mut self, queue: &str, count: u64) {
         let mut raw = connect(&self.lebre);
@@ -64,6 +72,14 @@ impl Node {
         {
         }
     }
+}
+
+#[track_caller]
+fn expect_fields(http: &Http, path: &str, fields: &Value) {
+    wait_until(&format!("{path} has {fields}"), || {
+        let found = http.read(path);
+        fields.as_object().unwrap().iter().all(|(name, value)| found[name] == *value)
+    });
 }
 
 /// One field of each item, as text.

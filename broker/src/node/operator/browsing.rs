@@ -1,11 +1,14 @@
-//! Reading a queue or a stream without changing it.
+//! Reading a queue, a stream or a delayed exchange without changing it.
 
-use std::ops::Range;
+use lebre_store::catalog::QueueKind;
+use lebre_store::{Chunk, Message};
 
-use lebre_store::{Chunk, Lane, Message, QueueKey, Seq};
-
-use super::{Deed, MAX_ANSWER_BYTES, MAX_ANSWER_MESSAGES, Operator, Sighting};
-use crate::excerpt::{Excerpt, Span};
+use super::pages::{Item, Part, delayed_items, ids_of, lane_items, seqs_of};
+use super::{
+    Deed, MAX_ANSWER_BYTES, MAX_ANSWER_MESSAGES, MessageState, Operator, Sighting, Source,
+};
+use crate::delayed::{self, DelayedRequest, MessageId};
+use crate::excerpt::Span;
 use crate::fault::Fault;
 use crate::handoff::{Answer, QueueRequest};
 use crate::node::line::Line;
@@ -13,15 +16,17 @@ use crate::node::line::Line;
 /// One call looks through no more than this many pages.
 const MAX_PAGES: usize = 1024;
 
-/// Messages come by priority, and then oldest first.
+/// Ready and unacked messages come by priority, and then oldest first. Dead letters follow, and
+/// then delayed messages in order of their due time.
 #[derive(Clone, Copy)]
 pub struct Browse<F> {
     /// The id to start at.
-    pub from: Option<Seq>,
+    pub from: Option<MessageId>,
     /// How many of those that pass the filter to leave out.
     pub skip: u64,
     pub count: usize,
-    pub includes_held: bool,
+    /// Without one, messages in every state are shown.
+    pub state: Option<MessageState>,
     pub filter: F,
 }
 
@@ -30,15 +35,26 @@ pub struct Browsed {
     pub items: Vec<Sighting>,
     pub skipped: u64,
     /// Where to go on, unless the end was reached.
-    pub next: Option<Seq>,
+    pub next: Option<MessageId>,
     bytes: usize,
 }
 
 impl Browsed {
-    /// Takes what `browse` wants of an excerpt. Sets `next` if there is no room for it.
-    fn sift(&mut self, excerpt: &Excerpt, browse: &Browse<impl Fn(&Message<'_>) -> bool>) {
-        let all = excerpt.range().zip(excerpt.messages.messages());
-        for (id, message) in all.filter(|(_, message)| (browse.filter)(message)) {
+    /// Takes what `browse` wants of a page. Sets `next` if there is no room for it.
+    fn sift<'a>(
+        &mut self,
+        items: impl Iterator<Item = Item<'a>>,
+        kind: QueueKind,
+        browse: &Browse<impl Fn(&Message<'_>) -> bool>,
+    ) {
+        for Item { id, message, enqueued_at, due_at, redelivered, is_held, .. } in items {
+            let state = match Part::of(id).state(kind) {
+                MessageState::Ready if is_held => MessageState::Unacked,
+                state => state,
+            };
+            if browse.state.is_some_and(|wanted| wanted != state) || !(browse.filter)(&message) {
+                continue;
+            }
             if self.skipped < browse.skip {
                 self.skipped += 1;
             } else if self.items.len() >= browse.count.min(MAX_ANSWER_MESSAGES)
@@ -48,15 +64,14 @@ impl Browsed {
                 return;
             } else {
                 self.bytes += message.size();
-                let Excerpt { redelivered, is_held, enqueued_at, .. } = *excerpt;
-                let (enqueued_at, chunk) = (Some(enqueued_at), Chunk::of(&message));
                 self.items.push(Sighting {
                     id,
-                    enqueued_at,
+                    state,
+                    enqueued_at: Some(enqueued_at),
+                    due_at,
                     redelivered,
-                    is_held,
                     remaining: 0,
-                    chunk,
+                    chunk: Chunk::of(&message),
                 });
             }
         }
@@ -64,50 +79,55 @@ impl Browsed {
 }
 
 impl Operator {
-    /// The lanes that a queue has now, in order of service.
-    pub(super) async fn extent(
-        &self,
-        line: &mut Line,
-        queue: &str,
-        key: QueueKey,
-    ) -> Result<Vec<Range<Seq>>, Fault> {
-        match line.ask(key, QueueRequest::Extent).await? {
-            Answer::Extent(lanes) => Ok(lanes),
-            _ => Err(self.gone(queue)),
-        }
-    }
-
     pub async fn browse(
         &self,
-        queue: &str,
+        source: Source,
         browse: Browse<impl Fn(&Message<'_>) -> bool>,
     ) -> Result<Browsed, Fault> {
-        let key = self.queue_for(Deed::Look, queue)?;
-        let (mut line, mut browsed, mut pages) = (Line::open(&self.node), Browsed::default(), 0);
-        for mut range in self.extent(&mut line, queue, key).await? {
-            match browse.from.map(|from| (from, Lane::of(from).cmp(&Lane::of(range.start)))) {
-                Some((_, std::cmp::Ordering::Less)) => continue,
-                Some((from, std::cmp::Ordering::Equal)) => range.start = range.start.max(from),
+        let queue = self.find(Deed::Look, source)?;
+        let mut line = Line::open(&self.node);
+        let mut browsed = Browsed::default();
+        let mut pages = 0;
+        let is_wanted = |state| match browse.state {
+            Some(MessageState::Unacked) => state == MessageState::Ready,
+            wanted => wanted.is_none_or(|wanted| wanted == state),
+        };
+        for mut ids in self.parts(&mut line, &queue, is_wanted).await? {
+            let part = Part::of(ids.start);
+            match browse.from {
+                Some(from) if Part::of(from) > part => continue,
+                Some(from) if Part::of(from) == part => ids.start = ids.start.max(from),
                 _ => {}
             }
-            let mut span = Span { range, is_aligned: false };
-            while !span.range.is_empty() {
+            let mut is_aligned = false;
+            while !ids.is_empty() {
                 pages += 1;
-                // Its items are all there, or it has searched for long enough.
-                if pages > MAX_PAGES || (browsed.items.len() >= browse.count && pages > 2) {
-                    return Ok(Browsed { next: Some(span.range.start), ..browsed });
+                // The schedule's first page is always asked for, because most schedules are empty
+                // and `next` should then be absent.
+                let has_enough = browsed.items.len() >= browse.count && ids != delayed::IDS;
+                if pages > MAX_PAGES || (has_enough && pages > 2) {
+                    return Ok(Browsed { next: Some(ids.start), ..browsed });
                 }
-                let Answer::Page(page) = line.ask(key, QueueRequest::Browse(span)).await? else {
-                    return Err(self.gone(queue));
+                let request = match part {
+                    Part::Schedule => QueueRequest::Delayed(DelayedRequest::Browse(ids.start)),
+                    _ => QueueRequest::Browse(Span { range: seqs_of(&ids), is_aligned }),
                 };
-                for excerpt in page.excerpts.iter().filter(|it| browse.includes_held || !it.is_held)
-                {
-                    browsed.sift(excerpt, &browse);
-                    if browsed.next.is_some() {
-                        return Ok(browsed);
+                match line.ask(queue.key, request).await? {
+                    Answer::Page(page) => {
+                        browsed.sift(lane_items(&page), queue.kind, &browse);
+                        is_aligned = page.rest.is_aligned;
+                        ids = ids_of(page.rest.range);
                     }
+                    Answer::Delayed(page) => {
+                        let items = delayed_items(&page).filter(|item| ids.contains(&item.id));
+                        browsed.sift(items, queue.kind, &browse);
+                        ids.start = page.next.unwrap_or(ids.end);
+                    }
+                    _ => return Err(self.gone(&queue.source)),
                 }
-                span = page.rest;
+                if browsed.next.is_some() {
+                    return Ok(browsed);
+                }
             }
         }
         Ok(browsed)
@@ -115,16 +135,18 @@ impl Operator {
 
     pub(super) async fn peek(&self, queue: &str, count: usize) -> Result<Vec<Sighting>, Fault> {
         let filter = |_: &Message<'_>| true;
-        let mut browse = Browse { from: None, skip: 0, count, includes_held: false, filter };
+        let source = Source::Queue(queue.into());
+        let state = Some(MessageState::Ready);
+        let mut browse = Browse { from: None, skip: 0, count, state, filter };
         let mut items = loop {
-            match self.browse(queue, browse).await? {
+            match self.browse(source.clone(), browse).await? {
                 Browsed { items, next: next @ Some(_), .. } if items.is_empty() && count > 0 => {
                     browse.from = next;
                 }
                 browsed => break browsed.items,
             }
         };
-        let key = self.queue_for(Deed::Look, queue)?;
+        let key = self.find(Deed::Look, source)?.key;
         let ready =
             self.node.queue_statuses(Some(&[key])).await.get(&key).map_or(0, |it| it.ready.count);
         for (before, item) in (1..).zip(&mut items) {

@@ -2,8 +2,10 @@
 
 mod browsing;
 mod moving;
+mod pages;
 mod publishing;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use lebre_store::catalog::{Name, QueueKind, VhostId};
@@ -11,9 +13,11 @@ use lebre_store::{Chunk, Message, Millis, QueueKey, Seq};
 
 pub use self::browsing::{Browse, Browsed};
 pub use self::moving::{Destination, Moved, Selection};
+pub use self::pages::MessageState;
 use super::Node;
 use super::line::{CHANNEL, Line};
 use crate::catalog::{Catalog, Right, Vhost};
+pub use crate::delayed::MessageId;
 use crate::fault::{Fault, Resource};
 use crate::handoff::{Answer, QueueRequest, Settlement, Verdict};
 
@@ -30,6 +34,21 @@ pub struct Operator {
     user: Option<Name>,
 }
 
+/// What holds the messages that an operator works on.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Queue(Name),
+    /// It must be a delayed exchange.
+    Exchange(Name),
+}
+
+/// A source that the operator may use, and the queue that has its messages.
+struct Found {
+    source: Source,
+    key: QueueKey,
+    kind: QueueKind,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GetMode {
     /// Changes nothing.
@@ -41,13 +60,15 @@ pub enum GetMode {
 /// One message, as it was when it was looked at.
 #[derive(Clone, Debug)]
 pub struct Sighting {
-    /// Its place in its queue, which it keeps while it is there. In a stream, its offset.
-    pub id: Seq,
+    /// Its place in its queue, which it keeps until it is delayed, falls due or dies. In a
+    /// stream, its offset.
+    pub id: MessageId,
+    pub state: MessageState,
+    /// When a delayed message goes on.
+    pub due_at: Option<Millis>,
     /// Unknown after a get.
     pub enqueued_at: Option<Millis>,
     pub redelivered: bool,
-    /// It has been delivered, and not yet acked.
-    pub is_held: bool,
     /// After a get, how many are ready behind it.
     pub remaining: u64,
     chunk: Chunk,
@@ -80,33 +101,61 @@ impl Operator {
         catalog.vhost(self.vhost).ok_or_else(|| Fault::no_vhost(&self.vhost_name))
     }
 
-    fn resource<'a>(&'a self, queue: &'a str) -> Resource<'a> {
-        Resource::queue(queue, &self.vhost_name)
-    }
-
-    fn gone(&self, queue: &str) -> Fault {
-        Fault::not_found(self.resource(queue))
-    }
-
-    fn queue_for(&self, deed: Deed, name: &str) -> Result<QueueKey, Fault> {
-        let catalog = self.node.catalog();
-        let (vhost, resource) = (self.vhost_in(&catalog)?, self.resource(name));
-        let right = if deed == Deed::Delete { Right::Configure } else { Right::Read };
-        vhost.access(self.user.as_deref()).check(right, resource)?;
-        // An exclusive queue's messages are its owner's alone.
-        let record = &vhost.usable_queue(name, None)?.record;
-        match deed {
-            Deed::Take(verb) if record.kind == QueueKind::Stream => {
-                Err(Fault::precondition(format_args!("cannot {verb} {resource}: it is a stream")))
-            }
-            _ => Ok(record.key),
+    fn resource<'a>(&'a self, source: &'a Source) -> Resource<'a> {
+        match source {
+            Source::Queue(name) => Resource::queue(name, &self.vhost_name),
+            Source::Exchange(name) => Resource::exchange(name, &self.vhost_name),
         }
     }
 
-    /// Returns how many messages that dropped.
-    pub async fn purge(&self, queue: &str) -> Result<u64, Fault> {
-        let key = self.queue_for(Deed::Take("purge"), queue)?;
-        self.count(queue, &Line::open(&self.node).ask(key, QueueRequest::Purge).await?)
+    fn gone(&self, source: &Source) -> Fault {
+        Fault::not_found(self.resource(source))
+    }
+
+    fn find(&self, deed: Deed, source: Source) -> Result<Found, Fault> {
+        let catalog = self.node.catalog();
+        let vhost = self.vhost_in(&catalog)?;
+        let resource = self.resource(&source);
+        let access = vhost.access(self.user.as_deref());
+        let right = if deed == Deed::Delete { Right::Configure } else { Right::Read };
+        access.check(right, resource)?;
+        let (key, kind) = match &source {
+            Source::Queue(name) => {
+                // An exclusive queue's messages are its owner's alone.
+                let record = &vhost.usable_queue(name, None)?.record;
+                (record.key, record.kind)
+            }
+            Source::Exchange(name) => {
+                // Every subscriber may read an exchange, perhaps only some of its topics. Whoever
+                // may configure it could delete it, and the topic permissions with it.
+                if deed != Deed::Look || access.limits_keys(name) {
+                    access.check(Right::Configure, resource)?;
+                }
+                let key = vhost.existing_exchange(name)?.record.delay_queue.ok_or_else(|| {
+                    Fault::precondition(format_args!(
+                        "{resource} holds no messages: it is not a delayed exchange"
+                    ))
+                })?;
+                (key, QueueKind::Delay)
+            }
+        };
+        if let (Deed::Take(verb), QueueKind::Stream) = (deed, kind) {
+            return Err(Fault::precondition(format_args!(
+                "cannot {verb} {resource}: it is a stream"
+            )));
+        }
+        Ok(Found { source, key, kind })
+    }
+
+    /// Drops the ready and the delayed messages.
+    pub async fn purge(&self, source: Source) -> Result<(), Fault> {
+        self.remove(Deed::Take("purge"), source, QueueRequest::Purge).await.map(drop)
+    }
+
+    /// Drops the dead letters that the queue keeps for targets that have not taken them.
+    pub async fn purge_dead_letters(&self, queue: &str) -> Result<(), Fault> {
+        let source = Source::Queue(queue.into());
+        self.remove(Deed::Take("purge"), source, QueueRequest::PurgeDeadLetters).await.map(drop)
     }
 
     /// Returns how many messages were ready in it.
@@ -116,13 +165,20 @@ impl Operator {
         if_unused: bool,
         if_empty: bool,
     ) -> Result<u64, Fault> {
-        let (key, delete) =
-            (self.queue_for(Deed::Delete, queue)?, QueueRequest::Delete { if_unused, if_empty });
-        self.count(queue, &Line::open(&self.node).ask(key, delete).await?)
+        let delete = QueueRequest::Delete { if_unused, if_empty };
+        self.remove(Deed::Delete, Source::Queue(queue.into()), delete).await
     }
 
-    fn count(&self, queue: &str, answer: &Answer) -> Result<u64, Fault> {
-        answer.count_removed(self.resource(queue))?.ok_or_else(|| self.gone(queue))
+    /// Sends a purge or a delete, and returns the count in its answer.
+    async fn remove(
+        &self,
+        deed: Deed,
+        source: Source,
+        request: QueueRequest,
+    ) -> Result<u64, Fault> {
+        let Found { source, key, .. } = self.find(deed, source)?;
+        let answer = Line::open(&self.node).ask(key, request).await?;
+        answer.count_removed(self.resource(&source))?.ok_or_else(|| self.gone(&source))
     }
 
     /// Gives fewer than `count` if they would not fit one answer.
@@ -137,7 +193,9 @@ impl Operator {
             GetMode::Ack => Verdict::Ack,
             GetMode::Reject => Verdict::Discard,
         };
-        let key = self.queue_for(Deed::Take("take messages from"), queue)?;
+        let Found { source, key, .. } =
+            self.find(Deed::Take("take messages from"), Source::Queue(queue.into()))?;
+        let mut settlements = Vec::new();
         let (mut line, mut got, mut bytes) = (Line::open(&self.node), Vec::new(), 0);
         while got.len() < MAX_ANSWER_MESSAGES.min(count as usize) && bytes < MAX_ANSWER_BYTES {
             match line.ask(key, QueueRequest::Get { channel: CHANNEL, no_ack: false }).await? {
@@ -149,29 +207,26 @@ impl Operator {
                         .messages()
                         .next()
                         .map_or(run.messages.clone(), |it| Chunk::of(&it));
+                    settlements.push(settle(id..id + 1, verdict));
                     got.push(Sighting {
-                        id,
+                        id: id.into(),
+                        state: MessageState::Unacked,
+                        due_at: None,
                         enqueued_at: None,
                         redelivered,
-                        is_held: false,
                         remaining,
                         chunk,
                     });
                 }
-                Answer::Gone => return Err(self.gone(queue)),
+                Answer::Gone => return Err(self.gone(&source)),
                 _ => break,
             }
         }
-        line.tell(key, got.iter().map(|it| settle(it.id, verdict)).collect(), false).await?;
+        line.tell(key, settlements, false).await?;
         Ok(got)
     }
 }
 
-fn settle(id: Seq, verdict: Verdict) -> QueueRequest {
-    QueueRequest::Settle(Settlement {
-        channel: CHANNEL,
-        consumer: None,
-        messages: id..id + 1,
-        verdict,
-    })
+fn settle(messages: Range<Seq>, verdict: Verdict) -> QueueRequest {
+    QueueRequest::Settle(Settlement { channel: CHANNEL, consumer: None, messages, verdict })
 }

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use lebre_store::catalog::Name;
-use lebre_store::{ChunkBuilder, Message, QueueKey, Seq};
+use lebre_store::{ChunkBuilder, Message, QueueKey};
 use rangemap::RangeSet;
 
-use super::{Deed, Operator, settle};
+use super::pages::{Item, Part, delayed_items, ids_of, lane_items, seqs_of};
+use super::{Deed, Found, MessageState, Operator, Source, settle};
 use crate::catalog::{Right, Vhost};
-use crate::excerpt::Excerpt;
+use crate::delayed::{DelayedPage, DelayedRequest, MessageId};
 use crate::fault::Fault;
 use crate::handoff::{Answer, Append, Notice, QueueRequest, Receipt, Request, Traits, Verdict};
 use crate::message;
@@ -32,11 +33,13 @@ pub enum Destination {
     FirstDeath,
 }
 
-/// Ready messages. Unacked ones are passed over.
+/// Unacked messages are always passed over.
 #[derive(Clone, Debug)]
 pub struct Selection {
-    /// By id. Without them, all that is in the queue at the start, and none that comes later.
-    pub ranges: Option<Vec<Range<Seq>>>,
+    /// By id. Without them, all that are ready at the start, and all that are delayed.
+    pub ranges: Option<Vec<Range<MessageId>>>,
+    /// Only messages in this state. Dead letters go only if this or their ids name them.
+    pub state: Option<MessageState>,
     pub max_count: u64,
 }
 
@@ -48,18 +51,18 @@ pub struct Moved {
     /// Why the first of those could not.
     pub reason: Option<String>,
     /// What there was no time for.
-    pub rest: Vec<Range<Seq>>,
+    pub rest: Vec<Range<MessageId>>,
 }
 
 /// The messages for one target, and their ids in the source.
 #[derive(Default)]
 struct Load {
     chunks: Vec<(ChunkBuilder, Traits)>,
-    ids: Vec<Seq>,
+    ids: Vec<MessageId>,
 }
 
 impl Load {
-    fn push(&mut self, id: Seq, message: &Message<'_>, is_durable: bool) {
+    fn push(&mut self, id: MessageId, message: &Message<'_>, is_durable: bool) {
         let properties = message::properties(message);
         let persistent = is_durable || properties.is_persistent();
         let traits = Traits { persistent, has_expiring: properties.expiration.is_some() };
@@ -94,9 +97,12 @@ impl Load {
 struct Mover {
     operator: Operator,
     line: Line,
-    source: Named,
+    source: Found,
     destination: Destination,
-    settlements: Vec<QueueRequest>,
+    /// What has yet to be looked at, in order. The ids of delayed messages are last.
+    remaining: VecDeque<Range<MessageId>>,
+    /// What the source has yet to hear of the messages that were claimed.
+    verdicts: Vec<(Range<MessageId>, Verdict)>,
     moved: Moved,
 }
 
@@ -104,26 +110,29 @@ impl Operator {
     /// It takes what moving them by hand would: to read the queue and to write to `amq.default`.
     pub async fn relocate(
         &self,
-        queue: &str,
+        source: Source,
         selection: Selection,
         destination: Destination,
     ) -> Result<Moved, Fault> {
-        let (key, catalog) =
-            (self.queue_for(Deed::Take("move messages from"), queue)?, self.node.catalog());
+        let source = self.find(Deed::Take("move messages from"), source)?;
+        let catalog = self.node.catalog();
         let vhost = self.vhost_in(&catalog)?;
         vhost.access(self.user.as_deref()).check(Right::Write, vhost.exchange_resource(""))?;
         if let Destination::Queue(name) = &destination
-            && vhost.existing_queue(name)?.record.key == key
+            && vhost.existing_queue(name)?.record.key == source.key
         {
             return Err(Fault::precondition("the messages are already in that queue"));
         }
-        let (operator, line, source) = (self.clone(), Line::open(&self.node), (queue.into(), key));
+        if selection.state == Some(MessageState::Unacked) {
+            return Err(Fault::precondition("unacked messages cannot be moved"));
+        }
         let mover = Mover {
-            operator,
-            line,
+            operator: self.clone(),
+            line: Line::open(&self.node),
             source,
             destination,
-            settlements: Vec::new(),
+            remaining: VecDeque::new(),
+            verdicts: Vec::new(),
             moved: Moved::default(),
         };
         // If the caller gave up halfway, messages that the target has would be requeued as well.
@@ -132,67 +141,123 @@ impl Operator {
 }
 
 impl Mover {
-    async fn run(mut self, Selection { ranges, max_count }: Selection) -> Result<Moved, Fault> {
-        let ((name, key), deadline) = (self.source.clone(), Instant::now() + TURN);
-        let lanes = self.operator.extent(&mut self.line, &name, key).await?;
-        let chosen: Option<RangeSet<_>> =
-            ranges.map(|all| all.into_iter().filter(|it| !it.is_empty()).collect());
-        let mut ranges: VecDeque<_> = match chosen {
-            None => lanes.into(),
-            Some(chosen) => {
-                let clip = |a: &Range<Seq>, b: &Range<Seq>| a.start.max(b.start)..a.end.min(b.end);
-                lanes
-                    .iter()
-                    .flat_map(|lane| chosen.overlapping(lane).map(move |it| clip(it, lane)))
-                    .collect()
-            }
-        };
-        while let Some(range) = ranges.pop_front() {
-            let claim = QueueRequest::Claim {
-                channel: CHANNEL,
-                range,
-                max_count: max_count - self.moved.moved,
+    async fn run(mut self, selection: Selection) -> Result<Moved, Fault> {
+        let deadline = Instant::now() + TURN;
+        self.select(&selection).await?;
+        while let Some(ids) = self.remaining.front().cloned() {
+            let wanted = selection.max_count - self.moved.moved;
+            let may_go_on = match Part::of(ids.start) {
+                Part::Schedule => self.move_delayed_page(ids.start, wanted).await?,
+                _ => self.move_lane_page(&ids, wanted).await?,
             };
-            let requests =
-                self.settlements.drain(..).chain([claim]).map(|it| Request::Queue(key, it));
-            let (Answer::Page(page), _) = self.line.call(key.shard, requests.collect()).await?
-            else {
-                return Err(self.operator.gone(&name));
-            };
-            if !page.rest.range.is_empty() {
-                ranges.push_front(page.rest.range);
-            }
-            let may_go_on = self.carry(&page.excerpts).await?;
-            if !may_go_on || self.moved.moved >= max_count {
+            if !may_go_on || self.moved.moved >= selection.max_count {
                 break;
             }
             if Instant::now() >= deadline {
-                self.moved.rest = std::mem::take(&mut ranges).into();
+                self.moved.rest = std::mem::take(&mut self.remaining).into();
             }
         }
-        self.line.tell(key, self.settlements, true).await?;
+        let settlements = self.take_settlements();
+        self.line.tell(self.source.key, settlements, true).await?;
         Ok(self.moved)
     }
 
+    async fn select(&mut self, selection: &Selection) -> Result<(), Fault> {
+        let is_wanted = |state| match selection.state {
+            Some(wanted) => state == wanted,
+            None => state != MessageState::DeadLettered || selection.ranges.is_some(),
+        };
+        let parts = self.operator.parts(&mut self.line, &self.source, is_wanted).await?;
+        let Some(ranges) = &selection.ranges else {
+            self.remaining = parts.into();
+            return Ok(());
+        };
+        let chosen: RangeSet<_> = ranges.iter().filter(|ids| !ids.is_empty()).cloned().collect();
+        for part in parts {
+            let clip = |ids: &Range<MessageId>| ids.start.max(part.start)..ids.end.min(part.end);
+            self.remaining.extend(chosen.overlapping(&part).map(clip));
+        }
+        Ok(())
+    }
+
+    fn take_settlements(&mut self) -> Vec<QueueRequest> {
+        self.verdicts.drain(..).map(|(ids, verdict)| settle(seqs_of(&ids), verdict)).collect()
+    }
+
+    /// Settles the previous page, and claims the next.
+    async fn claim(&mut self, claim: QueueRequest) -> Result<Answer, Fault> {
+        let key = self.source.key;
+        let requests = self.take_settlements().into_iter().chain([claim]);
+        let requests = requests.map(|request| Request::Queue(key, request)).collect();
+        Ok(self.line.call(key.shard, requests).await?.0)
+    }
+
+    /// Moves the start of `ids`, which is the first of `remaining`. Returns as `carry` does.
+    async fn move_lane_page(&mut self, ids: &Range<MessageId>, wanted: u64) -> Result<bool, Fault> {
+        let claim =
+            QueueRequest::Claim { channel: CHANNEL, range: seqs_of(ids), max_count: wanted };
+        let Answer::Page(page) = self.claim(claim).await? else {
+            return Err(self.operator.gone(&self.source.source));
+        };
+        self.remaining.pop_front();
+        if !page.rest.range.is_empty() {
+            self.remaining.push_front(ids_of(page.rest.range.clone()));
+        }
+        self.carry(lane_items(&page).collect()).await
+    }
+
+    /// Moves all of `remaining` that one page of the schedule has. Returns as `carry` does.
+    async fn move_delayed_page(&mut self, from: MessageId, wanted: u64) -> Result<bool, Fault> {
+        let claim = QueueRequest::Delayed(DelayedRequest::Claim(CHANNEL, from));
+        let Answer::Delayed(page) = self.claim(claim).await? else {
+            return Err(self.operator.gone(&self.source.source));
+        };
+        let items = self.choose(&page, wanted);
+        if page.chunks.is_empty() {
+            return Ok(true);
+        }
+        let may_go_on = self.carry(items).await?;
+        let moved = self.verdicts.drain(..).filter(|(_, verdict)| *verdict == Verdict::Ack);
+        let remove = DelayedRequest::Remove(CHANNEL, moved.map(|(ids, _)| ids).collect());
+        self.line.ask(self.source.key, QueueRequest::Delayed(remove)).await?;
+        Ok(may_go_on)
+    }
+
+    /// The first `wanted` messages of the page that are among `remaining`, which goes on after them.
+    fn choose<'a>(&mut self, page: &'a DelayedPage, wanted: u64) -> Vec<Item<'a>> {
+        let is_chosen = |item: &Item<'_>| {
+            let index = self.remaining.partition_point(|ids| ids.end <= item.id);
+            self.remaining.get(index).is_some_and(|ids| ids.contains(&item.id))
+        };
+        let mut chosen = delayed_items(page).filter(is_chosen);
+        let items = chosen.by_ref().take(wanted.try_into().unwrap_or(usize::MAX)).collect();
+        let next = chosen.next().map(|item| item.id).or(page.next).unwrap_or(MessageId::MAX);
+        drop(chosen);
+        self.remaining.drain(..self.remaining.partition_point(|ids| ids.end <= next));
+        if let Some(ids) = self.remaining.front_mut() {
+            ids.start = ids.start.max(next);
+        }
+        items
+    }
+
     /// Returns false if the one target takes no more.
-    async fn carry(&mut self, excerpts: &[Excerpt]) -> Result<bool, Fault> {
+    async fn carry(&mut self, items: Vec<Item<'_>>) -> Result<bool, Fault> {
         let catalog = self.operator.node.catalog();
-        let (vhost, mut loads) = (self.operator.vhost_in(&catalog)?, BTreeMap::new());
-        for excerpt in excerpts {
-            for (id, message) in excerpt.range().zip(excerpt.messages.messages()) {
-                match self.target_of(&message, vhost) {
-                    Ok((target, address)) => {
-                        let address = address.as_deref().unwrap_or(message.address);
-                        let load = loads.entry(target).or_insert_with(Load::default);
-                        death::start_afresh(&Message { address, ..message }, |message| {
-                            load.push(id, message, excerpt.is_durable);
-                        });
-                    }
-                    Err(reason) => self.leave(id, || reason),
+        let vhost = self.operator.vhost_in(&catalog)?;
+        let mut loads = BTreeMap::<Named, Load>::new();
+        for item in &items {
+            match self.target_of(item, vhost) {
+                Ok((target, address)) => {
+                    let address = address.as_deref().unwrap_or(item.message.address);
+                    let load = loads.entry(target).or_default();
+                    death::start_afresh(&Message { address, ..item.message }, |message| {
+                        load.push(item.id, message, item.is_durable);
+                    });
                 }
+                Err(reason) => self.leave(item.id, || reason),
             }
         }
-        let mut is_full = loads.is_empty() && !excerpts.is_empty();
+        let mut is_full = loads.is_empty() && !items.is_empty();
         for ((name, key), Load { chunks, ids }) in loads {
             let requests = Load::appends(chunks)
                 .chain([QueueRequest::Extent])
@@ -221,37 +286,34 @@ impl Mover {
     /// The queue, and the message's new address if it gets one.
     fn target_of(
         &self,
-        message: &Message<'_>,
+        item: &Item<'_>,
         vhost: &Vhost,
     ) -> Result<(Named, Option<Vec<u8>>), String> {
         let place = match &self.destination {
             Destination::Queue(name) => Some((&**name, None)),
-            Destination::LastDeath => death::last_place(message).map(with_address),
-            Destination::FirstDeath => death::first_place(message).map(with_address),
+            Destination::LastDeath => death::last_place(&item.message).map(with_address),
+            Destination::FirstDeath => death::first_place(&item.message).map(with_address),
         };
         let (name, address) = place.ok_or("a message has not been dead-lettered")?;
         let record =
             &vhost.queue(name).ok_or_else(|| format!("queue '{name}' does not exist"))?.record;
-        if record.key == self.source.1 {
+        // A dead letter that returns from the outbox becomes ready again, which is a change.
+        if record.key == self.source.key && Part::of(item.id) != Part::Outbox {
             return Err(format!("a message died in queue '{name}', which is where it is"));
         }
         Ok(((record.name.clone(), record.key), address))
     }
 
-    fn leave(&mut self, id: Seq, reason: impl FnOnce() -> String) {
+    fn leave(&mut self, id: MessageId, reason: impl FnOnce() -> String) {
         self.moved.left += 1;
         self.moved.reason.get_or_insert_with(reason);
         self.settle(id, Verdict::Restore);
     }
 
-    fn settle(&mut self, id: Seq, verdict: Verdict) {
-        match self.settlements.last_mut() {
-            Some(QueueRequest::Settle(last))
-                if (last.messages.end, last.verdict) == (id, verdict) =>
-            {
-                last.messages.end += 1;
-            }
-            _ => self.settlements.push(settle(id, verdict)),
+    fn settle(&mut self, id: MessageId, verdict: Verdict) {
+        match self.verdicts.last_mut() {
+            Some((ids, same)) if ids.end == id && *same == verdict => ids.end += 1,
+            _ => self.verdicts.push((id..id + 1, verdict)),
         }
     }
 }

@@ -58,6 +58,7 @@ impl Case {
 
     pub fn check_count(&mut self) {
         assert_eq!(self.sim.ready_count(self.client, QUEUE), self.queue.ready.len());
+        assert_eq!(self.sim.status(QUEUE).delayed.count, self.queue.retries.len() as u64);
     }
 
     /// The consumers of which one gets the next message.

@@ -91,6 +91,12 @@ impl Sim {
         Some(self.committer.latest().vhost_named("/").unwrap().queue(name)?.record.key)
     }
 
+    /// The hidden queue of a delayed exchange.
+    pub fn delay_queue_of(&self, exchange: &str) -> QueueKey {
+        let vhost = self.committer.latest().vhost_named("/").unwrap();
+        vhost.exchange(exchange).unwrap().record.delay_queue.unwrap()
+    }
+
     pub fn ready_count(&mut self, client: usize, queue: &str) -> usize {
         match self.call(client, 1, requests::inspect(queue)) {
             Event::Declared { messages, .. } => messages,

@@ -89,11 +89,28 @@ impl StoredQueue {
         }
         let next_serial = match self.states.get(&(1, 0, Vec::new())) {
             Some(State::Schedule { next_serial }) => *next_serial,
+            Some(&State::CountedSchedule { next_serial, count, body_bytes }) => {
+                assert_eq!(
+                    self.durable_delayed(),
+                    (count, body_bytes),
+                    "the stored count is wrong"
+                );
+                next_serial
+            }
             _ => 0,
         };
         for delayed in self.delayed.values().filter(|it| it.tier == Tier::Durable) {
             assert!(delayed.key.serial < next_serial, "{:?} could be used again", delayed.key);
         }
+    }
+
+    /// How many there are, and the size of their bodies.
+    fn durable_delayed(&self) -> (u64, u64) {
+        let durable = self.delayed.values().filter(|delayed| delayed.tier == Tier::Durable);
+        let messages = durable.flat_map(lebre_broker::delayed::messages);
+        messages.fold((0, 0), |(count, bytes), (_, message)| {
+            (count + 1, bytes + message.body.len() as u64)
+        })
     }
 
     fn check_lane(&self, lane: Lane) {
@@ -169,12 +186,13 @@ impl StoredQueue {
 fn identity(state: &State) -> (u8, u64, Vec<u8>) {
     match state {
         State::Lane(lane) => (0, Lane::of(lane.tail).0.into(), Vec::new()),
-        State::Schedule { .. } => (1, 0, Vec::new()),
+        State::Schedule { .. } | State::CountedSchedule { .. } => (1, 0, Vec::new()),
         State::Source { source, .. } => (2, source.id, Vec::new()),
         State::Cursor { name, .. } => (3, 0, name.to_vec()),
         State::Ttls { .. } => (4, 0, Vec::new()),
         State::Closed => (5, 0, Vec::new()),
         State::Footing { .. } => (6, 0, Vec::new()),
         State::Session(id, _) => (7, *id, Vec::new()),
+        State::Drops(_) => (8, 0, Vec::new()),
     }
 }

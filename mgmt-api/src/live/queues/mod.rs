@@ -9,6 +9,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
 use lebre_broker::catalog::{Change, QueueDeclaration, QueueEntry, QueueKind, Vhost};
+use lebre_broker::operator::Source;
 
 pub use self::view::arguments;
 use self::view::{Detail, View};
@@ -112,9 +113,15 @@ pub async fn purge(
     Path((vhost, name)): Path<(String, String)>,
     scope: Scope,
     caller: Caller,
+    query: Query,
 ) -> Answer<StatusCode> {
     existing(scope.vhost()?, &name)?;
-    node.operator(&vhost, caller.name().cloned())?.purge(&name).await?;
+    let operator = node.operator(&vhost, caller.name().cloned())?;
+    if query.condition("dead-lettered")? {
+        operator.purge_dead_letters(&name).await?;
+    } else {
+        operator.purge(Source::Queue(name.into())).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -21,7 +21,7 @@ use crate::live::consumers::Consumer;
 use crate::offload::offload;
 use crate::query::Query;
 use crate::server::Context;
-use crate::tables;
+use crate::{drops, tables};
 
 const IDLE_AFTER_MS: Millis = 1000;
 
@@ -140,7 +140,7 @@ impl View {
             out.put_object("owner_pid_details", |out| connections::describe_briefly(owner, out));
         }
         let Some(status) = self.statuses.get(&record.key) else { return };
-        let lengths = metric::lengths(status.ready.count, status.unacked.count);
+        let lengths = metric::queue_lengths(&status);
         if self.trends.is_enabled() {
             self.trends.put(out, &[Subject::Queue(record.key)], lengths);
             self.describe_figures(queue, &status, out);
@@ -177,16 +177,19 @@ impl View {
     }
 
     fn describe_figures(&self, queue: &QueueEntry, status: &QueueStatus, out: &mut Fields<'_>) {
-        let QueueStatus { ready, unacked, persistent, forwarding, .. } = *status;
+        let QueueStatus { ready, unacked, delayed, forwarding, persistent, .. } = *status;
         out.put("consumers", status.consumers);
         out.put("memory", status.memory_bytes);
-        out.put("message_bytes", (ready + unacked).body_bytes);
+        out.put("message_bytes", status.total().body_bytes);
         out.put("message_bytes_ready", ready.body_bytes);
         out.put("message_bytes_unacknowledged", unacked.body_bytes);
         out.put("messages_persistent", persistent.count);
         out.put("message_bytes_persistent", persistent.body_bytes);
         out.put("messages_dlx", forwarding.count);
         out.put("message_bytes_dlx", forwarding.body_bytes);
+        out.put("messages_delayed", delayed.count);
+        out.put("message_bytes_delayed", delayed.body_bytes);
+        drops::describe(status.dropped, out);
         if let Some(since) = status.last_active.filter(|since| since + IDLE_AFTER_MS <= self.now) {
             out.put_with("idle_since", || timestamp(since));
         }

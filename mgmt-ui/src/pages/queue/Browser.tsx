@@ -83,7 +83,7 @@ function Row({ queue, message, isChosen, onChoose }: RowProps): VNode {
             type="checkbox"
             aria-label={`Choose message ${id}`}
             checked={isChosen}
-            disabled={state !== "ready"}
+            disabled={state === "unacked"}
             onChange={onChoose}
           />
         )}
@@ -97,7 +97,7 @@ function Row({ queue, message, isChosen, onChoose }: RowProps): VNode {
           </code>
           <span class="badges">
             {death && <Badge tone="warn">{asText(death.reason).slice(0, 20)}</Badge>}
-            <Badges of={{ unacked: state === "unacked", redelivered: message.redelivered }} />
+            <Badges of={{ [state]: state !== "ready", redelivered: message.redelivered }} />
             <span class="muted">{bytes(message.payload_bytes)}</span>
           </span>
         </button>
@@ -109,9 +109,9 @@ function Row({ queue, message, isChosen, onChoose }: RowProps): VNode {
 
 function Rows({ queue, page }: { queue: Queue; page: Browsed }): VNode {
   const [ticked, setTicked] = useState<string[]>([]);
-  const ready = page.items.filter((it) => it.state === "ready");
-  const chosen = ready.filter((it) => ticked.includes(it.id));
-  const isAllChosen = ready.length > 0 && chosen.length === ready.length;
+  const movable = page.items.filter((it) => it.state !== "unacked");
+  const chosen = movable.filter((it) => ticked.includes(it.id));
+  const isAllChosen = movable.length > 0 && chosen.length === movable.length;
   const toggle = (id: string): void =>
     setTicked(ticked.includes(id) ? ticked.filter((it) => it !== id) : [...ticked, id]);
   const hasDead = (messages: Sighting[]): boolean => messages.some((it) => deathsOf(it).length);
@@ -123,7 +123,7 @@ function Rows({ queue, page }: { queue: Queue; page: Browsed }): VNode {
             <input
               type="checkbox"
               checked={isAllChosen}
-              onChange={() => setTicked(isAllChosen ? [] : ready.map((it) => it.id))}
+              onChange={() => setTicked(isAllChosen ? [] : movable.map((it) => it.id))}
             />
             {chosen.length ? `${counted(chosen.length, "message")} chosen` : "Choose this page"}
           </label>
@@ -200,7 +200,7 @@ export function Browser({ queue }: { queue: Queue }): VNode {
       The search minds upper and lower case, and a header’s value must match whole.
     </Empty>
   ) : (
-    <Empty title="The queue is empty">Messages that wait for a delayed retry are not shown.</Empty>
+    <Empty title="The queue is empty">No message is ready, unacked or waiting.</Empty>
   );
   return (
     <>

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { path, put, remove } from "../../api/client";
 import { useResource } from "../../api/resource";
 import type { Queue } from "../../api/types";
-import { bytes, counted } from "../../format";
+import { bytes, count, counted } from "../../format";
 import { go, withQuery } from "../../route";
 import { Action } from "../../ui/Action";
 import { Check } from "../../ui/fields";
@@ -25,15 +25,19 @@ function Loss({ at, isPurge }: { at: string; isPurge?: boolean }): VNode {
             <b>
               {counted(lost, isPurge ? "ready message" : "message")} ({bytes(size)})
             </b>{" "}
-            will be lost for good, with any that wait for a retry or arrive meanwhile. None is
-            dead-lettered.{" "}
+            will be lost for good, with{" "}
+            {isPurge && !!queue.messages_delayed && (
+              <b>{count(queue.messages_delayed)} waiting for a retry and </b>
+            )}
+            any that arrive meanwhile. None is dead-lettered.{" "}
             {isPurge
               ? "Unacked messages stay."
               : `Its bindings are deleted${consumers ? `, and ${counted(consumers, "consumer")} cancelled` : ""}.`}
             {!isPurge && !!queue.messages_dlx && (
               <b>
                 {" "}
-                So are {counted(queue.messages_dlx, "dead letter")} that no queue has taken yet.
+                The count includes {counted(queue.messages_dlx, "dead letter")} that no queue has
+                taken yet.
               </b>
             )}
           </p>
@@ -96,7 +100,7 @@ export function QueueActions({ queue: { vhost, name, paused, type } }: { queue: 
       >
         <Loss at={at} />
         <Check
-          label="Only if no message is ready"
+          label="Only if no message is ready or waiting"
           name="if-empty"
           help="Unacked messages do not count."
         />

@@ -3,6 +3,7 @@ import { path } from "../../api/client";
 import { useResource } from "../../api/resource";
 import type { InVhost, Queue } from "../../api/types";
 import { bytes, count, moment } from "../../format";
+import { droppedLines } from "../../ui/drops";
 import { ConnectionLink, NodeLink, placeHref, PolicyLink, Trail } from "../../ui/links";
 import { Badge, Facts, Loaded, Page, Section, State, Tabs, Tiles } from "../../ui/Page";
 import { Charts, DepthChart, RateChart, useSampled } from "../../ui/trends";
@@ -60,6 +61,8 @@ function Summary({ queue }: { queue: Queue }): VNode {
             "Exclusive to": owner && <ConnectionLink name={owner.name} />,
             "Persistent messages": count(queue.messages_persistent),
             "Dead letters under way": !!queue.messages_dlx && count(queue.messages_dlx),
+            "Waiting for a retry": !!queue.messages_delayed && count(queue.messages_delayed),
+            Dropped: droppedLines(queue.messages_dropped_by_reason),
             "Bodies in memory": bytes(queue.memory),
             "Idle since": queue.idle_since && moment(queue.idle_since),
           }}

@@ -4,7 +4,7 @@ import { call, path } from "../../api/client";
 import type { Message, Queue } from "../../api/types";
 import { count, counted } from "../../format";
 import { Action } from "../../ui/Action";
-import { NameInput, NumberInput, Select, text } from "../../ui/fields";
+import { Check, NameInput, NumberInput, Select, text } from "../../ui/fields";
 import type { Job } from "../../ui/Form";
 
 interface Moved {
@@ -17,7 +17,7 @@ interface Moved {
 interface Props {
   verb: "Move" | "Replay";
   queue: Queue;
-  /** Without them, all that are ready. */
+  /** Without them, all that are ready or delayed. */
   ids?: string[];
   disabled?: boolean;
 }
@@ -26,7 +26,7 @@ export function Relocate({ verb, queue, ids, disabled }: Props): VNode {
   const [isMove, done] = verb === "Move" ? [true, "Moved"] : [false, "Replayed"];
   const run = async (form: FormData, job: Job): Promise<string> => {
     const to = path`/queues/${queue.vhost}/${queue.name}/${verb.toLowerCase()}`;
-    const request = { to: isMove ? text(form, "to") : undefined, ids };
+    const request = isMove ? { to: text(form, "to"), ids } : { first: form.has("first"), ids };
     const total: Moved = { moved: 0, left: 0, reason: null, resume: null };
     do {
       const part = await call<Moved>("POST", to, { body: { ...request, resume: total.resume } });
@@ -45,7 +45,7 @@ export function Relocate({ verb, queue, ids, disabled }: Props): VNode {
   };
   const which = ids
     ? counted(ids.length, "message")
-    : `all ${counted(queue.messages_ready ?? 0, "ready message")}`;
+    : `all ${counted((queue.messages_ready ?? 0) + (queue.messages_delayed ?? 0), "message")}`;
   return (
     <Action
       label={`${verb} ${ids ? "chosen" : "all"}`}
@@ -57,13 +57,16 @@ export function Relocate({ verb, queue, ids, disabled }: Props): VNode {
     >
       <p>
         {isMove
-          ? "Each goes to the other queue unchanged."
+          ? "Each goes to the other queue."
           : "Each goes back to the queue in which it last died, and to no other."}{" "}
-        It leaves this queue only once it is there. That queue’s own TTL and length limit apply.
+        It leaves this queue only once it is there, and starts afresh, with no deaths or deliveries
+        counted. That queue’s own TTL and length limit apply.
         {!ids && <b> This takes the whole queue, whatever the search shows.</b>}
       </p>
-      {isMove && (
+      {isMove ? (
         <NameInput label="To queue" name="to" required list={path`/queues/${queue.vhost}`} />
+      ) : (
+        <Check label="To the queue in which it first died instead" name="first" />
       )}
     </Action>
   );
