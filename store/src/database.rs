@@ -213,10 +213,17 @@ fn index_options(cache: &Cache) -> Options {
 }
 
 fn family_options(table: &BlockBasedOptions, memtable_bytes: usize) -> Options {
-    // After each deleted queue, the next read sorts all the deleted ranges that are in memory.
-    let capped = Options::default().get_options_from_string("memtable_max_range_deletions=500");
-    let mut options = capped.expect("RocksDB has this option");
+    let mut options = Options::default();
     options.set_block_based_table_factory(table);
+    // The Rust binding has no setter for these.
+    let settings = [
+        // After each deleted queue, the next read sorts all the deleted ranges that are in memory.
+        "memtable_max_range_deletions=500",
+        // A large value starts a new block, or reading a small neighbour would read all of it.
+        "block_based_table_factory={block_size_deviation=99}",
+    ];
+    let mut options =
+        options.get_options_from_string(settings.join(";")).expect("RocksDB has these options");
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(memtable_bytes);
     options.set_max_write_buffer_number(3);

@@ -1,18 +1,20 @@
 //! A link, as those who send on it see it.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::frame::Header;
 use super::outbox::Outbox;
 
 const MAX_URGENT_BYTES: usize = 8 << 10;
+/// How much of large appends a peer may have been sent and not have answered, over all groups.
+pub const LARGE_APPEND_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -30,6 +32,8 @@ impl Lane {
 pub struct Link {
     /// The peer's.
     pub incarnation: u64,
+    /// A permit for each of `LARGE_APPEND_BYTES`.
+    pub large_appends: Arc<Semaphore>,
     urgent: Outbox,
     bulk: Outbox,
     /// `None` once the link has ended.
@@ -43,6 +47,7 @@ impl Link {
     pub fn new(incarnation: u64, was_dialled_here: bool) -> Self {
         Self {
             incarnation,
+            large_appends: Semaphore::new(LARGE_APPEND_BYTES as usize).into(),
             urgent: Outbox::default(),
             bulk: Outbox::default(),
             channels: Mutex::new(Some(HashMap::new())),

@@ -3,6 +3,7 @@
 mod damage;
 mod formats;
 mod salvage;
+mod shared;
 mod space;
 
 use std::path::Path;

@@ -86,7 +86,14 @@ impl Ledger {
         let entry = self.entries.get_mut(&placed).unwrap();
         // Of two that hold it, either may have the copy whose ack counts.
         let was_acked = !matches!(entry.fate, Fate::Ready | Fate::Held);
-        if !(self.allows_repeats && was_acked && matches!(fate, Fate::Ready | Fate::Held)) {
+        // Nor does a second ack, in a transaction that may be lost, undo a plain one.
+        let was_plain = matches!(
+            entry.fate,
+            Fate::Acked { receipt: None } | Fate::PerhapsAcked { receipt: None }
+        );
+        let says_less = matches!(fate, Fate::Ready | Fate::Held)
+            || (was_plain && matches!(fate, Fate::Acked { receipt: Some(_) }));
+        if !(self.allows_repeats && was_acked && says_less) {
             entry.fate = fate;
         }
     }

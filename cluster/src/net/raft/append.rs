@@ -13,7 +13,8 @@ use openraft::metrics::RaftDataMetrics;
 use openraft::raft::AppendResult;
 use openraft::storage::RaftStateMachine;
 use openraft::type_config::alias::LogIdOf;
-use openraft::{LogIdOptionExt, Raft};
+use openraft::{EntryPayload, LogIdOptionExt, Raft};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::guard::{self, Guard};
@@ -21,12 +22,18 @@ use super::wire::{Append, Appended, decode_append, encode_append, last_log_id};
 use crate::ids::{Group, Types};
 use crate::net::channel::Channel;
 use crate::net::encoding::{decode, encode, malformed};
+use crate::net::link::LARGE_APPEND_BYTES;
 use crate::snapshot::Horizon;
 
 // No append is sent while this much is unanswered. An answer comes after the follower's sync, so
 // these also bound what a follower with a stalled disk holds.
 const WINDOW_BYTES: usize = 4 << 20;
 const WINDOW_APPENDS: usize = 64;
+
+/// A window lets one append of any size through, and a follower that catches up would get one for
+/// every group at once. So the groups of a link take turns with appends above this size, and a
+/// follower answers one only when it has applied all that is committed.
+const LARGE_BYTES: usize = WINDOW_BYTES / 2;
 
 /// A follower that is stuck must not pin the leader's log for ever. Each MiB in flight adds a
 /// second.
@@ -41,6 +48,9 @@ struct Pipeline<S> {
     horizon: Horizon,
     /// `None` once it has ended.
     input: Option<S>,
+    large_appends: Arc<Semaphore>,
+    /// A large append that waits for its turn.
+    waiting: Option<Append>,
     in_flight: VecDeque<Sent>,
     in_flight_bytes: usize,
     progressed_at: Instant,
@@ -49,11 +59,21 @@ struct Pipeline<S> {
 struct Sent {
     bytes: usize,
     last: Option<LogIdOf<Types>>,
+    _turn: Option<OwnedSemaphorePermit>,
+}
+
+fn proposed_bytes(append: &Append) -> usize {
+    let bytes = append.entries.iter().map(|entry| match &entry.payload {
+        EntryPayload::Normal(proposal) => proposal.0.len(),
+        _ => 0,
+    });
+    bytes.sum()
 }
 
 /// The stream ends after its first error or refusal.
 pub fn send(
     channel: Channel,
+    large_appends: Arc<Semaphore>,
     horizon: Horizon,
     input: impl Stream<Item = Append> + Unpin,
 ) -> impl Stream<Item = io::Result<AppendResult<Types>>> {
@@ -61,6 +81,8 @@ pub fn send(
         channel,
         horizon,
         input: Some(input),
+        large_appends,
+        waiting: None,
         in_flight: VecDeque::new(),
         in_flight_bytes: 0,
         progressed_at: Instant::now(),
@@ -77,10 +99,20 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
     async fn next_answer(&mut self) -> Option<io::Result<AppendResult<Types>>> {
         while self.input.is_some() || !self.in_flight.is_empty() {
             let has_room = self.input.is_some()
+                && self.waiting.is_none()
                 && self.in_flight_bytes < WINDOW_BYTES
                 && self.in_flight.len() < WINDOW_APPENDS;
             let allowance = Duration::from_secs(self.in_flight_bytes as u64 >> 20);
             let deadline = self.progressed_at + PATIENCE + allowance;
+            let turn = async {
+                let bytes =
+                    u32::try_from(proposed_bytes(self.waiting.as_ref()?)).unwrap_or(u32::MAX);
+                self.large_appends
+                    .clone()
+                    .acquire_many_owned(bytes.min(LARGE_APPEND_BYTES))
+                    .await
+                    .ok()
+            };
             tokio::select! {
                 biased;
                 answer = self.channel.receive() => {
@@ -91,9 +123,16 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
                     Some(append) if self.is_too_old(&append) => {
                         return Some(Err(io::Error::other("it is too far behind")));
                     }
-                    Some(append) => self.send(append),
+                    Some(append) if proposed_bytes(&append) > LARGE_BYTES => {
+                        self.waiting = Some(append);
+                    }
+                    Some(append) => self.send(append, None),
                     None => self.input = None,
                 },
+                Some(turn) = turn => {
+                    let append = self.waiting.take()?;
+                    self.send(append, Some(turn));
+                }
                 () = sleep_until(deadline), if !self.in_flight.is_empty() => {
                     return Some(Err(io::ErrorKind::TimedOut.into()));
                 }
@@ -106,14 +145,14 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
         append.entries.first().is_some_and(|it| self.horizon.has_passed(it.log_id.index))
     }
 
-    fn send(&mut self, append: Append) {
+    fn send(&mut self, append: Append, turn: Option<OwnedSemaphorePermit>) {
         if self.in_flight.is_empty() {
             self.progressed_at = Instant::now();
         }
         let last = last_log_id(&append);
         let parts = encode_append(append);
         let bytes = parts.iter().map(Bytes::len).sum();
-        self.in_flight.push_back(Sent { bytes, last });
+        self.in_flight.push_back(Sent { bytes, last, _turn: turn });
         self.in_flight_bytes += bytes;
         self.channel.sender.send(&parts);
     }
@@ -163,9 +202,15 @@ pub async fn receive<SM: RaftStateMachine<Types>>(
         }
         !is_contradicted
     });
+    let (note_size, mut sizes) = mpsc::unbounded_channel();
+    let appends = appends.inspect(move |append| _ = note_size.send(proposed_bytes(append)));
     let answer_all = async {
         let mut results = pin!(raft.stream_append(appends));
         while let Some(Ok(result)) = results.next().await {
+            if sizes.try_recv().is_ok_and(|bytes| bytes > LARGE_BYTES) {
+                let mut metrics = raft.data_metrics();
+                let _ = timeout(PATIENCE, metrics.wait_until(|now| unapplied(now) == 0)).await;
+            }
             sender.send(&[encode(&Appended::from(result))]);
         }
     };

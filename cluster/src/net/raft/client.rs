@@ -175,7 +175,10 @@ impl NetStreamAppend<Types> for Client {
             }
             let unreachable = move |error| RPCError::from(client.unreachable(error));
             let channel = client.open(Lane::Bulk, &Request::Appends).map_err(unreachable)?;
-            let answers = append::send(channel, client.horizon.clone(), input);
+            let link =
+                client.mesh.link(&client.to).map_err(io::Error::other).map_err(unreachable)?;
+            let answers =
+                append::send(channel, link.large_appends.clone(), client.horizon.clone(), input);
             let answers = answers.map(move |answer| client.unless_reverted(answer?));
             Ok(Box::pin(answers.map(move |answer| answer.map_err(unreachable))))
         })

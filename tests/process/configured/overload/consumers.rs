@@ -30,10 +30,11 @@ fn subscriber(site: &Site<'_>, queues: &[String]) -> Raw {
 /// A client beside the abusers gets messages as large as theirs, one after another.
 fn assert_served(site: &Site<'_>, body_bytes: usize) {
     let mut session = Session::new(site.connect());
-    session.call(queue("honest").durable());
-    session.consume("honest", "tag", 10, []);
+    let name = format!("honest-{body_bytes}");
+    session.call(queue(&name).durable());
+    session.consume(&name, "tag", 10, []);
     for _ in 0..3 {
-        site.flood(("", "honest"), 1, body_bytes);
+        site.flood(("", &name), 1, body_bytes);
         assert_eq!(session.delivery().body.len(), body_bytes);
     }
 }

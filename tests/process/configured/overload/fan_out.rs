@@ -3,8 +3,9 @@
 use lebre_conformance::raw::method::{bind, get_no_ack, publish};
 use lebre_conformance::{Session, queue, wait_until};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use super::site::{PERSISTENT, Site};
+use super::site::{self, PERSISTENT, Site};
 use super::{KIB, LARGE, MIB};
 
 on_one_node_and_three!(
@@ -96,4 +97,24 @@ fn many_full_queues_refuse_a_message(site: &Site<'_>) {
         site,
         json!({"x-max-length": 0, "x-overflow": "reject-publish-dlx"}),
     );
+}
+
+/// The others have an entry of 15 MiB for each shard and message, and could send them all at once.
+#[test]
+#[ignore = "make test-overload"]
+fn a_node_catches_up_on_large_messages() {
+    let folder = TempDir::new().unwrap();
+    let mut cluster = site::start_cluster(3, &site::configure(folder.path(), 512));
+    Site::of(&cluster).declare_many(64, &json!({}));
+    cluster.nodes[2].stop();
+    Site::of(&cluster).flood(("amq.fanout", ""), 1, LARGE);
+    Site::of(&cluster).flood(("amq.fanout", ""), 1, LARGE);
+    cluster.start_node(2);
+    cluster.nodes[2].await_service();
+    let site = Site::of(&cluster);
+    let is_spare = || site.http().get("health/checks/node-is-quorum-critical").status == 200;
+    wait_until("the node has caught up", is_spare);
+    assert_holds(&site, "q63", &[LARGE, LARGE]);
+    eprintln!("the peak was {} MiB", site.peak_bytes() / MIB);
+    assert!(site.peak_bytes() < 512 * MIB);
 }

@@ -23,7 +23,18 @@ pub struct Site<'a> {
     nodes: Vec<(&'a Lebre, PathBuf)>,
 }
 
-impl Site<'_> {
+impl<'a> Site<'a> {
+    /// The nodes that are running.
+    pub fn of(cluster: &'a Cluster) -> Self {
+        let running = |node: &'a Node| Some((node.process.as_ref()?, node.data_dir.clone()));
+        Self { nodes: cluster.nodes.iter().filter_map(running).collect() }
+    }
+
+    /// The most memory that any node has taken.
+    pub fn peak_bytes(&self) -> usize {
+        self.nodes.iter().map(|(lebre, _)| peak_bytes(lebre)).max().unwrap()
+    }
+
     /// Abusers all use the first node, since that is hardest on it.
     pub fn connect(&self) -> Raw {
         crate::connect(self.nodes[0].0)
@@ -116,7 +127,7 @@ fn be_modest(lebre: &Lebre, node: usize, cap_bytes: usize, is_over: &AtomicBool)
         if was_over {
             break;
         }
-        pause(20);
+        pause(100);
     }
     longest
 }
@@ -134,30 +145,38 @@ impl Drop for SetOnDrop<'_> {
     }
 }
 
-/// What `abuse` returns is kept until the modest clients have been served once more.
-pub fn endure<T>(node_count: usize, abuse: impl FnOnce(&Site<'_>) -> T) {
-    let cap_mib = if node_count == 1 { 256 } else { 512 };
-    let folder = TempDir::new().unwrap();
-    let file = folder.path().join("rabbitmq.conf");
+/// Returns the arguments that tell a node of its cap.
+pub fn configure(folder: &Path, cap_mib: usize) -> [String; 2] {
+    let file = folder.join("rabbitmq.conf");
     let configuration = format!(
         "total_memory_available_override_value = {cap_mib}MiB\nlog.console.level = warning"
     );
     fs::write(&file, configuration).unwrap();
-    let arguments = ["--config", file.to_str().unwrap()];
-    let (single, mut cluster);
-    let nodes = if node_count == 1 {
+    ["--config".into(), file.to_str().unwrap().into()]
+}
+
+pub fn start_cluster(node_count: usize, arguments: &[String]) -> Cluster {
+    let mut cluster = Cluster::plan(node_count);
+    cluster.arguments = arguments.into();
+    (0..node_count).for_each(|index| cluster.start_node(index));
+    cluster.nodes.iter().for_each(Node::await_service);
+    cluster
+}
+
+/// What `abuse` returns is kept until the modest clients have been served once more.
+pub fn endure<T>(node_count: usize, abuse: impl FnOnce(&Site<'_>) -> T) {
+    let cap_mib = if node_count == 1 { 256 } else { 512 };
+    let folder = TempDir::new().unwrap();
+    let arguments = configure(folder.path(), cap_mib);
+    let (single, cluster);
+    let site = if node_count == 1 {
         let data_dir = folder.path().join("data");
-        single = Lebre::start(lebre_binary(), &data_dir, &arguments);
-        vec![(&single, data_dir)]
+        single = Lebre::start(lebre_binary(), &data_dir, &arguments.each_ref().map(String::as_str));
+        Site { nodes: vec![(&single, data_dir)] }
     } else {
-        cluster = Cluster::plan(node_count);
-        cluster.arguments = arguments.map(String::from).into();
-        (0..node_count).for_each(|index| cluster.start_node(index));
-        cluster.nodes.iter().for_each(Node::await_service);
-        let running = cluster.nodes.iter();
-        running.map(|node| (node.process.as_ref().unwrap(), node.data_dir.clone())).collect()
+        cluster = start_cluster(node_count, &arguments);
+        Site::of(&cluster)
     };
-    let site = Site { nodes };
     let mut owner = site.connect();
     owner.call(queue("q").durable());
     for (node, number) in
@@ -179,7 +198,7 @@ pub fn endure<T>(node_count: usize, abuse: impl FnOnce(&Site<'_>) -> T) {
         drop(end);
         modest.into_iter().map(|client| client.join().unwrap()).max().unwrap()
     });
-    let peak_mib = site.nodes.iter().map(|(lebre, _)| peak_bytes(lebre)).max().unwrap() / MIB;
+    let peak_mib = site.peak_bytes() / MIB;
     eprintln!("the peak was {peak_mib} MiB, and a modest client waited {longest:.0?} at most");
     // A debug build on a busy machine only shows that nobody is locked out, within `PATIENCE`.
     if let Ok(limit) = env::var("LEBRE_LONGEST_WAIT_MS") {
