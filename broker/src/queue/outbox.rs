@@ -36,6 +36,8 @@ const INSISTENT_BATCH_BYTES: usize = 32 * 1024;
 /// A batch up to this size takes nothing from the node's budget for copies.
 const FREE_BYTES: usize = INSISTENT_BATCH_BYTES;
 const RETRY_MS: Millis = 1000;
+/// A large wave gets longer, or a slow disk would be sent it again while it still writes it.
+const RETRY_BYTES_PER_MS: Millis = 2048;
 
 #[derive(Debug)]
 pub struct Outbox {
@@ -220,7 +222,7 @@ impl Outbox {
                 None => parcels.push(vec![transfer]),
             }
         }
-        self.retry_at = Some(turn.now + RETRY_MS);
+        self.retry_at = Some(turn.now + RETRY_MS + copies.bytes as Millis / RETRY_BYTES_PER_MS);
         turn.parcels.extend(parcels.into_iter().map(Parcel::Transfers));
     }
 
