@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
-use lebre_store::{Chunk, Millis, QueueKey, Seq};
+use lebre_store::{Chunk, Millis, QueueKey, Seq, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::delayed::{DelayedPage, DelayedRequest};
@@ -338,7 +338,8 @@ pub enum Answer {
     TooManyCursors(usize),
     Survey(Vec<(QueueKey, QueueStatus)>),
     /// In order of service, and then the outbox.
-    Extent(Vec<Range<Seq>>),
+    /// The numbers of each lane, and what turns the times in the queue's pages into wall times.
+    Extent(Vec<Range<Seq>>, Box<Timeline>),
     Page(Page),
     Delayed(DelayedPage),
 }

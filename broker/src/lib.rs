@@ -28,6 +28,7 @@ mod machine;
 mod message;
 mod node;
 mod options;
+mod outage;
 pub mod peers;
 mod queue;
 mod reservation;

@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use lebre_store::{Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Write};
+use lebre_store::{
+    Chunk, Lane, Loaded, Millis, Query, QueueKey, Seq, StoredChunk, Timeline, Write,
+};
 
 use crate::attachment::{Holding, Subscription};
 use crate::budget::{Budget, Share};
@@ -36,6 +38,8 @@ pub enum Phase {
 pub struct Turn<'a> {
     pub phase: Phase,
     pub now: Millis,
+    /// For the times that clients give and are told.
+    pub timeline: &'a Timeline,
     pub is_disk_short: bool,
     /// The batch that is being filled.
     pub position: Position,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lebre_store::Millis;
 use lebre_store::catalog::{Hashing, Name, Permission, QueueKind};
 
 use crate::auth::{self, Tag};
@@ -22,6 +23,8 @@ pub struct Options {
     /// The data folder has been in use, so an empty one has lost its data and gets no seed.
     pub expects_data: bool,
     pub catalog: CatalogOptions,
+    /// After a reboot, an outage counts for expiry only if the system's clock makes it shorter.
+    pub max_trusted_outage_ms: Millis,
 }
 
 /// What clients are offered. Zero stands for no heartbeats, or no limit.
@@ -124,6 +127,8 @@ impl Default for Options {
             seed: Some(Seed::default()),
             expects_data: false,
             catalog: CatalogOptions::default(),
+            // A clock that is set to the wrong time zone is off by at least this.
+            max_trusted_outage_ms: 3_600_000,
         }
     }
 }

@@ -119,7 +119,7 @@ impl Node {
         is_in_service: bool,
     ) -> WebSession<'a> {
         let sessions = self.web_sessions();
-        let now = self.now();
+        let now = self.wall_time();
         let shared = catalog
             .web_sessions()
             .user(token, catalog, now)

@@ -88,7 +88,7 @@ pub async fn open(
 
     let (key, cookie) = (new_secret(), new_secret());
     let seconds = context.settings.session_lifetime.as_secs();
-    node.open_web_session(token(&key, &cookie), user, node.now() + seconds * 1000).await?;
+    node.open_web_session(token(&key, &cookie), user, node.wall_time() + seconds * 1000).await?;
     let answer = Json(json!({ "key": key, "name": user.name, "tags": user.tags }));
     Ok((set_cookie(&key, &cookie, seconds, &headers), answer).into_response())
 }

@@ -27,6 +27,7 @@ pub fn read(reader: &mut Reader, flags: &Flags) -> Options {
         choice(&kinds)(short.unwrap_or(value))
     });
     let login = login(reader);
+    let trusted_outage = reader.take("max_trusted_outage", or_infinity(number(0..=u64::MAX)));
     Options {
         catalog: super::catalog::read(reader, login.hashing),
         expects_data: false,
@@ -37,6 +38,8 @@ pub fn read(reader: &mut Reader, flags: &Flags) -> Options {
         caps: caps(reader),
         default_queue_kind: queue_kind.unwrap_or(defaults.default_queue_kind),
         seed: Some(seed(reader)),
+        max_trusted_outage_ms: trusted_outage
+            .map_or(defaults.max_trusted_outage_ms, |ms| ms.unwrap_or(u64::MAX)),
     }
 }
 

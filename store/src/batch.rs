@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::CatalogWrite;
 use crate::chunk::Chunk;
+use crate::timeline::ClockRecord;
 
 /// A message's place in its queue. The top bits are its [`Lane`]; within a lane numbers rise, with
 /// gaps where transient messages were.
 pub type Seq = u64;
 
-/// Milliseconds since the Unix epoch.
+/// Milliseconds. What is stored with a message is in its [shard's time](crate::Timeline).
 pub type Millis = u64;
 
 /// One of a queue's up to 1,024 sequences of messages, such as that of one priority.
@@ -112,6 +113,7 @@ pub enum State {
     },
     /// How many messages the queue has dropped, for each of the broker's reasons.
     Drops(Vec<u64>),
+    Clock(Box<ClockRecord>),
 }
 
 /// What a mirrored shard has done for a connection, which may send it again after a failover.
@@ -212,6 +214,8 @@ pub enum Write {
     Clear(Index),
     PutState(State),
     DeleteState(State),
+    /// Stores nothing. The shard has reached this time, so ids that ended before it can go.
+    Time(Millis),
 }
 
 /// Writes to one queue. A crash keeps all of them or none.

@@ -1,9 +1,7 @@
 //! RocksDB, set up for queues.
 
 use std::path::Path;
-use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use rocksdb::compaction_filter::Decision;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
     DBRecoveryMode, FlushOptions, Options,
@@ -12,8 +10,8 @@ use rocksdb::{
 use crate::batch::Tier;
 use crate::chunk::Chunk;
 use crate::error::Error;
+use crate::expired_ids::ShardTimes;
 use crate::folder::Folder;
-use crate::format;
 use crate::reclaim::Shrinkage;
 use crate::witness::Witness;
 
@@ -28,8 +26,6 @@ const DURABLE: [&str; 3] = [
     CHUNKS[Tier::Durable as usize],
     INDEX[Tier::Durable as usize],
 ];
-/// Covers any difference between the engine's clock and the system's.
-const ID_GRACE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
@@ -41,6 +37,7 @@ enum Purpose {
 pub struct Database {
     pub db: DB,
     pub shrinkage: Shrinkage,
+    pub shard_times: ShardTimes,
     /// A member has none: what it confirms is in a log of lebre's own.
     pub witness: Option<Witness>,
     is_atomic: bool,
@@ -75,20 +72,26 @@ impl Database {
         ];
         let families = DURABLE.into_iter().zip(durable_options(&cache)).chain(scratch.clone());
         let is_copy = purpose == Purpose::WorkingCopy;
-        let families = families.map(|(name, mut options)| {
+        let shard_times = ShardTimes::default();
+        let configure = |(name, mut options): (&'static str, Options)| {
             options.set_disable_auto_compactions(is_copy);
+            if INDEX.contains(&name) {
+                shard_times.filter_compactions(&mut options);
+            }
             (name, options)
-        });
+        };
+        let families = families.map(configure);
         let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
         let witness = (!is_copy).then(|| Witness::open(&db)).transpose()?.filter(|_| !is_atomic);
-        for (name, options) in scratch {
+        for (name, options) in scratch.map(configure) {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;
         }
         if folder.is_new() {
             folder.mark_initialised()?;
         }
-        Ok(Self { db, shrinkage: Shrinkage::default(), witness, is_atomic, _folder: folder })
+        let shrinkage = Shrinkage::default();
+        Ok(Self { db, shrinkage, shard_times, witness, is_atomic, _folder: folder })
     }
 
     pub fn chunks(&self, tier: Tier) -> &ColumnFamily {
@@ -201,15 +204,7 @@ fn index_options(cache: &Cache) -> Options {
     table.set_bloom_filter(10.0, false);
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
-    let mut options = family_options(&table, 8 * MIB);
-    // Time runs as it does for the engine, so that setting the system's clock forgets no id.
-    let (opened, opened_at) = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
-    options.set_compaction_filter("lebre-expired-ids", move |_, key: &[u8], value: &[u8]| {
-        let until = format::parse_id_value(value).filter(|_| format::is_id_key(key));
-        let age = |until| (opened_at + opened.elapsed()).checked_sub(Duration::from_millis(until));
-        if until.and_then(age) > Some(ID_GRACE) { Decision::Remove } else { Decision::Keep }
-    });
-    options
+    family_options(&table, 8 * MIB)
 }
 
 fn family_options(table: &BlockBasedOptions, memtable_bytes: usize) -> Options {

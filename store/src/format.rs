@@ -211,6 +211,7 @@ pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
         State::Footing { .. } => (6, 0, &[]),
         State::Session(id, _) => (7, *id, &[]),
         State::Drops(_) => (8, 0, &[]),
+        State::Clock(_) => (9, 0, &[]),
     };
     let queue: [u8; QUEUE_BYTES] = queue_key(queue, &[]);
     [&[STATE_PREFIX][..], &queue, &[kind], &id.to_be_bytes(), name].concat()

@@ -169,6 +169,7 @@ impl<'a> Staged<'a> {
             Write::DeleteState(state) => {
                 batches[Tier::Durable as usize].delete(format::state_key(queue, state));
             }
+            Write::Time(time) => database.shard_times.set(queue.shard, *time),
         }
     }
 

@@ -18,13 +18,17 @@ mod storage;
 
 use std::path::Path;
 
-use lebre_conformance::Lebre;
 use lebre_conformance::raw::Raw;
+use lebre_conformance::{Http, Lebre};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_lebre");
 
 fn start(data_dir: &Path) -> Lebre {
     Lebre::start(BINARY, data_dir, &[])
+}
+
+fn http(lebre: &Lebre) -> Http {
+    Http::new(lebre.http_address())
 }
 
 fn connect(lebre: &Lebre) -> Raw {

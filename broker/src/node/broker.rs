@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::clock::log_outage;
 use super::committer::{CommitTask, LocalCommitter};
 use super::local::{self, LocalJournal, LocalReach};
 use super::sessions::{SessionEvent, Sessions};
@@ -107,13 +108,19 @@ impl Broker {
         let (mut engine, stop_engine) = (JoinSet::new(), CancellationToken::new());
         let commits = CommitTask { node: node.clone(), jobs, store: store.clone(), shards: reach };
         engine.spawn(commits.run(stop_engine.clone()));
+        let mut outages = Vec::new();
         for (number, mailbox) in (0..).zip(mailboxes) {
-            let states = contents.queues.iter().filter(|(key, _)| key.shard == number).cloned();
-            let moment = Moment { catalog: &node.catalog(), now: node.clock.now() };
-            let shard = Shard::open(number, limits, states, moment);
+            let states: Vec<_> =
+                contents.queues.iter().filter(|(key, _)| key.shard == number).cloned().collect();
+            let resumption = node.resume(&states);
+            outages.extend(resumption.outage);
+            let open = |moment: Moment<'_>| Shard::open(number, limits, states, moment);
             let journal = Box::new(LocalJournal(store.clone()));
-            let task = ShardTask::new(node.clone(), shard, journal, mailbox);
+            let task = ShardTask::new(node.clone(), resumption, open, journal, mailbox);
             engine.spawn(task.run(stop_engine.clone()));
+        }
+        if let Some(outage) = outages.into_iter().max_by_key(|outage| outage.discrepancy()) {
+            log_outage("lebre", outage);
         }
         Ok(Self { acceptor: Acceptor::new(node), store, failures, engine, stop_engine })
     }

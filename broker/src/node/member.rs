@@ -8,7 +8,7 @@ use lebre_store::{QueueKey, State, Store};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::clock::Clock;
+use super::clock::log_outage;
 pub use super::clock::{WallTime, millis, span_in_words, system_time};
 use super::local::LocalJournal;
 pub use super::local::Mailbox;
@@ -20,7 +20,7 @@ use crate::epoch::Epoch;
 use crate::handoff::{Report, SessionId, Tenure};
 use crate::options::Options;
 use crate::seams::{Committer, Journal, Reach, ShardEvent};
-use crate::shard::{Footing, Moment, Shard};
+use crate::shard::{Footing, Moment, Resumption, Shard};
 
 /// The cluster's hold on its node.
 #[derive(Clone)]
@@ -107,11 +107,10 @@ impl Member {
         stop: CancellationToken,
     ) {
         let node = self.node;
-        let clock = Clock::showing(node.wall_time());
-        let moment = Moment { catalog: &node.catalog(), now: clock.now() };
-        let shard = Shard::open(number, node.options().limits, [], moment);
-        let task = ShardTask::new(node, shard, Box::new(LocalJournal(store)), mailbox);
-        ShardTask { clock, home: Some(epoch), ..task }.run(stop).await;
+        let (resumption, limits) = (Resumption::unstored(node.wall_time()), node.options().limits);
+        let open = |moment: Moment<'_>| Shard::open(number, limits, [], moment);
+        let task = ShardTask::new(node, resumption, open, Box::new(LocalJournal(store)), mailbox);
+        ShardTask { home: Some(epoch), ..task }.run(stop).await;
     }
 
     /// Runs one tenure of a mirrored shard. The mailbox must have been taking the catalog's events
@@ -128,9 +127,11 @@ impl Member {
         if stop.run_until_cancelled(node.catalog.reach(footing.catalog_index)).await.is_none() {
             return;
         }
-        let clock = Clock::showing(node.wall_time().max(footing.time));
-        let moment = Moment { catalog: &node.catalog(), now: clock.now() };
-        let shard = Shard::lead(number, tenure, node.options().limits, states, moment);
-        ShardTask { clock, ..ShardTask::new(node, shard, journal, mailbox) }.run(stop).await;
+        let (resumption, limits) = (node.resume(&states), node.options().limits);
+        if let Some(outage) = resumption.outage {
+            log_outage(&format!("shard {number}"), outage);
+        }
+        let open = |moment: Moment<'_>| Shard::lead(number, tenure, limits, states, moment);
+        ShardTask::new(node, resumption, open, journal, mailbox).run(stop).await;
     }
 }

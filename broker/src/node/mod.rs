@@ -29,7 +29,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use lebre_store::{Millis, Store};
+use lebre_store::{Millis, QueueKey, State, Store};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -48,6 +48,7 @@ use crate::fault::Fault;
 use crate::options::Options;
 use crate::peers::Peers;
 use crate::seams::{Committer, Reach, ShardEvent};
+use crate::shard::Resumption;
 use crate::status::{Alarms, Listener, Resources};
 use crate::web_sessions::WebSessions;
 
@@ -161,6 +162,11 @@ impl Node {
     /// to another node.
     pub fn now(&self) -> Millis {
         self.clock.now()
+    }
+
+    /// Where the time of the shard with these states goes on from.
+    fn resume(&self, states: &[(QueueKey, State)]) -> Resumption {
+        Resumption::of(states, self.wall_clock.evidence(), self.options().max_trusted_outage_ms)
     }
 
     pub fn started_at(&self) -> Millis {

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
@@ -14,9 +15,11 @@ use super::right_of_way::RightOfWay;
 use crate::catalog::Command;
 use crate::epoch::Epoch;
 use crate::seams::{Journal, Reply, ShardEvent};
-use crate::shard::{Effects, Moment, Shard};
+use crate::shard::{Effects, Moment, Resumption, Shard};
 
 const MAX_EVENTS_PER_TURN: usize = 256;
+/// An idle shard takes a turn this often, to see whether the wall clock has been set.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct ShardTask {
     pub node: Arc<Node>,
@@ -33,14 +36,19 @@ fn lock(right_of_way: &Mutex<RightOfWay>) -> MutexGuard<'_, RightOfWay> {
 }
 
 impl ShardTask {
+    /// `open` makes the shard, at the moment from which its time goes on.
     pub fn new(
         node: Arc<Node>,
-        mut shard: Shard,
+        Resumption { time, timekeeping, .. }: Resumption,
+        open: impl FnOnce(Moment<'_>) -> Shard,
         journal: Box<dyn Journal>,
         mailbox: Mailbox,
     ) -> Self {
+        let clock = Clock::showing(time);
+        let mut shard = open(Moment { catalog: &node.catalog(), now: time });
         shard.set_copy_budget(node.venue.copy_budget.clone());
-        Self { clock: node.clock, node, shard, journal, mailbox, home: None }
+        shard.set_timekeeping(timekeeping);
+        Self { node, shard, journal, mailbox, clock, home: None }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -50,6 +58,8 @@ impl ShardTask {
 
     async fn serve(&mut self) {
         let (mut events, mut effects) = (Vec::new(), Effects::default());
+        let mut clock_checks = tokio::time::interval(CLOCK_CHECK_INTERVAL);
+        clock_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let needed = events.iter().map(ShardEvent::catalog_index).max();
             self.node.catalog.reach(needed.unwrap_or(0)).await;
@@ -71,7 +81,7 @@ impl ShardTask {
                 biased;
                 _ = self.mailbox.receiver.recv_many(&mut events, MAX_EVENTS_PER_TURN) => {}
                 Some(()) = timer => {}
-
+                _ = clock_checks.tick() => {}
             }
         }
     }
@@ -80,6 +90,7 @@ impl ShardTask {
         let node = &self.node;
         let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
         let moment = Moment { catalog: &catalog, now: self.clock.now() };
+        self.shard.observe_wall_time(moment.now, node.wall_time());
         for event in events.drain(..) {
             self.shard.handle(event, moment);
         }

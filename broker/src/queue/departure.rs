@@ -204,7 +204,8 @@ impl Queue {
             return;
         };
         self.discards.dead_lettered[reason.into()] += 1;
-        let death = Death { queue: &self.entry.record.name, reason, time: turn.now, target };
+        let time = turn.timeline.wall_time(turn.now);
+        let death = Death { queue: &self.entry.record.name, reason, time, target };
         let outbox = Self::open_outbox(&mut self.outbox);
         death.rewrite(message, |letter| outbox.push(letter, durable, turn));
     }

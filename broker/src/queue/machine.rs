@@ -71,7 +71,10 @@ impl Machine for Queue {
             QueueRequest::Extent => {
                 let outbox = self.outbox.as_ref().map(|outbox| &outbox.lane);
                 let lanes = self.lanes.iter().chain(outbox);
-                return Some(Answer::Extent(lanes.map(Backlog::extent).collect()));
+                return Some(Answer::Extent(
+                    lanes.map(Backlog::extent).collect(),
+                    turn.timeline.clone().into(),
+                ));
             }
             QueueRequest::Claim { channel, range, max_count } => {
                 self.enrol((session, channel), turn);

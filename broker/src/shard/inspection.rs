@@ -24,7 +24,12 @@ impl Tenant {
 impl Shard {
     pub(super) fn survey(&mut self, keys: Option<Vec<QueueKey>>) -> Answer {
         let keys = keys.unwrap_or_else(|| self.queues.keys().collect());
-        let status = |key| Some((key, self.queues.status(key)?));
+        let timeline = &self.services.timekeeping.timeline;
+        let status = |key| {
+            let mut status = self.queues.status(key)?;
+            status.last_active = status.last_active.map(|time| timeline.wall_time(time));
+            Some((key, status))
+        };
         Answer::Survey(keys.into_iter().filter_map(status).collect())
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use lebre_store::{Millis, Progress, QueueKey, Refusal, State, Write};
 
+use super::OWN_QUEUE_ID;
 use super::log::Log;
 use crate::epoch::Epoch;
 use crate::handoff::{ChannelId, SessionId};
@@ -30,7 +31,6 @@ impl Footing {
 
 #[derive(Debug)]
 pub struct Mirror {
-    /// Its own states are stored as those of a queue that cannot exist.
     key: QueueKey,
     footing: Footing,
     sessions: BTreeMap<SessionId, Progress>,
@@ -41,15 +41,13 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub const QUEUE_ID: u64 = u64::MAX;
-
     pub fn restored(shard: u16, states: &[(QueueKey, State)]) -> Self {
         let session = |(_, state): &(QueueKey, State)| match state {
             State::Session(id, progress) => Some((SessionId(*id), progress.clone())),
             _ => None,
         };
         Self {
-            key: QueueKey { shard, id: Self::QUEUE_ID },
+            key: QueueKey { shard, id: OWN_QUEUE_ID },
             footing: Footing::of(states),
             sessions: states.iter().filter_map(session).collect(),
             changed: BTreeSet::new(),

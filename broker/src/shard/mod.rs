@@ -14,6 +14,7 @@ mod sessions;
 mod sources;
 mod takeover;
 mod tenant;
+mod timekeeping;
 mod transfers;
 mod turn;
 
@@ -30,6 +31,7 @@ use self::mirror::Mirror;
 use self::queues::Queues;
 pub(crate) use self::sessions::Sessions;
 use self::takeover::Takeover;
+pub(crate) use self::timekeeping::{Resumption, Timekeeping};
 use crate::backlog::Backlog;
 use crate::budget::Budget;
 use crate::catalog::Catalog;
@@ -38,6 +40,9 @@ use crate::handoff::{Answer, Notice, Parcel, Report, SessionId, Tenure};
 use crate::limits::Limits;
 use crate::machine::{Phase, Position, Purpose, Turn};
 use crate::seams::{ReadId, ShardEvent};
+
+/// A shard stores its own states as those of a queue that cannot exist.
+const OWN_QUEUE_ID: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub struct Shard {
@@ -66,6 +71,7 @@ struct Services {
     log: Log,
     parcels: Vec<Parcel>,
     copy_budget: Arc<Budget>,
+    timekeeping: Timekeeping,
 }
 
 /// The world as a turn sees it. The catalog must be at least as new as any that the sender of an
@@ -95,11 +101,12 @@ pub struct Effects {
 impl Services {
     fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
         let (position, committed) = (self.log.open_position(), self.log.committed());
-        let Self { limits, sessions, parcels, phase, is_disk_short, copy_budget, log } = self;
+        let Self { limits, sessions, parcels, phase, is_disk_short, copy_budget, log, .. } = self;
         Turn {
             phase: *phase,
             is_disk_short: *is_disk_short,
             now,
+            timeline: &self.timekeeping.timeline,
             position,
             committed,
             looked_up: 0,
@@ -125,7 +132,7 @@ impl Shard {
         let expiring = moment.catalog.queues().filter(|it| it.settings.expires.is_some());
         let expiring = expiring.map(|it| it.record.key).filter(|key| key.shard == number);
         let mut stored: BTreeMap<_, _> = expiring.map(|key| (key, Vec::new())).collect();
-        for (key, state) in states {
+        for (key, state) in states.into_iter().filter(|(key, _)| key.id != OWN_QUEUE_ID) {
             stored.entry(key).or_default().push(state);
         }
         let (mut queues, mut log) = (Queues::new(), Log::default());
@@ -143,6 +150,7 @@ impl Shard {
             log,
             parcels: Vec::new(),
             copy_budget: Budget::new(usize::MAX),
+            timekeeping: Timekeeping::default(),
         };
         Self {
             number,
@@ -281,6 +289,16 @@ impl Shard {
     /// Makes its queues' copies take from the node's budget. To be called before its first turn.
     pub fn set_copy_budget(&mut self, budget: Arc<Budget>) {
         self.services.copy_budget = budget;
+    }
+
+    /// To be called before its first turn.
+    pub(crate) fn set_timekeeping(&mut self, timekeeping: Timekeeping) {
+        self.services.timekeeping = timekeeping;
+    }
+
+    /// Tells it what the wall clock shows at its own time `now`.
+    pub fn observe_wall_time(&mut self, now: Millis, wall: Millis) {
+        self.services.timekeeping.observe(now, wall);
     }
 
     /// When the next turn is due if no event comes first.

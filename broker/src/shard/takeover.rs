@@ -58,11 +58,10 @@ impl Shard {
         number: u16,
         tenure: Tenure,
         limits: Limits,
-        mut states: Vec<(QueueKey, State)>,
+        states: Vec<(QueueKey, State)>,
         moment: Moment<'_>,
     ) -> Self {
         let mirror = Mirror::restored(number, &states);
-        states.retain(|(key, _)| key.id != Mirror::QUEUE_ID);
         let mut shard = Self::open(number, limits, states, moment);
         let absent: BTreeSet<_> = moment.catalog.epochs().map(|(epoch, _)| epoch).collect();
         let (awaited, deadline) = (absent.clone(), Some(moment.now + PATIENCE_MS));

@@ -26,7 +26,8 @@ impl Shard {
         self.collect_work(memory_budget, moment, effects);
         self.queues.end_turn();
 
-        let Services { log, parcels, .. } = &mut self.services;
+        let Services { log, parcels, timekeeping, .. } = &mut self.services;
+        timekeeping.collect(self.number, moment.now, log);
         if let Some(mirror) = &mut self.mirror {
             let footing = Footing { catalog_index: moment.catalog.index(), time: moment.now };
             mirror.collect(footing, &mut effects.closed_queues, log);

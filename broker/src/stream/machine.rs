@@ -55,7 +55,9 @@ impl Machine for Stream {
                 Some(Answer::Done)
             }
             QueueRequest::Inspect => Some(self.counts().into()),
-            QueueRequest::Extent => Some(Answer::Extent(vec![self.readable()])),
+            QueueRequest::Extent => {
+                Some(Answer::Extent(vec![self.readable()], turn.timeline.clone().into()))
+            }
             other => other.is_question().then_some(Answer::Gone),
         }
     }
@@ -77,7 +79,7 @@ impl Machine for Stream {
             }
         }
         let mut reader =
-            Reader::new(it.options.prefetch, *stream, None, &self.retention.offsets, turn.now);
+            Reader::new(it.options.prefetch, *stream, None, &self.retention.offsets, turn);
         (reader.first_returned, reader.is_cancelled) = (it.first_returned, it.is_leaving);
         self.readers.insert((session, it.id), reader);
         turn.sessions.enrol(session, it.id.channel, self.entry.record.key);

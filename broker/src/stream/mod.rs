@@ -147,11 +147,13 @@ impl Stream {
         let again = match resume_at.map_or(stream.start, StreamStart::Offset) {
             StreamStart::Next => StreamStart::Offset(self.committed_tail),
             StreamStart::Last => StreamStart::Offset(self.committed_tail.saturating_sub(1)),
-            StreamStart::Age(age) => StreamStart::Time(turn.now.saturating_sub(age)),
+            StreamStart::Age(age) => {
+                StreamStart::Time(turn.timeline.wall_time(turn.now.saturating_sub(age)))
+            }
             fixed => fixed,
         };
         let reader =
-            Reader::new(options.prefetch, *stream, resume_at, &self.retention.offsets, turn.now);
+            Reader::new(options.prefetch, *stream, resume_at, &self.retention.offsets, turn);
         self.readers.insert(key, reader);
         turn.sessions.enrol(session, id.channel, self.entry.record.key);
         Answer::Reading(again)

@@ -13,6 +13,7 @@ use crate::handoff::{
     News, Notice, Run, Settlement, Stamp, StreamOptions, StreamStart, Verdict, chunk_cost,
 };
 use crate::machine::ConsumerKey;
+use crate::machine::Turn;
 use crate::message;
 use crate::shard::{AllowanceWait, Sessions};
 
@@ -60,7 +61,7 @@ impl Reader {
         options: StreamOptions,
         resume_at: Option<Seq>,
         offsets: &Range<Seq>,
-        now: Millis,
+        turn: &Turn<'_>,
     ) -> Self {
         let seek = |time| Place::Unknown(Query::Seek { range: offsets.clone(), time });
         let place = match resume_at.map_or(options.start, StreamStart::Offset) {
@@ -72,8 +73,8 @@ impl Reader {
                 backwards: true,
                 max_bytes: 1,
             }),
-            StreamStart::Time(time) => seek(time),
-            StreamStart::Age(age) => seek(now.saturating_sub(age)),
+            StreamStart::Time(time) => seek(turn.timeline.shard_time(time)),
+            StreamStart::Age(age) => seek(turn.now.saturating_sub(age)),
         };
         Self {
             options,

@@ -44,7 +44,7 @@ fn browse(sim: &mut Sim, range: Range<u64>) -> Vec<(u64, Seen)> {
 }
 
 fn lanes(sim: &mut Sim) -> Vec<Range<u64>> {
-    let Some(Answer::Extent(lanes)) = sim.operate("q", QueueRequest::Extent) else { panic!() };
+    let Some(Answer::Extent(lanes, _)) = sim.operate("q", QueueRequest::Extent) else { panic!() };
     lanes
 }
 

@@ -191,7 +191,8 @@ fn a_dead_letter_that_is_put_back_still_reaches_its_target() {
         sim.wait(Duration::from_secs(10));
         assert_eq!(status(&mut sim, key).forwarding.count, 33);
 
-        let Some(Answer::Extent(mut lanes)) = ask_queue(&mut sim, key, QueueRequest::Extent) else {
+        let Some(Answer::Extent(mut lanes, _)) = ask_queue(&mut sim, key, QueueRequest::Extent)
+        else {
             panic!()
         };
         let claim =

@@ -125,5 +125,11 @@ fn holdings(census: &Census, extents: &BTreeMap<GroupId, Extent>) -> Holdings {
             shard.catalog_index = catalog_index;
         }
     }
+    for (queue, state) in &census.states {
+        if let (State::Clock(record), Some(shard)) = (state, holdings.shards.get_mut(&queue.shard))
+        {
+            shard.written_at = shard.written_at.map(|time| record.timeline.wall_time(time));
+        }
+    }
     holdings
 }

@@ -51,3 +51,58 @@ fn a_node_that_is_a_day_fast_leads_nothing_and_is_named_until_its_clock_is_set()
     assert_each_has(&mut client, 1);
     assert_stamps_are_right(&mut client, &cluster.nodes[2].http());
 }
+
+/// Each node is slow or fast by its number of seconds.
+fn start_with_clocks(seconds: [i64; 3]) -> (Cluster, Vec<FakeClock>) {
+    let mut cluster = Cluster::plan(3);
+    let clocks = clocks(&cluster);
+    clocks.iter().zip(seconds).for_each(|(clock, seconds)| clock.set(seconds));
+    start_all(&mut cluster, &clocks);
+    (cluster, clocks)
+}
+
+fn start_all(cluster: &mut Cluster, clocks: &[FakeClock]) {
+    for (index, clock) in clocks.iter().enumerate() {
+        cluster.nodes[index].process =
+            Some(Lebre::spawn(clock.install(&mut cluster.command(index))));
+    }
+    cluster.nodes.iter().for_each(Node::await_service);
+}
+
+#[test]
+fn nothing_expires_when_all_the_clocks_are_corrected_one_by_one() {
+    for wrong in [-2 * HOUR, DAY] {
+        let (mut cluster, clocks) = start_with_clocks([wrong; 3]);
+        at_rest(&cluster.nodes[0]);
+        fill(&mut session(&cluster.nodes[0].amqp));
+        for (clock, leaders) in clocks.iter().zip([json!([0, 8, 8]), json!([8, 8, 0])]) {
+            clock.set(0);
+            status_when(&cluster.nodes[0], "the node with the odd clock leads nothing", |status| {
+                each(&status["nodes"], "leaders") == leaders
+            });
+        }
+        clocks[2].set(0);
+        assert_each_has(&mut session(&cluster.nodes[0].amqp), 1);
+
+        cluster.nodes.iter_mut().for_each(Node::stop);
+        clocks.iter().for_each(FakeClock::reboot);
+        start_all(&mut cluster, &clocks);
+        let mut client = session(&cluster.nodes[1].amqp);
+        assert_each_has(&mut client, 1);
+        assert_stamps_are_right(&mut client, &cluster.nodes[1].http());
+    }
+}
+
+#[test]
+fn an_outage_that_a_majority_of_clocks_bears_out_counts_in_full() {
+    let (mut cluster, clocks) = start_with_clocks([-DAY; 3]);
+    fill(&mut session(&cluster.nodes[0].amqp));
+    cluster.nodes.iter_mut().for_each(Node::stop);
+    for clock in &clocks {
+        clock.set(0);
+        clock.reboot();
+    }
+    start_all(&mut cluster, &clocks);
+    let mut client = session(&cluster.nodes[0].amqp);
+    queue_names().for_each(|name| client.expect_ready(&name, 0));
+}

@@ -3,12 +3,12 @@
 use std::time::{Instant, UNIX_EPOCH};
 
 use lapin::types::AMQPValue;
-use lebre_conformance::{FakeClock, Http, Lebre, Session, queue, stream, string, to};
+use lebre_conformance::{FakeClock, Http, Lebre, Session, lebre_binary, queue, stream, string, to};
 use tempfile::TempDir;
 
 use super::additions::{declare_delaying, delayed};
 use super::{HOUR_MS, Stop};
-use crate::{BINARY, connect};
+use crate::{connect, http};
 
 /// In seconds, as a clock is set.
 pub const HOUR: i64 = 3600;
@@ -27,8 +27,14 @@ impl Machine {
     }
 
     fn start(&self) -> (Lebre, Session) {
-        let mut command = Lebre::command(BINARY);
-        command.arg("--data-dir").arg(self.folder.path().join("data"));
+        self.start_with("")
+    }
+
+    fn start_with(&self, configuration: &str) -> (Lebre, Session) {
+        let file = self.folder.path().join("rabbitmq.conf");
+        std::fs::write(&file, configuration).unwrap();
+        let mut command = Lebre::command(lebre_binary());
+        command.arg("--data-dir").arg(self.folder.path().join("data")).arg("--config").arg(file);
         let lebre = Lebre::spawn(self.clock.install(&mut command));
         let session = Session::new(connect(&lebre));
         (lebre, session)
@@ -73,6 +79,13 @@ fn assert_all_still_wait(session: &mut Session) {
     session.consume("s", "c", 1, [("x-stream-offset", string("first"))]);
     session.expect(&["entry"]);
     session.reopen();
+}
+
+#[track_caller]
+fn assert_all_are_over(session: &mut Session) {
+    session.expect_ready("ttl", 0);
+    session.expect_queued("q", &["delayed"]);
+    session.expect_queued("retry", &["m"]);
 }
 
 /// The times that clients are told, and give, are those of this machine's real clock.
@@ -136,7 +149,70 @@ fn an_ordinary_outage_counts_across_a_reboot() {
         machine.clock.reboot();
         node = machine.start();
     }
-    node.1.expect_ready("ttl", 0);
-    node.1.expect_queued("q", &["delayed"]);
-    node.1.expect_queued("retry", &["m"]);
+    assert_all_are_over(&mut node.1);
+}
+
+#[test]
+fn a_slow_clock_that_is_corrected_ends_no_wait_at_the_next_start() {
+    // The correction must not pass for an outage, however long an outage may be.
+    let configuration = "max_trusted_outage = infinity";
+    for (stop, reboots) in [(Stop::Sigterm, false), (Stop::Sigkill, false), (Stop::Sigkill, true)] {
+        let machine = Machine::new();
+        machine.clock.set(-2 * HOUR);
+        let mut node = machine.start();
+        machine.clock.set(0);
+        start_waits(&mut node.1);
+        assert_stamps_are_right(&mut node.1, &http(&node.0));
+        end(node, stop);
+        if reboots {
+            machine.clock.reboot();
+        }
+        assert_all_still_wait(&mut machine.start_with(configuration).1);
+    }
+}
+
+#[test]
+fn a_clock_that_is_set_during_an_outage_ends_no_wait_and_is_logged() {
+    let cases = [
+        (DAY, false, "was stopped for 1day"),
+        (DAY, true, "after a reboot a wrong clock would look the same"),
+        (-DAY, true, "has gone back by"),
+    ];
+    for (seconds, reboots, words) in cases {
+        let machine = Machine::new();
+        let mut node = machine.start();
+        start_waits(&mut node.1);
+        let arrival = |lebre: &Lebre| {
+            http(lebre).read("queues/%2F/ttl/messages")["items"][0]["enqueued_at"].as_u64().unwrap()
+        };
+        let arrived_at = arrival(&node.0);
+        end(node, Stop::Sigkill);
+        machine.clock.set(seconds);
+        if reboots {
+            machine.clock.reboot();
+        }
+        let (lebre, mut session) = machine.start();
+        lebre.logged(words);
+        assert_all_still_wait(&mut session);
+        let start = Instant::now();
+        session.publish(delayed("soon", 300));
+        session.take("q").assert_not_before(start, 300);
+
+        machine.clock.set(0);
+        assert_stamps_are_right(&mut session, &http(&lebre));
+        assert!(arrival(&lebre).abs_diff(arrived_at) < 2000);
+        end((lebre, session), Stop::Sigterm);
+        assert_all_still_wait(&mut machine.start().1);
+    }
+}
+
+#[test]
+fn a_long_outage_counts_where_the_clock_is_trusted() {
+    let machine = Machine::new();
+    let mut node = machine.start();
+    start_waits(&mut node.1);
+    end(node, Stop::Sigterm);
+    machine.clock.set(DAY);
+    machine.clock.reboot();
+    assert_all_are_over(&mut machine.start_with("max_trusted_outage = infinity").1);
 }

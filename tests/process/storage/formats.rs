@@ -10,14 +10,16 @@ use std::{env, fs};
 use lapin::BasicProperties;
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{Http, Lebre, Message, Session, integer, string, to, via};
+use lebre_conformance::raw::method::bind;
+use lebre_conformance::{Http, Lebre, Message, Session, integer, queue, string, to, via};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::assert_sound;
-use crate::{connect, start};
+use crate::{connect, http, start};
 
 const DEFINITIONS: &str = include_str!("folders/definitions.json");
+const SHARED_BYTES: usize = 100_000;
 
 fn persistent(message: Message) -> Message {
     message.with(|it: BasicProperties| it.with_delivery_mode(2))
@@ -81,6 +83,7 @@ fn write(mut start: impl FnMut() -> Lebre) {
         session.discard_next(name);
     }
     session.expect_ready("dead", 1);
+    write_format_2(&mut session);
     session.get("plain");
     let cursor = [("x-stream-cursor", string("reader")), ("x-stream-offset", string("first"))];
     session.consume("events", "tag", 1, cursor);
@@ -92,8 +95,36 @@ fn write(mut start: impl FnMut() -> Lebre) {
     lebre.kill();
 }
 
-fn assert_whole(lebre: &Lebre) {
-    let http = Http::new(lebre.http_address());
+fn wide_queues() -> impl Iterator<Item = String> {
+    (0..80).map(|number| format!("wide{number}"))
+}
+
+/// A message that many queues share, and a count of drops.
+fn write_format_2(session: &mut Session) {
+    for name in wide_queues() {
+        session.call(queue(&name).durable());
+        session.call(bind(&name, "amq.fanout", ""));
+    }
+    session.publish(persistent(via("amq.fanout", "", &"x".repeat(SHARED_BYTES))));
+    session.call(queue("bounded").durable().number("x-max-length", 1));
+    for body in ["dropped", "kept"] {
+        session.publish(persistent(to("bounded", body)));
+    }
+}
+
+fn assert_format_2_is_whole(lebre: &Lebre) {
+    let mut session = Session::new(connect(lebre));
+    for name in wide_queues() {
+        assert!(session.drain(&name) == ["x".repeat(SHARED_BYTES)], "{name} has other messages");
+    }
+    assert_eq!(http(lebre).read("queues/%2F/bounded")["messages_dropped"], 1);
+}
+
+fn assert_whole(lebre: &Lebre, archive: &Path) {
+    if !archive.to_str().unwrap().ends_with("-1.tar.gz") {
+        assert_format_2_is_whole(lebre);
+    }
+    let http = http(lebre);
     let (exported, defined) =
         (http.read("definitions"), serde_json::from_str::<Value>(DEFINITIONS).unwrap());
     for (section, items) in defined.as_object().unwrap() {
@@ -147,8 +178,8 @@ fn a_folder_of_each_format_opens_whole() {
         tar("-xzf", &archive, folder.path());
         assert_sound(folder.path());
         assert!(super::check(folder.path(), Some(salvaged.path())).0);
-        assert_whole(&start(folder.path()));
-        assert_whole(&start(salvaged.path()));
+        assert_whole(&start(folder.path()), &archive);
+        assert_whole(&start(salvaged.path()), &archive);
     }
 }
 
@@ -168,7 +199,7 @@ fn the_folders_of_a_cluster_of_each_format_open_whole() {
         let salvaged = TempDir::new().unwrap();
         let (is_done, words) = super::check(&cluster.nodes[0].data_dir, Some(salvaged.path()));
         assert!(is_done, "{words}");
-        assert_whole(&start(salvaged.path()));
-        assert_whole(&restart(&mut cluster));
+        assert_whole(&start(salvaged.path()), &archive);
+        assert_whole(&restart(&mut cluster), &archive);
     }
 }

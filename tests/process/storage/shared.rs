@@ -1,12 +1,10 @@
 //! A message that many queues share on disk, through a restart, a check and a salvage.
 
-use std::process::Command;
-
 use lebre_conformance::raw::method::{bind, purge};
 use lebre_conformance::{Session, queue, via};
 use tempfile::TempDir;
 
-use crate::{BINARY, connect, start};
+use crate::{connect, start};
 
 #[test]
 fn shared_messages_outlive_their_first_queue_and_stay_shared_in_a_salvage() {
@@ -28,10 +26,8 @@ fn shared_messages_outlive_their_first_queue_and_stay_shared_in_a_salvage() {
     }
     lebre.kill();
 
-    let mut check = Command::new(BINARY);
-    check.arg("check").arg("--data-dir").arg(folder.path()).arg("--salvage").arg(salvaged.path());
-    let output = check.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
+    let (is_done, words) = super::check(folder.path(), Some(salvaged.path()));
+    assert!(is_done, "{words}");
     for folder in [folder.path(), salvaged.path()] {
         let files = std::fs::read_dir(folder.join("rocksdb")).unwrap();
         let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();

@@ -1,7 +1,7 @@
 //! Reading a queue, a stream or a delayed exchange without changing it.
 
 use lebre_store::catalog::QueueKind;
-use lebre_store::{Chunk, Message};
+use lebre_store::{Chunk, Message, Timeline};
 
 use super::pages::{Item, Part, delayed_items, ids_of, lane_items, seqs_of};
 use super::{
@@ -45,6 +45,7 @@ impl Browsed {
         &mut self,
         items: impl Iterator<Item = Item<'a>>,
         kind: QueueKind,
+        timeline: &Timeline,
         browse: &Browse<impl Fn(&Message<'_>) -> bool>,
     ) {
         for Item { id, message, enqueued_at, due_at, redelivered, is_held, .. } in items {
@@ -67,8 +68,8 @@ impl Browsed {
                 self.items.push(Sighting {
                     id,
                     state,
-                    enqueued_at: Some(enqueued_at),
-                    due_at,
+                    enqueued_at: Some(timeline.wall_time(enqueued_at)),
+                    due_at: due_at.map(|time| timeline.wall_time(time)),
                     redelivered,
                     remaining: 0,
                     chunk: Chunk::of(&message),
@@ -92,7 +93,8 @@ impl Operator {
             Some(MessageState::Unacked) => state == MessageState::Ready,
             wanted => wanted.is_none_or(|wanted| wanted == state),
         };
-        for mut ids in self.parts(&mut line, &queue, is_wanted).await? {
+        let (parts, timeline) = self.parts(&mut line, &queue, is_wanted).await?;
+        for mut ids in parts {
             let part = Part::of(ids.start);
             match browse.from {
                 Some(from) if Part::of(from) > part => continue,
@@ -114,13 +116,13 @@ impl Operator {
                 };
                 match line.ask(queue.key, request).await? {
                     Answer::Page(page) => {
-                        browsed.sift(lane_items(&page), queue.kind, &browse);
+                        browsed.sift(lane_items(&page), queue.kind, &timeline, &browse);
                         is_aligned = page.rest.is_aligned;
                         ids = ids_of(page.rest.range);
                     }
                     Answer::Delayed(page) => {
                         let items = delayed_items(&page).filter(|item| ids.contains(&item.id));
-                        browsed.sift(items, queue.kind, &browse);
+                        browsed.sift(items, queue.kind, &timeline, &browse);
                         ids.start = page.next.unwrap_or(ids.end);
                     }
                     _ => return Err(self.gone(&queue.source)),

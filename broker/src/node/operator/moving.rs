@@ -167,7 +167,7 @@ impl Mover {
             Some(wanted) => state == wanted,
             None => state != MessageState::DeadLettered || selection.ranges.is_some(),
         };
-        let parts = self.operator.parts(&mut self.line, &self.source, is_wanted).await?;
+        let (parts, _) = self.operator.parts(&mut self.line, &self.source, is_wanted).await?;
         let Some(ranges) = &selection.ranges else {
             self.remaining = parts.into();
             return Ok(());

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use lebre_store::catalog::QueueKind;
-use lebre_store::{Lane, Message, Millis, Seq, Tier};
+use lebre_store::{Lane, Message, Millis, Seq, Tier, Timeline};
 use serde::{Deserialize, Serialize};
 
 use super::{Found, Operator};
@@ -104,18 +104,21 @@ pub fn seqs_of(ids: &Range<MessageId>) -> Range<Seq> {
 }
 
 impl Operator {
-    /// The ids of each part that the queue has now and whose state is wanted, in order.
+    /// The ids of each part that the queue has now and whose state is wanted, in order. With
+    /// them comes the timeline of the queue's shard.
     pub(super) async fn parts(
         &self,
         line: &mut Line,
         queue: &Found,
         is_wanted: impl Fn(MessageState) -> bool,
-    ) -> Result<Vec<Range<MessageId>>, Fault> {
-        let Answer::Extent(lanes) = line.ask(queue.key, QueueRequest::Extent).await? else {
+    ) -> Result<(Vec<Range<MessageId>>, Timeline), Fault> {
+        let Answer::Extent(lanes, timeline) = line.ask(queue.key, QueueRequest::Extent).await?
+        else {
             return Err(self.gone(&queue.source));
         };
         let schedule = (queue.kind != QueueKind::Stream).then_some(delayed::IDS);
         let parts = lanes.into_iter().map(ids_of).chain(schedule);
-        Ok(parts.filter(|ids| is_wanted(Part::of(ids.start).state(queue.kind))).collect())
+        let wanted = parts.filter(|ids| is_wanted(Part::of(ids.start).state(queue.kind)));
+        Ok((wanted.collect(), *timeline))
     }
 }

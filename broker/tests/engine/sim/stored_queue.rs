@@ -61,6 +61,7 @@ impl StoredQueue {
             Write::Clear(Index::Ids) => self.ids.clear(),
             Write::PutState(state) => drop(self.states.insert(identity(&state), state)),
             Write::DeleteState(state) => drop(self.states.remove(&identity(&state))),
+            Write::Time(_) => {}
         }
     }
 
@@ -192,6 +193,7 @@ fn identity(state: &State) -> (u8, u64, Vec<u8>) {
         State::Ttls { .. } => (4, 0, Vec::new()),
         State::Closed => (5, 0, Vec::new()),
         State::Footing { .. } => (6, 0, Vec::new()),
+        State::Clock(_) => (9, 0, Vec::new()),
         State::Session(id, _) => (7, *id, Vec::new()),
         State::Drops(_) => (8, 0, Vec::new()),
     }

@@ -244,7 +244,7 @@ impl FromRequestParts<Context> for View {
         Ok(Self {
             node: context.node.clone(),
             catalog: context.node.catalog(),
-            now: context.node.now(),
+            now: context.node.wall_time(),
             trends: Trends::new(context.history.clone(), &query)?,
             wants_totals: query.flag("enable_queue_totals"),
             detail: Detail::Listed,
