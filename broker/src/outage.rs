@@ -78,12 +78,13 @@ mod tests {
     const HOUR: Millis = 3_600_000;
     const THEN: Millis = 1000 * HOUR;
 
-    fn uptime(boot_id: &str, millis: Millis) -> Option<Uptime> {
-        Some(Uptime { boot_id: boot_id.into(), millis })
+    fn uptime(boot_id: &str, millis: Millis) -> Uptime {
+        Uptime { boot_id: boot_id.into(), millis }
     }
 
     fn counted(now: &Evidence) -> Millis {
-        let record = ClockRecord { time: THEN, uptime: uptime("first", 500), ..Default::default() };
+        let record =
+            ClockRecord { time: THEN, uptime: Some(uptime("first", 500)), ..Default::default() };
         Outage::since(&record, now, HOUR).counted
     }
 
@@ -91,7 +92,7 @@ mod tests {
     fn within_one_boot_the_uptime_says_how_long_it_was() {
         let at = |wall, millis| Evidence {
             wall,
-            uptime: uptime("first", millis),
+            uptime: Some(uptime("first", millis)),
             ..Evidence::default()
         };
         assert_eq!(counted(&at(THEN + 24 * HOUR, 500 + 24 * HOUR)), 24 * HOUR);
@@ -101,7 +102,8 @@ mod tests {
 
     #[test]
     fn after_a_reboot_only_a_short_outage_counts() {
-        let at = |wall| Evidence { wall, uptime: uptime("second", 900), ..Evidence::default() };
+        let at =
+            |wall| Evidence { wall, uptime: Some(uptime("second", 900)), ..Evidence::default() };
         assert_eq!(counted(&at(THEN + HOUR - 1)), HOUR - 1);
         assert_eq!(counted(&at(THEN + HOUR)), RECORD_INTERVAL_MS);
         assert_eq!(counted(&at(THEN - HOUR)), RECORD_INTERVAL_MS);
