@@ -66,11 +66,6 @@ impl Database {
         let mut options = database_options(folder.is_new());
         options.set_atomic_flush(is_atomic);
         let cache = Cache::new_lru_cache(8 * MIB);
-        let scratch = [
-            (CHUNKS[Tier::Scratch as usize], chunk_options(&cache, 8 * MIB)),
-            (INDEX[Tier::Scratch as usize], index_options(&cache)),
-        ];
-        let families = DURABLE.into_iter().zip(durable_options(&cache)).chain(scratch.clone());
         let is_copy = purpose == Purpose::WorkingCopy;
         let shard_times = ShardTimes::default();
         let configure = |(name, mut options): (&'static str, Options)| {
@@ -80,10 +75,18 @@ impl Database {
             }
             (name, options)
         };
-        let families = families.map(configure);
+        // The binding keeps alive only the filters that the database was opened with, so the
+        // scratch families must be made again with these very options.
+        let scratch = [
+            (CHUNKS[Tier::Scratch as usize], chunk_options(&cache, 8 * MIB)),
+            (INDEX[Tier::Scratch as usize], index_options(&cache)),
+        ]
+        .map(configure);
+        let durable = DURABLE.into_iter().zip(durable_options(&cache)).map(configure);
+        let families = durable.chain(scratch.clone());
         let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
         let witness = (!is_copy).then(|| Witness::open(&db)).transpose()?.filter(|_| !is_atomic);
-        for (name, options) in scratch.map(configure) {
+        for (name, options) in scratch {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;
         }

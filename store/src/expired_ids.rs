@@ -49,9 +49,13 @@ mod tests {
 
     #[test]
     fn an_id_is_dropped_by_the_time_of_its_own_shard() {
+        Tier::BOTH.into_iter().for_each(assert_dropped_by_its_shard);
+    }
+
+    fn assert_dropped_by_its_shard(tier: Tier) {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::open(Folder::open(folder.path()).unwrap()).unwrap();
-        let (tier, id) = (Tier::Durable, [7; 16]);
+        let id = [7; 16];
         let queues = [0, 1, 2].map(|shard| QueueKey { shard, id: 1 });
         let mut staged = Staged::new(&database);
         for queue in queues {
