@@ -35,6 +35,11 @@ impl Budget {
             || self.has_oversized_share.load(Relaxed)
     }
 
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.used_bytes.load(Relaxed) >= self.limit_bytes.load(Relaxed)
+    }
+
     /// Adds `bytes` to what is used, if `fits` accepts the limit and what was used before.
     fn try_add(&self, bytes: usize, fits: impl Fn(usize, usize) -> bool) -> bool {
         let limit = self.limit_bytes.load(Relaxed);

@@ -31,6 +31,11 @@ pub struct Limits {
 impl Limits {
     /// The most that `max_message_bytes` may be, as in RabbitMQ.
     pub const MAX_MESSAGE_BYTES_CEILING: usize = 512 * MIB;
+
+    /// A shard need not tell a connection that this much of its credit is back.
+    pub(crate) fn unreported_credit_bytes(&self) -> usize {
+        self.publish_credit_bytes / 64
+    }
 }
 
 impl Default for Limits {

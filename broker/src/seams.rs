@@ -1,12 +1,12 @@
 //! The three places where a cluster differs from one node. The engine knows only these traits.
 
-use lebre_store::{Batch, Loaded, QueueKey, Read};
+use lebre_store::{Batch, Chunk, Loaded, QueueKey, Read};
 
 use crate::attachment::Attachment;
 use crate::catalog::{Command, Outcome};
 use crate::epoch::Epoch;
 use crate::fault::Fault;
-use crate::handoff::{Handoff, Parcel, Report, SessionId, Tenure};
+use crate::handoff::{Handoff, Parcel, QueueRequest, Report, Request, SessionId, Tenure};
 
 pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
 
@@ -94,6 +94,21 @@ impl ShardEvent {
             Self::Attached(attachment) => attachment.catalog_index,
             Self::Parcel(Parcel::Transfers(all)) => {
                 all.iter().map(|transfer| transfer.catalog_index).max().unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+
+    /// The size of the messages that it brings.
+    pub fn message_bytes(&self) -> usize {
+        let appended = |request: &Request| match request {
+            Request::Queue(_, QueueRequest::Append(append)) => append.chunk.size(),
+            _ => 0,
+        };
+        match self {
+            Self::Handoff(handoff) => handoff.requests.iter().map(appended).sum(),
+            Self::Parcel(Parcel::Transfers(all)) => {
+                all.iter().flat_map(|transfer| &transfer.chunks).map(Chunk::size).sum()
             }
             _ => 0,
         }

@@ -21,6 +21,7 @@ impl Connection {
     pub fn receive(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize {
         self.delivery_bytes = self.delivery_bytes.min(self.shared.output.unsent_bytes());
         (self.is_paused, self.would_park_more) = (false, false);
+        self.renew_credit();
         if !self.parked.is_empty() {
             let mut parked = std::mem::take(&mut self.parked);
             let used = self.handle_frames(&parked, catalog, now);
@@ -37,6 +38,7 @@ impl Connection {
             used += self.park(&input[used..]);
         }
         self.shared.uncommitted.stored_all_but(self.shared.links.credit_used());
+        self.charge_credit();
         used
     }
 
@@ -53,11 +55,6 @@ impl Connection {
     pub fn is_output_full(&self) -> bool {
         self.has_excess_replies
             || self.shared.output.unsent_bytes() > self.delivery_bytes + MAX_UNREAD_REPLY_BYTES
-    }
-
-    #[inline]
-    pub(super) fn has_credit(&self) -> bool {
-        self.shared.links.credit_used() < self.credit_bytes
     }
 
     fn handle_frames(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize {

@@ -180,6 +180,10 @@ impl Links {
         self.credit_used
     }
 
+    pub fn shard_count(&self) -> usize {
+        self.by_shard.0.len()
+    }
+
     #[inline]
     fn link(&mut self, shard: u16) -> &mut Link {
         self.by_shard.get(shard)

@@ -79,8 +79,9 @@ pub struct Connection {
     call: Option<Call>,
     commands: Vec<Command>,
     commands_in_flight: usize,
-    /// None while an alarm is on.
+    /// What the connection may have under way in this turn. None while an alarm is on.
     credit_bytes: usize,
+    publish_share: Share,
     alarms: Alarms,
     is_blocked: bool,
     understands_blocked: bool,
@@ -151,6 +152,7 @@ impl Connection {
             channels_opened: 0,
             windows: Windows::new(venue.delivery_budget.clone(), &limits),
             reply_share: Share::empty(&venue.delivery_budget),
+            publish_share: Share::empty(&venue.publish_budget),
             has_excess_replies: false,
             reading_watch: None,
             shared: Shared {

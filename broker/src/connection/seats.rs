@@ -15,6 +15,8 @@ use crate::options::Options;
 
 /// More copies at once would only make the journal's entries larger.
 const MAX_COPY_BYTES: usize = 32 * 1024 * 1024;
+/// More publishes at once would only make each wait longer for the disk.
+const MAX_PUBLISH_BYTES: usize = 64 * 1024 * 1024;
 
 /// What a node's connections have in common.
 #[derive(Debug)]
@@ -26,6 +28,8 @@ pub struct Venue {
     pub delivery_budget: Arc<Budget>,
     /// For the copies that queues make of messages, until those are stored.
     pub copy_budget: Arc<Budget>,
+    /// For publishes, until they are stored.
+    pub publish_budget: Arc<Budget>,
     taken: Mutex<HashMap<Pool, u64>>,
 }
 
@@ -60,6 +64,7 @@ impl Venue {
             room: Room::unlimited(),
             delivery_budget: Budget::new(usize::MAX),
             copy_budget: Budget::new(MAX_COPY_BYTES),
+            publish_budget: Budget::new(MAX_PUBLISH_BYTES),
             taken: Mutex::default(),
         })
     }
@@ -70,6 +75,7 @@ impl Venue {
         self.room.resize(memory_bytes / 4);
         self.delivery_budget.resize(memory_bytes / 8);
         self.copy_budget.resize((memory_bytes / 16).min(MAX_COPY_BYTES));
+        self.publish_budget.resize((memory_bytes / 16).min(MAX_PUBLISH_BYTES));
     }
 
     pub fn cluster_name(&self, catalog: &Catalog) -> String {

@@ -250,7 +250,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         self.is_flushed = self.is_flushed || Pin::new(&mut self.socket).poll_flush(cx).is_ready();
         if self.can_read
             && (self.connection.wants_input() || self.input.unread().len() < PAUSED_INPUT_BYTES)
-            && let Poll::Ready(read) = self.input.poll_read(Pin::new(&mut self.socket), cx)
+            && let Poll::Ready(read) = self.input.poll_read(
+                self.connection.has_full_credit(),
+                Pin::new(&mut self.socket),
+                cx,
+            )
         {
             bytes_read = read.unwrap_or(0);
             self.bytes[0] += bytes_read as u64;

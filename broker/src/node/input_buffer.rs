@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use tokio::io::AsyncRead;
 
 const MIN_READ_BYTES: usize = 512;
+const MODEST_READ_BYTES: usize = 32 * 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
 
 #[derive(Default)]
@@ -25,8 +26,10 @@ impl InputBuffer {
         self.consumed += count;
     }
 
+    /// Reads grow while they fill the buffer, but only to a modest size unless `may_grow`.
     pub fn poll_read(
         &mut self,
+        may_grow: bool,
         socket: Pin<&mut impl AsyncRead>,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<usize>> {
@@ -37,7 +40,8 @@ impl InputBuffer {
         }
         let count = ready!(tokio_util::io::poll_read_buf(socket, cx, &mut self.bytes))?;
         if self.bytes.len() == self.bytes.capacity() {
-            self.read_bytes = (wanted * 4).min(MAX_READ_BYTES);
+            let most = if may_grow { MAX_READ_BYTES } else { MODEST_READ_BYTES };
+            self.read_bytes = (wanted * 4).min(most);
         }
         Poll::Ready(Ok(count))
     }

@@ -18,6 +18,9 @@ use crate::seams::{Journal, Reply, ShardEvent};
 use crate::shard::{Effects, Moment, Resumption, Shard};
 
 const MAX_EVENTS_PER_TURN: usize = 256;
+/// A turn takes no further event once it has this much of messages. Its batch is copied several
+/// times on the way to the disk, and in a cluster every replica must be able to hold it.
+const MAX_BYTES_PER_TURN: usize = 4 * 1024 * 1024;
 /// An idle shard takes a turn this often, to see whether the wall clock has been set.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -33,6 +36,15 @@ pub struct ShardTask {
 
 fn lock(right_of_way: &Mutex<RightOfWay>) -> MutexGuard<'_, RightOfWay> {
     right_of_way.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn events_for_one_turn(events: &[ShardEvent]) -> usize {
+    let mut bytes = 0;
+    let fills_the_turn = |event: &ShardEvent| {
+        bytes += event.message_bytes();
+        bytes >= MAX_BYTES_PER_TURN
+    };
+    events.iter().position(fills_the_turn).map_or(events.len(), |last| last + 1)
 }
 
 impl ShardTask {
@@ -61,16 +73,20 @@ impl ShardTask {
         let mut clock_checks = tokio::time::interval(CLOCK_CHECK_INTERVAL);
         clock_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let needed = events.iter().map(ShardEvent::catalog_index).max();
+            let count = events_for_one_turn(&events);
+            let needed = events[..count].iter().map(ShardEvent::catalog_index).max();
             self.node.catalog.reach(needed.unwrap_or(0)).await;
             let is_last = self.home.is_some_and(|home| {
-                events
+                events[..count]
                     .iter()
                     .any(|event| matches!(event, ShardEvent::EpochEnded(it) if *it == home))
             });
-            self.turn(&mut events, &mut effects);
+            self.turn(events.drain(..count), &mut effects);
             if is_last {
                 return;
+            }
+            if !events.is_empty() {
+                continue;
             }
             let deadline = self.shard.deadline().and_then(|time| self.clock.instant(time));
             let timer = async {
@@ -86,12 +102,12 @@ impl ShardTask {
         }
     }
 
-    fn turn(&mut self, events: &mut Vec<ShardEvent>, effects: &mut Effects) {
+    fn turn(&mut self, events: impl Iterator<Item = ShardEvent>, effects: &mut Effects) {
         let node = &self.node;
         let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
         let moment = Moment { catalog: &catalog, now: self.clock.now() };
         self.shard.observe_wall_time(moment.now, node.wall_time());
-        for event in events.drain(..) {
+        for event in events {
             self.shard.handle(event, moment);
         }
         let rest = lock(&node.right_of_way).rest(Instant::now());

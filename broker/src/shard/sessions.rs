@@ -18,7 +18,6 @@ use crate::machine::Position;
 /// A connection that waits for nothing is not woken for fewer hand-offs than this, or for less
 /// than this share of its credit.
 const QUIET_HANDOFFS: u64 = 64;
-const QUIET_CREDIT_DIVISOR: usize = 64;
 
 /// A hand-off that has been acted on, and is not done until what it depends on is.
 #[derive(Debug, Default)]
@@ -343,7 +342,7 @@ impl Sessions {
 
     /// Collects what connections should hear.
     pub fn report(&mut self, shard: u16, tenure: Tenure, reports: &mut Vec<(SessionId, Report)>) {
-        let quiet_credit = self.limits.publish_credit_bytes / QUIET_CREDIT_DIVISOR;
+        let quiet_credit = self.limits.unreported_credit_bytes();
         self.listed.retain(|&id| {
             let Some(session) = self.all.get_mut(&id) else { return false };
             if std::mem::take(&mut session.is_owed_report)

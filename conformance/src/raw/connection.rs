@@ -84,6 +84,11 @@ impl Raw {
         }
     }
 
+    /// A second handle, for a thread that writes while this one reads.
+    pub fn writer(&self) -> TcpStream {
+        self.socket.get_ref().try_clone().expect("the socket is cloned")
+    }
+
     #[track_caller]
     pub fn send(&mut self, request: impl Into<Request>) {
         self.write(&request.into().encode());

@@ -1,5 +1,6 @@
 //! Clients that read too little.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -8,14 +9,14 @@ use lebre_conformance::raw::method::{consume, get, publish_mandatory};
 use lebre_conformance::{Session, pause, queue, wait_until};
 use serde_json::json;
 
-use super::site::{SetOnDrop, Site, in_parallel};
+use super::site::{SetOnDrop, Site};
 use super::{KIB, LARGE, MIB};
 
 on_one_node_and_three!(
     workers_of_many_queues_stop_reading,
     workers_of_many_queues_read_slowly,
     clients_stop_reading_large_messages_and_lose_nothing,
-    publishers_never_read_their_returns,
+    publishers_are_slow_to_read_their_returns,
     a_consumer_never_acks,
 );
 
@@ -91,16 +92,22 @@ fn clients_stop_reading_large_messages_and_lose_nothing(site: &Site<'_>) {
     (0..4).for_each(|_| drop(getter.receive().get_ok()));
 }
 
-fn publishers_never_read_their_returns(site: &Site<'_>) -> Vec<Raw> {
+/// The broker stops reading some of them, until they read in turn.
+fn publishers_are_slow_to_read_their_returns(site: &Site<'_>) {
     let message = publish_mandatory("", "nowhere").body(vec![7; 100 * KIB]).encode();
-    let publishers = in_parallel(50, || {
-        let mut raw = site.connect();
-        (0..150).for_each(|_| raw.write(&message));
-        raw
+    let mut publishers: Vec<_> = (0..50).map(|_| site.connect()).collect();
+    thread::scope(|scope| {
+        for mut socket in publishers.iter().map(Raw::writer) {
+            let message = &message;
+            scope.spawn(move || (0..150).for_each(|_| socket.write_all(message).unwrap()));
+        }
+        let returned =
+            || site.http().read("overview")["message_stats"]["return_unroutable"].as_u64();
+        wait_until("500 MB of returns wait", || returned() > Some(5000));
+        for raw in &mut publishers {
+            (0..150).for_each(|_| assert_eq!(raw.receive().content.body.len(), 100 * KIB));
+        }
     });
-    let returned = || site.http().read("overview")["message_stats"]["return_unroutable"].clone();
-    wait_until("all are returned", || returned() == 50 * 150);
-    publishers
 }
 
 fn a_consumer_never_acks(site: &Site<'_>) -> Raw {

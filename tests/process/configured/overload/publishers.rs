@@ -9,6 +9,7 @@ use super::{KIB, LARGE};
 
 on_one_node_and_three!(
     publishers_with_no_consumer,
+    hundreds_of_publishers,
     many_publishers_of_large_messages,
     huge_transactions_are_refused_and_small_ones_go_on,
     half_sent_messages_make_way,
@@ -18,6 +19,12 @@ on_one_node_and_three!(
 fn publishers_with_no_consumer(site: &Site<'_>) {
     in_parallel(50, || site.flood(("", "q"), 128, 64 * KIB));
     site.drain("q", 50 * 128);
+}
+
+/// A full credit for each would let them hand over all 400 MiB at once.
+fn hundreds_of_publishers(site: &Site<'_>) {
+    in_parallel(400, || site.flood(("", "q"), 32, 32 * KIB));
+    assert_eq!(site.connect().call(queue("q").passive()).declare_ok().message_count, 400 * 32);
 }
 
 fn many_publishers_of_large_messages(site: &Site<'_>) {
