@@ -14,9 +14,8 @@ pub struct Evidence {
     pub wall: Millis,
     /// The clocks of a majority of a cluster's nodes show `wall`.
     pub is_agreed: bool,
-    /// The last time that a cluster's wall time leapt ahead: what it was before, and after.
-    pub leap: Option<(Millis, Millis)>,
-    pub uptime: Option<Uptime>,
+    /// Of this machine, and of those of its cluster that are in reach.
+    pub uptimes: Vec<Uptime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +29,10 @@ pub struct Outage {
 /// What bears an outage out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Witness {
-    Majority,
-    /// The machine has not been restarted meanwhile.
+    /// A machine has not been restarted meanwhile.
     Uptime,
+    /// The clocks of a majority agreed before it, and agree now.
+    Majority,
     None,
 }
 
@@ -41,20 +41,14 @@ impl Outage {
     pub fn since(record: &ClockRecord, now: &Evidence, max_trusted: Millis) -> Self {
         let then = record.time.saturating_add_signed(record.timeline.offset);
         let apparent = now.wall.saturating_sub(then);
-        let uptimes = record.uptime.as_ref().zip(now.uptime.as_ref());
-        let elapsed = uptimes
-            .filter(|(then, now)| then.boot_id == now.boot_id)
-            .and_then(|(then, now)| now.millis.checked_sub(then.millis));
-        let (counted, witness) = match elapsed {
-            _ if now.is_agreed => {
-                // A leader whose clock is the last to be set gives up its shards as the cluster's
-                // time leaps, and may not have stored the leap.
-                let missed = now.leap.filter(|&(before, after)| then < before.midpoint(after));
-                let leap = missed.map_or(0, |(before, after)| after.saturating_sub(before));
-                (apparent.saturating_sub(leap), Witness::Majority)
-            }
+        let elapsed = |now: &Uptime| {
+            let then = record.uptimes.iter().find(|then| then.boot_id == now.boot_id)?;
+            now.millis.checked_sub(then.millis)
+        };
+        let (counted, witness) = match now.uptimes.iter().filter_map(elapsed).min() {
             // Copies of a running virtual machine share a boot id, so the clock bounds it too.
             Some(elapsed) => (elapsed.min(apparent.max(RECORD_INTERVAL_MS)), Witness::Uptime),
+            None if record.is_agreed && now.is_agreed => (apparent, Witness::Majority),
             None if apparent < max_trusted => (apparent.max(RECORD_INTERVAL_MS), Witness::None),
             None => (RECORD_INTERVAL_MS, Witness::None),
         };
@@ -82,38 +76,33 @@ mod tests {
         Uptime { boot_id: boot_id.into(), millis }
     }
 
-    fn counted(now: &Evidence) -> Millis {
-        let record =
-            ClockRecord { time: THEN, uptime: Some(uptime("first", 500)), ..Default::default() };
-        Outage::since(&record, now, HOUR).counted
-    }
-
-    #[test]
-    fn within_one_boot_the_uptime_says_how_long_it_was() {
-        let at = |wall, millis| Evidence {
-            wall,
-            uptime: Some(uptime("first", millis)),
-            ..Evidence::default()
+    fn counted(is_agreed: [bool; 2], wall: Millis, uptimes: Vec<Uptime>) -> Millis {
+        let record = ClockRecord {
+            time: THEN,
+            is_agreed: is_agreed[0],
+            uptimes: vec![uptime("a", 500), uptime("b", 9000)],
+            ..ClockRecord::default()
         };
-        assert_eq!(counted(&at(THEN + 24 * HOUR, 500 + 24 * HOUR)), 24 * HOUR);
-        assert_eq!(counted(&at(THEN + 24 * HOUR, 5500)), 5000);
-        assert_eq!(counted(&at(THEN - HOUR, 510)), 10);
+        Outage::since(&record, &Evidence { wall, is_agreed: is_agreed[1], uptimes }, HOUR).counted
     }
 
     #[test]
-    fn after_a_reboot_only_a_short_outage_counts() {
+    fn any_machine_that_has_kept_running_says_how_long_it_was() {
         let at =
-            |wall| Evidence { wall, uptime: Some(uptime("second", 900)), ..Evidence::default() };
-        assert_eq!(counted(&at(THEN + HOUR - 1)), HOUR - 1);
-        assert_eq!(counted(&at(THEN + HOUR)), RECORD_INTERVAL_MS);
-        assert_eq!(counted(&at(THEN - HOUR)), RECORD_INTERVAL_MS);
+            |wall, millis| counted([true; 2], wall, vec![uptime("new", 7), uptime("a", millis)]);
+        assert_eq!(at(THEN + 24 * HOUR, 500 + 24 * HOUR), 24 * HOUR);
+        assert_eq!(at(THEN + 24 * HOUR, 5500), 5000);
+        assert_eq!(at(THEN - HOUR, 510), 10);
     }
 
     #[test]
-    fn a_majority_is_believed_except_for_a_leap_that_the_record_has_missed() {
-        let at = |wall, leap| Evidence { wall, is_agreed: true, leap, uptime: None };
-        assert_eq!(counted(&at(THEN + 24 * HOUR, None)), 24 * HOUR);
-        assert_eq!(counted(&at(THEN + 2 * HOUR + 70, Some((THEN + 5, THEN + 5 + 2 * HOUR)))), 70);
-        assert_eq!(counted(&at(THEN + 70, Some((THEN - 2 * HOUR, THEN - 5)))), 70);
+    fn after_a_reboot_a_long_outage_counts_only_between_two_majorities() {
+        let at = |is_agreed, wall| counted(is_agreed, wall, vec![uptime("new", 900)]);
+        assert_eq!(at([true; 2], THEN + 24 * HOUR), 24 * HOUR);
+        for is_agreed in [[false; 2], [false, true], [true, false]] {
+            assert_eq!(at(is_agreed, THEN + HOUR - 1), HOUR - 1);
+            assert_eq!(at(is_agreed, THEN + HOUR), RECORD_INTERVAL_MS);
+            assert_eq!(at(is_agreed, THEN - HOUR), RECORD_INTERVAL_MS);
+        }
     }
 }

@@ -24,8 +24,10 @@ pub struct Timeline {
 pub struct ClockRecord {
     pub time: Millis,
     pub timeline: Timeline,
-    /// The writer's, at `time`.
-    pub uptime: Option<Uptime>,
+    /// The clocks of a majority of a cluster's nodes showed the wall time.
+    pub is_agreed: bool,
+    /// At `time`, of the writer's machine and of the others in its cluster.
+    pub uptimes: Vec<Uptime>,
 }
 
 /// How long a machine has run since it last started. Setting its clock does not change that.
@@ -33,6 +35,13 @@ pub struct ClockRecord {
 pub struct Uptime {
     pub boot_id: String,
     pub millis: Millis,
+}
+
+impl Uptime {
+    #[must_use]
+    pub fn later_by(&self, span: Millis) -> Self {
+        Self { boot_id: self.boot_id.clone(), millis: self.millis.saturating_add(span) }
+    }
 }
 
 impl Timeline {

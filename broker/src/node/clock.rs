@@ -1,7 +1,8 @@
 //! The two kinds of time. The wall time is what people and other programs are told. Each shard's
 //! own time, by which messages expire, only ever counts time that has passed.
 
-use std::sync::Arc;
+use std::fs;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use arc_swap::ArcSwapOption;
@@ -10,10 +11,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::outage::{Evidence, Outage, Witness};
 
-/// A cluster's time that moves by more than this at once has been set.
-const LEAP_MS: Millis = 2000;
-/// An outage is logged if the wall clock is further than this from what was counted.
-const LOGGED_DISCREPANCY_MS: Millis = 10_000;
+/// A shorter outage, or a smaller difference between two measures of it, is not logged.
+const LOGGED_SPAN_MS: Millis = 10_000;
 
 pub fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
@@ -24,15 +23,22 @@ pub fn system_time() -> Millis {
     millis(UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
-fn uptime() -> Option<Uptime> {
-    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+pub fn uptime() -> Option<Uptime> {
+    static BOOT_ID: LazyLock<Option<String>> =
+        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
     let elapsed = Duration::try_from(clock_gettime(ClockId::Monotonic)).ok()?;
-    Some(Uptime { boot_id: boot_id.trim().into(), millis: millis(elapsed) })
+    Some(Uptime { boot_id: BOOT_ID.as_ref()?.trim().into(), millis: millis(elapsed) })
 }
 
-/// Says so if `subject` has not counted its outage as the wall clock would have it.
+/// Says so if `subject` has counted its outage by clocks alone, or not as they would have it.
 pub fn log_outage(subject: &str, outage: Outage) {
-    if outage.discrepancy() <= LOGGED_DISCREPANCY_MS || outage.witness == Witness::Majority {
+    if outage.discrepancy() <= LOGGED_SPAN_MS {
+        if outage.witness != Witness::Uptime && outage.counted > LOGGED_SPAN_MS {
+            let span = span_in_words(outage.counted);
+            tracing::info!(
+                "by the system's clock, {subject} last stored its time {span} ago, before a reboot. Expiry and delays count that"
+            );
+        }
         return;
     }
     let span = span_in_words(outage.by_the_clock.unsigned_abs());
@@ -43,7 +49,7 @@ pub fn log_outage(subject: &str, outage: Outage) {
     } else if outage.witness == Witness::Uptime {
         let counted = span_in_words(outage.counted);
         tracing::warn!(
-            "the system's clock says that {subject} was stopped for {span}, but the machine's uptime says {counted}. Expiry and delays count the {counted}"
+            "the system's clock says that {subject} was stopped for {span}, but the uptime says {counted}. Expiry and delays count the {counted}"
         );
     } else {
         tracing::warn!(
@@ -94,8 +100,8 @@ pub struct WallClock {
 struct ClusterClock {
     clock: Clock,
     is_agreed: bool,
-    /// The last time that it leapt ahead: what it showed before, and after.
-    leap: Option<(Millis, Millis)>,
+    /// Those of the other nodes' machines, when `clock` started.
+    uptimes: Vec<Uptime>,
 }
 
 impl WallClock {
@@ -103,13 +109,9 @@ impl WallClock {
         Self { of_cluster: ArcSwapOption::empty() }
     }
 
-    pub fn set(&self, WallTime { time, is_agreed }: WallTime) {
-        let leap = self.of_cluster.load().as_deref().and_then(|old| {
-            let before = old.clock.now();
-            (time.saturating_sub(before) > LEAP_MS).then_some((before, time)).or(old.leap)
-        });
+    pub fn set(&self, WallTime { time, is_agreed }: WallTime, uptimes: Vec<Uptime>) {
         let clock = Clock::showing(time);
-        self.of_cluster.store(Some(Arc::new(ClusterClock { clock, is_agreed, leap })));
+        self.of_cluster.store(Some(Arc::new(ClusterClock { clock, is_agreed, uptimes })));
     }
 
     pub fn now(&self) -> WallTime {
@@ -120,12 +122,16 @@ impl WallClock {
     }
 
     pub fn evidence(&self) -> Evidence {
-        let uptime = uptime();
-        match self.of_cluster.load().as_deref() {
-            Some(&ClusterClock { clock, is_agreed, leap }) => {
-                Evidence { wall: clock.now(), is_agreed, leap, uptime }
+        let WallTime { time: wall, is_agreed } = self.now();
+        let mut uptimes = Vec::from_iter(uptime());
+        if let Some(cluster) = self.of_cluster.load().as_deref() {
+            let age = millis(cluster.clock.started.elapsed());
+            for other in &cluster.uptimes {
+                if uptimes.iter().all(|known| known.boot_id != other.boot_id) {
+                    uptimes.push(other.later_by(age));
+                }
             }
-            None => Evidence { wall: system_time(), is_agreed: false, leap: None, uptime },
         }
+        Evidence { wall, is_agreed, uptimes }
     }
 }

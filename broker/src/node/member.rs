@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lebre_store::{QueueKey, State, Store};
+use lebre_store::{QueueKey, State, Store, Uptime};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::clock::log_outage;
-pub use super::clock::{WallTime, millis, span_in_words, system_time};
+pub use super::clock::{WallTime, millis, span_in_words, system_time, uptime};
 use super::local::LocalJournal;
 pub use super::local::Mailbox;
 use super::sessions::SessionEvent;
@@ -75,9 +75,10 @@ impl Member {
         self.node.wall_clock.now()
     }
 
-    /// From now on the node's wall time runs from this, and not with the system's clock.
-    pub fn set_wall_time(&self, now: WallTime) {
-        self.node.wall_clock.set(now);
+    /// From now on the node's wall time runs from this, and not with the system's clock. `uptimes`
+    /// are those of the other nodes' machines.
+    pub fn set_wall_time(&self, now: WallTime, uptimes: Vec<Uptime>) {
+        self.node.wall_clock.set(now, uptimes);
     }
 
     /// Has every connection look at whether it is still served.

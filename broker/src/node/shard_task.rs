@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use lebre_store::Millis;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +31,8 @@ pub struct ShardTask {
     pub journal: Box<dyn Journal>,
     pub mailbox: Mailbox,
     pub clock: Clock,
+    /// When the shard is next told what the node knows of the time.
+    pub evidence_due: Millis,
     /// The task ends with this epoch, once it has removed its queues.
     pub home: Option<Epoch>,
 }
@@ -60,7 +63,7 @@ impl ShardTask {
         let mut shard = open(Moment { catalog: &node.catalog(), now: time });
         shard.set_copy_budget(node.venue.copy_budget.clone());
         shard.set_timekeeping(timekeeping);
-        Self { node, shard, journal, mailbox, clock, home: None }
+        Self { node, shard, journal, mailbox, clock, evidence_due: time, home: None }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -107,6 +110,10 @@ impl ShardTask {
         let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
         let moment = Moment { catalog: &catalog, now: self.clock.now() };
         self.shard.observe_wall_time(moment.now, node.wall_time());
+        if moment.now >= self.evidence_due {
+            self.evidence_due = moment.now + millis(CLOCK_CHECK_INTERVAL) / 2;
+            self.shard.learn_of_time(moment.now, node.wall_clock.evidence());
+        }
         for event in events {
             self.shard.handle(event, moment);
         }

@@ -39,6 +39,7 @@ use crate::drops::NodeDrops;
 use crate::handoff::{Answer, Notice, Parcel, Report, SessionId, Tenure};
 use crate::limits::Limits;
 use crate::machine::{Phase, Position, Purpose, Turn};
+use crate::outage::Evidence;
 use crate::seams::{ReadId, ShardEvent};
 
 /// A shard stores its own states as those of a queue that cannot exist.
@@ -299,6 +300,10 @@ impl Shard {
     /// Tells it what the wall clock shows at its own time `now`.
     pub fn observe_wall_time(&mut self, now: Millis, wall: Millis) {
         self.services.timekeeping.observe(now, wall);
+    }
+
+    pub(crate) fn learn_of_time(&mut self, now: Millis, evidence: Evidence) {
+        self.services.timekeeping.learn(now, evidence);
     }
 
     /// When the next turn is due if no event comes first.

@@ -4,7 +4,7 @@ use lebre_store::{ClockRecord, Millis, QueueKey, State, Timeline, Uptime, Write}
 
 use super::log::Log;
 use super::{Footing, OWN_QUEUE_ID};
-use crate::outage::{Evidence, Outage, RECORD_INTERVAL_MS, Witness, difference};
+use crate::outage::{Evidence, Outage, RECORD_INTERVAL_MS, difference};
 
 /// Two clocks that are read one after the other differ by less than this.
 const JITTER_MS: u64 = 20;
@@ -24,8 +24,8 @@ pub struct Timekeeping {
 struct Recorder {
     /// The queues of some shards end with their node's process, and need no record.
     is_stored: bool,
-    /// The machine's uptime, and the shard's time then.
-    uptime: Option<(Uptime, Millis)>,
+    /// What the node last knew of the time, and the shard's time then.
+    evidence: (Evidence, Millis),
     /// The time and the offset of the last record.
     recorded: (Millis, i64),
     is_outdated: bool,
@@ -49,21 +49,31 @@ impl Resumption {
         let resumed = record.zip(outage).map(|(old, gap)| old.time.saturating_add(gap.counted));
         let time = resumed.unwrap_or(now.wall).max(Footing::of(states).time);
         let timeline = record.map(|record| record.timeline.clone()).unwrap_or_default();
+        let known = record.map(|record| Evidence {
+            uptimes: record.uptimes.clone(),
+            is_agreed: record.is_agreed,
+            wall: 0,
+        });
         let recorder = Recorder {
             is_stored: true,
-            uptime: now.uptime.map(|uptime| (uptime, time)),
+            is_outdated: known.is_none(),
+            evidence: (known.unwrap_or_default(), time),
             recorded: (record.map_or(0, |record| record.time), timeline.offset),
-            is_outdated: outage.is_none_or(|outage| outage.witness == Witness::None),
         };
         let mut timekeeping = Timekeeping { timeline, recorder: Some(recorder) };
         timekeeping.observe(time, now.wall);
+        timekeeping.learn(time, now);
         Self { time, timekeeping, outage }
     }
 
     /// For a shard whose queues end with this process.
     pub fn unstored(wall: Millis) -> Self {
-        let recorder =
-            Recorder { is_stored: false, uptime: None, recorded: (0, 0), is_outdated: false };
+        let recorder = Recorder {
+            is_stored: false,
+            evidence: Default::default(),
+            recorded: (0, 0),
+            is_outdated: false,
+        };
         let timekeeping = Timekeeping { timeline: Timeline::default(), recorder: Some(recorder) };
         Self { time: wall, timekeeping, outage: None }
     }
@@ -80,6 +90,18 @@ impl Timekeeping {
         }
     }
 
+    /// A machine that has not been heard of is recorded at once, since it can vouch for an outage.
+    pub fn learn(&mut self, now: Millis, evidence: Evidence) {
+        let Some(recorder) = self.recorder.as_mut().filter(|recorder| recorder.is_stored) else {
+            return;
+        };
+        let (known, _) = &recorder.evidence;
+        let is_new = |new: &Uptime| known.uptimes.iter().all(|old| old.boot_id != new.boot_id);
+        recorder.is_outdated |=
+            evidence.uptimes.iter().any(is_new) || evidence.is_agreed != known.is_agreed;
+        recorder.evidence = (evidence, now);
+    }
+
     /// Adds a record to the open batch, if one is due.
     pub(super) fn collect(&mut self, shard: u16, now: Millis, log: &mut Log) {
         let Some(recorder) = &mut self.recorder else { return };
@@ -93,11 +115,14 @@ impl Timekeeping {
         recorder.is_outdated = false;
         let mut writes = vec![Write::Time(now)];
         if recorder.is_stored {
-            let uptime = recorder.uptime.clone().map(|(uptime, then)| Uptime {
-                millis: uptime.millis.saturating_add(now.saturating_sub(then)),
-                ..uptime
-            });
-            let record = ClockRecord { time: now, timeline: self.timeline.clone(), uptime };
+            let (Evidence { is_agreed, uptimes, .. }, known_at) = &recorder.evidence;
+            let age = now.saturating_sub(*known_at);
+            let record = ClockRecord {
+                time: now,
+                timeline: self.timeline.clone(),
+                is_agreed: *is_agreed,
+                uptimes: uptimes.iter().map(|uptime| uptime.later_by(age)).collect(),
+            };
             writes.push(Write::PutState(State::Clock(record.into())));
         }
         // A step that a power cut undid would count as part of the outage.

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use lebre_broker::member::{WallTime, millis, span_in_words, system_time};
-use lebre_store::Millis;
+use lebre_broker::member::{WallTime, millis, span_in_words, system_time, uptime};
 use lebre_store::catalog::Name;
+use lebre_store::{Millis, Uptime};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -111,9 +111,9 @@ fn cluster_time(own: Answer, others: &[Answer], cluster_size: usize) -> WallTime
 
 pub fn listen(context: &Arc<Context>) {
     let own = context.clone();
-    context
-        .mesh
-        .serve(Service::Clock, move |_, _| std::future::ready(net::encode(&Answer::of(&own))));
+    context.mesh.serve(Service::Clock, move |_, _| {
+        std::future::ready(net::encode(&(Answer::of(&own), uptime())))
+    });
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -128,19 +128,23 @@ pub async fn compare(context: &Context) {
     let ask = async |node: Name| {
         let asked = Instant::now();
         let call = context.mesh.call(&node, Service::Clock, Bytes::new());
-        let answer: Answer = net::decode(&timeout(ANSWER_TIMEOUT, call).await.ok()?.ok()?).ok()?;
-        Some((answer, asked, Instant::now()))
+        let reply = timeout(ANSWER_TIMEOUT, call).await.ok()?.ok()?;
+        let (answer, uptime): (Answer, Option<Uptime>) = net::decode(&reply).ok()?;
+        Some((answer, uptime, asked, Instant::now()))
     };
     let peers = context.mesh.peers();
     let cluster_size = peers.len() + 1;
     let answers = join_all(peers.into_keys().map(ask)).await;
 
     let own = Answer::of(context);
-    let aged = answers.into_iter().flatten().map(|(answer, asked, answered)| {
-        answer.aged(millis(answered.elapsed()), millis(asked.elapsed()) + 1, own.system)
-    });
-    let time = cluster_time(own, &aged.collect::<Vec<_>>(), cluster_size);
-    context.member.set_wall_time(time);
+    let (mut aged, mut uptimes) = (Vec::new(), Vec::new());
+    for (answer, uptime, asked, answered) in answers.into_iter().flatten() {
+        let age = millis(answered.elapsed());
+        aged.push(answer.aged(age, millis(asked.elapsed()) + 1, own.system));
+        uptimes.extend(uptime.map(|uptime| uptime.later_by(age)));
+    }
+    let time = cluster_time(own, &aged, cluster_size);
+    context.member.set_wall_time(time, uptimes);
 
     let skew = Skew::of(own.system, time);
     let before = std::mem::replace(&mut *context.skew.lock(), skew);

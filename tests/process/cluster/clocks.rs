@@ -94,6 +94,29 @@ fn nothing_expires_when_all_the_clocks_are_corrected_one_by_one() {
 }
 
 #[test]
+fn nothing_expires_when_nodes_are_restarted_to_correct_their_clocks() {
+    let (mut cluster, clocks) = start_with_clocks([-2 * HOUR; 3]);
+    fill(&mut session(&cluster.nodes[0].amqp));
+    cluster.nodes.iter_mut().for_each(Node::stop);
+    clocks.iter().for_each(|clock| clock.set(0));
+    start_all(&mut cluster, &clocks);
+    assert_each_has(&mut session(&cluster.nodes[0].amqp), 1);
+
+    for (index, clock) in clocks.iter().enumerate() {
+        cluster.nodes[index].stop();
+        clock.set(2 * HOUR);
+        clock.reboot();
+        cluster.nodes[index].process =
+            Some(Lebre::spawn(clock.install(&mut cluster.command(index))));
+        cluster.nodes[index].await_service();
+        status_when(&cluster.nodes[index], "leaders are spread", |status| {
+            status["is_balanced"] == true && status["is_settled"] == true
+        });
+        assert_each_has(&mut session(&cluster.nodes[index].amqp), 1);
+    }
+}
+
+#[test]
 fn an_outage_that_a_majority_of_clocks_bears_out_counts_in_full() {
     let (mut cluster, clocks) = start_with_clocks([-DAY; 3]);
     fill(&mut session(&cluster.nodes[0].amqp));

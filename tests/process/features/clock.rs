@@ -148,6 +148,7 @@ fn an_ordinary_outage_counts_across_a_reboot() {
         machine.clock.set(minutes * 60);
         machine.clock.reboot();
         node = machine.start();
+        node.0.logged("before a reboot. Expiry and delays count that");
     }
     assert_all_are_over(&mut node.1);
 }
