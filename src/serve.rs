@@ -171,6 +171,9 @@ async fn prepare(node: &Arc<Node>, config: &Config, prepared: &SetOnce<()>) -> R
             "there are no users, so nobody can log in; add one with `lebre ctl add_user`"
         );
     }
+    if let Some(guard) = &config.reset_guard {
+        guard.mark_initialised()?;
+    }
     let _ = prepared.set(());
     Ok(())
 }

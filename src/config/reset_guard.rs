@@ -21,17 +21,21 @@ impl ResetGuard {
         Self { was_initialised: marker.exists(), marker }
     }
 
-    /// Fails if the node has been reset. At the first start, it writes the marker.
+    /// To be called once the node has all that its configuration gives it. A first start that fails
+    /// before that has lost nothing.
+    pub fn mark_initialised(&self) -> Result<()> {
+        let created = File::create(&self.marker).and_then(|file| file.sync_all());
+        created.with_context(|| format!("cannot write {}", self.marker.display()))
+    }
+
+    /// Fails if the node has been reset.
     pub fn check(&self, catalog: &Catalog) -> Result<()> {
         let marker = self.marker.display();
-        if !self.was_initialised {
-            let created = File::create(&self.marker).and_then(|file| file.sync_all());
-            return created.with_context(|| format!("cannot write {marker}"));
-        }
         ensure!(
-            catalog.users().next().is_some() && catalog.vhost_count() > 0,
+            !self.was_initialised
+                || (catalog.users().next().is_some() && catalog.vhost_count() > 0),
             "this node has been started before and now has no users or no vhosts, so its data may be lost, \
-             and prevent_startup_if_node_was_reset is set. Restore a backup, or delete {marker} to start as it is"
+             and prevent_startup_if_node_was_reset is set. Restore a backup into an empty folder, or delete {marker} to start as it is"
         );
         Ok(())
     }

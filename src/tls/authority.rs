@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use rustls::pki_types::UnixTime;
+use x509_cert::Version;
+use x509_cert::certificate::{CertificateInner, Raw};
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::ObjectIdentifier;
 use x509_cert::der::oid::db::rfc5280;
 use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints};
 use x509_cert::name::Name;
-use x509_cert::{Certificate, Version};
 
 /// The extensions that may be marked as critical.
 const UNDERSTOOD: [ObjectIdentifier; 10] = [
@@ -67,7 +68,8 @@ pub struct Authority {
 
 impl Authority {
     pub fn parse(der: &[u8], purpose: Purpose) -> x509_cert::der::Result<Self> {
-        let certificate = Certificate::from_der(der)?;
+        // OpenSSL accepts serial numbers that are longer than RFC 5280 allows.
+        let certificate = CertificateInner::<Raw>::from_der(der)?;
         let fields = certificate.tbs_certificate();
         let constraints = fields.get_extension::<BasicConstraints>()?.map(|(_, value)| value);
         let key_usage = fields.get_extension::<KeyUsage>()?.map(|(_, value)| value);

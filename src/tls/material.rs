@@ -154,8 +154,15 @@ fn verifier(
     let Some(clients) = &settings.clients else { return Ok(None) };
     let path = settings.authorities.as_ref().context("no authority vouches for clients")?;
     let mut verifier = Verifier::new(Purpose::Clients, provider.signature_verification_algorithms);
-    for authority in authorities {
-        verifier.add(authority).with_context(|| format!("cannot trust {}", path.display()))?;
+    let total = authorities.len();
+    let mut unreadable = Vec::new();
+    for (number, authority) in (1..).zip(authorities) {
+        unreadable.extend(verifier.add(authority).err().map(|error| (number, error)));
+    }
+    let (path, is_any_readable) = (path.display(), unreadable.len() < total);
+    for (number, error) in unreadable {
+        ensure!(is_any_readable, "cannot trust {path}: {error}");
+        tracing::warn!("certificate {number} in {path} vouches for nobody: {error}");
     }
     if !clients.is_required {
         verifier.allow_unauthenticated();

@@ -53,6 +53,7 @@ type Change = fn(&mut CertificateParams);
 fn roots() -> Vec<Case> {
     let changes: [(_, Change, _); _] = [
         ("sound", |_| {}, true),
+        ("a long serial", |root| root.serial_number = Some(vec![7; 24].into()), true),
         ("expired", expire, false),
         ("future", |root| root.not_before = rcgen::date_time_ymd(3000, 1, 1), false),
         ("no CA", |root| root.is_ca = IsCa::ExplicitNoCa, false),

@@ -169,3 +169,14 @@ fn a_node_that_has_lost_its_data_does_not_start_afresh() {
     fs::remove_file(site.path("lebre-data/node_initialized.marker")).unwrap();
     site.start().logged("there are no users");
 }
+
+#[test]
+fn a_first_start_that_fails_on_its_definitions_has_lost_nothing() {
+    let site = Site::new("prevent_startup_if_node_was_reset = true\nload_definitions = all.json");
+    site.write("all.json", "{");
+    site.refusal();
+    let user = json!({"name": "app", "password": "secret", "tags": []});
+    site.write("all.json", json!({"vhosts": [{"name": "/"}], "users": [user]}).to_string());
+    site.start().kill();
+    assert!(site.path("lebre-data/node_initialized.marker").exists());
+}
