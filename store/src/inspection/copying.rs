@@ -116,11 +116,16 @@ pub fn copy(
     let kept = census.states.iter().filter(|(queue, state)| {
         !(adopted.contains(queue) || may_be_behind && matches!(state, State::Source { .. }))
     });
+    // Delayed messages are counted anew at the next start, since some may have been lost.
+    let kept = kept.map(|(queue, state)| match *state {
+        State::CountedSchedule { next_serial, .. } => (*queue, State::Schedule { next_serial }),
+        _ => (*queue, state.clone()),
+    });
     let schedules = census
         .delayed
         .iter()
         .map(|(queue, &(_, next_serial))| (*queue, State::Schedule { next_serial }));
-    for (queue, state) in kept.cloned().chain(lanes).chain(schedules) {
+    for (queue, state) in kept.chain(lanes).chain(schedules) {
         target.add(queue, &Write::PutState(state))?;
     }
     target.0.write_unlogged()?;

@@ -18,6 +18,7 @@ use self::census::{Census, Progress};
 pub use self::standalone::{Holdings, ShardHolding};
 use self::walk::Source;
 use crate::backup;
+use crate::batch::State;
 use crate::catalog::{QueueKind, Record};
 use crate::database::{self, Database};
 use crate::error::Error;
@@ -191,6 +192,14 @@ fn examine(
             && body_bytes == claimed.body_bytes;
         if compares_counts && count < claimed.count && !has_old_gaps {
             *missing.entry(key).or_default() += claimed.count - count;
+        }
+    }
+    for (key, state) in census.states.iter().filter(|_| compares_counts) {
+        let found = census.delayed.get(key).map_or(0, |(count, _)| *count);
+        if let State::CountedSchedule { count, .. } = *state
+            && found < count
+        {
+            *missing.entry(key).or_default() += count - found;
         }
     }
     let losses = missing.into_iter().filter_map(|(key, count)| {
