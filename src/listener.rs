@@ -3,12 +3,11 @@
 use std::fmt::{self, Display};
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use lebre_broker::descriptors;
 use lebre_broker::status::Peer;
-use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -109,11 +108,9 @@ impl Listener {
 /// Runs until it is dropped.
 pub async fn accept(listener: TcpListener, tls: Option<tls::Acceptor>, handler: impl Handler) {
     let mut is_failing = false;
-    let descriptors = descriptors_for_clients();
     loop {
         match listener.accept().await {
-            // The lowest free number is given out, so a high one means that few are left.
-            Ok((socket, _)) if u64::from(socket.as_raw_fd().unsigned_abs()) >= descriptors => {
+            Ok((socket, _)) if descriptors::is_in_reserve(&socket) => {
                 if !std::mem::replace(&mut is_failing, true) {
                     tracing::warn!("refusing connections: the limit of open files is near");
                 }
@@ -130,12 +127,6 @@ pub async fn accept(listener: TcpListener, tls: Option<tls::Acceptor>, handler: 
             }
         }
     }
-}
-
-/// The rest are kept for the store, which stops the broker if it cannot open a file.
-fn descriptors_for_clients() -> u64 {
-    let all = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    all - (all / 4).min(4096)
 }
 
 fn admit(socket: TcpStream, remote: SocketAddr, tls: Option<tls::Acceptor>, handler: impl Handler) {

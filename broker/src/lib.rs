@@ -45,7 +45,9 @@ pub use epoch::Epoch;
 pub use fault::{Fault, Resource};
 pub use lebre_store::{Chunk, Error as StoreError, Message, Millis, QueueKey};
 pub use limits::Limits;
-pub use node::{Acceptor, Broker, Embedded, Node, OpenError, Survey, member, operator};
+pub use node::{
+    Acceptor, Broker, Embedded, Node, OpenError, Survey, descriptors, member, operator,
+};
 pub use options::{Caps, Login, Mechanism, Options, Seed, Tuning};
 pub use routing::{Explanation, Hop, Via};
 

@@ -159,7 +159,10 @@ pub fn durable_families(db: &DB) -> Result<Vec<&ColumnFamily>, Error> {
 
 /// In the order of [`Database::durable`].
 pub fn durable_options(cache: &Cache) -> [Options; 3] {
-    let records = family_options(&table_options(cache), 4 * MIB);
+    let mut records = family_options(&table_options(cache), 4 * MIB);
+    // On a member each flush of chunks adds a tiny file here, which is no reason to slow writes.
+    records.set_level_zero_slowdown_writes_trigger(64);
+    records.set_level_zero_stop_writes_trigger(96);
     [records, chunk_options(cache, 16 * MIB), index_options(cache)]
 }
 
@@ -174,6 +177,8 @@ fn database_options(create: bool) -> Options {
     // Bounds the log that start-up replays.
     options.set_max_total_wal_size(96 * MIB as u64);
     options.set_max_open_files(256);
+    // With one thread for compactions, the other families would wait behind that of the chunks.
+    options.set_max_background_jobs(4);
     options.set_skip_stats_update_on_db_open(true);
     options.set_allow_concurrent_memtable_write(false);
     options.set_avoid_unnecessary_blocking_io(true);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use lapin::BasicProperties;
-use lebre_conformance::raw::method::{confirm_select, get, publish};
+use lebre_conformance::raw::method::{confirm_select, consume, get, publish};
 use lebre_conformance::raw::{Raw, wire};
 use lebre_conformance::{Lebre, queue, wait_until};
 use tempfile::TempDir;
@@ -111,13 +111,43 @@ fn data_goes_to_lebre_data_by_default() {
     assert!(connect(&lebre).finds(queue("kept").passive()));
 }
 
+fn start_with_few_files(folder: &Path, configuration: &str) -> Lebre {
+    std::fs::write(folder.join("rabbitmq.conf"), configuration).unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh", BINARY]);
+    command.args(Lebre::command(BINARY).get_args()).args(["--config", "rabbitmq.conf"]);
+    Lebre::spawn(command.current_dir(folder))
+}
+
+#[test]
+fn clients_that_stop_reading_cannot_take_the_files_that_the_store_needs() {
+    let folder = TempDir::new().unwrap();
+    let configuration =
+        "vm_memory_high_watermark.absolute = 300MB\ntcp_listen_options.sndbuf = 4096";
+    let lebre = start_with_few_files(folder.path(), configuration);
+    let mut raw = connect(&lebre);
+    raw.call(queue("q").durable());
+    raw.call(confirm_select());
+    let stall = |_| {
+        let mut consumer = connect(&lebre);
+        consumer.call(consume("q", "tag"));
+        consumer
+    };
+    let _stalled: Vec<_> = (0..56).map(stall).collect();
+    let persistent = wire::properties(&BasicProperties::default().with_delivery_mode(2));
+    for _ in 0..120 {
+        raw.call(publish("", "q").content(&persistent, vec![0; 1 << 20])).ack();
+    }
+    lebre.logged("its output cannot wait on disk");
+    for _ in 0..24 {
+        raw.call(publish("", "q").content(&persistent, vec![0; 1 << 20])).ack();
+    }
+}
+
 #[test]
 fn clients_cannot_take_the_files_that_the_store_needs() {
     let folder = TempDir::new().unwrap();
-    let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh", BINARY]);
-    command.args(Lebre::command(BINARY).get_args()).current_dir(folder.path());
-    let lebre = Lebre::spawn(&mut command);
+    let lebre = start_with_few_files(folder.path(), "");
     let mut raw = connect(&lebre);
     raw.call(queue("q").durable());
     raw.call(confirm_select());

@@ -13,15 +13,11 @@ impl Connection {
         self.shared.links.credit_used() < self.credit_bytes
     }
 
-    pub fn has_full_credit(&self) -> bool {
-        self.credit_bytes == self.shared.limits.publish_credit_bytes
-    }
-
     /// The credit that takes nothing from the budget, so that a modest publisher never waits for
     /// others. It exceeds what shards may leave unreported, or it might never come back.
     fn free_credit(&self) -> usize {
         let Shared { limits, links, .. } = &self.shared;
-        let free = limits.unreported_credit_bytes() * (links.shard_count() + 2) + 1;
+        let free = limits.unreported_credit_bytes() * links.shard_count() + 1;
         free.min(limits.publish_credit_bytes)
     }
 

@@ -51,6 +51,27 @@ impl Link {
         self.sent + self.staged.len() as u64 + 1
     }
 
+    /// Takes out the acks and window updates that wait behind nothing but publishes.
+    fn take_overtaking(&mut self) -> Vec<Request> {
+        let may_overtake = |request: &Request| {
+            matches!(request, Request::Window(_) | Request::Queue(_, QueueRequest::Settle(_)))
+        };
+        let is_barrier = |request: &Request| {
+            !may_overtake(request) && !matches!(request, Request::Queue(_, QueueRequest::Append(_)))
+        };
+        let mut taken = Vec::new();
+        let staged = self.staged.iter_mut().map(|staged| &mut staged.requests);
+        for requests in staged.chain([&mut self.draft]) {
+            let barrier = requests.iter().position(is_barrier);
+            let end = barrier.unwrap_or(requests.len());
+            taken.extend(requests.extract_if(..end, |request| may_overtake(request)));
+            if barrier.is_some() {
+                break;
+            }
+        }
+        taken
+    }
+
     /// Cuts the draft wherever its copies would pass `limit_bytes`.
     fn stage(&mut self, limit_bytes: usize, catalog: &Catalog) {
         let is_barrier = self.barrier == self.draft_seq();
@@ -328,6 +349,22 @@ impl Links {
         self.seal_chunks();
         for (_, link) in self.by_shard.iter_mut().filter(|(_, link)| !link.fanned_out.is_empty()) {
             link.stage(limit_bytes, catalog);
+        }
+    }
+
+    /// Puts acks ahead of the staged publishes, for when those wait for the disk alarm: it may take
+    /// these very acks to end it. The later hand-offs are renumbered, in `tickets` too.
+    pub fn let_acks_overtake(&mut self, tickets: &mut [&mut Ticket]) {
+        for (shard, link) in self.by_shard.iter_mut().filter(|(_, link)| !link.staged.is_empty()) {
+            let requests = link.take_overtaking();
+            if requests.is_empty() {
+                continue;
+            }
+            link.staged.push_front(Staged { requests, copy_bytes: 0 });
+            link.barrier += u64::from(link.barrier > link.sent);
+            for (_, seq) in tickets.iter_mut().filter(|ticket| ticket.0 == shard) {
+                *seq += u64::from(*seq > link.sent);
+            }
         }
     }
 

@@ -297,6 +297,9 @@ impl Connection {
         links.stage_fan_out(limits, catalog);
         if self.alarms.disk && is_deserted {
             links.drop_staged_publishes();
+        } else if self.alarms.disk {
+            let tickets = self.rounds.iter_mut().flat_map(|round| &mut round.tickets);
+            links.let_acks_overtake(&mut tickets.collect::<Vec<_>>());
         }
         // The rest of a fan-out waits for the disk alarm, as the next publish would.
         let copy_limit = (!self.alarms.disk).then(|| fan_out::limit_bytes(limits));

@@ -13,8 +13,8 @@ use crate::budget::Budget;
 use crate::catalog::Catalog;
 use crate::options::Options;
 
-/// More copies at once would only make the journal's entries larger.
-const MAX_COPY_BYTES: usize = 32 * 1024 * 1024;
+/// The copies of every node can be bound for one shard, whose other queues wait behind them.
+const MAX_COPY_BYTES: usize = 4 * 1024 * 1024;
 /// More publishes at once would only make each wait longer for the disk.
 const MAX_PUBLISH_BYTES: usize = 64 * 1024 * 1024;
 
@@ -30,6 +30,8 @@ pub struct Venue {
     pub copy_budget: Arc<Budget>,
     /// For publishes, until they are stored.
     pub publish_budget: Arc<Budget>,
+    /// For the buffers of connections that send much.
+    pub input_budget: Arc<Budget>,
     taken: Mutex<HashMap<Pool, u64>>,
 }
 
@@ -65,6 +67,7 @@ impl Venue {
             delivery_budget: Budget::new(usize::MAX),
             copy_budget: Budget::new(MAX_COPY_BYTES),
             publish_budget: Budget::new(MAX_PUBLISH_BYTES),
+            input_budget: Budget::new(usize::MAX),
             taken: Mutex::default(),
         })
     }
@@ -76,6 +79,7 @@ impl Venue {
         self.delivery_budget.resize(memory_bytes / 8);
         self.copy_budget.resize((memory_bytes / 16).min(MAX_COPY_BYTES));
         self.publish_budget.resize((memory_bytes / 16).min(MAX_PUBLISH_BYTES));
+        self.input_budget.resize(memory_bytes / 32);
     }
 
     pub fn cluster_name(&self, catalog: &Catalog) -> String {

@@ -93,7 +93,9 @@ impl Connection {
             watch.output_end = self.shared.output.end();
             watch.since = now;
         }
-        let is_tight = self.shared.venue.delivery_budget.is_tight() || self.alarms.memory;
+        let is_tight = self.shared.venue.delivery_budget.is_tight()
+            || self.alarms.memory
+            || self.has_excess_replies;
         if is_slow && is_tight {
             self.windows.release_all();
         }

@@ -92,6 +92,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             prepare(Connection::new(session, peer, node.venue.clone(), Instant::now()));
         Some(Box::new(Self {
             connected_at: node.wall_time(),
+            input: InputBuffer::new(&node.venue.input_budget),
             node,
             session,
             socket,
@@ -99,7 +100,6 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             tethers: Tethers::default(),
             mailbox,
             events: Vec::new(),
-            input: InputBuffer::default(),
             spill: None,
             can_read: true,
             can_write: true,
@@ -211,7 +211,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     /// Moves output to disk if the connection asks for that, and reads back what goes out next.
     async fn tend_spill(&mut self) {
         if let Err(error) = self.try_tend_spill().await {
-            self.connection.drop_reader(&format!("it reads slowly, and the disk failed: {error}"));
+            self.connection.drop_reader(&format!(
+                "it reads slowly, and its output cannot wait on disk: {error}"
+            ));
         }
         self.spill.take_if(|_| !self.connection.output().is_on_disk());
     }
@@ -250,11 +252,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         self.is_flushed = self.is_flushed || Pin::new(&mut self.socket).poll_flush(cx).is_ready();
         if self.can_read
             && (self.connection.wants_input() || self.input.unread().len() < PAUSED_INPUT_BYTES)
-            && let Poll::Ready(read) = self.input.poll_read(
-                self.connection.has_full_credit(),
-                Pin::new(&mut self.socket),
-                cx,
-            )
+            && let Poll::Ready(read) = self.input.poll_read(Pin::new(&mut self.socket), cx)
         {
             bytes_read = read.unwrap_or(0);
             self.bytes[0] += bytes_read as u64;

@@ -2,22 +2,30 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::AsyncRead;
 
+use crate::budget::{Budget, Share};
+
 const MIN_READ_BYTES: usize = 512;
-const MODEST_READ_BYTES: usize = 32 * 1024;
+/// Reads up to this size take nothing from the node's budget.
+const FREE_READ_BYTES: usize = 32 * 1024;
 const MAX_READ_BYTES: usize = 256 * 1024;
 
-#[derive(Default)]
 pub struct InputBuffer {
     bytes: Vec<u8>,
     consumed: usize,
     read_bytes: usize,
+    share: Share,
 }
 
 impl InputBuffer {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        Self { bytes: Vec::new(), consumed: 0, read_bytes: 0, share: Share::empty(budget) }
+    }
+
     pub fn unread(&self) -> &[u8] {
         &self.bytes[self.consumed..]
     }
@@ -26,10 +34,8 @@ impl InputBuffer {
         self.consumed += count;
     }
 
-    /// Reads grow while they fill the buffer, but only to a modest size unless `may_grow`.
     pub fn poll_read(
         &mut self,
-        may_grow: bool,
         socket: Pin<&mut impl AsyncRead>,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<usize>> {
@@ -40,8 +46,10 @@ impl InputBuffer {
         }
         let count = ready!(tokio_util::io::poll_read_buf(socket, cx, &mut self.bytes))?;
         if self.bytes.len() == self.bytes.capacity() {
-            let most = if may_grow { MAX_READ_BYTES } else { MODEST_READ_BYTES };
-            self.read_bytes = (wanted * 4).min(most);
+            let larger = (wanted * 4).min(MAX_READ_BYTES);
+            if larger <= FREE_READ_BYTES || self.share.request(larger, 0) {
+                self.read_bytes = larger;
+            }
         }
         Poll::Ready(Ok(count))
     }
@@ -50,5 +58,6 @@ impl InputBuffer {
         self.bytes.drain(..std::mem::take(&mut self.consumed));
         self.bytes.shrink_to(MIN_READ_BYTES);
         self.read_bytes = 0;
+        self.share.cover(if self.bytes.len() > FREE_READ_BYTES { self.bytes.len() } else { 0 });
     }
 }

@@ -4,6 +4,7 @@ mod broker;
 mod clock;
 mod committer;
 mod connection_task;
+pub mod descriptors;
 mod embedded;
 mod everywhere;
 mod input_buffer;

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::task::spawn_blocking;
 
+use super::descriptors;
+
 /// What is read back at a time, and so what a slow client keeps in memory.
 const PIECE_BYTES: u64 = 32 * 1024;
 
@@ -21,6 +23,14 @@ pub struct Spill {
     pub piece: Bytes,
 }
 
+fn create(folder: &Path) -> io::Result<File> {
+    let file = tempfile::tempfile_in(folder)?;
+    if descriptors::is_in_reserve(&file) {
+        return Err(io::Error::other("the limit of open files is near"));
+    }
+    Ok(file)
+}
+
 impl Spill {
     pub async fn append(
         &mut self,
@@ -29,7 +39,7 @@ impl Spill {
     ) -> io::Result<()> {
         let (file, folder) = (self.file.clone(), folder.to_owned());
         let write = move || {
-            let file = file.map_or_else(|| tempfile::tempfile_in(folder).map(Arc::new), Ok)?;
+            let file = file.map_or_else(|| create(&folder).map(Arc::new), Ok)?;
             let bytes = io::copy(&mut output.reader(), &mut &*file)?;
             io::Result::Ok((file, bytes))
         };

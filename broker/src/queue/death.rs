@@ -87,6 +87,11 @@ pub fn has_died_in(message: &Message<'_>, properties: &Properties<'_>, queue: &s
     history(properties, &Notes::parse(message.notes)).any(|entry| says(entry, "queue", queue))
 }
 
+/// Whether an operator has moved the message since it first died.
+pub fn was_moved(message: &Message<'_>) -> bool {
+    Notes::parse(message.notes).has_earlier_deaths
+}
+
 /// The queue in which the message last died, and the address that it had there.
 pub fn last_place<'a>(message: &Message<'a>) -> Option<(&'a str, Vec<u8>)> {
     let properties = message::properties(message);

@@ -110,10 +110,14 @@ impl Queue {
             let properties = message::properties(&message);
             let durable =
                 entry.keeps(arrival.is_durable || properties.is_persistent(), turn.catalog);
-            // One that is moved, or returns through a retry queue, is no duplicate of itself.
+            // One that returns through a retry queue is no duplicate of itself. Nor is one that is
+            // moved, wherever dead-lettering then takes it.
             let is_moved = arrival.origin == Origin::Move;
-            let is_back =
-                || is_moved || death::has_died_in(&message, &properties, &entry.record.name);
+            let is_back = || {
+                is_moved
+                    || death::has_died_in(&message, &properties, &entry.record.name)
+                    || death::was_moved(&message)
+            };
             let dedup = settings.dedup.filter(|dedup| dedup.ttl.is_none() || !is_back());
             let id = dedup.and_then(|_| dedup::id_of(&properties));
             if id.is_some_and(|id| self.dedup.is_known(&id, arrival.known_ids, turn.now)) {

@@ -24,6 +24,7 @@ use rangemap::RangeMap;
 
 use self::claims::Claim;
 use self::consumers::Consumers;
+pub(crate) use self::death::was_moved;
 use self::departure::Fate;
 pub(crate) use self::dormant::Dormant;
 use self::lanes::Lanes;

@@ -38,6 +38,8 @@ const FREE_BYTES: usize = INSISTENT_BATCH_BYTES;
 const RETRY_MS: Millis = 1000;
 /// A large wave gets longer, or a slow disk would be sent it again while it still writes it.
 const RETRY_BYTES_PER_MS: Millis = 2048;
+/// The longest that a large batch waits before it tries a silent target again.
+const MAX_BACKOFF_MS: Millis = 16_000;
 
 #[derive(Debug)]
 pub struct Outbox {
@@ -56,6 +58,8 @@ pub struct Outbox {
     reservation: Reservation,
     /// A target has let a wave go unanswered until it was due to be sent again.
     is_target_silent: bool,
+    /// How often that has happened since a batch was last taken.
+    silences: u32,
     /// The held messages that have nowhere to go. They count as dropped when they are settled.
     undeliverable: Vec<(Seq, DropReason)>,
     dropped: Drops,
@@ -115,6 +119,7 @@ impl Outbox {
             share: None,
             reservation: Reservation::default(),
             is_target_silent: false,
+            silences: 0,
             undeliverable: Vec::new(),
             dropped: Drops::default(),
             claimed: 0,
@@ -152,7 +157,10 @@ impl Outbox {
         self.unanswered.remove(&target);
         if transfer.seqs.last() < Some(&next) {
             self.transfers.remove(&target);
-            self.retry_at.take_if(|_| self.transfers.is_empty());
+            if self.transfers.is_empty() {
+                self.retry_at = None;
+                self.silences = 0;
+            }
         }
     }
 
@@ -181,6 +189,19 @@ impl Outbox {
             self.recall();
         }
         self.is_target_silent = !self.transfers.is_empty() && !self.unanswered.is_empty();
+        self.silences = self.silences.saturating_add(self.is_target_silent.into());
+        // One resend gets over a failover. A target that stays silent has no majority, and must not
+        // keep the node's budget from the queues whose targets work.
+        if self.is_target_silent
+            && self.silences > 1
+            && self.share.is_some()
+            && patience != Patience::None
+        {
+            self.recall();
+            let backoff = RETRY_MS.saturating_mul(2_u64.saturating_pow(self.silences - 1));
+            self.retry_at = Some(turn.now + backoff.min(MAX_BACKOFF_MS));
+            return;
+        }
         while self.transfers.is_empty() {
             self.settle_held();
             self.next_wave = None;

@@ -19,6 +19,7 @@ use crate::drops::{Discards, DropReason};
 use crate::handoff::{Answer, ConsumerOptions, StreamStart, chunk_cost};
 use crate::machine::{Arrival, ConsumerKey, Position, Turn};
 use crate::message;
+use crate::queue::was_moved;
 use crate::status::Counters;
 
 /// Cursors are kept in memory, and clients choose their names.
@@ -110,7 +111,9 @@ impl Stream {
     ) -> Option<Chunk> {
         let mut builder = ChunkBuilder::with_capacity(arrival.chunk.size());
         for message in arrival.chunk.messages() {
-            if let Some(id) = dedup::id_of(&message::properties(&message)) {
+            if let Some(id) = dedup::id_of(&message::properties(&message))
+                && !was_moved(&message)
+            {
                 if self.dedup.is_known(&id, arrival.known_ids, turn.now) {
                     self.discards.dropped[DropReason::Duplicate] += 1;
                     continue;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use lebre_broker::Limits;
+use lebre_broker::status::Alarms;
 use lebre_codec::TableBuilder;
 
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Message, Sim};
+use crate::sim::{Event, Message, Sim};
 
 const QUEUES: usize = 20;
 const BODY_BYTES: usize = 70_000;
@@ -80,5 +81,71 @@ fn a_letter_whose_target_is_full_leaves_the_budget_to_others() {
         sim.call_ok(client, 1, requests::consume("full", "c", true));
         sim.wait(A_WHILE);
         assert!(sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).eq([0, 1]));
+    });
+}
+
+#[test]
+fn a_letter_whose_target_is_silent_leaves_the_budget_to_others() {
+    for_each_seed(3, |seed| {
+        let mut sim = Sim::new(seed, Limits::default());
+        sim.venue.copy_budget.resize(1);
+        let client = sim.connect();
+        sim.declare(client, "dead", Kind::Durable, 0);
+        sim.parcels_are_stalled = true;
+        for name in ["first", "second"] {
+            let arguments = dead_letters_to("dead").integer("x-message-ttl", 0);
+            sim.declare_with(client, name, Kind::Durable, 1, arguments);
+            publish(&mut sim, client, Some(name), 7);
+            sim.wait(A_WHILE);
+        }
+        let is_budget_free = (0..100).any(|_| {
+            sim.wait(Duration::from_millis(200));
+            !sim.venue.copy_budget.is_tight()
+        });
+        assert!(is_budget_free);
+        sim.parcels_are_stalled = false;
+        sim.wait(2 * A_WHILE);
+        assert_eq!(ids(&mut sim, "dead"), [7, 7]);
+    });
+}
+
+#[test]
+fn acks_pass_a_fan_out_that_waits_for_the_disk_alarm() {
+    for_each_seed(5, |seed| {
+        let limits = Limits { publish_credit_bytes: BODY_BYTES / 2, ..Limits::default() };
+        let mut sim = Sim::new(seed, limits);
+        let client = sim.connect();
+        let names = ["q0", "q1", "q2"];
+        for (shard, name) in (0..).zip(names) {
+            sim.declare(client, name, Kind::Durable, shard);
+            sim.call_ok(client, 1, requests::bind_to_fanout(name));
+        }
+        publish(&mut sim, client, None, 1);
+        for name in names {
+            sim.call(client, 1, requests::get(name, false));
+        }
+        sim.call_ok(client, 2, requests::OPEN);
+        sim.call_ok(client, 2, requests::CONFIRM_SELECT);
+        sim.journal.is_stalled = true;
+        sim.peers[client].publish(2, None, Message { id: 2, size: BODY_BYTES, persistent: true });
+        sim.settle();
+        sim.peers[client].connection.set_alarms(Alarms { disk: true, memory: false });
+        sim.journal.is_stalled = false;
+        sim.peers[client].send(1, requests::ack(3, true));
+        sim.wait(A_WHILE);
+        assert_eq!(sim.journal.image().chunk_count(), 1, "one copy was under way");
+        let is_confirmed = |sim: &mut Sim| {
+            let events = sim.peers[client].take_events();
+            events.iter().any(|(_, event)| matches!(event, Event::Confirmed { .. }))
+        };
+        assert!(!is_confirmed(&mut sim));
+
+        sim.peers[client].connection.set_alarms(Alarms::default());
+        sim.peers[client].send(1, requests::qos(1, false));
+        sim.wait(A_WHILE);
+        assert!(is_confirmed(&mut sim));
+        for name in names {
+            assert_eq!(ids(&mut sim, name), [2]);
+        }
     });
 }

@@ -1,6 +1,8 @@
 //! Memory and disk alarms, raised by the real gauges.
 
-use lebre_conformance::raw::method::{Id, confirm_select, get_no_ack, publish, purge};
+use lebre_conformance::raw::method::{
+    Id, confirm_select, get_no_ack, publish, publish_mandatory, purge,
+};
 use lebre_conformance::raw::{Raw, wire};
 use lebre_conformance::{Http, Lebre, queue, wait_until};
 
@@ -99,4 +101,13 @@ fn the_memory_alarm_clears_when_queues_are_emptied() {
         consumer.call(purge(name));
     }
     assert_released(&mut publisher, &mut consumer);
+}
+
+#[test]
+fn a_client_on_a_small_node_may_write_a_batch_before_it_reads_the_returns() {
+    let site = Site::new("vm_memory_high_watermark.absolute = 300MB");
+    let lebre = site.start();
+    let mut raw = connect(&lebre);
+    raw.write(&publish_mandatory("", "nowhere").body(vec![7; 10_000]).encode().repeat(1500));
+    (0..1500).for_each(|_| assert_eq!(raw.receive().content.body.len(), 10_000));
 }

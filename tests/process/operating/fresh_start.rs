@@ -96,3 +96,17 @@ fn a_history_that_a_publisher_wrote_directs_no_replay() {
         assert_eq!(node.relocate("q/replay", json!({ "first": first })), (0, 1));
     }
 }
+
+#[test]
+fn a_replayed_message_is_no_duplicate_of_itself_when_it_dies_again() {
+    let mut node = Node::start();
+    let parking = queue("park").flag("x-message-deduplication").number("x-cache-ttl", 3_600_000);
+    node.session.call(parking);
+    node.session.call(queue("work").dead_letters_to("park"));
+    node.session.publish(to("work", "m").header("x-deduplication-header", string("id")));
+    for _ in 0..2 {
+        node.session.discard_next("work");
+        node.session.expect_ready("park", 1);
+        assert_eq!(node.relocate("park/replay", json!({})), (1, 0));
+    }
+}
