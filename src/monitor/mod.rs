@@ -19,6 +19,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const ALARM_PAUSE: Duration = Duration::from_millis(200);
 /// Counting open files takes time for each, and a container is seldom resized.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+/// Freed pages lie scattered among those in use, and the allocators keep more of them by the hour.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Threshold {
@@ -111,6 +113,7 @@ struct Gauges {
     thresholds: Thresholds,
     system: System,
     next_survey: Instant,
+    next_release: Instant,
     total_memory: u64,
     open_files: u64,
     /// The last readings stand while a gauge fails, as it does when no file can be opened.
@@ -126,6 +129,7 @@ impl Gauges {
             thresholds,
             system: System::new(),
             next_survey: Instant::now(),
+            next_release: Instant::now() + RELEASE_INTERVAL,
             total_memory: 0,
             open_files: 0,
             memory_used: 0,
@@ -142,7 +146,8 @@ impl Gauges {
         let total = self.total_memory();
         // A watermark above the container's limit would never be reached.
         let memory_limit = self.thresholds.memory_used.bytes(total, self.disk_size).min(total);
-        if self.memory_used > memory_limit {
+        if self.memory_used > memory_limit || self.next_release <= Instant::now() {
+            self.next_release = Instant::now() + RELEASE_INTERVAL;
             heaps::release();
             self.measure_memory();
         }
