@@ -1,5 +1,6 @@
 //! A running node: the tasks that drive the state machines, and what they share.
 
+mod admission;
 mod broker;
 mod clock;
 mod committer;

@@ -9,6 +9,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
+use super::admission::Admission;
 use super::clock::{Clock, millis};
 use super::local::Mailbox;
 use super::right_of_way::RightOfWay;
@@ -19,9 +20,6 @@ use crate::seams::{Journal, Reply, ShardEvent};
 use crate::shard::{Effects, Moment, Resumption, Shard};
 
 const MAX_EVENTS_PER_TURN: usize = 256;
-/// A turn takes no further event once it has this much of messages. Its batch is copied several
-/// times on the way to the disk, and in a cluster every replica must be able to hold it.
-const MAX_BYTES_PER_TURN: usize = 4 * 1024 * 1024;
 /// An idle shard takes a turn this often, to see whether the wall clock has been set.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -39,15 +37,6 @@ pub struct ShardTask {
 
 fn lock(right_of_way: &Mutex<RightOfWay>) -> MutexGuard<'_, RightOfWay> {
     right_of_way.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn events_for_one_turn(events: &[ShardEvent]) -> usize {
-    let mut bytes = 0;
-    let fills_the_turn = |event: &ShardEvent| {
-        bytes += event.message_bytes();
-        bytes >= MAX_BYTES_PER_TURN
-    };
-    events.iter().position(fills_the_turn).map_or(events.len(), |last| last + 1)
 }
 
 impl ShardTask {
@@ -73,22 +62,24 @@ impl ShardTask {
 
     async fn serve(&mut self) {
         let (mut events, mut effects) = (Vec::new(), Effects::default());
+        let mut admission = Admission::default();
         let mut clock_checks = tokio::time::interval(CLOCK_CHECK_INTERVAL);
         clock_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let count = events_for_one_turn(&events);
-            let needed = events[..count].iter().map(ShardEvent::catalog_index).max();
+            admission.begin_turn(&mut events);
+            let needed = events.iter().map(ShardEvent::catalog_index).max();
             self.node.catalog.reach(needed.unwrap_or(0)).await;
             let is_last = self.home.is_some_and(|home| {
-                events[..count]
+                events
                     .iter()
                     .any(|event| matches!(event, ShardEvent::EpochEnded(it) if *it == home))
             });
-            self.turn(events.drain(..count), &mut effects);
+            let has_batch = self.turn(events.drain(..), &mut effects);
+            admission.end_turn(has_batch);
             if is_last {
                 return;
             }
-            if !events.is_empty() {
+            if admission.can_release() {
                 continue;
             }
             let deadline = self.shard.deadline().and_then(|time| self.clock.instant(time));
@@ -105,7 +96,8 @@ impl ShardTask {
         }
     }
 
-    fn turn(&mut self, events: impl Iterator<Item = ShardEvent>, effects: &mut Effects) {
+    /// Returns whether it gave the journal a batch.
+    fn turn(&mut self, events: impl Iterator<Item = ShardEvent>, effects: &mut Effects) -> bool {
         let node = &self.node;
         let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
         let moment = Moment { catalog: &catalog, now: self.clock.now() };
@@ -128,6 +120,7 @@ impl ShardTask {
             .fetch_add(self.shard.memory().wrapping_sub(memory_before), Ordering::Relaxed);
 
         let is_urgent = std::mem::take(&mut effects.is_batch_urgent);
+        let has_batch = effects.batch.is_some();
         if let Some(batch) = effects.batch.take() {
             let timed = is_urgent.then(|| (node.right_of_way.clone(), Instant::now()));
             let committed = move |()| {
@@ -153,6 +146,7 @@ impl ShardTask {
         for (session, report) in effects.reports.drain(..) {
             node.reach.report(session, report);
         }
+        has_batch
     }
 
     fn reply_with<T: 'static>(

@@ -1,0 +1,173 @@
+//! Which of a shard's waiting events its next turn takes.
+//!
+//! The journal completes batches in order, so every client of a shard waits for the messages that
+//! were taken before its own request. Large hand-offs therefore stay here while the journal has
+//! enough to do, and the small requests of other connections pass them.
+
+use std::collections::VecDeque;
+
+use foldhash::HashSet;
+
+use crate::handoff::SessionId;
+use crate::seams::ShardEvent;
+
+/// An event with no more than this of messages waits only for its own connection's earlier ones.
+const SMALL_BYTES: usize = 16 * 1024;
+/// A turn takes no further large event once this much is on its way to the disk. That also bounds a
+/// batch, which is copied several times, and which every replica must be able to hold.
+const MAX_UNSTORED_BYTES: usize = 4 * 1024 * 1024;
+
+#[derive(Default)]
+pub struct Admission {
+    waiting: Vec<ShardEvent>,
+    order: Order,
+    /// For each batch that the journal has not completed, what its large events brought.
+    batches: VecDeque<usize>,
+}
+
+/// Decides on events one after the other, oldest first.
+#[derive(Default)]
+struct Order {
+    is_any_waiting: bool,
+    waiting_sessions: HashSet<SessionId>,
+    /// What the large events of the current turn have brought.
+    turn_bytes: usize,
+    /// The same for the turns whose batches are not complete.
+    earlier_bytes: usize,
+}
+
+impl Order {
+    fn has_room(&self) -> bool {
+        self.earlier_bytes + self.turn_bytes < MAX_UNSTORED_BYTES
+    }
+
+    fn must_wait(&mut self, event: &ShardEvent, free_bytes: usize) -> bool {
+        let (session, concerns_all) = match event {
+            ShardEvent::Handoff(handoff) => (Some(handoff.session), false),
+            ShardEvent::Attached(attachment) => (Some(attachment.session), false),
+            ShardEvent::Detached(session) => (Some(*session), false),
+            ShardEvent::AllAttached(..)
+            | ShardEvent::Unreachable(_)
+            | ShardEvent::EpochEnded(_) => (None, true),
+            ShardEvent::Parcel(_)
+            | ShardEvent::Committed
+            | ShardEvent::Loaded(..)
+            | ShardEvent::QueueChanged(_)
+            | ShardEvent::QueueRemoved(_) => (None, false),
+        };
+        let bytes = event.message_bytes();
+        let is_large = bytes > free_bytes;
+        let follows_one = self.is_any_waiting
+            && (concerns_all || session.is_some_and(|id| self.waiting_sessions.contains(&id)));
+        let must_wait = follows_one || (is_large && !self.has_room());
+        if must_wait {
+            self.is_any_waiting = true;
+            self.waiting_sessions.extend(session);
+        } else if is_large {
+            self.turn_bytes += bytes;
+        }
+        must_wait
+    }
+}
+
+impl Admission {
+    /// Replaces the events that have just arrived with those that the turn takes.
+    pub fn begin_turn(&mut self, events: &mut Vec<ShardEvent>) {
+        for _ in events.iter().filter(|event| matches!(event, ShardEvent::Committed)) {
+            self.order.earlier_bytes -= self.batches.pop_front().unwrap_or(0);
+        }
+        let mut released = Vec::new();
+        if self.can_release() {
+            self.order.is_any_waiting = false;
+            self.order.waiting_sessions.clear();
+            // Thousands of small events can have gathered behind large ones, so none of them is free.
+            released.extend(self.waiting.extract_if(.., |event| !self.order.must_wait(event, 0)));
+        }
+        self.waiting
+            .extend(events.extract_if(.., |event| self.order.must_wait(event, SMALL_BYTES)));
+        events.splice(..0, released);
+    }
+
+    pub fn end_turn(&mut self, has_batch: bool) {
+        let bytes = std::mem::take(&mut self.order.turn_bytes);
+        if has_batch {
+            self.batches.push_back(bytes);
+            self.order.earlier_bytes += bytes;
+        }
+    }
+
+    /// Whether a turn has something to take even if nothing new arrives.
+    pub fn can_release(&self) -> bool {
+        self.order.is_any_waiting && self.order.has_room()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lebre_store::{Chunk, Message, QueueKey};
+
+    use super::*;
+    use crate::epoch::Epoch;
+    use crate::handoff::{Append, Handoff, QueueRequest, Request, Traits};
+
+    const LARGE: usize = MAX_UNSTORED_BYTES;
+
+    fn publish(session: u64, body_bytes: usize) -> ShardEvent {
+        let body = vec![0; body_bytes];
+        let append = Append {
+            chunk: Chunk::of(&Message { body: &body, ..Message::default() }),
+            traits: Traits { persistent: true, has_expiring: false },
+            receipts: Vec::new(),
+            is_moved: false,
+        };
+        let request = Request::Queue(QueueKey { shard: 0, id: 1 }, QueueRequest::Append(append));
+        ShardEvent::Handoff(Handoff::new(SessionId(session), 1, 0, false, vec![request]))
+    }
+
+    /// Runs a turn, and names the events that it took.
+    fn turn(admission: &mut Admission, mut events: Vec<ShardEvent>, has_batch: bool) -> String {
+        admission.begin_turn(&mut events);
+        admission.end_turn(has_batch);
+        let name = |event: &ShardEvent| match event {
+            ShardEvent::Handoff(handoff) => format!("from {}", handoff.session.0),
+            other => format!("{other:?}"),
+        };
+        events.iter().map(name).collect::<Vec<_>>().join(", ")
+    }
+
+    #[test]
+    fn a_small_publish_passes_the_large_ones_of_other_connections() {
+        let mut admission = Admission::default();
+        let events = vec![publish(1, LARGE), publish(2, LARGE), publish(3, LARGE), publish(4, 9)];
+        assert_eq!(turn(&mut admission, events, true), "from 1, from 4");
+        assert!(!admission.can_release());
+        assert_eq!(turn(&mut admission, vec![ShardEvent::Committed], true), "from 2, Committed");
+    }
+
+    #[test]
+    fn nothing_passes_its_own_connection_and_an_epoch_ends_after_its_handoffs() {
+        let mut admission = Admission::default();
+        assert_eq!(turn(&mut admission, vec![publish(1, LARGE)], true), "from 1");
+        let events = vec![
+            publish(2, 2 * SMALL_BYTES),
+            publish(2, 9),
+            ShardEvent::Detached(SessionId(2)),
+            ShardEvent::EpochEnded(Epoch(7)),
+        ];
+        assert_eq!(turn(&mut admission, events, false), "");
+        assert_eq!(
+            turn(&mut admission, vec![ShardEvent::Committed], true),
+            "from 2, from 2, Detached(SessionId(2)), EpochEnded(Epoch(7)), Committed"
+        );
+    }
+
+    #[test]
+    fn messages_that_need_no_write_hold_nothing_up() {
+        let mut admission = Admission::default();
+        let events = vec![publish(1, LARGE), publish(2, LARGE)];
+        assert_eq!(turn(&mut admission, events, false), "from 1");
+        assert!(admission.can_release());
+        assert_eq!(turn(&mut admission, Vec::new(), false), "from 2");
+        assert!(!admission.can_release());
+    }
+}
