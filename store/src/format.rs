@@ -8,7 +8,8 @@
 //! | default | `r`, group | in a cluster, how far the group is applied, as CBOR |
 //! | chunks | queue, first number, 0 | the time of enqueuing, and a chunk or a reference |
 //! | chunks | queue, first number, 1 | its marks |
-//! | chunks | shard, all ones, place | a [shared chunk](crate::sharing) |
+//! | chunks | shard, all ones, place | the first piece of a [shared chunk](crate::sharing) |
+//! | chunks | shard, all ones, place, number | each later piece. Only the last is not full |
 //! | index | shard, all ones, place | its size, and the place of each reference to it |
 //! | index | queue, 0, due time, serial | the time of enqueuing, returns, and a chunk |
 //! | index | queue, 1, id | when the id is forgotten |
@@ -33,6 +34,8 @@ const QUEUE_BYTES: usize = 10;
 /// A shard's shared chunks are stored as those of a queue that cannot exist.
 pub const SHARED_QUEUE_ID: u64 = u64::MAX;
 const PLACE_BYTES: usize = 16;
+/// Of a shared chunk. A compaction holds a whole value of each table that it reads.
+pub const PIECE_BYTES: usize = 512 * 1024;
 /// No chunk starts like this, since its first message would be over 8 GiB.
 const REFERENCE_MARK: [u8; 12] = [0xFF; 12];
 
@@ -119,6 +122,35 @@ pub fn shared_key(name: Place) -> [u8; QUEUE_BYTES + PLACE_BYTES] {
     queue_key(QueueKey { shard: name.queue.shard, id: SHARED_QUEUE_ID }, &[&place_bytes(name)])
 }
 
+/// The keys that the pieces of a shared chunk would have, in order.
+pub fn piece_keys(shared_key: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let later = (1..=u16::MAX).map(move |number| [shared_key, &number.to_be_bytes()].concat());
+    std::iter::once(shared_key.to_vec()).chain(later)
+}
+
+/// The last piece is shorter than the others, even if that makes it empty.
+pub fn pieces(chunk: &Chunk) -> impl Iterator<Item = &[u8]> {
+    let (full, last) = chunk.bytes().as_chunks::<PIECE_BYTES>();
+    full.iter().map(|piece| &piece[..]).chain([last])
+}
+
+/// Puts a shared chunk's bytes together from the values that `get` finds.
+pub fn join_pieces<V: AsRef<[u8]>, E>(
+    name: Place,
+    expected_bytes: usize,
+    mut get: impl FnMut(&[u8]) -> Result<V, E>,
+) -> Result<Vec<u8>, E> {
+    let mut bytes = Vec::with_capacity(expected_bytes);
+    for key in piece_keys(&shared_key(name)) {
+        let piece = get(&key)?;
+        bytes.extend_from_slice(piece.as_ref());
+        if piece.as_ref().len() != PIECE_BYTES {
+            break;
+        }
+    }
+    Ok(bytes)
+}
+
 pub fn is_shared_key(key: &[u8]) -> bool {
     parse_queue(key).is_some_and(|queue| queue.id == SHARED_QUEUE_ID)
 }
@@ -129,8 +161,9 @@ pub fn write_references(out: &mut Vec<u8>, chunk_bytes: usize, references: &[Pla
 }
 
 /// The size of a shared chunk, and the places that refer to it.
-pub fn parse_references(shard: u16, value: &[u8]) -> Option<(u64, Vec<Place>)> {
+pub fn parse_references(shard: u16, value: &[u8]) -> Option<(usize, Vec<Place>)> {
     let (chunk_bytes, rest) = split_u64(value)?;
+    let chunk_bytes = u32::try_from(chunk_bytes).ok()? as usize;
     let (places, []) = rest.as_chunks::<PLACE_BYTES>() else { return None };
     let places = places.iter().map(|bytes| parse_place(shard, bytes)).collect::<Option<_>>()?;
     Some((chunk_bytes, places))

@@ -11,6 +11,7 @@ use crate::database::Database;
 use crate::error::Error;
 use crate::format::{self, ChunkValue, Part};
 use crate::query::{Loaded, Query, Read, StoredChunk};
+use crate::sharing::Place;
 
 /// Tiny chunks cost more to track than to hold, so each counts as this at least.
 const MIN_CHUNK_COST: usize = 256;
@@ -140,20 +141,33 @@ impl<'a> Reader<'a> {
         Ok(StoredChunk { tier, first, enqueued_at, chunk, marks, is_shared })
     }
 
-    /// The time of enqueuing, the chunk, and whether that is shared.
+    /// The time of enqueuing, the chunk, and whether other queues share that.
     fn messages(&self, tier: Tier, value: &[u8]) -> Result<(Millis, Chunk, bool), Error> {
         match format::parse_chunk_value(self.queue.shard, value) {
             Some((enqueued_at, ChunkValue::Own(bytes))) => {
                 Ok((enqueued_at, self.chunk(bytes)?, false))
             }
             Some((enqueued_at, ChunkValue::Shared(name))) => {
-                let (family, key) = (self.database.chunks(tier), format::shared_key(name));
-                let bytes = self.database.db.get_pinned_cf_opt(family, key, &self.options())?;
-                let bytes = bytes.ok_or_else(|| self.damaged("a missing shared chunk"))?;
-                Ok((enqueued_at, self.chunk(&bytes)?, true))
+                let (chunk, reference_count) = self.shared_chunk(tier, name)?;
+                Ok((enqueued_at, chunk, reference_count > 1))
             }
             None => Err(self.damaged("a missing chunk")),
         }
+    }
+
+    /// Also returns how many references it was written with.
+    fn shared_chunk(&self, tier: Tier, name: Place) -> Result<(Chunk, usize), Error> {
+        let options = self.options();
+        let get = |family, key: &[u8]| {
+            let value = self.database.db.get_pinned_cf_opt(family, key, &options)?;
+            value.ok_or_else(|| self.damaged("a missing shared chunk"))
+        };
+        let list = get(self.database.index(tier), &format::shared_key(name))?;
+        let (size, references) = format::parse_references(name.queue.shard, &list)
+            .ok_or_else(|| self.damaged("a bad list of references"))?;
+        let bytes = format::join_pieces(name, size, |key| get(self.database.chunks(tier), key))?;
+        let chunk = Chunk::try_from(Bytes::from(bytes)).map_err(|fault| self.damaged(fault))?;
+        Ok((chunk, references.len()))
     }
 
     /// A binary search, since times rise with sequence numbers.

@@ -4,6 +4,9 @@
 //! names all those references. Queues delete references as they delete chunks, and never learn of
 //! the difference. A sweep deletes each shared chunk whose references have all gone. So no count
 //! has to be read, written or kept in memory when a message is acked or a queue is purged.
+//!
+//! A shared chunk is stored in pieces. A very large chunk is therefore stored as a shared one even
+//! if only one queue has it, because RocksDB would copy it whole at every flush and compaction.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -21,6 +24,8 @@ use crate::format::{self, Part};
 const MIN_CHUNK_BYTES: usize = 512;
 /// Less is not worth the further read at each delivery from disk.
 const MIN_SAVED_BYTES: usize = 64 * 1024;
+/// A larger chunk is always stored in pieces.
+const MAX_WHOLE_BYTES: usize = 2 * 1024 * 1024;
 const MIN_COMPACTED_BYTES: u64 = 16 * 1024 * 1024;
 /// How long a sweep works at a time. A pass over a deep backlog takes many such turns.
 const SWEEP_TIME: Duration = Duration::from_millis(250);
@@ -53,13 +58,11 @@ pub struct SharedChunks<'a>(BTreeMap<Identity, SharedChunk<'a>>);
 impl<'a> SharedChunks<'a> {
     pub fn of(updates: &'a [QueueUpdate]) -> Self {
         let mut all = BTreeMap::new();
-        if updates.len() < 2 {
-            return Self(all);
-        }
+        let min_bytes = if updates.len() < 2 { MAX_WHOLE_BYTES } else { MIN_CHUNK_BYTES };
         for QueueUpdate { queue, writes } in updates {
             for write in writes {
                 if let Write::PutChunk { tier, first, chunk, .. } = write
-                    && chunk.size() >= MIN_CHUNK_BYTES
+                    && chunk.size() >= min_bytes
                 {
                     all.entry(identity(queue.shard, *tier, chunk))
                         .or_insert(SharedChunk { tier: *tier, chunk, references: Vec::new() })
@@ -69,7 +72,8 @@ impl<'a> SharedChunks<'a> {
             }
         }
         all.retain(|_, shared| {
-            (shared.references.len() - 1) * shared.chunk.size() >= MIN_SAVED_BYTES
+            let size = shared.chunk.size();
+            size > MAX_WHOLE_BYTES || (shared.references.len() - 1) * size >= MIN_SAVED_BYTES
         });
         Self(all)
     }
@@ -144,8 +148,10 @@ impl Sweep {
                 format::parse_references(queue.shard, value).ok_or_else(damaged)?;
             if !self.is_any_stored(database, &snapshot, &references)? {
                 deletes.delete_cf(database.index(self.tier), key);
-                deletes.delete_cf(database.chunks(self.tier), key);
-                self.deleted_bytes = self.deleted_bytes.saturating_add(bytes);
+                for key in format::piece_keys(key).take(bytes / format::PIECE_BYTES + 1) {
+                    deletes.delete_cf(database.chunks(self.tier), key);
+                }
+                self.deleted_bytes = self.deleted_bytes.saturating_add(bytes as u64);
                 self.shards.insert(queue.shard);
             }
             if Instant::now() >= deadline {

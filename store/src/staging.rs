@@ -88,7 +88,15 @@ impl<'a> Staged<'a> {
 
     pub fn add_shared_chunk(&mut self, tier: Tier, name: Place, chunk: &Chunk) {
         let family = self.database.chunks(tier);
-        self.batches[tier as usize].put_cf(family, format::shared_key(name), chunk.bytes());
+        let batch = &mut self.batches[tier as usize];
+        // A batch that grows piece by piece is copied each time that it doubles.
+        if batch.is_empty() && chunk.size() > FULL_BYTES {
+            *batch = WriteBatch::with_capacity_bytes(chunk.size() + FULL_BYTES);
+        }
+        for (key, piece) in format::piece_keys(&format::shared_key(name)).zip(format::pieces(chunk))
+        {
+            batch.put_cf(family, key, piece);
+        }
     }
 
     /// The first of the references names the shared chunk.

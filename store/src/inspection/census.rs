@@ -47,7 +47,8 @@ impl Found {
         let (bytes, shared_as) = match value {
             ChunkValue::Own(bytes) => (bytes.to_vec(), None),
             ChunkValue::Shared(name) => {
-                (db.get(Family::Chunks, &format::shared_key(name))?, Some(name))
+                let get = |key: &[u8]| db.get(Family::Chunks, key).ok_or(());
+                (format::join_pieces(name, 0, get).ok()?, Some(name))
             }
         };
         let chunk = Chunk::try_from(bytes::Bytes::from(bytes)).ok()?;

@@ -47,6 +47,14 @@ fn table_bytes(folder: &Path) -> u64 {
     files(folder, "sst").iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
 }
 
+fn await_tables_below(folder: &Path, bytes: u64) {
+    let deadline = Instant::now() + PATIENCE;
+    while table_bytes(folder) > bytes {
+        assert!(Instant::now() < deadline, "the disk is never given back");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
 #[test]
 fn a_shared_chunk_lasts_as_long_as_its_last_reference() {
     thread::scope(|scope| {
@@ -62,13 +70,32 @@ fn a_shared_chunk_lasts_as_long_as_its_last_reference() {
                 let others = queues().filter(|queue| *queue != QUEUE);
                 fixture.commit(to_all(others, &[Write::DeleteRange { tier, range: 0..8 }]));
                 fixture.write(QUEUE, (0..6).map(|first| Write::DeleteChunk { tier, first }));
-                let deadline = Instant::now() + PATIENCE;
-                while table_bytes(folder.path()) > 10 * MIB {
-                    assert!(Instant::now() < deadline, "the disk is never given back");
-                    thread::sleep(Duration::from_millis(50));
-                }
+                await_tables_below(folder.path(), 10 * MIB);
                 assert_whole(&fixture, 6);
             });
         }
     });
+}
+
+#[test]
+fn a_very_large_chunk_of_one_queue_comes_back_whole_and_frees_its_disk() {
+    let folder = TempDir::new().unwrap();
+    let fixture = Fixture::open(folder.path()).unwrap();
+    let overhead = Chunk::of(&Message::default()).size();
+    // Around a size that fills its last piece.
+    let chunks = [(8 << 20) - 1, 8 << 20, (8 << 20) + 1].map(|size: usize| {
+        let body: Vec<_> = (0..=250).cycle().take(size - overhead).collect();
+        Chunk::of(&Message { body: &body, ..Message::default() })
+    });
+    let tier = Tier::Durable;
+    for (first, chunk) in (0..).zip(chunks.clone()) {
+        fixture.write(QUEUE, [Write::PutChunk { tier, first, enqueued_at: 0, chunk }]);
+    }
+    fixture.store.settle().unwrap();
+    let stored = fixture.chunks(0..3).unwrap();
+    assert!(stored.iter().all(|stored| !stored.is_shared));
+    assert!(stored.into_iter().map(|stored| stored.chunk).eq(chunks));
+
+    fixture.write(QUEUE, (0..3).map(|first| Write::DeleteChunk { tier, first }));
+    await_tables_below(folder.path(), MIB / 4);
 }
