@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::CatalogWrite;
 use crate::chunk::Chunk;
+use crate::format;
 use crate::timeline::ClockRecord;
 
 /// A message's place in its queue. The top bits are its [`Lane`]; within a lane numbers rise, with
@@ -159,6 +160,21 @@ pub struct Delayed {
     pub chunk: Chunk,
 }
 
+impl Delayed {
+    pub fn deletion(&self) -> Write {
+        let Self { tier, key, .. } = *self;
+        match self.piece_count() {
+            1 => Write::DeleteDelayed { tier, key },
+            count => Write::DeleteDelayedPieces { tier, key, count },
+        }
+    }
+
+    pub(crate) fn piece_count(&self) -> usize {
+        let size = self.chunk.size();
+        if size > format::MAX_WHOLE_BYTES { format::piece_count(size) } else { 1 }
+    }
+}
+
 /// The hash of a deduplication id.
 pub type IdHash = [u8; 16];
 
@@ -216,6 +232,12 @@ pub enum Write {
     DeleteState(State),
     /// Stores nothing. The shard has reached this time, so ids that ended before it can go.
     Time(Millis),
+    /// Deletes a delayed chunk that is stored in pieces. [`Delayed::deletion`] chooses it.
+    DeleteDelayedPieces {
+        tier: Tier,
+        key: DueKey,
+        count: usize,
+    },
 }
 
 /// Writes to one queue. A crash keeps all of them or none.

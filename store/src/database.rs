@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rocksdb::properties::CUR_SIZE_ACTIVE_MEM_TABLE;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
     DBRecoveryMode, FlushOptions, Options,
@@ -12,10 +13,12 @@ use crate::chunk::Chunk;
 use crate::error::Error;
 use crate::expired_ids::ShardTimes;
 use crate::folder::Folder;
+use crate::format::MAX_WHOLE_BYTES;
 use crate::reclaim::Shrinkage;
 use crate::witness::Witness;
 
 const MIB: usize = 1024 * 1024;
+const CHUNK_MEMTABLE_BYTES: usize = 16 * MIB;
 /// The names of the families, by tier.
 const CHUNKS: [&str; 2] = ["chunks", "scratch-chunks"];
 const INDEX: [&str; 2] = ["index", "scratch-index"];
@@ -114,12 +117,32 @@ impl Database {
         Ok(self.db.flush_cfs_opt(&self.durable(), &FlushOptions::default())?)
     }
 
-    /// Even an atomic flush takes only the families that it is given, so none may go alone.
     pub fn flush_family(&self, family: &ColumnFamily) -> Result<(), Error> {
+        self.flush_family_with(family, &FlushOptions::default())
+    }
+
+    /// Even an atomic flush takes only the families that it is given, so none may go alone.
+    fn flush_family_with(
+        &self,
+        family: &ColumnFamily,
+        options: &FlushOptions,
+    ) -> Result<(), Error> {
         if self.is_atomic && self.durable().iter().any(|it| std::ptr::eq(*it, family)) {
-            return self.flush_durable();
+            return Ok(self.db.flush_cfs_opt(&self.durable(), options)?);
         }
-        Ok(self.db.flush_cf(family)?)
+        Ok(self.db.flush_cf_opt(family, options)?)
+    }
+
+    /// Starts a new memory table if a very large value would overfill this one. RocksDB does that
+    /// only afterwards, so its tables would be up to twice their size. A failure shows in the write.
+    pub fn make_room(&self, family: &ColumnFamily, bytes: usize) {
+        let used = self.db.property_int_value_cf(family, CUR_SIZE_ACTIVE_MEM_TABLE);
+        let used = used.ok().flatten().and_then(|used| usize::try_from(used).ok()).unwrap_or(0);
+        if used > MAX_WHOLE_BYTES && used + bytes > CHUNK_MEMTABLE_BYTES {
+            let mut options = FlushOptions::default();
+            options.set_wait(false);
+            drop(self.flush_family_with(family, &options));
+        }
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {
@@ -163,7 +186,7 @@ pub fn durable_options(cache: &Cache) -> [Options; 3] {
     // On a member each flush of chunks adds a tiny file here, which is no reason to slow writes.
     records.set_level_zero_slowdown_writes_trigger(64);
     records.set_level_zero_stop_writes_trigger(96);
-    [records, chunk_options(cache, 16 * MIB), index_options(cache)]
+    [records, chunk_options(cache, CHUNK_MEMTABLE_BYTES), index_options(cache)]
 }
 
 fn database_options(create: bool) -> Options {

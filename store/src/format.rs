@@ -12,6 +12,7 @@
 //! | chunks | shard, all ones, place, number | each later piece. Only the last is not full |
 //! | index | shard, all ones, place | its size, and the place of each reference to it |
 //! | index | queue, 0, due time, serial | the time of enqueuing, returns, and a chunk |
+//! | index | queue, 0, due time, serial, number | each later piece of that chunk, if it is very large |
 //! | index | queue, 1, id | when the id is forgotten |
 //!
 //! A place is a queue's id and a first number. A reference is twelve bytes of ones, and the place
@@ -34,8 +35,11 @@ const QUEUE_BYTES: usize = 10;
 /// A shard's shared chunks are stored as those of a queue that cannot exist.
 pub const SHARED_QUEUE_ID: u64 = u64::MAX;
 const PLACE_BYTES: usize = 16;
-/// Of a shared chunk. A compaction holds a whole value of each table that it reads.
+/// A larger chunk is always stored in pieces, because a compaction or a read holds a whole value of
+/// each table that it goes through.
+pub const MAX_WHOLE_BYTES: usize = 2 * 1024 * 1024;
 pub const PIECE_BYTES: usize = 512 * 1024;
+const DUE_KEY_BYTES: usize = 27;
 /// No chunk starts like this, since its first message would be over 8 GiB.
 const REFERENCE_MARK: [u8; 12] = [0xFF; 12];
 
@@ -122,10 +126,14 @@ pub fn shared_key(name: Place) -> [u8; QUEUE_BYTES + PLACE_BYTES] {
     queue_key(QueueKey { shard: name.queue.shard, id: SHARED_QUEUE_ID }, &[&place_bytes(name)])
 }
 
-/// The keys that the pieces of a shared chunk would have, in order.
-pub fn piece_keys(shared_key: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    let later = (1..=u16::MAX).map(move |number| [shared_key, &number.to_be_bytes()].concat());
-    std::iter::once(shared_key.to_vec()).chain(later)
+/// The keys that the pieces of a chunk would have, in order.
+pub fn piece_keys(first_key: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let later = (1..=u16::MAX).map(move |number| [first_key, &number.to_be_bytes()].concat());
+    std::iter::once(first_key.to_vec()).chain(later)
+}
+
+pub fn piece_count(chunk_bytes: usize) -> usize {
+    chunk_bytes / PIECE_BYTES + 1
 }
 
 /// The last piece is shorter than the others, even if that makes it empty.
@@ -200,7 +208,7 @@ pub fn index_bounds(queue: QueueKey, index: Index) -> Range<[u8; 11]> {
     queue_key(queue, &[&[index as u8]])..queue_key(queue, &[&[index as u8 + 1]])
 }
 
-pub fn due_key(queue: QueueKey, key: DueKey) -> [u8; 27] {
+pub fn due_key(queue: QueueKey, key: DueKey) -> [u8; DUE_KEY_BYTES] {
     queue_key(queue, &[&[Index::Delayed as u8], &key.due.to_be_bytes(), &key.serial.to_be_bytes()])
 }
 
@@ -209,10 +217,16 @@ pub fn parse_due_key(key: &[u8]) -> Option<DueKey> {
     Some(DueKey { due, serial: split_u64(rest)?.0 })
 }
 
-pub fn write_delayed_value(out: &mut Vec<u8>, delayed: &Delayed) {
+/// Whether a key among those of delayed chunks is that of a later piece.
+pub fn is_later_piece(key: &[u8]) -> bool {
+    key.len() > DUE_KEY_BYTES
+}
+
+/// `first_piece` is all of the chunk, unless that is very large.
+pub fn write_delayed_value(out: &mut Vec<u8>, delayed: &Delayed, first_piece: &[u8]) {
     out.extend_from_slice(&delayed.enqueued_at.to_be_bytes());
     out.extend_from_slice(&delayed.returns.to_be_bytes());
-    out.extend_from_slice(delayed.chunk.bytes());
+    out.extend_from_slice(first_piece);
 }
 
 pub fn parse_delayed_value(value: &[u8]) -> Option<(Millis, u32, &[u8])> {

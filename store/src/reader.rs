@@ -80,8 +80,8 @@ impl<'a> Reader<'a> {
         iterator.key().map(|key| parse(key).ok_or_else(|| self.damaged("a stray key"))).transpose()
     }
 
-    fn chunk(&self, bytes: &[u8]) -> Result<Chunk, Error> {
-        Chunk::try_from(Bytes::copy_from_slice(bytes)).map_err(|fault| self.damaged(fault))
+    fn chunk(&self, bytes: Vec<u8>) -> Result<Chunk, Error> {
+        Chunk::try_from(Bytes::from(bytes)).map_err(|fault| self.damaged(fault))
     }
 
     fn chunks(
@@ -145,7 +145,7 @@ impl<'a> Reader<'a> {
     fn messages(&self, tier: Tier, value: &[u8]) -> Result<(Millis, Chunk, bool), Error> {
         match format::parse_chunk_value(self.queue.shard, value) {
             Some((enqueued_at, ChunkValue::Own(bytes))) => {
-                Ok((enqueued_at, self.chunk(bytes)?, false))
+                Ok((enqueued_at, self.chunk(bytes.to_vec())?, false))
             }
             Some((enqueued_at, ChunkValue::Shared(name))) => {
                 let (chunk, reference_count) = self.shared_chunk(tier, name)?;
@@ -166,8 +166,7 @@ impl<'a> Reader<'a> {
         let (size, references) = format::parse_references(name.queue.shard, &list)
             .ok_or_else(|| self.damaged("a bad list of references"))?;
         let bytes = format::join_pieces(name, size, |key| get(self.database.chunks(tier), key))?;
-        let chunk = Chunk::try_from(Bytes::from(bytes)).map_err(|fault| self.damaged(fault))?;
-        Ok((chunk, references.len()))
+        Ok((self.chunk(bytes)?, references.len()))
     }
 
     /// A binary search, since times rise with sequence numbers.
@@ -206,14 +205,22 @@ impl<'a> Reader<'a> {
                 return Ok(Loaded::Due { messages, next: next.map(|(key, _)| key) });
             };
             let iterator = &mut iterators[tier as usize];
-            let (enqueued_at, returns, chunk) = iterator
+            let (enqueued_at, returns, first_piece) = iterator
                 .value()
                 .and_then(format::parse_delayed_value)
                 .ok_or_else(|| self.damaged("a bad delayed message"))?;
-            let chunk = self.chunk(chunk)?;
+            let mut pieces = first_piece.to_vec();
+            iterator.next();
+            while let Some((_, piece)) =
+                iterator.item().filter(|(key, _)| format::is_later_piece(key))
+            {
+                pieces.extend_from_slice(piece);
+                iterator.next();
+            }
+            iterator.status()?;
+            let chunk = self.chunk(pieces)?;
             bytes += chunk.size().max(MIN_CHUNK_COST);
             messages.push(Delayed { tier, key, enqueued_at, returns, chunk });
-            iterator.next();
         }
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 
-use crate::batch::{Delayed, Tier, Write};
+use crate::batch::{Tier, Write};
 use crate::database::Database;
 use crate::deleted_ranges::DeletedRanges;
 use crate::error::Error;
@@ -44,10 +44,16 @@ impl Shrinkage {
 
     pub fn count(&self, write: &Write) {
         let [chunks, index] = &self.values;
+        let signed = |count| i64::try_from(count).unwrap_or(0);
         let (counter, change) = match write {
             Write::PutChunk { tier, .. } => (&chunks[*tier as usize], -1),
             Write::DeleteChunk { tier, .. } => (&chunks[*tier as usize], 1),
-            Write::PutDelayed(Delayed { tier, .. }) => (&index[*tier as usize], -1),
+            Write::PutDelayed(delayed) => {
+                (&index[delayed.tier as usize], -signed(delayed.piece_count()))
+            }
+            Write::DeleteDelayedPieces { tier, count, .. } => {
+                (&index[*tier as usize], signed(*count))
+            }
             Write::DeleteDelayed { tier, .. } => (&index[*tier as usize], 1),
             _ => return,
         };

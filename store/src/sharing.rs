@@ -18,14 +18,12 @@ use crate::batch::{QueueKey, QueueUpdate, Seq, Tier, Write};
 use crate::chunk::Chunk;
 use crate::database::Database;
 use crate::error::Error;
-use crate::format::{self, Part};
+use crate::format::{self, MAX_WHOLE_BYTES, Part};
 
 /// The references to a smaller chunk would take nearly as much room as its copies.
 const MIN_CHUNK_BYTES: usize = 512;
 /// Less is not worth the further read at each delivery from disk.
 const MIN_SAVED_BYTES: usize = 64 * 1024;
-/// A larger chunk is always stored in pieces.
-const MAX_WHOLE_BYTES: usize = 2 * 1024 * 1024;
 const MIN_COMPACTED_BYTES: u64 = 16 * 1024 * 1024;
 /// How long a sweep works at a time. A pass over a deep backlog takes many such turns.
 const SWEEP_TIME: Duration = Duration::from_millis(250);
@@ -148,7 +146,7 @@ impl Sweep {
                 format::parse_references(queue.shard, value).ok_or_else(damaged)?;
             if !self.is_any_stored(database, &snapshot, &references)? {
                 deletes.delete_cf(database.index(self.tier), key);
-                for key in format::piece_keys(key).take(bytes / format::PIECE_BYTES + 1) {
+                for key in format::piece_keys(key).take(format::piece_count(bytes)) {
                     deletes.delete_cf(database.chunks(self.tier), key);
                 }
                 self.deleted_bytes = self.deleted_bytes.saturating_add(bytes as u64);

@@ -1,14 +1,14 @@
 //! Turning writes into RocksDB's batches.
 
-use rocksdb::{WriteBatch, WriteOptions};
+use rocksdb::{ColumnFamily, WriteBatch, WriteOptions};
 
-use crate::batch::{Millis, QueueKey, QueueUpdate, Tier, Write};
+use crate::batch::{Delayed, Millis, QueueKey, QueueUpdate, Tier, Write};
 use crate::catalog::CatalogWrite;
 use crate::chunk::Chunk;
 use crate::database::Database;
 use crate::deleted_ranges::DeletedRange;
 use crate::error::Error;
-use crate::format::{self, Part};
+use crate::format::{self, MAX_WHOLE_BYTES, Part};
 use crate::sharing::{Place, SharedChunk, SharedChunks};
 
 /// What is staged is written at this size, so that a large batch is not copied all at once.
@@ -24,6 +24,17 @@ pub struct Staged<'a> {
     value: Vec<u8>,
     /// RocksDB's number for the last write that went to its log.
     pub logged: u64,
+}
+
+fn reserve(database: &Database, family: &ColumnFamily, batch: &mut WriteBatch, chunk: &Chunk) {
+    if chunk.size() <= MAX_WHOLE_BYTES {
+        return;
+    }
+    database.make_room(family, chunk.size());
+    // A batch that grows piece by piece would be copied each time that it doubles.
+    if batch.is_empty() {
+        *batch = WriteBatch::with_capacity_bytes(chunk.size() + FULL_BYTES);
+    }
 }
 
 impl<'a> Staged<'a> {
@@ -89,13 +100,27 @@ impl<'a> Staged<'a> {
     pub fn add_shared_chunk(&mut self, tier: Tier, name: Place, chunk: &Chunk) {
         let family = self.database.chunks(tier);
         let batch = &mut self.batches[tier as usize];
-        // A batch that grows piece by piece is copied each time that it doubles.
-        if batch.is_empty() && chunk.size() > FULL_BYTES {
-            *batch = WriteBatch::with_capacity_bytes(chunk.size() + FULL_BYTES);
-        }
-        for (key, piece) in format::piece_keys(&format::shared_key(name)).zip(format::pieces(chunk))
-        {
+        reserve(self.database, family, batch, chunk);
+        let key = format::shared_key(name);
+        for (key, piece) in format::piece_keys(&key).zip(format::pieces(chunk)) {
             batch.put_cf(family, key, piece);
+        }
+    }
+
+    fn add_delayed(&mut self, queue: QueueKey, delayed: &Delayed) {
+        let family = self.database.index(delayed.tier);
+        let batch = &mut self.batches[delayed.tier as usize];
+        let key = format::due_key(queue, delayed.key);
+        if delayed.piece_count() == 1 {
+            format::write_delayed_value(&mut self.value, delayed, delayed.chunk.bytes());
+            return batch.put_cf(family, key, &self.value);
+        }
+        reserve(self.database, family, batch, &delayed.chunk);
+        let mut pieces = format::pieces(&delayed.chunk);
+        format::write_delayed_value(&mut self.value, delayed, pieces.next().unwrap_or_default());
+        let values = std::iter::once(&self.value[..]).chain(pieces);
+        for (key, value) in format::piece_keys(&key).zip(values) {
+            batch.put_cf(family, key, value);
         }
     }
 
@@ -144,10 +169,11 @@ impl<'a> Staged<'a> {
                 let (start, end) = (messages_key(&range.start), messages_key(&range.end));
                 batches[*tier as usize].delete_range_cf(database.chunks(*tier), start, end);
             }
-            Write::PutDelayed(delayed) => {
-                format::write_delayed_value(value, delayed);
-                let (tier, key) = (delayed.tier, format::due_key(queue, delayed.key));
-                batches[tier as usize].put_cf(database.index(tier), key, value);
+            Write::PutDelayed(delayed) => self.add_delayed(queue, delayed),
+            Write::DeleteDelayedPieces { tier, key, count } => {
+                for key in format::piece_keys(&format::due_key(queue, *key)).take(*count) {
+                    batches[*tier as usize].delete_cf(database.index(*tier), key);
+                }
             }
             Write::DeleteDelayed { tier, key } => {
                 let key = format::due_key(queue, *key);

@@ -6,7 +6,7 @@ use std::io;
 use bytes::Bytes;
 use futures_lite::future::Boxed;
 use lebre_store::catalog::Record;
-use lebre_store::{Batch, Chunk, Millis, QueueKey, QueueUpdate, Seq, Tier, Write};
+use lebre_store::{Batch, Chunk, Delayed, DueKey, Millis, QueueKey, QueueUpdate, Seq, Tier, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Proposal;
@@ -22,6 +22,7 @@ struct Head {
 enum Step {
     PutChunk { first: Seq, enqueued_at: Millis, chunk: usize },
     Other(Write),
+    PutDelayed { key: DueKey, enqueued_at: Millis, returns: u32, chunk: usize },
 }
 
 #[derive(Default)]
@@ -50,20 +51,27 @@ impl Builder {
         self.size += size_of::<Step>();
         match write {
             Write::PutChunk { tier: Tier::Durable, first, enqueued_at, chunk } => {
-                let place = (chunk.bytes().as_ptr().addr(), chunk.size());
-                let chunk = *self.places.entry(place).or_insert_with(|| {
-                    self.size += chunk.size();
-                    self.head.chunk_sizes.push(chunk.size());
-                    self.chunks.push(chunk);
-                    self.chunks.len() - 1
-                });
-                Step::PutChunk { first, enqueued_at, chunk }
+                Step::PutChunk { first, enqueued_at, chunk: self.place_of(chunk) }
             }
-            other => {
-                self.size += if let Write::PutDelayed(it) = &other { it.chunk.size() } else { 0 };
-                Step::Other(other)
-            }
+            Write::PutDelayed(Delayed {
+                tier: Tier::Durable,
+                key,
+                enqueued_at,
+                returns,
+                chunk,
+            }) => Step::PutDelayed { key, enqueued_at, returns, chunk: self.place_of(chunk) },
+            other => Step::Other(other),
         }
+    }
+
+    fn place_of(&mut self, chunk: Chunk) -> usize {
+        let address = (chunk.bytes().as_ptr().addr(), chunk.size());
+        *self.places.entry(address).or_insert_with(|| {
+            self.size += chunk.size();
+            self.head.chunk_sizes.push(chunk.size());
+            self.chunks.push(chunk);
+            self.chunks.len() - 1
+        })
     }
 
     pub fn finish(self) -> Proposal {
@@ -84,6 +92,16 @@ pub fn parse(bytes: &Bytes) -> Option<Batch> {
         Step::PutChunk { first, enqueued_at, chunk } => {
             let chunk: &Chunk = chunks.get(chunk)?;
             Some(Write::PutChunk { tier: Tier::Durable, first, enqueued_at, chunk: chunk.clone() })
+        }
+        Step::PutDelayed { key, enqueued_at, returns, chunk } => {
+            let chunk = Chunk::clone(chunks.get(chunk)?);
+            Some(Write::PutDelayed(Delayed {
+                tier: Tier::Durable,
+                key,
+                enqueued_at,
+                returns,
+                chunk,
+            }))
         }
         Step::Other(write) => Some(write),
     };

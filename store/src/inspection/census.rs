@@ -1,5 +1,6 @@
 //! What a database really holds, beside what it says that it holds.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::walk::{Family, Source};
@@ -159,6 +160,16 @@ impl Census {
     }
 }
 
+fn with_later_pieces<'a>(db: &Source, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
+    let mut value = Cow::Borrowed(value);
+    if value.len() > format::PIECE_BYTES {
+        for piece in format::piece_keys(key).skip(1).map_while(|key| db.get(Family::Index, &key)) {
+            value.to_mut().extend(piece);
+        }
+    }
+    value
+}
+
 /// Visits the delayed messages and deduplication ids that are whole, and returns the damage.
 pub fn index_entries(
     db: &Source,
@@ -173,6 +184,11 @@ pub fn index_entries(
             damage.extend(format::parse_references(0, value).is_none().then(|| unreadable(key)));
             return Ok(());
         }
+        // It is checked with the first piece.
+        if format::is_later_piece(key) {
+            return Ok(());
+        }
+        let value = &*with_later_pieces(db, key, value);
         let is_whole = if format::is_id_key(key) {
             format::parse_id_value(value).is_some()
         } else {

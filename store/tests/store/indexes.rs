@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use lebre_store::{Delayed, DueKey, IdHash, Index, Loaded, Millis, Query, QueueKey, Tier, Write};
+use lebre_store::{
+    Chunk, Delayed, DueKey, IdHash, Index, Loaded, Message, Millis, Query, QueueKey, Tier, Write,
+};
 use tempfile::tempdir;
 
 use crate::fixture::{Fixture, QUEUE, chunk};
 
-/// The store drops ids whose time has passed by the system's clock.
+/// The store drops ids whose time has passed.
 const FUTURE: Millis = 1 << 50;
 const IDS: [(Tier, IdHash, Millis); 4] = [
     (Tier::Durable, [0; 16], FUTURE),
@@ -119,4 +121,29 @@ fn only_durable_entries_outlive_a_reopening() {
     let durable: Vec<_> = delayed().into_iter().filter(|it| it.tier == Tier::Durable).collect();
     assert_eq!(all_delayed(&store), durable);
     assert_ids(&store, &IDS[..2]);
+}
+
+#[test]
+fn very_large_delayed_chunks_come_back_whole_and_leave_nothing() {
+    let folder = tempdir().unwrap();
+    let store = Fixture::open(folder.path()).unwrap();
+    let overhead = Chunk::of(&Message::default()).size();
+    let sizes = [(4 << 20) - 1, 4 << 20, 100, 512 << 10, (4 << 20) + 1];
+    let large = |(delayed, size): (Delayed, usize)| {
+        let body: Vec<_> = (0..=250).cycle().take(size - overhead).collect();
+        Delayed { chunk: Chunk::of(&Message { body: &body, ..Message::default() }), ..delayed }
+    };
+    let all: Vec<_> = delayed().into_iter().zip(sizes).map(large).collect();
+    store.write(QUEUE, all.iter().cloned().map(Write::PutDelayed));
+    assert!(all_delayed(&store) == all);
+
+    store.write(QUEUE, all[..2].iter().map(Delayed::deletion));
+    assert!(all_delayed(&store) == all[2..]);
+    drop(store);
+    let findings = lebre_store::check(folder.path(), &|_| ()).unwrap();
+    assert!(
+        !findings.damage.iter().any(|fault| fault.contains("unreadable")),
+        "{:?}",
+        findings.damage
+    );
 }

@@ -147,7 +147,7 @@ impl Schedule {
             let Delayed { tier, key, .. } = *stored;
             self.count.subtract(tier, key, Tally::of(&chunk));
             self.has_state_changed |= tier == Tier::Durable;
-            self.writes.push(Write::DeleteDelayed { tier, key });
+            self.writes.push(stored.deletion());
             if let Some(chunk) = delayed::without(stored, &is_chosen) {
                 self.writes.push(Write::PutDelayed(Delayed { chunk, ..*stored }));
             }

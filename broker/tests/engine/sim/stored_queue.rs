@@ -50,7 +50,7 @@ impl StoredQueue {
                 let old = self.delayed.insert(delayed.key, delayed);
                 assert!(old.is_none(), "a delayed message was overwritten");
             }
-            Write::DeleteDelayed { tier, key } => {
+            Write::DeleteDelayed { tier, key } | Write::DeleteDelayedPieces { tier, key, .. } => {
                 assert_eq!(self.delayed.remove(&key).map(|it| it.tier), Some(tier), "{key:?}");
             }
             Write::PutId { tier, id, until } => {

@@ -2,7 +2,7 @@
 
 use lebre_conformance::raw::method::{TX_COMMIT, TX_COMMIT_OK, TX_SELECT, bind, delete, publish};
 use lebre_conformance::raw::{Raw, Request, wire};
-use lebre_conformance::{queue, wait_until};
+use lebre_conformance::{Session, exchange, integer, queue, string, via, wait_until};
 
 use super::site::{Site, in_parallel};
 use super::{KIB, LARGE};
@@ -11,6 +11,7 @@ on_one_node_and_three!(
     publishers_with_no_consumer,
     hundreds_of_publishers,
     many_publishers_of_large_messages,
+    many_publishers_of_large_delayed_messages,
     huge_transactions_are_refused_and_small_ones_go_on,
     half_sent_messages_make_way,
     a_storm_of_connections_and_declares,
@@ -29,6 +30,25 @@ fn hundreds_of_publishers(site: &Site<'_>) {
 
 fn many_publishers_of_large_messages(site: &Site<'_>) {
     in_parallel(24, || site.flood(("", "q"), 1, LARGE));
+    site.drain("q", 24);
+}
+
+fn many_publishers_of_large_delayed_messages(site: &Site<'_>) {
+    let mut owner = Session::new(site.connect());
+    owner.call(
+        exchange("later", "x-delayed-message")
+            .durable()
+            .argument("x-delayed-type", string("fanout")),
+    );
+    owner.call(bind("q", "later", ""));
+    let body = "x".repeat(LARGE);
+    in_parallel(24, || {
+        let message = via("later", "", &body).header("x-delay", integer(3000));
+        Session::new(site.connect()).publish(message.with(|it| it.with_delivery_mode(2)));
+    });
+    for step in 1..=4 {
+        wait_until("more messages are due", || owner.ready("q") >= 6 * step);
+    }
     site.drain("q", 24);
 }
 
