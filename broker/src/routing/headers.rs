@@ -59,14 +59,21 @@ fn write_condition(out: &mut Vec<u8>, name: &[u8], value: Option<Value<'_>>) {
 
 pub fn walk<'a>(root: &'a Trie, headers: Table<'_>, mut at_end: impl FnMut(&'a Trie)) {
     let mut bytes = Vec::with_capacity(2 * headers.as_bytes().len());
-    let mut spans = SmallVec::<[_; 16]>::new();
-    for (name, value) in headers.sorted() {
+    // Where each header's conditions start, and where each of the two ends.
+    let mut spans = SmallVec::<[_; 8]>::new();
+    for (name, value) in headers.entries() {
         let start = bytes.len();
         write_condition(&mut bytes, name, Some(value));
-        spans.extend([start..start + 1 + name.len(), start..bytes.len()]);
+        spans.push((start, start + 1 + name.len(), bytes.len()));
     }
-    let mut met: SmallVec<[&[u8]; 16]> = spans.into_iter().map(|span| &bytes[span]).collect();
-    met.sort_unstable();
+    // The sort is stable, so of headers with one name the first counts. It also sorts `met`.
+    spans.sort_by_key(|&(start, name_end, _)| &bytes[start..name_end]);
+    spans.dedup_by_key(|&mut (start, name_end, _)| &bytes[start..name_end]);
+    let mut met = SmallVec::<[&[u8]; 16]>::new();
+    for (start, name_end, end) in spans {
+        met.push(&bytes[start..name_end]);
+        met.push(&bytes[start..end]);
+    }
     visit(root, &met, &mut at_end);
 }
 
