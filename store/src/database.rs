@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use parking_lot::RwLock;
 use rocksdb::properties::CUR_SIZE_ACTIVE_MEM_TABLE;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
-    DBRecoveryMode, FlushOptions, Options,
+    DBRecoveryMode, FlushOptions, Options, ReadOptions,
 };
 
 use crate::batch::Tier;
@@ -41,6 +42,9 @@ pub struct Database {
     pub db: DB,
     pub shrinkage: Shrinkage,
     pub shard_times: ShardTimes,
+    /// Held by whoever follows references to shared chunks, so that none is deleted under them. A
+    /// snapshot would do that too, but releasing one makes RocksDB rewrite a whole backlog.
+    pub reading: RwLock<()>,
     /// A member has none: what it confirms is in a log of lebre's own.
     pub witness: Option<Witness>,
     is_atomic: bool,
@@ -97,7 +101,15 @@ impl Database {
             folder.mark_initialised()?;
         }
         let shrinkage = Shrinkage::default();
-        Ok(Self { db, shrinkage, shard_times, witness, is_atomic, _folder: folder })
+        Ok(Self {
+            db,
+            shrinkage,
+            shard_times,
+            reading: RwLock::default(),
+            witness,
+            is_atomic,
+            _folder: folder,
+        })
     }
 
     pub fn chunks(&self, tier: Tier) -> &ColumnFamily {
@@ -148,6 +160,13 @@ impl Database {
     fn family(&self, name: &str) -> &ColumnFamily {
         self.db.cf_handle(name).expect("every family is opened with the database")
     }
+}
+
+/// For values that are read once.
+pub fn uncached() -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.fill_cache(false);
+    options
 }
 
 /// Changes nothing on disk. It reads the end of every table, so that a missing one is an error.

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use rocksdb::{ColumnFamily, DBRawIterator, ReadOptions, Snapshot};
+use rocksdb::{ColumnFamily, DBRawIterator};
 
 use crate::batch::{Delayed, DueKey, IdHash, Index, Millis, QueueKey, Seq, Tier};
 use crate::chunk::Chunk;
-use crate::database::Database;
+use crate::database::{Database, uncached};
 use crate::error::Error;
 use crate::format::{self, ChunkValue, Part};
 use crate::query::{Loaded, Query, Read, StoredChunk};
@@ -17,7 +17,8 @@ use crate::sharing::Place;
 const MIN_CHUNK_COST: usize = 256;
 
 pub fn read(database: &Database, read: &Read) -> Result<Loaded, Error> {
-    let reader = Reader { database, snapshot: database.db.snapshot(), queue: read.queue };
+    let _reading = database.reading.read();
+    let reader = Reader { database, queue: read.queue };
     match &read.query {
         Query::Chunks { range, backwards, max_bytes } => {
             reader.chunks(range.clone(), *backwards, *max_bytes)
@@ -30,21 +31,12 @@ pub fn read(database: &Database, read: &Read) -> Result<Loaded, Error> {
 
 struct Reader<'a> {
     database: &'a Database,
-    /// Keeps a shared chunk readable, whose reference is deleted and swept during the read.
-    snapshot: Snapshot<'a>,
     queue: QueueKey,
 }
 
 impl<'a> Reader<'a> {
     fn damaged(&self, what: &str) -> Error {
         Error::Damaged(format!("{what} in the queue with id {}", self.queue.id))
-    }
-
-    fn options(&self) -> ReadOptions {
-        let mut options = ReadOptions::default();
-        options.set_snapshot(&self.snapshot);
-        options.fill_cache(false);
-        options
     }
 
     /// Without bounds, an iterator would crawl over the neighbours' tombstones.
@@ -54,7 +46,7 @@ impl<'a> Reader<'a> {
         keys: Range<&[u8]>,
         backwards: bool,
     ) -> DBRawIterator<'a> {
-        let mut options = self.options();
+        let mut options = uncached();
         options.set_iterate_range(keys);
         let mut iterator = self.database.db.raw_iterator_cf_opt(family, options);
         if backwards {
@@ -157,15 +149,15 @@ impl<'a> Reader<'a> {
 
     /// Also returns how many references it was written with.
     fn shared_chunk(&self, tier: Tier, name: Place) -> Result<(Chunk, usize), Error> {
-        let options = self.options();
-        let get = |family, key: &[u8]| {
-            let value = self.database.db.get_pinned_cf_opt(family, key, &options)?;
-            value.ok_or_else(|| self.damaged("a missing shared chunk"))
-        };
+        let get = |family, key: &[u8]| self.database.db.get_pinned_cf_opt(family, key, &uncached());
+        // A member that is installing a copy has the chunks before their lists.
         let list = get(self.database.index(tier), &format::shared_key(name))?;
-        let (size, references) = format::parse_references(name.queue.shard, &list)
-            .ok_or_else(|| self.damaged("a bad list of references"))?;
-        let bytes = format::join_pieces(name, size, |key| get(self.database.chunks(tier), key))?;
+        let list = list.and_then(|list| format::parse_references(name.queue.shard, &list));
+        let (size, references) = list.unwrap_or_default();
+        let bytes = format::join_pieces(name, size, |key| {
+            get(self.database.chunks(tier), key)?
+                .ok_or_else(|| self.damaged("a missing shared chunk"))
+        })?;
         Ok((self.chunk(bytes)?, references.len()))
     }
 

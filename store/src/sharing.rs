@@ -12,11 +12,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use rocksdb::properties::TOTAL_SST_FILES_SIZE;
-use rocksdb::{ReadOptions, Snapshot, WriteBatch, WriteOptions};
+use rocksdb::{WriteBatch, WriteOptions};
 
 use crate::batch::{QueueKey, QueueUpdate, Seq, Tier, Write};
 use crate::chunk::Chunk;
-use crate::database::Database;
+use crate::database::{Database, uncached};
 use crate::error::Error;
 use crate::format::{self, MAX_WHOLE_BYTES, Part};
 
@@ -130,9 +130,9 @@ impl Sweep {
 
     fn delete_unused(&mut self, database: &Database, start: &[u8]) -> Result<(), Error> {
         let deadline = Instant::now() + SWEEP_TIME;
-        // Lists and references must be read at one moment: a member can replace a shard's data.
-        let snapshot = database.db.snapshot();
-        let mut lists = snapshot.raw_iterator_cf_opt(database.index(self.tier), uncached());
+        // A member can replace a shard's data, whose references would be missing for a while.
+        let reading = database.reading.read();
+        let mut lists = database.db.raw_iterator_cf_opt(database.index(self.tier), uncached());
         let mut deletes = WriteBatch::default();
         lists.seek(start);
         while let Some((key, value)) = lists.item() {
@@ -144,7 +144,7 @@ impl Sweep {
             }
             let (bytes, references) =
                 format::parse_references(queue.shard, value).ok_or_else(damaged)?;
-            if !self.is_any_stored(database, &snapshot, &references)? {
+            if !self.is_any_stored(database, &references)? {
                 deletes.delete_cf(database.index(self.tier), key);
                 for key in format::piece_keys(key).take(format::piece_count(bytes)) {
                     deletes.delete_cf(database.chunks(self.tier), key);
@@ -159,35 +159,31 @@ impl Sweep {
             lists.next();
         }
         lists.status()?;
+        drop(reading);
         if deletes.is_empty() {
             return Ok(());
         }
+        // Waits for the reads that began while the references were still there.
+        drop(database.reading.write());
         // Logged wherever the references' deletes were, so that a crash keeps them in order.
         let mut options = WriteOptions::default();
         options.disable_wal(self.tier == Tier::Scratch || database.witness.is_none());
         Ok(database.db.write_opt(deletes, &options)?)
     }
 
-    fn is_any_stored(
-        &mut self,
-        database: &Database,
-        snapshot: &Snapshot<'_>,
-        references: &[Place],
-    ) -> Result<bool, Error> {
+    fn is_any_stored(&mut self, database: &Database, references: &[Place]) -> Result<bool, Error> {
         let likeliest = references.iter().find(|place| Some(place.queue) == self.slowest_queue);
         for place in likeliest.into_iter().chain(references) {
             let key = format::chunk_key(place.queue, place.first, Part::Messages);
-            if snapshot.get_pinned_cf_opt(database.chunks(self.tier), key, uncached())?.is_some() {
+            if database
+                .db
+                .get_pinned_cf_opt(database.chunks(self.tier), key, &uncached())?
+                .is_some()
+            {
                 self.slowest_queue = Some(place.queue);
                 return Ok(true);
             }
         }
         Ok(false)
     }
-}
-
-fn uncached() -> ReadOptions {
-    let mut options = ReadOptions::default();
-    options.fill_cache(false);
-    options
 }

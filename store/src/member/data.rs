@@ -80,10 +80,14 @@ pub fn contents(database: &Database, keys: Keys) -> Result<Contents, Error> {
 }
 
 pub fn write_and_flush(database: &Database, batch: WriteBatch) -> Result<(), Error> {
+    write_unlogged(database, batch)?;
+    database.flush_durable()
+}
+
+fn write_unlogged(database: &Database, batch: WriteBatch) -> Result<(), Error> {
     let mut options = WriteOptions::default();
     options.disable_wal(true);
-    database.db.write_opt(batch, &options)?;
-    database.flush_durable()
+    Ok(database.db.write_opt(batch, &options)?)
 }
 
 /// Durably deletes all that the group has, and says whether it had anything.
@@ -102,7 +106,10 @@ pub fn wipe(database: &Database, group: GroupId) -> Result<bool, Error> {
     if batch.is_empty() {
         return Ok(false);
     }
-    write_and_flush(database, batch).map(|()| true)
+    let no_reading = database.reading.write();
+    write_unlogged(database, batch)?;
+    drop(no_reading);
+    database.flush_durable().map(|()| true)
 }
 
 /// Gives back the space of what was wiped.

@@ -1,9 +1,9 @@
 //! Reads across both tiers.
 
-use lebre_store::{Loaded, Marks, Query, QueueKey, Seq, Tier, Write};
+use lebre_store::{Chunk, Loaded, Marks, Message, Query, QueueKey, Seq, Tier, Write};
 use tempfile::{TempDir, tempdir};
 
-use crate::fixture::{Fixture, QUEUE, chunk, mark, marks, put};
+use crate::fixture::{Fixture, QUEUE, chunk, files, mark, marks, put};
 
 const CHUNKS: [(Seq, Tier); 6] = [
     (0, Tier::Scratch),
@@ -104,4 +104,29 @@ fn deleting_a_range_takes_one_tier_and_its_marks() {
     store.write(QUEUE, [Write::DeleteRange { tier: Tier::Scratch, range: 0..260 }]);
     assert_eq!(store.firsts().unwrap(), [10, 260, 270]);
     assert_eq!(store.chunks(10..11).unwrap()[0].marks, Some(marks()));
+}
+
+/// RocksDB rewrites the tables of its lowest level when a snapshot is released.
+#[test]
+fn reading_a_backlog_does_not_rewrite_it() {
+    let folder = tempdir().unwrap();
+    let store = Fixture::open(folder.path()).unwrap();
+    let large = Chunk::of(&Message { body: &vec![7; 1 << 20], ..Message::default() });
+    let tier = Tier::Durable;
+    let append = |firsts: std::ops::Range<Seq>| {
+        for first in firsts {
+            store.write(
+                QUEUE,
+                [Write::PutChunk { tier, first, enqueued_at: 0, chunk: large.clone() }],
+            );
+            store.store.settle().unwrap();
+        }
+    };
+    append(0..10);
+    let tables = files(folder.path(), "sst");
+    for first in 10..20 {
+        assert_eq!(store.chunks(0..1).unwrap().len(), 1);
+        append(first..first + 1);
+    }
+    assert!(tables.iter().all(|table| table.exists()));
 }

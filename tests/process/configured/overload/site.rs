@@ -199,10 +199,11 @@ pub fn endure<T>(node_count: usize, abuse: impl FnOnce(&Site<'_>) -> T) {
         modest.into_iter().map(|client| client.join().unwrap()).max().unwrap()
     });
     let peak_mib = site.peak_bytes() / MIB;
-    eprintln!("the peak was {peak_mib} MiB, and a modest client waited {longest:.0?} at most");
+    let longest_ms = longest.as_millis();
+    eprintln!("the peak was {peak_mib} MiB, and a modest client waited {longest_ms} ms at most");
     // A debug build on a busy machine only shows that nobody is locked out, within `PATIENCE`.
     if let Ok(limit) = env::var("LEBRE_LONGEST_WAIT_MS") {
-        assert!(longest.as_millis() < limit.parse().unwrap(), "a modest client waited {longest:?}");
+        assert!(longest_ms < limit.parse().unwrap(), "a modest client waited {longest:?}");
     }
 }
 
