@@ -73,8 +73,10 @@ test-faults: debug
 	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/debug/lebre) check \
 		--seed $(SEED) --faults $(FAULTS) --nodes $(NODES) --rate $(RATE) --only "$(ONLY)"
 
+# SKIP leaves out the tests that have any of its words in their names.
 test-overload: debug
-	cargo test --locked --workspace --test process overload -- --ignored --test-threads=1
+	cargo test --locked --workspace --test process overload -- --ignored --test-threads=1 \
+		$(addprefix --skip ,$(SKIP))
 
 # The long run is LEBRE_SOAK_SECONDS=3600 LEBRE_BIN=target/release/lebre.
 test-soak: debug
