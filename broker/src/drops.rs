@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::QueueEntry;
 
 /// Counts are stored in this order, so a new reason goes at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DropReason {
     Rejected,
     Expired,

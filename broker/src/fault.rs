@@ -31,6 +31,9 @@ impl Fault {
 
     /// Says which of several things was refused.
     pub(crate) fn about(self, label: &str) -> Self {
+        if label.is_empty() {
+            return self;
+        }
         Self { detail: format!("{label}: {}", self.detail), ..self }
     }
 

@@ -11,6 +11,7 @@ use lebre_store::{Chunk, Millis, QueueKey, Seq, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::delayed::{DelayedPage, DelayedRequest};
+use crate::drops::DropReason;
 use crate::excerpt::{Page, Span};
 use crate::fault::{Fault, Resource};
 use crate::machine::Counts;
@@ -258,6 +259,9 @@ pub enum Notice {
     Refused(ChannelId, Range<u64>),
     /// A message of this size waits, because it does not fit the connection's allowance.
     NeedsAllowance(usize),
+    /// A queue did not keep some publishes that are to be confirmed. It comes before their hand-off
+    /// is done, and unlike `Refused` it may be lost in a failover.
+    Declined(QueueKey, DropReason),
 }
 
 impl Notice {

@@ -40,6 +40,7 @@ mod stream;
 pub mod tether;
 mod traffic;
 pub mod web_sessions;
+pub mod workflows;
 
 pub use epoch::Epoch;
 pub use fault::{Fault, Resource};

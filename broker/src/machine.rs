@@ -85,6 +85,7 @@ pub enum Origin {
 pub struct Intake {
     /// By position in the chunk.
     pub refused: Vec<Range<u32>>,
+    pub has_duplicates: bool,
     /// Whether the outcome holds only once the open batch is complete.
     pub needs_batch: bool,
 }

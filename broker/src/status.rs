@@ -191,12 +191,24 @@ pub struct ChannelStatus {
     pub prefetch: u16,
     pub global_prefetch: u16,
     pub unacked: u64,
+    pub holdings: Vec<Holding>,
     pub unconfirmed: u64,
     pub uncommitted_publishes: u64,
     pub uncommitted_acks: u64,
     pub counters: Counters,
     /// Without any of direct reply-to.
     pub consumers: Vec<ConsumerStatus>,
+}
+
+/// The unacked messages of one consumer, or those that a channel has got from one queue.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Holding {
+    pub queue: QueueKey,
+    /// The serial of the consumer, which may have been cancelled since.
+    pub consumer: Option<u64>,
+    pub count: u64,
+    /// For at least so long it has held messages and settled none.
+    pub idle_seconds: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -238,6 +250,9 @@ pub struct ExchangeTraffic {
     /// Those that went to none.
     pub dropped: u64,
     pub returned: u64,
+    /// How many of those were for workflows' peers and instances that had ended, which is no fault.
+    pub expected_drops: u64,
+    pub expected_returns: u64,
 }
 
 impl AddAssign for ExchangeTraffic {
@@ -246,6 +261,8 @@ impl AddAssign for ExchangeTraffic {
         self.routed += other.routed;
         self.dropped += other.dropped;
         self.returned += other.returned;
+        self.expected_drops += other.expected_drops;
+        self.expected_returns += other.expected_returns;
     }
 }
 

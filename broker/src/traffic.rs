@@ -75,6 +75,8 @@ impl VhostTraffic {
                 routed: now.routed.saturating_sub(before.routed),
                 dropped: now.dropped.saturating_sub(before.dropped),
                 returned: now.returned.saturating_sub(before.returned),
+                expected_drops: now.expected_drops.saturating_sub(before.expected_drops),
+                expected_returns: now.expected_returns.saturating_sub(before.expected_returns),
             };
         }
     }

@@ -81,6 +81,14 @@ impl<'a> Access<'a> {
         self.user.is_none_or(|user| self.vhost.grants.contains_key(user))
     }
 
+    /// False if their pattern for this right is one of those that stand for nothing.
+    pub fn has_any(self, right: Right) -> bool {
+        let Some(user) = self.user else { return true };
+        self.vhost.permission(user).is_some_and(|Permission { configure, write, read, .. }| {
+            !["", "^$"].contains(&&**[configure, write, read][right as usize])
+        })
+    }
+
     pub fn check(self, right: Right, resource: Resource<'_>) -> Result<(), Fault> {
         let Some(user) = self.user else { return Ok(()) };
         let resource = resource.as_permissions_name_it();
@@ -141,7 +149,7 @@ impl<'a> Access<'a> {
         Ok(())
     }
 
-    pub(crate) fn check_topic(self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Fault> {
+    pub fn check_topic(self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Fault> {
         let Some(grant) = self.topic_grant(exchange) else { return Ok(()) };
         let pattern = if right == Right::Read { &grant.read } else { &grant.write };
         let (shown, exchange) =

@@ -10,7 +10,7 @@ use lebre_store::catalog::{
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{DeclarationRules, NewVhostRules, WebSessionRecord};
+use super::{DeclarationRules, Expectation, NewVhostRules, WebSessionRecord};
 use crate::handoff::SessionId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +53,8 @@ pub enum Command {
     },
     /// Records that the operator has been told which queues an upgrade gave another policy.
     AdoptPolicyRules,
+    /// It changes nothing, and is refused unless it is met. It is a step of `All`.
+    Expect(Expectation),
 }
 
 /// Lists within lists, from a file or a peer, could overflow the stack.

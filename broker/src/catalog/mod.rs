@@ -10,6 +10,7 @@ mod command;
 mod configured;
 mod edit;
 mod epochs;
+mod expectation;
 pub(crate) mod known;
 mod pattern;
 mod policies;
@@ -31,6 +32,7 @@ pub use command::{
 };
 pub use configured::{CatalogOptions, DeclarationRules, DefaultUser, NewVhostRules};
 pub use edit::Effects;
+pub use expectation::{Expectation, Object};
 pub use known::{queue_kind_name, queue_kind_named};
 use lebre_store::QueueKey;
 use lebre_store::catalog::Epochs;

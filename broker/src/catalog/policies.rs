@@ -11,7 +11,7 @@ use super::known::queue_kind_name;
 use super::pattern::Pattern;
 use super::policy_keys::{self, Key, Obstacle};
 use crate::fault::Fault;
-use crate::routing;
+use crate::{routing, workflows};
 
 /// The policies that hold for one queue or exchange.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,6 +33,7 @@ impl Skipped<'_> {
     pub fn reason(&self) -> String {
         let kind = queue_kind_name(self.kind);
         match self.obstacle {
+            Obstacle::Workflow => "the queue holds the state of workflows".into(),
             Obstacle::Meaningless(key) => format!("{key} has no meaning for a {kind} queue"),
             Obstacle::OtherType(key) => {
                 let apply_to = if self.kind == QueueKind::Stream {
@@ -78,6 +79,9 @@ impl Compiled {
 
     /// For a queue that it matches.
     fn obstacle(&self, queue: &QueueRecord) -> Option<Obstacle> {
+        if workflows::holds_state(queue) {
+            return Some(Obstacle::Workflow);
+        }
         let names_type = !matches!(self.policy.apply_to, ApplyTo::All | ApplyTo::Queues);
         policy_keys::obstacle(Table::trusted(&self.policy.definition), queue.kind, names_type)
     }
@@ -184,7 +188,7 @@ fn merge(policy: &Policy, operator: &Policy) -> Bytes {
 }
 
 impl Applied {
-    pub(super) fn includes(&self, kind: PolicyKind, name: &str) -> bool {
+    pub fn includes(&self, kind: PolicyKind, name: &str) -> bool {
         let own = match kind {
             PolicyKind::User => &self.policy,
             PolicyKind::Operator => &self.operator_policy,

@@ -123,6 +123,8 @@ pub fn validate(policy: &Policy) -> Result<(), Fault> {
 /// A key that keeps its whole policy from a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
+    /// The queue holds the state of workflows, which no policy may drop.
+    Workflow,
     /// The key is for queues and this is a stream, or the reverse. A length limit that is meant for
     /// one would drop the messages of the other.
     Meaningless(&'static str),

@@ -51,6 +51,7 @@ impl Catalog {
             Command::EndWebSession { token } => {
                 Ok(Outcome::changed_if(edit.end_web_session(&token)))
             }
+            Command::Expect(expectation) => self.expect(&expectation),
             Command::AdoptPolicyRules => edit.adopt_policy_rules(),
             Command::All(commands) => self.apply_all(commands, effects),
         }

@@ -165,6 +165,15 @@ impl QueueSettings {
             || self.max_bytes.is_some_and(|max| ready.body_bytes > max)
     }
 
+    /// Whether one more message, with a body of one byte, would be too much.
+    pub fn is_full(&self, ready: Tally) -> bool {
+        self.is_over_limit(if self.overshoots {
+            ready
+        } else {
+            ready + Tally { count: 1, body_bytes: 1 }
+        })
+    }
+
     /// Whether dead-lettering is at least once.
     pub fn insists(&self) -> bool {
         self.dead_letter.as_ref().is_some_and(|target| target.insists)

@@ -1,8 +1,11 @@
 //! Counting what a channel does, and telling how it stands.
 
+use std::time::Instant;
+
 use super::{Channel, Mode};
 use crate::connection::Activity;
-use crate::status::{ChannelStatus, Counter, Counters, ExchangeTraffic};
+use crate::status::{ChannelStatus, Counter, Counters, ExchangeTraffic, Holding};
+use crate::workflows;
 
 #[derive(Debug, Default)]
 pub struct Meter {
@@ -32,6 +35,15 @@ impl Meter {
         self.pending.routed += copies as u64;
         if copies == 0 {
             *if must_return { &mut self.pending.returned } else { &mut self.pending.dropped } += 1;
+        }
+    }
+
+    /// For a publish that has found no queue.
+    #[cold]
+    pub fn note_unroutable(&mut self, key: &[u8], must_return: bool) {
+        if workflows::may_be_unroutable(&self.exchange, key) {
+            let ExchangeTraffic { expected_returns, expected_drops, .. } = &mut self.pending;
+            *if must_return { expected_returns } else { expected_drops } += 1;
         }
     }
 
@@ -65,8 +77,15 @@ impl Channel {
     }
 
     /// `None` once it is closing.
-    pub fn status(&mut self, activity: &mut Activity) -> Option<ChannelStatus> {
+    pub fn status(&mut self, activity: &mut Activity, now: Instant) -> Option<ChannelStatus> {
         self.account(activity);
+        self.holders.update(&self.unacked, now);
+        let holdings = self.holders.iter().map(|((queue, consumer), held)| Holding {
+            queue,
+            consumer,
+            count: held.count,
+            idle_seconds: (now - held.idle_since).as_secs(),
+        });
         let (unconfirmed, uncommitted_publishes) = match &self.mode {
             Mode::Plain => (None, None),
             Mode::Confirm(confirms) => (Some(confirms.published - confirms.confirmed), None),
@@ -79,6 +98,7 @@ impl Channel {
             prefetch: self.prefetch,
             global_prefetch: self.global_prefetch.limit,
             unacked: self.unacked.spans().map(|span| span.count).sum(),
+            holdings: holdings.collect(),
             unconfirmed: unconfirmed.unwrap_or(0),
             uncommitted_publishes: uncommitted_publishes.unwrap_or(0),
             uncommitted_acks: self.uncommitted_settlements().map(|span| span.count).sum(),

@@ -5,6 +5,7 @@ mod consuming;
 mod content;
 mod exchanges;
 mod getting;
+mod holders;
 mod last_route;
 mod meter;
 mod prefetch;
@@ -31,6 +32,7 @@ use lebre_store::catalog::Name;
 use self::confirms::Confirms;
 use self::consuming::Consumer;
 use self::content::Incoming;
+use self::holders::Holders;
 use self::last_route::LastRoute;
 use self::meter::Meter;
 use self::prefetch::GlobalPrefetch;
@@ -83,6 +85,7 @@ pub(crate) struct Channel {
     prefetch: u16,
     global_prefetch: GlobalPrefetch,
     unacked: Unacked,
+    holders: Holders,
     /// Where it has consumed or got.
     shards: BTreeSet<u16>,
     meter: Meter,
@@ -105,6 +108,7 @@ impl Channel {
             prefetch: 0,
             global_prefetch: GlobalPrefetch::default(),
             unacked: Unacked::default(),
+            holders: Holders::default(),
             shards: BTreeSet::new(),
             meter: Meter::default(),
             seats,

@@ -44,6 +44,11 @@ impl Channel {
         self.route_and_publish(publish, message, own, &envelope, shared, view)
     }
 
+    /// How many queues the latest publish went to.
+    pub fn queues_reached(&self) -> usize {
+        self.last_route.route.queues.len()
+    }
+
     /// Moves `CC` and `BCC` into the notes, and puts the channel's address in for direct reply-to.
     #[cold]
     fn rewrite_and_publish(
@@ -139,6 +144,9 @@ impl Channel {
             }
         }
         self.meter.published(queues.len(), must_return);
+        if queues.is_empty() {
+            self.meter.note_unroutable(publish.routing_key, must_return);
+        }
         send(self.id.number, queues, &publication, must_return, shared);
         Ok(())
     }

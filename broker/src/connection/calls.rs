@@ -5,7 +5,7 @@ use std::time::Instant;
 use bytes::Buf;
 use lebre_codec::MethodId;
 
-use super::{Connection, Phase, open_channel};
+use super::{Connection, Decline, Phase, open_channel};
 use crate::catalog::{Actor, Catalog, Command, Outcome, VhostRef};
 use crate::channel::{Step, Then, View, Wait, Wakeup};
 use crate::fault::Fault;
@@ -133,6 +133,17 @@ impl Connection {
         match notice {
             Notice::Answer(answer) => self.resume(Ok(Wakeup::Answered(answer)), view, now),
             Notice::NeedsAllowance(bytes) => self.windows.ask(shard, bytes),
+            Notice::Declined(queue, reason) => {
+                if let Some((listener, channel)) =
+                    self.declines.as_ref().zip(self.channels.values().next())
+                {
+                    let _ = listener.send(Decline {
+                        queue,
+                        reason,
+                        queues_reached: channel.queues_reached(),
+                    });
+                }
+            }
             Notice::Refused(id, publishes) => {
                 if let Some(channel) = open_channel(&mut self.channels, id) {
                     channel.refused(publishes);

@@ -18,7 +18,7 @@ mod slow_reader;
 mod windows;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
@@ -32,8 +32,8 @@ use self::closing::Closing;
 use self::heartbeat::Heartbeat;
 use self::links::{Links, Ticket};
 pub use self::output::Output;
-pub use self::reporting::Activity;
 use self::reporting::Client;
+pub use self::reporting::{Activity, Decline};
 use self::room::{RoomWait, Uncommitted, Upload};
 pub(crate) use self::seats::Seat;
 pub use self::seats::{Pool, Venue};
@@ -99,6 +99,8 @@ pub struct Connection {
     /// No more than this much of the output is deliveries.
     delivery_bytes: usize,
     rounds: VecDeque<Round>,
+    /// Present on an operator's connection, which has one channel and one publish.
+    declines: Option<mpsc::Sender<Decline>>,
 }
 
 /// What a connection's channels have in common.
@@ -184,6 +186,7 @@ impl Connection {
             would_park_more: false,
             delivery_bytes: 0,
             rounds: VecDeque::new(),
+            declines: None,
         }
     }
 
@@ -193,7 +196,9 @@ impl Connection {
         vhost: VhostRecord,
         user: Option<Name>,
         frame_max: usize,
+        declines: mpsc::Sender<Decline>,
     ) -> Self {
+        self.declines = Some(declines);
         self.shared.activity.vhost = Some(vhost.id);
         self.shared.may_impersonate = user.is_none();
         (self.shared.user, self.shared.frame_max) = (user, frame_max);

@@ -1,14 +1,16 @@
 //! What a connection tells of itself.
 
+use std::time::Instant;
+
 use bytes::{Buf, Bytes};
 use foldhash::HashMap;
-use lebre_store::Millis;
 use lebre_store::catalog::{Name, VhostId};
+use lebre_store::{Millis, QueueKey};
 
 use super::{Connection, Phase};
 use crate::options::Mechanism;
 use crate::status::{
-    Churn, ConnectionState, ConnectionStatus, Counters, ExchangeTraffic, Peer, Sizes,
+    Churn, ConnectionState, ConnectionStatus, Counters, DropReason, ExchangeTraffic, Peer, Sizes,
 };
 
 /// What the handshake settled.
@@ -33,6 +35,15 @@ pub struct Activity {
     pub churn: Churn,
 }
 
+/// A queue that did not keep an operator's publish.
+#[derive(Debug)]
+pub struct Decline {
+    pub queue: QueueKey,
+    pub reason: DropReason,
+    /// How many queues the publish went to, that one included.
+    pub queues_reached: usize,
+}
+
 impl Connection {
     pub fn take_activity(&mut self) -> Activity {
         let activity = &mut self.shared.activity;
@@ -51,6 +62,7 @@ impl Connection {
         &mut self,
         connected_at: Millis,
         [received_bytes, sent_bytes]: [u64; 2],
+        now: Instant,
     ) -> Option<ConnectionStatus> {
         let Phase::Running(vhost) = &self.phase else { return None };
         let Client { mechanism, heartbeat_seconds, channel_max, frame_max, .. } = self.client;
@@ -61,7 +73,8 @@ impl Connection {
             None => ConnectionState::Running,
         };
         let activity = &mut self.shared.activity;
-        let channels = self.channels.values_mut().filter_map(|channel| channel.status(activity));
+        let channels =
+            self.channels.values_mut().filter_map(|channel| channel.status(activity, now));
         Some(ConnectionStatus {
             mechanism: mechanism?,
             channels: channels.collect(),

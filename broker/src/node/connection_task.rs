@@ -158,7 +158,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             SessionEvent::Seats(elsewhere, _turn) => connection.counted(&elsewhere, catalog, now),
             SessionEvent::Account { reply, wants_status } => {
                 if wants_status
-                    && let Some(status) = connection.status(self.connected_at, self.bytes)
+                    && let Some(status) =
+                        connection.status(self.connected_at, self.bytes, Instant::now())
                 {
                     let _ = reply.send(status);
                 }

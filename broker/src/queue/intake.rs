@@ -122,6 +122,7 @@ impl Queue {
             let id = dedup.and_then(|_| dedup::id_of(&properties));
             if id.is_some_and(|id| self.dedup.is_known(&id, arrival.known_ids, turn.now)) {
                 intake.refused.extend(is_moved.then_some(index..index + 1));
+                intake.has_duplicates = true;
                 self.discards.dropped[DropReason::Duplicate] += u64::from(!is_moved);
                 continue;
             }

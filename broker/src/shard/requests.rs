@@ -11,6 +11,7 @@ use super::repeats::Weight;
 use super::sessions::Pending;
 use super::{Moment, Shard};
 use crate::delayed::DelayedRequest;
+use crate::drops::DropReason;
 use crate::handoff::{
     Answer, Append, ChannelId, Handoff, QueueRequest, Receipt, Request, SessionId, chunk_cost,
 };
@@ -146,6 +147,9 @@ impl Shard {
             pending.position = log.require(false);
         }
         pending.refusals.extend(refused_publishes(&receipts, &intake.refused));
+        let duplicate = intake.has_duplicates.then_some(DropReason::Duplicate);
+        let reason = duplicate.or((!intake.refused.is_empty()).then_some(DropReason::Refused));
+        pending.declined.extend(reason.filter(|_| !receipts.is_empty()).map(|why| (key, why)));
     }
 
     pub(super) fn ask(

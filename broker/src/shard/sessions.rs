@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use lebre_store::{Millis, QueueKey};
 
 use super::allowance::{self, Allowance, Standing};
+use crate::drops::DropReason;
 use crate::epoch::Epoch;
 use crate::handoff::{
     Answer, ChannelId, ConsumerId, Notice, Report, Run, SessionId, Tenure, WindowUpdate,
@@ -31,6 +32,7 @@ pub struct Pending {
     pub answer: Option<Answer>,
     /// Told only once it is done, since another leader might decide otherwise.
     pub refusals: Vec<(ChannelId, Range<u64>)>,
+    pub declined: Vec<(QueueKey, DropReason)>,
 }
 
 #[derive(Debug, Default)]
@@ -333,6 +335,8 @@ impl Sessions {
                 session
                     .notices
                     .extend(refusals.map(|(id, publishes)| Notice::Refused(id, publishes)));
+                let declined = pending.declined.into_iter();
+                session.notices.extend(declined.map(|(queue, why)| Notice::Declined(queue, why)));
                 session.notices.extend(pending.answer.map(Notice::Answer));
                 credit.extend(pending.credit.into_iter().map(|(queue, bytes)| (*id, queue, bytes)));
             }

@@ -20,12 +20,17 @@ use crate::status::{Counter, QueueStatus, Tally};
 impl Machine for Stream {
     fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
         let ttl = self.entry.settings.dedup.and_then(|dedup| dedup.ttl);
-        if ttl.is_none() || arrival.origin == Origin::Move {
-            self.append(arrival.chunk, turn);
-        } else if let Some(chunk) = self.without_repeats(&arrival, ttl, turn) {
+        let count = arrival.chunk.count();
+        let new = if ttl.is_none() || arrival.origin == Origin::Move {
+            Some(arrival.chunk)
+        } else {
+            self.without_repeats(&arrival, ttl, turn)
+        };
+        let has_duplicates = new.as_ref().is_none_or(|new| new.count() < count);
+        if let Some(chunk) = new {
             self.append(chunk, turn);
         }
-        Intake { needs_batch: true, ..Intake::default() }
+        Intake { needs_batch: true, has_duplicates, ..Intake::default() }
     }
 
     fn request(

@@ -4,6 +4,7 @@ mod browsing;
 mod moving;
 mod pages;
 mod publishing;
+mod streams;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use lebre_store::{Chunk, Message, Millis, QueueKey, Seq};
 pub use self::browsing::{Browse, Browsed};
 pub use self::moving::{Destination, Moved, Selection};
 pub use self::pages::MessageState;
+pub use self::publishing::Publication;
+pub use self::streams::StreamReader;
 use super::Node;
 use super::line::{CHANNEL, Line};
 use crate::catalog::{Catalog, Right, Vhost};

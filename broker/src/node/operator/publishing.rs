@@ -2,28 +2,54 @@
 //! the very checks that a client's publish does.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::mpsc;
 
 use lebre_codec::method::{BasicPublish, ConfirmSelect};
 use lebre_codec::{Frame, FrameKind, Method, Properties, ReplyCode, content};
+use lebre_store::catalog::Name;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::Operator;
 use crate::channel::check_size;
 use crate::fault::Fault;
 use crate::node::connection_task;
-use crate::status::Peer;
+use crate::status::{DropReason, Peer};
 
 const FRAME_MAX: usize = 128 * 1024;
 
+/// What became of a message.
+#[derive(Debug, Default)]
+pub struct Publication {
+    pub is_routed: bool,
+    /// Whether a client would have had a nack.
+    pub is_refused: bool,
+    /// The queues that had no room for it.
+    pub full: Vec<Name>,
+    /// The queues that dropped it, since they had had its deduplication id.
+    pub duplicate_in: Vec<Name>,
+    /// If there are any such queues, how many others took it.
+    pub others: usize,
+}
+
+impl Publication {
+    /// Whether it was routed, or else the refusal that RabbitMQ's API gives.
+    pub fn confirmed(&self) -> Result<bool, Fault> {
+        if self.is_refused {
+            return Err(Fault::precondition("Unable to publish message. Check queue limits."));
+        }
+        Ok(self.is_routed)
+    }
+}
+
 impl Operator {
-    /// Returns whether the message was routed, once it has been confirmed.
+    /// Returns once the message has been confirmed or refused.
     pub async fn publish(
         &self,
         exchange: &str,
         routing_key: &str,
         properties: &Properties<'_>,
         body: &[u8],
-    ) -> Result<bool, Fault> {
+    ) -> Result<Publication, Fault> {
         check_size(body.len() as u64, &self.node.options().limits)?;
         let properties = properties.to_bytes();
         if exchange.len().max(routing_key.len()) > 255 || properties.len() > FRAME_MAX - 64 {
@@ -47,11 +73,22 @@ impl Operator {
         let (mut own_end, far_end) = tokio::io::duplex(FRAME_MAX);
         let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let peer = Peer { remote: nowhere, local: nowhere, tls: None };
+        let (listener, declines) = mpsc::channel();
         tokio::spawn(connection_task::run(self.node.clone(), far_end, peer, |it| {
-            it.entrusted(vhost, user, FRAME_MAX)
+            it.entrusted(vhost, user, FRAME_MAX, listener)
         }));
         own_end.write_all(&frames).await.map_err(|_| Fault::stopping())?;
-        await_confirm(own_end).await
+        let mut publication = await_confirm(own_end).await?;
+        let catalog = self.node.catalog();
+        for (count, decline) in (1..).zip(declines.try_iter()) {
+            let list = match decline.reason {
+                DropReason::Duplicate => &mut publication.duplicate_in,
+                _ => &mut publication.full,
+            };
+            list.extend(catalog.queue(decline.queue).map(|queue| queue.record.name.clone()));
+            publication.others = decline.queues_reached.saturating_sub(count);
+        }
+        Ok(publication)
     }
 }
 
@@ -59,17 +96,15 @@ fn blocked(reason: &str) -> Fault {
     Fault::precondition(format_args!("publishing is blocked: the broker is {reason}"))
 }
 
-async fn await_confirm(mut socket: DuplexStream) -> Result<bool, Fault> {
+async fn await_confirm(mut socket: DuplexStream) -> Result<Publication, Fault> {
     let (mut input, mut is_routed) = (Vec::new(), true);
     while let Ok(1..) = socket.read_buf(&mut input).await {
         while let Ok(Some(frame)) = Frame::parse(&input, FRAME_MAX) {
             match Method::parse(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method) {
                 Some(Method::BasicReturn(_)) => is_routed = false,
-                Some(Method::BasicAck(_)) => return Ok(is_routed),
-                Some(Method::BasicNack(_)) => {
-                    return Err(Fault::precondition(
-                        "Unable to publish message. Check queue limits.",
-                    ));
+                Some(answer @ (Method::BasicAck(_) | Method::BasicNack(_))) => {
+                    let is_refused = matches!(answer, Method::BasicNack(_));
+                    return Ok(Publication { is_routed, is_refused, ..Publication::default() });
                 }
                 Some(Method::ChannelClose(close)) => {
                     return Err(refusal(close.reply_code, close.reply_text));

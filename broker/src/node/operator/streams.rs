@@ -1,0 +1,65 @@
+//! Reading a stream in order, with no copy of what the reader passes over.
+
+use std::ops::Range;
+
+use lebre_store::catalog::{Name, QueueKind};
+use lebre_store::{Message, QueueKey, Seq};
+
+use super::pages::{lane_items, seqs_of};
+use super::{Deed, Found, Operator, Source};
+use crate::excerpt::Span;
+use crate::fault::Fault;
+use crate::handoff::{Answer, QueueRequest};
+use crate::node::line::Line;
+
+pub struct StreamReader {
+    operator: Operator,
+    line: Line,
+    stream: Found,
+    /// Of the messages that it had when it was opened.
+    pub offsets: Range<Seq>,
+}
+
+impl Operator {
+    pub async fn open_stream(&self, name: Name) -> Result<StreamReader, Fault> {
+        let stream = self.find(Deed::Look, Source::Queue(name))?;
+        if stream.kind != QueueKind::Stream {
+            return Err(self.gone(&stream.source));
+        }
+        let mut line = Line::open(&self.node);
+        let (parts, _) = self.parts(&mut line, &stream, |_| true).await?;
+        let offsets = parts.first().map_or(0..0, seqs_of);
+        Ok(StreamReader { operator: self.clone(), line, stream, offsets })
+    }
+}
+
+impl StreamReader {
+    /// It tells the stream from an earlier one of its name.
+    pub fn key(&self) -> QueueKey {
+        self.stream.key
+    }
+
+    /// Visits the messages that it still has at these offsets, each with its own.
+    pub async fn read(
+        &mut self,
+        offsets: Range<Seq>,
+        mut visit: impl FnMut(Seq, Message<'_>),
+    ) -> Result<(), Fault> {
+        let range = offsets.start.max(self.offsets.start)..offsets.end.min(self.offsets.end);
+        let mut span = Span { range, is_aligned: false };
+        while !span.range.is_empty() {
+            let answer = self.line.ask(self.stream.key, QueueRequest::Browse(span)).await?;
+            let Answer::Page(page) = answer else {
+                return Err(self.operator.gone(&self.stream.source));
+            };
+            for item in lane_items(&page) {
+                if let Some(offset) = Seq::try_from(item.id).ok().filter(|at| offsets.contains(at))
+                {
+                    visit(offset, item.message);
+                }
+            }
+            span = page.rest;
+        }
+        Ok(())
+    }
+}
