@@ -13,6 +13,7 @@ BESIDE_RABBITMQ := scripts/beside-rabbitmq $(TARGET)/release
 BROKERS := lebre=amqp://127.0.0.1:5680 rabbitmq=amqp://127.0.0.1:5681
 BOTH := $(addprefix --broker ,$(BROKERS))
 PYTHON := $(TARGET)/python/bin/python
+PYTHON_READY := $(TARGET)/python/ready
 REDIS := $(TARGET)/redis/redis-server
 HARNESS := $(TARGET)/debug/lebre-faults
 DEBUG_BIN := LEBRE_BIN=$(abspath $(TARGET))/debug/lebre
@@ -82,20 +83,21 @@ test-overload: debug
 test-soak: debug
 	cargo test --locked --workspace --test process soak -- --ignored --nocapture
 
-test-flow: debug $(PYTHON)
+test-flow: debug $(PYTHON_READY)
 	LEBRE_PYTHON=$(abspath $(PYTHON)) cargo test --locked --workspace --test process flow:: -- --ignored --test-threads=1
 
-test-replicate: debug $(REDIS)
-	LEBRE_REDIS=$(abspath $(REDIS)) cargo test --locked --workspace --test process replicate:: -- --ignored --test-threads=2
+test-replicate: debug $(REDIS) $(PYTHON_READY)
+	LEBRE_PYTHON=$(abspath $(PYTHON)) LEBRE_REDIS=$(abspath $(REDIS)) cargo test --locked --workspace --test process replicate:: -- --ignored --test-threads=2
 
 # Debian's server is this program of redis-tools, under another name. Its own package would start a service.
 $(REDIS):
 	@command -v redis-check-rdb >/dev/null || scripts/apt-install redis-tools
 	mkdir -p $(@D) && ln -sf "$$(command -v redis-check-rdb)" $@
 
-$(PYTHON):
+$(PYTHON_READY): tests/requirements.txt
 	python3 -m venv $(TARGET)/python
-	$(PYTHON) -m pip install -q --disable-pip-version-check pika==1.3.2 mypy types-pika-ts || { rm -r $(TARGET)/python; exit 1; }
+	$(PYTHON) -m pip install -q --disable-pip-version-check -r $<
+	@touch $@
 
 fuzz: setup
 	scripts/fuzz $(ARGS)
@@ -125,13 +127,15 @@ test-differential: debug
 	cargo test --locked --workspace --features lebre-conformance/differential --test management && \
 	cargo test --locked --workspace --features lebre-conformance/differential --test differential
 
-lint: setup mgmt-ui/node_modules $(PYTHON)
+lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --features lebre-conformance/differential,lebre-fuzz/libfuzzer -- -D warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR --source-path=conformance/clients $(SCRIPTS)
-	ruff check --no-cache conformance/clients examples
-	ruff format --no-cache --check conformance/clients examples
+	ruff check --no-cache conformance/clients examples tests
+	ruff format --no-cache --check conformance/clients examples tests
 	$(PYTHON) -m mypy --strict --cache-dir $(TARGET)/mypy examples
+	@command -v luacheck >/dev/null || scripts/apt-install lua-check
+	luacheck --quiet --std lua51 --read-globals redis ARGV CLASSES -- workflow/src/replicate/redis/runner.lua
 	go -C perf/peers/temporal vet && test -z "$$(gofmt -l perf)"
 	npm --prefix mgmt-ui run lint
 

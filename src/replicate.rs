@@ -40,7 +40,7 @@ enum Verb {
     Cursor {
         #[command(flatten)]
         replica: Replica,
-        /// For HTTP: a request that no replica can do. Give every cursor the same, from then on.
+        /// A request that no replica can do. Give every cursor the same, from then on.
         #[arg(long, value_name = "OFFSET.INDEX")]
         skip: Vec<RequestId>,
         /// For HTTP: a server that starts empty. The cursor runs it, and rebuilds it from the log.
@@ -118,7 +118,7 @@ async fn perform(Options { broker, verb }: Options) -> Result<()> {
         }
         Verb::Cursor { replica, skip, command } => {
             let mut cursor = replica.cursor(broker, command)?;
-            cursor.skip(skip)?;
+            cursor.skip(skip);
             cursor.run(stop_signal()?, || drop(say("ready"))).await?;
         }
         Verb::Seed(replica) => {

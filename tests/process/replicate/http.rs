@@ -95,6 +95,35 @@ fn answer(server: &TcpListener, response: &str) -> String {
 }
 
 #[test]
+fn every_replica_gets_one_host_and_none_is_held_up_by_an_event_stream() {
+    let (site, address) = (Site::new(), own_address());
+    let (gateway, server) = (site.gateway("http://", "20s"), TcpListener::bind(&address).unwrap());
+    let file = ["--position-file", "position"];
+    let url = format!("http://{address}");
+    Run::of(site.replicate("position", &url, &file).args(["--set", "0"])).says("0");
+    let _cursor = site.cursor("http://", &address, &file);
+    let mut client = TcpStream::connect(&gateway.address).unwrap();
+    client
+        .write_all(b"GET / HTTP/1.0\r\nAccept: application/json, Text/Event-Stream;q=1\r\n\r\n")
+        .unwrap();
+    let (mut socket, head) = loop {
+        let socket = server.accept().unwrap().0;
+        let lines = BufReader::new(&socket).lines().map_while(Result::ok);
+        let head: Vec<_> = lines.take_while(|it| !it.is_empty()).collect();
+        if !head.is_empty() {
+            break (socket, head);
+        }
+    };
+    assert!(head.contains(&format!("host: {}", gateway.address)), "{head:?}");
+    assert!(head.contains(&"accept: application/json".into()), "{head:?}");
+    socket
+        .write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: 1\n\n")
+        .unwrap();
+    let response = std::io::read_to_string(client).unwrap();
+    assert!(response.contains(" 502 ") && response.contains("is an event stream"), "{response}");
+}
+
+#[test]
 fn a_request_that_a_busy_replica_has_not_applied_is_sent_again_unless_it_is_skipped() {
     let (site, address) = (Site::new(), own_address());
     let (gateway, server) = (site.gateway("http://", "50ms"), TcpListener::bind(&address).unwrap());

@@ -1,5 +1,6 @@
 //! `lebre replicate`, with real servers behind it.
 
+mod commands;
 mod http;
 mod redis;
 mod storm;

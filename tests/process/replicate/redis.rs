@@ -54,12 +54,12 @@ pub fn ask(server: &Daemon, commands: &str) -> Value {
 }
 
 #[track_caller]
-fn assert_error(reply: &Value, words: &str) {
+pub fn assert_error(reply: &Value, words: &str) {
     assert!(reply.as_str().is_some_and(|it| it.starts_with('-') && it.contains(words)), "{reply}");
 }
 
 impl Site {
-    fn feed(&self, replica: &Daemon) -> Daemon {
+    pub(super) fn feed(&self, replica: &Daemon) -> Daemon {
         self.cursor("redis://", &replica.address, &[])
     }
 }
@@ -74,12 +74,12 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
     let mut client = Client::connect(&gateway.address).unwrap();
     assert_eq!(client.try_all("HELLO 2 AUTH default s3cret").unwrap()[0][5], 2);
     for (command, words) in [
-        ("BLPOP k 0", "BLPOP cannot be replicated: it blocks"),
+        ("WAIT 1 0", "WAIT cannot be replicated: it is about one server"),
         ("subscribe news", "subscribers"),
         ("SPOP k", "random"),
-        ("XADD k * a b", "clock"),
+        ("XREADGROUP GROUP g c STREAMS k >", "clock"),
         ("COPY k lebre:position db 15", "out of range"),
-        ("EVAL x 0", "script"),
+        ("FCALL x 0", "use EVAL"),
         ("SET k v px\0 5", "NUL"),
         ("HELLO 4", "NOPROTO"),
         ("ZREMRANGEBYLEX k - +", "chance"),
@@ -91,6 +91,10 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
         assert_error(&client.try_all(command).unwrap()[0], words);
     }
     assert_error(&client.try_all("MULTI; INCR k; SPOP k; EXEC").unwrap()[3], "EXECABORT");
+    let length = || site.api().read("queues/%2F/replicate.redis.s")["messages"].clone();
+    let before = length();
+    assert_eq!(client.try_all("PING; ECHO a").unwrap(), json!(["PONG", "a"]));
+    assert_eq!(length(), before);
     site.broker.as_ref().unwrap().terminate();
     let _gateway = gateway.says("trying again");
     assert_error(&client.try_all("INCR k").unwrap()[0], "is not applied");
@@ -115,7 +119,7 @@ fn it_answers_as_redis_does() {
         "SET e 1 nx Ex 1000; TTL e; SETEX f 0 1; SET f 1 PX x; EXPIRE e 9 GT; EXPIRE absent 9; EXPIRE e",
         "EXPIREAT e 4000000000; PEXPIRETIME e; RENAME e g; EXPIRETIME g; SET g 2 KEEPTTL; PERSIST g; PTTL g",
         "MULTI; PSETEX e 90000 1; TTL e; GETEX e EXAT 4000000000; EXPIRE e -1; GET e; SET e 1 PXAT 5; GET e; EXEC",
-        "SET q 1 EX 10 PX 10; SET q 1 EX +5; SET q 1 EX 5 EX 900; TTL q; EXPIRE q 007; SET q 1 EX",
+        "SET q 1 EX 10 PX 10; SET q 1 EX +5; SET q 1 EX 5 EX 900; TTL q; EXPIRE q 007; SET q 1 EX; SET q 5 EX px EX 200; TTL q",
         "FLUSHALL; DBSIZE; INCR n",
         &format!("SADD s {members}; HSET h {members}"),
     ] {
@@ -144,7 +148,7 @@ fn it_answers_as_redis_does() {
         ask(&a, "GET n")[0] == "2" && ask(&b, "AUTH p; GET n")[1] == "2"
     });
     ask(&b, "AUTH p; SET n 7");
-    ask(&gateway, "PING; GET n");
+    ask(&gateway, "DBSIZE; GET n");
     let (reports, _gateway) =
         ("queues/%2F/replicate.redis.s.divergences/messages", gateway.says("replicas diverge"));
     wait_until("it is reported", || site.api().read(reports)["items"] != json!([]));
@@ -222,7 +226,7 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
     seed(&good).says(".0.");
     let (_cursor, gateway) = (site.feed(&good).says("ready"), site.gateway("redis://", "20s"));
     // The new log grows past the other's offset in the old one.
-    (0..40).for_each(|_| drop(ask(&gateway, "PING")));
+    (0..40).for_each(|_| drop(ask(&gateway, "DBSIZE")));
     seed(&copy).says(".0.");
 }
 
@@ -249,6 +253,6 @@ fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
     let late = site.redis(&[]);
     let _late = site.feed(&late).says("ready");
     assert_eq!(ask(&late, look), expected);
-    ask(&gateway, "PING");
+    ask(&gateway, "DBSIZE");
     assert!(!gateway.output().contains("diverge"));
 }

@@ -8,9 +8,9 @@ use lapin::options::BasicAckOptions;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::log::{Log, PREFETCH, Service, entry_of};
+use super::log::{Log, PREFETCH, Service, entry_of, verdict_of};
 use super::position::{Position, Work};
-use super::wire::{self, Replies, Reply};
+use super::wire::{self, Replies, Reply, Verdict};
 use super::{Endpoint, Keeper, MAX_GROUP_REQUESTS, Protocol, RequestId, http, redis, seed};
 use crate::complaint::Complaint;
 use crate::link::closed;
@@ -30,7 +30,7 @@ pub struct Cursor {
 }
 
 enum Replica {
-    Redis(redis::Replica),
+    Redis(Box<redis::Replica>),
     Http(Box<http::Replica>),
 }
 
@@ -99,7 +99,7 @@ impl Cursor {
             rustix::system::uname().nodename().to_string_lossy()
         );
         let replica = match (replica.protocol, keeper) {
-            (Protocol::Redis, None) => Replica::Redis(redis::Replica::new(replica)),
+            (Protocol::Redis, None) => Replica::Redis(redis::Replica::new(replica).into()),
             (Protocol::Http, Some(keeper)) => {
                 Replica::Http(http::Replica::new(replica.address, keeper)?.into())
             }
@@ -141,14 +141,12 @@ impl Cursor {
         }
     }
 
-    /// An HTTP replica is never sent these. Every cursor of the service must skip the same.
-    pub fn skip(&mut self, requests: Vec<RequestId>) -> Result<(), Error> {
+    /// The replica is never sent these. Every cursor of the service must skip the same.
+    pub fn skip(&mut self, requests: Vec<RequestId>) {
         match &mut self.replica {
-            Replica::Http(it) => it.skipped = requests,
-            Replica::Redis(_) if requests.is_empty() => {}
-            Replica::Redis(_) => return Err(Error::invalid("only HTTP requests can be skipped")),
+            Replica::Http(replica) => replica.skipped = requests,
+            Replica::Redis(replica) => replica.skipped = requests,
         }
-        Ok(())
     }
 
     /// It waits for a broker or a replica that is away. `on_ready` is for when the replica first has all
@@ -217,6 +215,7 @@ impl Cursor {
             return Ok(());
         };
         position.check_within(end).map_err(Halt::Unsafe)?;
+        let start = position;
         let mut deliveries = log.entries(position.anchor()).await?;
         tracing::info!(log = self.service.name, %position, end, "catching up");
         let mut outbox = Outbox { log, replica: &self.name, gathered: None, bytes: 0 };
@@ -229,6 +228,13 @@ impl Cursor {
             while let Some(delivery) = next {
                 let delivery = delivery.ok_or_else(closed)?.map_err(Error::from)?;
                 let (offset, entry) = entry_of(&delivery)?;
+                // An old verdict is void if the replica has been rebuilt, and so has had its entry anew.
+                if let Some(verdict) = verdict_of(&delivery)
+                    && verdict.replica == self.name
+                    && (offset > end || start.has_begun(verdict.offset))
+                {
+                    return Err(outvoted(&verdict));
+                }
                 requests += entry.requests.len();
                 group.extend(position.admit(offset, entry).map_err(Halt::Unsafe)?);
                 bytes += delivery.data.len();
@@ -262,4 +268,10 @@ impl Cursor {
         }
         Ok(())
     }
+}
+
+fn outvoted(Verdict { offset, .. }: &Verdict) -> Halt {
+    Halt::Unsafe(format!(
+        "the other replicas have outvoted its reply to entry {offset}. Empty it to rebuild it from the log; or, once the service has had another request, give it a copy of another replica's data"
+    ))
 }

@@ -1,4 +1,4 @@
-//! Takes clients' requests into the log, and gives each the first reply.
+//! Takes clients' requests into the log, and gives each its reply.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -14,7 +14,8 @@ use tokio::time::sleep;
 
 use super::ledger::{Divergence, Ledger, Outcome, Submission, Trouble};
 use super::log::{Log, Service};
-use super::{Endpoint, Protocol, http, redis, wire};
+use super::wire::{self, Verdict};
+use super::{Endpoint, Protocol, http, redis};
 use crate::complaint::Complaint;
 use crate::link::closed;
 use crate::{Broker, Error, now, random_id};
@@ -52,6 +53,7 @@ enum Event {
 
 enum Order {
     Append(Vec<u8>),
+    Outvote(Verdict),
     Report(Vec<u8>),
 }
 
@@ -189,6 +191,7 @@ async fn relay(
         loop {
             match ordered.recv().await.ok_or_else(closed)? {
                 Order::Append(entry) => drop(confirms.send(log.append(&entry).await?)),
+                Order::Outvote(verdict) => drop(confirms.send(log.outvote(&verdict).await?)),
                 Order::Report(divergence) => log.report(&divergence).await?,
             }
         }
@@ -213,7 +216,7 @@ async fn relay(
 
 /// It never waits for the broker, so clients are answered in time whatever that does.
 async fn keep_books(mut ledger: Ledger, mut inbox: UnboundedReceiver<Event>) -> Infallible {
-    let (mut orders, mut in_flight, mut events) = (None, 0, Vec::new());
+    let (mut orders, mut in_flight, mut events) = (None::<UnboundedSender<Order>>, 0, Vec::new());
     let (mut tick, mut reported) = (tokio::time::interval(TICK), HashMap::new());
     let (mut is_stopping, mut drained) = (false, None::<oneshot::Sender<()>>);
     loop {
@@ -232,11 +235,16 @@ async fn keep_books(mut ledger: Ledger, mut inbox: UnboundedReceiver<Event>) -> 
                 Event::Connected(new) => (orders, in_flight) = (Some(new), 0),
                 Event::Confirmed => in_flight -= 1,
                 Event::Replied(bytes) => {
-                    let divergence = wire::decode(&bytes).and_then(|it| ledger.hear(it));
-                    if let Some((order, orders)) =
-                        divergence.and_then(|it| report(&it, &mut reported)).zip(orders.as_ref())
-                    {
-                        let _ = orders.send(order);
+                    let Some(replies) = wire::decode(&bytes) else { continue };
+                    for divergence in ledger.hear(replies, Instant::now()) {
+                        let Some(orders) = &orders else { break };
+                        if let Some(verdict) = divergence.verdict() {
+                            in_flight += 1;
+                            let _ = orders.send(Order::Outvote(verdict));
+                        }
+                        if let Some(order) = report(&divergence, &mut reported) {
+                            let _ = orders.send(order);
+                        }
                     }
                 }
                 Event::Lost => {
@@ -254,16 +262,16 @@ async fn keep_books(mut ledger: Ledger, mut inbox: UnboundedReceiver<Event>) -> 
     }
 }
 
-/// Nothing, if the same two have been reported lately.
+/// Nothing, if the same two have been reported lately and neither is outvoted.
 fn report(divergence: &Divergence, reported: &mut HashMap<[String; 2], Instant>) -> Option<Order> {
-    let Divergence { replica, other, offset, request } = divergence;
+    let Divergence { replica, other, offset, request, is_outvoted } = divergence;
     let mut pair = [replica.clone(), other.clone()];
     pair.sort();
     reported.retain(|_, at| at.elapsed() < REPORT_EVERY);
-    if reported.contains_key(&pair) {
+    if reported.contains_key(&pair) && !is_outvoted {
         return None;
     }
     reported.insert(pair, Instant::now());
-    tracing::error!(replica, other, offset, request, "replicas diverge");
+    tracing::error!(replica, other, offset, request, is_outvoted, "replicas diverge");
     serde_json::to_vec(divergence).ok().map(Order::Report)
 }

@@ -1,4 +1,4 @@
-//! A gateway's requests: those that wait for the log, those that wait for a reply, and what the first
+//! A gateway's requests: those that wait for the log, those that wait for a reply, and what the
 //! replies were. It does no I/O.
 
 use std::collections::VecDeque;
@@ -9,7 +9,8 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::MAX_GROUP_REQUESTS;
-use super::wire::{Entry, Replies};
+use super::votes::{Ballot, Electorate, Ruling};
+use super::wire::{Entry, Replies, Verdict};
 use crate::Millis;
 
 const ENTRY_BYTES: usize = 256 * 1024;
@@ -17,7 +18,6 @@ const ENTRY_BYTES: usize = 256 * 1024;
 const COMPARED_REQUESTS: usize = 1_000_000;
 /// What an entry takes beside its requests' digests, in those.
 const ENTRY_WEIGHT: usize = 8;
-const MAX_REPLICAS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
@@ -25,6 +25,7 @@ pub enum Trouble {
     Stopping,
     NoReply,
     BrokerLost,
+    NoMajority,
 }
 
 pub type Outcome = Result<Bytes, Trouble>;
@@ -39,10 +40,18 @@ pub struct Submission {
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Divergence {
     pub replica: String,
-    /// The one that replied first.
+    /// One that replied otherwise.
     pub other: String,
     pub offset: u64,
     pub request: usize,
+    /// A majority has replied as `other` did.
+    pub is_outvoted: bool,
+}
+
+impl Divergence {
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.is_outvoted.then(|| Verdict { replica: self.replica.clone(), offset: self.offset })
+    }
 }
 
 struct Waiter {
@@ -56,8 +65,8 @@ struct Waiter {
 struct Sent {
     /// None once all are answered.
     waiters: Vec<Waiter>,
-    /// For each request, its first reply's digest and replica.
-    firsts: Vec<Option<(u64, u16)>>,
+    /// One for each request.
+    ballots: Vec<Ballot>,
 }
 
 pub struct Ledger {
@@ -69,12 +78,26 @@ pub struct Ledger {
     /// So many at the front have no waiter.
     answered: usize,
     weight: usize,
-    replicas: Vec<String>,
+    electorate: Electorate,
 }
 
 impl Trouble {
-    pub fn may_be_applied(self) -> bool {
-        matches!(self, Self::NoReply | Self::BrokerLost)
+    /// For a Redis client.
+    pub fn error_code(self) -> &'static str {
+        match self {
+            Self::NotLogged | Self::Stopping => "TRYAGAIN",
+            Self::NoReply | Self::BrokerLost => "TIMEOUT",
+            Self::NoMajority => "DIVERGED",
+        }
+    }
+
+    /// For an HTTP client.
+    pub fn status(self) -> u16 {
+        match self {
+            Self::NotLogged | Self::Stopping => 503,
+            Self::NoReply | Self::BrokerLost => 504,
+            Self::NoMajority => 502,
+        }
     }
 
     pub fn text(self) -> &'static str {
@@ -83,6 +106,9 @@ impl Trouble {
             Self::Stopping => "the gateway is stopping; the request is not applied",
             Self::NoReply => "no replica replied in time; the request may still be applied",
             Self::BrokerLost => "the broker was lost; the request may still be applied",
+            Self::NoMajority => {
+                "replicas differ, and no majority of them gave one reply; the request is applied"
+            }
         }
     }
 }
@@ -91,12 +117,25 @@ impl Waiter {
     /// The replies that have come stand.
     fn answer(&mut self, rest: Trouble) {
         let mut outcomes = std::mem::take(&mut self.outcomes);
-        outcomes.iter_mut().filter(|it| it.is_err()).for_each(|it| *it = Err(rest));
+        for unheard in outcomes.iter_mut().filter(|outcome| **outcome == Err(Trouble::NoReply)) {
+            *unheard = Err(rest);
+        }
         self.answer.take().map(|it| it.send(outcomes));
     }
 }
 
 impl Sent {
+    /// An outcome that is not final stands only if the client's time runs out.
+    fn record(&mut self, request: usize, outcome: Outcome, is_final: bool) {
+        let place = self.waiters.partition_point(|waiter| waiter.from <= request).checked_sub(1);
+        if let Some(waiter) = place.map(|place| &mut self.waiters[place])
+            && let Some(slot) = waiter.outcomes.get_mut(request - waiter.from)
+        {
+            *slot = outcome;
+            waiter.missing -= usize::from(is_final);
+        }
+    }
+
     fn give_up(&mut self, trouble: Trouble, is_meant: impl Fn(&Waiter) -> bool) {
         self.waiters.iter_mut().filter(|it| is_meant(it)).for_each(|it| it.answer(trouble));
         if self.waiters.iter().all(|it| it.answer.is_none()) {
@@ -115,7 +154,7 @@ impl Ledger {
             oldest: first_id,
             answered: 0,
             weight: 0,
-            replicas: Vec::new(),
+            electorate: Electorate::default(),
         }
     }
 
@@ -143,45 +182,45 @@ impl Ledger {
         if waiters.is_empty() {
             return None;
         }
-        let id = self.oldest.wrapping_add(self.sent.len() as u64);
+        let id = self.next_id();
         self.weight += requests.len() + ENTRY_WEIGHT;
-        self.sent.push_back(Sent { waiters, firsts: vec![None; requests.len()] });
+        self.sent.push_back(Sent { waiters, ballots: vec![Ballot::default(); requests.len()] });
         Some(Entry { id, at, gateway: self.gateway.clone(), requests, is_seed: false })
     }
 
-    /// Gives the first of them that differs from another replica's.
-    pub fn hear(
-        &mut self,
-        Replies { entry, offset, replica, from, each }: Replies,
-    ) -> Option<Divergence> {
-        let known = self.replicas.iter().position(|it| *it == replica);
-        if known.is_none() && self.replicas.len() < MAX_REPLICAS {
-            self.replicas.push(replica.clone());
-        }
-        let own = u16::try_from(known.unwrap_or(self.replicas.len() - 1)).ok()?;
-        let sent = self.sent.get_mut(usize::try_from(entry.wrapping_sub(self.oldest)).ok()?)?;
-        let mut differing = None;
-        for (request, reply) in (from..sent.firsts.len()).zip(each) {
-            if let Some((digest, other)) = sent.firsts[request] {
-                differing = differing.or((digest != reply.digest).then_some((request, other)));
-                continue;
+    fn next_id(&self) -> u64 {
+        self.oldest.wrapping_add(self.sent.len() as u64)
+    }
+
+    /// Gives the differences from other replicas that they show. The verdict on a replica that is
+    /// outvoted must go into the log before the next entry.
+    pub fn hear(&mut self, replies: Replies, now: Instant) -> Vec<Divergence> {
+        let Replies { entry, offset, replica, from, each } = replies;
+        let next_id = self.next_id();
+        let place = usize::try_from(entry.wrapping_sub(self.oldest)).ok();
+        let Some(sent) = place.and_then(|place| self.sent.get_mut(place)) else {
+            return Vec::new();
+        };
+        let Some(mut count) = self.electorate.count(replica, entry, next_id, now) else {
+            return Vec::new();
+        };
+        let mut divergences = Vec::<Divergence>::new();
+        for (request, reply) in (from..sent.ballots.len()).zip(each) {
+            let (ruling, dissents) = count.cast(&mut sent.ballots[request], request, reply.digest);
+            match ruling {
+                Ruling::Answer => sent.record(request, Ok(reply.bytes), true),
+                Ruling::Refuse => sent.record(request, Err(Trouble::NoMajority), true),
+                Ruling::Wait => sent.record(request, Err(Trouble::NoMajority), false),
+                Ruling::Settled => {}
             }
-            sent.firsts[request] = Some((reply.digest, own));
-            let place = sent.waiters.partition_point(|it| it.from <= request).checked_sub(1);
-            if let Some(waiter) = place.map(|it| &mut sent.waiters[it])
-                && let Some(outcome) = waiter.outcomes.get_mut(request - waiter.from)
-            {
-                (*outcome, waiter.missing) = (Ok(reply.bytes), waiter.missing - 1);
+            for (replica, other, is_outvoted) in dissents {
+                if is_outvoted || divergences.is_empty() {
+                    divergences.push(Divergence { replica, other, offset, request, is_outvoted });
+                }
             }
         }
-        sent.give_up(Trouble::NoReply, |it| it.missing == 0);
-        let (request, other) = differing?;
-        Some(Divergence {
-            replica,
-            other: self.replicas[usize::from(other)].clone(),
-            offset,
-            request,
-        })
+        sent.give_up(Trouble::NoReply, |waiter| waiter.missing == 0);
+        divergences
     }
 
     /// Replies to the lost connection will not come.
@@ -206,7 +245,7 @@ impl Ledger {
             && self.answered > 0
             && let Some(sent) = self.sent.pop_front()
         {
-            self.weight -= sent.firsts.len() + ENTRY_WEIGHT;
+            self.weight -= sent.ballots.len() + ENTRY_WEIGHT;
             (self.oldest, self.answered) = (self.oldest.wrapping_add(1), self.answered - 1);
         }
     }
@@ -241,13 +280,10 @@ mod tests {
         let [mut one, mut two] = [1, 3].map(|count| submit(&mut ledger, count, now));
         let id = ledger.next_entry(0).unwrap().id;
         let mut unsent = submit(&mut ledger, 1, now);
-        assert_eq!(ledger.hear(replies(id, "a", 0, &[1, 2])), None);
-        assert_eq!(
-            ledger.hear(replies(id, "b", 0, &[1, 9, 3])).map(|it| (it.other, it.request)),
-            Some(("a".into(), 1))
-        );
+        assert_eq!(ledger.hear(replies(id, "a", 0, &[1, 2]), now), []);
+        assert_eq!(ledger.hear(replies(id, "b", 0, &[1, 2, 3]), now), []);
         for (entry, from) in [(id.wrapping_add(1), 0), (id - 1, 0), (id, usize::MAX)] {
-            assert_eq!(ledger.hear(replies(entry, "c", from, &[8, 8])), None);
+            assert_eq!(ledger.hear(replies(entry, "c", from, &[8, 8]), now), []);
         }
         assert_eq!(one.try_recv().unwrap(), [Ok(vec![1].into())]);
         assert!(two.try_recv().is_err());
@@ -258,5 +294,49 @@ mod tests {
         );
         assert_eq!(unsent.try_recv().unwrap(), [Err(Trouble::NotLogged)]);
         assert!(ledger.next_entry(0).is_none());
+    }
+
+    /// Gives what the client has been told at once, and who has been outvoted.
+    fn vote(ledger: &mut Ledger, votes: &[(&str, u8)]) -> (Option<Outcome>, Vec<String>) {
+        let now = Instant::now();
+        let mut answered = submit(ledger, 1, now);
+        let id = ledger.next_entry(0).unwrap().id;
+        let heard =
+            votes.iter().flat_map(|(name, it)| ledger.hear(replies(id, name, 0, &[*it]), now));
+        let outvoted = heard.filter(|it| it.is_outvoted).map(|it| it.replica).collect();
+        (answered.try_recv().ok().map(|mut it| it.remove(0)), outvoted)
+    }
+
+    #[test]
+    fn replicas_that_are_known_to_differ_need_a_majority() {
+        let mut ledger = Ledger::new("g".into(), 0);
+        let told = |value: u8| Some(Ok(vec![value].into()));
+        assert_eq!(vote(&mut ledger, &[("a", 9), ("b", 1)]), (told(9), vec![]));
+        assert_eq!(vote(&mut ledger, &[("a", 2), ("b", 2)]), (told(2), vec![]));
+        let refused = Some(Err(Trouble::NoMajority));
+        assert_eq!(vote(&mut ledger, &[("a", 9), ("b", 1)]), (refused, vec![]));
+        assert_eq!(vote(&mut ledger, &[("a", 9)]), (None, vec![]));
+
+        // A third replica replays the log. What `a` has yet to say of entry 4 no longer counts.
+        let (mut late, now) = (submit(&mut ledger, 1, Instant::now()), Instant::now());
+        ledger.next_entry(0).unwrap();
+        let verdict = ledger.hear(replies(0, "c", 0, &[1]), now)[0].verdict();
+        assert_eq!(verdict, Some(Verdict { replica: "a".into(), offset: 7 }));
+        ledger.hear(replies(4, "a", 0, &[9]), now);
+        ledger.hear(replies(4, "b", 0, &[1]), now);
+        assert_eq!(late.try_recv().unwrap(), [Ok(vec![1].into())]);
+    }
+
+    #[test]
+    fn two_of_five_outvote_nobody_and_a_rebuilt_replica_ends_a_dispute() {
+        let mut ledger = Ledger::new("g".into(), 0);
+        vote(&mut ledger, &["a", "b", "c", "d", "e"].map(|it| (it, 1)));
+        let (_, outvoted) = vote(&mut ledger, &[("a", 9), ("b", 9), ("c", 1), ("d", 1), ("e", 1)]);
+        assert_eq!(outvoted, ["a", "b"]);
+
+        let mut ledger = Ledger::new("g".into(), 0);
+        vote(&mut ledger, &[("a", 9), ("b", 1)]);
+        ledger.hear(replies(0, "a", 0, &[1]), Instant::now());
+        assert_eq!(vote(&mut ledger, &[("a", 3)]).0, Some(Ok(vec![3].into())));
     }
 }

@@ -9,15 +9,16 @@ use lapin::options::{
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind, PublisherConfirm};
 
-use super::wire::{self, Entry};
+use super::wire::{self, Entry, Verdict};
 use super::{Halt, Protocol};
 use crate::link::topology::{declare, declare_exchange, table, text};
 use crate::link::{self, closed};
 use crate::{Broker, Error};
 
 pub const PREFETCH: u16 = 64;
-/// The `type` of an entry. Anything else in the stream is passed over.
+/// The `type` of an entry, and that of a verdict. Anything else in the stream is passed over.
 const ENTRY: &str = "lebre.entry";
+const VERDICT: &str = "lebre.verdict";
 const LOG: &str = "log";
 const DIVERGENCES: &str = "divergences";
 const KEPT_DIVERGENCES: i32 = 1000;
@@ -102,6 +103,11 @@ impl Log {
         .await
     }
 
+    pub async fn outvote(&self, verdict: &Verdict) -> Result<PublisherConfirm, Error> {
+        let properties = BasicProperties::default().with_type(VERDICT.into());
+        self.publish(&self.confirmed, LOG, &wire::encode(verdict), properties).await
+    }
+
     pub async fn reply(&self, gateway: &str, replies: &[u8]) -> Result<(), Error> {
         if gateway.len() > 255 || [LOG, DIVERGENCES].contains(&gateway) {
             return Ok(());
@@ -176,10 +182,21 @@ fn offset_of(delivery: &Delivery) -> Result<u64, Error> {
     offset.ok_or_else(|| Error::invalid("the log is no stream"))
 }
 
+fn is_of_type(delivery: &Delivery, name: &str) -> bool {
+    delivery.properties.kind().as_ref().is_some_and(|kind| kind.as_str() == name)
+}
+
+pub fn verdict_of(delivery: &Delivery) -> Option<Verdict> {
+    is_of_type(delivery, VERDICT).then(|| wire::decode(&delivery.data)).flatten()
+}
+
+/// Any other message counts as an entry without requests.
 pub fn entry_of(delivery: &Delivery) -> Result<(u64, Entry), Halt> {
     let offset = offset_of(delivery)?;
-    if delivery.properties.kind().as_ref().is_none_or(|it| it.as_str() != ENTRY) {
-        tracing::warn!(offset, "ignoring a message that no gateway wrote");
+    if !is_of_type(delivery, ENTRY) {
+        if !is_of_type(delivery, VERDICT) {
+            tracing::warn!(offset, "ignoring a message that no gateway wrote");
+        }
         return Ok((offset, Entry::default()));
     }
     let later = || Halt::Unsafe(format!("entry {offset} is from a later lebre; upgrade this one"));

@@ -1,7 +1,7 @@
 //! Makes an unmodified, deterministic server fault-tolerant from outside.
 //!
 //! A [`Gateway`] appends its clients' requests to a stream. A [`Cursor`] feeds that stream to one
-//! replica, and sends the replies back. The client gets the first.
+//! replica, and sends the replies back. The client gets the first, unless replicas are known to differ.
 
 mod cursor;
 mod gateway;
@@ -11,6 +11,7 @@ mod log;
 mod position;
 mod redis;
 mod seed;
+mod votes;
 mod wire;
 
 use std::fmt::{self, Display};

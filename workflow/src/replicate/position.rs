@@ -44,6 +44,11 @@ impl Position {
         self.offset.saturating_sub(u64::from(self.index == 0))
     }
 
+    /// Whether the replica has had any of that entry.
+    pub(super) fn has_begun(self, offset: u64) -> bool {
+        self != Self::default() && self.anchor() >= offset
+    }
+
     pub(super) fn check_within(self, end: u64) -> Result<(), String> {
         if self.offset > end { Err(self.foreign()) } else { Ok(()) }
     }

@@ -35,9 +35,22 @@ pub struct Replies {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reply {
-    /// Of what must be the same on every replica.
+    /// Of what must be the same on every replica, or else [`Reply::NO_DIGEST`].
     pub digest: u64,
     pub bytes: Bytes,
+}
+
+impl Reply {
+    /// For a reply that tells nothing of the replica's data, and so is compared with no other.
+    pub const NO_DIGEST: u64 = 0;
+}
+
+/// A gateway's word, in the log, that the other replicas have outvoted one.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub replica: String,
+    /// Of the entry to which it gave a wrong reply.
+    pub offset: u64,
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {

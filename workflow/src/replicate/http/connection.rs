@@ -6,14 +6,16 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Body;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::HOST;
+use hyper::header::{CONTENT_TYPE, HOST};
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Headers, POSITION, Request, Response};
+use super::{Headers, POSITION, Request, Response, is_event_stream};
 use crate::replicate::{Halt, MAX_REPLY_BYTES, Position};
 
+/// The status that stands for a reply which cannot be passed on.
+pub const UNREADABLE: u16 = 502;
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 const HEAD_WITHIN: Duration = Duration::from_mins(5);
 const BODY_WITHIN: Duration = Duration::from_secs(30);
@@ -83,11 +85,16 @@ impl Connection {
             .map_err(|_| Halt::passing("it does not answer"))?;
         let (head, body) = response.map_err(Halt::passing)?.into_parts();
         let echoed = head.headers.get(POSITION).and_then(|it| it.to_str().ok()?.parse().ok());
+        let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        if content_type.is_some_and(is_event_stream) && body.size_hint().exact().is_none() {
+            let why = "the request is applied, but its reply is an event stream";
+            return Ok((Response::error(UNREADABLE, why), echoed));
+        }
         let Ok(Ok(body)) =
             timeout(BODY_WITHIN, Limited::new(body, MAX_REPLY_BYTES).collect()).await
         else {
             let why = "the request is applied, but its reply was cut off, or took more than 8 MiB or 30 seconds";
-            return Ok((Response::error(502, why), echoed));
+            return Ok((Response::error(UNREADABLE, why), echoed));
         };
         // A server that refuses a request may not have read its body, and would take that for the next.
         self.idle = (!has_body || head.status.is_success()).then(|| (sender, Instant::now()));

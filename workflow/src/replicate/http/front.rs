@@ -1,20 +1,20 @@
 //! A gateway's side: one client's connection.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
-use hyper::header::{ACCEPT, CONTENT_LENGTH, HeaderValue, UPGRADE};
+use hyper::header::{ACCEPT, CONTENT_LENGTH, HOST, HeaderValue, UPGRADE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, StatusCode};
+use hyper::{HeaderMap, Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Headers, Request, Response};
+use super::{Headers, Request, Response, is_event_stream};
 use crate::replicate::gateway::Counter;
 use crate::replicate::{MAX_REQUEST_BYTES, wire};
 
@@ -23,9 +23,10 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 const BODY_WITHIN: Duration = Duration::from_mins(1);
 
 pub async fn serve(mut socket: TcpStream, client: IpAddr, counter: Counter) {
+    let Ok(own) = socket.local_addr() else { return };
     let counter = &counter;
     let answer = service_fn(|request| async move {
-        let response = match read(request, client).await {
+        let response = match read(request, client, own).await {
             Ok(request) => ask(counter, &request).await,
             Err(refusal) => refusal,
         };
@@ -39,9 +40,31 @@ pub async fn serve(mut socket: TcpStream, client: IpAddr, counter: Counter) {
         timeout(Duration::from_secs(5), tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
 }
 
-async fn read(request: hyper::Request<Incoming>, client: IpAddr) -> Result<Request, Response> {
+/// Takes event streams out of what the client accepts. Returns false if it accepts nothing else.
+fn forgo_events(headers: &mut HeaderMap) -> bool {
+    let accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    let (events, others): (Vec<_>, Vec<_>) =
+        accepted.flat_map(|value| value.split(',')).partition(|kind| is_event_stream(kind));
+    if events.is_empty() {
+        return true;
+    }
+    let others = others.join(",");
+    let Some(others) = HeaderValue::from_str(others.trim()).ok().filter(|rest| !rest.is_empty())
+    else {
+        return false;
+    };
+    headers.insert(ACCEPT, others);
+    true
+}
+
+/// `own` is the address to which the client has connected.
+async fn read(
+    request: hyper::Request<Incoming>,
+    client: IpAddr,
+    own: SocketAddr,
+) -> Result<Request, Response> {
     let (mut head, body) = request.into_parts();
-    let wants_events = head.headers.get(ACCEPT).is_some_and(|it| it == "text/event-stream");
+    let wants_events = !forgo_events(&mut head.headers);
     // An offer of HTTP/2 is one that a server may pass over.
     let wants_upgrade = head.headers.get(UPGRADE).is_some_and(|it| it != "h2c");
     if head.method == Method::CONNECT || wants_upgrade || wants_events {
@@ -68,15 +91,18 @@ async fn read(request: hyper::Request<Incoming>, client: IpAddr) -> Result<Reque
     let mut headers = Headers::of(&head.headers);
     headers.0.retain(|it| it.0 != FORWARDED_FOR);
     headers.0.push((FORWARDED_FOR.into(), chain.into()));
+    // Without one, each replica would get its own address.
+    if !headers.0.iter().any(|(name, _)| name == HOST.as_str()) {
+        let host = head.uri.authority().map_or_else(|| own.to_string(), ToString::to_string);
+        headers.0.push((HOST.to_string(), host.into()));
+    }
     let target = head.uri.path_and_query().map_or_else(|| "/".into(), ToString::to_string);
     Ok(Request { method: head.method.to_string(), target, headers, body })
 }
 
 async fn ask(counter: &Counter, request: &Request) -> Response {
     match counter.submit(vec![wire::encode(request).into()]).await.pop() {
-        Some(Err(trouble)) => {
-            Response::error(if trouble.may_be_applied() { 504 } else { 503 }, trouble.text())
-        }
+        Some(Err(trouble)) => Response::error(trouble.status(), trouble.text()),
         reply => reply.and_then(|it| wire::decode(&it.ok()?)).unwrap_or_else(|| {
             Response::error(502, "the request is applied, but its reply cannot be read")
         }),

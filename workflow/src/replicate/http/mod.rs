@@ -80,6 +80,12 @@ impl Headers {
     }
 }
 
+/// Whether a media type, which may have parameters, is that of server-sent events.
+fn is_event_stream(media_type: &str) -> bool {
+    let name = media_type.split(';').next().unwrap_or_default();
+    name.trim().eq_ignore_ascii_case("text/event-stream")
+}
+
 impl Response {
     fn error(status: u16, why: &str) -> Self {
         let headers = Headers(vec![(CONTENT_TYPE.to_string(), "text/plain; charset=utf-8".into())]);

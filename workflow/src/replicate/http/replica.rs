@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::child::Child;
-use super::connection::Connection;
+use super::connection::{Connection, UNREADABLE};
 use super::position_file::PositionFile;
 use super::{Headers, POSITION, Request, Response};
 use crate::Error;
@@ -142,7 +142,11 @@ impl Replica {
                     return Ok(());
                 }
                 let Response { status, headers, body } = self.send(work, index).await?;
-                let digest = xxh3_64_with_seed(&body, status.into());
+                let digest = if status == UNREADABLE {
+                    Reply::NO_DIGEST
+                } else {
+                    xxh3_64_with_seed(&body, status.into())
+                };
                 let bytes = wire::encode(&Response { status, headers, body }).into();
                 outbox.push(work, index, Reply { digest, bytes }).await;
                 outbox.flush().await;

@@ -9,6 +9,23 @@ use super::OWN_DATABASE;
 
 const BY_LEX: &str = "if scores differ, what it takes depends on chance";
 
+/// What a command does, as far as a cursor must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Read(Order),
+    /// It may change the key that is its first argument.
+    Write,
+    /// It may change a key that is any of its arguments.
+    WriteMany,
+    Flush,
+    /// It waits for one of its keys, and then changes that. In a transaction Redis does not wait.
+    Blocking,
+    /// SCAN and its like, with so many strings to an item.
+    Scan(usize),
+    /// The script of [`super::script`] runs it.
+    Scripted,
+}
+
 /// What of a reply is the same on every replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -20,35 +37,46 @@ pub enum Order {
 }
 
 #[rustfmt::skip]
-const TABLE: [(Result<Order, &str>, &str); 14] = [
-    (Ok(Order::Fixed), "append bitcount bitfield bitfield_ro bitop bitpos copy dbsize decr decrby del echo exists expiretime
-        flushall flushdb geoadd geodist geohash geopos georadius georadius_ro georadiusbymember georadiusbymember_ro geosearch
-        geosearchstore get getbit getdel getex getrange getset hdel hexists hget hincrby hincrbyfloat hlen hmget hmset hset hsetnx
-        hstrlen incr incrby incrbyfloat lcs lindex linsert llen lmove lmpop lpop lpos lpush lpushx lrange lrem lset ltrim mget move
-        mset msetnx persist pexpiretime pfadd pfcount pfmerge ping pttl rename renamenx rpop rpoplpush rpush rpushx sadd scard
-        sdiffstore set setbit setnx setrange sintercard sinterstore sismember smismember smove sort sort_ro srem strlen substr
-        sunionstore touch ttl type unlink zadd zcard zcount zdiff zdiffstore zincrby zinter zintercard zinterstore zmpop
-        zmscore zpopmax zpopmin zrange zrangebyscore zrangestore zrank zrem zremrangebyrank
-        zremrangebyscore zrevrange zrevrangebyscore zrevrank zscore zunion zunionstore"),
-    (Ok(Order::Any(1)), "hkeys hvals keys sdiff sinter smembers sunion"),
-    (Ok(Order::Unknown), "zlexcount zrangebylex zrevrangebylex"),
+const TABLE: [(Result<Class, &str>, &str); 17] = [
+    (Ok(Class::Read(Order::Fixed)), "bitcount bitfield_ro bitpos dbsize echo exists expiretime geodist geohash geopos georadius_ro
+        georadiusbymember_ro geosearch get getbit getrange hexists hget hlen hmget hstrlen lcs lindex llen lpos lrange mget
+        pexpiretime pfcount ping pttl scard sintercard sismember smismember sort_ro strlen substr touch ttl type xlen xrange
+        xrevrange zcard zcount zdiff zinter zintercard zmscore zrange zrangebyscore zrank zrevrange zrevrangebyscore zrevrank
+        zscore zunion"),
+    (Ok(Class::Read(Order::Any(1))), "hkeys hvals keys sdiff sinter smembers sunion"),
+    (Ok(Class::Read(Order::Any(2))), "hgetall"),
+    (Ok(Class::Read(Order::Unknown)), "zlexcount zrangebylex zrevrangebylex"),
+    (Ok(Class::Write), "append bitfield decr decrby expire expireat geoadd geosearchstore getdel getex getset hdel hincrby
+        hincrbyfloat hmset hset hsetnx incr incrby incrbyfloat linsert lpop lpush lpushx lrem lset ltrim move persist pexpire
+        pexpireat pfadd pfmerge psetex rpop rpush rpushx sadd sdiffstore set setbit setex setnx setrange sinterstore srem
+        sunionstore xdel zadd zdiffstore zincrby zinterstore zpopmax zpopmin zrangestore zrem zremrangebyrank zremrangebyscore
+        zunionstore"),
+    (Ok(Class::WriteMany), "bitop copy del georadius georadiusbymember lmove lmpop mset msetnx rename renamenx rpoplpush smove
+        sort unlink zmpop"),
+    (Ok(Class::Flush), "flushall flushdb"),
+    (Ok(Class::Blocking), "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin"),
+    (Ok(Class::Scan(1)), "scan sscan"),
+    (Ok(Class::Scan(2)), "hscan zscan"),
+    (Ok(Class::Scripted), "eval eval_ro evalsha evalsha_ro script time xadd xtrim"),
     (Err(BY_LEX), "zremrangebylex"),
-    (Ok(Order::Any(2)), "hgetall"),
-    (Err("it blocks"), "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin wait waitaof"),
     (Err("it is for subscribers"), "monitor psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe unsubscribe"),
     (Err("it is random"), "hrandfield randomkey spop srandmember zrandmember"),
-    (Ok(Order::Fixed), "expire expireat pexpire pexpireat psetex setex"),
-    (Err("each replica has its own cursors; use KEYS, HGETALL, SMEMBERS or ZRANGE"), "hscan scan sscan zscan"),
-    (Err("a script can read the clock, or chance"), "eval eval_ro evalsha evalsha_ro fcall fcall_ro function script"),
-    (Err("it depends on each replica's clock"), "hexpire hexpireat hpexpire hpexpireat time xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup xrevrange xsetid xtrim"),
-    (Err("it needs a connection of its own to one server"), "unwatch watch"),
+    (Err("each replica has its own functions; use EVAL"), "fcall fcall_ro function"),
+    (Err("it depends on each replica's clock"), "hexpire hexpireat hpexpire hpexpireat xack xautoclaim xclaim xgroup xinfo xpending xread xreadgroup xsetid"),
     (Err("it is about one server; send it to a replica"), "acl bgrewriteaof bgsave client cluster command config debug dump failover
-        lastsave latency memory migrate module object psync replicaof restore role save shutdown slaveof slowlog swapdb sync"),
+        lastsave latency memory migrate module object psync replicaof restore role save shutdown slaveof slowlog swapdb sync
+        wait waitaof"),
 ];
 
+/// Every command that is not refused by its name alone.
+pub fn all() -> impl Iterator<Item = (&'static str, Class)> {
+    let known = TABLE.into_iter().filter_map(|(class, names)| Some((class.ok()?, names)));
+    known.flat_map(|(class, names)| names.split_whitespace().map(move |name| (name, class)))
+}
+
 /// `name` is the first word, in lower case.
-pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Order, &'static str> {
-    static KNOWN: LazyLock<HashMap<&[u8], Result<Order, &str>>> = LazyLock::new(|| {
+pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
+    static KNOWN: LazyLock<HashMap<&[u8], Result<Class, &str>>> = LazyLock::new(|| {
         let each = TABLE.iter().flat_map(|(verdict, names)| {
             names.split_whitespace().map(|it| (it.as_bytes(), *verdict))
         });
@@ -74,7 +102,7 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Order, &'static str> {
             Err("its database is out of range")
         }
         b"zrangestore" if has("bylex") => Err(BY_LEX),
-        b"zrange" if has("bylex") => Ok(Order::Unknown),
+        b"zrange" if has("bylex") => Ok(Class::Read(Order::Unknown)),
         b"sort" | b"sort_ro" if has("by") || has("alpha") => {
             Err("with BY or ALPHA its order can differ between replicas")
         }

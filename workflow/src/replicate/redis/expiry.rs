@@ -22,7 +22,11 @@ repeat
     local database, key = string.match(it, '^(%d+) (.*)$')
     redis.call('SELECT', database)
     local at = redis.call('PEXPIRETIME', key)
-    if at > 0 and at - delay <= now + 0 then redis.call('DEL', key) end
+    if at > 0 and at - delay <= now + 0 then
+      redis.call('DEL', key)
+      redis.call('SELECT', own)
+      redis.call('ZREM', 'lebre:watched', key)
+    end
   end
 until #due < 1000";
 
@@ -79,11 +83,13 @@ impl Scale {
     }
 }
 
-fn text(number: impl std::fmt::Display) -> Bytes {
+pub fn text(number: impl std::fmt::Display) -> Bytes {
     number.to_string().into()
 }
 
-fn script<const N: usize>(source: &'static str, arguments: [Bytes; N]) -> Vec<Bytes> {
+/// A call of one of the cursor's own scripts. Its last two arguments are the delay and the cursor's
+/// own database.
+pub fn script(source: &'static str, arguments: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
     let call = ["EVAL", source, "0"].map(Bytes::from);
     call.into_iter().chain(arguments).chain([text(DELAY_MS), text(OWN_DATABASE)]).collect()
 }
@@ -136,23 +142,27 @@ pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> S
 
 /// Returns whether any sets a deadline.
 fn delay_options(options: &mut [Bytes], now: i64) -> bool {
-    let is_timed = |it: &Vec<u8>| matches!(&**it, b"ex" | b"px" | b"exat" | b"pxat");
-    let names: Vec<_> = options.iter().map(|it| it.to_ascii_lowercase()).collect();
-    // Redis refuses a mixture.
-    let Some(name) = names
-        .iter()
-        .find(|it| is_timed(it))
-        .filter(|first| names.iter().all(|it| !is_timed(it) || it == *first))
-    else {
-        return false;
-    };
-    let places = (1..options.len()).filter(|it| names[it - 1] == *name);
-    let delayed: Vec<_> =
-        places.map(|it| (it, Scale::of(name, now).delay(&options[it], 1, now))).collect();
+    let (mut name, mut places, mut place) = (None, Vec::new(), 0);
+    while place + 1 < options.len() {
+        let option = options[place].to_ascii_lowercase();
+        // An option's value is no option, whatever it looks like.
+        let is_timed = matches!(&*option, b"ex" | b"px" | b"exat" | b"pxat");
+        let has_value = is_timed || option.starts_with(b"if");
+        if is_timed {
+            // Redis refuses a mixture.
+            if *name.get_or_insert_with(|| option.clone()) != option {
+                return false;
+            }
+            places.push(place);
+        }
+        place += 1 + usize::from(has_value);
+    }
     // It takes the last, if one is repeated.
-    let Some((_, Some(at))) = delayed.last() else { return false };
-    for (place, _) in &delayed {
-        (options[place - 1], options[*place]) = ("PXAT".into(), at.clone());
+    let Some((name, last)) = name.zip(places.last()) else { return false };
+    let Some(at) = Scale::of(&name, now).delay(&options[last + 1], 1, now) else { return false };
+    for place in places {
+        options[place] = "PXAT".into();
+        options[place + 1] = at.clone();
     }
     true
 }

@@ -1,16 +1,21 @@
 //! Redis's protocol, RESP, at both ends.
 
+mod blocking;
 mod commands;
 mod connection;
 mod expiry;
 mod replica;
 mod request;
 mod resp;
+mod scan;
+mod script;
 mod session;
+mod watch;
 
 use std::io;
+use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -18,9 +23,10 @@ pub use self::replica::Replica;
 use self::resp::{Parsed, Parser};
 use self::session::{Session, Step};
 use super::gateway::Counter;
+use super::ledger::Outcome;
 use super::{Endpoint, MAX_REQUEST_BYTES};
 
-/// It has the position and the deadlines, and clients cannot select it.
+/// It has the position, the deadlines, the watches and the scripts, and clients cannot select it.
 const OWN_DATABASE: u8 = 15;
 const READ_BYTES: usize = 16 * 1024;
 /// Of one client's pipeline.
@@ -36,18 +42,20 @@ pub async fn serve(
     let (mut session, mut parser) = (Session::new(endpoint), Parser::default());
     let (mut input, mut output, mut steps) = (BytesMut::new(), Vec::new(), Vec::new());
     loop {
-        let (mut requests, mut bytes, mut is_closing) = (Vec::new(), 0, false);
-        while !is_closing && steps.len() < COMMANDS_AT_ONCE && bytes < MAX_REQUEST_BYTES {
+        let (mut requests, mut bytes, now) = (Vec::new(), 0, Instant::now());
+        while steps.last().is_none_or(|step| matches!(step, Step::Reply(_) | Step::Log(_)))
+            && steps.len() < COMMANDS_AT_ONCE
+            && bytes < MAX_REQUEST_BYTES
+        {
             let step = match parser.next(&mut input, session.max_bytes()) {
                 Parsed::Incomplete => break,
-                Parsed::Command(words) => session.take(&words),
+                Parsed::Command(words) => session.take(&words, now),
                 Parsed::TooLarge => session.refuse_as_too_large(),
                 Parsed::Malformed(why) => {
                     Step::Close(resp::error("ERR", &format!("Protocol error: {why}")))
                 }
             };
-            is_closing = matches!(step, Step::Close(_));
-            if let Step::Log(request) = &step {
+            if let Step::Log(request) | Step::Watch(request, _) | Step::Block(request, _) = &step {
                 bytes += request.len();
                 requests.push(request.clone());
             }
@@ -65,26 +73,57 @@ pub async fn serve(
         }
         let outcomes =
             if requests.is_empty() { Vec::new() } else { counter.submit(requests).await };
-        let mut outcomes = outcomes.into_iter();
+        let (mut outcomes, max_input) = (outcomes.into_iter(), READ_AHEAD * session.max_bytes());
+        let is_closing = matches!(steps.last(), Some(Step::Close(_)));
         for step in steps.drain(..) {
-            output.extend_from_slice(&match step {
+            let reply = match step {
                 Step::Reply(reply) | Step::Close(reply) => reply,
-                Step::Log(_) => match outcomes.next().ok_or(io::ErrorKind::UnexpectedEof)? {
-                    Ok(reply) => reply,
-                    Err(trouble) => resp::error(
-                        if trouble.may_be_applied() { "TIMEOUT" } else { "TRYAGAIN" },
-                        trouble.text(),
-                    ),
-                },
-            });
+                Step::Log(_) => reply_of(outcomes.next())?,
+                Step::Watch(_, keys) => session.watched(&keys, reply_of(outcomes.next())?),
+                Step::Block(request, mut wait) => {
+                    let mut reply = reply_of(outcomes.next())?;
+                    while let Some(time) = wait.pause_after(&reply, Instant::now()) {
+                        write(&mut socket, &std::mem::take(&mut output), &mut input, max_input)
+                            .await?;
+                        pause(&mut socket, time, &mut input, max_input).await?;
+                        reply = reply_of(counter.submit(vec![request.clone()]).await.pop())?;
+                    }
+                    reply
+                }
+            };
+            output.extend_from_slice(&reply);
         }
-        write(&mut socket, &output, &mut input, READ_AHEAD * session.max_bytes()).await?;
+        write(&mut socket, &output, &mut input, max_input).await?;
         if is_closing {
             return Ok(());
         }
         output.clear();
         output.shrink_to(READ_BYTES);
     }
+}
+
+fn reply_of(outcome: Option<Outcome>) -> io::Result<Bytes> {
+    let outcome = outcome.ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok(outcome.unwrap_or_else(|trouble| resp::error(trouble.error_code(), trouble.text())))
+}
+
+/// It fails if the client goes meanwhile, so that nothing is popped for one that has gone.
+async fn pause(
+    socket: &mut TcpStream,
+    time: Duration,
+    input: &mut BytesMut,
+    max_input: usize,
+) -> io::Result<()> {
+    let until_gone = async {
+        while input.len() < max_input {
+            input.reserve(READ_BYTES);
+            if socket.read_buf(input).await? == 0 {
+                break;
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    };
+    tokio::time::timeout(time, until_gone).await.unwrap_or(Ok(()))
 }
 
 /// It reads on meanwhile, since many clients send a whole pipeline before they read any reply.

@@ -11,24 +11,29 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::request::Request;
-use super::resp::write_command;
+use super::resp::{self, write_command};
 use super::session::ABORTED;
-use super::{OWN_DATABASE, expiry};
+use super::{OWN_DATABASE, expiry, watch};
+use crate::Error;
 use crate::replicate::cursor::{Halt, Outbox};
 use crate::replicate::log::Service;
-use crate::replicate::position::{Position, Work};
+use crate::replicate::position::{Position, RequestId, Work};
 use crate::replicate::{Endpoint, seed};
 
 const KEY: &str = "lebre:position";
 /// With which a transaction ends.
 const CLOSING_COMMANDS: usize = 3;
 const PATIENCE: Duration = Duration::from_mins(1);
+const SILENT: &str = "it does not answer";
 const MOVED: &str = "something else has changed its position";
 
 pub struct Replica {
     endpoint: Endpoint,
     /// It is in its own database, and watches the position, which is this.
     open: Option<(Connection, Position)>,
+    /// Whether clients may be watching keys. If not, writes need not look for watches.
+    has_watches: bool,
+    pub skipped: Vec<RequestId>,
 }
 
 /// The lines of INFO for those that have keys.
@@ -37,15 +42,12 @@ fn databases(info: &str) -> impl Iterator<Item = &str> {
 }
 
 async fn patiently<T>(work: impl Future<Output = io::Result<T>>) -> Result<T, Halt> {
-    timeout(PATIENCE, work)
-        .await
-        .map_err(|_| Halt::passing("it does not answer"))?
-        .map_err(Halt::passing)
+    timeout(PATIENCE, work).await.map_err(|_| Halt::passing(SILENT))?.map_err(Halt::passing)
 }
 
 impl Replica {
     pub fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, open: None }
+        Self { endpoint, open: None, has_watches: false, skipped: Vec::new() }
     }
 
     async fn connect(&self) -> io::Result<Connection> {
@@ -64,14 +66,16 @@ impl Replica {
 
     pub async fn locate(&mut self) -> Result<Position, Halt> {
         self.open = None;
-        let (connection, text, info) = patiently(async {
+        let (connection, text, info, watches) = patiently(async {
             let mut connection = self.connect().await?;
             connection.call(&["WATCH", KEY]).await?;
             let (text, info) =
                 (connection.call(&["GET", KEY]).await?, connection.call(&["INFO"]).await?);
-            Ok((connection, text, info))
+            let watches = connection.call(&["ZRANGE", watch::KEY, "0", "0"]).await?;
+            Ok((connection, text, info, watches))
         })
         .await?;
+        self.has_watches = !watches.is_empty();
         let has = |line| info.lines().any(|it| it == line);
         let version = info
             .lines()
@@ -108,27 +112,77 @@ impl Replica {
     pub async fn apply(&mut self, group: &[Work], outbox: &mut Outbox<'_>) -> Result<(), Halt> {
         let (mut connection, mut position) =
             self.open.take().ok_or_else(|| Halt::passing(MOVED))?;
-        let mut requests = Request::all_of(group)?;
-        let mut end = group.last().map(Work::end);
-        loop {
-            let found = patiently(async {
-                let mut commands = end.map(|it| transaction(&requests, it)).unwrap_or_default();
-                write_command(&mut commands, &["WATCH", KEY]);
-                write_command(&mut commands, &["GET", KEY]);
-                connection.send(&commands).await?;
-                if end.is_some() && conclude(&mut connection, &mut requests, outbox).await? {
-                    position = end.take().unwrap_or(position);
-                }
-                connection.read_text().await?;
-                connection.read_text().await
-            });
-            if found.await?.parse() != Ok(position) {
-                return Err(Halt::passing(MOVED));
+        let mut requests = Request::all_of(group, &mut self.has_watches)?;
+        for request in &mut requests {
+            if self.skipped.contains(&RequestId(request.work.offset, request.index)) {
+                request.rejection =
+                    Some(resp::error("ERR", "the request is skipped, and not applied"));
             }
-            if end.is_none() {
+        }
+        // Whether a request with watches runs must be known before its transaction is sent, and
+        // depends on all that goes before it.
+        let mut batches = requests.chunk_by_mut(|_, next| next.condition.is_none()).peekable();
+        loop {
+            let batch = batches.next().unwrap_or_default();
+            let is_last = batches.peek().is_none();
+            let end = match batch.last() {
+                Some(last) if !is_last => Some(last.work.position_after(last.index + 1)),
+                _ => group.last().map(Work::end),
+            };
+            let applied = apply_batch(&mut connection, batch, (position, end), outbox).await;
+            position = applied.map_err(|halt| with_advice(halt, batch))?;
+            if is_last {
                 self.open = Some((connection, position));
                 return Ok(());
             }
+        }
+    }
+}
+
+/// A script can keep Redis busy for good, in one of Lua's own functions.
+fn with_advice(halt: Halt, requests: &[Request<'_>]) -> Halt {
+    match (halt, requests.iter().find(|request| request.has_script)) {
+        (Halt::Other(Error::Unable(why)), Some(request)) if why.ends_with(SILENT) => {
+            Halt::Other(Error::Unable(format!(
+                "{why}. If the script of a request never ends, restart the replica, and give every cursor --skip with that request. The first that was under way is {}.{}",
+                request.work.offset, request.index
+            )))
+        }
+        (halt, _) => halt,
+    }
+}
+
+/// Takes the replica from `position` to `end`, if there is one, and returns where it then is.
+async fn apply_batch(
+    connection: &mut Connection,
+    requests: &mut [Request<'_>],
+    (mut position, mut end): (Position, Option<Position>),
+    outbox: &mut Outbox<'_>,
+) -> Result<Position, Halt> {
+    if let Some(first) = requests.first_mut()
+        && let Some(check) = &first.condition
+        && patiently(connection.call(check)).await? != watch::UNCHANGED
+    {
+        first.abort();
+    }
+    Request::link(requests);
+    loop {
+        let found = patiently(async {
+            let mut commands = end.map(|end| transaction(requests, end)).unwrap_or_default();
+            write_command(&mut commands, &["WATCH", KEY]);
+            write_command(&mut commands, &["GET", KEY]);
+            connection.send(&commands).await?;
+            if end.is_some() && conclude(connection, requests, outbox).await? {
+                position = end.take().unwrap_or(position);
+            }
+            connection.read_text().await?;
+            connection.read_text().await
+        });
+        if found.await?.parse() != Ok(position) {
+            return Err(Halt::passing(MOVED));
+        }
+        if end.is_none() {
+            return Ok(position);
         }
     }
 }

@@ -5,23 +5,30 @@ use std::io;
 use bytes::Bytes;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::commands::{self, Order};
+use super::commands::{self, Class, Order};
 use super::connection::Connection;
 use super::expiry::{self, Scale, Sequel};
+use super::scan::{self, Scan};
 use super::session::{RESP3, TRANSACTION};
-use super::{OWN_DATABASE, resp};
+use super::{OWN_DATABASE, resp, script, watch};
 use crate::replicate::position::Work;
 use crate::replicate::wire::Reply;
-use crate::replicate::{Halt, REPLY_TOO_LARGE};
+use crate::replicate::{Halt, MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 
 pub struct Request<'a> {
     pub work: &'a Work,
     pub index: usize,
+    database: u8,
+    is_resp3: bool,
+    now: i64,
+    /// The command that tells whether its watched keys are unchanged, if it has any.
+    pub condition: Option<Vec<Bytes>>,
     /// The cursor's own commands, which go before it even if it is rejected.
     pub prelude: Vec<Vec<Bytes>>,
     pub is_transaction: bool,
+    pub has_script: bool,
     commands: Vec<(Vec<Bytes>, Reading)>,
-    /// Its reply, if Redis would not even queue it.
+    /// Its reply, if it is not to run.
     pub rejection: Option<Bytes>,
 }
 
@@ -29,13 +36,14 @@ pub struct Request<'a> {
 enum Reading {
     Passed(Order),
     Deadline(Scale),
+    Paged(Scan),
     Dropped,
 }
 
 impl<'a> Request<'a> {
-    /// They begin in the cursor's own database, and in RESP2.
-    pub fn all_of(group: &'a [Work]) -> Result<Vec<Self>, Halt> {
-        let (mut all, mut selected) = (Vec::new(), (OWN_DATABASE, false));
+    /// `has_watches` says whether any key may be watched, and is set by a WATCH among them.
+    pub fn all_of(group: &'a [Work], has_watches: &mut bool) -> Result<Vec<Self>, Halt> {
+        let mut all = Vec::new();
         for work in group {
             let unknown = || {
                 Halt::Unsafe(format!(
@@ -44,38 +52,89 @@ impl<'a> Request<'a> {
                 ))
             };
             for index in work.from..work.entry.requests.len() {
-                all.push(Self::read(work, index, &mut selected).ok_or_else(unknown)?);
+                all.push(Self::read(work, index, has_watches).ok_or_else(unknown)?);
             }
         }
         Ok(all)
     }
 
-    fn read(work: &'a Work, index: usize, selected: &mut (u8, bool)) -> Option<Self> {
+    fn read(work: &'a Work, index: usize, has_watches: &mut bool) -> Option<Self> {
         let (&[database, flags], rest) = work.entry.requests[index].split_first_chunk()?;
-        let (given, now) = (resp::commands(rest)?, work.entry.at.try_into().ok()?);
-        let (is_transaction, mut prelude, mut commands) =
-            (flags & TRANSACTION != 0, Vec::new(), Vec::new());
+        let (mut given, now) = (resp::commands(rest)?, work.entry.at.try_into().ok()?);
+        let is_transaction = flags & TRANSACTION != 0;
         if database >= OWN_DATABASE || !(is_transaction || given.len() == 1) {
             return None;
         }
-        prelude.extend((index == 0).then(|| expiry::sweep(now)));
-        let is_resp3 = flags & RESP3 != 0;
-        if std::mem::replace(&mut selected.1, is_resp3) != is_resp3 {
-            prelude.push(vec!["HELLO".into(), if is_resp3 { "3" } else { "2" }.into()]);
+        let is_conditional = given.first().is_some_and(|words| words[0] == watch::CONDITION);
+        let mut request = Self {
+            work,
+            index,
+            database,
+            is_resp3: flags & RESP3 != 0,
+            now,
+            condition: is_conditional.then(|| watch::check(&given.remove(0)[1..], now)),
+            prelude: Vec::new(),
+            is_transaction,
+            has_script: false,
+            commands: Vec::new(),
+            rejection: None,
+        };
+        given.into_iter().try_for_each(|words| request.add(words, has_watches))?;
+        Some(request)
+    }
+
+    fn add(&mut self, mut words: Vec<Bytes>, has_watches: &mut bool) -> Option<()> {
+        let name = words.first()?.to_ascii_lowercase();
+        let dropped = |words| (words, Reading::Dropped);
+        if name == b"watch" && words.len() > 1 {
+            *has_watches = true;
+            let [own @ .., number] =
+                watch::begin(&words[1..], (self.work.offset, self.index), self.database);
+            self.commands.extend(own.map(dropped));
+            self.commands.push((number, Reading::Passed(Order::Fixed)));
+            return Some(());
         }
-        if std::mem::replace(&mut selected.0, database) != database {
-            prelude.push(vec!["SELECT".into(), database.to_string().into()]);
+        let class = commands::judge(&name, &words).ok()?;
+        self.has_script |= name.starts_with(b"eval");
+        if *has_watches {
+            let touch = watch::touch(class, &words, self.database);
+            self.commands.extend(touch.into_iter().flatten().map(dropped));
         }
-        for mut words in given {
-            let name = words.first()?.to_ascii_lowercase();
-            let passed = Reading::Passed(commands::judge(&name, &words).ok()?);
-            match expiry::rewrite(&name, &mut words, database, now) {
-                Sequel::Nothing => commands.push((words, passed)),
-                Sequel::Note(note) => commands.extend([(words, passed), (note, Reading::Dropped)]),
-                Sequel::Restore(scale) => commands.push((words, Reading::Deadline(scale))),
+        let mut reading = Reading::Passed(Order::Fixed);
+        match class {
+            Class::Read(order) => reading = Reading::Passed(order),
+            Class::Scan(strings) => {
+                reading = Reading::Paged(scan::rewrite(&name, &mut words, strings));
+            }
+            Class::Scripted => words = script::call(&name, &words, self.database, self.now),
+            Class::Write | Class::WriteMany | Class::Flush | Class::Blocking => {}
+        }
+        match expiry::rewrite(&name, &mut words, self.database, self.now) {
+            Sequel::Nothing => self.commands.push((words, reading)),
+            Sequel::Note(note) => self.commands.extend([(words, reading), dropped(note)]),
+            Sequel::Restore(scale) => self.commands.push((words, Reading::Deadline(scale))),
+        }
+        Some(())
+    }
+
+    /// Gives their preludes to requests that are to be one transaction. That begins in the cursor's
+    /// own database, and in RESP2.
+    pub fn link(requests: &mut [Self]) {
+        let (mut database, mut is_resp3) = (OWN_DATABASE, false);
+        for request in requests {
+            request.prelude.extend((request.index == 0).then(|| expiry::sweep(request.now)));
+            if std::mem::replace(&mut is_resp3, request.is_resp3) != is_resp3 {
+                request.prelude.push(vec!["HELLO".into(), if is_resp3 { "3" } else { "2" }.into()]);
+            }
+            if std::mem::replace(&mut database, request.database) != database {
+                request.prelude.push(watch::select(database));
             }
         }
-        Some(Self { work, index, prelude, is_transaction, commands, rejection: None })
+    }
+
+    /// A watched key has changed.
+    pub fn abort(&mut self) {
+        self.rejection = Some(if self.is_resp3 { "_\r\n" } else { "*-1\r\n" }.into());
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &Vec<Bytes>> {
@@ -101,7 +160,11 @@ impl<'a> Request<'a> {
                 continue;
             }
             let start = bytes.len();
-            is_whole &= connection.read_reply(&mut bytes).await?;
+            is_whole &= match reading {
+                Reading::Paged(scan) => scan.read(connection, &mut bytes).await?,
+                _ => connection.read_reply(&mut bytes).await?,
+            };
+            is_whole &= bytes.len() <= MAX_REPLY_BYTES;
             if let Reading::Deadline(scale) = reading
                 && let Some(restored) = scale.restore(&bytes[start..])
             {
@@ -112,13 +175,17 @@ impl<'a> Request<'a> {
         Ok(if is_whole {
             Reply { digest, bytes: bytes.into() }
         } else {
-            Reply { digest: 0, bytes: resp::error("ERR", REPLY_TOO_LARGE) }
+            Reply { digest: Reply::NO_DIGEST, bytes: resp::error("ERR", REPLY_TOO_LARGE) }
         })
     }
 }
 
 fn digest_of(reply: &[u8], reading: &Reading, seed: u64) -> u64 {
     match (reading, reply) {
+        // The words after an error's code differ between versions of Redis.
+        (_, [b'-', ..]) => {
+            xxh3_64_with_seed(reply.split(|byte| *byte == b' ').next().unwrap_or_default(), seed)
+        }
         (Reading::Passed(Order::Unknown), _) => seed,
         (Reading::Passed(Order::Any(group)), [b'*' | b'~' | b'%', ..]) => {
             let of_group =

@@ -151,6 +151,12 @@ pub fn write_command(out: &mut Vec<u8>, words: &[impl AsRef<[u8]>]) {
     }
 }
 
+pub fn string(bytes: &[u8]) -> Bytes {
+    let mut reply = Vec::new();
+    write_word(&mut reply, bytes);
+    reply.into()
+}
+
 /// A client's words in it cannot begin another reply.
 pub fn error(code: &str, text: &str) -> Bytes {
     format!("-{code} {}\r\n", text.replace(char::is_control, " ")).into()

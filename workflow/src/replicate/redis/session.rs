@@ -2,10 +2,15 @@
 //!
 //! A request in the log is its database, its flags, and its commands.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
+use super::blocking::Wait;
+use super::commands::Class;
 use super::resp::{self, error};
+use super::watch::Watches;
 use super::{OWN_DATABASE, commands};
 use crate::replicate::{Endpoint, MAX_REQUEST_BYTES};
 
@@ -25,6 +30,11 @@ const SHOWN_NAME_BYTES: usize = 40;
 pub enum Step {
     Reply(Bytes),
     Log(Bytes),
+    /// The request of a WATCH, with its keys. Its reply must go through [`Session::watched`] before
+    /// the session takes another command.
+    Watch(Bytes, Vec<Bytes>),
+    /// A request that is made again until it gets something. No other command is taken meanwhile.
+    Block(Bytes, Wait),
     Close(Bytes),
 }
 
@@ -40,6 +50,7 @@ pub struct Session<'a> {
     database: u8,
     flags: u8,
     transaction: Transaction,
+    watches: Watches,
 }
 
 impl<'a> Session<'a> {
@@ -50,6 +61,7 @@ impl<'a> Session<'a> {
             database: 0,
             flags: 0,
             transaction: Transaction::None,
+            watches: Watches::default(),
         }
     }
 
@@ -68,7 +80,7 @@ impl<'a> Session<'a> {
         Step::Reply(error("ERR", why))
     }
 
-    pub fn take(&mut self, words: &[Bytes]) -> Step {
+    pub fn take(&mut self, words: &[Bytes], now: Instant) -> Step {
         let Some((name, rest)) = words.split_first() else { return self.refuse("no command") };
         let name = name[..name.len().min(SHOWN_NAME_BYTES)].to_ascii_lowercase();
         let is_outside = matches!(self.transaction, Transaction::None);
@@ -83,7 +95,9 @@ impl<'a> Session<'a> {
             (b"hello", _) if is_outside => self.hello(rest),
             _ if !self.is_let_in => error("NOAUTH", "Authentication required."),
             (b"multi", []) if is_outside => {
-                self.transaction = Transaction::Open(vec![self.database, self.flags | TRANSACTION]);
+                let mut request = vec![self.database, self.flags | TRANSACTION];
+                std::mem::take(&mut self.watches).write_condition(&mut request);
+                self.transaction = Transaction::Open(request);
                 OK
             }
             (b"multi", []) => error("ERR", "MULTI calls can not be nested"),
@@ -95,6 +109,15 @@ impl<'a> Session<'a> {
                     Transaction::Spoilt => ABORTED,
                 }
             }
+            (b"watch", [_, ..]) if is_outside => return self.watch(words),
+            (b"watch", [_, ..]) => error("ERR", "WATCH inside MULTI is not allowed"),
+            (b"unwatch", []) if is_outside => {
+                self.watches = Watches::default();
+                OK
+            }
+            // Health checks would make the log grow with nothing in it.
+            (b"ping", []) if is_outside => Bytes::from_static(b"+PONG\r\n"),
+            (b"ping" | b"echo", [word]) if is_outside => resp::string(word),
             (b"select", [number]) if is_outside => self.select(number),
             (b"client", [verb, ..])
                 if is_outside
@@ -102,29 +125,49 @@ impl<'a> Session<'a> {
             {
                 OK
             }
-            (b"info", _) if is_outside => {
-                let mut reply = Vec::new();
-                resp::write_word(&mut reply, INFO);
-                reply.into()
-            }
-            (b"auth" | b"hello" | b"select" | b"info" | b"multi" | b"exec" | b"discard", _) => {
+            (b"info", _) if is_outside => resp::string(INFO),
+            (
+                b"auth" | b"hello" | b"select" | b"info" | b"multi" | b"exec" | b"discard"
+                | b"watch" | b"unwatch",
+                _,
+            ) => {
                 return self.refuse("it has the wrong arguments, or is inside MULTI");
             }
-            _ => return self.queue(&name, words),
+            _ => return self.queue(&name, words, now),
         })
     }
 
-    fn queue(&mut self, name: &[u8], words: &[Bytes]) -> Step {
-        if let Err(why) = commands::judge(name, words) {
-            let name = String::from_utf8_lossy(name).to_uppercase();
-            return self.refuse(&format!("{name} cannot be replicated: {why}"));
+    fn request(&self, words: &[Bytes]) -> Bytes {
+        let mut request = vec![self.database, self.flags];
+        resp::write_command(&mut request, words);
+        request.into()
+    }
+
+    fn watch(&mut self, words: &[Bytes]) -> Step {
+        if self.watches.bytes() > MAX_REQUEST_BYTES {
+            return self.refuse_as_too_large();
         }
-        match &mut self.transaction {
-            Transaction::None => {
-                let mut request = vec![self.database, self.flags];
-                resp::write_command(&mut request, words);
-                return Step::Log(request.into());
+        Step::Watch(self.request(words), words[1..].to_vec())
+    }
+
+    /// Takes the reply to the request of a WATCH, and gives the client's.
+    pub fn watched(&mut self, keys: &[Bytes], reply: Bytes) -> Bytes {
+        if self.watches.add(self.database, keys, &reply) { OK } else { reply }
+    }
+
+    fn queue(&mut self, name: &[u8], words: &[Bytes], now: Instant) -> Step {
+        let class = match commands::judge(name, words) {
+            Ok(class) => class,
+            Err(why) => {
+                let name = String::from_utf8_lossy(name).to_uppercase();
+                return self.refuse(&format!("{name} cannot be replicated: {why}"));
             }
+        };
+        match &mut self.transaction {
+            Transaction::None if class == Class::Blocking => {
+                return Step::Block(self.request(words), Wait::of(name, words, now));
+            }
+            Transaction::None => return Step::Log(self.request(words)),
             Transaction::Open(request) => {
                 resp::write_command(request, words);
                 if request.len() > MAX_REQUEST_BYTES {
