@@ -51,7 +51,8 @@ def serve(connection: pika.BlockingConnection, pool: ThreadPoolExecutor) -> None
         mail = json.loads(body)
         if mail["type"] == "ask":
             bid = {"type": "bid", "id": mail["id"], "peer": "python", "inbox": inbox}
-            reply(mail, json.dumps(bid | {"load": len(calls) / CONCURRENCY, "offers": [OFFER]}))
+            room = {"load": len(calls) / CONCURRENCY, "concurrency": CONCURRENCY}
+            reply(mail, json.dumps(bid | room | {"offers": [OFFER]}))
         elif mail["type"] == "call":
             calls.add(mail["id"])
             # On another thread, so that this one goes on with heartbeats and bids.

@@ -1,6 +1,5 @@
 //! `lebre flow`
 
-mod events;
 mod show;
 mod work;
 
@@ -39,7 +38,7 @@ enum Verb {
     Check(Source),
     /// Print a picture of a process, as SVG.
     Draw(Source),
-    /// Offer the services of a file, and host agents, until SIGTERM or Ctrl-C.
+    /// Offer the services of a file, and host agents. SIGTERM or Ctrl-C lets its calls finish, and a second one does not.
     Peer {
         /// Without one, it only hosts agents.
         file: Option<PathBuf>,
@@ -83,7 +82,7 @@ struct Run {
     /// An object, or - to read one from standard input.
     #[arg(long, value_name = "JSON", default_value = "{}")]
     input: String,
-    /// If it has been used, nothing starts, and that instance's result is printed.
+    /// If it has been used for this process and input, nothing starts, and that instance's result is printed.
     #[arg(long)]
     id: Option<String>,
     /// Print the id once the instance has started, and exit.
@@ -146,7 +145,7 @@ async fn perform(Options { broker, json, verb }: Options) -> Result<ExitCode> {
         Verb::Check(source) if json => say_json(&source.load_checked()?)?,
         Verb::Check(source) => {
             let Process { name, nodes, edges, .. } = source.load_checked()?;
-            say(format_args!("{name:?} is sound: {} nodes, {} edges", nodes.len(), edges.len()))?;
+            say(format_args!("\"{name}\" is sound: {} nodes, {} edges", nodes.len(), edges.len()))?;
         }
         Verb::Draw(source) => {
             in_file(&source.file, source.load()?.draw())?.lines().try_for_each(say)?;
@@ -157,7 +156,10 @@ async fn perform(Options { broker, json, verb }: Options) -> Result<ExitCode> {
         }
         Verb::Run(run) => return start(run, &client, json).await,
         Verb::List => show::list(&client.list().await?, json)?,
-        Verb::Status { id } => show::status(&Instance::replay(client.history(&id).await?)?, json)?,
+        Verb::Status { id } => {
+            let instance = Instance::replay(client.history(&id).await?)?;
+            show::status(&instance, &client.absent_inboxes(&instance).await?, json)?;
+        }
         Verb::History { id } => show::history(&client.history(&id).await?, json)?,
         Verb::Cancel { id, reason, force } => {
             let instance = if force {
@@ -189,9 +191,15 @@ async fn serve(file: Option<&Path>, broker: &Broker) -> Result<()> {
     let peer = file.map_or_else(|| Ok(Peer::default()), |file| in_file(file, Peer::load(file)))?;
     logging::start(&logging::Settings::plain_stderr())?;
     let stop = stop_signal()?;
+    let first_stop = stop_signal()?;
+    let second_stop = async {
+        stop.await;
+        stop_signal()?.await;
+        io::Result::Ok(())
+    };
     tokio::select! {
-            refusal = peer.run(broker, || drop(say("ready"))) => refusal?,
-            () = stop => {}
+        outcome = peer.run_until(broker, || drop(say("ready")), first_stop) => outcome?,
+        signalled = second_stop => signalled?,
     }
     Ok(())
 }

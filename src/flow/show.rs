@@ -1,21 +1,17 @@
 //! What `lebre flow` prints. Names, outputs and errors come from others, and stay text.
 
+use std::collections::HashSet;
 use std::io::{self, Write};
-use std::time::{Duration, UNIX_EPOCH};
 
 use console::{Alignment, measure_text_width, pad_str};
 use lebre_workflow::{
-    Ending, Entry, Event, Found, Instance, Leases, Millis, Node, Outcome, Pins, Seat, Stage,
-    Summary, shares,
+    Ending, Entry, Event, Found, Instance, Node, Outcome, Pins, Seat, Summary, shares, time,
 };
 use serde::Serialize;
 use serde_json::json;
 
-use super::events::describe;
 use crate::client::{note, say};
 use crate::ctl::{printable, printable_json};
-
-const GLIMPSE_CHARACTERS: usize = 100;
 
 pub fn say_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable_json(&serde_json::to_string(value)?))
@@ -40,40 +36,11 @@ pub fn table<const N: usize>(
     })
 }
 
-pub fn time(at: Millis) -> String {
-    // The formatter stops at the year 9999.
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.min(1 << 47)))
-        .to_string()
-}
-
-pub fn glimpse(value: &impl Serialize) -> String {
-    console::truncate_str(
-        &serde_json::to_string(value).unwrap_or_default(),
-        GLIMPSE_CHARACTERS,
-        "…",
-    )
-    .into()
-}
-
-pub fn seat(seat: &Seat) -> String {
-    seat.worker.as_ref().map_or_else(
-        || seat.agent.peer.clone(),
-        |it| format!("{} (agent on {})", it.peer, seat.agent.peer),
-    )
-}
-
-pub fn verdict(ending: &Ending) -> String {
-    match ending.outcome {
-        Outcome::Completed => format!("completed: {}", glimpse(&ending.result)),
-        other => format!("{}: {}", other.name(), ending.reason),
-    }
-}
-
 pub fn progress(entry: &Entry) {
     let line = |text: &str| note(format_args!("{} {:8} {text}", &time(entry.at)[11..23], entry.by));
     match &entry.event {
         Event::Started { plan } => {
-            line(&describe(&entry.event));
+            line(&entry.event.to_string());
             for (task, ranking) in &plan.rankings {
                 let bids: Vec<_> = ranking
                     .iter()
@@ -85,7 +52,7 @@ pub fn progress(entry: &Entry) {
             }
         }
         Event::Fired { output: None, .. } | Event::Ended(_) => {}
-        other => line(&describe(other)),
+        other => line(&other.to_string()),
     }
 }
 
@@ -126,27 +93,18 @@ pub fn list(all: &[Summary], json: bool) -> io::Result<()> {
             it.id.clone(),
             it.process.clone(),
             time(it.started_at),
-            it.ending.as_ref().map_or("running".into(), verdict),
+            it.ending.as_ref().map_or("running".into(), ToString::to_string),
         ]
     };
     table(["ID", "PROCESS", "STARTED", "STATE"], all.iter().map(row))
 }
 
-pub fn status(instance: &Instance, json: bool) -> io::Result<()> {
+/// `absent` has the inboxes of those that have disconnected.
+pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::Result<()> {
     let (plan, ending) = (instance.plan(), instance.ending());
     let runs = instance.runs().map(|(id @ (place, round), run)| {
-        let node = instance.node(place);
-        let holders: Vec<_> =
-            instance.leases(id).into_iter().flat_map(Leases::held).map(|it| &*it.user).collect();
-        let state = match run.stage {
-            Stage::Posted if holders.is_empty() => "on the worklist".into(),
-            Stage::Posted => format!("taken by {}", holders.join(", ")),
-            Stage::InConflict => "in conflict".into(),
-            Stage::Assigned if run.has_begun => "running".into(),
-            Stage::Assigned if run.due > 0 => format!("due at {}", time(run.due)),
-            _ => "ready".into(),
-        };
-        (node, round, run.attempt, instance.seat(place), state)
+        let (_, state) = instance.state_of(id, run, &|inbox| !absent.contains(inbox));
+        (instance.node(place), round, run.attempt, &*run.seat, state)
     });
     if json {
         let steps: Vec<_> = runs.map(|(node, round, attempt, seat, state)| {
@@ -163,17 +121,15 @@ pub fn status(instance: &Instance, json: bool) -> io::Result<()> {
         plan.process.name,
         time(instance.started_at)
     ))?;
-    instance
-        .stopping()
-        .iter()
-        .try_for_each(|it| say(format_args!("it is being undone, {}", verdict(it))))?;
-    let place =
-        |node: &Node, at| node.role().map_or_else(|| seat(at), |it| format!("role {}", it.name));
+    instance.stopping().iter().try_for_each(|it| say(format_args!("it is being undone, {it}")))?;
+    let place = |node: &Node, seat: &Seat| {
+        node.role().map_or_else(|| seat.to_string(), |it| format!("role {}", it.name))
+    };
     match ending {
         Some(Ending { outcome: Outcome::Completed, result, .. }) => {
             say("completed, with the result").and_then(|()| say_json(&result))
         }
-        Some(ending) => say(verdict(&ending)),
+        Some(ending) => say(ending),
         None => table(
             ["STEP", "ROUND", "ATTEMPT", "PEER", "STATE"],
             runs.map(|it| {
@@ -186,7 +142,7 @@ pub fn status(instance: &Instance, json: bool) -> io::Result<()> {
 pub fn cancellation(instance: &Instance, json: bool) -> anyhow::Result<()> {
     let id = &instance.plan().id;
     match instance.ending() {
-        _ if json => status(instance, json)?,
+        _ if json => status(instance, &HashSet::new(), json)?,
         None => say(format_args!("{id} is being undone; see `lebre flow status {id}`"))?,
         Some(Ending { outcome: Outcome::Cancelled, .. }) => say(format_args!("{id} is cancelled"))?,
         Some(Ending { outcome, .. }) => anyhow::bail!("{id} had already {}", outcome.name()),
@@ -201,7 +157,7 @@ pub fn history(entries: &[Entry], json: bool) -> io::Result<()> {
     }
     table(
         ["TIME", "BY", "EVENT"],
-        entries.iter().map(|it| [time(it.at), it.by.clone(), describe(&it.event)]),
+        entries.iter().map(|it| [time(it.at), it.by.clone(), it.event.to_string()]),
     )?;
     say("")?;
     let rows = shares.into_iter().map(|(peer, it)| {

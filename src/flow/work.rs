@@ -6,10 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand, ValueEnum};
-use lebre_workflow::{Broker, Client, Conflict, Desk, Lease, Listed, Listing, Receipt, Standing};
+use lebre_workflow::{
+    Broker, Client, Conflict, Desk, Lease, Listed, Listing, Receipt, Standing, glimpse, time,
+};
 use serde_json::{Value, json};
 
-use super::show::{glimpse, pins, say_json, table, time};
+use super::show::{pins, say_json, table};
 use super::{FAILED, read_json};
 use crate::client::{note, say};
 

@@ -21,6 +21,12 @@ impl Error {
     }
 }
 
+/// Such as `"a", "b"`, for a message.
+pub fn quoted_list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let quoted: Vec<_> = names.into_iter().map(|name| format!("\"{name}\"")).collect();
+    if quoted.is_empty() { "none".into() } else { quoted.join(", ") }
+}
+
 impl From<lapin::Error> for Error {
     fn from(error: lapin::Error) -> Self {
         match error.kind() {

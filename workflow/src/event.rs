@@ -22,11 +22,14 @@ pub enum Event {
     Started {
         plan: Box<Plan>,
     },
-    /// For those who watch. A task that is quick does not say so.
+    /// A task that is quick says so only if it has been moved.
     Began {
         node: String,
         round: u64,
         attempt: u32,
+        /// The attempt before it had only lost its connection, and this one carries on its call.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_resumed: bool,
     },
     /// The node puts a token on each of `edges`.
     Fired {
@@ -44,10 +47,27 @@ pub enum Event {
         attempt: u32,
         error: String,
         setback: Setback,
+        /// The attempt may have had its effect all the same.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_outcome_unknown: bool,
+        /// The least that the service asks to wait before the next attempt.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_after_ms: Option<Millis>,
     },
     Moved {
         node: String,
+        /// With it, only that run moves, and the node's later runs do not.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        round: Option<u64>,
         to: Seat,
+        reason: String,
+        /// The peer or worker that had the node has gone, with any attempt that it was making.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        has_gone: bool,
+    },
+    /// The node's provider has gone, and no other can take its place yet.
+    Unprovided {
+        node: String,
         reason: String,
     },
     /// A request from a worklist.
@@ -76,6 +96,9 @@ pub enum Event {
     Overdue {
         node: String,
         round: u64,
+        /// An attempt may have been under way.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_outcome_unknown: bool,
     },
     /// It ends so, once its compensations have run.
     Stopped(Ending),
@@ -138,7 +161,7 @@ impl Entry {
             Event::Lapsed { node, round, lease, until, .. } => {
                 format!("lapsed {round} {until} {lease} {node}")
             }
-            Event::Overdue { node, round } => format!("overdue {round} {node}"),
+            Event::Overdue { node, round, .. } => format!("overdue {round} {node}"),
             _ => return None,
         })
     }

@@ -2,10 +2,15 @@
 //! for other languages.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::num::NonZero;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Millis, Object, Pins};
+use crate::{Millis, Object, Pins, Setback};
+
+const SHOWN_OUTPUT_BYTES: usize = 500;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -62,6 +67,9 @@ pub struct Bid {
     /// Its calls, running and waiting, over the number that it runs at once.
     #[serde(default)]
     pub load: f64,
+    /// The number of calls that it runs at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<NonZero<u32>>,
     pub offers: Vec<Description>,
 }
 
@@ -84,9 +92,29 @@ pub struct Call {
     pub key: String,
     pub instance: String,
     pub task: String,
-    /// From 1. An attempt that was lost with its peer is made again under the same number.
+    /// From 1.
     pub attempt: u32,
     pub timeout_ms: Option<Millis>,
+    /// Present if the task is a compensation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<Undoes>,
+}
+
+/// The run that a compensation undoes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undoes {
+    /// Its idempotency key.
+    pub key: String,
+    /// It gave no result, and may or may not have had its effect. Inputs that would have come from
+    /// that result are left out.
+    pub is_outcome_unknown: bool,
+}
+
+impl Undoes {
+    /// As a command or an endpoint is told it.
+    pub(crate) fn outcome(&self) -> &'static str {
+        if self.is_outcome_unknown { "unknown" } else { "done" }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,29 +124,63 @@ pub struct Answer {
     pub error: Option<String>,
     #[serde(default, rename = "final")]
     pub is_final: bool,
+    /// This stands for an answer that could not be parsed.
+    #[serde(skip)]
+    pub is_unreadable: bool,
 }
 
 /// Why a service gave no output.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub(crate) error: String,
-    pub(crate) setback: crate::Setback,
+    pub(crate) setback: Setback,
+    pub(crate) is_outcome_unknown: bool,
+    pub(crate) retry_after_ms: Option<Millis>,
 }
 
 impl Failure {
+    fn new(error: impl Display, setback: Setback) -> Self {
+        Self { error: error.to_string(), setback, is_outcome_unknown: false, retry_after_ms: None }
+    }
+
     /// The task is tried again, if it has retries left.
-    pub fn passing(error: impl std::fmt::Display) -> Self {
-        Self { error: error.to_string(), setback: crate::Setback::Error }
+    pub fn passing(error: impl Display) -> Self {
+        Self::new(error, Setback::Error)
     }
 
     /// Trying again would not help, so the instance fails.
-    pub fn for_good(error: impl std::fmt::Display) -> Self {
-        Self { error: error.to_string(), setback: crate::Setback::Final }
+    pub fn for_good(error: impl Display) -> Self {
+        Self::new(error, Setback::Final)
+    }
+
+    /// The call may have had its effect all the same, so its compensation runs if the instance fails.
+    #[must_use]
+    pub fn with_unknown_outcome(self) -> Self {
+        Self { is_outcome_unknown: true, ..self }
+    }
+
+    /// The next attempt waits at least this long.
+    #[must_use]
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after_ms: Some(crate::millis(wait)).filter(|ms| *ms > 0), ..self }
+    }
+
+    pub(crate) fn withdrawn() -> Self {
+        Self::for_good("it had not begun")
     }
 
     pub(crate) fn overrun(timeout_ms: Millis) -> Self {
-        let limit = humantime::format_duration(std::time::Duration::from_millis(timeout_ms));
-        Self { error: format!("it took longer than {limit}"), setback: crate::Setback::Overrun }
+        let limit = humantime::format_duration(Duration::from_millis(timeout_ms));
+        Self::new(format_args!("it took longer than {limit}"), Setback::Overrun)
+            .with_unknown_outcome()
+    }
+
+    /// The service has run to its end, and what it gave is of no use.
+    pub(crate) fn bad_output(fault: impl Display, output: &str) -> Self {
+        let shown = &output[..output.floor_char_boundary(SHOWN_OUTPUT_BYTES)];
+        let rest = if shown.len() < output.len() { "…" } else { "" };
+        Self::for_good(format_args!("{fault}. It gave: {}{rest}", shown.trim()))
+            .with_unknown_outcome()
     }
 }
 

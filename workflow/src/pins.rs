@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Object;
+use crate::error::quoted_list;
 
 /// Of an instance's input or a task's output, as JSON.
 pub const MAX_VALUE_BYTES: usize = 256 * 1024;
@@ -100,7 +101,7 @@ impl TryFrom<String> for Pin {
         let name = text.strip_suffix('?').unwrap_or(&text);
         let found = NAMES.iter().find(|it| it.1 == name);
         let unknown =
-            || format!("{text:?} is no type; there are {}", NAMES.map(|it| it.1).join(", "));
+            || format!("\"{text}\" is no type; there are {}", NAMES.map(|it| it.1).join(", "));
         Ok(Self { kind: found.ok_or_else(unknown)?.0, is_optional: name != text })
     }
 }
@@ -120,12 +121,12 @@ pub fn check<'a>(
     for (name, Pin { kind, is_optional }) in pins {
         match values.get(name).map(Type::of) {
             Some(Some(found)) if !found.fits(*kind) => {
-                return Err(format!("{what} {name:?} must be {kind}, and is {found}"));
+                return Err(format!("{what} \"{name}\" must be {kind}, and is {found}"));
             }
             Some(None) if !is_optional && *kind != Type::Any => {
-                return Err(format!("{what} {name:?} must be {kind}, and is null"));
+                return Err(format!("{what} \"{name}\" must be {kind}, and is null"));
             }
-            None if !is_optional => return Err(format!("{what} {name:?} is missing")),
+            None if !is_optional => return Err(format!("{what} \"{name}\" is missing")),
             _ => {}
         }
     }
@@ -135,7 +136,7 @@ pub fn check<'a>(
 /// For those who must not slip in a value that a later task would take for the latest of its name.
 pub fn check_exactly(what: &str, values: &Object, pins: &Pins) -> Result<(), String> {
     match values.keys().find(|it| !pins.contains_key(*it)) {
-        Some(name) => Err(format!("{what} {name:?} is none of {:?}", pins.keys())),
+        Some(name) => Err(format!("{what} \"{name}\" is none of {}", quoted_list(pins.keys()))),
         None => check(what, values, pins),
     }
 }

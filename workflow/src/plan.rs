@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::auction::{Auction, Rule};
 use crate::mail::{Address, Ask, Bid, Description};
 use crate::process::{Graph, Reach};
-use crate::{Error, Input, Kind, Object, Pin, Process, Task, Type, pins};
+use crate::{Error, Input, Kind, Node, Object, Pin, Process, Task, Type, pins};
 
 const MAX_ID_BYTES: usize = 100;
 /// Beyond these, a takeover holds a new auction.
@@ -52,7 +52,7 @@ impl Seat {
 }
 
 impl Rank {
-    fn of((bid, offer): (&Bid, &Description)) -> Self {
+    pub(crate) fn of((bid, offer): (&Bid, &Description)) -> Self {
         Self {
             address: bid.address.clone(),
             hosts_agents: bid.hosts_agents,
@@ -102,9 +102,9 @@ fn misfit(task: &Task, offer: &Description) -> Option<String> {
         .iter()
         .flat_map(|taken| task.inputs.iter().map(move |it| (taken, it)))
         .find_map(|(taken, (name, input))| match taken.get(name) {
-            None => Some(format!("it takes no {name:?}")),
+            None => Some(format!("it takes no \"{name}\"")),
             Some(pin) if !input.pin.kind.fits(pin.kind) => {
-                Some(format!("it takes {name:?} as {}, not {}", pin.kind, input.pin.kind))
+                Some(format!("it takes \"{name}\" as {}, not {}", pin.kind, input.pin.kind))
             }
             Some(_) => None,
         });
@@ -114,9 +114,9 @@ fn misfit(task: &Task, offer: &Description) -> Option<String> {
             .iter()
             .flat_map(|given| task.outputs.iter().flatten().map(move |it| (given, it)))
             .find_map(|(given, (name, wanted))| match given.get(name) {
-                None if !wanted.is_optional => Some(format!("it gives no {name:?}")),
+                None if !wanted.is_optional => Some(format!("it gives no \"{name}\"")),
                 Some(pin) if !pin.kind.fits(wanted.kind) => {
-                    Some(format!("it gives {name:?} as {}, not {}", pin.kind, wanted.kind))
+                    Some(format!("it gives \"{name}\" as {}, not {}", pin.kind, wanted.kind))
                 }
                 _ => None,
             })
@@ -145,19 +145,39 @@ fn tied(task: &Task, offer: &Description) -> Task {
     task
 }
 
+/// An input that the service needs and the task does not give.
+fn unfed_input<'a>(task: &Task, offer: &'a Description) -> Option<&'a String> {
+    let needed = offer.inputs.iter().flatten().filter(|(_, pin)| !pin.is_optional);
+    needed.map(|(name, _)| name).find(|name| !task.inputs.contains_key(*name))
+}
+
+/// Whether the service can do a task that has been tied.
+pub fn can_provide(task: &Task, offer: &Description) -> bool {
+    offer.is_named(&task.service)
+        && misfit(task, offer).is_none()
+        && unfed_input(task, offer).is_none()
+}
+
 /// Those that can stand in for each other at a task that has been tied.
 pub fn providers(task: &Task, ranking: &[(&Bid, &Description)]) -> Vec<Rank> {
-    let is_served = |offer: &Description| {
-        offer
-            .inputs
-            .iter()
-            .flatten()
-            .all(|(name, pin)| pin.is_optional || task.inputs.contains_key(name))
-    };
-    let fit = ranking.iter().filter(|(_, offer)| {
-        offer.is_named(&task.service) && misfit(task, offer).is_none() && is_served(offer)
-    });
+    let fit = ranking.iter().filter(|(_, offer)| can_provide(task, offer));
     fit.take(MAX_RANKS).copied().map(Rank::of).collect()
+}
+
+/// Why none of the offers can do the task. They are those that its name or its words find.
+pub fn why_unprovided<'a>(
+    task: &Task,
+    mut offers: impl Iterator<Item = &'a (&'a Bid, &'a Description)>,
+) -> String {
+    let unfit = offers.find_map(|(bid, offer)| {
+        let lacking = || Some(format!("it needs \"{}\"", unfed_input(task, offer)?));
+        let why = misfit(task, offer).or_else(lacking)?;
+        Some(format!("\"{}\" of peer \"{}\" does not fit: {why}", offer.name, bid.address.peer))
+    });
+    unfit.unwrap_or_else(|| match &task.find {
+        Some(query) => format!("no peer describes a service with the words \"{query}\""),
+        None => format!("no peer offers the service \"{}\"", task.service),
+    })
 }
 
 /// The task, tied to the best service that fits it.
@@ -181,31 +201,56 @@ fn tie(
         fitting.retain(|it| can_feed(tied(task, it)));
     }
     let Some(best) = fitting.first() else {
-        let unfit = meant().find_map(|(bid, it)| {
-            Some(format!(
-                "{:?} of peer {:?} does not fit: {}",
-                it.name,
-                bid.address.peer,
-                misfit(task, it)?
-            ))
-        });
-        let why = unfit.unwrap_or_else(|| match &task.find {
-            Some(query) => format!("no peer describes a service with the words {query:?}"),
-            None => format!("no peer offers the service {:?}", task.service),
-        });
+        let why = why_unprovided(task, meant());
         return Err(format!("has no provider: {why}"));
     };
     // A price must not decide between services that do different things.
     match fitting.iter().find(|other| !other.is_named(&best.name)) {
         Some(other) => Err(format!(
-            "finds both {:?} and {:?}; add a word, or name the service",
+            "finds both \"{}\" and \"{}\"; add a word, or name the service",
             best.name, other.name
         )),
         None => Ok(tied(task, best)),
     }
 }
 
+/// Whether tying `written` to some service gives `planned`.
+fn is_tied_from(planned: &Node, written: &Node) -> bool {
+    let (Some(planned_task), Some(task)) = (planned.task(), written.task()) else {
+        return planned == written;
+    };
+    let inputs = planned_task.inputs.iter().map(|(name, input)| (name.clone(), input.pin));
+    let offer = Description {
+        name: planned_task.service.clone(),
+        inputs: Some(inputs.collect()),
+        outputs: planned_task.outputs.clone(),
+        ..Description::default()
+    };
+    planned.name == written.name
+        && (task.find.is_some() || offer.is_named(&task.service))
+        && (task == planned_task || task.role.is_none() && tied(task, &offer) == *planned_task)
+}
+
 impl Plan {
+    /// Fails unless it was made from this process and input.
+    pub(crate) fn check_is_of(&self, process: &Process, input: &Object) -> Result<(), Error> {
+        let own = &self.process;
+        let is_same_process = own.name == process.name
+            && own.result == process.result
+            && own.edges == process.edges
+            && own.nodes.len() == process.nodes.len()
+            && own.nodes.iter().zip(&process.nodes).all(|(own, other)| is_tied_from(own, other));
+        let what = match (is_same_process, self.input == *input) {
+            (true, true) => return Ok(()),
+            (true, false) => "another input",
+            (false, _) => "another process",
+        };
+        let id = &self.id;
+        Err(Error::Unable(format!(
+            "the id {id} was used with {what}. Choose a new id, or see `lebre flow status {id}`"
+        )))
+    }
+
     pub(crate) fn make(
         id: String,
         process: &Process,

@@ -98,7 +98,9 @@ fn nothing_expires_when_nodes_are_restarted_to_correct_their_clocks() {
     let (mut cluster, clocks) = start_with_clocks([-2 * HOUR; 3]);
     fill(&mut session(&cluster.nodes[0].amqp));
     cluster.nodes.iter_mut().for_each(Node::stop);
-    clocks.iter().for_each(|clock| clock.set(0));
+    for clock in &clocks {
+        clock.set(0);
+    }
     start_all(&mut cluster, &clocks);
     assert_each_has(&mut session(&cluster.nodes[0].amqp), 1);
 

@@ -1,11 +1,14 @@
 //! What the tests of operating a cluster share.
 
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use lebre_conformance::cluster::Node;
 use lebre_conformance::raw::Raw;
 use lebre_conformance::{Session, pause, queue, to, wait_until};
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::BINARY;
 
@@ -74,6 +77,8 @@ pub fn assert_filled(address: &str) {
     queue_names().for_each(|name| assert_eq!(take_all(&mut session, &name), [name]));
 }
 
+const COMMAND_TIME: Duration = Duration::from_mins(3);
+
 #[derive(Debug)]
 pub struct Run {
     pub code: i32,
@@ -83,10 +88,21 @@ pub struct Run {
 
 impl Run {
     pub fn of(command: &mut Command) -> Self {
-        let output = command.env_remove("LEBRE_URL").stdin(Stdio::null()).output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        Self { code: output.status.code().unwrap(), stdout, stderr }
+        let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let [stdout, stderr] = files.each_ref().map(|file| file.reopen().unwrap());
+        command.env_remove("LEBRE_URL").stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        let mut child = command.spawn().unwrap();
+        let deadline = Instant::now() + COMMAND_TIME;
+        while child.try_wait().unwrap().is_none() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(2));
+        }
+        child.kill().unwrap();
+        let status = child.wait().unwrap();
+        let [stdout, stderr] = files.map(|file| fs::read_to_string(file).unwrap());
+        let Some(code) = status.code() else {
+            panic!("{command:?} has not exited by itself: {status}\n{stdout}\n{stderr}")
+        };
+        Self { code, stdout, stderr }
     }
 
     #[track_caller]

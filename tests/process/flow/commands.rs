@@ -4,59 +4,13 @@ use std::fs;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use lebre_conformance::{Http, Lebre, wait_until};
+use lebre_conformance::{Http, wait_until};
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
+use super::site::Site;
 use super::{Peer, endpoint};
+use crate::BINARY;
 use crate::cluster::fixture::Run;
-use crate::{BINARY, start};
-
-struct Site {
-    peer: Peer,
-    lebre: Lebre,
-    folder: TempDir,
-}
-
-impl Site {
-    /// With one peer, which has the service `t`.
-    fn offering(service: &str) -> Self {
-        let folder = TempDir::new().unwrap();
-        let lebre = start(&folder.path().join("data"));
-        let url = format!("amqp://guest:guest@{}/", lebre.amqp_address());
-        Self {
-            peer: Peer::start(folder.path(), &url, "ana", &format!("[services.t]\n{service}")),
-            lebre,
-            folder,
-        }
-    }
-
-    fn script(text: &str) -> Self {
-        Self::offering(&format!("command = ['sh', '-c', '''{text}''']"))
-    }
-
-    fn flow(&self, arguments: &[&str]) -> Run {
-        let mut command = Command::new(BINARY);
-        command.args(["flow", "--broker", &format!("amqp://{}", self.lebre.amqp_address())]);
-        Run::of(command.args(arguments).current_dir(self.folder.path()))
-    }
-
-    /// Runs a process whose one task has these settings.
-    fn run(&self, settings: &str, options: &[&str]) -> Run {
-        fs::write(
-            self.folder.path().join("p.toml"),
-            format!("name = 'p'\nstart = 't'\n[tasks.t]\nbackoff = '1ms'\n{settings}"),
-        )
-        .unwrap();
-        self.flow(&[&["run", "p.toml"], options].concat())
-    }
-
-    fn noted(&self, name: &str) -> String {
-        let read = || fs::read_to_string(self.folder.path().join(name)).unwrap_or_default();
-        wait_until("the script has written", || read().ends_with('\n'));
-        read().trim().into()
-    }
-}
 
 #[test]
 fn the_examples_run_across_three_peers() {
@@ -87,31 +41,6 @@ fn the_first_process_of_the_manual_runs() {
 }
 
 #[test]
-fn an_instance_fails_if_a_policy_drops_its_entries() {
-    let mut site = Site::script("until [ -e go ]; do sleep 0.05; done");
-    let (id, http) = (
-        site.run("", &["--detach"]).stdout.trim().to_owned(),
-        Http::new(site.lebre.http_address()),
-    );
-    http.write(
-        "policies/%2F/p",
-        &json!({"pattern": "^flow.instance[.]", "definition": {"max-age": "1s"}}),
-    );
-    wait_until("the start has gone", || {
-        http.read(&format!("queues/%2F/flow.instance.{id}/messages"))["items"][0]["id"] != "0"
-    });
-    site.peer.0.kill().unwrap();
-    fs::write(site.folder.path().join("go"), "").unwrap();
-    site.peer = Peer::start(
-        site.folder.path(),
-        &format!("amqp://{}", site.lebre.amqp_address()),
-        "bia",
-        "",
-    );
-    site.run("", &["--id", &id]).fails(2, "a policy has dropped its entries");
-}
-
-#[test]
 fn a_command_gets_json_and_its_key_and_no_shell_or_password() {
     let site = Site::offering(
         r#"command = ['sh', '-c', 'printf "{\"got\": %s, \"key\": \"%s\", \"rest\": \"%s\"}" "$(cat)" "$LEBRE_IDEMPOTENCY_KEY" "$0$LEBRE_AMQP_URL"', '$HOME;*']"#,
@@ -127,7 +56,13 @@ fn a_command_gets_json_and_its_key_and_no_shell_or_password() {
         serde_json::from_str::<Value>(&run.stdout).unwrap(),
         json!({"t": {"got": {"text": text}, "key": "one/t/1", "rest": "$HOME;*"}})
     );
-    site.run("", &["--id", "one"]).notes("not started again").says("one/t/1");
+    let (settings, input) = ("inputs.text = 'text'", json!({ "text": text }).to_string());
+    site.run(settings, &["--id", "one", "--input", &input])
+        .notes("not started again")
+        .says("one/t/1");
+    site.run(settings, &["--id", "one"]).fails(1, "was used with another input");
+    site.run("inputs.text = 'text + text'", &["--id", "one", "--input", &input])
+        .fails(1, "another process");
     site.flow(&["list"]).says("completed");
     site.flow(&["history", "one"]).says("MESSAGES  AGENTS");
     site.flow(&["status", "two"]).fails(1, "there is no instance two");
@@ -230,6 +165,6 @@ fn a_python_worker_wins_a_task_and_is_replaced_when_it_goes() {
     site.flow(&["run", "late.toml", "--id", "two", "--detach"]).says("two");
     drop(worker);
     site.flow(&["run", "late.toml", "--id", "two"])
-        .notes("square moves to east: python has gone")
+        .notes("square moves to east: python has disconnected")
         .says("\"value\":0");
 }

@@ -5,7 +5,10 @@ mod commands;
 mod crew;
 mod endpoint;
 mod fire;
+mod mishaps;
 mod people;
+mod providers;
+mod site;
 mod storm;
 
 use std::fs;

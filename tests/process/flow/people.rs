@@ -45,7 +45,7 @@ fn of_many_takers_one_wins_and_stays_the_winner_under_a_new_guardian() {
     other.work(&["take", TASK]).fails(1, &format!("it is taken by {name}"));
     other.done(TASK, &n(1)).fails(1, "you have not taken");
     all[winner].done(TASK, &n("1")).fails(1, "must be number");
-    all[winner].done(TASK, &json!({"n": 1, "m": 2})).fails(1, r#""m" is none of ["n"]"#);
+    all[winner].done(TASK, &json!({"n": 1, "m": 2})).fails(1, r#""m" is none of "n""#);
     all[winner].work(&["release", TASK]).says("released");
     other.finish(TASK, &n(2));
     assert_eq!(crew.ending()["result"], 2);

@@ -3,7 +3,7 @@
 mod operating;
 mod session;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +11,13 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::session::{News, Session};
+use crate::history::Annotator;
 use crate::mail::Ask;
 use crate::pins::{MAX_VALUE_BYTES, check_size};
 use crate::plan::{ask_for, check_id};
 use crate::{
-    Broker, Description, Ending, Entry, Error, Instance, Object, Plan, Process, Summary, Terms,
-    random_id,
+    Broker, Description, Ending, Entry, Error, Event, Instance, Object, Plan, Process, Summary,
+    Terms, annotate, random_id,
 };
 
 /// How long a client that has had a connection tries for another.
@@ -35,7 +36,8 @@ struct Shared {
 
 #[derive(Clone, Debug, Default)]
 pub struct Start {
-    /// One that has been used starts nothing. By default it is random.
+    /// One that has been used starts nothing, and is refused with another process or input. By default
+    /// it is random.
     pub id: Option<String>,
     pub input: Object,
     pub terms: Terms,
@@ -132,6 +134,7 @@ impl Client {
             so_far = Some(self.persist(|it| it.news_so_far(id)).await?);
         }
         if let Some(news) = so_far.take_if(|it| it.latest.borrow().is_some()) {
+            self.check_reuse(&news, process, &input).await?;
             return Ok(Started { id: news.id.clone(), is_new: false, client: self.clone(), news });
         }
         let ask = &ask_for(process.tasks().map(|it| it.1));
@@ -160,12 +163,32 @@ impl Client {
                 Ok(news)
             }
         };
-        Ok(Started {
-            id: plan.id.clone(),
-            is_new: true,
-            client: self.clone(),
-            news: self.persist(submit).await?,
-        })
+        let news = self.persist(submit).await?;
+        if so_far.is_some() {
+            // Someone else may have started this id during the auction.
+            self.check_reuse(&news, process, &plan.input).await?;
+        }
+        Ok(Started { id: plan.id.clone(), is_new: true, client: self.clone(), news })
+    }
+
+    async fn check_reuse(
+        &self,
+        news: &News,
+        process: &Process,
+        input: &Object,
+    ) -> Result<(), Error> {
+        let id = &*news.id;
+        let was_running =
+            news.latest.borrow().as_ref().is_some_and(|summary| summary.ending.is_none());
+        let entries = self.persist(|session| async move { session.link.history(id).await }).await?;
+        match entries.iter().flatten().next() {
+            Some(Entry { event: Event::Started { plan }, .. }) => plan.check_is_of(process, input),
+            // Its stream has been deleted, so it is about to fail, and gives no result to mistake.
+            _ if was_running => Ok(()),
+            _ => Err(Error::Unable(format!(
+                "the id {id} has been used, and its history has expired"
+            ))),
+        }
     }
 
     /// Those that run, and those whose history has not expired, in the order of their starts.
@@ -189,11 +212,31 @@ impl Client {
     pub async fn history(&self, id: &str) -> Result<Vec<Entry>, Error> {
         check_id(id)?;
         let entries = self.persist(|it| async move { it.link.history(id).await }).await?;
-        let (mut entries, mut reader) = (entries.ok_or_else(|| unknown(id))?, Annotator::default());
-        for entry in &mut entries {
-            reader.read(entry);
-        }
+        let Some(mut entries) = entries else {
+            let summary = self.persist(|session| async move { session.link.summary(id).await });
+            return Err(match summary.await? {
+                Some(Summary { ending: None, .. }) => Error::Unable(format!(
+                    "the stream of {id} has been deleted, so it fails as soon as a peer sees that"
+                )),
+                _ => unknown(id),
+            });
+        };
+        annotate(&mut entries);
         Ok(entries)
+    }
+
+    /// The inboxes of the peers and workers that have the instance's runs, and have disconnected.
+    pub async fn absent_inboxes(&self, instance: &Instance) -> Result<HashSet<String>, Error> {
+        let seats = instance.runs().filter(|(_, run)| run.is_assigned()).map(|(_, run)| &run.seat);
+        let inboxes: HashSet<_> =
+            seats.flat_map(|seat| [&seat.agent.inbox, &seat.provider().inbox]).collect();
+        let mut absent = HashSet::new();
+        for inbox in inboxes {
+            if !self.persist(|session| async move { session.link.is_there(inbox).await }).await? {
+                absent.insert(inbox.clone());
+            }
+        }
+        Ok(absent)
     }
 
     pub async fn ending(&self, id: &str) -> Result<Ending, Error> {
@@ -204,18 +247,6 @@ impl Client {
             news.until(|it| it.ending.clone()).await
         };
         self.persist(wait).await
-    }
-}
-
-#[derive(Default)]
-struct Annotator(Option<Instance>);
-
-impl Annotator {
-    fn read(&mut self, entry: &mut Entry) {
-        match &mut self.0 {
-            Some(instance) => instance.annotate(entry, 0),
-            None => self.0 = Instance::start(entry.clone()).ok(),
-        }
     }
 }
 

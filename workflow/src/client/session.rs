@@ -7,8 +7,8 @@ use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::link::topology::INDEX;
 use crate::link::{Link, Offset, closed};
+use crate::names::INDEX;
 use crate::{Broker, Error, Summary};
 
 type Listeners = Arc<Mutex<HashMap<String, watch::Sender<Option<Summary>>>>>;

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 
 use super::{arithmetic, restraint};
+use crate::error::quoted_list;
 use crate::{Pins, Type};
 
 pub enum Shape<'a> {
@@ -64,8 +65,8 @@ impl Inference<'_> {
                             pins.get(field)
                                 .ok_or_else(|| {
                                     format!(
-                                        "{name} has no {field:?}; it has {:?}",
-                                        pins.keys().collect::<Vec<_>>()
+                                        "{name} has no \"{field}\"; it has {}",
+                                        quoted_list(pins.keys())
                                     )
                                 })?
                                 .kind

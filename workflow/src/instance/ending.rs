@@ -1,6 +1,7 @@
 //! When an instance is over, and how it has ended.
 
 use super::Instance;
+use crate::error::quoted_list;
 use crate::pins::{MAX_GATHERED_BYTES, check_size};
 use crate::{Ending, Millis, Outcome, expression};
 
@@ -78,7 +79,7 @@ impl Instance {
 
     fn deadlock(&self, node: usize) -> String {
         let absent = self.graph.incoming[node].iter().filter(|it| self.tokens[**it].is_empty());
-        let absent: Vec<_> = absent.map(|it| &self.plan.process.edges[*it].from).collect();
-        format!("{} waits for {absent:?}, and nothing is left to run", self.node(node))
+        let absent = quoted_list(absent.map(|it| &self.plan.process.edges[*it].from));
+        format!("{} waits for {absent}, and nothing is left to run", self.node(node))
     }
 }

@@ -1,8 +1,10 @@
 //! What an instance's stream means: where the tokens are, and which agents have work. It does no
 //! I/O and reads no clock, so all who read the same entries agree.
 
+mod attempts;
 mod ending;
 mod leases;
+mod progress;
 mod roles;
 #[cfg(test)]
 mod tests;
@@ -13,10 +15,14 @@ use std::sync::Arc;
 
 use self::ending::Verdict;
 pub use self::leases::{Answer, Lease, Leases};
+use self::progress::NodeRecord;
+pub use self::progress::{Step, StepState};
 pub use self::roles::CLOSED;
+use self::undoing::Debt;
+pub use self::undoing::Undone;
 use crate::expression::Scope;
 use crate::process::Graph;
-use crate::{Ending, Entry, Error, Event, Kind, Millis, Node, Object, Plan, Seat, Setback};
+use crate::{Ending, Entry, Error, Event, Failure, Kind, Millis, Node, Object, Plan, Seat};
 
 /// A node's place, and the round.
 pub type RunId = (usize, u64);
@@ -26,6 +32,8 @@ pub type RunId = (usize, u64);
 pub struct Run {
     pub stage: Stage,
     purpose: Purpose,
+    /// Its node's, unless it has been moved alone.
+    pub seat: Arc<Seat>,
     pub since: Millis,
     /// The end of its longest wait.
     pub overdue_at: Option<Millis>,
@@ -35,6 +43,12 @@ pub struct Run {
     pub has_begun: bool,
     /// It overran, and waits to be moved.
     pub has_overrun: bool,
+    /// How many of its attempts have gone with their peers. Those do not count against its retries.
+    pub(crate) lost_attempts: u32,
+    /// The same without those that turned out to have only lost their connection.
+    pub(crate) crashes: u32,
+    /// An attempt that gave no result may have had its effect.
+    pub(crate) may_have_effect: bool,
     /// What its tokens brought.
     pub(crate) scope: Arc<Scope>,
 }
@@ -55,7 +69,7 @@ pub enum Stage {
 enum Purpose {
     Flows,
     Resolves(RunId),
-    Undoes,
+    Undoes(Undone),
 }
 
 #[derive(Debug)]
@@ -63,18 +77,20 @@ pub struct Instance {
     pub(crate) plan: Arc<Plan>,
     pub(crate) graph: Arc<Graph>,
     pub started_at: Millis,
-    seats: Vec<Seat>,
+    seats: Vec<Arc<Seat>>,
     /// By edge, each with what its branch knows.
     tokens: Vec<VecDeque<Arc<Scope>>>,
     /// By node.
     rounds: Vec<u64>,
+    records: Vec<NodeRecord>,
+    /// By edge, how many tokens it has carried.
+    carried: Vec<u64>,
     runs: BTreeMap<RunId, Run>,
     /// What all branches know together, for the result.
     scope: Scope,
     leases: BTreeMap<RunId, Leases>,
     changed: BTreeSet<RunId>,
-    /// The compensation of each task that has taken effect, with what that task knew.
-    debts: Vec<(usize, Arc<Scope>)>,
+    debts: Vec<Debt>,
     stopping: Option<Ending>,
     verdict: Option<Verdict>,
     entries: u64,
@@ -83,7 +99,11 @@ pub struct Instance {
 
 impl Run {
     pub(crate) fn is_compensation(&self) -> bool {
-        self.purpose == Purpose::Undoes
+        self.undone().is_some()
+    }
+
+    pub(crate) fn undone(&self) -> Option<Undone> {
+        if let Purpose::Undoes(undone) = self.purpose { Some(undone) } else { None }
     }
 
     pub fn is_assigned(&self) -> bool {
@@ -103,9 +123,11 @@ impl Instance {
         }
         let mut instance = Self {
             started_at: entry.at,
-            seats: plan.seats.clone(),
+            seats: plan.seats.iter().cloned().map(Arc::new).collect(),
             tokens: vec![VecDeque::new(); process.edges.len()],
             rounds: vec![0; process.nodes.len()],
+            records: vec![NodeRecord::default(); process.nodes.len()],
+            carried: vec![0; process.edges.len()],
             runs: BTreeMap::new(),
             scope: Scope::new(&plan.input, process.tasks().map(|it| it.0)),
             leases: BTreeMap::new(),
@@ -171,26 +193,38 @@ impl Instance {
         let id = |node: &str, round| (graph.places.get(node).copied().unwrap_or(usize::MAX), round);
         match event {
             Event::Started { .. } => {}
-            Event::Began { node, round, attempt } => {
-                if let Some(run) = self.runs.get_mut(&id(&node, round)) {
-                    run.has_begun |= run.attempt == attempt;
-                }
+            Event::Began { node, round, attempt, is_resumed } => {
+                self.begin(id(&node, round), attempt, is_resumed);
             }
             Event::Fired { node, round, output, edges, is_default } => {
                 self.fire(id(&node, round), output.unwrap_or_default(), is_default, &edges, at);
             }
-            Event::Failed { node, round, attempt, error, setback } => {
+            Event::Failed {
+                node,
+                round,
+                attempt,
+                error,
+                setback,
+                is_outcome_unknown,
+                retry_after_ms,
+            } => {
                 let id = id(&node, round);
                 if self.run(id).is_some_and(|run| run.attempt == attempt) {
-                    self.fail(id, &error, setback, at);
+                    self.fail(
+                        id,
+                        &Failure { error, setback, is_outcome_unknown, retry_after_ms },
+                        at,
+                    );
                 }
             }
-            Event::Moved { node, to, .. } => {
+            Event::Moved { node, round, to, has_gone, .. } => {
                 if let Some(&node) = graph.places.get(&node) {
-                    self.seats[node] = to;
-                    for (_, run) in self.runs.range_mut((node, 0)..=(node, u64::MAX)) {
-                        (run.has_overrun, run.has_begun) = (false, false);
-                    }
+                    self.reseat(node, round, &to.into(), has_gone, at);
+                }
+            }
+            Event::Unprovided { node, reason } => {
+                if let Some(&node) = graph.places.get(&node) {
+                    self.records[node].why_unprovided = Some(reason);
                 }
             }
             Event::Asked { role, request, .. } => refusal = self.ask(&role, &by, request, at).err(),
@@ -202,7 +236,10 @@ impl Instance {
             Event::Revoked { node, round, user } => {
                 self.end_leases(id(&node, round), at, |it| it.user == user);
             }
-            Event::Overdue { node, round } => self.give_up_on(id(&node, round), at),
+            Event::Overdue { node, round, is_outcome_unknown } => {
+                self.note_possible_effect(id(&node, round), is_outcome_unknown);
+                self.give_up_on(id(&node, round), at);
+            }
             Event::Stopped(ending) => self.stop(ending, at),
             Event::Ended(ending) => self.verdict = Some(Verdict::Ended(ending)),
         }
@@ -224,23 +261,29 @@ impl Instance {
 
     fn close(&mut self, id: RunId) -> Option<Run> {
         let run = self.runs.remove(&id)?;
+        self.records[id.0].outcome = StepState::Stopped;
         self.touch(id);
-        self.owe_for_replicas(id, &run.scope);
+        self.owe_on_close(id, &run);
         Some(run)
     }
 
     fn fire(&mut self, id: RunId, output: Object, is_default: bool, edges: &[usize], at: Millis) {
+        // All attempts have one key, so a result accounts for the effect of every one.
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.may_have_effect &= is_default;
+        }
         let Some(Run { mut scope, purpose, .. }) = self.close(id) else { return };
+        self.record_firing(id.0, purpose, is_default);
         let (plan, graph) = (self.plan.clone(), self.graph.clone());
         match (&plan.process.nodes[id.0], purpose) {
             (_, Purpose::Resolves(owner)) => return self.settle(owner, output, false),
-            (_, Purpose::Undoes) => return,
+            (_, Purpose::Undoes(_)) => return,
             (Node { kind: Kind::End, .. }, _) => return self.complete(at),
             (Node { kind: Kind::Task(task), name }, _) => {
                 self.scope.record(name, output.clone(), self.entries);
                 Arc::make_mut(&mut scope).record(name, output, self.entries);
                 if !is_default && task.role.is_none() {
-                    self.owe(id.0, &scope);
+                    self.owe(Undone { run: id, is_outcome_unknown: false }, scope.clone());
                 }
             }
             _ => {}
@@ -250,6 +293,7 @@ impl Instance {
         }
         for &edge in graph.outgoing[id.0].iter().filter(|it| edges.contains(it)) {
             self.tokens[edge].push_back(scope.clone());
+            self.carried[edge] += 1;
             let target = graph.ends[edge].1;
             let needed = if self.node(target).kind.waits_for_all() {
                 &graph.incoming[target][..]
@@ -280,44 +324,22 @@ impl Instance {
         let run = Run {
             stage: if is_posted { Stage::Posted } else { Stage::Assigned },
             purpose,
+            seat: self.seats[node].clone(),
             since: at,
             overdue_at: task.and_then(|it| it.wait_ms).map(|it| at.saturating_add(it)),
             attempt: 1,
             due,
             has_begun: false,
             has_overrun: false,
+            lost_attempts: 0,
+            crashes: 0,
+            may_have_effect: false,
             scope,
         };
         self.runs.insert(id, run);
         if is_posted {
             self.leases.insert(id, Leases { since: at, ..Leases::default() });
             self.touch(id);
-        }
-    }
-
-    fn fail(&mut self, id: RunId, error: &str, setback: Setback, at: Millis) {
-        let (node, Some(run)) = (&self.plan.process.nodes[id.0], self.runs.get_mut(&id)) else {
-            return;
-        };
-        let is_wanted = self.stopping.is_none() || run.purpose == Purpose::Undoes;
-        let may_retry = setback != Setback::Final && is_wanted;
-        if let Some(task) = node.task().filter(|it| may_retry && run.attempt <= it.retries) {
-            run.due = at.saturating_add(task.backoff_after(run.attempt));
-            (run.attempt, run.has_begun, run.has_overrun) =
-                (run.attempt + 1, false, setback == Setback::Overrun);
-            return;
-        }
-        let has_repeated = run.attempt > 1 && !matches!(run.stage, Stage::Settled { .. });
-        let times = if has_repeated { format!(" {} times", run.attempt) } else { String::new() };
-        let why = format!("{node} failed{times}: {error}");
-        self.give_up(id, &why, at);
-    }
-
-    fn give_up(&mut self, id: RunId, why: &str, at: Millis) {
-        if self.close(id).is_some_and(|it| it.is_compensation()) {
-            self.fail_to_undo(why);
-        } else {
-            self.stop(Ending::failed(why.into()), at);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::leases::{Answer, Lease, Leases, settle};
 use super::{Instance, Purpose, RunId, Stage};
-use crate::{Action, Millis, Object, Pins, Request, Setback};
+use crate::{Action, Failure, Millis, Object, Pins, Request, Setback};
 
 pub const CLOSED: &str = "the task has closed";
 
@@ -56,11 +56,13 @@ impl Instance {
         let (leases, name) = (self.leases.get_mut(&id).ok_or(unknown)?, request.id.clone());
         let is_replica = leases.held().any(|it| it.is_named(&request.lease));
         let failure = match &request.action {
-            Action::Fail { error, is_final } if is_replica && !leases.is_draining => {
-                Some((error.clone(), *is_final))
+            Action::Fail { error, is_final, .. } if is_replica && !leases.is_draining => {
+                Some(if *is_final { Failure::for_good(error) } else { Failure::passing(error) })
             }
             _ => None,
         };
+        let may_have_effect =
+            matches!(request.action, Action::Fail { is_outcome_unknown: true, .. });
         let outcome = if is_open {
             leases.ask((role, task.outputs.as_ref().unwrap_or(&none)), user, request, at)
         } else {
@@ -69,12 +71,10 @@ impl Instance {
         leases.answer(&name, outcome.clone().err());
         self.touch(id);
         outcome?;
+        self.note_possible_effect(id, may_have_effect);
         match failure {
-            Some((error, is_final)) if role.replicas > 1 => {
-                self.fail_replica(id, user, &error, is_final, at);
-            }
-            Some((error, true)) => self.fail(id, &error, Setback::Final, at),
-            Some((error, false)) => self.fail(id, &error, Setback::Error, at),
+            Some(failure) if role.replicas > 1 => self.fail_replica(id, user, &failure, at),
+            Some(failure) => self.fail(id, &failure, at),
             None => {}
         }
         self.collect(id, false, at);
@@ -82,7 +82,7 @@ impl Instance {
     }
 
     /// One executor that is broken must not fail a task that the others can do.
-    fn fail_replica(&mut self, id: RunId, user: &str, error: &str, is_final: bool, at: Millis) {
+    fn fail_replica(&mut self, id: RunId, user: &str, failure: &Failure, at: Millis) {
         let task = self.plan.process.nodes[id.0].task();
         let (Some(task), Some(leases), Some(run)) =
             (task, self.leases.get_mut(&id), self.runs.get_mut(&id))
@@ -91,14 +91,14 @@ impl Instance {
         };
         let failures = leases.failures.entry(user.into()).or_default();
         *failures += 1;
-        if !is_final && *failures <= task.retries {
+        if failure.setback != Setback::Final && *failures <= task.retries {
             leases.backoffs.insert(user.into(), at.saturating_add(task.backoff_after(*failures)));
             run.attempt += 1;
         } else {
             leases.out.push(user.into());
         }
         if task.role.as_ref().is_some_and(|it| leases.out.len() >= it.replicas) {
-            self.fail(id, error, Setback::Final, at);
+            self.fail(id, &Failure::for_good(&failure.error), at);
         }
     }
 

@@ -160,6 +160,7 @@ fn the_longest_wait_holds_through_a_conflict() {
         ask(&mut instance, user, action, n);
     }
     assert_eq!(stages(&instance), "edit Posted;t InConflict;");
-    instance.apply(Event::Overdue { node: "t".into(), round: 1 }.by(""), 0);
+    instance
+        .apply(Event::Overdue { node: "t".into(), round: 1, is_outcome_unknown: false }.by(""), 0);
     assert_eq!(stages(&instance), "t Settled { output: {}, is_default: true };");
 }

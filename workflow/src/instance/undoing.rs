@@ -2,12 +2,30 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{Instance, Purpose, Run, RunId, Stage, Verdict};
 use crate::expression::Scope;
-use crate::{Ending, Millis, Outcome};
+use crate::{Ending, Millis, Outcome, Pins};
 
 /// Beyond this, only the history names each compensation that has failed.
 const LONG_REASON_BYTES: usize = 10_000;
+
+/// The run that a compensation is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Undone {
+    pub run: RunId,
+    pub is_outcome_unknown: bool,
+}
+
+/// A compensation that is to run if the instance fails.
+#[derive(Debug)]
+pub struct Debt {
+    compensation: usize,
+    undone: Undone,
+    /// What the task knew, and what it gave.
+    scope: Arc<Scope>,
+}
 
 impl Instance {
     /// How it will end, while it has compensations to run.
@@ -43,18 +61,36 @@ impl Instance {
         }
     }
 
-    /// `scope` has the task's output.
-    pub(super) fn owe(&mut self, node: usize, scope: &Arc<Scope>) {
-        self.debts.extend(self.graph.compensations[node].map(|it| (it, scope.clone())));
+    pub(super) fn note_possible_effect(&mut self, id: RunId, is_possible: bool) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            run.may_have_effect |= is_possible;
+        }
     }
 
-    /// Each result that was taken is an effect, whatever becomes of the task as a whole.
-    pub(super) fn owe_for_replicas(&mut self, id: RunId, scope: &Scope) {
-        let leases = self.leases(id).filter(|_| self.graph.compensations[id.0].is_some());
-        for output in leases.map(|it| it.results.clone()).unwrap_or_default() {
-            let mut scope = scope.clone();
+    /// `scope` has the task's output.
+    pub(super) fn owe(&mut self, undone: Undone, scope: Arc<Scope>) {
+        let compensation = self.graph.compensations[undone.run.0];
+        self.debts.extend(compensation.map(|compensation| Debt { compensation, undone, scope }));
+    }
+
+    /// Each result that was taken from a worklist is an effect, whatever becomes of the task as a
+    /// whole. Without one, an attempt of unknown outcome may be.
+    pub(super) fn owe_on_close(&mut self, id: RunId, run: &Run) {
+        if self.graph.compensations[id.0].is_none() {
+            return;
+        }
+        let mut outputs = self.leases(id).map(|leases| leases.results.clone()).unwrap_or_default();
+        let is_outcome_unknown = outputs.is_empty() && run.may_have_effect;
+        if is_outcome_unknown {
+            // Nulls hide what an earlier round or task gave under the same names.
+            let pins = self.node(id.0).task().and_then(|task| task.outputs.as_ref());
+            let names = pins.into_iter().flat_map(Pins::keys);
+            outputs.push(names.map(|name| (name.clone(), Value::Null)).collect());
+        }
+        for output in outputs {
+            let mut scope = Scope::clone(&run.scope);
             scope.record(&self.node(id.0).name, output, self.entries);
-            self.owe(id.0, &scope.into());
+            self.owe(Undone { run: id, is_outcome_unknown }, scope.into());
         }
     }
 
@@ -71,7 +107,9 @@ impl Instance {
     /// For when nothing runs.
     pub(super) fn undo_next(&mut self, at: Millis) {
         match self.debts.pop() {
-            Some((compensation, scope)) => self.activate(compensation, scope, Purpose::Undoes, at),
+            Some(Debt { compensation, undone, scope }) => {
+                self.activate(compensation, scope, Purpose::Undoes(undone), at);
+            }
             None => self.verdict = self.stopping.clone().map(Verdict::Ended),
         }
     }

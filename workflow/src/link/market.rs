@@ -2,11 +2,11 @@
 
 use tokio::time::{Instant, timeout_at};
 
-use super::topology::PEERS;
 use super::{Link, Marks, closed, json};
 use crate::Error;
 use crate::auction::{Auction, Terms};
 use crate::mail::{Ask, Mail};
+use crate::names::PEERS;
 
 impl Link {
     pub async fn auction(&self, mut ask: Ask, terms: Terms) -> Result<Auction, Error> {

@@ -29,9 +29,10 @@ pub use self::broker::{Broker, Origin};
 pub use self::records::Log;
 use self::streams::Lanes;
 pub use self::streams::{Bodies, Offset, offset_of, reading_from};
-use self::topology::{FOR_EVER_MS, INSTANCES, PEERS, ROLL, table, text};
+use self::topology::{FOR_EVER_MS, table, text};
 use crate::mail::{Answer, Bid, Mail};
-use crate::{Error, random_id};
+use crate::names::{INSTANCE_HEADER, INSTANCES, PEERS, ROLL, SUMMARY_HEADER};
+use crate::{Error, Failure, random_id};
 
 type Waiting = Arc<Mutex<HashMap<String, UnboundedSender<Mail>>>>;
 
@@ -147,8 +148,8 @@ impl Link {
         let mut headers = FieldTable::default();
         for (name, value) in [
             ("x-deduplication-header", marks.id),
-            ("x-stream-filter-value", marks.filter),
-            ("flow-summary", marks.summary),
+            (INSTANCE_HEADER, marks.filter),
+            (SUMMARY_HEADER, marks.summary),
         ] {
             if let Some(value) = value {
                 headers.insert(name.into(), text(value));
@@ -267,12 +268,19 @@ async fn sort_mail(
                 let text = String::from_utf8_lossy(&delivery.data);
                 if let Some((id, asker)) = waiting.lock().iter().find(|(id, _)| text.contains(*id))
                 {
-                    let error = Some(format!("the answer cannot be read: {error}"));
+                    let error = Some(
+                        Failure::bad_output(
+                            format_args!("the answer cannot be read: {error}"),
+                            &text,
+                        )
+                        .error,
+                    );
                     let _ = asker.send(Mail::Answer(Answer {
                         id: id.clone(),
                         output: None,
                         error,
                         is_final: true,
+                        is_unreadable: true,
                     }));
                 }
             }

@@ -1,24 +1,15 @@
 //! An instance's own stream, the index and the history.
 
-use std::collections::HashSet;
-
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::streams::{Bodies, Offset};
-use super::topology::{HISTORY, INDEX, INSTANCES, stream_of};
 use super::{Link, Marks, json};
-use crate::{Ending, Entry, Error, Event, Node, Plan, Summary, now, random_id};
+use crate::names::{HISTORY, INDEX, INSTANCES, stream_of};
+use crate::{Ending, Entry, Error, Event, Plan, Summary, history, now, random_id};
 
 const PAGE_BYTES: usize = 1024 * 1024;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
-
-#[derive(serde::Deserialize)]
-#[serde(untagged)]
-enum Record {
-    Page(Vec<Entry>),
-    Copy(Box<Entry>),
-}
 
 /// The entries of a running instance, from its start.
 pub struct Log {
@@ -26,7 +17,7 @@ pub struct Log {
     /// How many messages have been read, those that were no entries too.
     pub position: u32,
     has_started: bool,
-    /// A policy has dropped entries, and so it has ended early.
+    /// The stream has lost entries, and so it has ended early.
     pub has_gap: bool,
 }
 
@@ -187,26 +178,12 @@ impl Link {
             }
         }
         for from in [Offset::LastHour, Offset::At(0)] {
-            let (mut entries, mut copies) = (Vec::new(), Vec::new());
-            let sort = |record| match record {
-                Record::Page(page) => entries.extend(page),
-                Record::Copy(entry) => copies.push(*entry),
-            };
-            self.scan(HISTORY, from, Some(instance), sort).await?;
-            if let Some(Entry { event: Event::Started { plan }, .. }) = entries.first() {
-                let known: HashSet<_> = entries.iter().map(Entry::id).collect();
-                copies.retain(|it| !known.contains(&it.id()) && is_for(it, plan));
-                entries.extend(copies);
+            let mut records = Vec::new();
+            self.scan(HISTORY, from, Some(instance), |record| records.push(record)).await?;
+            if let Some(entries) = history::assemble(records) {
                 return Ok(Some(entries));
             }
         }
         Ok(None)
     }
-}
-
-/// A role may name any instance, whether or not it has a task there.
-fn is_for(copy: &Entry, plan: &Plan) -> bool {
-    let Event::Asked { role, request, .. } = &copy.event else { return false };
-    let node = plan.process.nodes.iter().find(|it| it.name == request.node);
-    node.and_then(Node::role).is_some_and(|it| it.name == *role)
 }

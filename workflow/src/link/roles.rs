@@ -7,8 +7,8 @@ use lapin::{BasicProperties, Consumer, ExchangeKind};
 use tokio::time::timeout;
 
 use super::streams::{Bodies, Offset};
-use super::topology::{DESK, REQUESTS, ROLES, exchange_of, stream_of, worklist_of};
 use super::{Link, Marks, closed, json};
+use crate::names::{DESK, REQUESTS, ROLES, exchange_of, stream_of, worklist_of};
 use crate::work::Notice;
 use crate::{Entry, Error, Request};
 

@@ -1,4 +1,4 @@
-//! What workflows keep in the broker.
+//! Declaring what workflows keep in the broker.
 
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions};
 use lapin::types::{AMQPValue, FieldTable};
@@ -6,43 +6,12 @@ use lapin::{Channel, ExchangeKind};
 
 use super::Link;
 use crate::Error;
-
-/// A fanout to every peer's inbox.
-pub const PEERS: &str = "flow.peers";
-/// It never has a message. Every peer consumes it, so that the broker counts them.
-pub const ROLL: &str = "flow.roll";
-/// The plan of each instance that has not ended, held unacked by its guardian.
-pub const INSTANCES: &str = "flow.instances";
-/// A stream of summaries.
-pub const INDEX: &str = "flow.index";
-/// A stream of what the streams of ended instances held.
-pub const HISTORY: &str = "flow.history";
-/// A stream of the names of the roles that have tasks.
-pub const ROLES: &str = "flow.roles";
-/// What executors ask, from every role's exchange.
-pub const REQUESTS: &str = "flow.requests";
-/// A direct exchange, from clerks to instances.
-pub const DESK: &str = "flow.desk";
-const ROLE_PREFIX: &str = "flow.role.";
+use crate::names::{
+    DESK, HISTORY, INDEX, INSTANCES, PEERS, REQUESTS, ROLES, ROLL, stream_of, worklist_of,
+};
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 pub const FOR_EVER_MS: i64 = 10 * 365 * DAY_MS;
-
-pub fn stream_of(instance: &str) -> String {
-    format!("flow.instance.{instance}")
-}
-
-pub fn worklist_of(role: &str) -> String {
-    format!("flow.work.{role}")
-}
-
-pub fn exchange_of(role: &str) -> String {
-    format!("{ROLE_PREFIX}{role}")
-}
-
-pub fn role_of(exchange: &str) -> Option<&str> {
-    exchange.strip_prefix(ROLE_PREFIX)
-}
 
 pub fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
     entries

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::executions::{Execution, within};
+use super::executions::{Execution, Precautions};
 use super::{Session, step};
 use crate::instance::{Run, RunId};
-use crate::mail::{Answer, Mail};
 use crate::{
-    Address, Call, Edge, Ending, Error, Event, Failure, Instance, Node, Object, Task, now,
+    Address, Call, Edge, Ending, Error, Event, Failure, Instance, Node, Object, Rule, Seat, Task,
+    Undoes, now,
 };
 
 /// A task that takes longer says that it has begun.
@@ -25,13 +26,23 @@ pub struct Agent {
     node: Node,
     /// With their places in the process.
     edges: Vec<(usize, Edge)>,
-    worker: Option<Address>,
+    rule: Rule,
     round: u64,
     run: Run,
+    undoes: Option<Undoes>,
+    /// An attempt may be what made the node's last peer go, so each is recorded before it starts.
+    was_moved: bool,
     /// Fires if there is no more point in beginning.
     stopping: CancellationToken,
     /// It is held until the result is in the stream.
     execution: Option<Arc<Execution>>,
+}
+
+/// How an agent's part in an attempt ends.
+enum Attempt {
+    Made(Result<Value, Failure>),
+    /// Its provider was busy, and this one has room.
+    HandedOver(Seat),
 }
 
 impl Drop for Agent {
@@ -50,18 +61,19 @@ impl Agent {
         run: &Run,
         stopping: &CancellationToken,
     ) -> Self {
-        // One that was moved may have had its effect elsewhere, and must give a result to be undone by.
-        let is_fresh = run.attempt == 1
-            && !run.is_compensation()
-            && *instance.seat(node) == instance.plan.seats[node];
+        let was_moved = *run.seat != instance.plan.seats[node];
+        // One that may have had its effect must give a result to be undone by.
+        let is_fresh = run.attempt == 1 && !run.is_compensation() && !run.may_have_effect;
         Self {
             session: session.clone(),
             instance: instance.plan.id.clone(),
             node: instance.node(node).clone(),
             edges: step::edges(instance, node),
-            worker: instance.seat(node).worker.clone(),
+            rule: instance.plan.rule,
             round,
             run: run.clone(),
+            undoes: step::undoes(instance, run),
+            was_moved,
             stopping: if is_fresh { stopping.clone() } else { CancellationToken::new() },
             execution: None,
         }
@@ -75,24 +87,80 @@ impl Agent {
             None => Ok(None),
             Some(Err(failure)) => Err(failure),
             Some(Ok(call)) => {
-                let output = match &self.worker {
-                    Some(worker) => self.announcing(self.ask_worker(worker, call)).await?,
-                    None => match self.session.executions.join(call, None) {
-                        Ok(joined) => {
-                            self.execution = Some(joined.clone());
-                            if self.stopping.run_until_cancelled(joined.begun()).await.is_none() {
-                                joined.withdraw();
-                            }
-                            self.announcing(joined.output()).await?
-                        }
-                        Err(failure) => Err(failure),
-                    },
+                let attempt = match &self.run.seat.worker {
+                    Some(worker) => self.call_worker(worker, call).await?,
+                    None => self.execute(call).await?,
+                };
+                let output = match attempt {
+                    Attempt::Made(output) => output,
+                    Attempt::HandedOver(to) => return self.hand_over(to).await,
                 };
                 let wanted = self.node.task().and_then(|it| it.outputs.as_ref());
                 output.and_then(|it| step::accept(it, wanted)).map(Some)
             }
         };
         self.report(output).await
+    }
+
+    async fn execute(&mut self, call: Call) -> Result<Attempt, Error> {
+        let (hold, gate) = oneshot::channel();
+        let Run { lost_attempts, crashes, .. } = self.run;
+        let precautions =
+            Precautions { lost_attempts, crashes, gate: self.was_moved.then_some(gate) };
+        let (execution, is_resumed) = match self.session.executions.join(call, None, precautions) {
+            Ok(joined) => joined,
+            Err(failure) => return Ok(Attempt::Made(Err(failure))),
+        };
+        self.execution = Some(execution.clone());
+        tokio::select! {
+            biased;
+            () = execution.begun() => {}
+            () = self.stopping.cancelled() => { execution.withdraw(); }
+            idle = self.idle_provider() => if execution.withdraw() {
+                self.execution = None;
+                return idle.map(Attempt::HandedOver);
+            },
+        }
+        if !self.was_moved {
+            return self.announcing(execution.output()).await.map(Attempt::Made);
+        }
+        self.announce(is_resumed).await?;
+        drop(hold);
+        Ok(Attempt::Made(execution.output().await))
+    }
+
+    /// If the worker goes, the guardian moves the task, and this is dropped.
+    async fn call_worker(&self, worker: &Address, call: Call) -> Result<Attempt, Error> {
+        let link = &*self.session.link;
+        let turn = tokio::select! {
+            biased;
+            () = self.stopping.cancelled() => return Ok(Attempt::Made(Err(Failure::withdrawn()))),
+            turn = self.session.workers.turn(link, &worker.inbox) => turn?,
+            idle = self.idle_provider() => return idle.map(Attempt::HandedOver),
+        };
+        if !self.was_moved {
+            return self.announcing(turn.call(link, call)).await.map(Attempt::Made);
+        }
+        self.announce(false).await?;
+        Ok(Attempt::Made(turn.call(link, call).await))
+    }
+
+    async fn idle_provider(&self) -> Result<Seat, Error> {
+        let Some(task) = self.node.task() else { return std::future::pending().await };
+        let Session { handovers, link, address, .. } = &*self.session;
+        let rank = handovers.find(link, task, self.rule, self.run.seat.provider()).await?;
+        Ok(rank.seat(address))
+    }
+
+    async fn hand_over(&self, to: Seat) -> Result<(), Error> {
+        self.append(Event::Moved {
+            node: self.node.name.clone(),
+            round: Some(self.round),
+            to,
+            reason: format!("it was waiting for {}", self.run.seat.provider().peer),
+            has_gone: false,
+        })
+        .await
     }
 
     async fn report(&self, output: Result<Option<Object>, Failure>) -> Result<(), Error> {
@@ -140,49 +208,26 @@ impl Agent {
         if let Ok(done) = tokio::time::timeout(QUICK, &mut work).await {
             return Ok(done);
         }
-        self.append(Event::Began {
-            node: self.node.name.clone(),
-            round: self.round,
-            attempt: self.run.attempt,
-        })
-        .await?;
+        self.announce(false).await?;
         Ok(work.await)
+    }
+
+    async fn announce(&self, is_resumed: bool) -> Result<(), Error> {
+        let node = self.node.name.clone();
+        self.append(Event::Began { node, round: self.round, attempt: self.run.attempt, is_resumed })
+            .await
     }
 
     fn call_of(&self, task: &Task) -> Result<Call, Failure> {
         Ok(Call {
             service: task.service.clone(),
-            input: step::input(task, &self.run.scope)?,
+            input: step::input(task, &self.run)?,
             key: step::key(&self.instance, &self.node, self.round),
             instance: self.instance.clone(),
             task: self.node.name.clone(),
             attempt: self.run.attempt,
             timeout_ms: task.timeout_ms,
+            undoes: self.undoes.clone(),
         })
-    }
-
-    /// If the worker goes, the guardian moves the task, and this is dropped.
-    async fn ask_worker(&self, worker: &Address, call: Call) -> Result<Value, Failure> {
-        let (link, timeout_ms) = (&self.session.link, call.timeout_ms);
-        let mut replies = link.expect_replies();
-        let mail = Mail::Call { id: replies.id.clone(), reply_to: link.inbox.clone(), call };
-        within(timeout_ms, async {
-            if !link.send(&worker.inbox, &mail).await.map_err(Failure::passing)? {
-                return Err(Failure::passing("the worker cannot be reached"));
-            }
-            match replies.next().await {
-                Some(Mail::Answer(Answer { error: None, output, .. })) => {
-                    Ok(output.unwrap_or_default())
-                }
-                Some(Mail::Answer(Answer { error: Some(error), is_final: true, .. })) => {
-                    Err(Failure::for_good(error))
-                }
-                Some(Mail::Answer(Answer { error: Some(error), .. })) => {
-                    Err(Failure::passing(error))
-                }
-                _ => Err(Failure::passing("the worker's reply is no answer")),
-            }
-        })
-        .await
     }
 }

@@ -7,7 +7,7 @@ use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
 
 use super::Session;
-use crate::link::topology::role_of;
+use crate::names::role_of;
 use crate::{Action, Error, Event, Request};
 
 pub async fn pass_on(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {

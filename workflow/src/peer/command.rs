@@ -1,17 +1,17 @@
 //! A service that is a program: JSON in, JSON out, and no shell.
 
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
 
 use super::service::{parse_output, too_large};
 use crate::pins::MAX_VALUE_BYTES;
-use crate::{Call, Failure};
+use crate::{Call, Failure, Object};
 
 /// `EX_DATAERR` of sysexits.h.
 const FOR_GOOD: i32 = 65;
@@ -27,30 +27,52 @@ pub struct Program {
     pub folder: PathBuf,
 }
 
-/// Kills all that the program has started, if it is dropped before the program has ended.
-struct Group(Option<Pid>);
+/// Leads a program's process group, and ends the group if its input closes without a line: when the
+/// call is dropped, and also when the peer is killed, which no code in the peer could answer.
+const WATCHDOG: &str = "trap '' TERM; read -r _ || { kill -TERM 0; sleep 5; kill -KILL 0; }";
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        self.0.map(|group| kill_process_group(group, Signal::KILL));
-    }
+fn spawn(command: &mut Command) -> Result<Child, Failure> {
+    command.env_remove("LEBRE_AMQP_URL").stdin(Stdio::piped()).spawn().map_err(|error| {
+        let program = command.as_std().get_program().display();
+        Failure::passing(format_args!("cannot run {program}: {error}"))
+    })
 }
 
 pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
-    let mut command = tokio::process::Command::new(&program.path);
-    command
-        .args(&program.arguments)
-        .current_dir(&program.folder)
-        .process_group(0)
-        .env_remove("LEBRE_AMQP_URL");
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", WATCHDOG]).process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut watchdog = spawn(&mut shell)?;
+    let group = watchdog.id().and_then(|id| id.try_into().ok());
+    let (Some(group), Some(mut release)) = (group, watchdog.stdin.take()) else {
+        return Err(Failure::passing("the program's process group cannot be made"));
+    };
+
+    let mut command = Command::new(&program.path);
+    command.args(&program.arguments).current_dir(&program.folder).process_group(group);
     command.env("LEBRE_IDEMPOTENCY_KEY", &call.key).env("LEBRE_INSTANCE", &call.instance);
     command.env("LEBRE_TASK", &call.task).env("LEBRE_ATTEMPT", call.attempt.to_string());
-    let started =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = started.map_err(|error| {
-        Failure::passing(format_args!("cannot run {}: {error}", program.path.display()))
-    })?;
-    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    if let Some(undoes) = &call.undoes {
+        command.env("LEBRE_UNDOES", &undoes.key).env("LEBRE_OUTCOME", undoes.outcome());
+    }
+    let child = spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    // A task of its own keeps the pipes open, so that a program which is told to stop can still write.
+    let ended = tokio::spawn(converse(child, call.input)).await.map_err(Failure::passing)?;
+    let Output { status, stdout, stderr } = ended.map_err(Failure::with_unknown_outcome)?;
+    // What the program has left running is meant to go on. A watchdog that has gone needs no release.
+    let _ = release.write_all(b"\n").await;
+
+    let errors = String::from_utf8_lossy(stderr.trim_ascii());
+    let error = format!("{status}{}{errors}", if errors.is_empty() { "" } else { ": " });
+    match status.code() {
+        Some(0) => parse_output(&stdout),
+        Some(FOR_GOOD) => Err(Failure::for_good(error)),
+        Some(_) => Err(Failure::passing(error)),
+        None => Err(Failure::passing(error).with_unknown_outcome()),
+    }
+}
+
+/// Of standard error it keeps only the end.
+async fn converse(mut child: Child, input: Object) -> Result<Output, Failure> {
     let (Some(mut stdin), Some(stdout), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -58,7 +80,7 @@ pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
     };
     let write = async move {
         // A program need not read its input.
-        let _ = stdin.write_all(format!("{}\n", Value::Object(call.input)).as_bytes()).await;
+        let _ = stdin.write_all(format!("{}\n", Value::Object(input)).as_bytes()).await;
         Ok(())
     };
     let (mut output, mut errors) = (Vec::new(), Vec::new());
@@ -84,15 +106,7 @@ pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
             }
         }
     };
-    group.0 = None;
-    let (status, errors) =
-        (status.map_err(Failure::passing)?, String::from_utf8_lossy(errors.trim_ascii()));
-    let error = format!("{status}{}{errors}", if errors.is_empty() { "" } else { ": " });
-    match status.code() {
-        Some(0) => parse_output(&output),
-        Some(FOR_GOOD) => Err(Failure::for_good(error)),
-        _ => Err(Failure::passing(error)),
-    }
+    Ok(Output { status: status.map_err(Failure::passing)?, stdout: output, stderr: errors })
 }
 
 async fn keep_end(mut source: impl AsyncRead + Unpin, tail: &mut Vec<u8>) -> Result<(), Failure> {

@@ -1,12 +1,12 @@
 //! One task from a worklist, on a peer: taken, done and handed in, through any number of connections.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::executions::Executions;
+use super::executions::{Execution, Executions, Precautions};
 use super::step;
 use crate::link::Origin;
 use crate::work::{Board, Device, Kept};
@@ -28,11 +28,13 @@ pub struct Errand {
     post: Arc<Post>,
     id: String,
     kept: Kept,
+    /// It is held until the result is handed in, so that a peer which is stopping waits for that.
+    execution: OnceLock<Arc<Execution>>,
 }
 
 impl Errand {
     pub fn new(post: Arc<Post>, kept: Kept) -> Self {
-        Self { post, id: kept.brief.id(), kept }
+        Self { post, id: kept.brief.id(), kept, execution: OnceLock::new() }
     }
 
     /// Returns the task's id.
@@ -58,10 +60,10 @@ impl Errand {
             let action = tokio::select! {
                 output = self.perform() => match output {
                     Ok(output) => Action::Done { output },
-                    Err(Failure { error, setback }) => {
+                    Err(Failure { error, setback, is_outcome_unknown, .. }) => {
                         let error = step::shortened(error);
                         tracing::warn!(task = self.id, error, "a step failed");
-                        Action::Fail { error, is_final: setback == Setback::Final }
+                        Action::Fail { error, is_final: setback == Setback::Final, is_outcome_unknown }
                     }
                 },
                 () = self.hold() => return self.post.device.forget(&self.kept).await,
@@ -171,8 +173,11 @@ impl Errand {
             task: brief.node.clone(),
             attempt: item.map_or(1, |it| it.state.attempt.max(1)),
             timeout_ms: brief.timeout_ms,
+            undoes: brief.undoes.clone(),
         };
-        let output = self.post.executions.join(call, Some(&brief.role.name))?.output().await?;
+        let role = Some(brief.role.name.as_str());
+        let (execution, _) = self.post.executions.join(call, role, Precautions::default())?;
+        let output = self.execution.get_or_init(|| execution).output().await?;
         let mut output = step::accept(output, Some(&brief.outputs))?;
         output.retain(|name, _| brief.outputs.contains_key(name));
         Ok(output)

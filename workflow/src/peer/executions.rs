@@ -2,21 +2,28 @@
 //! comes back to the peer goes on where it is.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::num::NonZero;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Service;
+use super::{Service, step};
 use crate::{Call, Failure};
 
 const LINGER: Duration = Duration::from_secs(30);
+
+/// A run that has seen this many peers go is given a peer to itself, so that if it is what kills
+/// them it takes no other run along.
+const SUSPECT_CRASHES: u32 = 2;
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// By key and attempt.
 type Table = Mutex<HashMap<(String, u32), Weak<Execution>>>;
@@ -27,6 +34,15 @@ pub struct Executions {
     turns: Arc<Semaphore>,
     table: Arc<Table>,
     lingering: Mutex<tokio::task::JoinSet<()>>,
+}
+
+/// What an attempt's past means for its call.
+#[derive(Default)]
+pub struct Precautions {
+    pub lost_attempts: u32,
+    pub crashes: u32,
+    /// Once the call has its turn, it waits until the sender of this has been dropped.
+    pub gate: Option<oneshot::Receiver<Infallible>>,
 }
 
 #[derive(Clone)]
@@ -55,36 +71,69 @@ impl Executions {
         self.table.lock().len() as f64 / self.concurrency.get() as f64
     }
 
-    /// Starts the call, unless this attempt at it is here already.
-    pub fn join(&self, call: Call, role: Option<&str>) -> Result<Arc<Execution>, Failure> {
+    /// No further call begins. Returns once those that have begun are reported.
+    pub async fn finish(&self) {
+        self.turns.close();
+        let has_begun =
+            |execution: &Arc<Execution>| !matches!(*execution.stage.borrow(), Stage::Waiting);
+        loop {
+            // Dropping the last reference to an execution locks the table.
+            let all: Vec<_> = self.table.lock().values().filter_map(Weak::upgrade).collect();
+            if !all.iter().any(has_begun) {
+                return;
+            }
+            drop(all);
+            tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
+        }
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        self.turns.is_closed()
+    }
+
+    /// Starts the call, unless it is here already from before a lost connection. Also returns whether
+    /// it was.
+    pub fn join(
+        &self,
+        call: Call,
+        role: Option<&str>,
+        Precautions { lost_attempts, crashes, gate }: Precautions,
+    ) -> Result<(Arc<Execution>, bool), Failure> {
         let service = self
             .services
             .iter()
             .find(|it| it.role.as_deref() == role && it.description.is_named(&call.service))
             .cloned();
         let service = service.ok_or_else(|| {
-            Failure::for_good(format_args!("this peer does not offer {:?}", call.service))
+            Failure::for_good(format_args!("this peer does not offer \"{}\"", call.service))
         })?;
         // The plan's word on the types is not this peer's own.
-        crate::pins::check("the input", &call.input, service.description.inputs.iter().flatten())
-            .map_err(Failure::for_good)?;
-        let (id, mut table) = ((call.key.clone(), call.attempt), self.table.lock());
+        let is_partial = call.undoes.as_ref().is_some_and(|undoes| undoes.is_outcome_unknown);
+        step::check_input(&call.input, service.description.inputs.iter().flatten(), is_partial)?;
+        let id = (call.key.clone(), call.attempt - lost_attempts);
+        let mut table = self.table.lock();
         if let Some(running) = table.get(&id).and_then(Weak::upgrade) {
-            return Ok(running);
+            return Ok((running, true));
         }
         let (turns, stage) = (self.turns.clone(), watch::Sender::new(Stage::Waiting));
         let tell = stage.clone();
+        let turn_count = if crashes < SUSPECT_CRASHES { 1 } else { self.concurrency.get() };
         let task = tokio::spawn(async move {
-            let _turn = turns.acquire().await;
+            let turn_count = turn_count.try_into().unwrap_or(u32::MAX);
+            let Ok(_turn) = turns.acquire_many(turn_count).await else { return };
             if !leave_waiting(&tell, Stage::Running) {
                 return;
             }
+            OptionFuture::from(gate).await;
             let (timeout_ms, work) = (
                 call.timeout_ms,
                 AssertUnwindSafe(async { (service.handler)(call).await }).catch_unwind(),
             );
-            let work =
-                work.map(|it| it.unwrap_or_else(|_| Err(Failure::passing("the service panicked"))));
+            let work = work.map(|it| {
+                it.unwrap_or_else(|_| {
+                    Err(Failure::passing("the service panicked").with_unknown_outcome())
+                })
+            });
             tell.send_replace(Stage::Done(within(timeout_ms, work).await));
         });
         let execution = Arc::new(Execution {
@@ -94,7 +143,7 @@ impl Executions {
             _task: AbortOnDropHandle::new(task),
         });
         table.insert(id, Arc::downgrade(&execution));
-        Ok(execution)
+        Ok((execution, false))
     }
 
     pub fn linger(&self, execution: Arc<Execution>) {
@@ -113,7 +162,7 @@ fn leave_waiting(stage: &watch::Sender<Stage>, next: Stage) -> bool {
     stage.send_if_modified(|it| matches!(it, Stage::Waiting).then(|| *it = next).is_some())
 }
 
-pub async fn within(
+async fn within(
     timeout_ms: Option<u64>,
     work: impl Future<Output = Result<Value, Failure>>,
 ) -> Result<Value, Failure> {
@@ -124,9 +173,9 @@ pub async fn within(
 }
 
 impl Execution {
-    /// It fails, unless it has begun.
-    pub fn withdraw(&self) {
-        leave_waiting(&self.stage, Stage::Done(Err(Failure::for_good("it had not begun"))));
+    /// It fails, unless it has begun. Returns whether it does.
+    pub fn withdraw(&self) -> bool {
+        leave_waiting(&self.stage, Stage::Done(Err(Failure::withdrawn())))
     }
 
     pub async fn begun(&self) {

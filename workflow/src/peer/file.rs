@@ -19,6 +19,7 @@ struct File {
     name: Option<String>,
     concurrency: Option<NonZero<u16>>,
     store: Option<String>,
+    grace: Option<String>,
     #[serde(default)]
     services: BTreeMap<String, ServiceTable>,
 }
@@ -75,10 +76,15 @@ impl Peer {
         peer.concurrency = file.concurrency.map_or(peer.concurrency, NonZero::from);
         let folder = path.parent().unwrap_or(&path);
         peer.store = file.store.map(|it| folder.join(it));
+        if let Some(text) = &file.grace {
+            peer.grace = humantime::parse_duration(text).map_err(|why| {
+                Error::invalid(format_args!("grace must be a time, such as \"2m\": {why}"))
+            })?;
+        }
         for (name, table) in file.services {
             let service = table.into_service(&name, folder);
             peer = peer.offer(
-                service.map_err(|why| Error::invalid(format_args!("service {name:?}: {why}")))?,
+                service.map_err(|why| Error::invalid(format_args!("service \"{name}\": {why}")))?,
             );
         }
         Ok(peer)
@@ -93,7 +99,7 @@ impl ServiceTable {
                 let path = if first.contains('/') { folder.join(first) } else { first.into() };
                 // Otherwise it would win auctions, and fail every task.
                 let path = which::which(&path)
-                    .map_err(|_| format!("there is no program {first:?} that can be run"))?;
+                    .map_err(|_| format!("there is no program \"{first}\" that can be run"))?;
                 let program =
                     Arc::new(Program { path, arguments: arguments.into(), folder: folder.into() });
                 Service::function(name, move |call| command::run(program.clone(), call))
@@ -107,7 +113,7 @@ impl ServiceTable {
                     HeaderName::try_from(name)
                         .ok()
                         .zip(HeaderValue::try_from(value).ok())
-                        .ok_or(format!("the header {name:?} cannot be sent"))
+                        .ok_or(format!("the header \"{name}\" cannot be sent"))
                 };
                 let headers: HeaderMap = self
                     .headers

@@ -3,7 +3,6 @@
 //!
 //! It holds the plan unacked. So if it goes too, the broker gives the plan to any other peer.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,17 +11,14 @@ use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use tokio::time::{Instant, sleep_until};
 
-use super::presence::Watch;
+use super::Session;
+use super::rescuer::Rescuer;
 use super::steward::{self, Steward};
-use super::{Session, step};
-use crate::link::topology::stream_of;
 use crate::link::{Link, Log};
-use crate::mail::Mail;
-use crate::plan::{ask_for, check_id, providers};
+use crate::names::stream_of;
+use crate::plan::check_id;
 use crate::work::Notice;
-use crate::{
-    Address, Ending, Error, Event, Failure, Instance, Plan, Rank, Seat, Summary, Terms, now,
-};
+use crate::{Ending, Error, Event, Instance, Plan, Summary, now};
 
 const ANNOUNCE_EVERY: Duration = Duration::from_hours(12);
 /// A long wait looks at the clock this often, in case the machine has slept.
@@ -97,10 +93,7 @@ async fn see_through(
         refused_bytes: 0,
         has_ended_entry: false,
         steward: Steward::default(),
-        placed: HashSet::new(),
-        watches: HashMap::new(),
-        stranded: HashMap::new(),
-        moving: HashSet::new(),
+        rescuer: Rescuer::new(session),
     };
     while guardian.log.position < length && !guardian.instance.is_over() {
         let next = guardian.log.next().await?;
@@ -119,8 +112,7 @@ async fn see_through(
 async fn write_off(session: &Session, start: &crate::Entry, summary: Summary) -> Result<(), Error> {
     let (link, id) = (&session.link, summary.id.clone());
     if summary.ending.is_none() {
-        let ending =
-            Ending::failed("its stream was deleted, or a policy has dropped its entries".into());
+        let ending = Ending::failed("its stream was deleted or has lost entries".into());
         let first = serde_json::to_vec(&crate::Entry { at: summary.started_at, ..start.clone() })
             .unwrap_or_default();
         link.archive(&id, &[first], Some(&Event::Ended(ending.clone()).by(&session.address.peer)))
@@ -144,13 +136,7 @@ struct Guardian<'a> {
     refused_bytes: usize,
     has_ended_entry: bool,
     steward: Steward,
-    /// The inboxes that have been told to read the stream.
-    placed: HashSet<String>,
-    watches: HashMap<String, Watch>,
-    /// Tasks with no provider: since when, and when to look again.
-    stranded: HashMap<usize, (Instant, Instant)>,
-    /// Nodes whose move it has written and not yet read.
-    moving: HashSet<String>,
+    rescuer: Rescuer<'a>,
 }
 
 impl<'a> Guardian<'a> {
@@ -166,7 +152,7 @@ impl<'a> Guardian<'a> {
 
     fn take(&mut self, (mut entry, json): (crate::Entry, Vec<u8>)) {
         match &entry.event {
-            Event::Moved { node, .. } => _ = self.moving.remove(node),
+            Event::Moved { node, round, .. } => self.rescuer.note_move(node, *round),
             Event::Ended(_) => self.has_ended_entry = true,
             _ => {}
         }
@@ -189,8 +175,8 @@ impl<'a> Guardian<'a> {
         if !self.instance.is_over() {
             let seated = (0..self.instance.plan.seats.len())
                 .filter(|it| self.instance.node(*it).role().is_none());
-            self.place(seated.map(|it| self.instance.seat(it).agent.inbox.clone()).collect())
-                .await?;
+            let inboxes = seated.map(|node| self.instance.seat(node).agent.inbox.clone());
+            self.rescuer.place(&self.instance, inboxes.collect()).await?;
         }
         let (link, peer) = (self.link(), &self.session.address.peer);
         while !self.instance.is_over() {
@@ -199,12 +185,11 @@ impl<'a> Guardian<'a> {
                 link.announce(&self.summary(None)).await?;
                 announce_at += ANNOUNCE_EVERY;
             }
-            self.rescue().await?;
+            self.rescuer.rescue(&self.instance).await?;
             let due = self.steward.act(link, peer, &mut self.instance).await?;
             let due =
                 due.map(|it| Duration::from_millis(it.saturating_sub(now())).min(LONGEST_SLEEP));
-            let times =
-                self.stranded.values().map(|it| it.1).chain(due.map(|it| Instant::now() + it));
+            let times = self.rescuer.retry_times().chain(due.map(|it| Instant::now() + it));
             let mut next = tokio::select! {
                 biased;
                 next = self.log.next() => Some(next),
@@ -219,126 +204,5 @@ impl<'a> Guardian<'a> {
         }
         self.steward.act(link, peer, &mut self.instance).await?;
         Ok(self.instance.ending())
-    }
-
-    async fn place(&mut self, inboxes: HashSet<String>) -> Result<(), Error> {
-        let mail = Mail::Place { instance: self.instance.plan.id.clone() };
-        let new = inboxes.into_iter().filter(|it| !self.placed.contains(it));
-        let sent: Vec<_> = new.map(|inbox| (self.link().send(&inbox, &mail), inbox)).collect();
-        for (is_taken, inbox) in sent {
-            if is_taken.await? {
-                self.placed.insert(inbox);
-            }
-        }
-        Ok(())
-    }
-
-    fn watch_of(&mut self, address: &Address) -> &Watch {
-        self.watches
-            .entry(address.inbox.clone())
-            .or_insert_with(|| self.session.presence.watch(&address.inbox))
-    }
-
-    /// Why the node cannot stay where it is.
-    fn trouble(&mut self, node: usize, has_overrun: bool) -> Option<String> {
-        let seat = self.instance.seat(node).clone();
-        let is_placed = self.placed.contains(&seat.agent.inbox);
-        let gone = [&seat.agent, seat.provider()]
-            .into_iter()
-            .find(|it| !is_placed || self.watch_of(it).is_gone());
-        gone.map(|it| format!("{} has gone", it.peer))
-            .or_else(|| has_overrun.then(|| format!("it overran on {}", seat.provider().peer)))
-    }
-
-    /// Moves each node that has work and nobody to do it.
-    async fn rescue(&mut self) -> Result<(), Error> {
-        let mut waiting = HashMap::<usize, bool>::new();
-        self.instance
-            .runs()
-            .filter(|it| it.1.is_assigned())
-            .for_each(|((node, _), run)| *waiting.entry(node).or_default() |= run.has_overrun);
-        let was_stranded = std::mem::take(&mut self.stranded);
-        for (node, has_overrun) in waiting {
-            let Some(reason) = self
-                .trouble(node, has_overrun)
-                .filter(|_| !self.moving.contains(&self.instance.node(node).name))
-            else {
-                continue;
-            };
-            let (since, retry_at) =
-                was_stranded.get(&node).copied().unwrap_or((Instant::now(), Instant::now()));
-            if retry_at > Instant::now() {
-                self.stranded.insert(node, (since, retry_at));
-            } else if let Some(to) = self.successor(node, has_overrun).await? {
-                self.watch_of(&to.agent).revive();
-                self.watch_of(to.provider()).revive();
-                self.place([to.agent.inbox.clone()].into()).await?;
-                let node = self.instance.node(node).name.clone();
-                self.moving.insert(node.clone());
-                self.append(Event::Moved { node, to, reason }).await?;
-            } else {
-                self.stranded.insert(
-                    node,
-                    (since, Instant::now() + since.elapsed().clamp(FIRST_RETRY, LONGEST_RETRY)),
-                );
-                let patience = Duration::from_millis(self.instance.plan.process.patience_ms);
-                if since.elapsed() >= patience {
-                    let patience = humantime::format_duration(patience);
-                    self.give_up(node, &format!("it has had no provider for {patience}: {reason}"))
-                        .await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// A task that has a longest wait is given all of that.
-    async fn give_up(&mut self, node: usize, why: &str) -> Result<(), Error> {
-        let mut runs = self.instance.runs();
-        let run =
-            runs.find(|(id, run)| id.0 == node && run.is_assigned() && run.overdue_at.is_none());
-        let failure = run.map(|(id, run)| {
-            step::failed(self.instance.node(node), id.1, run, Failure::for_good(why))
-        });
-        drop(runs);
-        match failure {
-            Some(failure) => self.append(failure).await,
-            None => Ok(()),
-        }
-    }
-
-    async fn append(&mut self, event: Event) -> Result<(), Error> {
-        self.link().append(&self.instance.plan.id, &event.by(&self.session.address.peer)).await
-    }
-
-    /// The best of the ranking that is still there, or else the winner of a new auction.
-    async fn successor(&mut self, node: usize, has_overrun: bool) -> Result<Option<Seat>, Error> {
-        let (plan, session) = (self.instance.plan.clone(), self.session);
-        let (own, node, present) = (
-            &session.address,
-            &plan.process.nodes[node],
-            self.instance.seat(node).provider().clone(),
-        );
-        let Some(task) = node.task() else {
-            return Ok(Some(Seat { agent: own.clone(), worker: None }));
-        };
-        let is_passed_over = |rank: &&Rank| has_overrun && rank.address == present;
-        let ranking = plan.rankings.get(&node.name).map_or(&[][..], Vec::as_slice);
-        let after = ranking.iter().position(|it| is_passed_over(&it)).map_or(0, |it| it + 1);
-        for rank in
-            ranking[after..].iter().chain(&ranking[..after]).filter(|it| !is_passed_over(it))
-        {
-            if !self.watch_of(&rank.address).is_gone()
-                && session.link.is_there(&rank.address.inbox).await?
-            {
-                return Ok(Some(rank.seat(own)));
-            }
-        }
-        let auction = session
-            .link
-            .auction(ask_for([task]), Terms { rule: plan.rule, ..Terms::default() })
-            .await?;
-        let ranking = providers(task, &auction.ranking(plan.rule));
-        Ok(ranking.iter().find(|it| !is_passed_over(it)).or(ranking.first()).map(|it| it.seat(own)))
     }
 }

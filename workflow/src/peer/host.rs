@@ -25,7 +25,7 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
         return Ok(());
     };
     let (mut agents, mut at_work) =
-        (JoinSet::new(), HashMap::<RunId, (u32, Seat, AbortHandle)>::new());
+        (JoinSet::new(), HashMap::<RunId, (u32, Arc<Seat>, AbortHandle)>::new());
     let stopping = CancellationToken::new();
     while !instance.is_over() {
         // What has arrived may already have made the work needless.
@@ -33,22 +33,21 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
             next
         } else {
             at_work.retain(|id, (attempt, seat, agent)| {
-                let is_current = instance.run(*id).is_some_and(|it| it.attempt == *attempt)
-                    && instance.seat(id.0) == seat;
+                let is_current = instance
+                    .run(*id)
+                    .is_some_and(|run| run.attempt == *attempt && Arc::ptr_eq(&run.seat, seat));
                 if !is_current {
                     agent.abort();
                 }
                 is_current
             });
-            for (id, run) in instance.runs().filter(|(id, run)| {
-                run.is_assigned()
-                    && instance.seat(id.0).agent == session.address
-                    && !run.has_overrun
+            for (id, run) in instance.runs().filter(|(_, run)| {
+                run.is_assigned() && run.seat.agent == session.address && !run.has_overrun
             }) {
                 at_work.entry(id).or_insert_with(|| {
                     (
                         run.attempt,
-                        instance.seat(id.0).clone(),
+                        run.seat.clone(),
                         agents.spawn(Agent::new(session, &instance, id, run, &stopping).act()),
                     )
                 });

@@ -8,13 +8,16 @@ mod errand;
 mod executions;
 mod file;
 mod guardian;
+mod handover;
 mod host;
 mod http;
 mod presence;
+mod rescuer;
 mod service;
 mod step;
 mod steward;
 mod taker;
+mod workers;
 
 use std::collections::HashSet;
 use std::num::NonZero;
@@ -29,21 +32,27 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::executions::Executions;
+use self::handover::Handovers;
 use self::presence::Presence;
 pub use self::service::Service;
 use self::taker::Taker;
+use self::workers::Workers;
 use crate::complaint::Complaint;
+use crate::error::quoted_list;
 use crate::link::{Link, closed};
 use crate::mail::{Ask, Bid, Mail};
 use crate::{Address, Broker, Description, Error, auction};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+/// Within the 30 seconds that Kubernetes gives a pod by default.
+const DEFAULT_GRACE: Duration = Duration::from_secs(25);
 
 pub struct Peer {
     name: String,
     concurrency: NonZero<usize>,
     services: Vec<Arc<Service>>,
     store: Option<PathBuf>,
+    grace: Duration,
 }
 
 /// The peer stops when this is dropped, and others take its work over.
@@ -57,6 +66,8 @@ struct Session {
     address: Address,
     executions: Arc<Executions>,
     presence: Presence,
+    workers: Workers,
+    handovers: Handovers,
     /// The instances whose streams it is reading for its agents.
     hosted: Mutex<HashSet<String>>,
 }
@@ -76,6 +87,7 @@ impl Peer {
             concurrency: NonZero::<usize>::MIN.saturating_add(3),
             services: Vec::new(),
             store: None,
+            grace: DEFAULT_GRACE,
         }
     }
 
@@ -88,6 +100,12 @@ impl Peer {
     #[must_use]
     pub fn store(self, folder: PathBuf) -> Self {
         Self { store: Some(folder), ..self }
+    }
+
+    /// How long its calls may go on once it is told to stop.
+    #[must_use]
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
     }
 
     #[must_use]
@@ -111,7 +129,38 @@ impl Peer {
     /// Serves for ever, and waits for a broker that is away. It fails only if its first connection is
     /// refused.
     pub async fn run(self, broker: &Broker, on_ready: impl FnOnce()) -> Result<(), Error> {
+        self.run_until(broker, on_ready, std::future::pending()).await
+    }
+
+    /// The same until `stop`. It then begins no further call, and returns once those that have begun
+    /// are reported, or its grace is over.
+    pub async fn run_until(
+        self,
+        broker: &Broker,
+        on_ready: impl FnOnce(),
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
         let executions = Arc::new(Executions::new(self.services.clone(), self.concurrency));
+        let finish = async {
+            stop.await;
+            let grace = humantime::format_duration(self.grace);
+            tracing::info!("stopping once the calls that have begun are done, or in {grace}");
+            if tokio::time::timeout(self.grace, executions.finish()).await.is_err() {
+                tracing::warn!("stopping calls that are not done, for other peers to make again");
+            }
+        };
+        tokio::select! {
+            refusal = self.work(broker, &executions, on_ready) => refusal,
+            () = finish => Ok(()),
+        }
+    }
+
+    async fn work(
+        &self,
+        broker: &Broker,
+        executions: &Arc<Executions>,
+        on_ready: impl FnOnce(),
+    ) -> Result<(), Error> {
         let has_roles = self.services.iter().any(|it| it.role.is_some());
         let is_host = !has_roles || self.services.iter().any(|it| it.role.is_none());
         let unready = Mutex::new((u8::from(has_roles) + u8::from(is_host), Some(on_ready)));
@@ -128,13 +177,13 @@ impl Peer {
             if !is_host {
                 return Ok(());
             }
-            self.reconnecting(&ready, |ready| self.serve(broker, &executions, ready)).await
+            self.reconnecting(&ready, |ready| self.serve(broker, executions, ready)).await
         };
         let take = async {
             if !has_roles {
                 return Ok(());
             }
-            let taker = Taker::new(&self, broker, executions.clone())?;
+            let taker = Taker::new(self, broker, executions.clone())?;
             let connect = self.reconnecting(&ready, |ready| taker.serve(broker, ready));
             tokio::try_join!(connect, taker.work()).map(drop)
         };
@@ -152,9 +201,8 @@ impl Peer {
             let (ready, is_ready) = oneshot::channel();
             let greet = async {
                 if is_ready.await.is_ok() {
-                    let names: Vec<_> =
-                        self.services.iter().map(|it| &it.description.name).collect();
-                    tracing::info!(peer = self.name, services = ?names, "connected");
+                    let names = self.services.iter().map(|service| &service.description.name);
+                    tracing::info!(peer = self.name, services = %quoted_list(names), "connected");
                     complaint.clear();
                     on_first.take().into_iter().for_each(|tell| tell());
                 }
@@ -186,6 +234,8 @@ impl Peer {
             presence: Presence::start(link.clone()),
             link,
             executions: executions.clone(),
+            workers: Workers::default(),
+            handovers: Handovers::default(),
             hosted: Mutex::default(),
         });
         let mut tasks = JoinSet::new();
@@ -227,10 +277,12 @@ impl Peer {
             );
             Description { cost, ..service.description.clone() }
         };
+        let is_finishing = session.executions.is_finishing();
         let offers = self
             .services
             .iter()
             .filter(|it| it.role.is_none() && it.description.is_asked_for(ask))
+            .filter(|_| !is_finishing)
             .map(offer)
             .collect();
         Bid {
@@ -238,6 +290,7 @@ impl Peer {
             address: session.address.clone(),
             hosts_agents: true,
             load: session.executions.load(),
+            concurrency: self.concurrency.try_into().ok(),
             offers,
         }
     }

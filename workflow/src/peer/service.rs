@@ -76,15 +76,16 @@ impl Service {
 
 /// What a command or an endpoint has answered. Nothing at all stands for an empty object.
 pub fn parse_output(bytes: &[u8]) -> Result<Value, Failure> {
-    let text = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
-    match text {
-        (_, true) => Err(Failure::for_good("the output is not UTF-8")),
+    match encoding_rs::UTF_8.decode_with_bom_removal(bytes) {
+        (text, true) => Err(Failure::bad_output("the output is not UTF-8", &text)),
         (text, _) if text.trim().is_empty() => Ok(Value::Null),
-        (text, _) => serde_json::from_str(&text)
-            .map_err(|error| Failure::for_good(format_args!("the output is not JSON: {error}"))),
+        (text, _) => serde_json::from_str(&text).map_err(|error| {
+            Failure::bad_output(format_args!("the output is not JSON: {error}"), &text)
+        }),
     }
 }
 
 pub fn too_large() -> Failure {
     Failure::for_good("the output is larger than 256 KiB; give a reference to the data")
+        .with_unknown_outcome()
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::expression::{self, Scope};
-use crate::instance::Run;
+use crate::instance::{Run, Undone};
 use crate::pins::{self, MAX_GATHERED_BYTES, MAX_VALUE_BYTES};
 use crate::process::ELSE;
-use crate::{Edge, Event, Failure, Instance, Kind, Node, Object, Pins, Task};
+use crate::{Edge, Event, Failure, Instance, Kind, Node, Object, Pin, Pins, Task, Undoes};
 
 const MAX_ERROR_BYTES: usize = 2000;
 
@@ -22,33 +22,59 @@ pub fn edges(instance: &Instance, node: usize) -> Vec<(usize, Edge)> {
     places.map(|&it| (it, instance.plan.process.edges[it].clone())).collect()
 }
 
-pub fn input(task: &Task, scope: &Scope) -> Result<Object, Failure> {
+pub fn undoes(instance: &Instance, run: &Run) -> Option<Undoes> {
+    let Undone { run: (node, round), is_outcome_unknown } = run.undone()?;
+    Some(Undoes { key: key(&instance.plan.id, instance.node(node), round), is_outcome_unknown })
+}
+
+/// A compensation for a run of unknown outcome gets only those inputs that can be had.
+pub fn input(task: &Task, run: &Run) -> Result<Object, Failure> {
+    let is_partial = run.undone().is_some_and(|undone| undone.is_outcome_unknown);
     let mut input = Object::new();
     for (name, source) in &task.inputs {
-        let evaluate = |text: &String| {
-            expression::evaluate(text, scope)
-                .map_err(|why| Failure::for_good(format_args!("input {name:?}: {why}")))
+        let value = match source.from.as_ref().map(|text| expression::evaluate(text, &run.scope)) {
+            None => run.scope.latest(name).cloned(),
+            Some(Ok(value)) => Some(value),
+            Some(Err(_)) if is_partial => None,
+            Some(Err(why)) => {
+                return Err(Failure::for_good(format_args!("input \"{name}\": {why}")));
+            }
         };
-        let value =
-            source.from.as_ref().map(evaluate).transpose()?.or_else(|| scope.latest(name).cloned());
-        input.extend(value.map(|it| (name.clone(), it)));
+        let value = value.filter(|value| !(is_partial && value.is_null()));
+        input.extend(value.map(|value| (name.clone(), value)));
     }
-    pins::check("the input", &input, task.inputs.iter().map(|(name, it)| (name, &it.pin)))
-        .map_err(Failure::for_good)?;
+    check_input(&input, task.inputs.iter().map(|(name, it)| (name, &it.pin)), is_partial)?;
     pins::check_size("the input", &input.clone().into(), MAX_GATHERED_BYTES)
         .map_err(Failure::for_good)?;
     Ok(input)
 }
 
+pub fn check_input<'a>(
+    input: &Object,
+    pins: impl Iterator<Item = (&'a String, &'a Pin)>,
+    is_partial: bool,
+) -> Result<(), Failure> {
+    let pins = pins.filter(|(name, _)| !is_partial || input.contains_key(*name));
+    pins::check("the input", input, pins).map_err(Failure::for_good)
+}
+
 pub fn accept(output: Value, wanted: Option<&Pins>) -> Result<Object, Failure> {
-    pins::check_size("the output", &output, MAX_VALUE_BYTES).map_err(Failure::for_good)?;
+    pins::check_size("the output", &output, MAX_VALUE_BYTES)
+        .map_err(|fault| Failure::for_good(fault).with_unknown_outcome())?;
     let output = match output {
         Value::Object(fields) => fields,
         Value::Null => Object::new(),
-        _ => return Err(Failure::for_good("the output must be a JSON object")),
+        other => {
+            return Err(Failure::bad_output(
+                "the output must be a JSON object",
+                &other.to_string(),
+            ));
+        }
     };
-    pins::check("the output", &output, wanted.into_iter().flatten()).map_err(Failure::for_good)?;
-    Ok(output)
+    match pins::check("the output", &output, wanted.into_iter().flatten()) {
+        Ok(()) => Ok(output),
+        Err(fault) => Err(Failure::bad_output(fault, &Value::Object(output).to_string())),
+    }
 }
 
 /// A decision takes the first edge whose guard holds, and any other node all of them.
@@ -71,9 +97,9 @@ pub fn choose_edges(
             Some(guard) => {
                 let holds = expression::evaluate(guard, &scope)
                     .and_then(|it| it.as_bool().ok_or_else(|| "it is not boolean".into()));
-                if holds
-                    .map_err(|why| Failure::for_good(format_args!("the guard {guard:?}: {why}")))?
-                {
+                if holds.map_err(|why| {
+                    Failure::for_good(format_args!("the guard \"{guard}\": {why}"))
+                })? {
                     chosen.push(*place);
                     has_held = true;
                 }
@@ -92,7 +118,15 @@ pub fn shortened(mut error: String) -> String {
     error
 }
 
-pub fn failed(node: &Node, round: u64, run: &Run, Failure { error, setback }: Failure) -> Event {
-    let (node, error) = (node.name.clone(), shortened(error));
-    Event::Failed { node, round, attempt: run.attempt, error, setback }
+pub fn failed(node: &Node, round: u64, run: &Run, failure: Failure) -> Event {
+    let Failure { error, setback, is_outcome_unknown, retry_after_ms } = failure;
+    Event::Failed {
+        node: node.name.clone(),
+        round,
+        attempt: run.attempt,
+        error: shortened(error),
+        setback,
+        is_outcome_unknown,
+        retry_after_ms,
+    }
 }

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use super::step;
 use crate::instance::{Run, RunId, Stage};
 use crate::link::Link;
-use crate::link::topology::REQUESTS;
+use crate::names::REQUESTS;
 use crate::work::{Notice, State};
 use crate::{Brief, Entry, Error, Event, Failure, Instance, Millis, Plan, now};
 
@@ -128,11 +128,12 @@ fn brief(instance: &Instance, (place, round): RunId, run: &Run) -> Result<Option
         process: instance.plan.process.name.clone(),
         service: task.service.clone(),
         role: role.clone(),
-        input: step::input(task, &run.scope)?,
+        input: step::input(task, run)?,
         outputs: task.outputs.clone().unwrap_or_default(),
         timeout_ms: task.timeout_ms,
         since: run.since,
         overdue_at: run.overdue_at,
+        undoes: step::undoes(instance, run),
     }))
 }
 
@@ -144,6 +145,8 @@ fn deadlines<'a>(
 ) -> impl Iterator<Item = (Millis, impl Fn() -> Event + use<'a>)> + use<'a> {
     let leases = instance.leases(id).filter(|_| instance.is_open(id));
     let lapses = leases.into_iter().flat_map(crate::Leases::held).map(|it| (it.until, Some(it)));
+    // A quick attempt does not say that it has begun, so only a back-off rules one out.
+    let is_outcome_unknown = run.is_assigned() && run.overdue_at.is_some_and(|at| run.due < at);
     lapses.chain(run.overdue_at.map(|at| (at, None))).map(move |(at, lease)| {
         let event = move || {
             let node = instance.node(place).name.clone();
@@ -152,7 +155,7 @@ fn deadlines<'a>(
                     let (user, lease) = (lease.user.clone(), lease.id.clone().unwrap_or_default());
                     Event::Lapsed { node, round, user, lease, until: at }
                 }
-                None => Event::Overdue { node, round },
+                None => Event::Overdue { node, round, is_outcome_unknown },
             }
         };
         (at, event)

@@ -91,7 +91,7 @@ impl<'a> Taker<'a> {
     }
 
     fn pick(&self, board: &Board, in_hand: &HashSet<String>) -> Option<Kept> {
-        if in_hand.len() >= self.peer.concurrency.get() {
+        if in_hand.len() >= self.peer.concurrency.get() || self.post.executions.is_finishing() {
             return None;
         }
         let (all, now) = (board.worklist.borrow(), now());

@@ -78,6 +78,7 @@ fn fault_of_resolver(task: &Task, resolver: &Task) -> Option<String> {
         let fits = given.get(name).map_or(wanted.is_optional, |it| {
             it.kind.fits(wanted.kind) && (wanted.is_optional || !it.is_optional)
         });
-        (!fits).then(|| format!("the task for its conflicts gives no {name:?} as {}", wanted.kind))
+        (!fits)
+            .then(|| format!("the task for its conflicts gives no \"{name}\" as {}", wanted.kind))
     })
 }

@@ -3,6 +3,7 @@
 use super::names::Visible;
 use super::reach::Reach;
 use super::{ELSE, Graph, Input, Kind, Node, Process, Task};
+use crate::error::quoted_list;
 use crate::{Error, Type, expression};
 
 impl Process {
@@ -73,7 +74,8 @@ impl Process {
                 {
                     let sources: Vec<_> = incoming.iter().map(|it| &self.edges[*it].from).collect();
                     format!(
-                        "can never fire: it waits for all of {sources:?}, which never come together. A merge goes on from any one"
+                        "can never fire: it waits for all of {}, which never come together. A merge goes on from any one",
+                        quoted_list(sources)
                     )
                 }
                 _ => continue,
@@ -97,7 +99,7 @@ impl Process {
                 Ok(kind) => format!("it must be boolean, and is {kind}"),
                 Err(why) => why,
             };
-            Some(format!("{edge} has a bad guard, {guard:?}: {why}"))
+            Some(format!("{edge} has a bad guard, \"{guard}\": {why}"))
         };
         edges.iter().filter_map(fault).collect()
     }
@@ -116,7 +118,7 @@ fn faults_of_inputs(node: &Node, places: &[Visible<'_>]) -> Vec<String> {
             Ok(kind) => format!("type mismatch: it takes {}, and gets {kind}", input.pin.kind),
             Err(why) => why,
         };
-        Some(format!("{node}, input {name:?}: {why}"))
+        Some(format!("{node}, input \"{name}\": {why}"))
     };
     inputs.filter_map(|input| places.iter().find_map(|names| fault(input, names))).collect()
 }

@@ -72,7 +72,7 @@ impl Graph {
                     graph.incoming[to].push(place);
                 }
                 [Err(name), _] | [_, Err(name)] => {
-                    faults.push(format!("{edge} dangles: nothing is named {name:?}"));
+                    faults.push(format!("{edge} dangles: nothing is named \"{name}\""));
                 }
             }
         }
@@ -81,7 +81,7 @@ impl Graph {
                 let aide = graph.places.get(name).copied().filter(|it| nodes[*it].task().is_some());
                 match aide {
                     Some(aide) => graph.owners[aide].push(place),
-                    None => faults.push(format!("{node} names {name:?}, which is no task")),
+                    None => faults.push(format!("{node} names \"{name}\", which is no task")),
                 }
                 aide
             };

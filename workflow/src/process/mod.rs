@@ -200,12 +200,12 @@ impl Kind {
 
 impl Display for Node {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {:?}", self.kind.name(), self.name)
+        write!(out, "{} \"{}\"", self.kind.name(), self.name)
     }
 }
 
 impl Display for Edge {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "the edge from {:?} to {:?}", self.from, self.to)
+        write!(out, "the edge from \"{}\" to \"{}\"", self.from, self.to)
     }
 }

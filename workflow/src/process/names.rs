@@ -110,14 +110,14 @@ impl<'a> Visible<'a> {
                 let [giver, rival] =
                     [giver, rival].map(|it| identifier(&self.process.nodes[it].name));
                 return Err(format!(
-                    "{name:?} is ambiguous: write {giver}.{name} or {rival}.{name}"
+                    "\"{name}\" is ambiguous: write {giver}.{name} or {rival}.{name}"
                 ));
             }
         }
         types
             .into_iter()
             .reduce(Type::or)
-            .ok_or_else(|| format!("neither the input nor an earlier task gives {name:?}"))
+            .ok_or_else(|| format!("neither the input nor an earlier task gives \"{name}\""))
     }
 
     fn are_parallel(&self, a: usize, b: usize) -> bool {

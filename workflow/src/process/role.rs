@@ -36,7 +36,7 @@ pub fn check_name(role: &str) -> Result<(), Error> {
     let is_plain = role.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
     (is_plain && (1..=MAX_NAME_BYTES).contains(&role.len())).then_some(()).ok_or_else(|| {
         Error::invalid(format_args!(
-            "the role {role:?} must be letters, digits, - and _, in up to {MAX_NAME_BYTES} bytes"
+            "the role \"{role}\" must be letters, digits, - and _, in up to {MAX_NAME_BYTES} bytes"
         ))
     })
 }

@@ -210,11 +210,11 @@ impl TaskTable {
     fn into_task(self, name: &str) -> Result<Task, Error> {
         if self.service.is_some() && self.find.is_some() {
             return Err(Error::invalid(format_args!(
-                "task {name:?} has both service and find; keep one"
+                "task \"{name}\" has both service and find; keep one"
             )));
         }
         let role =
-            self.role().map_err(|why| Error::invalid(format_args!("task {name:?} {why}")))?;
+            self.role().map_err(|why| Error::invalid(format_args!("task \"{name}\" {why}")))?;
         let usual = Task::of(self.service.as_deref().unwrap_or(name));
         let input = |value| match value {
             InputValue::Expression(from) => Input { from: Some(from), pin: Pin::default() },

@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::worklist::Worklist;
 use super::{Brief, Request};
-use crate::link::topology::{ROLES, worklist_of};
 use crate::link::{Bodies, Link, closed};
+use crate::names::{ROLES, worklist_of};
 use crate::process::check_role;
 use crate::{Broker, Error};
 
@@ -120,7 +120,5 @@ impl Follower {
 }
 
 fn hear(worklist: &watch::Sender<Worklist>, body: &[u8]) {
-    if let Ok(notice) = serde_json::from_slice(body) {
-        worklist.send_modify(|it| it.hear(notice));
-    }
+    worklist.send_modify(|worklist| worklist.hear(body));
 }

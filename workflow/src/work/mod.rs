@@ -10,4 +10,4 @@ pub use self::board::{Board, Receipt};
 pub use self::desk::{Desk, Listed, Listing, Standing};
 pub use self::device::{Device, Kept};
 pub use self::request::{Action, Request};
-pub use self::worklist::{Brief, Item, Notice, State};
+pub use self::worklist::{Brief, Item, Notice, State, Worklist};

@@ -39,6 +39,9 @@ pub enum Action {
         error: String,
         #[serde(default, rename = "final")]
         is_final: bool,
+        /// The task may have had its effect all the same.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_outcome_unknown: bool,
     },
     /// Without a rule, the one who delegates settles a conflict.
     Delegate {
@@ -49,7 +52,7 @@ pub enum Action {
 
 impl Request {
     /// What must hold before it may go into an instance's stream.
-    pub(crate) fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         for id in [&self.id, &self.instance, &self.lease] {
             check_id(id).map_err(|error| error.to_string())?;
         }

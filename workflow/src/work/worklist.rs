@@ -26,6 +26,9 @@ pub struct Brief {
     pub timeout_ms: Option<Millis>,
     pub since: Millis,
     pub overdue_at: Option<Millis>,
+    /// Present if the task is a compensation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<crate::Undoes>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -96,6 +99,22 @@ impl Item {
         *is_open && (leases.iter().any(|it| it.awaits(user)) || (*free > 0 && !has_part))
     }
 
+    /// Theirs, unless they are done.
+    pub fn lease_of(&self, user: &str) -> Option<&Lease> {
+        self.state.leases.iter().find(|lease| lease.user == user && !lease.is_done)
+    }
+
+    /// What the user can ask for now, by the names that requests have.
+    pub fn actions_of(&self, user: &str) -> Vec<&'static str> {
+        match self.lease_of(user) {
+            None if self.may_be_taken_by(user) => vec!["take"],
+            None => Vec::new(),
+            Some(Lease { id: None, .. }) => vec!["take", "release"],
+            Some(Lease { under: Some(_), .. }) => vec!["done", "renew", "release"],
+            Some(_) => vec!["done", "renew", "delegate", "release"],
+        }
+    }
+
     pub fn is_held_under(&self, lease: &str) -> bool {
         self.state.is_open && self.state.leases.iter().any(|it| it.is_named(lease) && !it.is_done)
     }
@@ -121,6 +140,14 @@ impl Worklist {
         self.items.get(id)
     }
 
+    /// Nothing, while the request may yet be applied.
+    pub fn verdict(&self, request: &Request) -> Option<Result<(), String>> {
+        match self.get(&format!("{}/{}/{}", request.instance, request.node, request.round)) {
+            Some(item) => item.verdict(request),
+            None => Some(Err("the worklist has no such task".into())),
+        }
+    }
+
     pub fn open(&self) -> impl Iterator<Item = (&Arc<Brief>, &Item)> {
         self.items.values().filter_map(|it| Some((it.brief.as_ref()?, it)))
     }
@@ -132,7 +159,9 @@ impl Worklist {
         })
     }
 
-    pub fn hear(&mut self, notice: Notice) {
+    /// Takes a message of a role's stream. One that is no notice changes nothing.
+    pub fn hear(&mut self, message: &[u8]) {
+        let Ok(notice) = serde_json::from_slice(message) else { return };
         match notice {
             Notice::Task { id, brief, state, answers } => self.update(id, brief, state, answers),
             Notice::Gone { instance } => {

@@ -27,7 +27,7 @@ fn each_fault_names_its_element() {
         ("start = ['a-b', 'a_b']\ntasks.a-b = {}\ntasks.a_b = {}".into(), "would both be a_b"),
         (
             "start = 'd'\ndecisions.d.next = [{ to = 'a', when = 'x' }, 'b']\ntasks.a.next = 'j'\ntasks.b.next = 'j'\njoins.j.next = 'end'".into(),
-            r#"join "j" can never fire: it waits for all of ["a", "b"]"#,
+            r#"join "j" can never fire: it waits for all of "a", "b","#,
         ),
         (format!("{}joins.j = {{}}", either("j")), r#"join "j" can never fire"#),
         ("start = 'a'\ntasks.a.next = 'b'\ntasks.b.next = 'a'".into(), r#"task "a" can never fire"#),
@@ -35,7 +35,7 @@ fn each_fault_names_its_element() {
         (guarded("n >"), r#"the edge from "b" to "end" has a bad guard, "n >": column"#),
         (guarded("n + 1"), "it must be boolean, and is integer"),
         (guarded("s > 5"), "type mismatch: string > integer"),
-        (guarded("a.m > 5"), r#"a has no "m"; it has ["n", "s"]"#),
+        (guarded("a.m > 5"), r#"a has no "m"; it has "n", "s""#),
         (guarded("m > 5"), r#"neither the input nor an earlier task gives "m""#),
         (guarded("length(s) > 5"), "there is no function length"),
         (format!("{typed}tasks.b.inputs.x = {{ from = 'a.s', type = 'number' }}"), r#"task "b", input "x": type mismatch: it takes number, and gets string"#),

@@ -55,7 +55,7 @@ async fn guards_pins_and_timers_come_through_and_run() {
 #[test]
 fn a_model_says_which_activities_it_has_and_where_one_dangles() {
     let error = Process::from_xmi(PAPYRUS, None).unwrap_err().to_string();
-    assert!(error.contains(r#"["boiler", "other"]"#), "{error}");
+    assert!(error.contains(r#"has "boiler", "other""#), "{error}");
     let error = Process::from_xmi(PAPYRUS, Some("other")).unwrap().check().unwrap_err().to_string();
     assert!(error.contains(r#"nothing is named "deleted""#), "{error}");
 }

@@ -33,7 +33,7 @@ async fn the_runner_up_takes_over_from_a_peer_that_goes() {
         let (ending, history) = site.finish(started).await;
         assert_eq!((ending.outcome, firings(&history, "t")), (Outcome::Completed, vec!["second"]));
         assert!(history.iter().any(
-            |it| matches!(&it.event, Event::Moved { reason, .. } if reason == "winner has gone")
+            |it| matches!(&it.event, Event::Moved { reason, .. } if reason == "winner has disconnected")
         ));
     }
 }
@@ -73,7 +73,7 @@ async fn a_task_that_stays_without_a_provider_ends_the_instance() {
     drop(only);
     assert_failed(
         &site.finish(started).await.0,
-        r#"task "t" failed: it has had no provider for 300ms: only has gone"#,
+        r#"task "t" failed: it has had no provider for 300ms: no peer offers the service "t""#,
     );
 }
 

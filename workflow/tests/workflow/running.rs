@@ -103,7 +103,7 @@ async fn what_cannot_go_on_ends_with_its_reason() {
         ),
         (
             "start = [{ to = 'echo', when = 'n > 0' }, 'j']\ntasks.echo.next = 'j'\njoins.j = {}",
-            r#"join "j" waits for ["echo"]"#,
+            r#"join "j" waits for "echo","#,
         ),
         ("start = 'echo'\nresult = 'echo.x'\ntasks.echo = {}", "there is no result"),
     ] {

@@ -6,6 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use self::model::{Element, Model, child, has_id, reference, type_of};
 use super::{Edge, Input, Kind, Node, Process, Task};
+use crate::error::quoted_list;
 use crate::expression::identifier;
 use crate::{Error, Pins, text_file};
 
@@ -120,7 +121,8 @@ fn choose<'a>(
         (Some(only), true) => Ok(only),
         _ if names.is_empty() => Err(Error::invalid("the file has no UML 2 activity with nodes")),
         _ => Err(Error::invalid(format_args!(
-            "choose one activity with --activity; the file has {names:?}"
+            "choose one activity with --activity; the file has {}",
+            quoted_list(names)
         ))),
     }
 }
@@ -183,7 +185,7 @@ fn kind_of<'a>(
         }
         kind => {
             return Err(Error::invalid(format_args!(
-                "{name:?} is a {kind}, which lebre does not run; draw it with tasks and control nodes"
+                "\"{name}\" is a {kind}, which lebre does not run; draw it with tasks and control nodes"
             )));
         }
     })

@@ -1,0 +1,154 @@
+//! Policies, lost peers and unusable output, and what an instance makes of them.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::thread;
+
+use lebre_conformance::{Http, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use super::site::{Site, script};
+
+const UNTIL_GO: &str = "echo $$ >> starts; until [ -e go ]; do sleep 0.05; done";
+const UNDO: &str = r#"echo "$LEBRE_UNDOES $LEBRE_OUTCOME $(cat)" >> undone"#;
+
+fn detach(site: &Site, settings: &str) -> String {
+    site.run(settings, &["--detach"]).stdout.trim().to_owned()
+}
+
+fn entries(site: &Site, id: &str, event: &str) -> Vec<Value> {
+    let history: Value =
+        serde_json::from_str(&site.flow(&["history", id, "--json"]).stdout).unwrap();
+    let all = history["entries"].as_array().unwrap().iter();
+    all.filter(|entry| entry["event"] == event).cloned().collect()
+}
+
+#[test]
+fn no_policy_strands_an_instance() {
+    let mut site = Site::script(UNTIL_GO);
+    let http = Http::new(site.lebre.http_address());
+    let drops_all = json!({"message-ttl": 0, "delivery-limit": 0, "max-length": 0});
+    for (name, apply_to, pattern, definition) in [
+        ("queues", "classic_queues", ".*", drops_all),
+        ("streams", "streams", r"^(?!flow\.(index|history)$)", json!({"max-length-bytes": 1})),
+    ] {
+        let policy = json!({"pattern": pattern, "apply-to": apply_to, "definition": definition});
+        http.write(&format!("policies/%2F/{name}"), &policy);
+    }
+    http.write("queues/%2F/flow.instances.mine", &json!({"durable": true}));
+    assert_eq!(http.read("queues/%2F/flow.instances.mine")["policy"], "queues");
+
+    let id = detach(&site, "");
+    site.noted("starts");
+    for name in ["flow.instances", "flow.requests", &format!("flow.instance.{id}")] {
+        let queue = http.read(&format!("queues/%2F/{name}"));
+        assert!(queue["skipped_policies"].to_string().contains("state of workflows"), "{queue}");
+    }
+    site.peer.0.kill().unwrap();
+    wait_until("the plan is back", || {
+        http.read("queues/%2F/flow.instances")["messages_ready"] == 1
+    });
+    let _other = site.another_peer("bia", "[services.t]\ncommand = ['true']");
+    site.run("", &["--id", &id]).says(r#"{"t":{}}"#);
+}
+
+#[test]
+fn an_instance_fails_if_its_stream_is_deleted() {
+    let site = Site::script(UNTIL_GO);
+    let id = detach(&site, "");
+    site.noted("starts");
+    Http::new(site.lebre.http_address()).remove(&format!("queues/%2F/flow.instance.{id}"));
+    site.run("", &["--id", &id]).fails(2, "its stream was deleted");
+}
+
+#[test]
+fn a_task_that_may_have_had_its_effect_is_undone() {
+    let undo = "compensation = 'undo'\nretries = 0\noutputs.charge = 'string'
+[tasks.undo]\ninputs = { charge = { from = 't.charge', type = 'string' }, card = 'card' }";
+    for (task, settings, reason) in [
+        (r#"echo charging; echo '{"charge": "c1"}' "#, "", "It gave: charging"),
+        (r#"echo '{"charge": 1}' "#, "", r#"It gave: {"charge":1}"#),
+        ("sleep 600", "timeout = '200ms'", "took longer than"),
+        ("sleep 600", "wait = '200ms'", "had no result in"),
+        ("kill -KILL $$", "", "SIGKILL"),
+    ] {
+        let site = Site::offering(&format!("{}\n[services.undo]\n{}", script(task), script(UNDO)));
+        let options = ["--id", "one", "--input", r#"{"card": 7}"#];
+        site.run(&format!("{settings}\n{undo}"), &options).fails(2, reason);
+        assert_eq!(site.noted("undone"), r#"one/t/1 unknown {"card":7}"#);
+    }
+
+    let site = Site::offering(&format!("command = ['false']\n[services.undo]\n{}", script(UNDO)));
+    site.run(undo, &["--input", r#"{"card": 7}"#]).fails(2, "exit status: 1");
+    assert!(!site.folder.path().join("undone").exists());
+}
+
+#[test]
+fn a_task_that_kills_its_peer_fails_in_the_end() {
+    let killer = script("echo $LEBRE_ATTEMPT >> attempts; kill -KILL $PPID");
+    let site = Site::offering("command = ['true']\ncost = 1000");
+    let service = format!("[services.t]\n{killer}");
+    let _peers: Vec<_> = (0..7).map(|n| site.another_peer(&format!("p{n}"), &service)).collect();
+    site.run("retries = 0", &[]).fails(2, "its peer went while it was running, 5 times");
+    assert!(site.noted("attempts").ends_with("2\n3\n4\n5"));
+}
+
+#[test]
+fn a_peer_that_is_told_to_stop_finishes_its_calls_and_begins_no_more() {
+    let mut site = Site::script(UNTIL_GO);
+    let id = detach(&site, "");
+    let first = site.noted("starts");
+    kill_process(Pid::from_child(&site.peer.0), Signal::TERM).unwrap();
+    wait_until("it offers nothing", || site.flow(&["services", "--json"]).stdout.trim() == "[]");
+    site.touch("go");
+    wait_until("it has exited", || site.peer.0.try_wait().unwrap().is_some());
+    assert!(site.peer.0.wait().unwrap().success());
+
+    let _other = site.another_peer("bia", &format!("[services.t]\n{}", script(UNTIL_GO)));
+    site.run("", &["--id", &id]).says(r#"{"t":{}}"#);
+    assert_eq!(site.noted("starts"), first);
+}
+
+#[test]
+fn a_command_gets_sigterm_when_it_overruns_or_its_peer_is_killed() {
+    let tidy = r"trap 'echo tidying >&2; echo done >> tidied; exit' TERM; echo $$ >> starts; sleep 600 & wait";
+    let site = Site::script(tidy);
+    site.run("timeout = '1s'\nretries = 0", &[]).fails(2, "took longer than 1s");
+    assert_eq!(site.noted("tidied"), "done");
+
+    let mut site = Site::script("trap '' TERM; echo $$ >> starts; sleep 600");
+    detach(&site, "");
+    let command = format!("/proc/{}/cmdline", site.noted("starts"));
+    site.peer.0.kill().unwrap();
+    wait_until("the command has gone", || fs::read(&command).unwrap_or_default().is_empty());
+}
+
+#[test]
+fn an_endpoint_is_left_alone_for_as_long_as_it_asks() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let site = Site::offering(&format!("url = 'http://{}/'", listener.local_addr().unwrap()));
+    let server = thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        assert!(socket.read(&mut [0; 4096]).unwrap() > 0);
+        socket
+            .write_all(b"HTTP/1.1 429 X\r\nretry-after: 3600\r\ncontent-length: 0\r\n\r\n")
+            .unwrap();
+        socket
+    });
+    let id = detach(&site, "");
+    let _socket = server.join().unwrap();
+    wait_until("it has failed", || !entries(&site, &id, "failed").is_empty());
+    let failed_at = entries(&site, &id, "failed")[0]["at"].as_u64().unwrap();
+    let due = std::time::UNIX_EPOCH + std::time::Duration::from_millis(failed_at + 3_600_000);
+    site.flow(&["status", &id]).says(&format!("due at {}", humantime::format_rfc3339_millis(due)));
+}
+
+#[test]
+fn names_are_printed_as_they_are_written() {
+    let site = Site::script("true");
+    for name in ["ที่นี่", "cafe\u{301}"] {
+        site.run(&format!("service = '{name}'"), &[]).fails(1, &format!("the service \"{name}\""));
+    }
+}

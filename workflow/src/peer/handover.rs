@@ -1,0 +1,105 @@
+//! Finding an idle provider for a call that waits for a busy one.
+//!
+//! All of a peer's calls of one service share one auction a second, and count what they hand over
+//! against its bids, so that they do not all go to one provider.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::link::Link;
+use crate::mail::{Bid, Description};
+use crate::plan::{ask_for, can_provide};
+use crate::{Address, Error, Rank, Rule, Task, Terms};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Handovers {
+    /// By service.
+    markets: Mutex<HashMap<String, Market>>,
+}
+
+struct Market {
+    at: Instant,
+    providers: Vec<Provider>,
+}
+
+struct Provider {
+    /// Its load is kept up to date with the calls that have been handed over since.
+    bid: Bid,
+    had_room: bool,
+}
+
+impl Handovers {
+    /// Returns once there is a provider to which the call should go instead of `present`.
+    pub async fn find(
+        &self,
+        link: &Link,
+        task: &Task,
+        rule: Rule,
+        present: &Address,
+    ) -> Result<Rank, Error> {
+        let since = Instant::now();
+        loop {
+            sleep(LOOK_EVERY).await;
+            let mut markets = self.markets.lock().await;
+            markets.retain(|_, market| market.at.elapsed() < LOOK_EVERY);
+            if !markets.contains_key(&task.service) {
+                let auction = link.auction(ask_for([task]), Terms::default()).await?;
+                markets.insert(task.service.clone(), Market::of(auction.bids()));
+            }
+            // A provider that hangs must not keep a task for longer than an attempt could take.
+            let is_late =
+                task.timeout_ms.is_some_and(|limit| crate::millis(since.elapsed()) > limit);
+            let minds_cost = rule == Rule::LowestCost && !is_late;
+            let market = markets.get_mut(&task.service);
+            if let Some(rank) = market.and_then(|market| market.take(task, present, minds_cost)) {
+                return Ok(rank);
+            }
+        }
+    }
+}
+
+impl Provider {
+    fn offer(&self, task: &Task) -> Option<&Description> {
+        self.bid.offers.iter().find(|offer| can_provide(task, offer))
+    }
+
+    fn load_of_one_call(&self) -> f64 {
+        1.0 / self.bid.concurrency.map_or(1.0, |count| count.get().into())
+    }
+}
+
+impl Market {
+    fn of<'a>(bids: impl Iterator<Item = &'a Bid>) -> Self {
+        let providers = bids.map(|bid| Provider { had_room: bid.load < 1.0, bid: bid.clone() });
+        Self { at: Instant::now(), providers: providers.collect() }
+    }
+
+    /// Chooses the least loaded of those that had room, as long as that evens the loads out.
+    fn take(&mut self, task: &Task, present: &Address, minds_cost: bool) -> Option<Rank> {
+        // One that makes no offer any more is stopping, and any other is better.
+        let own = self.providers.iter().find(|provider| provider.bid.address == *present);
+        let (cost, load_without) = own
+            .and_then(|own| Some((own.offer(task)?.cost, own.bid.load - own.load_of_one_call())))
+            .unwrap_or((f64::INFINITY, f64::INFINITY));
+        let is_better = |other: &&mut Provider| {
+            other.had_room
+                && other.bid.address != *present
+                && (other.bid.load < 1.0
+                    || other.bid.load + other.load_of_one_call() <= load_without)
+                && other.offer(task).is_some_and(|offer| !minds_cost || offer.cost <= cost)
+        };
+        let better = self.providers.iter_mut().filter(is_better);
+        let best = better.min_by(|a, b| a.bid.load.total_cmp(&b.bid.load))?;
+        let rank = Rank::of((&best.bid, best.offer(task)?));
+        best.bid.load += best.load_of_one_call();
+        for own in self.providers.iter_mut().filter(|provider| provider.bid.address == *present) {
+            own.bid.load = load_without;
+        }
+        Some(rank)
+    }
+}
