@@ -8,6 +8,7 @@ mod access;
 mod admin;
 mod attention;
 mod body;
+mod conditional;
 mod console;
 mod content;
 mod definitions;
@@ -22,7 +23,9 @@ mod live;
 mod messages;
 mod metrics;
 mod offload;
+mod preview;
 mod query;
+mod rights;
 mod routes;
 mod scope;
 mod server;
@@ -31,6 +34,8 @@ mod tables;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod workflows;
 
+pub use admin::notices::NOTHING_IMPORTED;
 pub use definitions::{DefinitionsError, load_definitions};
 pub use server::{Api, CertificateExpiry, Client, Settings};

@@ -24,6 +24,7 @@ use crate::body::Unread;
 use crate::error::ApiError;
 use crate::history::{self, History};
 use crate::routes;
+use crate::workflows::worklist::Worklists;
 
 const LINGER: Duration = Duration::from_secs(2);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -77,6 +78,7 @@ pub(crate) struct Context {
     pub node: Arc<Node>,
     pub history: Arc<History>,
     pub settings: Arc<Settings>,
+    pub worklists: Arc<Worklists>,
 }
 
 impl FromRef<Context> for Arc<Node> {
@@ -102,7 +104,8 @@ impl Api {
 
     pub fn with_settings(node: Arc<Node>, settings: &Settings) -> Self {
         let history = history::start(node.clone());
-        let context = Context { node, history, settings: settings.clone().into() };
+        let context =
+            Context { node, history, settings: settings.clone().into(), worklists: Arc::default() };
         let prefix = format!("/{}", settings.path_prefix.trim_matches('/'));
         Self {
             management: routes::management(&context),

@@ -52,10 +52,13 @@ impl Client {
         let default = if request.method.is_safe() { DEFAULT_TIMEOUT } else { Duration::MAX };
         let timeout = self.timeout.unwrap_or(default);
         let (head, body) = self.wait(timeout, self.exchange(request))?.into_parts();
-        if let Some(notice) = head.headers.get("lebre-notice") {
-            remark(format_args!("Note: {}", percent_decode(notice.as_bytes()).decode_utf8_lossy()));
+        let notice = head.headers.get("lebre-notice");
+        let notice =
+            notice.map(|text| percent_decode(text.as_bytes()).decode_utf8_lossy().into_owned());
+        if let Some(notice) = &notice {
+            remark(format_args!("Note: {notice}"));
         }
-        let answer = Answer { client: self, timeout, body, unread: Bytes::new() };
+        let answer = Answer { client: self, timeout, body, unread: Bytes::new(), notice };
         if head.status.is_success() { Ok(answer) } else { Err(refusal(head.status, answer)) }
     }
 
@@ -126,6 +129,8 @@ pub struct Answer<'a> {
     timeout: Duration,
     body: Incoming,
     unread: Bytes,
+    /// What the broker remarked on a change.
+    pub notice: Option<String>,
 }
 
 impl Answer<'_> {

@@ -110,6 +110,8 @@ const DELIBERATE: &[Allowance] = &[
         .single_active_consumer_tag"),
     // RabbitMQ 4 no longer reports a global prefetch.
     (Blank, "/channels", ".global_prefetch_count"),
+    // lebre also tells how many of the unacked messages are those of queues.
+    (Added, "/channels", ".messages_held"),
     // RabbitMQ has no counter until something is counted.
     (Blank, "/queues", ".publish .ack .deliver .deliver_no_ack .deliver_get .get .get_no_ack
         .get_empty .redeliver"),

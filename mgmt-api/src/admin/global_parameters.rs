@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::parameters::stored_value;
 use super::{label, show, value_of};
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, delete_status};
 use crate::listing::{BY_NAME, Listing};
 
@@ -47,7 +48,7 @@ pub async fn put(
 ) -> Answer {
     let is_new = node.catalog().global_parameter(&name).is_none();
     let label = label("global parameter", &name, None);
-    super::put(&node, &label, vec![parse(&name, &body)?], is_new).await
+    super::put(&node, Condition::default(), &label, vec![parse(&name, &body)?], is_new).await
 }
 
 pub async fn delete(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Answer<StatusCode> {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{Extent, in_vhost, invalid, target, value_of, whole_number};
 use crate::access::Caller;
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError};
 use crate::listing::{BY_NAME, Listing};
 
@@ -21,7 +22,7 @@ pub struct Limits(pub [Limit; 2]);
 pub const VHOST: Limits = Limits([Limit::Connections, Limit::Queues]);
 pub const USER: Limits = Limits([Limit::Connections, Limit::Channels]);
 
-fn name(limit: Limit) -> &'static str {
+pub fn name(limit: Limit) -> &'static str {
     match limit {
         Limit::Connections => "max-connections",
         Limit::Channels => "max-channels",
@@ -66,22 +67,24 @@ pub async fn list_of_vhosts(extent: Extent, caller: Caller, listing: Listing) ->
 
 pub async fn put_of_vhost(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path((vhost, name)): Path<(String, String)>,
     body: Document,
 ) -> Answer<StatusCode> {
     target(&node.catalog(), &vhost)?;
     let (limit, value) = VHOST.parse_one(&name, value_of(&body)?)?;
-    node.commit(in_vhost(&vhost, Change::SetLimit(limit, Some(value)))).await?;
+    condition.commit(&node, in_vhost(&vhost, Change::SetLimit(limit, Some(value)))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn delete_of_vhost(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path((vhost, name)): Path<(String, String)>,
 ) -> Answer<StatusCode> {
     target(&node.catalog(), &vhost)?;
     if let Some(limit) = VHOST.named(&name) {
-        node.commit(in_vhost(&vhost, Change::SetLimit(limit, None))).await?;
+        condition.commit(&node, in_vhost(&vhost, Change::SetLimit(limit, None))).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }
@@ -108,21 +111,23 @@ pub async fn list_of_user(
 
 pub async fn put_of_user(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path((user, name)): Path<(String, String)>,
     body: Document,
 ) -> Answer<StatusCode> {
     let (limit, value) = USER.parse_one(&name, value_of(&body)?)?;
-    node.commit(of_user(&user, limit, Some(value))).await?;
+    condition.commit(&node, of_user(&user, limit, Some(value))).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub async fn delete_of_user(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path((user, name)): Path<(String, String)>,
 ) -> Answer<StatusCode> {
     node.catalog().user(&user).ok_or_else(|| ApiError::MissingTarget("user_not_found".into()))?;
     if let Some(limit) = USER.named(&name) {
-        node.commit(of_user(&user, limit, None)).await?;
+        condition.commit(&node, of_user(&user, limit, None)).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -26,6 +26,7 @@ use serde_json::Value;
 
 use self::notices::Notices;
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError};
 use crate::listing::{Listing, Order};
 use crate::server::Context;
@@ -128,12 +129,19 @@ pub fn target<'a>(catalog: &'a Catalog, vhost: &str) -> Answer<&'a Vhost> {
 }
 
 /// Commits all that one PUT comes to, and answers it.
-async fn put(node: &Node, label: &str, commands: Vec<Command>, is_new: bool) -> Answer {
-    put_noting(node, label, commands, is_new, Notices::default()).await
+async fn put(
+    node: &Node,
+    condition: Condition,
+    label: &str,
+    commands: Vec<Command>,
+    is_new: bool,
+) -> Answer {
+    put_noting(node, condition, label, commands, is_new, Notices::default()).await
 }
 
 async fn put_noting(
     node: &Node,
+    condition: Condition,
     label: &str,
     commands: Vec<Command>,
     is_new: bool,
@@ -142,7 +150,7 @@ async fn put_noting(
     for command in &commands {
         notices.examine(label, command);
     }
-    node.commit(together(label, commands)).await?;
+    condition.commit(node, together(label, commands)).await?;
     notices.log();
     Ok(notices.answer(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }))
 }

@@ -14,6 +14,8 @@ use serde_json::json;
 
 use super::{one_line, parameters, users};
 
+/// The start of the notice for a definitions file that has no objects.
+pub const NOTHING_IMPORTED: &str = "nothing was imported";
 const HEADER: &str = "lebre-notice";
 /// Besides all that is not ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
@@ -46,7 +48,7 @@ impl Notice {
             Self::MisplacedQueueType => "default_queue_type counts only within metadata",
             Self::Reserved => "what only the broker may declare is skipped",
             Self::NotForOneVhost => "an import into one vhost skips what belongs to the node",
-            Self::NothingDefined => "nothing was imported",
+            Self::NothingDefined => NOTHING_IMPORTED,
         }
     }
 }

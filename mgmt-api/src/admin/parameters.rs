@@ -13,6 +13,7 @@ use super::{
 };
 use crate::access::{Caller, Rule};
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError};
 use crate::listing::Listing;
 
@@ -152,7 +153,8 @@ pub async fn put(
     let is_new = find(target(&node.catalog(), &vhost)?, &component, &name).is_none();
     let changes = parse(&component, &name, &body)?.into_iter();
     let commands = changes.map(|change| in_vhost(&vhost, change)).collect();
-    super::put(&node, &label(&component, &name, &vhost), commands, is_new).await
+    super::put(&node, Condition::default(), &label(&component, &name, &vhost), commands, is_new)
+        .await
 }
 
 pub async fn delete(

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Extent, in_vhost, label, located, show};
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError, delete_status};
 use crate::listing::{Listing, Order};
 
@@ -32,11 +33,17 @@ impl Grantee {
         vhost.topic_permissions().any(|permission| permission.user == self.user)
     }
 
-    async fn put(&self, node: &Node, change: Change, exists: impl Fn(&Vhost) -> bool) -> Answer {
+    async fn put(
+        &self,
+        node: &Node,
+        condition: Condition,
+        change: Change,
+        exists: impl Fn(&Vhost) -> bool,
+    ) -> Answer {
         let is_new = self.vhost_in(&node.catalog()).map(|vhost| !exists(vhost));
         let is_new = is_new.ok_or_else(|| ApiError::bad("vhost_or_user_not_found"))?;
         let label = label("permissions of user", &self.user, Some(&self.vhost));
-        super::put(node, &label, vec![in_vhost(&self.vhost, change)], is_new).await
+        super::put(node, condition, &label, vec![in_vhost(&self.vhost, change)], is_new).await
     }
 }
 
@@ -88,20 +95,22 @@ pub async fn get(
 
 pub async fn put(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path(grantee): Path<Grantee>,
     body: Document,
 ) -> Answer {
     let change = parse(&grantee.user, &body)?;
-    grantee.put(&node, change, |vhost| vhost.permission(&grantee.user).is_some()).await
+    grantee.put(&node, condition, change, |vhost| vhost.permission(&grantee.user).is_some()).await
 }
 
 pub async fn delete(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path(grantee): Path<Grantee>,
 ) -> Answer<StatusCode> {
     grantee.vhost_in(&node.catalog()).ok_or(ApiError::NotFound)?;
     let change = Change::DeletePermission { user: grantee.user };
-    delete_status(node.commit(in_vhost(&grantee.vhost, change)).await?)
+    delete_status(condition.commit(&node, in_vhost(&grantee.vhost, change)).await?)
 }
 
 pub async fn list_topics(extent: Extent, listing: Listing) -> Answer {
@@ -121,20 +130,24 @@ pub async fn get_topics(Path(grantee): Path<Grantee>, extent: Extent, listing: L
 
 pub async fn put_topic(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path(grantee): Path<Grantee>,
     body: Document,
 ) -> Answer {
     let change = parse_topic(&grantee.user, &body)?;
-    grantee.put(&node, change, |vhost| grantee.has_topics_in(vhost)).await
+    grantee.put(&node, condition, change, |vhost| grantee.has_topics_in(vhost)).await
 }
 
 pub async fn delete_topics(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path(grantee): Path<Grantee>,
 ) -> Answer<StatusCode> {
     let catalog = node.catalog();
     grantee.vhost_in(&catalog).filter(|it| grantee.has_topics_in(it)).ok_or(ApiError::NotFound)?;
     let Grantee { vhost, user, exchange } = grantee;
-    node.commit(in_vhost(&vhost, Change::DeleteTopicPermission { user, exchange })).await?;
+    condition
+        .commit(&node, in_vhost(&vhost, Change::DeleteTopicPermission { user, exchange }))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
@@ -11,8 +12,11 @@ use serde_json::{Value, json};
 use super::{Extent, in_vhost, invalid, label, located, show, target, whole_number};
 use crate::access::Caller;
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError, delete_status};
 use crate::listing::Listing;
+use crate::offload::offload;
+use crate::preview::{Preview, on_policy};
 use crate::tables;
 
 const SUBJECTS: [ApplyTo; 6] = [
@@ -99,6 +103,7 @@ pub async fn get<const OPERATOR: bool>(
 
 pub async fn put<const OPERATOR: bool>(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path((vhost, name)): Path<(String, String)>,
     caller: Caller,
     body: Document,
@@ -108,14 +113,37 @@ pub async fn put<const OPERATOR: bool>(
     caller.check_policy(target(&node.catalog(), &vhost)?, &change)?;
     let command = in_vhost(&vhost, change);
     let label = label(if OPERATOR { "operator policy" } else { "policy" }, &name, Some(&vhost));
-    super::put(&node, &label, vec![command], is_new).await
+    super::put(&node, condition, &label, vec![command], is_new).await
+}
+
+/// What saving the policy would do. A null `definition` stands for deleting it.
+pub async fn preview<const OPERATOR: bool>(
+    State(node): State<Arc<Node>>,
+    Path((vhost, name)): Path<(String, String)>,
+    caller: Caller,
+    body: Document,
+) -> Answer<Json<Value>> {
+    let change = match body.0.get("definition") {
+        Some(Value::Null) => Change::DeletePolicy(kind(OPERATOR), name.as_str().into()),
+        _ => parse(kind(OPERATOR), &name, &body)?,
+    };
+    caller.check_policy(target(&node.catalog(), &vhost)?, &change)?;
+    let preview = Preview::of(node.catalog(), in_vhost(&vhost, change)).await?;
+    let mut answer = preview.describe(&node).await?;
+    let remarks = offload(move || {
+        let vhost = preview.after.vhost_named(&vhost)?;
+        Some(on_policy(vhost, vhost.policy(kind(OPERATOR), &name)?))
+    });
+    answer["remarks"] = remarks.await?.unwrap_or_default().into();
+    Ok(Json(answer))
 }
 
 pub async fn delete<const OPERATOR: bool>(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path((vhost, name)): Path<(String, String)>,
 ) -> Answer<StatusCode> {
     node.catalog().vhost_named(&vhost).ok_or(ApiError::NotFound)?;
     let change = Change::DeletePolicy(kind(OPERATOR), name.into());
-    delete_status(node.commit(in_vhost(&vhost, change)).await?)
+    delete_status(condition.commit(&node, in_vhost(&vhost, change)).await?)
 }

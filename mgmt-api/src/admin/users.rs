@@ -3,20 +3,23 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lebre_broker::Node;
 use lebre_broker::auth::{self, Tag};
-use lebre_broker::catalog::{Command, Hashing, Password, UserRecord, Vhost};
+use lebre_broker::catalog::{Command, Hashing, Object, Password, UserRecord, Vhost};
 use serde_json::{Value, json};
 
 use super::{in_vhost, label, limits, nested, permissions, show, tags};
 use crate::access::Caller;
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError, delete_status};
+use crate::gate;
 use crate::listing::{BY_NAME, Listing};
+use crate::server::Client;
 
 const HASHINGS: [Hashing; 3] = [Hashing::Sha256, Hashing::Sha512, Hashing::Md5];
 
@@ -106,6 +109,31 @@ pub async fn whoami(caller: Caller) -> Json<Value> {
     })
 }
 
+/// It takes the old password, so that a session left open is not enough.
+pub async fn change_own_password(
+    State(node): State<Arc<Node>>,
+    Extension(client): Extension<Client>,
+    headers: HeaderMap,
+    caller: Caller,
+    body: Document,
+) -> Answer<StatusCode> {
+    let (Some(name), Client::Remote(peer)) = (caller.name(), client) else {
+        return Err(ApiError::bad("the broker's owner has no password"));
+    };
+    let old = body.required("old_password", Document::text)?;
+    let new = body.required("password", Document::text)?;
+    if new.is_empty() {
+        return Err(ApiError::bad("the new password is empty"));
+    }
+    let catalog = node.catalog();
+    gate::authenticate(&node, &catalog, name, old, peer, &headers)
+        .ok_or_else(|| ApiError::bad("the present password is wrong"))?;
+    let password = Some(auth::hash_password(node.options().login.hashing, new.as_bytes()));
+    let command = Command::PutUser { name: name.clone(), password, tags: None };
+    Condition::unchanged(&catalog, Object::User(name.clone())).commit(&node, command).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 pub async fn list(State(node): State<Arc<Node>>, listing: Listing) -> Answer {
     let rows = move || node.catalog().users().map(render).collect();
     listing.answer(BY_NAME, rows, |row, out| out.put_all(row)).await
@@ -131,6 +159,7 @@ pub async fn get(
 
 pub async fn put(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path(name): Path<String>,
     body: Document,
 ) -> Answer {
@@ -142,11 +171,15 @@ pub async fn put(
             commands.push(in_vhost(vhost, permissions::parse(&name, &nested(&by_vhost, vhost)?)?));
         }
     }
-    super::put(&node, &label("user", &name, None), commands, is_new).await
+    super::put(&node, condition, &label("user", &name, None), commands, is_new).await
 }
 
-pub async fn delete(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Answer<StatusCode> {
-    delete_status(node.commit(Command::DeleteUser(name.into())).await?)
+pub async fn delete(
+    State(node): State<Arc<Node>>,
+    condition: Condition,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    delete_status(condition.commit(&node, Command::DeleteUser(name.into())).await?)
 }
 
 /// Those that do not exist are passed over.

@@ -8,13 +8,13 @@ use lebre_broker::Node;
 use lebre_broker::catalog::{
     Command, QueueKind, VhostRecord, VhostUpdate, queue_kind_name, queue_kind_named,
 };
-use lebre_codec::ReplyCode;
 use serde_json::{Value, json};
 
 use super::notices::{Notice, Notices};
 use super::{label, nested, put_noting, tags};
 use crate::access::Caller;
 use crate::body::Document;
+use crate::conditional::Condition;
 use crate::error::{Answer, ApiError, delete_status};
 use crate::fields::Fields;
 use crate::listing::{BY_NAME, Listing};
@@ -121,6 +121,7 @@ pub async fn get(
 
 pub async fn put(
     State(node): State<Arc<Node>>,
+    condition: Condition,
     Path(name): Path<String>,
     caller: Caller,
     body: Document,
@@ -132,16 +133,15 @@ pub async fn put(
         notices.add(Notice::Tracing, &label);
     }
     let is_new = node.catalog().vhost_named(&name).is_none();
-    put_noting(&node, &label, vec![command], is_new, notices).await
+    put_noting(&node, condition, &label, vec![command], is_new, notices).await
 }
 
-pub async fn delete(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Answer<StatusCode> {
-    match node.commit(Command::DeleteVhost(name.into())).await {
-        Err(fault) if fault.code == ReplyCode::PreconditionFailed => {
-            Err(ApiError::PreconditionFailed(fault.detail))
-        }
-        outcome => delete_status(outcome?),
-    }
+pub async fn delete(
+    State(node): State<Arc<Node>>,
+    condition: Condition,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    delete_status(condition.commit(&node, Command::DeleteVhost(name.into())).await?)
 }
 
 pub async fn protect(

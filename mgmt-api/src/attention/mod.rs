@@ -4,12 +4,13 @@
 mod symptoms;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use axum::Json;
 use axum::extract::State;
 use lebre_broker::catalog::{Name, QueueEntry, QueueKind, Vhost};
-use lebre_broker::status::QueueStatus;
+use lebre_broker::status::{ConnectionStatus, QueueStatus};
+use lebre_broker::{QueueKey, workflows};
 use serde_json::{Value, json};
 
 use self::symptoms::Past;
@@ -36,11 +37,13 @@ pub async fn show(
         return Err(ApiError::bad("'seconds' must be from 10 to 600"));
     }
     let most = query.number("count")?.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT);
-    let census = Census::take(&context.node).await;
+    let (census, connections) =
+        tokio::join!(Census::take(&context.node), context.node.all_connections());
     offload(move || {
         let recent =
             Recent { history: &context.history, stretch: context.history.stretch(seconds) };
-        let mut answer = troubled_queues(&scope, &census, &recent, most);
+        let stuck = stuck_holders(connections, seconds);
+        let mut answer = troubled_queues(&scope, &census, &recent, &stuck, most);
         let losses = scope.vhosts().flat_map(|vhost| unroutable(vhost, &recent));
         answer["unroutable"] = worst(losses.collect(), most, |it| it);
         answer["alarms"] = alarms(&context);
@@ -66,13 +69,7 @@ impl Recent<'_> {
 
     fn of_queue(&self, queue: &QueueEntry) -> Option<Past> {
         let course = |metric| self.course(&Subject::Queue(queue.record.key), metric);
-        let (delivered, got) = (course(Metric::Deliver)?, course(Metric::Get)?);
-        Some(Past {
-            ready: course(Metric::Ready)?,
-            published: course(Metric::Publish)?,
-            unacked: course(Metric::Unacked)?,
-            handed_out: std::array::from_fn(|index| delivered[index] + got[index]),
-        })
+        Some(Past { ready: course(Metric::Ready)?, published: course(Metric::Publish)? })
     }
 }
 
@@ -84,27 +81,54 @@ fn worst<T>(mut found: Vec<(u64, T)>, most: usize, describe: impl Fn(T) -> Value
     json!({ "count": count, "items": items })
 }
 
-fn troubled_queues(scope: &Scope, census: &Census, recent: &Recent<'_>, most: usize) -> Value {
+/// The consumers and getters of one queue that have held messages all along, and settled none.
+#[derive(Clone, Copy, Default)]
+struct Stuck {
+    holders: u64,
+    messages: u64,
+}
+
+fn stuck_holders(connections: Vec<ConnectionStatus>, seconds: u32) -> HashMap<QueueKey, Stuck> {
+    let mut all = HashMap::<_, Stuck>::new();
+    let channels = connections.into_iter().flat_map(|connection| connection.channels);
+    for holding in channels.flat_map(|channel| channel.holdings) {
+        if holding.idle_seconds >= seconds.into() {
+            let stuck = all.entry(holding.queue).or_default();
+            stuck.holders += 1;
+            stuck.messages += holding.count;
+        }
+    }
+    all
+}
+
+fn troubled_queues(
+    scope: &Scope,
+    census: &Census,
+    recent: &Recent<'_>,
+    stuck_holders: &HashMap<QueueKey, Stuck>,
+    most: usize,
+) -> Value {
     let [mut down, mut paused, mut unserved, mut growing, mut stuck] = [(); 5].map(|()| Vec::new());
-    let has_seen_it_all = recent.stretch.is_some_and(|it| it.is_whole);
     for vhost in scope.vhosts() {
         for queue in vhost.queues() {
             let Some(status) = census.survey.get(&queue.record.key) else {
                 down.push((0, (vhost, &**queue, None)));
                 continue;
             };
-            let (ready, unacked) = (status.ready.count, status.unacked.count);
+            let ready = status.ready.count;
             // A stream keeps what has been read, so its length says nothing of its readers.
-            let has_backlog = ready > 0 && queue.record.kind != QueueKind::Stream;
-            let past = (has_backlog || unacked > 0).then(|| recent.of_queue(queue)).flatten();
-            let growth = past.filter(|_| has_backlog).and_then(|it| symptoms::growth(&it, &status));
-            let is_stuck =
-                has_seen_it_all && past.is_some_and(|it| symptoms::is_stuck(&it, &status));
+            let is_stream = queue.record.kind == QueueKind::Stream;
+            let has_backlog = ready > 0 && !is_stream;
+            let past = has_backlog.then(|| recent.of_queue(queue)).flatten();
+            let growth = past.and_then(|past| symptoms::growth(&past, &status));
+            // A workflow's plan is held for as long as its instance runs.
+            let may_be_stuck = !is_stream && !workflows::holds_state(&queue.record);
+            let held = stuck_holders.get(&queue.record.key).filter(|_| may_be_stuck);
             for (list, figure) in [
                 (&mut paused, queue.record.is_paused.then_some(ready)),
                 (&mut unserved, (has_backlog && status.consumers == 0).then_some(ready)),
                 (&mut growing, growth),
-                (&mut stuck, is_stuck.then_some(unacked)),
+                (&mut stuck, held.map(|stuck| stuck.messages)),
             ] {
                 list.extend(figure.map(|figure| (figure, (vhost, &**queue, growth))));
             }
@@ -112,6 +136,7 @@ fn troubled_queues(scope: &Scope, census: &Census, recent: &Recent<'_>, most: us
     }
     let describe = |(vhost, queue, growth): (&Vhost, &QueueEntry, Option<u64>)| {
         let status: Option<QueueStatus> = census.survey.get(&queue.record.key);
+        let stuck = stuck_holders.get(&queue.record.key);
         json!({
             "vhost": vhost.record.name,
             "name": queue.record.name,
@@ -119,6 +144,8 @@ fn troubled_queues(scope: &Scope, census: &Census, recent: &Recent<'_>, most: us
             "messages_unacknowledged": status.map(|it| it.unacked.count),
             "consumers": status.map(|it| it.consumers),
             "growth": growth,
+            "stuck_holders": stuck.map(|stuck| stuck.holders),
+            "stuck_messages": stuck.map(|stuck| stuck.messages),
         })
     };
     json!({

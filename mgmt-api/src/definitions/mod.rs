@@ -8,14 +8,16 @@ mod startup;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{FromRequest, Path, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse};
+use axum::{Json, RequestExt};
 use bytes::Bytes;
 use futures_lite::{future, stream};
 use lebre_broker::Node;
-use lebre_broker::catalog::Command;
+use lebre_broker::catalog::{Command, Name};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
 
 use self::plan::{Plan, Setting};
 pub use self::startup::{DefinitionsError, load_definitions};
@@ -25,7 +27,9 @@ use crate::admin::{self, one_line};
 use crate::body::RawBody;
 use crate::error::{Answer, ApiError};
 use crate::offload::offload;
+use crate::preview::Preview;
 use crate::query::Query;
+use crate::server::Context;
 
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -56,22 +60,51 @@ fn attachment(file_name: &str) -> String {
     }
 }
 
-pub async fn import(
-    State(node): State<Arc<Node>>,
-    vhost: Option<Path<String>>,
-    caller: Caller,
-    headers: HeaderMap,
-    RawBody(body): RawBody,
-) -> Answer {
-    if let Some(vhost) = &vhost {
-        admin::target(&node.catalog(), vhost)?;
+/// A file that is sent to be imported, and who sends it.
+pub struct Upload {
+    plan: Plan,
+    user: Option<Name>,
+}
+
+impl FromRequest<Context> for Upload {
+    type Rejection = ApiError;
+
+    async fn from_request(mut request: Request, context: &Context) -> Answer<Self> {
+        let vhost = request.extract_parts::<Option<Path<String>>>().await.map_err(ApiError::bad)?;
+        let user = request.extract_parts::<Caller>().await?.name().cloned();
+        let headers = request.headers().clone();
+        let RawBody(body) = RawBody::from_request(request, context).await?;
+        if let Some(vhost) = &vhost {
+            admin::target(&context.node.catalog(), vhost)?;
+        }
+        let vhost = vhost.map(|Path(name)| name);
+        let setting = Setting { vhost, importer: user.clone(), ..Setting::of(&context.node) };
+        let plan = offload(move || Plan::of(&uploaded_file(&headers, body)?, &setting)).await??;
+        Ok(Self { plan, user })
     }
-    let user = caller.name().cloned();
-    let setting =
-        Setting { vhost: vhost.map(|it| it.0), importer: user.clone(), ..Setting::of(&node) };
-    let plan = offload(move || Plan::of(&uploaded_file(&headers, body)?, &setting)).await??;
+}
+
+pub async fn import(State(node): State<Arc<Node>>, Upload { plan, user }: Upload) -> Answer {
     let notices = carry_out(&node, plan, user.as_deref()).await?;
     Ok(notices.answer(StatusCode::NO_CONTENT))
+}
+
+/// What the import would do, to the importer too.
+pub async fn preview(
+    State(node): State<Arc<Node>>,
+    Upload { plan, user }: Upload,
+) -> Answer<Json<Value>> {
+    let is_empty = plan.steps.is_empty();
+    let preview = Preview::of(node.catalog(), Command::All(plan.steps)).await;
+    let preview = preview.map_err(|refusal| ApiError::bad(one_line(&refusal.into_reason())))?;
+    let mut answer = preview.describe(&node).await?;
+    answer["contents"] = (!is_empty).then_some(plan.contents).into();
+    let own = user.and_then(|name| preview.before.user(&name).zip(preview.after.user(&name)));
+    answer["changes_own_password"] =
+        own.is_some_and(|(old, new)| old.password != new.password).into();
+    answer["own_tags"] =
+        json!(own.filter(|(old, new)| old.tags != new.tags).map(|(_, new)| &new.tags));
+    Ok(Json(answer))
 }
 
 /// The body or, if it is a form, its field `file`.

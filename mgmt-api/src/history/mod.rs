@@ -60,8 +60,6 @@ struct Rounds {
 pub struct Stretch {
     end: Tick,
     ticks: Tick,
-    /// It is as long as was asked for.
-    pub is_whole: bool,
 }
 
 impl Stretch {
@@ -89,7 +87,7 @@ impl History {
         let (archive, wanted) = (self.read(), seconds / TICK_SECONDS);
         let rounds = archive.rounds?;
         let ticks = wanted.min(rounds.last - rounds.first).min(archive.horizon);
-        Some(Stretch { end: rounds.last, ticks, is_whole: ticks == wanted })
+        Some(Stretch { end: rounds.last, ticks })
     }
 
     /// At its start, in its middle and at its end.

@@ -73,8 +73,11 @@ fn record_totals(history: &History, now: Tick, census: &Census) {
         for (name, traffic) in vhost.exchanges.iter().filter(|(name, _)| exists(name)) {
             let subject = Subject::Exchange(*id, name.clone());
             let unroutable = [
-                (Metric::DropUnroutable, traffic.dropped),
-                (Metric::ReturnUnroutable, traffic.returned),
+                (Metric::DropUnroutable, traffic.dropped.saturating_sub(traffic.expected_drops)),
+                (
+                    Metric::ReturnUnroutable,
+                    traffic.returned.saturating_sub(traffic.expected_returns),
+                ),
             ];
             history.record(
                 now,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use lebre_broker::Node;
 use lebre_broker::auth::Tag;
-use lebre_broker::status::{ChannelStatus, ConnectionState, ConnectionStatus};
+use lebre_broker::catalog::{Catalog, QueueKind};
+use lebre_broker::status::{ChannelStatus, ConnectionState, ConnectionStatus, Holding};
 
 use super::connections;
 use super::consumers::{self, Consumer, Roll};
@@ -49,7 +50,15 @@ impl Channel {
         connections::describe_peer(&self.connection, out);
     }
 
-    fn describe(&self, trends: &Trends, out: &mut Fields<'_>) {
+    /// Without what it has read from streams, or from queues that have been deleted since.
+    fn held_of_queues(&self, catalog: &Catalog) -> u64 {
+        let is_of_queue = |holding: &&Holding| {
+            catalog.queue(holding.queue).is_some_and(|queue| queue.record.kind != QueueKind::Stream)
+        };
+        self.status().holdings.iter().filter(is_of_queue).map(|holding| holding.count).sum()
+    }
+
+    fn describe(&self, catalog: &Catalog, trends: &Trends, out: &mut Fields<'_>) {
         let (connection, channel) = (&*self.connection, self.status());
         self.identify(out);
         out.put("vhost", &connection.vhost);
@@ -65,6 +74,7 @@ impl Channel {
         out.put("global_prefetch_count", channel.global_prefetch);
         out.put("consumer_count", channel.consumers.len());
         out.put("messages_unacknowledged", channel.unacked);
+        out.put_with("messages_held", || self.held_of_queues(catalog));
         out.put("messages_unconfirmed", channel.unconfirmed);
         out.put("messages_uncommitted", channel.uncommitted_publishes);
         out.put("acks_uncommitted", channel.uncommitted_acks);
@@ -73,12 +83,20 @@ impl Channel {
     }
 }
 
-async fn answer(connections: Vec<ConnectionStatus>, listing: Listing, trends: Trends) -> Answer {
+async fn answer(
+    node: &Node,
+    connections: Vec<ConnectionStatus>,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let catalog = node.catalog();
     let rows = || {
         let connections: Vec<_> = connections.into_iter().map(Arc::new).collect();
         connections.iter().flat_map(Channel::all_of).collect()
     };
-    listing.answer(BY_NAME, rows, move |it: &Channel, out| it.describe(&trends, out)).await
+    listing
+        .answer(BY_NAME, rows, move |it: &Channel, out| it.describe(&catalog, &trends, out))
+        .await
 }
 
 pub async fn list(
@@ -88,7 +106,7 @@ pub async fn list(
     trends: Trends,
 ) -> Answer {
     let connections = connections::visible(&node, &caller, None).await;
-    answer(connections, listing, trends).await
+    answer(&node, connections, listing, trends).await
 }
 
 pub async fn list_in_vhost(
@@ -99,7 +117,7 @@ pub async fn list_in_vhost(
     trends: Trends,
 ) -> Answer {
     let connections = connections::visible(&node, &caller, Some(scope.vhost()?)).await;
-    answer(connections, listing.unpaged(), trends).await
+    answer(&node, connections, listing.unpaged(), trends).await
 }
 
 pub async fn list_of_connection(
@@ -110,7 +128,7 @@ pub async fn list_of_connection(
     trends: Trends,
 ) -> Answer {
     let connection = connections::named(&node, name, &caller, Tag::Monitoring).await?;
-    answer(vec![connection], listing.unpaged(), trends).await
+    answer(&node, vec![connection], listing.unpaged(), trends).await
 }
 
 pub async fn show(
@@ -127,7 +145,7 @@ pub async fn show(
     let consumers = Consumer::all_on(channel.clone());
     let roll = Roll::call(&node, node.catalog(), || consumers.collect()).await?;
     let describe = move |out: &mut Fields<'_>| {
-        channel.describe(&trends, out);
+        channel.describe(&node.catalog(), &trends, out);
         out.put_objects("consumer_details", &roll.consumers, |row, out| {
             consumers::describe(&roll.statuses, row, out);
         });

@@ -9,6 +9,7 @@ pub mod consumers;
 pub mod exchanges;
 pub mod get;
 pub mod health;
+pub mod holders;
 pub mod nodes;
 pub mod overview;
 pub mod publish;

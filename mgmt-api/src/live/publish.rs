@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use lebre_broker::operator::Publication;
 use lebre_broker::{Fault, Node};
 use lebre_codec::{Properties, ReplyCode};
 use serde::Deserialize;
@@ -19,6 +20,7 @@ use crate::body::{BodyLimit, Document, RawBody, parse_json};
 use crate::content::properties_from_json;
 use crate::error::{Answer, ApiError};
 use crate::offload::offload;
+use crate::query::Query;
 
 /// The body may be large, so none of it becomes a tree of values before its size is known.
 #[derive(Deserialize)]
@@ -70,6 +72,7 @@ pub async fn publish(
     State(node): State<Arc<Node>>,
     Path((vhost, exchange)): Path<(String, String)>,
     caller: Caller,
+    query: Query,
     RawBody(json): RawBody,
 ) -> Answer<Json<Value>> {
     caller.check_may_open(target(&node.catalog(), &vhost)?)?;
@@ -78,8 +81,17 @@ pub async fn publish(
         offload(move || Message::parse(&json)).await??;
     let properties = Properties::parse(&properties).map_err(ApiError::bad)?;
     let exchange = exchanges::from_path(&exchange);
-    let routed = operator.publish(exchange, &routing_key, &properties, &body).await;
-    Ok(Json(json!({ "routed": routed.map_err(refusal)? })))
+    let publication = operator.publish(exchange, &routing_key, &properties, &body).await;
+    let publication = publication.map_err(refusal)?;
+    let Publication { is_routed, is_refused, full, duplicate_in, others } = &publication;
+    // A refusal whose queue is not known, after a failover, has only RabbitMQ's answer.
+    if query.condition("details")? && (!is_refused || !full.is_empty()) {
+        let others = (full.len() + duplicate_in.len() > 0).then_some(others);
+        return Ok(Json(
+            json!({ "routed": is_routed, "full": full, "duplicate_in": duplicate_in, "others": others }),
+        ));
+    }
+    Ok(Json(json!({ "routed": publication.confirmed().map_err(refusal)? })))
 }
 
 /// RabbitMQ answers 400 with the close of the channel that it published on.

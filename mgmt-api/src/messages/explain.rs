@@ -1,12 +1,15 @@
 //! `/api/exchanges/V/X/explain`
 
+use std::sync::Arc;
+
 use axum::Json;
-use axum::extract::Path;
-use lebre_broker::catalog::BindingTarget;
-use lebre_broker::{Hop, Via};
+use axum::extract::{Path, State};
+use lebre_broker::catalog::{BindingTarget, Right, Vhost};
+use lebre_broker::{Explanation, Hop, Node, Via};
 use lebre_codec::Table;
 use serde_json::{Value, json};
 
+use crate::access::Caller;
 use crate::body::Document;
 use crate::error::Answer;
 use crate::live::exchanges;
@@ -15,18 +18,52 @@ use crate::scope::Scope;
 use crate::tables;
 
 pub async fn explain(
+    State(node): State<Arc<Node>>,
     Path((_, exchange)): Path<(String, String)>,
     scope: Scope,
+    caller: Caller,
     fields: Document,
 ) -> Answer<Json<Value>> {
-    offload(move || {
-        let (key, headers) = (fields.required("routing_key", Document::short_text)?, fields.table("headers")?);
-        let exchange = exchanges::from_path(&exchange);
-        let explanation = scope.catalog.explain(scope.vhost()?, exchange, key.as_bytes(), Table::trusted(&headers))?;
-        let steps: Vec<_> = explanation.hops.iter().map(step).collect();
-        Ok(Json(json!({ "routed": !explanation.queues.is_empty(), "queues": explanation.queues, "steps": steps })))
+    let (mut answer, limited) = offload(move || {
+        let key = fields.required("routing_key", Document::short_text)?;
+        let (vhost, exchange) = (scope.vhost()?, exchanges::from_path(&exchange));
+        let headers = fields.table("headers")?;
+        let Explanation { hops, queues } =
+            scope.catalog.explain(vhost, exchange, key.as_bytes(), Table::trusted(&headers))?;
+        let answer = json!({
+            "routed": !queues.is_empty(),
+            "queues": queues,
+            "steps": hops.iter().map(step).collect::<Vec<_>>(),
+            "refusal": refusal(vhost, &caller, exchange, key),
+        });
+        let entries =
+            queues.iter().filter_map(|name| scope.catalog.queue(vhost.queue(name)?.record.key));
+        let limited = entries.filter(|queue| queue.settings.refuses_when_full());
+        Answer::Ok((answer, limited.cloned().collect::<Vec<_>>()))
     })
-    .await?
+    .await??;
+    if let Some(reason) = node.alarms().reason().filter(|_| answer["refusal"].is_null()) {
+        answer["refusal"] = format!("publishing is blocked: the broker is {reason}").into();
+    }
+    let keys: Vec<_> = limited.iter().map(|queue| queue.record.key).collect();
+    let statuses = node.queue_statuses(Some(&keys)).await;
+    let full = limited.iter().filter(|queue| {
+        statuses.get(&queue.record.key).is_some_and(|status| queue.settings.is_full(status.ready))
+    });
+    answer["full"] = full.map(|queue| &*queue.record.name).collect();
+    Ok(Json(answer))
+}
+
+/// Why the caller's own publish would not even be routed.
+fn refusal(vhost: &Vhost, caller: &Caller, exchange: &str, key: &str) -> Option<String> {
+    let resource = vhost.exchange_resource(exchange);
+    if vhost.exchange(exchange).is_some_and(|exchange| exchange.record.internal) {
+        return Some(format!("cannot publish to internal {resource}"));
+    }
+    let access = vhost.access(caller.name().map(|name| &**name));
+    let allowed = access.check(Right::Write, resource);
+    let allowed = allowed.and_then(|()| access.check_topic(Right::Write, exchange, key.as_bytes()));
+    allowed.err().map(|fault| fault.detail)
 }
 
 fn step(hop: &Hop) -> Value {

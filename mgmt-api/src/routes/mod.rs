@@ -9,6 +9,7 @@ use axum::{Router, middleware};
 
 use crate::access::Rule;
 use crate::body::BodyLimit;
+use crate::conditional::{self, Versioned};
 use crate::error::ApiError;
 use crate::gate::{self, Gate, Purpose};
 use crate::server::Context;
@@ -18,6 +19,7 @@ pub struct Route {
     path: &'static str,
     rule: Rule,
     carries: Carries,
+    versioned: Option<Versioned>,
     handler: MethodRouter<Context>,
 }
 
@@ -36,11 +38,19 @@ impl Route {
         Self { carries, ..self }
     }
 
+    /// It gives or takes an `ETag`.
+    fn of(self, versioned: Versioned) -> Self {
+        Self { versioned: Some(versioned), ..self }
+    }
+
     /// What changes the broker or takes data out of it, but for publishes, which can be many.
     fn is_audited(&self) -> bool {
         let exports =
             ["/api/backup", "/api/definitions"].iter().any(|it| self.path.starts_with(it));
-        exports || !(self.method.is_safe() || matches!(self.carries, Carries::Message))
+        exports
+            || !(self.method.is_safe()
+                || matches!(self.carries, Carries::Message)
+                || self.path.starts_with("/api/previews"))
     }
 }
 
@@ -48,7 +58,7 @@ macro_rules! verbs {
     ($($verb:ident $method:ident),*) => {$(
         fn $verb<T: 'static>(path: &'static str, rule: Rule, handler: impl Handler<T, Context>) -> Route {
             let handler = routing::$verb(handler);
-            Route { method: Method::$method, path, rule, carries: Carries::Fields, handler }
+            Route { method: Method::$method, path, rule, carries: Carries::Fields, versioned: None, handler }
         }
     )*};
 }
@@ -95,7 +105,14 @@ fn router(routes: impl Iterator<Item = Route>, context: &Context) -> Router {
             is_audited: route.is_audited(),
         };
         let gate = middleware::from_fn_with_state(gate, gate::pass);
-        router.route(route.path, route.handler.route_layer(gate))
+        let handler = match route.versioned {
+            Some(versioned) => {
+                let state = (context.node.clone(), versioned);
+                route.handler.route_layer(middleware::from_fn_with_state(state, conditional::pass))
+            }
+            None => route.handler,
+        };
+        router.route(route.path, handler.route_layer(gate))
     };
     routes
         .fold(Router::new(), add)

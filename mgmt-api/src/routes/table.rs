@@ -1,5 +1,7 @@
 //! Every route, and who may take it. A parameter that names a vhost must be called `{vhost}`.
 
+use lebre_broker::catalog::PolicyKind;
+
 use super::{Carries, Route, delete, get, post, put};
 use crate::access::Rule::{
     Administrator, Filtered, Management, Monitoring, Observer, Open, Policymaker,
@@ -7,18 +9,23 @@ use crate::access::Rule::{
 use crate::admin::{
     global_parameters, limits, parameters, permissions, policies, shovels, users, vhosts,
 };
+use crate::conditional::Versioned::{Permission, Policy, TopicPermissions, User, Vhost};
 use crate::live::{
-    self, absent, bindings, channels, cluster, connections, consumers, exchanges, health, nodes,
-    overview, queues,
+    self, absent, bindings, channels, cluster, connections, consumers, exchanges, health, holders,
+    nodes, overview, queues,
 };
 use crate::messages::{backup, browse, explain, pause, relocate};
-use crate::{attention, console, definitions, graph, metrics, session};
+use crate::preview::dependents;
+use crate::workflows::{instance, lists, worklist};
+use crate::{attention, console, definitions, graph, metrics, rights, session};
 
 pub fn all() -> impl Iterator<Item = Route> {
     [
         topology(),
         additions(),
         web_console(),
+        previews(),
+        workflows(),
         clients(),
         node(),
         nodes_together(),
@@ -92,6 +99,33 @@ fn web_console() -> Vec<Route> {
         get("/api/attention", Filtered, attention::show),
         get("/api/topology/{vhost}", Management, graph::show),
         get("/api/queues/{vhost}/{queue}/settings", Management, queues::settings::list),
+        get("/api/queues/{vhost}/{queue}/holders", Management, holders::list),
+        get("/api/rights", Filtered, rights::show),
+        get("/api/rights/{vhost}", Management, rights::show),
+        put("/api/whoami/password", Management, users::change_own_password),
+    ]
+}
+
+#[rustfmt::skip]
+fn previews() -> Vec<Route> {
+    vec![
+        get("/api/queues/{vhost}/{queue}/dependents", Management, dependents::of_queue),
+        get("/api/exchanges/{vhost}/{exchange}/dependents", Management, dependents::of_exchange),
+        post("/api/previews/policies/{vhost}/{name}", Policymaker, policies::preview::<false>),
+        post("/api/previews/operator-policies/{vhost}/{name}", Administrator, policies::preview::<true>),
+        post("/api/previews/definitions", Administrator, definitions::preview).carrying(Carries::Definitions),
+        post("/api/previews/definitions/{vhost}", Administrator, definitions::preview).carrying(Carries::Definitions),
+    ]
+}
+
+#[rustfmt::skip]
+fn workflows() -> Vec<Route> {
+    vec![
+        get("/api/workflows/{vhost}/running", Management, lists::running),
+        get("/api/workflows/{vhost}/ended", Management, lists::ended),
+        get("/api/workflows/{vhost}/instances/{id}", Management, instance::show),
+        get("/api/worklist/{vhost}", Management, worklist::list),
+        post("/api/worklist/{vhost}/{role}", Management, worklist::ask).carrying(Carries::Message),
     ]
 }
 
@@ -194,16 +228,16 @@ fn users_and_vhosts() -> Vec<Route> {
         get("/api/users", Administrator, users::list),
         get("/api/users/without-permissions", Administrator, users::without_permissions),
         post("/api/users/bulk-delete", Administrator, users::bulk_delete),
-        get("/api/users/{user}", Administrator, users::get),
-        put("/api/users/{user}", Administrator, users::put),
-        delete("/api/users/{user}", Administrator, users::delete),
+        get("/api/users/{user}", Administrator, users::get).of(User),
+        put("/api/users/{user}", Administrator, users::put).of(User),
+        delete("/api/users/{user}", Administrator, users::delete).of(User),
         get("/api/users/{user}/permissions", Administrator, permissions::list),
         get("/api/users/{user}/topic-permissions", Administrator, permissions::list_topics),
 
         get("/api/vhosts", Management, vhosts::list),
-        get("/api/vhosts/{vhost}", Administrator, vhosts::get),
-        put("/api/vhosts/{vhost}", Administrator, vhosts::put),
-        delete("/api/vhosts/{vhost}", Administrator, vhosts::delete),
+        get("/api/vhosts/{vhost}", Administrator, vhosts::get).of(Vhost),
+        put("/api/vhosts/{vhost}", Administrator, vhosts::put).of(Vhost),
+        delete("/api/vhosts/{vhost}", Administrator, vhosts::delete).of(Vhost),
         post("/api/vhosts/{vhost}/deletion/protection", Administrator, vhosts::protect),
         delete("/api/vhosts/{vhost}/deletion/protection", Administrator, vhosts::unprotect),
         post("/api/vhosts/{vhost}/start/{node}", Administrator, vhosts::start),
@@ -211,16 +245,16 @@ fn users_and_vhosts() -> Vec<Route> {
         get("/api/vhosts/{vhost}/topic-permissions", Administrator, permissions::list_topics),
 
         get("/api/permissions", Administrator, permissions::list),
-        get("/api/permissions/{vhost}/{user}", Administrator, permissions::get),
-        put("/api/permissions/{vhost}/{user}", Administrator, permissions::put),
-        delete("/api/permissions/{vhost}/{user}", Administrator, permissions::delete),
+        get("/api/permissions/{vhost}/{user}", Administrator, permissions::get).of(Permission),
+        put("/api/permissions/{vhost}/{user}", Administrator, permissions::put).of(Permission),
+        delete("/api/permissions/{vhost}/{user}", Administrator, permissions::delete).of(Permission),
         get("/api/topic-permissions", Administrator, permissions::list_topics),
-        get("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::get_topics),
-        put("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::put_topic),
-        delete("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::delete_topics),
-        get("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::get_topics),
-        put("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::put_topic),
-        delete("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::delete_topics),
+        get("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::get_topics).of(TopicPermissions),
+        put("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::put_topic).of(TopicPermissions),
+        delete("/api/topic-permissions/{vhost}/{user}", Administrator, permissions::delete_topics).of(TopicPermissions),
+        get("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::get_topics).of(TopicPermissions),
+        put("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::put_topic).of(TopicPermissions),
+        delete("/api/topic-permissions/{vhost}/{user}/{exchange}", Administrator, permissions::delete_topics).of(TopicPermissions),
     ]
 }
 
@@ -231,23 +265,23 @@ fn rules() -> Vec<Route> {
     vec![
         get("/api/policies", Management, policies::list::<USER>),
         get("/api/policies/{vhost}", Management, policies::list::<USER>),
-        get("/api/policies/{vhost}/{name}", Policymaker, policies::get::<USER>),
-        put("/api/policies/{vhost}/{name}", Policymaker, policies::put::<USER>),
-        delete("/api/policies/{vhost}/{name}", Policymaker, policies::delete::<USER>),
+        get("/api/policies/{vhost}/{name}", Policymaker, policies::get::<USER>).of(Policy(PolicyKind::User)),
+        put("/api/policies/{vhost}/{name}", Policymaker, policies::put::<USER>).of(Policy(PolicyKind::User)),
+        delete("/api/policies/{vhost}/{name}", Policymaker, policies::delete::<USER>).of(Policy(PolicyKind::User)),
         get("/api/operator-policies", Management, policies::list::<OPERATOR>),
         get("/api/operator-policies/{vhost}", Management, policies::list::<OPERATOR>),
-        get("/api/operator-policies/{vhost}/{name}", Administrator, policies::get::<OPERATOR>),
-        put("/api/operator-policies/{vhost}/{name}", Administrator, policies::put::<OPERATOR>),
-        delete("/api/operator-policies/{vhost}/{name}", Administrator, policies::delete::<OPERATOR>),
+        get("/api/operator-policies/{vhost}/{name}", Administrator, policies::get::<OPERATOR>).of(Policy(PolicyKind::Operator)),
+        put("/api/operator-policies/{vhost}/{name}", Administrator, policies::put::<OPERATOR>).of(Policy(PolicyKind::Operator)),
+        delete("/api/operator-policies/{vhost}/{name}", Administrator, policies::delete::<OPERATOR>).of(Policy(PolicyKind::Operator)),
 
         get("/api/vhost-limits", Observer, limits::list_of_vhosts),
-        get("/api/vhost-limits/{vhost}", Observer, limits::list_of_vhosts),
-        put("/api/vhost-limits/{vhost}/{name}", Administrator, limits::put_of_vhost),
-        delete("/api/vhost-limits/{vhost}/{name}", Administrator, limits::delete_of_vhost),
+        get("/api/vhost-limits/{vhost}", Observer, limits::list_of_vhosts).of(Vhost),
+        put("/api/vhost-limits/{vhost}/{name}", Administrator, limits::put_of_vhost).of(Vhost),
+        delete("/api/vhost-limits/{vhost}/{name}", Administrator, limits::delete_of_vhost).of(Vhost),
         get("/api/user-limits", Administrator, limits::list_of_users),
-        get("/api/user-limits/{user}", Filtered, limits::list_of_user),
-        put("/api/user-limits/{user}/{name}", Administrator, limits::put_of_user),
-        delete("/api/user-limits/{user}/{name}", Administrator, limits::delete_of_user),
+        get("/api/user-limits/{user}", Filtered, limits::list_of_user).of(User),
+        put("/api/user-limits/{user}/{name}", Administrator, limits::put_of_user).of(User),
+        delete("/api/user-limits/{user}/{name}", Administrator, limits::delete_of_user).of(User),
     ]
 }
 

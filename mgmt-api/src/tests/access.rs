@@ -82,7 +82,8 @@ impl Estate {
         self.rig.commit(commands);
         lebre_conformance::wait_until("no connection", || self.rig.get("connections") == json!([]));
         self.connection = Some(self.rig.raw("v", "member"));
-        for row in table().iter().filter(|row| row.method == "PUT" && !row.body.is_empty()) {
+        let makes_object = |row: &&Row| row.method == "PUT" && !row.path.contains("whoami");
+        for row in table().iter().filter(makes_object).filter(|row| !row.body.is_empty()) {
             let reply = self.rig.exchange(Client::Local, &request(&self.line(row), "", &row.body));
             assert!(reply.status < 300, "{}: {reply:?}", row.path);
         }
@@ -157,8 +158,11 @@ fn every_route_admits_whom_the_table_says_and_nobody_else() {
             ("a wrong password", NEAR, login("administrator", "wrong"), unknown),
             ("guest from afar", afar, claims_to_be_near.clone(), unknown),
             ("untagged", NEAR, login("untagged", PASSWORD), refusal(row.is_open)),
-            ("the control socket", Client::Local, String::new(), None),
         ];
+        // The broker's owner has no password to change.
+        if !row.path.ends_with("/password") {
+            attempts.push(("the control socket", Client::Local, String::new(), None));
+        }
         for ((name, ..), is_admitted) in USERS.into_iter().zip(&row.admits) {
             attempts.push((name, afar, login(name, PASSWORD), refusal(*is_admitted)));
         }

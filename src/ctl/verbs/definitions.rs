@@ -88,12 +88,17 @@ fn import(session: &Session, file: &Path) -> Outcome {
     let bar = session.progress("{spinner} importing, {elapsed}")?;
     let imported = session.send(post(route, &[&session.vhost]).bytes(content));
     drop(bar);
-    imported.if_missing(|| no_vhost(&session.vhost)).map_err(|mut failure| {
+    let answer = imported.if_missing(|| no_vhost(&session.vhost)).map_err(|mut failure| {
         if failure.status == Some(StatusCode::BAD_REQUEST) {
             failure.code = Code::Data;
         }
         failure
     })?;
+    if answer.notice.is_some_and(|notice| notice.contains(lebre_mgmt_api::NOTHING_IMPORTED)) {
+        return Err(
+            Code::Data.because(format_args!("there are no definitions to import in {source}"))
+        );
+    }
     session.announce("Successfully imported the definitions.");
     session.done()
 }

@@ -115,6 +115,7 @@ fn definitions_go_from_one_broker_to_another() {
 
     let lebre = machine.start("other", "");
     machine.fails("echo '{bad' | rabbitmqctl import_definitions", 65, "line 1");
+    machine.fails("echo '{\"name\": 1}' | rabbitmqctl import_definitions", 65, "no definitions");
     machine.fails("rabbitmqctl import_definitions nope.json", 65, "nope.json");
     fs::write(machine.path("defs.json"), format!("\u{feff}{exported}\r\n")).unwrap();
     machine.ok("rabbitmqctl import_definitions defs.json");

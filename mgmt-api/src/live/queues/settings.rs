@@ -40,7 +40,13 @@ pub async fn list(
         let winner = claims.iter().position(|it| holds.as_ref().is_none_or(|value| it.value == *value))?;
         let Claim { value, source, policy } = claims.remove(winner);
         claims.retain(|it| it.source != "default");
-        Some(json!({ "name": name, "value": value, "source": source, "policy": policy, "overridden": claims }))
+        let is_missing = name == "x-dead-letter-exchange"
+            && value.as_str().is_some_and(|exchange| !exchange.is_empty() && vhost.exchange(exchange).is_none());
+        let mut setting = json!({ "name": name, "value": value, "source": source, "policy": policy, "overridden": claims });
+        if is_missing {
+            setting["missing"] = true.into();
+        }
+        Some(setting)
     });
     Ok(Json(settings.collect()))
 }
