@@ -4,6 +4,7 @@ import { reasonOf } from "./api/client";
 import { useResource } from "./api/resource";
 import { logOut, may, user as currentUser } from "./api/session";
 import type { User } from "./api/types";
+import { OwnPassword } from "./pages/OwnPassword";
 import { SECTIONS, View } from "./pages/sections";
 import { chosenTheme, refreshPeriod } from "./preferences";
 import { route, withQuery } from "./route";
@@ -107,8 +108,9 @@ export function Shell({ user }: { user: User }): VNode {
         <div class="account">
           <Preference label="Refresh" store={refreshPeriod} choices={PERIODS} />
           <Preference label="Theme" store={chosenTheme} choices={THEMES} />
+          <Name text={user.name} />
           <div>
-            <Name text={user.name} />
+            <OwnPassword />
             <button class="small" onClick={logOut}>
               Log out
             </button>

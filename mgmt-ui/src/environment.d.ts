@@ -3,7 +3,6 @@ declare module "*.css";
 // Browsers have these before TypeScript's library does.
 interface JSON {
   rawJSON?: (text: string) => object;
-  isRawJSON?: (value: unknown) => boolean;
   parse(
     text: string,
     reviver: (key: string, value: unknown, context?: { source?: string }) => unknown,

@@ -15,7 +15,7 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const rough = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-export function count(value?: number | null): string {
+export function count(value?: number | bigint | null): string {
   return value == null ? ABSENT : whole.format(value);
 }
 
@@ -31,8 +31,9 @@ export function rate(value = 0): string {
   return `${(Math.abs(value) < 100 ? rough : whole).format(value)}/s`;
 }
 
-export function bytes(value?: number): string {
-  if (value === undefined) return ABSENT;
+export function bytes(amount?: number | bigint): string {
+  if (amount === undefined) return ABSENT;
+  const value = Number(amount);
   const [name, size] = BYTE_UNITS.findLast(([, size]) => size <= value) ?? ["B", 1];
   return `${(value / size < 100 ? rough : whole).format(value / size)} ${name}`;
 }

@@ -2,15 +2,36 @@
 
 export type Table = Record<string, unknown>;
 
+/** An integer that a number cannot hold is a bigint. */
+export type Integer = number | bigint;
+
+// Without this, JSON.stringify refuses a bigint.
+Object.defineProperty(BigInt.prototype, "toJSON", {
+  value(this: bigint): unknown {
+    return JSON.rawJSON?.(String(this));
+  },
+});
+
 export function parseJson(text: string): unknown {
   return JSON.parse(text, (_, value: unknown, context?: { source?: string }) => {
     const isRounded = Number.isInteger(value) && !Number.isSafeInteger(value);
-    return isRounded && context?.source && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
+    return isRounded && context?.source ? parseNumber(context.source) : value;
   });
 }
 
+export function parseNumber(text: string): Integer {
+  const number = Number(text);
+  return Number.isSafeInteger(number) || !/^-?\d+$/.test(text) ? number : BigInt(text);
+}
+
 export function isTable(value: unknown): value is Table {
-  return typeof value === "object" && !!value && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+  return typeof value === "object" && !!value && !Array.isArray(value);
+}
+
+/** Text that would pass for a value of another type is quoted. */
+export function asShown(value: unknown): string {
+  const isAmbiguous = typeof value === "string" && (value === "" || indented(value));
+  return isAmbiguous ? JSON.stringify(value) : asText(value);
 }
 
 export function asText(value: unknown): string {

@@ -38,10 +38,15 @@ test("add a vhost and a user, who can then connect and sees only what the tags a
     "Once more": "señha",
     management: true,
   });
-  await act(page, "Set permission", { Vhost: "shop", Configure: "^own" });
-  await refused(page, "Set permission", { Vhost: "shop" }, "exists already");
+  const permission = { Vhost: "shop", Configure: "^own", Write: ".*", Read: ".*" };
+  await act(page, "Set permission", async (dialog) => {
+    for (const label of Object.keys(permission))
+      assert.equal(await dialog.getByLabel(label).inputValue(), "");
+    await fill(dialog, permission);
+  });
+  await refused(page, "Set permission", permission, "exists already");
   assert.equal((await broker.get("permissions/shop/clerk")).configure, "^own");
-  await act(page, "Set topic permission", { Vhost: "shop", Write: "^a" });
+  await act(page, "Set topic permission", { Vhost: "shop", Write: "^a", Read: ".*" });
   await act(region(page, "Topic permissions"), "Clear");
   assert.deepEqual(await broker.get("users/clerk/topic-permissions"), []);
   await link(page, "Limits").click();

@@ -39,6 +39,36 @@ test("the first page names each kind of trouble, and no healthy queue", async (t
   assert.equal(await page.getByRole("heading", { level: 1 }).textContent(), "stuck");
 });
 
+test("one hung consumer among busy ones is found, and its queue names it", async (t) => {
+  const { broker, page } = await setUp(t, browser);
+  const channel = await broker.channel();
+  const body = Buffer.from("x");
+  await channel.assertQueue("jobs");
+  await channel.assertQueue("log", { arguments: { "x-queue-type": "stream" } });
+  for (const name of ["jobs", "log"]) channel.sendToQueue(name, body);
+  await channel.waitForConfirms();
+  await channel.get("jobs");
+  await channel.prefetch(4);
+  await channel.consume("log", () => {}, { arguments: { "x-stream-offset": "first" } });
+  await channel.consume("jobs", () => {}, { consumerTag: "hung" });
+  const work = (message) => channel.connection.stream.writable && channel.ack(message);
+  await channel.consume("jobs", work, { consumerTag: "busy" });
+  const traffic = setInterval(() => channel.sendToQueue("jobs", body), 50);
+  try {
+    await fill(page, { Over: "10" });
+    await see(region(page, "Stuck unacked messages"), "5 unacked, with 2 holders");
+    assert.doesNotMatch(await region(page, "Stuck unacked messages").innerText(), /\blog\b/);
+  } finally {
+    clearInterval(traffic);
+  }
+  await link(region(page, "Stuck unacked messages"), "jobs").click();
+  const holders = region(page, "Who holds the unacked messages");
+  await see(holders.getByRole("row", { name: "hung" }), /^4$/);
+  await see(holders.getByRole("row", { name: "(basic.get)" }), /^1$/);
+  await link(page, "Channels").click();
+  await page.getByRole("cell", { name: "5", exact: true }).waitFor();
+});
+
 test("an alarm names its node and cause", async (t) => {
   const { page } = await setUp(t, browser, {
     configuration: "vm_memory_high_watermark.absolute = 1MB",

@@ -46,6 +46,8 @@ test("the cluster view shows leaders, mirrors and lag, and a node that falls sil
   await see(page, "Nothing needs attention");
 
   await link(page, "Cluster").click();
+  await act(page, "Rebalance", { "Copies of each shard": "9" });
+  await see(page, "3 of 9 wanted");
   const member = region(page, "Members").getByRole("row", { name: "lebre@a" });
   await act(member, "Drain");
   await see(member, /^drained$/);

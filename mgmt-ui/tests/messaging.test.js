@@ -5,6 +5,7 @@ import {
   act,
   addSetting,
   button,
+  confirmed,
   fill,
   launch,
   link,
@@ -201,7 +202,7 @@ test("a queue says where each setting comes from, and a policy of its own change
   );
   await see(page.getByRole("row", { name: "When full" }), /Drop the oldestDefault/);
 
-  await act(page, "Change settings", { "Maximum length": "2000" });
+  await confirmed(page, "Change settings", { "Maximum length": "2000" }, "its argument wins");
   await see(
     page.getByRole("row", { name: "Maximum length" }),
     /1,000 messagesArgumentOverrides 2,000 messages · Policy a.b/,

@@ -60,7 +60,10 @@ export class Broker {
     const response = await fetch(`${this.url}api/${path}`, {
       method,
       headers,
-      body: JSON.stringify(body),
+      body: JSON.stringify(body, (_, it) => (typeof it === "bigint" ? `${it}n` : it))?.replace(
+        /"(\d+)n"/g,
+        "$1",
+      ),
     });
     const text = await response.text();
     if (response.status === 404) return null;
@@ -167,6 +170,15 @@ async function submit(scope, label, values) {
 /** Opens an action's dialog, fills it in, sends it, and waits for it to close. */
 export async function act(scope, label, values = {}) {
   await (await submit(scope, label, values)).waitFor({ state: "detached" });
+}
+
+/** The same for an action that first shows what it would do. `review` is a text in that, or a check of it. */
+export async function confirmed(scope, label, values, review) {
+  const dialog = await submit(scope, label, values);
+  const shown = region(dialog, "What it would do");
+  await (typeof review === "function" ? review(shown) : see(shown, review));
+  await press(dialog, "Confirm");
+  await dialog.waitFor({ state: "detached" });
 }
 
 export async function refused(scope, label, values, reason) {

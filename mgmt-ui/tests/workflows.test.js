@@ -16,6 +16,7 @@ import {
   region,
   see,
   setUp,
+  until,
   visit,
 } from "./support.js";
 
@@ -48,6 +49,17 @@ inputs.amount = "look.n"
 outputs = { ok = "boolean", paid = "number", count = "integer", remark = "string", photos = "list", extra = "any?" }
 next = "end"`;
 
+const UNDONE = `name = "undone"
+start = "book"
+tasks.book = { service = "quick", compensation = "refund", next = "pay" }
+tasks.refund.service = "gated"
+tasks.pay.service = "broken"`;
+
+const VOTE = `name = "vote"
+start = "judge"
+tasks.judge = { role = "jury", replicas = 2, joint = true, conflict = "settle", outputs.n = "number" }
+tasks.settle = { role = "chair", outputs.n = "number" }`;
+
 /** Starts a peer, and an instance of each process. Gives a way to run other commands. */
 async function start(t, broker, processes) {
   const options = {
@@ -58,10 +70,10 @@ async function start(t, broker, processes) {
   for (const [name, text] of Object.entries({ peer: PEER, ...processes }))
     await writeFile(`${broker.folder}/${name}.toml`, text);
   const peer = spawn(BINARY, ["flow", "peer", "peer.toml"], options);
-  t.after(() => peer.kill());
+  t.after(() => peer.kill("SIGKILL"));
   await once(peer.stdout, "data");
   for (const id of Object.keys(processes)) flow("run", `${id}.toml`, "--detach", "--id", id);
-  return flow;
+  return Object.assign(flow, { peer });
 }
 
 test("instances are listed, and drawn with their tasks' states as they change", async (t) => {
@@ -72,7 +84,7 @@ test("instances are listed, and drawn with their tasks' states as they change", 
   await start(t, broker, { good: GOOD, bad: BAD });
   const shows = (label) => page.getByRole("img", { name: label, exact: true }).waitFor();
 
-  await see(region(page, "Recent"), "failed");
+  await see(region(page, "Ended").getByRole("table"), "failed");
   await link(region(page, "Running"), "good").click();
   for (const label of [
     "task quick: done",
@@ -91,7 +103,7 @@ test("instances are listed, and drawn with their tasks' states as they change", 
 
   await link(page, "Workflows").click();
   await see(page, "No instance is running");
-  await link(region(page, "Recent"), "bad").click();
+  await link(region(page, "Ended"), "bad").click();
   await shows(`task ${MARKUP}: failed`);
   await see(region(page, "Events"), `exit status: 65: ${MARKUP}`);
   await open(page, "#/workflows/%2F/absent");
@@ -141,7 +153,20 @@ test("a person takes a task of their role from the worklist, and completes it", 
   await act(own, "Delegate", { To: "guest" });
   await see(region(operator, "Yours"), "guest as a delegate");
   await act(region(operator, "Yours"), "Release");
-  await act(own, "Finish", { ...answers, ok: "Yes" });
+  await page.route(
+    "**/api/worklist/%2F/inspector",
+    async (route) => {
+      await route.fetch();
+      await route.abort();
+    },
+    { times: 1 },
+  );
+  await act(own, "Finish", async (dialog) => {
+    await fill(dialog, { ...answers, ok: "Yes" });
+    await press(dialog, "Hand in");
+    await see(dialog, "It may have acted all the same");
+  });
+  await see(page, "Your result is handed in.");
   await see(own, "No task");
   assert.equal(
     flow("run", "claim.toml", "--id", "claim", "--quiet"),
@@ -150,4 +175,78 @@ test("a person takes a task of their role from the worklist, and completes it", 
   await open(operator, "#/workflows/%2F/claim");
   await see(region(operator, "Events"), "which is not applied: the lease has run out");
   assert.deepEqual(page.faults, []);
+});
+
+test("the pages show the engine's own view: compensations, conflicts and lost providers", async (t) => {
+  const { broker, page } = await setUp(t, browser);
+  const shows = (label) => page.getByRole("img", { name: label, exact: true }).waitFor();
+  await open(page, "#/workflows/%2F/undone");
+  await see(page, "Not found");
+  const flow = await start(t, broker, { undone: UNDONE, vote: VOTE, good: GOOD });
+  for (const label of ["task book: undoing", "task pay: failed", "task refund: running"])
+    await shows(label);
+  await see(region(page, "Progress"), "being undone");
+
+  await open(page, "#/workflows/%2F/vote");
+  await shows("task judge: offered");
+  await broker.api("PUT", "users/rui", { password: "x", tags: "" });
+  await broker.api("PUT", "permissions/%2F/rui", { configure: ".*", write: ".*", read: ".*" });
+  const work = (login, ...words) =>
+    flow(
+      "--broker",
+      `amqp://${login}@127.0.0.1:${broker.ports[0]}`,
+      "work",
+      "--store",
+      login,
+      ...words,
+    );
+  work("guest:guest", "take", "vote/judge/1");
+  work("guest:guest", "delegate", "vote/judge/1", "--to", "rui");
+  work("rui:x", "release", "vote/judge/1");
+  await see(region(page, "Events"), "releases judge");
+  await shows("task judge: running");
+  work("rui:x", "take", "vote/judge/1");
+  for (const [n, login] of ["guest:guest", "rui:x"].entries())
+    work(login, "done", "vote/judge/1", "--output", `{"n": ${n}}`);
+  for (const label of ["task judge: in_conflict", "task settle: offered"]) await shows(label);
+
+  flow.peer.kill("SIGKILL");
+  await open(page, "#/workflows/%2F/good");
+  await see(page, "gated is without a provider");
+  const next = await start(t, broker, {});
+  await writeFile(`${broker.folder}/go`, "");
+  await open(page, "#/workflows/%2F/undone");
+  await shows("task book: undone");
+  next("status", "vote");
+
+  // The peer that was killed has been pinged, and the plan of `vote` is held all along.
+  await until("ten seconds are known", async () => {
+    const [plans] = (await broker.get("queues/%2F/flow.instances/holders")) ?? [];
+    const { stuck, unroutable } = await broker.get("attention?seconds=10");
+    assert.deepEqual([stuck.items, unroutable.items], [[], []]);
+    return plans?.idle_seconds >= 10;
+  });
+});
+
+test("long lists of instances and tasks are paged and filtered", async (t) => {
+  const { broker, page } = await setUp(t, browser);
+  await link(page, "Worklist").click();
+  await see(page, "No workflows in this vhost");
+  const flow = await start(t, broker, { vote: VOTE, bad: BAD });
+  for (let n = 10; n < 65; n++)
+    for (const name of ["vote", "bad"]) flow("run", `${name}.toml`, "--detach", "--id", name + n);
+  const offered = region(page, "For your roles");
+  await see(offered, "1–50 of 56");
+  await offered.getByRole("searchbox").fill("vote64");
+  await see(offered, "vote vote64");
+
+  await link(page, "Workflows").click();
+  const [running, ended] = [region(page, "Running"), region(page, "Ended")];
+  await see(running, "1–50 of 56");
+  await link(ended, "bad64").waitFor();
+  await press(ended, "Older");
+  await link(ended, "bad").waitFor();
+  assert.equal(await ended.getByRole("link").count(), 6);
+  await ended.getByRole("searchbox").fill("D33");
+  await link(ended, "bad33").waitFor();
 });

@@ -1,5 +1,6 @@
 import { parseJson } from "../json";
 import { Store } from "../store";
+import { inWords } from "./reasons";
 
 export class ApiError extends Error {
   /** The status is 0 if there was no answer. */
@@ -64,7 +65,11 @@ function unreachable(): ApiError {
   return new ApiError(0, "unreachable", "The broker does not answer.");
 }
 
-export async function send(method: Method, to: string, options: Options = {}): Promise<string> {
+async function exchange(
+  method: Method,
+  to: string,
+  options: Options = {},
+): Promise<[text: string, headers: Headers]> {
   const { body, headers, signal } = options;
   const key = sessionKey.value;
   let response: Response, text: string;
@@ -85,37 +90,64 @@ export async function send(method: Method, to: string, options: Options = {}): P
   if (response.ok) {
     const notice = response.headers.get("lebre-notice");
     if (notice) remark.set(decodeURIComponent(notice));
-    return text;
+    return [text, response.headers];
   }
   const refusal = (isBrokers ? JSON.parse(text) : {}) as { error?: string; reason?: string };
   if (refusal.error === "not_authorized" && key === sessionKey.value) sessionKey.set("");
   const reason = refusal.reason ?? `The answer was ${response.status} ${response.statusText}.`;
-  throw new ApiError(response.status, refusal.error ?? "", reason);
+  throw new ApiError(response.status, refusal.error ?? "", inWords(reason));
+}
+
+export async function send(method: Method, to: string, options?: Options): Promise<string> {
+  return (await exchange(method, to, options))[0];
 }
 
 export async function call<T = void>(method: Method, to: string, options?: Options): Promise<T> {
   return parseJson((await send(method, to, options)) || "null") as T;
 }
 
-export function put(to: string, body: unknown = {}): Promise<void> {
-  return call("PUT", to, { body });
+/** The headers that make a change depend on the state of its object. */
+export type Condition = Record<string, string>;
+
+export function put(to: string, body: unknown = {}, headers?: Condition): Promise<void> {
+  return call("PUT", to, { body, headers });
 }
 
-export function remove(to: string): Promise<void> {
-  return call("DELETE", to);
+export function remove(to: string, headers?: Condition): Promise<void> {
+  return call("DELETE", to, { headers });
+}
+
+/** Gives an object, unless there is none, and the condition that it stays so. */
+export async function readVersion<T>(at: string): Promise<[T | undefined, Condition]> {
+  try {
+    const [text, headers] = await exchange("GET", at);
+    // A proxy that compresses marks the tag as weak.
+    const tag = headers.get("etag")?.replace(/^W\//, "");
+    return [parseJson(text) as T, tag ? { "if-match": tag } : {}];
+  } catch (error) {
+    if (!(error instanceof ApiError) || error.status !== 404) throw error;
+    return [undefined, { "if-none-match": "*" }];
+  }
+}
+
+/** Fails unless `pick` still gives what the user has seen. Gives the condition that it stays so. */
+export async function unchanged<T>(
+  at: string,
+  seen: unknown,
+  pick: (current: T) => unknown = (current) => current,
+): Promise<Condition> {
+  const [current, condition] = await readVersion<T>(at);
+  const found = current === undefined ? undefined : pick(current);
+  if (JSON.stringify(found) === JSON.stringify(seen)) return condition;
+  const change = found === undefined ? "deleted" : "changed";
+  throw new Error(`It has been ${change} since this dialog opened. Close it and look again.`);
 }
 
 /** A PUT would overwrite what exists, which nobody who asks to add something expects. */
 export async function create(to: string, body: unknown): Promise<void> {
-  const exists = await call("GET", to).then(
-    () => true,
-    (error: unknown) => {
-      if (error instanceof ApiError && error.status === 404) return false;
-      throw error;
-    },
-  );
-  if (exists) throw new Error("One of this name exists already.");
-  await put(to, body);
+  const [existing, condition] = await readVersion(to);
+  if (existing) throw new Error("One of this name exists already.");
+  await put(to, body, condition);
 }
 
 export function reasonOf(error: unknown): string {

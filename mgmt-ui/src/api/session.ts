@@ -7,12 +7,15 @@ export type Tag = "management" | "policymaker" | "monitoring" | "administrator";
 /** Undefined until it is known whether anyone is logged in. */
 export const user = new Store<User | null | undefined>(undefined);
 
-/** Whether the broker ended the last session, and not the user. */
-export const hasExpired = new Store(false);
+/** Why the last session ended, unless the user ended it. */
+export const farewell = new Store("");
+
+/** Set while a change that ends the user's own session is under way. */
+let expectedEnd = "";
 
 sessionKey.follow((key) => {
   if (key) return;
-  if (user.value) hasExpired.set(true);
+  if (user.value) farewell.set(expectedEnd || "Your session has ended. Log in again to go on.");
   user.set(null);
 });
 
@@ -30,8 +33,22 @@ export async function logIn(username: string, password: string): Promise<void> {
   const body = { username, password };
   const { key, ...who } = await call<User & { key: string }>("POST", "/session", { body });
   sessionKey.set(key);
-  hasExpired.set(false);
+  farewell.set("");
   user.set(who);
+}
+
+/** Makes a change that ends the user's session, and then says `outcome` where they log in. */
+export async function endingSession(
+  outcome: string,
+  change: () => Promise<unknown>,
+): Promise<void> {
+  expectedEnd = `${outcome} Log in again to go on.`;
+  try {
+    await change();
+    sessionKey.set("");
+  } finally {
+    expectedEnd = "";
+  }
 }
 
 /** Without its key the session is of no use, so this holds even if the broker does not answer. */

@@ -1,5 +1,5 @@
 // The API's answers, as far as the console reads them.
-import type { Table } from "../json";
+import type { Integer, Table } from "../json";
 
 export interface Trend {
   rate: number;
@@ -35,6 +35,12 @@ export interface Paged<T> {
   page_count: number;
   filtered_count: number;
   total_count: number;
+}
+
+/** How many there are, and the first few. */
+export interface Sample<T> {
+  count: number;
+  items: T[];
 }
 
 export interface InVhost {
@@ -90,6 +96,8 @@ export interface Claim {
 export interface EffectiveSetting extends Claim {
   name: string;
   overridden: Claim[];
+  /** It names an exchange that does not exist. */
+  missing?: boolean;
 }
 
 export interface Exchange extends InVhost {
@@ -165,6 +173,7 @@ export interface Channel extends InVhost {
   global_prefetch_count: number;
   consumer_count: number;
   messages_unacknowledged: number;
+  messages_held: number;
   messages_unconfirmed: number;
   messages_uncommitted: number;
   acks_uncommitted: number;
@@ -260,6 +269,6 @@ export interface Permission {
 export interface Policy extends InVhost {
   pattern: string;
   "apply-to": string;
-  priority: number;
+  priority: Integer;
   definition: Table;
 }

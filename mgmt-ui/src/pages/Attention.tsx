@@ -2,23 +2,19 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useResource } from "../api/resource";
 import { may } from "../api/session";
-import type { Cluster, InVhost } from "../api/types";
+import type { Cluster, InVhost, Sample } from "../api/types";
 import { count, counted } from "../format";
 import { here, setParameters, useParameter, withQuery } from "../route";
 import { type Choices, Select } from "../ui/fields";
 import { ExchangeLink, Name, NodeLink, QueueLink } from "../ui/links";
 import { Loaded, Section, type Tone } from "../ui/Page";
 
-interface Worst<T> {
-  count: number;
-  items: T[];
-}
-
 interface TroubledQueue extends InVhost {
   messages_ready: number;
-  messages_unacknowledged: number;
   consumers: number;
   growth: number;
+  stuck_holders: number;
+  stuck_messages: number;
 }
 
 interface Losses extends InVhost {
@@ -28,10 +24,10 @@ interface Losses extends InVhost {
 
 type Findings = Record<
   "down" | "stuck" | "growing" | "no_consumer" | "paused",
-  Worst<TroubledQueue>
+  Sample<TroubledQueue>
 > & {
   alarms: { node: string; resource: string }[];
-  unroutable: Worst<Losses>;
+  unroutable: Sample<Losses>;
   /** How much of the time that was asked for is known. */
   seconds: number;
 };
@@ -48,7 +44,7 @@ function Finding<T>(props: {
   tone: Tone;
   title: string;
   advice: ComponentChildren;
-  of: Worst<T>;
+  of: Sample<T>;
   line: (item: T) => ComponentChildren;
 }): VNode | null {
   const { count: total, items } = props.of;
@@ -72,7 +68,7 @@ function Finding<T>(props: {
   );
 }
 
-function all<T>(items: T[]): Worst<T> {
+function all<T>(items: T[]): Sample<T> {
   return { count: items.length, items };
 }
 
@@ -145,8 +141,11 @@ function Troubles({ found }: { found: Findings }): VNode {
         tone="warn"
         title="Stuck unacked messages"
         of={found.stuck}
-        advice="Consumers hold messages and have settled none. Closing their connections requeues them."
-        line={queueLine((it) => `${count(it.messages_unacknowledged)} unacked`)}
+        advice="Some consumers hold messages and have settled none. The queue’s page names them, and closing their connections requeues the messages."
+        line={queueLine(
+          (it) =>
+            `${count(it.stuck_messages)} unacked, with ${counted(it.stuck_holders, "holder")}`,
+        )}
       />
       <Finding
         tone="warn"
@@ -217,11 +216,7 @@ export function Attention(): VNode {
           }
         </Loaded>
       </div>
-      {known < Number(seconds) && (
-        <small>
-          Only the last {known} seconds are known, which is too little to tell stuck messages.
-        </small>
-      )}
+      {known < Number(seconds) && <small>Only the last {known} seconds are known.</small>}
     </Section>
   );
 }

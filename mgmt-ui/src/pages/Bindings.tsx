@@ -1,6 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useState } from "preact/hooks";
 import { call, listPath, path, remove } from "../api/client";
+import { useAnyRights, useRights } from "../api/rights";
 import type { Binding, InVhost, PlaceKind } from "../api/types";
 import { useParameter } from "../route";
 import { Action } from "../ui/Action";
@@ -51,6 +52,7 @@ function BindingTable(props: {
   path: string;
   prefix?: string;
   isAll?: boolean;
+  mayUnbind: boolean;
   empty: ComponentChildren;
 }): VNode {
   return (
@@ -95,7 +97,11 @@ function BindingTable(props: {
           ),
         },
         !!props.isAll && VHOST_COLUMN,
-        { title: "Actions", style: "buttons", cell: (it) => it.source && <Unbind {...it} /> },
+        props.mayUnbind && {
+          title: "Actions",
+          style: "buttons",
+          cell: (it) => it.source && <Unbind {...it} />,
+        },
       ]}
     />
   );
@@ -125,8 +131,12 @@ function Bind(props: {
 }): VNode {
   const bind = async (form: FormData): Promise<string> => {
     const body = { routing_key: text(form, "key"), arguments: readPairs(form, "arguments") };
-    await call("POST", between(props.ends(text(form, "other"), form)), { body });
-    return "The binding is added.";
+    const at = between(props.ends(text(form, "other"), form));
+    const count = async (): Promise<number> => (await call<Binding[]>("GET", at)).length;
+    // If an end is missing, the request to bind says which.
+    const before = await count().catch(() => 0);
+    await call("POST", at, { body });
+    return (await count()) > before ? "The binding is added." : "The binding exists already.";
   };
   return (
     <Action label="Add binding" onSubmit={bind}>
@@ -146,7 +156,7 @@ export function BindingsTo({ vhost, name, kind }: InVhost & { kind: PlaceKind })
     kind === "queue"
       ? path`/queues/${vhost}/${name}/bindings`
       : path`/exchanges/${vhost}/${name}/bindings/destination`;
-  const bind = (
+  const bind = useRights(kind, { vhost, name }).write && (
     <Bind ends={(source) => ({ vhost, source, destination: name, destination_type: kind })}>
       <NameInput label="From exchange" name="other" required list={path`/exchanges/${vhost}`} />
     </Bind>
@@ -154,6 +164,7 @@ export function BindingsTo({ vhost, name, kind }: InVhost & { kind: PlaceKind })
   return (
     <Section title="Incoming bindings" actions={bind}>
       <BindingTable
+        mayUnbind={!!bind}
         path={list}
         prefix="in-"
         empty={<Empty title="No exchange leads here">Clients publish to it directly.</Empty>}
@@ -163,7 +174,7 @@ export function BindingsTo({ vhost, name, kind }: InVhost & { kind: PlaceKind })
 }
 
 export function BindingsFrom({ vhost, name }: InVhost): VNode {
-  const bind = (
+  const bind = useRights("exchange", { vhost, name }).read && (
     <Bind
       ends={(destination, form) => ({
         vhost,
@@ -178,6 +189,7 @@ export function BindingsFrom({ vhost, name }: InVhost): VNode {
   return (
     <Section title="Outgoing bindings" actions={bind}>
       <BindingTable
+        mayUnbind={!!bind}
         path={path`/exchanges/${vhost}/${name}/bindings/source`}
         empty={
           <Empty title="It leads nowhere">
@@ -190,11 +202,13 @@ export function BindingsFrom({ vhost, name }: InVhost): VNode {
 }
 
 export function AllBindings(): VNode {
+  const { read, write } = useAnyRights(useParameter("vhost"));
   return (
     <Page title="Bindings">
       <div class="card">
         <BindingTable
           isAll
+          mayUnbind={!!read && !!write}
           path={`${listPath("/bindings", useParameter("vhost"))}?explicit=true`}
           empty={<Empty title="No bindings">Add one on the page of an exchange or a queue.</Empty>}
         />

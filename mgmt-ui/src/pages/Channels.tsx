@@ -50,7 +50,7 @@ export function ChannelTable(props: { path: string; isAll?: boolean }): VNode {
           style: "minor number",
           cell: (it) => prefetch(it.prefetch_count),
         },
-        countColumn("Unacked", "messages_unacknowledged", "number"),
+        countColumn("Unacked", "messages_held", "number"),
         rateColumn("Published", "publish", "number"),
         {
           title: "Unroutable",
@@ -97,7 +97,10 @@ export function ChannelPage({ name }: { name: string }): VNode {
                   Node: <NodeLink name={channel.node} />,
                   "Prefetch of a consumer": prefetch(channel.prefetch_count),
                   "Prefetch of the channel": prefetch(channel.global_prefetch_count),
-                  Unacked: count(channel.messages_unacknowledged),
+                  Unacked: count(channel.messages_held),
+                  "Unacked, of streams and deleted queues":
+                    channel.messages_unacknowledged > channel.messages_held &&
+                    count(channel.messages_unacknowledged - channel.messages_held),
                   Unconfirmed: channel.confirm
                     ? count(channel.messages_unconfirmed)
                     : "Confirms are off",

@@ -80,7 +80,7 @@ function ClusterActions({ replicas }: Cluster): VNode {
           initial={replicas}
           min={1}
           required
-          help="The copies are spread evenly over the nodes. Fewer survive fewer failures."
+          help="The copies are spread evenly over the nodes. Fewer survive fewer failures. A node holds at most one."
         />
       </Action>
       <Action label="Add node" onSubmit={join}>
@@ -177,6 +177,12 @@ function Mirrors({ nodes, groups, copies }: Cluster): VNode {
   );
 }
 
+/** A cluster may be set to want more copies than it has nodes. */
+function copiesText({ groups, replicas: wanted }: Cluster): string {
+  const fewest = Math.min(wanted, ...groups.map((group) => group.replicas.length));
+  return fewest < wanted ? `${count(fewest)} of ${count(wanted)} wanted` : count(fewest);
+}
+
 export function ClusterPage(): VNode {
   const resource = useResource<Cluster>("/cluster");
   const actions = resource.data?.id && may("administrator") && (
@@ -198,7 +204,7 @@ export function ClusterPage(): VNode {
                   "Nodes running",
                   `${cluster.nodes.filter((it) => it.state === "running").length} of ${cluster.nodes.length}`,
                 ],
-                ["Copies of each shard", count(cluster.replicas)],
+                ["Copies of each shard", copiesText(cluster)],
                 [
                   "Can still lose",
                   (cluster.tolerates_losses ?? -1) < 0

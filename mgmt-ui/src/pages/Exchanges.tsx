@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { create, listPath, path, remove } from "../api/client";
 import { useResource } from "../api/resource";
+import { useAnyRights, useRights } from "../api/rights";
 import type { Exchange, InVhost } from "../api/types";
 import { count, counted, yesNo } from "../format";
 import { go, useParameter, withQuery } from "../route";
@@ -21,8 +22,9 @@ import {
 import { Badges, Empty, Facts, Loaded, Page, Section, Tabs } from "../ui/Page";
 import { Entries, PagedTable, VhostFilter } from "../ui/Table";
 import { Charts, TrendChart, useSampled } from "../ui/trends";
-import { ChangeSettings } from "./admin/PolicyForm";
+import { ChangeSettings, usePolicy } from "./admin/ChangeSettings";
 import { BindingsFrom, BindingsTo } from "./Bindings";
+import { Dependents, removeOwnPolicy } from "./Dependents";
 import { Publish } from "./Publish";
 
 const DELAYED = "x-delayed-message";
@@ -65,7 +67,7 @@ async function add(form: FormData): Promise<string> {
 }
 
 export function Exchanges(): VNode {
-  const addition = (
+  const addition = useAnyRights().configure && (
     <Action label="Add exchange" look="solid" onSubmit={add}>
       <Input label="Name" name="name" required />
       <VhostSelect />
@@ -123,8 +125,12 @@ export function Exchanges(): VNode {
 
 function Actions(exchange: Exchange): VNode {
   const { vhost, name, messages_delayed: delayed } = exchange;
-  const destroy = async (): Promise<string> => {
-    await remove(path`/exchanges/${vhost}/${name}`);
+  const at = path`/exchanges/${vhost}/${name}`;
+  const rights = useRights("exchange", exchange);
+  const { own } = usePolicy("exchange", exchange);
+  const destroy = async (form: FormData): Promise<string> => {
+    await remove(at);
+    await removeOwnPolicy(form, own);
     go("#/exchanges");
     return "The exchange is deleted.";
   };
@@ -134,7 +140,7 @@ function Actions(exchange: Exchange): VNode {
         Topology
       </a>
       <ChangeSettings subject="exchange" of={exchange} />
-      {!name.startsWith("amq.") && (
+      {rights.configure && !name.startsWith("amq.") && (
         <Action
           label="Delete"
           title={`Delete ${name}?`}
@@ -150,9 +156,9 @@ function Actions(exchange: Exchange): VNode {
                 {delayed !== undefined && ` (now ${counted(delayed, "message")})`}
               </b>
             )}
-            . Queues keep their messages. Clients that publish to it get an error, and dead letters
-            have nowhere to go.
+            . Queues keep their messages. Clients that publish to it get an error.
           </p>
+          <Dependents at={at} policy={own} />
         </Action>
       )}
     </>

@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { ApiError } from "../api/client";
-import { hasExpired, logIn } from "../api/session";
+import { farewell, logIn } from "../api/session";
 import { useStore } from "../store";
 import { Input, text } from "../ui/fields";
 import { Form } from "../ui/Form";
@@ -20,6 +20,7 @@ async function submit(form: FormData): Promise<void> {
 }
 
 export function Login(): VNode {
+  const why = useStore(farewell);
   useEffect(() => {
     document.title = "Log in · lebre";
     document.querySelector("input")?.focus();
@@ -29,9 +30,7 @@ export function Login(): VNode {
       <h1>
         <img src="console/icon.svg" alt="" /> lebre
       </h1>
-      {useStore(hasExpired) && (
-        <p class="notice warn">Your session has ended. Log in again to go on.</p>
-      )}
+      {why && <p class="notice warn">{why}</p>}
       <Form submit="Log in" onSubmit={submit}>
         <Input label="User" name="username" autocomplete="username" required />
         <Input

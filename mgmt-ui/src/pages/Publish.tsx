@@ -1,8 +1,12 @@
 import type { VNode } from "preact";
 import { call, exchangeInPath, path } from "../api/client";
+import { useRights } from "../api/rights";
+import { counted } from "../format";
+import { parseNumber } from "../json";
 import { Check, Field, Input, NumberInput, Select, text, VERBATIM } from "../ui/fields";
 import { Form } from "../ui/Form";
-import { Section } from "../ui/Page";
+import { tell } from "../ui/notices";
+import { Empty, Section } from "../ui/Page";
 import { PairsField, readPairs } from "../ui/PairsField";
 
 const TEXTS = {
@@ -24,13 +28,39 @@ function properties(form: FormData): object {
     delivery_mode: form.has("persistent") ? 2 : 1,
     headers: Object.keys(headers).length ? headers : undefined,
     ...Object.fromEntries(given([...Object.keys(TEXTS), "expiration"])),
-    ...Object.fromEntries(given(["priority", "timestamp"]).map(([name, it]) => [name, Number(it)])),
+    ...Object.fromEntries(
+      given(["priority", "timestamp"]).map(([name, it]) => [name, parseNumber(it)]),
+    ),
   };
+}
+
+interface Publication {
+  routed: boolean;
+  full: string[];
+  duplicate_in: string[];
+  /** How many other queues took it, if there are any of those. */
+  others: number | null;
+}
+
+function outcomeOf({ routed, full, duplicate_in: duplicates, others }: Publication): string | void {
+  if (!routed) throw new Error("The message matched no binding, and reached no queue.");
+  if (others === null) return "The message is published.";
+  const reasons = [
+    full.length > 0 && `It was refused for lack of room in ${full.join(", ")}.`,
+    duplicates.length > 0 && `It was dropped as a duplicate in ${duplicates.join(", ")}.`,
+  ];
+  const why = reasons.filter(Boolean).join(" ");
+  if (!others) throw new Error(`No queue took the message. ${why}`);
+  tell(
+    `The message is in ${counted(others, "queue")}, which would get it twice if you publish it again. ${why}`,
+    true,
+  );
 }
 
 /** With a queue, the message goes to it through the default exchange. */
 export function Publish(props: { vhost: string; exchange: string; queue?: string }): VNode {
-  const publish = async (form: FormData): Promise<string> => {
+  const rights = useRights("exchange", { vhost: props.vhost, name: props.exchange });
+  const publish = async (form: FormData): Promise<string | void> => {
     const body = {
       routing_key: props.queue ?? text(form, "key"),
       properties: properties(form),
@@ -38,10 +68,14 @@ export function Publish(props: { vhost: string; exchange: string; queue?: string
       payload_encoding: text(form, "encoding"),
     };
     const to = path`/exchanges/${props.vhost}/${exchangeInPath(props.exchange)}/publish`;
-    const { routed } = await call<{ routed: boolean }>("POST", to, { body });
-    if (!routed) throw new Error("The message matched no binding, and reached no queue.");
-    return "The message is published.";
+    return outcomeOf(await call("POST", `${to}?details=true`, { body }));
   };
+  if (rights.write === false)
+    return (
+      <Empty title="You may not publish here">
+        That takes the write permission on the exchange.
+      </Empty>
+    );
   return (
     <Section title="Publish a message">
       <Form submit="Publish" onSubmit={publish}>

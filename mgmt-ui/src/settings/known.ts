@@ -1,6 +1,6 @@
 // The settings that have an effect, by their names in policies. As arguments they start with `x-`.
 import { BYTE_UNITS, count, exactly, TIME_UNITS } from "../format";
-import { asText } from "../json";
+import { asShown } from "../json";
 import type { Choices } from "../ui/fields";
 
 export type Subject = "queue" | "stream" | "exchange";
@@ -79,6 +79,10 @@ export function settingNamed(name: string): Setting | undefined {
 }
 
 export function describeValue(setting: Setting | undefined, value: unknown): string {
+  if (typeof value === "bigint")
+    return [count(value), { time: "ms", bytes: "B" }[setting?.kind as string] ?? setting?.unit]
+      .filter(Boolean)
+      .join(" ");
   if (typeof value === "number") {
     if (setting?.kind === "time") return exactly(value, TIME_UNITS);
     if (setting?.kind === "bytes") return exactly(value, BYTE_UNITS);
@@ -86,5 +90,5 @@ export function describeValue(setting: Setting | undefined, value: unknown): str
   }
   if (value === "" && setting?.name === "dead-letter-exchange") return "(default exchange)";
   if (typeof value === "boolean" && setting) return value ? "Yes" : "No";
-  return setting?.choices?.find((it) => it[0] === value)?.[1] ?? asText(value);
+  return setting?.choices?.find((it) => it[0] === value)?.[1] ?? asShown(value);
 }

@@ -1,7 +1,7 @@
 // A button that asks in a dialog before it acts.
 import type { VNode } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
-import { sessionKey } from "../api/client";
+import { useErrorBoundary, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { reasonOf, sessionKey } from "../api/client";
 import { route } from "../route";
 import { Store, useStore } from "../store";
 import { Form, type FormProps } from "./Form";
@@ -39,12 +39,31 @@ export function Action(props: Props): VNode {
 function Dialog({ label, title = label, submit = label, ...form }: Props): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
+  const [isEdited, setEdited] = useState(false);
+  const [isKept, setKept] = useState(false);
+  const [fault] = useErrorBoundary() as [unknown, unknown];
+  const keep = (event: KeyboardEvent): void => {
+    if (event.key !== "Escape" || !isEdited) return;
+    event.preventDefault();
+    setKept(true);
+  };
   return (
-    <dialog ref={dialog} aria-labelledby="dialog-title" onClose={() => asking.set(null)}>
+    <dialog
+      ref={dialog}
+      aria-labelledby="dialog-title"
+      onClose={() => asking.set(null)}
+      onInput={() => setEdited(true)}
+      onKeyDown={keep}
+    >
       <h2 id="dialog-title">
         <Name text={title} />
       </h2>
-      <Form {...form} submit={submit} onClose={() => dialog.current?.close()} />
+      {fault ? (
+        <p class="notice bad">This dialog could not be drawn: {reasonOf(fault)}</p>
+      ) : (
+        <Form {...form} submit={submit} onClose={() => dialog.current?.close()} />
+      )}
+      {isKept && <small role="status">What you have typed is kept. Cancel discards it.</small>}
     </dialog>
   );
 }

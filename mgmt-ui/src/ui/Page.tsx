@@ -71,9 +71,12 @@ export function Failure({ error }: { error: ApiError }): VNode {
 /** Draws what has been fetched, or says why there is nothing to draw. */
 export function Loaded<T>(props: {
   from: Resource<T>;
+  /** Shown if the path leads to nothing. */
+  absent?: VNode;
   children: (data: T) => ComponentChildren;
 }): VNode {
   const { data, error } = props.from;
+  if (props.absent && error?.status === 404) return props.absent;
   if (data === undefined) {
     return error ? (
       <Failure error={error} />

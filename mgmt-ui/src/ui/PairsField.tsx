@@ -7,7 +7,12 @@ import { Options, VERBATIM } from "./fields";
 const TYPES = ["Text", "Number", "Boolean", "JSON"];
 
 function typeOf(value: unknown): string {
-  const names: Record<string, string> = { string: "Text", number: "Number", boolean: "Boolean" };
+  const names: Record<string, string> = {
+    string: "Text",
+    number: "Number",
+    bigint: "Number",
+    boolean: "Boolean",
+  };
   return names[typeof value] ?? "JSON";
 }
 
@@ -15,7 +20,7 @@ function parse(key: string, type: string, text: string): unknown {
   if (type === "Text") return text;
   try {
     const value = parseJson(type === "Boolean" ? text.toLowerCase() : text);
-    if (type === "JSON" || typeOf(JSON.parse(JSON.stringify(value))) === type) return value;
+    if (type === "JSON" || typeOf(value) === type) return value;
   } catch {
     // It is refused below, with its name.
   }

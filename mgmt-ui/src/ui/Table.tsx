@@ -3,7 +3,7 @@ import { useEffect, useState } from "preact/hooks";
 import { useResource, useVhostNames } from "../api/resource";
 import type { Paged } from "../api/types";
 import { count } from "../format";
-import { asText, isTable, type Table as Pairs } from "../json";
+import { asShown, isTable, type Table as Pairs } from "../json";
 import { setParameters, useParameter, withQuery } from "../route";
 import { Select } from "./fields";
 import { Name } from "./links";
@@ -83,7 +83,8 @@ function SortingHeading<T>({ column, prefix }: { column: Column<T>; prefix: stri
   );
 }
 
-function Filter({ prefix, hint }: { prefix: string; hint: string }): VNode {
+export function Filter(props: { prefix: string; hint: string; isPlain?: boolean }): VNode {
+  const { prefix, hint, isPlain } = props;
   const [filter, isPattern] = [useParameter(`${prefix}filter`), !!useParameter(`${prefix}regex`)];
   const [typed, setTyped] = useState(filter);
   useEffect(() => setTyped(filter), [filter]);
@@ -103,7 +104,7 @@ function Filter({ prefix, hint }: { prefix: string; hint: string }): VNode {
         value={typed}
         onInput={(event) => setTyped(event.currentTarget.value)}
       />
-      <label class="check">
+      <label class="check" hidden={isPlain}>
         <input
           type="checkbox"
           checked={isPattern}
@@ -151,13 +152,23 @@ interface PagedProps<T> extends Shape<T> {
   path: string;
   filterHint?: string;
   tools?: ComponentChildren;
+  /** Shown if the path leads to nothing. */
+  absent?: VNode;
   /** Starts its parameters in the address, where a page has several. */
   prefix?: string;
 }
 
 /** The broker filters, sorts and cuts, so the work here is the same for any number of rows. */
 export function PagedTable<T>(props: PagedProps<T>): VNode {
-  const { path, prefix = "", filterHint = "Filter by name", tools, empty, ...shape } = props;
+  const {
+    path,
+    prefix = "",
+    filterHint = "Filter by name",
+    tools,
+    empty,
+    absent,
+    ...shape
+  } = props;
   const [sort, filter] = [useParameter(`${prefix}sort`), useParameter(`${prefix}filter`)];
   const resource = useResource<Paged<T>>(
     withQuery(path, {
@@ -188,7 +199,7 @@ export function PagedTable<T>(props: PagedProps<T>): VNode {
           {tools}
         </div>
       )}
-      <Loaded from={resource}>
+      <Loaded from={resource} absent={absent}>
         {(page) => (
           <>
             <Table
@@ -219,7 +230,7 @@ export function Entries({ of }: { of: Pairs }): VNode | null {
           {isTable(value) && Object.keys(value).length ? (
             <Entries of={value} />
           ) : (
-            <Name text={asText(value)} />
+            <Name text={asShown(value)} />
           )}
         </li>
       ))}

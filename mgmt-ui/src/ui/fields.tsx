@@ -3,6 +3,7 @@ import type { ComponentChildren, VNode } from "preact";
 import { useId, useState } from "preact/hooks";
 import { useResource, useVhostNames } from "../api/resource";
 import type { Paged } from "../api/types";
+import { type Integer, parseNumber } from "../json";
 import { useParameter, withQuery } from "../route";
 
 export type Choices = readonly (string | readonly [value: string, label: string])[];
@@ -10,6 +11,10 @@ export type Choices = readonly (string | readonly [value: string, label: string]
 export function text(form: FormData, name: string): string {
   const value = form.get(name);
   return typeof value === "string" ? value : "";
+}
+
+export function integer(form: FormData, name: string): Integer {
+  return parseNumber(text(form, name));
 }
 
 interface Labelled {
@@ -38,7 +43,7 @@ export const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck
 
 interface InputProps extends Labelled {
   name: string;
-  initial?: string | number;
+  initial?: string | Integer;
   required?: boolean;
 }
 
@@ -54,7 +59,7 @@ export function Input(
           {...ids}
           {...rest}
           {...(type === "password" ? { type } : type && { type })}
-          defaultValue={initial}
+          defaultValue={initial?.toString()}
         />
       )}
     </Field>
@@ -65,7 +70,7 @@ export function NumberInput(props: InputProps & { min?: number; max?: number }):
   const { label, help, initial, ...rest } = props;
   return (
     <Field label={label} help={help}>
-      {(ids) => <input {...ids} {...rest} type="number" defaultValue={initial} />}
+      {(ids) => <input {...ids} {...rest} type="number" defaultValue={initial?.toString()} />}
     </Field>
   );
 }
@@ -86,13 +91,15 @@ export function Options({ choices }: { choices: Choices }): VNode {
 interface SelectProps extends Labelled {
   choices: Choices;
   name?: string;
+  required?: boolean;
   /** Without it, the control keeps its own. */
   value?: string;
   initial?: string;
   onPick?: (value: string) => void;
 }
 
-export function Select({ label, help, choices, name, value, initial, onPick }: SelectProps): VNode {
+export function Select(props: SelectProps): VNode {
+  const { label, help, choices, name, required, value, initial, onPick } = props;
   const [picked, setPicked] = useState(initial);
   const values = choices.map((it) => (typeof it === "string" ? it : it[0]));
   const shown = value ?? picked ?? values[0];
@@ -108,6 +115,7 @@ export function Select({ label, help, choices, name, value, initial, onPick }: S
         <select
           {...ids}
           name={name}
+          required={required}
           value={shown}
           onChange={(event) => pick(event.currentTarget.value)}
         >
@@ -130,10 +138,20 @@ export function Check(props: Labelled & { name: string; initial?: boolean }): VN
   );
 }
 
-/** Starts at the vhost that the list behind it shows. */
-export function VhostSelect(): VNode {
-  const initial = useParameter("vhost") || undefined;
-  return <Select label="Vhost" name="vhost" choices={useVhostNames() ?? []} initial={initial} />;
+/** Starts at the vhost that the list behind it shows or, if the choice must be deliberate, at none. */
+export function VhostSelect({ isDeliberate }: { isDeliberate?: boolean }): VNode {
+  const shown = useParameter("vhost") || undefined;
+  const names = useVhostNames() ?? [];
+  const choices: Choices = isDeliberate ? [["", "Choose one"], ...names] : names;
+  return (
+    <Select
+      label="Vhost"
+      name="vhost"
+      required
+      choices={choices}
+      initial={isDeliberate ? "" : shown}
+    />
+  );
 }
 
 /** A name, with suggestions from a list that may be far too long to fetch. */

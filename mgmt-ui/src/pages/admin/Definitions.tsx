@@ -1,14 +1,24 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { listPath, put, send } from "../../api/client";
+import { call, listPath, put, send, unchanged } from "../../api/client";
 import { useResource, useVhostNames } from "../../api/resource";
+import { endingSession } from "../../api/session";
 import { download } from "../../download";
 import { moment } from "../../format";
 import { Action } from "../../ui/Action";
 import { Field, Input, Select, text } from "../../ui/fields";
-import { Form } from "../../ui/Form";
+import { Form, type Job } from "../../ui/Form";
 import { Name } from "../../ui/links";
 import { Page, Section } from "../../ui/Page";
+import { type Preview, reviewEffects } from "./Preview";
+
+interface ImportPreview extends Preview {
+  /** Null if the file defines nothing. */
+  contents: string | null;
+  changes_own_password: boolean;
+  /** Null if they stay. */
+  own_tags: string[] | null;
+}
 
 function Extent(props: { label: string; onPick?: (vhost: string) => void }): VNode {
   const vhosts = (useVhostNames() ?? []).map((it) => [it, `Vhost ${it}`] as const);
@@ -24,8 +34,8 @@ function ImportFields(): VNode {
       {vhost ? (
         <p>
           <b>All the file’s queues, exchanges, bindings and policies go into this vhost</b>,
-          whichever they were in, and replace policies of the same names. Users and permissions are
-          skipped.
+          whichever they were in, and replace policies of the same names. Its vhost limits replace
+          this one’s. Users and permissions are skipped.
         </p>
       ) : (
         <p>
@@ -43,9 +53,23 @@ async function save(form: FormData): Promise<void> {
   download(file, `lebre-definitions-${moment(Date.now()).slice(0, 10)}.json`);
 }
 
-async function load(form: FormData): Promise<string> {
-  await send("POST", listPath("/definitions", text(form, "vhost")), { body: form.get("file") });
-  return "The definitions are imported.";
+async function load(form: FormData, job: Job): Promise<string | void> {
+  const [to, file] = [listPath("/definitions", text(form, "vhost")), form.get("file") as File];
+  const preview = await call<ImportPreview>("POST", `/previews${to}`, { body: file });
+  const { contents, changes_own_password: endsSession, own_tags: tags } = preview;
+  if (!contents) throw new Error("The file has no definitions that can be imported here.");
+  const remarks = [
+    endsSession &&
+      "It replaces your own password, so you must then log in with the one in the file.",
+    tags && `It sets your own tags to: ${tags.join(", ") || "none"}.`,
+  ].filter((remark) => typeof remark === "string");
+  reviewEffects(job, [to, file.name, contents], { ...preview, remarks });
+  const outcome = `The definitions are imported: ${contents}.`;
+  const upload = (): Promise<string> => send("POST", to, { body: file });
+  if (endsSession)
+    return endingSession(`${outcome} Your password is now the one in the file.`, upload);
+  await upload();
+  return outcome;
 }
 
 export function Definitions(): VNode {
@@ -54,7 +78,10 @@ export function Definitions(): VNode {
     <Action
       label="Rename"
       title="Rename the cluster"
-      onSubmit={(form) => put("/cluster-name", { name: text(form, "name") })}
+      onSubmit={async (form) => {
+        await unchanged("/cluster-name", { name: cluster });
+        await put("/cluster-name", { name: text(form, "name") });
+      }}
     >
       <Input
         label="Name"

@@ -1,10 +1,11 @@
 import type { VNode } from "preact";
-import { path, put, remove } from "../../api/client";
+import { type Condition, path, put, readVersion, remove, unchanged } from "../../api/client";
 import { useResource } from "../../api/resource";
 import { may } from "../../api/session";
 import { count } from "../../format";
+import type { Integer } from "../../json";
 import { Action } from "../../ui/Action";
-import { NameInput, NumberInput, Select, text, VhostSelect } from "../../ui/fields";
+import { integer, NameInput, NumberInput, Select, text, VhostSelect } from "../../ui/fields";
 import { UserLink, VhostLink } from "../../ui/links";
 import { Empty, Loaded, Page, Section } from "../../ui/Page";
 import { Table } from "../../ui/Table";
@@ -14,8 +15,10 @@ type Holder = "vhost" | "user";
 interface Limit {
   holder: string;
   name: string;
-  value: number;
+  value: Integer;
 }
+
+type Limited = Record<Holder, string> & { value: Record<string, Integer> };
 
 const LABELS: Record<string, string> = {
   "max-connections": "Connections",
@@ -27,7 +30,7 @@ const NAMES = {
   user: ["max-connections", "max-channels"],
 };
 
-function ValueField({ initial }: { initial?: number }): VNode {
+function ValueField({ initial }: { initial?: Integer }): VNode {
   return (
     <NumberInput
       label="At most"
@@ -41,18 +44,22 @@ function ValueField({ initial }: { initial?: number }): VNode {
 }
 
 function LimitsOf({ kind, title }: { kind: Holder; title: string }): VNode {
-  const resource = useResource<(Record<Holder, string> & { value: Record<string, number> })[]>(
-    `/${kind}-limits`,
-  );
+  const resource = useResource<Limited[]>(`/${kind}-limits`);
   const at = (holder: string, name: string): string => path`/${kind}-limits/${holder}/${name}`;
-  const set = (to: string, form: FormData): Promise<void> =>
-    put(to, { value: Number(text(form, "value")) });
+  const asSeen = ({ holder, name, value }: Limit): Promise<Condition> =>
+    unchanged<Limited[]>(path`/${kind}-limits/${holder}`, value, (all) => all[0]?.value[name]);
+  const set = (to: string, form: FormData, condition: Condition): Promise<void> =>
+    put(to, { value: integer(form, "value") }, condition);
+  const add = async (form: FormData): Promise<void> => {
+    const [holder, name] = [text(form, kind), text(form, "name")];
+    const [all, condition] = await readVersion<Limited[]>(path`/${kind}-limits/${holder}`);
+    if (!all) throw new Error(`There is no such ${kind}.`);
+    if (all[0]?.value[name] !== undefined)
+      throw new Error("This limit is set already. Edit it in the list.");
+    await set(at(holder, name), form, condition);
+  };
   const addition = may("administrator") && (
-    <Action
-      label={`Set a ${kind} limit`}
-      submit="Set limit"
-      onSubmit={(form) => set(at(text(form, kind), text(form, "name")), form)}
-    >
+    <Action label={`Set a ${kind} limit`} submit="Set limit" onSubmit={add}>
       {kind === "vhost" ? (
         <VhostSelect />
       ) : (
@@ -73,7 +80,9 @@ function LimitsOf({ kind, title }: { kind: Holder; title: string }): VNode {
         title={`${LABELS[name]} of ${holder}`}
         submit="Save"
         look="small"
-        onSubmit={(form) => set(at(holder, name), form)}
+        onSubmit={async (form) =>
+          set(at(holder, name), form, await asSeen({ holder, name, value }))
+        }
       >
         <ValueField initial={value} />
       </Action>
@@ -82,7 +91,7 @@ function LimitsOf({ kind, title }: { kind: Holder; title: string }): VNode {
         title={`Clear this limit of ${holder}?`}
         look="small"
         isDestructive
-        onSubmit={() => remove(at(holder, name))}
+        onSubmit={async () => remove(at(holder, name), await asSeen({ holder, name, value }))}
       >
         <p>
           {LABELS[name]} will no longer be limited to {count(value)}.

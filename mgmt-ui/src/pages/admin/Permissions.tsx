@@ -1,6 +1,6 @@
 // The permissions of one user, or in one vhost.
 import type { VNode } from "preact";
-import { ApiError, call, path, put, remove } from "../../api/client";
+import { type Condition, path, put, readVersion, remove, unchanged } from "../../api/client";
 import { useResource } from "../../api/resource";
 import type { Permission } from "../../api/types";
 import { Action } from "../../ui/Action";
@@ -25,7 +25,7 @@ function PatternFields({ rights, initial }: { rights: Right[]; initial?: Permiss
         nothing.
       </p>
       {rights.map((it) => (
-        <Input key={it} label={LABELS[it]} name={it} initial={initial?.[it] ?? ".*"} />
+        <Input key={it} label={LABELS[it]} name={it} initial={initial?.[it]} required={!initial} />
       ))}
     </>
   );
@@ -39,26 +39,32 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
       ? path`/vhosts/${owner.vhost}/${kind}`
       : path`/users/${owner.user}/${kind}`,
   );
-  const save = async (form: FormData, whose: Partial<Permission>): Promise<string> => {
+  /** A user's topic permissions in a vhost come as one list. */
+  const among = (found: Permission | Permission[], exchange?: string): Permission | undefined =>
+    [found].flat().find((permission) => permission.exchange === exchange);
+  const asSeen = (seen: Permission): Promise<Condition> =>
+    unchanged<Permission | Permission[]>(path`/${kind}/${seen.vhost}/${seen.user}`, seen, (found) =>
+      among(found, seen.exchange),
+    );
+  const save = async (
+    form: FormData,
+    whose: Partial<Permission>,
+    condition: Condition,
+  ): Promise<string> => {
     const patterns = Object.fromEntries(rights.map((it) => [it, text(form, it)]));
     const { vhost = "", user = "", exchange } = whose;
-    await put(path`/${kind}/${vhost}/${user}`, { ...patterns, exchange });
+    await put(path`/${kind}/${vhost}/${user}`, { ...patterns, exchange }, condition);
     return "The permission is set.";
   };
   const add = async (form: FormData): Promise<string> => {
     const [vhost, user] = [owner.vhost ?? text(form, "vhost"), owner.user ?? text(form, "user")];
     const exchange = isTopic ? text(form, "exchange") : undefined;
-    const all = await call<Permission[]>("GET", path`/users/${user}/${kind}`).catch(
-      (error: unknown) => {
-        throw error instanceof ApiError && error.status === 404
-          ? new Error("There is no such user.")
-          : error;
-      },
+    const [found = [], condition] = await readVersion<Permission | Permission[]>(
+      path`/${kind}/${vhost}/${user}`,
     );
-    if (all.some((it) => it.vhost === vhost && it.exchange === exchange)) {
+    if (among(found, exchange))
       throw new Error("This permission exists already. Edit it in the list.");
-    }
-    return save(form, { vhost, user, exchange });
+    return save(form, { vhost, user, exchange }, condition);
   };
   const actions = (it: Permission): VNode => {
     const at =
@@ -71,7 +77,7 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
           title={`${it.user} in ${it.vhost}`}
           submit="Save"
           look="small"
-          onSubmit={(form) => save(form, it)}
+          onSubmit={async (form) => save(form, it, await asSeen(it))}
         >
           <PatternFields rights={rights} initial={it} />
         </Action>
@@ -80,7 +86,7 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
           title={`Clear the permission of ${it.user} in ${it.vhost}?`}
           look="small"
           isDestructive
-          onSubmit={() => remove(at)}
+          onSubmit={async () => remove(at, await asSeen(it))}
         >
           <p>
             {isTopic
@@ -96,7 +102,7 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
       {owner.user === undefined ? (
         <NameInput label="User" name="user" list="/users" required />
       ) : (
-        <VhostSelect />
+        <VhostSelect isDeliberate />
       )}
       {isTopic && <Input label="Topic exchange" name="exchange" initial="amq.topic" required />}
       <PatternFields rights={rights} />

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { create, listPath, put, remove } from "../../api/client";
+import { listPath } from "../../api/client";
 import { may } from "../../api/session";
 import type { Policy } from "../../api/types";
 import { useParameter } from "../../route";
@@ -7,10 +7,11 @@ import { describeValue, settingNamed } from "../../settings/known";
 import { Action } from "../../ui/Action";
 import { VHOST_COLUMN } from "../../ui/columns";
 import { Input, text, VhostSelect } from "../../ui/fields";
+import type { Job } from "../../ui/Form";
 import { Name, VhostOnPhone } from "../../ui/links";
 import { Empty, Page, Tabs } from "../../ui/Page";
 import { Entries, PagedTable, VhostFilter } from "../../ui/Table";
-import { PolicyFields, policyPath, readPolicy, TARGETS } from "./PolicyForm";
+import { changePolicy, PolicyFields, readPolicy, TARGETS } from "./PolicyForm";
 
 function Definition({ definition }: Policy): VNode {
   const described = Object.entries(definition).map(([name, value]) => {
@@ -21,7 +22,7 @@ function Definition({ definition }: Policy): VNode {
 }
 
 function Actions({ policy, isOperators }: { policy: Policy; isOperators: boolean }): VNode {
-  const at = policyPath(policy, isOperators);
+  const change = { place: policy, seen: policy, isOperators };
   return (
     <>
       <Action
@@ -29,7 +30,9 @@ function Actions({ policy, isOperators }: { policy: Policy; isOperators: boolean
         title={`Edit ${policy.name} in ${policy.vhost}`}
         submit="Save"
         look="small"
-        onSubmit={(form) => put(at, readPolicy(form))}
+        onSubmit={(form, job) =>
+          changePolicy(job, { ...change, body: readPolicy(form) }, "The policy is saved.")
+        }
       >
         <PolicyFields initial={policy} isOperators={isOperators} />
       </Action>
@@ -39,7 +42,7 @@ function Actions({ policy, isOperators }: { policy: Policy; isOperators: boolean
         submit="Delete policy"
         look="small"
         isDestructive
-        onSubmit={() => remove(at)}
+        onSubmit={(_, job) => changePolicy(job, change, "The policy is deleted.")}
       >
         <p>
           All that it applies to loses these settings at once, and gets those of the next policy
@@ -53,12 +56,13 @@ function Actions({ policy, isOperators }: { policy: Policy; isOperators: boolean
 
 export function Policies({ isOperators }: { isOperators: boolean }): VNode {
   const mayEdit = may(isOperators ? "administrator" : "policymaker");
-  const add = async (form: FormData): Promise<string> => {
-    await create(
-      policyPath({ vhost: text(form, "vhost"), name: text(form, "name") }, isOperators),
-      readPolicy(form),
+  const add = (form: FormData, job: Job): Promise<string | void> => {
+    const place = { vhost: text(form, "vhost"), name: text(form, "name") };
+    return changePolicy(
+      job,
+      { place, isOperators, body: readPolicy(form) },
+      "The policy is added.",
     );
-    return "The policy is added.";
   };
   const addition = mayEdit && (
     <Action label={isOperators ? "Add operator policy" : "Add policy"} look="solid" onSubmit={add}>

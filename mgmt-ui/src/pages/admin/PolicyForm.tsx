@@ -1,14 +1,13 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { create, path, put } from "../../api/client";
-import { useResource } from "../../api/resource";
-import { may } from "../../api/session";
+import { call, create, path, put, remove, unchanged } from "../../api/client";
 import type { InVhost, Policy } from "../../api/types";
 import { settingNamed, type Subject } from "../../settings/known";
 import { readSettings, SettingsField } from "../../settings/SettingsField";
-import { Action } from "../../ui/Action";
-import { type Choices, Input, NumberInput, Select, text } from "../../ui/fields";
-import { Name } from "../../ui/links";
+import { type Choices, Input, integer, NumberInput, Select, text } from "../../ui/fields";
+import type { Job } from "../../ui/Form";
+import { tell } from "../../ui/notices";
+import { type Preview, reviewEffects } from "./Preview";
 
 export const TARGETS: Choices = [
   ["queues", "Queues and streams"],
@@ -30,7 +29,41 @@ export function policyPath({ vhost, name }: InVhost, isOperators: boolean): stri
   return path`/${isOperators ? "operator-policies" : "policies"}/${vhost}/${name}`;
 }
 
-export function readPolicy(form: FormData): object {
+export type PolicyBody = Omit<Policy, keyof InVhost>;
+
+interface PolicyChange {
+  place: InVhost;
+  isOperators: boolean;
+  /** As the user has seen it. A new policy has none. */
+  seen?: Policy;
+  /** Without one, the policy is deleted. */
+  body?: PolicyBody;
+  /** Whether it goes without saying that the queue or exchange gets this policy. */
+  isForOne?: boolean;
+}
+
+/** Shows what the change would do, and then makes it. Gives `success` if all of it takes effect. */
+export async function changePolicy(
+  job: Job,
+  { place, isOperators, seen, body, isForOne }: PolicyChange,
+  success: string,
+): Promise<string | void> {
+  const at = policyPath(place, isOperators);
+  const condition = seen && (await unchanged(at, seen));
+  const preview = await call<Preview>("POST", `/previews${at}`, {
+    body: body ?? { definition: null },
+  });
+  const isExpected = preview.switches.items.every(({ to }) => to === null || to === place.name);
+  if (isForOne && isExpected) preview.switches = { count: 0, items: [] };
+  reviewEffects(job, [at, body], preview);
+  if (!body) await remove(at, condition);
+  else if (seen) await put(at, body, condition);
+  else await create(at, body);
+  if (!preview.remarks?.length) return success;
+  tell(`The policy is saved, but not all of it takes effect. ${preview.remarks.join(" ")}`, true);
+}
+
+export function readPolicy(form: FormData): PolicyBody {
   const [definition, target] = [readSettings(form, "policy"), text(form, "apply-to")];
   // The broker would accept such a policy, and apply it to no queue at all.
   const onlyFor = (subject: Subject): string | undefined =>
@@ -43,17 +76,9 @@ export function readPolicy(form: FormData): object {
   }
   if (ofStreams && target.endsWith("_queues"))
     throw new Error(`“${ofStreams}” is only for streams.`);
-  const priority = Number(text(form, "priority"));
-  return { pattern: text(form, "pattern"), "apply-to": target, priority, definition };
-}
-
-function Caution(): VNode {
-  return (
-    <p class="notice warn">
-      It takes effect at once. A lower length limit or a shorter age drops messages that are
-      waiting, unless the queue refuses new ones when full.
-    </p>
-  );
+  const [pattern, priority] = [text(form, "pattern"), integer(form, "priority")];
+  if (!pattern.trim()) throw new Error("The pattern is blank. To match every name, write .*");
+  return { pattern, "apply-to": target, priority, definition };
 }
 
 export function PolicyFields({
@@ -70,7 +95,7 @@ export function PolicyFields({
         label="Pattern"
         name="pattern"
         initial={initial?.pattern}
-        required={!initial}
+        required
         help="A regular expression, which may match any part of a name. Anchor it with ^ and $."
       />
       <div class="columns">
@@ -95,67 +120,6 @@ export function PolicyFields({
         subjects={SUBJECTS[target] ?? ["queue"]}
         initial={initial?.definition}
       />
-      <Caution />
     </>
-  );
-}
-
-/** Arguments are fixed at the declaration, so one queue or exchange is changed by a policy of its own. */
-export function ChangeSettings(props: {
-  subject: Subject;
-  of: InVhost & { type: string; policy?: string | null };
-}): VNode | null {
-  const {
-    subject,
-    of: { vhost, name, type, policy },
-  } = props;
-  const isAllowed = may("policymaker");
-  const current = useResource<Policy>(
-    isAllowed && policy ? policyPath({ vhost, name: policy }, false) : null,
-  ).data;
-  if (!isAllowed) return null;
-  const pattern = `^${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
-  // Only a policy that names the queue's type applies with any of the settings that are offered.
-  const target = { exchange: "exchanges", stream: "streams", queue: `${type}_queues` }[subject];
-  const isOwn = current?.pattern === pattern && [target, "queues"].includes(current["apply-to"]);
-  const own = isOwn ? current : undefined;
-  const save = async (form: FormData): Promise<string> => {
-    const priority = own?.priority ?? (current ? current.priority + 1 : 0);
-    const body = {
-      pattern,
-      "apply-to": target,
-      priority,
-      definition: readSettings(form, "policy"),
-    };
-    if (own) await put(policyPath(own, false), body);
-    else await create(policyPath({ vhost, name: text(form, "name") }, false), body);
-    return "The settings are changed.";
-  };
-  return (
-    <Action
-      label="Change settings"
-      title={`Change the settings of ${name}`}
-      submit="Save"
-      disabled={!!policy && current?.name !== policy}
-      onSubmit={save}
-    >
-      <p>
-        Arguments cannot change, so this saves a policy for this {subject} alone. Where an argument
-        says otherwise, the lower number or else the argument usually holds.
-        {current && !own && (
-          <>
-            {" "}
-            It takes the place of{" "}
-            <b>
-              <Name text={current.name} />
-            </b>{" "}
-            here, whose settings it starts with.
-          </>
-        )}
-      </p>
-      {!own && <Input label="Name of the policy" name="name" initial={name} required />}
-      <SettingsField use="policy" subjects={[subject]} initial={current?.definition} />
-      {subject !== "exchange" && <Caution />}
-    </Action>
   );
 }

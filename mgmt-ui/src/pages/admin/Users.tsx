@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
-import { create, path, put, remove } from "../../api/client";
+import { type Condition, create, path, put, remove, unchanged } from "../../api/client";
 import { useResource } from "../../api/resource";
-import { user as self } from "../../api/session";
+import { endingSession, user as self } from "../../api/session";
 import type { User } from "../../api/types";
 import { yesNo } from "../../format";
 import { go, href } from "../../route";
@@ -126,19 +126,25 @@ export function Users(): VNode {
 
 function Actions(user: User): VNode {
   const at = path`/users/${user.name}`;
+  const isSelf = user.name === self.value?.name;
+  const essence = ({ tags, password_hash: hash }: User): unknown => [tags, hash];
+  const asSeen = (): Promise<Condition> => unchanged(at, essence(user), essence);
+  const edit = async (form: FormData): Promise<string | void> => {
+    const [body, condition] = [readUser(form, false), await asSeen()];
+    const save = (): Promise<void> => put(at, body, condition);
+    if (isSelf && (text(form, "password") || form.has("none")))
+      return endingSession("Your password is changed.", save);
+    await save();
+    return "The user is saved.";
+  };
   const destroy = async (): Promise<string> => {
-    await remove(at);
+    await remove(at, await asSeen());
     go("#/users");
     return "The user is deleted.";
   };
   return (
     <>
-      <Action
-        label="Edit"
-        title={`Edit ${user.name}`}
-        submit="Save"
-        onSubmit={(form) => put(at, readUser(form, false))}
-      >
+      <Action label="Edit" title={`Edit ${user.name}`} submit="Save" onSubmit={edit}>
         <UserFields initial={user} />
       </Action>
       <Action
@@ -152,7 +158,7 @@ function Actions(user: User): VNode {
           Their password, permissions and limits are lost. Their connections are closed, which
           deletes their exclusive queues.
         </p>
-        {user.name === self.value?.name && (
+        {isSelf && (
           <p class="notice warn">This is you. You will be logged out, and cannot log in again.</p>
         )}
       </Action>

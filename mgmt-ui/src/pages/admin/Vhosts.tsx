@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { call, create, path, put, remove } from "../../api/client";
+import { call, create, path, put, remove, unchanged } from "../../api/client";
 import { useResource } from "../../api/resource";
 import type { Paged, Vhost } from "../../api/types";
 import { counted, yesNo } from "../../format";
@@ -39,13 +39,23 @@ function VhostFields({ initial }: { initial?: Vhost }): VNode {
   );
 }
 
+/** What its form shows. */
+const essence = (vhost: Vhost): unknown => [
+  vhost.description,
+  vhost.tags,
+  vhost.default_queue_type,
+  vhost.protected_from_deletion,
+];
+
 async function save(form: FormData, name: string, before?: Vhost): Promise<void> {
   const at = path`/vhosts/${name}`;
-  await (before ? put : create)(at, {
+  const body = {
     description: text(form, "description"),
     tags: commaList(form, "tags"),
     default_queue_type: text(form, "type"),
-  });
+  };
+  if (before) await put(at, body, await unchanged(at, essence(before), essence));
+  else await create(at, body);
   if (form.has("protected") !== !!before?.protected_from_deletion) {
     await call(form.has("protected") ? "POST" : "DELETE", `${at}/deletion/protection`);
   }

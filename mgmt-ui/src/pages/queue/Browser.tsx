@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { call, path } from "../../api/client";
 import { refresh } from "../../api/resource";
+import { useRights } from "../../api/rights";
 import type { Message, Queue, Sighting } from "../../api/types";
 import { bytes, counted, moment } from "../../format";
 import { asText } from "../../json";
@@ -17,7 +18,7 @@ import { useStore } from "../../store";
 import { Input, NumberInput, text } from "../../ui/fields";
 import { Name } from "../../ui/links";
 import { Badge, Badges, Empty, Loaded, Section } from "../../ui/Page";
-import { type Browsed, useBrowsing } from "./browsing";
+import { type Browsed, useBrowsing, useMatches } from "./browsing";
 import { deathsOf, MessageView } from "./MessageView";
 import { Relocate, Take } from "./Relocate";
 
@@ -28,7 +29,8 @@ function Search(): VNode {
   const initial = (name: string): string => query.get(name) ?? "";
   const search = (form: FormData): void => {
     const filters = Object.fromEntries([...FILTERS, "skip"].map((it) => [it, text(form, it)]));
-    pushParameters({ ...filters, from: null, open: null });
+    // A field named `contains` would hide the form's own method of that name.
+    pushParameters({ ...filters, contains: text(form, "text"), from: null, open: null });
     refresh();
   };
   return (
@@ -44,7 +46,7 @@ function Search(): VNode {
       <Input
         label="Text in body or properties"
         type="search"
-        name="contains"
+        name="text"
         initial={initial("contains")}
       />
       <Input label="Has header" name="header" initial={initial("header")} />
@@ -107,7 +109,9 @@ function Row({ queue, message, isChosen, onChoose }: RowProps): VNode {
   );
 }
 
-function Rows({ queue, page }: { queue: Queue; page: Browsed }): VNode {
+/** `search` is the path of the search, if there is one. */
+function Rows({ queue, page, search }: { queue: Queue; page: Browsed; search?: string }): VNode {
+  const mayMove = useRights("exchange", { vhost: queue.vhost, name: "" }).write;
   const [ticked, setTicked] = useState<string[]>([]);
   const movable = page.items.filter((it) => it.state !== "unacked");
   const chosen = movable.filter((it) => ticked.includes(it.id));
@@ -117,7 +121,7 @@ function Rows({ queue, page }: { queue: Queue; page: Browsed }): VNode {
   const hasDead = (messages: Sighting[]): boolean => messages.some((it) => deathsOf(it).length);
   return (
     <>
-      {queue.type !== "stream" && (
+      {mayMove && queue.type !== "stream" && (
         <div class="toolbar">
           <label class="check">
             <input
@@ -140,8 +144,8 @@ function Rows({ queue, page }: { queue: Queue; page: Browsed }): VNode {
               ids={chosen.map((it) => it.id)}
               disabled={!chosen.length}
             />
-            <Relocate verb="Replay" queue={queue} disabled={!hasDead(page.items)} />
-            <Relocate verb="Move" queue={queue} />
+            <Relocate verb="Replay" queue={queue} search={search} disabled={!hasDead(page.items)} />
+            <Relocate verb="Move" queue={queue} search={search} />
           </div>
         </div>
       )}
@@ -185,12 +189,17 @@ function Pager({ next }: { next?: string | null }): VNode {
 export function Browser({ queue }: { queue: Queue }): VNode {
   const { query } = useStore(route);
   const wanted = Object.fromEntries([...FILTERS, "from", "skip"].map((it) => [it, query.get(it)]));
-  const page = useBrowsing(withQuery(path`/queues/${queue.vhost}/${queue.name}/messages`, wanted));
+  const address = withQuery(path`/queues/${queue.vhost}/${queue.name}/messages`, wanted);
+  const page = useBrowsing(address);
+  const isSearch = FILTERS.some((name) => wanted[name]);
+  const search = isSearch ? withQuery(address, { from: null, skip: null }) : undefined;
+  const matches = useMatches(search ?? null);
+  const mayTake = useRights("queue", queue).read;
   const [taken, setTaken] = useState<Message[]>([]);
   const actions = (
     <>
       <button onClick={refresh}>Refresh</button>
-      {queue.type !== "stream" && (
+      {mayTake && queue.type !== "stream" && (
         <Take queue={queue} onTaken={(more) => setTaken([...taken, ...more])} />
       )}
     </>
@@ -221,13 +230,21 @@ export function Browser({ queue }: { queue: Queue }): VNode {
       <Section title="Messages" actions={actions}>
         <p class="muted">Looking changes nothing: no message is delivered, moved or marked.</p>
         <Search key={useStore(arrivals)} />
+        {search && !page.error && (
+          <p class="muted">
+            The search {matches.isWhole ? "finds" : "has so far found"}{" "}
+            {counted(matches.found, "message")}.
+          </p>
+        )}
         {page.reached ? (
           <p class="loading" aria-busy>
             Searching… at message {page.reached}
           </p>
         ) : (
           <Loaded from={page}>
-            {(data) => (data.items.length ? <Rows queue={queue} page={data} /> : nothing)}
+            {(data) =>
+              data.items.length ? <Rows queue={queue} page={data} search={search} /> : nothing
+            }
           </Loaded>
         )}
         <Pager next={page.data?.next} />

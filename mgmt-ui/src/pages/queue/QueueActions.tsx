@@ -1,12 +1,15 @@
 import type { VNode } from "preact";
 import { path, put, remove } from "../../api/client";
 import { useResource } from "../../api/resource";
+import { useRights } from "../../api/rights";
 import type { Queue } from "../../api/types";
 import { bytes, count, counted } from "../../format";
 import { go, withQuery } from "../../route";
 import { Action } from "../../ui/Action";
 import { Check } from "../../ui/fields";
 import { Loaded } from "../../ui/Page";
+import { usePolicy } from "../admin/ChangeSettings";
+import { Dependents, removeOwnPolicy } from "../Dependents";
 
 /** Says what a purge or a delete would lose, by the counts of this moment. */
 function Loss({ at, isPurge }: { at: string; isPurge?: boolean }): VNode {
@@ -33,6 +36,9 @@ function Loss({ at, isPurge }: { at: string; isPurge?: boolean }): VNode {
             {isPurge
               ? "Unacked messages stay."
               : `Its bindings are deleted${consumers ? `, and ${counted(consumers, "consumer")} cancelled` : ""}.`}
+            {!isPurge && !!queue.messages_delayed && (
+              <b> The count includes {count(queue.messages_delayed)} waiting for a retry.</b>
+            )}
             {!isPurge && !!queue.messages_dlx && (
               <b>
                 {" "}
@@ -47,7 +53,10 @@ function Loss({ at, isPurge }: { at: string; isPurge?: boolean }): VNode {
   );
 }
 
-export function QueueActions({ queue: { vhost, name, paused, type } }: { queue: Queue }): VNode {
+export function QueueActions({ queue }: { queue: Queue }): VNode {
+  const { vhost, name, paused, type, exclusive } = queue;
+  const rights = useRights("queue", queue);
+  const { own } = usePolicy(type === "stream" ? "stream" : "queue", queue);
   const at = path`/queues/${vhost}/${name}`;
   const purge = async (): Promise<string> => {
     await remove(`${at}/contents`);
@@ -60,6 +69,7 @@ export function QueueActions({ queue: { vhost, name, paused, type } }: { queue: 
         "if-unused": String(form.has("if-unused")),
       }),
     );
+    await removeOwnPolicy(form, own);
     go("#/queues");
     return "The queue is deleted.";
   };
@@ -68,7 +78,7 @@ export function QueueActions({ queue: { vhost, name, paused, type } }: { queue: 
       <a class="button" href={withQuery("#/topology", { vhost, queue: name })}>
         Topology
       </a>
-      {paused ? (
+      {!rights.configure || exclusive ? null : paused ? (
         <Action label="Resume" title={`Resume ${name}?`} onSubmit={() => remove(`${at}/pause`)}>
           <p>Its consumers get messages again.</p>
         </Action>
@@ -80,7 +90,7 @@ export function QueueActions({ queue: { vhost, name, paused, type } }: { queue: 
           </p>
         </Action>
       )}
-      {type !== "stream" && (
+      {rights.read && !exclusive && type !== "stream" && (
         <Action
           label="Purge"
           title={`Purge ${name}?`}
@@ -91,21 +101,24 @@ export function QueueActions({ queue: { vhost, name, paused, type } }: { queue: 
           <Loss at={at} isPurge />
         </Action>
       )}
-      <Action
-        label="Delete"
-        title={`Delete ${name}?`}
-        submit="Delete queue"
-        isDestructive
-        onSubmit={destroy}
-      >
-        <Loss at={at} />
-        <Check
-          label="Only if no message is ready or waiting"
-          name="if-empty"
-          help="Unacked messages do not count."
-        />
-        <Check label="Only if it has no consumer" name="if-unused" />
-      </Action>
+      {rights.configure && !exclusive && (
+        <Action
+          label="Delete"
+          title={`Delete ${name}?`}
+          submit="Delete queue"
+          isDestructive
+          onSubmit={destroy}
+        >
+          <Loss at={at} />
+          <Dependents at={at} policy={own} />
+          <Check
+            label="Only if no message is ready or waiting"
+            name="if-empty"
+            help="Unacked messages do not count."
+          />
+          <Check label="Only if it has no consumer" name="if-unused" />
+        </Action>
+      )}
     </>
   );
 }

@@ -11,9 +11,10 @@ import { BindingsTo } from "../Bindings";
 import { ConsumerSection } from "../Consumers";
 import { Publish } from "../Publish";
 import { Browser } from "./Browser";
+import { Holders } from "./Holders";
 import { QueueActions } from "./QueueActions";
 import { Features, stateOf } from "./Queues";
-import { Settings } from "./Settings";
+import { MissingExchange, Settings } from "./Settings";
 
 const TABS: [string, string][] = [
   ["", "Overview"],
@@ -45,6 +46,7 @@ function Summary({ queue }: { queue: Queue }): VNode {
           ["Size of bodies", bytes(queue.message_bytes)],
         ]}
       />
+      {queue.type !== "stream" && !!queue.messages_unacknowledged && <Holders {...queue} />}
       <Charts>
         <RateChart of={queue.message_stats} isQueue />
         <DepthChart of={queue} />
@@ -106,6 +108,7 @@ export function QueuePage({ vhost, name, tab }: InVhost & { tab: string }): VNod
             {queue.paused && (
               <p class="notice warn">This queue is paused. It takes messages, and delivers none.</p>
             )}
+            <MissingExchange {...queue} />
             <Tabs base={placeHref("queue", queue)} current={tab} of={TABS} />
             <Tab queue={queue} tab={tab} />
           </>

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { create, listPath, path } from "../../api/client";
+import { useAnyRights } from "../../api/rights";
 import type { Queue } from "../../api/types";
 import { go, useParameter } from "../../route";
 import { readSettings, SettingsField } from "../../settings/SettingsField";
@@ -83,13 +84,16 @@ async function add(form: FormData): Promise<string> {
 }
 
 export function Queues(): VNode {
+  const mayAdd = useAnyRights().configure;
   return (
     <Page
       title="Queues and streams"
       actions={
-        <Action label="Add queue" look="solid" onSubmit={add}>
-          <QueueFields />
-        </Action>
+        mayAdd && (
+          <Action label="Add queue" look="solid" onSubmit={add}>
+            <QueueFields />
+          </Action>
+        )
       }
     >
       <div class="card">

@@ -6,6 +6,9 @@ import { count, counted } from "../../format";
 import { Action } from "../../ui/Action";
 import { Check, NameInput, NumberInput, Select, text } from "../../ui/fields";
 import type { Job } from "../../ui/Form";
+import { findAll } from "./browsing";
+
+const IDS_AT_ONCE = 1000;
 
 interface Moved {
   moved: number;
@@ -17,38 +20,50 @@ interface Moved {
 interface Props {
   verb: "Move" | "Replay";
   queue: Queue;
-  /** Without them, all that are ready or delayed. */
   ids?: string[];
+  /** The path of a search, for all that it finds. Without this or ids, it is for all that are ready or delayed. */
+  search?: string;
   disabled?: boolean;
 }
 
-export function Relocate({ verb, queue, ids, disabled }: Props): VNode {
+export function Relocate({ verb, queue, ids: chosen, search, disabled }: Props): VNode {
   const [isMove, done] = verb === "Move" ? [true, "Moved"] : [false, "Replayed"];
   const run = async (form: FormData, job: Job): Promise<string> => {
     const to = path`/queues/${queue.vhost}/${queue.name}/${verb.toLowerCase()}`;
-    const request = isMove ? { to: text(form, "to"), ids } : { first: form.has("first"), ids };
+    const request = isMove ? { to: text(form, "to") } : { first: form.has("first") };
+    // All are found before any moves, or one that comes back at once would be found again.
+    const ids = search ? await findAll(search, job) : chosen;
     const total: Moved = { moved: 0, left: 0, reason: null, resume: null };
+    let sent = 0;
+    const hasMore = (): boolean => !!total.resume || sent < (ids?.length ?? 0);
+    if (ids?.length === 0) return "The search finds nothing that can be moved.";
     do {
-      const part = await call<Moved>("POST", to, { body: { ...request, resume: total.resume } });
+      const which = total.resume
+        ? { resume: total.resume }
+        : { ids: ids?.slice(sent, (sent += IDS_AT_ONCE)) };
+      const part = await call<Moved>("POST", to, { body: { ...request, ...which } });
       total.moved += part.moved;
       total.left += part.left;
       total.reason ??= part.reason;
       total.resume = part.resume;
       job.report(`${done} ${count(total.moved)} so far. Closing stops it.`);
-    } while (total.resume && !job.signal.aborted);
+    } while (hasMore() && !job.signal.aborted);
 
     const outcome = `${done} ${counted(total.moved, "message")}.`;
     const gone = (ids?.length ?? 0) - total.moved;
     if (total.left) throw new Error(`${outcome} The rest stay here: ${total.reason}`);
-    if (total.resume) return `${outcome} The rest stay.`;
+    if (hasMore()) return `${outcome} The rest stay.`;
     return gone > 0 ? `${outcome} ${count(gone)} had been delivered or removed already.` : outcome;
   };
-  const which = ids
-    ? counted(ids.length, "message")
-    : `all ${counted((queue.messages_ready ?? 0) + (queue.messages_delayed ?? 0), "message")}`;
+  const all = counted((queue.messages_ready ?? 0) + (queue.messages_delayed ?? 0), "message");
+  const [extent, which] = chosen
+    ? ["chosen", counted(chosen.length, "message")]
+    : search
+      ? ["all found", "all that the search finds"]
+      : ["all", `all ${all}`];
   return (
     <Action
-      label={`${verb} ${ids ? "chosen" : "all"}`}
+      label={`${verb} ${extent}`}
       title={`${verb} ${which}?`}
       submit={verb}
       look="small"
@@ -61,7 +76,6 @@ export function Relocate({ verb, queue, ids, disabled }: Props): VNode {
           : "Each goes back to the queue in which it last died, and to no other."}{" "}
         It leaves this queue only once it is there, and starts afresh, with no deaths or deliveries
         counted. That queue’s own TTL and length limit apply.
-        {!ids && <b> This takes the whole queue, whatever the search shows.</b>}
       </p>
       {isMove ? (
         <NameInput label="To queue" name="to" required list={path`/queues/${queue.vhost}`} />

@@ -1,12 +1,12 @@
 import type { VNode } from "preact";
 import { path } from "../../api/client";
 import { useResource } from "../../api/resource";
-import type { Claim, EffectiveSetting, Queue } from "../../api/types";
+import type { Claim, EffectiveSetting, InVhost, Queue } from "../../api/types";
 import { describeValue, settingNamed } from "../../settings/known";
 import { Name, PolicyLink } from "../../ui/links";
 import { Empty, Loaded, Section } from "../../ui/Page";
 import { Table } from "../../ui/Table";
-import { ChangeSettings } from "../admin/PolicyForm";
+import { ChangeSettings } from "../admin/ChangeSettings";
 
 function Source({ claim: { source, policy }, vhost }: { claim: Claim; vhost: string }): VNode {
   if (policy === null) return <>{source === "argument" ? "Argument" : "Default"}</>;
@@ -22,6 +22,18 @@ function Source({ claim: { source, policy }, vhost }: { claim: Claim; vhost: str
 /** An argument has an effect only under its full name. */
 function knownAs(name: string): ReturnType<typeof settingNamed> {
   return name.startsWith("x-") ? settingNamed(name) : undefined;
+}
+
+export function MissingExchange({ vhost, name }: InVhost): VNode | null {
+  const settings = useResource<EffectiveSetting[]>(path`/queues/${vhost}/${name}/settings`).data;
+  const missing = settings?.find((setting) => setting.missing);
+  if (!missing) return null;
+  return (
+    <p class="notice bad">
+      Its dead-letter exchange <Name text={String(missing.value)} /> does not exist, so its dead
+      letters have nowhere to go.
+    </p>
+  );
 }
 
 export function Settings({ queue }: { queue: Queue }): VNode {

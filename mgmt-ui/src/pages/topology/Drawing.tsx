@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useMemo } from "preact/hooks";
+import { useEffect, useMemo, useRef } from "preact/hooks";
 import { compact, counted } from "../../format";
 import { exchangeTitle, placeHref } from "../../ui/links";
 import { Arrowhead } from "./Arrowhead";
@@ -11,7 +11,7 @@ import {
   type Picture,
   type Place,
   type Point,
-  shortened,
+  shortenedName,
 } from "./picture";
 
 /** Below this the text is too small to read, and the picture scrolls instead. */
@@ -52,7 +52,7 @@ function Box(props: { vhost: string; place: Place; at: Point; isLit: boolean }):
           rx={place.kind === "queue" ? 4 : 18}
         />
         <text class="title" x={14} y={lines.length > 1 ? 17 : 23}>
-          {shortened(title, place.hidden_links ? 17 : 23)}
+          {shortenedName(title, place.hidden_links ? 17 : 23)}
         </text>
         {lines.map((line, index) => (
           <text key={index} x={14} y={(lines.length > 1 ? 31 : 38) + 13 * index}>
@@ -96,8 +96,15 @@ export function Drawing(props: { vhost: string; picture: Picture; isOnTrial: boo
   const shape = JSON.stringify([[...places.keys()], [...links.values()]]);
   // eslint-disable-next-line react-hooks/exhaustive-deps -- New rates must not move anything.
   const { width, height, centres, lines } = useMemo(() => arrange(picture), [shape]);
+  const frame = useRef<HTMLDivElement>(null);
+  const litPath = JSON.stringify([...lit]);
+  useEffect(() => {
+    const target =
+      frame.current?.querySelector(".lit.queue") ?? frame.current?.querySelector(".place.lit");
+    target?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }, [litPath, shape]);
   return (
-    <div class="scroller">
+    <div ref={frame} class="scroller topology">
       <svg
         class={isOnTrial ? "graph on-trial" : "graph"}
         viewBox={`0 0 ${width} ${height}`}

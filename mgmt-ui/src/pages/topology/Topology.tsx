@@ -11,13 +11,17 @@ import { Name, QueueLink } from "../../ui/links";
 import { Empty, Loaded, Page, Section } from "../../ui/Page";
 import { PairsField, readPairs } from "../../ui/PairsField";
 import { Drawing } from "./Drawing";
-import { compose, idOf, type Step, type TopologyAnswer } from "./picture";
+import { compose, idOf, labelOf, type Step, type TopologyAnswer } from "./picture";
 
 const MAX_NAMED = 20;
 
 interface Explanation {
   queues: string[];
   steps: Step[];
+  /** Why the user's own publish would be refused. */
+  refusal: string | null;
+  /** Those of the queues that have no room. */
+  full: string[];
 }
 
 function useHeaders(): Table {
@@ -50,18 +54,40 @@ function Verdict({
         is <code>amq.default</code>.
       </p>
     );
+  if (data.refusal)
+    return (
+      <p class="notice bad">
+        It would be refused: <Name text={data.refusal} />.
+      </p>
+    );
   if (!data.queues.length)
     return <p class="notice warn">It is unroutable, and would reach no queue.</p>;
+  const named = (name: string, index: number): VNode => {
+    const step = data.steps.find(
+      (step) => step.destination_type === "queue" && step.destination === name,
+    );
+    const binding = step?.via === "binding" && labelOf(step.via, [step], 1);
+    return (
+      <>
+        {index ? ", " : ""}
+        <QueueLink vhost={vhost} name={name} />
+        {binding && <Name text={` (by the binding ${binding})`} />}
+      </>
+    );
+  };
   return (
-    <p class="notice good">
+    <p class={data.full.length ? "notice warn" : "notice good"}>
       It would reach {data.steps.some((it) => it.by_chance) && "by chance some of "}
       {counted(data.queues.length, "queue")}
       {data.steps.some((it) => it.via === "delay") && ", after its delay"}:{" "}
-      {data.queues
-        .toSorted()
-        .slice(0, MAX_NAMED)
-        .map((name, index) => [index ? ", " : "", <QueueLink vhost={vhost} name={name} />])}
+      {data.queues.toSorted().slice(0, MAX_NAMED).map(named)}
       {data.queues.length > MAX_NAMED && ", …"}
+      {data.full.length > 0 && (
+        <b>
+          . It would be refused for lack of room in{" "}
+          <Name text={data.full.slice(0, MAX_NAMED).join(", ")} />.
+        </b>
+      )}
     </p>
   );
 }

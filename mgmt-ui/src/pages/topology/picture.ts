@@ -1,7 +1,7 @@
 // What the graph shows, and where.
 import { Graph, layout } from "@dagrejs/dagre";
 import type { Binding, MessageStats, PlaceKind } from "../../api/types";
-import { asText, type Table } from "../../json";
+import { asShown, type Table } from "../../json";
 
 export interface Place {
   kind: PlaceKind;
@@ -58,7 +58,15 @@ export function shortened(text: string, most: number): string {
   return letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : text;
 }
 
-function labelOf(via: string, matches: Partial<Match>[], count: number): string {
+/** Names that belong together mostly differ at their ends, so it is the middle that is cut. */
+export function shortenedName(name: string, most: number): string {
+  const letters = [...name];
+  if (letters.length <= most) return name;
+  const head = Math.floor((most - 1) / 2);
+  return [...letters.slice(0, head), "…", ...letters.slice(head + 1 - most)].join("");
+}
+
+export function labelOf(via: string, matches: Partial<Match>[], count: number): string {
   if (via !== "binding")
     return { "alternate-exchange": "unmatched", "dead-letter": "dead letters" }[via] ?? "";
   const words = matches.map(
@@ -66,7 +74,7 @@ function labelOf(via: string, matches: Partial<Match>[], count: number): string 
       key ||
       Object.entries(pairs)
         .filter(([name]) => name !== "x-match")
-        .map(([name, it]) => `${name}=${asText(it)}`)
+        .map(([name, it]) => `${name}=${asShown(it)}`)
         .join(" "),
   );
   return words.join(", ") + (count > matches.length ? ` +${count - matches.length}` : "");
@@ -79,7 +87,8 @@ export function compose(topology: TopologyAnswer, steps: Step[]): Picture {
   const [links, lit] = [new Map<string, Link>(), new Set<string>()];
   const join = (link: Link): string => {
     const id = JSON.stringify([link.from, link.to, link.via]);
-    if (!links.has(id)) links.set(id, link);
+    // The first step along a link names the binding that matched, in place of all that it has.
+    if (!lit.has(id)) links.set(id, link);
     return id;
   };
   const visit = (kind: PlaceKind, name: string): string => {
@@ -124,7 +133,7 @@ export interface Layout {
 }
 
 export function labelText(link: Link): string {
-  return shortened(link.label, MAX_LABEL);
+  return shortenedName(link.label, MAX_LABEL);
 }
 
 export function arrange({ places, links }: Picture): Layout {

@@ -3,9 +3,8 @@ import { Graph, layout } from "@dagrejs/dagre";
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { Arrowhead } from "../topology/Arrowhead";
-import { type Point, shortened } from "../topology/picture";
-import type { Progress, Step } from "./progress";
-import type { Plan } from "./records";
+import { type Point, shortened, shortenedName } from "../topology/picture";
+import type { Instance, Process, Step } from "./types";
 
 const GUARD_CHARACTERS = 32;
 
@@ -21,7 +20,7 @@ const guardText = (guard?: string): string =>
   guard ? `[${shortened(guard, GUARD_CHARACTERS)}]` : "";
 
 /** The edges, and after them a line from each task to those that aid it. */
-function linesOf({ nodes, edges }: Plan["process"]): Line[] {
+function linesOf({ nodes, edges }: Process): Line[] {
   const aids = nodes.flatMap(({ name, compensation, role }) => [
     { from: name, to: compensation, text: "to undo" },
     {
@@ -36,7 +35,7 @@ function linesOf({ nodes, edges }: Plan["process"]): Line[] {
   ];
 }
 
-function arrange(process: Plan["process"]): {
+function arrange(process: Process): {
   whole: { width: number; height: number };
   boxes: Box[];
   lines: (Line & Box & { points: Point[] })[];
@@ -65,7 +64,18 @@ function arrange(process: Plan["process"]): {
   return { whole, boxes, lines };
 }
 
-function Shape({ step, box: { width, height } }: { step: Step; box: Box }): VNode {
+type Node = Process["nodes"][number] & Step;
+
+const STATES: Record<string, string> = {
+  idle: "not reached",
+  unprovided: "no provider",
+  offered: "on the worklist",
+  in_conflict: "in conflict",
+  defaulted: "gave its default",
+  undoing: "being undone",
+};
+
+function Shape({ step, box: { width, height } }: { step: Node; box: Box }): VNode {
   const frame = { x: -width / 2, y: -height / 2, width, height };
   switch (step.kind) {
     case "task":
@@ -74,15 +84,11 @@ function Shape({ step, box: { width, height } }: { step: Step; box: Box }): VNod
         <>
           <rect {...frame} rx={step.kind === "task" ? 10 : 23} />
           <text class="title" y={-3}>
-            {shortened(step.name, 21)}
+            {shortenedName(step.name, 21)}
           </text>
           <text y={13}>
             {shortened(
-              [
-                step.state === "idle" ? "not reached" : step.state,
-                step.runs > 1 && `×${step.runs}`,
-                step.peer,
-              ]
+              [STATES[step.state] ?? step.state, step.runs > 1 && `×${step.runs}`, step.executor]
                 .filter(Boolean)
                 .join(" · "),
               28,
@@ -114,8 +120,9 @@ function Shape({ step, box: { width, height } }: { step: Step; box: Box }): VNod
   }
 }
 
-export function Diagram({ progress: { plan, steps, carried } }: { progress: Progress }): VNode {
-  const { whole, boxes, lines } = useMemo(() => arrange(plan.process), [plan]);
+export function Diagram({ id, process, steps, carried }: Instance): VNode {
+  // eslint-disable-next-line react-hooks/exhaustive-deps -- An instance's process never changes.
+  const { whole, boxes, lines } = useMemo(() => arrange(process), [id]);
   return (
     <div class="scroller">
       <svg
@@ -141,7 +148,8 @@ export function Diagram({ progress: { plan, steps, carried } }: { progress: Prog
             )}
           </g>
         ))}
-        {steps.map((step, index) => {
+        {process.nodes.map((node, index) => {
+          const step = { ...node, ...(steps[index] as Step) };
           const [box, label] = [boxes[index], `${step.kind} ${step.name}: ${step.state}`];
           return (
             box && (
@@ -152,7 +160,7 @@ export function Diagram({ progress: { plan, steps, carried } }: { progress: Prog
                 role="img"
                 aria-label={label}
               >
-                <title>{`${label}, on ${step.peer}`}</title>
+                <title>{`${step.name}: ${step.detail ?? STATES[step.state] ?? step.state} (${step.executor})`}</title>
                 <Shape step={step} box={box} />
               </g>
             )

@@ -1,15 +1,21 @@
-import type { VNode } from "preact";
+import { Fragment, type VNode } from "preact";
 import { path } from "../../api/client";
 import { useResource, useVhostNames } from "../../api/resource";
-import type { Paged } from "../../api/types";
 import { count, duration, moment } from "../../format";
-import { go, href, useParameter, withQuery } from "../../route";
-import { Input, Select, text } from "../../ui/fields";
+import { go, href, pushParameters, setParameters, useParameter, withQuery } from "../../route";
+import { type Choices, Select } from "../../ui/fields";
 import { Name } from "../../ui/links";
 import { Empty, Loaded, Page, Section } from "../../ui/Page";
-import { Table } from "../../ui/Table";
+import { Filter, PagedTable, Table } from "../../ui/Table";
 import { Outcome } from "./InstancePage";
-import { STREAM_PREFIX, useRecent } from "./records";
+import type { Summary } from "./types";
+
+const OUTCOMES: Choices = [["", "Any"], "completed", "failed", "cancelled"];
+const NO_WORKFLOWS = (
+  <Empty title="No workflows in this vhost">
+    Start a peer with <code>lebre flow peer</code>, and a process with <code>lebre flow run</code>.
+  </Empty>
+);
 
 function InstanceLink({ vhost, id }: { vhost: string; id: string }): VNode {
   return (
@@ -19,96 +25,88 @@ function InstanceLink({ vhost, id }: { vhost: string; id: string }): VNode {
   );
 }
 
-/** Each has a stream, however long ago it started. */
 function Running({ vhost }: { vhost: string }): VNode {
-  const query = {
-    page: 1,
-    page_size: 50,
-    name: "^flow\\.instance\\.",
-    use_regex: "true",
-    columns: "name,messages",
-  };
-  const streams = useResource<Paged<{ name: string; messages?: number }>>(
-    withQuery(path`/queues/${vhost}`, query),
-  );
   return (
     <Section title="Running">
-      <Loaded from={streams}>
-        {({ items, filtered_count }) => (
-          <>
-            <Table
-              rows={items}
-              keyOf={(it) => [it.name]}
-              empty={<Empty title="No instance is running" />}
-              columns={[
-                {
-                  title: "Instance",
-                  cell: (it) => (
-                    <InstanceLink vhost={vhost} id={it.name.slice(STREAM_PREFIX.length)} />
-                  ),
-                },
-                { title: "Events", style: "number", cell: (it) => count(it.messages) },
-              ]}
-            />
-            {filtered_count > items.length && (
-              <p class="muted">
-                These are {items.length} of {count(filtered_count)}.
-              </p>
-            )}
-          </>
-        )}
-      </Loaded>
+      <PagedTable<{ id: string; process?: string; started_at?: number; events?: number }>
+        path={path`/workflows/${vhost}/running`}
+        prefix="running-"
+        filterHint="Filter by id"
+        keyOf={({ id }) => [id]}
+        absent={NO_WORKFLOWS}
+        empty={<Empty title="No instance is running" />}
+        columns={[
+          {
+            title: "Instance",
+            sort: "id",
+            cell: ({ id }) => <InstanceLink vhost={vhost} id={id} />,
+          },
+          { title: "Process", cell: ({ process }) => <Name text={process ?? ""} /> },
+          { title: "Started", style: "minor", cell: ({ started_at: at }) => at && moment(at) },
+          { title: "Events", style: "minor number", cell: ({ events }) => count(events) },
+        ]}
+      />
     </Section>
   );
 }
 
-function Instances({ vhost }: { vhost: string }): VNode {
-  const recent = useRecent(vhost);
-  if (recent.error?.status === 404)
-    return (
-      <Empty title="No workflows in this vhost">
-        Start a peer with <code>lebre flow peer</code>, and a process with{" "}
-        <code>lebre flow run</code>.
-      </Empty>
-    );
-  const open = (event: SubmitEvent & { currentTarget: HTMLFormElement }): void => {
-    event.preventDefault();
-    const id = text(new FormData(event.currentTarget), "id").trim();
-    if (id) go(href`/workflows/${vhost}/${id}`);
-  };
+function Ended({ vhost }: { vhost: string }): VNode | null {
+  const [contains, outcome] = [useParameter("filter"), useParameter("outcome")];
+  // The filter's field resets this parameter.
+  const before = useParameter("page");
+  const resource = useResource<{ items: Summary[]; next: number | null }>(
+    withQuery(path`/workflows/${vhost}/ended`, { contains, outcome, before }),
+  );
+  if (resource.error?.status === 404) return null;
+  const next = resource.data?.next ?? null;
   return (
-    <>
-      <Running vhost={vhost} />
-      <Section
-        title="Recent"
-        actions={
-          <form onSubmit={open}>
-            <Input label="Open an id" name="id" />
-          </form>
-        }
-      >
-        <Loaded from={recent}>
-          {(rows) => (
-            <Table
-              rows={rows}
-              keyOf={(it) => [it.id]}
-              empty={<Empty title="None has started lately" />}
-              columns={[
-                { title: "Instance", cell: (it) => <InstanceLink vhost={vhost} id={it.id} /> },
-                { title: "Process", cell: (it) => <Name text={it.process} /> },
-                { title: "State", cell: (it) => <Outcome of={it.ending} /> },
-                { title: "Started", style: "minor", cell: (it) => moment(it.started_at) },
-                {
-                  title: "Took",
-                  style: "minor number",
-                  cell: (it) => it.ended_at && duration(it.ended_at - it.started_at),
-                },
-              ]}
-            />
-          )}
-        </Loaded>
-      </Section>
-    </>
+    <Section title="Ended">
+      <div class="toolbar">
+        <Filter prefix="" hint="Filter by id or process" isPlain />
+        <Select
+          label="Outcome"
+          choices={OUTCOMES}
+          value={outcome}
+          onPick={(outcome) => setParameters({ outcome, page: null })}
+        />
+      </div>
+      <Loaded from={resource}>
+        {({ items }) => (
+          <Table
+            rows={items}
+            keyOf={({ id }) => [id]}
+            empty={
+              <Empty
+                title={next === null ? "None is found" : "None so far; there may be older ones"}
+              />
+            }
+            columns={[
+              { title: "Instance", cell: ({ id }) => <InstanceLink vhost={vhost} id={id} /> },
+              { title: "Process", cell: ({ process }) => <Name text={process} /> },
+              { title: "State", cell: ({ ending }) => <Outcome of={ending} /> },
+              { title: "Started", style: "minor", cell: (row) => moment(row.started_at) },
+              {
+                title: "Took",
+                style: "minor number",
+                cell: (row) => duration(row.ended_at - row.started_at),
+              },
+            ]}
+          />
+        )}
+      </Loaded>
+      <div class="pager">
+        <button class="small" disabled={!before} onClick={() => pushParameters({ page: null })}>
+          Latest
+        </button>
+        <button
+          class="small"
+          disabled={next === null}
+          onClick={() => pushParameters({ page: next })}
+        >
+          Older
+        </button>
+      </div>
+    </Section>
   );
 }
 
@@ -135,7 +133,12 @@ export function PageOfVhost(props: {
 export function Workflows(): VNode {
   return (
     <PageOfVhost title="Workflows" at="#/workflows">
-      {(vhost) => <Instances key={vhost} vhost={vhost} />}
+      {(vhost) => (
+        <Fragment key={vhost}>
+          <Running vhost={vhost} />
+          <Ended vhost={vhost} />
+        </Fragment>
+      )}
     </PageOfVhost>
   );
 }

@@ -1,6 +1,6 @@
 // A form made from a task's outputs.
 import type { VNode } from "preact";
-import { isTable, parseJson, type Table } from "../../json";
+import { isTable, parseJson, parseNumber, type Table } from "../../json";
 import { Field, Options, text, VERBATIM } from "../../ui/fields";
 
 type Pins = Record<string, string>;
@@ -50,8 +50,7 @@ export function Outputs({ of }: { of: Pins }): VNode {
 
 function valueOf(name: string, kind: string, typed: string): unknown {
   if (kind === "string") return typed;
-  if (kind === "integer" || kind === "number")
-    return /^-?[1-9]\d*$/.test(typed) ? parseJson(typed) : Number(typed);
+  if (kind === "integer" || kind === "number") return parseNumber(typed);
   let value;
   try {
     value = parseJson(typed);

@@ -1,0 +1,62 @@
+// What else goes, or is left behind, when a queue or an exchange is deleted.
+import type { VNode } from "preact";
+import { reasonOf, remove, unchanged } from "../api/client";
+import { useResource } from "../api/resource";
+import type { Policy, Sample } from "../api/types";
+import { Check } from "../ui/fields";
+import { Name } from "../ui/links";
+import { tell } from "../ui/notices";
+import { Loaded } from "../ui/Page";
+import { Sampled } from "../ui/Sampled";
+import { policyPath } from "./admin/PolicyForm";
+
+type Found = Record<"auto_deleted_exchanges" | "dead_letter_sources", Sample<string>>;
+
+/** `at` is its path. `policy` is the one that is for it alone. */
+export function Dependents({ at, policy }: { at: string; policy?: Policy }): VNode {
+  const line = (name: string): VNode => <Name text={name} />;
+  return (
+    <>
+      <Loaded from={useResource<Found>(`${at}/dependents`)}>
+        {(found) => (
+          <div class="review">
+            <Sampled
+              title="These auto-delete exchanges lose their last binding, and are deleted too:"
+              of={found.auto_deleted_exchanges}
+              line={line}
+            />
+            <Sampled
+              title="These queues send dead letters here, which may then have nowhere to go:"
+              of={found.dead_letter_sources}
+              line={line}
+            />
+          </div>
+        )}
+      </Loaded>
+      {policy && (
+        <Check
+          label={`Also delete its policy ${policy.name}`}
+          name="with-policy"
+          initial
+          help="Otherwise the next one of this name gets those settings."
+        />
+      )}
+    </>
+  );
+}
+
+/** For after the deletion, so a failure here must not pass for one of that. */
+export async function removeOwnPolicy(form: FormData, policy?: Policy): Promise<void> {
+  if (!policy || !form.has("with-policy")) return;
+  const at = policyPath(policy, false);
+  try {
+    await remove(at, await unchanged(at, policy));
+  } catch (error) {
+    // Leaving the page would take the warning away.
+    addEventListener(
+      "hashchange",
+      () => tell(`The policy ${policy.name} is not deleted: ${reasonOf(error)}`, true),
+      { once: true },
+    );
+  }
+}
