@@ -188,6 +188,11 @@ export async function refused(scope, label, values, reason) {
   await dialog.waitFor({ state: "detached" });
 }
 
+/** The broker gets the next request that matches, and the page no reply. */
+export function loseReply(page, pattern) {
+  return page.route(pattern, (route) => route.fetch().then(() => route.abort()), { times: 1 });
+}
+
 export async function until(what, holds) {
   const deadline = Date.now() + PATIENCE_MS;
   while (!(await holds())) {

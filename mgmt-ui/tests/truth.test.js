@@ -10,6 +10,7 @@ import {
   launch,
   link,
   logIn,
+  loseReply,
   open,
   press,
   refused,
@@ -148,6 +149,32 @@ test("a policy shows what it would match and drop, and what would not take effec
   assert.equal(await broker.get("policies/%2F/capped"), null);
 });
 
+test("a change of settings is reviewed again if it grows, and refused if it would not apply", async (t) => {
+  const { broker, page } = await setUp(t, browser);
+  const channel = await broker.channel();
+  await fillQueue(channel, "q", 3, { deadLetterExchange: "absent" });
+  await open(page, "#/queues/%2F/q/settings");
+  await press(page, "Change settings");
+  const dialog = page.getByRole("dialog");
+  await addSetting(dialog, "Maximum length", "2");
+  await press(dialog, "Save");
+  await see(dialog, "q: 1 message dropped");
+  await fillQueue(channel, "q", 100, { deadLetterExchange: "absent" });
+  await press(dialog, "Confirm");
+  await see(dialog, "q: 101 messages dropped");
+  await addSetting(dialog, "Delete when unused for", "1");
+  await press(dialog, "Save");
+  await see(dialog, /the queue is deleted.*with 103 messages/);
+  await broker.api("PUT", "policies/%2F/team", {
+    pattern: "^q",
+    priority: 5,
+    definition: { "max-length": 999 },
+  });
+  await press(dialog, "Confirm");
+  await see(dialog, "No policy of its own would apply");
+  assert.equal(await ready(broker, "q"), 103);
+});
+
 test("numbers of 16 digits and more are shown and kept exactly", async (t) => {
   const { broker, page } = await setUp(t, browser);
   const big = 9007199254740993n;
@@ -186,7 +213,6 @@ test("a deletion names all that goes with it, and takes the queue's own policy a
   await channel.assertQueue("stranger", { deadLetterExchange: "", deadLetterRoutingKey: "source" });
   await broker.api("PUT", "policies/%2F/own", {
     pattern: "^q$",
-    "apply-to": "queues",
     definition: { "max-length": 9 },
   });
 
@@ -198,6 +224,9 @@ test("a deletion names all that goes with it, and takes the queue's own policy a
     await see(dialog, "Also delete its policy own");
     await see(dialog, "source");
     assert.deepEqual(await dialog.getByRole("listitem").allTextContents(), ["brief", "source"]);
+    await loseReply(page, "**/api/queues/%2F/q?if-*");
+    await press(dialog, "Delete queue");
+    await see(dialog, "It may have acted all the same");
   });
   assert.deepEqual(await broker.get("policies"), []);
 });

@@ -10,6 +10,7 @@ import {
   launch,
   link,
   logIn,
+  loseReply,
   open,
   press,
   refused,
@@ -149,18 +150,14 @@ test("a person takes a task of their role from the worklist, and completes it", 
   await see(dialog.getByRole("alert"), "kept in the history, and not applied");
   await press(dialog, "Cancel");
 
+  await loseReply(page, "**/api/worklist/%2F/inspector");
+  await refused(offered, "Take", {}, "It may have acted");
+  await act(own, "Release");
   await act(offered, "Take");
   await act(own, "Delegate", { To: "guest" });
   await see(region(operator, "Yours"), "guest as a delegate");
   await act(region(operator, "Yours"), "Release");
-  await page.route(
-    "**/api/worklist/%2F/inspector",
-    async (route) => {
-      await route.fetch();
-      await route.abort();
-    },
-    { times: 1 },
-  );
+  await loseReply(page, "**/api/worklist/%2F/inspector");
   await act(own, "Finish", async (dialog) => {
     await fill(dialog, { ...answers, ok: "Yes" });
     await press(dialog, "Hand in");

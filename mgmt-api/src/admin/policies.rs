@@ -130,11 +130,16 @@ pub async fn preview<const OPERATOR: bool>(
     caller.check_policy(target(&node.catalog(), &vhost)?, &change)?;
     let preview = Preview::of(node.catalog(), in_vhost(&vhost, change)).await?;
     let mut answer = preview.describe(&node).await?;
-    let remarks = offload(move || {
+    let judged = offload(move || {
         let vhost = preview.after.vhost_named(&vhost)?;
-        Some(on_policy(vhost, vhost.policy(kind(OPERATOR), &name)?))
+        let queues = vhost.queues().map(|queue| &queue.applied);
+        let mut all = queues.chain(vhost.exchanges().map(|exchange| &exchange.applied));
+        let applies = all.any(|applied| applied.includes(kind(OPERATOR), &name));
+        Some((on_policy(vhost, vhost.policy(kind(OPERATOR), &name)?), applies))
     });
-    answer["remarks"] = remarks.await?.unwrap_or_default().into();
+    let (remarks, applies) = judged.await?.unwrap_or_default();
+    answer["remarks"] = remarks.into();
+    answer["applies"] = applies.into();
     Ok(Json(answer))
 }
 

@@ -99,6 +99,11 @@ pub async fn preview(
     let preview = preview.map_err(|refusal| ApiError::bad(one_line(&refusal.into_reason())))?;
     let mut answer = preview.describe(&node).await?;
     answer["contents"] = (!is_empty).then_some(plan.contents).into();
+    let remarks = offload({
+        let preview = preview.clone();
+        move || preview.remarks()
+    });
+    answer["remarks"] = remarks.await?.into();
     let own = user.and_then(|name| preview.before.user(&name).zip(preview.after.user(&name)));
     answer["changes_own_password"] =
         own.is_some_and(|(old, new)| old.password != new.password).into();

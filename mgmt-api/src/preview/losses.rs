@@ -1,18 +1,32 @@
 //! The messages that a queue would lose to new settings.
 
-use lebre_broker::catalog::settings::Overflow;
-use lebre_broker::catalog::{QueueEntry, QueueKind};
+use lebre_broker::catalog::settings::{DeadLetter, Overflow};
+use lebre_broker::catalog::{Catalog, QueueEntry, QueueKind, Vhost};
 use lebre_broker::status::QueueStatus;
+use lebre_codec::Table;
 use serde_json::{Value, json};
 
 fn is_lower(old: Option<u64>, new: Option<u64>) -> bool {
     new.is_some_and(|new| old.is_none_or(|old| new < old))
 }
 
+/// Without a key of the queue's own, any binding may be the one.
+fn has_route(catalog: &Catalog, vhost: &Vhost, target: &DeadLetter) -> bool {
+    let name = String::from_utf8_lossy(&target.exchange);
+    match &target.routing_key {
+        Some(key) => catalog
+            .explain(vhost, &name, key, Table::default())
+            .is_ok_and(|route| !route.queues.is_empty()),
+        None => vhost.exchange(&name).is_some_and(|exchange| {
+            exchange.alternate.is_some() || exchange.bindings().next().is_some()
+        }),
+    }
+}
+
 /// The setting that would take most, and how many messages. It is `None` if none would go. A queue
 /// that is down has no status, and its count is null.
 pub fn describe(
-    vhost: &str,
+    (catalog, vhost): (&Catalog, &Vhost),
     old: &QueueEntry,
     new: &QueueEntry,
     status: Option<&QueueStatus>,
@@ -33,21 +47,26 @@ pub fn describe(
     });
     let all_if = |holds: bool| if holds { ready.count } else { 0 };
     let causes = [
-        ("expires", all_if(consumers == 0 && is_lower(was.expires, settings.expires)), "up to"),
         ("message-ttl", all_if(is_lower(was.message_ttl, settings.message_ttl)), "up to"),
         ("max-age", all_if(is_lower(was.max_age, settings.max_age)), "up to"),
         ("max-length-bytes", if drops_oldest { over_size.min(ready.count) } else { 0 }, "about"),
         ("max-length", if drops_oldest { over_length } else { 0 }, "exactly"),
     ];
-    let (setting, count, precision) = causes.into_iter().max_by_key(|cause| cause.1)?;
-    (count > 0).then(|| {
+    let is_deleted = consumers == 0 && is_lower(was.expires, settings.expires);
+    let (setting, count, precision) = if is_deleted {
+        ("expires", status.map_or(0, |status| status.total().count), "exactly")
+    } else {
+        causes.into_iter().max_by_key(|cause| cause.1)?
+    };
+    let has_route = |target| has_route(catalog, vhost, target);
+    (count > 0 || is_deleted).then(|| {
         json!({
-            "vhost": vhost,
+            "vhost": vhost.record.name,
             "name": new.record.name,
             "setting": setting,
             "count": status.map(|_| count),
             "precision": precision,
-            "dead_lettered": settings.dead_letter.is_some() && setting != "expires",
+            "dead_lettered": !is_deleted && settings.dead_letter.as_ref().is_some_and(has_route),
         })
     })
 }

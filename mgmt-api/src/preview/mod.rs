@@ -7,7 +7,7 @@ mod remarks;
 use std::sync::Arc;
 
 use lebre_broker::Node;
-use lebre_broker::catalog::{Applied, Catalog, Command, Effects, Name, QueueEntry, Vhost};
+use lebre_broker::catalog::{Applied, Catalog, Command, Effects, Name, Policy, QueueEntry, Vhost};
 use serde_json::{Value, json};
 
 pub use self::remarks::on_policy;
@@ -74,7 +74,8 @@ impl Preview {
         offload(move || {
             let queues = preview.changed_queues();
             let losses = queues.iter().filter_map(|(vhost, old, new)| {
-                losses::describe(vhost, old, new, statuses.get(&old.record.key).as_ref())
+                let after = (&preview.after, preview.after.vhost_named(vhost)?);
+                losses::describe(after, old, new, statuses.get(&old.record.key).as_ref())
             });
             json!({
                 "losses": sample(losses),
@@ -83,6 +84,25 @@ impl Preview {
             })
         })
         .await
+    }
+
+    /// What there is to say of the policies that are new or changed.
+    pub fn remarks(&self) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for vhost in self.after.vhosts() {
+            let before = self.before.vhost(vhost.record.id);
+            let is_new = |policy: &&Policy| {
+                before.and_then(|old| old.policy(policy.kind, &policy.name)) != Some(*policy)
+            };
+            for policy in vhost.policies().filter(is_new) {
+                if remarks.len() >= NAMED {
+                    return remarks;
+                }
+                let own = on_policy(vhost, policy).into_iter();
+                remarks.extend(own.map(|remark| format!("Policy '{}': {remark}", policy.name)));
+            }
+        }
+        remarks
     }
 
     fn switches(&self, queues: &[(&Name, &QueueEntry, &QueueEntry)]) -> Vec<Value> {

@@ -86,7 +86,8 @@ pub fn on_policy(vhost: &Vhost, policy: &Policy) -> Vec<String> {
 }
 
 fn skipping(vhost: &Vhost, policy: &Policy) -> Option<String> {
-    let queues = vhost.queues().filter(|queue| !workflows::holds_state(&queue.record));
+    let queues =
+        vhost.queues().filter(|queue| !workflows::skips_policy(&queue.record, &policy.pattern));
     let mut reasons = queues.filter_map(|queue| {
         let skipped = vhost.skipped_policies(queue).find(|skipped| skipped.policy == policy)?;
         Some((&queue.record.name, skipped.reason()))

@@ -7,17 +7,20 @@ use axum::extract::Path;
 use lebre_workflow::names::{HISTORY, INSTANCE_HEADER, stream_of};
 use lebre_workflow::{Entry, Event, Instance, annotate, from_archive};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{Streams, header, windows};
 use crate::error::{Answer, ApiError};
-use crate::offload::{offload, turn_with_messages};
+use crate::offload::offload;
 
 const SHOWN_EVENTS: usize = 200;
 /// An instance fails long before its own entries come to this.
 const MAX_BYTES: usize = 256 * 1024 * 1024;
 
 pub async fn show(streams: Streams, Path((_, id)): Path<(String, String)>) -> Answer<Json<Value>> {
-    let _turn = turn_with_messages().await;
+    // Each may look through the whole history, and must not keep others from their messages.
+    static TURNS: Semaphore = Semaphore::const_new(2);
+    let _turn = TURNS.acquire().await;
     let mut entries = match running(&streams, &id).await? {
         Some(entries) => entries,
         None => archived(&streams, &id).await?,

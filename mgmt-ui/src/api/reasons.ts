@@ -7,6 +7,7 @@ const TERMS: [RegExp, string][] = [
   [/^user_not_found$/, "The user does not exist, or not any more."],
   [/^vhost_or_user_not_found$/, "The vhost or the user does not exist, or not any more."],
   [/^(Validation failed\s+|\d{3} [A-Z_]+ - |(not_json|not_base64|tags_not_present): )/, ""],
+  [/routing_key_but_no_dlx_defined/, "it needs a dead-letter exchange"],
   [/no policy provided/, "A policy needs at least one setting."],
   [/\{value_negative,(-\d+)\}/, "$1 is below zero"],
   [/\{value_zero,0\}/, "it must be above zero"],

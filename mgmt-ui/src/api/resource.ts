@@ -22,8 +22,12 @@ export function refresh(): void {
 const isVisible = new Store(!document.hidden);
 document.addEventListener("visibilitychange", () => isVisible.set(!document.hidden));
 
-/** Fetches a path, and keeps it fresh. With a question, it is posted. */
-export function useResource<T>(path: string | null, question?: object): Resource<T> {
+/** Fetches a path, and keeps it fresh until an answer `isFinal`. With a question, it is posted. */
+export function useResource<T>(
+  path: string | null,
+  question?: object,
+  isFinal?: (data: T) => boolean,
+): Resource<T> {
   const [resource, setResource] = useState<Resource<T>>({});
   const [period, version] = [Number(useStore(refreshPeriod)) * 1000, useStore(revision)];
   const isWatched = useStore(isVisible);
@@ -40,7 +44,9 @@ export function useResource<T>(path: string | null, question?: object): Resource
       let wait = period;
       try {
         const body = json && new Blob([json]);
-        setResource({ data: await call<T>(body ? "POST" : "GET", path, { body, signal }) });
+        const data = await call<T>(body ? "POST" : "GET", path, { body, signal });
+        setResource({ data });
+        if (isFinal?.(data)) return;
       } catch (error) {
         if (!(error instanceof ApiError)) return;
         const mayPass = error.status === 0 || error.status >= 500;
@@ -56,7 +62,7 @@ export function useResource<T>(path: string | null, question?: object): Resource
       stop.abort();
       clearTimeout(timer);
     };
-  }, [path, json, period, version, isWatched]);
+  }, [path, json, period, version, isWatched, isFinal]);
   return resource;
 }
 

@@ -1,5 +1,5 @@
 import { Store } from "../store";
-import { call, remove, sessionKey, unreachableSince } from "./client";
+import { ApiError, call, remove, sessionKey, unreachableSince } from "./client";
 import type { User } from "./types";
 
 export type Tag = "management" | "policymaker" | "monitoring" | "administrator";
@@ -10,7 +10,7 @@ export const user = new Store<User | null | undefined>(undefined);
 /** Why the last session ended, unless the user ended it. */
 export const farewell = new Store("");
 
-/** Set while a change that ends the user's own session is under way. */
+/** Set once a change that ends the user's own session has been sent. */
 let expectedEnd = "";
 
 sessionKey.follow((key) => {
@@ -34,6 +34,7 @@ export async function logIn(username: string, password: string): Promise<void> {
   const { key, ...who } = await call<User & { key: string }>("POST", "/session", { body });
   sessionKey.set(key);
   farewell.set("");
+  expectedEnd = "";
   user.set(who);
 }
 
@@ -46,8 +47,12 @@ export async function endingSession(
   try {
     await change();
     sessionKey.set("");
-  } finally {
-    expectedEnd = "";
+  } catch (error) {
+    const mayHaveActed = error instanceof ApiError && (!error.status || error.status >= 500);
+    expectedEnd = mayHaveActed
+      ? "Your session has ended, so your change has probably been made. Log in with the new password."
+      : "";
+    throw error;
   }
 }
 

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { call, path, put, remove } from "../api/client";
+import { call, path, put, remove, unchanged } from "../api/client";
 import { useResource } from "../api/resource";
 import { may } from "../api/session";
 import type { Cluster, Group, Member } from "../api/types";
@@ -69,8 +69,12 @@ function MemberActions({ member: { name, state } }: { member: Member }): VNode {
 function ClusterActions({ replicas }: Cluster): VNode {
   const join = (form: FormData): Promise<void> =>
     put(path`/cluster/nodes/${text(form, "name")}`, { address: text(form, "address") });
-  const rebalance = (form: FormData): Promise<void> =>
-    call("POST", "/cluster/rebalance", { body: { replicas: Number(text(form, "replicas")) } });
+  const rebalance = async (form: FormData): Promise<void> => {
+    await unchanged<Cluster>("/cluster", replicas, (cluster) => cluster.replicas);
+    await call("POST", "/cluster/rebalance", {
+      body: { replicas: Number(text(form, "replicas")) },
+    });
+  };
   return (
     <>
       <Action label="Rebalance" onSubmit={rebalance}>

@@ -1,6 +1,6 @@
 // What else goes, or is left behind, when a queue or an exchange is deleted.
 import type { VNode } from "preact";
-import { reasonOf, remove, unchanged } from "../api/client";
+import { ApiError, reasonOf, remove, unchanged } from "../api/client";
 import { useResource } from "../api/resource";
 import type { Policy, Sample } from "../api/types";
 import { Check } from "../ui/fields";
@@ -45,8 +45,27 @@ export function Dependents({ at, policy }: { at: string; policy?: Policy }): VNo
   );
 }
 
+/** Deletes a queue or an exchange, and then its own policy if that is ticked. It says what became of the first. */
+export async function removeWithPolicy(
+  at: string,
+  noun: string,
+  form: FormData,
+  policy?: Policy,
+): Promise<string> {
+  let outcome = `The ${noun} is deleted.`;
+  try {
+    await remove(at);
+  } catch (error) {
+    // As after a try whose reply was lost.
+    if (!(error instanceof ApiError) || error.status !== 404) throw error;
+    outcome = `The ${noun} had been deleted already.`;
+  }
+  await removeOwnPolicy(form, policy);
+  return outcome;
+}
+
 /** For after the deletion, so a failure here must not pass for one of that. */
-export async function removeOwnPolicy(form: FormData, policy?: Policy): Promise<void> {
+async function removeOwnPolicy(form: FormData, policy?: Policy): Promise<void> {
   if (!policy || !form.has("with-policy")) return;
   const at = policyPath(policy, false);
   try {

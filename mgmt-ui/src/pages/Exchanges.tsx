@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { create, listPath, path, remove } from "../api/client";
+import { create, listPath, path } from "../api/client";
 import { useResource } from "../api/resource";
 import { useAnyRights, useRights } from "../api/rights";
 import type { Exchange, InVhost } from "../api/types";
@@ -14,6 +14,7 @@ import { Check, type Choices, Input, Select, text, VhostSelect } from "../ui/fie
 import {
   ExchangeLink,
   exchangeTitle,
+  Name,
   placeHref,
   PolicyLink,
   Trail,
@@ -24,9 +25,10 @@ import { Entries, PagedTable, VhostFilter } from "../ui/Table";
 import { Charts, TrendChart, useSampled } from "../ui/trends";
 import { ChangeSettings, usePolicy } from "./admin/ChangeSettings";
 import { BindingsFrom, BindingsTo } from "./Bindings";
-import { Dependents, removeOwnPolicy } from "./Dependents";
+import { Dependents, removeWithPolicy } from "./Dependents";
 import { Publish } from "./Publish";
 
+const ALTERNATE = "alternate-exchange";
 const DELAYED = "x-delayed-message";
 const TYPES: Choices = [
   ["direct", "Direct: by an equal routing key"],
@@ -108,7 +110,7 @@ export function Exchanges(): VNode {
                     transient: !it.durable,
                     "auto-delete": it.auto_delete,
                     internal: it.internal,
-                    alternate: it.arguments["alternate-exchange"],
+                    alternate: it.arguments[ALTERNATE],
                     policy: it.policy,
                   }}
                 />
@@ -129,10 +131,9 @@ function Actions(exchange: Exchange): VNode {
   const rights = useRights("exchange", exchange);
   const { own } = usePolicy("exchange", exchange);
   const destroy = async (form: FormData): Promise<string> => {
-    await remove(at);
-    await removeOwnPolicy(form, own);
+    const outcome = await removeWithPolicy(at, "exchange", form, own);
     go("#/exchanges");
-    return "The exchange is deleted.";
+    return outcome;
   };
   return (
     <>
@@ -167,8 +168,18 @@ function Actions(exchange: Exchange): VNode {
 
 function Summary(exchange: Exchange): VNode {
   const { vhost, name, policy } = exchange;
+  const { current } = usePolicy("exchange", exchange);
+  const alternate = exchange.arguments[ALTERNATE] ?? current?.definition[ALTERNATE];
+  const isNamed = typeof alternate === "string" && alternate !== "";
+  const found = useResource(isNamed ? path`/exchanges/${vhost}/${alternate}?columns=name` : null);
   return (
     <>
+      {isNamed && found.error?.status === 404 && (
+        <p class="notice bad">
+          Its alternate exchange <Name text={alternate} /> does not exist, so what matches no
+          binding is unroutable.
+        </p>
+      )}
       <Section title="Details">
         <Facts
           of={{

@@ -53,6 +53,10 @@ function Dialog({ label, title = label, submit = label, ...form }: Props): VNode
       aria-labelledby="dialog-title"
       onClose={() => asking.set(null)}
       onInput={() => setEdited(true)}
+      // A button within a group of fields adds or removes one.
+      onClickCapture={({ target }) =>
+        (target as Element).closest(":is(fieldset, .pairs) button") && setEdited(true)
+      }
       onKeyDown={keep}
     >
       <h2 id="dialog-title">

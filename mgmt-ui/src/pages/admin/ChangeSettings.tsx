@@ -1,5 +1,6 @@
 // Arguments are fixed at the declaration, so one queue or exchange is changed by a policy of its own.
 import type { VNode } from "preact";
+import { unchanged } from "../../api/client";
 import { useResource } from "../../api/resource";
 import { may } from "../../api/session";
 import type { InVhost, Policy } from "../../api/types";
@@ -27,14 +28,14 @@ export function usePolicy(subject: Subject, of: Governed): { current?: Policy; o
   const current = found?.name === policy ? found : undefined;
   const isOwn =
     current?.pattern === patternFor(name) &&
-    [targetFor(subject, type), "queues"].includes(current["apply-to"]);
+    [targetFor(subject, type), "queues", "all"].includes(current["apply-to"]);
   return { current, own: isOwn ? current : undefined };
 }
 
 export function ChangeSettings({ subject, of }: { subject: Subject; of: Governed }): VNode | null {
   const { current, own } = usePolicy(subject, of);
   if (!may("policymaker")) return null;
-  const save = (form: FormData, job: Job): Promise<string | void> => {
+  const save = async (form: FormData, job: Job): Promise<string | void> => {
     const definition = readSettings(form, "policy");
     const isEmpty = !Object.keys(definition).length;
     if (isEmpty && !own)
@@ -43,6 +44,7 @@ export function ChangeSettings({ subject, of }: { subject: Subject; of: Governed
           ? `These settings are those of the policy ${current.name}, which others may share. To take them all away, change its pattern so that it leaves this ${subject} out.`
           : "Add a setting first.",
       );
+    if (current && !own) await unchanged(policyPath(current, false), current);
     const body = {
       pattern: patternFor(of.name),
       "apply-to": targetFor(subject, of.type),
@@ -52,7 +54,13 @@ export function ChangeSettings({ subject, of }: { subject: Subject; of: Governed
     const place = own ?? { vhost: of.vhost, name: text(form, "name") };
     return changePolicy(
       job,
-      { place, isOperators: false, seen: own, body: isEmpty ? undefined : body, isForOne: true },
+      {
+        place,
+        isOperators: false,
+        seen: own,
+        body: isEmpty ? undefined : body,
+        onlyFor: subject === "exchange" ? subject : "queue",
+      },
       isEmpty ? "The settings are removed, with their policy." : "The settings are changed.",
     );
   };

@@ -59,6 +59,7 @@ async function load(form: FormData, job: Job): Promise<string | void> {
   const { contents, changes_own_password: endsSession, own_tags: tags } = preview;
   if (!contents) throw new Error("The file has no definitions that can be imported here.");
   const remarks = [
+    ...preview.remarks,
     endsSession &&
       "It replaces your own password, so you must then log in with the one in the file.",
     tags && `It sets your own tags to: ${tags.join(", ") || "none"}.`,

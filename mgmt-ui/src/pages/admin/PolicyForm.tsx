@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import { call, create, path, put, remove, unchanged } from "../../api/client";
-import type { InVhost, Policy } from "../../api/types";
+import type { InVhost, PlaceKind, Policy } from "../../api/types";
 import { settingNamed, type Subject } from "../../settings/known";
 import { readSettings, SettingsField } from "../../settings/SettingsField";
 import { type Choices, Input, integer, NumberInput, Select, text } from "../../ui/fields";
@@ -38,28 +38,34 @@ interface PolicyChange {
   seen?: Policy;
   /** Without one, the policy is deleted. */
   body?: PolicyBody;
-  /** Whether it goes without saying that the queue or exchange gets this policy. */
-  isForOne?: boolean;
+  /** Present if the policy is for one queue or exchange, of which it goes without saying that it gets it. */
+  onlyFor?: PlaceKind;
 }
 
 /** Shows what the change would do, and then makes it. Gives `success` if all of it takes effect. */
 export async function changePolicy(
   job: Job,
-  { place, isOperators, seen, body, isForOne }: PolicyChange,
+  { place, isOperators, seen, body, onlyFor }: PolicyChange,
   success: string,
 ): Promise<string | void> {
   const at = policyPath(place, isOperators);
   const condition = seen && (await unchanged(at, seen));
-  const preview = await call<Preview>("POST", `/previews${at}`, {
+  const preview = await call<Preview & { applies: boolean }>("POST", `/previews${at}`, {
     body: body ?? { definition: null },
   });
-  const isExpected = preview.switches.items.every(({ to }) => to === null || to === place.name);
-  if (isForOne && isExpected) preview.switches = { count: 0, items: [] };
+  if (onlyFor && body && !preview.applies)
+    throw new Error(
+      `No policy of its own would apply to this ${onlyFor}. Either another with a higher priority has come since this dialog opened, or it belongs to workflows, whose queues take none.`,
+    );
+  const isExpected = preview.switches.items.every(
+    ({ kind, to }) => kind === onlyFor && (to === null || to === place.name),
+  );
+  if (isExpected) preview.switches = { count: 0, items: [] };
   reviewEffects(job, [at, body], preview);
   if (!body) await remove(at, condition);
   else if (seen) await put(at, body, condition);
   else await create(at, body);
-  if (!preview.remarks?.length) return success;
+  if (!preview.remarks.length) return success;
   tell(`The policy is saved, but not all of it takes effect. ${preview.remarks.join(" ")}`, true);
 }
 

@@ -20,7 +20,7 @@ export interface Preview {
   losses: Sample<Loss>;
   switches: Sample<InVhost & { kind: string; from: string | null; to: string | null }>;
   limits: Sample<InVhost & { from: Integer | null; to: Integer | null }>;
-  remarks?: string[];
+  remarks: string[];
 }
 
 function place({ name, vhost }: InVhost): VNode {
@@ -33,6 +33,13 @@ function lossLine(loss: Loss): VNode {
     loss.count === null
       ? "an unknown number of messages"
       : precision + counted(loss.count, "message");
+  if (loss.setting === "expires")
+    return (
+      <>
+        {place(loss)}: <b>the queue is deleted</b> once it has been unused for that long, with{" "}
+        {amount}
+      </>
+    );
   return (
     <>
       {place(loss)}: <b>{amount}</b> {loss.dead_lettered ? "dead-lettered" : "dropped"} by “
@@ -46,12 +53,12 @@ const limitText = (value: Integer | null): string =>
 
 /** Has the user confirm the request, unless there is nothing to say of it. */
 export function reviewEffects(job: Job, request: unknown, preview: Preview): void {
-  const { losses, switches, limits, remarks = [] } = preview;
+  const { losses, switches, limits, remarks } = preview;
   if (!losses.count && !switches.count && !limits.count && !remarks.length) return;
-  // Counts of messages change all the time, so only other queues call for another look.
+  // Counts of messages change all the time, so only one that has about doubled calls for another look.
   const key = [
     request,
-    losses.items.map(({ name }) => name),
+    losses.items.map(({ name, count }) => [name, Math.round(Math.log2(1 + (count ?? 0)))]),
     losses.count,
     switches,
     limits,
@@ -65,11 +72,7 @@ export function reviewEffects(job: Job, request: unknown, preview: Preview): voi
           <Name text={remark} />
         </p>
       ))}
-      <Sampled
-        title={<b>Messages that are waiting would be lost:</b>}
-        of={losses}
-        line={lossLine}
-      />
+      <Sampled title={<b>These would be lost:</b>} of={losses} line={lossLine} />
       <Sampled
         title={`The policy of ${counted(switches.count, "queue or exchange", "queues and exchanges")} would change:`}
         of={switches}

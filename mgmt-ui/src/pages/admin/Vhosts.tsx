@@ -121,7 +121,8 @@ function Actions(vhost: Vhost): VNode {
   const { name } = vhost;
   const destroy = async (form: FormData): Promise<string> => {
     if (text(form, "name") !== name) throw new Error("That is not the name of this vhost.");
-    await remove(path`/vhosts/${name}`);
+    const at = path`/vhosts/${name}`;
+    await remove(at, await unchanged(at, essence(vhost), essence));
     go("#/vhosts");
     return "The vhost is deleted.";
   };

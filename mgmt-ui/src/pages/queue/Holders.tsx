@@ -33,7 +33,11 @@ export function Holders({ vhost, name }: InVhost): VNode {
             sort: "consumer_tag",
             cell: (holder) => <Name text={who(holder)} />,
           },
-          { title: "Channel", cell: (holder) => <ChannelLink {...holder.channel_details} /> },
+          {
+            title: "Channel",
+            style: "minor",
+            cell: (holder) => <ChannelLink {...holder.channel_details} />,
+          },
           countColumn("Unacked", "messages_unacknowledged", "number"),
           {
             title: "Has settled none for",

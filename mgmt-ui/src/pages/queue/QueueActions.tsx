@@ -9,7 +9,7 @@ import { Action } from "../../ui/Action";
 import { Check } from "../../ui/fields";
 import { Loaded } from "../../ui/Page";
 import { usePolicy } from "../admin/ChangeSettings";
-import { Dependents, removeOwnPolicy } from "../Dependents";
+import { Dependents, removeWithPolicy } from "../Dependents";
 
 /** Says what a purge or a delete would lose, by the counts of this moment. */
 function Loss({ at, isPurge }: { at: string; isPurge?: boolean }): VNode {
@@ -63,15 +63,13 @@ export function QueueActions({ queue }: { queue: Queue }): VNode {
     return "The queue is purged.";
   };
   const destroy = async (form: FormData): Promise<string> => {
-    await remove(
-      withQuery(at, {
-        "if-empty": String(form.has("if-empty")),
-        "if-unused": String(form.has("if-unused")),
-      }),
-    );
-    await removeOwnPolicy(form, own);
+    const conditions = {
+      "if-empty": String(form.has("if-empty")),
+      "if-unused": String(form.has("if-unused")),
+    };
+    const outcome = await removeWithPolicy(withQuery(at, conditions), "queue", form, own);
     go("#/queues");
-    return "The queue is deleted.";
+    return outcome;
   };
   return (
     <>

@@ -60,7 +60,7 @@ export function Relocate({ verb, queue, ids: chosen, search, disabled }: Props):
     ? ["chosen", counted(chosen.length, "message")]
     : search
       ? ["all found", "all that the search finds"]
-      : ["all", `all ${all}`];
+      : ["all", "the whole queue"];
   return (
     <Action
       label={`${verb} ${extent}`}
@@ -76,6 +76,9 @@ export function Relocate({ verb, queue, ids: chosen, search, disabled }: Props):
           : "Each goes back to the queue in which it last died, and to no other."}{" "}
         It leaves this queue only once it is there, and starts afresh, with no deaths or deliveries
         counted. That queue’s own TTL and length limit apply.
+        {!chosen &&
+          !search &&
+          ` The queue had ${all} when this opened, and any that have come since go too.`}
       </p>
       {isMove ? (
         <NameInput label="To queue" name="to" required list={path`/queues/${queue.vhost}`} />

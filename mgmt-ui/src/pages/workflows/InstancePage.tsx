@@ -62,7 +62,17 @@ function Progress(instance: Instance): VNode {
               cell: (event) => `${((event.at - startedAt) / 1000).toFixed(3)} s`,
             },
             { title: "By", style: "minor", cell: (event) => <Name text={event.by} /> },
-            { title: "Event", cell: (event) => <Name text={event.text} /> },
+            {
+              title: "Event",
+              cell: (event) => (
+                <>
+                  <small class="phone">
+                    <Name text={event.by} />
+                  </small>
+                  <Name text={event.text} />
+                </>
+              ),
+            },
           ]}
         />
       </Section>
@@ -70,8 +80,14 @@ function Progress(instance: Instance): VNode {
   );
 }
 
+const hasEnded = (instance: Instance): boolean => !!instance.ending;
+
 export function InstancePage({ vhost, id }: { vhost: string; id: string }): VNode {
-  const resource = useResource<Instance>(path`/workflows/${vhost}/instances/${id}`);
+  const resource = useResource<Instance>(
+    path`/workflows/${vhost}/instances/${id}`,
+    undefined,
+    hasEnded,
+  );
   return (
     <Page title={id} above={<a href={withQuery("#/workflows", { vhost })}>Workflows</a>}>
       <Loaded from={resource}>{(instance) => <Progress {...instance} />}</Loaded>

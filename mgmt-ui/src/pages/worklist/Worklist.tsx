@@ -4,6 +4,7 @@ import { moment } from "../../format";
 import { asShown, asText, type Table as Values } from "../../json";
 import { Action } from "../../ui/Action";
 import { Input, Select, text } from "../../ui/fields";
+import type { Job } from "../../ui/Form";
 import { Name } from "../../ui/links";
 import { Empty, Facts, Section } from "../../ui/Page";
 import { PagedTable } from "../../ui/Table";
@@ -47,25 +48,28 @@ function Brief({ task }: { task: Task }): VNode {
 
 function Actions({ vhost, task }: { vhost: string; task: Task }): VNode {
   const title = `${task.node} of ${task.instance}`;
-  const request = async (action: Values, refused: string): Promise<void> => {
-    const refusal = await ask(vhost, task, action);
+  const request = async (job: Job, action: Values, refused: string): Promise<void> => {
+    const refusal = await ask(job, vhost, task, action);
     if (refusal) throw new Error(`${refused}: ${refusal}.`);
   };
-  const take = (): Promise<void> => request({ action: "take" }, "You cannot have it");
-  const finish = async (form: FormData): Promise<string> => {
+  const take = (_: FormData, job: Job): Promise<void> =>
+    request(job, { action: "take" }, "You cannot have it");
+  const finish = async (form: FormData, job: Job): Promise<string> => {
     const output = readOutputs(form, task.outputs);
     await request(
+      job,
       { action: "done", output },
       "Your result is kept in the history, and not applied",
     );
     return "Your result is handed in.";
   };
-  const delegate = (form: FormData): Promise<void> => {
+  const delegate = (form: FormData, job: Job): Promise<void> => {
     const to = text(form, "to")
       .split(",")
       .map((it) => it.trim())
       .filter(Boolean);
     return request(
+      job,
       { action: "delegate", to, conflict: text(form, "conflict") || null },
       "It is not delegated",
     );
@@ -89,7 +93,7 @@ function Actions({ vhost, task }: { vhost: string; task: Task }): VNode {
           label="Renew"
           title={title}
           look="small"
-          onSubmit={() => request({ action: "renew" }, "It is not renewed")}
+          onSubmit={(_, job) => request(job, { action: "renew" }, "It is not renewed")}
         >
           <p>Your lease begins again.</p>
         </Action>
@@ -105,7 +109,7 @@ function Actions({ vhost, task }: { vhost: string; task: Task }): VNode {
           label="Release"
           title={title}
           look="small"
-          onSubmit={() => request({ action: "release" }, "It is not yours")}
+          onSubmit={(_, job) => request(job, { action: "release" }, "It is not yours")}
         >
           <p>Someone else can then do it.</p>
         </Action>

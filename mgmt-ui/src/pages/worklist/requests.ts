@@ -1,6 +1,7 @@
 // The tasks of /api/worklist, and requests about them.
 import { call, path } from "../../api/client";
 import type { Table } from "../../json";
+import type { Job } from "../../ui/Form";
 
 export interface Lease {
   user: string;
@@ -33,16 +34,26 @@ interface Verdict {
   reason?: string;
 }
 
-/** Requests whose verdict has not come. Sent again under its id, one counts once and gets that verdict. */
-const pending = new Map<string, { id: string; lease: string }>();
+/**
+ * By dialog, the requests whose verdict has not come. Sent again under its id, one counts once and
+ * gets that verdict. In a later dialog the same words are a new request.
+ */
+const unanswered = new WeakMap<AbortSignal, Map<string, { id: string; lease: string }>>();
 
 function randomId(): string {
   return [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(16)).join("-");
 }
 
 /** Gives the reason if it is refused. */
-export async function ask(vhost: string, task: Task, action: Table): Promise<string | undefined> {
-  const key = JSON.stringify([vhost, task.id, task.lease, action]);
+export async function ask(
+  job: Job,
+  vhost: string,
+  task: Task,
+  action: Table,
+): Promise<string | undefined> {
+  const pending = unanswered.get(job.signal) ?? new Map<string, { id: string; lease: string }>();
+  unanswered.set(job.signal, pending);
+  const key = JSON.stringify(action);
   const names = pending.get(key) ?? { id: randomId(), lease: task.lease ?? randomId() };
   pending.set(key, names);
   const { instance, node, round } = task;
