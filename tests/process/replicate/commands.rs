@@ -20,7 +20,8 @@ struct Service {
 impl Service {
     fn of(count: usize) -> Self {
         let site = Site::new();
-        let replicas: Vec<_> = (0..count).map(|_| site.redis(&[])).collect();
+        let replicas: Vec<_> =
+            (0..count).map(|_| site.redis(&["--enable-debug-command", "yes"])).collect();
         let cursors = replicas.iter().map(|it| site.feed(it).says("ready")).collect();
         Self { gateway: site.gateway("redis://", "20s"), cursors, replicas, site }
     }
@@ -93,10 +94,23 @@ fn a_script_does_what_it_does_on_redis() {
         ("while true do pcall(function() repeat until false end) end", "the script is stopped"),
         ("local function f() return f() end f()", "the script is stopped"),
         ("return (", "Error compiling"),
+        ("while true do redis.call('exists', 'k') end", "the script is stopped"),
+        ("redis.call = nil return redis.call('spop', 's')", "nil value"),
+        ("cjson.encode_number_precision(3)", "nil value"),
+        ("for key in pairs({[{}] = 1}) do end", "the order of a table"),
+        ("return redis.call('xadd', 'x', 'maxlen', '=', '~', 5, '*', 'f', 'v')", "not an integer"),
     ] {
         assert_error(&eval(gateway, script, "0"), words);
     }
     eval(gateway, "redis.call('set', 'brief', redis.call('time')[2], 'px', 50)", "0");
+    assert_eq!(eval(gateway, "return tostring(coroutine.create(function() end))", "0"), "thread");
+    assert!(
+        eval(gateway, "return {ok = string.rep('x', 70000)}", "0")
+            .as_str()
+            .unwrap()
+            .starts_with("xx")
+    );
+    assert_eq!(ask(gateway, "XTRIM x MAXLEN ~ 0 LIMIT 5")[0], 1);
     ask(gateway, "SET odd 5 EX px EX 1");
     wait_until("they expire", || ask(gateway, "EXISTS brief odd")[0] == 0);
     service.assert_in_step();
@@ -149,6 +163,22 @@ fn a_scan_gives_each_key_once_and_a_blocking_pop_waits() {
     assert!(pages == 3 && found.iter().eq(&keys));
     let replies = ask(gateway, "HSET h a 1; HSCAN h 0; SCAN x; SSCAN h 0; BLPOP l 0.1");
     assert_eq!((&replies[1], &replies[4]), (&json!(["0", ["a", "1"]]), &json!("*-1")));
+    let members: Vec<_> = (0..200).map(|it| format!("{it} m{it}")).collect();
+    ask(
+        gateway,
+        &format!(
+            "ZADD z {} 1e17 big -0 zero; ZREMRANGEBYSCORE z 1 200; ZREM z m0",
+            members.join(" ")
+        ),
+    );
+    // That changes how this replica stores the set, as a restart does.
+    service.settle();
+    assert_eq!(ask(&service.replicas[0], "DEBUG RELOAD")[0], "OK");
+    let scores = ask(
+        gateway,
+        "ZSCAN z 0; ZRANGE z 0 -1 WITHSCORES; ZSCORE z zero; EVAL return\tredis.call('zscan','z',0) 0",
+    );
+    assert_eq!(scores[0][1], json!(["big", "100000000000000000", "zero", "0"]));
     assert_error(&replies[2], "invalid cursor");
     assert_error(&replies[3], "WRONGTYPE");
 

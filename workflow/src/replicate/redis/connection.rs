@@ -28,8 +28,8 @@ impl Connection {
     pub async fn read_line(&mut self, out: &mut Vec<u8>) -> io::Result<()> {
         let start = out.len();
         let read = (&mut self.0).take(MAX_LINE_BYTES).read_until(b'\n', out).await?;
-        // An error can quote a client's word, however long.
-        if read as u64 == MAX_LINE_BYTES && out[start] == b'-' && !out.ends_with(b"\n") {
+        // An error can quote a client's word, and a script can give a status, however long.
+        if read as u64 == MAX_LINE_BYTES && b"-+(".contains(&out[start]) && !out.ends_with(b"\n") {
             (&mut self.0).take(MAX_REPLY_BYTES as u64).read_until(b'\n', &mut Vec::new()).await?;
             out.splice(out.len() - 2.., *b"\r\n");
         }

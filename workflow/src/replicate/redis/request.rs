@@ -37,6 +37,8 @@ enum Reading {
     Passed(Order),
     Deadline(Scale),
     Paged(Scan),
+    /// It is passed, and may have scores.
+    Scored,
     Dropped,
 }
 
@@ -108,6 +110,11 @@ impl<'a> Request<'a> {
             }
             Class::Scripted => words = script::call(&name, &words, self.database, self.now),
             Class::Write | Class::WriteMany | Class::Flush | Class::Blocking => {}
+        }
+        if matches!(reading, Reading::Passed(Order::Fixed))
+            && matches!(*name, [b'z', ..] | [b'b', b'z', ..])
+        {
+            reading = Reading::Scored;
         }
         match expiry::rewrite(&name, &mut words, self.database, self.now) {
             Sequel::Nothing => self.commands.push((words, reading)),
@@ -187,6 +194,14 @@ fn digest_of(reply: &[u8], reading: &Reading, seed: u64) -> u64 {
             xxh3_64_with_seed(reply.split(|byte| *byte == b' ').next().unwrap_or_default(), seed)
         }
         (Reading::Passed(Order::Unknown), _) => seed,
+        // A replica that is restarted can turn a score of -0 into 0.
+        (Reading::Scored, _) => {
+            let lines = reply.split(|byte| *byte == b'\n').filter(|line| !line.starts_with(b"$"));
+            lines.fold(seed, |seed, line| match line {
+                b"0\r" | b"-0\r" | b",0\r" | b",-0\r" => xxh3_64_with_seed(b"0", seed),
+                _ => xxh3_64_with_seed(line, seed),
+            })
+        }
         (Reading::Passed(Order::Any(group)), [b'*' | b'~' | b'%', ..]) => {
             let of_group =
                 |words: &[&[u8]]| words.iter().fold(seed, |seed, it| xxh3_64_with_seed(it, seed));

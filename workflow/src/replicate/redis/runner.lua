@@ -4,7 +4,7 @@
 
 local now, database, stepped_source = ARGV[1] + 0, ARGV[2], ARGV[3]
 local delay, own = ARGV[#ARGV - 1] + 0, ARGV[#ARGV]
-local MAX_STEPS = 10000000
+local MAX_STEPS, STEPS_PER_COMMAND = 10000000, 20
 
 local function failure(text)
   return { err = text }
@@ -105,8 +105,8 @@ local function trim_exactly(words)
   while words[place] do
     local option = words[place]:lower()
     if option == 'maxlen' or option == 'minid' then
-      if words[place + 1] == '~' or words[place + 1] == '=' then table.remove(words, place + 1) end
-      place = place + 2
+      if words[place + 1] == '~' then words[place + 1] = '=' end
+      place = place + (words[place + 1] == '=' and 3 or 2)
     elseif option == 'limit' then
       table.remove(words, place)
       table.remove(words, place)
@@ -162,6 +162,9 @@ local function scan(name, words)
   words[#words + 1] = '1000000000000'
   local reply = redis.pcall(unpack(words))
   if is_failure(reply) then return reply end
+  for place = 2, name == 'zscan' and #reply[2] or 0, 2 do
+    reply[2][place] = string.format('%.17g', reply[2][place] + 0)
+  end
   if name == 'hscan' or name == 'zscan' then return { '0', sorted_pairs(reply[2], true, true) } end
   table.sort(reply[2], is_before)
   return reply
@@ -172,7 +175,12 @@ local has_watches = in_own_database('EXISTS', 'lebre:watched') == 1
 local function write(name, class, words)
   if name == 'xadd' or name == 'xtrim' then
     local place = trim_exactly(words)
-    if name == 'xadd' and (words[place] or ''):find('^%*') then words[place] = next_id(words[2]) end
+    if name == 'xadd' and words[place] == '*' then words[place] = next_id(words[2]) end
+    -- Redis might read what is not understood here as a reason to use its own clock.
+    local is_understood = name == 'xtrim' and not words[place] or (words[place] or ''):find('^%d')
+    if not is_understood or table.concat(words, ' ', 3, math.min(place, #words)):find('%z') then
+      return failure('ERR syntax error')
+    end
   end
   local key = delay_deadline(name, words)
   local reply = redis.pcall(unpack(words))
@@ -214,13 +222,39 @@ local function refusing(what)
   return function() error(failure('ERR ' .. what .. ' cannot be replicated')) end
 end
 
--- A library with some of its members replaced, and others left out.
+-- A copy of a library, with some of its members replaced.
 local function library(original, members)
-  return setmetatable(members, { __index = function(_, name) return original[name] end, __metatable = false })
+  for name, member in pairs(original) do members[name] = members[name] or member end
+  return members
+end
+
+-- Whether Lua knows the value only by where it is in memory, which differs between replicas.
+local function has_address(value)
+  local kind = type(value)
+  return kind == 'table' or kind == 'function' or kind == 'thread' or kind == 'userdata'
+end
+
+local function to_text(value)
+  return has_address(value) and type(value) or tostring(value)
+end
+
+local function check_order(list)
+  for key in pairs(list) do
+    if has_address(key) then refusing('the order of a table whose keys are tables or functions')() end
+  end
+  return list
+end
+
+local function ordered_next(list, key)
+  return next(key == nil and check_order(list) or list, key)
+end
+
+local function ordered_pairs(list)
+  return pairs(check_order(list))
 end
 
 -- The names that a script has in place of the globals, or not at all.
-local LOCALS = 'local KEYS, ARGV, redis, server, math, tostring, lebre_step,'
+local LOCALS = 'local KEYS, ARGV, redis, server, math, cjson, tostring, next, pairs, lebre_step,'
   .. ' _G, load, loadstring, getfenv, setfenv, os, collectgarbage, gcinfo = ...; '
 
 local function compile(source)
@@ -242,10 +276,11 @@ local function run(chunk, first)
   local function step()
     steps = steps + 1
     if steps > MAX_STEPS then
-      error(failure('ERR the script is stopped after ' .. MAX_STEPS .. ' rounds of loops and calls'))
+      error(failure('ERR the script is stopped after ' .. MAX_STEPS .. ' steps'))
     end
   end
   local function protected_call(...)
+    steps = steps + STEPS_PER_COMMAND
     local words = { ... }
     for place = 1, select('#', ...) do words[place] = words[place] or false end
     return command(words)
@@ -260,12 +295,10 @@ local function run(chunk, first)
     setresp = function(version) if version ~= 2 then refusing('redis.setresp')() end end,
     set_repl = refusing('redis.set_repl'),
   })
-  local function to_text(value)
-    local has_address = type(value) == 'table' or type(value) == 'function'
-    return has_address and type(value) or tostring(value)
-  end
   local own_math = library(math, { random = refusing('math.random') })
-  return chunk(keys, arguments, own_redis, own_redis, own_math, to_text, step)
+  -- The settings of cjson would outlast the script, until the replica's next restart.
+  local own_cjson = { encode = cjson.encode, decode = cjson.decode, null = cjson.null }
+  return chunk(keys, arguments, own_redis, own_redis, own_math, own_cjson, to_text, ordered_next, ordered_pairs, step)
 end
 
 local function script_command(verb, count)

@@ -23,12 +23,16 @@ const CURSOR_BITS: u32 = 52;
 pub struct Scan {
     from: u64,
     strings_per_item: usize,
+    has_scores: bool,
 }
 
 /// Makes the command one that asks for everything. `name` is its first word, in lower case.
 pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, mut strings_per_item: usize) -> Scan {
     let place = if name == b"scan" { 1 } else { 2 };
-    let Some(cursor) = words.get_mut(place) else { return Scan { from: 0, strings_per_item } };
+    let has_scores = name == b"zscan";
+    let Some(cursor) = words.get_mut(place) else {
+        return Scan { from: 0, strings_per_item, has_scores };
+    };
     let from = str::from_utf8(cursor).ok().and_then(|text| text.parse().ok());
     *cursor = if from.is_some() { "0" } else { "invalid" }.into();
     let mut options = words[place + 1..].iter().step_by(2);
@@ -36,7 +40,7 @@ pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, mut strings_per_item: usize)
         strings_per_item = 1;
     }
     words.extend(["COUNT", EVERYTHING].map(Bytes::from));
-    Scan { from: from.unwrap_or(0), strings_per_item }
+    Scan { from: from.unwrap_or(0), strings_per_item, has_scores }
 }
 
 impl Scan {
@@ -58,7 +62,11 @@ impl Scan {
             is_whole &= connection.read_reply(&mut item).await?;
             let hash = (xxh3_64(&item) >> (u64::BITS - CURSOR_BITS)) + 1;
             for _ in 1..self.strings_per_item {
-                is_whole &= connection.read_reply(&mut item).await?;
+                if self.has_scores {
+                    write_score(&mut item, &connection.read_text().await?);
+                } else {
+                    is_whole &= connection.read_reply(&mut item).await?;
+                }
             }
             if hash >= self.from {
                 page.add(hash, item);
@@ -72,6 +80,13 @@ impl Scan {
         out.extend(items.into_iter().flatten());
         Ok(is_whole)
     }
+}
+
+/// Redis's own form depends on how the set is stored, which a restart can change.
+fn write_score(out: &mut Vec<u8>, text: &str) {
+    // Adding zero makes -0 into 0.
+    let score = text.parse::<f64>().unwrap_or_default() + 0.0;
+    resp::write_word(out, score.to_string().as_bytes());
 }
 
 /// What it holds in the end does not depend on the order in which the items came.
