@@ -136,8 +136,8 @@ fn others(site: &Site) -> Vec<Case> {
     site.write("v1.pem", first_version.pem());
     site.write("v1.key", first_version.identity().key);
     site.write("empty.cnf", "");
-    openssl(site, "x509 -x509toreq -in v1.pem -signkey v1.key -out v1.csr");
-    openssl(site, "req -x509 -in v1.csr -key v1.key -config empty.cnf -out v1.pem");
+    openssl(site, "x509 -x509toreq -in v1.pem -signkey v1.key -out v1.csr").unwrap();
+    openssl(site, "req -x509 -in v1.csr -key v1.key -config empty.cnf -out v1.pem").unwrap();
 
     let case = |name, trusted, client, is_accepted| Case { name, trusted, client, is_accepted };
     let ana = named("ana");
@@ -155,10 +155,11 @@ fn others(site: &Site) -> Vec<Case> {
     ]
 }
 
-fn openssl(site: &Site, line: &str) -> bool {
+fn openssl(site: &Site, line: &str) -> Result<(), String> {
     let mut command = Command::new("openssl");
     command.args(line.split(' ')).current_dir(site.path(""));
-    command.output().expect("openssl is installed").status.success()
+    let output = command.output().expect("openssl is installed");
+    if output.status.success() { Ok(()) } else { Err(format!("{output:?}")) }
 }
 
 #[test]
@@ -178,7 +179,8 @@ fn a_file_of_good_and_bad_authorities_admits_whom_openssl_does() {
         site.write("client.pem", &client.chain);
         let verify =
             "verify -purpose sslclient -trusted trusted.pem -untrusted client.pem client.pem";
-        assert_eq!(openssl(&site, verify), is_accepted, "openssl on {name}");
+        let verdict = openssl(&site, verify);
+        assert_eq!(verdict.is_ok(), is_accepted, "openssl on {name}: {verdict:?}");
 
         let client = TlsClient::new(&brokers, Some(&client));
         let has_api = minreq::get(format!("http://{}/api/version", client.tunnel(api)))
