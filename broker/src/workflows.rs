@@ -20,6 +20,12 @@ pub fn holds_state(queue: &QueueRecord) -> bool {
     }
 }
 
+/// The index lists the instances that run, so it takes only a policy that is meant for it.
+pub fn skips_policy(queue: &QueueRecord, pattern: &str) -> bool {
+    let is_index = &*queue.name == "flow.index" && queue.kind == QueueKind::Stream;
+    holds_state(queue) || (is_index && !pattern.contains("flow"))
+}
+
 /// Whether a publish is for a peer or an instance. Those come and go, and finding no route is how
 /// the others learn of it.
 pub(crate) fn may_be_unroutable(exchange: &[u8], key: &[u8]) -> bool {

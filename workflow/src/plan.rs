@@ -232,7 +232,8 @@ fn is_tied_from(planned: &Node, written: &Node) -> bool {
 }
 
 impl Plan {
-    /// Fails unless it was made from this process and input.
+    /// Fails unless it was made from this process and input. One who only wants the result need not
+    /// repeat the input.
     pub(crate) fn check_is_of(&self, process: &Process, input: &Object) -> Result<(), Error> {
         let own = &self.process;
         let is_same_process = own.name == process.name
@@ -240,7 +241,7 @@ impl Plan {
             && own.edges == process.edges
             && own.nodes.len() == process.nodes.len()
             && own.nodes.iter().zip(&process.nodes).all(|(own, other)| is_tied_from(own, other));
-        let what = match (is_same_process, self.input == *input) {
+        let what = match (is_same_process, input.is_empty() || self.input == *input) {
             (true, true) => return Ok(()),
             (true, false) => "another input",
             (false, _) => "another process",

@@ -79,7 +79,7 @@ impl Compiled {
 
     /// For a queue that it matches.
     fn obstacle(&self, queue: &QueueRecord) -> Option<Obstacle> {
-        if workflows::holds_state(queue) {
+        if workflows::skips_policy(queue, &self.policy.pattern) {
             return Some(Obstacle::Workflow);
         }
         let names_type = !matches!(self.policy.apply_to, ApplyTo::All | ApplyTo::Queues);

@@ -60,7 +60,9 @@ fn a_command_gets_json_and_its_key_and_no_shell_or_password() {
     site.run(settings, &["--id", "one", "--input", &input])
         .notes("not started again")
         .says("one/t/1");
-    site.run(settings, &["--id", "one"]).fails(1, "was used with another input");
+    site.run(settings, &["--id", "one"]).says("one/t/1");
+    site.run(settings, &["--id", "one", "--input", r#"{"text": "other"}"#])
+        .fails(1, "was used with another input");
     site.run("inputs.text = 'text + text'", &["--id", "one", "--input", &input])
         .fails(1, "another process");
     site.flow(&["list"]).says("completed");

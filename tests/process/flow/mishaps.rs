@@ -32,7 +32,7 @@ fn no_policy_strands_an_instance() {
     let drops_all = json!({"message-ttl": 0, "delivery-limit": 0, "max-length": 0});
     for (name, apply_to, pattern, definition) in [
         ("queues", "classic_queues", ".*", drops_all),
-        ("streams", "streams", r"^(?!flow\.(index|history)$)", json!({"max-length-bytes": 1})),
+        ("streams", "streams", ".*(?<!history)$", json!({"max-length-bytes": 1})),
     ] {
         let policy = json!({"pattern": pattern, "apply-to": apply_to, "definition": definition});
         http.write(&format!("policies/%2F/{name}"), &policy);
@@ -42,7 +42,7 @@ fn no_policy_strands_an_instance() {
 
     let id = detach(&site, "");
     site.noted("starts");
-    for name in ["flow.instances", "flow.requests", &format!("flow.instance.{id}")] {
+    for name in ["flow.instances", "flow.requests", "flow.index", &format!("flow.instance.{id}")] {
         let queue = http.read(&format!("queues/%2F/{name}"));
         assert!(queue["skipped_policies"].to_string().contains("state of workflows"), "{queue}");
     }
@@ -67,18 +67,27 @@ fn an_instance_fails_if_its_stream_is_deleted() {
 fn a_task_that_may_have_had_its_effect_is_undone() {
     let undo = "compensation = 'undo'\nretries = 0\noutputs.charge = 'string'
 [tasks.undo]\ninputs = { charge = { from = 't.charge', type = 'string' }, card = 'card' }";
-    for (task, settings, reason) in [
+    let cases = [
         (r#"echo charging; echo '{"charge": "c1"}' "#, "", "It gave: charging"),
         (r#"echo '{"charge": 1}' "#, "", r#"It gave: {"charge":1}"#),
-        ("sleep 600", "timeout = '200ms'", "took longer than"),
+        ("trap '' TERM; sleep 3; echo > undone", "timeout = '200ms'", "took longer than"),
         ("sleep 600", "wait = '200ms'", "had no result in"),
         ("kill -KILL $$", "", "SIGKILL"),
-    ] {
+    ];
+    let check = |(task, settings, reason): (&str, &str, &str)| {
         let site = Site::offering(&format!("{}\n[services.undo]\n{}", script(task), script(UNDO)));
         let options = ["--id", "one", "--input", r#"{"card": 7}"#];
         site.run(&format!("{settings}\n{undo}"), &options).fails(2, reason);
         assert_eq!(site.noted("undone"), r#"one/t/1 unknown {"card":7}"#);
-    }
+        // A command that goes on after SIGTERM has had its effect before the compensation.
+        let undone = fs::read_to_string(site.folder.path().join("undone")).unwrap();
+        assert_eq!(undone.starts_with('\n'), task.starts_with("trap"));
+    };
+    thread::scope(|scope| {
+        for case in cases {
+            scope.spawn(move || check(case));
+        }
+    });
 
     let site = Site::offering(&format!("command = ['false']\n[services.undo]\n{}", script(UNDO)));
     site.run(undo, &["--input", r#"{"card": 7}"#]).fails(2, "exit status: 1");

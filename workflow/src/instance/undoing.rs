@@ -11,6 +11,10 @@ use crate::{Ending, Millis, Outcome, Pins};
 /// Beyond this, only the history names each compensation that has failed.
 const LONG_REASON_BYTES: usize = 10_000;
 
+/// A command that is told to stop has five seconds, in which it may still have its effect. Its
+/// compensation must not come before that.
+const STOPPING_MS: Millis = 6000;
+
 /// The run that a compensation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Undone {
@@ -109,6 +113,11 @@ impl Instance {
         match self.debts.pop() {
             Some(Debt { compensation, undone, scope }) => {
                 self.activate(compensation, scope, Purpose::Undoes(undone), at);
+                let run = self.runs.get_mut(&(compensation, self.rounds[compensation]));
+                if let Some(run) = run.filter(|_| undone.is_outcome_unknown) {
+                    run.due = at.saturating_add(STOPPING_MS);
+                    run.overdue_at = run.overdue_at.map(|at| at.saturating_add(STOPPING_MS));
+                }
             }
             None => self.verdict = self.stopping.clone().map(Verdict::Ended),
         }

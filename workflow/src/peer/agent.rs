@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::executions::{Execution, Precautions};
+use super::executions::{Execution, Precautions, SUSPECT_CRASHES};
 use super::{Session, step};
 use crate::instance::{Run, RunId};
 use crate::{
@@ -148,7 +148,15 @@ impl Agent {
     async fn idle_provider(&self) -> Result<Seat, Error> {
         let Some(task) = self.node.task() else { return std::future::pending().await };
         let Session { handovers, link, address, .. } = &*self.session;
-        let rank = handovers.find(link, task, self.rule, self.run.seat.provider()).await?;
+        let rank = handovers
+            .find(
+                link,
+                task,
+                self.rule,
+                self.run.seat.provider(),
+                self.run.crashes >= SUSPECT_CRASHES,
+            )
+            .await?;
         Ok(rank.seat(address))
     }
 

@@ -22,7 +22,7 @@ const LINGER: Duration = Duration::from_secs(30);
 
 /// A run that has seen this many peers go is given a peer to itself, so that if it is what kills
 /// them it takes no other run along.
-const SUSPECT_CRASHES: u32 = 2;
+pub const SUSPECT_CRASHES: u32 = 2;
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// By key and attempt.

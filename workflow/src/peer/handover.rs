@@ -34,13 +34,15 @@ struct Provider {
 }
 
 impl Handovers {
-    /// Returns once there is a provider to which the call should go instead of `present`.
+    /// Returns once there is a provider to which the call should go instead of `present`. A suspect
+    /// runs alone, so only one that has no call at all is of use to it.
     pub async fn find(
         &self,
         link: &Link,
         task: &Task,
         rule: Rule,
         present: &Address,
+        is_suspect: bool,
     ) -> Result<Rank, Error> {
         let since = Instant::now();
         loop {
@@ -56,7 +58,9 @@ impl Handovers {
                 task.timeout_ms.is_some_and(|limit| crate::millis(since.elapsed()) > limit);
             let minds_cost = rule == Rule::LowestCost && !is_late;
             let market = markets.get_mut(&task.service);
-            if let Some(rank) = market.and_then(|market| market.take(task, present, minds_cost)) {
+            if let Some(rank) =
+                market.and_then(|market| market.take(task, present, minds_cost, is_suspect))
+            {
                 return Ok(rank);
             }
         }
@@ -80,7 +84,13 @@ impl Market {
     }
 
     /// Chooses the least loaded of those that had room, as long as that evens the loads out.
-    fn take(&mut self, task: &Task, present: &Address, minds_cost: bool) -> Option<Rank> {
+    fn take(
+        &mut self,
+        task: &Task,
+        present: &Address,
+        minds_cost: bool,
+        is_suspect: bool,
+    ) -> Option<Rank> {
         // One that makes no offer any more is stopping, and any other is better.
         let own = self.providers.iter().find(|provider| provider.bid.address == *present);
         let (cost, load_without) = own
@@ -88,6 +98,7 @@ impl Market {
             .unwrap_or((f64::INFINITY, f64::INFINITY));
         let is_better = |other: &&mut Provider| {
             other.had_room
+                && (!is_suspect || other.bid.load <= 0.0)
                 && other.bid.address != *present
                 && (other.bid.load < 1.0
                     || other.bid.load + other.load_of_one_call() <= load_without)
