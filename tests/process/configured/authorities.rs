@@ -137,7 +137,9 @@ fn others(site: &Site) -> Vec<Case> {
     site.write("v1.key", first_version.identity().key);
     site.write("empty.cnf", "");
     openssl(site, "x509 -x509toreq -in v1.pem -signkey v1.key -out v1.csr").unwrap();
-    openssl(site, "req -x509 -in v1.csr -key v1.key -config empty.cnf -out v1.pem").unwrap();
+    // OpenSSL 3.2 and later write version 1 only with an option that earlier ones refuse.
+    let sign = "req -x509 -in v1.csr -key v1.key -config empty.cnf -out v1.pem";
+    openssl(site, &format!("{sign} -x509v1")).or_else(|_| openssl(site, sign)).unwrap();
 
     let case = |name, trusted, client, is_accepted| Case { name, trusted, client, is_accepted };
     let ana = named("ana");
