@@ -99,6 +99,8 @@ const DELIBERATE: &[Allowance] = &[
     // lebre counts what it drops, and what waits for a retry.
     (Added, "/queues /exchanges /overview", ".messages_dropped .messages_dropped_by_reason"),
     (Blank, "/queues", ".messages_delayed .message_bytes_delayed"),
+    // lebre says why a policy that matches a queue is not its policy.
+    (Added, "/queues", ".skipped_policies"),
     // lebre keeps more of the disk free, for compactions.
     (Volatile, "/nodes", ".disk_free_limit"),
     // The default of 20 holds only where a queue dead-letters.
