@@ -25,6 +25,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     if flags.check {
         return check(&config);
     }
+    monitor::tune_heaps();
     logging::start(&config.log)?;
     monitor::raise_file_limit();
     serve(flags, &config).map_err(|error| with_way_out(error, &config)).inspect_err(|error| {

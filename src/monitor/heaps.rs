@@ -12,10 +12,14 @@
 const LARGE_BYTES: i32 = 2 << 20;
 
 /// Has large values freed at once. Fixing one threshold stops glibc from raising either.
-pub fn tune() {
+///
+/// It also gives all threads one arena, so it must come before they start. `malloc_trim` frees the
+/// top of the first arena only, and each other one would keep up to the trim threshold for good.
+pub fn tune_heaps() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it takes no pointers, and locks what it changes.
     unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BYTES);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 * LARGE_BYTES);
     }

@@ -12,6 +12,8 @@ use lebre_broker::status::{Alarms, Resources};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
+pub use heaps::tune_heaps;
+
 /// Faster than publishers can fill memory or a disk.
 const FILL_BYTES_PER_MS: u64 = 2_000_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -49,7 +51,6 @@ impl Monitor {
         thresholds: Thresholds,
         report: impl Fn(Resources) + Send + 'static,
     ) -> io::Result<Self> {
-        heaps::tune();
         let mut gauges = Gauges::new(data_dir, thresholds);
         let mut resources = gauges.read();
         gauges.announce(&resources);

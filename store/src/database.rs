@@ -20,6 +20,7 @@ use crate::witness::Witness;
 
 const MIB: usize = 1024 * 1024;
 const CHUNK_MEMTABLE_BYTES: usize = 16 * MIB;
+const LARGE_MEMTABLE_BYTES: usize = 2 * MIB;
 /// The names of the families, by tier.
 const CHUNKS: [&str; 2] = ["chunks", "scratch-chunks"];
 const INDEX: [&str; 2] = ["index", "scratch-index"];
@@ -148,13 +149,27 @@ impl Database {
     /// Starts a new memory table if a very large value would overfill this one. RocksDB does that
     /// only afterwards, so its tables would be up to twice their size. A failure shows in the write.
     pub fn make_room(&self, family: &ColumnFamily, bytes: usize) {
-        let used = self.db.property_int_value_cf(family, CUR_SIZE_ACTIVE_MEM_TABLE);
-        let used = used.ok().flatten().and_then(|used| usize::try_from(used).ok()).unwrap_or(0);
+        let used = self.memory_table_bytes(family);
         if used > MAX_WHOLE_BYTES && used + bytes > CHUNK_MEMTABLE_BYTES {
             let mut options = FlushOptions::default();
             options.set_wait(false);
             drop(self.flush_family_with(family, &options));
         }
+    }
+
+    /// Small ones stay, or a long memory alarm would make a file of every few acks.
+    pub fn flush_large_memory_tables(&self) -> Result<(), Error> {
+        let scratch = [self.chunks(Tier::Scratch), self.index(Tier::Scratch)];
+        let mut families = self.durable().into_iter().chain(scratch);
+        families.try_for_each(|family| {
+            let is_large = self.memory_table_bytes(family) > LARGE_MEMTABLE_BYTES;
+            if is_large { self.flush_family(family) } else { Ok(()) }
+        })
+    }
+
+    fn memory_table_bytes(&self, family: &ColumnFamily) -> usize {
+        let used = self.db.property_int_value_cf(family, CUR_SIZE_ACTIVE_MEM_TABLE);
+        used.ok().flatten().and_then(|used| usize::try_from(used).ok()).unwrap_or(0)
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {

@@ -1,4 +1,4 @@
-//! Giving disk space back.
+//! Giving disk space back, and memory when that is short.
 //!
 //! A delete frees nothing until compaction brings it together with its chunk. Deletes are tiny, so
 //! after a backlog has drained they would sit in memory for good. Flushing them is enough:
@@ -7,7 +7,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 
@@ -61,23 +61,41 @@ impl Shrinkage {
     }
 }
 
-/// Runs until `stop` closes.
-pub fn run(database: &Database, stop: &Receiver<()>) -> Result<(), Error> {
+/// A request to move the memory tables to disk.
+pub struct ReleaseMemory;
+
+/// Serves requests for one period. Returns false once `requests` has closed.
+fn await_period(database: &Database, requests: &Receiver<ReleaseMemory>) -> Result<bool, Error> {
+    let end = Instant::now() + PERIOD;
+    while let Some(left) = end.checked_duration_since(Instant::now()) {
+        match requests.recv_timeout(left) {
+            Ok(ReleaseMemory) => database.flush_large_memory_tables()?,
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Ok(false),
+        }
+    }
+    Ok(true)
+}
+
+/// Runs until `requests` closes.
+pub fn run(database: &Database, requests: &Receiver<ReleaseMemory>) -> Result<(), Error> {
     let families =
         [Database::chunks, Database::index].map(|of| Tier::BOTH.map(|tier| of(database, tier)));
     let mut owed = [0_u64; 4];
     let mut sweeps = Tier::BOTH.map(Sweep::new);
     let ranges = &database.shrinkage.ranges;
     let mut has_leftovers = true;
-    while stop.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+    while await_period(database, requests)? {
         // Here, since no confirm should wait for it.
         database.witness.iter().try_for_each(Witness::sync)?;
         if std::mem::take(&mut has_leftovers) {
             ranges.add_leftovers(database)?;
         }
         for range in ranges.take_due(database) {
-            if stop.try_recv() == Err(TryRecvError::Disconnected) {
-                return Ok(());
+            match requests.try_recv() {
+                Ok(ReleaseMemory) => database.flush_large_memory_tables()?,
+                Err(TryRecvError::Empty) => {}
+                Err(TryRecvError::Disconnected) => return Ok(()),
             }
             range.compact(database);
         }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Sender, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use rocksdb::IteratorMode;
@@ -18,7 +18,7 @@ use crate::folder::Folder;
 use crate::format;
 use crate::query::{Loaded, Read};
 use crate::reader;
-use crate::reclaim;
+use crate::reclaim::{self, ReleaseMemory};
 use crate::writer::{self, Job};
 
 /// What start-up reads: everything but messages.
@@ -37,7 +37,7 @@ pub struct Store {
     database: Arc<Database>,
     writes: Sender<Job>,
     reads: Sender<ReadJob>,
-    _stop_reclaiming: Sender<()>,
+    releases: SyncSender<ReleaseMemory>,
     /// Last, because the threads end when the channels above close.
     _threads: [Joined; 4],
 }
@@ -90,14 +90,14 @@ impl Store {
         let read: Work = Box::new(move |db| {
             read_jobs.iter().try_for_each(|(read, done)| reader::read(db, &read).map(done))
         });
-        let (stop_reclaiming, stop) = mpsc::channel();
+        let (releases, requests) = mpsc::sync_channel(1);
         let threads = [
             spawn("lebre-write", write)?,
             spawn("lebre-sync", sync)?,
             spawn("lebre-read", read)?,
-            spawn("lebre-reclaim", Box::new(move |db| reclaim::run(db, &stop)))?,
+            spawn("lebre-reclaim", Box::new(move |db| reclaim::run(db, &requests)))?,
         ];
-        Ok(Self { database, writes, reads, _stop_reclaiming: stop_reclaiming, _threads: threads })
+        Ok(Self { database, writes, reads, releases, _threads: threads })
     }
 
     /// Submits a batch. `done` runs on another thread, after that of every earlier batch.
@@ -109,6 +109,13 @@ impl Store {
     /// Answers a query. It sees every batch that has completed.
     pub fn read(&self, read: Read, done: impl FnOnce(Loaded) + Send + 'static) {
         let _ = self.reads.send((read, Box::new(done)));
+    }
+
+    /// Has the memory tables moved to disk, without waiting for that. They otherwise go only when
+    /// they are full, and a memory alarm stops the publishes that would fill them.
+    pub fn release_memory(&self) {
+        // A full channel already holds the same request.
+        let _ = self.releases.try_send(ReleaseMemory);
     }
 
     /// Moves what has completed from the log into tables. There any damage is found, while the log's

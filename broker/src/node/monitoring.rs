@@ -63,6 +63,11 @@ impl Node {
     /// Raises and clears the alarms.
     pub fn set_resources(&self, resources: Resources) {
         self.venue.fit_within(resources.memory_limit);
+        if resources.alarms().memory
+            && let Some(store) = self.store.upgrade()
+        {
+            store.release_memory();
+        }
         if self.resources.swap(resources.into()).alarms() != resources.alarms() {
             self.sessions.broadcast(|| SessionEvent::Wake);
         }

@@ -1,5 +1,7 @@
 //! Memory and disk alarms, raised by the real gauges.
 
+use std::fs;
+
 use lebre_conformance::raw::method::{
     Id, confirm_select, get_no_ack, publish, publish_mandatory, purge,
 };
@@ -101,6 +103,27 @@ fn the_memory_alarm_clears_when_queues_are_emptied() {
         consumer.call(purge(name));
     }
     assert_released(&mut publisher, &mut consumer);
+}
+
+#[test]
+fn the_memory_alarm_moves_the_stores_buffers_to_disk() {
+    let site = Site::new("");
+    let lebre = site.start();
+    let mut publisher = publisher(&lebre);
+    publisher.call(queue("q").durable());
+    for _ in 0..100 {
+        publisher.call(publish("", "q").content(&[0x10, 0, 2], vec![1; 100_000])).ack();
+    }
+    let table_bytes = || -> u64 {
+        let files = fs::read_dir(site.path("lebre-data/rocksdb")).unwrap().flatten();
+        let tables = files.filter(|file| file.path().extension().is_some_and(|it| it == "sst"));
+        tables.filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum()
+    };
+    assert!(table_bytes() < 1_000_000, "the messages fit in a memory table");
+
+    site.configure("vm_memory_high_watermark.relative = 0");
+    lebre.hang_up();
+    wait_until("the messages are in a table file", || table_bytes() >= 10_000_000);
 }
 
 #[test]
