@@ -1,6 +1,6 @@
 //! One message that becomes many.
 
-use lebre_conformance::raw::method::{bind, get_no_ack, publish};
+use lebre_conformance::raw::method::{ack, bind, get, publish};
 use lebre_conformance::{Session, queue, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -25,7 +25,9 @@ fn await_ready(site: &Site<'_>, count: usize) {
 fn assert_holds(site: &Site<'_>, name: &str, sizes: &[usize]) {
     let mut raw = site.connect_to_last();
     for size in sizes {
-        assert!(raw.call(get_no_ack(name)).content.body == vec![7; *size], "a body was altered");
+        let answer = raw.call(get(name));
+        assert!(answer.content.body == vec![7; *size], "a body was altered");
+        raw.write(&ack(answer.get_ok().delivery_tag).encode());
     }
 }
 

@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::raw::method::{confirm_select, get_no_ack, publish};
+use lebre_conformance::raw::method::{ack, confirm_select, get, publish};
 use lebre_conformance::{Http, Lebre, Session, lebre_binary, pause, queue, to};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -79,9 +79,14 @@ impl<'a> Site<'a> {
         while raw.receive().ack().delivery_tag < count as u64 {}
     }
 
+    /// It acks, because leaders may still be spreading, and a change of leader can repeat a
+    /// delivery that needs no ack.
     pub fn drain(&self, name: &str, count: usize) {
         let mut raw = self.connect_to_last();
-        (0..count).for_each(|_| drop(raw.call(get_no_ack(name)).get_ok()));
+        for _ in 0..count {
+            let tag = raw.call(get(name)).get_ok().delivery_tag;
+            raw.write(&ack(tag).encode());
+        }
         assert_eq!(raw.call(queue(name).passive()).declare_ok().message_count, 0);
     }
 
