@@ -100,6 +100,14 @@ fn log_alarms(before: Alarms, resources: &Resources) {
     }
 }
 
+/// The resident pages of the program and its libraries. They do not count towards the alarm, since
+/// the kernel takes them back when it needs to, and blocking publishers frees none of them.
+fn mapped_file_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.split_once("RssFile:")?.1.split_whitespace().next()?;
+    Some(kib.parse::<u64>().ok()? * 1024)
+}
+
 /// No longer than the nearer limit could take to be reached.
 fn pause(resources: &Resources) -> Duration {
     let memory = resources.memory_limit.checked_sub(resources.memory_used);
@@ -171,7 +179,8 @@ impl Gauges {
         let only_self = ProcessesToUpdate::Some(&[own_id()]);
         self.system.refresh_processes_specifics(only_self, false, memory);
         let resident = self.system.process(own_id()).map(Process::memory);
-        self.memory_used = resident.unwrap_or(self.memory_used);
+        let own = resident.map(|bytes| bytes.saturating_sub(mapped_file_bytes().unwrap_or(0)));
+        self.memory_used = own.unwrap_or(self.memory_used);
     }
 
     fn survey(&mut self) {
