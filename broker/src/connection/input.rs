@@ -12,6 +12,8 @@ use crate::channel::{Step, View};
 use crate::fault::Fault;
 
 const MAX_PARKED_BYTES: usize = 1024 * 1024;
+/// A connection may park this much without taking from the node's budget.
+const FREE_PARKED_BYTES: usize = 32 * 1024;
 /// A client that sends and never reads is no longer read once this many replies wait for it.
 const MAX_UNREAD_REPLY_BYTES: usize = 16 * 1024 * 1024;
 
@@ -37,6 +39,7 @@ impl Connection {
         if self.is_paused && self.call.is_none() && !self.has_credit() {
             used += self.park(&input[used..]);
         }
+        self.parked_share.cover(self.parked.capacity().saturating_sub(FREE_PARKED_BYTES));
         self.shared.uncommitted.stored_all_but(self.shared.links.credit_used());
         self.charge_credit();
         used
@@ -190,7 +193,9 @@ impl Connection {
                 break;
             };
             if frame.kind != FrameKind::Method || BasicPublish::parse(frame.payload).is_some() {
-                if self.parked.len() >= MAX_PARKED_BYTES {
+                let charge =
+                    (self.parked.len() + frame.wire_len()).saturating_sub(FREE_PARKED_BYTES);
+                if self.parked.len() >= MAX_PARKED_BYTES || !self.parked_share.request(charge, 0) {
                     break;
                 }
                 frame.write(&mut self.parked);

@@ -87,6 +87,7 @@ pub struct Connection {
     understands_blocked: bool,
     /// Publishes that came while there was no credit.
     parked: Vec<u8>,
+    parked_share: Share,
     room_wait: Option<Box<RoomWait>>,
     upload: Option<Box<Upload>>,
     windows: Windows,
@@ -155,6 +156,7 @@ impl Connection {
             windows: Windows::new(venue.delivery_budget.clone(), &limits),
             reply_share: Share::empty(&venue.delivery_budget),
             publish_share: Share::empty(&venue.publish_budget),
+            parked_share: Share::empty(&venue.input_budget),
             has_excess_replies: false,
             reading_watch: None,
             shared: Shared {

@@ -30,7 +30,7 @@ pub struct Venue {
     pub copy_budget: Arc<Budget>,
     /// For publishes, until they are stored.
     pub publish_budget: Arc<Budget>,
-    /// For the buffers of connections that send much.
+    /// For the buffers of connections that send much, and for the publishes that they have parked.
     pub input_budget: Arc<Budget>,
     taken: Mutex<HashMap<Pool, u64>>,
 }

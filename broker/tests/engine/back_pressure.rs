@@ -222,6 +222,39 @@ fn acks_overtake_parked_publishes_up_to_a_budget() {
     });
 }
 
+#[test]
+fn parked_publishes_of_all_connections_share_the_nodes_budget() {
+    const WORKERS: usize = 12;
+    for_each_seed(2, |seed| {
+        let (mut sim, client) = node(seed, LIMITS);
+        sim.venue.input_budget.resize(4096 * KIB);
+        sim.declare(client, "work", Kind::Transient, 1);
+        publish(&mut sim, client, "work", 2 * WORKERS, false);
+        let workers = [(); WORKERS].map(|()| sim.connect());
+        for worker in workers {
+            sim.call_ok(worker, 1, requests::qos(1, false));
+            sim.call_ok(worker, 1, requests::consume("work", "c", false));
+            assert_eq!(sim.take_deliveries(worker).len(), 1);
+        }
+        sim.journal.is_stalled = true;
+        let ack_overtakes = |worker: &usize| {
+            publish(&mut sim, *worker, "q", FLOOD, true);
+            sim.peers[*worker].send(1, requests::ack(1, false));
+            sim.settle();
+            !sim.take_deliveries(*worker).is_empty()
+        };
+        let overtaken = workers.into_iter().take_while(ack_overtakes).count();
+        assert!(
+            (1..WORKERS).contains(&overtaken),
+            "{overtaken} workers parked all their publishes"
+        );
+        sim.journal.is_stalled = false;
+        sim.settle();
+        assert_eq!(sim.drain("q").len(), (overtaken + 1) * FLOOD);
+        assert!(!sim.venue.input_budget.is_tight());
+    });
+}
+
 /// A paused connection reads only a little ahead, which is less than one of these frames.
 #[test]
 fn acks_overtake_parked_publishes_with_large_frames() {
