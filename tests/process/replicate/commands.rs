@@ -179,6 +179,16 @@ fn a_scan_gives_each_key_once_and_a_blocking_pop_waits() {
         "ZSCAN z 0; ZRANGE z 0 -1 WITHSCORES; ZSCORE z zero; EVAL return\tredis.call('zscan','z',0) 0",
     );
     assert_eq!(scores[0][1], json!(["big", "100000000000000000", "zero", "0"]));
+    for (call, expected) in [
+        ("'zscore','z','zero'", json!("0")),
+        ("'zmscore','z','none','zero'", json!([null, "0"])),
+        ("'zrange','z',0,0,'withscores'", json!(["zero", "0"])),
+        ("'zmpop',1,'z','min'", json!(["z", [["zero", "0"]]])),
+        ("'zadd','z',0,'-0'", json!(1)),
+        ("'zpopmin','z'", json!(["-0", "0"])),
+    ] {
+        assert_eq!(ask(gateway, &format!("EVAL return\tredis.call({call}) 0"))[0], expected);
+    }
     assert_error(&replies[2], "invalid cursor");
     assert_error(&replies[3], "WRONGTYPE");
 

@@ -195,6 +195,22 @@ local function write(name, class, words)
   return reply
 end
 
+-- A replica that is restarted can turn a score of -0 into 0, so a script never sees the sign.
+local function unsign_zero_scores(name, words, reply)
+  if type(reply) ~= 'table' then return reply == '-0' and '0' or reply end
+  if name:find('mpop$') then
+    for _, pair in ipairs(reply[2] or {}) do unsign_zero_scores('zpopmin', words, pair) end
+    return reply
+  end
+  local has_pairs = name:find('^zpop')
+  for place = 4, #words do has_pairs = has_pairs or words[place]:lower():find('^withscores?$') end
+  for place, value in ipairs(reply) do
+    local is_score = name == 'zmscore' or name:find('^bzpop') and place == 3 or has_pairs and place % 2 == 0
+    if is_score and value == '-0' then reply[place] = '0' end
+  end
+  return reply
+end
+
 -- Gives a failure as its reply.
 local function command(words)
   for place, word in ipairs(words) do
@@ -214,8 +230,9 @@ local function command(words)
     return failure('ERR ' .. name:upper():gsub('%c', ' '):sub(1, 40) .. ' cannot be replicated as this script uses it')
   end
   if class == 's' then return scan(name, words) end
-  if class == 'r' or class == 'u' then return read(name, class, words) end
-  return write(name, class, words)
+  local reply = ((class == 'r' or class == 'u') and read or write)(name, class, words)
+  if name:find('^b?z') then return unsign_zero_scores(name, words, reply) end
+  return reply
 end
 
 local function refusing(what)
