@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::MAX_GROUP_REQUESTS;
-use super::votes::{Ballot, Electorate, Ruling};
+use super::votes::{Ballot, Electorate, PROMPT_WITHIN, Ruling};
 use super::wire::{Entry, Replies, Verdict};
 use crate::Millis;
 
@@ -67,6 +67,8 @@ struct Sent {
     waiters: Vec<Waiter>,
     /// One for each request.
     ballots: Vec<Ballot>,
+    /// When a replica last gave a reply that no other had given yet.
+    first_reply_at: Option<Instant>,
 }
 
 pub struct Ledger {
@@ -136,6 +138,20 @@ impl Sent {
         }
     }
 
+    /// Gives clients the replies that were held for replicas which have not confirmed them.
+    fn release(&mut self, electorate: &mut Electorate) {
+        for waiter in &mut self.waiters {
+            let ballots = &mut self.ballots[waiter.from..];
+            for (outcome, ballot) in waiter.outcomes.iter_mut().zip(ballots) {
+                match outcome.is_ok().then(|| electorate.release(ballot)) {
+                    Some(Ruling::Answer) => waiter.missing -= 1,
+                    Some(Ruling::Wait) => *outcome = Err(Trouble::NoMajority),
+                    _ => {}
+                }
+            }
+        }
+    }
+
     fn give_up(&mut self, trouble: Trouble, is_meant: impl Fn(&Waiter) -> bool) {
         self.waiters.iter_mut().filter(|it| is_meant(it)).for_each(|it| it.answer(trouble));
         if self.waiters.iter().all(|it| it.answer.is_none()) {
@@ -184,7 +200,8 @@ impl Ledger {
         }
         let id = self.next_id();
         self.weight += requests.len() + ENTRY_WEIGHT;
-        self.sent.push_back(Sent { waiters, ballots: vec![Ballot::default(); requests.len()] });
+        let ballots = vec![Ballot::default(); requests.len()];
+        self.sent.push_back(Sent { waiters, ballots, first_reply_at: None });
         Some(Entry { id, at, gateway: self.gateway.clone(), requests, is_seed: false })
     }
 
@@ -201,7 +218,11 @@ impl Ledger {
         let Some(sent) = place.and_then(|place| self.sent.get_mut(place)) else {
             return Vec::new();
         };
-        let Some(mut count) = self.electorate.count(replica, entry, next_id, now) else {
+        let is_first = sent.ballots.get(from).is_some_and(Ballot::is_empty);
+        let first_reply_at = sent.first_reply_at.filter(|_| !is_first).unwrap_or(now);
+        sent.first_reply_at = Some(first_reply_at);
+        let Some(mut count) = self.electorate.count(replica, entry, next_id, first_reply_at, now)
+        else {
             return Vec::new();
         };
         let mut divergences = Vec::<Divergence>::new();
@@ -209,6 +230,7 @@ impl Ledger {
             let (ruling, dissents) = count.cast(&mut sent.ballots[request], request, reply.digest);
             match ruling {
                 Ruling::Answer => sent.record(request, Ok(reply.bytes), true),
+                Ruling::Hold => sent.record(request, Ok(reply.bytes), false),
                 Ruling::Refuse => sent.record(request, Err(Trouble::NoMajority), true),
                 Ruling::Wait => sent.record(request, Err(Trouble::NoMajority), false),
                 Ruling::Settled => {}
@@ -237,7 +259,10 @@ impl Ledger {
             let _ = late.answer.send(vec![Err(Trouble::NotLogged); late.requests.len()]);
         }
         for sent in self.sent.range_mut(self.answered..) {
-            sent.give_up(Trouble::NoReply, |it| it.deadline <= now);
+            if sent.first_reply_at.is_some_and(|at| now - at >= PROMPT_WITHIN) {
+                sent.release(&mut self.electorate);
+            }
+            sent.give_up(Trouble::NoReply, |it| it.missing == 0 || it.deadline <= now);
         }
         self.answered +=
             self.sent.range(self.answered..).take_while(|it| it.waiters.is_empty()).count();
@@ -274,15 +299,24 @@ mod tests {
         Replies { entry, offset: 7, replica: replica.into(), from, each: replies.collect() }
     }
 
+    /// A ledger whose first request these replicas have answered.
+    fn serving(first_id: u64, replicas: &[&str]) -> Ledger {
+        let mut ledger = Ledger::new("g".into(), first_id);
+        let votes: Vec<_> = replicas.iter().map(|name| (*name, 1)).collect();
+        assert_eq!(vote(&mut ledger, &votes).0, None, "other replicas may be yet unheard");
+        ledger.expire(Instant::now() + PROMPT_WITHIN);
+        ledger
+    }
+
     #[test]
-    fn each_request_gets_its_first_reply_or_the_truth_about_its_fate() {
-        let (mut ledger, now) = (Ledger::new("g".into(), u64::MAX), Instant::now());
+    fn each_request_gets_its_reply_or_the_truth_about_its_fate() {
+        let (mut ledger, now) = (serving(u64::MAX - 1, &["a"]), Instant::now());
         let [mut one, mut two] = [1, 3].map(|count| submit(&mut ledger, count, now));
         let id = ledger.next_entry(0).unwrap().id;
         let mut unsent = submit(&mut ledger, 1, now);
         assert_eq!(ledger.hear(replies(id, "a", 0, &[1, 2]), now), []);
         assert_eq!(ledger.hear(replies(id, "b", 0, &[1, 2, 3]), now), []);
-        for (entry, from) in [(id.wrapping_add(1), 0), (id - 1, 0), (id, usize::MAX)] {
+        for (entry, from) in [(id.wrapping_add(1), 0), (id - 2, 0), (id, usize::MAX)] {
             assert_eq!(ledger.hear(replies(entry, "c", from, &[8, 8]), now), []);
         }
         assert_eq!(one.try_recv().unwrap(), [Ok(vec![1].into())]);
@@ -311,9 +345,9 @@ mod tests {
     fn replicas_that_are_known_to_differ_need_a_majority() {
         let mut ledger = Ledger::new("g".into(), 0);
         let told = |value: u8| Some(Ok(vec![value].into()));
-        assert_eq!(vote(&mut ledger, &[("a", 9), ("b", 1)]), (told(9), vec![]));
-        assert_eq!(vote(&mut ledger, &[("a", 2), ("b", 2)]), (told(2), vec![]));
         let refused = Some(Err(Trouble::NoMajority));
+        assert_eq!(vote(&mut ledger, &[("a", 9), ("b", 1)]), (refused.clone(), vec![]));
+        assert_eq!(vote(&mut ledger, &[("a", 2), ("b", 2)]), (told(2), vec![]));
         assert_eq!(vote(&mut ledger, &[("a", 9), ("b", 1)]), (refused, vec![]));
         assert_eq!(vote(&mut ledger, &[("a", 9)]), (None, vec![]));
 
@@ -324,6 +358,7 @@ mod tests {
         assert_eq!(verdict, Some(Verdict { replica: "a".into(), offset: 7 }));
         ledger.hear(replies(4, "a", 0, &[9]), now);
         ledger.hear(replies(4, "b", 0, &[1]), now);
+        ledger.expire(now + PROMPT_WITHIN);
         assert_eq!(late.try_recv().unwrap(), [Ok(vec![1].into())]);
     }
 
@@ -334,9 +369,53 @@ mod tests {
         let (_, outvoted) = vote(&mut ledger, &[("a", 9), ("b", 9), ("c", 1), ("d", 1), ("e", 1)]);
         assert_eq!(outvoted, ["a", "b"]);
 
-        let mut ledger = Ledger::new("g".into(), 0);
+        let mut ledger = serving(0, &["a", "b"]);
         vote(&mut ledger, &[("a", 9), ("b", 1)]);
-        ledger.hear(replies(0, "a", 0, &[1]), Instant::now());
-        assert_eq!(vote(&mut ledger, &[("a", 3)]).0, Some(Ok(vec![3].into())));
+        ledger.hear(replies(1, "a", 0, &[1]), Instant::now());
+        assert_eq!(held(&mut ledger, "a", 3), Some(Ok(vec![3].into())));
+    }
+
+    /// Gives what the client is told when only one replica is prompt with its reply.
+    fn held(ledger: &mut Ledger, replica: &str, value: u8) -> Option<Outcome> {
+        let now = Instant::now();
+        let mut answered = submit(ledger, 1, now + 10 * PROMPT_WITHIN);
+        let id = ledger.next_entry(0).unwrap().id;
+        ledger.hear(replies(id, replica, 0, &[value]), now);
+        ledger.expire(now + PROMPT_WITHIN / 2);
+        assert!(answered.try_recv().is_err());
+        ledger.expire(now + PROMPT_WITHIN);
+        answered.try_recv().ok().map(|mut it| it.remove(0))
+    }
+
+    #[test]
+    fn the_first_wrong_reply_reaches_no_client() {
+        let mut ledger = serving(0, &["a", "b", "c"]);
+        let outcome = vote(&mut ledger, &[("a", 9), ("b", 1), ("c", 1)]);
+        assert_eq!(outcome, (Some(Ok(vec![1].into())), vec!["a".into()]));
+        let outcome = vote(&mut ledger, &[("b", 9), ("c", 1)]).0;
+        assert_eq!(outcome, Some(Err(Trouble::NoMajority)));
+        assert_eq!(held(&mut ledger, "b", 9), None);
+    }
+
+    #[test]
+    fn a_held_reply_stands_when_the_replica_that_contradicts_it_is_outvoted() {
+        let (mut ledger, now) = (Ledger::new("g".into(), 0), Instant::now());
+        let mut answered = submit(&mut ledger, 1, now);
+        ledger.next_entry(0).unwrap();
+        for (replica, value) in [("a", 1), ("b", 1), ("c", 9)] {
+            ledger.hear(replies(0, replica, 0, &[value]), now);
+        }
+        ledger.expire(now + PROMPT_WITHIN);
+        assert_eq!(answered.try_recv().unwrap(), [Ok(vec![1].into())]);
+    }
+
+    #[test]
+    fn a_replica_that_is_down_or_behind_is_waited_for_once() {
+        let (mut ledger, told) = (serving(0, &["a", "b"]), Some(Ok(vec![1].into())));
+        assert_eq!(held(&mut ledger, "a", 1), told);
+        ledger.hear(replies(1, "b", 0, &[1]), Instant::now() + PROMPT_WITHIN);
+        assert_eq!(vote(&mut ledger, &[("a", 1)]).0, told);
+        vote(&mut ledger, &[("a", 1), ("b", 1)]);
+        assert_eq!(vote(&mut ledger, &[("a", 1)]).0, None, "it has caught up");
     }
 }

@@ -1,13 +1,16 @@
 //! Which replica's reply a client gets. It does no I/O.
 //!
-//! While no replica is known to differ from another, that is the first. Once two have given
-//! different replies there is a dispute, and each reply needs a majority. A replica that a majority
-//! contradicts is outvoted, and counts no more.
+//! A reply needs a majority of the replicas that are prompt. One that is down or behind stops being
+//! prompt, so a single replica can serve. Once two have given different replies there is a dispute,
+//! and each reply needs a majority of all. A replica that a majority contradicts is outvoted, and
+//! counts no more.
 
 use std::time::{Duration, Instant};
 
 use super::wire::Reply;
 
+/// A replica is prompt while its replies come no later than this after the first replica's.
+pub const PROMPT_WITHIN: Duration = Duration::from_millis(100);
 /// A replica that has been silent for longer is not needed for a majority, unless it is in a dispute.
 const LIVE_FOR: Duration = Duration::from_mins(1);
 /// A replica that is rebuilt from a copy never replies to the disputed request again, so agreement
@@ -36,10 +39,12 @@ struct Camp {
 pub enum Ruling {
     /// The client gets this reply.
     Answer,
+    /// The client gets this reply, unless another replica contradicts it within [`PROMPT_WITHIN`].
+    Hold,
     /// All have replied, and there is no majority.
     Refuse,
     Wait,
-    /// The client has had its outcome.
+    /// The client has had its outcome, or this reply does not count.
     Settled,
 }
 
@@ -66,6 +71,9 @@ struct Dispute {
 pub struct Electorate {
     replicas: Vec<Replica>,
     dispute: Option<Dispute>,
+    prompt: Voters,
+    /// Until a reply has been held for its full time, there may be replicas that are yet unheard.
+    knows_replicas: bool,
 }
 
 /// Counts one replica's replies to one entry.
@@ -82,6 +90,14 @@ pub struct Count<'a> {
 impl Ballot {
     fn camps(&self) -> impl Iterator<Item = &Camp> {
         std::iter::once(&self.first).chain(&self.others)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.voters() == 0
+    }
+
+    fn voters(&self) -> Voters {
+        self.camps().fold(0, |all, camp| all | camp.voters)
     }
 
     /// Returns the voter's camp. A replica that has been rebuilt leaves the one that it was in.
@@ -119,6 +135,7 @@ impl Electorate {
         name: String,
         entry: u64,
         next_entry: u64,
+        first_reply_at: Instant,
         now: Instant,
     ) -> Option<Count<'_>> {
         let place = self.place_of(name);
@@ -126,9 +143,23 @@ impl Electorate {
             return None;
         }
         self.replicas[place].heard_at = Some(now);
+        if now - first_reply_at < PROMPT_WITHIN {
+            self.prompt |= 1 << place;
+        }
         let live = self.those(|replica| replica.heard_at.is_some_and(|at| now - at < LIVE_FOR));
         let outvoted = self.those(|replica| !replica.counts_at(entry));
         Some(Count { electorate: self, voter: 1 << place, entry, next_entry, now, live, outvoted })
+    }
+
+    /// Ends the hold on a ballot's reply. The replicas that have not voted are no longer prompt.
+    pub fn release(&mut self, ballot: &mut Ballot) -> Ruling {
+        if ballot.is_settled {
+            return Ruling::Settled;
+        }
+        self.prompt &= ballot.voters();
+        self.knows_replicas = true;
+        ballot.is_settled = self.dispute.is_none();
+        if ballot.is_settled { Ruling::Answer } else { Ruling::Wait }
     }
 
     /// When there is no more room, a new replica takes the place of the one that was heard longest ago.
@@ -176,7 +207,7 @@ impl Count<'_> {
         let (mut ruling, mut dissents) = (Ruling::Answer, Vec::new());
         if digest != Reply::NO_DIGEST {
             let own = ballot.join(self.voter, digest) & !self.outvoted;
-            let heard = ballot.camps().fold(0, |all, camp| all | camp.voters) & !self.outvoted;
+            let heard = ballot.voters() & !self.outvoted;
             let electors = (self.live | self.electorate.parties() | heard) & !self.outvoted;
             let is_majority = |camp: Voters| 2 * camp.count_ones() > electors.count_ones();
             if own == heard {
@@ -191,13 +222,20 @@ impl Count<'_> {
             let is_disputed = self.electorate.dispute.is_some() || own != heard;
             if is_disputed && !is_majority(own) {
                 ruling = if heard == electors { Ruling::Refuse } else { Ruling::Wait };
+            } else if !is_disputed && !self.is_majority_of_prompt(own) {
+                ruling = Ruling::Hold;
             }
         }
-        if ballot.is_settled {
+        if ballot.is_settled || self.voter & self.outvoted != 0 {
             return (Ruling::Settled, dissents);
         }
-        ballot.is_settled = !matches!(ruling, Ruling::Wait);
+        ballot.is_settled = !matches!(ruling, Ruling::Wait | Ruling::Hold);
         (ruling, dissents)
+    }
+
+    fn is_majority_of_prompt(&self, voters: Voters) -> bool {
+        let prompt = (self.electorate.prompt | voters) & !self.outvoted;
+        self.electorate.knows_replicas && 2 * voters.count_ones() > prompt.count_ones()
     }
 
     fn agree(&mut self, voters: Voters, request: usize) {
@@ -217,6 +255,7 @@ impl Count<'_> {
 
     fn outvote(&mut self, losers: Voters, winners: Voters) -> Vec<Dissent> {
         self.outvoted |= losers;
+        self.electorate.prompt &= !losers;
         self.electorate.dispute.take_if(|dispute| {
             dispute.parties &= !losers;
             dispute.parties & !winners == 0
