@@ -166,6 +166,15 @@ test("destructive actions say what is lost, and do nothing until they are confir
     await page.keyboard.press("Enter");
     await page.getByRole("dialog").waitFor({ state: "detached" });
   }
+  // The first dialog's close event comes only after the second has been asked for.
+  await press(page, "Purge");
+  await see(page, "2 ready messages");
+  await button(page, "Delete").evaluate((next) => {
+    document.querySelector("dialog").close();
+    next.click();
+  });
+  await see(page, "3 messages (3 KiB)");
+  await press(page, "Cancel");
   assert.equal(await ready(broker, "q"), 2);
   await act(page, "Purge");
   assert.equal(await ready(broker, "q"), 0);

@@ -16,8 +16,11 @@ interface Props extends Omit<FormProps, "submit" | "onClose"> {
   disabled?: boolean;
 }
 
+/** `id` tells one opening of a dialog from the next. */
+type Question = Props & { id: symbol };
+
 /** As it was at the click, so that a list that refreshes cannot change what is being confirmed. */
-const asking = new Store<Props | null>(null);
+const asking = new Store<Question | null>(null);
 route.follow(() => asking.set(null));
 sessionKey.follow(() => asking.set(null));
 
@@ -29,14 +32,14 @@ export function Action(props: Props): VNode {
       class={style}
       aria-haspopup="dialog"
       disabled={props.disabled}
-      onClick={() => asking.set(props)}
+      onClick={() => asking.set({ ...props, id: Symbol() })}
     >
       {props.label}
     </button>
   );
 }
 
-function Dialog({ label, title = label, submit = label, ...form }: Props): VNode {
+function Dialog({ id, label, title = label, submit = label, ...form }: Question): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   useLayoutEffect(() => dialog.current?.showModal(), []);
   const [isEdited, setEdited] = useState(false);
@@ -51,7 +54,8 @@ function Dialog({ label, title = label, submit = label, ...form }: Props): VNode
     <dialog
       ref={dialog}
       aria-labelledby="dialog-title"
-      onClose={() => asking.set(null)}
+      // The close event can come after the next dialog has been asked for.
+      onClose={() => asking.value?.id === id && asking.set(null)}
       onInput={() => setEdited(true)}
       // A button within a group of fields adds or removes one.
       onClickCapture={({ target }) =>
@@ -74,5 +78,5 @@ function Dialog({ label, title = label, submit = label, ...form }: Props): VNode
 
 export function DialogHost(): VNode | null {
   const props = useStore(asking);
-  return props && <Dialog {...props} />;
+  return props && <Dialog key={props.id} {...props} />;
 }
