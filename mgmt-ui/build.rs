@@ -21,7 +21,8 @@ fn main() -> Result<(), String> {
     let out = env::var("OUT_DIR").map_err(|error| error.to_string())?;
     let _ = fs::remove_dir_all(format!("{out}/src"));
     run(Command::new("cp").args(["-R", "--no-preserve=mode"]).args(INPUTS).arg(&out))?;
-    let (lock, installed) = (fs::read("package-lock.json").ok(), format!("{out}/installed.json"));
+    let lock = fs::read("package-lock.json").ok();
+    let installed = format!("{out}/installed.json");
     if fs::read(&installed).ok() != lock {
         let install = ["ci", "--omit=dev", "--ignore-scripts", "--prefer-offline", "--no-audit"];
         let _ = fs::remove_file(&installed);

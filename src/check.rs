@@ -45,7 +45,8 @@ pub fn run(Options { data_dir, salvage }: &Options) -> Result<()> {
     if let Some(holdings) = &holdings {
         describe_member(&mut out, holdings)?;
     }
-    let (folder, holds) = (data_dir.display(), format!("queues: {queues}, messages: {messages}"));
+    let folder = data_dir.display();
+    let holds = format!("queues: {queues}, messages: {messages}");
     match salvage {
         Some(target) => writeln!(out, "{} is ready to serve; {holds}", target.display())?,
         None if damage.is_empty() => writeln!(out, "{folder} is sound; {holds}")?,

@@ -46,7 +46,9 @@ pub fn note(text: impl Display) {
 pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let [terminate, interrupt, hang_up] =
         [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-    let (mut terminate, mut interrupt, mut hang_up) = (terminate?, interrupt?, hang_up?);
+    let mut terminate = terminate?;
+    let mut interrupt = interrupt?;
+    let mut hang_up = hang_up?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -21,7 +21,8 @@ pub struct Definitions {
 
 impl Definitions {
     pub async fn import(&self, node: &Arc<Node>) -> Result<()> {
-        let (mut files, mut digest) = (Vec::new(), Sha256::new());
+        let mut files = Vec::new();
+        let mut digest = Sha256::new();
         for path in &self.paths {
             for path in files_in(path).with_context(|| format!("cannot read {}", path.display()))? {
                 let text =

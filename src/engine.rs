@@ -17,7 +17,8 @@ pub enum Engine {
 
 impl Engine {
     pub async fn open(config: &Config) -> Result<Self> {
-        let (data_dir, options) = (&config.data_dir, config.broker.clone());
+        let data_dir = &config.data_dir;
+        let options = config.broker.clone();
         let Some(cluster) = &config.cluster else {
             return Ok(Self::Single(Broker::open(data_dir, options).await?));
         };

@@ -54,8 +54,8 @@ impl Listener {
         let listener = match self.address {
             Address::At(address) => open(address).and_then(|socket| self.listen(socket, address)),
             Address::Everywhere(port) => {
-                let (both, v4) =
-                    ((Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into());
+                let both = (Ipv6Addr::UNSPECIFIED, port).into();
+                let v4 = (Ipv4Addr::UNSPECIFIED, port).into();
                 match open(both) {
                     Ok(socket) => self.listen(socket, both),
                     Err(_) => open(v4).and_then(|socket| self.listen(socket, v4)),
@@ -131,7 +131,8 @@ pub async fn accept(listener: TcpListener, tls: Option<tls::Acceptor>, handler: 
 
 fn admit(socket: TcpStream, remote: SocketAddr, tls: Option<tls::Acceptor>, handler: impl Handler) {
     let Ok(local) = socket.local_addr() else { return };
-    let (remote, local) = (canonical(remote), canonical(local));
+    let remote = canonical(remote);
+    let local = canonical(local);
     let Some(tls) = tls else { return handler.serve(socket, Peer { remote, local, tls: None }) };
     tokio::spawn(async move {
         match tls.accept(socket).await {

@@ -89,7 +89,8 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
         Monitor::start(&config.data_dir, config.thresholds, move |it| node.set_resources(it))?;
 
     // Clients are accepted until the broker has stopped, so that probes are told that it is stopping.
-    let (mut accepting, mut addresses) = (JoinSet::new(), Vec::new());
+    let mut accepting = JoinSet::new();
+    let mut addresses = Vec::new();
     for ((listener, socket), tls) in config.listeners.iter().zip(sockets).zip(tls) {
         let address = socket.local_addr()?;
         broker
@@ -119,7 +120,8 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
         }
         tracing::info!("stopping");
     };
-    let (node, mut unprepared) = (broker.node().clone(), Ok(()));
+    let node = broker.node().clone();
+    let mut unprepared = Ok(());
     let stop = async {
         tokio::select! {
             () = signalled => {}
@@ -219,7 +221,8 @@ fn banner(config: &Config, mut listeners: Vec<(&Listener, SocketAddr)>) -> Strin
     let first = first.collect::<Vec<_>>().join(" and ");
     let others = listeners.into_iter().map(url).collect::<Vec<_>>().join(" and ");
     let also = if others.is_empty() { "" } else { ", also on " };
-    let (version, folder) = (env!("CARGO_PKG_VERSION"), config.data_dir.display());
+    let version = env!("CARGO_PKG_VERSION");
+    let folder = config.data_dir.display();
     format!("lebre {version} listening on {first}, data in {folder}{also}{others}")
 }
 

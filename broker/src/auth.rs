@@ -95,7 +95,8 @@ mod tests {
         let options = Options::default();
         let (catalog, _) = Catalog::initial(&options).unwrap();
         let login = |password: &str, peer: &str| {
-            let (password, peer) = (password.as_bytes(), peer.parse().unwrap());
+            let password = password.as_bytes();
+            let peer = peer.parse().unwrap();
             options.login.authenticate(&catalog, "guest", password, peer).is_some()
         };
         assert!(login("guest", "127.0.0.1"));

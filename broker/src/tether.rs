@@ -69,7 +69,8 @@ impl Tether {
 
     /// Addresses a hand-off, and keeps it until it is done.
     pub fn send(&mut self, handoff: &mut Handoff) {
-        (handoff.tenure, handoff.known_done) = (self.tenure, self.done);
+        handoff.tenure = self.tenure;
+        handoff.known_done = self.done;
         self.catalog_index = handoff.catalog_index;
         for request in &handoff.requests {
             match request {
@@ -144,7 +145,8 @@ impl Tether {
                 matches!(notice, Notice::Consumer(id, News::Deliver(_))
                     if self.subscriptions.get(id).is_some_and(|it| it.options.no_ack))
             });
-            (report.done, report.credit) = (self.done, 0);
+            report.done = self.done;
+            report.credit = 0;
         }
         for notice in &report.notices {
             match notice {
@@ -227,7 +229,8 @@ impl Tether {
     pub fn reattach(&mut self, tenure: Tenure) -> Reattachment {
         self.tenure = tenure;
         for handoff in &mut self.undone {
-            (handoff.tenure, handoff.known_done) = (tenure, self.done);
+            handoff.tenure = tenure;
+            handoff.known_done = self.done;
             // Windows and grants start afresh.
             handoff.requests.retain(|request| {
                 use QueueRequest::{Grant, Meter};
@@ -266,7 +269,8 @@ impl Tether {
     }
 
     fn holdings(&self) -> Vec<Holding> {
-        let (mut holdings, mut releases) = (Vec::new(), BTreeMap::new());
+        let mut holdings = Vec::new();
+        let mut releases = BTreeMap::new();
         for handoff in &self.undone {
             for request in &handoff.requests {
                 match request {

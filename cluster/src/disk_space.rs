@@ -26,7 +26,8 @@ pub async fn run(context: Arc<Context>) {
 }
 
 async fn make_room(context: &Context) -> std::io::Result<()> {
-    let (disk, node) = (&context.disk, context.name());
+    let disk = &context.disk;
+    let node = context.name();
     let shortfalls = disk.take_shortfalls();
     let resources = context.member.node().resources();
     if shortfalls.is_empty() && !resources.alarms().disk {

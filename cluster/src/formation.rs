@@ -75,7 +75,8 @@ pub fn obstacle(node: &Name, pulses: &Pulses) -> Option<String> {
 
 /// Returns once the folder is a member's.
 pub async fn establish(context: &Context) -> Result<Identity, Error> {
-    let (mut pulses, mut said) = (context.pulses.subscribe(), String::new());
+    let mut pulses = context.pulses.subscribe();
+    let mut said = String::new();
     let identity =
         |cluster| Identity { cluster, node: context.name().clone(), folder: rand::random() };
     loop {

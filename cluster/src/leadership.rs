@@ -71,7 +71,8 @@ pub fn heir<'a>(
     let (id, node, best) = candidates.min_by_key(|(id, _, it)| {
         (!it.is_fit, !is_wanted(*id), Reverse(it.hears.len()), it.shards_led())
     })?;
-    let (reach, own_reach) = (best.hears.len(), own.hears.len());
+    let reach = best.hears.len();
+    let own_reach = own.hears.len();
     if !own.is_fit {
         return Some((id, node, Urgency::Now));
     }

@@ -49,7 +49,8 @@ fn next_step(view: &View, placement: &Placement, is_heard: impl Fn(&Name) -> boo
 
 pub async fn maintain(context: Arc<Context>, group: Group, raft: Raft) {
     let plan = || {
-        let (state, pulses) = (context.state(), context.pulses());
+        let state = context.state();
+        let pulses = context.pulses();
         let placement = state.roster.groups.get(&group).filter(|_| raft.is_leader())?;
         next_step(&View::of(&raft), placement, |node| pulses.contains_key(node))
     };

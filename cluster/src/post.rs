@@ -61,7 +61,8 @@ impl Letter {
     }
 
     pub fn pack_transfers(transfers: Vec<Transfer>) -> Self {
-        let (mut chunks, mut positions) = (Vec::new(), foldhash::HashMap::default());
+        let mut chunks = Vec::new();
+        let mut positions = foldhash::HashMap::default();
         let mut position_of = |chunk: Chunk| {
             *positions.entry((chunk.bytes().as_ptr(), chunk.size())).or_insert_with(|| {
                 chunks.push(chunk);

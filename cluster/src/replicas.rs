@@ -34,7 +34,8 @@ pub async fn run(context: Arc<Context>) -> Result<(), Error> {
     let identity = formation::establish(&context).await?;
     context.mesh.set_cluster(identity.cluster);
     context.member.node().set_default_cluster_name(format!("lebre-{:016x}", identity.cluster));
-    let (folder, running) = (identity.folder, BTreeMap::new());
+    let folder = identity.folder;
+    let running = BTreeMap::new();
     let mut replicas = Replicas {
         context: context.clone(),
         folder,
@@ -85,7 +86,8 @@ impl Replicas {
 
     async fn follow_roster(&mut self) -> Result<(), Error> {
         let context = self.context.clone();
-        let (roster, node) = (&context.state().roster, context.name());
+        let roster = &context.state().roster;
+        let node = context.name();
         if !self.is_current
             || roster.nodes.get(node).is_none_or(|it| it.folder != Some(self.folder))
         {
@@ -110,13 +112,15 @@ impl Replicas {
             Group::Shard(_) => Box::new(ShardMachine),
         };
         let (log, machine) = context.disk.open_replica(group, id, interpreter).await?;
-        let (config, network) = (settings::raft().into(), context.rafts.network(group));
+        let config = settings::raft().into();
+        let network = context.rafts.network(group);
         let horizon = network.horizon.clone();
         let raft = Raft::new(id, config, network, log, machine).await;
         let raft = raft.map_err(|error| Error::Raft(group, error.to_string()))?;
         context.rafts.insert(group, raft.clone());
 
-        let (mut tasks, context) = (JoinSet::new(), context.clone());
+        let mut tasks = JoinSet::new();
+        let context = context.clone();
         tasks.spawn(membership::maintain(context.clone(), group, raft.clone()));
         tasks.spawn(async move {
             let changes = Notify::new();
@@ -155,7 +159,8 @@ Ok(())
 
 /// Passes on each change of role, and returns if the replica stops by itself.
 async fn follow_role(context: &Context, group: Group, raft: &Raft, changes: &Notify) -> Error {
-    let (mut metrics, mut known) = (raft.server_metrics(), None::<RaftServerMetrics<Types>>);
+    let mut metrics = raft.server_metrics();
+    let mut known = None::<RaftServerMetrics<Types>>;
     while metrics.changed().await.is_ok() {
         // That time changes with every entry, and nothing here needs it.
         let role =

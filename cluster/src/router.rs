@@ -108,7 +108,8 @@ impl Router {
         let mut told = BTreeMap::<u16, (Epoch, Tenure)>::new();
         loop {
             self.moved.notified().await;
-            let (leaders, catalog) = (self.leaders.load_full(), member.node().catalog());
+            let leaders = self.leaders.load_full();
+            let catalog = member.node().catalog();
             let own = catalog.epochs().find(|(_, node)| *node == self.mesh.name());
             let Some(epoch) = own.map(|(epoch, _)| epoch) else { continue };
             member.follow_shards().await;

@@ -37,12 +37,14 @@ impl Cluster {
         listener: TcpListener,
     ) -> Result<Self, Error> {
         let failure = Failure::default();
-        let (report, has_peers) = (failure.clone(), settings.peers.len() > 1);
+        let report = failure.clone();
+        let has_peers = settings.peers.len() > 1;
         let disk = Disk::open(data_dir, has_peers, move |error| report.report(error.into()))?;
         if let Origin::Member(identity) = disk.origin()
             && identity.node != settings.node
         {
-            let (folder, node) = (data_dir.display(), identity.node);
+            let folder = data_dir.display();
+            let node = identity.node;
             return Err(Error::Refused(format!("{folder} is the data folder of node {node}")));
         }
         let mesh = Mesh::start(settings.node.clone(), &settings.secret, listener);
@@ -55,7 +57,8 @@ impl Cluster {
             let disk = stager.clone();
             Box::pin(async move { disk.stage(group, pages).await })
         });
-        let (router, (commits, jobs)) = (Router::new(mesh.clone()), committer::channel());
+        let router = Router::new(mesh.clone());
+        let (commits, jobs) = committer::channel();
         let stopping = failure.stopping.clone();
         let member =
             Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
@@ -140,7 +143,8 @@ impl Cluster {
 }
 
 fn listen(context: &Arc<Context>) {
-    let (router, own) = (context.router.clone(), context.clone());
+    let router = context.router.clone();
+    let own = context.clone();
     context.mesh.on_message(move |from, bytes| router.receive(from, &bytes));
     context.mesh.serve(Service::Control, move |from, bytes| {
         let context = own.clone();

@@ -38,7 +38,8 @@ async fn undrain(context: &Context) -> Option<()> {
 }
 
 async fn start(context: &Context) -> Option<Epoch> {
-    let (node, folder) = (context.name(), context.folder()?);
+    let node = context.name();
+    let folder = context.folder()?;
     let latest = || Some(context.state().roster.nodes.get(node)?.epoch);
     let may_serve = || context.state().roster.may_serve(node).then_some(());
     may_serve()?;
@@ -52,7 +53,8 @@ async fn start(context: &Context) -> Option<Epoch> {
 
 async fn serve(context: &Context, epoch: Epoch) {
     for shard in epoch.shards() {
-        let (store, mailbox) = (context.disk.store().clone(), context.router.open_mailbox(shard));
+        let store = context.disk.store().clone();
+        let mailbox = context.router.open_mailbox(shard);
         let member = context.member.clone();
         context.tasks.spawn(member.host((epoch, shard), store, mailbox, context.stop.clone()));
         if !context.catalog().is_live(epoch) {
@@ -86,7 +88,8 @@ async fn serve(context: &Context, epoch: Epoch) {
 /// A lease runs from when it was asked for. If each renewal waited for the last, two slow ones
 /// would have to fit into it.
 async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
-    let (mut renewals, mut due) = (FuturesUnordered::new(), Instant::now() + RENEWAL_INTERVAL);
+    let mut renewals = FuturesUnordered::new();
+    let mut due = Instant::now() + RENEWAL_INTERVAL;
     loop {
         tokio::select! {
             biased;

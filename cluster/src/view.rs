@@ -34,8 +34,10 @@ pub struct View {
 
 impl View {
     pub fn of(raft: &Raft) -> Self {
-        let (server, data) = (raft.server_metrics(), raft.data_metrics());
-        let (server, data) = (server.borrow_watched().clone(), data.borrow_watched().clone());
+        let server = raft.server_metrics();
+        let data = raft.data_metrics();
+        let server = server.borrow_watched().clone();
+        let data = data.borrow_watched().clone();
         let membership = &server.membership_config;
         let matched = data.replication.into_iter().flatten();
         Self {

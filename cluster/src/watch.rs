@@ -121,7 +121,8 @@ impl Watch {
         let is_serving = context.serving().is_some();
         let skew = *context.skew.lock();
         let views = groups.iter().map(|(group, view, _)| (*group, view));
-        let (roster, is_stalled) = (&context.state().roster, context.disk.stalled_for() > STALL);
+        let roster = &context.state().roster;
+        let is_stalled = context.disk.stalled_for() > STALL;
         let stays =
             roster.nodes.get(context.name()).is_some_and(|it| !it.is_drained && !it.is_leaving);
         Pulse {

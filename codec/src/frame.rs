@@ -94,7 +94,8 @@ impl<'a> Frame<'a> {
 /// What precedes a payload of `len` bytes. [`END`] must follow the payload.
 #[inline]
 pub fn head(kind: FrameKind, channel: u16, len: usize) -> [u8; HEAD_BYTES] {
-    let (channel, len) = (channel.to_be_bytes(), length(len));
+    let channel = channel.to_be_bytes();
+    let len = length(len);
     [kind as u8, channel[0], channel[1], len[0], len[1], len[2], len[3]]
 }
 

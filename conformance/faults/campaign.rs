@@ -76,7 +76,8 @@ fn round(
     random: &mut StdRng,
     summary: &mut Summary,
 ) -> Result<()> {
-    let (mut faults, mut end) = (Vec::new(), Instant::now());
+    let mut faults = Vec::new();
+    let mut end = Instant::now();
     for kind in kinds {
         trial.endure(end.saturating_duration_since(Instant::now()).mul_f64(random.random()))?;
         let fault = Fault::aim(kind, trial, random)?;
@@ -103,11 +104,13 @@ fn drain(trial: &mut Trial) -> Result<()> {
     trial.recorder.record(&Event::Calm);
     workload::drain(&mut trial.clients);
     let owed = |trial: &Trial| trial.recorder.checker().owed();
-    let (mut least, mut fell_at) = (owed(trial), Instant::now());
+    let mut least = owed(trial);
+    let mut fell_at = Instant::now();
     while least > 0 {
         trial.endure(POLL_INTERVAL)?;
         if owed(trial) < least {
-            (least, fell_at) = (owed(trial), Instant::now());
+            least = owed(trial);
+            fell_at = Instant::now();
         } else if fell_at.elapsed() > PATIENCE {
             trial.recorder.checker().conclude();
             return trial.watch();

@@ -74,7 +74,9 @@ impl Kind {
 
     /// A lease lasts 5 s, and a silent link is given up after 1 s.
     pub fn duration(self, random: &mut impl Rng) -> Duration {
-        let (brief, short, long) = (0..400, 200..3000, 5500..7000);
+        let brief = 0..400;
+        let short = 200..3000;
+        let long = 5500..7000;
         Duration::from_millis(match self {
             Self::LongPause => random.random_range(long),
             // Time for the nodes that have just started to be elected, if nothing stops them.

@@ -49,7 +49,8 @@ pub fn measure(trial: &mut Trial, rounds: usize, interval: Duration) -> Result<S
             waits.push(wait.as_millis());
         }
         waits.sort_unstable();
-        let (median, worst) = (waits[rounds / 2], waits[rounds - 1]);
+        let median = waits[rounds / 2];
+        let worst = waits[rounds - 1];
         table.push(format!("| {name} | {rounds} | {median} ms | {worst} ms |"));
     }
     Ok(table.join("\n"))
@@ -96,7 +97,8 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
         }
     }
     trial.endure(ABSENCE)?;
-    let (mut others, since) = (trial.site.members.clone(), Instant::now());
+    let mut others = trial.site.members.clone();
+    let since = Instant::now();
     others.retain(|member| *member != node);
     trial.until("confirms resume", |it| it.clients.have_worked(&others, since))?;
     let wait = trial.clients.take_longest_wait(Some(node));

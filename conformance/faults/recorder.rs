@@ -41,8 +41,11 @@ impl Recorder {
     /// Each line starts with the time of day in UTC, as in the nodes' logs.
     pub fn note(&self, text: Arguments) {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        let (seconds, micros) = (now.as_secs(), now.subsec_micros());
-        let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+        let seconds = now.as_secs();
+        let micros = now.subsec_micros();
+        let hour = seconds / 3600 % 24;
+        let minute = seconds / 60 % 60;
+        let second = seconds % 60;
         writeln!(locked(&self.file), "{hour:02}:{minute:02}:{second:02}.{micros:06} {text}")
             .expect("the history is written");
     }

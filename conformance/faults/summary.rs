@@ -45,7 +45,8 @@ impl Summary {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (faults, seconds) = (self.faults(), self.started_at.elapsed().as_secs());
+        let faults = self.faults();
+        let seconds = self.started_at.elapsed().as_secs();
         let Self { seed, overlapping, .. } = self;
         writeln!(
             f,

@@ -140,7 +140,8 @@ impl Trial {
     /// Waits until the cluster is whole and every client is served. Then no node has an excuse.
     pub fn recover(&mut self) -> Result<()> {
         loop {
-            let (since, rebuilds) = (Instant::now(), self.rebuilds);
+            let since = Instant::now();
+            let rebuilds = self.rebuilds;
             self.until("the cluster recovers", |it| {
                 it.clients.have_worked(&it.site.members, since).and_then(|()| it.site.is_whole())
             })?;

@@ -84,7 +84,8 @@ pub fn start(clients: &mut Clients, nodes: &[Node], rate: u32, seed: u64) -> Res
         let manners = [PROMPT, SLOW, NACKING].into_iter().cycle().skip(number as usize);
         let mut queues: Vec<_> = shared.into_iter().chain([SINGLE]).zip(manners).collect();
         queues.push((REJECTED, Manner { rejects: true, ..NACKING }));
-        let (mut duties, mut stay) = ([&shared[..], &[REJECTED]].concat(), None);
+        let mut duties = [&shared[..], &[REJECTED]].concat();
+        let mut stay = None;
         if home.is_none() {
             // Several times what a queue keeps in memory.
             for queue in [&[BACKLOG], &[TRICKLE]] {
@@ -96,7 +97,8 @@ pub fn start(clients: &mut Clients, nodes: &[Node], rate: u32, seed: u64) -> Res
             }
             publisher.add_burst(&Target { exchange: "mortal", ..direct(&MORTAL) });
             queues.push((TRICKLE, Manner { prefetch: 2, ..SLOW }));
-            (duties, stay) = (vec![TRICKLE], Some(Duration::from_secs(3)));
+            duties = vec![TRICKLE];
+            stay = Some(Duration::from_secs(3));
         }
         clients.add("publisher", home, &[Publisher::DUTY], publisher);
         clients.add(

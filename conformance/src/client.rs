@@ -102,7 +102,8 @@ impl Client {
     }
 
     pub async fn bind_exchange(&self, destination: &str, source: &str, key: &str) {
-        let (options, arguments) = (ExchangeBindOptions::default(), FieldTable::default());
+        let options = ExchangeBindOptions::default();
+        let arguments = FieldTable::default();
         self.exchange_bind(destination.into(), source.into(), key.into(), options, arguments)
             .soon()
             .await;

@@ -174,7 +174,8 @@ impl Session {
         arguments: impl IntoIterator<Item = (&'a str, AMQPValue)>,
     ) {
         self.call(method::prefetch_per_consumer(prefetch));
-        let (flags, arguments) = (BasicConsumeOptions::default(), table(arguments));
+        let flags = BasicConsumeOptions::default();
+        let arguments = table(arguments);
         self.call(method::consume_with_arguments(queue, tag, flags, &arguments)).consume_ok();
     }
 

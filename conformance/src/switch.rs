@@ -18,7 +18,8 @@ impl Switch {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a loopback port is free");
         let address = listener.local_addr().expect("it is bound").to_string();
         let switch = Self { address, sockets: Arc::new(Mutex::new(Some(Vec::new()))) };
-        let (own, target) = (switch.clone(), target.to_owned());
+        let own = switch.clone();
+        let target = target.to_owned();
         thread::spawn(move || {
             listener.incoming().flatten().for_each(|client| drop(own.join(&client, &target)));
         });
@@ -32,7 +33,8 @@ impl Switch {
         for (from, to) in [(client, &server), (&server, client)] {
             to.set_nodelay(true)?;
             sockets.push(to.try_clone()?);
-            let (mut from, mut to) = (from.try_clone()?, to.try_clone()?);
+            let mut from = from.try_clone()?;
+            let mut to = to.try_clone()?;
             thread::spawn(move || {
                 let _ = io::copy(&mut from, &mut to);
                 to.shutdown(Shutdown::Both)

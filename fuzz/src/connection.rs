@@ -20,7 +20,8 @@ pub fn run(input: &[u8]) {
     sim.run();
     assert!(sim.peers[client].connection.is_closed());
 
-    let (other, name) = (sim.connect(), format!("{:x}", rand::random::<u128>()));
+    let other = sim.connect();
+    let name = format!("{:x}", rand::random::<u128>());
     sim.declare(other, &name, Kind::Durable, 0);
     sim.peers[other].publish(1, Some(&name), Message { id: 0, size: 8, persistent: true });
     assert_eq!(sim.ready_count(other, &name), 1);
@@ -51,7 +52,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn session(arguments: &TableBuilder, kind: &str, is_transaction: bool) -> Vec<u8> {
-    let (queue, exchange, routing_key) = (&b"q"[..], &b"e"[..], &b"1"[..]);
+    let queue = &b"q"[..];
+    let exchange = &b"e"[..];
+    let routing_key = &b"1"[..];
     let other = TableBuilder::default()
         .string("x-delayed-type", "topic")
         .string("x-stream-offset", "first");

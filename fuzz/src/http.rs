@@ -23,8 +23,8 @@ struct Node {
 
 impl Node {
     fn start() -> Self {
-        let (runtime, folder) =
-            (Builder::new_current_thread().enable_all().build().unwrap(), TempDir::new().unwrap());
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let folder = TempDir::new().unwrap();
         let broker = runtime.block_on(Broker::open(folder.path(), Options::default())).unwrap();
         runtime.block_on(lebre_mgmt_api::load_definitions(broker.node(), ESTATE.into())).unwrap();
         let api = runtime.block_on(async { Api::new(broker.node().clone()) });
@@ -33,7 +33,8 @@ impl Node {
 
     fn ask(&mut self, request: &[u8]) -> Vec<u8> {
         self.requests += 1;
-        let ((mut near, far), mut answer) = (tokio::io::duplex(request.len()), Vec::new());
+        let (mut near, far) = tokio::io::duplex(request.len());
+        let mut answer = Vec::new();
         self.runtime.spawn(self.api.serve(far, Client::Local));
         self.runtime.block_on(async {
             near.write_all(request).await.unwrap();

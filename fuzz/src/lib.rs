@@ -36,7 +36,8 @@ mod tests {
     #[test]
     fn every_target_bears_its_seeds_and_some_mutations() {
         for target in super::TARGETS {
-            let (seeds, mut rng) = ((target.seeds)(), StdRng::seed_from_u64(1));
+            let seeds = (target.seeds)();
+            let mut rng = StdRng::seed_from_u64(1);
             for seed in &seeds {
                 (target.run)(seed);
             }

@@ -61,9 +61,11 @@ impl FromRequest<Context> for RawBody {
             return Err(ApiError::TooLarge { limit_bytes });
         }
         let unread = request.extensions().get::<Unread>().cloned();
-        let (mut pieces, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+        let mut pieces = request.into_body().into_data_stream();
+        let mut bytes = Vec::new();
         let patience = context.settings.patience;
-        let (mut deadline, mut shares) = (Instant::now() + patience, Vec::new());
+        let mut deadline = Instant::now() + patience;
+        let mut shares = Vec::new();
         while let Some(piece) =
             timeout_at(deadline, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
         {

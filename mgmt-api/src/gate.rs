@@ -119,7 +119,8 @@ impl Gate {
         is_in_service: bool,
     ) -> Option<Caller> {
         let Client::Remote(peer) = *request.extensions().get()? else { return Some(Caller::Owner) };
-        let (node, headers) = (&self.context.node, request.headers());
+        let node = &self.context.node;
+        let headers = request.headers();
         let user = if headers.contains_key(session::KEY_HEADER) {
             let user =
                 match node.web_session(&session::presented_token(headers)?, catalog, is_in_service)

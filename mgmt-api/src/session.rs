@@ -75,7 +75,8 @@ pub async fn open(
         Client::Remote(peer) => peer,
         Client::Local => (Ipv4Addr::LOCALHOST, 0).into(),
     };
-    let (node, catalog) = (&context.node, context.node.catalog());
+    let node = &context.node;
+    let catalog = context.node.catalog();
     let name = body.required("username", Document::text)?;
     let password = body.required("password", Document::text)?;
     let Some(user) = gate::authenticate(node, &catalog, name, password, peer, &headers) else {
@@ -86,7 +87,8 @@ pub async fn open(
     };
     Rule::Management.check(&Caller::User(user.clone()), None)?;
 
-    let (key, cookie) = (new_secret(), new_secret());
+    let key = new_secret();
+    let cookie = new_secret();
     let seconds = context.settings.session_lifetime.as_secs();
     node.open_web_session(token(&key, &cookie), user, node.wall_time() + seconds * 1000).await?;
     let answer = Json(json!({ "key": key, "name": user.name, "tags": user.tags }));

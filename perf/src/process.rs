@@ -51,7 +51,8 @@ impl Process {
         let (working, done) = mpsc::channel::<()>();
         Ok(thread::scope(|scope| {
             let sampler = scope.spawn(move || {
-                let (mut peak, mut is_working) = (before, true);
+                let mut peak = before;
+                let mut is_working = true;
                 while is_working {
                     is_working = done.recv_timeout(SAMPLE_PERIOD) == Err(RecvTimeoutError::Timeout);
                     // If the broker has died, the work fails and says more.

@@ -20,7 +20,8 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(entries: Vec<Entry>) -> Self {
-        let (untaken, notes) = (entries.clone(), Notes::default());
+        let untaken = entries.clone();
+        let notes = Notes::default();
         Self { entries, untaken, known: Vec::new(), problems: Vec::new(), notes }
     }
 

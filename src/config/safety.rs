@@ -27,7 +27,8 @@ pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_
 
 /// Judges the users that the folder has, since the configuration's own count only in a new one.
 pub fn check_guest(catalog: &Catalog, options: &Options, listeners: &[Listener]) -> Result<()> {
-    let (guest, afar) = (Seed::default(), Ipv4Addr::UNSPECIFIED.into());
+    let guest = Seed::default();
+    let afar = Ipv4Addr::UNSPECIFIED.into();
     let is_open =
         options.login.authenticate(catalog, &guest.user, guest.password.as_bytes(), afar).is_some()
             && listeners
@@ -48,8 +49,8 @@ pub fn check_guest(catalog: &Catalog, options: &Options, listeners: &[Listener])
 /// Nodes that were meant as one cluster would each take a share of the clients, and split every
 /// queue between them. A node that only its own machine can reach is someone trying the file out.
 fn check_peers(reader: &mut Reader, own_name: &str, is_exposed: bool) {
-    let (backend_key, nodes_key) =
-        ("cluster_formation.peer_discovery_backend", "cluster_formation.classic_config.nodes");
+    let backend_key = "cluster_formation.peer_discovery_backend";
+    let nodes_key = "cluster_formation.classic_config.nodes";
     let discovers = reader.take(backend_key, text).is_some_and(|it| !it.contains("classic"));
     let size = reader.take("cluster_formation.target_cluster_size_hint", number(1..=u32::MAX));
     let lists_others = reader.take_list(nodes_key, text).iter().any(|node| node != own_name);

@@ -68,7 +68,8 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn read_file(&mut self, path: &Path) -> Result<()> {
-        let (name, folder) = (path.display(), path.parent().unwrap_or(Path::new("")));
+        let name = path.display();
+        let folder = path.parent().unwrap_or(Path::new(""));
         let statements = syntax::parse(&read_text(path)?)
             .map_err(|(line, why)| anyhow!("{name}:{line}: {why}"))?;
         let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());

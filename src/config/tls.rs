@@ -119,7 +119,8 @@ fn clients(reader: &mut Reader, prefix: &str) -> Option<Clients> {
 
 /// Those that both lists allow. To offer fewer than they allow is safe, and to offer more is not.
 fn suites(reader: &mut Reader, prefix: &str) -> Vec<SupportedCipherSuite> {
-    let (versions_key, ciphers_key) = (format!("{prefix}.versions"), format!("{prefix}.ciphers"));
+    let versions_key = format!("{prefix}.versions");
+    let ciphers_key = format!("{prefix}.ciphers");
     let known_versions = [
         ("tlsv1.3", ProtocolVersion::TLSv1_3),
         ("tlsv1.2", ProtocolVersion::TLSv1_2),

@@ -27,7 +27,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(vhost: Option<String>, console: Console, target: Target) -> Self {
-        let (is_vhost_given, vhost) = (vhost.is_some(), vhost.unwrap_or_else(|| "/".to_owned()));
+        let is_vhost_given = vhost.is_some();
+        let vhost = vhost.unwrap_or_else(|| "/".to_owned());
         let (accepts_any_member, client) = Default::default();
         Self { vhost, is_vhost_given, console, target, accepts_any_member, client }
     }

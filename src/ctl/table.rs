@@ -48,7 +48,8 @@ impl<'a> Table<'a> {
     }
 
     pub fn push(&mut self, row: &Value) -> Outcome {
-        let (is_first, columns) = (std::mem::take(&mut self.is_empty), self.columns.iter());
+        let is_first = std::mem::take(&mut self.is_empty);
+        let columns = self.columns.iter();
         if self.console.is_json() {
             let fields = columns.map(|it| format!("\"{}\":{}", it.name, it.form.json(it.of(row))));
             let fields = fields.collect::<Vec<_>>().join(",");

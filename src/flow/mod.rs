@@ -205,7 +205,8 @@ async fn serve(file: Option<&Path>, broker: &Broker) -> Result<()> {
 }
 
 async fn start(run: Run, client: &Client, json: bool) -> Result<ExitCode> {
-    let (process, input) = (run.source.load_checked()?, read_json("the input", run.input)?);
+    let process = run.source.load_checked()?;
+    let input = read_json("the input", run.input)?;
     let rule = if let Winner::LeastLoad = run.winner { Rule::LeastLoad } else { Rule::LowestCost };
     let terms = Terms { rule, is_open: run.open, deadline: run.deadline };
     let started =

@@ -101,14 +101,16 @@ pub fn list(all: &[Summary], json: bool) -> io::Result<()> {
 
 /// `absent` has the inboxes of those that have disconnected.
 pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::Result<()> {
-    let (plan, ending) = (instance.plan(), instance.ending());
+    let plan = instance.plan();
+    let ending = instance.ending();
     let runs = instance.runs().map(|(id @ (place, round), run)| {
         let (_, state) = instance.state_of(id, run, &|inbox| !absent.contains(inbox));
         (instance.node(place), round, run.attempt, &*run.seat, state)
     });
     if json {
         let steps: Vec<_> = runs.map(|(node, round, attempt, seat, state)| {
-            let (role, peer) = (node.role().map(|it| &it.name), &seat.provider().peer);
+            let role = node.role().map(|it| &it.name);
+            let peer = &seat.provider().peer;
             json!({ "node": node.name, "round": round, "attempt": attempt, "role": role, "peer": role.is_none().then_some(peer), "state": state })
         }).collect();
         return say_json(

@@ -45,7 +45,9 @@ pub enum Destination {
 
 impl Settings {
     pub fn plain_stderr() -> Self {
-        let (destination, level, format) = (Destination::Stderr, LevelFilter::INFO, Format::Text);
+        let destination = Destination::Stderr;
+        let level = LevelFilter::INFO;
+        let format = Format::Text;
         Self { outputs: vec![Output { destination, level, format }], module_levels: Vec::new() }
     }
 

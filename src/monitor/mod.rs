@@ -231,7 +231,8 @@ mod tests {
     fn checks_come_sooner_as_either_limit_nears() {
         const MB: u64 = 1_000_000;
         let pause_ms = |memory_used, disk_free| {
-            let (memory_limit, disk_free_limit) = (8000 * MB, 50 * MB);
+            let memory_limit = 8000 * MB;
+            let disk_free_limit = 50 * MB;
             let rest = Resources::default();
             pause(&Resources { memory_used, memory_limit, disk_free, disk_free_limit, ..rest })
                 .as_millis()

@@ -90,7 +90,8 @@ pub fn distinguished_name(name: &Name) -> Option<String> {
 }
 
 fn attribute(attribute: &AttributeTypeAndValue) -> Option<String> {
-    let (oid, value) = (attribute.oid.to_string(), text(&attribute.value)?);
+    let oid = attribute.oid.to_string();
+    let value = text(&attribute.value)?;
     let name = ATTRIBUTE_NAMES.iter().find(|(known, _)| *known == oid);
     let mut out = format!("{}=", name.map_or(&*oid, |(_, name)| name));
     for (index, byte) in value.bytes().enumerate() {

@@ -81,7 +81,8 @@ impl Material {
         let mut config = builder
             .with_single_cert(chain, self.key(&settings.private_key)?)
             .with_context(|| {
-                let (key, certificate) = (&settings.private_key, &settings.certificate);
+                let key = &settings.private_key;
+                let certificate = &settings.certificate;
                 format!("cannot use {} as the key of {}", key.display(), certificate.display())
             })?;
         config.ignore_client_order = settings.prefers_own_order;
@@ -100,7 +101,8 @@ impl Material {
         let path = &settings.certificate;
         let own = Certificate::from_der(&certificates(&self.certificate, path)?[0])?;
         let validity = own.tbs_certificate().validity();
-        let (from, until) = (validity.not_before, validity.not_after);
+        let from = validity.not_before;
+        let until = validity.not_after;
         let is_valid =
             (from.to_system_time()..=until.to_system_time()).contains(&SystemTime::now());
         ensure!(is_valid, "{} is valid only from {from} to {until}", path.display());
@@ -159,7 +161,8 @@ fn verifier(
     for (number, authority) in (1..).zip(authorities) {
         unreadable.extend(verifier.add(authority).err().map(|error| (number, error)));
     }
-    let (path, is_any_readable) = (path.display(), unreadable.len() < total);
+    let path = path.display();
+    let is_any_readable = unreadable.len() < total;
     for (number, error) in unreadable {
         ensure!(is_any_readable, "cannot trust {path}: {error}");
         tracing::warn!("certificate {number} in {path} vouches for nobody: {error}");

@@ -112,7 +112,8 @@ impl Verifier {
             })
         };
         let own = EndEntityCert::try_from(own).map_err(refusal)?;
-        let (algorithms, anchors) = (self.algorithms.all, &self.anchors.roots);
+        let algorithms = self.algorithms.all;
+        let anchors = &self.anchors.roots;
         own.verify_for_usage(
             algorithms,
             anchors,

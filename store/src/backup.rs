@@ -62,7 +62,8 @@ fn make_place(database: &Path) -> io::Result<TempDir> {
     let copied = files_in(database)?.into_iter().filter(|file| !is_table(file));
     let copied_bytes: u64 = copied.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum();
     let disk = rustix::fs::statvfs(database)?;
-    let (needed, free) = (copied_bytes + SPARE_BYTES, disk.f_bavail.saturating_mul(disk.f_frsize));
+    let needed = copied_bytes + SPARE_BYTES;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     if free < needed {
         let reason = format!("it needs {needed} bytes free beside the data, and there are {free}");
         return Err(io::Error::new(ErrorKind::StorageFull, reason));

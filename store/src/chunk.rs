@@ -130,7 +130,8 @@ impl Chunk {
 
     pub fn index(&self) -> ChunkIndex {
         let mut entries = Vec::with_capacity(self.count as usize + 1);
-        let (mut offset, mut body_bytes) = (0, 0);
+        let mut offset = 0;
+        let mut body_bytes = 0;
         entries.push((0, 0));
         for message in self.messages() {
             offset += message.size();
@@ -144,7 +145,8 @@ impl Chunk {
     #[must_use]
     pub fn part(&self, index: &ChunkIndex, messages: Range<u32>) -> Self {
         let [start, end] = [messages.start, messages.end].map(|it| index.0[it as usize].0 as usize);
-        let (count, body_bytes) = (messages.end - messages.start, index.body_bytes(&messages));
+        let count = messages.end - messages.start;
+        let body_bytes = index.body_bytes(&messages);
         Self { bytes: self.bytes.slice(start..end), count, body_bytes }
     }
 }
@@ -161,7 +163,8 @@ impl TryFrom<Bytes> for Chunk {
     fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
         u32::try_from(bytes.len()).map_err(|_| "a chunk is too large")?;
         let mut rest = &bytes[..];
-        let (mut count, mut body_bytes) = (0, 0);
+        let mut count = 0;
+        let mut body_bytes = 0;
         while count == 0 || !rest.is_empty() {
             body_bytes +=
                 Message::read(&mut rest).ok_or("a chunk ends within a message")?.body.len();

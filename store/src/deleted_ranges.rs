@@ -69,7 +69,8 @@ impl DeletedRange {
     pub fn compact(&self, database: &Database) {
         let mut options = CompactOptions::default();
         options.set_bottommost_level_compaction(BottommostLevelCompaction::Skip);
-        let (start, end) = (Some(&self.keys.start), Some(&self.keys.end));
+        let start = Some(&self.keys.start);
+        let end = Some(&self.keys.end);
         database.db.compact_range_cf_opt(self.family.handle(database), start, end, &options);
     }
 

@@ -58,7 +58,8 @@ impl Error {
 
 impl From<rocksdb::Error> for Error {
     fn from(error: rocksdb::Error) -> Self {
-        let (kind, cause) = (error.kind(), error.into_string());
+        let kind = error.kind();
+        let cause = error.into_string();
         // RocksDB tells of a file that it misses in these words alone.
         let is_missing = cause.starts_with("IO error: No such file or directory")
             || cause.contains("does not exist (create_if_missing is false)");

@@ -19,7 +19,8 @@ pub fn save(folder: &Path, name: &str, value: &impl Serialize) -> Result<(), Err
 
 /// The same for bytes as they are.
 pub fn replace(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {
-    let (path, draft) = (folder.join(name), folder.join(format!("{name}.new")));
+    let path = folder.join(name);
+    let draft = folder.join(format!("{name}.new"));
     let write = || {
         let mut file = File::create(&draft)?;
         file.write_all(bytes)?;

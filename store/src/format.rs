@@ -57,7 +57,8 @@ pub enum Part {
 
 /// A queue and then `parts`, which together must fill `N` bytes.
 fn queue_key<const N: usize>(queue: QueueKey, parts: &[&[u8]]) -> [u8; N] {
-    let (mut key, mut len) = ([0; N], 0);
+    let mut key = [0; N];
+    let mut len = 0;
     for part in [&queue.shard.to_be_bytes()[..], &queue.id.to_be_bytes()].iter().chain(parts) {
         key[len..len + part.len()].copy_from_slice(part);
         len += part.len();

@@ -7,7 +7,8 @@ use crate::{Chunk, format};
 
 pub fn read(input: &[u8]) {
     if let Ok(chunk) = Chunk::try_from(Bytes::copy_from_slice(input)) {
-        let (index, count) = (chunk.index(), chunk.count());
+        let index = chunk.index();
+        let count = chunk.count();
         let half = chunk.part(&index, index.fit(count / 2..count, 100));
         assert!(
             half.messages().zip(chunk.messages().skip(count as usize / 2)).all(|(a, b)| a == b)

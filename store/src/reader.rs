@@ -83,7 +83,9 @@ impl<'a> Reader<'a> {
         max_bytes: usize,
     ) -> Result<Loaded, Error> {
         let mut iterators = Tier::BOTH.map(|tier| self.chunk_iterator(tier, &range, backwards));
-        let (mut chunks, mut bytes, mut covered) = (Vec::<StoredChunk>::new(), 0, range);
+        let mut chunks = Vec::<StoredChunk>::new();
+        let mut bytes = 0;
+        let mut covered = range;
         loop {
             let [durable, scratch] =
                 [0, 1].map(|it| self.peek(&iterators[it], format::parse_chunk_key));
@@ -113,7 +115,8 @@ impl<'a> Reader<'a> {
         first: Seq,
         backwards: bool,
     ) -> Result<StoredChunk, Error> {
-        let (mut messages, mut marks) = (None, None);
+        let mut messages = None;
+        let mut marks = None;
         while let Some((_, part)) =
             self.peek(iterator, format::parse_chunk_key)?.filter(|(seq, _)| *seq == first)
         {
@@ -185,7 +188,8 @@ impl<'a> Reader<'a> {
         let end = format::index_bounds(self.queue, Index::Delayed).end;
         let mut iterators = Tier::BOTH
             .map(|tier| self.iterator(self.database.index(tier), &start[..]..&end[..], false));
-        let (mut messages, mut bytes) = (Vec::new(), 0);
+        let mut messages = Vec::new();
+        let mut bytes = 0;
         loop {
             let [durable, scratch] =
                 [0, 1].map(|it| self.peek(&iterators[it], format::parse_due_key));

@@ -166,7 +166,8 @@ impl<'a> Staged<'a> {
                 batches[*tier as usize].delete_cf(database.chunks(*tier), marks_key(first));
             }
             Write::DeleteRange { tier, range } => {
-                let (start, end) = (messages_key(&range.start), messages_key(&range.end));
+                let start = messages_key(&range.start);
+                let end = messages_key(&range.end);
                 batches[*tier as usize].delete_range_cf(database.chunks(*tier), start, end);
             }
             Write::PutDelayed(delayed) => self.add_delayed(queue, delayed),

@@ -77,7 +77,8 @@ impl Store {
         on_failure: impl Fn(Error) + Clone + Send + 'static,
     ) -> Result<Self, Error> {
         let spawn = |name: &str, work: Work| {
-            let (database, on_failure) = (database.clone(), on_failure.clone());
+            let database = database.clone();
+            let on_failure = on_failure.clone();
             Joined::spawn(name, move || work(&database).unwrap_or_else(on_failure))
         };
         let (writes, jobs) = mpsc::channel();

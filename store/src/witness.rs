@@ -25,7 +25,8 @@ pub struct Witness {
 impl Witness {
     /// For a database that has just been opened.
     pub fn open(db: &DB) -> Result<Self, Error> {
-        let (sequence, path) = (verify(db)?, db.path().join(NAME));
+        let sequence = verify(db)?;
+        let path = db.path().join(NAME);
         files::replace(db.path(), NAME, &encode(sequence))?;
         Ok(Self { file: File::options().write(true).open(&path).map_err(failed(&path))?, path })
     }

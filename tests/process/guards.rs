@@ -34,7 +34,8 @@ impl Site {
             &folder.path().join("data"),
             &["--config", file.to_str().unwrap()],
         );
-        let (owner, http) = (Session::new(connect(&lebre)), Http::new(lebre.http_address()));
+        let owner = Session::new(connect(&lebre));
+        let http = Http::new(lebre.http_address());
         http.write("users/ana", &json!({"password": "secret", "tags": "policymaker"}));
         let site = Self { owner, http, lebre, folder };
         site.permit("^ana", "^ana");
@@ -142,7 +143,8 @@ fn routing_work_has_limits() {
     let mut site = Site::start("");
     site.owner.call(queue("q"));
     site.owner.call(bind("q", "amq.topic", "#.*.".repeat(60)));
-    let (key, mut raw) = (".".repeat(255), connect(&site.lebre));
+    let key = ".".repeat(255);
+    let mut raw = connect(&site.lebre);
     site.owner.publish(via("amq.topic", &key, "passes"));
     assert_eq!(site.owner.drain("q"), ["passes"]);
     let close = raw.refusal(via("amq.topic", "", "m").header("CC", strings(&[&*key; 200])));
@@ -198,10 +200,8 @@ fn the_disk_alarm_holds_commits_and_letters_that_multiply() {
 #[test]
 fn large_bodies_share_a_budget_over_http() {
     let site = Site::start("");
-    let (head, half) = (
-        "POST /api/definitions HTTP/1.1\r\nContent-Length: 67000000\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n",
-        vec![b' '; 66_900_000],
-    );
+    let head = "POST /api/definitions HTTP/1.1\r\nContent-Length: 67000000\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n";
+    let half = vec![b' '; 66_900_000];
     let stalled = [(); 2].map(|()| {
         let mut raw = Raw::connect(site.lebre.http_address());
         raw.write(head.as_bytes());

@@ -45,7 +45,8 @@ fn a_restart_flags_exactly_the_unacked_messages() {
     let lebre = start(folder.path());
     let persistent = wire::properties(&BasicProperties::default().with_delivery_mode(2));
     let consumers = classic_and_quorum().map(|spec| {
-        let (mut raw, name) = (connect(&lebre), spec.name.clone());
+        let mut raw = connect(&lebre);
+        let name = spec.name.clone();
         raw.call(spec);
         raw.call(confirm_select());
         for number in 1..=8_u8 {

@@ -48,7 +48,8 @@ fn level(lebre: &Lebre, folder: &Path) -> Level {
 
 /// One queue's life, in a vhost of its own or the default one. Returns how many messages it had.
 fn live(lebre: &Lebre, rng: &mut StdRng) -> u64 {
-    let (name, http) = (format!("n{:x}", rng.random::<u64>()), Http::new(lebre.http_address()));
+    let name = format!("n{:x}", rng.random::<u64>());
+    let http = Http::new(lebre.http_address());
     let has_vhost = rng.random_ratio(1, 5);
     if has_vhost {
         http.put_vhost(&name);
@@ -60,7 +61,8 @@ fn live(lebre: &Lebre, rng: &mut StdRng) -> u64 {
     }
     let open =
         || Session::new(Raw::open(lebre.amqp_address(), if has_vhost { &name } else { "/" }));
-    let (mut session, durable) = (open(), || queue(&name).durable());
+    let mut session = open();
+    let durable = || queue(&name).durable();
     let kinds = [
         queue(&name),
         durable().of_type("quorum"),
@@ -106,7 +108,8 @@ fn live(lebre: &Lebre, rng: &mut StdRng) -> u64 {
 
 /// A backlog too deep for memory comes into a lasting queue, and half of it goes on to another.
 fn swell(lebre: &Lebre, rng: &mut StdRng) -> u64 {
-    let (mut raw, count) = (connect(lebre), rng.random_range(1000..4000));
+    let mut raw = connect(lebre);
+    let count = rng.random_range(1000..4000);
     let is_transaction = rng.random();
     raw.call(if is_transaction { Request::new(TX_SELECT) } else { confirm_select() });
     raw.write(&publish("", "lasting").content(&PERSISTENT, [7; 2000]).encode().repeat(count));
@@ -136,7 +139,8 @@ fn churn_leaves_nothing_behind() {
     fs::write(&file, "log.console.level = warning").unwrap();
     let binary = env::var("LEBRE_BIN").unwrap_or(BINARY.into());
     let lebre = Lebre::start(binary, folder.path(), &["--config", file.to_str().unwrap()]);
-    let (mut owner, http) = (connect(&lebre), Http::new(lebre.http_address()));
+    let mut owner = connect(&lebre);
+    let http = Http::new(lebre.http_address());
     owner.call(queue("lasting").durable().dead_letters_to("dead"));
     owner.call(queue("dead").durable());
     eprintln!("at the start: {:?}", level(&lebre, folder.path()));
@@ -145,10 +149,12 @@ fn churn_leaves_nothing_behind() {
     for round in 0..ROUNDS {
         let end = Instant::now() + Duration::from_secs(seconds) / ROUNDS;
         let churn = |seed, work: fn(&Lebre, &mut StdRng) -> u64, rest_ms| {
-            let (mut rng, mut times, mut messages) =
-                (StdRng::seed_from_u64(u64::from(round * 3) + seed), 0, 0);
+            let mut rng = StdRng::seed_from_u64(u64::from(round * 3) + seed);
+            let mut times = 0;
+            let mut messages = 0;
             while Instant::now() < end {
-                (times, messages) = (times + 1, messages + work(&lebre, &mut rng));
+                times += 1;
+                messages += work(&lebre, &mut rng);
                 pause(rest_ms);
             }
             (times, messages)
@@ -174,8 +180,8 @@ fn churn_leaves_nothing_behind() {
                 && now.descriptors <= first.descriptors + 16
                 && now.disk_mib <= 160
         });
-        let (queues, messages) =
-            (counts[0].0 + counts[1].0, counts.iter().map(|it| it.1).sum::<u64>());
+        let queues = counts[0].0 + counts[1].0;
+        let messages = counts.iter().map(|it| it.1).sum::<u64>();
         eprintln!("after {queues} queues and {messages} messages: {:?}", now());
     }
 }

@@ -63,7 +63,9 @@ async fn main() -> Result<(), Failure> {
             Peer::new(name).concurrency(1000.try_into()?).offer(nothing).start(&broker).await?,
         );
     }
-    let (client, mut times, mut elapsed) = (Client::new(broker), Vec::new(), Duration::ZERO);
+    let client = Client::new(broker);
+    let mut times = Vec::new();
+    let mut elapsed = Duration::ZERO;
     // The first round warms up.
     for seconds in [2, seconds.parse()?] {
         let began = Instant::now();
@@ -71,8 +73,8 @@ async fn main() -> Result<(), Failure> {
             repeat(client.clone(), process.clone(), began + Duration::from_secs(seconds))
         });
         let all = loops.collect::<tokio::task::JoinSet<_>>().join_all().await;
-        (times, elapsed) =
-            (all.into_iter().collect::<Result<Vec<_>, _>>()?.concat(), began.elapsed());
+        times = all.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
+        elapsed = began.elapsed();
     }
     times.sort_unstable();
     let millis = |percent: usize| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0;

@@ -42,13 +42,17 @@ async fn measure(
     instances: u32,
     seed: u64,
 ) -> Result<String, Failure> {
-    let (embedded, folder) = (Embedded::start()?, tempfile::tempdir()?);
-    let (url, calls) = (embedded.url(), Arc::new(AtomicU32::new(0)));
+    let embedded = Embedded::start()?;
+    let folder = tempfile::tempdir()?;
+    let url = embedded.url();
+    let calls = Arc::new(AtomicU32::new(0));
     let broker: Broker = url.parse()?;
-    let (mut peers, mut links) = (vec![Peer::new("host").start(&broker).await?], Vec::new());
+    let mut peers = vec![Peer::new("host").start(&broker).await?];
+    let mut links = Vec::new();
     for name in &["a", "b", "c"][..executors] {
         let address = embedded.address().to_string();
-        let (link, calls) = (Switch::to(&address), calls.clone());
+        let link = Switch::to(&address);
+        let calls = calls.clone();
         let service = Service::function("inspect", move |_| {
             calls.fetch_add(1, Relaxed);
             async {
@@ -68,10 +72,13 @@ async fn measure(
     let own: [_; 3] = std::array::from_fn(|_| StdRng::from_rng(&mut rng));
     let _outages: JoinSet<_> =
         links.into_iter().zip(own).map(|(link, rng)| flicker(link, rng)).collect();
-    let (client, mut running) = (Client::new(broker), JoinSet::<Result<_, Failure>>::new());
+    let client = Client::new(broker);
+    let mut running = JoinSet::<Result<_, Failure>>::new();
     for started in 1..=instances {
         sleep(exponential(&mut rng, MEAN_GAP)).await;
-        let (client, process, began) = (client.clone(), process.clone(), Instant::now());
+        let client = client.clone();
+        let process = process.clone();
+        let began = Instant::now();
         running.spawn(async move {
             match client.start(&process, Start::default()).await?.ending().await? {
                 ending if ending.outcome == Outcome::Completed => Ok(began.elapsed()),
@@ -96,7 +103,8 @@ async fn measure(
 #[tokio::main]
 async fn main() -> Result<(), Failure> {
     let argument = |place| std::env::args().nth(place).map(|it| it.parse::<u32>()).transpose();
-    let (instances, seed) = (argument(1)?.unwrap_or(200).max(1), argument(2)?.unwrap_or(1).into());
+    let instances = argument(1)?.unwrap_or(200).max(1);
+    let seed = argument(2)?.unwrap_or(1).into();
     // They mostly sleep, so they run side by side, each on its own broker.
     let rows = [(1, 1), (2, 2), (3, 3), (3, 1), (3, 2)].map(|it| measure(it, instances, seed));
     let rows = futures_util::future::try_join_all(rows).await?;

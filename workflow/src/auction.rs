@@ -75,7 +75,8 @@ impl Auction {
             self.bids().flat_map(|bid| bid.offers.iter().map(move |it| (bid, it))).collect();
         offers.shuffle(&mut rand::rng());
         offers.sort_by(|a, b| {
-            let (by_cost, by_load) = (a.1.cost.total_cmp(&b.1.cost), a.0.load.total_cmp(&b.0.load));
+            let by_cost = a.1.cost.total_cmp(&b.1.cost);
+            let by_load = a.0.load.total_cmp(&b.0.load);
             if rule == Rule::LowestCost { by_cost.then(by_load) } else { by_load.then(by_cost) }
         });
         offers

@@ -44,7 +44,8 @@ pub fn from_archive<'a>(messages: impl Iterator<Item = &'a [u8]>) -> Option<Vec<
 }
 
 pub fn assemble(records: impl IntoIterator<Item = Record>) -> Option<Vec<Entry>> {
-    let (mut entries, mut copies) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut copies = Vec::new();
     for record in records {
         match record {
             Record::Page(page) => entries.extend(page),

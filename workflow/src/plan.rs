@@ -266,13 +266,16 @@ impl Plan {
             .map(|(name, value)| (name.clone(), Pin::from(Type::of(value).unwrap_or_default())));
         process.input = Some(given.chain(process.input.take().into_iter().flatten()).collect());
 
-        let (mut rankings, mut faults) = (BTreeMap::new(), Vec::new());
-        let (graph, reach) = (Graph::of(&process)?, OnceCell::new());
+        let mut rankings = BTreeMap::new();
+        let mut faults = Vec::new();
+        let graph = Graph::of(&process)?;
+        let reach = OnceCell::new();
         // In the order of the flow, so that each task knows what those before it give.
         let flow = graph.walk(&process.starts(), false);
         let aides = (0..process.nodes.len()).filter(|it| !graph.owners[*it].is_empty());
         for place in flow.into_iter().chain(aides) {
-            let (node, ranking) = (&process.nodes[place], auction.ranking(rule));
+            let node = &process.nodes[place];
+            let ranking = auction.ranking(rule);
             let Some(task) = node.task().filter(|it| it.role.is_none()) else { continue };
             let can_feed = |it| {
                 process.can_feed(

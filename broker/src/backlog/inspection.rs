@@ -54,7 +54,8 @@ impl Backlog {
 
     /// Adds what is still here of a chunk that was read for `browse`.
     pub fn excerpts_of(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
-        let (first, body) = (stored.first, stored.chunk.clone());
+        let first = stored.first;
+        let body = stored.chunk.clone();
         if let Some(slot) = self.slots.get(&first) {
             self.describe(first, slot, &body, range, page);
         } else if self.paged.contains(&first) {
@@ -63,7 +64,8 @@ impl Backlog {
     }
 
     fn describe(&self, first: Seq, slot: &Slot, body: &Chunk, range: &Range<Seq>, page: &mut Page) {
-        let (index, suspect) = (body.index(), &self.horizon.suspect);
+        let index = body.index();
+        let suspect = &self.horizon.suspect;
         for unsettled in slot.unsettled_ranges().iter().map(|within| widen(first, within)) {
             let mut rest = unsettled.start.max(range.start)..unsettled.end.min(range.end);
             while !rest.is_empty() {

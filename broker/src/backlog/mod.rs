@@ -143,11 +143,13 @@ impl Backlog {
         if self.ready().count == 0 {
             self.oldest_expiry = None;
         }
-        let (first, tally) = (self.tail, Tally::of(&chunk));
+        let first = self.tail;
+        let tally = Tally::of(&chunk);
         self.tail += tally.count;
         self.dice.shake(enqueued_at);
         if durable {
-            let (tier, chunk) = (Tier::Durable, chunk.clone());
+            let tier = Tier::Durable;
+            let chunk = chunk.clone();
             self.unwritten.writes.push(Write::PutChunk { tier, first, enqueued_at, chunk });
             self.durable_tally += tally;
             self.unwritten.state = true;
@@ -205,7 +207,8 @@ impl Backlog {
             self.want.get_or_insert(Want::Body(first));
             return None;
         };
-        let (durable, enqueued_at) = (slot.is_durable(), slot.enqueued_at);
+        let durable = slot.is_durable();
+        let enqueued_at = slot.enqueued_at;
         let redelivered = returns > 0 || is_suspect;
         Some(Piece {
             first: range.start,
@@ -227,7 +230,9 @@ impl Backlog {
             self.fresh_memory -= slot.memory();
         }
         self.unoffered_from = self.unoffered_from.max(range.end);
-        (self.oldest_expiry, self.choice, self.is_evicted) = (None, None, false);
+        self.oldest_expiry = None;
+        self.choice = None;
+        self.is_evicted = false;
         self.available.remove(range);
     }
 
@@ -364,7 +369,8 @@ impl Backlog {
 
 fn marks_write(first: Seq, slot: &mut Slot) -> Option<Write> {
     let tier = slot.tier.filter(|_| slot.has_unwritten_marks)?;
-    (slot.has_unwritten_marks, slot.has_stored_marks) = (false, true);
+    slot.has_unwritten_marks = false;
+    slot.has_stored_marks = true;
     Some(Write::PutMarks { tier, first, marks: slot.marks() })
 }
 

@@ -49,7 +49,8 @@ impl Backlog {
     /// Makes sure that a chunk is on disk.
     fn spill(&mut self, first: Seq, slot: &mut Slot) {
         if let (None, Some(chunk)) = (slot.tier, slot.body.clone()) {
-            let (tier, enqueued_at) = (Tier::Scratch, slot.enqueued_at);
+            let tier = Tier::Scratch;
+            let enqueued_at = slot.enqueued_at;
             self.unwritten.writes.push(Write::PutChunk { tier, first, enqueued_at, chunk });
             slot.tier = Some(tier);
             self.has_scratch = true;

@@ -31,7 +31,8 @@ impl Backlog {
     /// The ready messages that are next in turn. `None` if there are none or a read must come first.
     pub fn next(&mut self, discipline: Discipline) -> Option<Range<Seq>> {
         let oldest_on_disk = self.oldest_on_disk();
-        let (available, paged) = (&self.available, &self.paged);
+        let available = &self.available;
+        let paged = &self.paged;
         let want = match discipline {
             Discipline::Fifo => match available.first() {
                 Some(next) if oldest_on_disk.is_none_or(|oldest| next.start < oldest) => {

@@ -152,8 +152,8 @@ impl<'a> Access<'a> {
     pub fn check_topic(self, right: Right, exchange: &str, key: &[u8]) -> Result<(), Fault> {
         let Some(grant) = self.topic_grant(exchange) else { return Ok(()) };
         let pattern = if right == Right::Read { &grant.read } else { &grant.write };
-        let (shown, exchange) =
-            (String::from_utf8_lossy(key), self.vhost.exchange_resource(exchange));
+        let shown = String::from_utf8_lossy(key);
+        let exchange = self.vhost.exchange_resource(exchange);
         let what = format_args!("{right} access to topic '{shown}' in {exchange}");
         decide(Some(pattern), key, &what, &grant.record.user)
     }

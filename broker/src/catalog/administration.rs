@@ -187,8 +187,8 @@ impl Edit<'_> {
         let vhost = self.vhost(id)?;
         let outcome = outcome_of(vhost.policy(policy.kind, &policy.name), &policy);
         if outcome != Outcome::Unchanged {
-            let (new, mut policies) =
-                (Arc::new(Compiled::new(policy.clone())?), vhost.policies.clone());
+            let new = Arc::new(Compiled::new(policy.clone())?);
+            let mut policies = vhost.policies.clone();
             policies.insert(new.clone());
             self.replace_policies(id, policies, |subject, applied| {
                 Ok(applied.includes(policy.kind, &policy.name) || new.covers(subject)?)
@@ -225,7 +225,8 @@ impl Edit<'_> {
             let new = is_concerned(subject, old)?.then(|| policies.applied_to(subject));
             Ok(new.transpose()?.filter(|new| new != old))
         };
-        let (mut queues, mut exchanges) = (Vec::new(), Vec::new());
+        let mut queues = Vec::new();
+        let mut exchanges = Vec::new();
         for queue in vhost.queues() {
             let new = rematch(Subject::Queue(&queue.record), &queue.applied)?;
             queues.extend(new.map(|new| QueueEntry::new(queue.record.clone(), new)));

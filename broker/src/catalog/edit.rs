@@ -85,9 +85,11 @@ impl Catalog {
                 self.vhost_mut(id)?.grants.insert_mut(record.user.clone(), Grant::new(record)?);
             }
             Record::TopicPermission(id, record) => {
-                let (vhost, user) = (self.vhost_mut(id)?, record.user.clone());
+                let vhost = self.vhost_mut(id)?;
+                let user = record.user.clone();
                 let own = vhost.topic_grants.get(&user).cloned().unwrap_or_default();
-                let (exchange, name) = (record.exchange.clone(), &vhost.record.name);
+                let exchange = record.exchange.clone();
+                let name = &vhost.record.name;
                 vhost
                     .topic_grants
                     .insert_mut(user, own.insert(exchange, TopicGrant::new(record, name)?));
@@ -130,7 +132,8 @@ impl Catalog {
     }
 
     fn insert_queue(&mut self, queue: QueueEntry) {
-        let (key, queue) = (queue.record.key, Arc::new(queue));
+        let key = queue.record.key;
+        let queue = Arc::new(queue);
         if let Some(vhost) = self.vhosts.get_mut(&queue.record.vhost)
             && queue.record.kind != QueueKind::Delay
         {

@@ -168,7 +168,8 @@ pub fn check_same_queue(
     default_kind: QueueKind,
     queue: &QueueRecord,
 ) -> Result<(), Fault> {
-    let (current, kind) = (Table::trusted(&queue.arguments), queue.kind);
+    let current = Table::trusted(&queue.arguments);
+    let kind = queue.kind;
     let compare = |name: &&str| check_same_argument(resource, name, received, current);
     let [before, after] = order_of_comparison(kind);
     before.iter().try_for_each(compare)?;
@@ -198,7 +199,8 @@ pub fn check_combination(
     )?;
 
     let retry_type = arguments.get("x-delayed-retry-type").and_then(Value::as_string);
-    let (min, max) = (integer("x-delayed-retry-min"), integer("x-delayed-retry-max"));
+    let min = integer("x-delayed-retry-min");
+    let max = integer("x-delayed-retry-max");
     let is_retrying = retry_type.is_some_and(|it| it != b"disabled");
     require(
         min.is_some() || !is_retrying,

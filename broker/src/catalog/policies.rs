@@ -164,8 +164,8 @@ impl Policies {
     }
 
     pub fn applied_to(&self, subject: Subject<'_>) -> Result<Applied, Fault> {
-        let (policy, operator) =
-            (self.first(PolicyKind::User, subject)?, self.first(PolicyKind::Operator, subject)?);
+        let policy = self.first(PolicyKind::User, subject)?;
+        let operator = self.first(PolicyKind::Operator, subject)?;
         let definition = match (policy, operator) {
             (Some(policy), Some(operator)) => merge(policy, operator),
             _ => policy.or(operator).map(|only| only.definition.clone()).unwrap_or_default(),
@@ -199,7 +199,8 @@ impl Applied {
     /// The arguments that would have the same effect as the queue's own and the policies together.
     /// Of two with one name, the first holds.
     pub fn merge_arguments(&self, queue: &QueueRecord) -> TableBuilder {
-        let (own, mut merged) = (Table::trusted(&queue.arguments), TableBuilder::default());
+        let own = Table::trusted(&queue.arguments);
+        let mut merged = TableBuilder::default();
         for (name, value) in Table::trusted(&self.definition).entries() {
             let Some(key) = Key::named(name) else { continue };
             let name = key.argument();

@@ -107,8 +107,8 @@ pub fn validate(policy: &Policy) -> Result<(), Fault> {
     for (name, value) in definition.entries() {
         let is_operators = policy.kind == PolicyKind::Operator;
         let Some(key) = Key::named(name).filter(|key| key.is_for_operators || !is_operators) else {
-            let (name, kind) =
-                (String::from_utf8_lossy(name), if is_operators { "operator " } else { "" });
+            let name = String::from_utf8_lossy(name);
+            let kind = if is_operators { "operator " } else { "" };
             return Err(invalid(format!(
                 "'{name}' is not among the recognised {kind}policy settings"
             )));

@@ -10,7 +10,8 @@ use crate::options::Options;
 impl Catalog {
     /// What a new data folder holds.
     pub fn initial(options: &Options) -> Result<(Self, Effects), Fault> {
-        let (mut catalog, mut effects) = (Self::default(), Effects::default());
+        let mut catalog = Self::default();
+        let mut effects = Effects::default();
         // So even without a seed, the folder does not look new at the next start.
         catalog.apply(Command::AdoptPolicyRules, &mut effects)?;
         if let Some(command) = options.seeding() {
@@ -62,7 +63,8 @@ impl Catalog {
         commands: Vec<(String, Command)>,
         effects: &mut Effects,
     ) -> Result<Outcome, Fault> {
-        let (mut draft, mut own) = (self.clone(), Effects::default());
+        let mut draft = self.clone();
+        let mut own = Effects::default();
         for (label, command) in commands {
             draft.apply(command, &mut own).map_err(|fault| fault.about(&label))?;
         }

@@ -29,12 +29,13 @@ impl Edit<'_> {
         rules: DeclarationRules,
     ) -> Result<Outcome, Fault> {
         let ExchangeDeclaration { name, kind, durable, auto_delete, internal, arguments } = new;
-        let (vhost, table) = (self.vhost(id)?, Table::trusted(&arguments));
+        let vhost = self.vhost(id)?;
+        let table = Table::trusted(&arguments);
         let (kind, delays) = known::exchange_kind(kind.as_bytes(), table)?;
         check_not_default(&name)?;
         check_name("an exchange", &name)?;
-        let (resource, access) =
-            (vhost.exchange_resource(&name), vhost.access(actor.user.as_deref()));
+        let resource = vhost.exchange_resource(&name);
+        let access = vhost.access(actor.user.as_deref());
         access.check(Right::Configure, resource)?;
         let mut record = ExchangeRecord {
             vhost: id,
@@ -61,8 +62,10 @@ impl Edit<'_> {
         self.add(Record::Exchange(record))?;
         if let Some(key) = delay_queue {
             self.next_id();
-            let (kind, arguments) = (QueueKind::Delay, Bytes::new());
-            let (auto_delete, is_paused) = (false, false);
+            let kind = QueueKind::Delay;
+            let arguments = Bytes::new();
+            let auto_delete = false;
+            let is_paused = false;
             let record = QueueRecord {
                 key,
                 vhost: id,
@@ -110,8 +113,8 @@ impl Edit<'_> {
     ) -> Result<Outcome, Fault> {
         let vhost = self.vhost(id)?;
         check_name("a queue", &new.name)?;
-        let (resource, access) =
-            (vhost.queue_resource(&new.name), vhost.access(actor.user.as_deref()));
+        let resource = vhost.queue_resource(&new.name);
+        let access = vhost.access(actor.user.as_deref());
         let arguments = Table::trusted(&new.arguments);
         let owner = actor.session.filter(|_| new.exclusive);
         if !new.server_named {

@@ -68,7 +68,8 @@ impl Channel {
     /// Answers every publish up to `last`, in order and with as few frames as can be.
     pub fn confirm(&mut self, last: u64, shared: &mut Shared) {
         let Mode::Confirm(confirms) = &mut self.mode else { return };
-        let (out, channel) = (shared.output.frames(), self.id.number);
+        let out = shared.output.frames();
+        let channel = self.id.number;
         while confirms.confirmed < last {
             let first = confirms.confirmed + 1;
             match confirms.refused.first().cloned() {

@@ -67,7 +67,8 @@ impl Channel {
             tag => tag.into(),
         };
         self.check_consumer_cap(shared)?;
-        let (prefetch, metered) = (self.prefetch, self.global_prefetch.limit > 0);
+        let prefetch = self.prefetch;
+        let metered = self.global_prefetch.limit > 0;
         let priority = arguments.get("x-priority").and_then(Value::as_integer).unwrap_or(0);
         let options =
             ConsumerOptions { no_ack, exclusive, prefetch, metered, priority, stream: None };
@@ -129,8 +130,8 @@ impl Channel {
         let replies = self.reply_address.as_ref().map(|(serial, _)| *serial);
         let status = |consumer: &Consumer| {
             let Consumer { serial, no_ack, exclusive, prefetch, timeout_ms, queue, .. } = *consumer;
-            let (id, arguments) =
-                (ConsumerId { channel: self.id, serial }, consumer.arguments.clone());
+            let id = ConsumerId { channel: self.id, serial };
+            let arguments = consumer.arguments.clone();
             let tag = String::from_utf8_lossy(&consumer.tag).into();
             ConsumerStatus { id, tag, queue, no_ack, exclusive, prefetch, timeout_ms, arguments }
         };
@@ -254,10 +255,8 @@ impl Channel {
                 let used_grant = consumer.granted.min(count);
                 consumer.granted -= used_grant;
                 if !consumer.no_ack {
-                    let (span, timeout_ms) = (
-                        span(first_tag, consumer.queue, &run, Some(id.serial)),
-                        consumer.timeout_ms,
-                    );
+                    let span = span(first_tag, consumer.queue, &run, Some(id.serial));
+                    let timeout_ms = consumer.timeout_ms;
                     self.await_acks(span, timeout_ms, now, shared);
                     self.global_prefetch.in_use += count;
                 }

@@ -20,8 +20,8 @@ impl Channel {
         view: View<'_>,
     ) -> Result<Step, Fault> {
         let ExchangeDeclare { durable, auto_delete, internal, no_wait, .. } = *declare;
-        let (name, reply) =
-            (clean_name(declare.exchange)?, Method::ExchangeDeclareOk(ExchangeDeclareOk {}));
+        let name = clean_name(declare.exchange)?;
+        let reply = Method::ExchangeDeclareOk(ExchangeDeclareOk {});
         if declare.passive {
             if name.is_empty() {
                 return Err(Fault::default_exchange());

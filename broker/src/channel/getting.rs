@@ -21,7 +21,8 @@ impl Channel {
     ) -> Result<Step, Fault> {
         let record = &self.readable_queue(get.queue, shared, view)?.record;
         queues::check_not_stream(record, "basic.get", view)?;
-        let (key, no_ack) = (record.key, get.no_ack);
+        let key = record.key;
+        let no_ack = get.no_ack;
         self.shards.insert(key.shard);
         let request = QueueRequest::Get { channel: self.id, no_ack };
         Ok(Step::wait(
@@ -56,7 +57,8 @@ impl Channel {
         let delivery_tag = self.unacked.issue_tags(1);
         for message in run.messages.messages() {
             let (exchange, routing_key) = Address(message.address).split();
-            let (redelivered, message_count) = (run.redelivered, wire_count(remaining));
+            let redelivered = run.redelivered;
+            let message_count = wire_count(remaining);
             BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count }
                 .write(shared.output.frames(), self.id.number);
             shared.output.delivery(self.id.number, &message, &run, 0, shared.frame_max);

@@ -40,7 +40,8 @@ impl LastRoute {
             || self.catalog_index != view.catalog_index
             || !meter.is_on(exchange)
         {
-            (self.limits_keys, self.catalog_index) = (None, view.catalog_index);
+            self.limits_keys = None;
+            self.catalog_index = view.catalog_index;
             meter.switch_to(exchange, &mut shared.activity);
             check_write(name, shared, view)?;
             self.limits_keys = Some(view.access(shared).limits_keys(name));

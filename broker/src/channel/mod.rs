@@ -230,7 +230,8 @@ impl Channel {
         self.release(shared);
         self.has_failed = true;
         self.mode = Mode::Plain;
-        let (text, MethodId { class, method }) = (fault.reply_text(), fault.method(method));
+        let text = fault.reply_text();
+        let MethodId { class, method } = fault.method(method);
         let close = ChannelClose {
             reply_code: fault.code as u16,
             reply_text: text.as_bytes(),

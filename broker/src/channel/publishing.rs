@@ -59,7 +59,8 @@ impl Channel {
         shared: &mut Shared,
         view: View<'_>,
     ) -> Result<(), Fault> {
-        let (mut properties, mut notes) = (*properties, Notes::default());
+        let mut properties = *properties;
+        let mut notes = Notes::default();
         // Of several faults, RabbitMQ reports the first in this order.
         let exchange = String::from_utf8_lossy(publish.exchange);
         check_write(&exchange, shared, view)?;
@@ -166,7 +167,8 @@ pub fn send(
     if must_return {
         let Publication { message, own, .. } = *publication;
         let (exchange, routing_key) = Address(message.address).split();
-        let (reply_code, reply_text) = (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name());
+        let reply_code = ReplyCode::NoRoute as u16;
+        let reply_text = ReplyCode::NoRoute.name();
         let reply_text = reply_text.as_bytes();
         BasicReturn { reply_code, reply_text, exchange, routing_key }
             .write(shared.output.frames(), channel);

@@ -120,7 +120,8 @@ impl Channel {
         let publishes = self.transaction()?.take_publishes(shared);
         for (number, Publish { chunk, queues, traits, must_return }) in (1..).zip(publishes) {
             for message in chunk.messages() {
-                let (own, number) = (Some(&chunk), Some((self.id, number)));
+                let own = Some(&chunk);
+                let number = Some((self.id, number));
                 let publication = Publication { message: &message, own, traits, number };
                 self.meter.switch_to(Address(message.address).split().0, &mut shared.activity);
                 self.meter.published(queues.len(), must_return);

@@ -80,7 +80,8 @@ impl Connection {
         catalog: &Catalog,
         elsewhere: Elsewhere<'_>,
     ) -> Result<Vec<Seat>, Fault> {
-        let (venue, name) = (&self.shared.venue, self.shared.user.clone().unwrap_or_default());
+        let venue = &self.shared.venue;
+        let name = self.shared.user.clone().unwrap_or_default();
         let refused = format!("access to vhost '{}' refused for user '{name}'", vhost.record.name);
         let user = catalog.user(&name).ok_or_else(|| Fault::not_allowed(&refused))?;
         let on_node =
@@ -110,13 +111,15 @@ impl Connection {
 
     pub(super) fn admit_channel(&self, elsewhere: Elsewhere<'_>) -> Result<Vec<Seat>, Fault> {
         let refuse = |detail: String| Fault::not_allowed(detail).without_method();
-        let (open, max) = (self.channels.len(), self.client.channel_max);
+        let open = self.channels.len();
+        let max = self.client.channel_max;
         if max > 0 && open >= max.into() {
             return Err(refuse(format!(
                 "number of channels opened ({open}) has reached the negotiated channel_max ({max})"
             )));
         }
-        let (venue, name) = (&self.shared.venue, self.shared.user.clone().unwrap_or_default());
+        let venue = &self.shared.venue;
+        let name = self.shared.user.clone().unwrap_or_default();
         let on_node = venue.seat(Pool::Channels, venue.options.caps.channels, &[]).map_err(|max| {
             refuse(format!(
                 "number of channels opened on node '{}' has reached the maximum allowed limit of ({max})",

@@ -69,7 +69,8 @@ impl Connection {
     pub(super) fn refuse(&mut self, number: u16, fault: &Fault, method: MethodId, now: Instant) {
         match self.channels.get_mut(&number) {
             Some(channel) if fault.code.closes_only_channel() => {
-                let (peer, error) = (self.client.peer.remote, fault.reply_text());
+                let peer = self.client.peer.remote;
+                let error = fault.reply_text();
                 tracing::info!(%peer, channel = number, error, "closing a channel");
                 channel.fail(fault, method, &mut self.shared);
             }

@@ -23,7 +23,8 @@ impl Connection {
         if let Phase::AwaitingHeader = self.phase {
             let Some((header, after)) = rest.split_first_chunk() else { return };
             *rest = after;
-            let (venue, peer) = (&self.shared.venue, &self.client.peer);
+            let venue = &self.shared.venue;
+            let peer = &self.client.peer;
             if handshake::greet(*header, venue, peer, catalog, self.shared.output.frames()) {
                 self.phase = Phase::AwaitingStartOk;
             } else {
@@ -47,8 +48,8 @@ impl Connection {
                 let agreed = handshake::agreed_frame_max(tune, &self.shared.venue.options.tuning);
                 self.shared.frame_max =
                     agreed.ok_or_else(|| Fault::not_allowed(format_args!("{tune:?}")))?;
-                (self.client.channel_max, self.client.frame_max) =
-                    (tune.channel_max, tune.frame_max);
+                self.client.channel_max = tune.channel_max;
+                self.client.frame_max = tune.frame_max;
                 self.client.heartbeat_seconds = tune.heartbeat;
                 self.heartbeat = Heartbeat::new(tune.heartbeat, now);
                 self.phase = Phase::AwaitingOpen;
@@ -70,7 +71,8 @@ impl Connection {
             if let Ok(Some(_)) = login { (1, 0) } else { (0, 1) };
         match login {
             Ok(Some((user, mechanism))) => {
-                (self.shared.user, self.client.mechanism) = (Some(user), Some(mechanism));
+                self.shared.user = Some(user);
+                self.client.mechanism = Some(mechanism);
                 self.client.properties = Bytes::copy_from_slice(start.client_properties.as_bytes());
                 self.shared.understands_cancel =
                     handshake::has_capability(start, "consumer_cancel_notify");
@@ -152,7 +154,8 @@ impl Connection {
 }
 
 fn unexpected_frame(frame: Frame<'_>) -> Fault {
-    let (kind, channel) = (frame.kind as u8, frame.channel);
+    let kind = frame.kind as u8;
+    let channel = frame.channel;
     let detail = format_args!("type {kind}, not expected on channel {channel}");
     Fault::new(ReplyCode::UnexpectedFrame, detail).without_method()
 }

@@ -88,7 +88,8 @@ pub fn log_in(
     else {
         return Ok(None);
     };
-    let (name, address) = (String::from_utf8_lossy(name), peer.remote.ip());
+    let name = String::from_utf8_lossy(name);
+    let address = peer.remote.ip();
     let user = match password {
         Some(password) => login.authenticate(catalog, &name, password, address),
         None => catalog.user(&name).filter(|_| login.admits(&name, address)),

@@ -22,7 +22,8 @@ impl Connection {
     /// again in every turn.
     pub fn receive(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize {
         self.delivery_bytes = self.delivery_bytes.min(self.shared.output.unsent_bytes());
-        (self.is_paused, self.would_park_more) = (false, false);
+        self.is_paused = false;
+        self.would_park_more = false;
         self.renew_credit();
         if !self.parked.is_empty() {
             let mut parked = std::mem::take(&mut self.parked);
@@ -158,7 +159,8 @@ impl Connection {
     #[inline]
     fn handle_frame(&mut self, frame: Frame<'_>, view: View<'_>, now: Instant) {
         if !frame.has_plausible_size() {
-            let (kind, size) = (frame.kind as u8, frame.payload.len());
+            let kind = frame.kind as u8;
+            let size = frame.payload.len();
             let detail = format_args!("type {kind}, which cannot have a payload of {size} bytes");
             return self.fail(&Fault::new(ReplyCode::FrameError, detail), MethodId::default(), now);
         }

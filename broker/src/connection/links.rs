@@ -75,7 +75,8 @@ impl Link {
     /// Cuts the draft wherever its copies would pass `limit_bytes`.
     fn stage(&mut self, limit_bytes: usize, catalog: &Catalog) {
         let is_barrier = self.barrier == self.draft_seq();
-        let (mut requests, mut copies) = (Vec::new(), Copies::default());
+        let mut requests = Vec::new();
+        let mut copies = Copies::default();
         for (index, request) in std::mem::take(&mut self.draft).into_iter().enumerate() {
             if let Request::Queue(queue, QueueRequest::Append(Append { chunk, .. })) = &request
                 && self.fanned_out.binary_search(&index).is_ok()

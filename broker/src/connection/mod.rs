@@ -134,7 +134,8 @@ struct Round {
 
 impl Connection {
     pub fn new(session: SessionId, peer: Peer, venue: Arc<Venue>, now: Instant) -> Self {
-        let (limits, tuning) = (venue.options.limits, venue.options.tuning);
+        let limits = venue.options.limits;
+        let tuning = venue.options.tuning;
         Self {
             phase: Phase::AwaitingHeader,
             client: Client {
@@ -203,7 +204,8 @@ impl Connection {
         self.declines = Some(declines);
         self.shared.activity.vhost = Some(vhost.id);
         self.shared.may_impersonate = user.is_none();
-        (self.shared.user, self.shared.frame_max) = (user, frame_max);
+        self.shared.user = user;
+        self.shared.frame_max = frame_max;
         self.phase = Phase::Running(vhost);
         self.channels
             .insert(1, Channel::new(ChannelId { number: 1, generation: 0 }, Vec::new()).into());

@@ -134,7 +134,8 @@ impl Uncommitted {
     /// And one fits a node of whose room nobody holds much.
     pub fn check_nodes_limit(&self, more: usize) -> Result<(), Fault> {
         let Room { limit_bytes, used_bytes, refusals, .. } = &self.venue.room;
-        let (limit, used) = (limit_bytes.load(Relaxed), used_bytes.load(Relaxed));
+        let limit = limit_bytes.load(Relaxed);
+        let used = used_bytes.load(Relaxed);
         if self.bytes.saturating_add(more) > FREE_BYTES
             && used > FREE_BYTES
             && used.saturating_add(more) > limit

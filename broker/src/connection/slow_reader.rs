@@ -40,7 +40,8 @@ impl ReadingWatch {
 impl Connection {
     /// Tells shards how much they may deliver, and charges the output to the node's budget.
     pub(super) fn update_windows(&mut self, now: Instant) {
-        let (output, links) = (&self.shared.output, &mut self.shared.links);
+        let output = &self.shared.output;
+        let links = &mut self.shared.links;
         let was_asked = self.windows.has_requests();
         let is_running = matches!(self.phase, Phase::Running(_));
         self.windows.update(output.sent_bytes(), output.is_on_disk(), now, |shard, update| {

@@ -258,7 +258,8 @@ impl Windows {
         let is_made = self.exception.as_ref().is_none_or(is_free)
             && window.share.require(needed - self.free_bytes);
         if is_made {
-            let (shard, usual_allowance) = (window.shard, window.allowance);
+            let shard = window.shard;
+            let usual_allowance = window.allowance;
             self.exception.get_or_insert(Exception { shard, usual_allowance, end: None });
             window.raise_to(needed, now);
         }

@@ -92,9 +92,11 @@ impl Broker {
             Catalog::restore(contents.catalog).map_err(|fault| Error::Damaged(fault.detail))?
         };
 
-        let (sessions, limits) = (Arc::<Sessions>::default(), options.limits);
+        let sessions = Arc::<Sessions>::default();
+        let limits = options.limits;
         let (reach, mailboxes) = LocalReach::new(sessions.clone());
-        let (reach, (committer, jobs)) = (Arc::new(reach), LocalCommitter::new());
+        let reach = Arc::new(reach);
+        let (committer, jobs) = LocalCommitter::new();
         let wiring = Wiring {
             catalog,
             sessions,
@@ -105,7 +107,8 @@ impl Broker {
         };
         let node = Node::new(data_dir, options, &store, wiring);
 
-        let (mut engine, stop_engine) = (JoinSet::new(), CancellationToken::new());
+        let mut engine = JoinSet::new();
+        let stop_engine = CancellationToken::new();
         let commits = CommitTask { node: node.clone(), jobs, store: store.clone(), shards: reach };
         engine.spawn(commits.run(stop_engine.clone()));
         let mut outages = Vec::new();

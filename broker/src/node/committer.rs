@@ -53,7 +53,8 @@ impl CommitTask {
         let options = &self.node.options().catalog;
         let jobs = jobs.into_iter().map(|(command, reply)| (options.attach_to(command), reply));
         let (commands, replies): (Vec<_>, Vec<_>) = jobs.unzip();
-        let (before, is_heavy) = (self.node.catalog(), commands.iter().any(Command::is_heavy));
+        let before = self.node.catalog();
+        let is_heavy = commands.iter().any(Command::is_heavy);
         let draft = Catalog::clone(&before);
         let (catalog, mut effects, verdicts) = if is_heavy {
             tokio::task::spawn_blocking(|| apply(draft, commands)).await.ok()?

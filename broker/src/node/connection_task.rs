@@ -175,7 +175,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     }
 
     fn turn(&mut self) {
-        let (catalog, now) = (self.node.catalog.borrow(), Instant::now());
+        let catalog = self.node.catalog.borrow();
+        let now = Instant::now();
         if !self.node.service.serves(self.session, now) {
             self.connection.cut_off(now);
         }
@@ -193,7 +194,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         connection.tick(now);
         connection.flush(&catalog, |shard, handoff| tethers.send(node, shard, handoff));
         for command in connection.take_commands() {
-            let (sessions, session) = (node.sessions.clone(), *session);
+            let sessions = node.sessions.clone();
+            let session = *session;
             let reply = move |result| sessions.send(session, SessionEvent::Committed(result));
             node.committer.commit(command, Box::new(reply));
         }
@@ -231,7 +233,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     /// Ready when the socket has taken some output, or has failed.
     #[inline]
     fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let (socket, output) = (Pin::new(&mut self.socket), self.connection.output());
+        let socket = Pin::new(&mut self.socket);
+        let output = self.connection.output();
         let count = match &mut self.spill {
             _ if !self.can_write || output.unsent_bytes() == 0 => return Poll::Pending,
             Some(spill) if output.is_on_disk() => {
@@ -249,7 +252,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
 
     /// Ready when anything has happened, with the number of bytes read.
     fn poll_all(&mut self, mut timer: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Poll<usize> {
-        let (mut has_traffic, mut bytes_read) = (self.poll_write(cx).is_ready(), 0);
+        let mut has_traffic = self.poll_write(cx).is_ready();
+        let mut bytes_read = 0;
         self.is_flushed = self.is_flushed || Pin::new(&mut self.socket).poll_flush(cx).is_ready();
         if self.can_read
             && (self.connection.wants_input() || self.input.unread().len() < PAUSED_INPUT_BYTES)

@@ -73,7 +73,8 @@ fn serve(
     Builder::new_current_thread().enable_all().build()?.block_on(async {
         let broker = Broker::open(folder.path(), options).await.map_err(io::Error::other)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (local, acceptor) = (listener.local_addr()?, broker.acceptor());
+        let local = listener.local_addr()?;
+        let acceptor = broker.acceptor();
         is_ready(local);
         let accept = async move {
             while let Ok((socket, remote)) = listener.accept().await {

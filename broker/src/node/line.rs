@@ -35,13 +35,15 @@ async fn carry(
 ) {
     let Some(epoch) = node.service.epoch(Instant::now()) else { return };
     let (session, mut mailbox) = node.sessions.open(Kind::Operator, epoch);
-    let (mut tethers, mut sent) = (Tethers::default(), BTreeMap::<u16, u64>::new());
+    let mut tethers = Tethers::default();
+    let mut sent = BTreeMap::<u16, u64>::new();
     let ended = node.service.end_of(session);
     loop {
         let heard = tokio::select! {
             call = calls.recv() => {
                 let Some((shard, requests)) = call else { break };
-                let (seq, index) = (next(&mut sent, shard), node.catalog.borrow().index());
+                let seq = next(&mut sent, shard);
+                let index = node.catalog.borrow().index();
                 tethers.send(&node, shard, Handoff::new(session, seq, index, true, requests));
                 continue;
             }
@@ -69,7 +71,8 @@ fn next(sent: &mut BTreeMap<u16, u64>, shard: u16) -> u64 {
 
 impl Line {
     pub fn open(node: &Arc<Node>) -> Self {
-        let ((calls, called), (reported, reports)) = (unbounded_channel(), unbounded_channel());
+        let (calls, called) = unbounded_channel();
+        let (reported, reports) = unbounded_channel();
         tokio::spawn(carry(node.clone(), called, reported));
         Self { node: node.clone(), calls, reports, sent: BTreeMap::new() }
     }
@@ -83,7 +86,8 @@ impl Line {
     ) -> Result<(Answer, Vec<Notice>), Fault> {
         let seq = next(&mut self.sent, shard);
         let _ = self.calls.send((shard, requests));
-        let (mut answer, mut notices) = (None, Vec::new());
+        let mut answer = None;
+        let mut notices = Vec::new();
         while let Some(report) = self.reports.recv().await {
             for notice in report.notices {
                 match notice {

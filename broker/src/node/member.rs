@@ -38,7 +38,8 @@ impl Member {
         (committer, reach): (Arc<dyn Committer>, Arc<dyn Reach>),
         stopping: CancellationToken,
     ) -> Self {
-        let (catalog, sessions) = (Catalog::default(), Arc::default());
+        let catalog = Catalog::default();
+        let sessions = Arc::default();
         let wiring = Wiring { catalog, sessions, committer, reach, needs_lease: true, stopping };
         let node = Node::new(data_dir, options, store, wiring);
         Self { acceptor: Acceptor::new(node.clone()), node }
@@ -108,7 +109,8 @@ impl Member {
         stop: CancellationToken,
     ) {
         let node = self.node;
-        let (resumption, limits) = (Resumption::unstored(node.wall_time()), node.options().limits);
+        let resumption = Resumption::unstored(node.wall_time());
+        let limits = node.options().limits;
         let open = |moment: Moment<'_>| Shard::open(number, limits, [], moment);
         let task = ShardTask::new(node, resumption, open, Box::new(LocalJournal(store)), mailbox);
         ShardTask { home: Some(epoch), ..task }.run(stop).await;
@@ -124,11 +126,13 @@ impl Member {
         mailbox: Mailbox,
         stop: CancellationToken,
     ) {
-        let (node, footing) = (self.node, Footing::of(&states));
+        let node = self.node;
+        let footing = Footing::of(&states);
         if stop.run_until_cancelled(node.catalog.reach(footing.catalog_index)).await.is_none() {
             return;
         }
-        let (resumption, limits) = (node.resume(&states), node.options().limits);
+        let resumption = node.resume(&states);
+        let limits = node.options().limits;
         if let Some(outage) = resumption.outage {
             log_outage(&format!("shard {number}"), outage);
         }

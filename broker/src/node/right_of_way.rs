@@ -31,7 +31,8 @@ impl RightOfWay {
         let late_from = (asked + usual * TOLERANCE).max(self.counted_until.unwrap_or(asked));
         if now > late_from {
             let owed = self.rest_until.unwrap_or(now).max(now) + (now - late_from) * REST_PER_DELAY;
-            (self.counted_until, self.rest_until) = (Some(now), Some(owed.min(now + MAX_DEBT)));
+            self.counted_until = Some(now);
+            self.rest_until = Some(owed.min(now + MAX_DEBT));
         }
     }
 
@@ -47,7 +48,8 @@ mod tests {
 
     /// The rest that is owed after syncs that began and ended at these milliseconds.
     fn rest_after(syncs: impl IntoIterator<Item = (u64, u64)>) -> u128 {
-        let (start, mut way) = (Instant::now(), RightOfWay::default());
+        let start = Instant::now();
+        let mut way = RightOfWay::default();
         let at = |millis| start + Duration::from_millis(millis);
         let last = syncs.into_iter().map(|(asked, done)| {
             way.synced(at(asked), at(done));

@@ -61,7 +61,8 @@ impl ShardTask {
     }
 
     async fn serve(&mut self) {
-        let (mut events, mut effects) = (Vec::new(), Effects::default());
+        let mut events = Vec::new();
+        let mut effects = Effects::default();
         let mut admission = Admission::default();
         let mut clock_checks = tokio::time::interval(CLOCK_CHECK_INTERVAL);
         clock_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -99,7 +100,8 @@ impl ShardTask {
     /// Returns whether it gave the journal a batch.
     fn turn(&mut self, events: impl Iterator<Item = ShardEvent>, effects: &mut Effects) -> bool {
         let node = &self.node;
-        let (catalog, memory_before) = (node.catalog.borrow(), self.shard.memory());
+        let catalog = node.catalog.borrow();
+        let memory_before = self.shard.memory();
         let moment = Moment { catalog: &catalog, now: self.clock.now() };
         self.shard.observe_wall_time(moment.now, node.wall_time());
         if moment.now >= self.evidence_due {

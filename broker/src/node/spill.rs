@@ -37,7 +37,8 @@ impl Spill {
         folder: &Path,
         output: impl Buf + Send + 'static,
     ) -> io::Result<()> {
-        let (file, folder) = (self.file.clone(), folder.to_owned());
+        let file = self.file.clone();
+        let folder = folder.to_owned();
         let write = move || {
             let file = file.map_or_else(|| create(&folder).map(Arc::new), Ok)?;
             let bytes = io::copy(&mut output.reader(), &mut &*file)?;
@@ -52,8 +53,8 @@ impl Spill {
     /// Reads the next piece, once the socket has taken the last one.
     pub async fn refill(&mut self) -> io::Result<()> {
         let Some(file) = self.file.clone().filter(|_| self.piece.is_empty()) else { return Ok(()) };
-        let (offset, bytes) =
-            (self.read_bytes, (self.written_bytes - self.read_bytes).min(PIECE_BYTES));
+        let offset = self.read_bytes;
+        let bytes = (self.written_bytes - self.read_bytes).min(PIECE_BYTES);
         let read = move || {
             let mut piece = vec![0; usize::try_from(bytes).map_err(io::Error::other)?];
             file.read_exact_at(&mut piece, offset).map(|()| piece)

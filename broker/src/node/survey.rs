@@ -66,7 +66,8 @@ impl Node {
             return survey;
         }
         let ask_briefly = async |errand: Errand| {
-            let (shard, mut line) = (errand.0, Line::open(self));
+            let shard = errand.0;
+            let mut line = Line::open(self);
             tokio::select! {
                 found = ask(&mut line, errand) => found.ok_or(shard),
                 () = self.despair_of(shard) => Err(shard),

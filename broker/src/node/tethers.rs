@@ -14,7 +14,8 @@ pub struct Tethers(BTreeMap<u16, Tether>);
 impl Tethers {
     #[inline]
     pub fn send(&mut self, node: &Node, shard: u16, mut handoff: Handoff) {
-        let (session, whereabouts) = (handoff.session, node.reach.whereabouts(shard));
+        let session = handoff.session;
+        let whereabouts = node.reach.whereabouts(shard);
         let tenure = match whereabouts {
             Whereabouts::Here => return node.reach.send(shard, handoff),
             Whereabouts::Led(tenure) => tenure,

@@ -50,8 +50,8 @@ impl Queue {
             let piece = lane.peek(ready, PAGE_BYTES)?;
             let range = piece.range();
             self.hold(&piece);
-            (claim.range.start, claim.max_count) =
-                (range.end, claim.max_count - (range.end - range.start));
+            claim.range.start = range.end;
+            claim.max_count -= range.end - range.start;
             turn.sessions.hold(claim.holder.0, range.end - range.start);
             self.holders.entry(claim.holder).or_default().insert(range, None);
             page.push(Excerpt {

@@ -154,7 +154,8 @@ impl Death<'_> {
     /// Calls `send` with the dead letter.
     pub fn rewrite(&self, message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
         let (exchange, key) = Address(message.address).split();
-        let (old, mut notes) = (message::properties(message), Notes::parse(message.notes));
+        let old = message::properties(message);
+        let mut notes = Notes::parse(message.notes);
         let reason = self.reason.name();
         let (same, others): (Vec<_>, Vec<_>) = history(&old, &notes)
             .partition(|entry| says(*entry, "queue", self.queue) && says(*entry, "reason", reason));

@@ -163,7 +163,8 @@ impl Queue {
                 return;
             };
             turn.batch_shares.push(share);
-            let (fate, gone) = (*fate, piece.range());
+            let fate = *fate;
+            let gone = piece.range();
             range.start = gone.end;
             if range.is_empty() {
                 self.leaving.pop_front();

@@ -30,7 +30,9 @@ impl Queue {
             && self.dedup.is_blank();
         is_vacant.then_some(())?;
         let lanes = self.lanes.iter().map(Backlog::bookmark).collect::<Option<_>>()?;
-        let (counters, ttls, last_used) = (self.counters, self.ttls.clone(), self.last_used);
+        let counters = self.counters;
+        let ttls = self.ttls.clone();
+        let last_used = self.last_used;
         Some(Dormant { counters, lanes, ttls, last_used })
     }
 

@@ -50,7 +50,8 @@ impl Queue {
     /// Expires from the oldest end of each lane, as RabbitMQ does from the head. Returns false if
     /// that waits for a read.
     fn expire(&mut self, turn: &mut Turn<'_>) -> bool {
-        let (mut index, mut is_done) = (0, true);
+        let mut index = 0;
+        let mut is_done = true;
         while let Some(lane) = self.lanes.at(index) {
             index += 1;
             if !(lane.has_expiring || self.ttls.may_expire())

@@ -59,7 +59,8 @@ impl Queue {
     /// Returns whether that takes a write.
     pub(super) fn enqueue(&mut self, lane: Lane, entry: Entry, turn: &Turn<'_>) -> bool {
         self.update_pacing(turn);
-        let (limit, may_keep_more) = (turn.limits.queue_memory_bytes, self.is_pacing);
+        let limit = turn.limits.queue_memory_bytes;
+        let may_keep_more = self.is_pacing;
         let lane = self.lanes.get(lane);
         let is_full =
             lane.is_paged_beyond(limit) || (lane.fresh_memory() > limit && !may_keep_more);

@@ -278,7 +278,8 @@ impl Machine for Queue {
 
     fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
         let old = std::mem::replace(&mut self.entry, entry);
-        let (old, new) = (&old.settings, &self.entry.settings);
+        let old = &old.settings;
+        let new = &self.entry.settings;
         self.ttls.set(new.message_ttl, turn.now);
         if new.expires != old.expires {
             self.last_used = turn.now;

@@ -228,7 +228,8 @@ impl Queue {
     }
 
     fn move_horizons(&mut self, turn: &Turn<'_>) {
-        let (discipline, lookahead) = (self.entry.settings.discipline, self.consumers.lookahead());
+        let discipline = self.entry.settings.discipline;
+        let lookahead = self.consumers.lookahead();
         for lane in self.lanes.iter_mut() {
             if !self.holders.is_empty() {
                 lane.advance_horizon(discipline, lookahead, turn.position);

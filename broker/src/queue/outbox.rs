@@ -280,10 +280,14 @@ impl Outbox {
 
     fn start_batch(&mut self, source: &QueueEntry, patience: Patience, turn: &Turn<'_>) {
         let insists = patience == Patience::Insistent;
-        let (mut bundles, mut route) = (BTreeMap::<QueueKey, Bundle>::new(), Route::default());
-        let (mut bytes, mut durable, mut is_stuck) = (0, None, false);
+        let mut bundles = BTreeMap::<QueueKey, Bundle>::new();
+        let mut route = Route::default();
+        let mut bytes = 0;
+        let mut durable = None;
+        let mut is_stuck = false;
         let max_bytes = if insists { INSISTENT_BATCH_BYTES } else { BATCH_BYTES };
-        let (mut memory_bytes, mut lacks_memory) = (0, self.reservation.must_wait(turn));
+        let mut memory_bytes = 0;
+        let mut lacks_memory = self.reservation.must_wait(turn);
         while bytes < max_bytes
             && !is_stuck
             && !lacks_memory
@@ -386,7 +390,8 @@ fn find_targets(
     turn: &Turn<'_>,
 ) -> usize {
     let (exchange, key) = Address(message.address).split();
-    let (properties, notes) = (message::properties(message), Notes::parse(message.notes));
+    let properties = message::properties(message);
+    let notes = Notes::parse(message.notes);
     let envelope = Envelope { key, further_keys: &notes.keys, properties: &properties };
     route.clear();
     let Some(vhost) = turn.catalog.vhost(source.record.vhost) else { return 0 };

@@ -74,7 +74,8 @@ impl Ttls {
         writes: &mut Vec<Write>,
     ) {
         if !self.earlier.is_empty() && is_empty() {
-            (self.earlier, self.has_changed) = (Vec::new(), true);
+            self.earlier = Vec::new();
+            self.has_changed = true;
         }
         if std::mem::take(&mut self.has_changed) && is_durable {
             self.is_stored = true;
@@ -97,8 +98,8 @@ mod tests {
 
     #[test]
     fn changes_within_one_millisecond_leave_each_message_its_own_ttl() {
-        let (mut ttls, all) =
-            (Ttls::restored(None, Vec::new()), [None, Some(50), Some(9000), Some(1)]);
+        let mut ttls = Ttls::restored(None, Vec::new());
+        let all = [None, Some(50), Some(9000), Some(1)];
         let arrivals = all.map(|ttl| {
             ttls.set(ttl, 7);
             ttls.arrival(7)

@@ -51,7 +51,8 @@ impl Catalog {
         let properties = Properties { headers: Some(headers), ..Properties::default() };
         let envelope = Envelope { key, further_keys: &keys, properties: &properties };
         // Each binding that matches is tried a second time, alone.
-        let (mut hops, mut steps_left) = (Vec::new(), 4 * MAX_TOPIC_STEPS);
+        let mut hops = Vec::new();
+        let mut steps_left = 4 * MAX_TOPIC_STEPS;
         if exchange.is_empty() {
             let names: BTreeSet<_> =
                 envelope.keys().filter_map(|key| str::from_utf8(key).ok()).collect();

@@ -88,7 +88,8 @@ impl Bindings {
     }
 
     pub fn insert(&mut self, binding: &Arc<BindingRecord>) {
-        let (paths, weight) = (self.paths(binding).unwrap_or_default(), self.weight(binding));
+        let paths = self.paths(binding).unwrap_or_default();
+        let weight = self.weight(binding);
         match self {
             Self::Direct(trie) | Self::Fanout(trie) | Self::Topic(trie) | Self::Headers(trie) => {
                 for path in paths {
@@ -200,7 +201,9 @@ pub(crate) struct Route {
 impl Route {
     pub fn clear(&mut self) {
         self.queues.clear();
-        (self.is_routed, self.is_repeatable, self.is_too_costly) = (false, true, false);
+        self.is_routed = false;
+        self.is_repeatable = true;
+        self.is_too_costly = false;
     }
 
     /// Routes through the default exchange, whose keys are queue names.
@@ -217,7 +220,8 @@ impl Route {
     pub fn find(&mut self, vhost: &Vhost, exchange: &Exchange, envelope: &Envelope<'_>) {
         self.clear();
         let mut seen = HashSet::<&Name>::default();
-        let (mut pending, mut steps_left) = (Vec::new(), MAX_TOPIC_STEPS);
+        let mut pending = Vec::new();
+        let mut steps_left = MAX_TOPIC_STEPS;
         let mut next = Some(exchange);
         while let Some(current) = next {
             let delay_queue = current.record.delay_queue;

@@ -104,7 +104,8 @@ fn messages(exchanges: usize) -> impl Strategy<Value = Vec<Message>> {
 }
 
 fn check(kinds: &[ExchangeKind], changes: Vec<Change>, messages: &[Message]) {
-    let (mut topology, mut bindings) = (Topology::new(kinds), BTreeSet::<Binding>::new());
+    let mut topology = Topology::new(kinds);
+    let mut bindings = BTreeSet::<Binding>::new();
     for change in changes {
         let pick = |index: Index| bindings.iter().nth(index.index(bindings.len().max(1))).cloned();
         match change {

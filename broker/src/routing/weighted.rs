@@ -47,7 +47,8 @@ impl Weighted {
     pub fn remove(&mut self, binding: &Arc<BindingRecord>) {
         let all = Arc::make_mut(&mut self.0);
         all.retain(|share| share.binding != *binding);
-        let (mut seen, mut total) = (HashSet::default(), 0);
+        let mut seen = HashSet::default();
+        let mut total = 0;
         for share in all {
             if seen.insert(share.binding.destination.clone()) {
                 total += u64::from(share.weight);
@@ -70,7 +71,8 @@ impl Weighted {
 /// Lamping and Veach's jump consistent hash: when buckets are added, a key stays where it was or
 /// moves to a new one.
 fn jump(mut hash: u64, buckets: u64) -> u64 {
-    let (mut bucket, mut next) = (0, 0_u128);
+    let mut bucket = 0;
+    let mut next = 0_u128;
     while let Some(reached) = u64::try_from(next).ok().filter(|next| *next < buckets) {
         bucket = reached;
         hash = hash.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);

@@ -61,7 +61,8 @@ impl Lookups {
 
     pub fn park(&mut self, errand: Errand, lookups: usize, since: Position) -> Ticket {
         self.parked += 1;
-        let (sender, number) = (errand.sender(), self.parked);
+        let sender = errand.sender();
+        let number = self.parked;
         let waiting = Waiting { number, errand, since, missing: lookups, known: Known::new() };
         self.lines.entry(sender).or_default().push_back(waiting);
         (sender, number)

@@ -101,7 +101,8 @@ pub struct Effects {
 
 impl Services {
     fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
-        let (position, committed) = (self.log.open_position(), self.log.committed());
+        let position = self.log.open_position();
+        let committed = self.log.committed();
         let Self { limits, sessions, parcels, phase, is_disk_short, copy_budget, log, .. } = self;
         Turn {
             phase: *phase,
@@ -136,7 +137,8 @@ impl Shard {
         for (key, state) in states.into_iter().filter(|(key, _)| key.id != OWN_QUEUE_ID) {
             stored.entry(key).or_default().push(state);
         }
-        let (mut queues, mut log) = (Queues::new(), Log::default());
+        let mut queues = Queues::new();
+        let mut log = Log::default();
         for (key, states) in stored {
             match moment.catalog.queue(key) {
                 Some(entry) => queues.restore(entry, states, moment.now),

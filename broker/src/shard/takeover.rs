@@ -64,9 +64,11 @@ impl Shard {
         let mirror = Mirror::restored(number, &states);
         let mut shard = Self::open(number, limits, states, moment);
         let absent: BTreeSet<_> = moment.catalog.epochs().map(|(epoch, _)| epoch).collect();
-        let (awaited, deadline) = (absent.clone(), Some(moment.now + PATIENCE_MS));
+        let awaited = absent.clone();
+        let deadline = Some(moment.now + PATIENCE_MS);
         shard.takeover = Takeover { absent, awaited, deadline, ..Takeover::default() };
-        (shard.tenure, shard.mirror) = (tenure, Some(mirror));
+        shard.tenure = tenure;
+        shard.mirror = Some(mirror);
         shard.services.phase = Phase::Gathering;
         shard.forget_progress(|epoch| !moment.catalog.is_live(epoch));
         shard

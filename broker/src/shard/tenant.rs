@@ -82,7 +82,8 @@ impl Tenant {
     }
 
     pub fn open(entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Box<Self> {
-        let (is_closed, sources) = (states.contains(&State::Closed), Sources::restored(&states));
+        let is_closed = states.contains(&State::Closed);
+        let sources = Sources::restored(&states);
         let dropped = QueueDrops::restored(&states);
         let mut machine: Box<dyn Machine> = match entry.record.kind {
             QueueKind::Stream => Box::new(Stream::open(entry.clone(), states)),

@@ -15,7 +15,8 @@ impl Shard {
         }
         let mut next = seqs.last().map_or(0, |last| last + 1);
         if let Some(tenant) = self.queues.touch(target).filter(|it| !it.machine.is_closed()) {
-            let (mut rest, mut taken) = (&seqs[..], Vec::new());
+            let mut rest = &seqs[..];
+            let mut taken = Vec::new();
             for chunk in chunks {
                 let own = rest.split_off(..chunk.count() as usize).unwrap_or_default();
                 let Some((chunk, mut own)) = tenant.sources.only_new(source, chunk, own) else {

@@ -73,7 +73,8 @@ impl Shard {
         let mut vacant = Vec::new();
         let looked_up = self.lookups.oldest().unwrap_or(services.log.committed());
         self.queues.for_each_touched(|key, tenant| {
-            let (writes, reads) = (take(&mut tenant.sources.writes), take(&mut tenant.reads));
+            let writes = take(&mut tenant.sources.writes);
+            let reads = take(&mut tenant.reads);
             let mut work = Work { writes, reads, ..Work::default() };
             tenant.machine.collect(
                 appetite,
@@ -96,7 +97,8 @@ impl Shard {
             effects.is_batch_urgent |= work.sync && !tenant.machine.is_spilling(&services.limits);
             services.log.add(key, work.writes, work.sync);
             for (purpose, query) in work.reads {
-                let (asker, read) = (Asker::Queue(key, purpose), Read { queue: key, query });
+                let asker = Asker::Queue(key, purpose);
+                let read = Read { queue: key, query };
                 services.log.request_read(tenant.written_at, asker, read);
             }
             tenant.yields_until.take_if(|until| *until <= moment.now);

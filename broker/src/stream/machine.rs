@@ -85,7 +85,8 @@ impl Machine for Stream {
         }
         let mut reader =
             Reader::new(it.options.prefetch, *stream, None, &self.retention.offsets, turn);
-        (reader.first_returned, reader.is_cancelled) = (it.first_returned, it.is_leaving);
+        reader.first_returned = it.first_returned;
+        reader.is_cancelled = it.is_leaving;
         self.readers.insert((session, it.id), reader);
         turn.sessions.enrol(session, it.id.channel, self.entry.record.key);
         true

@@ -64,7 +64,8 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub fn open(entry: Arc<QueueEntry>, states: Vec<State>) -> Self {
-        let (mut lane, mut cursors) = (LaneState::default(), BTreeMap::new());
+        let mut lane = LaneState::default();
+        let mut cursors = BTreeMap::new();
         for state in states {
             match state {
                 State::Lane(state) => lane = state,
@@ -91,7 +92,8 @@ impl Stream {
     }
 
     fn append(&mut self, chunk: Chunk, turn: &Turn<'_>) {
-        let (first, enqueued_at) = (self.retention.offsets.end, turn.now);
+        let first = self.retention.offsets.end;
+        let enqueued_at = turn.now;
         self.retention.appended(&chunk, enqueued_at);
         self.uncommitted.push_back((turn.position, self.retention.offsets.end));
         self.has_appended = true;

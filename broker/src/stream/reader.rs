@@ -180,7 +180,8 @@ impl Reader {
                     count => wanted.end = wanted.start + count,
                 }
             }
-            let (first, end) = (cached.first + Seq::from(wanted.start), wanted.end);
+            let first = cached.first + Seq::from(wanted.start);
+            let end = wanted.end;
             let messages = (!wanted.is_empty()).then(|| cached.chunk.part(&cached.index, wanted));
             *next = cached.first + Seq::from(end);
             self.boundary = Some(cached.end());

@@ -31,7 +31,8 @@ pub struct Retention {
 
 impl Retention {
     pub fn restored(state: &LaneState) -> Self {
-        let (offsets, body_bytes) = (state.head..state.tail, state.body_bytes);
+        let offsets = state.head..state.tail;
+        let body_bytes = state.body_bytes;
         Self { offsets, body_bytes, oldest: VecDeque::new(), is_reading: false, has_changed: false }
     }
 
@@ -42,7 +43,8 @@ impl Retention {
         self.has_changed = true;
         let known_below = self.oldest.back().map_or(self.offsets.start, |last| last.offsets.end);
         if known_below == first && self.oldest.len() < MAX_KNOWN_CHUNKS {
-            let (offsets, body_bytes) = (first..self.offsets.end, chunk.body_bytes().into());
+            let offsets = first..self.offsets.end;
+            let body_bytes = chunk.body_bytes().into();
             self.oldest.push_back(Known { offsets, body_bytes, enqueued_at });
         }
     }
@@ -94,8 +96,9 @@ impl Retention {
                 .push(Write::DeleteChunk { tier: Tier::Durable, first: oldest.offsets.start });
             work.discards.dropped[DropReason::Retention] +=
                 oldest.offsets.end - oldest.offsets.start;
-            (self.offsets.start, self.body_bytes, self.has_changed) =
-                (oldest.offsets.end, left, true);
+            self.offsets.start = oldest.offsets.end;
+            self.body_bytes = left;
+            self.has_changed = true;
             self.oldest.pop_front();
         }
         let may_drop = settings.max_age.is_some()

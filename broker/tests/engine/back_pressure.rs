@@ -333,7 +333,8 @@ fn a_busy_queue_does_not_starve_its_neighbours() {
         }
         sim.settle();
         sim.peers[consumer].reading = Reading::Parses;
-        let (mut quiet, mut busy) = (0, 0);
+        let mut quiet = 0;
+        let mut busy = 0;
         while quiet < FEW {
             assert!(sim.step(), "the quiet queue is left waiting");
             for delivery in sim.take_deliveries(consumer) {

@@ -61,7 +61,8 @@ fn repeats_are_flagged_and_the_deep_backlog_is_not() {
         fill(&mut sim, client, "q", BACKLOG);
         sim.call_ok(client, 1, requests::qos(PREFETCH, false));
         sim.peers[client].send(1, requests::consume("q", "c", false));
-        let (mut seen, wanted) = (0, sim.rng.random_range(1..300));
+        let mut seen = 0;
+        let wanted = sim.rng.random_range(1..300);
         // Without a journal, delivery can go on up to the horizon and no further.
         let stall_at = sim.rng.random_range(1..300);
         while seen < wanted && sim.step() {
@@ -78,7 +79,8 @@ fn repeats_are_flagged_and_the_deep_backlog_is_not() {
         assert!(first <= seen, "a message that was never acked is gone");
         assert!(left.iter().map(|delivery| delivery.message.id).eq(first..BACKLOG));
         for delivery in left {
-            let (id, is_flagged) = (delivery.message.id, delivery.redelivered);
+            let id = delivery.message.id;
+            let is_flagged = delivery.redelivered;
             assert!(is_flagged || id >= seen, "{id} is an unflagged repeat");
             assert!(!is_flagged || id < seen + MAX_NEEDLESS_FLAGS, "{id} of {seen} is flagged");
         }

@@ -82,7 +82,8 @@ fn features(rng: &mut StdRng, may_refuse: bool) -> (TableBuilder, &'static str) 
 }
 
 fn connect(sim: &mut Sim) -> (Publisher, usize) {
-    let (publisher, consumer) = (Publisher::connect(sim), sim.connect());
+    let publisher = Publisher::connect(sim);
+    let consumer = sim.connect();
     let prefetch = sim.rng.random_range(1..20);
     sim.call_ok(consumer, 1, requests::qos(prefetch, false));
     for stage in &STAGES[..END] {
@@ -93,8 +94,10 @@ fn connect(sim: &mut Sim) -> (Publisher, usize) {
 
 impl Chain {
     fn new(mut sim: Sim) -> Self {
-        let (admin, delayed_stage) = (sim.connect(), sim.rng.random_range(0..=END));
-        let (mut is_insisted_on, mut passes_refused_on) = (true, false);
+        let admin = sim.connect();
+        let delayed_stage = sim.rng.random_range(0..=END);
+        let mut is_insisted_on = true;
+        let mut passes_refused_on = false;
         let is_clustered = sim.is_clustered();
         for (stage, name) in STAGES[..END].iter().enumerate() {
             let rng = &mut sim.rng;

@@ -186,7 +186,8 @@ fn a_target_that_stays_full_does_not_keep_its_source_from_going() {
 fn a_random_exchange_gives_each_letter_to_one_target() {
     for_each_seed(2 * CASES, |seed| {
         let mut sim = Sim::with_random_limits(seed);
-        let (client, kind) = (sim.connect(), &b"x-local-random"[..]);
+        let client = sim.connect();
+        let kind = &b"x-local-random"[..];
         let declare = ExchangeDeclare { exchange: b"e", kind, durable: true, ..Default::default() };
         sim.call_ok(client, 1, Method::ExchangeDeclare(declare));
         for (shard, target) in (0..).zip(["left", "right"]) {

@@ -27,11 +27,13 @@ fn deduplicating() -> TableBuilder {
 fn an_id_with_a_cache_ttl_is_stored_exactly_once() {
     for_each_seed(20, |seed| {
         let mut sim = Sim::with_random_limits(seed);
-        let (client, kind) = (sim.connect(), ["classic", "quorum", "stream"].choose(&mut sim.rng));
+        let client = sim.connect();
+        let kind = ["classic", "quorum", "stream"].choose(&mut sim.rng);
         let arguments =
             deduplicating().integer("x-cache-ttl", 1 << 30).string("x-queue-type", kind.unwrap());
         sim.declare_with(client, "q", Kind::Durable, 0, arguments);
-        let (mut sent, mut confirmed) = (0, BTreeSet::new());
+        let mut sent = 0;
+        let mut confirmed = BTreeSet::new();
         for _ in 0..3 {
             let mut publishers = [(); 3].map(|()| Publisher::connect(&mut sim));
             for _ in 0..sim.rng.random_range(0..800) {
@@ -85,7 +87,9 @@ fn an_id_without_a_cache_ttl_is_known_just_while_its_message_is_there() {
                 sim.crash();
             }
             let mut publishers = [(); 3].map(|()| Publisher::connect(&mut sim));
-            let (consumer, purger, mut held) = (sim.connect(), sim.connect(), BTreeMap::new());
+            let consumer = sim.connect();
+            let purger = sim.connect();
+            let mut held = BTreeMap::new();
             sim.call_ok(consumer, 1, requests::qos(4, false));
             sim.call_ok(consumer, 1, requests::consume("q", "c", false));
             for _ in 0..sim.rng.random_range(0..1_200) {

@@ -28,7 +28,8 @@ fn a_shard_keeps_nothing_for_each_paged_chunk() {
     for_each_seed(3, |seed| {
         let mut sim = Sim::new(seed, LIMITS);
         let discipline = ["lifo", "random", "fifo"][usize::try_from(seed % 3).unwrap()];
-        let (client, mut next_id) = (sim.connect(), 0);
+        let client = sim.connect();
+        let mut next_id = 0;
         let arguments = TableBuilder::default().string("x-queue-discipline", discipline);
         sim.declare_with(client, "q", Kind::Durable, 0, arguments);
         // Each change of persistence starts a chunk.

@@ -47,8 +47,8 @@ fn declare(catalog: &mut Catalog, home: Epoch, change: Change) -> QueueKey {
 }
 
 fn bind(queue: &str, exchange: &str) -> BindingRequest {
-    let (target, (routing_key, arguments)) =
-        (BindingTarget::Queue(queue.into()), Default::default());
+    let target = BindingTarget::Queue(queue.into());
+    let (routing_key, arguments) = Default::default();
     BindingRequest { source: exchange.into(), target, routing_key, arguments }
 }
 
@@ -75,7 +75,8 @@ fn contents(catalog: &Catalog) -> BTreeSet<String> {
         }
     }
     // What comes next must be the same too.
-    let (mut next, effects) = (catalog.clone(), &mut Effects::default());
+    let mut next = catalog.clone();
+    let effects = &mut Effects::default();
     let epoch = next.start_epoch(&"next".into(), effects);
     all.insert(format!("{epoch:?} {:?}", declare(&mut next, epoch, queue("next", false, false))));
     all
@@ -84,9 +85,11 @@ fn contents(catalog: &Catalog) -> BTreeSet<String> {
 #[test]
 fn the_stored_records_restore_all_of_a_clusters_catalog() {
     for_each_seed(30, |seed| {
-        let (rng, (mut live, mut effects)) = (&mut StdRng::seed_from_u64(seed), first_catalog());
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let (mut live, mut effects) = first_catalog();
         for _ in 0..60 {
-            let (name, exchange) = (QUEUES.choose(rng).unwrap(), EXCHANGES.choose(rng).unwrap());
+            let name = QUEUES.choose(rng).unwrap();
+            let exchange = EXCHANGES.choose(rng).unwrap();
             let home = live.epochs().map(|(epoch, _)| epoch).choose(rng);
             let (home, change) = match (home, rng.random_range(0..20)) {
                 (None, _) | (_, 0..2) => {
@@ -130,7 +133,8 @@ fn an_epoch_takes_its_own_queues_and_no_others() {
     assert!(mirrored.shard < SHARDS && b.shards().contains(&others.shard));
     assert!(own.iter().all(|key| catalog.home_of(key.shard).unwrap().0 == a));
 
-    let (before, mut effects) = (catalog.clone(), Effects::default());
+    let before = catalog.clone();
+    let mut effects = Effects::default();
     let again = catalog.start_epoch(&"a".into(), &mut effects);
     assert!(again > b && !catalog.is_live(a) && catalog.is_live(b));
     for effects in [effects, catalog.differences(&before)] {

@@ -15,7 +15,8 @@ use crate::sim::{Message, Reading, Sim, handshake};
 /// The protocol header and then the frames of a session that uses most of the protocol.
 fn session(rng: &mut StdRng) -> Vec<Vec<u8>> {
     let table = TableBuilder::default().string("x-match", "any").integer("x-max-length", 7);
-    let (arguments, exchange) = (table.as_table(), &b"e"[..]);
+    let arguments = table.as_table();
+    let exchange = &b"e"[..];
     let methods = [
         requests::OPEN,
         if rng.random() { requests::TX_SELECT } else { requests::CONFIRM_SELECT },
@@ -52,7 +53,8 @@ fn session(rng: &mut StdRng) -> Vec<Vec<u8>> {
     }
     requests::CLOSE.write(&mut bytes, 1);
     ConnectionClose::default().write(&mut bytes, 0);
-    let (mut parts, mut rest) = (vec![PROTOCOL_HEADER.to_vec()], &bytes[..]);
+    let mut parts = vec![PROTOCOL_HEADER.to_vec()];
+    let mut rest = &bytes[..];
     while let Some(frame) = Frame::parse(rest, usize::MAX).unwrap() {
         parts.push(rest.split_off(..frame.wire_len()).unwrap().to_vec());
     }
@@ -62,7 +64,8 @@ fn session(rng: &mut StdRng) -> Vec<Vec<u8>> {
 fn mutate(parts: &mut Vec<Vec<u8>>, rng: &mut StdRng) {
     // The handshake is a few frames of many, and deserves more than its share.
     let end = if rng.random_ratio(1, 5) { 5 } else { parts.len() };
-    let (index, other) = (rng.random_range(0..end), rng.random_range(0..parts.len()));
+    let index = rng.random_range(0..end);
+    let other = rng.random_range(0..parts.len());
     let offset = rng.random_range(0..parts[index].len());
     match rng.random_range(0..10) {
         0 => drop(parts.remove(index)),

@@ -31,7 +31,8 @@ fn flatten(excerpts: &[Excerpt]) -> impl Iterator<Item = (u64, Seen)> {
 }
 
 fn browse(sim: &mut Sim, range: Range<u64>) -> Vec<(u64, Seen)> {
-    let (mut span, mut seen) = (Span { range, is_aligned: false }, Vec::new());
+    let mut span = Span { range, is_aligned: false };
+    let mut seen = Vec::new();
     while !span.range.is_empty() {
         let Some(Answer::Page(page)) = sim.operate("q", QueueRequest::Browse(span.clone())) else {
             panic!()
@@ -67,7 +68,8 @@ fn browse_all(sim: &mut Sim) -> BTreeMap<u64, Seen> {
 
 /// Claims some of a random part, and returns the ids of those that it does not put back.
 fn claim(sim: &mut Sim, before: &BTreeMap<u64, Seen>) -> Vec<u64> {
-    let (mut range, wanted) = (random_part(sim), sim.rng.random_range(1..20));
+    let mut range = random_part(sim);
+    let wanted = sim.rng.random_range(1..20);
     let ready = before.range(range.clone()).filter(|(_, seen)| !seen.is_held);
     let expected: Vec<_> = ready.map(|(seq, seen)| (*seq, seen.id)).take(wanted).collect();
     let mut claimed = Vec::new();
@@ -93,7 +95,9 @@ fn claim(sim: &mut Sim, before: &BTreeMap<u64, Seen>) -> Vec<u64> {
 fn any_part_of_a_queue_can_be_browsed_and_claimed() {
     for_each_seed(24, |seed| {
         let mut sim = Sim::with_random_limits(seed);
-        let (client, mut model, mut tags) = (sim.connect(), BTreeMap::new(), BTreeMap::new());
+        let client = sim.connect();
+        let mut model = BTreeMap::new();
+        let mut tags = BTreeMap::new();
         sim.declare_with(
             client,
             "q",

@@ -11,7 +11,8 @@ use crate::seeds::for_each_seed;
 use crate::sim::{Message, Reading, Sim};
 
 fn declare(sim: &mut Sim, client: usize, name: &str, arguments: &TableBuilder) {
-    let (queue, arguments) = (name.as_bytes(), arguments.as_table());
+    let queue = name.as_bytes();
+    let arguments = arguments.as_table();
     sim.call(
         client,
         1,

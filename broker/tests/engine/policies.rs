@@ -78,7 +78,8 @@ fn a_queue_that_was_never_used_expires_a_whole_period_after_the_policy() {
 #[test]
 fn an_id_is_not_held_against_a_message_after_deduplication_was_off() {
     for_each_seed(6, |seed| {
-        let (mut sim, same) = (with_queue(seed), Extras { dedup_id: Some(7), ..Extras::default() });
+        let mut sim = with_queue(seed);
+        let same = Extras { dedup_id: Some(7), ..Extras::default() };
         let on = || TableBuilder::default().bool("message-deduplication", true);
         sim.set_policy(on());
         publish(&mut sim, 0, same);

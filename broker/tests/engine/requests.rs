@@ -58,7 +58,8 @@ pub fn bind_to_fanout(queue: &str) -> Method<'_> {
 }
 
 pub fn bind<'a>(queue: &'a str, exchange: &'a str) -> Method<'a> {
-    let (queue, exchange) = (queue.as_bytes(), exchange.as_bytes());
+    let queue = queue.as_bytes();
+    let exchange = exchange.as_bytes();
     Method::QueueBind(QueueBind { queue, exchange, ..QueueBind::default() })
 }
 
@@ -96,12 +97,14 @@ pub fn qos(prefetch_count: u16, global: bool) -> Method<'static> {
 }
 
 pub fn consume<'a>(queue: &'a str, tag: &'a str, no_ack: bool) -> Method<'a> {
-    let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
+    let queue = queue.as_bytes();
+    let consumer_tag = tag.as_bytes();
     Method::BasicConsume(BasicConsume { queue, consumer_tag, no_ack, ..BasicConsume::default() })
 }
 
 pub fn consume_with<'a>(queue: &'a str, tag: &'a str, arguments: Table<'a>) -> Method<'a> {
-    let (queue, consumer_tag) = (queue.as_bytes(), tag.as_bytes());
+    let queue = queue.as_bytes();
+    let consumer_tag = tag.as_bytes();
     Method::BasicConsume(BasicConsume { queue, consumer_tag, arguments, ..BasicConsume::default() })
 }
 

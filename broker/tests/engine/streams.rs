@@ -90,8 +90,8 @@ impl Case {
         }
         let client = sim.connect_for_good();
         sim.declare_with(client, STREAM, Kind::Durable, 0, arguments);
-        let (publisher, (readers, log, acked)) =
-            (Publisher::on(&mut sim, client), Default::default());
+        let publisher = Publisher::on(&mut sim, client);
+        let (readers, log, acked) = Default::default();
         Self {
             sim,
             max_bytes,
@@ -140,10 +140,13 @@ impl Case {
     }
 
     fn add_reader(&mut self) {
-        let (now, rng, table) = (self.sim.millis(), &mut self.sim.rng, TableBuilder::default());
+        let now = self.sim.millis();
+        let rng = &mut self.sim.rng;
+        let table = TableBuilder::default();
         let has_cursor = rng.random() && self.readers.iter().all(|it| !it.has_cursor);
         let is_filtered = !has_cursor && rng.random_ratio(1, 3);
-        let (name, offset) = ("x-stream-offset", rng.random_range(0..self.log.len() + 5));
+        let name = "x-stream-offset";
+        let offset = rng.random_range(0..self.log.len() + 5);
         let (mut table, earliest, latest, starts_at_end) = match rng.random_range(0..5) {
             _ if has_cursor => {
                 let unacked = (0..=self.log.len()).find(|offset| !self.acked.contains(offset));
@@ -163,7 +166,8 @@ impl Case {
         if is_filtered {
             table = table.string("x-stream-filter", "wanted");
         }
-        let (prefetch, client) = (rng.random_range(1..30), self.sim.accept());
+        let prefetch = rng.random_range(1..30);
+        let client = self.sim.accept();
         let peer = &mut self.sim.peers[client];
         peer.sent = handshake(0);
         peer.send(1, requests::OPEN);
@@ -214,7 +218,8 @@ impl Case {
         let reader = &mut self.readers[index];
         assert!(offset >= reader.earliest, "{delivery:?} came before {}", reader.earliest);
         assert!(!reader.is_filtered || self.log[offset].filter == Some("wanted"));
-        (reader.earliest, reader.latest) = (offset + 1, Some(offset + 1));
+        reader.earliest = offset + 1;
+        reader.latest = Some(offset + 1);
         reader.held.insert(delivery.tag, offset);
         self.safe = self.safe.max(offset + 1);
     }
@@ -244,7 +249,8 @@ impl Case {
         assert!(tail >= self.safe.max(self.confirmed), "an offset that was safe is gone");
         self.log.truncate(tail);
         self.readers.clear();
-        (self.publisher, self.confirmed) = (Publisher::connect(&mut self.sim), tail);
+        self.publisher = Publisher::connect(&mut self.sim);
+        self.confirmed = tail;
     }
 
     fn finish(mut self) {
@@ -256,7 +262,8 @@ impl Case {
         for reader in &self.readers {
             self.assert_skips_nothing(reader, self.log.len());
         }
-        let (state, image) = (self.stored(), self.sim.journal.image());
+        let state = self.stored();
+        let image = self.sim.journal.image();
         assert!(self.max_age.is_none() || state.count == 0, "old messages are kept");
         let oldest = image.queues.values().flat_map(|it| it.chunks.values()).next();
         let rest = state.body_bytes - oldest.map_or(0, |it| it.chunk.body_bytes().into());

@@ -24,7 +24,8 @@ fn node(seed: u64) -> Sim {
 #[test]
 fn a_handshake_gets_ten_seconds_however_far_it_came() {
     for_each_seed(40, |seed| {
-        let (mut sim, bytes) = (node(seed), handshake(0));
+        let mut sim = node(seed);
+        let bytes = handshake(0);
         let client = sim.accept();
         let sent = sim.rng.random_range(0..bytes.len());
         // Traffic halfway must not buy more time.

@@ -40,7 +40,8 @@ struct Progress {
 }
 
 pub async fn run(context: Arc<Context>, mut jobs: UnboundedReceiver<Job>) {
-    let (mut batch, mut progress) = (Vec::new(), Progress::default());
+    let mut batch = Vec::new();
+    let mut progress = Progress::default();
     while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
         let options = &context.member.node().options().catalog;
         let configured =
@@ -95,14 +96,16 @@ impl Progress {
         epoch: Epoch,
         commands: &[Command],
     ) -> Option<Vec<Verdict>> {
-        let (catalog, state) = (context.catalog(), context.state());
+        let catalog = context.catalog();
+        let state = context.state();
         if state.index < catalog.index()
             || state.changed_at > self.spread
             || commands.iter().any(Command::is_heavy)
         {
             return None;
         }
-        let (mut draft, mut effects) = (Catalog::clone(&catalog), Effects::default());
+        let mut draft = Catalog::clone(&catalog);
+        let mut effects = Effects::default();
         let apply = |command: &Command| {
             let verdict = draft.apply_from(epoch, command.clone(), &mut effects);
             (draft.index() == catalog.index() && verdict.is_ok()).then_some(verdict)

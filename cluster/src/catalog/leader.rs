@@ -99,8 +99,8 @@ impl Context {
 
     async fn grant(&self, raft: &Raft, epoch: Epoch) -> Option<Told> {
         let read = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
-        let (term, index) =
-            (read.read_log_id().committed_leader_id().term, read.read_log_id().index());
+        let term = read.read_log_id().committed_leader_id().term;
+        let index = read.read_log_id().index();
         // An epoch that is ending in this term is in the grants, or has stopped asking. So only
         // earlier terms must be applied, and a large import holds up no lease.
         if read.applied().is_none_or(|it| it.leader_id.term != term) {

@@ -63,7 +63,8 @@ impl Draft {
     fn start_epoch(&mut self, node: &Name, folder: u64, after: Epoch) {
         let entry = self.state.roster.nodes.get_mut(node);
         if let Some(entry) = entry.filter(|it| (it.folder, it.epoch) == (Some(folder), after)) {
-            (entry.epoch, entry.serial) = (self.catalog.start_epoch(node, &mut self.effects), 0);
+            entry.epoch = self.catalog.start_epoch(node, &mut self.effects);
+            entry.serial = 0;
         }
     }
 

@@ -10,9 +10,11 @@ use crate::ids::Group;
 use crate::roster::{Entry, Placement};
 
 pub fn of(context: &Context) -> Layout {
-    let (state, pulses) = (context.state(), context.pulses());
+    let state = context.state();
+    let pulses = context.pulses();
     let presence = |(name, entry): (&Name, &Entry)| {
-        let (pulse, is_drained) = (pulses.get(name), entry.is_drained);
+        let pulse = pulses.get(name);
+        let is_drained = entry.is_drained;
         let alarms = pulse.map(|it| it.alarms).unwrap_or_default();
         (name.clone(), Presence { is_heard: pulse.is_some(), is_drained, alarms })
     };
@@ -29,6 +31,7 @@ pub fn of(context: &Context) -> Layout {
     };
     let mut nodes: BTreeMap<_, _> = state.roster.nodes.iter().map(presence).collect();
     let own = nodes.entry(context.name().clone()).or_default();
-    (own.is_heard, own.alarms) = (true, context.member.node().resources().alarms());
+    own.is_heard = true;
+    own.alarms = context.member.node().resources().alarms();
     Layout { nodes, mirrors: state.roster.groups.iter().filter_map(mirror).collect() }
 }

@@ -28,8 +28,11 @@ pub fn is_removed(context: &Context) -> bool {
 }
 
 pub fn hindrance(context: &Context) -> String {
-    let (state, pulses, name) = (context.state(), context.pulses(), context.name());
-    let (roster, own) = (&state.roster, state.roster.nodes.get(name));
+    let state = context.state();
+    let pulses = context.pulses();
+    let name = context.name();
+    let roster = &state.roster;
+    let own = state.roster.nodes.get(name);
     if is_removed(context) {
         "this node has been removed from the cluster".into()
     } else if pulses.len() == 1 && is_turned_away(context) {

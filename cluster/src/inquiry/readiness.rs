@@ -76,7 +76,8 @@ pub fn lost_voters(
 /// Shards that have stopped only because nodes are down are no reason while the catalog has a
 /// majority. That takes five nodes or more, which must go on serving the other shards.
 pub fn lack_of_majority(context: &Context) -> Option<String> {
-    let (state, pulses) = (context.state(), context.pulses());
+    let state = context.state();
+    let pulses = context.pulses();
     let roster = &state.roster;
     let mut stopped = Vec::new();
     for (&group, placement) in &roster.groups {

@@ -82,7 +82,8 @@ fn warning(
             format!("do not stop {node} yet: without its votes some queues would have no majority")
         });
     }
-    let (now, then) = (tolerance(hearing, before)?, tolerance(hearing, after)?);
+    let now = tolerance(hearing, before)?;
+    let then = tolerance(hearing, after)?;
     let is_removal = matches!(amendment, Amendment::Remove(_));
     let hosts = after.nodes.values().filter(|it| !it.is_leaving).count();
     if then < 0 && then < now {

@@ -65,7 +65,9 @@ pub fn of(hearing: &Hearing) -> ClusterStatus {
 
 fn copy(from: &Name, copy: &SnapshotCopy) -> CopyStatus {
     let SnapshotCopy { group, ref to, sent_bytes, estimated_bytes } = *copy;
-    let (group, from, to) = (groups::name(group), from.clone(), to.clone());
+    let group = groups::name(group);
+    let from = from.clone();
+    let to = to.clone();
     CopyStatus { group, from, to, sent_bytes, estimated_bytes }
 }
 

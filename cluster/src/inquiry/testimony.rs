@@ -26,7 +26,8 @@ pub struct Testimony {
 
 impl Testimony {
     pub fn of(context: &Context) -> Self {
-        let (state, rafts) = (context.state(), &context.rafts);
+        let state = context.state();
+        let rafts = &context.rafts;
         let view = |group| Some((group, View::of(&rafts.get(group)?)));
         Self {
             pulse: context.pulses().get(context.name()).cloned().unwrap_or_default(),
@@ -60,7 +61,8 @@ impl Hearing {
         if roster.nodes.is_empty() {
             roster = Roster::expected(&context.settings.peers, context.settings.replicas);
         }
-        let (node, is_removed) = (context.name().clone(), members::is_removed(context));
+        let node = context.name().clone();
+        let is_removed = members::is_removed(context);
         Self { node, is_removed, roster, testimonies, links: context.mesh.peers() }
     }
 

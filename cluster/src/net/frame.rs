@@ -63,7 +63,9 @@ impl Header {
 
     pub(super) fn parse(bytes: &[u8; HEADER_BYTES]) -> io::Result<(Self, u64)> {
         let mut bytes = &bytes[..];
-        let (kind, service, number) = (bytes.get_u8(), bytes.get_u8(), bytes.get_u64());
+        let kind = bytes.get_u8();
+        let service = bytes.get_u8();
+        let number = bytes.get_u64();
         let header = match kind {
             0 => Self::Beat(number),
             1 => Self::Echo(number),

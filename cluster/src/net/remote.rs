@@ -49,7 +49,8 @@ struct State {
 
 impl Remote {
     pub fn new(name: Name, changes: watch::Sender<()>) -> Self {
-        let (prompt, arrival) = (Notify::new(), Notify::new());
+        let prompt = Notify::new();
+        let arrival = Notify::new();
         Self { name, prompt, arrival, changes, state: Mutex::default() }
     }
 
@@ -142,7 +143,8 @@ impl Remote {
         if state.problem.replace(problem.to_owned()).as_deref() != Some(problem) {
             drop(state);
             self.changes.send_replace(());
-            let (name, address) = (self.name.escape_debug(), address.escape_debug());
+            let name = self.name.escape_debug();
+            let address = address.escape_debug();
             tracing::warn!("no link to node {name} at {address}: {problem}");
         }
     }

@@ -160,7 +160,8 @@ impl Roster {
             }
             Amendment::Settled(group, version) => {
                 if let Some(it) = self.groups.get_mut(group).filter(|it| it.version == *version) {
-                    (it.is_settled, it.retiring) = (true, BTreeMap::new());
+                    it.is_settled = true;
+                    it.retiring = BTreeMap::new();
                 }
             }
             Amendment::Renew { group, node, replica } => {

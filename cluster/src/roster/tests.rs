@@ -38,7 +38,8 @@ fn nobody_serves_before_every_founder_has_its_replicas() {
 
 #[test]
 fn a_renewed_replica_has_a_new_id_and_a_repeat_changes_nothing() {
-    let (before, group) = (formed(3), Group::Shard(2));
+    let before = formed(3);
+    let group = Group::Shard(2);
     let replica = before.replica(group, "b").unwrap();
     let renew = Amendment::Renew { group, node: "b".into(), replica };
     let after = before.amended(&renew).unwrap();
@@ -58,7 +59,8 @@ fn a_join_moves_only_what_the_new_node_takes() {
 
 #[test]
 fn a_wiped_node_keeps_its_groups_under_new_ids() {
-    let (before, after) = (formed(5), formed(5).amended(&enter("b", 1)).unwrap());
+    let before = formed(5);
+    let after = formed(5).amended(&enter("b", 1)).unwrap();
     for group in Group::all() {
         let old = before.replica(group, "b");
         assert_eq!(old.is_some(), after.replica(group, "b").is_some());
@@ -94,7 +96,8 @@ proptest! {
     #[test]
     fn replicas_stay_even_and_no_id_comes_back(steps in prop::collection::vec(amendment(), 0..30)) {
         let mut roster = formed(3);
-        let (mut given, mut dropped) = (BTreeMap::new(), BTreeSet::new());
+        let mut given = BTreeMap::new();
+        let mut dropped = BTreeSet::new();
         for step in steps {
             roster = match step {
                 Some(amendment) => {

@@ -36,7 +36,8 @@ impl Journal for MirroredJournal {
 
     fn read(&self, read: Read, reply: Reply<Loaded>) {
         // Once it is deposed the store follows its successor, and would seem to have lost messages.
-        let (raft, leader) = (self.raft.clone(), self.leader);
+        let raft = self.raft.clone();
+        let leader = self.leader;
         self.store.read(read, move |loaded| {
             if still_leads(&raft, leader) {
                 reply(loaded);
@@ -104,7 +105,8 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
     let Some(index) = commit_as(raft, leader, Builder::default().finish()).await else {
         return Ok(());
     };
-    let (tenure, states) = (Tenure(index), context.disk.states(shard).await?);
+    let tenure = Tenure(index);
+    let states = context.disk.states(shard).await?;
     let mailbox = context.router.open_mailbox(shard);
     let pulses = context.pulses();
     for (epoch, _) in context.catalog().epochs().filter(|(_, node)| !pulses.contains_key(*node)) {
@@ -136,7 +138,8 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
 async fn commit_all(raft: &Raft, leader: Leader, mut jobs: UnboundedReceiver<Job>) {
     let mut replies = Vec::new();
     while let Some(first) = jobs.recv().await {
-        let (mut entry, mut next) = (Builder::default(), Some(first));
+        let mut entry = Builder::default();
+        let mut next = Some(first);
         while let Some((batch, reply)) = next {
             entry.add(batch);
             replies.push(reply);

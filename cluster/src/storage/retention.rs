@@ -113,7 +113,8 @@ impl Ages {
 impl Disk {
     /// Triggers the group's snapshots and purges, for as long as its Raft runs.
     pub async fn tend(&self, group: Group, raft: Raft<Types, StateMachine>, horizon: Horizon) {
-        let (group, mut ages) = (convert::group_id(group), Ages::default());
+        let group = convert::group_id(group);
+        let mut ages = Ages::default();
         while raft.metrics().borrow_watched().running_state.is_ok()
             && self.purge(group, &raft, &horizon, &mut ages).await.is_ok()
         {

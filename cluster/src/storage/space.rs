@@ -56,7 +56,8 @@ impl State {
             return Ok(());
         }
         self.shortfalls.insert(group, needed_bytes - free_bytes);
-        let (needed, free) = (needed_bytes.div_ceil(1_000_000), free_bytes / 1_000_000);
+        let needed = needed_bytes.div_ceil(1_000_000);
+        let free = free_bytes / 1_000_000;
         let words = format!("it needs {needed} MB of disk, and {free} MB are free");
         Err(io::Error::new(io::ErrorKind::StorageFull, words))
     }
@@ -105,7 +106,8 @@ mod tests {
 
     #[test]
     fn a_copy_that_outgrows_its_estimate_stops_before_the_disk_is_full() {
-        let (space, page_bytes) = (Space::default(), 1 << 20);
+        let space = Space::default();
+        let page_bytes = 1 << 20;
         let mut free_bytes = GB;
         let mut copy = space.reserve(GroupId(1), 0, free_bytes).unwrap();
         while copy.spend(page_bytes, free_bytes).is_ok() {

@@ -145,7 +145,8 @@ impl RaftStateMachine<Types> for StateMachine {
             }
         };
         self.set_membership(meta.last_membership.clone())?;
-        let (replica, applied) = (self.replica.clone(), self.applied_at(id));
+        let replica = self.replica.clone();
+        let applied = self.applied_at(id);
         self.disk.blocking(move |member| member.install(&replica, received, applied)).await?;
         self.applied = Some(id);
         self.restore().await

@@ -13,7 +13,8 @@ use crate::snapshot::Pages;
 const LONG_COPY_PAGES: u64 = 16;
 
 pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result<Pages> {
-    let (group, retention) = (replica.group(), disk.retention.clone());
+    let group = replica.group();
+    let retention = disk.retention.clone();
     let view = disk.blocking(move |member| member.view(&replica, applied)).await?;
     let estimated_bytes = view.estimated_bytes();
     let pages = stream::try_unfold((view, 0), move |(mut view, sent)| {

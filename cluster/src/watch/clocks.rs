@@ -137,7 +137,8 @@ pub async fn compare(context: &Context) {
     let answers = join_all(peers.into_keys().map(ask)).await;
 
     let own = Answer::of(context);
-    let (mut aged, mut uptimes) = (Vec::new(), Vec::new());
+    let mut aged = Vec::new();
+    let mut uptimes = Vec::new();
     for (answer, uptime, asked, answered) in answers.into_iter().flatten() {
         let age = millis(answered.elapsed());
         aged.push(answer.aged(age, millis(asked.elapsed()) + 1, own.system));

@@ -14,7 +14,8 @@ macro_rules! properties {
     ($($name:ident $setter:ident,)*) => {
         /// Has the properties whose bits are set in `present`.
         pub fn their_properties(fields: &Fields, present: u16) -> BasicProperties {
-            let (mut theirs, mut places) = (BasicProperties::default(), 0..);
+            let mut theirs = BasicProperties::default();
+            let mut places = 0..;
             $(if let Some(place) = places.next().filter(|place| present >> place & 1 == 1) {
                 theirs = theirs.$setter(Field::pick(fields, place));
             })*
@@ -71,7 +72,8 @@ proptest! {
         fields in fields(), present: u16, body_size: usize, channel in 1..=u16::MAX,
     ) {
         let theirs = their_properties(&fields, present);
-        let (ours, mut out) = (our_properties(&theirs, &fields), Vec::new());
+        let ours = our_properties(&theirs, &fields);
+        let mut out = Vec::new();
         content::write_header(&mut out, channel, &ours.to_bytes(), body_size);
         prop_assert_eq!(decode(&out), their_header(channel, theirs, body_size));
     }
@@ -94,7 +96,8 @@ proptest! {
         fields in fields(), present: u16, cut: prop::sample::Index,
     ) {
         let bytes = our_properties(&their_properties(&fields, present), &fields).to_bytes();
-        let (prefix, extended) = (&bytes[..cut.index(bytes.len())], [&bytes[..], &[0]].concat());
+        let prefix = &bytes[..cut.index(bytes.len())];
+        let extended = [&bytes[..], &[0]].concat();
         prop_assert_eq!(Properties::parse(prefix), Err(SyntaxError::Truncated));
         prop_assert_eq!(Properties::parse(&extended), Err(SyntaxError::TrailingBytes));
     }
@@ -127,14 +130,17 @@ proptest! {
         channel: u16,
         delivery_tag: u64,
     ) {
-        let (exchange, routing_key, consumer_tag) = (&*exchange, &*routing_key, &*consumer_tag);
+        let exchange = &*exchange;
+        let routing_key = &*routing_key;
+        let consumer_tag = &*consumer_tag;
         let mut publish = Vec::new();
         BasicPublish { exchange, routing_key, mandatory, immediate }.write(&mut publish, channel);
         let address = Address::of_publish(only_frame(&publish).payload);
         prop_assert_eq!(address.split(), (exchange, routing_key));
 
         // Both must append to what a buffer holds already.
-        let (mut quick, mut plain) = (publish.clone(), publish.clone());
+        let mut quick = publish.clone();
+        let mut plain = publish.clone();
         let writer = DeliverWriter::new(channel, consumer_tag);
         writer.write(&mut quick, delivery_tag, redelivered, address);
         BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key }

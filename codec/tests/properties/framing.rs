@@ -71,7 +71,8 @@ proptest! {
 
     #[test]
     fn an_oversized_frame_is_refused_on_its_head(size in 1..=u32::MAX as usize) {
-        let (head, max) = (frame::head(FrameKind::Body, 1, size), size - 1);
+        let head = frame::head(FrameKind::Body, 1, size);
+        let max = size - 1;
         prop_assert_eq!(Frame::parse(&head, max), Err(FrameError::TooLarge { kind: 3, size, max }));
         prop_assert_eq!(Frame::parse(&head, size), Ok(None));
     }

@@ -34,7 +34,8 @@ macro_rules! pairs {
         #[allow(unused_mut, unused_variables, reason = "some methods have no fields")]
         #[allow(clippy::needless_update, reason = "some of ours have more fields")]
         pub fn each_method(fields: &Fields, mut visit: impl FnMut(Method<'_>, AMQPClass)) {$({
-            let (mut theirs, mut places) = ($module::$theirs::default(), 0_usize..);
+            let mut theirs = $module::$theirs::default();
+            let mut places = 0_usize..;
             $(their!(theirs.$field $($renamed)?) = Field::pick(fields, places.next().unwrap());)*
             let ours = method::$ours {
                 $($field: their!(theirs.$field $($renamed)?).as_ours(fields),)*
@@ -220,7 +221,8 @@ proptest! {
 
     #[test]
     fn binary_short_strings_round_trip(exchange in bytes(255), routing_key in bytes(255)) {
-        let (exchange, routing_key) = (&exchange[..], &routing_key[..]);
+        let exchange = &exchange[..];
+        let routing_key = &routing_key[..];
         let publish = method::BasicPublish { exchange, routing_key, ..Default::default() };
         let bytes = written(Method::BasicPublish(publish), 1);
         prop_assert_eq!(method::BasicPublish::parse(only_frame(&bytes).payload), Some(publish));

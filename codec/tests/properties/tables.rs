@@ -57,7 +57,8 @@ fn widths(number: i64) -> Vec<AMQPValue> {
 }
 
 fn comparable(value: &AMQPValue) -> Vec<u8> {
-    let ((kind, bytes), mut out) = (kind_and_bytes(value), Vec::new());
+    let (kind, bytes) = kind_and_bytes(value);
+    let mut out = Vec::new();
     Value { kind, bytes: &bytes }.write_comparable(&mut out);
     out
 }
@@ -127,7 +128,8 @@ proptest! {
         let ours = Table::parse(&entries).unwrap();
         prop_assert_eq!(ours.entries().count(), table.inner().len());
         for (key, theirs) in &table {
-            let (value, (kind, bytes)) = (ours.get(key.as_str()).unwrap(), kind_and_bytes(theirs));
+            let value = ours.get(key.as_str()).unwrap();
+            let (kind, bytes) = kind_and_bytes(theirs);
             prop_assert_eq!(value, Value { kind, bytes: &bytes });
             prop_assert_eq!(value.as_integer(), integer_of(theirs));
             prop_assert_eq!(value.as_float(), float_of(theirs));

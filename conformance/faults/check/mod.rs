@@ -197,7 +197,8 @@ impl Checker {
     fn keep_order(&mut self, reader: Connection, queue: Queue, id: Id) -> Result<(), Violation> {
         let latest = self.latest.entry((reader, queue, id.publisher)).or_insert(id);
         *latest = id.max(*latest);
-        let (own, later) = (&self.publishes[&id], &self.publishes[latest]);
+        let own = &self.publishes[&id];
+        let later = &self.publishes[latest];
         if *latest != id && (own.is_confirmed || own.connection == later.connection) {
             return Err(Violation::OutOfOrder { queue, id, after: *latest });
         }

@@ -27,8 +27,8 @@ impl Log {
     }
 
     pub fn place(&mut self, offset: u64, id: Id) -> Result<(), Violation> {
-        let (known_id, known_offset) =
-            (*self.ids.entry(offset).or_insert(id), *self.offsets.entry(id).or_insert(offset));
+        let known_id = *self.ids.entry(offset).or_insert(id);
+        let known_offset = *self.offsets.entry(id).or_insert(offset);
         if known_id != id {
             Err(Violation::Forked { offset, ids: [known_id, id] })
         } else if known_offset != offset {

@@ -121,7 +121,8 @@ fn first_deliveries_keep_the_publishers_order() {
 
 #[test]
 fn a_new_connection_may_overtake_only_what_was_unconfirmed() {
-    let (later, swapped) = (publish_on(1, 2, PLAIN), [deliver(2), deliver(1), settle(1)]);
+    let later = publish_on(1, 2, PLAIN);
+    let swapped = [deliver(2), deliver(1), settle(1)];
     assert_eq!(verdict(&[&[publish(1), later.clone()][..], &swapped].concat()), []);
     assert_eq!(
         verdict(&[&[publish(1), confirm(1), later][..], &swapped].concat()),

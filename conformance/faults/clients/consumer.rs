@@ -36,10 +36,12 @@ impl Consumer {
     }
 
     fn take(&mut self, incoming: &Incoming, seat: &Seat) -> Result<()> {
-        let (delivery, now) = (incoming.deliver(), Instant::now());
+        let delivery = incoming.deliver();
+        let now = Instant::now();
         let source = self.queues.iter().find(|(queue, _)| *queue == delivery.consumer_tag.as_str());
         let &(queue, manner) = source.context("a delivery names an unknown consumer")?;
-        let (body, redelivered) = (body::parse(&incoming.content.body), delivery.redelivered);
+        let body = body::parse(&incoming.content.body);
+        let redelivered = delivery.redelivered;
         seat.record(&Event::Delivered { connection: seat.connection, queue, body, redelivered });
         seat.worked(queue, now);
         let due = now + manner.longest_hold.mul_f64(self.random.random());

@@ -84,8 +84,10 @@ impl Publisher {
 
     fn publish(&mut self, tag: u64, mut it: Message, line: &mut Line, seat: &Seat) -> Result<()> {
         self.last.number += 1;
-        let (id, Target { exchange, key, route, .. }) = (self.last, it.target.clone());
-        let (bytes, repeats) = (body::make(id, it.size), it.id.replace(id));
+        let id = self.last;
+        let Target { exchange, key, route, .. } = it.target.clone();
+        let bytes = body::make(id, it.size);
+        let repeats = it.id.replace(id);
         let body = Body { id, digest: body::digest(id, &bytes) };
         seat.record(&Event::Published { connection: seat.connection, body, route, repeats });
         self.unconfirmed.insert(tag, (it, Instant::now()));
@@ -100,7 +102,8 @@ impl Publisher {
             other => bail!("a publisher received {other:?}"),
         };
         seat.record(&Event::Answered { connection: seat.connection, tag, multiple, is_ack });
-        let (tags, mut newest) = (if multiple { 0..=tag } else { tag..=tag }, None);
+        let tags = if multiple { 0..=tag } else { tag..=tag };
+        let mut newest = None;
         for (_, (message, sent_at)) in self.unconfirmed.extract_if(tags, |_, _| true) {
             seat.waited(sent_at.elapsed());
             newest = Some(sent_at);
@@ -120,7 +123,8 @@ impl Client for Publisher {
             self.waiting.push_front(message);
         }
         line.call(&method::confirm_select())?;
-        let (mut tag, mut due) = (0, Instant::now());
+        let mut tag = 0;
+        let mut due = Instant::now();
         while !seat.is_over() {
             let now = Instant::now();
             if now >= due {

@@ -32,10 +32,12 @@ fn offset_of(incoming: &Incoming) -> Option<u64> {
 
 impl Client for Reader {
     fn attend(&mut self, line: &mut Line, seat: &Seat) -> Result<()> {
-        let (connection, stream) = (seat.connection, self.stream);
+        let connection = seat.connection;
+        let stream = self.stream;
         line.call(&method::prefetch_per_consumer(200))?;
         seat.record(&Event::Subscribed { connection, offset: self.next });
-        let (flags, from) = (BasicConsumeOptions::default(), integer(self.next.try_into()?));
+        let flags = BasicConsumeOptions::default();
+        let from = integer(self.next.try_into()?);
         line.send(&method::consume_with_arguments(
             stream,
             stream,

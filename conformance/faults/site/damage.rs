@@ -62,7 +62,8 @@ fn candidates(folder: &Path) -> Result<Vec<(PathBuf, usize)>> {
 pub fn inflict(data: &Path, part: Part, harm: Harm, random: &mut impl Rng) -> Result<String> {
     let files = candidates(&data.join(part.folder()))?;
     let (path, length) = files.choose(random).context("there is no file to damage")?;
-    let (mut bytes, at) = (fs::read(path)?, random.random_range(0..*length));
+    let mut bytes = fs::read(path)?;
+    let at = random.random_range(0..*length);
     match harm {
         Harm::FlipBit => {
             bytes[at] ^= 1 << random.random_range(0..8);

@@ -172,7 +172,8 @@ impl Host {
             Some(kibibytes.parse::<u64>().ok()? * 1024)
         };
         // A process that has just exited has no such figure.
-        let (peak, name) = (peak_bytes().unwrap_or(0), self.name);
+        let peak = peak_bytes().unwrap_or(0);
+        let name = self.name;
         ensure!(peak <= Self::MEMORY_BYTES, "node {name} ran out of memory, at {} MiB", peak >> 20);
         Ok(())
     }
@@ -189,7 +190,8 @@ impl Host {
 
     pub fn kill(&mut self) -> Result<()> {
         self.doom()?;
-        (self.is_paused, self.is_stopping) = (false, false);
+        self.is_paused = false;
+        self.is_stopping = false;
         self.process.take().map(|mut child| child.wait()).transpose()?;
         Ok(())
     }
@@ -203,7 +205,8 @@ impl Host {
     pub fn reap(&mut self) -> Result<bool> {
         let Some(child) = &mut self.process else { return Ok(false) };
         let Some(status) = child.try_wait()? else { return Ok(false) };
-        (self.process, self.is_paused) = (None, false);
+        self.process = None;
+        self.is_paused = false;
         if std::mem::take(&mut self.is_stopping) && status.success() {
             return Ok(false);
         }

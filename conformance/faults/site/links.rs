@@ -67,13 +67,15 @@ async fn relay(
     state: watch::Receiver<State>,
 ) -> io::Result<()> {
     let resets = |state: &State| [from, to].map(|node| state.resets.get(&node).copied());
-    let (before, mut changes) = (resets(&state.borrow()), state.clone());
+    let before = resets(&state.borrow());
+    let mut changes = state.clone();
     let carry = async {
         passage((from, to), &mut state.clone()).await?;
         let mut far = TcpStream::connect(target).await?;
         near.set_nodelay(true)?;
         far.set_nodelay(true)?;
-        let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
+        let (near_in, near_out) = near.split();
+        let (far_in, far_out) = far.split();
         let there = pump((from, to), near_in, far_out, state.clone());
         let (there, back) = tokio::join!(there, pump((to, from), far_in, near_out, state.clone()));
         there.and(back)

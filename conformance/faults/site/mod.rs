@@ -70,7 +70,8 @@ impl Site {
             let host = &self.hosts[peer];
             format!("{peer}={}", if *peer == node { host.listener() } else { host.proxy_for(node) })
         };
-        let (peers, binary) = (peers.iter().map(entry).collect::<Vec<_>>(), self.binary.clone());
+        let peers = peers.iter().map(entry).collect::<Vec<_>>();
+        let binary = self.binary.clone();
         self.host(node).start(&binary, &peers.join(","))
     }
 

@@ -99,7 +99,8 @@ impl Cluster {
     /// Returns the new node's index.
     pub fn plan_node(&mut self) -> usize {
         let index = self.nodes.len();
-        let (name, host) = (NAMES[index], format!("{}.{}", self.network, index + 1));
+        let name = NAMES[index];
+        let host = format!("{}.{}", self.network, index + 1);
         let [amqp, http, peer] = [25_670, 25_671, 25_672].map(|port| format!("{host}:{port}"));
         let data_dir = self.folder.path().join(name);
         self.nodes.push(Node { name, amqp, http, peer, data_dir, process: None });

@@ -46,7 +46,8 @@ impl PowerSupply {
     /// Once the process is dead, takes from the folder what was not synced. With `luck`, the
     /// disk has kept some of that by itself.
     pub fn cut(&mut self, mut luck: Option<&mut impl Rng>) -> io::Result<()> {
-        let (data_dir, rebuilt) = (self.data_dir.clone(), self.data_dir.with_extension("rebuilt"));
+        let data_dir = self.data_dir.clone();
+        let rebuilt = self.data_dir.with_extension("rebuilt");
         self.rebuild(fs::metadata(&data_dir)?.ino(), &data_dir, &rebuilt, &mut luck)?;
         fs::remove_dir_all(&data_dir)?;
         fs::rename(rebuilt, &data_dir)?;
@@ -70,8 +71,9 @@ impl PowerSupply {
         };
         for line in entries.lines() {
             let [kind, inode, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { continue };
-            let (inode, live, to) =
-                (inode.parse().map_err(io::Error::other)?, live.join(name), to.join(name));
+            let inode = inode.parse().map_err(io::Error::other)?;
+            let live = live.join(name);
+            let to = to.join(name);
             if kind == "d" {
                 self.rebuild(inode, &live, &to, luck)?;
                 continue;
@@ -91,10 +93,12 @@ impl PowerSupply {
 /// A file that has grown keeps any start of what was added, as on a file system that writes a
 /// size after its data. Of what was overwritten, each page is kept or not.
 fn keep_some(written: &File, synced: &File, random: &mut impl Rng) -> io::Result<()> {
-    let (old_size, new_size) = (synced.metadata()?.len(), written.metadata()?.len());
+    let old_size = synced.metadata()?.len();
+    let new_size = written.metadata()?.len();
     let size = random.random_range(old_size..=new_size.max(old_size));
     synced.set_len(size)?;
-    let (mut page, mut offset) = ([0; PAGE_BYTES], 0);
+    let mut page = [0; PAGE_BYTES];
+    let mut offset = 0;
     while let Ok(data) = rustix::fs::seek(written, rustix::fs::SeekFrom::Data(offset)) {
         offset = data + PAGE_BYTES as u64;
         if offset > old_size && size > old_size || random.random() {

@@ -50,7 +50,8 @@ impl Shadow {
 
     /// A line for each entry: `d` or `f`, its inode and its name.
     pub fn list(&mut self, folder: &Path) -> io::Result<String> {
-        let (mut before, mut lines) = (None, String::new());
+        let mut before = None;
+        let mut lines = String::new();
         // Twice alike, or a rename meanwhile could leave out both names.
         while before.as_ref() != Some(&lines) {
             before = Some(std::mem::take(&mut lines));
@@ -69,7 +70,9 @@ impl Shadow {
 /// Leaves holes as they are, and so costs little for a large file that is mostly empty.
 pub fn copy_changes(file: &File, size: u64, place: &Path) -> io::Result<()> {
     let copy = File::options().read(true).write(true).create(true).truncate(false).open(place)?;
-    let (mut new, mut old, mut offset) = (vec![0; BLOCK_BYTES], vec![0; BLOCK_BYTES], 0);
+    let mut new = vec![0; BLOCK_BYTES];
+    let mut old = vec![0; BLOCK_BYTES];
+    let mut offset = 0;
     while let Some(data) = seek(file, SeekFrom::Data(offset)).ok().filter(|it| *it < size) {
         let wanted = usize::try_from(size - data).unwrap_or(BLOCK_BYTES).min(BLOCK_BYTES);
         let count = file.read_at(&mut new[..wanted], data)?;

@@ -165,7 +165,8 @@ async fn no_ack_deliveries_never_come_back() {
 #[test]
 fn a_vanished_consumer_hands_its_messages_to_the_next() {
     let broker = Broker::start();
-    let (mut vanishing, mut heir) = (broker.raw(), broker.raw());
+    let mut vanishing = broker.raw();
+    let mut heir = broker.raw();
     vanishing.call(queue("q"));
     vanishing.call(consume("q", ""));
     for body in FIVE {

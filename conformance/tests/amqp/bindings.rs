@@ -120,7 +120,8 @@ fn unbinding_an_exchange_stops_the_flow() {
 #[tokio::test]
 async fn a_publisher_sees_changes_made_on_another_connection() {
     let broker = Broker::start();
-    let (publisher, owner) = (broker.client().await, broker.client().await);
+    let publisher = broker.client().await;
+    let owner = broker.client().await;
     publisher.publish("amq.direct", "key", "early").await;
     owner.declare(queue("q")).await;
     owner.bind("q", "amq.direct", "key").await;

@@ -139,7 +139,8 @@ fn pipelined_requests_take_effect_and_are_answered_in_order() {
 fn nowait_requests_take_effect_unanswered() {
     let broker = Broker::start();
     let mut raw = broker.raw();
-    let (fifth_bit, none) = (&[0b1_0000], &table([]));
+    let fifth_bit = &[0b1_0000];
+    let none = &table([]);
     raw.send(
         named(method::EXCHANGE_DECLARE, "x").short_string("fanout").bytes(fifth_bit).table(none),
     );

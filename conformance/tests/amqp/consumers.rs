@@ -135,7 +135,8 @@ fn a_tag_is_unique_among_the_live_consumers_of_a_channel() {
 #[test]
 fn an_exclusive_consumer_is_the_only_one() {
     let broker = Broker::start();
-    let (mut holder, mut rival) = (broker.raw(), broker.raw());
+    let mut holder = broker.raw();
+    let mut rival = broker.raw();
     let text = "ACCESS_REFUSED - queue 'q' in vhost 'V' in exclusive use";
     holder.call(queue("q"));
     holder.call(consume("q", "shared"));
@@ -152,7 +153,8 @@ fn an_exclusive_consumer_is_the_only_one() {
 #[test]
 fn an_exclusive_consumer_of_a_quorum_queue() {
     let broker = Broker::start();
-    let (mut holder, mut rival) = (broker.raw(), broker.raw());
+    let mut holder = broker.raw();
+    let mut rival = broker.raw();
     holder.call(queue("q").durable().of_type("quorum"));
     holder.call(consume_exclusively("q", ""));
     match broker.deliberate_difference("accepts classic features on quorum queues") {
@@ -194,7 +196,8 @@ fn cancelling_an_unknown_tag_succeeds() {
 #[test]
 fn deleting_a_queue_cancels_its_consumers() {
     let broker = Broker::start();
-    let (mut consumer, mut deleter) = (broker.raw(), broker.raw());
+    let mut consumer = broker.raw();
+    let mut deleter = broker.raw();
     for spec in classic_and_quorum() {
         let name = spec.name.clone();
         consumer.call(spec);

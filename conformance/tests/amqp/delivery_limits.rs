@@ -145,7 +145,8 @@ fn a_late_ack_closes_the_channel_and_requeues() {
     on_both_types_with(PROMPT_TIMEOUTS, |broker, session, q| {
         session.call(q.number("x-consumer-timeout", 500));
         session.fill("q", &["m"]);
-        let (mut slow, start) = (broker.raw(), Instant::now());
+        let mut slow = broker.raw();
+        let start = Instant::now();
         slow.call(method::consume("q", "slow"));
         slow.receive().deliver();
         let text = "PRECONDITION_FAILED - delivery acknowledgement on channel 1 timed out. \

@@ -19,7 +19,8 @@ fn wait_until_unlocked_and_gone(raw: &mut Raw) {
 #[test]
 fn an_exclusive_queue_is_locked_against_everything_but_publishing() {
     let broker = Broker::start();
-    let (mut owner, mut stranger) = (broker.raw(), broker.raw());
+    let mut owner = broker.raw();
+    let mut stranger = broker.raw();
     owner.call(queue("q").exclusive());
     owner.call(bind("q", "amq.direct", "key"));
     for request in [
@@ -90,7 +91,8 @@ fn an_exclusive_queue_and_its_bindings_go_with_the_connection() {
 #[test]
 fn shared_queues_outlive_their_connection() {
     let broker = Broker::start();
-    let (mut declarer, mut observer) = (broker.raw(), broker.raw());
+    let mut declarer = broker.raw();
+    let mut observer = broker.raw();
     declarer.call(queue("transient"));
     declarer.call(queue("never consumed").auto_delete());
     declarer.call(queue("q").exclusive());
@@ -119,7 +121,8 @@ fn an_auto_delete_queue_goes_with_its_last_consumer() {
 #[test]
 fn an_auto_delete_queue_goes_when_its_consumer_is_cut_off() {
     let broker = Broker::start();
-    let (mut consumer, mut observer) = (broker.raw(), broker.raw());
+    let mut consumer = broker.raw();
+    let mut observer = broker.raw();
     let mut wait_until_gone =
         || wait_until("the queue is gone", || !observer.finds(queue("q").passive()));
 

@@ -17,7 +17,8 @@ fn no_type_means_classic() {
 fn the_type_is_compared_on_redeclare() {
     let broker = Broker::start();
     let mut raw = broker.raw();
-    let (classic, quorum) = (|| queue("classic").durable(), || queue("quorum").durable());
+    let classic = || queue("classic").durable();
+    let quorum = || queue("quorum").durable();
     raw.call(classic());
     raw.call(quorum().of_type("quorum"));
     raw.call(quorum().of_type("quorum"));

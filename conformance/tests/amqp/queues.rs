@@ -171,7 +171,8 @@ async fn deliveries_outlive_their_queue_and_never_enter_a_namesake() {
     let broker = Broker::start();
     let client = broker.client().await;
     client.declare_with(queue("q"), &["acked", "requeued"]).await;
-    let (acked, requeued) = (client.get("q").await, client.get("q").await);
+    let acked = client.get("q").await;
+    let requeued = client.get("q").await;
     client.delete("q").await;
     client.declare_with(queue("q"), &["new"]).await;
     client.ack(acked.delivery_tag).await;
@@ -196,7 +197,8 @@ fn if_empty_sees_only_ready_messages() {
 #[test]
 fn if_unused_sees_consumers() {
     let broker = Broker::start();
-    let (mut raw, mut consumer) = (broker.raw(), broker.raw());
+    let mut raw = broker.raw();
+    let mut consumer = broker.raw();
     raw.call(queue("q"));
     consumer.call(consume("q", "tag"));
     let text = "PRECONDITION_FAILED - queue 'q' in vhost 'V' in use";

@@ -152,7 +152,8 @@ fn a_delivery_keeps_its_labels_and_never_expires() {
 fn array_and_table_headers() {
     let broker = Broker::start();
     let mut session = holding(&broker, &[]);
-    let (list, map) = (strings(&["a"]), AMQPValue::FieldTable(table([("a", string("b"))])));
+    let list = strings(&["a"]);
+    let map = AMQPValue::FieldTable(table([("a", string("b"))]));
     let message = to("s", "m").header("list", list.clone()).header("map", map.clone());
     session.publish(message.header("x-list", list.clone()));
     session.consume("s", "c", 1, [from_first()]);
@@ -195,7 +196,8 @@ fn deletion_cancels_readers_and_a_namesake_starts_from_zero() {
 fn filtered(broker: &Broker, arguments: &[(&str, AMQPValue)]) -> Vec<String> {
     let mut session = holding(broker, &[]);
     for body in ["a1", "b1", "-1", "c1", "a2", "a end"] {
-        let (message, value) = (to("s", body), &body[..1]);
+        let message = to("s", body);
+        let value = &body[..1];
         session.publish(match value {
             "-" => message,
             _ => message.header("x-stream-filter-value", string(value)),

@@ -57,7 +57,8 @@ pub fn assert_406_naming(close: &Close, argument: &str) {
 /// Asserts that the declare is refused because of `argument`, and creates nothing.
 #[track_caller]
 pub fn assert_bad_argument(broker: &Broker, spec: QueueSpec, argument: &str) {
-    let (mut raw, name) = (broker.raw(), spec.name.clone());
+    let mut raw = broker.raw();
+    let name = spec.name.clone();
     assert_406_naming(&raw.refusal(spec), argument);
     assert!(!raw.finds(queue(&name).passive()), "a bad {argument} left a queue");
 }

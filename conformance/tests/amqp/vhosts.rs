@@ -42,7 +42,8 @@ fn putting_an_existing_vhost_keeps_its_contents() {
 fn names_are_private_to_a_vhost() {
     let broker = Broker::start();
     let other = broker.other_vhost();
-    let (mut here, mut there) = (broker.raw(), other.raw());
+    let mut here = broker.raw();
+    let mut there = other.raw();
     here.call(queue("q").durable());
     here.call(exchange("x", "direct"));
     assert!(!there.finds(queue("q").passive()));
@@ -55,7 +56,8 @@ fn names_are_private_to_a_vhost() {
 async fn messages_stay_in_their_vhost() {
     let broker = Broker::start();
     let other = broker.other_vhost();
-    let (here, there) = (broker.client().await, other.client().await);
+    let here = broker.client().await;
+    let there = other.client().await;
     for client in [&here, &there] {
         client.declare(queue("q").durable()).await;
         client.bind("q", "amq.fanout", "").await;
@@ -70,7 +72,8 @@ async fn messages_stay_in_their_vhost() {
 fn deleting_a_vhost_closes_only_its_connections() {
     let broker = Broker::start();
     let doomed = broker.other_vhost();
-    let (mut bystander, mut raw) = (broker.raw(), doomed.raw());
+    let mut bystander = broker.raw();
+    let mut raw = doomed.raw();
     assert_eq!(broker.http().delete_vhost(doomed.vhost()), 204);
     let text = "CONNECTION_FORCED - vhost 'V' is deleted";
     assert_eq!(raw.receive_close(), Close::connection(320, method::NONE, text));

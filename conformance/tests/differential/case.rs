@@ -129,7 +129,8 @@ fn settle(subject: &mut Driver, reference: &mut Driver, patience: Duration) {
     loop {
         let is_quiet = subject.look_around() & reference.look_around();
         quiet_rounds = if is_quiet { quiet_rounds + 1 } else { 0 };
-        let (ours, theirs) = (&subject.observation, &reference.observation);
+        let ours = &subject.observation;
+        let theirs = &reference.observation;
         if quiet_rounds >= QUIET_ROUNDS {
             if ours == theirs || ours.replies().ne(theirs.replies()) || Instant::now() > deadline {
                 return;

@@ -217,7 +217,8 @@ fn publishes_to_a_quorum_queue_that_was_full(ledger: &Ledger, step: &Step) -> bo
     };
     reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
         let arguments = &queue.spec.arguments;
-        let (ready, peak) = (i64::from(queue.ready), i64::from(queue.peak));
+        let ready = i64::from(queue.ready);
+        let peak = i64::from(queue.peak);
         let by_count = |max| is_commit || peak > max && (max * 4 / 5 + 1..=max).contains(&ready);
         queue.spec.is_quorum()
             && arguments.text("x-overflow") == Some("reject-publish")

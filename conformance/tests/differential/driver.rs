@@ -44,8 +44,10 @@ impl Driver {
 
     /// Returns once the channel has handled the step. Queues may not have yet.
     pub fn perform(&mut self, step: &Step) {
-        (self.observation, self.closed) = (Observation::default(), None);
-        let (connection, number) = (connection_of(step.channel), number_of(step.channel));
+        self.observation = Observation::default();
+        self.closed = None;
+        let connection = connection_of(step.channel);
+        let number = number_of(step.channel);
         let request = step.action.request(|tag| self.ledger.channels[step.channel].resolve(tag));
         self.ledger.note_sent(step);
         if !step.action.has_reply() {
@@ -257,7 +259,8 @@ fn held(incoming: &Incoming, tag: u64, redelivered: bool, queue: Name) -> Held {
     let properties = incoming.content.parsed_properties();
     let count = properties.headers().as_ref().and_then(|all| all.inner().get("x-delivery-count"));
     let delivery_count = count.and_then(AMQPValue::as_long_long_int).unwrap_or(0);
-    let (has_consumer, deaths) = (incoming.id == method::BASIC_DELIVER, deaths(incoming));
+    let has_consumer = incoming.id == method::BASIC_DELIVER;
+    let deaths = deaths(incoming);
     Held {
         tag,
         queue: Some(queue),

@@ -76,7 +76,8 @@ impl Generator {
 
     fn change_topology(&mut self, ledger: &Ledger) -> Action {
         let dice = &mut self.dice;
-        let (queue, exchange) = (dice.queue_name(ledger), dice.exchange_name(ledger));
+        let queue = dice.queue_name(ledger);
+        let exchange = dice.exchange_name(ledger);
         match dice.below(18) {
             0..3 => Action::DeclareQueue(match ledger.queues.get(queue) {
                 Some(known) => dice.queue_like(&known.spec),
@@ -135,7 +136,8 @@ impl Generator {
 
     fn settle(&mut self) -> Action {
         let dice = &mut self.dice;
-        let (multiple, requeue) = (dice.percent(35), dice.percent(45));
+        let multiple = dice.percent(35);
+        let requeue = dice.percent(45);
         let verb = dice.pick([
             Verb::Ack { multiple },
             Verb::Nack { multiple, requeue },

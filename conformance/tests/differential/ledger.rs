@@ -228,8 +228,9 @@ impl Ledger {
     /// Every queue that a message might reach, and perhaps more. `None` stands for any keys.
     pub fn reach(&self, exchange: Name, keys: Option<&[Name]>) -> BTreeSet<Name> {
         let has_key = |key| keys.is_none_or(|keys| keys.contains(&key));
-        let (mut queues, mut visited, mut pending) =
-            (BTreeSet::new(), BTreeSet::new(), vec![exchange]);
+        let mut queues = BTreeSet::new();
+        let mut visited = BTreeSet::new();
+        let mut pending = vec![exchange];
         while let Some(name) = pending.pop() {
             if !visited.insert(name) {
                 continue;

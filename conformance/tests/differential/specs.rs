@@ -148,7 +148,8 @@ impl Dice {
 
     /// The same queue, or one that differs in one respect.
     pub fn queue_like(&mut self, known: &Queue) -> Queue {
-        let (mut queue, other) = (known.clone(), self.queue(known.name));
+        let mut queue = known.clone();
+        let other = self.queue(known.name);
         match self.below(10) {
             0 => queue.durable ^= true,
             1 => queue.exclusive ^= true,
@@ -178,7 +179,8 @@ impl Dice {
 
     /// The same exchange, or one that differs in one respect.
     pub fn exchange_like(&mut self, known: &Exchange) -> Exchange {
-        let (mut exchange, other) = (known.clone(), self.exchange(known.name));
+        let mut exchange = known.clone();
+        let other = self.exchange(known.name);
         match self.below(8) {
             0 => exchange.durable ^= true,
             1 => exchange.auto_delete ^= true,

@@ -76,7 +76,8 @@ fn every_form_gives_the_same_objects_or_is_refused_whole() {
 
 fn differences_for(form: &str) -> Vec<String> {
     let mut pair = Pair::start();
-    let (file, before) = (sample(&format!("forms/{form}")), pair.subject.export());
+    let file = sample(&format!("forms/{form}"));
+    let before = pair.subject.export();
     let [reference, subject] =
         pair.sides().map(|side| side.http.request("POST", "definitions", file.clone()));
     match (reference.status, subject.status, ONLY_LEBRE_TAKES.contains(&form)) {

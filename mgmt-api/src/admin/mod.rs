@@ -52,7 +52,8 @@ impl FromRequestParts<Context> for Extent {
 
     async fn from_request_parts(parts: &mut Parts, context: &Context) -> Answer<Self> {
         let path = Path::<ExtentPath>::from_request_parts(parts, context).await;
-        let (Path(path), catalog) = (path.map_err(ApiError::bad)?, context.node.catalog());
+        let Path(path) = path.map_err(ApiError::bad)?;
+        let catalog = context.node.catalog();
         let exists = path.vhost.as_ref().is_none_or(|name| catalog.vhost_named(name).is_some())
             && path.user.as_ref().is_none_or(|name| catalog.user(name).is_some());
         exists.then_some(Self { catalog, path }).ok_or(ApiError::NotFound)

@@ -128,7 +128,8 @@ pub async fn put(
 ) -> Answer {
     let update = parse(&name, &body, node.options().default_queue_kind)?;
     let command = Command::PutVhost(VhostUpdate { creator: caller.name().cloned(), ..update });
-    let (label, mut notices) = (label("vhost", &name, None), Notices::default());
+    let label = label("vhost", &name, None);
+    let mut notices = Notices::default();
     if body.flag("tracing")? == Some(true) {
         notices.add(Notice::Tracing, &label);
     }

@@ -36,7 +36,8 @@ pub fn node(catalog: &Catalog, cluster_name: &str, default_kind: QueueKind) -> S
 }
 
 pub fn vhost(catalog: &Catalog, vhost: &Vhost, default_kind: QueueKind) -> String {
-    let (mut out, record) = (Export::new(catalog, vec![vhost], Form::OneVhost), &vhost.record);
+    let mut out = Export::new(catalog, vec![vhost], Form::OneVhost);
+    let record = &vhost.record;
     out.field("original_vhost_name", &*record.name);
     out.field("explanation", format!("Definitions of virtual host '{}'", record.name));
     out.field("metadata", vhosts::render(record, default_kind)["metadata"].take());

@@ -39,7 +39,8 @@ pub async fn export(
     query: Query,
 ) -> Answer {
     let text = offload(move || {
-        let (catalog, default_kind) = (node.catalog(), node.options().default_queue_kind);
+        let catalog = node.catalog();
+        let default_kind = node.options().default_queue_kind;
         match vhost {
             None => Some(export::node(&catalog, &node.cluster_name(), default_kind)),
             Some(name) => Some(export::vhost(&catalog, catalog.vhost_named(&name)?, default_kind)),
@@ -131,7 +132,8 @@ fn uploaded_file(headers: &HeaderMap, body: Bytes) -> Answer<Bytes> {
 
 async fn carry_out(node: &Arc<Node>, plan: Plan, user: Option<&str>) -> Answer<Notices> {
     let Plan { steps, notices, contents } = plan;
-    let (node, user) = (node.clone(), user.map(one_line));
+    let node = node.clone();
+    let user = user.map(one_line);
     // A task of its own, so that the log tells the outcome even if the client hangs up.
     let import = tokio::spawn(async move {
         tracing::info!(user, "importing definitions: {contents}");

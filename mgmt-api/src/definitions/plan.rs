@@ -32,8 +32,8 @@ pub struct Setting {
 
 impl Setting {
     pub fn of(node: &Node) -> Self {
-        let (hashing, default_queue_kind) =
-            (node.options().login.hashing, node.options().default_queue_kind);
+        let hashing = node.options().login.hashing;
+        let default_queue_kind = node.options().default_queue_kind;
         Self { vhost: None, importer: None, hashing, default_queue_kind }
     }
 }
@@ -113,7 +113,8 @@ impl<'a> Planner<'a> {
         for entry in entries {
             self.label.clear();
             reader(self, &self.file.read(key, entry)?).map_err(|error| {
-                let (label, place) = (mem::take(&mut self.label), self.file.place_of(entry));
+                let label = mem::take(&mut self.label);
+                let place = self.file.place_of(entry);
                 let label = if label.is_empty() { format!("the entry of '{key}'") } else { label };
                 ApiError::bad(one_line(&format!("{label} at {place}: {}", error.into_reason())))
             })?;

@@ -24,7 +24,8 @@ pub async fn load_definitions(node: &Arc<Node>, file: Vec<u8>) -> Result<(), Def
 }
 
 async fn load(node: &Arc<Node>, file: Vec<u8>) -> Answer<()> {
-    let (setting, catalog) = (Setting::of(node), node.catalog());
+    let setting = Setting::of(node);
+    let catalog = node.catalog();
     let plan = offload(move || Plan::of(&file, &setting).map(|it| without_conflicts(it, &catalog)));
     carry_out(node, plan.await??, None).await.map(drop)
 }
@@ -37,7 +38,8 @@ fn without_conflicts(mut plan: Plan, catalog: &Catalog) -> Plan {
         let matters = matches!(command, Command::PutVhost(_)) || redeclares(catalog, command);
         let refusal = matters.then(|| draft.apply(command.clone(), &mut Effects::default()).err());
         let Some(conflict) = refusal.flatten().filter(Fault::is_conflict) else { return true };
-        let (label, difference) = (one_line(label), one_line(&conflict.detail));
+        let label = one_line(label);
+        let difference = one_line(&conflict.detail);
         tracing::warn!("{label} is kept as it is, unlike its definition: {difference}");
         false
     });

@@ -38,7 +38,8 @@ pub fn overall<'a>(ways: &Ways<'a>) -> Picture<'a> {
     let mut starts: Vec<_> = exchanges.chain(queues).collect();
     starts.sort_unstable();
 
-    let (mut places, mut seen) = (Vec::new(), HashSet::new());
+    let mut places = Vec::new();
+    let mut seen = HashSet::new();
     for start in starts {
         if places.len() == MAX_PLACES {
             break;

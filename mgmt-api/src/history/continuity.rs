@@ -48,7 +48,9 @@ impl Continuity {
             newcomers.shards = &survey.unanswered - unanswered;
         }
         let Census { reports, traffic, survey, .. } = census;
-        let (reports, traffic, survey) = (reports.clone(), traffic.clone(), survey.clone());
+        let reports = reports.clone();
+        let traffic = traffic.clone();
+        let survey = survey.clone();
         self.0 = Some(Round { reports, traffic, survey });
         newcomers
     }

@@ -84,7 +84,8 @@ impl History {
 
     /// The last so many seconds, or as many of them as are known.
     pub fn stretch(&self, seconds: u32) -> Option<Stretch> {
-        let (archive, wanted) = (self.read(), seconds / TICK_SECONDS);
+        let archive = self.read();
+        let wanted = seconds / TICK_SECONDS;
         let rounds = archive.rounds?;
         let ticks = wanted.min(rounds.last - rounds.first).min(archive.horizon);
         Some(Stretch { end: rounds.last, ticks })
@@ -92,7 +93,8 @@ impl History {
 
     /// At its start, in its middle and at its end.
     pub fn course(&self, subject: &Subject, metric: Metric, over: Stretch) -> Option<[u64; 3]> {
-        let (archive, subjects) = (self.read(), std::slice::from_ref(subject));
+        let archive = self.read();
+        let subjects = std::slice::from_ref(subject);
         let before_end = |ticks| archive.value_at(subjects, metric, over.end - ticks);
         Some([before_end(over.ticks)?, before_end(over.ticks / 2)?, before_end(0)?])
     }

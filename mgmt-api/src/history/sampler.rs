@@ -27,7 +27,8 @@ pub fn start(node: Arc<Node>) -> Arc<History> {
 }
 
 async fn run(node: &Arc<Node>, history: &Arc<History>) {
-    let (mut next, mut continuity) = (node.now() / TICK_MS, Continuity::default());
+    let mut next = node.now() / TICK_MS;
+    let mut continuity = Continuity::default();
     loop {
         tokio::time::sleep(Duration::from_millis((next * TICK_MS).saturating_sub(node.now())))
             .await;
@@ -35,7 +36,8 @@ async fn run(node: &Arc<Node>, history: &Arc<History>) {
         next = current + 1;
         let Ok(now) = Tick::try_from(current) else { return };
         let (mut census, connections) = tokio::join!(Census::take(node), node.all_connections());
-        let (history, is_clustered) = (history.clone(), node.is_clustered());
+        let history = history.clone();
+        let is_clustered = node.is_clustered();
         if is_clustered && !node.is_in_service() {
             continue;
         }
@@ -123,7 +125,8 @@ fn record_parts(
         }
     }
     for connection in connections {
-        let (session, is_new) = (connection.session, newcomers.nodes.contains(&connection.node));
+        let session = connection.session;
+        let is_new = newcomers.nodes.contains(&connection.node);
         let data = metric::data(connection.received_bytes, connection.sent_bytes);
         record(is_new, Subject::Connection(session), &mut data.into_iter());
         for channel in &connection.channels {

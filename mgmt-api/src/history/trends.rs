@@ -34,7 +34,8 @@ impl Window {
         let name = family.parameter();
         let seconds = |suffix| query.number::<Tick>(&format!("{name}_{suffix}"));
         let Some((age, step)) = seconds("age")?.zip(seconds("incr")?) else { return Ok(None) };
-        let (age, step) = (age / TICK_SECONDS, step.div_ceil(TICK_SECONDS).max(1));
+        let age = age / TICK_SECONDS;
+        let step = step.div_ceil(TICK_SECONDS).max(1);
         if age / step > MAX_SAMPLES {
             let reason = format!("'{name}_age' may be up to {MAX_SAMPLES} times '{name}_incr'");
             return Err(ApiError::BadRequest(reason));

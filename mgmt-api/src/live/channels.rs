@@ -59,7 +59,8 @@ impl Channel {
     }
 
     fn describe(&self, catalog: &Catalog, trends: &Trends, out: &mut Fields<'_>) {
-        let (connection, channel) = (&*self.connection, self.status());
+        let connection = &*self.connection;
+        let channel = self.status();
         self.identify(out);
         out.put("vhost", &connection.vhost);
         out.put("user_who_performed_action", &connection.user);

@@ -119,7 +119,8 @@ pub async fn show(
     listing: Listing,
     trends: Trends,
 ) -> Answer {
-    let (vhost, name) = (scope.vhost()?, from_path(&name));
+    let vhost = scope.vhost()?;
+    let name = from_path(&name);
     let delay_queue = existing(vhost, name)?.and_then(|exchange| exchange.record.delay_queue);
     let row = (vhost.record.id, name.into());
     let view = View::new(&node, scope, trends, delay_queue.as_slice()).await;
@@ -176,7 +177,8 @@ pub async fn delete(
     caller: Caller,
     query: Query,
 ) -> Answer<StatusCode> {
-    let (name, if_unused) = (from_path(&name), query.condition("if-unused")?);
+    let name = from_path(&name);
+    let if_unused = query.condition("if-unused")?;
     existing(scope.vhost()?, name)?;
     let change = Change::DeleteExchange { name: name.into(), if_unused };
     delete_status(node.commit(caller.command(&vhost, change)).await?)

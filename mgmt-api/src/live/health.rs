@@ -210,7 +210,8 @@ pub async fn certificate_expiration(
     }
     let name = &node.options().node_name;
     let expiring = expiring.iter().map(|it| {
-        let (interface, port) = (it.address.ip(), it.address.port());
+        let interface = it.address.ip();
+        let port = it.address.port();
         json!({ "node": name, "protocol": it.protocol, "interface": interface, "port": port })
     });
     let details = json!({ "expired": expiring.collect::<Value>() });

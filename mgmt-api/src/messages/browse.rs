@@ -40,7 +40,8 @@ pub async fn browse(
         finder.as_ref().is_none_or(|finder| parts.iter().any(|part| finder.find(part).is_some()))
             && header.as_ref().is_none_or(|header| header.is_on(message))
     };
-    let (from, skip) = (query.number("from")?, query.number("skip")?.unwrap_or(0));
+    let from = query.number("from")?;
+    let skip = query.number("skip")?.unwrap_or(0);
     let state = query.text("state").map(|name| serde_json::from_value(name.into())).transpose();
     let state = state.map_err(|error| ApiError::bad(format_args!("'state' is an {error}")))?;
     let browse = Browse { from, skip, count, state, filter };

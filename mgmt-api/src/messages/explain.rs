@@ -26,7 +26,8 @@ pub async fn explain(
 ) -> Answer<Json<Value>> {
     let (mut answer, limited) = offload(move || {
         let key = fields.required("routing_key", Document::short_text)?;
-        let (vhost, exchange) = (scope.vhost()?, exchanges::from_path(&exchange));
+        let vhost = scope.vhost()?;
+        let exchange = exchanges::from_path(&exchange);
         let headers = fields.table("headers")?;
         let Explanation { hops, queues } =
             scope.catalog.explain(vhost, exchange, key.as_bytes(), Table::trusted(&headers))?;

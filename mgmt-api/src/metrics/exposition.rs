@@ -39,8 +39,9 @@ impl Exposition {
     ) {
         let is_counter = name.ends_with("_total");
         let metric = |(labels, value)| {
-            let (mut metric, mut counter, mut gauge) =
-                (Metric::default(), Counter::default(), Gauge::default());
+            let mut metric = Metric::default();
+            let mut counter = Counter::default();
+            let mut gauge = Gauge::default();
             metric.set_label(labels);
             if is_counter {
                 counter.set_value(number(value));
@@ -69,7 +70,8 @@ impl Exposition {
         samples: impl IntoIterator<Item = (Labels, i64)>,
     ) {
         let metric = |(labels, value)| {
-            let (mut metric, mut gauge) = (Metric::default(), Gauge::default());
+            let mut metric = Metric::default();
+            let mut gauge = Gauge::default();
             gauge.set_value(value as f64);
             metric.set_label(labels);
             metric.set_gauge(gauge);
@@ -93,7 +95,8 @@ impl Exposition {
             bucket.set_cumulative_count(count);
             bucket
         };
-        let (mut metric, mut histogram) = (Metric::default(), Histogram::default());
+        let mut metric = Metric::default();
+        let mut histogram = Histogram::default();
         histogram.set_bucket(buckets.map(bucket).collect());
         histogram.set_sample_count(count);
         histogram.set_sample_sum(number(sum));

@@ -63,7 +63,8 @@ async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await;
     let node = context.node.clone();
-    let (layout, catalog) = (node.layout(), node.catalog());
+    let layout = node.layout();
+    let catalog = node.catalog();
     let is_here = |shard: &u16| layout.host(&catalog, *shard) == Some(&node.options().node_name);
     let shards = catalog.shards().filter(is_here).collect();
     let cluster = async { Some(node.peers()?.status().await) };

@@ -44,7 +44,8 @@ impl Reading {
 
     pub(super) fn resources(&self, out: &mut Exposition) {
         let node = &self.context.node;
-        let (it, alarms) = (node.resources(), node.resources().alarms());
+        let it = node.resources();
+        let alarms = node.resources().alarms();
         for (name, help, value) in [
             (
                 "erlang_uptime_seconds",
@@ -73,8 +74,8 @@ impl Reading {
     }
 
     pub(super) fn objects(&self, out: &mut Exposition) {
-        let (churn, channels) =
-            (self.traffic.churn, || self.connections.iter().flat_map(|it| &it.channels));
+        let churn = self.traffic.churn;
+        let channels = || self.connections.iter().flat_map(|it| &it.channels);
         let consumers = channels().map(|channel| channel.consumers.len() as u64).sum();
         for (name, help, value) in [
             ("connections", "Open connections", self.connections.len() as u64),
@@ -123,7 +124,8 @@ impl Reading {
     }
 
     pub(super) fn messages(&self, out: &mut Exposition) {
-        let (total, sizes) = (self.traffic.total, self.traffic.sizes);
+        let total = self.traffic.total;
+        let sizes = self.traffic.sizes;
         let each = MESSAGES.map(|(name, help, counter)| (name, help, total[counter]));
         for (name, help, value) in
             each.into_iter().chain([("delivered", "Deliveries and gets", total.delivered())])

@@ -23,7 +23,8 @@ pub async fn of_queue(
     let key = existing(scope.vhost()?, &name)?.record.key;
     let preview = Preview::of(scope.catalog.clone(), Command::DeleteQueue(key)).await?;
     offload(move || {
-        let (vhost, mut reaches) = (scope.vhost()?, HashMap::new());
+        let vhost = scope.vhost()?;
+        let mut reaches = HashMap::new();
         let queue = existing(vhost, &name)?;
         let upstream = upstream_of(vhost, Destination::Queue(key));
         Ok(describe(&preview, vhost, None, |target| {
@@ -89,7 +90,8 @@ fn upstream_of(vhost: &Vhost, destination: Destination) -> HashSet<Name> {
             by_alternate.entry(alternate).or_default().push(&exchange.record.name);
         }
     }
-    let (mut found, mut pending) = (HashSet::new(), vec![destination]);
+    let mut found = HashSet::new();
+    let mut pending = vec![destination];
     while let Some(destination) = pending.pop() {
         let fallbacks = match &destination {
             Destination::Exchange(name) => by_alternate.get(name).map_or(&[][..], Vec::as_slice),

@@ -31,7 +31,8 @@ pub fn describe(
     new: &QueueEntry,
     status: Option<&QueueStatus>,
 ) -> Option<Value> {
-    let (was, settings) = (&old.settings, &new.settings);
+    let was = &old.settings;
+    let settings = &new.settings;
     let mut assumed = QueueStatus::default();
     assumed.ready.count = u64::MAX;
     assumed.ready.body_bytes = u64::MAX;

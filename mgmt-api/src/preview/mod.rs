@@ -138,7 +138,8 @@ impl Preview {
 fn changed_limits((before, after): (&Vhost, &Vhost)) -> Vec<Value> {
     let changes = limits::VHOST.0.into_iter().filter_map(|limit| {
         let [from, to] = [before, after].map(|vhost| vhost.record.limits.get(&limit));
-        let (vhost, name) = (&before.record.name, limits::name(limit));
+        let vhost = &before.record.name;
+        let name = limits::name(limit);
         (from != to).then(|| json!({ "vhost": vhost, "name": name, "from": from, "to": to }))
     });
     changes.collect()

@@ -39,7 +39,8 @@ fn table() -> Vec<Row> {
         let mut words = line.split_whitespace();
         let mut admits: Vec<_> = words.by_ref().take(1 + USERS.len()).map(|it| it == "x").collect();
         let [status, method, path] = std::array::from_fn(|_| words.next().unwrap());
-        let (is_open, status) = (admits.remove(0), status.parse().unwrap());
+        let is_open = admits.remove(0);
+        let status = status.parse().unwrap();
         Row { is_open, admits, status, method, path, body: words.collect() }
     };
     lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(row).collect()
@@ -68,9 +69,12 @@ impl Estate {
             commands.push(user(name, tags));
             commands.extend(has_entry.then(|| permit("v", name, ".*")));
         }
-        let (name, kind) = ("x".into(), "topic".into());
-        let (source, target) = ("x".into(), BindingTarget::Queue("q".into()));
-        let (routing_key, arguments) = ("k".into(), "".into());
+        let name = "x".into();
+        let kind = "topic".into();
+        let source = "x".into();
+        let target = BindingTarget::Queue("q".into());
+        let routing_key = "k".into();
+        let arguments = "".into();
         let topology = [
             Change::DeclareExchange(ExchangeDeclaration { name, kind, ..Default::default() }),
             Change::DeclareQueue(QueueDeclaration { name: "q".into(), ..Default::default() }),
@@ -149,7 +153,8 @@ fn every_route_has_a_row() {
 fn every_route_admits_whom_the_table_says_and_nobody_else() {
     let afar = remote([192, 0, 2, 1]);
     let claims_to_be_near = login("guest", "guest") + "x-forwarded-for: 127.0.0.1\r\n";
-    let (mut estate, mut faults) = (Estate::new(), Vec::new());
+    let mut estate = Estate::new();
+    let mut faults = Vec::new();
     for row in table() {
         let unknown = (!row.is_open).then_some("not_authorized");
         let refusal = |is_admitted: bool| (!is_admitted).then_some("not_authorised");

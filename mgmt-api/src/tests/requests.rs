@@ -22,7 +22,8 @@ fn unfinished(rig: &Rig, line: &str, headers: &str, body: &str) -> Reply {
 
 #[test]
 fn a_body_that_is_too_large_is_refused_before_it_ends() {
-    let (rig, guest) = (Rig::start(), login("guest", "guest"));
+    let rig = Rig::start();
+    let guest = login("guest", "guest");
     let announced = |size: usize| format!("{guest}content-length: {size}\r\n");
     unfinished(&rig, "PUT /api/queues/%2F/q", &announced(MIB + 1), "")
         .assert_refused(400, "limit of 1048576 bytes");
@@ -51,7 +52,8 @@ fn a_client_that_sends_it_all_before_it_reads_still_gets_the_refusal() {
 
 #[test]
 fn a_connection_is_kept_until_an_answer_leaves_a_body_unread_and_says_so() {
-    let (rig, guest) = (Rig::start(), login("guest", "guest"));
+    let rig = Rig::start();
+    let guest = login("guest", "guest");
     let put = |login| format!("PUT /api/queues/%2F/q HTTP/1.1\r\n{login}content-length: 2\r\n\r\n");
     let requests = format!("{}{{}}GET /api/version HTTP/1.1\r\n\r\n{}", put(&*guest), put(""));
     let Reply { status, head, body } = rig.exchange(NEAR, requests.as_bytes());

@@ -59,10 +59,12 @@ impl Rig {
     }
 
     pub fn with(options: Options, settings: &Settings) -> Self {
-        let (runtime, folder) = (Runtime::new().unwrap(), TempDir::new().unwrap());
+        let runtime = Runtime::new().unwrap();
+        let folder = TempDir::new().unwrap();
         let broker = runtime.block_on(Broker::open(folder.path(), options)).unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (node, acceptor) = (broker.node().clone(), broker.acceptor());
+        let node = broker.node().clone();
+        let acceptor = broker.acceptor();
         let local = listener.local_addr().unwrap();
         node.add_listener(Listener { protocol: "amqp".into(), address: local });
         runtime.spawn(async move {

@@ -29,8 +29,8 @@ fn status(rig: &Rig, headers: &str) -> u16 {
 #[test]
 fn a_session_takes_both_its_key_and_its_cookie() {
     let rig = Rig::start();
-    let ([key, cookie], [_, other_cookie]) =
-        (open(&rig, "guest", "guest"), open(&rig, "guest", "guest"));
+    let [key, cookie] = open(&rig, "guest", "guest");
+    let [_, other_cookie] = open(&rig, "guest", "guest");
     assert_eq!(status(&rig, &format!("{key}{cookie}")), 200);
     assert_eq!(status(&rig, &key), 401);
     assert_eq!(status(&rig, &cookie), 401);

@@ -36,7 +36,8 @@ pub async fn show(streams: Streams, Path((_, id)): Path<(String, String)>) -> An
 /// `None` if it has no stream, or loses it meanwhile.
 async fn running(streams: &Streams, id: &str) -> Answer<Option<Vec<Entry>>> {
     let Some(mut stream) = streams.open(&stream_of(id)).await? else { return Ok(None) };
-    let (mut bodies, mut bytes) = (Vec::new(), 0);
+    let mut bodies = Vec::new();
+    let mut bytes = 0;
     let read = stream.read(0..u64::MAX, |_, message| {
         bytes += message.body.len();
         bodies.extend((bytes <= MAX_BYTES).then(|| message.body.to_vec()));
@@ -55,7 +56,9 @@ async fn running(streams: &Streams, id: &str) -> Answer<Option<Vec<Entry>>> {
 /// It reads from the end, since people mostly look at what has ended lately.
 async fn archived(streams: &Streams, id: &str) -> Answer<Vec<Entry>> {
     let mut history = streams.existing(HISTORY).await?;
-    let (mut bodies, mut bytes, mut has_start) = (VecDeque::new(), 0, false);
+    let mut bodies = VecDeque::new();
+    let mut bytes = 0;
+    let mut has_start = false;
     for window in windows(history.offsets.clone()) {
         let mut found = Vec::new();
         let read = history.read(window, |_, message| {

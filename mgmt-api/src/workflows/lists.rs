@@ -54,7 +54,8 @@ pub async fn ended(streams: Streams, query: Query) -> Answer<Json<Value>> {
             query.text("outcome").is_none_or(|outcome| outcome == ending.outcome.name())
         }) && [&summary.id, &summary.process].iter().any(|name| name.to_lowercase().contains(&text))
     };
-    let (mut found, mut reached) = (Vec::new(), before);
+    let mut found = Vec::new();
+    let mut reached = before;
     for window in windows(index.offsets.start..before).take(MAX_WINDOWS) {
         reached = window.start;
         let earlier = found.len();

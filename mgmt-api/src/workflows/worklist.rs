@@ -93,7 +93,8 @@ pub async fn list(
         roles.extend(serde_json::from_slice::<String>(message.body));
     });
     read.await?;
-    let (vhost, user) = (scope.vhost()?, caller.name().map(|name| &**name));
+    let vhost = scope.vhost()?;
+    let user = caller.name().map(|name| &**name);
     let wants_own = query.text("mine").map(|_| query.condition("mine")).transpose()?;
     let mut tasks = Vec::new();
     for role in roles {

@@ -129,7 +129,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let mut comparisons = Vec::new();
     for plans in &all_plans {
         // Brokers take turns, so that a machine whose speed drifts treats them alike.
-        let (mut rounds, mut ceilings) = (vec![Vec::new(); plans.len()], Vec::new());
+        let mut rounds = vec![Vec::new(); plans.len()];
+        let mut ceilings = Vec::new();
         for round in 1..=arguments.rounds {
             if let Some(folder) = &arguments.ceiling {
                 let outcome = ceiling::measure(&plans[0].workload, arguments.seconds, folder)?;

@@ -35,7 +35,8 @@ impl<'a> Display<'a> {
             Limit::Messages(_) if stage.publishes() && stage.consumes() => steps,
             Limit::Messages(_) => 2 * steps,
         });
-        let (published, delivered) = (HumanCount(published), HumanCount(delivered));
+        let published = HumanCount(published);
+        let delivered = HumanCount(delivered);
         self.bar.set_message(format!("{published} sent, {delivered} delivered"));
     }
 }

@@ -49,7 +49,8 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let &Arguments { dimension, pid, rounds, timeout, .. } = arguments;
     let value = dimension.to_possible_value().context("every dimension has a name")?;
-    let (name, interrupted) = (value.get_name(), catch_interrupts()?);
+    let name = value.get_name();
+    let interrupted = catch_interrupts()?;
     let bar = bar(0, "{bar:20} {msg} {human_pos}/{human_len}");
     let growth = scale::run(&Plan {
         broker: parse_broker(arguments.broker.as_deref())?.unwrap_or_default(),

@@ -28,7 +28,8 @@ mod tests {
 
     #[test]
     fn each_whole_window_has_its_own_rate() {
-        let (start, mut timeline) = (Instant::now(), Timeline::default());
+        let start = Instant::now();
+        let mut timeline = Timeline::default();
         for (seconds, count) in [(0, 100), (9, 900), (10, 1100), (30, 1300), (35, 9000)] {
             timeline.observe(start + Duration::from_secs(seconds), count);
         }

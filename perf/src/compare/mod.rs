@@ -71,7 +71,8 @@ impl Plan<'_> {
                 samples: Vec::new(),
             });
         }
-        let (record, file) = (Record::read(&self.file)?, self.file.display());
+        let record = Record::read(&self.file)?;
+        let file = self.file.display();
         let Settings { profile, messages, seconds, in_flight, warm_up_seconds } = record.settings;
         ensure!(
             record.settings == self.settings,

@@ -72,7 +72,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn measure(&mut self, contender: &'a Contender, round: u32, cells: &[Cell]) -> Result<()> {
-        let (name, mut state) = (&contender.name, None);
+        let name = &contender.name;
+        let mut state = None;
         for &cell in cells {
             if state.is_none() {
                 (self.tell)(Event::Turn(&format!("round {round} of {}: {name}", self.plan.rounds)));
@@ -100,7 +101,8 @@ impl<'a> Comparison<'a> {
     }
 
     fn prepare(&mut self, contender: &'a Contender) -> Result<State<'a>> {
-        let (name, mut tasks) = (&*contender.name, Task::ALL.to_vec());
+        let name = &*contender.name;
+        let mut tasks = Task::ALL.to_vec();
         while !self.absent.contains(name) {
             (self.tell)(Event::Doing(&format!("starting {name}, and installing it if need be")));
             let begun = Visit::begin(self.plan, contender);

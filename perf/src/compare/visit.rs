@@ -23,7 +23,8 @@ pub struct Visit<'a> {
 impl<'a> Visit<'a> {
     pub fn begin(plan: &'a Plan<'a>, contender: &Contender) -> Result<Self> {
         let mut running = contender.start(plan)?;
-        let (product, profile) = (contender.product(), plan.settings.profile);
+        let product = contender.product();
+        let profile = plan.settings.profile;
         let driver = running.await_ready(plan, |broker| {
             driver::connect(product, broker.clone(), profile, plan.timeout)
         })?;

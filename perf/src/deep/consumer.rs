@@ -89,8 +89,11 @@ impl Reading<'_> {
     /// too, so a late duplicate is seen.
     pub fn run(self, mut judge: impl FnMut(&Delivery) -> Result<Verdict>) -> Result<u64> {
         let mut connection = self.subscribe()?;
-        let (mut delivery, mut answers) = (Delivery::default(), Answers::default());
-        let (mut delivered, mut is_cancelling, mut is_cancelled) = (0, false, false);
+        let mut delivery = Delivery::default();
+        let mut answers = Answers::default();
+        let mut delivered = 0;
+        let mut is_cancelling = false;
+        let mut is_cancelled = false;
         let started = Instant::now();
         while !is_cancelled {
             self.plan.check_interrupt()?;
@@ -144,7 +147,8 @@ impl Reading<'_> {
         connection.call(|out| qos.write(out, CHANNEL), BasicQosOk::parse)?;
         connection.request(|out| {
             let mut consume = |consumer_tag, arguments: &TableBuilder| {
-                let (queue, arguments) = (self.queue.as_bytes(), arguments.as_table());
+                let queue = self.queue.as_bytes();
+                let arguments = arguments.as_table();
                 BasicConsume { queue, consumer_tag, arguments, ..Default::default() }
                     .write(out, CHANNEL);
             };

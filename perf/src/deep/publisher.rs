@@ -44,7 +44,8 @@ impl Batch {
         }
         .write(&mut method, CHANNEL);
 
-        let (mut frames, mut properties) = (Vec::new(), Vec::new());
+        let mut frames = Vec::new();
+        let mut properties = Vec::new();
         let mut headers = TableBuilder::default();
         let mut confirms = Confirms::default();
         let mut published = 0;

@@ -48,7 +48,8 @@ pub fn random(trial: &mut Trial<'_>) -> Result<()> {
     const TELLING_COUNT: u64 = 100;
     let mut order = AnyOrder::new(trial.messages);
     drain(trial, |reading| {
-        let (mut previous, mut rises) = (u64::MAX, 0);
+        let mut previous = u64::MAX;
+        let mut rises = 0;
         let served = reading.run(|delivery| {
             rises += u64::from(delivery.sequence > previous);
             previous = delivery.sequence;
@@ -102,7 +103,8 @@ pub fn dead_letter(trial: &mut Trial<'_>) -> Result<()> {
 
 pub fn delivery_limit(trial: &mut Trial<'_>) -> Result<()> {
     let messages = trial.messages;
-    let (mut first, mut second) = (InOrder(0..messages), InOrder(0..messages));
+    let mut first = InOrder(0..messages);
+    let mut second = InOrder(0..messages);
     drain(trial, |reading| {
         Reading { deliveries: 2 * messages, ..reading }.run(|delivery| {
             let sequence = delivery.sequence;

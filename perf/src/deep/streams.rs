@@ -31,7 +31,8 @@ pub fn from_first(trial: &mut Trial<'_>) -> Result<()> {
 pub fn from_timestamp(trial: &mut Trial<'_>) -> Result<()> {
     const MARGIN: Duration = Duration::from_millis(50);
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let (middle, end) = (trial.messages / 2, trial.messages);
+    let middle = trial.messages / 2;
+    let end = trial.messages;
     trial.fill_with(0..middle)?;
     let second = (now() + MARGIN).as_secs() + 1;
     thread::sleep((Duration::from_secs(second) + MARGIN).saturating_sub(now()));
@@ -43,7 +44,8 @@ pub fn from_timestamp(trial: &mut Trial<'_>) -> Result<()> {
 pub fn filtered(trial: &mut Trial<'_>) -> Result<()> {
     let options =
         first().string("x-stream-filter", &FILTER_VALUES[..1]).string("x-stream-cursor", "perf");
-    let (messages, step) = (trial.messages, FILTER_VALUES.len() as u64);
+    let messages = trial.messages;
+    let step = FILTER_VALUES.len() as u64;
     let mut due = (0..).step_by(FILTER_VALUES.len());
     trial.fill()?;
     trial.serve(|trial| {

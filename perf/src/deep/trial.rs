@@ -41,7 +41,8 @@ impl<'a> Trial<'a> {
         control: Connection,
     ) -> Self {
         let Topology { queue, dead_letters, .. } = topology;
-        let (messages, outcome) = (plan.messages, Outcome::default());
+        let messages = plan.messages;
+        let outcome = Outcome::default();
         Self { messages, queue, dead_letters, plan, feature, topology, control, outcome }
     }
 
@@ -76,7 +77,8 @@ impl<'a> Trial<'a> {
     ) -> Result<Phase> {
         let process = self.plan.pid.map(Process);
         let cpu_time = || process.map(Process::cpu_time).transpose();
-        let (cpu_before, started) = (cpu_time()?, Instant::now());
+        let cpu_before = cpu_time()?;
+        let started = Instant::now();
         let messages = earlier.messages + work(self)?;
         let elapsed = earlier.elapsed + started.elapsed();
         let used = cpu_time()?.zip(cpu_before).map(|(now, before)| now.saturating_sub(before));
@@ -115,7 +117,8 @@ impl<'a> Trial<'a> {
     /// Waits for as long as the count keeps changing.
     pub fn await_depth(&mut self, queue: &str, wanted: Range<u64>) -> Result<()> {
         let passive = QueueDeclare { passive: true, ..Default::default() };
-        let (mut last, mut changed) = (0, Instant::now());
+        let mut last = 0;
+        let mut changed = Instant::now();
         loop {
             self.plan.check_interrupt()?;
             let depth = u64::from(declare_queue(&mut self.control, queue, passive)?);
@@ -123,7 +126,8 @@ impl<'a> Trial<'a> {
                 return Ok(());
             }
             if depth != last {
-                (last, changed) = (depth, Instant::now());
+                last = depth;
+                changed = Instant::now();
             }
             ensure(changed.elapsed() < self.plan.timeout, || {
                 let nearest = depth.clamp(wanted.start, wanted.end - 1);

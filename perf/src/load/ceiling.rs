@@ -57,7 +57,8 @@ fn append(
 ) -> io::Result<Outcome> {
     // One file for all the replicas, so that they share a sync as well as they ever could.
     let mut file = tempfile::tempfile_in(folder)?;
-    let (started, mut published) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut published = 0;
     while published == 0 || started.elapsed() < duration {
         let due = published + window;
         while published < due {
@@ -85,7 +86,8 @@ fn relayed(
         let pair = (TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0);
         pair.0.set_nodelay(true).map(|()| pair)
     };
-    let ((out, mut source), (mut sink, back)) = (pair()?, pair()?);
+    let (out, mut source) = pair()?;
+    let (mut sink, back) = pair()?;
     // It ends with the client's sockets, and the client notices if it fails.
     thread::spawn(move || -> io::Result<()> {
         let mut buffer = vec![0; BUFFER_BYTES];
@@ -105,13 +107,15 @@ fn stream(
 ) -> io::Result<Outcome> {
     let started = Instant::now();
     let reader = thread::spawn(move || -> io::Result<u128> {
-        let (mut buffer, mut received) = (vec![0; BUFFER_BYTES], 0);
+        let mut buffer = vec![0; BUFFER_BYTES];
+        let mut received = 0;
         while let len @ 1.. = back.read(&mut buffer)? {
             received += len as u128;
         }
         Ok(received)
     });
-    let (mut published, mut sent) = (0, 0);
+    let mut published = 0;
+    let mut sent = 0;
     while published == 0 || started.elapsed() < duration {
         let (frames, count) = ring.take(u64::MAX);
         out.write_all(frames)?;
@@ -131,7 +135,9 @@ fn echo(
     mut back: TcpStream,
     duration: Duration,
 ) -> io::Result<Outcome> {
-    let (started, mut published, mut times) = (Instant::now(), 0, ping::Times::new());
+    let started = Instant::now();
+    let mut published = 0;
+    let mut times = ping::Times::new();
     let mut buffer = vec![0; BUFFER_BYTES];
     while published == 0 || started.elapsed() < duration {
         let (frames, _) = ring.take(1);
@@ -141,6 +147,7 @@ fn echo(
         times.record(sent.elapsed());
         published += 1;
     }
-    let (elapsed, latency) = (started.elapsed(), Some(times.latency()));
+    let elapsed = started.elapsed();
+    let latency = Some(times.latency());
     Ok(Outcome { published, delivered: published, elapsed, latency, ..Outcome::default() })
 }

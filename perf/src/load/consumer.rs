@@ -88,7 +88,8 @@ impl<'a> Consumer<'a> {
 
     /// Returns as soon as the run's last message has arrived, with the longest wait for a read.
     pub fn receive_all(&mut self) -> Result<Duration> {
-        let (mut last_read, mut longest_pause) = (Instant::now(), Duration::ZERO);
+        let mut last_read = Instant::now();
+        let mut longest_pause = Duration::ZERO;
         while self.expected() != Some(self.delivered) {
             self.receive()?;
             let now = Instant::now();

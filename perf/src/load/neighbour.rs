@@ -23,7 +23,8 @@ pub fn beside<T>(
     let (under_way, has_begun) = mpsc::channel();
     thread::scope(|scope| {
         let neighbour = scope.spawn(move || {
-            let (mut first, mut rate) = (None, 0.0);
+            let mut first = None;
+            let mut rate = 0.0;
             let result = super::run(&plan, &mut |Progress { published, .. }| {
                 let (started, before) = *first.get_or_insert((Instant::now(), published));
                 rate = (published - before) as f64 / started.elapsed().as_secs_f64();

@@ -36,10 +36,12 @@ impl Ring {
             ..Properties::default()
         }
         .to_bytes();
-        let (mut frames, mut slots) = (Vec::new(), Vec::new());
+        let mut frames = Vec::new();
+        let mut slots = Vec::new();
         for sequence in 0..bodies.period() {
             for route in 0..workload.routes() {
-                let (start, stamp) = (frames.len(), Stamp { publisher, route, sequence });
+                let start = frames.len();
+                let stamp = Stamp { publisher, route, sequence };
                 BasicPublish {
                     exchange: exchange.as_bytes(),
                     routing_key: routing::key(workload.routing, route, sequence).as_bytes(),

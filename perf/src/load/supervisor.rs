@@ -72,7 +72,8 @@ impl Supervisor<'_> {
     }
 
     fn watch(&mut self, results: &Receiver<Result<()>>) -> Result<()> {
-        let (mut last_progress, mut last_moved) = (self.tally.progress(), Instant::now());
+        let mut last_progress = self.tally.progress();
+        let mut last_moved = Instant::now();
         loop {
             match results.recv_timeout(TICK) {
                 Ok(result) => result?,
@@ -84,7 +85,8 @@ impl Supervisor<'_> {
                 return Err(Error::Interrupted);
             }
             if progress != last_progress {
-                (last_progress, last_moved) = (progress, Instant::now());
+                last_progress = progress;
+                last_moved = Instant::now();
             } else if last_moved.elapsed() >= self.plan.timeout {
                 return Err(Error::Stalled(self.stall(progress)));
             }

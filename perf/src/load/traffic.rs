@@ -43,7 +43,8 @@ pub fn run(plan: &Plan, topology: &Topology, observer: Observer<'_>) -> Result<O
         supervisor.run(vec![Box::new(|| consumer.cancel())])?;
         topology.check_empty(&mut consumer.connection)?;
         consumer.connection.close()?;
-        (outcome.delivered, outcome.redelivered) = (consumer.delivered, consumer.redelivered);
+        outcome.delivered = consumer.delivered;
+        outcome.redelivered = consumer.redelivered;
     }
     publishers.iter_mut().try_for_each(|publisher| publisher.connection.close())?;
     Ok(outcome)
@@ -56,7 +57,8 @@ fn together(
     longest_pause: &mut Option<Duration>,
 ) -> Result<Duration> {
     supervisor.run(vec![Box::new(|| consumer.subscribe())])?;
-    let (started, mut elapsed) = (Instant::now(), Duration::ZERO);
+    let started = Instant::now();
+    let mut elapsed = Duration::ZERO;
     let mut tasks: Vec<Task<'_>> = vec![Box::new(|| {
         *longest_pause = Some(consumer.receive_all()?);
         elapsed = started.elapsed();
@@ -74,7 +76,8 @@ fn one_at_a_time(
     latency: &mut Option<Latency>,
 ) -> Result<Duration> {
     supervisor.run(vec![Box::new(|| consumer.subscribe())])?;
-    let (started, mut elapsed) = (Instant::now(), Duration::ZERO);
+    let started = Instant::now();
+    let mut elapsed = Duration::ZERO;
     supervisor.run(publisher.unconfirmed_tasks(|source, link| {
         *latency = Some(ping::measure(source, link, consumer, started)?);
         elapsed = started.elapsed();

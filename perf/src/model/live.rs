@@ -154,8 +154,10 @@ impl Run<'_> {
     /// Gives how many were refused. A body is the time at which it was sent.
     fn publish(&self, control: &mut Connection) -> Result<u64> {
         let Plan { case, seed, speed, progress, .. } = self.plan;
-        let (mut intervals, mut due) = (case.arrivals.draws(*seed), self.started);
-        let (properties, frame_max) = (Properties::default().to_bytes(), control.frame_max);
+        let mut intervals = case.arrivals.draws(*seed);
+        let mut due = self.started;
+        let properties = Properties::default().to_bytes();
+        let frame_max = control.frame_max;
         let mut refused = 0;
         for sent in 1..=case.requests {
             due += intervals().div_f64(*speed);
@@ -199,7 +201,8 @@ impl Run<'_> {
     }
 
     fn await_fates(&self, control: &mut Connection, expired: &str, refused: u64) -> Result<Fates> {
-        let (expected, mut last_busy) = (self.plan.case.requests, Instant::now());
+        let expected = self.plan.case.requests;
+        let mut last_busy = Instant::now();
         loop {
             let passive = QueueDeclare { passive: true, ..Default::default() };
             let timed_out = declare_queue(control, expired, passive)?.into();

@@ -85,7 +85,9 @@ impl Net {
         (inputs, outputs): (&[PlaceId], &[PlaceId]),
         firing: Firing,
     ) -> usize {
-        let (name, inputs, outputs) = (name.into(), inputs.into(), outputs.into());
+        let name = name.into();
+        let inputs = inputs.into();
+        let outputs = outputs.into();
         self.transitions.push(Transition { name, inputs, outputs, firing });
         self.transitions.len() - 1
     }
@@ -151,7 +153,8 @@ impl<'a> Marking<'a> {
         candidates.sort_unstable();
         candidates.dedup();
         self.candidates = candidates;
-        let (mut best, mut weights) = (None, 0);
+        let mut best = None;
+        let mut weights = 0;
         for &id in &self.candidates {
             let transition = &self.net.transitions[id];
             let Firing::Immediate { priority, takes } = transition.firing else { continue };
@@ -199,7 +202,8 @@ impl<'a> Marking<'a> {
         self.candidates.extend(&self.takers[place]);
         let Some((_, draw)) = &mut self.timers[place] else { return };
         for _ in 0..count {
-            let (waiting, due) = (&mut self.waiting[place], self.now + draw());
+            let waiting = &mut self.waiting[place];
+            let due = self.now + draw();
             let at = waiting.partition_point(|token| token.due <= due);
             waiting.insert(at, Token { arrived: self.now, due });
             self.agenda.push(Reverse((due, place)));

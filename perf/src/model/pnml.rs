@@ -10,7 +10,8 @@ const GRID: usize = 100;
 
 impl QueueNet {
     pub fn to_pnml(&self) -> String {
-        let (places, transitions) = (&self.net.places, &self.net.transitions);
+        let places = &self.net.places;
+        let transitions = &self.net.transitions;
         let document = html! {
             (PreEscaped(r#"<?xml version="1.0" encoding="UTF-8"?>"#)) "\n"
             pnml xmlns="http://www.pnml.org/version-2009/grammar/pnml" {

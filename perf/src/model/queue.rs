@@ -24,8 +24,10 @@ impl QueueNet {
         let immediate = |priority| Firing::Immediate { priority, takes: Pick::Oldest };
 
         let mut net = Net::default();
-        let (source, to_come) = (net.place("source", 1), net.place("to_come", case.requests));
-        let (arrived, slots) = (net.place("arrived", 0), net.place("free_slots", case.length));
+        let source = net.place("source", 1);
+        let to_come = net.place("to_come", case.requests);
+        let arrived = net.place("arrived", 0);
+        let slots = net.place("free_slots", case.length);
         let servers = net.place("free_servers", case.consumers.into());
         let busy = net.place("busy_servers", 0);
         let ends = ["served", "timed_out", "refused"].map(|name| net.place(name, 0));
@@ -58,7 +60,8 @@ impl QueueNet {
     }
 
     pub fn run(&self, seed: u64) -> Fates {
-        let (mut marking, mut waits) = (Marking::new(&self.net, seed), Duration::ZERO);
+        let mut marking = Marking::new(&self.net, seed);
+        let mut waits = Duration::ZERO;
         marking.run(|transition, lain| {
             waits += self.serving_ages[transition].map_or(Duration::ZERO, |age| age + lain);
         });

@@ -68,7 +68,8 @@ impl<'a> Ballast<'a> {
 
     /// Fails if the broker has dropped a connection.
     pub fn check(&mut self) -> Result<()> {
-        let (mut request, mut inbox) = (Vec::new(), Inbox::new());
+        let mut request = Vec::new();
+        let mut inbox = Inbox::new();
         BasicQos::default().write(&mut request, CHANNEL);
         for link in self.links.get_mut().unwrap_or_else(PoisonError::into_inner) {
             link.send(&request)?;
@@ -141,7 +142,9 @@ impl<'a> Ballast<'a> {
 
 /// A queue that was never used may cost less than one whose client has come and gone.
 fn pass_message(connection: &mut Connection, queue: &str) -> Result<()> {
-    let (queue, consumer_tag, frame_max) = (queue.as_bytes(), b"perf", connection.frame_max);
+    let queue = queue.as_bytes();
+    let consumer_tag = b"perf";
+    let frame_max = connection.frame_max;
     connection.request(|out| {
         BasicPublish { routing_key: queue, ..Default::default() }.write(out, CHANNEL);
         content::write_header(out, CHANNEL, &Properties::default().to_bytes(), queue.len());

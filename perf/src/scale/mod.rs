@@ -79,7 +79,8 @@ pub struct Growth {
 
 pub fn run(plan: &Plan<'_>) -> Result<Growth> {
     if plan.dimension == Dimension::Backlog {
-        let (tenth, whole) = (plan.backlog(plan.count / 10)?, plan.backlog(plan.count)?);
+        let tenth = plan.backlog(plan.count / 10)?;
+        let whole = plan.backlog(plan.count)?;
         return Ok(Growth { tenth, whole, bytes_each: None });
     }
     let topology = Topology::new(&plan.dimension.workload(), None);
@@ -116,11 +117,13 @@ impl Plan<'_> {
         let empty = self.idle_memory()?;
         let mut level = |count| -> Result<_> {
             ballast.grow_to(count)?;
-            let (anonymous_bytes, messages_per_second) = (self.idle_memory()?, rate()?);
+            let anonymous_bytes = self.idle_memory()?;
+            let messages_per_second = rate()?;
             ballast.check()?;
             Ok(Level { count, messages_per_second, anonymous_bytes })
         };
-        let (mut tenth, whole) = (level(self.count / 10)?, level(self.count)?);
+        let mut tenth = level(self.count / 10)?;
+        let whole = level(self.count)?;
         // The tenth is measured on both sides of the whole, in case the machine's speed drifts.
         ballast.shrink_to(tenth.count)?;
         self.idle_memory()?;

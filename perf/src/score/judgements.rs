@@ -104,7 +104,8 @@ fn matrix(section: &Section, items: &[&str]) -> Result<Matrix> {
                     if a == b { "a thing equals itself" } else { "the reverse is judged too" };
                 bail!("{pair} is {}, but must be {}: {why}", on_scale(value), on_scale(due));
             }
-            (cells[a][b], cells[b][a]) = (Some(value), Some(1.0 / value));
+            cells[a][b] = Some(value);
+            cells[b][a] = Some(1.0 / value);
         }
     }
     let row = |(a, row): (&&str, Vec<Option<f64>>)| {

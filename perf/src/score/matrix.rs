@@ -24,7 +24,8 @@ pub struct Weights {
 impl Matrix {
     /// Refuses a matrix whose judgements disagree too much.
     pub fn weigh(self) -> Result<Weights> {
-        let (size, cells) = (self.items.len(), &self.cells);
+        let size = self.items.len();
+        let cells = &self.cells;
         ensure!(size <= MAX_ITEMS, "the method compares at most {MAX_ITEMS} things");
         let count = size as f64;
         let column_sum = |column: usize| cells.iter().map(|row| row[column]).sum::<f64>();
@@ -54,7 +55,8 @@ impl Matrix {
 
     /// The pair that is furthest from what the judgements through the other items imply.
     fn worst_pair(&self) -> String {
-        let (size, cells) = (self.items.len(), &self.cells);
+        let size = self.items.len();
+        let cells = &self.cells;
         let implied = |a: usize, b: usize| {
             let others = (0..size).filter(|&other| other != a && other != b);
             let product: f64 = others.map(|other| cells[a][other] * cells[other][b]).product();

@@ -61,7 +61,8 @@ impl Evaluation {
         // A curve that dips is no rate, and can rank last a broker that is fastest at every size.
         let dips = |series| (0..results.brokers.len()).any(|broker| results.dips(broker, series));
         let scores = |round, is_straight| tree::scores(&priorities, &areas(round, is_straight));
-        let (quadratic, straight) = (scores(None, &|_| false), scores(None, &|_| true));
+        let quadratic = scores(None, &|_| false);
+        let straight = scores(None, &|_| true);
         let rounds: Vec<_> = (0..results.rounds.len()).map(|at| scores(Some(at), &dips)).collect();
         let standing = |(broker, score): (usize, tree::Score)| Standing {
             broker: results.brokers[broker].to_owned(),

@@ -27,7 +27,9 @@ impl<'a> Results<'a> {
         ensure!(!brokers.is_empty(), "no broker was measured");
         let mut outcomes = BTreeMap::new();
         for sample in &record.samples {
-            let (name, round, cell) = (&sample.broker, sample.round, sample.cell);
+            let name = &sample.broker;
+            let round = sample.round;
+            let cell = sample.cell;
             let which = || format!("the sample of {name:?} at {cell} in round {round}");
             let Some(broker) = brokers.iter().position(|known| known == name) else { continue };
             if let Outcome::Measured(figures) = &sample.outcome {

@@ -33,7 +33,8 @@ pub fn sweeps(priorities: &Priorities, areas: &dyn Fn(Series) -> Vec<f64>) -> Ve
     let sweep = |part: Part, index: usize| {
         let Weights { items, weights, .. } = part(&mut priorities.clone()).clone();
         let [low, high] = [0.0, 1.0].map(|own| {
-            let (mut changed, rest) = (priorities.clone(), (1.0 - own) / (1.0 - weights[index]));
+            let mut changed = priorities.clone();
+            let rest = (1.0 - own) / (1.0 - weights[index]);
             for (at, weight) in part(&mut changed).weights.iter_mut().enumerate() {
                 *weight = if at == index { own } else { *weight * rest };
             }
@@ -50,7 +51,8 @@ fn swaps(totals: &[[f64; 2]]) -> Vec<Swap> {
     let mut swaps = Vec::new();
     for (rising, up) in totals.iter().enumerate() {
         for (falling, down) in totals.iter().enumerate() {
-            let (behind, ahead) = (down[0] - up[0], up[1] - down[1]);
+            let behind = down[0] - up[0];
+            let ahead = up[1] - down[1];
             if behind > 1e-9 && ahead > 1e-9 {
                 swaps.push(Swap { weight: behind / (behind + ahead), rising, falling });
             }

@@ -61,7 +61,8 @@ fn a_broker_is_started_measured_and_cleared_away_and_a_missing_one_is_left_out()
 
 #[test]
 fn an_interrupted_comparison_goes_on_where_it_stopped() {
-    let ((broker, url), folder) = (start(), folder());
+    let (broker, url) = start();
+    let folder = folder();
     let line = format!("{BRIEF} --profile study --broker a={url} --broker b={url} --rounds");
     let mut child =
         command(folder.path(), &format!("{line} 100")).stderr(Stdio::piped()).spawn().unwrap();
@@ -88,7 +89,8 @@ fn an_interrupted_comparison_goes_on_where_it_stopped() {
 
 #[test]
 fn a_broker_that_misbehaves_fails_that_cell_only() {
-    let ((broker, _), folder) = (start(), folder());
+    let (broker, _) = start();
+    let folder = folder();
     let mut is_first = true;
     let proxy = proxy::start(broker.amqp_address(), move |frame, out| {
         frame.write(out);
@@ -109,7 +111,8 @@ fn a_broker_that_misbehaves_fails_that_cell_only() {
 
 #[test]
 fn a_cell_ends_with_its_time_box() {
-    let ((_broker, url), folder) = (start(), folder());
+    let (_broker, url) = start();
+    let folder = folder();
     let line = "compare --rounds 1 --messages 100000000 --in-flight 10 --seconds 0.001 --warm-up 1";
     printed(run_in(&folder, &format!("{line} --broker x={url}")));
     let is_cut_short = |sample: &&Sample| matches!(sample.outcome, Outcome::Measured(it) if (1..100_000).contains(&it.messages));
@@ -118,7 +121,8 @@ fn a_cell_ends_with_its_time_box() {
 
 #[test]
 fn a_broker_that_dies_under_load_has_failed_and_is_still_scored() {
-    let ((broker, _), folder) = (start(), folder());
+    let (broker, _) = start();
+    let folder = folder();
     let mut is_dead = false;
     let proxy = proxy::start(broker.amqp_address(), move |frame, out| {
         is_dead |= frame.kind == FrameKind::Body;

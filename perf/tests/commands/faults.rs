@@ -29,7 +29,8 @@ fn assert_caught(
         }
         rewrite(frame, out);
     });
-    let (faulty, sound) = (url(&proxy, &broker), url(broker.amqp_address(), &broker));
+    let faulty = url(&proxy, &broker);
+    let sound = url(broker.amqp_address(), &broker);
     assert_fails(&format!("{arguments} --messages {MESSAGES} --broker {faulty}"), expected);
     let queue = declared.try_recv().unwrap();
     assert_fails(&format!("backlog --drain --queue {queue} --messages 1 --broker {sound}"), "404");
@@ -37,7 +38,8 @@ fn assert_caught(
 
 /// Lets `edit` change the three frames of the delivery at `target`, counted from 0.
 fn on_delivery(target: usize, edit: impl Fn(&mut Vec<u8>)) -> impl FnMut(Frame<'_>, &mut Vec<u8>) {
-    let (mut delivery, mut index) = (Vec::new(), 0);
+    let mut delivery = Vec::new();
+    let mut index = 0;
     move |frame, out| {
         if delivery.is_empty() && BasicDeliver::parse(frame.payload).is_none() {
             return frame.write(out);

@@ -81,7 +81,8 @@ fn the_net_is_exported_whole() {
     let document = roxmltree::Document::parse(&text).unwrap();
     let all = |name| document.descendants().filter(move |node| node.has_tag_name(name));
     let ids = |name| all(name).map(|it| it.attribute("id").unwrap()).collect::<BTreeSet<_>>();
-    let (places, transitions) = (ids("place"), ids("transition"));
+    let places = ids("place");
+    let transitions = ids("transition");
     assert_eq!((places.len(), transitions.len()), (9 + 5, 5 + 4 + 5));
     assert_eq!(ids("arc").len(), 4 + 3 + 2 + 3 + 3 + 4 * 2 + 5 * 4);
     for arc in all("arc") {

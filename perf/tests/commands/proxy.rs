@@ -15,10 +15,12 @@ pub fn start(
 ) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let (broker_address, rewrite) = (broker_address.to_owned(), Arc::new(Mutex::new(rewrite)));
+    let broker_address = broker_address.to_owned();
+    let rewrite = Arc::new(Mutex::new(rewrite));
     thread::spawn(move || {
         for client in listener.incoming() {
-            let (client, broker) = (client.unwrap(), TcpStream::connect(&broker_address).unwrap());
+            let client = client.unwrap();
+            let broker = TcpStream::connect(&broker_address).unwrap();
             let rewrite = Arc::clone(&rewrite);
             thread::spawn(move || {
                 relay(&client, &broker, |frame, out| rewrite.lock().unwrap()(frame, out));
@@ -46,7 +48,8 @@ fn copy_frames(
     rewrite: impl Fn(Frame<'_>, &mut Vec<u8>),
 ) -> io::Result<()> {
     to.set_nodelay(true)?;
-    let (mut pending, mut buffer) = (Vec::new(), [0; 8192]);
+    let mut pending = Vec::new();
+    let mut buffer = [0; 8192];
     while let len @ 1.. = from.read(&mut buffer)? {
         pending.extend_from_slice(&buffer[..len]);
         let mut out = Vec::new();

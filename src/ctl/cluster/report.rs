@@ -73,6 +73,7 @@ pub fn safety(status: &ClusterStatus) -> String {
 
 fn copy(copy: &CopyStatus) -> String {
     let CopyStatus { group, from, to, sent_bytes, estimated_bytes } = copy;
-    let (sent, all) = (HumanBytes(*sent_bytes), HumanBytes(*estimated_bytes.max(sent_bytes)));
+    let sent = HumanBytes(*sent_bytes);
+    let all = HumanBytes(*estimated_bytes.max(sent_bytes));
     format!("{group} is being copied from {from} to {to}: {sent} of about {all}")
 }

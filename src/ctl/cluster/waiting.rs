@@ -70,7 +70,8 @@ impl<'a> Watch<'a> {
     }
 
     fn observe(&mut self, status: &ClusterStatus) -> Outcome {
-        let (now, before) = (Instant::now(), self.bytes());
+        let now = Instant::now();
+        let before = self.bytes();
         self.count_copies(status);
         let (sent, all) = self.bytes();
         if self.bar.is_none() && !status.copies.is_empty() {
@@ -86,7 +87,8 @@ impl<'a> Watch<'a> {
         }
         let obstacles = obstacles(status);
         if obstacles != self.obstacles || sent != before.0 {
-            (self.obstacles, self.obstacles_due) = (obstacles, Some(now + STUCK));
+            self.obstacles = obstacles;
+            self.obstacles_due = Some(now + STUCK);
         } else if self.obstacles_due.take_if(|due| now >= *due).is_some() {
             self.say(&format!("Waiting: {}", self.obstacles.join("; ")));
         }

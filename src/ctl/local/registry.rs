@@ -29,7 +29,8 @@ fn folders() -> Vec<PathBuf> {
 
 /// Only its owner may write there, and the owner is the caller, root, or a user whom root chose.
 fn check_trust(folder: &Path) -> io::Result<()> {
-    let (own, parent) = (folder.symlink_metadata()?, folder.parent().unwrap_or(folder).metadata());
+    let own = folder.symlink_metadata()?;
+    let parent = folder.parent().unwrap_or(folder).metadata();
     let is_granted = parent.is_ok_and(|it| it.uid() == ROOT && it.mode() & WRITABLE_BY_OTHERS == 0);
     let has_good_owner = [ROOT, own_user()].contains(&own.uid()) || is_granted;
     if own.is_dir() && own.mode() & WRITABLE_BY_OTHERS == 0 && has_good_owner {
@@ -55,7 +56,8 @@ fn read(entry: &Path) -> io::Result<Option<Broker>> {
         Err(TryLockError::Error(error)) => return Err(error),
         Err(TryLockError::WouldBlock) => {}
     }
-    let (mut content, owner) = (Vec::new(), file.metadata()?.uid());
+    let mut content = Vec::new();
+    let owner = file.metadata()?.uid();
     file.read_to_end(&mut content)?;
     let mut lines = content.splitn(2, |byte| *byte == b'\n');
     let node = lines.next().map(|name| String::from_utf8_lossy(name).into_owned());

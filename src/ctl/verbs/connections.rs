@@ -70,7 +70,8 @@ fn close(session: &Session, name: &str, explanation: &str) -> Outcome<bool> {
 
 impl All {
     fn close(&self, session: &Session) -> Outcome {
-        let (Self { explanation, global, limit, .. }, vhost) = (self, &session.vhost);
+        let Self { explanation, global, limit, .. } = self;
+        let vhost = &session.vhost;
         let count = if *limit == 0 || *global { "all".to_owned() } else { limit.to_string() };
         let place = if *global {
             format!("to node {} (across all vhosts)", session.node()?)
@@ -83,7 +84,8 @@ impl All {
         let open = session.read(get("connections", &[]).with("columns", "name,vhost"))?;
         let open = items_of(&open).iter().filter(|it| *global || it["vhost"] == *vhost);
         let chosen: Vec<_> = open.take(if *limit == 0 { usize::MAX } else { *limit }).collect();
-        let (bar, mut closed) = (session.progress("{bar:30} {pos}/{len}")?, 0);
+        let bar = session.progress("{bar:30} {pos}/{len}")?;
+        let mut closed = 0;
         bar.set_length(chosen.len() as u64);
         for connection in chosen.into_iter().progress_with(bar) {
             closed += usize::from(close(session, &plain(&connection["name"]), explanation)?);

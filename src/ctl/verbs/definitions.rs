@@ -59,7 +59,8 @@ fn scope(session: &Session) -> (&'static str, String) {
 }
 
 fn export(session: &Session, file: &Path) -> Outcome {
-    let ((route, what), is_piped) = (scope(session), files::is_standard(file));
+    let (route, what) = scope(session);
+    let is_piped = files::is_standard(file);
     let answer = session.send(get(route, &[&session.vhost]));
     let mut answer = answer.if_missing(|| no_vhost(&session.vhost))?;
     files::create(file, |out| {

@@ -82,7 +82,8 @@ impl Verb {
 }
 
 fn list_queues(session: &Session, items: &Items, filter: &QueueFilter) -> Outcome {
-    let (columns, vhost) = (items::QUEUES.choose(items)?, &session.vhost);
+    let columns = items::QUEUES.choose(items)?;
+    let vhost = &session.vhost;
     let timeout = session.target.timeout.unwrap_or(DEFAULT_TIMEOUT);
     if timeout != std::time::Duration::MAX {
         session.announce(format_args!("Timeout: {}.0 seconds ...", timeout.as_secs()));

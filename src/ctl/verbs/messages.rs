@@ -134,7 +134,8 @@ impl Browse {
             items::MESSAGES.choose(items)?
         };
         session.announce(format_args!("Browsing {source} in vhost '{}' ...", session.vhost));
-        let (mut from, mut skip) = (self.from.clone(), self.skip);
+        let mut from = self.from.clone();
+        let mut skip = self.skip;
         let mut wanted = if self.all { u64::MAX } else { self.count };
         let mut table = Table::new(&session.console, &columns);
         let bar = session.progress("{spinner} searching, at {msg}")?;
@@ -167,8 +168,8 @@ impl Browse {
 }
 
 fn explain(session: &Session, exchange: &str, key: &str, headers: Option<&str>) -> Outcome {
-    let (vhost, exchange) =
-        (&session.vhost, if exchange.is_empty() { "amq.default" } else { exchange });
+    let vhost = &session.vhost;
+    let exchange = if exchange.is_empty() { "amq.default" } else { exchange };
     session.announce(format_args!(
         "Explaining routing key '{key}' at exchange '{exchange}' in vhost '{vhost}' ..."
     ));

@@ -64,7 +64,8 @@ impl Verb {
                 } else {
                     crate::Command::command()
                 };
-                let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+                let name = command.get_name().to_owned();
+                let mut script = Vec::new();
                 clap_complete::generate(*shell, &mut command, name, &mut script);
                 Ok(io::stdout().write_all(&script)?)
             }
@@ -73,7 +74,8 @@ impl Verb {
 }
 
 fn await_startup(session: &Session) -> Outcome {
-    let (began, timeout) = (Instant::now(), session.target.timeout.unwrap_or(STARTUP_TIMEOUT));
+    let began = Instant::now();
+    let timeout = session.target.timeout.unwrap_or(STARTUP_TIMEOUT);
     loop {
         match session.send(get(IN_SERVICE, &[])) {
             Ok(_) => return session.done(),

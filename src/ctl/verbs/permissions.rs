@@ -81,7 +81,8 @@ impl Verb {
 
 impl Kind {
     fn announce(self, session: &Session, doing: &str, user: &str, exchange: Option<&str>) {
-        let (noun, vhost) = (self.noun, &session.vhost);
+        let noun = self.noun;
+        let vhost = &session.vhost;
         let on = exchange.map(|name| format!(" on \"{name}\"")).unwrap_or_default();
         session.announce(format_args!(
             "{doing} {noun}{on} for user \"{user}\" in vhost \"{vhost}\" ..."
@@ -91,7 +92,8 @@ impl Kind {
     fn set(self, session: &Session, user: &str, exchange: Option<&str>, body: &Value) -> Outcome {
         self.announce(session, "Setting", user, exchange);
         existing(session, user, Code::NoUser)?;
-        let (route, vhost) = (format!("{}/{{}}/{{}}", self.route), &session.vhost);
+        let route = format!("{}/{{}}/{{}}", self.route);
+        let vhost = &session.vhost;
         session.change(put(&route, &[vhost, user]).json(body)).map_err(|failure| {
             let mut failure = session.missing(failure);
             if failure.code == Code::Data {

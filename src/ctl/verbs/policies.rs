@@ -53,7 +53,8 @@ pub struct Policy {
 
 impl Verb {
     pub fn run(&self, session: &Session) -> Outcome {
-        let (plain, operator) = ("policies", "operator-policies");
+        let plain = "policies";
+        let operator = "operator-policies";
         match self {
             Self::SetPolicy(policy) => policy.set(session, plain, "policy"),
             Self::ClearPolicy { name } => clear(session, plain, "policy", name),
@@ -67,8 +68,8 @@ impl Verb {
 
 impl Policy {
     fn set(&self, session: &Session, route: &str, noun: &str) -> Outcome {
-        let (Self { name, pattern, definition, priority, apply_to }, vhost) =
-            (self, &session.vhost);
+        let Self { name, pattern, definition, priority, apply_to } = self;
+        let vhost = &session.vhost;
         session.announce(format_args!(
             "Setting {noun} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" \
              with priority \"{priority}\" for vhost \"{vhost}\" ..."

@@ -101,7 +101,8 @@ fn print(sections: impl IntoIterator<Item = Section>) -> Outcome {
 
 pub fn of_node(session: &Session) -> Outcome {
     let facts = Facts::gather(session)?;
-    let (node, overview) = (facts.own_node(), &facts.overview);
+    let node = facts.own_node();
+    let overview = &facts.overview;
     let vhosts = session.read(get("vhosts", &[]).with("columns", "name"))?;
     let status = json!({
         "pid": plain(&node["os_pid"]).parse::<u64>().ok(),
@@ -177,7 +178,8 @@ pub fn of_cluster(session: &Session) -> Outcome {
         Err(failure) if failure.is_out_of_service() => Facts::of_outsider(&status),
         facts => facts?,
     };
-    let (nodes, overview) = (items_of(&facts.nodes), &facts.overview);
+    let nodes = items_of(&facts.nodes);
+    let overview = &facts.overview;
     let name = |node: &Value| plain(&node["name"]);
     let all: Vec<_> = nodes.iter().map(name).collect();
     let running: Vec<_> = nodes.iter().filter(|it| it["running"] == true).map(name).collect();

@@ -84,8 +84,8 @@ impl Census {
         damage.extend(index_entries(db, progress, |queue, key, _| {
             if let Some(due) = format::parse_due_key(key).filter(|_| !format::is_id_key(key)) {
                 let (count, next_serial) = census.delayed.entry(queue).or_default();
-                (*count, *next_serial) =
-                    (*count + 1, due.serial.saturating_add(1).max(*next_serial));
+                *count += 1;
+                *next_serial = due.serial.saturating_add(1).max(*next_serial);
             }
             Ok(())
         })?);
@@ -127,7 +127,8 @@ impl Census {
         mut visit: impl FnMut(Found) -> Result<(), Error>,
     ) -> Result<Vec<String>, Error> {
         // Its marks, if it has any, are the next key.
-        let (mut pending, mut damage) = (None::<Found>, Vec::new());
+        let mut pending = None::<Found>;
+        let mut damage = Vec::new();
         let skipped = db.walk(Family::Chunks, |key, value| {
             progress(value.len());
             let parsed = format::parse_queue(key).zip(format::parse_chunk_key(key));

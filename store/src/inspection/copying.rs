@@ -62,7 +62,8 @@ pub fn copy(
         let lane = lanes
             .entry((found.queue, if is_adopted { Lane(0) } else { Lane::of(found.first) }))
             .or_default();
-        let (tier, first) = (Tier::Durable, if is_adopted { lane.tail } else { found.first });
+        let tier = Tier::Durable;
+        let first = if is_adopted { lane.tail } else { found.first };
         found.add_to(lane, first);
         let Found { queue, enqueued_at, chunk, marks, shared_as, .. } = found;
         if let Some(old_name) = shared_as {
@@ -99,7 +100,8 @@ pub fn copy(
         let empty = LaneState { head: claimed.tail, ..LaneState::default() };
         let lane = lanes.entry(*key).or_insert(empty);
         // Numbers are never used twice, so a stream's offsets keep their meaning.
-        (lane.tail, lane.horizon) = (lane.tail.max(claimed.tail), claimed.horizon.clone());
+        lane.tail = lane.tail.max(claimed.tail);
+        lane.horizon = claimed.horizon.clone();
     }
     for (queue, state) in &census.states {
         if let (State::Cursor { offset, .. }, Some(lane)) =

@@ -43,8 +43,11 @@ fn next_id(record: &Record) -> u64 {
 }
 
 fn queue(key: QueueKey, vhost: VhostId, name: Name, kind: QueueKind) -> Record {
-    let (durable, auto_delete, is_paused, owner, arguments) =
-        (true, false, false, None, Bytes::new());
+    let durable = true;
+    let auto_delete = false;
+    let is_paused = false;
+    let owner = None;
+    let arguments = Bytes::new();
     Record::Queue(QueueRecord {
         key,
         vhost,
@@ -94,7 +97,8 @@ impl Mended {
         self.catalog.retain(|it| !matches!(it, Record::NextId(_)));
         self.catalog.push(Record::NextId(shelter.0.saturating_add(1)));
         for &key in &self.adopted {
-            let (name, vhost) = (stand_in(key.id), stand_in(shelter.0));
+            let name = stand_in(key.id);
+            let vhost = stand_in(shelter.0);
             self.changes.push(format!(
                 "queue {name:?} in vhost {vhost:?} has the messages of a queue whose record is lost"
             ));
@@ -128,7 +132,8 @@ impl Mended {
 
     /// Where a deletion is lost, the newer keeps the name. Returns the queues that were renamed.
     fn rename_namesakes(&mut self) -> BTreeSet<QueueKey> {
-        let (mut taken, mut outdated) = (HashSet::new(), BTreeSet::new());
+        let mut taken = HashSet::new();
+        let mut outdated = BTreeSet::new();
         for record in self.catalog.iter_mut().rev() {
             let (scope, name, id, key) = match record {
                 Record::Vhost(it) => (None, &mut it.name, it.id.0, None),
@@ -147,7 +152,8 @@ impl Mended {
     }
 
     fn drop_loose_bindings(&mut self, outdated: &BTreeSet<QueueKey>) {
-        let (queues, mut exchanges) = (&queue_keys(&self.catalog) - outdated, HashSet::new());
+        let queues = &queue_keys(&self.catalog) - outdated;
+        let mut exchanges = HashSet::new();
         self.catalog.retain(|record| {
             if let Record::Exchange(it) = record {
                 exchanges.insert((it.vhost, it.name.clone()));
@@ -177,10 +183,12 @@ mod tests {
 
     #[test]
     fn a_queue_whose_deletion_is_lost_gives_up_its_name_and_bindings() {
-        let (vhost, keys) = (VhostId(1), [2, 3].map(|id| QueueKey { shard: 0, id }));
+        let vhost = VhostId(1);
+        let keys = [2, 3].map(|id| QueueKey { shard: 0, id });
         let queues = keys.map(|key| queue(key, vhost, "jobs".into(), QueueKind::Classic));
         let bindings = keys.map(|key| {
-            let (source, destination) = ("amq.topic".into(), Destination::Queue(key));
+            let source = "amq.topic".into();
+            let destination = Destination::Queue(key);
             let binding = BindingRecord {
                 vhost,
                 source,

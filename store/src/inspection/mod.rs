@@ -175,7 +175,8 @@ fn examine(
     progress: Progress<'_>,
 ) -> Result<(Census, Findings), Error> {
     let mut census = Census::take(db, progress)?;
-    let (mut vhosts, mut queues) = (HashMap::new(), BTreeMap::new());
+    let mut vhosts = HashMap::new();
+    let mut queues = BTreeMap::new();
     for record in &census.catalog {
         match record {
             Record::Vhost(it) => drop(vhosts.insert(it.id, &it.name)),

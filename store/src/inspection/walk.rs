@@ -61,8 +61,8 @@ fn walk(
         iterator.seek(key);
         iterator
     };
-    let (mut faults, mut last) =
-        (Vec::new(), if let Excluded(key) = keys.0 { key.to_vec() } else { Vec::new() });
+    let mut faults = Vec::new();
+    let mut last = if let Excluded(key) = keys.0 { key.to_vec() } else { Vec::new() };
     let is_past = |key: &[u8]| matches!(keys.1, Excluded(end) if key >= end);
     loop {
         let mut iterator = seek(&last);
@@ -109,7 +109,8 @@ fn first_readable(after: &[u8], is_readable: impl Fn(&[u8]) -> bool) -> Option<V
 
 /// `None` past the last key of that length.
 fn plus_bit(key: &[u8], bit: usize) -> Option<Vec<u8>> {
-    let (mut sum, mut carry) = (key.to_vec(), 1 << (bit % 8));
+    let mut sum = key.to_vec();
+    let mut carry = 1 << (bit % 8);
     for byte in sum.iter_mut().rev().skip(bit / 8) {
         let overflows;
         (*byte, overflows) = byte.overflowing_add(carry);

@@ -25,7 +25,9 @@ pub struct Slot {
 
 impl Slot {
     pub fn stored(entry: &Entry, segment: Arc<Segment>, offset: u64) -> Self {
-        let (id, kind, body_bytes) = (entry.id, entry.kind, entry.body.len());
+        let id = entry.id;
+        let kind = entry.kind;
+        let body_bytes = entry.body.len();
         Self { id, kind, body_bytes, job: 0, place: Some((segment, offset)), body: None }
     }
 
@@ -101,7 +103,9 @@ impl GroupLog {
     }
 
     pub fn push(&mut self, entry: &Entry, job: u64) {
-        let (id, kind, body_bytes) = (entry.id, entry.kind, entry.body.len());
+        let id = entry.id;
+        let kind = entry.kind;
+        let body_bytes = entry.body.len();
         let body = Some(entry.body.clone());
         self.slots.push_back(Slot { id, kind, body_bytes, job, place: None, body });
         self.head.extend(id.index);
@@ -146,7 +150,8 @@ impl GroupLog {
 
     /// Drops up to about `bytes` of the oldest written bodies before `end`, and says how much.
     pub fn evict(&mut self, end: u64, bytes: usize) -> usize {
-        let (start, mut freed) = (self.count_before(self.cached_from), 0);
+        let start = self.count_before(self.cached_from);
+        let mut freed = 0;
         let end = self.count_before(end).max(start);
         for slot in self.slots.range_mut(start..end) {
             if freed >= bytes || slot.place.is_none() {

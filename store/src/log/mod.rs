@@ -147,7 +147,9 @@ impl Log {
         let log = index.group(group)?;
         let Head { replica, vote, committed, .. } = log.head;
         let committed = committed.filter(|id| log.id_at(id.index) == Some(*id));
-        let (purged, last, unflushed) = (log.purged, log.last(), log.unflushed);
+        let purged = log.purged;
+        let last = log.last();
+        let unflushed = log.unflushed;
         Ok(Status { replica, vote, purged, committed, last, unflushed })
     }
 
@@ -158,7 +160,9 @@ impl Log {
         range: Range<u64>,
         max_bytes: usize,
     ) -> Result<Reading, Error> {
-        let (mut index, mut slots, mut bytes) = (self.shared.index.lock(), Vec::new(), 0);
+        let mut index = self.shared.index.lock();
+        let mut slots = Vec::new();
+        let mut bytes = 0;
         for slot in index.group(group)?.visible(range) {
             bytes += slot.body_bytes;
             if bytes > max_bytes && !slots.is_empty() {
@@ -207,7 +211,8 @@ impl Log {
     pub fn commit(&self, group: GroupId, committed: Option<EntryId>) -> Result<(), Error> {
         let mut index = self.shared.index.lock();
         let log = index.group(group)?;
-        (log.head.committed, log.is_dirty) = (committed, true);
+        log.head.committed = committed;
+        log.is_dirty = true;
         Ok(())
     }
 

@@ -82,7 +82,8 @@ impl Record {
             Self::Heads(_) => (HEADS, GroupId(0), 0, none),
             Self::Seal => (SEAL, GroupId(0), 0, none),
         };
-        let (body_sum, blanks) = (crc32fast::hash(body), count_blanks(body, offset));
+        let body_sum = crc32fast::hash(body);
+        let blanks = count_blanks(body, offset);
         Header { record, kind, group, body_sum, body_bytes: body.len() as u64, blanks, synced, id }
     }
 }
@@ -118,7 +119,8 @@ impl Header {
 
     pub fn parse(bytes: &[u8; HEADER_BYTES], salt: u64, offset: u64) -> Option<Self> {
         let mut rest = &bytes[..];
-        let (sum, record) = (rest.get_u32(), rest.get_u8());
+        let sum = rest.get_u32();
+        let record = rest.get_u8();
         let is_sound = [ENTRY, HEAD, HEADS, SEAL].contains(&record)
             && bytes.ends_with(&[0; 4])
             && sum == header_sum(bytes, salt, offset);

@@ -48,7 +48,9 @@ pub fn recover(shelf: &mut Shelf) -> Result<Recovered, Error> {
 }
 
 pub fn read(shelf: &mut Shelf) -> Result<Recovered, Error> {
-    let (mut replay, mut segments, mut tail) = (Replay::default(), Vec::new(), None);
+    let mut replay = Replay::default();
+    let mut segments = Vec::new();
+    let mut tail = None;
     for number in shelf.list.numbers.clone() {
         let segment = shelf.open_segment(number)?;
         let size = segment.size()?;
@@ -137,8 +139,10 @@ impl Replay {
 /// The offsets and sizes of what is not zero from `end` on. It is the debris of writes that no
 /// sync completed, unless a record in it says otherwise.
 fn written_blocks(segment: &Segment, end: u64) -> Result<Vec<(u64, usize)>, Error> {
-    let (mut blocks, mut buffer) = (Vec::new(), vec![0; BLOCK_BYTES]);
-    let (mut offset, size) = (end, segment.size()?);
+    let mut blocks = Vec::new();
+    let mut buffer = vec![0; BLOCK_BYTES];
+    let mut offset = end;
+    let size = segment.size()?;
     while offset < size {
         let stop = (offset + 1).next_multiple_of(BLOCK_BYTES as u64).min(size);
         let block = &mut buffer[..usize::try_from(stop - offset).unwrap_or(BLOCK_BYTES)];

@@ -78,7 +78,8 @@ impl Syncer {
 
     pub fn fail(&self) {
         let mut state = self.state.lock();
-        (state.has_failed, state.wanted) = (true, None);
+        state.has_failed = true;
+        state.wanted = None;
         state.done.clear();
         self.progress.notify_all();
     }

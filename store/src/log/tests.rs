@@ -111,7 +111,8 @@ impl Run {
             }
             (7, _) => {
                 let id = EntryId { term: self.term, node: 1, index: self.term * 100 };
-                (model.entries, model.purged) = (Vec::new(), Some(id));
+                model.entries = Vec::new();
+                model.purged = Some(id);
                 log.purge(group, id).unwrap();
             }
             (8 | 9, _) => log.tidy().unwrap(),
@@ -138,7 +139,8 @@ impl Run {
         let (path, mut bytes) = changed.unwrap();
         let mut old = before.get(&path).cloned().unwrap_or_default();
         old.resize(bytes.len(), 0);
-        let (cut, is_ragged) = (self.random.random_range(0..32), self.random.random());
+        let cut = self.random.random_range(0..32);
+        let is_ragged = self.random.random();
         for (number, (new, old)) in bytes.chunks_mut(512).zip(old.chunks(512)).enumerate() {
             if if is_ragged { self.random.random_bool(0.2) } else { number >= cut } {
                 new.copy_from_slice(old);

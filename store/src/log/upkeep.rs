@@ -44,7 +44,8 @@ impl Log {
         let shared = Shared { index: Mutex::new(index), shelf: Mutex::new(shelf), syncer, report };
         let mut log = Self { shared: Arc::new(shared), waits, threads: Vec::new() };
         for _ in 0..2 {
-            let (shared, pen) = (log.shared.clone(), pen.clone());
+            let shared = log.shared.clone();
+            let pen = pen.clone();
             log.threads.push(Joined::spawn("lebre-log", move || writer::run(&shared, &pen))?);
         }
         Ok(log)

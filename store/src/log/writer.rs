@@ -71,8 +71,12 @@ impl Pen {
         segment: Arc<Segment>,
         end: u64,
     ) -> Result<Self, Error> {
-        let (size, staged, places) = (segment.size()?, Vec::new(), Vec::new());
-        let (written, zeroed, synced) = (end, end, end);
+        let size = segment.size()?;
+        let staged = Vec::new();
+        let places = Vec::new();
+        let written = end;
+        let zeroed = end;
+        let synced = end;
         Ok(Self { jobs, heads, segment, size, written, end, zeroed, synced, staged, places })
     }
 
@@ -83,7 +87,8 @@ impl Pen {
             if synced.segment == self.segment.number {
                 self.synced = synced.offset;
             }
-            let (mut next, mut done) = (Some(first), Vec::new());
+            let mut next = Some(first);
+            let mut done = Vec::new();
             while let Some(job) = next {
                 for record in &job.records {
                     self.add(shared, record, job.number)?;
@@ -147,7 +152,10 @@ impl Pen {
         shared.index.lock().segments.push(next.clone());
         self.size = next.size()?;
         self.segment = next;
-        (self.written, self.end, self.zeroed, self.synced) = (0, 0, 0, 0);
+        self.written = 0;
+        self.end = 0;
+        self.zeroed = 0;
+        self.synced = 0;
         let heads = Record::Heads(self.heads.clone());
         let body = heads.body();
         self.make_room(shared, &body)?;
@@ -185,7 +193,8 @@ impl Pen {
             [header, &body[..], &ZEROS[..body.len().next_multiple_of(HEADER_BYTES) - body.len()]]
         });
         let mut slices: Vec<_> = parts.filter(|it| !it.is_empty()).map(IoSlice::new).collect();
-        let (mut rest, mut offset) = (&mut slices[..], self.written);
+        let mut rest = &mut slices[..];
+        let mut offset = self.written;
         while !rest.is_empty() {
             match rustix::io::retry_on_intr(|| {
                 rustix::io::pwritev(&self.segment.file, rest, offset)

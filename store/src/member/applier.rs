@@ -61,7 +61,8 @@ impl Member {
 /// Runs until `jobs` closes.
 pub fn run(shared: &Shared, jobs: &Receiver<Job>) -> Result<(), Error> {
     let mut staged = Staged::new(&shared.database);
-    let (mut finished, mut marks) = (Vec::new(), Vec::new());
+    let mut finished = Vec::new();
+    let mut marks = Vec::new();
     while let Ok(first) = jobs.recv() {
         for Job { work, done } in iter::once(first).chain(jobs.try_iter()) {
             if let Some((replica, batches, applied)) = work {

@@ -76,7 +76,8 @@ impl Pager {
     pub fn take_item(&mut self) -> Option<Item> {
         let mut header = self.buffer.get(..ITEM_HEADER_BYTES)?;
         let family = header.get_u8();
-        let (key_bytes, value_bytes) = (header.get_u32() as usize, header.get_u32() as usize);
+        let key_bytes = header.get_u32() as usize;
+        let value_bytes = header.get_u32() as usize;
         if self.buffer.len() - ITEM_HEADER_BYTES < key_bytes.saturating_add(value_bytes) {
             return None;
         }

@@ -52,7 +52,8 @@ impl Member {
         group: GroupId,
         id: u64,
     ) -> Result<(Replica, Option<Applied>), Error> {
-        let (log, gate) = (self.log()?, self.shared.gate(group));
+        let log = self.log()?;
+        let gate = self.shared.gate(group);
         let _held = gate.lock.lock();
         let opening = gate.openings.fetch_add(1, Ordering::AcqRel) + 1;
         let open = || {
@@ -105,7 +106,8 @@ impl Shared {
 
     /// Brings the log and the data into step after a restart.
     pub(super) fn reconcile(&self) -> Result<(), Error> {
-        let (log, mut applied) = (self.log()?, data::all_applied(&self.database.db)?);
+        let log = self.log()?;
+        let mut applied = data::all_applied(&self.database.db)?;
         let mut marks = Vec::new();
         for (group, id) in log.replicas() {
             let mark = reach(group, id, log.status(group)?.purged, applied.remove(&group))?;

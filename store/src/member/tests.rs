@@ -99,7 +99,8 @@ fn a_snapshot_with_keys_that_are_not_the_groups_is_refused() {
     let cases: [&[(u8, &[u8])]; 4] =
         [&[(1, &[0, 4])], &[(7, &[0, 3])], &[(0, b"q\0\x03")], &[(2, &[0, 3]), (1, &[0, 3])]];
     for items in cases {
-        let (mut pager, mut label) = (Pager::default(), Vec::new());
+        let mut pager = Pager::default();
+        let mut label = Vec::new();
         format::write_cbor(&mut label, &(GROUP, applied(9).id));
         pager.put_item(LABEL, &[], &label);
         for (family, key) in items {

@@ -38,7 +38,8 @@ impl Member {
         replica.check()?;
         let database = &self.shared.database;
         let keys = data::keys(replica.group);
-        let (mut pager, mut label) = (Pager::default(), Vec::new());
+        let mut pager = Pager::default();
+        let mut label = Vec::new();
         format::write_cbor(&mut label, &(replica.group, applied));
         pager.put_item(LABEL, &[], &label);
         Ok(View {

@@ -117,7 +117,8 @@ fn the_checkpoint_that_a_crash_left_goes_at_the_next_start() {
 
 #[test]
 fn existing_data_is_never_replaced() {
-    let (backup, folder) = (backup(), tempdir().unwrap());
+    let backup = backup();
+    let folder = tempdir().unwrap();
     let running = Fixture::open(folder.path()).unwrap();
     running.write(QUEUE, [put(Tier::Durable, 70)]);
     assert!(matches!(restore(&backup[..], folder.path()), Err(Error::Locked(_))));
@@ -180,7 +181,8 @@ fn other_files_are_named_for_what_they_are() {
 
 #[test]
 fn nothing_is_written_outside_the_folder() {
-    let (backup, outside) = (backup(), tempdir().unwrap());
+    let backup = backup();
+    let outside = tempdir().unwrap();
     let absolute = outside.path().join("x").display().to_string();
     let regular = ["../../../x", "rocksdb/../../../../x", "rocksdb/..", "rocksdb/", &absolute];
     let linked = [tar::EntryType::Symlink, tar::EntryType::Link].map(|kind| ("rocksdb/LOG", kind));

@@ -66,7 +66,8 @@ fn assert_ids(store: &Fixture, expected: &[(Tier, IdHash, Millis)]) {
 #[test]
 fn due_messages_come_in_order_from_both_tiers() {
     let folder = tempdir().unwrap();
-    let (store, size) = (filled(folder.path()), chunk(0).size());
+    let store = filled(folder.path());
+    let size = chunk(0).size();
     for from in delayed().map(|it| it.key).into_iter().chain([DueKey::default()]) {
         for until in [0, 5, 6, 255, 256, Millis::MAX] {
             for max_bytes in [1, size + 1, usize::MAX] {

@@ -28,7 +28,8 @@ fn to_all(queues: impl Iterator<Item = QueueKey>, writes: &[Write]) -> Batch {
 /// Eight messages of 4 MiB in each of a hundred queues.
 fn fan_out(fixture: &Fixture, tier: Tier) {
     for filler in 0..8 {
-        let (first, count) = (u64::from(filler), u64::from(filler) + 1);
+        let first = u64::from(filler);
+        let count = u64::from(filler) + 1;
         let lane =
             LaneState { tail: count, count, body_bytes: count * 4 * MIB, ..LaneState::default() };
         let chunk = Write::PutChunk { tier, first, enqueued_at: first, chunk: large(filler) };

@@ -18,7 +18,8 @@ const OTHER: QueueKey = QueueKey { id: QUEUE.id + 1, ..QUEUE };
 /// Two of each kind of which a queue can have several, in the order in which they load.
 fn states() -> [State; 7] {
     let lane = |head| {
-        let (tail, horizon) = (head + 40, head + 2..head + 7);
+        let tail = head + 40;
+        let horizon = head + 2..head + 7;
         State::Lane(LaneState { head, tail, horizon, count: 16, body_bytes: 9, has_expiring: true })
     };
     [
@@ -68,7 +69,8 @@ fn records() -> Vec<Record> {
 }
 
 fn administrative_records() -> Vec<Record> {
-    let (id, limits) = (VhostId(300), [(Limit::Connections, -1)]);
+    let id = VhostId(300);
+    let limits = [(Limit::Connections, -1)];
     let password = Password { hashing: Hashing::Md5, hash: Bytes::from_static(b"\0\xff") };
     let topic = |user: &str, exchange: &str| {
         let [user, exchange, write, read] = [user, exchange, "w", "r"].map(Into::into);
@@ -76,7 +78,9 @@ fn administrative_records() -> Vec<Record> {
     };
     let parameter = Parameter { component: "".into(), name: "p".into(), json: "{}".into() };
     let policy = |kind| {
-        let (name, pattern, definition) = ("p".into(), "^a".into(), Bytes::new());
+        let name = "p".into();
+        let pattern = "^a".into();
+        let definition = Bytes::new();
         Record::Policy(
             id,
             Policy { kind, name, pattern, apply_to: ApplyTo::Streams, priority: -2, definition },
@@ -111,7 +115,8 @@ fn administrative_records() -> Vec<Record> {
 }
 
 fn topology_records() -> Vec<Record> {
-    let (vhost, arguments) = (VhostId(300), Bytes::from_static(b"\x01kt\x01"));
+    let vhost = VhostId(300);
+    let arguments = Bytes::from_static(b"\x01kt\x01");
     vec![
         Record::Exchange(ExchangeRecord {
             vhost,

@@ -17,7 +17,9 @@ fn metric(node: &Node, name: &str) -> u64 {
 fn clients_of_one_node_are_seen_and_closed_from_another() {
     let cluster = Cluster::start(3);
     let [a, b, c] = &cluster.nodes[..] else { unreachable!() };
-    let (mut consumer, mut publisher, http) = (session(&b.amqp), session(&c.amqp), a.http());
+    let mut consumer = session(&b.amqp);
+    let mut publisher = session(&c.amqp);
+    let http = a.http();
     consumer.call(queue("own").exclusive());
     consumer.consume("own", "tag", 1, []);
     publisher.publish(to("own", "hello"));
@@ -62,7 +64,8 @@ fn each_queue_is_counted_once_and_shows_where_it_is() {
     let mut cluster = Cluster::start(3);
     at_rest(&cluster.nodes[0]);
     fill(&cluster.nodes[0].amqp);
-    let (http, all) = (cluster.nodes[0].http(), queue_names().count() as u64);
+    let http = cluster.nodes[0].http();
+    let all = queue_names().count() as u64;
     let queues = http.read("queues");
     assert_eq!(each(&queues, "node"), each(&queues, "leader"));
     for node in &cluster.nodes {

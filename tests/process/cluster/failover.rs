@@ -34,7 +34,8 @@ fn fill(session: &mut Session) {
 #[test]
 fn consumers_keep_what_they_hold_and_go_on() {
     let (mut cluster, brokers) = start();
-    let (mut publisher, mut consumer) = (brokers[1].session(), brokers[2].session());
+    let mut publisher = brokers[1].session();
+    let mut consumer = brokers[2].session();
     fill(&mut publisher);
     let take_one = |name: String| {
         consumer.consume(&name, &name, 1, []);
@@ -60,7 +61,8 @@ fn consumers_keep_what_they_hold_and_go_on() {
 #[test]
 fn what_a_dead_node_held_is_redelivered_and_its_own_queues_go() {
     let (mut cluster, brokers) = start();
-    let (mut doomed, mut survivor) = (brokers[0].session(), brokers[1].session());
+    let mut doomed = brokers[0].session();
+    let mut survivor = brokers[1].session();
     fill(&mut doomed);
     names().for_each(|name| drop(doomed.get(&name)));
     doomed.call(queue("exclusive").exclusive());
@@ -84,7 +86,8 @@ fn what_a_dead_node_held_is_redelivered_and_its_own_queues_go() {
 #[test]
 fn stream_readers_miss_and_repeat_nothing_through_a_rolling_restart() {
     let (mut cluster, brokers) = start();
-    let (mut publisher, mut reader) = (brokers[2].session(), brokers[2].session());
+    let mut publisher = brokers[2].session();
+    let mut reader = brokers[2].session();
     for name in names() {
         publisher.call(stream(&name));
         publisher.publish(to(&name, "too early"));

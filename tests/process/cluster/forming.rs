@@ -70,7 +70,8 @@ fn two_nodes_with_data_do_not_merge() {
 
 #[test]
 fn a_wrong_secret_is_named_at_both_ends() {
-    let (mut cluster, elsewhere) = (Cluster::plan(2), TempDir::new().unwrap());
+    let mut cluster = Cluster::plan(2);
+    let elsewhere = TempDir::new().unwrap();
     let secret = elsewhere.path().join("secret");
     fs::write(&secret, "0123456789abcdef".repeat(4)).unwrap();
     cluster.start_node(0);
@@ -122,7 +123,8 @@ fn bad_flags_say_what_is_wrong() {
 
 #[test]
 fn a_file_configures_a_node_however_it_was_saved() {
-    let (mut cluster, folder) = (Cluster::plan(1), TempDir::new().unwrap());
+    let mut cluster = Cluster::plan(1);
+    let folder = TempDir::new().unwrap();
     let node = &mut cluster.nodes[0];
     give_data(node);
     let secret = format!("\u{feff}{}\r\n", "0123456789abcdef".repeat(4));

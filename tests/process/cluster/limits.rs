@@ -14,7 +14,8 @@ const UNBLOCKED: Id = (10, 61);
 
 #[test]
 fn one_nodes_alarm_blocks_publishers_everywhere_until_that_node_is_lost() {
-    let (mut cluster, configuration) = (Cluster::plan(3), NamedTempFile::new().unwrap());
+    let mut cluster = Cluster::plan(3);
+    let configuration = NamedTempFile::new().unwrap();
     fs::write(&configuration, "disk_free_limit.absolute = 1000PB").unwrap();
     (0..2).for_each(|index| cluster.start_node(index));
     let process = Lebre::spawn(cluster.command(2).arg("--config").arg(configuration.path()));
@@ -54,7 +55,8 @@ fn limits_count_the_connections_and_channels_of_all_nodes() {
     }
 
     http.write("user-limits/guest/max-channels", &json!({ "value": 2 }));
-    let (mut first, mut second) = (open(0).unwrap(), open(1).unwrap());
+    let mut first = open(0).unwrap();
+    let mut second = open(1).unwrap();
     first.call(channel_close());
     second.call(channel_open(2));
     first.send(channel_open(1));

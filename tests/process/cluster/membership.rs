@@ -131,7 +131,8 @@ fn five_nodes_share_evenly_with_any_number_of_replicas() {
 
 #[test]
 fn bad_changes_are_refused_and_any_local_node_can_be_asked() {
-    let (mut cluster, registry) = (Cluster::plan(2), TempDir::new().unwrap());
+    let mut cluster = Cluster::plan(2);
+    let registry = TempDir::new().unwrap();
     for index in 0..2 {
         let mut command = cluster.command(index);
         let process = Lebre::spawn(command.env("LEBRE_RUNTIME_DIR", registry.path()));

@@ -53,7 +53,8 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
 fn a_node_with_no_catalog_fails_probes_and_says_whom_it_waits_for() {
     let mut cluster = Cluster::plan(3);
     cluster.start_node(0);
-    let (http, reason) = (cluster.nodes[0].http(), "there is no cluster yet: waiting for b, c");
+    let http = cluster.nodes[0].http();
+    let reason = "there is no cluster yet: waiting for b, c";
     wait_until("a has looked around", || http.get("cluster").json()["reason"] == reason);
     for path in ["health/checks/is-in-service", "health/checks/alarms", "aliveness-test/%2F"] {
         let answer = http.get(path);

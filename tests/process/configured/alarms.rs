@@ -52,7 +52,8 @@ fn either_alarm_holds_publishers_while_consumers_drain() {
     for (limit, reason) in cases {
         let site = Site::new("");
         let lebre = site.start();
-        let (mut publisher, mut consumer) = (publisher(&lebre), connect(&lebre));
+        let mut publisher = publisher(&lebre);
+        let mut consumer = connect(&lebre);
         consumer.call(queue("q"));
         publisher.call(publish("", "q").body("early")).ack();
 
@@ -77,7 +78,8 @@ fn either_alarm_holds_publishers_while_consumers_drain() {
 fn the_memory_alarm_clears_when_queues_are_emptied() {
     let site = Site::new("");
     let lebre = site.start();
-    let (mut publisher, mut consumer) = (publisher(&lebre), connect(&lebre));
+    let mut publisher = publisher(&lebre);
+    let mut consumer = connect(&lebre);
     consumer.call(queue("q"));
 
     // Each is too small to be paged out, and together they fit in the memory that queues share.

@@ -25,7 +25,8 @@ pub const EXTERNAL: &str = "ssl_options.verify = verify_peer
 ";
 
 pub fn site(more: &str) -> (Site, Authority) {
-    let (site, authority) = (Site::new(&[LISTENER, more].concat()), Authority::new("root"));
+    let site = Site::new(&[LISTENER, more].concat());
+    let authority = Authority::new("root");
     site.write("ca.pem", authority.pem());
     install(&site, &authority.issue(&named("broker")));
     (site, authority)
@@ -98,7 +99,8 @@ fn only_current_certificates_from_the_authority_get_in() {
         let lebre = site.start();
         let offer =
             |identity: Option<Identity>| offer(&lebre, &TlsClient::new(&root, identity.as_ref()));
-        let (ana, branch) = (named("ana"), root.delegate("branch"));
+        let ana = named("ana");
+        let branch = root.delegate("branch");
         assert_eq!(offer(Some(root.issue(&ana))).unwrap(), "EXTERNAL PLAIN");
         assert_eq!(offer(Some(branch.issue(&ana))).unwrap(), "EXTERNAL PLAIN");
         assert_eq!(offer(None).as_deref(), (!is_required).then_some("PLAIN"));
@@ -129,7 +131,8 @@ fn external_logs_in_as_the_chosen_part_of_the_certificate() {
         let external = || log_in(&client.tunnel(amqps(&lebre)), "EXTERNAL", "guest");
         assert!(external().is_none());
 
-        let (http, path) = (Http::new(lebre.http_address()), lebre_conformance::segment(user));
+        let http = Http::new(lebre.http_address());
+        let path = lebre_conformance::segment(user);
         http.write(&format!("users/{path}"), &json!({"password_hash": "", "tags": []}));
         let nothing = json!({"configure": "", "write": "", "read": ""});
         http.write(&format!("permissions/%2F/{path}"), &nothing);
@@ -199,7 +202,8 @@ fn an_unusable_key_stops_the_start() {
 #[test]
 fn a_new_pair_is_picked_up_and_a_bad_one_is_not() {
     let (site, old) = site("ssl_options.verify = verify_peer");
-    let (lebre, new) = (site.start(), Authority::new("new"));
+    let lebre = site.start();
+    let new = Authority::new("new");
     let client =
         |authority: &Authority| TlsClient::new(authority, Some(&authority.issue(&named("client"))));
     let gets_in = |authority| offer(&lebre, &client(authority)).is_some();

@@ -54,7 +54,8 @@ impl TlsClient {
     pub fn tunnel(&self, address: &str) -> String {
         let entrance = TcpListener::bind("127.0.0.1:0").unwrap();
         let local = entrance.local_addr().unwrap().to_string();
-        let (connector, address) = (TlsConnector::from(self.0.clone()), address.to_owned());
+        let connector = TlsConnector::from(self.0.clone());
+        let address = address.to_owned();
         std::thread::spawn(move || carry(entrance.accept()?.0, &connector, &address));
         local
     }

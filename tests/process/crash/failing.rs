@@ -22,7 +22,8 @@ fn stops_says_why_and_recovers(fault: DiskFault, cause: &str) {
     let mut command = Lebre::command(BINARY);
     switch.wire(&mut command).arg("--data-dir").arg(&data_dir);
     let mut lebre = Lebre::spawn(&mut command);
-    let (mut raw, mut random) = (connect(&lebre), SmallRng::seed_from_u64(1));
+    let mut raw = connect(&lebre);
+    let mut random = SmallRng::seed_from_u64(1);
     topology::declare_durable(&mut raw);
     let mut ledgers = classic_and_quorum()
         .map(|spec| Ledger::declare(&mut raw, spec, Messages::new(Mix::Varied, &mut random)));
@@ -80,7 +81,8 @@ fn members_stop_on_failing_disks_and_return_with_their_data() {
     };
     start(&mut cluster);
     let address = cluster.nodes[0].amqp.clone();
-    let (connect, mut random) = (|| Raw::open(&address, "/"), SmallRng::seed_from_u64(1));
+    let connect = || Raw::open(&address, "/");
+    let mut random = SmallRng::seed_from_u64(1);
     topology::declare_durable(&mut connect());
     let mut ledgers = classic_and_quorum().map(|spec| {
         Ledger::declare(&mut connect(), spec, Messages::new(Mix::Varied, &mut random))

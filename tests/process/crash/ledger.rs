@@ -29,7 +29,8 @@ impl Ledger {
     pub fn declare(raw: &mut Raw, spec: QueueSpec, messages: Messages) -> Self {
         assert_eq!(raw.call(spec.clone()).declare_ok().message_count, 0);
         raw.call(bind(&spec.name, WORK_EXCHANGE, &spec.name));
-        let (publisher, consumer) = (Publisher::default(), Consumer::default());
+        let publisher = Publisher::default();
+        let consumer = Consumer::default();
         Self { spec, messages, prefetch: None, is_mirrored: false, publisher, consumer }
     }
 
@@ -59,7 +60,8 @@ impl Ledger {
     /// The queue's publisher, and its consumer if it has one. Each runs until the broker is gone.
     pub fn jobs(&mut self, connect: impl Fn() -> Raw, ack_quota: usize) -> Vec<Job<'_>> {
         let Self { spec, messages, prefetch, publisher, consumer, .. } = self;
-        let (name, messages) = (spec.name.as_str(), &*messages);
+        let name = spec.name.as_str();
+        let messages = &*messages;
         let mut raw = connect();
         let mut jobs: Vec<Job> =
             vec![Box::new(move || publisher.run(&mut raw, name, messages, u64::MAX))];

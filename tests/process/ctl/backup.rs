@@ -53,12 +53,14 @@ fn a_backup_taken_under_publishing_holds_all_that_was_confirmed_before_it() {
         raw.call(queue(name).durable().of_type("quorum"));
     }
     machine.ok("lebre ctl add_user ann secret");
-    let (is_enough, rounds) = (AtomicBool::new(false), AtomicU64::new(0));
+    let is_enough = AtomicBool::new(false);
+    let rounds = AtomicU64::new(0);
     let (before, run) = std::thread::scope(|scope| {
         scope.spawn(|| publish_until(&mut raw, &is_enough, &rounds));
         let wait_for = |least| wait_until("more is confirmed", || rounds.load(SeqCst) >= least);
         wait_for(100);
-        let (before, run) = (rounds.load(SeqCst), machine.run("lebre ctl backup saved.tar"));
+        let before = rounds.load(SeqCst);
+        let run = machine.run("lebre ctl backup saved.tar");
         wait_for(rounds.load(SeqCst) + 1);
         is_enough.store(true, SeqCst);
         (before, run)

@@ -41,8 +41,10 @@ fn the_password_comes_from_the_url_the_environment_or_a_file() {
 
 #[test]
 fn https_checks_the_brokers_certificate_and_shows_its_own() {
-    let (machine, authority) = (Machine::new(), Authority::new("root"));
-    let (broker, client) = (authority.issue(&named("broker")), authority.issue(&named("client")));
+    let machine = Machine::new();
+    let authority = Authority::new("root");
+    let broker = authority.issue(&named("broker"));
+    let client = authority.issue(&named("client"));
     for (name, pem) in [
         ("ca.pem", authority.pem()),
         ("other.pem", Authority::new("other").pem()),

@@ -20,7 +20,8 @@ fn comparable<'a>(command: &str, lines: impl Iterator<Item = &'a str>) -> Vec<&'
 }
 
 fn play(machine: &Machine, transcript: &str) {
-    let (mut differences, mut played) = (Vec::new(), 0);
+    let mut differences = Vec::new();
+    let mut played = 0;
     for entry in transcript.split("\n$ ").skip(1) {
         let (command, output) = entry.split_once('\n').unwrap_or((entry, ""));
         let code = output.lines().find_map(|line| line.strip_prefix("? ")).unwrap_or("0");

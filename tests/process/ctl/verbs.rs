@@ -165,7 +165,8 @@ fn status_shows_an_alarm() {
 fn the_shell_completes_verbs_under_either_name() {
     let machine = Machine::new();
     for (command, words) in [("rabbitmqctl", "rabbitmqctl"), ("lebre ctl", "lebre ctl")] {
-        let (program, count) = (words.split(' ').next().unwrap(), words.split(' ').count());
+        let program = words.split(' ').next().unwrap();
+        let count = words.split(' ').count();
         let previous = words.rsplit(' ').next().unwrap();
         let script = format!(
             "source <({command} completions bash); COMP_WORDS=({words} list_q); COMP_CWORD={count}; \

@@ -90,7 +90,8 @@ fn deletions_survive_a_crash() {
 
 #[test]
 fn an_export_is_the_same_text_after_a_round_trip_or_a_second_import() {
-    let (first, second) = (imported(), Fresh::new());
+    let first = imported();
+    let second = Fresh::new();
     let text = first.export_text();
     second.import(text.clone());
     assert_eq!(second.export_text(), text);
@@ -115,8 +116,8 @@ fn another_vhost_takes_the_limits_but_not_the_metadata() {
     broker.http.put_vhost("copy");
     let metadata = broker.http.read("vhosts/copy")["metadata"].take();
     assert_eq!(broker.http.request("POST", "definitions/copy", sample(VHOST_EXPORT)).status, 204);
-    let (copy, original) =
-        (comparable(broker.http.read("definitions/copy")), comparable(parsed(VHOST_EXPORT)));
+    let copy = comparable(broker.http.read("definitions/copy"));
+    let original = comparable(parsed(VHOST_EXPORT));
     for key in ["limits", "parameters", "policies", "queues", "exchanges", "bindings"] {
         assert_eq!(copy[key], original[key], "{key}");
     }

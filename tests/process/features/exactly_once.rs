@@ -106,7 +106,8 @@ impl Publisher {
         };
         while !self.confirmed.is_empty() {
             if session.ready("q") == 0 {
-                let (count, first) = (self.confirmed.len(), self.confirmed.first());
+                let count = self.confirmed.len();
+                let first = self.confirmed.first();
                 eprintln!("awaiting {count} confirmed messages, from {first:?}");
             }
             self.confirmed.remove(&arrived(&session.take("q").body));

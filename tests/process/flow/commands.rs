@@ -56,7 +56,8 @@ fn a_command_gets_json_and_its_key_and_no_shell_or_password() {
         serde_json::from_str::<Value>(&run.stdout).unwrap(),
         json!({"t": {"got": {"text": text}, "key": "one/t/1", "rest": "$HOME;*"}})
     );
-    let (settings, input) = ("inputs.text = 'text'", json!({ "text": text }).to_string());
+    let settings = "inputs.text = 'text'";
+    let input = json!({ "text": text }).to_string();
     site.run(settings, &["--id", "one", "--input", &input])
         .notes("not started again")
         .says("one/t/1");

@@ -85,11 +85,11 @@ impl Crew {
 
     /// With the permissions that the manual gives.
     pub fn executor(&self, name: &str, role: &str) -> Executor {
-        let (http, link) =
-            (Http::new(self.lebre.http_address()), Switch::to(self.lebre.amqp_address()));
+        let http = Http::new(self.lebre.http_address());
+        let link = Switch::to(self.lebre.amqp_address());
         http.write(&format!("users/{name}"), &json!({"password": "x", "tags": "management"}));
-        let (write, read) =
-            (format!(r"^flow\.role\.{role}$"), format!(r"^flow\.(roles|work\.{role})$"));
+        let write = format!(r"^flow\.role\.{role}$");
+        let read = format!(r"^flow\.(roles|work\.{role})$");
         http.write(
             &format!("permissions/%2F/{name}"),
             &json!({"configure": "", "write": write, "read": read}),

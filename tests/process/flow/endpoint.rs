@@ -9,7 +9,8 @@ use serde_json::Value;
 
 /// `answer` is given the path, the idempotency key and the input. Returns the server's URL.
 pub fn serve(answer: impl Fn(&str, &str, Value) -> (u16, Value) + Send + Sync + 'static) -> String {
-    let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let answer = Arc::new(answer);
     let url = format!("http://{}", listener.local_addr().unwrap());
     let converse = move |socket: TcpStream| -> io::Result<()> {
         let mut reader = BufReader::new(&socket);

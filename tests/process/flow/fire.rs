@@ -85,7 +85,8 @@ fn everyone_is_in_time() {
 #[test]
 fn all_are_called_out_when_the_size_is_late() {
     let crew = fire("3s");
-    let (north, drone) = (crew.executor("north", "station"), crew.executor("drone", "surveyor"));
+    let north = crew.executor("north", "station");
+    let drone = crew.executor("drone", "surveyor");
     let _peers = [north.peer("fire/station.toml"), drone.peer("fire/drone.toml")];
     north.let_go("count");
     assess(&crew);
@@ -110,7 +111,8 @@ fn all_are_called_out_when_the_size_is_late() {
 #[test]
 fn the_editor_settles_press_notes_that_conflict() {
     let crew = fire("10m");
-    let (north, drone) = (crew.executor("north", "station"), crew.executor("drone", "surveyor"));
+    let north = crew.executor("north", "station");
+    let drone = crew.executor("drone", "surveyor");
     let _peers = [north.peer("fire/station.toml"), drone.peer("fire/drone.toml")];
     north.let_go("count");
     north.let_go("call_out");

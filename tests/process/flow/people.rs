@@ -41,7 +41,8 @@ fn of_many_takers_one_wins_and_stays_the_winner_under_a_new_guardian() {
         panic!("{runs:?}")
     };
     crew.host = Peer::start(crew.folder.path(), &crew.url(), "next", "");
-    let (other, name) = (&all[(winner + 1) % 6], format!("u{winner}"));
+    let other = &all[(winner + 1) % 6];
+    let name = format!("u{winner}");
     other.work(&["take", TASK]).fails(1, &format!("it is taken by {name}"));
     other.done(TASK, &n(1)).fails(1, "you have not taken");
     all[winner].done(TASK, &n("1")).fails(1, "must be number");
@@ -79,7 +80,8 @@ fn a_result_after_its_lease_is_lost_is_kept_and_not_applied() {
 #[test]
 fn the_broker_decides_who_may_take_a_task_and_says_who_did() {
     let crew = posting("");
-    let ([clerk], cook) = (clerks(&crew), crew.executor("cook", "cook"));
+    let [clerk] = clerks(&crew);
+    let cook = crew.executor("cook", "cook");
     clerk.take(TASK);
     assert_eq!(cook.work(&["list", "--json"]).stdout, "[]\n");
     cook.work(&["take", TASK, "--role", "clerk"]).fails(1, "refuses");

@@ -51,7 +51,8 @@ impl Services {
 
     /// What the instance must end with.
     fn total(&self, id: &str, first: u64) -> u64 {
-        let (drawn, added) = (self.drawn.lock().unwrap(), self.added.lock().unwrap());
+        let drawn = self.drawn.lock().unwrap();
+        let added = self.added.lock().unwrap();
         assert!(
             !added.contains_key(&format!("{id}/add/{}", ROUNDS + 1)),
             "{id} has joined once too often"
@@ -83,23 +84,25 @@ impl Services {
 #[test]
 #[ignore = "make test-flow"]
 fn every_instance_ends_right() {
-    let (mut cluster, folder, services) =
-        (Cluster::start(3), TempDir::new().unwrap(), Arc::new(Services::default()));
-    let (own, urls) = (
-        services.clone(),
-        cluster.nodes.iter().map(|it| format!("amqp://{}", it.amqp)).collect::<Vec<_>>(),
-    );
+    let mut cluster = Cluster::start(3);
+    let folder = TempDir::new().unwrap();
+    let services = Arc::new(Services::default());
+    let own = services.clone();
+    let urls = cluster.nodes.iter().map(|it| format!("amqp://{}", it.amqp)).collect::<Vec<_>>();
     let url = endpoint::serve(move |path, key, input| (200, own.answer(path, key, input)));
     let offers =
         format!("concurrency = 8\nservices = {{ draw.url = '{url}/draw', add.url = '{url}/add' }}");
     let peer = |name, urls: &[String]| Peer::start(folder.path(), &urls.join(","), name, &offers);
     // The third can reach only the node that will be killed, until that is back.
-    let (mut a, mut b, _c, mut doomed) =
-        (peer("a", &urls), peer("b", &urls), peer("c", &urls[..1]), peer("doomed", &urls));
-    let (runtime, broker) = (tokio::runtime::Runtime::new().unwrap(), urls.join(","));
+    let mut a = peer("a", &urls);
+    let mut b = peer("b", &urls);
+    let _c = peer("c", &urls[..1]);
+    let mut doomed = peer("doomed", &urls);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let broker = urls.join(",");
 
-    let (publisher, process) =
-        (Client::new(broker.parse().unwrap()), Process::from_toml(PROCESS).unwrap());
+    let publisher = Client::new(broker.parse().unwrap());
+    let process = Process::from_toml(PROCESS).unwrap();
     let start = async |number| {
         publisher
             .start(&process, Start::with_input(json!({"total": number, "rounds": ROUNDS})).unwrap())
@@ -130,7 +133,8 @@ fn every_instance_ends_right() {
     }
     services.await_calls(CALLS);
 
-    let (operator, http) = (Client::new(broker.parse().unwrap()), cluster.nodes[1].http());
+    let operator = Client::new(broker.parse().unwrap());
+    let http = cluster.nodes[1].http();
     let queues = || http.read("queues?columns=name,messages");
     let is_left = |it: &Value| {
         it["name"].as_str().unwrap().starts_with("flow.instance")

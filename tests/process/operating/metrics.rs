@@ -28,7 +28,8 @@ fn the_overview_dashboard_finds_its_metrics_and_they_are_current() {
     passing.try_publish(to("nowhere", "dropped"));
     passing.try_publish(to("nowhere", "returned").mandatory());
     drop(passing);
-    let (acked, requeued) = (node.session.get("q"), node.session.get("q"));
+    let acked = node.session.get("q");
+    let requeued = node.session.get("q");
     node.session.ack(&acked);
     node.session.requeue(&requeued);
     let _held = node.session.get("q");

@@ -32,7 +32,8 @@ impl Node {
 
     fn start_in(folder: TempDir) -> Self {
         let lebre = start(folder.path());
-        let (session, http) = (Session::new(connect(&lebre)), Http::new(lebre.http_address()));
+        let session = Session::new(connect(&lebre));
+        let http = Http::new(lebre.http_address());
         Self { session, http, lebre, folder }
     }
 

@@ -13,7 +13,8 @@ impl Node {
     /// Returns how many moved, and how many were left.
     #[track_caller]
     pub fn relocate(&self, path: &str, mut request: Value) -> (u64, u64) {
-        let (mut moved, mut left) = (0, 0);
+        let mut moved = 0;
+        let mut left = 0;
         loop {
             let answer = self.ask(&format!("queues/%2F/{path}"), &request);
             moved += answer["moved"].as_u64().unwrap();
@@ -27,7 +28,8 @@ impl Node {
     }
 
     fn numbers_in(&self, queue: &str) -> Vec<u64> {
-        let (mut numbers, mut from) = (Vec::new(), json!("0"));
+        let mut numbers = Vec::new();
+        let mut from = json!("0");
         while let Some(id) = from.as_str() {
             let page = self.browse(queue, &format!("from={id}&count=1000&truncate=8"));
             numbers.extend(column(&page, "payload").iter().map(|it| it.parse::<u64>().unwrap()));
@@ -141,7 +143,8 @@ fn a_kill_halfway_loses_nothing_and_keeps_the_order() {
     let _ = mover.join();
     node.relocate("from/move", json!({ "to": "to" }));
     assert!(node.numbers_in("from").is_empty());
-    let (mut numbers, mut seen) = (node.numbers_in("to"), BTreeSet::new());
+    let mut numbers = node.numbers_in("to");
+    let mut seen = BTreeSet::new();
     numbers.retain(|number| seen.insert(*number));
     let wrong = numbers.iter().zip(0..).find(|(found, due)| *found != due);
     assert_eq!((wrong, numbers.len() as u64), (None, COUNT));

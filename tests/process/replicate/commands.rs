@@ -51,7 +51,8 @@ fn eval(server: &Daemon, script: &str, rest: &str) -> Value {
 #[ignore = "make test-replicate"]
 fn a_script_does_what_it_does_on_redis() {
     let service = Service::of(2);
-    let (gateway, reference) = (&service.gateway, service.site.redis(&[]));
+    let gateway = &service.gateway;
+    let reference = service.site.redis(&[]);
     for script in [
         "return {KEYS[1], ARGV[2], #ARGV, 1.5, true, false, {ok='fine'}}",
         "#!lua\nlocal n = 0 for i = 1, 3 do n = n + redis.call('incrby', KEYS[1], i) end return n",
@@ -153,11 +154,14 @@ fn a_scan_gives_each_key_once_and_a_blocking_pop_waits() {
     let gateway = &service.gateway;
     let keys: BTreeSet<_> = (0..1000).map(|n| format!("k{n}{}", "x".repeat(10_000))).collect();
     ask(gateway, &keys.iter().map(|it| format!("SET {it} 1")).collect::<Vec<_>>().join("; "));
-    let (mut cursor, mut found, mut pages) = ("0".to_owned(), Vec::new(), 0);
+    let mut cursor = "0".to_owned();
+    let mut found = Vec::new();
+    let mut pages = 0;
     while pages == 0 || cursor != "0" {
         let page = &ask(gateway, &format!("SCAN {cursor} MATCH k* COUNT 10; SET new{pages} 1"))[0];
         found.extend(page[1].as_array().unwrap().iter().map(|it| it.as_str().unwrap().to_owned()));
-        (cursor, pages) = (page[0].as_str().unwrap().into(), pages + 1);
+        cursor = page[0].as_str().unwrap().into();
+        pages += 1;
     }
     found.sort();
     assert!(pages == 3 && found.iter().eq(&keys));

@@ -8,7 +8,8 @@ use crate::cluster::fixture::Run;
 
 /// Gives the whole response.
 pub fn exchange(address: &str, head: &str, body: &[u8]) -> std::io::Result<String> {
-    let (mut socket, mut response) = (TcpStream::connect(address)?, String::new());
+    let mut socket = TcpStream::connect(address)?;
+    let mut response = String::new();
     socket.write_all(
         &[head.as_bytes(), b"\r\nHost: h\r\nConnection: close\r\n\r\n", body].concat(),
     )?;
@@ -27,7 +28,8 @@ fn assert_answers(server: &Daemon, head: &str, body: &[u8], status: u16, end: &s
 #[test]
 fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
     let site = Site::new();
-    let (gateway, large) = (site.gateway("http://", "300ms"), vec![b'x'; 5 << 20]);
+    let gateway = site.gateway("http://", "300ms");
+    let large = vec![b'x'; 5 << 20];
     assert_answers(
         &gateway,
         "GET / HTTP/1.1\r\nUpgrade: websocket",
@@ -53,7 +55,8 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
     assert_answers(&gateway, chunked, b"1\r\nx\r\n0\r\n\r\n", 504, "may still be applied");
     Run::of(&mut site.replicate("cursor", "http://127.0.0.1:1", &[])).fails(1, "--position-path");
 
-    let (replica, gateway) = (site.counter(), site.gateway("http://", "20s"));
+    let replica = site.counter();
+    let gateway = site.gateway("http://", "20s");
     let _cursor = site.cursor("http://", &replica.address, &["--position-path", "/position"]);
     assert_answers(
         &gateway,
@@ -96,8 +99,10 @@ fn answer(server: &TcpListener, response: &str) -> String {
 
 #[test]
 fn every_replica_gets_one_host_and_none_is_held_up_by_an_event_stream() {
-    let (site, address) = (Site::new(), own_address());
-    let (gateway, server) = (site.gateway("http://", "20s"), TcpListener::bind(&address).unwrap());
+    let site = Site::new();
+    let address = own_address();
+    let gateway = site.gateway("http://", "20s");
+    let server = TcpListener::bind(&address).unwrap();
     let file = ["--position-file", "position"];
     let url = format!("http://{address}");
     Run::of(site.replicate("position", &url, &file).args(["--set", "0"])).says("0");
@@ -125,8 +130,10 @@ fn every_replica_gets_one_host_and_none_is_held_up_by_an_event_stream() {
 
 #[test]
 fn a_request_that_a_busy_replica_has_not_applied_is_sent_again_unless_it_is_skipped() {
-    let (site, address) = (Site::new(), own_address());
-    let (gateway, server) = (site.gateway("http://", "50ms"), TcpListener::bind(&address).unwrap());
+    let site = Site::new();
+    let address = own_address();
+    let gateway = site.gateway("http://", "50ms");
+    let server = TcpListener::bind(&address).unwrap();
     for name in ["a", "b"] {
         assert_answers(&gateway, &format!("POST /{name} HTTP/1.1"), b"", 504, "applied");
     }
@@ -144,8 +151,10 @@ fn a_request_that_a_busy_replica_has_not_applied_is_sent_again_unless_it_is_skip
 
 #[test]
 fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
-    let (site, address) = (Site::new(), own_address());
-    let (gateway, server) = (site.gateway("http://", "50ms"), TcpListener::bind(&address).unwrap());
+    let site = Site::new();
+    let address = own_address();
+    let gateway = site.gateway("http://", "50ms");
+    let server = TcpListener::bind(&address).unwrap();
     for name in ["a", "b", "c"] {
         assert_answers(&gateway, &format!("POST /{name} HTTP/1.1"), b"", 504, "applied");
     }

@@ -66,7 +66,8 @@ impl Daemon {
     #[track_caller]
     fn halts(mut self, advice: &str) -> String {
         wait_until("it ends", || self.child.try_wait().unwrap().is_some());
-        let (code, output) = (self.child.wait().unwrap().code(), self.output());
+        let code = self.child.wait().unwrap().code();
+        let output = self.output();
         assert!(code == Some(3) && output.contains(advice), "{code:?} {output}");
         output
     }
@@ -118,8 +119,8 @@ impl Site {
     }
 
     fn redis(&self, options: &[&str]) -> Daemon {
-        let (address, mut command) =
-            (own_address(), Command::new(std::env::var_os("LEBRE_REDIS").unwrap()));
+        let address = own_address();
+        let mut command = Command::new(std::env::var_os("LEBRE_REDIS").unwrap());
         let (host, port) = address.split_once(':').unwrap();
         command.args(["--bind", host, "--port", port, "--save", "", "--protected-mode", "no"]);
         command.args(["--appenddirname", host]).args(options);
@@ -128,7 +129,8 @@ impl Site {
 
     /// It has a database.
     fn counter(&self) -> Daemon {
-        let (address, mut command) = (own_address(), Command::new("python3"));
+        let address = own_address();
+        let mut command = Command::new("python3");
         command.arg(COUNTER).args(address.split(':')).arg(format!("{address}.db"));
         self.spawn(command, &address).listening()
     }

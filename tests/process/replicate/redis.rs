@@ -109,7 +109,8 @@ fn it_answers_as_redis_does() {
     let _cursors = [site.feed(&a), site.cursor("redis://:p@", &b.address, &[])];
     let gateway = site.gateway("redis://", "20s");
     let members: Vec<_> = (0..600).map(|it| format!("m{it} v{it}")).collect();
-    let (members, long) = (members.join(" "), "x".repeat(3 << 20));
+    let members = members.join(" ");
+    let long = "x".repeat(3 << 20);
     for commands in [
         "PING; SET k ex; GET k; GET absent; INCR k; GET; RPUSH l a b; LRANGE l 0 -1; TTL k",
         "SELECT 3; SET k 1; INCR k; SELECT 0; GET k; DBSIZE",
@@ -149,8 +150,8 @@ fn it_answers_as_redis_does() {
     });
     ask(&b, "AUTH p; SET n 7");
     ask(&gateway, "DBSIZE; GET n");
-    let (reports, _gateway) =
-        ("queues/%2F/replicate.redis.s.divergences/messages", gateway.says("replicas diverge"));
+    let reports = "queues/%2F/replicate.redis.s.divergences/messages";
+    let _gateway = gateway.says("replicas diverge");
     wait_until("it is reported", || site.api().read(reports)["items"] != json!([]));
     let report: Value =
         serde_json::from_str(site.api().read(reports)["items"][0]["payload"].as_str().unwrap())
@@ -162,7 +163,8 @@ fn it_answers_as_redis_does() {
 #[ignore = "make test-replicate"]
 fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing() {
     let site = Site::new();
-    let (replica, gateway) = (site.redis(&[]), site.gateway("redis://", "1s"));
+    let replica = site.redis(&[]);
+    let gateway = site.gateway("redis://", "1s");
     let [first, second] = [(); 2].map(|()| site.feed(&replica));
     let mut client = Client::connect(&gateway.address).unwrap();
     (0..300).for_each(|_| drop(client.try_all("INCR n").unwrap()));
@@ -224,7 +226,8 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
     site.api().remove("queues/%2F/replicate.redis.s");
     cursor.halts("is not in this log");
     seed(&good).says(".0.");
-    let (_cursor, gateway) = (site.feed(&good).says("ready"), site.gateway("redis://", "20s"));
+    let _cursor = site.feed(&good).says("ready");
+    let gateway = site.gateway("redis://", "20s");
     // The new log grows past the other's offset in the old one.
     (0..40).for_each(|_| drop(ask(&gateway, "DBSIZE")));
     seed(&copy).says(".0.");
@@ -234,7 +237,8 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
 #[ignore = "make test-replicate"]
 fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
     let site = Site::new();
-    let (early, gateway) = (site.redis(&[]), site.gateway("redis://", "20s"));
+    let early = site.redis(&[]);
+    let gateway = site.gateway("redis://", "20s");
     let _cursor = site.feed(&early);
     let many: Vec<_> = (0..2500).map(|it| format!("PSETEX many{it} 500 x")).collect();
     ask(&gateway, &many.join("; "));

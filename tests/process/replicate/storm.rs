@@ -102,7 +102,8 @@ fn assert_no_divergence(gateways: &[Daemon]) {
 #[test]
 #[ignore = "make test-replicate"]
 fn redis_counts_each_increment_once() {
-    let ((mut cluster, site), tally) = (clustered(), &Tally::default());
+    let (mut cluster, site) = clustered();
+    let tally = &Tally::default();
     // One comes back with most of its data, and the other with none.
     let mut replicas = ["yes", "no"].map(|it| site.redis(&["--appendonly", it]));
     let mut cursors = replicas.each_ref().map(|it| site.cursor("redis://", &it.address, &[]));
@@ -148,7 +149,8 @@ fn body(address: &str, head: &str) -> Option<Value> {
 #[test]
 #[ignore = "make test-replicate"]
 fn an_http_service_counts_each_increment_once() {
-    let ((mut cluster, site), tally) = (clustered(), &Tally::default());
+    let (mut cluster, site) = clustered();
+    let tally = &Tally::default();
     let mut reporting = site.counter();
     let mut cursors = [
         site.cursor("http://", &reporting.address, &["--position-path", "/position"]),

@@ -68,7 +68,8 @@ impl Site {
     }
 
     fn salvage(&self, culprit: &str) -> (String, Lebre) {
-        let (before, target) = (self.contents(), self.0.path().join("new"));
+        let before = self.contents();
+        let target = self.0.path().join("new");
         let (is_sound, words) = check(&self.data(), None);
         assert!(!is_sound && words.contains(culprit) && words.contains("--salvage"), "{words}");
         let (is_done, words) = check(&self.data(), Some(&target));
@@ -208,7 +209,8 @@ fn messages_outlive_the_catalog() {
 fn a_folder_of_a_newer_version_is_refused_untouched() {
     let site = Site::new();
     fs::write(site.data().join("FORMAT"), "lebre data format 999\n").unwrap();
-    let (before, target) = (site.contents(), site.0.path().join("new"));
+    let before = site.contents();
+    let target = site.0.path().join("new");
     let served = refusal(Lebre::command(BINARY).arg("--data-dir").arg(site.data()));
     for words in [served, check(&site.data(), None).1, check(&site.data(), Some(&target)).1] {
         assert!(words.contains("which this release cannot read"), "{words}");

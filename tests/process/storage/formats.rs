@@ -125,8 +125,8 @@ fn assert_whole(lebre: &Lebre, archive: &Path) {
         assert_format_2_is_whole(lebre);
     }
     let http = http(lebre);
-    let (exported, defined) =
-        (http.read("definitions"), serde_json::from_str::<Value>(DEFINITIONS).unwrap());
+    let exported = http.read("definitions");
+    let defined = serde_json::from_str::<Value>(DEFINITIONS).unwrap();
     for (section, items) in defined.as_object().unwrap() {
         for item in items.as_array().unwrap() {
             let has_all = |it: &Value| {
@@ -174,7 +174,8 @@ fn a_folder_of_each_format_opens_whole() {
         tar("-czf", archive, folder.path());
     };
     for archive in archives("format", make) {
-        let (folder, salvaged) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let folder = TempDir::new().unwrap();
+        let salvaged = TempDir::new().unwrap();
         tar("-xzf", &archive, folder.path());
         assert_sound(folder.path());
         assert!(super::check(folder.path(), Some(salvaged.path())).0);

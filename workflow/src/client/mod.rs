@@ -264,7 +264,9 @@ impl Started {
 
     /// Shows each entry once, from the first, and then gives the ending.
     pub async fn follow(self, show: impl Fn(&Entry)) -> Result<Ending, Error> {
-        let (client, id, shown) = (self.client.clone(), &self.id.clone(), &Mutex::new(0));
+        let client = self.client.clone();
+        let id = &self.id.clone();
+        let shown = &Mutex::new(0);
         let show = &|number: usize, entry: &Entry| {
             if number == *shown.lock() {
                 *shown.lock() += 1;

@@ -29,9 +29,10 @@ pub struct News {
 impl Session {
     pub async fn open(broker: &Broker) -> Result<Self, Error> {
         let (link, _) = Link::open(broker, "lebre flow").await?;
-        let (mut index, listeners) =
-            (link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?, Listeners::default());
-        let (lost, to_tell) = (link.lost.clone().drop_guard(), listeners.clone());
+        let mut index = link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?;
+        let listeners = Listeners::default();
+        let lost = link.lost.clone().drop_guard();
+        let to_tell = listeners.clone();
         tokio::spawn(link.lost.clone().run_until_cancelled_owned(async move {
             let _lost = lost;
             while let Ok(Some((_, body))) = index.try_next().await {

@@ -36,7 +36,8 @@ fn parse(text: &str) -> Result<Arc<IdedExpr>, String> {
         first.unwrap_or_default()
     })?;
     prepare(&mut tree, 2 * MAX_DEPTH)?;
-    let (tree, mut parsed) = (Arc::new(tree), PARSED.lock());
+    let tree = Arc::new(tree);
+    let mut parsed = PARSED.lock();
     if parsed.len() >= MAX_REMEMBERED {
         parsed.clear();
     }

@@ -109,7 +109,8 @@ impl Inference<'_> {
         };
         let operands = call.target.as_deref().into_iter().chain(&call.args);
         let operands = operands.map(|it| self.of(it)).collect::<Result<Vec<_>, _>>()?;
-        let (function, sign) = (call.func_name.as_str(), call.func_name.trim_matches('_'));
+        let function = call.func_name.as_str();
+        let sign = call.func_name.trim_matches('_');
         Ok(match (function, &operands[..]) {
             (LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT, all) => {
                 all.iter().try_for_each(|it| expect(*it, Type::Boolean, sign))?;

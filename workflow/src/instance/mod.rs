@@ -117,7 +117,8 @@ impl Instance {
         let Event::Started { plan } = entry.event else {
             return Err(Error::invalid("the history lacks its start"));
         };
-        let (graph, process) = (Graph::of(&plan.process)?, &plan.process);
+        let graph = Graph::of(&plan.process)?;
+        let process = &plan.process;
         if plan.seats.len() != process.nodes.len() {
             return Err(Error::invalid("the plan does not place every node"));
         }
@@ -188,8 +189,10 @@ impl Instance {
         if self.is_over() {
             return matches!(event, Event::Asked { .. }).then(|| CLOSED.into());
         }
-        (self.entries, self.bytes) = (self.entries + 1, self.bytes + bytes);
-        let (graph, mut refusal) = (self.graph.clone(), None);
+        self.entries += 1;
+        self.bytes += bytes;
+        let graph = self.graph.clone();
+        let mut refusal = None;
         let id = |node: &str, round| (graph.places.get(node).copied().unwrap_or(usize::MAX), round);
         match event {
             Event::Started { .. } => {}
@@ -245,7 +248,8 @@ impl Instance {
         }
         if refusal.is_some() {
             // Or anyone who has a role could fail an instance, long after their own task.
-            (self.entries, self.bytes) = (self.entries - 1, self.bytes - bytes);
+            self.entries -= 1;
+            self.bytes -= bytes;
         }
         self.judge(at);
         refusal
@@ -274,7 +278,8 @@ impl Instance {
         }
         let Some(Run { mut scope, purpose, .. }) = self.close(id) else { return };
         self.record_firing(id.0, purpose, is_default);
-        let (plan, graph) = (self.plan.clone(), self.graph.clone());
+        let plan = self.plan.clone();
+        let graph = self.graph.clone();
         match (&plan.process.nodes[id.0], purpose) {
             (_, Purpose::Resolves(owner)) => return self.settle(owner, output, false),
             (_, Purpose::Undoes(_)) => return,
@@ -314,7 +319,8 @@ impl Instance {
 
     fn activate(&mut self, node: usize, scope: Arc<Scope>, purpose: Purpose, at: Millis) {
         self.rounds[node] += 1;
-        let (id, task) = ((node, self.rounds[node]), self.node(node).task());
+        let id = (node, self.rounds[node]);
+        let task = self.node(node).task();
         let due = if let Kind::Timer { after_ms } = self.node(node).kind {
             at.saturating_add(after_ms)
         } else {

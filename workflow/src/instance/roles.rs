@@ -48,12 +48,15 @@ impl Instance {
         request: Request,
         at: Millis,
     ) -> Result<(), String> {
-        let (plan, unknown) = (self.plan.clone(), "the role has no such task");
+        let plan = self.plan.clone();
+        let unknown = "the role has no such task";
         let id = (*self.graph.places.get(&request.node).ok_or(unknown)?, request.round);
         let task = plan.process.nodes[id.0].task().ok_or(unknown)?;
         let role = task.role.as_ref().filter(|it| it.name == role).ok_or(unknown)?;
-        let (is_open, none) = (self.is_open(id), Pins::new());
-        let (leases, name) = (self.leases.get_mut(&id).ok_or(unknown)?, request.id.clone());
+        let is_open = self.is_open(id);
+        let none = Pins::new();
+        let leases = self.leases.get_mut(&id).ok_or(unknown)?;
+        let name = request.id.clone();
         let is_replica = leases.held().any(|it| it.is_named(&request.lease));
         let failure = match &request.action {
             Action::Fail { error, is_final, .. } if is_replica && !leases.is_draining => {
@@ -180,7 +183,8 @@ impl Instance {
         if let Some(run) = self.runs.get_mut(&id) {
             // What an agent says of the attempt that it was making no longer counts.
             run.overdue_at.take_if(|_| matches!(stage, Stage::Settled { .. }));
-            (run.stage, run.attempt) = (stage, run.attempt + 1);
+            run.stage = stage;
+            run.attempt += 1;
             self.touch(id);
         }
     }

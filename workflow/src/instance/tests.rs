@@ -53,14 +53,16 @@ fn any_event(rng: &mut StdRng) -> Value {
 
 #[test]
 fn no_order_of_requests_gives_out_more_than_there_is() {
-    let (mut settled, mut by_delegates) = (0, 0);
+    let mut settled = 0;
+    let mut by_delegates = 0;
     for seed in 0..1500 {
         let mut rng = StdRng::seed_from_u64(seed);
         let (replicas, is_joint) = *[(1, false), (2, false), (3, true)].choose(&mut rng).unwrap();
         let mut instance = instance(&format!("replicas = {replicas}\njoint = {is_joint}"));
         let id = (instance.graph.places["t"], 1);
         for _ in 0..80 {
-            let (event, before) = (any_event(&mut rng), instance.leases[&id].all.clone());
+            let event = any_event(&mut rng);
+            let before = instance.leases[&id].all.clone();
             let was_open = instance.is_open(id);
             let refusal = instance.apply(serde_json::from_value(event.clone()).unwrap(), 0);
             let leases = &instance.leases[&id];

@@ -74,7 +74,8 @@ impl Broker {
 
     /// To any node that answers.
     pub(crate) async fn connect(&self, name: &str) -> Result<Connection, Error> {
-        let (mut nodes, mut causes) = (self.0.clone(), Vec::new());
+        let mut nodes = self.0.clone();
+        let mut causes = Vec::new();
         nodes.shuffle(&mut rand::rng());
         for node in nodes {
             let address = address(&node);

@@ -10,11 +10,13 @@ use crate::names::PEERS;
 
 impl Link {
     pub async fn auction(&self, mut ask: Ask, terms: Terms) -> Result<Auction, Error> {
-        let (mut auction, peers) = (Auction::default(), self.count_peers().await?);
+        let mut auction = Auction::default();
+        let peers = self.count_peers().await?;
         let deadline = Instant::now() + terms.deadline;
         loop {
             let mut replies = self.expect_replies();
-            (ask.id, ask.reply_to) = (replies.id.clone(), self.inbox.clone());
+            ask.id = replies.id.clone();
+            ask.reply_to = self.inbox.clone();
             drop(self.publish(PEERS, "", json(&Mail::Ask(ask.clone())), &Marks::default()));
             let mut heard = 0;
             while heard < peers {

@@ -103,8 +103,8 @@ impl Link {
         link.channel
             .queue_declare(link.inbox.as_str().into(), exclusive, FieldTable::default())
             .await?;
-        let (consumer, (others, mail)) =
-            (link.consume_without_acks(&link.inbox).await?, unbounded_channel());
+        let consumer = link.consume_without_acks(&link.inbox).await?;
+        let (others, mail) = unbounded_channel();
         tokio::spawn(link.lost.clone().run_until_cancelled_owned(sort_mail(
             consumer,
             link.waiting.clone(),
@@ -124,7 +124,8 @@ impl Link {
 
     /// Makes it a peer's. Gives its place on the roll, and the plans of the instances that it is to guard.
     pub async fn enrol(&self) -> Result<[Consumer; 2], Error> {
-        let (inbox, none) = (self.inbox.as_str().into(), FieldTable::default());
+        let inbox = self.inbox.as_str().into();
+        let none = FieldTable::default();
         self.channel
             .queue_bind(inbox, PEERS.into(), "".into(), QueueBindOptions::default(), none)
             .await?;
@@ -159,9 +160,11 @@ impl Link {
             .with_content_type("application/json".into())
             .with_delivery_mode(2)
             .with_headers(headers);
-        let (channel, turn) = (self.channel.clone(), self.publishing.clone());
+        let channel = self.channel.clone();
+        let turn = self.publishing.clone();
         // A name that is too long for a queue is that of none.
-        let (exchange, key) = (exchange.into(), if key.len() > 255 { "" } else { key }.into());
+        let exchange = exchange.into();
+        let key = if key.len() > 255 { "" } else { key }.into();
         let sent = tokio::spawn(async move {
             let mut publish = pin!(channel.basic_publish(
                 exchange,
@@ -191,7 +194,8 @@ impl Link {
         body: Vec<u8>,
         marks: &Marks<'_>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (is_taken, queue) = (self.publish("", queue, body, marks), queue.to_owned());
+        let is_taken = self.publish("", queue, body, marks);
+        let queue = queue.to_owned();
         async move {
             is_taken
                 .await?
@@ -210,7 +214,8 @@ impl Link {
     }
 
     pub fn expect_replies(&self) -> Replies {
-        let (id, (sender, receiver)) = (random_id(), unbounded_channel());
+        let id = random_id();
+        let (sender, receiver) = unbounded_channel();
         self.waiting.lock().insert(id.clone(), sender);
         Replies { id, receiver, waiting: self.waiting.clone() }
     }

@@ -18,12 +18,14 @@ const RECOUNT_AFTER: std::time::Duration = std::time::Duration::from_millis(500)
 impl Link {
     /// From now on the role's requests reach the instance.
     pub async fn admit(&self, role: &str, instance: &str) -> Result<(), Error> {
-        let (exchange, stream) = (exchange_of(role), stream_of(instance));
+        let exchange = exchange_of(role);
+        let stream = stream_of(instance);
         let channel = &self.lanes.get(instance).await?.channel;
         super::topology::declare_exchange(channel, &exchange, ExchangeKind::Fanout).await?;
         let key = format!("{role} {instance}");
         for (queue, exchange, key) in [(REQUESTS, &*exchange, ""), (&stream, DESK, &key)] {
-            let (options, none) = (QueueBindOptions::default(), FieldTable::default());
+            let options = QueueBindOptions::default();
+            let none = FieldTable::default();
             channel.queue_bind(queue.into(), exchange.into(), key.into(), options, none).await?;
         }
         Self::declare_worklist(channel, role).await?;
@@ -35,7 +37,8 @@ impl Link {
         role: &str,
         notice: &Notice,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let (worklist, marks) = (worklist_of(role), Marks::default());
+        let worklist = worklist_of(role);
+        let marks = Marks::default();
         self.store(&worklist, json(notice), &marks)
     }
 
@@ -54,13 +57,15 @@ impl Link {
     pub async fn requests(&self) -> Result<Consumer, Error> {
         let channel = self.connection.create_channel().await?;
         channel.basic_qos(REQUESTS_AT_ONCE, BasicQosOptions::default()).await?;
-        let (options, none) = (BasicConsumeOptions::default(), FieldTable::default());
+        let options = BasicConsumeOptions::default();
+        let none = FieldTable::default();
         Ok(channel.basic_consume(REQUESTS.into(), "".into(), options, none).await?)
     }
 
     /// It is dropped if the instance has ended, or has no task for the role.
     pub async fn forward(&self, role: &str, instance: &str, entry: &Entry) -> Result<(), Error> {
-        let (key, id) = (format!("{role} {instance}"), entry.id());
+        let key = format!("{role} {instance}");
+        let id = entry.id();
         let marks = Marks { id: id.as_deref(), ..Marks::default() };
         let is_taken = self.publish(DESK, &key, json(entry), &marks).await?;
         is_taken

@@ -110,7 +110,8 @@ impl Reader {
         }
         while self.lanes.connection.status().connected() {
             let lane = self.lanes.get(&self.stream).await?;
-            let (stream, options) = (self.stream.as_str().into(), BasicConsumeOptions::default());
+            let stream = self.stream.as_str().into();
+            let options = BasicConsumeOptions::default();
             match lane.channel.basic_consume(stream, "".into(), options, arguments.clone()).await {
                 Ok(consumer) => {
                     self.open = Some((consumer, lane));

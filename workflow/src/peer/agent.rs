@@ -172,7 +172,8 @@ impl Agent {
     }
 
     async fn report(&self, output: Result<Option<Object>, Failure>) -> Result<(), Error> {
-        let (node, round) = (&self.node, self.round);
+        let node = &self.node;
+        let round = self.round;
         let output = match output {
             Ok(output) => output,
             Err(failure) => return self.fail(failure).await,

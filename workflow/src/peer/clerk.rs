@@ -13,7 +13,8 @@ use crate::{Action, Error, Event, Request};
 pub async fn pass_on(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
     match read(&delivery) {
         Ok((role, user, request)) => {
-            let (link, instance) = (&session.link, request.instance.clone());
+            let link = &session.link;
+            let instance = request.instance.clone();
             let is_result = matches!(request.action, Action::Done { .. });
             let entry = Event::Asked { role: role.into(), request, refusal: None }.by(user);
             let keep =

@@ -83,7 +83,8 @@ async fn converse(mut child: Child, input: Object) -> Result<Output, Failure> {
         let _ = stdin.write_all(format!("{}\n", Value::Object(input)).as_bytes()).await;
         Ok(())
     };
-    let (mut output, mut errors) = (Vec::new(), Vec::new());
+    let mut output = Vec::new();
+    let mut errors = Vec::new();
     let status = {
         let read = async {
             stdout

@@ -157,7 +157,8 @@ impl Errand {
     }
 
     async fn perform(&self) -> Result<Object, Failure> {
-        let (brief, board) = (&self.kept.brief, self.post.board.borrow().clone());
+        let brief = &self.kept.brief;
+        let board = self.post.board.borrow().clone();
         let item = board.and_then(|it| it.worklist.borrow().get(&self.id).cloned());
         // Those who each give their own result must not be taken for repeats of each other.
         let is_one_of_many = brief.role.joint.is_some() || self.kept.is_delegated;

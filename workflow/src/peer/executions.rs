@@ -115,7 +115,8 @@ impl Executions {
         if let Some(running) = table.get(&id).and_then(Weak::upgrade) {
             return Ok((running, true));
         }
-        let (turns, stage) = (self.turns.clone(), watch::Sender::new(Stage::Waiting));
+        let turns = self.turns.clone();
+        let stage = watch::Sender::new(Stage::Waiting);
         let tell = stage.clone();
         let turn_count = if crashes < SUSPECT_CRASHES { 1 } else { self.concurrency.get() };
         let task = tokio::spawn(async move {
@@ -125,10 +126,8 @@ impl Executions {
                 return;
             }
             OptionFuture::from(gate).await;
-            let (timeout_ms, work) = (
-                call.timeout_ms,
-                AssertUnwindSafe(async { (service.handler)(call).await }).catch_unwind(),
-            );
+            let timeout_ms = call.timeout_ms;
+            let work = AssertUnwindSafe(async { (service.handler)(call).await }).catch_unwind();
             let work = work.map(|it| {
                 it.unwrap_or_else(|_| {
                     Err(Failure::passing("the service panicked").with_unknown_outcome())

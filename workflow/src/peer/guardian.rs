@@ -33,7 +33,8 @@ pub async fn guard(session: Arc<Session>, delivery: Delivery) -> Result<(), Erro
         .map_err(Error::invalid)
         .and_then(|plan| {
             check_id(&plan.id)?;
-            let (id, start) = (plan.id.clone(), Event::Started { plan }.by(&session.address.peer));
+            let id = plan.id.clone();
+            let start = Event::Started { plan }.by(&session.address.peer);
             Instance::start(start.clone()).map(|_| (id, start))
         });
     let (id, start) = match start {
@@ -44,7 +45,8 @@ pub async fn guard(session: Arc<Session>, delivery: Delivery) -> Result<(), Erro
             return Ok(());
         }
     };
-    let (mut is_repeat, mut pause) = (delivery.redelivered, FIRST_RETRY);
+    let mut is_repeat = delivery.redelivered;
+    let mut pause = FIRST_RETRY;
     loop {
         match see_through(&session, &id, &start, is_repeat).await {
             Ok(()) => return Ok(delivery.ack(BasicAckOptions::default()).await.map(drop)?),
@@ -110,7 +112,8 @@ async fn see_through(
 
 /// For an instance whose entries have gone. Unless it had ended, someone has removed them.
 async fn write_off(session: &Session, start: &crate::Entry, summary: Summary) -> Result<(), Error> {
-    let (link, id) = (&session.link, summary.id.clone());
+    let link = &session.link;
+    let id = summary.id.clone();
     if summary.ending.is_none() {
         let ending = Ending::failed("its stream was deleted or has lost entries".into());
         let first = serde_json::to_vec(&crate::Entry { at: summary.started_at, ..start.clone() })
@@ -146,7 +149,8 @@ impl<'a> Guardian<'a> {
 
     fn summary(&self, ending: Option<Ending>) -> Summary {
         let Plan { id, process, .. } = self.instance.plan();
-        let (started_at, ended_at) = (self.instance.started_at, ending.as_ref().map(|_| now()));
+        let started_at = self.instance.started_at;
+        let ended_at = ending.as_ref().map(|_| now());
         Summary { id: id.clone(), process: process.name.clone(), started_at, ended_at, ending }
     }
 
@@ -171,14 +175,16 @@ impl<'a> Guardian<'a> {
 
     /// `None` if the stream goes first.
     async fn watch(&mut self) -> Result<Option<Ending>, Error> {
-        let (mut changes, mut announce_at) = (self.session.presence.changes(), Instant::now());
+        let mut changes = self.session.presence.changes();
+        let mut announce_at = Instant::now();
         if !self.instance.is_over() {
             let seated = (0..self.instance.plan.seats.len())
                 .filter(|it| self.instance.node(*it).role().is_none());
             let inboxes = seated.map(|node| self.instance.seat(node).agent.inbox.clone());
             self.rescuer.place(&self.instance, inboxes.collect()).await?;
         }
-        let (link, peer) = (self.link(), &self.session.address.peer);
+        let link = self.link();
+        let peer = &self.session.address.peer;
         while !self.instance.is_over() {
             if announce_at <= Instant::now() {
                 self.steward.admit(link, &mut self.instance).await?;

@@ -24,8 +24,8 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
     let Some(Ok(mut instance)) = log.next().await?.map(|(entry, _)| Instance::start(entry)) else {
         return Ok(());
     };
-    let (mut agents, mut at_work) =
-        (JoinSet::new(), HashMap::<RunId, (u32, Arc<Seat>, AbortHandle)>::new());
+    let mut agents = JoinSet::new();
+    let mut at_work = HashMap::<RunId, (u32, Arc<Seat>, AbortHandle)>::new();
     let stopping = CancellationToken::new();
     while !instance.is_over() {
         // What has arrived may already have made the work needless.

@@ -43,7 +43,8 @@ pub async fn post(request: RequestBuilder, call: Call) -> Result<Value, Failure>
     }
     let mut response =
         request.body(Value::Object(call.input).to_string()).send().await.map_err(failure)?;
-    let (status, mut body) = (response.status(), Vec::new());
+    let status = response.status();
+    let mut body = Vec::new();
     while body.len() <= MAX_READ_BYTES
         && let Some(piece) = response.chunk().await.map_err(failure)?
     {

@@ -116,7 +116,8 @@ impl Peer {
 
     /// Returns once it can be found. It reconnects by itself.
     pub async fn start(self, broker: &Broker) -> Result<RunningPeer, Error> {
-        let ((ready, is_ready), broker) = (oneshot::channel(), broker.clone());
+        let (ready, is_ready) = oneshot::channel();
+        let broker = broker.clone();
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             self.run(&broker, move || _ = ready.send(())).await
         }));
@@ -196,7 +197,8 @@ impl Peer {
         on_first: impl FnOnce(),
         serve: impl Fn(oneshot::Sender<()>) -> F,
     ) -> Result<(), Error> {
-        let (mut on_first, mut complaint) = (Some(on_first), Complaint::default());
+        let mut on_first = Some(on_first);
+        let mut complaint = Complaint::default();
         loop {
             let (ready, is_ready) = oneshot::channel();
             let greet = async {

@@ -37,7 +37,8 @@ impl Watch {
 
 impl Presence {
     pub fn start(link: Arc<Link>) -> Self {
-        let (watched, (tell, changes)) = (Watched::default(), watch::channel(()));
+        let watched = Watched::default();
+        let (tell, changes) = watch::channel(());
         let all = watched.clone();
         let pinging = tokio::spawn(async move {
             loop {

@@ -180,7 +180,8 @@ impl<'a> Rescuer<'a> {
         present: &Seat,
         has_overrun: bool,
     ) -> Result<Result<Seat, String>, Error> {
-        let (plan, Session { link, address: own, .. }) = (&instance.plan, self.session);
+        let plan = &instance.plan;
+        let Session { link, address: own, .. } = self.session;
         let node = instance.node(node);
         let Some(task) = node.task() else {
             return Ok(Ok(Seat { agent: own.clone(), worker: None }));

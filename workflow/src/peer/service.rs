@@ -69,7 +69,8 @@ impl Service {
     /// What it bids, and how low it will go in an open auction.
     #[must_use]
     pub fn cost(mut self, cost: f64, floor: f64) -> Self {
-        (self.description.cost, self.floor) = (cost, Some(floor));
+        self.description.cost = cost;
+        self.floor = Some(floor);
         self
     }
 }

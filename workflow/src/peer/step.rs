@@ -84,11 +84,14 @@ pub fn choose_edges(
     scope: &Arc<Scope>,
     output: Option<&Object>,
 ) -> Result<Vec<usize>, Failure> {
-    let (is_decision, mut scope) = (node.kind == Kind::Decision, scope.clone());
+    let is_decision = node.kind == Kind::Decision;
+    let mut scope = scope.clone();
     if let Some(output) = output.filter(|_| edges.iter().any(|it| it.1.guard.is_some())) {
         Arc::make_mut(&mut scope).record(&node.name, output.clone(), u64::MAX);
     }
-    let (mut chosen, mut otherwise, mut has_held) = (Vec::new(), Vec::new(), false);
+    let mut chosen = Vec::new();
+    let mut otherwise = Vec::new();
+    let mut has_held = false;
     for (place, edge) in edges {
         match edge.guard.as_deref() {
             None if !is_decision => chosen.push(*place),

@@ -46,7 +46,8 @@ impl Steward {
         peer: &str,
         instance: &mut Instance,
     ) -> Result<Option<Millis>, Error> {
-        let (mut events, mut posts) = (Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut posts = Vec::new();
         for id in instance.take_changes() {
             match self.notice(instance, id) {
                 Ok(notice) => {
@@ -56,7 +57,9 @@ impl Steward {
             }
         }
         try_join_all(posts).await?;
-        let (mut wake_at, mut overdue, now) = (None::<Millis>, Vec::new(), now());
+        let mut wake_at = None::<Millis>;
+        let mut overdue = Vec::new();
+        let now = now();
         let mut wake = |at: Millis| wake_at = Some(wake_at.map_or(at, |it| it.min(at)));
         for (id, run) in instance.runs() {
             for (at, event) in deadlines(instance, id, run) {
@@ -93,17 +96,22 @@ impl Steward {
     /// Or else the failure of a task whose inputs cannot be had.
     fn notice(&mut self, instance: &mut Instance, id: RunId) -> Result<Notice, Box<Event>> {
         let answers = instance.take_answers(id);
-        let (node, run) = (instance.node(id.0), instance.run(id).filter(|_| instance.is_open(id)));
+        let node = instance.node(id.0);
+        let run = instance.run(id).filter(|_| instance.is_open(id));
         let mut state = State::default();
         if let (Some(leases), Some(role)) = (instance.leases(id), node.role()) {
             state.backoffs.clone_from(&leases.backoffs);
-            (state.version, state.free) = (leases.version, leases.free(role));
-            (state.since, state.leases, state.out) =
-                (leases.since, leases.public(), leases.out.clone());
+            state.version = leases.version;
+            state.free = leases.free(role);
+            state.since = leases.since;
+            state.leases = leases.public();
+            state.out.clone_from(&leases.out);
         }
         let mut brief = None;
         if let Some(run) = run {
-            (state.is_open, state.attempt, state.due) = (true, run.attempt, run.due);
+            state.is_open = true;
+            state.attempt = run.attempt;
+            state.due = run.due;
             if !self.briefed.contains(&id) {
                 let failed = |it| step::failed(node, id.1, run, it);
                 brief = self::brief(instance, id, run).map_err(failed)?.map(Box::new);
@@ -152,7 +160,8 @@ fn deadlines<'a>(
             let node = instance.node(place).name.clone();
             match lease {
                 Some(lease) => {
-                    let (user, lease) = (lease.user.clone(), lease.id.clone().unwrap_or_default());
+                    let user = lease.user.clone();
+                    let lease = lease.id.clone().unwrap_or_default();
                     Event::Lapsed { node, round, user, lease, until: at }
                 }
                 None => Event::Overdue { node, round, is_outcome_unknown },
@@ -164,7 +173,8 @@ fn deadlines<'a>(
 
 fn firing(instance: &Instance, (place, round): RunId, run: &Run) -> Option<Event> {
     let Stage::Settled { output, is_default } = run.stage.clone() else { return None };
-    let (node, output) = (instance.node(place), Some(output));
+    let node = instance.node(place);
+    let output = Some(output);
     Some(
         match step::choose_edges(node, &step::edges(instance, place), &run.scope, output.as_ref()) {
             Ok(edges) => Event::Fired { node: node.name.clone(), round, output, edges, is_default },

@@ -42,7 +42,8 @@ impl<'a> Taker<'a> {
             Some(folder) => Device::at(folder),
             None => Device::usual(&format!("peer-{name}"))?,
         };
-        let (lock, (connected, board)) = (device.lock()?, watch::channel(None));
+        let lock = device.lock()?;
+        let (connected, board) = watch::channel(None);
         let post = Arc::new(Post { origin: broker.origin(), device, executions, board });
         Ok(Self { peer, post, connected, _lock: lock })
     }
@@ -62,8 +63,11 @@ impl<'a> Taker<'a> {
 
     /// It begins with what the device has, connected or not.
     pub async fn work(&self) -> Result<Infallible, Error> {
-        let (mut errands, mut in_hand, mut has_warned) = (JoinSet::new(), HashSet::new(), false);
-        let (mut connected, mut kept) = (self.connected.subscribe(), self.post.device.all()?);
+        let mut errands = JoinSet::new();
+        let mut in_hand = HashSet::new();
+        let mut has_warned = false;
+        let mut connected = self.connected.subscribe();
+        let mut kept = self.post.device.all()?;
         loop {
             let board = connected.borrow_and_update().clone();
             let mut worklist = board.as_ref().map(|it| it.worklist.clone());
@@ -94,7 +98,8 @@ impl<'a> Taker<'a> {
         if in_hand.len() >= self.peer.concurrency.get() || self.post.executions.is_finishing() {
             return None;
         }
-        let (all, now) = (board.worklist.borrow(), now());
+        let all = board.worklist.borrow();
+        let now = now();
         let possible = all.on_offer().filter(|(id, brief, item)| {
             !in_hand.contains(*id)
                 && *item.state.backoffs.get(&self.post.origin.user).unwrap_or(&item.state.due)

@@ -89,7 +89,8 @@ impl Worker {
 impl Turn {
     pub async fn call(self, link: &Link, call: Call) -> Result<Value, Failure> {
         let Self { worker, order } = self;
-        let (mut replies, timeout_ms) = (link.expect_replies(), call.timeout_ms);
+        let mut replies = link.expect_replies();
+        let timeout_ms = call.timeout_ms;
         let mail = Mail::Call { id: replies.id.clone(), reply_to: link.inbox.clone(), call };
         if !link.send(&worker.inbox, &mail).await.map_err(Failure::passing)? {
             return Err(Failure::passing("the worker cannot be reached"));

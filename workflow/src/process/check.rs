@@ -45,9 +45,11 @@ impl Process {
         if starts.is_empty() {
             return vec!["the process has no start".into()];
         }
-        let (reached, mut faults) = (graph.walk(&starts, false), Vec::new());
+        let reached = graph.walk(&starts, false);
+        let mut faults = Vec::new();
         for (place, node) in self.nodes.iter().enumerate() {
-            let (incoming, outgoing) = (&graph.incoming[place], &graph.outgoing[place]);
+            let incoming = &graph.incoming[place];
+            let outgoing = &graph.outgoing[place];
             let open = outgoing
                 .iter()
                 .filter(|it| self.edges[**it].guard.as_deref().is_none_or(|it| it == ELSE));

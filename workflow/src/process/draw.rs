@@ -77,7 +77,8 @@ impl Process {
         lines: &[Line],
         layout: &Layout<NodeLabel, EdgeLabel>,
     ) -> Result<String, fmt::Error> {
-        let (mut body, mut corner) = (String::new(), (0.0_f64, 0.0_f64));
+        let mut body = String::new();
+        let mut corner = (0.0_f64, 0.0_f64);
         let mut reach =
             |x: f64, y: f64| corner = (corner.0.max(x + MARGIN), corner.1.max(y + MARGIN));
         for (place, Line { from, to, text, is_aid }) in lines.iter().enumerate() {
@@ -178,10 +179,9 @@ fn shape(node: &Node) -> String {
         format!(r#"x="{}" y="{}" width="{width}" height="{height}""#, -width / 2.0, -height / 2.0);
     match node.kind {
         Kind::Task(_) | Kind::Timer { .. } => {
-            let (name, below) = (
-                escape(&node.name),
-                note(node).map(|it| format!(r#"<text class="note" y="10">{}</text>"#, escape(&it))),
-            );
+            let name = escape(&node.name);
+            let below =
+                note(node).map(|it| format!(r#"<text class="note" y="10">{}</text>"#, escape(&it)));
             format!(
                 r#"<rect {frame} rx="10" fill="aliceblue"/><text y="{}">{name}</text>{}"#,
                 if below.is_some() { -6 } else { 0 },

@@ -43,7 +43,8 @@ impl Graph {
             resolvers: Vec::new(),
             owners: lists,
         };
-        let (mut faults, mut identifiers) = (Vec::new(), HashMap::new());
+        let mut faults = Vec::new();
+        let mut identifiers = HashMap::new();
         if !(1..=MAX_NAME_BYTES).contains(&process.name.len()) {
             faults.push(format!("the process needs a name of 1 to {MAX_NAME_BYTES} bytes"));
         }
@@ -98,8 +99,9 @@ impl Graph {
     /// The nodes that edges lead to from these, or with `backwards` come from, nearest first. One of
     /// `starts` is among them only if a path leads to it.
     pub fn walk(&self, starts: &[usize], backwards: bool) -> Vec<usize> {
-        let (mut found, mut is_seen, mut next) =
-            (starts.to_vec(), vec![false; self.incoming.len()], 0);
+        let mut found = starts.to_vec();
+        let mut is_seen = vec![false; self.incoming.len()];
+        let mut next = 0;
         while let Some(&node) = found.get(next) {
             let edges = if backwards { &self.incoming[node] } else { &self.outgoing[node] };
             let others = edges

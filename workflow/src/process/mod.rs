@@ -106,7 +106,8 @@ pub struct Edge {
 
 impl Process {
     pub(crate) fn named(name: &str) -> Self {
-        let (nodes, edges) = (Vec::new(), Vec::new());
+        let nodes = Vec::new();
+        let edges = Vec::new();
         Self {
             name: name.into(),
             input: None,

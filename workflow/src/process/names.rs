@@ -80,8 +80,10 @@ impl<'a> Visible<'a> {
         if self.has_results && name == RESULTS {
             return Ok(Type::List);
         }
-        let (mut pending, mut is_seen) = (self.last.clone(), vec![false; self.process.nodes.len()]);
-        let (mut givers, mut types) = (Vec::new(), Vec::new());
+        let mut pending = self.last.clone();
+        let mut is_seen = vec![false; self.process.nodes.len()];
+        let mut givers = Vec::new();
+        let mut types = Vec::new();
         while let Some(node) = pending.pop() {
             if std::mem::replace(&mut is_seen[node], true) {
                 continue;

@@ -27,8 +27,9 @@ impl Reach {
         let mut moves = Vec::new();
         // In this order, most processes take two passes.
         for place in graph.walk(&starts, false) {
-            let (kind, incoming, outgoing) =
-                (&process.nodes[place].kind, &graph.incoming[place], &graph.outgoing[place]);
+            let kind = &process.nodes[place].kind;
+            let incoming = &graph.incoming[place];
+            let outgoing = &graph.outgoing[place];
             let has_guard = |edge: usize, is_else| {
                 process.edges[edge].guard.as_ref().is_some_and(|it| (it == ELSE) == is_else)
             };

@@ -191,8 +191,8 @@ impl TaskTable {
                 Err(format!("has {key}, which needs a role, as does the service that is to do it"))
             });
         };
-        let (is_joint, is_disconnectable) =
-            (self.joint == Some(true), self.disconnectable == Some(true));
+        let is_joint = self.joint == Some(true);
+        let is_disconnectable = self.disconnectable == Some(true);
         if self.conflict.is_some() && !is_joint {
             return Err("has a rule for conflicts, which needs joint = true".into());
         }

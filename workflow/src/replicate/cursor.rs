@@ -66,7 +66,9 @@ impl Outbox<'_> {
         }
         self.bytes += reply.bytes.len();
         let (_, gathered) = self.gathered.get_or_insert_with(|| {
-            let (entry, offset, replica) = (work.entry.id, work.offset, self.replica.into());
+            let entry = work.entry.id;
+            let offset = work.offset;
+            let replica = self.replica.into();
             (
                 work.entry.gateway.clone(),
                 Replies { entry, offset, replica, from: request, each: Vec::new() },
@@ -158,8 +160,9 @@ impl Cursor {
     ) -> Result<(), Halt> {
         let stopping = CancellationToken::new();
         let work = async {
-            let (mut on_ready, mut complaint, mut pause) =
-                (Some(on_ready), Complaint::default(), FIRST_RETRY);
+            let mut on_ready = Some(on_ready);
+            let mut complaint = Complaint::default();
+            let mut pause = FIRST_RETRY;
             while !stopping.is_cancelled() {
                 let ready = || {
                     complaint.clear();
@@ -219,11 +222,15 @@ impl Cursor {
         let mut deliveries = log.entries(position.anchor()).await?;
         tracing::info!(log = self.service.name, %position, end, "catching up");
         let mut outbox = Outbox { log, replica: &self.name, gathered: None, bytes: 0 };
-        let (mut on_ready, mut told_at) = (Some(on_ready), Instant::now());
+        let mut on_ready = Some(on_ready);
+        let mut told_at = Instant::now();
         while let Some(first) =
             stop.run_until_cancelled(timeout(CHECK_EVERY, deliveries.next())).await
         {
-            let (mut next, mut group, mut bytes, mut to_ack) = (first.ok(), Vec::new(), 0, None);
+            let mut next = first.ok();
+            let mut group = Vec::new();
+            let mut bytes = 0;
+            let mut to_ack = None;
             let mut requests = 0;
             while let Some(delivery) = next {
                 let delivery = delivery.ok_or_else(closed)?.map_err(Error::from)?;

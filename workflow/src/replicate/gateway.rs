@@ -60,7 +60,8 @@ enum Order {
 impl Counter {
     /// Gives an outcome for each. A client submits again only after that, which keeps its order.
     pub async fn submit(&self, requests: Vec<Bytes>) -> Vec<Outcome> {
-        let ((answer, answered), count) = (oneshot::channel(), requests.len());
+        let (answer, answered) = oneshot::channel();
+        let count = requests.len();
         let deadline = Instant::now() + self.timeout;
         let _ = self.events.send(Event::Submitted(Submission { requests, deadline, answer }));
         answered.await.unwrap_or_else(|_| vec![Err(Trouble::BrokerLost); count])
@@ -105,7 +106,8 @@ impl Gateway {
         stop: impl Future<Output = ()>,
         on_ready: impl FnOnce(),
     ) -> Result<(), Error> {
-        let ((events, inbox), id) = (unbounded_channel(), random_id());
+        let (events, inbox) = unbounded_channel();
+        let id = random_id();
         let counter = Counter { events: events.clone(), timeout: self.timeout };
         let serve = async {
             tokio::select! {
@@ -126,8 +128,8 @@ impl Gateway {
     }
 
     async fn accept(&self, counter: Counter) -> Infallible {
-        let (room, endpoint) =
-            (Arc::new(Semaphore::new(MAX_CLIENTS)), Arc::new(self.endpoint.clone()));
+        let room = Arc::new(Semaphore::new(MAX_CLIENTS));
+        let endpoint = Arc::new(self.endpoint.clone());
         loop {
             let (socket, peer) = match self.listener.accept().await {
                 Ok(accepted) => accepted,
@@ -138,7 +140,8 @@ impl Gateway {
                 }
             };
             let Ok(place) = room.clone().try_acquire_owned() else { continue };
-            let (counter, endpoint) = (counter.clone(), endpoint.clone());
+            let counter = counter.clone();
+            let endpoint = endpoint.clone();
             tokio::spawn(async move {
                 let _ = socket.set_nodelay(true);
                 match endpoint.protocol {
@@ -156,7 +159,8 @@ impl Gateway {
         events: &UnboundedSender<Event>,
         on_ready: impl FnOnce(),
     ) -> Error {
-        let (mut on_ready, mut complaint) = (Some(on_ready), Complaint::default());
+        let mut on_ready = Some(on_ready);
+        let mut complaint = Complaint::default();
         loop {
             let Err(error) = async {
                 let log = self.service.connect("gateway").await?;
@@ -184,8 +188,8 @@ async fn relay(
     mut replies: lapin::Consumer,
     events: &UnboundedSender<Event>,
 ) -> Result<Infallible, Error> {
-    let ((orders, mut ordered), (confirms, mut pending)) =
-        (unbounded_channel(), unbounded_channel());
+    let (orders, mut ordered) = unbounded_channel();
+    let (confirms, mut pending) = unbounded_channel();
     let _ = events.send(Event::Connected(orders));
     let publish = async {
         loop {
@@ -216,9 +220,13 @@ async fn relay(
 
 /// It never waits for the broker, so clients are answered in time whatever that does.
 async fn keep_books(mut ledger: Ledger, mut inbox: UnboundedReceiver<Event>) -> Infallible {
-    let (mut orders, mut in_flight, mut events) = (None::<UnboundedSender<Order>>, 0, Vec::new());
-    let (mut tick, mut reported) = (tokio::time::interval(TICK), HashMap::new());
-    let (mut is_stopping, mut drained) = (false, None::<oneshot::Sender<()>>);
+    let mut orders = None::<UnboundedSender<Order>>;
+    let mut in_flight = 0;
+    let mut events = Vec::new();
+    let mut tick = tokio::time::interval(TICK);
+    let mut reported = HashMap::new();
+    let mut is_stopping = false;
+    let mut drained = None::<oneshot::Sender<()>>;
     loop {
         drained.take_if(|_| ledger.is_idle()).map(|it| it.send(()));
         tokio::select! {

@@ -162,7 +162,8 @@ impl Sent {
 
 impl Ledger {
     pub fn new(gateway: String, first_id: u64) -> Self {
-        let (waiting, sent) = (VecDeque::new(), VecDeque::new());
+        let waiting = VecDeque::new();
+        let sent = VecDeque::new();
         Self {
             gateway,
             waiting,
@@ -184,13 +185,16 @@ impl Ledger {
 
     /// From now on these requests may be applied.
     pub fn next_entry(&mut self, at: Millis) -> Option<Entry> {
-        let (mut requests, mut waiters, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut requests = Vec::new();
+        let mut waiters = Vec::new();
+        let mut bytes = 0;
         while bytes < ENTRY_BYTES
             && requests.len() < MAX_GROUP_REQUESTS
             && let Some(Submission { requests: new, deadline, answer }) = self.waiting.pop_front()
         {
             bytes += new.iter().map(Bytes::len).sum::<usize>();
-            let (from, missing) = (requests.len(), new.len());
+            let from = requests.len();
+            let missing = new.len();
             let outcomes = vec![Err(Trouble::NoReply); missing];
             waiters.push(Waiter { from, outcomes, missing, deadline, answer: Some(answer) });
             requests.extend(new);
@@ -271,7 +275,8 @@ impl Ledger {
             && let Some(sent) = self.sent.pop_front()
         {
             self.weight -= sent.ballots.len() + ENTRY_WEIGHT;
-            (self.oldest, self.answered) = (self.oldest.wrapping_add(1), self.answered - 1);
+            self.oldest = self.oldest.wrapping_add(1);
+            self.answered -= 1;
         }
     }
 }
@@ -310,7 +315,8 @@ mod tests {
 
     #[test]
     fn each_request_gets_its_reply_or_the_truth_about_its_fate() {
-        let (mut ledger, now) = (serving(u64::MAX - 1, &["a"]), Instant::now());
+        let mut ledger = serving(u64::MAX - 1, &["a"]);
+        let now = Instant::now();
         let [mut one, mut two] = [1, 3].map(|count| submit(&mut ledger, count, now));
         let id = ledger.next_entry(0).unwrap().id;
         let mut unsent = submit(&mut ledger, 1, now);
@@ -352,7 +358,8 @@ mod tests {
         assert_eq!(vote(&mut ledger, &[("a", 9)]), (None, vec![]));
 
         // A third replica replays the log. What `a` has yet to say of entry 4 no longer counts.
-        let (mut late, now) = (submit(&mut ledger, 1, Instant::now()), Instant::now());
+        let mut late = submit(&mut ledger, 1, Instant::now());
+        let now = Instant::now();
         ledger.next_entry(0).unwrap();
         let verdict = ledger.hear(replies(0, "c", 0, &[1]), now)[0].verdict();
         assert_eq!(verdict, Some(Verdict { replica: "a".into(), offset: 7 }));
@@ -399,7 +406,8 @@ mod tests {
 
     #[test]
     fn a_held_reply_stands_when_the_replica_that_contradicts_it_is_outvoted() {
-        let (mut ledger, now) = (Ledger::new("g".into(), 0), Instant::now());
+        let mut ledger = Ledger::new("g".into(), 0);
+        let now = Instant::now();
         let mut answered = submit(&mut ledger, 1, now);
         ledger.next_entry(0).unwrap();
         for (replica, value) in [("a", 1), ("b", 1), ("c", 9)] {
@@ -411,7 +419,8 @@ mod tests {
 
     #[test]
     fn a_replica_that_is_down_or_behind_is_waited_for_once() {
-        let (mut ledger, told) = (serving(0, &["a", "b"]), Some(Ok(vec![1].into())));
+        let mut ledger = serving(0, &["a", "b"]);
+        let told = Some(Ok(vec![1].into()));
         assert_eq!(held(&mut ledger, "a", 1), told);
         ledger.hear(replies(1, "b", 0, &[1]), Instant::now() + PROMPT_WITHIN);
         assert_eq!(vote(&mut ledger, &[("a", 1)]).0, told);

@@ -50,8 +50,8 @@ impl Service {
     pub async fn connect(&self, part: &str) -> Result<Log, Error> {
         let name = self.name.clone();
         let connection = self.broker.connect(&format!("{name} {part}")).await?;
-        let (confirmed, unconfirmed) =
-            (connection.create_channel().await?, connection.create_channel().await?);
+        let confirmed = connection.create_channel().await?;
+        let unconfirmed = connection.create_channel().await?;
         confirmed.confirm_select(ConfirmSelectOptions::default()).await?;
         declare_exchange(&confirmed, &name, ExchangeKind::Direct).await?;
         let log = Log { name, connection, confirmed, unconfirmed };
@@ -70,7 +70,8 @@ impl Service {
 
 impl Log {
     async fn bind(&self, queue: &str, key: &str) -> Result<(), Error> {
-        let (exchange, options) = (self.name.as_str().into(), QueueBindOptions::default());
+        let exchange = self.name.as_str().into();
+        let options = QueueBindOptions::default();
         let bound = self.confirmed.queue_bind(
             queue.into(),
             exchange,
@@ -88,7 +89,8 @@ impl Log {
         body: &[u8],
         properties: BasicProperties,
     ) -> Result<PublisherConfirm, Error> {
-        let (exchange, options) = (self.name.as_str().into(), BasicPublishOptions::default());
+        let exchange = self.name.as_str().into();
+        let options = BasicPublishOptions::default();
         Ok(channel.basic_publish(exchange, key.into(), options, body, properties).await?)
     }
 
@@ -150,7 +152,8 @@ impl Log {
     async fn read(&self, channel: &Channel, from: AMQPValue) -> Result<Consumer, Error> {
         channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
         let arguments = link::reading_from(from);
-        let (stream, options) = (self.name.as_str().into(), BasicConsumeOptions::default());
+        let stream = self.name.as_str().into();
+        let options = BasicConsumeOptions::default();
         Ok(channel.basic_consume(stream, "".into(), options, arguments).await?)
     }
 

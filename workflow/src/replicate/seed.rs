@@ -13,7 +13,8 @@ use crate::link::closed;
 /// The position of a replica that has just that data. `old` is the one that it has.
 pub async fn position(service: &Service, old: Position) -> Result<Position, Halt> {
     let log = service.connect("seed").await?;
-    let (mut end, mut entries) = (Some(log.end().await?), log.entries(0).await?);
+    let mut end = Some(log.end().await?);
+    let mut entries = log.entries(0).await?;
     for expected in 0.. {
         let delivery = entries.next().await.ok_or_else(closed)?.map_err(Error::from)?;
         delivery.ack(BasicAckOptions::default()).await.map_err(Error::from)?;

@@ -204,7 +204,8 @@ impl Count<'_> {
         if self.voter & self.outvoted != 0 {
             return (Ruling::Settled, Vec::new());
         }
-        let (mut ruling, mut dissents) = (Ruling::Answer, Vec::new());
+        let mut ruling = Ruling::Answer;
+        let mut dissents = Vec::new();
         if digest != Reply::NO_DIGEST {
             let own = ballot.join(self.voter, digest) & !self.outvoted;
             let heard = ballot.voters() & !self.outvoted;

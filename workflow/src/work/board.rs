@@ -46,7 +46,8 @@ impl Board {
     pub async fn open(broker: &Broker, name: &str, roles: &[String]) -> Result<Self, Error> {
         roles.iter().try_for_each(|it| check_role(it))?;
         let link = Arc::new(Link::connect(broker, name).await?);
-        let ((tell, worklist), mut known) = (watch::channel(Worklist::default()), HashSet::new());
+        let (tell, worklist) = watch::channel(Worklist::default());
+        let mut known = HashSet::new();
         let names = link.catch_up(ROLES, |it| _ = known.insert(it)).await?.ok_or_else(|| {
             Error::Lost("no peer has ever run in this vhost; see `lebre flow peer`".into())
         })?;

@@ -81,7 +81,8 @@ impl Desk {
 
     /// The user's lease on a task, be it one from this device or from elsewhere.
     fn held(&self, id: &str, board: Option<&Board>) -> Result<Kept, Error> {
-        let (kept, item) = (self.kept(id, board)?, board.and_then(|it| item(it, id)));
+        let kept = self.kept(id, board)?;
+        let item = board.and_then(|it| item(it, id));
         let elsewhere = item.as_ref().and_then(|item| {
             let own = item.state.leases.iter().find(|it| it.user == self.user && !it.is_done)?;
             let mut kept = Kept::new(self.broker.origin(), item.brief.clone()?);
@@ -132,8 +133,10 @@ impl Desk {
 
     /// First it hands in the results that are waiting.
     pub async fn list(&self) -> Result<Listing, Error> {
-        let (mut listing, board) = (Listing::default(), self.connect().await);
-        let (all, mut own) = (self.device.all()?, Vec::new());
+        let mut listing = Listing::default();
+        let board = self.connect().await;
+        let all = self.device.all()?;
+        let mut own = Vec::new();
         let board = match board {
             Err(error @ Error::Lost(_)) if !all.is_empty() => {
                 listing.offline = Some(error.to_string());

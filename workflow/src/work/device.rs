@@ -100,7 +100,8 @@ impl Device {
 
     /// What to tell of a task that is not for the present user and broker.
     pub fn describe_foreign(&self, kept: &Kept) -> String {
-        let (id, path) = (kept.brief.id(), self.path(kept));
+        let id = kept.brief.id();
+        let path = self.path(kept);
         format!(
             "{id} is for another user or broker, {}, and stays in {}",
             kept.origin,
@@ -136,7 +137,8 @@ impl Device {
     ) -> Result<(), Error> {
         // A lease that was taken elsewhere has a name of another's choosing.
         crate::plan::check_id(&kept.lease)?;
-        let (folder, path) = (self.0.clone(), self.path(kept));
+        let folder = self.0.clone();
+        let path = self.path(kept);
         let done = tokio::task::spawn_blocking(move || work(&folder, &path)).await;
         done.unwrap_or_else(|it| Err(it.into())).map_err(|error| failure(&self.0, error))
     }

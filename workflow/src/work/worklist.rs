@@ -85,7 +85,8 @@ impl Brief {
     }
 
     pub(crate) fn request(&self, lease: &str, action: Action) -> Request {
-        let (instance, node) = (self.instance.clone(), self.node.clone());
+        let instance = self.instance.clone();
+        let node = self.node.clone();
         Request { id: random_id(), instance, node, round: self.round, lease: lease.into(), action }
     }
 }

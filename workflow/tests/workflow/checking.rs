@@ -92,8 +92,8 @@ fn play(process: &Process, rng: &mut StdRng) -> Vec<String> {
         let places = |is_own: &dyn Fn(&Edge) -> bool| {
             (0..tokens.len()).filter(|it| is_own(&process.edges[*it])).collect::<Vec<_>>()
         };
-        let (mut takes, mut gives) =
-            (places(&|it| it.to == node.name), places(&|it| it.from == node.name));
+        let mut takes = places(&|it| it.to == node.name);
+        let mut gives = places(&|it| it.from == node.name);
         if node.kind != Kind::Join {
             takes = takes.choose(rng).into_iter().copied().collect();
         }
@@ -115,9 +115,11 @@ fn play(process: &Process, rng: &mut StdRng) -> Vec<String> {
 
 #[test]
 fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
-    let (mut rng, mut accused) = (StdRng::seed_from_u64(1), 0);
+    let mut rng = StdRng::seed_from_u64(1);
+    let mut accused = 0;
     for _ in 0..500 {
-        let (mut graph, size) = (process("start = []"), rng.random_range(3..12));
+        let mut graph = process("start = []");
+        let size = rng.random_range(3..12);
         let kinds = [Kind::Join, Kind::Decision, Kind::Merge];
         graph.nodes = (0..size)
             .map(|it| Node {

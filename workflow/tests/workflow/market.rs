@@ -31,7 +31,8 @@ impl Site {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_kind_of_auction_has_its_own_winner() {
-    let (site, (slow, running)) = (Site::new(), stuck("slow"));
+    let site = Site::new();
+    let (slow, running) = stuck("slow");
     let _cheap = site.peer("cheap", [echo("t").cost(5.0, 4.0), slow]).await;
     let _keen = site.peer("keen", [echo("t").cost(10.0, 1.0)]).await;
     let _bystander = site.peer("bystander", []).await;
@@ -59,14 +60,14 @@ async fn a_peer_that_does_not_bid_is_awaited_only_until_the_deadline() {
         lapin::Connection::connect(&site.embedded.url(), lapin::ConnectionProperties::default())
             .await
             .unwrap();
-    let (channel, options) =
-        (silent.create_channel().await.unwrap(), lapin::options::BasicConsumeOptions::default());
+    let channel = silent.create_channel().await.unwrap();
+    let options = lapin::options::BasicConsumeOptions::default();
     let _on_roll = channel
         .basic_consume("flow.roll".into(), "".into(), options, lapin::types::FieldTable::default())
         .await
         .unwrap();
-    let (terms, begun) =
-        (Terms { deadline: Duration::from_secs(1), ..Terms::default() }, Instant::now());
+    let terms = Terms { deadline: Duration::from_secs(1), ..Terms::default() };
+    let begun = Instant::now();
     soon(site.client.start(&process(ONE_TASK), Start { terms, ..Start::default() })).await.unwrap();
     assert!(begun.elapsed() >= terms.deadline);
 }

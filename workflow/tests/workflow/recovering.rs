@@ -15,7 +15,8 @@ async fn outsider(site: &Site) -> lapin::Connection {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_runner_up_takes_over_from_a_peer_that_goes() {
-    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let site = Site::new();
+    let (slow, running) = stuck("t");
     let winner = site.peer("winner", [slow]).await;
     let _others = (
         site.peer("third", [echo("t").cost(3.0, 3.0)]).await,
@@ -40,7 +41,8 @@ async fn the_runner_up_takes_over_from_a_peer_that_goes() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_runner_up_takes_over_a_task_that_overruns() {
-    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let site = Site::new();
+    let (slow, running) = stuck("t");
     let text = "start = 't'\ntasks.t = { timeout = '200ms', backoff = '1ms', retries = 1 }";
     let _winner = site.peer("winner", [slow]).await;
     assert_failed(&site.run(text, json!({})).await.0, "failed 2 times: it took longer than 200ms");
@@ -51,7 +53,8 @@ async fn the_runner_up_takes_over_a_task_that_overruns() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_outlives_every_peer_that_knew_of_it() {
-    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let site = Site::new();
+    let (slow, running) = stuck("t");
     let only = site.peer("only", [slow, echo("before")]).await;
     let started = site
         .start("start = 'before'\ntasks.before.next = 't'\ntasks.t.next = 'end'", json!({}))
@@ -66,8 +69,10 @@ async fn an_instance_outlives_every_peer_that_knew_of_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_that_stays_without_a_provider_ends_the_instance() {
-    let (site, (slow, running)) = (Site::new(), stuck("t"));
-    let (only, _host) = (site.peer("only", [slow]).await, site.peer("host", []).await);
+    let site = Site::new();
+    let (slow, running) = stuck("t");
+    let only = site.peer("only", [slow]).await;
+    let _host = site.peer("host", []).await;
     let started = site.start(&format!("patience = '300ms'\n{TASK}"), json!({})).await;
     reaches(&running, 1).await;
     drop(only);
@@ -79,14 +84,15 @@ async fn a_task_that_stays_without_a_provider_ends_the_instance() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
-    let (site, (slow, running)) = (Site::new(), stuck("t"));
-    let (first, _second) =
-        (site.peer("first", [slow]).await, site.peer("second", [echo("t").cost(2.0, 2.0)]).await);
+    let site = Site::new();
+    let (slow, running) = stuck("t");
+    let first = site.peer("first", [slow]).await;
+    let _second = site.peer("second", [echo("t").cost(2.0, 2.0)]).await;
     let started = site.start(TASK, json!({})).await;
     reaches(&running, 1).await;
     let connection = outsider(&site).await;
-    let (channel, stream) =
-        (connection.create_channel().await.unwrap(), format!("flow.instance.{}", started.id));
+    let channel = connection.create_channel().await.unwrap();
+    let stream = format!("flow.instance.{}", started.id);
     for (exchange, key) in
         [("flow.peers", ""), ("", "flow.instances"), ("", "flow.index"), ("", &*stream)]
     {
@@ -123,13 +129,14 @@ async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_whose_stream_is_deleted_fails_and_does_not_run_again() {
-    let (site, (slow, running)) = (Site::new(), stuck("t"));
+    let site = Site::new();
+    let (slow, running) = stuck("t");
     let _peer = site.peer("a", [slow]).await;
     let started = site.start(TASK, json!({})).await;
     reaches(&running, 1).await;
     let connection = outsider(&site).await;
-    let (stream, options) =
-        (format!("flow.instance.{}", started.id), lapin::options::QueueDeleteOptions::default());
+    let stream = format!("flow.instance.{}", started.id);
+    let options = lapin::options::QueueDeleteOptions::default();
     connection.create_channel().await.unwrap().queue_delete(stream.into(), options).await.unwrap();
     assert_failed(&site.finish(started).await.0, "its stream was deleted");
     reaches(&running, 0).await;

@@ -41,7 +41,8 @@ async fn a_loop_round_a_fork_and_a_join_has_its_agents_beside_their_tasks() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stop_ends_one_branch_and_end_ends_all() {
-    let (site, (slow, running)) = (Site::new(), stuck("slow"));
+    let site = Site::new();
+    let (slow, running) = stuck("slow");
     let _peer = site.peer("a", [slow, echo("quick")]).await;
     let (ending, history) = site.run("start = ['stop', 't']\ntimers.t = { after = '150ms', next = 'quick' }\ntasks.quick = {}", json!({})).await;
     assert_eq!(ending.result, json!({"quick": {}}));
@@ -60,7 +61,8 @@ async fn stop_ends_one_branch_and_end_ends_all() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn retries_back_off_under_one_key_and_then_give_up() {
-    let (site, calls) = (Site::new(), Arc::new(Mutex::new(Vec::new())));
+    let site = Site::new();
+    let calls = Arc::new(Mutex::new(Vec::new()));
     let seen = calls.clone();
     let flaky = Service::function("flaky", move |call| {
         seen.lock().unwrap().push(call.key);
@@ -113,12 +115,14 @@ async fn what_cannot_go_on_ends_with_its_reason() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_id_starts_once_however_many_ask_at_once() {
-    let (site, calls) = (Site::new(), Arc::new(AtomicUsize::new(0)));
+    let site = Site::new();
+    let calls = Arc::new(AtomicUsize::new(0));
     let count = calls.clone();
     let service = Service::function("t", move |_| {
         std::future::ready(Ok(json!({"n": count.fetch_add(1, Ordering::SeqCst)})))
     });
-    let (_peer, process) = (site.peer("a", [service]).await, process("start = 't'\ntasks.t = {}"));
+    let _peer = site.peer("a", [service]).await;
+    let process = process("start = 't'\ntasks.t = {}");
     let run = async || {
         let started = site
             .client
@@ -135,7 +139,8 @@ async fn an_id_starts_once_however_many_ask_at_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_peer_runs_only_so_many_at_once_and_a_cancel_stops_them() {
-    let (site, (slow, running)) = (Site::new(), stuck("slow"));
+    let site = Site::new();
+    let (slow, running) = stuck("slow");
     let _peer = Peer::new("a")
         .concurrency(2.try_into().unwrap())
         .offer(slow)

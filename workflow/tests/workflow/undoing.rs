@@ -25,7 +25,8 @@ tasks.echo = { inputs.n = 'n + 1', compensation = 'undo', next = [{ to = 'again'
 
 #[tokio::test]
 async fn every_round_of_a_loop_is_undone_also_after_one_that_cannot_be() {
-    let (site, (undo, undone)) = (Site::new(), undo());
+    let site = Site::new();
+    let (undo, undone) = undo();
     let broken = Service::function("broken", async |_| Err(Failure::for_good("no")));
     let _peer = site.peer("a", [echo("echo"), undo, broken]).await;
     let (ending, _) =
@@ -43,13 +44,12 @@ async fn every_round_of_a_loop_is_undone_also_after_one_that_cannot_be() {
 
 #[tokio::test]
 async fn a_guard_or_a_result_that_cannot_be_had_undoes_all_before_it() {
-    let (site, (undo, undone)) = (Site::new(), undo());
+    let site = Site::new();
+    let (undo, undone) = undo();
     let _peer = site.peer("a", [echo("echo"), undo]).await;
     let tasks = "start = 'echo'\ntasks.undo.inputs.n = 'n'\n[tasks.echo]\ninputs.n = 'n'\ncompensation = 'undo'";
-    let (guard, result) = (
-        format!("{tasks}\nnext = [{{ to = 'end', when = '1 / n > 0' }}]"),
-        format!("result = '1 / n'\n{tasks}"),
-    );
+    let guard = format!("{tasks}\nnext = [{{ to = 'end', when = '1 / n > 0' }}]");
+    let result = format!("result = '1 / n'\n{tasks}");
     assert_failed(&site.run(&guard, json!({"n": 0})).await.0, "the guard");
     assert_failed(&site.run(&result, json!({"n": 0})).await.0, "no result");
     assert_eq!(*undone.lock(), [0, 0]);
@@ -57,7 +57,9 @@ async fn a_guard_or_a_result_that_cannot_be_had_undoes_all_before_it() {
 
 #[tokio::test]
 async fn a_cancel_lets_a_task_finish_if_it_can_be_undone_unless_it_is_forced() {
-    let (site, (undo, undone), (other, running)) = (Site::new(), undo(), stuck("other"));
+    let site = Site::new();
+    let (undo, undone) = undo();
+    let (other, running) = stuck("other");
     let gate = Arc::new(Semaphore::new(0));
     let own = gate.clone();
     let slow = Service::function("slow", move |_| {
@@ -86,7 +88,9 @@ async fn a_cancel_lets_a_task_finish_if_it_can_be_undone_unless_it_is_forced() {
 
 #[tokio::test]
 async fn a_cancel_begins_no_task_that_was_waiting_for_its_turn() {
-    let (site, (undo, undone), (slow, running)) = (Site::new(), undo(), stuck("slow"));
+    let site = Site::new();
+    let (undo, undone) = undo();
+    let (slow, running) = stuck("slow");
     let peer = Peer::new("a")
         .concurrency(1.try_into().unwrap())
         .offer(slow)

@@ -18,7 +18,8 @@ async fn device(site: &Site, service: Service) -> (RunningPeer, TempDir) {
 
 #[tokio::test]
 async fn a_task_that_is_late_is_stopped_and_gives_its_default() {
-    let (site, (service, running)) = (Site::new(), stuck("t"));
+    let site = Site::new();
+    let (service, running) = stuck("t");
     let _peer = site.peer("a", [service]).await;
     let late = "start = 't'\nresult = 'n'\n[tasks.t]\nwait = '200ms'\n";
     assert_failed(&site.run(late, json!({})).await.0, "it had no result in 200ms");
@@ -28,8 +29,10 @@ async fn a_task_that_is_late_is_stopped_and_gives_its_default() {
 
 #[tokio::test]
 async fn the_first_replica_to_finish_cancels_the_others_and_a_lease_is_renewed_meanwhile() {
-    let (site, (service, running)) = (Site::new(), stuck("t"));
-    let (_host, _slow) = (site.peer("host", []).await, device(&site, service).await);
+    let site = Site::new();
+    let (service, running) = stuck("t");
+    let _host = site.peer("host", []).await;
+    let _slow = device(&site, service).await;
     let text =
         "start = 't'\n[tasks.t]\nrole = 'r'\nreplicas = 2\nlease = '3s'\noutputs.n = 'integer'";
     let started = site.start(text, json!({})).await;
@@ -58,7 +61,8 @@ async fn a_device_that_fails_is_retried_and_then_fails_the_instance() {
     let flaky = Service::function("t", async |call| {
         if call.attempt < 3 { Err(Failure::passing("no signal")) } else { Ok(json!({})) }
     });
-    let (_host, _device) = (site.peer("host", []).await, device(&site, flaky).await);
+    let _host = site.peer("host", []).await;
+    let _device = device(&site, flaky).await;
     let text = "start = 't'\n[tasks.t]\nrole = 'r'\nbackoff = '1ms'\nretries = ";
     assert_eq!(site.run(&format!("{text}2"), json!({})).await.0.outcome, Outcome::Completed);
     assert_failed(&site.run(&format!("{text}1"), json!({})).await.0, "failed 2 times: no signal");
@@ -93,7 +97,8 @@ fn the_faults_of_roles_and_aides_are_named() {
 
 #[tokio::test]
 async fn replicas_that_share_a_user_and_all_fail_end_the_instance() {
-    let (site, together) = (Site::new(), Arc::new(Barrier::new(2)));
+    let site = Site::new();
+    let together = Arc::new(Barrier::new(2));
     let broken = || {
         let together = together.clone();
         Service::function("t", move |_| {

@@ -199,12 +199,15 @@ impl Operator {
         let Found { source, key, .. } =
             self.find(Deed::Take("take messages from"), Source::Queue(queue.into()))?;
         let mut settlements = Vec::new();
-        let (mut line, mut got, mut bytes) = (Line::open(&self.node), Vec::new(), 0);
+        let mut line = Line::open(&self.node);
+        let mut got = Vec::new();
+        let mut bytes = 0;
         while got.len() < MAX_ANSWER_MESSAGES.min(count as usize) && bytes < MAX_ANSWER_BYTES {
             match line.ask(key, QueueRequest::Get { channel: CHANNEL, no_ack: false }).await? {
                 Answer::Got { run, remaining } => {
                     bytes += run.messages.size();
-                    let (id, redelivered) = (run.first, run.redelivered);
+                    let id = run.first;
+                    let redelivered = run.redelivered;
                     let chunk = run
                         .messages
                         .messages()

@@ -62,14 +62,15 @@ impl Operator {
         }
         let mut frames = Vec::with_capacity(body.len() + 1024);
         ConfirmSelect { no_wait: true }.write(&mut frames, 1);
-        let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
+        let exchange = exchange.as_bytes();
+        let routing_key = routing_key.as_bytes();
         BasicPublish { exchange, routing_key, mandatory: true, immediate: false }
             .write(&mut frames, 1);
         content::write_header(&mut frames, 1, &properties, body.len());
         content::write_body(&mut frames, 1, body, FRAME_MAX);
 
-        let (vhost, user) =
-            (self.vhost_in(&self.node.catalog())?.record.clone(), self.user.clone());
+        let vhost = self.vhost_in(&self.node.catalog())?.record.clone();
+        let user = self.user.clone();
         let (mut own_end, far_end) = tokio::io::duplex(FRAME_MAX);
         let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let peer = Peer { remote: nowhere, local: nowhere, tls: None };
@@ -97,7 +98,8 @@ fn blocked(reason: &str) -> Fault {
 }
 
 async fn await_confirm(mut socket: DuplexStream) -> Result<Publication, Fault> {
-    let (mut input, mut is_routed) = (Vec::new(), true);
+    let mut input = Vec::new();
+    let mut is_routed = true;
     while let Ok(1..) = socket.read_buf(&mut input).await {
         while let Ok(Some(frame)) = Frame::parse(&input, FRAME_MAX) {
             match Method::parse(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method) {

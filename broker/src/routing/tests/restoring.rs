@@ -44,7 +44,9 @@ enum Plan {
 }
 
 fn plan() -> impl Strategy<Value = Plan> {
-    let (exchange, queue, odds) = (0..EXCHANGES.len(), 0..QUEUES.len(), proptest::bool::weighted);
+    let exchange = 0..EXCHANGES.len();
+    let queue = 0..QUEUES.len();
+    let odds = proptest::bool::weighted;
     let owner = proptest::option::weighted(0.2, 0..2_u64);
     let binding =
         (strategies::binding(EXCHANGES.len()), odds(0.05)).prop_map(|(mut it, is_bad)| {
@@ -237,7 +239,8 @@ fn apply(
     vhost: &str,
     bound: &[Binding],
 ) -> Vec<CatalogWrite> {
-    let (before, mut effects) = (live.clone(), Effects::default());
+    let before = live.clone();
+    let mut effects = Effects::default();
     if live.apply(command, &mut effects).is_err() {
         assert_eq!(live.index(), before.index());
         assert_eq!(Contents::of(live, vhost, bound), Contents::of(&before, vhost, bound));
@@ -247,8 +250,8 @@ fn apply(
 }
 
 fn check(plans: Vec<(bool, Plan)>, messages: &[Message]) {
-    let ((mut live, effects), mut disk) =
-        (Catalog::initial(&Options::default()).unwrap(), Disk::default());
+    let (mut live, effects) = Catalog::initial(&Options::default()).unwrap();
+    let mut disk = Disk::default();
     disk.write(effects.writes);
     let mut bound = Vec::new();
     for (is_other, plan) in plans {

@@ -38,7 +38,8 @@ pub fn command(vhost: VhostId, session: u64, change: Change) -> Command {
 }
 
 pub fn exchange(index: usize, kind: ExchangeKind) -> ExchangeDeclaration {
-    let (name, kind) = (EXCHANGES[index].into(), known::exchange_kind_name(kind).into());
+    let name = EXCHANGES[index].into();
+    let kind = known::exchange_kind_name(kind).into();
     ExchangeDeclaration { name, kind, durable: true, ..ExchangeDeclaration::default() }
 }
 

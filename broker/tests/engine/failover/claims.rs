@@ -22,8 +22,10 @@ pub fn run(seed: u64, faults: Faults) {
     let mut sim = cluster(seed, faults);
     let mut publishers = [(); 3].map(|()| Publisher::connect(&mut sim));
     sim.declare(publishers[0].client, "q", Kind::Durable, 0);
-    let (key, mut last_id) = (sim.key_of("q").unwrap(), 0);
-    let (mut taken, mut is_asking) = (BTreeSet::new(), false);
+    let key = sim.key_of("q").unwrap();
+    let mut last_id = 0;
+    let mut taken = BTreeSet::new();
+    let mut is_asking = false;
     for step in 0.. {
         let is_over = step > 1_000;
         if is_over {

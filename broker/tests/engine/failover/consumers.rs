@@ -31,8 +31,8 @@ fn publish(sim: &mut Sim, client: usize, last_id: &mut u64) {
 
 pub fn single_active(seed: u64, faults: Faults) {
     let mut sim = cluster(seed, faults);
-    let (admin, kind) =
-        (sim.connect_for_good(), [Kind::Durable, Kind::Quorum].choose(&mut sim.rng));
+    let admin = sim.connect_for_good();
+    let kind = [Kind::Durable, Kind::Quorum].choose(&mut sim.rng);
     let arguments = TableBuilder::default().bool("x-single-active-consumer", true);
     sim.declare_with(admin, "q", *kind.unwrap(), 0, arguments);
     let mut clients = Vec::from([(); 4].map(|()| sim.connect()));
@@ -40,7 +40,9 @@ pub fn single_active(seed: u64, faults: Faults) {
         sim.call_ok(client, 1, requests::qos(2, false));
         sim.call_ok(client, 1, requests::consume("q", "c", false));
     }
-    let (mut active, mut last_id, mut delivered) = (Some(clients[0]), 0, BTreeSet::new());
+    let mut active = Some(clients[0]);
+    let mut last_id = 0;
+    let mut delivered = BTreeSet::new();
     for round in 0..3 {
         for step in 0.. {
             if step >= 400 {
@@ -85,11 +87,13 @@ enum Standing {
 
 pub fn exclusive(seed: u64, faults: Faults) {
     let mut sim = cluster(seed, faults);
-    let (admin, mut last_id) = (sim.connect(), 0);
+    let admin = sim.connect();
+    let mut last_id = 0;
     sim.declare(admin, "q", Kind::Durable, 0);
     let Method::BasicConsume(plain) = requests::consume("q", "c", true) else { unreachable!() };
     let consume = Method::BasicConsume(BasicConsume { exclusive: true, ..plain });
-    let (clients, mut standings) = ([(); 3].map(|()| sim.connect()), [Standing::Out; 3]);
+    let clients = [(); 3].map(|()| sim.connect());
+    let mut standings = [Standing::Out; 3];
     for step in 0..=1_500 {
         if step == 1_500 {
             sim.settle();
@@ -137,7 +141,9 @@ pub fn exclusive(seed: u64, faults: Faults) {
 fn a_stale_ack_costs_no_other_consumer_its_prefetch() {
     for_each_seed(6, |seed| {
         let mut sim = Sim::new(seed, lebre_broker::Limits::default()).clustered(Faults::default());
-        let (late, other, mut last_id) = (sim.connect_for_good(), sim.connect_elsewhere(), 0);
+        let late = sim.connect_for_good();
+        let other = sim.connect_elsewhere();
+        let mut last_id = 0;
         sim.declare(other, "q", Kind::Durable, 0);
         publish(&mut sim, other, &mut last_id);
         sim.settle();

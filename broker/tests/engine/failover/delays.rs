@@ -15,7 +15,8 @@ const DELAY: Duration = Duration::from_secs(100);
 fn a_delayed_message_comes_once_and_not_early() {
     for_each_seed(16, |seed| {
         let mut sim = cluster(seed, Faults::LATE);
-        let (client, mut publisher) = (sim.connect(), Publisher::connect(&mut sim));
+        let client = sim.connect();
+        let mut publisher = Publisher::connect(&mut sim);
         sim.declare(client, "q", Kind::Durable, 0);
         sim.call_ok(client, 1, requests::declare_delayed("delayed"));
         sim.call_ok(client, 1, requests::bind("q", "delayed"));

@@ -36,7 +36,8 @@ fn declare(sim: &mut Sim, client: usize, expires: bool) {
 }
 
 pub fn last_consumer(seed: u64, faults: Faults) {
-    let (mut sim, expires) = (cluster(seed, faults), seed.is_multiple_of(2));
+    let mut sim = cluster(seed, faults);
+    let expires = seed.is_multiple_of(2);
     let clients = [(); 4].map(|()| sim.connect());
     declare(&mut sim, clients[0], expires);
     for client in clients {
@@ -83,7 +84,8 @@ fn a_consumer_on_an_unreachable_node_keeps_its_queue() {
 /// The catalog stands still, so the queue is closed and not yet gone.
 pub fn closure(seed: u64, faults: Faults) {
     let mut sim = cluster(seed, faults);
-    let (client, mut publisher) = (sim.connect(), Publisher::connect(&mut sim));
+    let client = sim.connect();
+    let mut publisher = Publisher::connect(&mut sim);
     sim.declare(client, "q", Kind::Durable, 0);
     sim.catalog_is_stalled = true;
     sim.peers[client].send(1, requests::delete("q"));

@@ -26,8 +26,11 @@ fn nobody_is_left_waiting_for_a_dead_nodes_queue() {
         let mut publisher = Publisher::on(&mut sim, client);
         sim.call_ok(consumer, 1, requests::qos(3, true));
         sim.call_ok(consumer, 1, requests::consume("local", "c", false));
-        let (mut kept, mut id, mut is_getting) = (BTreeSet::new(), 0, false);
-        let (mut is_dead, mut is_refused) = (false, false);
+        let mut kept = BTreeSet::new();
+        let mut id = 0;
+        let mut is_getting = false;
+        let mut is_dead = false;
+        let mut is_refused = false;
         for step in 0.. {
             if step > 300 && !is_dead {
                 is_dead = sim.kill_a_node().contains(&owner);

@@ -29,7 +29,8 @@ fn publish(
     twins: u64,
     mut meanwhile: impl FnMut(&mut Sim),
 ) -> [Vec<(Message, bool)>; 3] {
-    let (mut publishers, mut id) = ([(); 3].map(|()| Publisher::connect(sim)), 0);
+    let mut publishers = [(); 3].map(|()| Publisher::connect(sim));
+    let mut id = 0;
     for _ in 0..800 {
         if is_time_to_act(sim) {
             id += 1;
@@ -49,7 +50,8 @@ fn publish(
 
 pub fn refuse(seed: u64, faults: Faults) {
     let mut sim = cluster(seed, faults);
-    let (client, twins) = (sim.connect(), 1 + seed % 2);
+    let client = sim.connect();
+    let twins = 1 + seed % 2;
     let arguments = TableBuilder::default()
         .string("x-overflow", "reject-publish")
         .integer("x-max-length-bytes", sim.rng.random_range(500..3_000))
@@ -75,7 +77,8 @@ pub fn refuse(seed: u64, faults: Faults) {
 
 pub fn purge(seed: u64, faults: Faults) {
     let mut sim = cluster(seed, faults);
-    let (client, mut calls) = (sim.connect(), 1);
+    let client = sim.connect();
+    let mut calls = 1;
     sim.declare(client, "q", Kind::Quorum, 0);
     let answers = publish(&mut sim, 1, |sim| {
         if sim.rng.random_ratio(1, 6) {

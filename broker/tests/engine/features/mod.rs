@@ -74,7 +74,8 @@ struct Case {
 }
 
 fn connect(sim: &mut Sim) -> (Publisher, usize, usize) {
-    let (client, undertaker) = (sim.connect(), sim.connect());
+    let client = sim.connect();
+    let undertaker = sim.connect();
     // A failover may lose or repeat what needs no ack.
     let no_ack = !sim.is_clustered();
     sim.call_ok(undertaker, 1, requests::consume(DEAD, DEAD, no_ack));
@@ -100,12 +101,15 @@ impl Case {
             sim.limits.shard_memory_bytes = AMPLE;
             sim = sim.clustered(faults);
         }
-        let (admin, shard) = (sim.connect(), sim.rng.random_range(0..2));
+        let admin = sim.connect();
+        let shard = sim.rng.random_range(0..2);
         sim.declare_with(admin, QUEUE, recipe.kind, 0, recipe.arguments());
         sim.declare(admin, DEAD, Kind::Durable, shard);
         sim.call_ok(admin, 1, requests::bind_to_fanout(DEAD));
         let (publisher, client, undertaker) = connect(&mut sim);
-        let (started, queue, (consumers, held)) = (sim.now, Queue::new(recipe), Default::default());
+        let started = sim.now;
+        let queue = Queue::new(recipe);
+        let (consumers, held) = Default::default();
         Self { sim, started, queue, publisher, client, undertaker, consumers, held, last_id: 0 }
     }
 
@@ -148,7 +152,8 @@ impl Case {
         let persistence = *[0.0, 0.7, 1.0, 1.0].choose(rng).unwrap();
         let mut expected = Vec::new();
         for _ in 0..*[1, 2, 4, if is_burst { 25 } else { 6 }].choose(rng).unwrap() {
-            let (rng, recipe) = (&mut self.sim.rng, &self.queue.recipe);
+            let rng = &mut self.sim.rng;
+            let recipe = &self.queue.recipe;
             self.last_id += 1;
             let message = Message::random(self.last_id, rng.random_bool(persistence), rng);
             let ttl = PERIODS.choose(rng).copied().filter(|_| recipe.has_expiring && rng.random());
@@ -205,7 +210,8 @@ impl Case {
         if recipe.single_active && recipe.kind == Kind::Quorum {
             return;
         }
-        let (no_ack, has_expiring) = (self.sim.rng.random_ratio(1, 4), recipe.has_expiring);
+        let no_ack = self.sim.rng.random_ratio(1, 4);
+        let has_expiring = recipe.has_expiring;
         let no_ack = no_ack && !self.sim.is_clustered();
         let answer = self.sim.call(self.client, 1, requests::get(QUEUE, no_ack));
         let places = self.queue.candidates();
@@ -223,7 +229,8 @@ impl Case {
 
     fn consume(&mut self) {
         let rng = &mut self.sim.rng;
-        let (prefetch, priority) = (*[1, 1, 2, 5].choose(rng).unwrap(), rng.random_range(-1..2));
+        let prefetch = *[1, 1, 2, 5].choose(rng).unwrap();
+        let priority = rng.random_range(-1..2);
         let tag = format!("c{}", self.queue.now);
         // A failover keeps the active consumer, but not the order in which equals stand by.
         let is_ranked = self.sim.is_clustered() && self.queue.recipe.single_active;

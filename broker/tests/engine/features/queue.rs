@@ -56,7 +56,8 @@ impl Queue {
         }
         let (mut count, mut bytes) = self.load();
         if (self.recipe.kind, self.recipe.overflow) != (Kind::Quorum, "reject-publish") {
-            (count, bytes) = (count + 1, bytes + entry.message.size as u64);
+            count += 1;
+            bytes += entry.message.size as u64;
         }
         if self.recipe.overflow != "drop-head" && self.recipe.is_over_limit((count, bytes)) {
             if self.recipe.overflow == "reject-publish-dlx" {

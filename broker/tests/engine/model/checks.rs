@@ -68,8 +68,9 @@ impl Model {
         for delivery in deliveries {
             let tag = &delivery.consumer;
             let consumer = &self.consumers[tag];
-            let (queue, channel, no_ack) =
-                (consumer.queue.clone(), consumer.channel, consumer.no_ack);
+            let queue = consumer.queue.clone();
+            let channel = consumer.channel;
+            let no_ack = consumer.no_ack;
             assert!(no_ack || self.has_room(tag), "{delivery:?} is over a limit");
             let previous = last_tags.insert((channel, queue.clone()), delivery.tag);
             assert!(!is_ordered || previous < Some(delivery.tag), "{delivery:?} overtook another");
@@ -80,7 +81,8 @@ impl Model {
             self.hand_over((&queue, index), channel, &delivery, no_ack);
             let now = self.tick();
             let consumer = self.consumers.get_mut(tag).unwrap();
-            (consumer.last_served, consumer.waiting_since) = (now, now);
+            consumer.last_served = now;
+            consumer.waiting_since = now;
         }
         for tag in self.consumers.keys().cloned().collect::<Vec<_>>() {
             if !has_turns || !self.is_in_line(&tag) {

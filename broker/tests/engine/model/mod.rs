@@ -27,7 +27,8 @@ fn queues_match_the_model_within_tiny_limits() {
 fn consumers_take_strict_turns_while_connections_have_room() {
     for_each_seed(20, |seed| {
         let mut limits = Sim::with_random_limits(seed).limits;
-        (limits.delivery_window_bytes, limits.unacked_messages) = (AMPLE, AMPLE as u64);
+        limits.delivery_window_bytes = AMPLE;
+        limits.unacked_messages = AMPLE as u64;
         run(Sim::new(seed, limits));
     });
 }
@@ -67,8 +68,8 @@ impl Case {
         while self.model.queues.len() < QUEUES {
             let kinds = [Kind::Transient, Kind::Durable, Kind::AutoDelete, Kind::Quorum];
             let kind = *kinds.choose(&mut self.sim.rng).unwrap();
-            let (name, shard) =
-                (format!("q{}", self.model.tick()), self.sim.rng.random_range(0..2));
+            let name = format!("q{}", self.model.tick());
+            let shard = self.sim.rng.random_range(0..2);
             let client = self.model.channels.keys().next().unwrap().0;
             self.sim.declare(client, &name, kind, shard);
             self.call_ok((client, 1), requests::bind_to_fanout(&name));
@@ -153,9 +154,11 @@ impl Case {
     }
 
     fn settle(&mut self, channel: ChannelKey) {
-        let (rng, mut tags) = (&mut self.sim.rng, self.model.open_tags(channel));
+        let rng = &mut self.sim.rng;
+        let mut tags = self.model.open_tags(channel);
         let Some(&tag) = tags.choose(rng) else { return };
-        let (multiple, requeue) = (rng.random(), rng.random_ratio(1, 3));
+        let multiple = rng.random();
+        let requeue = rng.random_ratio(1, 3);
         let tag = if multiple && rng.random_ratio(1, 4) { 0 } else { tag };
         let method = match (multiple, requeue, rng.random()) {
             (_, false, true) => requests::ack(tag, multiple),
@@ -225,8 +228,10 @@ impl Case {
     }
 
     fn consume(&mut self, channel: ChannelKey, queue: String) {
-        let (now, no_ack) = (self.model.tick(), self.sim.rng.random_ratio(1, 8));
-        let (tag, prefetch) = (format!("c{now}"), self.model.channel(channel).prefetch);
+        let now = self.model.tick();
+        let no_ack = self.sim.rng.random_ratio(1, 8);
+        let tag = format!("c{now}");
+        let prefetch = self.model.channel(channel).prefetch;
         self.call_ok(channel, requests::consume(&queue, &tag, no_ack));
         let consumer =
             Consumer { channel, queue, no_ack, prefetch, last_served: 0, waiting_since: now };
@@ -250,8 +255,8 @@ impl Case {
     }
 
     fn inspect(&mut self, channel: ChannelKey, queue: &str) {
-        let (messages, consumers) =
-            (self.model.ready(queue).len(), self.model.consumer_count(queue));
+        let messages = self.model.ready(queue).len();
+        let consumers = self.model.consumer_count(queue);
         let answer = self.call(channel, requests::inspect(queue));
         assert_eq!(answer, Event::Declared { messages, consumers });
     }

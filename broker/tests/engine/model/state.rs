@@ -186,7 +186,8 @@ impl Model {
         let flag = delivery.redelivered;
         assert_eq!(flag, entry.redelivered.unwrap_or(flag), "the flag of {delivery:?}");
         if !no_ack {
-            let (queue, consumer) = (queue.to_owned(), delivery.consumer.clone());
+            let queue = queue.to_owned();
+            let consumer = delivery.consumer.clone();
             let unacked = Unacked { queue, entry, consumer, pending_requeue: None };
             self.channel(channel).unacked.insert(delivery.tag, unacked);
         }

@@ -103,7 +103,8 @@ impl SlowCommitter {
             ..QueueDeclaration::default()
         }));
         loop {
-            let (mut catalog, mut effects) = (self.working.clone(), Effects::default());
+            let mut catalog = self.working.clone();
+            let mut effects = Effects::default();
             let Ok(Outcome::Queue { key, .. }) = catalog.apply(probe.clone(), &mut effects) else {
                 panic!("the probe was refused");
             };

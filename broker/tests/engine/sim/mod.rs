@@ -265,7 +265,8 @@ impl Sim {
     fn possible_steps(&mut self) -> Vec<(Step, u32)> {
         let [read, write, turn, there, back, parcel, shard, commit, append, complete, load, ..] =
             self.speeds;
-        let (mut steps, now) = (Vec::new(), self.millis());
+        let mut steps = Vec::new();
+        let now = self.millis();
         let mut offer = |is_possible: bool, step, speed| {
             if is_possible {
                 steps.push((step, speed));
@@ -325,7 +326,8 @@ impl Sim {
         if let Step::SocketRead(index) | Step::SocketWrite(index) | Step::ConnectionTurn(index) =
             step
         {
-            let (peer, committer) = (&mut self.peers[index], &self.committer);
+            let peer = &mut self.peers[index];
+            let committer = &self.committer;
             let reach =
                 self.cluster.node_of(peer.epoch()).map_or(&self.reach as &dyn Reach, |it| it);
             peer.turn(committer.latest(), reach, committer, &mut self.rng, self.now);
@@ -353,7 +355,8 @@ impl Sim {
         let others = self.shard_memory() - self.shards[index].shard.memory();
         let spare = self.limits.shared_memory_bytes.saturating_sub(others);
         let budget = spare.max(self.limits.shard_memory_bytes);
-        let (now, host) = (self.millis(), &mut self.shards[index]);
+        let now = self.millis();
+        let host = &mut self.shards[index];
         if self.rng.random_ratio(1, 3) {
             host.catch_up(&self.committer);
         }

@@ -40,11 +40,14 @@ impl Sim {
 
     /// Replaces the one policy, which is for every queue.
     pub fn set_policy(&mut self, definition: TableBuilder) {
-        let (kind, name, definition) = (PolicyKind::User, "p".into(), definition.into_bytes());
+        let kind = PolicyKind::User;
+        let name = "p".into();
+        let definition = definition.into_bytes();
         self.change(if definition.is_empty() {
             Change::DeletePolicy(kind, name)
         } else {
-            let (pattern, definition) = ("".into(), definition.into());
+            let pattern = "".into();
+            let definition = definition.into();
             Change::PutPolicy(Policy {
                 kind,
                 name,
@@ -100,7 +103,8 @@ impl Sim {
     }
 
     pub(super) fn close_line(&mut self) {
-        let (node, line) = (&self.cluster.nodes[0], std::mem::take(&mut self.line));
+        let node = &self.cluster.nodes[0];
+        let line = std::mem::take(&mut self.line);
         line.sent.into_keys().for_each(|shard| node.detach(shard, node.epoch.session(SERIAL)));
         self.post();
     }

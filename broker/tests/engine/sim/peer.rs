@@ -80,7 +80,8 @@ impl Peer {
 
     /// Goes away without a word. What it has sent still arrives.
     pub fn hang_up(&mut self) {
-        (self.has_hung_up, self.reading) = (true, Reading::Discards);
+        self.has_hung_up = true;
+        self.reading = Reading::Discards;
         self.events.clear();
     }
 
@@ -130,7 +131,8 @@ impl Peer {
         let bytes = output.copy_to_bytes(portion(output.remaining(), rng));
         if self.reading == Reading::Parses {
             self.received.extend_from_slice(&bytes);
-            let (mut rest, mut unparsed) = (&self.received[..], self.received.len());
+            let mut rest = &self.received[..];
+            let mut unparsed = self.received.len();
             while let Some(event) = Event::read(&mut rest) {
                 self.events.push(event);
                 unparsed = rest.len();

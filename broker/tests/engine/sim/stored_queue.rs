@@ -115,7 +115,9 @@ impl StoredQueue {
     }
 
     fn check_lane(&self, lane: Lane) {
-        let (state, mut count, mut body_bytes) = (self.lane(lane), 0, 0);
+        let state = self.lane(lane);
+        let mut count = 0;
+        let mut body_bytes = 0;
         let chunks = self.chunks.range(lane.start()..Lane(lane.0 + 1).start()).map(|(_, it)| it);
         for stored in chunks.filter(|it| it.tier == Tier::Durable) {
             let Range { start, end } = stored.range();
@@ -146,7 +148,8 @@ impl StoredQueue {
                 Loaded::Seek(found.map_or(range.end, |(first, _)| *first))
             }
             Query::Due { from, until, max_bytes } => {
-                let (mut messages, mut bytes) = (Vec::new(), 0);
+                let mut messages = Vec::new();
+                let mut bytes = 0;
                 for (key, delayed) in self.delayed.range(from..) {
                     if key.due > *until || bytes >= *max_bytes {
                         return Loaded::Due { messages, next: Some(*key) };
@@ -165,7 +168,8 @@ impl StoredQueue {
 
     fn read_chunks(&self, mut covered: Range<Seq>, backwards: bool, max_bytes: usize) -> Loaded {
         let mut all = self.chunks.range(covered.clone());
-        let (mut chunks, mut bytes) = (Vec::<StoredChunk>::new(), 0);
+        let mut chunks = Vec::<StoredChunk>::new();
+        let mut bytes = 0;
         while let Some((&first, stored)) = if backwards { all.next_back() } else { all.next() } {
             if let Some(last) = chunks.last().filter(|_| bytes >= max_bytes) {
                 covered = if backwards { last.first..covered.end } else { covered.start..first };

@@ -15,7 +15,8 @@ pub struct Tethers {
 
 impl Tethers {
     pub fn send(&mut self, reach: &dyn Reach, shard: u16, mut handoff: Handoff) {
-        let (session, whereabouts) = (handoff.session, reach.whereabouts(shard));
+        let session = handoff.session;
+        let whereabouts = reach.whereabouts(shard);
         let tenure = match whereabouts {
             Whereabouts::Here => return reach.send(shard, handoff),
             Whereabouts::Led(tenure) => tenure,

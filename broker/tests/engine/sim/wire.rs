@@ -81,8 +81,10 @@ impl Message {
     }
 
     pub fn write_to(self, out: &mut Vec<u8>, channel: u16, address: (&str, &str), extras: Extras) {
-        let (exchange, routing_key) = (address.0.as_bytes(), address.1.as_bytes());
-        let (headers, expiration) = (extras.headers(), extras.ttl_ms.map(|ttl| ttl.to_string()));
+        let exchange = address.0.as_bytes();
+        let routing_key = address.1.as_bytes();
+        let headers = extras.headers();
+        let expiration = extras.ttl_ms.map(|ttl| ttl.to_string());
         BasicPublish { exchange, routing_key, ..BasicPublish::default() }.write(out, channel);
         let properties = Properties {
             headers: Some(headers.as_table()).filter(|table| !table.as_bytes().is_empty()),

@@ -146,8 +146,8 @@ impl Traffic {
         }
         let queues: Vec<_> = self.workers.iter().flat_map(Worker::queues_with_room).collect();
         for queue in queues.into_iter().filter(|it| *it != VOLATILE) {
-            let (name, is_limited) =
-                (QUEUES[queue].0, self.sim.limits.unacked_messages != AMPLE as u64);
+            let name = QUEUES[queue].0;
+            let is_limited = self.sim.limits.unacked_messages != AMPLE as u64;
             assert!(
                 is_limited || self.sim.status(name).ready.count == 0,
                 "a consumer of {name} is idle"

@@ -118,7 +118,8 @@ impl Worker {
                 self.call(sim, requests::cancel(&tag), Call::Other);
             }
             38..43 => {
-                let (count, global) = (sim.rng.random_range(0..8), sim.rng.random());
+                let count = sim.rng.random_range(0..8);
+                let global = sim.rng.random();
                 self.prefetch = if global { self.prefetch } else { count };
                 let global_prefetch = if global { count } else { 0 };
                 self.call(sim, requests::qos(count, global), Call::Qos { global_prefetch });
@@ -266,7 +267,8 @@ impl Worker {
         let own = holders().filter(|holder| *holder == consumer).count();
         assert!(prefetch == 0 || own <= prefetch.into(), "{own} held on a prefetch of {prefetch}");
         let is_changing = self.calls.iter().any(|call| matches!(call, Call::Qos { .. }));
-        let (all, limit) = (holders().filter(|it| !it.is_empty()).count(), self.global_prefetch);
+        let all = holders().filter(|it| !it.is_empty()).count();
+        let limit = self.global_prefetch;
         assert!(
             is_changing || limit == 0 || all <= limit.into(),
             "{all} held on a global prefetch of {limit}"

@@ -100,7 +100,8 @@ impl Client {
 
     /// Every failure is reported as this, since it is the one after which openraft backs off.
     fn unreachable(&self, error: impl Display) -> Unreachable<Types> {
-        let (group, node) = (self.target.group, self.to.escape_debug());
+        let group = self.target.group;
+        let node = self.to.escape_debug();
         Unreachable::from_string(format_args!("{group} on node {node}: {error}"))
     }
 

@@ -111,7 +111,9 @@ pub async fn send(
     let kept_turn = client.turn.take();
     // A copy to a node that is down is not listed, and takes nobody's turn.
     client.mesh.link(&client.to).map_err(io::Error::other)?;
-    let (group, to, estimated_bytes) = (client.target.group, &client.to, source.estimated_bytes);
+    let group = client.target.group;
+    let to = &client.to;
+    let estimated_bytes = source.estimated_bytes;
     let listing =
         client.copies.add(SnapshotCopy { group, to: to.clone(), sent_bytes: 0, estimated_bytes });
     let turns = client.copies.turns.clone();

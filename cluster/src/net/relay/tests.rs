@@ -57,7 +57,9 @@ impl World {
             Step::Link => self.link(),
             Step::RestartSender => {
                 self.cut();
-                (self.sender, self.seen, self.excused) = (Relay::default(), None, self.sent);
+                self.sender = Relay::default();
+                self.seen = None;
+                self.excused = self.sent;
                 self.sender_incarnation += 1;
             }
             Step::RestartReceiver => {
@@ -84,7 +86,8 @@ impl World {
         self.is_linked = true;
         let now = self.receiver_incarnation;
         if self.seen.replace(now).is_some_and(|seen| seen != now) {
-            (self.excused, self.forbidden) = (self.sent, self.sent);
+            self.excused = self.sent;
+            self.forbidden = self.sent;
         }
         assert_eq!(self.receiver.link(self.sender_incarnation).count(), 0);
         self.messages.extend(self.sender.link(now).map(|(number, bytes)| (number, bytes.clone())));

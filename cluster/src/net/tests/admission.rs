@@ -15,7 +15,8 @@ fn introduce(a: &Node, b: &Node) {
 }
 
 fn hello(version: u32, word: Word) -> Hello {
-    let (from, to) = ("a".into(), "b".into());
+    let from = "a".into();
+    let to = "b".into();
     Hello { version, from, to, incarnation: 1, cluster: None, attempt: 1, word }
 }
 
@@ -84,7 +85,8 @@ async fn another_version_is_refused_and_named() {
 
 #[tokio::test]
 async fn a_wrong_name_is_shown_as_text() {
-    let (a, other) = (Node::start("a").await, Node::start("c\n\x1b[2J").await);
+    let a = Node::start("a").await;
+    let other = Node::start("c\n\x1b[2J").await;
     other.mesh.set_peers([].into());
     a.knows("b", &other.address);
     a.reports("b", r#"is named "c\n\u{1b}[2J", not "b""#).await;
@@ -93,7 +95,8 @@ async fn a_wrong_name_is_shown_as_text() {
 #[tokio::test]
 async fn a_node_is_told_how_to_join_and_is_let_go() {
     for (member, newcomer) in [("a", "b"), ("b", "a")] {
-        let (old, new) = (Node::start(member).await, Node::start(newcomer).await);
+        let old = Node::start(member).await;
+        let new = Node::start(newcomer).await;
         let advice = format!("not a member; run `lebre cluster join {newcomer}=HOST:PORT`");
         old.mesh.set_peers([].into());
         new.knows(member, &old.address);
@@ -128,7 +131,8 @@ async fn a_second_process_does_not_take_a_name_in_use() {
 
 #[tokio::test]
 async fn strangers_are_dropped_and_keep_no_peer_out() {
-    let (a, b) = (Node::start("a").await, Node::start("b").await);
+    let a = Node::start("a").await;
+    let b = Node::start("b").await;
     b.knows("a", &a.address);
     let mut strangers = Vec::new();
     for _ in 0..MAX_HANDSHAKES + 10 {

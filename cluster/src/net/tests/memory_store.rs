@@ -151,7 +151,8 @@ impl RaftStateMachine<Types> for Store {
     ) -> io::Result<()> {
         let SnapshotData::Staged(pages) = snapshot else { panic!("it was not staged") };
         let mut state = self.0.lock();
-        (state.meta, state.applied) = (meta.clone(), *pages.downcast().unwrap());
+        state.meta = meta.clone();
+        state.applied = *pages.downcast().unwrap();
         Ok(())
     }
 

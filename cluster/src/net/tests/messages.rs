@@ -48,7 +48,8 @@ async fn a_relayed_message_is_let_go_once_it_has_arrived() {
 
 #[tokio::test]
 async fn relayed_messages_wait_for_the_link_and_the_handler() {
-    let (a, b) = (Node::start("a").await, Node::start("b").await);
+    let a = Node::start("a").await;
+    let b = Node::start("b").await;
     a.knows("b", &b.address);
     a.mesh.cast(b.name(), "dropped".into());
     a.mesh.relay(b.name(), "early".into());
@@ -129,7 +130,8 @@ async fn calls_are_answered_or_fail() {
 #[tokio::test]
 async fn shutting_down_sends_what_is_queued_and_drops_the_handlers() {
     let (a, b, _proxy) = linked_pair().await;
-    let (mut inbox_of_a, inbox_of_b) = (a.inbox(), b.inbox());
+    let mut inbox_of_a = a.inbox();
+    let inbox_of_b = b.inbox();
     let witness = Arc::new(());
     let held = (witness.clone(), a.mesh.clone());
     a.mesh.serve(Service::Control, move |_, request| {

@@ -97,7 +97,8 @@ async fn eventually(mut condition: impl FnMut() -> bool) {
 
 /// The nodes `a` and `b`, whose link goes through the proxy.
 async fn linked_pair() -> (Node, Node, Proxy) {
-    let (a, b) = (Node::start("a").await, Node::start("b").await);
+    let a = Node::start("a").await;
+    let b = Node::start("b").await;
     let proxy = Proxy::start(&b.address).await;
     b.knows("a", &a.address);
     a.knows("b", &proxy.address);

@@ -73,7 +73,8 @@ async fn carry(
     let mut server = TcpStream::connect(&first.target).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
     let holds =
         |direction| move |fault| fault == direction || (fault == Fault::HoldBulk && number == 2);
     let up = pump(from_client, to_server, settings.clone(), holds(Fault::HoldToTarget));

@@ -60,7 +60,8 @@ impl Member {
         let broken_copies = Arc::new(AtomicUsize::new(0));
         let broken = broken_copies.clone();
         let rafts = Rafts::new(node.mesh.clone(), Arc::new(SoundLogs), move |_, source| {
-            let (mut gate, broken) = (gate.clone(), broken.clone());
+            let mut gate = gate.clone();
+            let broken = broken.clone();
             Box::pin(async move {
                 gate.wait_for(|open| *open).await.ok();
                 let pages: std::io::Result<Vec<Bytes>> = source.pages.try_collect().await;
@@ -86,7 +87,8 @@ impl Member {
             max_in_snapshot_log_to_keep: 0,
             ..Config::default()
         };
-        let (store, network) = (Store::default(), self.rafts.network(group));
+        let store = Store::default();
+        let network = self.rafts.network(group);
         let horizon = network.horizon.clone();
         let raft = Raft::new(self.id, Arc::new(config), network, store.clone(), store.clone());
         let raft = raft.await.unwrap();
@@ -245,7 +247,8 @@ async fn snapshots_go_two_at_a_time_at_the_receivers_pace_and_survive_a_reset() 
     b.stages.send_replace(false);
     let mut pairs = Vec::new();
     for group in (0..3).map(Group::Shard) {
-        let (leader, learner) = (a.run(group).await, b.run(group).await);
+        let leader = a.run(group).await;
+        let learner = b.run(group).await;
         leader.lead(&members[..1]).await;
         leader.write(20, MIB / 4).await;
         leader.forget_log().await;

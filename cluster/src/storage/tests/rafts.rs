@@ -139,14 +139,16 @@ async fn until(holds: impl AsyncFn() -> bool) {
 }
 
 fn open(folder: &TempDir) -> Disk {
-    let (flush_age, period) = (Duration::from_millis(50), Duration::from_millis(10));
+    let flush_age = Duration::from_millis(50);
+    let period = Duration::from_millis(10);
     let limits = Limits { segment_bytes: 64 * 1024, flush_age, period, ..Limits::default() };
     Disk::open_with(folder.path(), false, limits, KEPT_BYTES, |error| panic!("{error}")).unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn replicas_catch_up_from_the_log_and_beyond_its_bound_from_a_snapshot() {
-    let (network, mut written) = (Network::default(), Vec::new());
+    let network = Network::default();
+    let mut written = Vec::new();
     let snapshots = || network.snapshots.load(Ordering::Relaxed);
     let folders = [(); 3].map(|()| TempDir::new().unwrap());
     let [first, second, third] = folders.each_ref().map(open);

@@ -11,7 +11,8 @@ use crate::storage::Origin;
 #[tokio::test]
 async fn what_was_not_flushed_is_replayed() {
     let (folder, disk) = fixture::member().await;
-    let (mut shard, bodies) = (replica(&disk, SHARD, 1).await, bodies(40, 5000));
+    let mut shard = replica(&disk, SHARD, 1).await;
+    let bodies = bodies(40, 5000);
     commit(&mut shard, &bodies[..10]).await;
     disk.member.flush().unwrap();
     commit(&mut shard, &bodies[10..]).await;

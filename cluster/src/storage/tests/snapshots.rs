@@ -24,7 +24,8 @@ fn arriving(pages: Vec<Bytes>) -> Pages {
 
 #[tokio::test]
 async fn a_snapshot_replaces_a_shard_as_of_when_it_was_taken() {
-    let ((_from, source), (folder, target)) = (fixture::member().await, fixture::member().await);
+    let (_from, source) = fixture::member().await;
+    let (folder, target) = fixture::member().await;
     let sent = [bodies(30, 50_000), bodies(1, 3_000_000)].concat();
     let mut leader = replica(&source, SHARD, 1).await;
     commit(&mut leader, &sent).await;
@@ -106,7 +107,8 @@ async fn the_catalog_is_restored_from_a_snapshot() {
     let mut leader = replica(&source, Group::Catalog, 1).await.1;
     let snapshot = leader.get_current_snapshot().await.unwrap().unwrap();
 
-    let ((_to, target), catalog) = (fixture::member().await, Catalog::default());
+    let (_to, target) = fixture::member().await;
+    let catalog = Catalog::default();
     let opened = target.open_replica(Group::Catalog, 2, Box::new(catalog.clone())).await;
     opened.unwrap().1.install_snapshot(&snapshot.meta, snapshot.snapshot).await.unwrap();
     assert_eq!(*catalog.0.lock().unwrap(), [(None, vec![]), (Some(1), vec![Record::NextId(9)])]);

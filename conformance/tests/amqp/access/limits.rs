@@ -27,7 +27,8 @@ fn assert_limits_connections(user: &User, set: impl Fn(i64), text: impl Fn(i64) 
     set(0);
     assert_eq!(refusal_of(user), refusal(0));
     set(2);
-    let (mut first, mut second) = (user.raw(), user.raw());
+    let mut first = user.raw();
+    let mut second = user.raw();
     assert_eq!(refusal_of(user), refusal(2));
     second.call(connection_close());
     drop(second);

@@ -19,8 +19,8 @@ fn needs() -> Vec<(Request, Vec<Need>)> {
         ["configure", "write", "read"].map(|to| (to, "queue", "q"));
     let [configure_x, write_x, read_x] =
         ["configure", "write", "read"].map(|to| (to, "exchange", "x"));
-    let (write_y, write_default) =
-        (("write", "exchange", "y"), ("write", "exchange", "amq.default"));
+    let write_y = ("write", "exchange", "y");
+    let write_default = ("write", "exchange", "amq.default");
     let new = |kind, then| vec![("configure", kind, "new"), ("read", kind, "new"), then];
     let with_alternate = exchange("new", "direct").argument("alternate-exchange", string("x"));
     vec![
@@ -46,7 +46,8 @@ fn needs() -> Vec<(Request, Vec<Need>)> {
 #[test]
 fn each_method_needs_exactly_these_permissions() {
     let broker = Broker::start();
-    let (user, mut owner) = (broker.user(""), broker.raw());
+    let user = broker.user("");
+    let mut owner = broker.raw();
     for (request, needs) in needs() {
         owner.call(delete("new"));
         owner.call(queue("q"));
@@ -88,7 +89,8 @@ fn a_refusal_does_not_tell_whether_the_thing_exists() {
 #[test]
 fn nor_does_it_tell_what_the_thing_is_like() {
     let broker = Broker::start();
-    let (user, mut owner) = (broker.user(""), broker.raw());
+    let user = broker.user("");
+    let mut owner = broker.raw();
     owner.call(queue("locked").exclusive());
     owner.call(queue("durable").durable());
     owner.call(exchange("x", "direct").internal());
@@ -163,7 +165,8 @@ fn redeclaring_needs_nothing_of_a_dead_letter_or_alternate_exchange() {
 #[test]
 fn a_passive_declare_needs_any_one_permission() {
     let broker = Broker::start();
-    let (user, mut owner) = (broker.user(""), broker.raw());
+    let user = broker.user("");
+    let mut owner = broker.raw();
     owner.call(queue("it"));
     owner.call(exchange("it", "direct"));
     let looks =
@@ -184,10 +187,12 @@ fn a_passive_declare_needs_any_one_permission() {
 #[test]
 fn a_direct_reply_needs_only_write_on_the_default_exchange() {
     let broker = Broker::start();
-    let (caller, stranger) = (broker.user(""), broker.user(""));
+    let caller = broker.user("");
+    let stranger = broker.user("");
     caller.permit("", r"^amq\.default$", "");
     stranger.permit(".*", "", ".*");
-    let (mut client, mut server) = (caller.session(), broker.session());
+    let mut client = caller.session();
+    let mut server = broker.session();
     server.call(queue("q"));
     let flags = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
     client.call(consume_with("amq.rabbitmq.reply-to", "", flags));

@@ -18,7 +18,8 @@ fn assert_forced(raw: &mut Raw, reason: &str) {
 fn deleting_a_user_closes_only_its_connections() {
     let broker = Broker::start();
     let user = broker.user("").permitted_everything();
-    let (mut raw, mut bystander) = (user.raw(), broker.raw());
+    let mut raw = user.raw();
+    let mut bystander = broker.raw();
     broker.http().remove(&format!("users/{}", user.name));
     assert_forced(&mut raw, &format!("user '{}' is deleted", user.name));
     assert_eq!(user.try_raw().err().map(|close| close.code), Some(403));
@@ -93,7 +94,8 @@ fn a_revocation_stops_a_consumer() {
         if broker.lacks("the stopping of consumers that lose their permission") {
             return;
         }
-        let (mut raw, mut owner) = (user.raw(), broker.session());
+        let mut raw = user.raw();
+        let mut owner = broker.session();
         raw.call(consume("q", "tag"));
         revoke();
         let told = raw.receive().id;
@@ -146,7 +148,8 @@ fn an_operator_closes_a_connection_with_a_reason_or_without() {
     ];
     for (http, reason) in ways {
         let user = broker.user("").permitted_everything();
-        let (mut named, mut name) = (user.raw(), None);
+        let mut named = user.raw();
+        let mut name = None;
         wait_until("the connection is listed", || {
             name = name_of(&broker, &user);
             name.is_some()

@@ -37,7 +37,8 @@ fn every_publish_is_judged_by_its_own_key() {
     let mut session = user.session();
     session.call(bind("q", "t", "#"));
     session.publish(via("t", "ok.1", "allowed"));
-    let (mut raw, access) = (session.into_raw(), "write access to topic 'no.1' in exchange 't'");
+    let mut raw = session.into_raw();
+    let access = "write access to topic 'no.1' in exchange 't'";
     assert_denied(&mut raw, &user, via("t", "no.1", "denied"), access);
     broker.session().expect_queued("q", &["allowed"]);
 }

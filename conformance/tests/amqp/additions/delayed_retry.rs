@@ -65,7 +65,8 @@ fn the_wait_stops_growing_at_the_maximum_which_defaults_to_the_minimum() {
             session.call(max_ms.into_iter().fold(q, |q, max_ms| q.number(MAX, max_ms)));
             session.consume("q", "c", 1, []);
             session.fill("q", &["m"]);
-            let (mut held, start) = (session.delivery(), Instant::now());
+            let mut held = session.delivery();
+            let start = Instant::now();
             for _ in 0..20 {
                 held = retry(session, &held, 50);
             }

@@ -103,7 +103,8 @@ pub async fn delete(
     query: Query,
 ) -> Answer<StatusCode> {
     existing(scope.vhost()?, &name)?;
-    let (if_unused, if_empty) = (query.condition("if-unused")?, query.condition("if-empty")?);
+    let if_unused = query.condition("if-unused")?;
+    let if_empty = query.condition("if-empty")?;
     node.operator(&vhost, caller.name().cloned())?.delete_queue(&name, if_unused, if_empty).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -28,7 +28,8 @@ pub async fn list(
     Path((_, name)): Path<(String, String)>,
     scope: Scope,
 ) -> Answer<Json<Value>> {
-    let (vhost, queue) = (scope.vhost()?, existing(scope.vhost()?, &name)?);
+    let vhost = scope.vhost()?;
+    let queue = existing(scope.vhost()?, &name)?;
     let merged = queue.applied.merge_arguments(&queue.record);
     let settings = claims(&node, vhost, queue).into_iter().filter_map(|(name, mut claims)| {
         // The engine does not take a zero for these two as it stands.

@@ -127,7 +127,8 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (cases, seed) = (arguments.cases()?, u64::from(arguments.seed));
+    let cases = arguments.cases()?;
+    let seed = u64::from(arguments.seed);
     let broker = parse_broker(arguments.broker.as_deref())?;
     broker.iter().try_for_each(|broker| live::check(broker, &cases))?;
     let interrupted = catch_interrupts()?;
@@ -136,7 +137,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let bar = bar(steps, "{bar:20} {percent}%, {eta} left");
     let mut rows = Vec::new();
     for &case in &cases {
-        let (net, before) = (QueueNet::new(&case), bar.position());
+        let net = QueueNet::new(&case);
+        let before = bar.position();
         if let Some(path) = &arguments.pnml {
             write_file(path, &net.to_pnml())?;
         }

@@ -50,7 +50,8 @@ impl Amqp091 {
     }
 
     fn run(&self, trial: &Trial<'_>, topology: &Topology) -> Result<Figures> {
-        let (mut control, queue) = (self.open(trial)?, &topology.queues[0]);
+        let mut control = self.open(trial)?;
+        let queue = &topology.queues[0];
         topology.declare(&mut control)?;
         let (figures, sent) = self.produce(trial, &topology.exchange)?;
         await_depth(&mut control, queue, figures.messages, trial.timeout)?;
@@ -184,7 +185,9 @@ impl Producer {
         started: Instant,
     ) -> Result<Share> {
         let Self { index, connection, ring } = self;
-        let (mut share, mut confirms, mut sent) = (Share::new(), Confirms::default(), 0);
+        let mut share = Share::new();
+        let mut confirms = Confirms::default();
+        let mut sent = 0;
         // For each write that is not all confirmed: the count that it reached, and its time.
         let mut writes = VecDeque::new();
         loop {
@@ -245,7 +248,9 @@ impl Drain<'_> {
     }
 
     fn receive(&self, connection: &mut Connection) -> Result<Share> {
-        let (mut share, mut deliveries, mut acks) = (Share::new(), Deliveries::default(), vec![]);
+        let mut share = Share::new();
+        let mut deliveries = Deliveries::default();
+        let mut acks = vec![];
         BasicConsume { queue: self.queue, ..Default::default() }.write(&mut acks, CHANNEL);
         while share.messages == 0 || !self.is_over() {
             let Connection { link, inbox, .. } = connection;
@@ -265,7 +270,9 @@ impl Drain<'_> {
     }
 
     fn poll(&self, connection: &mut Connection) -> Result<Share> {
-        let (mut share, mut deliveries, mut frames) = (Share::new(), Deliveries::default(), vec![]);
+        let mut share = Share::new();
+        let mut deliveries = Deliveries::default();
+        let mut frames = vec![];
         while share.messages == 0 || !self.is_over() {
             BasicGet { queue: self.queue, no_ack: false }.write(&mut frames, CHANNEL);
             let asked = Instant::now();

@@ -75,7 +75,8 @@ impl<'a> Trial<'a> {
             remote_consumer: false,
             schedule: Schedule::PublishFirst,
         };
-        let (bodies, prefetch) = (Bodies::new(&workload), share_of(cell.clients));
+        let bodies = Bodies::new(&workload);
+        let prefetch = share_of(cell.clients);
         Self { cell, workload, bodies, timeout: plan.timeout, prefetch, plan, time_box, process }
     }
 
@@ -89,7 +90,8 @@ impl<'a> Trial<'a> {
 
     /// How many more messages a producer may send. Its first ones go however short the time is.
     pub fn allowance(&self, producer: u16, sent: u64, started: Instant) -> u64 {
-        let (total, producers) = (self.plan.settings.messages, u64::from(self.workload.publishers));
+        let total = self.plan.settings.messages;
+        let producers = u64::from(self.workload.publishers);
         let share = total / producers + u64::from(u64::from(producer) < total % producers);
         let time_box =
             self.time_box * if self.cell.task == Task::Consume { FILL_TIME_BOXES } else { 1 };
@@ -108,7 +110,8 @@ impl<'a> Trial<'a> {
             ))
         };
         let timed = || -> Result<_> {
-            let (cpu_before, started) = (cpu_times()?, Instant::now());
+            let cpu_before = cpu_times()?;
+            let started = Instant::now();
             let shares = work(started)?;
             Ok((shares, started.elapsed(), cpu_before, cpu_times()?))
         };

@@ -50,7 +50,8 @@ impl Running {
 
     pub fn rabbitmq(plan: &Plan<'_>) -> Result<Self> {
         let (folder, port, broker) = prepare(plan)?;
-        let (mut up, mut pid) = (rabbitmq("up", folder.path()), rabbitmq("pid", folder.path()));
+        let mut up = rabbitmq("up", folder.path());
+        let mut pid = rabbitmq("pid", folder.path());
         let mut running = Self { process: None, broker, owned: Owned::RabbitMq(folder) };
         output_of(up.args([port, http_port(port)].map(|port| port.to_string())))?;
         running.process = Some(Process(output_of(&mut pid)?.trim().parse()?));

@@ -82,13 +82,16 @@ fn ranking(area: &Area<'_>, evaluation: &Evaluation) -> Result<()> {
     mesh.x_label_formatter(&|score| format!("{score:.0}")).draw()?;
     for (place, standing) in ranking.into_iter().enumerate() {
         let broker = evaluation.standings.iter().position(|it| it.broker == standing.broker);
-        let (score, deviation) = (standing.score.total * 100.0, standing.deviation * 100.0);
-        let (y, fill) = (place as f64 + 0.5, colour(broker.unwrap_or_default()).filled());
+        let score = standing.score.total * 100.0;
+        let deviation = standing.deviation * 100.0;
+        let y = place as f64 + 0.5;
+        let fill = colour(broker.unwrap_or_default()).filled();
         chart.draw_series([Rectangle::new([(0.0, y - 0.32), (score, y + 0.32)], fill)])?;
-        let (low, high) = (score - deviation, score + deviation);
+        let low = score - deviation;
+        let high = score + deviation;
         chart.draw_series([ErrorBar::new_horizontal(y, low, score, high, BLACK, 6)])?;
-        let ((left, middle), (right, _)) =
-            (chart.backend_coord(&(0.0, y)), chart.backend_coord(&(high, y)));
+        let (left, middle) = chart.backend_coord(&(0.0, y));
+        let (right, _) = chart.backend_coord(&(high, y));
         area.draw_text(&standing.broker, &label(HPos::Right), (left - 10, middle))?;
         area.draw_text(&format!("{score:.1}"), &label(HPos::Left), (right + 10, middle))?;
     }
@@ -122,7 +125,8 @@ fn rates(area: &Area<'_>, results: &Results<'_>) -> Result<()> {
     let brokers = 0..results.brokers.len();
     let all = brokers.clone().flat_map(|it| Cell::all().filter_map(move |at| results.rate(it, at)));
     let (least, most) = all.fold((1e4_f64, 1e4_f64), |(a, b), it| (a.min(it.mean), b.max(it.mean)));
-    let (bottom, top) = (10_f64.powf(least.log10().floor()), most * 2.0);
+    let bottom = 10_f64.powf(least.log10().floor());
+    let top = most * 2.0;
     let panels = area.split_evenly((Task::ALL.len(), CLIENTS.len()));
     for (series, panel) in Series::all().zip(panels) {
         let sizes = BODY_BYTES.map(|size| size as f64).to_vec();
@@ -145,7 +149,8 @@ fn rates(area: &Area<'_>, results: &Results<'_>) -> Result<()> {
             let line = points.iter().map(|(size, rate)| (*size, rate.mean));
             chart.draw_series(LineSeries::new(line, colour(broker).stroke_width(2)))?;
             chart.draw_series(points.iter().map(|&(size, rate)| {
-                let (low, high) = (rate.mean - rate.deviation, rate.mean + rate.deviation);
+                let low = rate.mean - rate.deviation;
+                let high = rate.mean + rate.deviation;
                 let style = colour(broker).filled();
                 ErrorBar::new_vertical(size, low.max(bottom), rate.mean, high, style, 5)
             }))?;

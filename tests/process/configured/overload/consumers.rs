@@ -56,7 +56,8 @@ fn workers_of_many_queues_stop_reading(site: &Site<'_>) -> Vec<Raw> {
 }
 
 fn workers_of_many_queues_read_slowly(site: &Site<'_>) {
-    let (mut workers, is_over) = (workers(site), AtomicBool::new(false));
+    let mut workers = workers(site);
+    let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         let _end = SetOnDrop(&is_over);
         scope.spawn(|| {

@@ -34,7 +34,8 @@ fn assert_holds(site: &Site<'_>, name: &str, sizes: &[usize]) {
 /// Each shard stores the bodies once, and in a cluster logs them once more.
 #[track_caller]
 fn assert_stored_once_a_shard(site: &Site<'_>, body_bytes: usize) {
-    let (used, most) = (site.disk_bytes(), 16 * 3 * body_bytes + 100 * MIB);
+    let used = site.disk_bytes();
+    let most = 16 * 3 * body_bytes + 100 * MIB;
     assert!(used < most, "a node takes {} MiB of disk", used / MIB);
 }
 

@@ -29,8 +29,9 @@ impl Process {
         let (name, mut members) = choose(&model, activity)?;
         let flows = flows_of(&model, &mut members);
 
-        let (mut process, mut names, mut taken) =
-            (Self::named(&name), HashMap::new(), HashSet::new());
+        let mut process = Self::named(&name);
+        let mut names = HashMap::new();
+        let mut taken = HashSet::new();
         for &element in &members {
             let degree = |end: usize| {
                 flows.iter().filter(|it| it.ends[end].map(owner) == Some(element)).count()
@@ -155,7 +156,8 @@ fn kind_of<'a>(
     incoming: usize,
     outgoing: usize,
 ) -> Result<Kind, Error> {
-    let (gathers, spreads) = (incoming > 1 && outgoing < 2, outgoing > 1);
+    let gathers = incoming > 1 && outgoing < 2;
+    let spreads = outgoing > 1;
     let name = model.name(element).unwrap_or_default();
     Ok(match type_of(element) {
         "InitialNode" => Kind::Start,
@@ -205,7 +207,8 @@ fn delay_of<'a>(model: &Model<'a>, action: Element<'a>) -> Option<crate::Millis>
 }
 
 fn task_of<'a>(model: &Model<'a>, action: Element<'a>, service: &str) -> Task {
-    let (mut task, mut outputs) = (Task::of(service), Pins::new());
+    let mut task = Task::of(service);
+    let mut outputs = Pins::new();
     for element in action.children().filter(|it| is_pin(*it)) {
         let Some(name) = model.name(element) else { continue };
         let pin = model.type_of_pin(element).into();

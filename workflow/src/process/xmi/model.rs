@@ -45,7 +45,8 @@ pub fn reference<'a>(element: Element<'a>, name: &str) -> Option<&'a str> {
 
 impl<'a> Model<'a> {
     pub fn of(document: &'a Document<'a>) -> Self {
-        let (mut elements, mut pending) = (Vec::new(), vec![document.root_element()]);
+        let mut elements = Vec::new();
+        let mut pending = vec![document.root_element()];
         while let Some(element) = pending.pop() {
             elements.push(element);
             pending.extend(

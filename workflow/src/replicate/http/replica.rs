@@ -112,10 +112,9 @@ impl Replica {
             headers: Headers(Vec::new()),
             body: Bytes::new(),
         };
-        let (ask, sender) = (
-            self.connection.prepare(ask).ok_or_else(|| Halt::passing("its path is malformed"))?,
-            self.connection.connect().await?,
-        );
+        let ask =
+            self.connection.prepare(ask).ok_or_else(|| Halt::passing("its path is malformed"))?;
+        let sender = self.connection.connect().await?;
         let Response { status, body, .. } = self.connection.exchange(sender, ask).await?.0;
         match (status, String::from_utf8_lossy(&body).parse()) {
             (200, Ok(position)) => Ok(position),
@@ -175,7 +174,8 @@ impl Replica {
         else {
             return Ok(Response::error(502, "the request is skipped, and not applied"));
         };
-        let (after_it, method) = (work.position_after(index + 1), request.method().clone());
+        let after_it = work.position_after(index + 1);
+        let method = request.method().clone();
         request.headers_mut().insert(TIME, work.entry.at.into());
         if let Keeping::Path(_) = self.keeping {
             for (name, position) in [(AFTER, self.position), (POSITION, after_it)] {
@@ -187,7 +187,8 @@ impl Replica {
         if !self.connection.is_open() {
             self.check().await?;
         }
-        let (sender, path) = (self.connection.connect().await?, request.uri().path().to_owned());
+        let sender = self.connection.connect().await?;
+        let path = request.uri().path().to_owned();
         let stuck = |why: &dyn std::fmt::Display| {
             let advice = format!(
                 "If no replica can ever do it, give every cursor --skip {}.{index}",

@@ -42,7 +42,8 @@ impl Connection {
 
     /// Appends one whole reply. Returns false if that was too large, and is not all there.
     pub async fn read_reply(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
-        let (mut values_left, mut is_whole) = (1_usize, true);
+        let mut values_left = 1_usize;
+        let mut is_whole = true;
         while values_left > 0 {
             let start = out.len();
             self.read_line(out).await?;

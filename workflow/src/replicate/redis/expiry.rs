@@ -123,7 +123,8 @@ pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> S
             let Some(at) = Scale::of(name, now).delay(time, i64::MIN, now) else {
                 return Sequel::Nothing;
             };
-            (words[0], words[2]) = ("PEXPIREAT".into(), at);
+            words[0] = "PEXPIREAT".into();
+            words[2] = at;
             note(database, key)
         }
         (b"setex" | b"psetex", [_, key, time, value]) => {
@@ -142,7 +143,9 @@ pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> S
 
 /// Returns whether any sets a deadline.
 fn delay_options(options: &mut [Bytes], now: i64) -> bool {
-    let (mut name, mut places, mut place) = (None, Vec::new(), 0);
+    let mut name = None;
+    let mut places = Vec::new();
+    let mut place = 0;
     while place + 1 < options.len() {
         let option = options[place].to_ascii_lowercase();
         // An option's value is no option, whatever it looks like.

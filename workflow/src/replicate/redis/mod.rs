@@ -39,10 +39,15 @@ pub async fn serve(
     endpoint: &Endpoint,
     counter: &Counter,
 ) -> io::Result<()> {
-    let (mut session, mut parser) = (Session::new(endpoint), Parser::default());
-    let (mut input, mut output, mut steps) = (BytesMut::new(), Vec::new(), Vec::new());
+    let mut session = Session::new(endpoint);
+    let mut parser = Parser::default();
+    let mut input = BytesMut::new();
+    let mut output = Vec::new();
+    let mut steps = Vec::new();
     loop {
-        let (mut requests, mut bytes, now) = (Vec::new(), 0, Instant::now());
+        let mut requests = Vec::new();
+        let mut bytes = 0;
+        let now = Instant::now();
         while steps.last().is_none_or(|step| matches!(step, Step::Reply(_) | Step::Log(_)))
             && steps.len() < COMMANDS_AT_ONCE
             && bytes < MAX_REQUEST_BYTES
@@ -73,7 +78,8 @@ pub async fn serve(
         }
         let outcomes =
             if requests.is_empty() { Vec::new() } else { counter.submit(requests).await };
-        let (mut outcomes, max_input) = (outcomes.into_iter(), READ_AHEAD * session.max_bytes());
+        let mut outcomes = outcomes.into_iter();
+        let max_input = READ_AHEAD * session.max_bytes();
         let is_closing = matches!(steps.last(), Some(Step::Close(_)));
         for step in steps.drain(..) {
             let reply = match step {

@@ -69,8 +69,8 @@ impl Replica {
         let (connection, text, info, watches) = patiently(async {
             let mut connection = self.connect().await?;
             connection.call(&["WATCH", KEY]).await?;
-            let (text, info) =
-                (connection.call(&["GET", KEY]).await?, connection.call(&["INFO"]).await?);
+            let text = connection.call(&["GET", KEY]).await?;
+            let info = connection.call(&["INFO"]).await?;
             let watches = connection.call(&["ZRANGE", watch::KEY, "0", "0"]).await?;
             Ok((connection, text, info, watches))
         })
@@ -97,10 +97,8 @@ impl Replica {
 
     pub async fn seed(&self, service: &Service) -> Result<(), Halt> {
         let mut connection = patiently(self.connect()).await?;
-        let (old, info) = (
-            patiently(connection.call(&["GET", KEY])).await?,
-            patiently(connection.call(&["INFO"])).await?,
-        );
+        let old = patiently(connection.call(&["GET", KEY])).await?;
+        let info = patiently(connection.call(&["INFO"])).await?;
         if databases(&info).any(|it| !it.contains(",expires=0,")) {
             patiently(connection.call(&expiry::audit())).await?;
         }
@@ -207,7 +205,8 @@ async fn conclude(
     requests: &mut [Request<'_>],
     outbox: &mut Outbox<'_>,
 ) -> io::Result<bool> {
-    let (mut line, mut rejections) = (Vec::new(), Vec::new());
+    let mut line = Vec::new();
+    let mut rejections = Vec::new();
     let failure = |line: &[u8]| {
         io::Error::other(String::from_utf8_lossy(line).trim().trim_start_matches('-'))
     };

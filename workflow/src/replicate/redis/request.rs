@@ -62,7 +62,8 @@ impl<'a> Request<'a> {
 
     fn read(work: &'a Work, index: usize, has_watches: &mut bool) -> Option<Self> {
         let (&[database, flags], rest) = work.entry.requests[index].split_first_chunk()?;
-        let (mut given, now) = (resp::commands(rest)?, work.entry.at.try_into().ok()?);
+        let mut given = resp::commands(rest)?;
+        let now = work.entry.at.try_into().ok()?;
         let is_transaction = flags & TRANSACTION != 0;
         if database >= OWN_DATABASE || !(is_transaction || given.len() == 1) {
             return None;
@@ -127,7 +128,8 @@ impl<'a> Request<'a> {
     /// Gives their preludes to requests that are to be one transaction. That begins in the cursor's
     /// own database, and in RESP2.
     pub fn link(requests: &mut [Self]) {
-        let (mut database, mut is_resp3) = (OWN_DATABASE, false);
+        let mut database = OWN_DATABASE;
+        let mut is_resp3 = false;
         for request in requests {
             request.prelude.extend((request.index == 0).then(|| expiry::sweep(request.now)));
             if std::mem::replace(&mut is_resp3, request.is_resp3) != is_resp3 {
@@ -156,7 +158,9 @@ impl<'a> Request<'a> {
         if let Some(bytes) = self.rejection.clone() {
             return Ok(Reply { digest: xxh3_64(&bytes), bytes });
         }
-        let (mut bytes, mut digest, mut is_whole) = (Vec::new(), 0, true);
+        let mut bytes = Vec::new();
+        let mut digest = 0;
+        let mut is_whole = true;
         if self.is_transaction {
             let passed = self.commands.iter().filter(|it| !matches!(it.1, Reading::Dropped));
             resp::write_head(&mut bytes, '*', passed.count());

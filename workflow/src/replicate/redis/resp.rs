@@ -38,7 +38,8 @@ impl Parser {
     fn advance(&mut self, input: &mut BytesMut, max_bytes: usize) -> Result<Parsed, Parsed> {
         while self.words_left == 0 {
             if *input.first().ok_or(Parsed::Incomplete)? == b'*' {
-                (self.words_left, self.size) = (number(input, b'*')?, 0);
+                self.words_left = number(input, b'*')?;
+                self.size = 0;
             } else if let words @ [_, ..] = &self.inline(input)?[..] {
                 return Ok(Parsed::Command(words.into()));
             }
@@ -112,7 +113,9 @@ pub fn length(line: &[u8]) -> Option<usize> {
 
 /// Nothing, unless the bytes are whole commands.
 pub fn commands(bytes: &[u8]) -> Option<Vec<Vec<Bytes>>> {
-    let (mut input, mut parser, mut all) = (BytesMut::from(bytes), Parser::default(), Vec::new());
+    let mut input = BytesMut::from(bytes);
+    let mut parser = Parser::default();
+    let mut all = Vec::new();
     while !input.is_empty() {
         let Parsed::Command(words) = parser.next(&mut input, usize::MAX) else { return None };
         all.push(words);
@@ -171,7 +174,9 @@ mod tests {
     use super::*;
 
     fn parse(pieces: std::slice::Chunks<'_, u8>) -> Vec<Parsed> {
-        let (mut parser, mut input, mut all) = (Parser::default(), BytesMut::new(), Vec::new());
+        let mut parser = Parser::default();
+        let mut input = BytesMut::new();
+        let mut all = Vec::new();
         for piece in pieces {
             input.extend_from_slice(piece);
             loop {
@@ -190,8 +195,8 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(1);
         let junk = ["*", "$", "\r\n", "\n", "1", "0", "-1", "99999999999999999999", "a", " ", "'"];
         for _ in 0..2000 {
-            let (mut bytes, mut expected) =
-                (b"ping  a\r\n\n".to_vec(), vec![Parsed::Command(vec!["ping".into(), "a".into()])]);
+            let mut bytes = b"ping  a\r\n\n".to_vec();
+            let mut expected = vec![Parsed::Command(vec!["ping".into(), "a".into()])];
             for _ in 0..3 {
                 let word = |_| Bytes::from(junk.choose(&mut rng).unwrap().repeat(2));
                 let words: Vec<_> = (0..3).map(word).collect();

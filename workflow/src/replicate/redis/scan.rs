@@ -56,7 +56,8 @@ impl Scan {
         line.clear();
         connection.read_line(&mut line).await?;
         let strings = resp::length(&line[1..]).unwrap_or(0);
-        let (mut page, mut is_whole) = (Page::default(), true);
+        let mut page = Page::default();
+        let mut is_whole = true;
         for _ in 0..strings / self.strings_per_item {
             let mut item = Vec::new();
             is_whole &= connection.read_reply(&mut item).await?;

@@ -50,7 +50,8 @@ pub fn call(name: &[u8], words: &[Bytes], database: u8, now: i64) -> Vec<Bytes> 
 fn with_steps(source: &[u8]) -> Vec<u8> {
     // The flags of a first line are for Redis, which does not see it.
     let mut rest = if source.starts_with(b"#!") { &source[line_length(source)..] } else { source };
-    let (mut out, mut is_in_signature) = (Vec::new(), false);
+    let mut out = Vec::new();
+    let mut is_in_signature = false;
     while !rest.is_empty() {
         let token;
         (token, rest) = rest.split_at(token_length(rest).min(rest.len()));

@@ -62,7 +62,8 @@ impl Faults {
                 Sabotage::DropsQuestions => it.question = None,
                 Sabotage::DropsActiveConsumers => {
                     for it in &mut it.subscriptions {
-                        (it.is_active, it.has_unacked) = (false, false);
+                        it.is_active = false;
+                        it.has_unacked = false;
                     }
                 }
                 Sabotage::DropsOffsets => {
@@ -151,7 +152,8 @@ impl Sim {
         let Cluster { faults, nodes, leaders, tenures, leased_index } = &mut self.cluster;
         let mut states: Vec<_> = self.journal.image().of_shard(number).states().collect();
         states.retain_mut(|(_, state)| faults.pass_on(state));
-        let (footing, latest) = (Footing::of(&states), self.committer.latest());
+        let footing = Footing::of(&states);
+        let latest = self.committer.latest();
         let least = footing.catalog_index.max(*leased_index);
         let catalog = self.committer.oldest_at(self.rng.random_range(least..=latest.index()));
         let tenure = Tenure(tenures[usize::from(number)].0 + 1);
@@ -186,7 +188,8 @@ impl Sim {
             return Vec::new();
         }
         let node = &mut nodes[self.rng.random_range(1..NODES.len())];
-        (node.is_dead, node.delay) = (true, self.rng.random_range(1..30));
+        node.is_dead = true;
+        node.delay = self.rng.random_range(1..30);
         let epoch = node.epoch;
         for leader in leaders {
             leader.outbound.remove(&epoch);

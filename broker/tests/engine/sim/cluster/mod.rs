@@ -91,7 +91,8 @@ impl Sim {
 
     pub(super) fn offer_cluster_steps(&self, mut offer: impl FnMut(Step, u32)) {
         let [_, _, _, there, back, _, shard, _, append, ..] = self.speeds;
-        let ([.., news, stop], now) = (self.speeds, self.millis());
+        let [.., news, stop] = self.speeds;
+        let now = self.millis();
         for (index, leader) in self.cluster.leaders.iter().enumerate() {
             leader.inbound.keys().for_each(|&epoch| offer(Step::ToShard(index, epoch), there));
             leader.outbound.keys().for_each(|&epoch| offer(Step::ToNode(index, epoch), back));
@@ -150,7 +151,8 @@ impl Sim {
 
     fn learn(&mut self, index: usize) {
         let node = &mut self.cluster.nodes[index];
-        (node.tenures, node.has_news) = (self.cluster.tenures, false);
+        node.tenures = self.cluster.tenures;
+        node.has_news = false;
         for peer in self.peers.iter_mut().filter(|peer| peer.epoch() == node.epoch) {
             peer.tethers.must_follow = true;
         }
@@ -177,7 +179,8 @@ impl Sim {
     }
 
     pub(super) fn route_parcel(&mut self, parcel: Parcel) {
-        let (shard, catalog) = (parcel.shard(), self.committer.latest());
+        let shard = parcel.shard();
+        let catalog = self.committer.latest();
         let leaders = self.cluster.leaders.iter().filter(|it| it.number == shard);
         match (leaders.filter_map(|it| it.host.as_ref()).choose(&mut self.rng), parcel) {
             (Some(host), parcel) => host.tell(ShardEvent::Parcel(parcel)),
@@ -193,7 +196,8 @@ impl Sim {
 
     /// Acts on a catalog that has just been published.
     pub(super) fn install(&mut self, effects: &Effects) {
-        let (catalog, now) = (self.committer.latest(), self.millis());
+        let catalog = self.committer.latest();
+        let now = self.millis();
         let Cluster { nodes, leaders, tenures, leased_index, .. } = &mut self.cluster;
         for leader in &*leaders {
             let Some(host) = &leader.host else { continue };

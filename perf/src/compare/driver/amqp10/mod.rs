@@ -142,7 +142,8 @@ impl Producer<'_> {
     /// Sends and hears outcomes side by side, so that each is timed when it comes.
     async fn publish(self, started: Instant) -> Result<Share> {
         let Self { index, mut sender, trial, route } = self;
-        let (window, timeout) = (trial.workload.confirm_window, trial.timeout);
+        let window = trial.workload.confirm_window;
+        let timeout = trial.timeout;
         let room = Semaphore::new(window.and_then(|it| it.try_into().ok()).unwrap_or(1));
         let (unsettled, mut outcomes) = mpsc::unbounded_channel();
         let send = async {
@@ -193,7 +194,8 @@ struct Drain<'a> {
 
 impl Drain<'_> {
     async fn receive(&self, receiver: &mut Receiver) -> Result<Share> {
-        let (mut share, mut ended) = (Share::new(), self.ended.subscribe());
+        let mut share = Share::new();
+        let mut ended = self.ended.subscribe();
         let timeout = self.trial.timeout;
         client::grant(receiver, self.trial.prefetch, timeout).await?;
         loop {
