@@ -135,7 +135,7 @@ lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 	ruff format --no-cache --check conformance/clients examples tests
 	$(PYTHON) -m mypy --strict --cache-dir $(TARGET)/mypy examples
 	@command -v luacheck >/dev/null || scripts/apt-install lua-check
-	luacheck --quiet --std lua51 --read-globals redis cjson ARGV CLASSES -- workflow/src/replicate/redis/runner.lua
+	luacheck --quiet --std lua51 --read-globals redis cjson ARGV CLASSES -- replicate/src/redis/runner.lua
 	go -C perf/peers/temporal vet && test -z "$$(gofmt -l perf)"
 	npm --prefix mgmt-ui run lint
 

@@ -1,16 +1,13 @@
 //! The `lebre` command.
 
 mod check;
-mod client;
 mod config;
 mod ctl;
 mod definitions;
 mod engine;
-mod flow;
 mod listener;
 mod logging;
 mod monitor;
-mod replicate;
 mod serve;
 mod tls;
 
@@ -20,6 +17,8 @@ use std::process::{self, ExitCode};
 
 use clap::Parser;
 use lebre_broker::StoreError;
+use lebre_replicate::cli as replicate;
+use lebre_workflow::cli as flow;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -51,8 +50,8 @@ fn main() -> ExitCode {
         Err(error) => return ctl::explain(&error),
         Ok(Command::Ctl(options)) => return ctl::run(*options),
         Ok(Command::Cluster(options)) => return ctl::cluster::run(*options),
-        Ok(Command::Flow(options)) => return flow::run(*options),
-        Ok(Command::Replicate(options)) => return replicate::run(*options),
+        Ok(Command::Flow(options)) => return flow::run(*options, log_to_stderr),
+        Ok(Command::Replicate(options)) => return replicate::run(*options, log_to_stderr),
         Ok(Command::Check(options)) => {
             monitor::raise_file_limit();
             check::run(&options)
@@ -66,6 +65,10 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+fn log_to_stderr() -> anyhow::Result<()> {
+    logging::start(&logging::Settings::plain_stderr())
 }
 
 /// A data folder is set aside only as it is opened, so a node that finds its own to be out of date

@@ -1,10 +1,10 @@
 //! What is printed, in the chosen format. Nothing that a broker's users chose reaches a terminal
 //! but as text.
 
-use std::borrow::Cow;
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write as _};
 
+pub use lebre_client_common::terminal::{printable, printable_json};
 use serde_json::{Value, json};
 
 use super::failure::{Code, Failure, Outcome};
@@ -84,31 +84,4 @@ pub fn json(value: &Value) -> Outcome {
 /// What is no part of the result, on standard error.
 pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
-}
-
-/// Whether it would move the cursor, split a row, or reorder what is around it.
-fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub fn printable(text: &str) -> Cow<'_, str> {
-    escape(text, |character, out| out.extend(character.escape_default()))
-}
-
-/// The same value, given compact JSON.
-pub fn printable_json(text: &str) -> Cow<'_, str> {
-    escape(text, |character, out| {
-        let _ = write!(out, "\\u{:04x}", u32::from(character));
-    })
-}
-
-fn escape(text: &str, write: impl Fn(char, &mut String)) -> Cow<'_, str> {
-    if !text.contains(is_active) {
-        return text.into();
-    }
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if is_active(character) { write(character, &mut escaped) } else { escaped.push(character) }
-    }
-    escaped.into()
 }

@@ -25,7 +25,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use self::console::Console;
-pub use self::console::{printable, printable_json};
 use self::failure::{Code, Outcome};
 pub use self::local::listen;
 use self::session::Session;

@@ -26,9 +26,8 @@
 //! ```
 
 mod auction;
+pub mod cli;
 mod client;
-mod complaint;
-mod error;
 mod event;
 mod event_text;
 mod expression;
@@ -41,19 +40,19 @@ mod peer;
 mod pins;
 mod plan;
 mod process;
-pub mod replicate;
 mod report;
 mod text_file;
+mod wording;
 mod work;
 
 pub use auction::{Rule, Terms};
 pub use client::{Client, Found, Start, Started};
-pub use error::Error;
 pub use event::{Ending, Entry, Event, Outcome, Setback, Summary};
 pub use event_text::{glimpse, time};
 pub use history::{annotate, from_archive};
 pub use instance::{Instance, Lease, Leases, Run, Stage, Step, StepState};
-pub use link::Broker;
+pub use lebre_client_common::{Broker, Error, Millis};
+use lebre_client_common::{millis, now, random_id};
 pub use mail::{Address, Call, Description, Failure, Undoes};
 pub use peer::{Peer, RunningPeer, Service};
 pub use pins::{Pin, Pins, Type};
@@ -63,17 +62,3 @@ pub use report::{Share, shares};
 pub use work::{Action, Brief, Desk, Item, Listed, Listing, Receipt, Request, Standing, Worklist};
 
 pub type Object = serde_json::Map<String, serde_json::Value>;
-/// Since 1970.
-pub type Millis = u64;
-
-fn millis(duration: std::time::Duration) -> Millis {
-    duration.as_millis().try_into().unwrap_or(Millis::MAX)
-}
-
-fn now() -> Millis {
-    millis(std::time::UNIX_EPOCH.elapsed().unwrap_or_default())
-}
-
-fn random_id() -> String {
-    format!("{:020x}", rand::random::<u128>() >> 48)
-}

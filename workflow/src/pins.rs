@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Object;
-use crate::error::quoted_list;
+use crate::wording::quoted_list;
 
 /// Of an instance's input or a task's output, as JSON.
 pub const MAX_VALUE_BYTES: usize = 256 * 1024;

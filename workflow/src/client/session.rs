@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
+use lebre_client_common::closed;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::link::{Link, Offset, closed};
+use crate::link::{Link, Offset};
 use crate::names::INDEX;
 use crate::{Broker, Error, Summary};
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 
 use super::{arithmetic, restraint};
-use crate::error::quoted_list;
+use crate::wording::quoted_list;
 use crate::{Pins, Type};
 
 pub enum Shape<'a> {

@@ -1,8 +1,8 @@
 //! When an instance is over, and how it has ended.
 
 use super::Instance;
-use crate::error::quoted_list;
 use crate::pins::{MAX_GATHERED_BYTES, check_size};
+use crate::wording::quoted_list;
 use crate::{Ending, Millis, Outcome, expression};
 
 const MAX_ENTRIES: u64 = 100_000;

@@ -1,8 +1,9 @@
 //! Asking all peers at once.
 
+use lebre_client_common::closed;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Link, Marks, closed, json};
+use super::{Link, Marks, json};
 use crate::Error;
 use crate::auction::{Auction, Terms};
 use crate::mail::{Ask, Mail};

@@ -1,12 +1,11 @@
 //! One connection to the broker, with its inbox.
 
-mod broker;
 mod market;
 mod probe;
 mod records;
 mod roles;
 mod streams;
-pub mod topology;
+mod topology;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -20,16 +19,16 @@ use lapin::options::{
 };
 use lapin::types::FieldTable;
 use lapin::{BasicProperties, Channel, Connection, Consumer};
+use lebre_client_common::amqp::{FOR_EVER_MS, table, text};
+use lebre_client_common::{Broker, closed};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-pub use self::broker::{Broker, Origin};
 pub use self::records::Log;
 use self::streams::Lanes;
-pub use self::streams::{Bodies, Offset, offset_of, reading_from};
-use self::topology::{FOR_EVER_MS, table, text};
+pub use self::streams::{Bodies, Offset};
 use crate::mail::{Answer, Bid, Mail};
 use crate::names::{INSTANCE_HEADER, INSTANCES, PEERS, ROLL, SUMMARY_HEADER};
 use crate::{Error, Failure, random_id};
@@ -240,10 +239,6 @@ impl Drop for Link {
     fn drop(&mut self) {
         self.lost.cancel();
     }
-}
-
-pub fn closed() -> Error {
-    Error::Lost("it has closed".into())
 }
 
 async fn sort_mail(

@@ -4,10 +4,12 @@ use futures_util::TryStreamExt;
 use lapin::options::{BasicConsumeOptions, BasicQosOptions, QueueBindOptions};
 use lapin::types::FieldTable;
 use lapin::{BasicProperties, Consumer, ExchangeKind};
+use lebre_client_common::amqp::declare_exchange;
+use lebre_client_common::closed;
 use tokio::time::timeout;
 
 use super::streams::{Bodies, Offset};
-use super::{Link, Marks, closed, json};
+use super::{Link, Marks, json};
 use crate::names::{DESK, REQUESTS, ROLES, exchange_of, stream_of, worklist_of};
 use crate::work::Notice;
 use crate::{Entry, Error, Request};
@@ -21,7 +23,7 @@ impl Link {
         let exchange = exchange_of(role);
         let stream = stream_of(instance);
         let channel = &self.lanes.get(instance).await?.channel;
-        super::topology::declare_exchange(channel, &exchange, ExchangeKind::Fanout).await?;
+        declare_exchange(channel, &exchange, ExchangeKind::Fanout).await?;
         let key = format!("{role} {instance}");
         for (queue, exchange, key) in [(REQUESTS, &*exchange, ""), (&stream, DESK, &key)] {
             let options = QueueBindOptions::default();

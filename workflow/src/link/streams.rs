@@ -6,20 +6,18 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions};
-use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection, Consumer};
+use lebre_client_common::amqp::{offset_of, reading_from, text};
+use lebre_client_common::closed;
 use tokio::sync::Mutex;
 
+use super::Link;
 use super::probe::is_absent;
-use super::topology::{FOR_EVER_MS, table, text};
-use super::{Link, closed};
 use crate::Error;
 
 /// Asking for a stream that has just gone closes the channel, and all who share it must ask again.
 const LANES: usize = 64;
-const OFFSET: &str = "x-stream-offset";
 const PREFETCH: u16 = 1000;
 const ACK_EVERY: u64 = 250;
 const RETRY: Duration = Duration::from_millis(20);
@@ -52,15 +50,6 @@ struct Reader {
     offset: Offset,
     filter: Option<String>,
     open: Option<(Consumer, Arc<Lane>)>,
-}
-
-/// A consumer's arguments.
-pub fn reading_from(offset: AMQPValue) -> FieldTable {
-    table([(OFFSET, offset), ("x-consumer-timeout", FOR_EVER_MS.into())])
-}
-
-pub fn offset_of(delivery: &Delivery) -> Option<i64> {
-    delivery.properties.headers().as_ref()?.inner().get(OFFSET)?.as_long_long_int()
 }
 
 impl Lanes {

@@ -1,8 +1,9 @@
 //! Declaring what workflows keep in the broker.
 
-use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions, QueueDeleteOptions};
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::options::{QueueDeclareOptions, QueueDeleteOptions};
+use lapin::types::FieldTable;
 use lapin::{Channel, ExchangeKind};
+use lebre_client_common::amqp::{FOR_EVER_MS, declare, declare_exchange, table, text};
 
 use super::Link;
 use crate::Error;
@@ -11,19 +12,6 @@ use crate::names::{
 };
 
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
-pub const FOR_EVER_MS: i64 = 10 * 365 * DAY_MS;
-
-pub fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
-    entries
-        .into_iter()
-        .map(|(key, value)| (key.into(), value))
-        .collect::<std::collections::BTreeMap<_, _>>()
-        .into()
-}
-
-pub fn text(text: &str) -> AMQPValue {
-    AMQPValue::LongString(text.into())
-}
 
 fn deduplicating(kind: &str, ttl_ms: i64) -> FieldTable {
     table([
@@ -33,24 +21,10 @@ fn deduplicating(kind: &str, ttl_ms: i64) -> FieldTable {
     ])
 }
 
-pub async fn declare(channel: &Channel, name: &str, arguments: FieldTable) -> Result<u32, Error> {
-    let durable = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
-    Ok(channel.queue_declare(name.into(), durable, arguments).await?.message_count())
-}
-
 /// Guardians post again what is still open, well within this time.
 fn forgetful(mut arguments: FieldTable) -> FieldTable {
     arguments.insert("x-max-age".into(), text("2D"));
     arguments
-}
-
-pub async fn declare_exchange(
-    channel: &Channel,
-    name: &str,
-    kind: ExchangeKind,
-) -> Result<(), Error> {
-    let durable = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
-    Ok(channel.exchange_declare(name.into(), kind, durable, FieldTable::default()).await?)
 }
 
 impl Link {

@@ -3,12 +3,12 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use lebre_client_common::Origin;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::executions::{Execution, Executions, Precautions};
 use super::step;
-use crate::link::Origin;
 use crate::work::{Board, Device, Kept};
 use crate::{Action, Call, Error, Failure, Millis, Object, Request, Setback};
 

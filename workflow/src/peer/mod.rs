@@ -26,6 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use lebre_client_common::{LogThrottle, closed};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -37,10 +38,9 @@ use self::presence::Presence;
 pub use self::service::Service;
 use self::taker::Taker;
 use self::workers::Workers;
-use crate::complaint::Complaint;
-use crate::error::quoted_list;
-use crate::link::{Link, closed};
+use crate::link::Link;
 use crate::mail::{Ask, Bid, Mail};
+use crate::wording::quoted_list;
 use crate::{Address, Broker, Description, Error, auction};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
@@ -198,14 +198,14 @@ impl Peer {
         serve: impl Fn(oneshot::Sender<()>) -> F,
     ) -> Result<(), Error> {
         let mut on_first = Some(on_first);
-        let mut complaint = Complaint::default();
+        let mut throttle = LogThrottle::default();
         loop {
             let (ready, is_ready) = oneshot::channel();
             let greet = async {
                 if is_ready.await.is_ok() {
                     let names = self.services.iter().map(|service| &service.description.name);
                     tracing::info!(peer = self.name, services = %quoted_list(names), "connected");
-                    complaint.clear();
+                    throttle.clear();
                     on_first.take().into_iter().for_each(|tell| tell());
                 }
             };
@@ -213,7 +213,7 @@ impl Peer {
                 Err(refusal @ (Error::Refused(_) | Error::Invalid(_))) if on_first.is_some() => {
                     return Err(refusal);
                 }
-                Err(error) => complaint.log(&error),
+                Err(error) => throttle.log(&error),
                 Ok(()) => {}
             }
             tokio::time::sleep(RECONNECT_EVERY).await;

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lebre_client_common::closed;
 use rand::seq::IteratorRandom;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
@@ -14,7 +15,6 @@ use tokio::time::sleep;
 use super::errand::{Errand, Post};
 use super::executions::Executions;
 use super::{Peer, Service};
-use crate::link::closed;
 use crate::work::{Board, Device, Kept};
 use crate::{Brief, Broker, Error, now};
 

@@ -3,7 +3,7 @@
 use super::names::Visible;
 use super::reach::Reach;
 use super::{ELSE, Graph, Input, Kind, Node, Process, Task};
-use crate::error::quoted_list;
+use crate::wording::quoted_list;
 use crate::{Error, Type, expression};
 
 impl Process {

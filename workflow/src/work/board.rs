@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_util::stream::SelectAll;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use lebre_client_common::closed;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::worklist::Worklist;
 use super::{Brief, Request};
-use crate::link::{Bodies, Link, closed};
+use crate::link::{Bodies, Link};
 use crate::names::{ROLES, worklist_of};
 use crate::process::check_role;
 use crate::{Broker, Error};

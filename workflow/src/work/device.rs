@@ -6,10 +6,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lebre_client_common::Origin;
 use serde::{Deserialize, Serialize};
 
 use super::{Board, Brief, Request};
-use crate::link::Origin;
 use crate::{Error, random_id};
 
 const FORMAT: u32 = 1;

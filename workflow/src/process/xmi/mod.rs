@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 
 use self::model::{Element, Model, child, has_id, reference, type_of};
 use super::{Edge, Input, Kind, Node, Process, Task};
-use crate::error::quoted_list;
 use crate::expression::identifier;
+use crate::wording::quoted_list;
 use crate::{Error, Pins, text_file};
 
 const NODE_TAGS: [&str; 6] =

@@ -1,0 +1,143 @@
+//! `lebre replicate`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use lebre_client_common::Broker;
+use lebre_client_common::cli::{BrokerOption, exit_code, parse_time, stop_signal};
+use lebre_client_common::terminal::say;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::{Cursor, Endpoint, Gateway, Halt, Keeper, Position, RequestId};
+
+/// A supervisor should not start it again.
+const NEEDS_AN_OPERATOR: u8 = 3;
+
+/// Make an unmodified Redis or HTTP server fault-tolerant, through a stream.
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    broker: BrokerOption,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Take clients' requests into a service's log, and give them the first reply.
+    Gateway {
+        #[command(flatten)]
+        place: Place,
+        /// How long a client waits for a reply. By default 3s for Redis, and 30s for HTTP.
+        #[arg(long, value_name = "TIME", value_parser = parse_time)]
+        timeout: Option<Duration>,
+    },
+    /// Feed a service's log to one replica.
+    Cursor {
+        #[command(flatten)]
+        replica: Replica,
+        /// A request that no replica can do. Give every cursor the same, from then on.
+        #[arg(long, value_name = "OFFSET.INDEX")]
+        skip: Vec<RequestId>,
+        /// For HTTP: a server that starts empty. The cursor runs it, and rebuilds it from the log.
+        #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["position_path", "position_file"])]
+        command: Vec<OsString>,
+    },
+    /// Say that a replica has the data with which its service begins.
+    Seed(Replica),
+    /// Print a replica's position in the log.
+    Position {
+        #[command(flatten)]
+        replica: Replica,
+        /// Set that of a position file instead. A wrong one makes the replica wrong.
+        #[arg(long, value_name = "POSITION")]
+        set: Option<Position>,
+    },
+}
+
+#[derive(Args)]
+struct Place {
+    /// The name that its gateways and cursors share.
+    service: String,
+    /// Where the gateway or the replica listens. `$LEBRE_REDIS_PASSWORD` can stand for the password.
+    #[arg(value_name = "redis://[:PASSWORD@]HOST:PORT | http://HOST:PORT")]
+    url: String,
+}
+
+#[derive(Args)]
+struct Replica {
+    #[command(flatten)]
+    place: Place,
+    /// For HTTP: where the server reports its position.
+    #[arg(long, value_name = "/PATH", conflicts_with = "position_file")]
+    position_path: Option<String>,
+    /// For HTTP: where to keep the position of a server that never loses what it has answered.
+    #[arg(long, value_name = "FILE")]
+    position_file: Option<PathBuf>,
+}
+
+impl Place {
+    fn endpoint(&self) -> Result<Endpoint> {
+        let password = std::env::var("LEBRE_REDIS_PASSWORD").ok().filter(|it| !it.is_empty());
+        Ok(self.url.parse::<Endpoint>()?.or_password(password))
+    }
+}
+
+impl Replica {
+    fn cursor(self, broker: Broker, command: Vec<OsString>) -> Result<Cursor> {
+        let keeper = self.position_path.map(Keeper::Path).or(self.position_file.map(Keeper::File));
+        let keeper = keeper.or((!command.is_empty()).then_some(Keeper::Command(command)));
+        Ok(Cursor::new(broker, &self.place.service, self.place.endpoint()?, keeper)?)
+    }
+}
+
+// One thread gathers larger batches, and wakes no other.
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(options: Options, start_logging: fn() -> Result<()>) -> ExitCode {
+    let outcome = perform(options, start_logging).await;
+    let is_unsafe =
+        outcome.as_ref().is_err_and(|it| matches!(it.downcast_ref(), Some(Halt::Unsafe(_))));
+    let code = exit_code(outcome.map(|()| ExitCode::SUCCESS));
+    if is_unsafe { NEEDS_AN_OPERATOR.into() } else { code }
+}
+
+async fn perform(
+    Options { broker, verb }: Options,
+    start_logging: fn() -> Result<()>,
+) -> Result<()> {
+    let broker = broker.resolve()?;
+    start_logging()?;
+    match verb {
+        Verb::Gateway { place, timeout } => {
+            // Each client takes a file descriptor.
+            let maximum = getrlimit(Resource::Nofile).maximum;
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+            let gateway = Gateway::bind(broker, &place.service, place.endpoint()?, timeout).await?;
+            let ready = || drop(say(format_args!("listening on {}", gateway.endpoint())));
+            let stop = stop_signal()?;
+            gateway.run(stop, ready).await?;
+        }
+        Verb::Cursor { replica, skip, command } => {
+            let mut cursor = replica.cursor(broker, command)?;
+            cursor.skip(skip);
+            cursor.run(stop_signal()?, || drop(say("ready"))).await?;
+        }
+        Verb::Seed(replica) => {
+            let mut cursor = replica.cursor(broker, Vec::new())?;
+            cursor.seed().await?;
+            say(cursor.position().await?)?;
+        }
+        Verb::Position { replica, set } => {
+            let mut cursor = replica.cursor(broker, Vec::new())?;
+            if let Some(position) = set {
+                cursor.set_position(position)?;
+            }
+            say(cursor.position().await?)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,282 @@
+//! Feeds the log to one replica, from where that is.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use futures_util::{FutureExt, StreamExt};
+use lapin::options::BasicAckOptions;
+use lebre_client_common::{Broker, Error, LogThrottle, closed};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::log::{Log, PREFETCH, Service, entry_of, verdict_of};
+use crate::position::{Position, Work};
+use crate::wire::{self, Replies, Reply, Verdict};
+use crate::{Endpoint, Keeper, MAX_GROUP_REQUESTS, Protocol, RequestId, http, redis, seed};
+
+/// Of requests that go to the replica at once, and of replies that go back in one message.
+const GROUP_BYTES: usize = 1024 * 1024;
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+
+pub struct Cursor {
+    service: Service,
+    name: String,
+    replica: Replica,
+}
+
+enum Replica {
+    Redis(Box<redis::Replica>),
+    Http(Box<http::Replica>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    /// To go on could make the replica wrong. It says what to do.
+    #[error("the replica cannot go on: {0}")]
+    Unsafe(String),
+    #[error(transparent)]
+    Other(#[from] Error),
+}
+
+impl Halt {
+    /// The cursor finds the replica's position anew, and goes on from there.
+    pub(crate) fn passing(why: impl Display) -> Self {
+        Self::Other(Error::Unable(format!("the replica: {why}")))
+    }
+}
+
+/// Gathers replies for their gateways. It never fails, since a replica must not be left midway.
+pub struct Outbox<'a> {
+    log: &'a Log,
+    replica: &'a str,
+    gathered: Option<(String, Replies)>,
+    bytes: usize,
+}
+
+impl Outbox<'_> {
+    pub async fn push(&mut self, work: &Work, request: usize, reply: Reply) {
+        let follows = |it: &Replies| it.offset == work.offset && it.from + it.each.len() == request;
+        if self.bytes > GROUP_BYTES || self.gathered.as_ref().is_some_and(|it| !follows(&it.1)) {
+            self.flush().await;
+        }
+        self.bytes += reply.bytes.len();
+        let (_, gathered) = self.gathered.get_or_insert_with(|| {
+            let entry = work.entry.id;
+            let offset = work.offset;
+            let replica = self.replica.into();
+            (
+                work.entry.gateway.clone(),
+                Replies { entry, offset, replica, from: request, each: Vec::new() },
+            )
+        });
+        gathered.each.push(reply);
+    }
+
+    pub async fn flush(&mut self) {
+        self.bytes = 0;
+        if let Some((gateway, replies)) = self.gathered.take() {
+            // If the connection has gone, the cursor learns of that as it reads.
+            let _ = self.log.reply(&gateway, &wire::encode(&replies)).await;
+        }
+    }
+}
+
+impl Cursor {
+    /// An HTTP replica needs a `keeper`.
+    pub fn new(
+        broker: Broker,
+        service: &str,
+        replica: Endpoint,
+        keeper: Option<Keeper>,
+    ) -> Result<Self, Error> {
+        let service = Service::new(broker, replica.protocol, service)?;
+        let name = format!(
+            "{} on {}",
+            replica.address,
+            rustix::system::uname().nodename().to_string_lossy()
+        );
+        let replica = match (replica.protocol, keeper) {
+            (Protocol::Redis, None) => Replica::Redis(redis::Replica::new(replica).into()),
+            (Protocol::Http, Some(keeper)) => {
+                Replica::Http(http::Replica::new(replica.address, keeper)?.into())
+            }
+            (Protocol::Redis, _) => return Err(Error::invalid("Redis keeps its own position")),
+            (Protocol::Http, _) => {
+                return Err(Error::invalid(
+                    "an HTTP replica's position must be kept somehow: give --position-path, --position-file, or -- COMMAND",
+                ));
+            }
+        };
+        Ok(Self { service, name, replica })
+    }
+
+    /// Where the replica is. It needs no broker.
+    pub async fn position(&mut self) -> Result<Position, Halt> {
+        match &mut self.replica {
+            Replica::Redis(it) => it.locate().await,
+            Replica::Http(it) => it.locate().await,
+        }
+    }
+
+    /// For a position file whose cursor cannot know it.
+    pub fn set_position(&mut self, position: Position) -> Result<(), Halt> {
+        match &self.replica {
+            Replica::Redis(_) => Err(Error::invalid("Redis keeps its own position").into()),
+            Replica::Http(it) => it.position_file()?.write(&[position]),
+        }
+    }
+
+    /// Says that the replica has the data with which the service begins, and nothing more.
+    pub async fn seed(&mut self) -> Result<(), Halt> {
+        match &self.replica {
+            Replica::Redis(it) => it.seed(&self.service).await,
+            Replica::Http(it) => {
+                let file = it.position_file()?;
+                let old = if file.is_blank() { Position::default() } else { file.read()? };
+                file.write(&[seed::position(&self.service, old).await?])
+            }
+        }
+    }
+
+    /// The replica is never sent these. Every cursor of the service must skip the same.
+    pub fn skip(&mut self, requests: Vec<RequestId>) {
+        match &mut self.replica {
+            Replica::Http(replica) => replica.skipped = requests,
+            Replica::Redis(replica) => replica.skipped = requests,
+        }
+    }
+
+    /// It waits for a broker or a replica that is away. `on_ready` is for when the replica first has all
+    /// of the log. After `stop`, it finishes what it has sent to the replica.
+    pub async fn run(
+        mut self,
+        stop: impl Future<Output = ()>,
+        on_ready: impl FnOnce(),
+    ) -> Result<(), Halt> {
+        let stopping = CancellationToken::new();
+        let work = async {
+            let mut on_ready = Some(on_ready);
+            let mut throttle = LogThrottle::default();
+            let mut pause = FIRST_RETRY;
+            while !stopping.is_cancelled() {
+                let ready = || {
+                    throttle.clear();
+                    pause = FIRST_RETRY;
+                    on_ready.take().into_iter().for_each(|tell| tell());
+                };
+                match self.resume(&stopping, ready).await {
+                    Ok(()) => break,
+                    Err(halt @ (Halt::Unsafe(_) | Halt::Other(Error::Invalid(_)))) => {
+                        return Err(halt);
+                    }
+                    Err(refusal @ Halt::Other(Error::Refused(_))) if on_ready.is_some() => {
+                        return Err(refusal);
+                    }
+                    Err(error) => throttle.log(&error),
+                }
+                stopping.run_until_cancelled(sleep(pause)).await;
+                pause = LONGEST_RETRY.min(2 * pause);
+            }
+            Ok(())
+        };
+        let watch = stop.map(|()| stopping.cancel()).then(|()| std::future::pending());
+        tokio::select! {
+            outcome = work => outcome,
+            never = watch => never,
+        }
+    }
+
+    async fn resume(
+        &mut self,
+        stop: &CancellationToken,
+        on_ready: impl FnOnce(),
+    ) -> Result<(), Halt> {
+        let opened = async {
+            Ok::<_, Halt>((self.position().await?, self.service.connect("cursor").await?))
+        };
+        let Some((position, log)) = stop.run_until_cancelled(opened).await.transpose()? else {
+            return Ok(());
+        };
+        let outcome = self.feed(&log, position, stop, on_ready).await;
+        log.close().await;
+        outcome
+    }
+
+    async fn feed(
+        &mut self,
+        log: &Log,
+        mut position: Position,
+        stop: &CancellationToken,
+        on_ready: impl FnOnce(),
+    ) -> Result<(), Halt> {
+        let Some(end) = stop.run_until_cancelled(log.end()).await.transpose()? else {
+            return Ok(());
+        };
+        position.check_within(end).map_err(Halt::Unsafe)?;
+        let start = position;
+        let mut deliveries = log.entries(position.anchor()).await?;
+        tracing::info!(log = self.service.name, %position, end, "catching up");
+        let mut outbox = Outbox { log, replica: &self.name, gathered: None, bytes: 0 };
+        let mut on_ready = Some(on_ready);
+        let mut told_at = Instant::now();
+        while let Some(first) =
+            stop.run_until_cancelled(timeout(CHECK_EVERY, deliveries.next())).await
+        {
+            let mut next = first.ok();
+            let mut group = Vec::new();
+            let mut bytes = 0;
+            let mut to_ack = None;
+            let mut requests = 0;
+            while let Some(delivery) = next {
+                let delivery = delivery.ok_or_else(closed)?.map_err(Error::from)?;
+                let (offset, entry) = entry_of(&delivery)?;
+                // An old verdict is void if the replica has been rebuilt, and so has had its entry anew.
+                if let Some(verdict) = verdict_of(&delivery)
+                    && verdict.replica == self.name
+                    && (offset > end || start.has_begun(verdict.offset))
+                {
+                    return Err(outvoted(&verdict));
+                }
+                requests += entry.requests.len();
+                group.extend(position.admit(offset, entry).map_err(Halt::Unsafe)?);
+                bytes += delivery.data.len();
+                if delivery.delivery_tag % u64::from(PREFETCH / 4) == 0 {
+                    to_ack = Some(delivery.acker);
+                }
+                next = if bytes < GROUP_BYTES && requests < MAX_GROUP_REQUESTS {
+                    deliveries.next().now_or_never()
+                } else {
+                    None
+                };
+            }
+            if let Some(acker) = to_ack {
+                acker.ack(BasicAckOptions { multiple: true }).await.map_err(Error::from)?;
+            }
+            let applied = match &mut self.replica {
+                Replica::Redis(it) => it.apply(&group, &mut outbox).await,
+                Replica::Http(it) => it.apply(&group, &mut outbox, stop).await,
+            };
+            outbox.flush().await;
+            applied?;
+            if let Some(tell) =
+                on_ready.take_if(|_| group.last().is_some_and(|it| it.offset >= end))
+            {
+                tracing::info!(%position, "caught up");
+                tell();
+            } else if on_ready.is_some() && told_at.elapsed() > PROGRESS_EVERY {
+                tracing::info!(%position, end, "catching up");
+                told_at = Instant::now();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn outvoted(Verdict { offset, .. }: &Verdict) -> Halt {
+    Halt::Unsafe(format!(
+        "the other replicas have outvoted its reply to entry {offset}. Empty it to rebuild it from the log; or, once the service has had another request, give it a copy of another replica's data"
+    ))
+}
