@@ -1,41 +1,27 @@
 //! The HTTP API, with RabbitMQ's paths, status codes and JSON.
 //!
 //! ```text
-//! socket → server → routes → gate (login, rule, body limit) → handler → listing
+//! socket → http::server → routes → http::gate (login, access rule, body limit) → endpoint → json
 //! ```
+//!
+//! Imports point one way:
+//! `http` ← `json` ← `stats` ← `context` ← `endpoints` ← `definitions`, `metrics` ← `routes` ← `api`.
 
-mod access;
-mod admin;
-mod attention;
-mod body;
-mod conditional;
-mod console;
-mod content;
+mod api;
+mod context;
 mod definitions;
-mod drops;
-mod error;
-mod fields;
-mod gate;
-mod graph;
-mod history;
-mod listing;
-mod live;
-mod messages;
+mod endpoints;
+mod http;
+mod json;
 mod metrics;
-mod offload;
-mod preview;
-mod query;
-mod rights;
 mod routes;
-mod scope;
-mod server;
-mod session;
-mod tables;
+mod stats;
 #[cfg(test)]
 mod tests;
-mod totals;
-mod workflows;
+mod worklists;
 
-pub use admin::notices::NOTHING_IMPORTED;
+pub use api::Api;
 pub use definitions::{DefinitionsError, load_definitions};
-pub use server::{Api, CertificateExpiry, Client, Settings};
+pub use http::notices::NOTHING_IMPORTED;
+pub use http::server::Client;
+pub use http::settings::{CertificateExpiry, Settings};

@@ -9,11 +9,11 @@ use lebre_broker::{RABBITMQ_VERSION, VERSION};
 use serde_json::{Value, json};
 
 use super::plan::is_reserved;
-use crate::admin::{
-    global_parameters, limits, located, parameters, permissions, policies, users, vhosts,
+use crate::endpoints::path_filter::located;
+use crate::endpoints::{
+    global_parameters, limits, parameters, permissions, policies, queues, users, vhosts,
 };
-use crate::live::queues;
-use crate::tables;
+use crate::json::tables;
 
 pub fn node(catalog: &Catalog, cluster_name: &str, default_kind: QueueKind) -> String {
     let vhosts = sorted(catalog.vhosts(), |vhost| &vhost.record.name).collect();

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::body::Document;
-use crate::error::{Answer, ApiError};
+use crate::http::error::{Answer, ApiError};
+use crate::json::document::Document;
 
 /// A list of objects, unread. It is `None` if it is absent or null.
 pub type Section<'a> = Option<&'a RawValue>;

@@ -21,15 +21,15 @@ use serde_json::{Value, json};
 
 use self::plan::{Plan, Setting};
 pub use self::startup::{DefinitionsError, load_definitions};
-use crate::access::Caller;
-use crate::admin::notices::Notices;
-use crate::admin::{self, one_line};
-use crate::body::RawBody;
-use crate::error::{Answer, ApiError};
-use crate::offload::offload;
-use crate::preview::Preview;
-use crate::query::Query;
-use crate::server::Context;
+use crate::context::Context;
+use crate::endpoints::changes;
+use crate::endpoints::previews::Preview;
+use crate::http::access::Caller;
+use crate::http::body::RawBody;
+use crate::http::error::{Answer, ApiError};
+use crate::http::notices::{Notices, one_line};
+use crate::http::offload::offload;
+use crate::http::query::Query;
 
 const ESCAPED_IN_FILE_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
@@ -76,7 +76,7 @@ impl FromRequest<Context> for Upload {
         let headers = request.headers().clone();
         let RawBody(body) = RawBody::from_request(request, context).await?;
         if let Some(vhost) = &vhost {
-            admin::target(&context.node.catalog(), vhost)?;
+            changes::target(&context.node.catalog(), vhost)?;
         }
         let vhost = vhost.map(|Path(name)| name);
         let setting = Setting { vhost, importer: user.clone(), ..Setting::of(&context.node) };

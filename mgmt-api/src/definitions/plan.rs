@@ -8,14 +8,14 @@ use lebre_broker::catalog::{
 };
 
 use super::file::{self, File, Section};
-use crate::admin::notices::{Notice, Notices};
-use crate::admin::users::Hashings;
-use crate::admin::{
-    global_parameters, in_vhost, label, one_line, parameters, permissions, policies, users, vhosts,
+use crate::endpoints::changes::{in_vhost, label};
+use crate::endpoints::users::{self, Hashings};
+use crate::endpoints::{
+    bindings, exchanges, global_parameters, parameters, permissions, policies, queues, vhosts,
 };
-use crate::body::Document;
-use crate::error::{Answer, ApiError};
-use crate::live::{bindings, exchanges, queues};
+use crate::http::error::{Answer, ApiError};
+use crate::http::notices::{Notice, Notices, one_line};
+use crate::json::document::Document;
 
 /// RabbitMQ's exports have bindings from these, but not the exchanges themselves.
 const RABBITMQ_OWN_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];

@@ -7,9 +7,9 @@ use lebre_broker::{Fault, Node};
 
 use super::carry_out;
 use super::plan::{Plan, Setting};
-use crate::admin::one_line;
-use crate::error::{Answer, ApiError};
-use crate::offload::offload;
+use crate::http::error::{Answer, ApiError};
+use crate::http::notices::one_line;
+use crate::http::offload::offload;
 
 /// One line, which names the object at fault or the place in the file.
 #[derive(Debug, thiserror::Error)]

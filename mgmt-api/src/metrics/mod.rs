@@ -21,10 +21,10 @@ use tokio::sync::Semaphore;
 
 use self::columns::Column;
 use self::exposition::{Exposition, Labels, labels};
-use crate::error::Answer;
-use crate::offload::offload;
-use crate::query::Query;
-use crate::server::Context;
+use crate::context::Context;
+use crate::http::error::Answer;
+use crate::http::offload::offload;
+use crate::http::query::Query;
 
 enum Endpoint {
     Aggregated,
@@ -222,7 +222,7 @@ impl Reading {
                     .map(|key| self.queues.statuses.get(&key).unwrap_or(&unused));
                 delayed.extend(status.map(|status| ([vhost_name, name], status)));
                 let traffic = traffic.and_then(|traffic| traffic.exchanges.get(name));
-                dropped.push((vhost_name, name, crate::drops::of_exchange(traffic, status)));
+                dropped.push((vhost_name, name, crate::stats::drops::of_exchange(traffic, status)));
             }
         }
         self.table(columns::DELAYED_EXCHANGE, &delayed, exchange_labels, out);

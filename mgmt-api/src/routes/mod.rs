@@ -7,12 +7,12 @@ use axum::http::Method;
 use axum::routing::{self, MethodRouter};
 use axum::{Router, middleware};
 
-use crate::access::Rule;
-use crate::body::BodyLimit;
-use crate::conditional::{self, Versioned};
-use crate::error::ApiError;
-use crate::gate::{self, Gate, Purpose};
-use crate::server::Context;
+use crate::context::Context;
+use crate::http::access::Rule;
+use crate::http::body::BodyLimit;
+use crate::http::conditional::{self, Versioned};
+use crate::http::error::ApiError;
+use crate::http::gate::{self, Gate, Purpose};
 
 pub struct Route {
     method: Method,
@@ -98,7 +98,7 @@ fn router(routes: impl Iterator<Item = Route>, context: &Context) -> Router {
         };
         let purpose = Purpose::of(route.path);
         let gate = Gate {
-            context: context.clone(),
+            node: context.node.clone(),
             rule: route.rule,
             purpose,
             body_limit,

@@ -3,21 +3,21 @@
 use lebre_broker::catalog::PolicyKind;
 
 use super::{Carries, Route, delete, get, post, put};
-use crate::access::Rule::{
+use crate::endpoints::exchanges::{self, explain, publish};
+use crate::endpoints::messages::{browse, relocate};
+use crate::endpoints::previews::dependents;
+use crate::endpoints::queues::{self, holders, pause};
+use crate::endpoints::workflows::{instance, lists, worklist};
+use crate::endpoints::{
+    absent, attention, backup, bindings, channels, cluster, connections, console, consumers,
+    global_parameters, health, limits, nodes, overview, parameters, permissions, policies, rights,
+    session, shovels, topology, users, vhosts,
+};
+use crate::http::access::Rule::{
     Administrator, Filtered, Management, Monitoring, Observer, Open, Policymaker,
 };
-use crate::admin::{
-    global_parameters, limits, parameters, permissions, policies, shovels, users, vhosts,
-};
-use crate::conditional::Versioned::{Permission, Policy, TopicPermissions, User, Vhost};
-use crate::live::{
-    self, absent, bindings, channels, cluster, connections, consumers, exchanges, health, holders,
-    nodes, overview, queues,
-};
-use crate::messages::{backup, browse, explain, pause, relocate};
-use crate::preview::dependents;
-use crate::workflows::{instance, lists, worklist};
-use crate::{attention, console, definitions, graph, metrics, rights, session};
+use crate::http::conditional::Versioned::{Permission, Policy, TopicPermissions, User, Vhost};
+use crate::{definitions, metrics};
 
 pub fn all() -> impl Iterator<Item = Route> {
     [
@@ -49,7 +49,7 @@ fn topology() -> Vec<Route> {
         put("/api/queues/{vhost}/{queue}", Management, queues::declare),
         delete("/api/queues/{vhost}/{queue}", Management, queues::delete),
         delete("/api/queues/{vhost}/{queue}/contents", Management, queues::purge),
-        post("/api/queues/{vhost}/{queue}/get", Management, live::get::get),
+        post("/api/queues/{vhost}/{queue}/get", Management, queues::get::get),
         post("/api/queues/{vhost}/{queue}/actions", Administrator, queues::act),
         get("/api/queues/{vhost}/{queue}/bindings", Management, bindings::list_to_queue),
 
@@ -58,7 +58,7 @@ fn topology() -> Vec<Route> {
         get("/api/exchanges/{vhost}/{exchange}", Management, exchanges::show),
         put("/api/exchanges/{vhost}/{exchange}", Management, exchanges::declare),
         delete("/api/exchanges/{vhost}/{exchange}", Management, exchanges::delete),
-        post("/api/exchanges/{vhost}/{exchange}/publish", Management, live::publish::publish)
+        post("/api/exchanges/{vhost}/{exchange}/publish", Management, publish::publish)
             .carrying(Carries::Message),
         get("/api/exchanges/{vhost}/{exchange}/bindings/source", Management, bindings::list_from),
         get("/api/exchanges/{vhost}/{exchange}/bindings/destination", Management, bindings::list_to_exchange),
@@ -97,7 +97,7 @@ fn web_console() -> Vec<Route> {
         get("/api/session", Management, users::whoami),
         delete("/api/session", Open, session::close),
         get("/api/attention", Filtered, attention::show),
-        get("/api/topology/{vhost}", Management, graph::show),
+        get("/api/topology/{vhost}", Management, topology::show),
         get("/api/queues/{vhost}/{queue}/settings", Management, queues::settings::list),
         get("/api/queues/{vhost}/{queue}/holders", Management, holders::list),
         get("/api/rights", Filtered, rights::show),

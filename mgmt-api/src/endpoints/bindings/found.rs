@@ -1,0 +1,94 @@
+//! Bindings as the catalog holds them. There may be millions, so none is copied before it is shown.
+
+use bytes::Bytes;
+use lebre_broker::catalog::{
+    BindingRecord, BindingRequest, BindingTarget, Catalog, Destination, Exchange, Name, QueueEntry,
+    Vhost,
+};
+
+use crate::endpoints::queues;
+
+#[derive(Clone, Copy)]
+pub struct Found<'a> {
+    pub vhost: &'a Name,
+    destination: &'a Name,
+    /// `None` is how the default exchange reaches a queue.
+    record: Option<&'a BindingRecord>,
+}
+
+impl<'a> Found<'a> {
+    fn implicit(vhost: &'a Vhost, queue: &'a QueueEntry) -> Self {
+        Self { vhost: &vhost.record.name, destination: &queue.record.name, record: None }
+    }
+
+    fn explicit(catalog: &'a Catalog, vhost: &'a Vhost, record: &'a BindingRecord) -> Option<Self> {
+        let destination = match &record.destination {
+            Destination::Exchange(name) => name,
+            Destination::Queue(key) => &catalog.queue(*key)?.record.name,
+        };
+        Some(Self { vhost: &vhost.record.name, destination, record: Some(record) })
+    }
+
+    /// `None` stands for the default exchange.
+    pub fn from(catalog: &'a Catalog, vhost: &'a Vhost, source: Option<&'a Exchange>) -> Vec<Self> {
+        match source {
+            None => vhost.queues().map(|queue| Self::implicit(vhost, queue)).collect(),
+            Some(source) => {
+                source.bindings().filter_map(|it| Self::explicit(catalog, vhost, it)).collect()
+            }
+        }
+    }
+
+    /// As in RabbitMQ, what does not exist has no bindings.
+    pub fn to(catalog: &'a Catalog, vhost: &'a Vhost, target: &BindingTarget) -> Vec<Self> {
+        let (destination, implicit) = match target {
+            BindingTarget::Exchange(name) => (Destination::Exchange(name.clone()), None),
+            BindingTarget::Queue(name) => match queues::existing(vhost, name) {
+                Ok(queue) => {
+                    (Destination::Queue(queue.record.key), Some(Self::implicit(vhost, queue)))
+                }
+                Err(_) => return Vec::new(),
+            },
+        };
+        let records = vhost.bindings_to(&destination);
+        records.filter_map(|it| Self::explicit(catalog, vhost, it)).chain(implicit).collect()
+    }
+
+    pub fn source(self) -> &'a str {
+        self.record.map_or("", |it| &it.source)
+    }
+
+    fn is_to_exchange(self) -> bool {
+        self.record.is_some_and(|it| matches!(it.destination, Destination::Exchange(_)))
+    }
+
+    /// What to sort and filter by.
+    pub fn field(self, name: &str) -> &'a [u8] {
+        match name {
+            "vhost" => self.vhost.as_bytes(),
+            "source" => self.source().as_bytes(),
+            "destination" => self.destination.as_bytes(),
+            "destination_type" if self.is_to_exchange() => b"exchange",
+            "destination_type" => b"queue",
+            "routing_key" => self.record.map_or(self.destination.as_bytes(), |it| &it.routing_key),
+            "arguments" | "properties_key" => self.record.map_or(&[], |it| &it.arguments),
+            _ => &[],
+        }
+    }
+
+    pub fn request(self) -> BindingRequest {
+        let name = self.destination.clone();
+        let target = if self.is_to_exchange() {
+            BindingTarget::Exchange(name)
+        } else {
+            BindingTarget::Queue(name)
+        };
+        let (source, routing_key, arguments) = match self.record {
+            Some(it) => (it.source.clone(), it.routing_key.clone(), it.arguments.clone()),
+            None => {
+                (Name::default(), Bytes::copy_from_slice(self.destination.as_bytes()), Bytes::new())
+            }
+        };
+        BindingRequest { source, target, routing_key, arguments }
+    }
+}

@@ -1,0 +1,121 @@
+//! `/api/overview`. Without `monitoring`, it counts only what the caller may see.
+
+use axum::extract::State;
+use lebre_broker::auth::Tag;
+use lebre_broker::catalog::{Name, Vhost, queue_kind_name};
+use lebre_broker::status::{ConnectionStatus, Counters, Listener};
+use lebre_broker::{Node, RABBITMQ_VERSION, VERSION};
+use serde_json::{Value, json};
+
+use super::{connections, nodes};
+use crate::context::Context;
+use crate::http::access::Caller;
+use crate::http::error::Answer;
+use crate::http::offload::offload;
+use crate::json::fields::Fields;
+use crate::json::listing::Listing;
+use crate::stats::history::{Subject, Trends};
+use crate::stats::totals::{Census, Totals};
+use crate::stats::{drops, metric};
+
+pub async fn show(
+    State(context): State<Context>,
+    caller: Caller,
+    listing: Listing,
+    trends: Trends,
+) -> Answer {
+    let node = context.node.clone();
+    let (census, connections) =
+        tokio::join!(Census::take(&node), connections::visible(&node, &caller, None));
+    let describe = move |out: &mut Fields<'_>| {
+        describe_product(&node, out);
+        out.put("node_tags", &context.settings.node_tags);
+        out.put("disable_stats", !trends.is_enabled());
+        describe_figures(&census, &connections, &caller, &trends, out);
+        if caller.is(Tag::Monitoring) {
+            out.put("node", &node.options().node_name);
+            let listeners = || {
+                let reports = census.reports.iter();
+                reports
+                    .flat_map(|report| report.listeners.iter().map(|it| (Some(&report.name), it)))
+            };
+            out.put_objects("listeners", listeners(), |(node, it), out| listener(node, it, out));
+            nodes::describe_contexts(&context, listeners(), out);
+        }
+    };
+    offload(move || listing.one(describe)).await
+}
+
+fn describe_product(node: &Node, out: &mut Fields<'_>) {
+    nodes::describe_software(out);
+    out.put("product_name", "lebre");
+    out.put("product_version", VERSION);
+    out.put("management_version", RABBITMQ_VERSION);
+    out.put("cluster_name", node.cluster_name());
+    out.put_with("cluster_tags", || cluster_tags(node));
+    out.put("default_queue_type", queue_kind_name(node.options().default_queue_kind));
+    out.put("is_op_policy_updating_enabled", true);
+    out.put("enable_queue_totals", false);
+    out.put("statistics_db_event_queue", 0);
+    let seconds = json!({
+        "global": [600, 3600, 28_800, 86_400], "basic": [600, 3600], "detailed": [600],
+    });
+    out.put("sample_retention_policies", seconds);
+}
+
+fn cluster_tags(node: &Node) -> Value {
+    let catalog = node.catalog();
+    let tags = catalog.global_parameter("cluster_tags");
+    let tags = tags.and_then(|tags| serde_json::from_str(&tags.json).ok());
+    Value::Object(tags.unwrap_or_default())
+}
+
+fn describe_figures(
+    census: &Census,
+    connections: &[ConnectionStatus],
+    caller: &Caller,
+    trends: &Trends,
+    out: &mut Fields<'_>,
+) {
+    let vhosts: Vec<_> = census.catalog.vhosts().filter(|it| caller.may_observe(it)).collect();
+    let by_vhost = census.by_vhost();
+    let totals: Vec<&Totals> = vhosts.iter().filter_map(|it| by_vhost.get(&it.record.id)).collect();
+    out.put_object("object_totals", |out| {
+        let exchanges = |vhost: &&Vhost| vhost.exchanges().count() + 1;
+        out.put("queues", vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>());
+        if let down @ 1.. = vhosts.iter().map(|it| census.queues_down(it)).sum::<usize>() {
+            out.put("queues_down", down);
+        }
+        out.put("exchanges", vhosts.iter().map(exchanges).sum::<usize>());
+        out.put("consumers", totals.iter().map(|it| it.consumers).sum::<usize>());
+        out.put("connections", connections.len());
+        out.put("channels", connections.iter().map(|it| it.channels.len()).sum::<usize>());
+    });
+    if !trends.is_enabled() {
+        return;
+    }
+    let (subjects, counters) = if caller.is(Tag::Monitoring) {
+        drops::describe(census.traffic.dropped(), out);
+        (vec![Subject::Broker], census.traffic.total)
+    } else {
+        let mut counters = Counters::default();
+        for it in &totals {
+            counters += it.counters;
+        }
+        (vhosts.iter().map(|vhost| Subject::Vhost(vhost.record.id)).collect(), counters)
+    };
+    let lengths = Totals::lengths_of_all(totals.iter().copied());
+    out.put_object("queue_totals", |out| trends.put(out, &subjects, lengths));
+    out.put_object("message_stats", |out| trends.put(out, &subjects, metric::messages(&counters)));
+    let churn = metric::churn(&census.traffic.churn);
+    out.put_object("churn_rates", |out| trends.put(out, &[Subject::Broker], churn));
+}
+
+fn listener(node: Option<&Name>, listener: &Listener, out: &mut Fields<'_>) {
+    out.put("node", node);
+    out.put("protocol", &listener.protocol);
+    out.put("ip_address", listener.address.ip());
+    out.put("port", listener.address.port());
+    out.put("tls", nodes::is_tls(listener));
+    out.put("socket_opts", json!({}));
+}

@@ -1,0 +1,65 @@
+//! `/api/queues/V/Q/holders`: who has a queue's unacked messages.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use lebre_broker::Node;
+use lebre_broker::status::{ConnectionStatus, Holding};
+
+use super::existing;
+use crate::endpoints::channels::Channel;
+use crate::http::error::Answer;
+use crate::http::scope::Scope;
+use crate::json::fields::Fields;
+use crate::json::listing::Listing;
+
+/// A consumer, or a channel that has got messages.
+pub struct Holder {
+    channel: Channel,
+    pub holding: Holding,
+}
+
+impl Holder {
+    pub fn all_of(connections: Vec<ConnectionStatus>) -> Vec<Self> {
+        let mut all = Vec::new();
+        for connection in connections.into_iter().map(Arc::new) {
+            for channel in Channel::all_of(&connection) {
+                let holdings = channel.status().holdings.iter().copied();
+                all.extend(holdings.map(|holding| Self { channel: channel.clone(), holding }));
+            }
+        }
+        all
+    }
+
+    pub fn describe(&self, out: &mut Fields<'_>) {
+        let Holding { consumer: serial, count, idle_seconds, .. } = self.holding;
+        let consumers = &self.channel.status().consumers;
+        let consumer = consumers.iter().find(|consumer| Some(consumer.id.serial) == serial);
+        let kind = match (serial, consumer) {
+            (None, _) => "get",
+            (Some(_), None) => "cancelled_consumer",
+            (Some(_), Some(_)) => "consumer",
+        };
+        out.put("kind", kind);
+        out.put("consumer_tag", consumer.map(|consumer| &consumer.tag));
+        out.put("messages_unacknowledged", count);
+        out.put("idle_seconds", idle_seconds);
+        out.put_object("channel_details", |out| self.channel.describe_briefly(out));
+    }
+}
+
+pub async fn list(
+    State(node): State<Arc<Node>>,
+    Path((_, name)): Path<(String, String)>,
+    scope: Scope,
+    listing: Listing,
+) -> Answer {
+    let key = existing(scope.vhost()?, &name)?.record.key;
+    let connections = node.all_connections().await;
+    let rows = move || {
+        let all = Holder::all_of(connections).into_iter();
+        all.filter(|holder| holder.holding.queue == key).collect()
+    };
+    let order = &["channel_details.name", "consumer_tag"];
+    listing.searching(order).answer(order, rows, Holder::describe).await
+}

@@ -1,0 +1,125 @@
+//! Who may do what. Tags decide here; permission patterns are the broker's to check.
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use lebre_broker::auth::Tag;
+use lebre_broker::catalog::{Actor, Change, Command, Name, UserRecord, Vhost, VhostRef};
+use lebre_codec::Table;
+
+use super::error::ApiError;
+
+/// What a route asks of its caller. An administrator passes them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// No login, and so no [`Caller`].
+    Open,
+    /// Any of the four tags. The handler leaves out what the caller may not see.
+    Filtered,
+    /// Any of the four tags and, if the path has a `{vhost}`, a permission entry there.
+    Management,
+    /// The same, except that `monitoring` needs no entry.
+    Observer,
+    /// `policymaker` and, if the path has a `{vhost}`, a permission entry there.
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+/// Who is calling, as the gate found. Handlers take it as an argument.
+#[derive(Clone, Debug)]
+pub enum Caller {
+    /// On the control socket.
+    Owner,
+    User(UserRecord),
+}
+
+impl Rule {
+    /// `vhost` is the one in the path, if it exists. If not, the handler answers 404.
+    pub fn check(self, caller: &Caller, vhost: Option<&Vhost>) -> Result<(), ApiError> {
+        let require = |holds: bool, reason: &str| {
+            if holds { Ok(()) } else { Err(ApiError::NotAuthorised(reason.into())) }
+        };
+        let tags = [Tag::Management, Tag::Policymaker, Tag::Monitoring];
+        require(self == Self::Open || tags.iter().any(|it| caller.is(*it)), "Not management user")?;
+        let has_entry = vhost.is_none_or(|vhost| caller.may_enter(vhost));
+        match self {
+            Self::Open | Self::Filtered => Ok(()),
+            Self::Management => require(has_entry, "User not authorised to access virtual host"),
+            Self::Observer => require(
+                vhost.is_none_or(|vhost| caller.may_observe(vhost)),
+                "User not authorised to access virtual host",
+            ),
+            Self::Policymaker => require(
+                has_entry && caller.is(Tag::Policymaker),
+                "User not authorised to access object",
+            ),
+            Self::Monitoring => require(caller.is(Tag::Monitoring), "Not monitor user"),
+            Self::Administrator => require(caller.is(Tag::Administrator), "Not administrator user"),
+        }
+    }
+}
+
+impl Caller {
+    /// The owner has none.
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Owner => None,
+            Self::User(user) => Some(&user.name),
+        }
+    }
+
+    /// Whether they have this tag, or are an administrator.
+    pub fn is(&self, tag: Tag) -> bool {
+        match self {
+            Self::Owner => true,
+            Self::User(user) => tag.is_on(user) || Tag::Administrator.is_on(user),
+        }
+    }
+
+    /// Whether they may see its queues, exchanges, bindings and policies.
+    pub fn may_enter(&self, vhost: &Vhost) -> bool {
+        self.is(Tag::Administrator) || self.name().is_some_and(|it| vhost.permission(it).is_some())
+    }
+
+    /// Like a connection, what moves messages needs a permission entry even of an administrator.
+    pub fn check_may_open(&self, vhost: &Vhost) -> Result<(), ApiError> {
+        let has_entry = self.name().is_none_or(|name| vhost.permission(name).is_some());
+        has_entry.then_some(()).ok_or_else(|| ApiError::NotAuthorised("Access refused.".into()))
+    }
+
+    /// Whether they may see its name and totals.
+    pub fn may_observe(&self, vhost: &Vhost) -> bool {
+        self.is(Tag::Monitoring) || self.may_enter(vhost)
+    }
+
+    /// Whether they are `user`, or have the tag that it takes to deal with what is another's.
+    pub fn is_or_has(&self, user: &str, tag: Tag) -> bool {
+        self.is(tag) || self.name().is_some_and(|name| &**name == user)
+    }
+
+    pub fn check_is_or_has(&self, user: &str, tag: Tag) -> Result<(), ApiError> {
+        let refusal = || ApiError::NotAuthorised("User not authorised to access object".into());
+        self.is_or_has(user, tag).then_some(()).ok_or_else(refusal)
+    }
+
+    /// Only an administrator's policies may send messages wherever they like.
+    pub fn check_policy(&self, vhost: &Vhost, change: &Change) -> Result<(), ApiError> {
+        let Change::PutPolicy(policy) = change else { return Ok(()) };
+        let user = self.name().filter(|_| !self.is(Tag::Administrator)).map(|name| &**name);
+        Ok(vhost.access(user).check_policy(Table::trusted(&policy.definition))?)
+    }
+
+    /// A change in a vhost, made in their name.
+    pub fn command(&self, vhost: &str, change: Change) -> Command {
+        let actor = Actor { user: self.name().cloned(), session: None };
+        Command::In(VhostRef::Name(vhost.into()), actor, change)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        parts.extensions.get().cloned().ok_or(ApiError::BadCredentials)
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads request bodies, within limits on their size, their pace and their total memory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::body::HttpBody;
+use axum::extract::{FromRef, FromRequest, Request};
+use bytes::Bytes;
+use futures_lite::StreamExt;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use super::error::{Answer, ApiError};
+use super::settings::Settings;
+
+/// A body must grow by this much within the server's patience, and takes a share of the room for
+/// each such step but the first.
+const STEP_BYTES: usize = 64 * 1024;
+/// For all the bodies that are arriving. One that has all of it may grow to its route's limit.
+const ROOM_STEPS: usize = 128 * 1024 * 1024 / STEP_BYTES;
+static ROOM: Semaphore = Semaphore::const_new(ROOM_STEPS);
+
+/// The most that a route takes, in bytes.
+#[derive(Clone, Copy)]
+pub struct BodyLimit(pub usize);
+
+impl BodyLimit {
+    pub const SMALL: Self = Self(1024 * 1024);
+}
+
+/// Whether some of a request's body has not been read.
+#[derive(Clone)]
+pub struct Unread(Arc<AtomicBool>);
+
+impl Unread {
+    pub fn watch(request: &mut Request<impl HttpBody>) -> Self {
+        let unread = Self(Arc::new((!request.body().is_end_stream()).into()));
+        request.extensions_mut().insert(unread.clone());
+        unread
+    }
+
+    pub fn remains(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// A whole body, within its route's limit.
+pub struct RawBody(pub Bytes);
+
+impl<S: Sync> FromRequest<S> for RawBody
+where
+    Arc<Settings>: FromRef<S>,
+{
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Answer<Self> {
+        let BodyLimit(limit_bytes) = *request.extensions().get().unwrap_or(&BodyLimit::SMALL);
+        if request.body().size_hint().lower() > limit_bytes as u64 {
+            return Err(ApiError::TooLarge { limit_bytes });
+        }
+        let unread = request.extensions().get::<Unread>().cloned();
+        let mut pieces = request.into_body().into_data_stream();
+        let mut bytes = Vec::new();
+        let patience = Arc::<Settings>::from_ref(state).patience;
+        let mut deadline = Instant::now() + patience;
+        let mut shares = Vec::new();
+        while let Some(piece) =
+            timeout_at(deadline, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
+        {
+            let piece = piece.map_err(|_| ApiError::bad("the body is incomplete"))?;
+            if bytes.len() + piece.len() > limit_bytes {
+                return Err(ApiError::TooLarge { limit_bytes });
+            }
+            let steps = (bytes.len() + piece.len()) / STEP_BYTES;
+            if steps > bytes.len() / STEP_BYTES {
+                deadline = Instant::now() + patience;
+            }
+            while shares.len() < steps.min(ROOM_STEPS) {
+                let busy = |_| {
+                    ApiError::Unavailable("too many large requests are arriving at once".into())
+                };
+                shares.push(ROOM.try_acquire().map_err(busy)?);
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        if let Some(Unread(remains)) = unread {
+            remains.store(false, Ordering::Relaxed);
+        }
+        Ok(Self(bytes.into()))
+    }
+}

@@ -1,0 +1,22 @@
+//! How the counts of dropped messages are shown.
+
+use lebre_broker::status::{DropReason, Drops, ExchangeTraffic, QueueStatus};
+
+use crate::json::fields::Fields;
+
+pub fn describe(dropped: Drops, out: &mut Fields<'_>) {
+    out.put("messages_dropped", dropped.total());
+    out.put_object("messages_dropped_by_reason", |out| {
+        for (reason, count) in dropped.occurred() {
+            out.put(reason.name(), count);
+        }
+    });
+}
+
+/// The publishes that an exchange could not route, and what it has dropped of the messages that it
+/// delayed.
+pub fn of_exchange(traffic: Option<&ExchangeTraffic>, delay_queue: Option<&QueueStatus>) -> Drops {
+    let mut dropped = delay_queue.map(|status| status.dropped).unwrap_or_default();
+    dropped[DropReason::Unroutable] += traffic.map_or(0, |traffic| traffic.dropped);
+    dropped
+}
