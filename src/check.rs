@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use lebre_cluster::salvage::{ClusterEntries, replica_nodes};
 use lebre_store::member::Extent;
-use lebre_store::{Findings, Holdings, ShardHolding};
+use lebre_store::{Findings, MemberSummary, ShardSummary};
 
 /// How many queues are named for a shard that was salvaged. All are named for one that was not.
 const QUEUES_NAMED: usize = 5;
@@ -37,13 +37,13 @@ pub fn run(Options { data_dir, salvage }: &Options) -> Result<()> {
     bar.finish_and_clear();
     let mut out = io::stdout().lock();
     list_set_aside(&mut out, data_dir)?;
-    let Findings { damage, queues, messages, changes, holdings } = findings?;
+    let Findings { damage, queues, messages, changes, summary } = findings?;
 
     for (label, lines) in [("damaged", &damage), ("changed", &changes)] {
         lines.iter().try_for_each(|line| writeln!(out, "{label}: {line}"))?;
     }
-    if let Some(holdings) = &holdings {
-        describe_member(&mut out, holdings)?;
+    if let Some(summary) = &summary {
+        describe_member(&mut out, summary)?;
     }
     let folder = data_dir.display();
     let holds = format!("queues: {queues}, messages: {messages}");
@@ -68,23 +68,24 @@ fn list_set_aside(out: &mut impl Write, data_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn describe_member(out: &mut impl Write, holdings: &Holdings) -> io::Result<()> {
-    match holdings.catalog {
+fn describe_member(out: &mut impl Write, summary: &MemberSummary) -> io::Result<()> {
+    match summary.catalog {
         Some(extent) => writeln!(out, "catalog: {}", describe_extent(extent))?,
         None => writeln!(out, "missing: the catalog, so import your definitions")?,
     }
-    let seen_by_shards = holdings.shards.values().map(|shard| shard.catalog_index).max();
-    if let Some((extent, seen)) = holdings.catalog.zip(seen_by_shards)
+    let seen_by_shards = summary.shards.values().map(|shard| shard.catalog_index).max();
+    if let Some((extent, seen)) = summary.catalog.zip(seen_by_shards)
         && seen > extent.last_index
     {
         writeln!(out, "missing: the catalog's entries up to {seen}, so import your definitions")?;
     }
-    for (&number, shard) in &holdings.shards {
+    for (&number, shard) in &summary.shards {
         if shard.extent.is_some() || shard.messages > 0 {
             writeln!(out, "shard {number}: {}", describe_shard(shard))?;
             continue;
         }
-        let nodes = holdings.roster.iter().flat_map(|roster| replica_nodes(roster, number));
+        let nodes =
+            summary.cluster_map.iter().flat_map(|cluster_map| replica_nodes(cluster_map, number));
         let nodes = nodes.collect::<Vec<_>>().join(", ");
         writeln!(out, "shard {number}: no copy here; its replicas were meant for {nodes}")?;
         for (vhost, name) in &shard.queues {
@@ -101,7 +102,7 @@ fn describe_extent(Extent { last_index, replayed }: Extent) -> String {
     format!("up to entry {last_index} ({replayed} from the log)")
 }
 
-fn describe_shard(shard: &ShardHolding) -> String {
+fn describe_shard(shard: &ShardSummary) -> String {
     let mut parts = vec![format!("{} messages", shard.messages)];
     parts.extend(shard.extent.map(describe_extent));
     let since = shard.written_at.map_or("the cluster was founded".into(), |millis| {

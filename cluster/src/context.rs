@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use lebre_broker::Epoch;
-use lebre_broker::catalog::{Catalog, Effects};
+use lebre_broker::catalog::{Catalog, Effects, Outcome};
 use lebre_broker::handoff::Tenure;
 use lebre_broker::member::Member;
+use lebre_broker::{Epoch, Fault};
 use lebre_store::catalog::Name;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
@@ -16,20 +16,36 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::State;
-use crate::catalog::leader::Grants;
-use crate::catalog::machine::Verdicts;
+use crate::cluster_map::ClusterMap;
+use crate::error::{Error, Failure};
+use crate::health::fence::Fence;
+use crate::health::heartbeat::Heartbeats;
+use crate::health::skew::Skew;
 use crate::ids::{Proposal, Types};
-use crate::net::{Mesh, Rafts};
-use crate::pulse::Pulses;
+use crate::lease_table::LeaseTable;
+use crate::net::Mesh;
+use crate::raft::Rafts;
 use crate::router::Router;
 use crate::settings::Settings;
-use crate::storage::{Disk, Origin, StateMachine};
-use crate::watch::clocks::Skew;
-use crate::watch::reversion::Fence;
-use crate::{Error, Failure};
+use crate::storage::{Disk, Origin, Raft, StateMachine};
 
-pub type Raft = openraft::Raft<Types, StateMachine>;
+/// What this node has applied, apart from the catalog itself.
+#[derive(Clone, Debug, Default)]
+pub struct AppliedState {
+    pub index: u64,
+    /// The last entry that changed the catalog.
+    pub changed_at: u64,
+    pub cluster_map: ClusterMap,
+}
+
+pub type CommandResult = Result<Outcome, Fault>;
+
+/// Of one batch of commands from this node.
+pub struct BatchResults {
+    pub batch: (Epoch, u64),
+    pub each: Vec<CommandResult>,
+    pub counts: Effects,
+}
 
 pub struct Context {
     pub settings: Settings,
@@ -39,9 +55,9 @@ pub struct Context {
     pub rafts: Rafts<StateMachine>,
     pub member: Member,
     pub router: Arc<Router>,
-    pub state: watch::Sender<Arc<State>>,
+    pub state: watch::Sender<Arc<AppliedState>>,
     /// Of the nodes that are heard, and this one.
-    pub pulses: watch::Sender<Arc<Pulses>>,
+    pub heartbeats: watch::Sender<Arc<Heartbeats>>,
     /// The epoch that is being served, and what ends it.
     pub service: watch::Sender<Option<(Epoch, CancellationToken)>>,
     /// The shards that are open here.
@@ -49,12 +65,12 @@ pub struct Context {
     /// When each shard was last heard to be open on some node.
     pub last_open: parking_lot::Mutex<BTreeMap<u16, Instant>>,
     pub skew: parking_lot::Mutex<Skew>,
-    pub verdicts: watch::Sender<Option<Verdicts>>,
+    pub results: watch::Sender<Option<BatchResults>>,
     /// The catalog is in the middle of an entry that can take longer than a lease.
-    pub is_toiling: watch::Sender<bool>,
-    pub grants: Mutex<Grants>,
+    pub is_applying_heavy_entry: watch::Sender<bool>,
+    pub lease_table: Mutex<LeaseTable>,
     /// Something that the node's pulse tells of has changed.
-    pub news: Notify,
+    pub heartbeat_changed: Notify,
     pub is_handing_over: AtomicBool,
     pub failure: Failure,
     pub tasks: TaskTracker,
@@ -75,25 +91,30 @@ impl Context {
         self.member.node().catalog()
     }
 
-    pub fn state(&self) -> Arc<State> {
+    pub fn state(&self) -> Arc<AppliedState> {
         self.state.borrow().clone()
     }
 
-    pub fn pulses(&self) -> Arc<Pulses> {
-        self.pulses.borrow().clone()
+    pub fn heartbeats(&self) -> Arc<Heartbeats> {
+        self.heartbeats.borrow().clone()
     }
 
     pub fn serving(&self) -> Option<(Epoch, CancellationToken)> {
         self.service.borrow().clone().filter(|(_, ended)| !ended.is_cancelled())
     }
 
+    /// Returns once this node has applied the catalog's log up to `index`.
+    pub async fn applied(&self, index: u64) {
+        let _ = self.state.subscribe().wait_for(|state| state.index >= index).await;
+    }
+
     /// Returns once the catalog here no longer has the epoch.
     pub async fn ended(&self, epoch: Epoch) {
-        let is_over = |_: &Arc<State>| self.catalog().node_of(epoch).is_none();
+        let is_over = |_: &Arc<AppliedState>| self.catalog().node_of(epoch).is_none();
         let _ = self.state.subscribe().wait_for(is_over).await;
     }
 
-    pub fn install(&self, catalog: Catalog, effects: &Effects, state: State) {
+    pub fn install(&self, catalog: Catalog, effects: &Effects, state: AppliedState) {
         let has_new_epochs = !catalog.epochs().eq(self.catalog().epochs());
         self.member.install(catalog, effects, |shard, event| self.router.tell(shard, event));
         self.state.send_replace(Arc::new(state));

@@ -3,15 +3,16 @@
 use lebre_broker::catalog::Catalog;
 use lebre_store::catalog::{CatalogWrite, Epochs, Name, Record};
 
+use crate::cluster_map::ClusterMap;
 use crate::context::Context;
+use crate::encoding;
+use crate::error::Error;
+use crate::health::heartbeat::{Folder, Heartbeats};
 use crate::ids::Group;
-use crate::pulse::{Folder, Pulses};
-use crate::roster::Roster;
 use crate::storage::{Identity, Origin};
-use crate::{Error, net};
 
 #[derive(Debug, PartialEq, Eq)]
-enum Course {
+enum Decision {
     Found,
     Enter { cluster: u64 },
     Wait(String),
@@ -23,93 +24,94 @@ fn list<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
 }
 
 /// A cluster is founded only if every listed node says that it belongs to none.
-fn decide(node: &Name, pulses: &Pulses) -> Option<Course> {
-    let own = pulses.get(node)?;
-    let with_data = pulses.iter().filter(|(_, it)| it.folder == Folder::Standalone);
+fn decide(node: &Name, heartbeats: &Heartbeats) -> Option<Decision> {
+    let own = heartbeats.get(node)?;
+    let with_data = heartbeats.iter().filter(|(_, it)| it.folder == Folder::Standalone);
     let with_data: Vec<_> = with_data.map(|(name, _)| name).collect();
-    let cluster = pulses.values().find_map(|pulse| match pulse.folder {
+    let cluster = heartbeats.values().find_map(|heartbeat| match heartbeat.folder {
         Folder::Member { cluster, .. } => Some(cluster),
         _ => None,
     });
     let listed = || own.directory.1.keys();
-    let missing: Vec<_> = listed().filter(|name| !pulses.contains_key(*name)).collect();
-    let dissenter = pulses.iter().find(|(_, it)| !it.directory.1.keys().eq(listed()));
-    Some(match (cluster, dissenter) {
-        (Some(_), _) if own.folder == Folder::Standalone => Course::Refuse(
+    let missing: Vec<_> = listed().filter(|name| !heartbeats.contains_key(*name)).collect();
+    let mismatched = heartbeats.iter().find(|(_, it)| !it.directory.1.keys().eq(listed()));
+    Some(match (cluster, mismatched) {
+        (Some(_), _) if own.folder == Folder::Standalone => Decision::Refuse(
             "this data folder has a single node's data, and the other nodes already form a \
              cluster; start this node with an empty folder"
                 .into(),
         ),
-        (Some(cluster), _) => Course::Enter { cluster },
+        (Some(cluster), _) => Decision::Enter { cluster },
         // It may be a member that has lost its disk, and would take clients as a second cluster.
-        _ if listed().count() == 1 && own.folder == Folder::Empty => Course::Refuse(
+        _ if listed().count() == 1 && own.folder == Folder::Empty => Decision::Refuse(
             "this node has no data, and no peer but itself; list the cluster's other nodes in \
              --peers too, or leave --peers out to run alone"
                 .into(),
         ),
-        _ if with_data.len() > 1 => Course::Wait(format!(
+        _ if with_data.len() > 1 => Decision::Wait(format!(
             "{} each have data of their own, and a cluster can grow from one only; start the \
              others with empty folders",
             list(with_data)
         )),
-        (_, Some((other, pulse))) => Course::Wait(format!(
+        (_, Some((other, heartbeat))) => Decision::Wait(format!(
             "{other} lists the peers {}, and this node {}",
-            list(pulse.directory.1.keys()),
+            list(heartbeat.directory.1.keys()),
             list(listed())
         )),
-        _ if !missing.is_empty() => Course::Wait(format!("waiting for {}", list(missing))),
+        _ if !missing.is_empty() => Decision::Wait(format!("waiting for {}", list(missing))),
         _ => match with_data.first().copied().or(listed().next())? {
-            founder if founder == node => Course::Found,
-            founder => Course::Wait(format!("waiting for {founder} to found the cluster")),
+            founder if founder == node => Decision::Found,
+            founder => Decision::Wait(format!("waiting for {founder} to found the cluster")),
         },
     })
 }
 
 /// What keeps a cluster from being founded, on a node that is in none.
-pub fn obstacle(node: &Name, pulses: &Pulses) -> Option<String> {
-    match decide(node, pulses)? {
-        Course::Wait(why) | Course::Refuse(why) => Some(why),
-        Course::Found | Course::Enter { .. } => None,
+pub fn obstacle(node: &Name, heartbeats: &Heartbeats) -> Option<String> {
+    match decide(node, heartbeats)? {
+        Decision::Wait(why) | Decision::Refuse(why) => Some(why),
+        Decision::Found | Decision::Enter { .. } => None,
     }
 }
 
 /// Returns once the folder is a member's.
 pub async fn establish(context: &Context) -> Result<Identity, Error> {
-    let mut pulses = context.pulses.subscribe();
-    let mut said = String::new();
+    let mut heartbeats = context.heartbeats.subscribe();
+    let mut logged = String::new();
     let identity =
         |cluster| Identity { cluster, node: context.name().clone(), folder: rand::random() };
     loop {
         if let Origin::Member(identity) = context.disk.origin() {
             return Ok(identity);
         }
-        let course = decide(context.name(), &pulses.borrow_and_update());
-        match course {
-            Some(Course::Found) => found(context, identity(rand::random())).await?,
-            Some(Course::Enter { cluster }) => context.disk.enter(identity(cluster)).await?,
-            Some(Course::Refuse(why)) => return Err(Error::Refused(why)),
-            Some(Course::Wait(why)) if why != said => {
+        let decision = decide(context.name(), &heartbeats.borrow_and_update());
+        match decision {
+            Some(Decision::Found) => found(context, identity(rand::random())).await?,
+            Some(Decision::Enter { cluster }) => context.disk.enter(identity(cluster)).await?,
+            Some(Decision::Refuse(why)) => return Err(Error::Refused(why)),
+            Some(Decision::Wait(why)) if why != logged => {
                 tracing::info!("no cluster yet: {why}");
-                said = why;
+                logged = why;
             }
-            _ => _ = pulses.changed().await,
+            _ => _ = heartbeats.changed().await,
         }
     }
 }
 
 async fn found(context: &Context, identity: Identity) -> Result<(), Error> {
     let settings = &context.settings;
-    let roster =
-        Roster::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
+    let cluster_map =
+        ClusterMap::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
     let mut writes = Vec::new();
     if matches!(context.disk.origin(), Origin::Empty) {
         let initial = Catalog::initial(context.member.node().options());
         writes =
             initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
     }
-    let records = [Record::Epochs(Epochs::default()), Record::Roster(net::encode(&roster))];
+    let records =
+        [Record::Epochs(Epochs::default()), Record::Roster(encoding::encode(&cluster_map))];
     writes.extend(records.map(CatalogWrite::Put));
-    let replica = |group| Some((group, roster.replica(group, &identity.node)?));
+    let replica = |group| Some((group, cluster_map.replica(group, &identity.node)?));
     let replicas = Group::all().filter_map(replica).collect();
     tracing::info!("founding a cluster of {}", list(settings.peers.keys()));
     Ok(context.disk.found(identity, replicas, writes).await?)

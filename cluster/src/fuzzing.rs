@@ -2,17 +2,25 @@
 
 use bytes::Bytes;
 
-use crate::catalog::{Ask, Op, Told};
-use crate::net::{self, decode};
-use crate::post::Post;
+use crate::catalog::{LeaderRequest, LeaderResponse, Op};
+use crate::encoding::decode;
+use crate::messages::PeerMessage;
+use crate::net;
+use crate::raft::wire::{Appended, Request, Target, decode_append};
 use crate::shards::entry;
 
 pub fn read(input: &[u8]) {
     let bytes = Bytes::copy_from_slice(input);
-    if let Ok(Post::Letter(_, letter)) = decode(&bytes) {
-        drop(letter.open());
+    if let Ok(PeerMessage::Shard(_, message)) = decode(&bytes) {
+        drop(message.unpack());
     }
-    let _ =
-        (decode::<Ask>(&bytes), decode::<Op>(&bytes), decode::<Told>(&bytes), entry::parse(&bytes));
+    let _ = (
+        decode::<LeaderRequest>(&bytes),
+        decode::<Op>(&bytes),
+        decode::<LeaderResponse>(&bytes),
+        entry::parse(&bytes),
+    );
+    let _ = (decode::<(Target, Request)>(&bytes), decode_append(&bytes));
+    let _ = decode(&bytes).map(Appended::into_result);
     net::read_any(&bytes);
 }

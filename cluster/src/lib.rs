@@ -1,66 +1,45 @@
 //! Several nodes as one broker: one Raft group for the catalog, and one for each shard.
 //!
-//! The broker's three seams are filled by `catalog::committer`, `shards::tenure` and `router`.
+//! The broker's three seams are filled by `catalog::committer`, `shards::leader` and `router`.
+//!
+//! A folder imports only those above it in this table.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `net` | The links between nodes |
+//! | `raft` | Raft's messages, over those links |
+//! | `storage` | Raft's log, state machine and snapshots, in the data folder |
+//! | `cluster_map` | The nodes, and which replicas each should have |
+//! | `health` | What nodes tell each other of their state, and who should lead as a result |
+//! | `catalog` | The catalog's group, which also keeps the cluster map and grants leases |
+//! | `shards` | The shards' groups |
+//! | `admin` | An operator's status queries and changes of membership |
+//! | `tasks` | The background tasks of a node, which `running` starts |
 
+mod admin;
 mod catalog;
+mod cluster_map;
 mod context;
-mod disk_space;
+mod encoding;
+mod error;
 mod formation;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+mod health;
 pub mod ids;
-mod inquiry;
-mod leadership;
-mod membership;
+mod lease_table;
+mod messages;
 pub mod net;
-mod post;
-mod pulse;
-mod replicas;
-mod roster;
+mod raft;
 mod router;
 mod running;
 pub mod salvage;
-mod service;
 mod settings;
 mod shards;
 pub mod snapshot;
 pub mod storage;
-mod view;
-mod watch;
+mod tasks;
 
-use std::io;
-use std::sync::{Arc, Mutex, PoisonError};
-
+pub use error::Error;
 pub use running::Cluster;
 pub use settings::{Settings, parse_node_name, parse_peer};
-use tokio_util::sync::CancellationToken;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Store(#[from] lebre_store::Error),
-    #[error(transparent)]
-    Disk(#[from] io::Error),
-    #[error("the replica of {0} failed: {1}")]
-    Raft(ids::Group, String),
-    #[error("{0}")]
-    Refused(String),
-}
-
-/// Stops the node, and keeps the first cause.
-#[derive(Clone, Default)]
-struct Failure {
-    cause: Arc<Mutex<Option<Error>>>,
-    stopping: CancellationToken,
-}
-
-impl Failure {
-    fn report(&self, error: Error) {
-        self.cause.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(error);
-        self.stopping.cancel();
-    }
-
-    fn take(&self) -> Option<Error> {
-        self.cause.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-}

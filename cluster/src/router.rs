@@ -14,8 +14,9 @@ use lebre_store::catalog::Name;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::net::{self, Mesh};
-use crate::post::{Letter, Post};
+use crate::encoding;
+use crate::messages::{PeerMessage, ShardMessage};
+use crate::net::Mesh;
 
 pub struct Router {
     mesh: Mesh,
@@ -73,39 +74,45 @@ impl Router {
         self.member.get()?.node().catalog().home_of(shard).map(|(_, node)| node.clone())
     }
 
-    fn post(&self, shard: u16, letter: Letter) {
+    fn send_to_shard(&self, shard: u16, message: ShardMessage) {
         match self.node_of(shard) {
-            Some(node) if node == *self.mesh.name() => self.deliver(Post::Letter(shard, letter)),
-            // Its queue resends it, so a node that is away would have it queued up many times.
-            Some(node) if matches!(letter, Letter::Parcel(_) | Letter::Transfers(..)) => {
-                self.mesh.cast(&node, net::encode(&Post::Letter(shard, letter)));
+            Some(node) if node == *self.mesh.name() => {
+                self.deliver(PeerMessage::Shard(shard, message));
             }
-            Some(node) => self.mesh.relay(&node, net::encode(&Post::Letter(shard, letter))),
+            // Its queue resends it, so a node that is away would have it queued up many times.
+            Some(node)
+                if matches!(message, ShardMessage::Parcel(_) | ShardMessage::Transfers(..)) =>
+            {
+                self.mesh.cast(&node, encoding::encode(&PeerMessage::Shard(shard, message)));
+            }
+            Some(node) => {
+                self.mesh.relay(&node, encoding::encode(&PeerMessage::Shard(shard, message)));
+            }
             None => {}
         }
     }
 
     pub fn receive(&self, from: &Name, bytes: &Bytes) {
-        match net::decode(bytes) {
-            Ok(post) => self.deliver(post),
+        match encoding::decode(bytes) {
+            Ok(message) => self.deliver(message),
             Err(error) => tracing::error!(%from, %error, "a node sent what cannot be read"),
         }
     }
 
-    fn deliver(&self, post: Post) {
-        match (post, self.member.get()) {
-            (Post::Letter(shard, letter), _) => {
-                letter.open().into_iter().for_each(|event| self.tell(shard, event));
+    fn deliver(&self, message: PeerMessage) {
+        match (message, self.member.get()) {
+            (PeerMessage::Shard(shard, message), _) => {
+                message.unpack().into_iter().for_each(|event| self.tell(shard, event));
             }
-            (Post::Report(session, report), Some(member)) => member.deliver(session, report),
-            (Post::Report(..), None) => {}
+            (PeerMessage::Report(session, report), Some(member)) => member.deliver(session, report),
+            (PeerMessage::Report(..), None) => {}
         }
     }
 
     /// Has this node's sessions follow the shards that move, and tells each new leader when they
     /// all have.
     pub async fn keep_sessions_attached(self: Arc<Self>, member: Member) {
-        let mut told = BTreeMap::<u16, (Epoch, Tenure)>::new();
+        let mut announced = BTreeMap::<u16, (Epoch, Tenure)>::new();
         loop {
             self.moved.notified().await;
             let leaders = self.leaders.load_full();
@@ -114,8 +121,8 @@ impl Router {
             let Some(epoch) = own.map(|(epoch, _)| epoch) else { continue };
             member.follow_shards().await;
             for (&shard, &(tenure, _)) in leaders.iter() {
-                if told.insert(shard, (epoch, tenure)) != Some((epoch, tenure)) {
-                    self.post(shard, Letter::AllAttached(epoch, tenure));
+                if announced.insert(shard, (epoch, tenure)) != Some((epoch, tenure)) {
+                    self.send_to_shard(shard, ShardMessage::AllAttached(epoch, tenure));
                 }
             }
         }
@@ -127,7 +134,7 @@ impl Reach for Router {
         if self.node_of(shard).as_ref() == Some(self.mesh.name()) {
             self.tell(shard, ShardEvent::Handoff(handoff));
         } else {
-            self.post(shard, Letter::pack(handoff));
+            self.send_to_shard(shard, ShardMessage::pack(handoff));
         }
     }
 
@@ -140,24 +147,30 @@ impl Reach for Router {
                     self.forward(transfer.receipt());
                 }
             }
-            Parcel::Transfers(transfers) => self.post(shard, Letter::pack_transfers(transfers)),
-            receipt @ Parcel::Receipt { .. } => self.post(shard, Letter::Parcel(receipt)),
+            Parcel::Transfers(transfers) => {
+                self.send_to_shard(shard, ShardMessage::pack_transfers(transfers));
+            }
+            receipt @ Parcel::Receipt { .. } => {
+                self.send_to_shard(shard, ShardMessage::Parcel(receipt));
+            }
         }
     }
 
     fn detach(&self, shard: u16, session: SessionId) {
-        self.post(shard, Letter::Detached(session));
+        self.send_to_shard(shard, ShardMessage::Detached(session));
     }
 
     fn attach(&self, shard: u16, attachment: Attachment) {
-        self.post(shard, Letter::Attachment(attachment));
+        self.send_to_shard(shard, ShardMessage::Attachment(attachment));
     }
 
     fn report(&self, session: SessionId, report: Report) {
         let Some(member) = self.member.get() else { return };
         match member.node().catalog().node_of(session.epoch()) {
             Some(node) if node == self.mesh.name() => member.deliver(session, report),
-            Some(node) => self.mesh.relay(node, net::encode(&Post::Report(session, report))),
+            Some(node) => {
+                self.mesh.relay(node, encoding::encode(&PeerMessage::Report(session, report)));
+            }
             None => {}
         }
     }

@@ -6,26 +6,35 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use lebre_broker::member::Member;
+use lebre_broker::peers::Peers;
 use lebre_broker::{Acceptor, Node, Options};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::catalog::{Op, Told, committer};
+use crate::catalog::client;
+use crate::catalog::{LeaderResponse, Op, committer, leader};
 use crate::context::Context;
+use crate::error::{Error, Failure};
+use crate::health::fence::Fence;
 use crate::ids::Group;
-use crate::net::{self, Mesh, Rafts, Service};
+use crate::net::{Mesh, Service};
+use crate::raft::Rafts;
 use crate::router::Router;
+use crate::settings::Settings;
 use crate::storage::{Disk, Origin};
-use crate::watch::clocks;
-use crate::watch::reversion::{self, Fence};
-use crate::{Error, Failure, Settings, inquiry, replicas, service, watch};
+use crate::tasks::{clocks, lease, monitor, replicas, reversion};
+use crate::{admin, encoding};
 
 /// For telling the others that this node's epoch is over, which spares them its lease.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One node of a cluster, with its data folder.
-pub struct Cluster(Arc<Context>);
+pub struct Cluster {
+    context: Arc<Context>,
+    /// The broker refers to this weakly, because the context owns the broker.
+    _admin: Arc<dyn Peers>,
+}
 
 impl Cluster {
     /// Opens or creates a data folder, and starts looking for the other nodes. It does not wait
@@ -63,8 +72,9 @@ impl Cluster {
         let member =
             Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
         let _ = router.member.set(member.clone());
-        let (state, pulses, service, tenures, verdicts, is_toiling) = Default::default();
-        let (grants, news, is_handing_over, tasks, stop) = Default::default();
+        let (state, heartbeats, service, tenures, results, is_applying_heavy_entry) =
+            Default::default();
+        let (lease_table, heartbeat_changed, is_handing_over, tasks, stop) = Default::default();
         let context = Arc::new(Context {
             settings,
             mesh,
@@ -74,50 +84,50 @@ impl Cluster {
             member,
             router,
             state,
-            pulses,
+            heartbeats,
             service,
             tenures,
             last_open: parking_lot::Mutex::default(),
             skew: parking_lot::Mutex::default(),
-            verdicts,
-            is_toiling,
-            grants,
-            news,
+            results,
+            is_applying_heavy_entry,
+            lease_table,
+            heartbeat_changed,
             is_handing_over,
             failure,
             tasks,
             stop,
         });
         listen(&context);
-        inquiry::listen(&context);
+        let admin = admin::listen(&context);
         clocks::listen(&context);
         let own = || context.clone();
-        context.spawn(watch::run(own()));
+        context.spawn(monitor::run(own()));
         context.spawn(clocks::run(own()));
-        context.spawn(service::run(own()));
+        context.spawn(lease::run(own()));
         context.spawn(committer::run(own(), jobs));
         context.spawn(context.router.clone().keep_sessions_attached(context.member.clone()));
-        context.spawn_vital(reversion::judge(own()));
+        context.spawn_vital(reversion::detect(own()));
         context.spawn(reversion::advance(own()));
         context.spawn_vital(replicas::run(own()));
-        Ok(Self(context))
+        Ok(Self { context, _admin: admin })
     }
 
     pub fn node(&self) -> &Arc<Node> {
-        self.0.member.node()
+        self.context.member.node()
     }
 
     pub fn acceptor(&self) -> Acceptor {
-        self.0.member.acceptor().clone()
+        self.context.member.acceptor().clone()
     }
 
     /// Runs until `stop` completes or the node fails. It hands over what it leads, closes clients
     /// with 320, and returns once everything is on disk.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let context = self.0;
+        let context = self.context;
         if context.failure.stopping.run_until_cancelled(stop).await.is_some() {
             context.is_handing_over.store(true, Ordering::Relaxed);
-            watch::handed_over(&context).await;
+            monitor::handed_over(&context).await;
             reversion::advance_once_more(&context).await;
         } else if let Some((_, ended)) = context.serving() {
             ended.cancel();
@@ -125,7 +135,7 @@ impl Cluster {
         context.member.acceptor().close_all().await;
         if let Some((epoch, ended)) = context.serving() {
             ended.cancel();
-            let _ = timeout(FAREWELL_TIMEOUT, context.propose(&Op::EndEpoch(epoch))).await;
+            let _ = timeout(GOODBYE_TIMEOUT, client::propose(&context, &Op::EndEpoch(epoch))).await;
         }
         context.stop.cancel();
         context.tasks.close();
@@ -149,8 +159,10 @@ fn listen(context: &Arc<Context>) {
     context.mesh.serve(Service::Control, move |from, bytes| {
         let context = own.clone();
         async move {
-            let Ok(ask) = net::decode(&bytes) else { return net::encode(&Told::Refused) };
-            net::encode(&context.answer(&from, ask).await)
+            let Ok(request) = encoding::decode(&bytes) else {
+                return encoding::encode(&LeaderResponse::Refused);
+            };
+            encoding::encode(&leader::answer(&context, &from, request).await)
         }
     });
 }

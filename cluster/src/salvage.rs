@@ -7,10 +7,10 @@ use lebre_store::log::Entry;
 use lebre_store::member::EntryReader;
 
 use crate::catalog::machine;
+use crate::cluster_map::ClusterMap;
 use crate::ids::{Group, Proposal};
-use crate::roster::Roster;
 use crate::shards::entry;
-use crate::{net, storage};
+use crate::{encoding, storage};
 
 /// Reads entries as a running replica does.
 pub struct ClusterEntries;
@@ -38,8 +38,8 @@ impl EntryReader for ClusterEntries {
 }
 
 /// The nodes that a stored roster gives a replica of the shard.
-pub fn replica_nodes(roster: &Bytes, shard: u16) -> Vec<Name> {
-    let Ok(roster) = net::decode::<Roster>(roster) else { return Vec::new() };
-    let has_replica = |node: &&Name| roster.replica(Group::Shard(shard), node).is_some();
-    roster.nodes.keys().filter(has_replica).cloned().collect()
+pub fn replica_nodes(cluster_map: &Bytes, shard: u16) -> Vec<Name> {
+    let Ok(cluster_map) = encoding::decode::<ClusterMap>(cluster_map) else { return Vec::new() };
+    let has_replica = |node: &&Name| cluster_map.replica(Group::Shard(shard), node).is_some();
+    cluster_map.nodes.keys().filter(has_replica).cloned().collect()
 }

@@ -24,9 +24,9 @@ pub enum SnapshotData {
 /// The first index that a group's leader means to keep. openraft purges nothing while it streams
 /// earlier entries to a follower, so one that is too slow has to be let go, and gets a snapshot.
 #[derive(Clone, Default)]
-pub struct Horizon(Arc<AtomicU64>);
+pub struct RetentionFloor(Arc<AtomicU64>);
 
-impl Horizon {
+impl RetentionFloor {
     pub fn advance(&self, index: u64) {
         self.0.fetch_max(index, Ordering::Relaxed);
     }

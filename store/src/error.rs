@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 /// Tells the node that it must stop, and gives the error back.
-pub type Report = Arc<dyn Fn(Error) -> Error + Send + Sync>;
+pub type FailureHandler = Arc<dyn Fn(Error) -> Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -37,7 +37,7 @@ pub enum Error {
 impl Error {
     /// Whether it may only follow from another thread's failure. RocksDB tells of a system call that
     /// failed as "While ...", and has several other wordings for what then fails too.
-    pub fn is_aftermath(&self) -> bool {
+    pub fn is_secondary(&self) -> bool {
         matches!(self, Self::Failed(cause) if !cause.contains("While "))
     }
 

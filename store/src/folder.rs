@@ -5,15 +5,29 @@ use std::io::{self, ErrorKind, Write as _};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use crate::backup;
 use crate::error::Error;
-use crate::member;
+use crate::files::remove_if_present;
 
 pub const FORMAT: &str = "lebre data format 2";
 /// Format 2 only adds to format 1, so a folder is migrated by changing its mark.
 pub const READABLE_FORMATS: [&str; 2] = ["lebre data format 1", FORMAT];
 pub const MARK: &str = "FORMAT";
 pub const DATABASE: &str = "rocksdb";
+
+/// While a data folder holds this, it is not whole.
+pub const RESTORING: &str = "restoring";
+
+/// The folder of the checkpoints that are being sent. Hard links need the same file system.
+pub const CHECKPOINTS: &str = "checkpoints";
+
+// Only a member's folder has these.
+pub const IDENTITY: &str = "IDENTITY";
+pub const LOG: &str = "raft-log";
+pub const DAMAGED: &str = "DAMAGED";
+
+pub fn is_member(folder: &Path) -> bool {
+    [IDENTITY, LOG, DAMAGED].iter().any(|name| folder.join(name).exists())
+}
 
 /// A folder that this process alone may use until it is dropped.
 pub struct Folder {
@@ -26,7 +40,7 @@ impl Folder {
     /// Opens the folder of a single node.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let lock = Self::lock(path)?;
-        if member::is_member(path) {
+        if is_member(path) {
             return Err(Error::Member(path.to_owned()));
         }
         Self::check(path, lock)
@@ -46,14 +60,15 @@ impl Folder {
     pub fn check(path: &Path, lock: File) -> Result<Self, Error> {
         let unusable = |cause| Error::Folder { path: path.to_owned(), cause };
         let is_new = !Self::is_marked(path)?;
-        if is_new && path.join(backup::RESTORING).exists() {
+        if is_new && path.join(RESTORING).exists() {
             return Err(unusable(io::Error::other(
                 "a restore or salvage into it was cut short; repeat it",
             )));
         }
         if !is_new {
             Self::check_log(path)?;
-            backup::remove_leftovers(path).map_err(unusable)?;
+            // A crash can leave the checkpoint of a backup behind.
+            remove_if_present(&path.join(CHECKPOINTS)).map_err(unusable)?;
         }
         let folder = Self { path: path.to_owned(), is_new, lock };
         // Before any write, so that an earlier release never meets what it cannot read.

@@ -8,7 +8,7 @@
 //! | default | `r`, group | in a cluster, how far the group is applied, as CBOR |
 //! | chunks | queue, first number, 0 | the time of enqueuing, and a chunk or a reference |
 //! | chunks | queue, first number, 1 | its marks |
-//! | chunks | shard, all ones, place | the first piece of a [shared chunk](crate::sharing) |
+//! | chunks | shard, all ones, place | the first piece of a [shared chunk](crate::database::sharing) |
 //! | chunks | shard, all ones, place, number | each later piece. Only the last is not full |
 //! | index | shard, all ones, place | its size, and the place of each reference to it |
 //! | index | queue, 0, due time, serial | the time of enqueuing, returns, and a chunk |
@@ -26,7 +26,6 @@ use serde::de::DeserializeOwned;
 use crate::batch::{Delayed, DueKey, IdHash, Index, Lane, Marks, Millis, QueueKey, Seq, State};
 use crate::catalog::{PolicyKind, Record};
 use crate::chunk::Chunk;
-use crate::sharing::Place;
 
 pub const CATALOG_PREFIX: u8 = b'c';
 pub const STATE_PREFIX: u8 = b'q';
@@ -42,6 +41,14 @@ pub const PIECE_BYTES: usize = 512 * 1024;
 const DUE_KEY_BYTES: usize = 27;
 /// No chunk starts like this, since its first message would be over 8 GiB.
 const REFERENCE_MARK: [u8; 12] = [0xFF; 12];
+
+/// A chunk's place in a queue. No place is used twice, so the place of the first reference also
+/// names the shared chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub queue: QueueKey,
+    pub first: Seq,
+}
 
 /// What a queue stores for a chunk.
 pub enum ChunkValue<'a> {

@@ -9,10 +9,9 @@ mod backup;
 mod batch;
 pub mod catalog;
 mod chunk;
+mod contents;
 mod database;
-mod deleted_ranges;
 mod error;
-mod expired_ids;
 mod files;
 mod folder;
 mod format;
@@ -22,15 +21,10 @@ mod inspection;
 pub mod log;
 pub mod member;
 mod query;
-mod reader;
-mod reclaim;
-mod sharing;
-mod staging;
+mod stall_timer;
 mod store;
+mod threads;
 mod timeline;
-mod waits;
-mod witness;
-mod writer;
 
 pub use backup::{restore, verify};
 pub use batch::{
@@ -38,8 +32,9 @@ pub use batch::{
     QueueUpdate, Refusal, Seq, State, Tier, Write,
 };
 pub use chunk::{Chunk, ChunkBuilder, ChunkIndex, Message, PartialMessage};
+pub use contents::Contents;
 pub use error::Error;
-pub use inspection::{Findings, Holdings, ShardHolding, check, salvage};
+pub use inspection::{Findings, MemberSummary, ShardSummary, check, salvage};
 pub use query::{Loaded, Query, Read, StoredChunk};
-pub use store::{Contents, Store};
+pub use store::Store;
 pub use timeline::{ClockRecord, Timeline, Uptime};

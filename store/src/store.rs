@@ -5,29 +5,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Sender, SyncSender};
-use std::thread::{self, JoinHandle};
-
-use rocksdb::IteratorMode;
 
 use crate::backup;
-use crate::batch::{Batch, QueueKey, State};
-use crate::catalog::Record;
+use crate::batch::Batch;
+use crate::contents::Contents;
 use crate::database::Database;
+use crate::database::reader;
+use crate::database::reclaim::{self, ReleaseMemory};
+use crate::database::writer::{self, Job};
 use crate::error::Error;
 use crate::folder::Folder;
-use crate::format;
 use crate::query::{Loaded, Read};
-use crate::reader;
-use crate::reclaim::{self, ReleaseMemory};
-use crate::writer::{self, Job};
-
-/// What start-up reads: everything but messages.
-#[derive(Debug, Default)]
-pub struct Contents {
-    /// Each record comes after those that it refers to.
-    pub catalog: Vec<Record>,
-    pub queues: Vec<(QueueKey, State)>,
-}
+use crate::threads::JoinOnDrop;
 
 type Work = Box<dyn FnOnce(&Database) -> Result<(), Error> + Send>;
 type ReadJob = (Read, Box<dyn FnOnce(Loaded) + Send>);
@@ -39,25 +28,7 @@ pub struct Store {
     reads: Sender<ReadJob>,
     releases: SyncSender<ReleaseMemory>,
     /// Last, because the threads end when the channels above close.
-    _threads: [Joined; 4],
-}
-
-/// A thread that is waited for when this is dropped.
-pub struct Joined(Option<JoinHandle<()>>);
-
-impl Joined {
-    pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self, Error> {
-        match thread::Builder::new().name(name.into()).spawn(work) {
-            Ok(thread) => Ok(Self(Some(thread))),
-            Err(error) => Err(Error::Failed(format!("cannot start a thread: {error}"))),
-        }
-    }
-}
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        self.0.take().map(JoinHandle::join);
-    }
+    _threads: [JoinOnDrop; 4],
 }
 
 impl Store {
@@ -68,7 +39,7 @@ impl Store {
         on_failure: impl Fn(Error) + Clone + Send + 'static,
     ) -> Result<(Self, Contents), Error> {
         let database = Arc::new(Database::open(Folder::open(path)?)?);
-        let contents = read_contents(&database)?;
+        let contents = database.contents()?;
         Ok((Self::start(database, on_failure)?, contents))
     }
 
@@ -79,7 +50,7 @@ impl Store {
         let spawn = |name: &str, work: Work| {
             let database = database.clone();
             let on_failure = on_failure.clone();
-            Joined::spawn(name, move || work(&database).unwrap_or_else(on_failure))
+            JoinOnDrop::spawn(name, move || work(&database).unwrap_or_else(on_failure))
         };
         let (writes, jobs) = mpsc::channel();
         let (syncer, groups) = mpsc::channel();
@@ -130,30 +101,4 @@ impl Store {
     pub fn backup(&self, out: impl Write) -> Result<(), Error> {
         backup::write(&self.database, out)
     }
-}
-
-impl Contents {
-    pub(crate) fn add(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
-        let parsed = match key.first() {
-            Some(&format::CATALOG_PREFIX) => {
-                format::parse_cbor(value).map(|record| self.catalog.push(record))
-            }
-            Some(&format::STATE_PREFIX) => {
-                format::parse_state(key, value).map(|state| self.queues.push(state))
-            }
-            _ => None,
-        };
-        parsed.ok_or_else(|| {
-            Error::Damaged(format!("the record with key {} is unreadable", key.escape_ascii()))
-        })
-    }
-}
-
-pub fn read_contents(database: &Database) -> Result<Contents, Error> {
-    let mut contents = Contents::default();
-    for entry in database.db.iterator(IteratorMode::Start) {
-        let (key, value) = entry?;
-        contents.add(&key, &value)?;
-    }
-    Ok(contents)
 }

@@ -155,6 +155,6 @@ impl Broker {
         };
         let _ = tokio::task::spawn_blocking(settle).await;
         let failures = std::iter::from_fn(|| self.failures.try_recv().ok());
-        failures.min_by_key(Error::is_aftermath).map_or(Ok(()), Err)
+        failures.min_by_key(Error::is_secondary).map_or(Ok(()), Err)
     }
 }

@@ -35,7 +35,10 @@ pub trait Peers: Send + Sync {
 
     /// Returns once the change is decided, which is before it is carried out, with a warning if it
     /// leaves the cluster less safe.
-    fn reform(&self, reform: Reform) -> Pending<'_, Result<Option<String>, Refusal>>;
+    fn change_membership(
+        &self,
+        request: MembershipRequest,
+    ) -> Pending<'_, Result<Option<String>, Refusal>>;
 }
 
 #[derive(Clone, Debug, Default)]
@@ -76,7 +79,7 @@ pub struct Mirror {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reform {
+pub enum MembershipRequest {
     Join { node: String, address: String },
     Remove(Name),
     Drain(Name, bool),

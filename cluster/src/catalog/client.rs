@@ -5,66 +5,65 @@ use std::time::Duration;
 use lebre_store::catalog::Name;
 use tokio::time::timeout;
 
-use super::{Ask, Op, Told};
+use super::{LeaderRequest, LeaderResponse, Op, leader};
 use crate::context::Context;
+use crate::encoding;
+use crate::health::heartbeat;
 use crate::ids::Group;
-use crate::net::{self, Service};
-use crate::pulse;
+use crate::net::Service;
 use crate::settings::LEASE;
 
 /// For a leader that has lost its majority and does not know it yet.
-const PATIENCE: Duration = LEASE;
+const LEADER_TIMEOUT: Duration = LEASE;
 
 /// What was proposed may or may not be committed.
 #[derive(Debug, thiserror::Error)]
 #[error("a majority of the cluster's nodes cannot be reached")]
 pub struct NoLeader;
 
-impl Context {
-    fn catalog_leader(&self) -> Option<Name> {
-        pulse::leader_of(Group::Catalog, &self.pulses()).cloned()
-    }
+fn catalog_leader(context: &Context) -> Option<Name> {
+    heartbeat::leader_of(Group::Catalog, &context.heartbeats()).cloned()
+}
 
-    pub async fn ask_node(&self, node: &Name, ask: &Ask) -> Told {
-        if node == self.name() {
-            return self.answer(node, ask.clone()).await;
-        }
-        let answer = self.mesh.call(node, Service::Control, net::encode(ask)).await;
-        answer.ok().and_then(|bytes| net::decode(&bytes).ok()).unwrap_or(Told::NoLeader)
+async fn call_node(context: &Context, node: &Name, request: &LeaderRequest) -> LeaderResponse {
+    if node == context.name() {
+        return leader::answer(context, node, request.clone()).await;
     }
+    let answer = context.mesh.call(node, Service::Control, encoding::encode(request)).await;
+    answer.ok().and_then(|bytes| encoding::decode(&bytes).ok()).unwrap_or(LeaderResponse::NoLeader)
+}
 
-    /// One attempt, which is given up if the leader changes.
-    pub async fn ask(&self, ask: &Ask) -> Told {
-        let mut pulses = self.pulses.subscribe();
-        let Some(leader) = self.catalog_leader() else { return Told::NoLeader };
-        let has_changed =
-            pulses.wait_for(|it| pulse::leader_of(Group::Catalog, it) != Some(&leader));
-        tokio::select! {
-            told = self.ask_node(&leader, ask) => told,
-            _ = has_changed => Told::NoLeader,
-        }
+/// One attempt, which is given up if the leader changes.
+pub async fn call_leader(context: &Context, request: &LeaderRequest) -> LeaderResponse {
+    let mut heartbeats = context.heartbeats.subscribe();
+    let Some(leader) = catalog_leader(context) else { return LeaderResponse::NoLeader };
+    let has_changed =
+        heartbeats.wait_for(|it| heartbeat::leader_of(Group::Catalog, it) != Some(&leader));
+    tokio::select! {
+        response = call_node(context, &leader, request) => response,
+        _ = has_changed => LeaderResponse::NoLeader,
     }
+}
 
-    /// Returns the index that it is told, once this node has applied that.
-    pub async fn ask_and_apply(&self, ask: &Ask) -> Result<u64, NoLeader> {
-        let Told::Index(index) = self.ask(ask).await else { return Err(NoLeader) };
-        self.applied(index).await;
-        Ok(index)
-    }
+/// Returns the index that it is told, once this node has applied that.
+pub async fn call_and_apply(context: &Context, request: &LeaderRequest) -> Result<u64, NoLeader> {
+    let LeaderResponse::Index(index) = call_leader(context, request).await else {
+        return Err(NoLeader);
+    };
+    context.applied(index).await;
+    Ok(index)
+}
 
-    pub async fn applied(&self, index: u64) {
-        let _ = self.state.subscribe().wait_for(|state| state.index >= index).await;
-    }
+/// Returns once this node has all that was committed before the call.
+pub async fn catch_up(context: &Context) -> Result<u64, NoLeader> {
+    timeout(LEADER_TIMEOUT, call_and_apply(context, &LeaderRequest::Read))
+        .await
+        .unwrap_or(Err(NoLeader))
+}
 
-    /// Returns once this node has all that was committed before the call.
-    pub async fn catch_up(&self) -> Result<u64, NoLeader> {
-        timeout(PATIENCE, self.ask_and_apply(&Ask::Read)).await.unwrap_or(Err(NoLeader))
-    }
-
-    pub async fn propose(&self, op: &Op) -> Result<u64, NoLeader> {
-        // A shard's new leader waits only for the epochs that it knows of.
-        let must_spread = matches!(op, Op::StartEpoch { .. });
-        let ask = Ask::Propose(net::encode(op), must_spread);
-        timeout(PATIENCE, self.ask_and_apply(&ask)).await.unwrap_or(Err(NoLeader))
-    }
+pub async fn propose(context: &Context, op: &Op) -> Result<u64, NoLeader> {
+    // A shard's new leader waits only for the epochs that it knows of.
+    let must_propagate = matches!(op, Op::StartEpoch { .. });
+    let request = LeaderRequest::Propose(encoding::encode(op), must_propagate);
+    timeout(LEADER_TIMEOUT, call_and_apply(context, &request)).await.unwrap_or(Err(NoLeader))
 }

@@ -8,20 +8,20 @@ use lebre_broker::seams::{Committer, Reply};
 use lebre_broker::{Epoch, Fault};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use super::machine::Verdict;
-use super::{Ask, Op};
-use crate::context::Context;
-use crate::net;
+use super::client;
+use super::{LeaderRequest, Op};
+use crate::context::{CommandResult, Context};
+use crate::encoding;
 use crate::settings::RETRY;
 
 const MAX_BATCH: usize = 256;
 
-type Job = (Command, Reply<Verdict>);
+type Job = (Command, Reply<CommandResult>);
 
 pub struct ClusterCommitter(UnboundedSender<Job>);
 
 impl Committer for ClusterCommitter {
-    fn commit(&self, command: Command, reply: Reply<Verdict>) {
+    fn commit(&self, command: Command, reply: Reply<CommandResult>) {
         let _ = self.0.send((command, reply));
     }
 }
@@ -32,57 +32,60 @@ pub fn channel() -> (Arc<ClusterCommitter>, UnboundedReceiver<Job>) {
 }
 
 #[derive(Default)]
-struct Progress {
+struct Proposer {
     /// The last batch that was proposed.
     batch: (Epoch, u64),
     /// Every node with a lease has applied this.
-    spread: u64,
+    propagated: u64,
 }
 
 pub async fn run(context: Arc<Context>, mut jobs: UnboundedReceiver<Job>) {
     let mut batch = Vec::new();
-    let mut progress = Progress::default();
+    let mut proposer = Proposer::default();
     while jobs.recv_many(&mut batch, MAX_BATCH).await > 0 {
         let options = &context.member.node().options().catalog;
         let configured =
             batch.drain(..).map(|(command, reply)| (options.attach_to(command), reply));
         let (commands, replies): (Vec<_>, Vec<_>) = configured.unzip();
-        let mut verdicts = None;
+        let mut results = None;
         if let Some((epoch, ended)) = context.serving() {
-            let commit = progress.commit(&context, epoch, commands);
-            verdicts = ended.run_until_cancelled(commit).await.flatten();
+            let commit = proposer.commit(&context, epoch, commands);
+            results = ended.run_until_cancelled(commit).await.flatten();
             // The catalog came as a snapshot, so nobody here can tell what the commands did.
-            if verdicts.is_none() {
+            if results.is_none() {
                 ended.cancel();
             }
         }
-        let mut verdicts = verdicts.into_iter().flatten();
+        let mut results = results.into_iter().flatten();
         for reply in replies {
-            reply(verdicts.next().unwrap_or_else(|| Err(Fault::cut_off())));
+            reply(results.next().unwrap_or_else(|| Err(Fault::cut_off())));
         }
     }
 }
 
-impl Progress {
+impl Proposer {
     async fn commit(
         &mut self,
         context: &Context,
         epoch: Epoch,
         commands: Vec<Command>,
-    ) -> Option<Vec<Verdict>> {
-        if let Some(verdicts) = self.without_change(context, epoch, &commands) {
-            return Some(verdicts);
+    ) -> Option<Vec<CommandResult>> {
+        if let Some(results) = self.without_change(context, epoch, &commands) {
+            return Some(results);
         }
         let serial = if self.batch.0 == epoch { self.batch.1 + 1 } else { 1 };
         self.batch = (epoch, serial);
-        let ask = Ask::Propose(net::encode(&Op::Commands { epoch, serial, commands }), true);
-        self.spread = loop {
-            match context.ask_and_apply(&ask).await {
+        let request = LeaderRequest::Propose(
+            encoding::encode(&Op::Commands { epoch, serial, commands }),
+            true,
+        );
+        self.propagated = loop {
+            match client::call_and_apply(context, &request).await {
                 Ok(index) => break index,
                 Err(_) => tokio::time::sleep(RETRY).await,
             }
         };
-        let own = context.verdicts.send_replace(None).filter(|it| it.batch == self.batch)?;
+        let own = context.results.send_replace(None).filter(|it| it.batch == self.batch)?;
         context.member.count(&own.counts);
         Some(own.each)
     }
@@ -95,11 +98,11 @@ impl Progress {
         context: &Context,
         epoch: Epoch,
         commands: &[Command],
-    ) -> Option<Vec<Verdict>> {
+    ) -> Option<Vec<CommandResult>> {
         let catalog = context.catalog();
         let state = context.state();
         if state.index < catalog.index()
-            || state.changed_at > self.spread
+            || state.changed_at > self.propagated
             || commands.iter().any(Command::is_heavy)
         {
             return None;
@@ -107,11 +110,11 @@ impl Progress {
         let mut draft = Catalog::clone(&catalog);
         let mut effects = Effects::default();
         let apply = |command: &Command| {
-            let verdict = draft.apply_from(epoch, command.clone(), &mut effects);
-            (draft.index() == catalog.index() && verdict.is_ok()).then_some(verdict)
+            let result = draft.apply_from(epoch, command.clone(), &mut effects);
+            (draft.index() == catalog.index() && result.is_ok()).then_some(result)
         };
-        let verdicts = commands.iter().map(apply).collect::<Option<_>>()?;
+        let results = commands.iter().map(apply).collect::<Option<_>>()?;
         context.member.count(&effects);
-        Some(verdicts)
+        Some(results)
     }
 }

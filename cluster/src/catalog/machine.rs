@@ -4,37 +4,28 @@ use std::io;
 use std::sync::Arc;
 
 use futures_lite::future::Boxed;
-use lebre_broker::catalog::{Catalog, Command, Effects, Outcome};
-use lebre_broker::{Epoch, Fault};
+use lebre_broker::Epoch;
+use lebre_broker::catalog::{Catalog, Command, Effects};
 use lebre_store::Batch;
 use lebre_store::catalog::{CatalogWrite, Name, Record};
 
-use super::{Op, State};
-use crate::context::Context;
+use super::Op;
+use crate::cluster_map::MembershipChange;
+use crate::context::{AppliedState, BatchResults, Context};
+use crate::encoding;
 use crate::ids::Proposal;
-use crate::net;
-use crate::roster::Amendment;
 use crate::storage::Interpreter;
 
 const LARGE_BYTES: usize = 256 * 1024;
-
-pub type Verdict = Result<Outcome, Fault>;
-
-/// Of one batch of commands from this node.
-pub struct Verdicts {
-    pub batch: (Epoch, u64),
-    pub each: Vec<Verdict>,
-    pub counts: Effects,
-}
 
 pub struct CatalogMachine(pub Arc<Context>);
 
 struct Draft {
     node: Name,
     catalog: Catalog,
-    state: State,
+    state: AppliedState,
     effects: Effects,
-    own: Option<Verdicts>,
+    own: Option<BatchResults>,
 }
 
 impl Draft {
@@ -42,7 +33,7 @@ impl Draft {
         let before = self.catalog.clone();
         match op {
             None => {}
-            Some(Op::Amend(amendment)) => self.amend(&amendment),
+            Some(Op::Membership(change)) => self.apply_change(&change),
             Some(Op::StartEpoch { node, folder, after }) => self.start_epoch(&node, folder, after),
             Some(Op::EndEpoch(epoch)) => self.catalog.end_epoch(epoch, &mut self.effects),
             Some(Op::Commands { epoch, serial, commands }) => self.run(epoch, serial, commands),
@@ -54,14 +45,14 @@ impl Draft {
         self.catalog.renumber(index, Some(&before));
     }
 
-    fn amend(&mut self, amendment: &Amendment) {
-        if let Ok(roster) = self.state.roster.amended(amendment) {
-            self.state.roster = roster;
+    fn apply_change(&mut self, change: &MembershipChange) {
+        if let Ok(cluster_map) = self.state.cluster_map.with_change(change) {
+            self.state.cluster_map = cluster_map;
         }
     }
 
     fn start_epoch(&mut self, node: &Name, folder: u64, after: Epoch) {
-        let entry = self.state.roster.nodes.get_mut(node);
+        let entry = self.state.cluster_map.nodes.get_mut(node);
         if let Some(entry) = entry.filter(|it| (it.folder, it.epoch) == (Some(folder), after)) {
             entry.epoch = self.catalog.start_epoch(node, &mut self.effects);
             entry.serial = 0;
@@ -70,19 +61,19 @@ impl Draft {
 
     fn run(&mut self, epoch: Epoch, serial: u64, commands: Vec<Command>) {
         let Some(node) = self.catalog.node_of(epoch).cloned() else { return };
-        let entry = self.state.roster.nodes.get_mut(&node);
+        let entry = self.state.cluster_map.nodes.get_mut(&node);
         let Some(entry) = entry.filter(|it| (it.epoch, it.serial + 1) == (epoch, serial)) else {
             return;
         };
         entry.serial = serial;
         let mut effects = Effects::default();
         let apply = |command| self.catalog.apply_from(epoch, command, &mut effects);
-        let verdicts = commands.into_iter().map(apply).collect();
+        let results = commands.into_iter().map(apply).collect();
         if node == self.node {
             let Effects { declared_queues, created_queues, deleted_queues, .. } = effects;
             let counts =
                 Effects { declared_queues, created_queues, deleted_queues, ..Effects::default() };
-            self.own = Some(Verdicts { batch: (epoch, serial), each: verdicts, counts });
+            self.own = Some(BatchResults { batch: (epoch, serial), each: results, counts });
         }
         self.effects.append(effects);
     }
@@ -92,7 +83,7 @@ impl Op {
     fn is_heavy(&self) -> bool {
         match self {
             Self::Commands { commands, .. } => commands.iter().any(Command::is_heavy),
-            Self::Amend(_) => false,
+            Self::Membership(_) => false,
             Self::StartEpoch { .. } | Self::EndEpoch(_) => true,
         }
     }
@@ -106,13 +97,13 @@ impl Interpreter for CatalogMachine {
                 it.as_ref().is_some_and(|Proposal(bytes)| bytes.len() > LARGE_BYTES)
             };
             let ops = if entries.iter().any(is_large) {
-                toil(&context, move |_| decode(entries)).await??
+                run_blocking(&context, move |_| decode(entries)).await??
             } else {
                 decode(entries)?
             };
             let is_heavy = ops.iter().filter_map(|(_, op)| op.as_ref()).any(Op::is_heavy);
             let apply = move |context: &Context| vec![apply_all(context, ops)];
-            if is_heavy { toil(&context, apply).await } else { Ok(apply(&context)) }
+            if is_heavy { run_blocking(&context, apply).await } else { Ok(apply(&context)) }
         })
     }
 
@@ -124,15 +115,15 @@ impl Interpreter for CatalogMachine {
     }
 }
 
-fn restored(index: u64, records: Vec<Record>) -> io::Result<(Catalog, State)> {
-    let roster = records.iter().find_map(|record| match record {
-        Record::Roster(bytes) => Some(net::decode(bytes)),
+fn restored(index: u64, records: Vec<Record>) -> io::Result<(Catalog, AppliedState)> {
+    let cluster_map = records.iter().find_map(|record| match record {
+        Record::Roster(bytes) => Some(encoding::decode(bytes)),
         _ => None,
     });
-    let roster = roster.transpose()?.unwrap_or_default();
+    let cluster_map = cluster_map.transpose()?.unwrap_or_default();
     let mut catalog = Catalog::restore(records).map_err(io::Error::other)?;
     catalog.renumber(index, None);
-    Ok((catalog, State { index, changed_at: index, roster }))
+    Ok((catalog, AppliedState { index, changed_at: index, cluster_map }))
 }
 
 /// The writes of `entries`, which go on from `records` as of entry `index`, with no node running.
@@ -148,27 +139,27 @@ pub fn replay(
         draft.apply(index, op);
     }
     let mut writes = draft.effects.writes;
-    writes.push(CatalogWrite::Put(Record::Roster(net::encode(&draft.state.roster))));
+    writes.push(CatalogWrite::Put(Record::Roster(encoding::encode(&draft.state.cluster_map))));
     Ok(writes)
 }
 
 fn decode(entries: Vec<(u64, Option<Proposal>)>) -> io::Result<Vec<(u64, Option<Op>)>> {
     let decode = |(index, it): (u64, Option<Proposal>)| {
-        Ok((index, it.map(|Proposal(bytes)| net::decode(&bytes)).transpose()?))
+        Ok((index, it.map(|Proposal(bytes)| encoding::decode(&bytes)).transpose()?))
     };
     entries.into_iter().map(decode).collect()
 }
 
 /// Works off the runtime, which goes on renewing the lease.
-async fn toil<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     context: &Arc<Context>,
     work: impl FnOnce(&Context) -> T + Send + 'static,
 ) -> io::Result<T> {
     let context = context.clone();
     let work = move || {
-        context.is_toiling.send_replace(true);
+        context.is_applying_heavy_entry.send_replace(true);
         let result = work(&context);
-        context.is_toiling.send_replace(false);
+        context.is_applying_heavy_entry.send_replace(false);
         result
     };
     Ok(tokio::task::spawn_blocking(work).await?)
@@ -179,7 +170,7 @@ fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
     let mut draft = Draft {
         node: context.name().clone(),
         catalog: Catalog::clone(&context.catalog()),
-        state: State::clone(&before),
+        state: AppliedState::clone(&before),
         effects: Effects::default(),
         own: None,
     };
@@ -188,11 +179,11 @@ fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
     }
     let Draft { catalog, state, mut effects, own, .. } = draft;
     let mut writes = std::mem::take(&mut effects.writes);
-    if state.roster != before.roster {
-        writes.push(CatalogWrite::Put(Record::Roster(net::encode(&state.roster))));
+    if state.cluster_map != before.cluster_map {
+        writes.push(CatalogWrite::Put(Record::Roster(encoding::encode(&state.cluster_map))));
     }
     if let Some(own) = own {
-        context.verdicts.send_replace(Some(own));
+        context.results.send_replace(Some(own));
     }
     context.install(catalog, &effects, state);
     Batch { catalog: writes, ..Batch::default() }

@@ -10,13 +10,13 @@ use lebre_broker::catalog::Command;
 use lebre_store::catalog::Name;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster_map::MembershipChange;
 use crate::ids::ReplicaId;
-use crate::roster::{Amendment, Roster};
 
 /// An entry of its log. Each may be proposed more than once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
-    Amend(Amendment),
+    Membership(MembershipChange),
     /// Void unless `after` is the node's latest epoch.
     StartEpoch {
         node: Name,
@@ -32,18 +32,9 @@ pub enum Op {
     },
 }
 
-/// What this node has applied, apart from the catalog itself.
-#[derive(Clone, Debug, Default)]
-pub struct State {
-    pub index: u64,
-    /// The last entry that changed the catalog.
-    pub changed_at: u64,
-    pub roster: Roster,
-}
-
 /// What nodes ask of the group's leader, and it of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Ask {
+pub enum LeaderRequest {
     /// An [`Op`], and whether every node with a lease must have applied it before the answer.
     Propose(bytes::Bytes, bool),
     /// For an index that has all that was committed before.
@@ -57,7 +48,7 @@ pub enum Ask {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Told {
+pub enum LeaderResponse {
     Index(u64),
     Replica(ReplicaId),
     /// The epoch has ended, or the node is no member.

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::hello::{Hello, Word};
+use super::hello::{Hello, HelloKind};
 use super::mesh::Shared;
 use super::remote::Remote;
 
@@ -23,7 +23,7 @@ const MAX_REMEMBERED_REFUSALS: usize = 256;
 /// Such as after running out of file descriptors.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-struct Door {
+struct Acceptor {
     shared: Arc<Shared>,
     /// The latest reason for each name, so that retries are not logged.
     refusals: Mutex<HashMap<Name, String>>,
@@ -32,14 +32,14 @@ struct Door {
 pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
     // A node that is starting must not tell its peers that they are not members.
     timeout(WAIT_FOR_PEER_SET, shared.peers_set.notified()).await.ok();
-    let door = Arc::new(Door { shared, refusals: Mutex::default() });
+    let acceptor = Arc::new(Acceptor { shared, refusals: Mutex::default() });
     let mut handshakes = Vec::<(IpAddr, JoinHandle<_>)>::new();
     loop {
         let Ok((socket, address)) = listener.accept().await else {
             sleep(PAUSE_AFTER_ERROR).await;
             continue;
         };
-        if door.shared.is_closing() {
+        if acceptor.shared.is_closing() {
             return;
         }
         handshakes.retain(|(_, handshake)| !handshake.is_finished());
@@ -51,10 +51,10 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
         {
             handshakes.remove(index).1.abort();
         }
-        let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(door.clone().admit(socket)));
+        let handshake = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.clone().admit(socket)));
         handshakes.push((
             address.ip(),
-            door.shared.spawn(async move {
+            acceptor.shared.spawn(async move {
                 if let Err(error) = handshake.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                     tracing::debug!("no cluster handshake with {address}: {error}");
                 }
@@ -63,38 +63,39 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
     }
 }
 
-impl Door {
+impl Acceptor {
     async fn admit(self: Arc<Self>, socket: TcpStream) -> io::Result<()> {
         let mut connection = self.shared.tls.accept(socket).await?;
         let hello = Hello::read(&mut connection).await?;
-        let mut answer = self.shared.hello(&hello.from, hello.attempt, Word::WELCOME);
-        let remote = match self.judge(&hello, &answer) {
+        let mut answer = self.shared.hello(&hello.from, hello.attempt, HelloKind::WELCOME);
+        let remote = match self.check(&hello, &answer) {
             Ok(remote) => remote,
-            Err((word, reason)) => {
+            Err((kind, reason)) => {
                 self.log_refusal(&hello.from, &reason);
-                answer.word = word;
+                answer.kind = kind;
                 return answer.write(&mut connection).await;
             }
         };
         self.refusals.lock().remove(&hello.from);
         answer.write(&mut connection).await?;
         if self.shared.dials(&remote.name) {
-            remote.prompt.notify_one();
-        } else if matches!(hello.word, Word::URGENT_LANE | Word::BULK_LANE) {
+            remote.dial_now.notify_one();
+        } else if matches!(hello.kind, HelloKind::URGENT | HelloKind::BULK) {
             remote.offer(hello, connection);
         }
         Ok(())
     }
 
-    fn judge(&self, hello: &Hello, answer: &Hello) -> Result<Arc<Remote>, (Word, String)> {
+    fn check(&self, hello: &Hello, answer: &Hello) -> Result<Arc<Remote>, (HelloKind, String)> {
         if let Some(reason) = answer.mismatch(hello) {
-            return Err((Word::MISMATCH, reason));
+            return Err((HelloKind::MISMATCH, reason));
         }
         let remote = self.shared.remote(&hello.from).filter(|remote| remote.address().is_some());
-        let remote = remote.ok_or_else(|| (Word::NOT_A_MEMBER, "it is not a member".to_owned()))?;
+        let remote =
+            remote.ok_or_else(|| (HelloKind::NOT_A_MEMBER, "it is not a member".to_owned()))?;
         // If the linked process has died, its link ends within a second.
         if remote.link().is_some_and(|link| link.incarnation != hello.incarnation) {
-            return Err((Word::NAME_IN_USE, "another process has that name".to_owned()));
+            return Err((HelloKind::NAME_IN_USE, "another process has that name".to_owned()));
         }
         Ok(remote)
     }

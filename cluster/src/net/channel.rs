@@ -11,12 +11,12 @@ use lebre_store::catalog::Name;
 use tokio::sync::mpsc;
 
 use super::frame::Header;
-use super::link::{Lane, Link};
+use super::link::{Link, TrafficClass};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Service {
     Control = 0,
-    Inquiry = 1,
+    Admin = 1,
     /// Served by [`Rafts`](super::Rafts).
     Raft = 2,
     Clock = 3,
@@ -43,17 +43,17 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn open(link: Arc<Link>, lane: Lane, service: Service, first: Bytes) -> Self {
+    pub fn open(link: Arc<Link>, class: TrafficClass, service: Service, first: Bytes) -> Self {
         let id = link.new_channel_id();
         let receiver = link.add_channel(id);
-        link.send(lane, Header::Open { channel: id, service: service as u8 }, &[first]);
-        Self { sender: Sender { link, lane, id }, receiver }
+        link.send(class, Header::Open { channel: id, service: service as u8 }, &[first]);
+        Self { sender: Sender { link, class, id }, receiver }
     }
 
     /// What the serving side sends is small, except perhaps its last message.
     pub fn accept(link: Arc<Link>, id: u64) -> Self {
         let receiver = link.add_channel(id);
-        Self { sender: Sender { link, lane: Lane::Urgent, id }, receiver }
+        Self { sender: Sender { link, class: TrafficClass::Urgent, id }, receiver }
     }
 
     /// Cancel-safe.
@@ -69,19 +69,19 @@ impl Channel {
 /// Dropping it closes the channel on both sides.
 pub struct Sender {
     link: Arc<Link>,
-    lane: Lane,
+    class: TrafficClass,
     id: u64,
 }
 
 impl Sender {
     pub fn send(&self, parts: &[Bytes]) {
-        self.link.send(self.lane, Header::Data(self.id), parts);
+        self.link.send(self.class, Header::Data(self.id), parts);
     }
 
     /// Sends the only message of this side.
     pub fn answer(self, message: Bytes) {
         if self.link.remove_channel(self.id).is_some() {
-            self.link.send(Lane::fitting(&message), Header::Last(self.id), &[message]);
+            self.link.send(TrafficClass::for_size(&message), Header::Last(self.id), &[message]);
         }
     }
 
@@ -93,7 +93,7 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         if self.link.remove_channel(self.id).is_some() {
-            self.link.send(self.lane, Header::Close(self.id), &[]);
+            self.link.send(self.class, Header::Close(self.id), &[]);
         }
     }
 }

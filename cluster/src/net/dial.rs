@@ -11,10 +11,10 @@ use std::time::Duration;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::hello::{Hello, Word};
+use super::hello::{Hello, HelloKind};
+use super::link_task::{self, describe};
 use super::mesh::Shared;
-use super::remote::{Lanes, Remote};
-use super::session::{self, describe};
+use super::remote::{Connections, Remote};
 use super::tls::{Connection, is_wrong_key};
 
 const RETRY_MILLIS: std::ops::Range<u64> = 100..200;
@@ -22,23 +22,23 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A peer that has welcomed this many knocks and has not dialled is unable to.
-const PATIENCE_KNOCKS: u32 = 10;
+const MAX_DIAL_REQUESTS: u32 = 10;
 const NO_LISTENER: &str = "nothing listens at its address";
 
 pub async fn keep_linked(shared: Arc<Shared>, remote: Arc<Remote>) {
-    let mut pace = Pace(Instant::now());
+    let mut backoff = Backoff(Instant::now());
     loop {
-        let lanes = if shared.dials(&remote.name) {
-            dial(&shared, &remote, &mut pace).await
+        let connections = if shared.dials(&remote.name) {
+            dial(&shared, &remote, &mut backoff).await
         } else {
             tokio::select! {
                 biased;
-                lanes = remote.arrival() => lanes,
-                never = knock(&shared, &remote, &mut pace) => match never {},
+                connections = remote.arrival() => connections,
+                never = request_dial(&shared, &remote, &mut backoff) => match never {},
             }
         };
         if !shared.is_closing() {
-            session::run(&shared, &remote, lanes).await;
+            link_task::run(&shared, &remote, connections).await;
         }
         if shared.is_closing() {
             return;
@@ -47,14 +47,14 @@ pub async fn keep_linked(shared: Arc<Shared>, remote: Arc<Remote>) {
 }
 
 /// When the next attempt is due.
-struct Pace(Instant);
+struct Backoff(Instant);
 
-impl Pace {
+impl Backoff {
     /// Waits for it, and gives the address to try.
     async fn next(&mut self, remote: &Remote) -> String {
         tokio::select! {
             biased;
-            () = remote.prompt.notified() => {}
+            () = remote.dial_now.notified() => {}
             () = sleep_until(self.0) => {}
         }
         loop {
@@ -62,38 +62,42 @@ impl Pace {
                 self.0 = Instant::now() + Duration::from_millis(rand::random_range(RETRY_MILLIS));
                 return address;
             }
-            remote.prompt.notified().await;
+            remote.dial_now.notified().await;
         }
     }
 }
 
-async fn dial(shared: &Shared, remote: &Remote, pace: &mut Pace) -> Lanes {
+async fn dial(shared: &Shared, remote: &Remote, backoff: &mut Backoff) -> Connections {
     loop {
-        let address = pace.next(remote).await;
-        match open_lanes(shared, remote, &address).await {
-            Ok(lanes) => return lanes,
+        let address = backoff.next(remote).await;
+        match open_connections(shared, remote, &address).await {
+            Ok(connections) => return connections,
             Err(problem) => remote.report(&problem),
         }
     }
 }
 
-async fn open_lanes(shared: &Shared, remote: &Remote, address: &str) -> Result<Lanes, String> {
+async fn open_connections(
+    shared: &Shared,
+    remote: &Remote,
+    address: &str,
+) -> Result<Connections, String> {
     let attempt = rand::random();
-    let hello = |word| shared.hello(&remote.name, attempt, word);
-    let (first, urgent) = greet(shared, address, &hello(Word::URGENT_LANE)).await?;
-    let (hello, bulk) = greet(shared, address, &hello(Word::BULK_LANE)).await?;
+    let hello = |kind| shared.hello(&remote.name, attempt, kind);
+    let (first, urgent) = greet(shared, address, &hello(HelloKind::URGENT)).await?;
+    let (hello, bulk) = greet(shared, address, &hello(HelloKind::BULK)).await?;
     if first.incarnation != hello.incarnation {
         return Err("more than one process answers at that address".to_owned());
     }
-    Ok(Lanes { hello, urgent, bulk })
+    Ok(Connections { hello, urgent, bulk })
 }
 
-async fn knock(shared: &Shared, remote: &Remote, pace: &mut Pace) -> Infallible {
+async fn request_dial(shared: &Shared, remote: &Remote, backoff: &mut Backoff) -> Infallible {
     let mut welcomes = 0;
     loop {
-        let address = pace.next(remote).await;
-        match greet(shared, &address, &shared.hello(&remote.name, 0, Word::KNOCK)).await {
-            Ok(_) if welcomes < PATIENCE_KNOCKS => welcomes += 1,
+        let address = backoff.next(remote).await;
+        match greet(shared, &address, &shared.hello(&remote.name, 0, HelloKind::DIAL_BACK)).await {
+            Ok(_) if welcomes < MAX_DIAL_REQUESTS => welcomes += 1,
             Ok(_) => remote.report(
                 "it answers, but cannot reach this node; check the address that it has for it",
             ),

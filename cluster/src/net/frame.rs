@@ -5,7 +5,7 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::encoding::malformed;
+use crate::encoding::malformed;
 
 const HEADER_BYTES: usize = 18;
 
@@ -16,15 +16,15 @@ pub const TURN_BYTES: usize = 256 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
     /// Counts the sender's beats.
-    Beat(u64),
+    Ping(u64),
     /// The latest beat that the sender has heard.
-    Echo(u64),
-    Pulse,
+    Pong(u64),
+    Heartbeat,
     Cluster(u64),
     /// Shows that the bulk lane works.
     Idle,
     /// The sender is shutting down, and has written all that it had for this lane.
-    Farewell,
+    Goodbye,
     Relay(u64),
     /// Every relayed message up to this one has arrived.
     Ack(u64),
@@ -42,12 +42,12 @@ pub enum Header {
 impl Header {
     pub fn put(self, body_bytes: usize, out: &mut BytesMut) {
         let (kind, service, number) = match self {
-            Self::Beat(count) => (0, 0, count),
-            Self::Echo(count) => (1, 0, count),
-            Self::Pulse => (2, 0, 0),
+            Self::Ping(count) => (0, 0, count),
+            Self::Pong(count) => (1, 0, count),
+            Self::Heartbeat => (2, 0, 0),
             Self::Cluster(id) => (3, 0, id),
             Self::Idle => (4, 0, 0),
-            Self::Farewell => (5, 0, 0),
+            Self::Goodbye => (5, 0, 0),
             Self::Relay(number) => (6, 0, number),
             Self::Ack(number) => (7, 0, number),
             Self::Cast => (8, 0, 0),
@@ -67,12 +67,12 @@ impl Header {
         let service = bytes.get_u8();
         let number = bytes.get_u64();
         let header = match kind {
-            0 => Self::Beat(number),
-            1 => Self::Echo(number),
-            2 => Self::Pulse,
+            0 => Self::Ping(number),
+            1 => Self::Pong(number),
+            2 => Self::Heartbeat,
             3 => Self::Cluster(number),
             4 => Self::Idle,
-            5 => Self::Farewell,
+            5 => Self::Goodbye,
             6 => Self::Relay(number),
             7 => Self::Ack(number),
             8 => Self::Cast,

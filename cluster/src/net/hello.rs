@@ -6,8 +6,8 @@ use lebre_store::catalog::Name;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::encoding::{decode, encode};
 use super::tls::Connection;
+use crate::encoding::{decode, encode};
 
 /// Nodes link only if theirs are equal.
 pub const PROTOCOL_VERSION: u32 = 2;
@@ -26,19 +26,19 @@ pub struct Hello {
     pub cluster: Option<u64>,
     /// The same on both lanes of a link.
     pub attempt: u64,
-    pub word: Word,
+    pub kind: HelloKind,
 }
 
 /// What the dialling side wants, or what the other side answers. Not an enum, so that a hello with
 /// a later version's word can still be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Word(u8);
+pub struct HelloKind(u8);
 
-impl Word {
+impl HelloKind {
     /// Asks to be dialled.
-    pub const KNOCK: Self = Self(0);
-    pub const URGENT_LANE: Self = Self(1);
-    pub const BULK_LANE: Self = Self(2);
+    pub const DIAL_BACK: Self = Self(0);
+    pub const URGENT: Self = Self(1);
+    pub const BULK: Self = Self(2);
     pub const WELCOME: Self = Self(3);
     /// The rest of the hello shows why.
     pub const MISMATCH: Self = Self(4);
@@ -80,12 +80,12 @@ impl Hello {
     /// What is wrong, if `answer` does not let this hello in.
     pub fn refusal(&self, answer: &Self) -> Option<String> {
         let name = &self.from;
-        self.mismatch(answer).or_else(|| match answer.word {
-            Word::WELCOME => None,
-            Word::NOT_A_MEMBER => Some(format!(
+        self.mismatch(answer).or_else(|| match answer.kind {
+            HelloKind::WELCOME => None,
+            HelloKind::NOT_A_MEMBER => Some(format!(
                 "{NOT_A_MEMBER}; run `lebre cluster join {name}=HOST:PORT` on a member"
             )),
-            Word::NAME_IN_USE => Some(format!("it is linked to another process named {name}")),
+            HelloKind::NAME_IN_USE => Some(format!("it is linked to another process named {name}")),
             _ => Some("it refuses this node".to_owned()),
         })
     }
@@ -109,7 +109,7 @@ mod tests {
             incarnation: 300,
             cluster: Some(7),
             attempt: 9,
-            word: Word::BULK_LANE,
+            kind: HelloKind::BULK,
         };
         let bytes = b"\x01\x01a\x02bc\xac\x02\x01\x07\x09\x02";
         assert_eq!(encode(&hello), bytes[..]);

@@ -10,21 +10,21 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::frame::Header;
-use super::outbox::Outbox;
+use super::send_queue::SendQueue;
 
 const MAX_URGENT_BYTES: usize = 8 << 10;
 /// How much of large appends a peer may have been sent and not have answered, over all groups.
 pub const LARGE_APPEND_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum TrafficClass {
     Urgent,
     Bulk,
 }
 
-impl Lane {
+impl TrafficClass {
     /// For a message whose order does not matter.
-    pub fn fitting(message: &Bytes) -> Self {
+    pub fn for_size(message: &Bytes) -> Self {
         if message.len() <= MAX_URGENT_BYTES { Self::Urgent } else { Self::Bulk }
     }
 }
@@ -34,8 +34,8 @@ pub struct Link {
     pub incarnation: u64,
     /// A permit for each of `LARGE_APPEND_BYTES`.
     pub large_appends: Arc<Semaphore>,
-    urgent: Outbox,
-    bulk: Outbox,
+    urgent: SendQueue,
+    bulk: SendQueue,
     /// `None` once the link has ended.
     channels: Mutex<Option<HashMap<u64, mpsc::UnboundedSender<Bytes>>>>,
     next_channel: AtomicU64,
@@ -48,8 +48,8 @@ impl Link {
         Self {
             incarnation,
             large_appends: Semaphore::new(LARGE_APPEND_BYTES as usize).into(),
-            urgent: Outbox::default(),
-            bulk: Outbox::default(),
+            urgent: SendQueue::default(),
+            bulk: SendQueue::default(),
             channels: Mutex::new(Some(HashMap::new())),
             // One side numbers its channels odd and the other even.
             next_channel: AtomicU64::new(was_dialled_here.into()),
@@ -58,16 +58,16 @@ impl Link {
         }
     }
 
-    pub fn outbox(&self, lane: Lane) -> &Outbox {
-        match lane {
-            Lane::Urgent => &self.urgent,
-            Lane::Bulk => &self.bulk,
+    pub fn send_queue(&self, class: TrafficClass) -> &SendQueue {
+        match class {
+            TrafficClass::Urgent => &self.urgent,
+            TrafficClass::Bulk => &self.bulk,
         }
     }
 
-    pub fn send(&self, lane: Lane, header: Header, parts: &[Bytes]) {
+    pub fn send(&self, class: TrafficClass, header: Header, parts: &[Bytes]) {
         if !self.has_ended() {
-            self.outbox(lane).push(header, parts);
+            self.send_queue(class).push(header, parts);
         }
     }
 

@@ -17,9 +17,9 @@ use tokio_util::task::TaskTracker;
 
 use super::channel::{CallError, Channel, Server, Service};
 use super::frame::Header;
-use super::hello::{Hello, PROTOCOL_VERSION, Word};
+use super::hello::{Hello, HelloKind, PROTOCOL_VERSION};
 use super::inbox::Inbox;
-use super::link::{Lane, Link};
+use super::link::{Link, TrafficClass};
 use super::remote::Remote;
 use super::secret::Secret;
 use super::tls::Tls;
@@ -27,13 +27,13 @@ use super::{accept, dial};
 
 /// A link with more than this to write drops casts.
 const BACKED_UP_BYTES: usize = 16 << 20;
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+const GOODBYE_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
     pub address: String,
     /// `Some` while the link works in both directions. Empty until the peer has set one.
-    pub pulse: Option<Bytes>,
+    pub heartbeat: Option<Bytes>,
     /// Why there is no pulse, in an operator's words.
     pub problem: Option<String>,
 }
@@ -50,7 +50,7 @@ pub(super) struct Shared {
     name: Name,
     incarnation: u64,
     pub tls: Tls,
-    pub standing: watch::Sender<Standing>,
+    pub local_state: watch::Sender<LocalState>,
     pub inbox: Inbox,
     pub peers_set: Notify,
     remotes: RwLock<BTreeMap<Name, Arc<Remote>>>,
@@ -64,9 +64,9 @@ pub(super) struct Shared {
 
 /// What this node tells every peer about itself.
 #[derive(Clone, Default)]
-pub(super) struct Standing {
+pub(super) struct LocalState {
     pub cluster: Option<u64>,
-    pub pulse: Bytes,
+    pub heartbeat: Bytes,
 }
 
 impl Mesh {
@@ -76,7 +76,7 @@ impl Mesh {
             name,
             incarnation: rand::random(),
             tls: secret.tls.clone(),
-            standing: watch::Sender::default(),
+            local_state: watch::Sender::default(),
             inbox: Inbox::default(),
             peers_set: Notify::new(),
             remotes: RwLock::default(),
@@ -116,13 +116,15 @@ impl Mesh {
 
     /// Two nodes that both have an id, and differ, refuse each other.
     pub fn set_cluster(&self, id: u64) {
-        self.shared.standing.send_if_modified(|standing| standing.cluster.replace(id) != Some(id));
+        self.shared
+            .local_state
+            .send_if_modified(|local_state| local_state.cluster.replace(id) != Some(id));
     }
 
     /// Peers see the latest value, and perhaps not those before it.
-    pub fn set_pulse(&self, pulse: Bytes) {
-        self.shared.standing.send_if_modified(|standing| {
-            std::mem::replace(&mut standing.pulse, pulse) != standing.pulse
+    pub fn set_heartbeat(&self, heartbeat: Bytes) {
+        self.shared.local_state.send_if_modified(|local_state| {
+            std::mem::replace(&mut local_state.heartbeat, heartbeat) != local_state.heartbeat
         });
     }
 
@@ -132,8 +134,8 @@ impl Mesh {
     }
 
     /// The pulse that came over the present link to that node.
-    pub fn pulse(&self, of: &Name) -> Option<Bytes> {
-        self.shared.remote(of)?.peer()?.pulse
+    pub fn heartbeat(&self, of: &Name) -> Option<Bytes> {
+        self.shared.remote(of)?.peer()?.heartbeat
     }
 
     /// Signals whenever [`Self::peers`] has changed.
@@ -152,9 +154,9 @@ impl Mesh {
     /// Dropped if there is no link or it is backed up. It never overtakes a relayed message.
     pub fn cast(&self, to: &Name, message: Bytes) {
         if let Ok(link) = self.link(to)
-            && link.outbox(Lane::Bulk).unwritten_bytes() < BACKED_UP_BYTES
+            && link.send_queue(TrafficClass::Bulk).unwritten_bytes() < BACKED_UP_BYTES
         {
-            link.send(Lane::Bulk, Header::Cast, &[message]);
+            link.send(TrafficClass::Bulk, Header::Cast, &[message]);
         }
     }
 
@@ -172,7 +174,9 @@ impl Mesh {
         service: Service,
         request: Bytes,
     ) -> Result<Bytes, CallError> {
-        Channel::open(self.link(to)?, Lane::fitting(&request), service, request).receive().await
+        Channel::open(self.link(to)?, TrafficClass::for_size(&request), service, request)
+            .receive()
+            .await
     }
 
     /// Each call gets a task of its own.
@@ -197,15 +201,15 @@ impl Mesh {
         let links: Vec<_> = remotes.iter().filter_map(|remote| remote.link()).collect();
         // The peer closes, once it has read both lanes. A close from here could reset them unread.
         for link in &links {
-            link.send(Lane::Urgent, Header::Farewell, &[]);
-            link.send(Lane::Bulk, Header::Farewell, &[]);
+            link.send(TrafficClass::Urgent, Header::Goodbye, &[]);
+            link.send(TrafficClass::Bulk, Header::Goodbye, &[]);
         }
         let all_ended = async {
             for link in &links {
                 link.ended().await;
             }
         };
-        tokio::time::timeout(FAREWELL_TIMEOUT, all_ended).await.ok();
+        tokio::time::timeout(GOODBYE_TIMEOUT, all_ended).await.ok();
         shared.stop.cancel();
         shared.tasks.close();
         shared.tasks.wait().await;
@@ -215,11 +219,11 @@ impl Mesh {
         drop(servers);
     }
 
-    pub(super) fn link(&self, to: &Name) -> Result<Arc<Link>, CallError> {
+    pub(crate) fn link(&self, to: &Name) -> Result<Arc<Link>, CallError> {
         self.shared.remotes.read().get(to).and_then(|remote| remote.link()).ok_or(CallError::NoLink)
     }
 
-    pub(super) fn serve_channels(&self, service: Service, server: Server) {
+    pub(crate) fn serve_channels(&self, service: Service, server: Server) {
         self.shared.servers.write().insert(service as u8, server);
     }
 }
@@ -248,15 +252,15 @@ impl Shared {
         self.servers.read().get(&service).cloned()
     }
 
-    pub fn hello(&self, to: &Name, attempt: u64, word: Word) -> Hello {
+    pub fn hello(&self, to: &Name, attempt: u64, kind: HelloKind) -> Hello {
         Hello {
             version: PROTOCOL_VERSION,
             from: self.name.clone(),
             to: to.clone(),
             incarnation: self.incarnation,
-            cluster: self.standing.borrow().cluster,
+            cluster: self.local_state.borrow().cluster,
             attempt,
-            word,
+            kind,
         }
     }
 }

@@ -69,7 +69,7 @@ impl Relay {
     }
 
     /// An acknowledgement that should not wait for the next beat.
-    pub fn take_pressing_ack(&mut self) -> Option<u64> {
+    pub fn take_urgent_ack(&mut self) -> Option<u64> {
         if self.owed_bytes >= ACK_AFTER_BYTES { self.take_ack() } else { None }
     }
 

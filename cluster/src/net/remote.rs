@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::frame::Header;
-use super::hello::{Hello, Word};
-use super::link::{Lane, Link};
+use super::hello::{Hello, HelloKind};
+use super::link::{Link, TrafficClass};
 use super::mesh::Peer;
 use super::relay::Relay;
 use super::tls::Connection;
@@ -19,7 +19,7 @@ const NOT_TRIED: &str = "it has not answered yet";
 const NOT_A_PEER: &str = "it is not a member";
 
 /// Both connections of a link to be.
-pub struct Lanes {
+pub struct Connections {
     pub hello: Hello,
     pub urgent: Connection,
     pub bulk: Connection,
@@ -28,7 +28,7 @@ pub struct Lanes {
 pub struct Remote {
     pub name: Name,
     /// Ends the wait between two dials.
-    pub prompt: Notify,
+    pub dial_now: Notify,
     arrival: Notify,
     changes: watch::Sender<()>,
     state: Mutex<State>,
@@ -39,19 +39,19 @@ struct State {
     /// `None` while it is not in the peer set.
     address: Option<String>,
     link: Option<Arc<Link>>,
-    pulse: Option<Bytes>,
+    heartbeat: Option<Bytes>,
     problem: Option<String>,
     relay: Relay,
     /// A lane that the peer has dialled, until the other comes.
     half: Option<(Hello, Connection)>,
-    arrived: Option<Lanes>,
+    arrived: Option<Connections>,
 }
 
 impl Remote {
     pub fn new(name: Name, changes: watch::Sender<()>) -> Self {
-        let prompt = Notify::new();
+        let dial_now = Notify::new();
         let arrival = Notify::new();
-        Self { name, prompt, arrival, changes, state: Mutex::default() }
+        Self { name, dial_now, arrival, changes, state: Mutex::default() }
     }
 
     pub fn address(&self) -> Option<String> {
@@ -71,7 +71,7 @@ impl Remote {
             *state = State { relay: std::mem::take(&mut state.relay), ..State::default() };
         }
         state.address = address;
-        self.prompt.notify_one();
+        self.dial_now.notify_one();
         self.changes.send_replace(());
     }
 
@@ -80,8 +80,8 @@ impl Remote {
         let problem = || state.problem.clone().unwrap_or_else(|| NOT_TRIED.to_owned());
         Some(Peer {
             address: state.address.clone()?,
-            pulse: state.pulse.clone(),
-            problem: state.pulse.is_none().then(problem),
+            heartbeat: state.heartbeat.clone(),
+            problem: state.heartbeat.is_none().then(problem),
         })
     }
 
@@ -94,7 +94,7 @@ impl Remote {
         if state.address.is_some() {
             let number = state.relay.send(message.clone());
             if let Some(link) = &state.link {
-                link.send(Lane::Bulk, Header::Relay(number), &[message]);
+                link.send(TrafficClass::Bulk, Header::Relay(number), &[message]);
             }
         }
     }
@@ -110,7 +110,7 @@ impl Remote {
             return link.end(NOT_A_PEER);
         }
         for (number, message) in state.relay.link(link.incarnation) {
-            link.send(Lane::Bulk, Header::Relay(number), std::slice::from_ref(message));
+            link.send(TrafficClass::Bulk, Header::Relay(number), std::slice::from_ref(message));
         }
         state.link = Some(link.clone());
     }
@@ -118,17 +118,17 @@ impl Remote {
     pub fn detach(&self) {
         let mut state = self.state.lock();
         state.link = None;
-        if state.pulse.take().is_some() {
+        if state.heartbeat.take().is_some() {
             self.changes.send_replace(());
         }
     }
 
-    pub fn hear(&self, pulse: Bytes) {
+    pub fn set_heartbeat(&self, heartbeat: Bytes) {
         let mut state = self.state.lock();
-        if state.link.is_none() || state.pulse.as_ref() == Some(&pulse) {
+        if state.link.is_none() || state.heartbeat.as_ref() == Some(&heartbeat) {
             return;
         }
-        let is_first = state.pulse.replace(pulse).is_none();
+        let is_first = state.heartbeat.replace(heartbeat).is_none();
         state.problem = None;
         drop(state);
         self.changes.send_replace(());
@@ -154,10 +154,10 @@ impl Remote {
         let mut state = self.state.lock();
         match state.half.take() {
             Some((first, other)) if first.attempt == hello.attempt => {
-                let is_urgent = hello.word == Word::URGENT_LANE;
+                let is_urgent = hello.kind == HelloKind::URGENT;
                 let (urgent, bulk) =
                     if is_urgent { (connection, other) } else { (other, connection) };
-                state.arrived = Some(Lanes { hello, urgent, bulk });
+                state.arrived = Some(Connections { hello, urgent, bulk });
                 if let Some(link) = &state.link {
                     link.end("it has given up the link for a new one");
                 }
@@ -168,10 +168,10 @@ impl Remote {
     }
 
     /// Waits until the peer has dialled both lanes. Cancel-safe.
-    pub async fn arrival(&self) -> Lanes {
+    pub async fn arrival(&self) -> Connections {
         loop {
-            if let Some(lanes) = self.state.lock().arrived.take() {
-                return lanes;
+            if let Some(connections) = self.state.lock().arrived.take() {
+                return connections;
             }
             self.arrival.notified().await;
         }

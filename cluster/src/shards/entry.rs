@@ -76,7 +76,7 @@ impl Builder {
 
     pub fn finish(self) -> Proposal {
         let mut bytes = Vec::with_capacity(self.size + 2);
-        bytes.extend_from_slice(&crate::net::encode(&self.head));
+        bytes.extend_from_slice(&crate::encoding::encode(&self.head));
         self.chunks.iter().for_each(|chunk| bytes.extend_from_slice(chunk.bytes()));
         Proposal(bytes.into())
     }

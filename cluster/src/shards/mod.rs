@@ -2,4 +2,4 @@
 //! entries, and every replica applies them to its store.
 
 pub mod entry;
-pub mod tenure;
+pub mod leader;

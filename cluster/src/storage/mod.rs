@@ -1,6 +1,6 @@
 //! A node's data folder as openraft's storage. The formats are the store's.
 //!
-//! openraft must leave snapshots and purges to [`Disk::tend`]: see [`configure`].
+//! openraft must leave snapshots and purges to [`Disk::maintain_log`]: see [`configure`].
 
 mod convert;
 mod log_store;
@@ -28,11 +28,13 @@ pub use self::log_store::LogStore;
 use self::retention::Retention;
 use self::space::Space;
 pub use self::state_machine::StateMachine;
-use crate::ids::{Group, Proposal, ReplicaId};
+use crate::ids::{Group, Proposal, ReplicaId, Types};
 use crate::snapshot::{Pages, SnapshotData};
 
 /// How much log is kept for replicas that lag, over all groups.
 const KEPT_LOG_BYTES: u64 = 512 * 1024 * 1024;
+
+pub type Raft = openraft::Raft<Types, StateMachine>;
 
 /// Gives a group's entries their meaning.
 pub trait Interpreter: Send + Sync + 'static {

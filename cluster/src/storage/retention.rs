@@ -20,12 +20,12 @@ use tokio::time::{Instant, sleep};
 
 use super::{Disk, StateMachine, convert};
 use crate::ids::{Group, Types};
-use crate::snapshot::Horizon;
+use crate::snapshot::RetentionFloor;
 
 /// How long a follower that hears no floor keeps entries: enough for a node to restart.
 const KEPT_AGE: Duration = Duration::from_mins(5);
 /// How long a floor, or a page of a long copy, counts.
-const NEWS_AGE: Duration = Duration::from_mins(1);
+const PROGRESS_AGE: Duration = Duration::from_mins(1);
 /// A replica that has lacked the same entry for this long has stopped.
 const STOPPED_AGE: Duration = Duration::from_secs(10);
 /// The bound is this much wider around a long copy, or it would end too far behind to go on.
@@ -34,11 +34,11 @@ const COPY_FACTOR: u64 = 8;
 pub struct Retention {
     kept_bytes: u64,
     period: Duration,
-    groups: Mutex<BTreeMap<GroupId, News>>,
+    groups: Mutex<BTreeMap<GroupId, GroupProgress>>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct News {
+struct GroupProgress {
     /// While this replica leads.
     own_floor: Option<u64>,
     heard_floor: Option<(u64, Instant)>,
@@ -47,9 +47,9 @@ struct News {
     sent_at: Option<Instant>,
 }
 
-impl News {
+impl GroupProgress {
     fn is_copying(&self) -> bool {
-        self.copied_at.is_some_and(|at| at.elapsed() < NEWS_AGE)
+        self.copied_at.is_some_and(|at| at.elapsed() < PROGRESS_AGE)
     }
 
     /// A copy lasts while its replica works through what was written meanwhile, up to `usual`.
@@ -67,18 +67,18 @@ impl Retention {
     }
 
     pub fn note_sending(&self, group: GroupId) {
-        self.update(group, |news| news.sent_at = Some(Instant::now()));
+        self.update(group, |progress| progress.sent_at = Some(Instant::now()));
     }
 
     pub fn note_copying(&self, group: GroupId) {
-        self.update(group, |news| news.copied_at = Some(Instant::now()));
+        self.update(group, |progress| progress.copied_at = Some(Instant::now()));
     }
 
-    fn update(&self, group: GroupId, change: impl FnOnce(&mut News)) -> News {
+    fn update(&self, group: GroupId, change: impl FnOnce(&mut GroupProgress)) -> GroupProgress {
         let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
-        let news = groups.entry(group).or_default();
-        change(news);
-        *news
+        let progress = groups.entry(group).or_default();
+        change(progress);
+        *progress
     }
 }
 
@@ -112,33 +112,38 @@ impl Ages {
 
 impl Disk {
     /// Triggers the group's snapshots and purges, for as long as its Raft runs.
-    pub async fn tend(&self, group: Group, raft: Raft<Types, StateMachine>, horizon: Horizon) {
+    pub async fn maintain_log(
+        &self,
+        group: Group,
+        raft: Raft<Types, StateMachine>,
+        retention_floor: RetentionFloor,
+    ) {
         let group = convert::group_id(group);
         let mut ages = Ages::default();
         while raft.metrics().borrow_watched().running_state.is_ok()
-            && self.purge(group, &raft, &horizon, &mut ages).await.is_ok()
+            && self.purge(group, &raft, &retention_floor, &mut ages).await.is_ok()
         {
             sleep(self.retention.period).await;
         }
-        self.retention.update(group, |news| *news = News::default());
+        self.retention.update(group, |progress| *progress = GroupProgress::default());
     }
 
     /// If this node leads the group: the first index that some replica may lack.
-    pub fn floor(&self, group: Group) -> Option<u64> {
+    pub fn match_floor(&self, group: Group) -> Option<u64> {
         self.retention.update(convert::group_id(group), |_| ()).own_floor
     }
 
-    /// Takes the leader's [`floor`](Self::floor). A wrong one costs disk space or a snapshot.
-    pub fn hear_floor(&self, group: Group, floor: u64) {
+    /// Takes the leader's [`match_floor`](Self::match_floor). A wrong one costs disk space or a snapshot.
+    pub fn note_match_floor(&self, group: Group, floor: u64) {
         let heard = Some((floor, Instant::now()));
-        self.retention.update(convert::group_id(group), |news| news.heard_floor = heard);
+        self.retention.update(convert::group_id(group), |progress| progress.heard_floor = heard);
     }
 
     async fn purge(
         &self,
         group: GroupId,
         raft: &Raft<Types, StateMachine>,
-        horizon: &Horizon,
+        retention_floor: &RetentionFloor,
         ages: &mut Ages,
     ) -> io::Result<()> {
         let (own_floor, [applied, snapshot, purged]) = {
@@ -153,13 +158,15 @@ impl Disk {
         let log = self.member.log().map_err(io::Error::other)?;
         let first_within = |bytes| log.first_within(group, bytes).map_err(io::Error::other);
         let usual = first_within(self.retention.kept_bytes)?;
-        let news = self.retention.update(group, |news| news.note_floor(own_floor, usual));
-        let heard_floor = news.heard_floor.filter(|it| it.1.elapsed() < NEWS_AGE).map(|it| it.0);
+        let progress =
+            self.retention.update(group, |progress| progress.note_floor(own_floor, usual));
+        let heard_floor =
+            progress.heard_floor.filter(|it| it.1.elapsed() < PROGRESS_AGE).map(|it| it.0);
         let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
         let wider = self.retention.kept_bytes.saturating_mul(COPY_FACTOR);
-        let is_sending = news.sent_at.is_some_and(|time| time.elapsed() < STOPPED_AGE);
+        let is_sending = progress.sent_at.is_some_and(|time| time.elapsed() < STOPPED_AGE);
         let has_stopped = ages.has_stopped(floor, applied) && !is_sending;
-        let within = if news.is_copying() {
+        let within = if progress.is_copying() {
             first_within(wider)?
         } else if has_stopped {
             // A bound of zero would also drop what is in the segment in use, and free nothing.
@@ -179,7 +186,7 @@ impl Disk {
                 .purge_log(keep_from.min(snapshot) - 1)
                 .await
                 .map_err(io::Error::other)?;
-            horizon.advance(keep_from.min(snapshot));
+            retention_floor.advance(keep_from.min(snapshot));
         }
         Ok(())
     }

@@ -99,7 +99,7 @@ impl StateMachine {
 
 impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = SnapshotData;
-    type SnapshotBuilder = Mark;
+    type SnapshotBuilder = EmptySnapshotBuilder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
         Ok((self.applied, self.membership.clone()))
@@ -130,8 +130,8 @@ impl RaftStateMachine<Types> for StateMachine {
         self.write(run).await
     }
 
-    async fn get_snapshot_builder(&mut self) -> Mark {
-        Mark(self.meta())
+    async fn get_snapshot_builder(&mut self) -> EmptySnapshotBuilder {
+        EmptySnapshotBuilder(self.meta())
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, snapshot: SnapshotData) -> io::Result<()> {
@@ -160,9 +160,9 @@ impl RaftStateMachine<Types> for StateMachine {
 }
 
 /// A snapshot that only lets openraft purge. It never reads the data of one that it has built.
-pub struct Mark(Meta);
+pub struct EmptySnapshotBuilder(Meta);
 
-impl RaftSnapshotBuilder<Types> for Mark {
+impl RaftSnapshotBuilder<Types> for EmptySnapshotBuilder {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {

@@ -4,7 +4,7 @@ use std::io;
 
 use futures_lite::{StreamExt, stream};
 use lebre_store::log::{EntryId, GroupId};
-use lebre_store::member::{Member, Received, Replica};
+use lebre_store::member::{Member, Replica, StagedSnapshot};
 
 use super::{Disk, blocking};
 use crate::snapshot::Pages;
@@ -15,25 +15,25 @@ const LONG_COPY_PAGES: u64 = 16;
 pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result<Pages> {
     let group = replica.group();
     let retention = disk.retention.clone();
-    let view = disk.blocking(move |member| member.view(&replica, applied)).await?;
-    let estimated_bytes = view.estimated_bytes();
-    let pages = stream::try_unfold((view, 0), move |(mut view, sent)| {
+    let reader = disk.blocking(move |member| member.read_snapshot(&replica, applied)).await?;
+    let estimated_bytes = reader.estimated_bytes();
+    let pages = stream::try_unfold((reader, 0), move |(mut reader, sent)| {
         retention.note_sending(group);
         if sent >= LONG_COPY_PAGES {
             retention.note_copying(group);
         }
-        blocking(move || Ok(view.next_page()?.map(|page| (page, (view, sent + 1)))))
+        blocking(move || Ok(reader.next_page()?.map(|page| (page, (reader, sent + 1)))))
     });
     Ok(Pages { estimated_bytes, pages: pages.boxed() })
 }
 
-pub async fn receive(disk: &Disk, group: GroupId, mut pages: Pages) -> io::Result<Received> {
+pub async fn receive(disk: &Disk, group: GroupId, mut pages: Pages) -> io::Result<StagedSnapshot> {
     let free_bytes = || disk.blocking(Member::free_bytes);
     let mut reservation = disk.space.reserve(group, pages.estimated_bytes, free_bytes().await?)?;
-    let mut intake = disk.blocking(move |member| member.receive(group)).await?;
+    let mut writer = disk.blocking(move |member| member.receive(group)).await?;
     while let Some(page) = pages.pages.try_next().await? {
         reservation.spend(page.len() as u64, free_bytes().await?)?;
-        intake = blocking(move || intake.add_page(&page).map(|()| intake)).await?;
+        writer = blocking(move || writer.add_page(&page).map(|()| writer)).await?;
     }
-    blocking(move || intake.finish()).await
+    blocking(move || writer.finish()).await
 }

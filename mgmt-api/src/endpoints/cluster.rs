@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use lebre_broker::Node;
-use lebre_broker::peers::{ClusterStatus, Reform, Refusal};
+use lebre_broker::peers::{ClusterStatus, MembershipRequest, Refusal};
 
 use crate::http::body::RawBody;
 use crate::http::error::{Answer, ApiError};
@@ -26,11 +26,11 @@ pub async fn join(
     body: Document,
 ) -> Answer {
     let address = body.required("address", Document::text)?.into();
-    reform(&node, Reform::Join { node: name, address }).await
+    change_membership(&node, MembershipRequest::Join { node: name, address }).await
 }
 
 pub async fn remove(State(node): State<Arc<Node>>, Path(name): Path<String>) -> Answer {
-    reform(&node, Reform::Remove(name.into())).await
+    change_membership(&node, MembershipRequest::Remove(name.into())).await
 }
 
 pub async fn drain(
@@ -38,7 +38,7 @@ pub async fn drain(
     Path(name): Path<String>,
     method: Method,
 ) -> Answer {
-    reform(&node, Reform::Drain(name.into(), method == Method::PUT)).await
+    change_membership(&node, MembershipRequest::Drain(name.into(), method == Method::PUT)).await
 }
 
 pub async fn rebalance(State(node): State<Arc<Node>>, RawBody(body): RawBody) -> Answer {
@@ -47,14 +47,14 @@ pub async fn rebalance(State(node): State<Arc<Node>>, RawBody(body): RawBody) ->
     if replicas.is_some_and(|count| count > MAX_REPLICAS.into()) {
         return Err(ApiError::bad(format_args!("'replicas' may be up to {MAX_REPLICAS}")));
     }
-    reform(&node, Reform::Rebalance { replicas }).await
+    change_membership(&node, MembershipRequest::Rebalance { replicas }).await
 }
 
-async fn reform(node: &Node, reform: Reform) -> Answer {
+async fn change_membership(node: &Node, request: MembershipRequest) -> Answer {
     let peers = node.peers().ok_or_else(|| {
         ApiError::bad("this is a single node; restart it with --peers to make it a cluster's")
     })?;
-    let warning = peers.reform(reform).await.map_err(|refusal| match refusal {
+    let warning = peers.change_membership(request).await.map_err(|refusal| match refusal {
         Refusal::NoSuchNode(why) => ApiError::MissingTarget(why),
         Refusal::Invalid(why) => ApiError::BadRequest(why),
         Refusal::Unavailable(why) => ApiError::Unavailable(why),

@@ -7,14 +7,11 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use super::reading::read;
-use super::{BUFFER_BYTES, DATABASE, MARK, files_in, remove_if_present};
+use super::{BUFFER_BYTES, DATABASE, MARK, files_in};
 use crate::database::Database;
 use crate::error::Error;
-use crate::folder::Folder;
-use crate::store::read_contents;
-
-/// While a data folder holds this, it is not whole.
-pub const RESTORING: &str = "restoring";
+use crate::files::remove_if_present;
+use crate::folder::{Folder, RESTORING};
 
 /// Makes `folder`, which must be missing or empty, the data folder that `backup` was taken from.
 /// After a failure it is missing or empty again.
@@ -74,7 +71,7 @@ fn prepare(backup: impl Read, draft: &Path) -> Result<(), Error> {
     DirBuilder::new().recursive(true).mode(0o700).create(&database).map_err(unusable(draft))?;
     read(backup, |name, content| save(content, &draft.join(name))).map_err(Error::Restore)?;
     File::open(database).and_then(|it| it.sync_all()).map_err(unusable(draft))?;
-    read_contents(&Database::open(Folder::open(draft)?)?).map(drop)
+    Database::open(Folder::open(draft)?)?.contents().map(drop)
 }
 
 fn install(draft: &Path, folder: &Path, lock: &File) -> io::Result<()> {

@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::census::{Census, Found, Progress, index_entries};
-use super::mending::{Mended, mend};
+use super::catalog_repair::{RepairedCatalog, repair_catalog};
+use super::inventory::{Found, Inventory, Progress, index_entries};
 use super::walk::Source;
 use crate::batch::{Lane, LaneState, Marks, QueueKey, State, Tier, Write};
 use crate::catalog::{CatalogWrite, Record};
 use crate::database::Database;
 use crate::error::Error;
-use crate::format;
-use crate::sharing::Place;
-use crate::staging::Staged;
+use crate::format::{self, Place};
+
+use crate::database::staging::Staged;
 
 struct Target<'a>(Staged<'a>);
 
@@ -30,23 +30,24 @@ impl Target<'_> {
 /// the cluster's, so some of the care that damage calls for is taken for a member too.
 pub fn copy(
     from: &Source,
-    census: &Census,
+    inventory: &Inventory,
     is_member: bool,
     to: &Database,
     progress: Progress<'_>,
 ) -> Result<Vec<String>, Error> {
-    let is_damaged = !census.damage.is_empty();
+    let is_damaged = !inventory.damage.is_empty();
     let may_be_behind = is_damaged || is_member;
-    let next_id = census.catalog.iter().find_map(|record| match record {
+    let next_id = inventory.catalog.iter().find_map(|record| match record {
         Record::NextId(id) => Some(*id),
         _ => None,
     });
     // Without damage, messages that have no queue are those of one that was being deleted, or of
     // one that is newer than a member's catalog.
-    let holders = census.found.keys().map(|it| it.0).chain(census.delayed.keys().copied());
+    let holders = inventory.found.keys().map(|it| it.0).chain(inventory.delayed.keys().copied());
     let holders: BTreeSet<_> =
         holders.filter(|queue| is_damaged || Some(queue.id) >= next_id).collect();
-    let Mended { catalog, changes, adopted } = mend(census.catalog.clone(), &holders);
+    let RepairedCatalog { catalog, changes, adopted } =
+        repair_catalog(inventory.catalog.clone(), &holders);
     let mut target = Target(Staged::new(to));
     for record in catalog {
         target.0.add_catalog(&CatalogWrite::Put(record));
@@ -56,7 +57,7 @@ pub fn copy(
     let mut lanes = BTreeMap::<_, LaneState>::new();
     // By its old name, each shared chunk's size and its references, which give it a new name.
     let mut shared = BTreeMap::<Place, (usize, Vec<Place>)>::new();
-    census.chunks(from, progress, |found| {
+    inventory.chunks(from, progress, |found| {
         // An adopted queue has no priorities and no outbox, so all goes into one lane.
         let is_adopted = adopted.contains(&found.queue);
         let lane = lanes
@@ -96,14 +97,14 @@ pub fn copy(
         target.make_room()
     })?;
 
-    for (key, claimed) in census.claimed.iter().filter(|it| !adopted.contains(&it.0.0)) {
+    for (key, claimed) in inventory.claimed.iter().filter(|it| !adopted.contains(&it.0.0)) {
         let empty = LaneState { head: claimed.tail, ..LaneState::default() };
         let lane = lanes.entry(*key).or_insert(empty);
         // Numbers are never used twice, so a stream's offsets keep their meaning.
         lane.tail = lane.tail.max(claimed.tail);
         lane.horizon = claimed.horizon.clone();
     }
-    for (queue, state) in &census.states {
+    for (queue, state) in &inventory.states {
         if let (State::Cursor { offset, .. }, Some(lane)) =
             (state, lanes.get_mut(&(*queue, Lane(0))))
         {
@@ -115,7 +116,7 @@ pub fn copy(
         (queue, State::Lane(LaneState { horizon, has_expiring: true, ..lane }))
     });
     // A source whose numbers start again would have its dead letters taken for repeats.
-    let kept = census.states.iter().filter(|(queue, state)| {
+    let kept = inventory.states.iter().filter(|(queue, state)| {
         !(adopted.contains(queue) || may_be_behind && matches!(state, State::Source { .. }))
     });
     // Delayed messages are counted anew at the next start, since some may have been lost.
@@ -123,7 +124,7 @@ pub fn copy(
         State::CountedSchedule { next_serial, .. } => (*queue, State::Schedule { next_serial }),
         _ => (*queue, state.clone()),
     });
-    let schedules = census
+    let schedules = inventory
         .delayed
         .iter()
         .map(|(queue, &(_, next_serial))| (*queue, State::Schedule { next_serial }));

@@ -1,8 +1,8 @@
 //! Checking a data folder that no broker is using, and salvaging one. Neither changes it.
 
-mod census;
+mod catalog_repair;
 mod copying;
-mod mending;
+mod inventory;
 mod repair;
 mod standalone;
 mod walk;
@@ -14,19 +14,18 @@ use std::path::Path;
 
 use rocksdb::DB;
 
-use self::census::{Census, Progress};
-pub use self::standalone::{Holdings, ShardHolding};
+use self::inventory::{Inventory, Progress};
+pub use self::standalone::{MemberSummary, ShardSummary};
 use self::walk::Source;
 use crate::backup;
 use crate::batch::State;
 use crate::catalog::{QueueKind, Record};
+use crate::database::sync_marker;
 use crate::database::{self, Database};
 use crate::error::Error;
 use crate::files::{self, failed};
 use crate::folder::{self, Folder};
 use crate::member::{self, CatchUp, EntryReader};
-use crate::store::read_contents;
-use crate::witness;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -38,14 +37,14 @@ pub struct Findings {
     /// What a salvage made up or left out, in words.
     pub changes: Vec<String>,
     /// What a salvaged member had of its cluster.
-    pub holdings: Option<Holdings>,
+    pub summary: Option<MemberSummary>,
 }
 
 /// Reads all that the folder holds, and verifies its checksums and counts.
 pub fn check(folder: &Path, progress: Progress<'_>) -> Result<Findings, Error> {
     let _lock = lock(folder)?;
     let (db, mut damage) = open(folder);
-    if member::is_member(folder) {
+    if folder::is_member(folder) {
         damage.extend(member::check(folder, db.as_ref()).err().map(Error::into_cause));
     }
     match db {
@@ -70,7 +69,7 @@ pub fn salvage(
     progress: Progress<'_>,
 ) -> Result<Findings, Error> {
     let _lock = lock(folder)?;
-    let is_member = member::is_member(folder);
+    let is_member = folder::is_member(folder);
     let mut findings = Findings::default();
     backup::build(target, |draft| {
         let (db, mut damage) = open(folder);
@@ -87,28 +86,28 @@ pub fn salvage(
             db.map_or_else(|| repair::repaired(folder, &draft.join("repaired"), &[]), Ok)?
         };
         let mut db = Source { db, spare: None };
-        let mut census;
-        (census, findings) = examine(&db, damage.clone(), true, progress)?;
-        if census.damage.iter().any(|it| it.contains(".sst")) {
-            let spare = working_copy(folder, &draft.join("spare"), false, &census.damage)?;
+        let mut inventory;
+        (inventory, findings) = examine(&db, damage.clone(), true, progress)?;
+        if inventory.damage.iter().any(|it| it.contains(".sst")) {
+            let spare = working_copy(folder, &draft.join("spare"), false, &inventory.damage)?;
             if is_member {
                 CatchUp::new(&spare, entries, progress).run(folder, false)?;
             }
             db.spare = Some(spare.db);
-            (census, findings) = examine(&db, damage, true, progress)?;
+            (inventory, findings) = examine(&db, damage, true, progress)?;
         }
         if is_member {
-            if census.catalog.is_empty() && findings.messages == 0 {
+            if inventory.catalog.is_empty() && findings.messages == 0 {
                 let cause = io::Error::other("this member has no copy of its cluster's data");
                 return Err(Error::Folder { path: folder.to_owned(), cause });
             }
-            let (holdings, changes) = standalone::convert(&mut census, &extents);
-            findings.holdings = Some(holdings);
+            let (summary, changes) = standalone::convert(&mut inventory, &extents);
+            findings.summary = Some(summary);
             findings.changes = changes;
         }
         let new = Database::open(Folder::open(draft)?)?;
-        findings.changes.extend(copying::copy(&db, &census, is_member, &new, progress)?);
-        findings.queues = count_queues(&read_contents(&new)?.catalog);
+        findings.changes.extend(copying::copy(&db, &inventory, is_member, &new, progress)?);
+        findings.queues = count_queues(&new.contents()?.catalog);
         Ok(())
     })?;
     Ok(findings)
@@ -160,7 +159,7 @@ fn open(folder: &Path) -> (Option<DB>, Vec<String>) {
     }
     damage.extend(Folder::check_log(folder).err().map(Error::into_cause));
     let db = database::open_read_only(&path, false)
-        .and_then(|db| witness::verify(&db).map(|_| db))
+        .and_then(|db| sync_marker::verify(&db).map(|_| db))
         .or_else(|error| {
             damage.push(error.into_cause());
             database::open_read_only(&path, true)
@@ -173,11 +172,11 @@ fn examine(
     damage: Vec<String>,
     compares_counts: bool,
     progress: Progress<'_>,
-) -> Result<(Census, Findings), Error> {
-    let mut census = Census::take(db, progress)?;
+) -> Result<(Inventory, Findings), Error> {
+    let mut inventory = Inventory::take(db, progress)?;
     let mut vhosts = HashMap::new();
     let mut queues = BTreeMap::new();
-    for record in &census.catalog {
+    for record in &inventory.catalog {
         match record {
             Record::Vhost(it) => drop(vhosts.insert(it.id, &it.name)),
             Record::Queue(it) => drop(queues.insert(it.key, it)),
@@ -185,9 +184,9 @@ fn examine(
         }
     }
     let mut missing = BTreeMap::<_, u64>::new();
-    for (lane @ (key, _), claimed) in &census.claimed {
+    for (lane @ (key, _), claimed) in &inventory.claimed {
         let (count, body_bytes) =
-            census.found.get(lane).map_or((0, 0), |it| (it.count, it.body_bytes));
+            inventory.found.get(lane).map_or((0, 0), |it| (it.count, it.body_bytes));
         // A stream that was salvaged before counts the offsets in its gaps too.
         let has_old_gaps = queues.get(key).is_some_and(|it| it.kind == QueueKind::Stream)
             && body_bytes == claimed.body_bytes;
@@ -195,8 +194,8 @@ fn examine(
             *missing.entry(key).or_default() += claimed.count - count;
         }
     }
-    for (key, state) in census.states.iter().filter(|_| compares_counts) {
-        let found = census.delayed.get(key).map_or(0, |(count, _)| *count);
+    for (key, state) in inventory.states.iter().filter(|_| compares_counts) {
+        let found = inventory.delayed.get(key).map_or(0, |(count, _)| *count);
         if let State::CountedSchedule { count, .. } = *state
             && found < count
         {
@@ -208,11 +207,12 @@ fn examine(
         let vhost = vhosts.get(&queue.vhost).map_or("", |it| it);
         Some(format!("queue {:?} in vhost {vhost:?} has lost {count} of its messages", queue.name))
     });
-    let damage: Vec<_> = damage.into_iter().chain(census.damage.drain(..)).chain(losses).collect();
-    let messages = census.counts().map(|(_, count)| count).sum();
-    let queues = count_queues(&census.catalog);
+    let damage: Vec<_> =
+        damage.into_iter().chain(inventory.damage.drain(..)).chain(losses).collect();
+    let messages = inventory.counts().map(|(_, count)| count).sum();
+    let queues = count_queues(&inventory.catalog);
     let findings = Findings { damage: damage.clone(), queues, messages, ..Findings::default() };
-    Ok((Census { damage, ..census }, findings))
+    Ok((Inventory { damage, ..inventory }, findings))
 }
 
 fn count_queues(catalog: &[Record]) -> usize {

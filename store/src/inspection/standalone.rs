@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
 
-use super::census::Census;
+use super::inventory::Inventory;
 use crate::batch::{Millis, QueueKey, State};
 use crate::catalog::{Destination, Name, Record};
 use crate::log::GroupId;
@@ -12,17 +12,17 @@ use crate::member::Extent;
 
 /// What a member's folder had of its cluster.
 #[derive(Debug, Default)]
-pub struct Holdings {
+pub struct MemberSummary {
     /// Absent if the member had no copy of the catalog.
     pub catalog: Option<Extent>,
     /// The shards that have a queue, a message or a replica here.
-    pub shards: BTreeMap<u16, ShardHolding>,
+    pub shards: BTreeMap<u16, ShardSummary>,
     /// The cluster's record of its nodes and their replicas.
-    pub roster: Option<Bytes>,
+    pub cluster_map: Option<Bytes>,
 }
 
 #[derive(Debug, Default)]
-pub struct ShardHolding {
+pub struct ShardSummary {
     /// Absent if the member had no copy of the shard.
     pub extent: Option<Extent>,
     /// The vhost and the name of each queue, and of each delayed exchange.
@@ -36,23 +36,25 @@ pub struct ShardHolding {
 /// Removes from the census what only a cluster stores. Returns what the member had, and the changes
 /// that a user should know of.
 pub fn convert(
-    census: &mut Census,
+    inventory: &mut Inventory,
     extents: &BTreeMap<GroupId, Extent>,
-) -> (Holdings, Vec<String>) {
-    let changes = keep_delayed_messages(census);
-    drop_transient_records(&mut census.catalog);
-    let holdings = holdings(census, extents);
-    census.catalog.retain(|record| !matches!(record, Record::Epochs(_) | Record::Roster(_)));
-    census.states.retain(|(_, state)| !matches!(state, State::Footing { .. } | State::Session(..)));
-    (holdings, changes)
+) -> (MemberSummary, Vec<String>) {
+    let changes = keep_delayed_messages(inventory);
+    drop_transient_records(&mut inventory.catalog);
+    let summary = summary(inventory, extents);
+    inventory.catalog.retain(|record| !matches!(record, Record::Epochs(_) | Record::Roster(_)));
+    inventory
+        .states
+        .retain(|(_, state)| !matches!(state, State::Footing { .. } | State::Session(..)));
+    (summary, changes)
 }
 
 /// A cluster mirrors the messages of a transient delayed exchange. A single node stores them only
 /// for a durable one.
-fn keep_delayed_messages(census: &mut Census) -> Vec<String> {
-    let holders: HashSet<QueueKey> = census.counts().map(|(queue, _)| queue).collect();
+fn keep_delayed_messages(inventory: &mut Inventory) -> Vec<String> {
+    let holders: HashSet<QueueKey> = inventory.counts().map(|(queue, _)| queue).collect();
     let mut changes = Vec::new();
-    for record in &mut census.catalog {
+    for record in &mut inventory.catalog {
         if let Record::Exchange(exchange) = record
             && !exchange.durable
             && exchange.delay_queue.is_some_and(|queue| holders.contains(&queue))
@@ -94,42 +96,41 @@ fn drop_transient_records(catalog: &mut Vec<Record>) {
     });
 }
 
-fn holdings(census: &Census, extents: &BTreeMap<GroupId, Extent>) -> Holdings {
-    let mut holdings = Holdings::default();
+fn summary(inventory: &Inventory, extents: &BTreeMap<GroupId, Extent>) -> MemberSummary {
+    let mut summary = MemberSummary::default();
     for (&group, &extent) in extents {
         match group {
-            GroupId::CATALOG => holdings.catalog = Some(extent),
-            GroupId(shard) => holdings.shards.entry(shard).or_default().extent = Some(extent),
+            GroupId::CATALOG => summary.catalog = Some(extent),
+            GroupId(shard) => summary.shards.entry(shard).or_default().extent = Some(extent),
         }
     }
     let mut vhosts = HashMap::new();
-    for record in &census.catalog {
+    for record in &inventory.catalog {
         match record {
-            Record::Roster(roster) => holdings.roster = Some(roster.clone()),
+            Record::Roster(cluster_map) => summary.cluster_map = Some(cluster_map.clone()),
             Record::Vhost(vhost) => drop(vhosts.insert(vhost.id, vhost.name.clone())),
             Record::Queue(queue) => {
                 let vhost = vhosts.get(&queue.vhost).cloned().unwrap_or_default();
-                let shard = holdings.shards.entry(queue.key.shard).or_default();
+                let shard = summary.shards.entry(queue.key.shard).or_default();
                 shard.queues.push((vhost, queue.name.clone()));
             }
             _ => {}
         }
     }
-    for (queue, count) in census.counts() {
-        holdings.shards.entry(queue.shard).or_default().messages += count;
+    for (queue, count) in inventory.counts() {
+        summary.shards.entry(queue.shard).or_default().messages += count;
     }
-    for (queue, state) in &census.states {
+    for (queue, state) in &inventory.states {
         if let State::Footing { catalog_index, time } = *state {
-            let shard = holdings.shards.entry(queue.shard).or_default();
+            let shard = summary.shards.entry(queue.shard).or_default();
             shard.written_at = Some(time);
             shard.catalog_index = catalog_index;
         }
     }
-    for (queue, state) in &census.states {
-        if let (State::Clock(record), Some(shard)) = (state, holdings.shards.get_mut(&queue.shard))
-        {
+    for (queue, state) in &inventory.states {
+        if let (State::Clock(record), Some(shard)) = (state, summary.shards.get_mut(&queue.shard)) {
             shard.written_at = shard.written_at.map(|time| record.timeline.wall_time(time));
         }
     }
-    holdings
+    summary
 }

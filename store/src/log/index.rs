@@ -11,8 +11,8 @@ use super::record::Record;
 use super::segment::Segment;
 use super::writer::Job;
 use crate::error::Error;
-use crate::waits::Waits;
-use crate::writer::Done;
+use crate::stall_timer::StallTimer;
+use crate::threads::Done;
 
 /// Applied entries stay in memory up to this, for a follower that is just behind.
 const APPLIED_CACHE_BYTES: usize = 16 * 1024 * 1024;
@@ -26,7 +26,7 @@ pub struct Index {
     pub segments: Vec<Arc<Segment>>,
     pub jobs: Option<Sender<Job>>,
     pub next_job: u64,
-    pub waits: Arc<Waits>,
+    pub stall_timer: Arc<StallTimer>,
 }
 
 impl Index {
@@ -38,7 +38,7 @@ impl Index {
     /// With `done`, the records are synced.
     pub fn submit(&mut self, records: Vec<Record>, done: Option<Done>) {
         if done.is_some() {
-            self.waits.begin();
+            self.stall_timer.begin();
         }
         if let Some(jobs) = &self.jobs {
             // The channel closes only after a failure, which has been reported.

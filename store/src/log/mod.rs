@@ -12,14 +12,14 @@
 
 mod group;
 mod index;
+mod maintenance;
 mod record;
 mod recovery;
-mod remains;
+mod salvage;
 mod segment;
 mod syncer;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 mod writer;
 
 use std::fmt::{self, Display};
@@ -33,12 +33,12 @@ use serde::{Deserialize, Serialize};
 use self::group::Slot;
 use self::index::Index;
 use self::record::{Head, Record};
-pub(crate) use self::remains::{Remains, read_remains};
-use self::segment::Shelf;
+pub(crate) use self::salvage::{SalvagedLog, salvage};
+use self::segment::Manifest;
 use self::syncer::Syncer;
-use crate::error::{Error, Report};
-use crate::store::Joined;
-use crate::waits::Waits;
+use crate::error::{Error, FailureHandler};
+use crate::stall_timer::StallTimer;
+use crate::threads::JoinOnDrop;
 
 /// A shard's number, or the catalog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,12 +100,12 @@ pub struct Status {
 }
 
 /// Entries as they were when they were asked for.
-pub struct Reading {
+pub struct PendingRead {
     slots: Vec<Slot>,
-    report: Report,
+    report: FailureHandler,
 }
 
-impl Reading {
+impl PendingRead {
     /// The entries, if memory has them all.
     pub fn cached(&self) -> Option<Vec<Entry>> {
         self.slots.iter().map(Slot::cached).collect()
@@ -121,15 +121,15 @@ impl Reading {
 /// earlier one, is synced. After a failure it is dropped instead.
 pub struct Log {
     shared: Arc<Shared>,
-    waits: Arc<Waits>,
-    threads: Vec<Joined>,
+    stall_timer: Arc<StallTimer>,
+    threads: Vec<JoinOnDrop>,
 }
 
 struct Shared {
     index: Mutex<Index>,
-    shelf: Mutex<Shelf>,
+    manifest: Mutex<Manifest>,
     syncer: Syncer,
-    report: Report,
+    report: FailureHandler,
 }
 
 fn stopped() -> Error {
@@ -159,7 +159,7 @@ impl Log {
         group: GroupId,
         range: Range<u64>,
         max_bytes: usize,
-    ) -> Result<Reading, Error> {
+    ) -> Result<PendingRead, Error> {
         let mut index = self.shared.index.lock();
         let mut slots = Vec::new();
         let mut bytes = 0;
@@ -170,7 +170,7 @@ impl Log {
             }
             slots.push(slot.clone());
         }
-        Ok(Reading { slots, report: self.shared.report.clone() })
+        Ok(PendingRead { slots, report: self.shared.report.clone() })
     }
 
     pub fn append(
@@ -260,7 +260,7 @@ impl Drop for Log {
 pub(crate) fn check(
     folder: &std::path::Path,
 ) -> Result<Vec<(GroupId, u64, Option<EntryId>)>, Error> {
-    let groups = recovery::read(&mut Shelf::open_read_only(folder)?)?.groups;
+    let groups = recovery::read(&mut Manifest::open_read_only(folder)?)?.groups;
     Ok(groups.into_iter().map(|(group, log)| (group, log.head.replica, log.purged)).collect())
 }
 

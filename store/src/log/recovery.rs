@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::GroupId;
 use super::group::{GroupLog, Slot};
 use super::record::{self, HEADER_BYTES, Header, Heads, Record};
-use super::segment::{Position, Segment, Shelf};
+use super::segment::{Manifest, Position, Segment};
 use crate::error::Error;
 use crate::files::{failed, needed};
 
@@ -23,7 +23,7 @@ pub struct Recovered {
     /// The last of the segments, and where its records end.
     pub active: Arc<Segment>,
     pub end: u64,
-    debris: Vec<(u64, usize)>,
+    torn_blocks: Vec<(u64, usize)>,
 }
 
 #[derive(Default)]
@@ -33,35 +33,35 @@ pub struct Replay {
 }
 
 /// Changes nothing unless the log is sound, so that a damaged one can be salvaged.
-pub fn recover(shelf: &mut Shelf) -> Result<Recovered, Error> {
-    let recovered = read(shelf)?;
-    let Recovered { segments, active, debris, .. } = &recovered;
-    for &(offset, bytes) in debris {
+pub fn recover(manifest: &mut Manifest) -> Result<Recovered, Error> {
+    let recovered = read(manifest)?;
+    let Recovered { segments, active, torn_blocks, .. } = &recovered;
+    for &(offset, bytes) in torn_blocks {
         active.file.write_all_at(&vec![0; bytes], offset).map_err(failed(&active.path))?;
     }
     // After a kill, what was read may be in memory only.
     for segment in segments.iter().rev().take(2) {
         segment.file.sync_data().map_err(failed(&segment.path))?;
     }
-    shelf.sweep()?;
+    manifest.sweep()?;
     Ok(recovered)
 }
 
-pub fn read(shelf: &mut Shelf) -> Result<Recovered, Error> {
+pub fn read(manifest: &mut Manifest) -> Result<Recovered, Error> {
     let mut replay = Replay::default();
     let mut segments = Vec::new();
     let mut tail = None;
-    for number in shelf.list.numbers.clone() {
-        let segment = shelf.open_segment(number)?;
+    for number in manifest.list.numbers.clone() {
+        let segment = manifest.open_segment(number)?;
         let size = segment.size()?;
-        if size < shelf.list.segment_bytes {
+        if size < manifest.list.segment_bytes {
             return Err(segment.damaged("an early end", size));
         }
         if tail.is_none() {
             tail = replay.read(&segment, size)?.map(|end| (segment.clone(), end));
             segments.push(segment);
         } else if written_blocks(&segment, 0)?.is_empty() {
-            shelf.spares.push_back(segment);
+            manifest.spares.push_back(segment);
         } else {
             // A segment is sealed and synced before the next is written.
             let what = "records that follow a gap in the log";
@@ -69,12 +69,12 @@ pub fn read(shelf: &mut Shelf) -> Result<Recovered, Error> {
         }
     }
     let (active, end) = tail.ok_or_else(|| Error::Damaged("the log has lost its end".into()))?;
-    if (Position { segment: active.number, offset: end }) < shelf.list.synced {
+    if (Position { segment: active.number, offset: end }) < manifest.list.synced {
         return Err(active.damaged("lost records", end));
     }
-    let debris = written_blocks(&active, end)?;
+    let torn_blocks = written_blocks(&active, end)?;
     let groups = replay.finish()?;
-    Ok(Recovered { groups, segments, active, end, debris })
+    Ok(Recovered { groups, segments, active, end, torn_blocks })
 }
 
 impl Replay {

@@ -62,7 +62,7 @@ impl Segment {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct List {
+pub struct SegmentList {
     salt: u64,
     /// No segment is shorter.
     pub segment_bytes: u64,
@@ -72,18 +72,18 @@ pub struct List {
 }
 
 /// Makes and removes segments. One is listed before it is written, and until it is not needed.
-pub struct Shelf {
+pub struct Manifest {
     folder: PathBuf,
     is_writable: bool,
-    pub list: List,
+    pub list: SegmentList,
     pub spares: VecDeque<Arc<Segment>>,
 }
 
-impl Shelf {
+impl Manifest {
     pub fn create(folder: &Path, segment_bytes: u64) -> Result<(), Error> {
         files::renew_folder(folder)?;
         let (numbers, synced) = Default::default();
-        let list = List { salt: rand::random(), segment_bytes, numbers, synced };
+        let list = SegmentList { salt: rand::random(), segment_bytes, numbers, synced };
         Self { folder: folder.to_owned(), is_writable: true, list, spares: VecDeque::new() }
             .make()
             .map(drop)
@@ -122,7 +122,7 @@ impl Shelf {
     }
 
     /// Has a segment ready, so that the writer need not wait for one.
-    pub fn stock(&mut self) -> Result<(), Error> {
+    pub fn preallocate(&mut self) -> Result<(), Error> {
         if self.spares.is_empty() {
             let spare = self.make()?;
             self.spares.push_back(spare);

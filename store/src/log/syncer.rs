@@ -8,13 +8,13 @@ use parking_lot::{Condvar, Mutex};
 use super::segment::{Position, Segment};
 use crate::error::Error;
 use crate::files::failed;
-use crate::waits::Waits;
-use crate::writer::Done;
+use crate::stall_timer::StallTimer;
+use crate::threads::Done;
 
 pub struct Syncer {
     state: Mutex<State>,
     progress: Condvar,
-    waits: Arc<Waits>,
+    stall_timer: Arc<StallTimer>,
 }
 
 #[derive(Default)]
@@ -27,9 +27,9 @@ struct State {
 }
 
 impl Syncer {
-    pub fn new(synced: Position, waits: Arc<Waits>) -> Self {
+    pub fn new(synced: Position, stall_timer: Arc<StallTimer>) -> Self {
         let state = Mutex::new(State { synced, ..State::default() });
-        Self { state, progress: Condvar::new(), waits }
+        Self { state, progress: Condvar::new(), stall_timer }
     }
 
     /// `None` after a failure.
@@ -58,7 +58,7 @@ impl Syncer {
             drop(state);
             segment.file.sync_data().map_err(failed(&segment.path))?;
             self.state.lock().synced = Position { segment: segment.number, offset };
-            self.waits.end(done.len());
+            self.stall_timer.end(done.len());
             for done in done {
                 done();
             }

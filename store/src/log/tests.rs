@@ -115,7 +115,7 @@ impl Run {
                 model.purged = Some(id);
                 log.purge(group, id).unwrap();
             }
-            (8 | 9, _) => log.tidy().unwrap(),
+            (8 | 9, _) => log.collect_garbage().unwrap(),
             (10, _) => self.append(log, group, 1, 2 * SEGMENT_BYTES),
             _ => self.append(log, group, 3, 2000),
         }
@@ -235,14 +235,14 @@ fn space_is_freed_after_a_flush_and_around_an_idle_group() {
     let last = log.status(GROUP).unwrap().last.unwrap();
     log.purge(GROUP, last).unwrap();
     log.sync().unwrap();
-    log.tidy().unwrap();
+    log.collect_garbage().unwrap();
     drop(log);
     let log = open(run.folder.path()).unwrap();
     assert_eq!(observe(&log), run.models);
 
     log.purge(GROUP, last).unwrap();
     log.note_flushed(GROUP, 0, last);
-    log.tidy().unwrap();
+    log.collect_garbage().unwrap();
     drop(log);
     // The idle group's segment, the last, a spare and the list.
     assert!(files(run.folder.path()).len() <= 4);
@@ -259,7 +259,7 @@ fn applied_entries_leave_memory_and_are_checked_when_read_back() {
     assert!(read().cached().is_some());
     assert_eq!(log.read(GROUP, 0..5, 1).unwrap().load().unwrap().len(), 1);
     log.note_applied(GROUP, log.status(GROUP).unwrap().last.unwrap());
-    (0..2).for_each(|_| log.tidy().unwrap());
+    (0..2).for_each(|_| log.collect_garbage().unwrap());
     assert!(read().cached().is_none());
     assert_eq!(observe(&log), run.models);
     let (path, bytes) = files(run.folder.path()).pop_first().unwrap();

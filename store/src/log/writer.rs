@@ -15,7 +15,7 @@ use super::segment::{Position, Segment};
 use super::{GroupId, Shared};
 use crate::error::Error;
 use crate::files::failed;
-use crate::writer::Done;
+use crate::threads::Done;
 
 /// A batch ends at this size, so that its sync can begin.
 const BATCH_BYTES: u64 = 4 * 1024 * 1024;
@@ -31,7 +31,7 @@ pub struct Job {
 }
 
 /// What the thread that writes holds.
-pub struct Pen {
+pub struct Appender {
     jobs: Receiver<Job>,
     /// As of the last record staged.
     heads: Heads,
@@ -47,9 +47,9 @@ pub struct Pen {
     places: Vec<(GroupId, u64, u64, u64)>,
 }
 
-pub fn run(shared: &Shared, pen: &Mutex<Option<Pen>>) {
+pub fn run(shared: &Shared, appender: &Mutex<Option<Appender>>) {
     loop {
-        let mut held = pen.lock();
+        let mut held = appender.lock();
         let Some(writer) = held.as_mut() else { return };
         let outcome = writer.write_until_sync(shared);
         if !matches!(outcome, Ok(true)) {
@@ -64,7 +64,7 @@ pub fn run(shared: &Shared, pen: &Mutex<Option<Pen>>) {
     }
 }
 
-impl Pen {
+impl Appender {
     pub fn new(
         jobs: Receiver<Job>,
         heads: Heads,
@@ -146,7 +146,7 @@ impl Pen {
     }
 
     fn roll(&mut self, shared: &Shared) -> Result<(), Error> {
-        let next = shared.shelf.lock().take()?;
+        let next = shared.manifest.lock().take()?;
         self.stage(&Record::Seal, Bytes::new());
         self.settle(shared)?;
         shared.index.lock().segments.push(next.clone());

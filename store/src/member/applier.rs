@@ -8,10 +8,10 @@ use std::time::Duration;
 use super::data::{self, Applied};
 use super::{Member, Replica, Shared};
 use crate::batch::Batch;
+use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::log::GroupId;
-use crate::staging::Staged;
-use crate::writer::Done;
+use crate::threads::Done;
 
 /// Generous. An import can have half a million records, which must be written as one.
 const TIME_PER_RECORD: Duration = Duration::from_micros(30);

@@ -6,13 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-use super::identity::{Founding, Identity, Papers};
+use super::identity::{Founding, Identity, IdentityFile};
 use super::{DAMAGED, IDENTITY, INCOMING, INSTALLING, KEEP, LOG, is_member};
-use crate::error::{Error, Report};
+use crate::error::{Error, FailureHandler};
 use crate::files::{self, failed};
 
 /// Leaves a marker for damage, since the next start might not come across it.
-pub fn reporter(folder: &Path, on_failure: impl Fn(Error) + Send + Sync + 'static) -> Report {
+pub fn reporter(
+    folder: &Path,
+    on_failure: impl Fn(Error) + Send + Sync + 'static,
+) -> FailureHandler {
     let folder = folder.to_owned();
     Arc::new(move |error| {
         let error = recognise(error);
@@ -61,8 +64,8 @@ pub fn check_marker(folder: &Path) -> Result<(), Error> {
 
 /// The marker comes first and goes last, so a crash on the way leads here again.
 pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
-    let identity = match Papers::load(folder) {
-        Ok(papers) => Some(papers.identity),
+    let identity = match IdentityFile::load(folder) {
+        Ok(identity_file) => Some(identity_file.identity),
         Err(Error::Damaged(_)) => None,
         Err(error) => return Err(error),
     };
@@ -82,9 +85,9 @@ pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
     };
     shift(&["FORMAT", "rocksdb", LOG, INCOMING, INSTALLING])?;
     if let Some(identity) = identity {
-        Papers { identity: identity.clone(), founding: None }.save(&aside)?;
+        IdentityFile { identity: identity.clone(), founding: None }.save(&aside)?;
         let identity = Identity { folder: rand::random(), ..identity };
-        Papers { identity, founding: Some(Founding::default()) }.save(folder)?;
+        IdentityFile { identity, founding: Some(Founding::default()) }.save(folder)?;
     } else {
         shift(&[IDENTITY])?;
     }

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use rocksdb::{DB, IteratorMode, ReadOptions, WriteBatch, WriteOptions};
 use serde::{Deserialize, Serialize};
 
+use crate::contents::Contents;
 use crate::database::Database;
 use crate::error::Error;
 use crate::format::{self, APPLIED_PREFIX, CATALOG_PREFIX, STATE_PREFIX};
 use crate::log::{EntryId, GroupId};
-use crate::store::Contents;
 
 /// How far a group has been applied.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,8 +3,6 @@
 //! The identity is first written together with all that founding has yet to do. That one write
 //! decides: before it the folder is as it was, and after it start-up finishes the job.
 
-pub mod generations;
-
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -12,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::data::{self, Applied};
 use super::{IDENTITY, LOG, Member, Shared};
 use crate::catalog::{CatalogWrite, Name};
+use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::files;
 use crate::log::{GroupId, Log, Vote};
-use crate::staging::Staged;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
@@ -34,7 +32,7 @@ pub enum Origin {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Papers {
+pub struct IdentityFile {
     pub identity: Identity,
     pub founding: Option<Founding>,
 }
@@ -45,7 +43,7 @@ pub struct Founding {
     pub catalog: Vec<CatalogWrite>,
 }
 
-impl Papers {
+impl IdentityFile {
     pub fn load(folder: &Path) -> Result<Self, Error> {
         files::load(folder, IDENTITY)
     }
@@ -81,29 +79,31 @@ impl Member {
     }
 
     fn begin(&self, identity: Identity, founding: Founding) -> Result<(), Error> {
-        let papers = Papers { identity, founding: Some(founding) };
-        let begun = papers.save(&self.shared.path).and_then(|()| self.shared.assume(papers));
+        let identity_file = IdentityFile { identity, founding: Some(founding) };
+        let begun = identity_file
+            .save(&self.shared.path)
+            .and_then(|()| self.shared.open_log(identity_file));
         begun.map_err(&*self.shared.report)
     }
 }
 
 impl Shared {
     /// Opens the log, after founding if that is still to do.
-    pub(super) fn assume(&self, mut papers: Papers) -> Result<(), Error> {
-        let log = match papers.founding.take() {
+    pub(super) fn open_log(&self, mut identity_file: IdentityFile) -> Result<(), Error> {
+        let log = match identity_file.founding.take() {
             Some(founding) => {
-                let log = self.lay_out(&founding)?;
-                papers.save(&self.path)?;
+                let log = self.create_log(&founding)?;
+                identity_file.save(&self.path)?;
                 log
             }
             None => Log::open(&self.path.join(LOG), self.report.clone())?,
         };
         self.log.get_or_init(|| log);
-        *self.origin.lock() = Origin::Member(papers.identity);
+        *self.origin.lock() = Origin::Member(identity_file.identity);
         Ok(())
     }
 
-    fn lay_out(&self, founding: &Founding) -> Result<Log, Error> {
+    fn create_log(&self, founding: &Founding) -> Result<Log, Error> {
         let log =
             Log::create(&self.path.join(LOG), self.limits.segment_bytes, self.report.clone())?;
         let mut staged = Staged::new(&self.database);

@@ -11,7 +11,7 @@ use rocksdb::{IngestExternalFileOptions, WriteBatch};
 use serde::{Deserialize, Serialize};
 
 use super::data::{self, Applied};
-use super::intake::{Received, table_name};
+use super::snapshot_writer::{StagedSnapshot, table_name};
 use super::{INCOMING, INSTALLING, Member, Replica, Shared};
 use crate::database::Database;
 use crate::error::Error;
@@ -34,24 +34,24 @@ impl Member {
     pub fn install(
         &self,
         replica: &Replica,
-        snapshot: Received,
+        snapshot: StagedSnapshot,
         applied: Applied,
     ) -> Result<(), Error> {
-        let _held = replica.gate.lock.lock();
+        let _held = replica.group_lock.lock.lock();
         replica.check()?;
-        let Received { group, applied: id, tables, folder } = snapshot;
+        let StagedSnapshot { group, applied: id, tables, folder } = snapshot;
         if (group, id) != (replica.group, applied.id) {
             return Err(Error::Failed(format!("the snapshot of {group} is not the one announced")));
         }
         let plan = Plan { group, replica: replica.id, applied, tables };
-        let place = self.shared.decide(folder.path(), &plan);
-        let installed = place.and_then(|it| self.shared.carry_out(&it, &plan, folder.path()));
+        let place = self.shared.commit_install(folder.path(), &plan);
+        let installed = place.and_then(|it| self.shared.finish_install(&it, &plan, folder.path()));
         installed.map_err(&*self.shared.report)
     }
 }
 
 impl Shared {
-    pub(super) fn decide(&self, snapshot: &Path, plan: &Plan) -> Result<PathBuf, Error> {
+    pub(super) fn commit_install(&self, snapshot: &Path, plan: &Plan) -> Result<PathBuf, Error> {
         let installing = self.path.join(INSTALLING);
         let place = installing.join(plan.group.0.to_string());
         files::save(snapshot, PLAN, plan)?;
@@ -66,12 +66,17 @@ impl Shared {
         files::renew_folder(&incoming)?;
         for place in unfinished(&self.path)? {
             let plan: Plan = files::load(&place, PLAN)?;
-            self.carry_out(&place, &plan, &incoming.join(plan.group.0.to_string()))?;
+            self.finish_install(&place, &plan, &incoming.join(plan.group.0.to_string()))?;
         }
         Ok(())
     }
 
-    pub(super) fn carry_out(&self, place: &Path, plan: &Plan, bin: &Path) -> Result<(), Error> {
+    pub(super) fn finish_install(
+        &self,
+        place: &Path,
+        plan: &Plan,
+        bin: &Path,
+    ) -> Result<(), Error> {
         // RocksDB takes the names that it is given, and a second attempt needs the files again.
         let links = place.join("links");
         files::renew_folder(&links)?;

@@ -17,17 +17,18 @@
 mod applier;
 mod damage;
 mod data;
+mod generations;
 mod identity;
 mod install;
-mod intake;
 mod opening;
 mod pages;
 mod replicas;
 mod salvage;
+mod snapshot_reader;
+mod snapshot_writer;
 mod space;
 #[cfg(test)]
 mod tests;
-mod view;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -40,29 +41,24 @@ use parking_lot::Mutex;
 
 pub use self::data::Applied;
 pub use self::identity::{Identity, Origin};
-pub use self::intake::{Intake, Received};
-use self::replicas::Gate;
+use self::replicas::GroupLock;
 pub use self::replicas::Replica;
 pub(crate) use self::salvage::CatchUp;
 pub use self::salvage::{EntryReader, Extent};
+pub use self::snapshot_reader::SnapshotReader;
+pub use self::snapshot_writer::{SnapshotWriter, StagedSnapshot};
 pub use self::space::delete_set_aside;
-pub use self::view::View;
 use crate::database::Database;
-use crate::error::{Error, Report};
+use crate::error::{Error, FailureHandler};
+use crate::folder::{DAMAGED, IDENTITY, LOG, is_member};
 use crate::log::{GroupId, Log};
-use crate::store::{Joined, Store};
-use crate::waits::Waits;
+use crate::stall_timer::StallTimer;
+use crate::store::Store;
+use crate::threads::JoinOnDrop;
 
-const IDENTITY: &str = "IDENTITY";
-const LOG: &str = "raft-log";
 const INCOMING: &str = "incoming";
 const INSTALLING: &str = "installing";
-const DAMAGED: &str = "DAMAGED";
 const KEEP: &str = "KEEP";
-
-pub(crate) fn is_member(folder: &Path) -> bool {
-    [IDENTITY, LOG, DAMAGED].iter().any(|name| folder.join(name).exists())
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -89,9 +85,9 @@ impl Default for Limits {
 /// A data folder that is, or can become, a member's. Methods block unless they say otherwise.
 pub struct Member {
     applies: Sender<applier::Job>,
-    _stop_upkeep: Sender<()>,
+    _stop_maintenance: Sender<()>,
     /// They end when the channels above close.
-    _threads: [Joined; 2],
+    _threads: [JoinOnDrop; 2],
     store: Arc<Store>,
     shared: Arc<Shared>,
 }
@@ -102,13 +98,13 @@ struct Shared {
     database: Arc<Database>,
     path: PathBuf,
     limits: Limits,
-    report: Report,
+    report: FailureHandler,
     origin: Mutex<Origin>,
     /// Held while the folder becomes a member's.
     founding: Mutex<()>,
-    gates: Mutex<BTreeMap<GroupId, Arc<Gate>>>,
+    group_locks: Mutex<BTreeMap<GroupId, Arc<GroupLock>>>,
     unflushed_bytes: AtomicU64,
-    applying: Waits,
+    applying: StallTimer,
 }
 
 impl Member {
@@ -136,7 +132,7 @@ impl Member {
     /// Makes all that has been applied or logged durable, and frees what that allows.
     pub fn flush(&self) -> Result<(), Error> {
         let Some(log) = self.shared.log.get() else { return Ok(()) };
-        let flush = self.shared.flush().and_then(|()| log.tidy());
+        let flush = self.shared.flush().and_then(|()| log.collect_garbage());
         flush.and_then(|()| log.checkpoint(&[])).map_err(&*self.shared.report)
     }
 }
@@ -158,7 +154,7 @@ impl Shared {
     }
 
     /// Runs until `stop` closes.
-    fn keep_up(&self, stop: &Receiver<()>) -> Result<(), Error> {
+    fn run_maintenance(&self, stop: &Receiver<()>) -> Result<(), Error> {
         let mut clean_at = Instant::now();
         while stop.recv_timeout(self.limits.period) == Err(RecvTimeoutError::Timeout) {
             let Some(log) = self.log.get() else { continue };
@@ -171,7 +167,7 @@ impl Shared {
                 clean_at = Instant::now();
                 self.flush()?;
             }
-            log.tidy()?;
+            log.collect_garbage()?;
         }
         Ok(())
     }
@@ -180,14 +176,14 @@ impl Shared {
 /// What a member has beside its database.
 pub(crate) fn check(folder: &Path, db: Option<&rocksdb::DB>) -> Result<(), Error> {
     damage::check_marker(folder)?;
-    if identity::Papers::load(folder)?.founding.is_some() {
+    if identity::IdentityFile::load(folder)?.founding.is_some() {
         return Ok(());
     }
     let logs = crate::log::check(&folder.join(LOG))?;
     let Some(db) = db.filter(|_| !is_installing(folder)) else { return Ok(()) };
     let mut applied = data::all_applied(db)?;
     logs.into_iter().try_for_each(|(group, id, purged)| {
-        replicas::reach(group, id, purged, applied.remove(&group)).map(drop)
+        replicas::applied_up_to(group, id, purged, applied.remove(&group)).map(drop)
     })
 }
 

@@ -7,15 +7,16 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use parking_lot::Mutex;
 
-use super::identity::{Papers, generations};
-use super::{Limits, Member, Origin, Shared, applier, damage, data, is_member};
+use super::identity::IdentityFile;
+use super::{Limits, Member, Origin, Shared, applier, damage, data, generations, is_member};
 use crate::database::Database;
-use crate::error::{Error, Report};
+use crate::error::{Error, FailureHandler};
 use crate::files::failed;
 use crate::folder::Folder;
 use crate::format::{CATALOG_PREFIX, STATE_PREFIX};
-use crate::store::{Joined, Store};
-use crate::waits::Waits;
+use crate::stall_timer::StallTimer;
+use crate::store::Store;
+use crate::threads::JoinOnDrop;
 
 type Work = Box<dyn FnOnce(&Shared) -> Result<(), Error> + Send>;
 
@@ -52,16 +53,22 @@ impl Member {
         let store = Store::start(shared.database.clone(), move |error| drop(report(error)))?;
         let spawn = |name, work: Work| {
             let shared = shared.clone();
-            Joined::spawn(name, move || drop(work(&shared).map_err(&*shared.report)))
+            JoinOnDrop::spawn(name, move || drop(work(&shared).map_err(&*shared.report)))
         };
         // Declared first, so that on an error the channels close before these are waited for.
-        let (writer, upkeep);
+        let (writer, maintenance);
         let (applies, jobs) = mpsc::channel();
-        let (stop_upkeep, stop) = mpsc::channel();
+        let (stop_maintenance, stop) = mpsc::channel();
         writer = spawn("lebre-apply", Box::new(move |shared| applier::run(shared, &jobs)))?;
-        upkeep = spawn("lebre-upkeep", Box::new(move |shared| shared.keep_up(&stop)))?;
+        maintenance = spawn("lebre-upkeep", Box::new(move |shared| shared.run_maintenance(&stop)))?;
         let store = Arc::new(store);
-        Ok(Self { applies, _stop_upkeep: stop_upkeep, _threads: [writer, upkeep], store, shared })
+        Ok(Self {
+            applies,
+            _stop_maintenance: stop_maintenance,
+            _threads: [writer, maintenance],
+            store,
+            shared,
+        })
     }
 }
 
@@ -70,17 +77,17 @@ impl Shared {
         path: &Path,
         lock: File,
         limits: Limits,
-        report: Report,
+        report: FailureHandler,
         was_member: &mut bool,
     ) -> Result<Self, Error> {
         damage::check_marker(path)?;
-        let papers = was_member.then(|| Papers::load(path)).transpose()?;
+        let identity_file = was_member.then(|| IdentityFile::load(path)).transpose()?;
         let folder = Folder::check(path, lock)?;
-        if folder.is_new() && papers.as_ref().is_some_and(|it| it.founding.is_none()) {
+        if folder.is_new() && identity_file.as_ref().is_some_and(|it| it.founding.is_none()) {
             return Err(Error::Damaged(format!("{} has lost its FORMAT", path.display())));
         }
         let database = Arc::new(Database::open_atomic(folder)?);
-        if papers.is_none() && !data::all_applied(&database.db)?.is_empty() {
+        if identity_file.is_none() && !data::all_applied(&database.db)?.is_empty() {
             *was_member = true;
             return Err(Error::Damaged(format!("{} has lost its identity", path.display())));
         }
@@ -95,12 +102,12 @@ impl Shared {
             report,
             origin: Mutex::new(if has_catalog { Origin::Standalone } else { Origin::Empty }),
             founding: Mutex::default(),
-            gates: Mutex::default(),
+            group_locks: Mutex::default(),
             unflushed_bytes: AtomicU64::new(0),
-            applying: Waits::default(),
+            applying: StallTimer::default(),
         };
-        if let Some(papers) = papers {
-            shared.assume(papers)?;
+        if let Some(identity_file) = identity_file {
+            shared.open_log(identity_file)?;
             generations::load(path)?;
             shared.resume_installs()?;
             shared.reconcile()?;

@@ -19,7 +19,7 @@ pub struct Item {
     pub value: Bytes,
 }
 
-pub fn unsound(what: &str) -> Error {
+pub fn malformed(what: &str) -> Error {
     Error::Failed(format!("a snapshot arrived with {what}"))
 }
 
@@ -62,11 +62,11 @@ impl Pager {
 
     pub fn put_page(&mut self, page: &[u8]) -> Result<(), Error> {
         let Some((sum, summed @ [flag, part @ ..])) = page.split_first_chunk() else {
-            return Err(unsound("a short page"));
+            return Err(malformed("a short page"));
         };
         self.sum.update(summed);
         if self.has_ended || self.sum.clone().finalize() != u32::from_be_bytes(*sum) {
-            return Err(unsound("a bad checksum"));
+            return Err(malformed("a bad checksum"));
         }
         self.has_ended = *flag != 0;
         self.buffer.put_slice(part);

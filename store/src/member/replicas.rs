@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 
 use super::data::{self, Applied};
 use super::{Member, Shared};
+use crate::contents::Contents;
 use crate::error::Error;
 use crate::log::EntryId;
 use crate::log::GroupId;
-use crate::store::Contents;
 
 #[derive(Default)]
-pub struct Gate {
+pub struct GroupLock {
     /// Held while the group's data is replaced, and by whoever must not see that half done.
     pub lock: Mutex<()>,
     openings: AtomicU64,
@@ -26,7 +26,7 @@ pub struct Gate {
 pub struct Replica {
     pub(super) group: GroupId,
     pub(super) id: u64,
-    pub(super) gate: Arc<Gate>,
+    pub(super) group_lock: Arc<GroupLock>,
     opening: u64,
 }
 
@@ -36,7 +36,7 @@ impl Replica {
     }
 
     pub(super) fn is_current(&self) -> bool {
-        self.gate.openings.load(Ordering::Acquire) == self.opening
+        self.group_lock.openings.load(Ordering::Acquire) == self.opening
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {
@@ -53,9 +53,9 @@ impl Member {
         id: u64,
     ) -> Result<(Replica, Option<Applied>), Error> {
         let log = self.log()?;
-        let gate = self.shared.gate(group);
-        let _held = gate.lock.lock();
-        let opening = gate.openings.fetch_add(1, Ordering::AcqRel) + 1;
+        let group_lock = self.shared.group_lock(group);
+        let _held = group_lock.lock.lock();
+        let opening = group_lock.openings.fetch_add(1, Ordering::AcqRel) + 1;
         let open = || {
             self.finish_applying()?;
             if !log.replicas().contains(&(group, id)) {
@@ -66,30 +66,30 @@ impl Member {
             Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|it| it.1))
         };
         let applied = open().map_err(&*self.shared.report)?;
-        Ok((Replica { group, id, gate: gate.clone(), opening }, applied))
+        Ok((Replica { group, id, group_lock: group_lock.clone(), opening }, applied))
     }
 
     pub fn drop_replica(&self, group: GroupId) -> Result<(), Error> {
         self.log()?;
-        let gate = self.shared.gate(group);
-        let _held = gate.lock.lock();
-        gate.openings.fetch_add(1, Ordering::AcqRel);
+        let group_lock = self.shared.group_lock(group);
+        let _held = group_lock.lock.lock();
+        group_lock.openings.fetch_add(1, Ordering::AcqRel);
         let removed = self.finish_applying().and_then(|()| self.shared.remove(group));
         removed.map_err(&*self.shared.report)
     }
 
     /// The group's catalog records or states, as applied so far.
     pub fn contents(&self, group: GroupId) -> Result<Contents, Error> {
-        let gate = self.shared.gate(group);
-        let _held = gate.lock.lock();
+        let group_lock = self.shared.group_lock(group);
+        let _held = group_lock.lock.lock();
         let records = data::keys(group).swap_remove(0);
         data::contents(&self.shared.database, records).map_err(&*self.shared.report)
     }
 }
 
 impl Shared {
-    fn gate(&self, group: GroupId) -> Arc<Gate> {
-        self.gates.lock().entry(group).or_default().clone()
+    fn group_lock(&self, group: GroupId) -> Arc<GroupLock> {
+        self.group_locks.lock().entry(group).or_default().clone()
     }
 
     fn remove(&self, group: GroupId) -> Result<(), Error> {
@@ -110,7 +110,7 @@ impl Shared {
         let mut applied = data::all_applied(&self.database.db)?;
         let mut marks = Vec::new();
         for (group, id) in log.replicas() {
-            let mark = reach(group, id, log.status(group)?.purged, applied.remove(&group))?;
+            let mark = applied_up_to(group, id, log.status(group)?.purged, applied.remove(&group))?;
             marks.extend(mark.map(|id| (group, id)));
         }
         marks.into_iter().try_for_each(|(group, id)| log.align(group, id))?;
@@ -119,7 +119,7 @@ impl Shared {
 }
 
 /// How far a replica's data is applied. Its log must reach back to there.
-pub(super) fn reach(
+pub(super) fn applied_up_to(
     group: GroupId,
     id: u64,
     purged: Option<EntryId>,

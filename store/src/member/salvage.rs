@@ -11,9 +11,9 @@ use super::{LOG, data, install};
 use crate::batch::Batch;
 use crate::catalog::{CatalogWrite, Record};
 use crate::database::Database;
+use crate::database::staging::Staged;
 use crate::error::Error;
-use crate::log::{self, Entry, EntryId, GroupId, Remains};
-use crate::staging::Staged;
+use crate::log::{self, Entry, EntryId, GroupId, SalvagedLog};
 
 /// Gives entries their meaning, which the store does not know.
 pub trait EntryReader {
@@ -62,7 +62,7 @@ impl<'a> CatchUp<'a> {
             self.note_damage(install::copy_into(self.database, &place))?;
         }
         let applied = self.note_damage(data::all_applied(&self.database.db))?;
-        let mut logs = match log::read_remains(&folder.join(LOG)) {
+        let mut logs = match log::salvage(&folder.join(LOG)) {
             // The check of the folder has named this, unless the member has yet to make its log.
             Err(Error::Damaged(_)) => BTreeMap::new(),
             logs => logs?,
@@ -88,7 +88,7 @@ impl<'a> CatchUp<'a> {
         &mut self,
         group: GroupId,
         applied: Option<EntryId>,
-        log: &Remains,
+        log: &SalvagedLog,
     ) -> Result<(), Error> {
         let mut staged = Staged::new(self.database);
         let mut next = EntryId::next(applied);
@@ -112,7 +112,7 @@ impl<'a> CatchUp<'a> {
     }
 
     /// The replay ends at a gap: later entries would give queues the ids of other queues.
-    fn replay_catalog(&mut self, applied: EntryId, log: &Remains) -> Result<(), Error> {
+    fn replay_catalog(&mut self, applied: EntryId, log: &SalvagedLog) -> Result<(), Error> {
         let mut entries = Vec::new();
         for (entry, next) in log.after(Some(applied)).zip(EntryId::next(Some(applied))..) {
             let entry = entry?;

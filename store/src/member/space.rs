@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rocksdb::properties::LIVE_SST_FILES_SIZE;
 
-use super::identity::Papers;
+use super::identity::IdentityFile;
 use super::{IDENTITY, KEEP, Member, Origin, data};
 use crate::error::Error;
 use crate::files::{self, failed};
@@ -46,10 +46,11 @@ impl Member {
         let mut replicas = Vec::new();
         for entry in fs::read_dir(path).map_err(failed(path))? {
             let entry = entry.map_err(failed(path))?;
-            let is_ours = |papers: Papers| papers.identity.cluster == own.cluster;
+            let is_ours =
+                |identity_file: IdentityFile| identity_file.identity.cluster == own.cluster;
             if entry.file_name().to_string_lossy().starts_with("damaged-")
                 && entry.path().join(KEEP).try_exists().is_ok_and(|is_kept| !is_kept)
-                && Papers::load(&entry.path()).is_ok_and(is_ours)
+                && IdentityFile::load(&entry.path()).is_ok_and(is_ours)
             {
                 replicas.push(entry.path());
             }

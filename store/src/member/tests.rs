@@ -6,10 +6,10 @@ use std::path::Path;
 use bytes::Bytes;
 use tempfile::TempDir;
 
-use super::identity::{Founding, Papers};
+use super::identity::{Founding, IdentityFile};
 use super::install::Plan;
 use super::pages::{LABEL, Pager};
-use super::{Applied, INCOMING, Identity, LOG, Limits, Member, Origin, Received, data};
+use super::{Applied, INCOMING, Identity, LOG, Limits, Member, Origin, StagedSnapshot, data};
 use crate::catalog::{CatalogWrite, Record};
 use crate::log::{EntryId, GroupId};
 use crate::{Batch, Chunk, Message, QueueKey, QueueUpdate, State, Tier, Write, format};
@@ -49,11 +49,11 @@ fn filled(index: u64) -> (TempDir, Member) {
 
 fn pages(member: &Member) -> Vec<Bytes> {
     let (replica, applied) = member.open_replica(GROUP, 1).unwrap();
-    let mut view = member.view(&replica, applied.unwrap().id).unwrap();
+    let mut view = member.read_snapshot(&replica, applied.unwrap().id).unwrap();
     std::iter::from_fn(|| view.next_page().unwrap()).collect()
 }
 
-fn receive(member: &Member, pages: &[Bytes]) -> Result<Received, crate::Error> {
+fn receive(member: &Member, pages: &[Bytes]) -> Result<StagedSnapshot, crate::Error> {
     let mut intake = member.receive(GROUP)?;
     pages.iter().try_for_each(|page| intake.add_page(page))?;
     intake.finish()
@@ -69,7 +69,7 @@ fn an_interrupted_install_is_undone_or_finished() {
         let plan = Plan { group: GROUP, replica: 1, applied: applied(9), tables: received.tables };
         let snapshot = received.folder.keep();
         if steps > 0 {
-            let place = member.shared.decide(&snapshot, &plan).unwrap();
+            let place = member.shared.commit_install(&snapshot, &plan).unwrap();
             if steps == 2 {
                 data::wipe(&member.shared.database, GROUP).unwrap();
             } else if steps == 3 {
@@ -78,7 +78,7 @@ fn an_interrupted_install_is_undone_or_finished() {
                 for file in fs::read_dir(&place).unwrap().map(Result::unwrap) {
                     fs::hard_link(file.path(), copy.join(file.file_name())).unwrap();
                 }
-                member.shared.carry_out(&place, &plan, &snapshot).unwrap();
+                member.shared.finish_install(&place, &plan, &snapshot).unwrap();
                 fs::rename(copy, place).unwrap();
             }
         }
@@ -119,7 +119,7 @@ fn an_interrupted_founding_is_finished() {
         let replicas = vec![(GroupId::CATALOG, 7, applied(1))];
         let catalog = vec![CatalogWrite::Put(Record::NextId(4))];
         let founding = Some(Founding { replicas, catalog });
-        Papers { identity: identity(), founding }.save(folder.path()).unwrap();
+        IdentityFile { identity: identity(), founding }.save(folder.path()).unwrap();
         fs::create_dir_all(folder.path().join(LOG)).unwrap();
         let member = open(folder.path());
         assert_eq!(member.origin(), Origin::Member(identity()));

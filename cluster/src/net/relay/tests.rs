@@ -143,12 +143,12 @@ proptest! {
 }
 
 #[test]
-fn much_data_is_acknowledged_before_the_next_beat() {
+fn much_data_is_acknowledged_before_the_next_ping() {
     let mut relay = Relay::default();
     relay.on_message(1, 100);
-    assert_eq!(relay.take_pressing_ack(), None);
+    assert_eq!(relay.take_urgent_ack(), None);
     relay.on_message(2, ACK_AFTER_BYTES);
-    assert_eq!(relay.take_pressing_ack(), Some(2));
+    assert_eq!(relay.take_urgent_ack(), Some(2));
     assert_eq!(relay.take_ack(), None);
 }
 

@@ -5,7 +5,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::{Node, SECRET, linked_pair, soon};
 use crate::net::accept::MAX_HANDSHAKES;
-use crate::net::hello::{Hello, Word};
+use crate::net::hello::{Hello, HelloKind};
 use crate::net::tls::Connection;
 use crate::net::{PROTOCOL_VERSION, Secret};
 
@@ -14,10 +14,10 @@ fn introduce(a: &Node, b: &Node) {
     b.knows(a.name(), &a.address);
 }
 
-fn hello(version: u32, word: Word) -> Hello {
+fn hello(version: u32, kind: HelloKind) -> Hello {
     let from = "a".into();
     let to = "b".into();
-    Hello { version, from, to, incarnation: 1, cluster: None, attempt: 1, word }
+    Hello { version, from, to, incarnation: 1, cluster: None, attempt: 1, kind }
 }
 
 async fn greet(node: &Node, hello: Hello) -> (Hello, Connection) {
@@ -61,7 +61,7 @@ async fn a_client_that_cannot_prove_the_key_gets_no_hello() {
     // It shows the right public key, which anyone can learn, and signs with another.
     let socket = TcpStream::connect(&b.address).await.unwrap();
     let mut connection = SECRET.tls.impostor().connect(socket).await.unwrap();
-    hello(PROTOCOL_VERSION, Word::KNOCK).write(&mut connection).await.ok();
+    hello(PROTOCOL_VERSION, HelloKind::DIAL_BACK).write(&mut connection).await.ok();
     assert!(soon(Hello::read(&mut connection)).await.is_err());
 }
 
@@ -70,14 +70,14 @@ async fn another_version_is_refused_and_named() {
     let b = Node::start("b").await;
     let (listener, address) = silent_port().await;
     b.knows("a", &address);
-    let (answer, _) = greet(&b, hello(99, Word::URGENT_LANE)).await;
-    assert_eq!((answer.version, answer.word), (PROTOCOL_VERSION, Word::MISMATCH));
+    let (answer, _) = greet(&b, hello(99, HelloKind::URGENT)).await;
+    assert_eq!((answer.version, answer.kind), (PROTOCOL_VERSION, HelloKind::MISMATCH));
 
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let Ok(mut connection) = SECRET.tls.accept(socket).await else { continue };
             Hello::read(&mut connection).await.ok();
-            hello(99, Word::MISMATCH).write(&mut connection).await.ok();
+            hello(99, HelloKind::MISMATCH).write(&mut connection).await.ok();
         }
     });
     b.reports("a", "version 99").await;
@@ -126,7 +126,7 @@ async fn a_second_process_does_not_take_a_name_in_use() {
     let twin = Node::start("a").await;
     twin.knows("b", &b.address);
     twin.reports("b", "another process named a").await;
-    assert!(a.pulse("b").is_some());
+    assert!(a.heartbeat("b").is_some());
 }
 
 #[tokio::test]
@@ -159,8 +159,8 @@ async fn a_peer_that_sends_nonsense_loses_its_link() {
     let mut endless = unknown_kind;
     endless[0] = 6;
     for (frame, problem) in [(unknown_kind, "kind 255"), (endless, "615 bytes")] {
-        let (_, _urgent) = greet(&b, hello(PROTOCOL_VERSION, Word::URGENT_LANE)).await;
-        let (_, mut bulk) = greet(&b, hello(PROTOCOL_VERSION, Word::BULK_LANE)).await;
+        let (_, _urgent) = greet(&b, hello(PROTOCOL_VERSION, HelloKind::URGENT)).await;
+        let (_, mut bulk) = greet(&b, hello(PROTOCOL_VERSION, HelloKind::BULK)).await;
         bulk.write_all(&frame).await.unwrap();
         bulk.flush().await.unwrap();
         b.reports("a", problem).await;

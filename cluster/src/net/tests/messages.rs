@@ -8,7 +8,8 @@ use tokio::sync::Notify;
 
 use super::proxy::Fault;
 use super::{Node, linked_pair, soon};
-use crate::net::{CallError, Service, decode, encode};
+use crate::encoding::{decode, encode};
+use crate::net::{CallError, Service};
 
 /// Sizes on both sides of those at which frames are copied, split and acknowledged.
 fn numbered(number: usize) -> Bytes {
@@ -110,12 +111,12 @@ async fn calls_are_answered_or_fail() {
 
     let entered = Arc::new(Notify::new());
     let signal = entered.clone();
-    b.mesh.serve(Service::Inquiry, move |_, _| {
+    b.mesh.serve(Service::Admin, move |_, _| {
         signal.notify_one();
         pending()
     });
     tokio::select! {
-        _ = call(Service::Inquiry, Bytes::new()) => panic!("it was answered"),
+        _ = call(Service::Admin, Bytes::new()) => panic!("it was answered"),
         () = entered.notified() => {}
     }
     call(Service::Control, Bytes::new()).await.unwrap();
@@ -123,7 +124,7 @@ async fn calls_are_answered_or_fail() {
         entered.notified().await;
         proxy.fail(Fault::Cut);
     };
-    assert_eq!(tokio::join!(call(Service::Inquiry, Bytes::new()), cut).0, Err(CallError::LinkLost));
+    assert_eq!(tokio::join!(call(Service::Admin, Bytes::new()), cut).0, Err(CallError::LinkLost));
     assert_eq!(call(Service::Control, Bytes::new()).await, Err(CallError::NoLink));
 }
 
@@ -132,8 +133,8 @@ async fn shutting_down_sends_what_is_queued_and_drops_the_handlers() {
     let (a, b, _proxy) = linked_pair().await;
     let mut inbox_of_a = a.inbox();
     let inbox_of_b = b.inbox();
-    let witness = Arc::new(());
-    let held = (witness.clone(), a.mesh.clone());
+    let handle = Arc::new(());
+    let held = (handle.clone(), a.mesh.clone());
     a.mesh.serve(Service::Control, move |_, request| {
         let _held = &held;
         async { request }
@@ -145,5 +146,5 @@ async fn shutting_down_sends_what_is_queued_and_drops_the_handlers() {
     b.loses("a").await;
     assert_eq!(inbox_of_b.len(), 20);
     assert_eq!(inbox_of_a.recv().await, None);
-    assert_eq!(Arc::strong_count(&witness), 1);
+    assert_eq!(Arc::strong_count(&handle), 1);
 }

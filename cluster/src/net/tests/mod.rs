@@ -1,10 +1,10 @@
 //! Meshes on real loopback sockets.
 
 mod admission;
+mod heartbeats;
 mod memory_store;
 mod messages;
 mod proxy;
-mod pulses;
 mod rafts;
 
 use std::sync::LazyLock;
@@ -50,8 +50,8 @@ impl Node {
         receiver
     }
 
-    fn pulse(&self, of: &str) -> Option<Bytes> {
-        self.mesh.peers().get(of)?.pulse.clone()
+    fn heartbeat(&self, of: &str) -> Option<Bytes> {
+        self.mesh.peers().get(of)?.heartbeat.clone()
     }
 
     /// Looks again only when the mesh signals a change, which tests the signal too.
@@ -67,11 +67,11 @@ impl Node {
     }
 
     async fn hears(&self, name: &str) {
-        self.until(|| self.pulse(name).is_some()).await;
+        self.until(|| self.heartbeat(name).is_some()).await;
     }
 
     async fn loses(&self, name: &str) {
-        self.until(|| self.pulse(name).is_none()).await;
+        self.until(|| self.heartbeat(name).is_none()).await;
     }
 
     async fn reports(&self, name: &str, words: &str) {

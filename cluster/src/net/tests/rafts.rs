@@ -17,8 +17,8 @@ use super::memory_store::Store;
 use super::proxy::Proxy;
 use super::{Node, PATIENCE, eventually, soon};
 use crate::ids::{Group, Proposal, ReplicaId, Types};
-use crate::net::{Guard, Rafts};
-use crate::snapshot::{Horizon, SnapshotData};
+use crate::raft::{Guard, Rafts};
+use crate::snapshot::{RetentionFloor, SnapshotData};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const MIB: usize = 1 << 20;
@@ -31,7 +31,7 @@ impl Guard for SoundLogs {
         true
     }
 
-    fn condemn(&self, cause: String) {
+    fn require_rebuild(&self, cause: String) {
         panic!("a sound replica was condemned: {cause}");
     }
 }
@@ -48,7 +48,7 @@ struct Member {
 
 struct Replica {
     raft: Raft<Types, Store>,
-    horizon: Horizon,
+    retention_floor: RetentionFloor,
     store: Store,
 }
 
@@ -89,11 +89,11 @@ impl Member {
         };
         let store = Store::default();
         let network = self.rafts.network(group);
-        let horizon = network.horizon.clone();
+        let retention_floor = network.retention_floor.clone();
         let raft = Raft::new(self.id, Arc::new(config), network, store.clone(), store.clone());
         let raft = raft.await.unwrap();
         self.rafts.insert(group, raft.clone());
-        Replica { raft, horizon, store }
+        Replica { raft, retention_floor, store }
     }
 }
 
@@ -139,7 +139,7 @@ async fn members() -> [Member; 3] {
     }
     for member in &all {
         let mesh = &member.node.mesh;
-        member.node.until(|| mesh.peers().values().all(|peer| peer.pulse.is_some())).await;
+        member.node.until(|| mesh.peers().values().all(|peer| peer.heartbeat.is_some())).await;
     }
     all
 }
@@ -213,7 +213,7 @@ async fn a_slow_follower_does_not_pin_the_log() {
     a.write(12, MIB).await;
     eventually(|| c.store.0.lock().stalled.as_ref().unwrap().len() >= 4).await;
 
-    a.horizon.advance(a.store.0.lock().log.values().last().unwrap().log_id.index + 1);
+    a.retention_floor.advance(a.store.0.lock().log.values().last().unwrap().log_id.index + 1);
     let one_sync = c.store.0.lock().stalled.as_mut().unwrap().remove(0);
     one_sync.io_completed(Ok(()));
     a.forget_log().await;

@@ -58,15 +58,15 @@ impl Network {
         let config = Arc::new(config.validate().unwrap());
         let raft = Raft::new(id, config, self.clone(), log, machine).await.unwrap();
         self.nodes.lock().unwrap().insert(id, (raft.clone(), disk.clone()));
-        tokio::spawn(
-            async move { disk.tend(SHARD, raft, crate::snapshot::Horizon::default()).await },
-        )
+        tokio::spawn(async move {
+            disk.maintain_log(SHARD, raft, crate::snapshot::RetentionFloor::default()).await;
+        })
     }
 
-    async fn stop(&self, id: ReplicaId, tending: JoinHandle<()>) -> Disk {
+    async fn stop(&self, id: ReplicaId, maintenance: JoinHandle<()>) -> Disk {
         let (raft, disk) = self.nodes.lock().unwrap().remove(&id).unwrap();
         raft.shutdown().await.unwrap();
-        tending.await.unwrap();
+        maintenance.await.unwrap();
         disk
     }
 
@@ -159,10 +159,10 @@ async fn replicas_catch_up_from_the_log_and_beyond_its_bound_from_a_snapshot() {
         .await;
     network.write(&mut written, bodies(5, 100)).await;
 
-    let mut tending = Vec::new();
+    let mut maintenance = Vec::new();
     for (id, disk) in [(2, second.clone()), (3, third)] {
         disk.enter(identity()).await.unwrap();
-        tending.push(network.start(id, disk).await);
+        maintenance.push(network.start(id, disk).await);
         leader.add_learner(id, BasicNode::new(id), true).await.unwrap();
         network.until_stored(id, &written).await;
     }
@@ -170,29 +170,29 @@ async fn replicas_catch_up_from_the_log_and_beyond_its_bound_from_a_snapshot() {
     assert_eq!(snapshots(), 2);
     until(async || network.kept(1) == 0).await;
 
-    let third = network.stop(3, tending.pop().unwrap()).await;
+    let third = network.stop(3, maintenance.pop().unwrap()).await;
     network.write(&mut written, bodies(20, 10_000)).await;
     sleep(Duration::from_millis(300)).await;
     assert!(network.kept(1) == 20 && network.kept(2) >= 20);
-    tending.push(network.start(3, third).await);
+    maintenance.push(network.start(3, third).await);
     network.until_stored(3, &written).await;
     assert_eq!(snapshots(), 2);
 
-    network.stop(3, tending.pop().unwrap()).await.close().await;
+    network.stop(3, maintenance.pop().unwrap()).await.close().await;
     network.write(&mut written, bodies(200, 10_000)).await;
     until(async || network.kept(1) < 70 && network.kept(2) < 70).await;
-    tending.push(network.start(3, open(&folders[2])).await);
+    maintenance.push(network.start(3, open(&folders[2])).await);
     network.until_stored(3, &written).await;
     assert_eq!(snapshots(), 3);
 
     until(async || {
-        second.hear_floor(SHARD, first.floor(SHARD).unwrap());
+        second.note_match_floor(SHARD, first.match_floor(SHARD).unwrap());
         let files = |at: usize| fixture::files(&folders[at].path().join("raft-log")).len();
         network.kept(1) + network.kept(2) == 0 && files(0).max(files(1)) <= 3
     })
     .await;
-    assert_eq!(second.floor(SHARD), None);
-    for (id, tending) in (1..).zip([leading].into_iter().chain(tending)) {
-        network.stop(id, tending).await.close().await;
+    assert_eq!(second.match_floor(SHARD), None);
+    for (id, maintenance) in (1..).zip([leading].into_iter().chain(maintenance)) {
+        network.stop(id, maintenance).await.close().await;
     }
 }

@@ -1,0 +1,39 @@
+//! Where things are, from the roster and the pulses.
+
+use std::collections::BTreeMap;
+
+use lebre_broker::peers::{Layout, Mirror, Presence};
+use lebre_store::catalog::Name;
+
+use crate::cluster_map::{NodeEntry, Placement};
+use crate::context::Context;
+use crate::ids::Group;
+
+pub fn of(context: &Context) -> Layout {
+    let state = context.state();
+    let heartbeats = context.heartbeats();
+    let presence = |(name, entry): (&Name, &NodeEntry)| {
+        let heartbeat = heartbeats.get(name);
+        let is_drained = entry.is_drained;
+        let alarms = heartbeat.map(|it| it.alarms).unwrap_or_default();
+        (name.clone(), Presence { is_heard: heartbeat.is_some(), is_drained, alarms })
+    };
+    let mirror = |(group, placement): (&Group, &Placement)| {
+        let Group::Shard(shard) = *group else { return None };
+        let tenures =
+            heartbeats.iter().filter_map(|(node, it)| Some((it.tenures.get(&shard)?, node)));
+        let mut members: Vec<_> =
+            placement.wanted.keys().chain(placement.retiring.keys()).cloned().collect();
+        members.sort();
+        let runs =
+            |node: &&Name| heartbeats.get(*node).is_some_and(|it| it.groups.contains_key(group));
+        let online = members.iter().filter(runs).cloned().collect();
+        let leader = tenures.max().map(|(_, node)| node.clone());
+        Some((shard, Mirror { leader, members, online }))
+    };
+    let mut nodes: BTreeMap<_, _> = state.cluster_map.nodes.iter().map(presence).collect();
+    let own = nodes.entry(context.name().clone()).or_default();
+    own.is_heard = true;
+    own.alarms = context.member.node().resources().alarms();
+    Layout { nodes, mirrors: state.cluster_map.groups.iter().filter_map(mirror).collect() }
+}

@@ -1,0 +1,99 @@
+//! How one node stands, and why it does not serve.
+
+use lebre_broker::peers::{MemberState, MemberStatus};
+use lebre_store::catalog::Name;
+
+use super::groups::GroupReport;
+use super::node_status::StatusSnapshot;
+use super::readiness;
+use crate::cluster_map::NodeEntry;
+use crate::context::Context;
+use crate::formation;
+use crate::health::heartbeat;
+use crate::ids::Group;
+use crate::net::NOT_A_MEMBER;
+
+fn is_refused(context: &Context) -> bool {
+    let mut problems = context.mesh.peers().into_values().filter_map(|it| it.problem);
+    problems.any(|problem| problem.starts_with(NOT_A_MEMBER))
+}
+
+/// The entry that removes a node never reaches it, so it has only the others' word.
+pub fn is_removed(context: &Context) -> bool {
+    let cluster_map = &context.state().cluster_map;
+    match cluster_map.nodes.get(context.name()) {
+        Some(own) => own.is_leaving && is_refused(context),
+        None => !cluster_map.nodes.is_empty() && is_refused(context),
+    }
+}
+
+pub fn hindrance(context: &Context) -> String {
+    let state = context.state();
+    let heartbeats = context.heartbeats();
+    let name = context.name();
+    let cluster_map = &state.cluster_map;
+    let own = state.cluster_map.nodes.get(name);
+    if is_removed(context) {
+        "this node has been removed from the cluster".into()
+    } else if heartbeats.len() == 1 && is_refused(context) {
+        format!("{NOT_A_MEMBER}; run `lebre cluster join {name}=HOST:PORT` on a member")
+    } else if let Some(why) = formation::obstacle(name, &heartbeats) {
+        format!("there is no cluster yet: {why}")
+    } else if own.is_some_and(|it| it.is_drained) {
+        "this node is drained".into()
+    } else if own.is_some_and(|it| it.is_leaving) && !cluster_map.may_serve(name) {
+        "this node is leaving the cluster".into()
+    } else if own.is_some() && !cluster_map.is_formed {
+        "the cluster is still forming".into()
+    } else if let Some(why) = readiness::lack_of_majority(context) {
+        why
+    } else if own.is_none() && heartbeat::leader_of(Group::Catalog, &heartbeats).is_none() {
+        "this node has no data, and the others have no majority that could rebuild it".into()
+    } else {
+        readiness::CATCHING_UP.into()
+    }
+}
+
+pub fn examine(
+    snapshot: &StatusSnapshot,
+    reports: &[GroupReport],
+    name: &Name,
+    entry: &NodeEntry,
+) -> MemberStatus {
+    let node_status = snapshot.statuses.get(name);
+    let leads = |it: &&GroupReport| it.status.leader.as_ref() == Some(name);
+    let shards = || reports.iter().filter(|it| it.group != Group::Catalog);
+    let serves = node_status.is_some_and(|it| it.hindrance.is_none());
+    let state = match node_status {
+        _ if snapshot.is_removed && *name == snapshot.node => MemberState::Removed,
+        _ if entry.is_leaving => MemberState::Leaving,
+        _ if entry.folder.is_none() => MemberState::Joining,
+        None => MemberState::Down,
+        Some(_) if !entry.is_drained && serves => MemberState::Running,
+        Some(_) if !entry.is_drained => MemberState::OutOfService,
+        Some(_) if serves || reports.iter().any(|it| leads(&it)) => MemberState::Draining,
+        Some(_) => MemberState::Drained,
+    };
+    let problem = match node_status {
+        None => {
+            let problem = snapshot.links.get(name).and_then(|link| link.problem.clone());
+            Some(problem.unwrap_or_else(|| "it has not answered".into()))
+        }
+        Some(it) if it.heartbeat.is_stalled => Some("its disk has stalled".into()),
+        Some(_) if entry.is_drained || entry.is_leaving => None,
+        Some(it) => {
+            let skew = it.heartbeat.skew.in_words().map(|fault| format!("its clock {fault}"));
+            it.hindrance.clone().or(skew)
+        }
+    };
+    let has = |it: &&GroupReport| it.status.replicas.iter().any(|replica| replica.node == *name);
+    MemberStatus {
+        name: name.clone(),
+        address: Some(entry.address.clone()),
+        state,
+        is_reachable: node_status.is_some(),
+        problem,
+        leaders: shards().filter(leads).count(),
+        replicas: shards().filter(has).count(),
+    }
+}

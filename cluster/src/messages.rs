@@ -1,0 +1,117 @@
+//! What sessions and shards on different nodes send each other.
+
+use lebre_broker::Epoch;
+use lebre_broker::attachment::Attachment;
+use lebre_broker::handoff::{
+    Append, Handoff, Parcel, QueueRequest, Receipt, Report, Request, SessionId, Tenure, Transfer,
+};
+use lebre_broker::seams::ShardEvent;
+use lebre_store::{Chunk, QueueKey};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub enum PeerMessage {
+    Shard(u16, ShardMessage),
+    Report(SessionId, Report),
+}
+
+/// For a shard.
+#[derive(Serialize, Deserialize)]
+pub enum ShardMessage {
+    /// Its requests are apart from it.
+    Packed(Handoff, Vec<Packed>),
+    Attachment(Attachment),
+    AllAttached(Epoch, Tenure),
+    Detached(SessionId),
+    Parcel(Parcel),
+    /// Each distinct chunk once, and the transfers with the positions of their chunks.
+    Transfers(Vec<Chunk>, Vec<(Transfer, Vec<usize>)>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Packed {
+    Whole(Request),
+    /// Appends the chunk of an earlier request, so that a fan-out sends a body once.
+    Again {
+        earlier: usize,
+        queue: QueueKey,
+        receipts: Vec<Receipt>,
+    },
+}
+
+impl ShardMessage {
+    pub fn pack(mut handoff: Handoff) -> Self {
+        let mut seen = foldhash::HashMap::default();
+        let pack = |(index, request): (usize, Request)| match request {
+            Request::Queue(queue, QueueRequest::Append(append)) => {
+                let bytes = append.chunk.bytes();
+                // The clone keeps the address from being used again.
+                let first = (index, bytes.clone());
+                match seen.entry((bytes.as_ptr(), bytes.len())).or_insert(first).0 {
+                    earlier if earlier < index => {
+                        Packed::Again { earlier, queue, receipts: append.receipts }
+                    }
+                    _ => Packed::Whole(Request::Queue(queue, QueueRequest::Append(append))),
+                }
+            }
+            other => Packed::Whole(other),
+        };
+        let requests = handoff.requests.drain(..).enumerate().map(pack).collect();
+        Self::Packed(handoff, requests)
+    }
+
+    pub fn pack_transfers(transfers: Vec<Transfer>) -> Self {
+        let mut chunks = Vec::new();
+        let mut positions = foldhash::HashMap::default();
+        let mut position_of = |chunk: Chunk| {
+            *positions.entry((chunk.bytes().as_ptr(), chunk.size())).or_insert_with(|| {
+                chunks.push(chunk);
+                chunks.len() - 1
+            })
+        };
+        let pack = |mut transfer: Transfer| {
+            let positions = transfer.chunks.drain(..).map(&mut position_of).collect();
+            (transfer, positions)
+        };
+        let transfers = transfers.into_iter().map(pack).collect();
+        Self::Transfers(chunks, transfers)
+    }
+
+    pub fn unpack(self) -> Option<ShardEvent> {
+        Some(match self {
+            Self::Packed(mut handoff, requests) => {
+                for request in requests {
+                    handoff.requests.push(request.unpack(&handoff.requests)?);
+                }
+                ShardEvent::Handoff(handoff)
+            }
+            Self::Attachment(attachment) => ShardEvent::Attached(attachment),
+            Self::AllAttached(epoch, tenure) => ShardEvent::AllAttached(epoch, tenure),
+            Self::Detached(session) => ShardEvent::Detached(session),
+            Self::Parcel(parcel) => ShardEvent::Parcel(parcel),
+            Self::Transfers(chunks, transfers) => {
+                let unpack = |(transfer, positions): (Transfer, Vec<usize>)| {
+                    let own = positions.into_iter().map(|position| chunks.get(position).cloned());
+                    Some(Transfer { chunks: own.collect::<Option<_>>()?, ..transfer })
+                };
+                let transfers = transfers.into_iter().map(unpack).collect::<Option<_>>()?;
+                ShardEvent::Parcel(Parcel::Transfers(transfers))
+            }
+        })
+    }
+}
+
+impl Packed {
+    fn unpack(self, before: &[Request]) -> Option<Request> {
+        match self {
+            Self::Whole(request) => Some(request),
+            Self::Again { earlier, queue, receipts } => {
+                let Request::Queue(_, QueueRequest::Append(same)) = before.get(earlier)? else {
+                    return None;
+                };
+                let append = Append { receipts, ..same.clone() };
+                Some(Request::Queue(queue, QueueRequest::Append(append)))
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Running a shard for as long as this node leads its group and serves.
+
+use std::sync::Arc;
+
+use lebre_broker::handoff::Tenure;
+use lebre_broker::seams::{Journal, Reply, ShardEvent};
+use lebre_store::{Batch, Loaded, Read, Store};
+use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use super::entry::Builder;
+use crate::context::{Context, commit_as};
+use crate::error::Error;
+use crate::ids::Types;
+use crate::settings::RETRY;
+use crate::storage::Raft;
+
+/// Batches that wait together share an entry, up to about this size.
+const ENTRY_BYTES: usize = 1024 * 1024;
+
+type Job = (Batch, Reply<()>);
+type Leader = CommittedLeaderIdOf<Types>;
+
+struct MirroredJournal {
+    jobs: UnboundedSender<Job>,
+    store: Arc<Store>,
+    raft: Raft,
+    leader: Leader,
+}
+
+impl Journal for MirroredJournal {
+    fn append(&self, batch: Batch, reply: Reply<()>) {
+        let _ = self.jobs.send((batch, reply));
+    }
+
+    fn read(&self, read: Read, reply: Reply<Loaded>) {
+        // Once it is deposed the store follows its successor, and would seem to have lost messages.
+        let raft = self.raft.clone();
+        let leader = self.leader;
+        self.store.read(read, move |loaded| {
+            if still_leads(&raft, leader) {
+                reply(loaded);
+            }
+        });
+    }
+}
+
+/// Not `Raft::as_leader`: it reads metrics that change only after the server's have woken `lead`.
+fn as_leader(raft: &Raft) -> Option<Leader> {
+    let roles = raft.server_metrics();
+    let role = roles.borrow_watched();
+    (role.state.is_leader() && role.current_leader == Some(role.id)).then_some(role.vote.leader_id)
+}
+
+fn still_leads(raft: &Raft, leader: Leader) -> bool {
+    as_leader(raft) == Some(leader)
+}
+
+/// Announces a tenure for as long as it lives.
+struct Announcement<'a>(&'a Context, u16);
+
+impl Drop for Announcement<'_> {
+    fn drop(&mut self) {
+        self.0.tenures.send_modify(|tenures| _ = tenures.remove(&self.1));
+        self.0.heartbeat_changed.notify_one();
+    }
+}
+
+/// `changes` tells of the replica's role.
+pub async fn lead(
+    context: &Context,
+    shard: u16,
+    raft: &Raft,
+    changes: &Notify,
+) -> Result<(), Error> {
+    let mut service = context.service.subscribe();
+    loop {
+        let (Some(leader), Some((_, ended))) = (as_leader(raft), context.serving()) else {
+            tokio::select! {
+                () = changes.notified() => {}
+                _ = service.changed() => {}
+            }
+            continue;
+        };
+        let deposed = async {
+            while still_leads(raft, leader) {
+                changes.notified().await;
+            }
+        };
+        tokio::select! {
+            // Raft refused an entry, as it does until a majority has answered a new leader.
+            result = serve(context, shard, raft, leader) => {
+                result?;
+                tokio::time::sleep(RETRY / 4).await;
+            }
+            () = deposed => {}
+            () = ended.cancelled() => {}
+        }
+    }
+}
+
+async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Result<(), Error> {
+    // Once this is applied, the store has all that any earlier tenure will ever commit.
+    let Some(index) = commit_as(raft, leader, Builder::default().finish()).await else {
+        return Ok(());
+    };
+    let tenure = Tenure(index);
+    let states = context.disk.states(shard).await?;
+    let mailbox = context.router.open_mailbox(shard);
+    let heartbeats = context.heartbeats();
+    for (epoch, _) in context.catalog().epochs().filter(|(_, node)| !heartbeats.contains_key(*node))
+    {
+        context.router.tell(shard, ShardEvent::Unreachable(epoch));
+    }
+    let (jobs, waiting) = mpsc::unbounded_channel();
+    let journal = Box::new(MirroredJournal {
+        jobs,
+        store: context.disk.store().clone(),
+        raft: raft.clone(),
+        leader,
+    });
+    let stop = context.stop.child_token();
+    let engine =
+        context.member.clone().lead((shard, tenure), states, journal, mailbox, stop.clone());
+    let _stop = stop.drop_guard();
+    context.tasks.spawn(engine);
+
+    context.tenures.send_modify(|tenures| _ = tenures.insert(shard, tenure));
+    context.heartbeat_changed.notify_one();
+    let _announcement = Announcement(context, shard);
+    tracing::debug!(shard, index, "leading");
+    commit_all(raft, leader, waiting).await;
+    Ok(())
+}
+
+/// One entry is under way at a time. Raft can refuse one and take the next in the same term, which
+/// would leave a gap in the journal.
+async fn commit_all(raft: &Raft, leader: Leader, mut jobs: UnboundedReceiver<Job>) {
+    let mut replies = Vec::new();
+    while let Some(first) = jobs.recv().await {
+        let mut entry = Builder::default();
+        let mut next = Some(first);
+        while let Some((batch, reply)) = next {
+            entry.add(batch);
+            replies.push(reply);
+            next = (entry.size() < ENTRY_BYTES).then(|| jobs.try_recv().ok()).flatten();
+        }
+        if commit_as(raft, leader, entry.finish()).await.is_none() {
+            return;
+        }
+        replies.drain(..).for_each(|reply| reply(()));
+    }
+}

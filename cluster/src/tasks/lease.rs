@@ -1,0 +1,142 @@
+//! Serving clients, one epoch after another, each for as long as its lease is renewed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use lebre_broker::Epoch;
+use lebre_broker::seams::ShardEvent;
+use tokio::time::{sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::clocks;
+use crate::catalog::client;
+use crate::catalog::{LeaderRequest, LeaderResponse, Op};
+use crate::cluster_map::MembershipChange;
+use crate::context::Context;
+use crate::settings::{LEASE, RENEWAL_INTERVAL, RETRY, TICK};
+
+pub async fn run(context: Arc<Context>) {
+    // As in RabbitMQ, a restart ends a drain.
+    while undrain(&context).await.is_none() {
+        sleep(TICK).await;
+    }
+    while !context.member.node().is_stopping() {
+        match start(&context).await {
+            Some(epoch) => serve(&context, epoch).await,
+            None => sleep(TICK).await,
+        }
+    }
+}
+
+async fn undrain(context: &Context) -> Option<()> {
+    client::catch_up(context).await.ok()?;
+    if context.state().cluster_map.nodes.get(context.name())?.is_drained {
+        client::propose(
+            &context,
+            &Op::Membership(MembershipChange::Drain(context.name().clone(), false)),
+        )
+        .await
+        .ok()?;
+    }
+    Some(())
+}
+
+async fn start(context: &Context) -> Option<Epoch> {
+    let node = context.name();
+    let folder = context.folder()?;
+    let latest = || Some(context.state().cluster_map.nodes.get(node)?.epoch);
+    let may_serve = || context.state().cluster_map.may_serve(node).then_some(());
+    may_serve()?;
+    client::catch_up(context).await.ok()?;
+    // Nothing is stamped before the node has the cluster's time.
+    clocks::compare(context).await;
+    let after = may_serve().and(latest())?;
+    client::propose(context, &Op::StartEpoch { node: node.clone(), folder, after }).await.ok()?;
+    latest().filter(|epoch| *epoch != after)
+}
+
+async fn serve(context: &Context, epoch: Epoch) {
+    for shard in epoch.shards() {
+        let store = context.disk.store().clone();
+        let mailbox = context.router.open_mailbox(shard);
+        let member = context.member.clone();
+        context.tasks.spawn(member.host((epoch, shard), store, mailbox, context.stop.clone()));
+        if !context.catalog().is_live(epoch) {
+            context.router.tell(shard, ShardEvent::EpochEnded(epoch));
+        }
+    }
+    let Ok(Some(until)) = timeout(LEASE, renew(context, epoch)).await else { return };
+    let ended = CancellationToken::new();
+    context.member.begin_service(epoch, until, ended.clone());
+    context.service.send_replace(Some((epoch, ended.clone())));
+    context.heartbeat_changed.notify_one();
+    tracing::info!("in service");
+
+    let is_drained_or_removed = tokio::select! {
+        () = keep_lease(context, epoch, until) => false,
+        () = ended.cancelled() => false,
+        () = drained_or_removed(context) => true,
+    };
+    ended.cancel();
+    context.service.send_replace(None);
+    context.member.wake_connections();
+    context.heartbeat_changed.notify_one();
+    if is_drained_or_removed {
+        tracing::info!("out of service: this node is drained or removed");
+        let _ = client::propose(context, &Op::EndEpoch(epoch)).await;
+    } else if !context.member.node().is_stopping() {
+        tracing::warn!("out of service: this node has lost touch with a majority of the cluster");
+    }
+}
+
+/// A lease runs from when it was asked for. If each renewal waited for the last, two slow ones
+/// would have to fit into it.
+async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
+    let mut renewals = FuturesUnordered::new();
+    let mut due = Instant::now() + RENEWAL_INTERVAL;
+    loop {
+        tokio::select! {
+            biased;
+            Some(renewed) = renewals.next() => {
+                let Some(later) = renewed else { return };
+                until = until.max(later);
+                context.member.extend_service(until);
+            }
+            () = sleep_until(until.into()) => return,
+            () = sleep_until(due.into()) => {
+                renewals.push(renew(context, epoch));
+                due = Instant::now() + RENEWAL_INTERVAL;
+            }
+        }
+    }
+}
+
+/// When the lease now ends, unless it is refused. A node that cannot apply the catalog gets no
+/// further, so commands do not wait for it for ever. One that is busy applying it is only slow.
+async fn renew(context: &Context, epoch: Epoch) -> Option<Instant> {
+    loop {
+        let asked_at = Instant::now();
+        match client::call_leader(context, &LeaderRequest::Renew(epoch)).await {
+            LeaderResponse::Index(index) => {
+                let mut is_applying_heavy_entry = context.is_applying_heavy_entry.subscribe();
+                tokio::select! {
+                    () = context.applied(index) => {}
+                    _ = is_applying_heavy_entry.wait_for(|it| *it) => {}
+                }
+                return Some(asked_at + LEASE);
+            }
+            LeaderResponse::Refused => return None,
+            LeaderResponse::NoLeader | LeaderResponse::Replica(_) => sleep(RETRY).await,
+        }
+    }
+}
+
+/// Returns once the roster no longer lets this node serve, and it has handed over.
+async fn drained_or_removed(context: &Context) {
+    let is_over =
+        |state: &Arc<crate::context::AppliedState>| !state.cluster_map.may_serve(context.name());
+    let _ = context.state.subscribe().wait_for(is_over).await;
+    super::monitor::handed_over(context).await;
+}

@@ -1,0 +1,95 @@
+//! Reading a snapshot, page by page, from one moment of a group's data.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rocksdb::Snapshot;
+
+use super::data::{self, Keys};
+use super::pages::{LABEL, Pager};
+use super::{Member, Replica};
+use crate::database::Database;
+use crate::error::{Error, FailureHandler};
+use crate::format;
+use crate::log::EntryId;
+
+self_cell::self_cell!(
+    struct OwnedSnapshot {
+        owner: Arc<Database>,
+        #[covariant]
+        dependent: Snapshot,
+    }
+);
+
+pub struct SnapshotReader {
+    snapshot: OwnedSnapshot,
+    /// What is left to read, by family.
+    rest: VecDeque<(u8, Keys)>,
+    pager: Pager,
+    estimated_bytes: u64,
+    report: FailureHandler,
+}
+
+impl Member {
+    /// The replica's data as it is now. `applied` is its last entry, and no other is on its way.
+    pub fn read_snapshot(
+        &self,
+        replica: &Replica,
+        applied: EntryId,
+    ) -> Result<SnapshotReader, Error> {
+        let _held = replica.group_lock.lock.lock();
+        replica.check()?;
+        let database = &self.shared.database;
+        let keys = data::keys(replica.group);
+        let mut pager = Pager::default();
+        let mut label = Vec::new();
+        format::write_cbor(&mut label, &(replica.group, applied));
+        pager.put_item(LABEL, &[], &label);
+        Ok(SnapshotReader {
+            snapshot: OwnedSnapshot::new(database.clone(), |database| database.db.snapshot()),
+            estimated_bytes: self.stored_bytes(replica.group),
+            rest: (0..).zip(keys).collect(),
+            pager,
+            report: self.shared.report.clone(),
+        })
+    }
+}
+
+impl SnapshotReader {
+    /// It leaves out what has not been flushed.
+    pub fn estimated_bytes(&self) -> u64 {
+        self.estimated_bytes
+    }
+
+    /// Blocks.
+    pub fn next_page(&mut self) -> Result<Option<Bytes>, Error> {
+        if self.pager.is_finished() {
+            return Ok(None);
+        }
+        self.fill().map_err(&*self.report)?;
+        Ok(Some(self.pager.take_page()))
+    }
+
+    /// An iterator that lasted would pin memtables and files for as long as the peer takes.
+    fn fill(&mut self) -> Result<(), Error> {
+        while !self.pager.has_page()
+            && let Some((number, keys)) = self.rest.pop_front()
+        {
+            let family = self.snapshot.borrow_owner().durable()[usize::from(number)];
+            let options = data::bounded(keys.clone());
+            let mut items = self.snapshot.borrow_dependent().raw_iterator_cf_opt(family, options);
+            items.seek_to_first();
+            while let Some((key, value)) = items.item() {
+                self.pager.put_item(number, key, value);
+                if self.pager.has_page() {
+                    self.rest.push_front((number, [key, &[0]].concat()..keys.end));
+                    break;
+                }
+                items.next();
+            }
+            items.status()?;
+        }
+        Ok(())
+    }
+}
