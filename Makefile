@@ -130,6 +130,7 @@ test-differential: debug
 lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --features lebre-conformance/differential,lebre-fuzz/libfuzzer -- -D warnings
+	cargo run --locked --quiet -p lebre-lint
 	shellcheck --external-sources --source-path=SCRIPTDIR --source-path=conformance/clients $(SCRIPTS)
 	ruff check --no-cache conformance/clients examples tests
 	ruff format --no-cache --check conformance/clients examples tests

@@ -11,6 +11,8 @@ use lebre_cluster::salvage::{ClusterEntries, replica_nodes};
 use lebre_store::member::Extent;
 use lebre_store::{Findings, MemberSummary, ShardSummary};
 
+use crate::monitor;
+
 /// How many queues are named for a shard that was salvaged. All are named for one that was not.
 const QUEUES_NAMED: usize = 5;
 /// Later times cannot be written as a date.
@@ -27,6 +29,7 @@ pub struct Options {
 }
 
 pub fn run(Options { data_dir, salvage }: &Options) -> Result<()> {
+    monitor::raise_file_limit();
     let bar = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{spinner} read {bytes}")?);
     let progress = |bytes: usize| bar.inc(bytes as u64);

@@ -12,7 +12,6 @@ use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::config::Address;
 use crate::tls;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -23,6 +22,13 @@ pub struct Listener {
     pub address: Address,
     pub tls: Option<tls::Settings>,
     pub socket: SocketOptions,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    At(SocketAddr),
+    /// A port on every interface.
+    Everywhere(u16),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

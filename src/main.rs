@@ -1,22 +1,10 @@
 //! The `lebre` command.
 
-mod check;
-mod config;
-mod ctl;
-mod definitions;
-mod engine;
-mod listener;
-mod logging;
-mod monitor;
-mod serve;
-mod tls;
+use std::process::ExitCode;
 
-use std::env;
-use std::os::unix::process::CommandExt;
-use std::process::{self, ExitCode};
-
-use clap::Parser;
-use lebre_broker::StoreError;
+use clap::{CommandFactory, Parser};
+use lebre::{check, config, logging, serve};
+use lebre_ctl as ctl;
 use lebre_replicate::cli as replicate;
 use lebre_workflow::cli as flow;
 
@@ -48,15 +36,12 @@ fn main() -> ExitCode {
     }
     let result = match command {
         Err(error) => return ctl::explain(&error),
-        Ok(Command::Ctl(options)) => return ctl::run(*options),
+        Ok(Command::Ctl(options)) => return ctl::run(*options, Command::command),
         Ok(Command::Cluster(options)) => return ctl::cluster::run(*options),
         Ok(Command::Flow(options)) => return flow::run(*options, log_to_stderr),
         Ok(Command::Replicate(options)) => return replicate::run(*options, log_to_stderr),
-        Ok(Command::Check(options)) => {
-            monitor::raise_file_limit();
-            check::run(&options)
-        }
-        Ok(Command::Serve(flags)) => serve::run(&flags).or_else(restart_to_rebuild),
+        Ok(Command::Check(options)) => check::run(&options),
+        Ok(Command::Serve(flags)) => serve::run(&flags),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -69,19 +54,6 @@ fn main() -> ExitCode {
 
 fn log_to_stderr() -> anyhow::Result<()> {
     logging::start(&logging::Settings::plain_stderr())
-}
-
-/// A data folder is set aside only as it is opened, so a node that finds its own to be out of date
-/// starts again, under the same process id. Any other error is passed on.
-fn restart_to_rebuild(error: anyhow::Error) -> anyhow::Result<()> {
-    if !matches!(error.downcast_ref(), Some(lebre_cluster::Error::Store(StoreError::Reverted(_)))) {
-        return Err(error);
-    }
-    let restart = |program| process::Command::new(program).args(env::args_os().skip(1)).exec();
-    let cause = env::current_exe().map_or_else(|cause| cause, restart);
-    anyhow::bail!(
-        "{error}. Start lebre again to have it rebuilt, since it could not itself: {cause}"
-    )
 }
 
 /// A data folder that someone else has made may be open to all. What goes into it is not.

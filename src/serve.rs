@@ -2,7 +2,9 @@
 
 use std::io::{self, Write as _};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
+use std::{env, process};
 
 use anyhow::Result;
 use lebre_broker::catalog::{Catalog, Command, PolicyChange, PolicyKind};
@@ -15,12 +17,16 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use crate::config::{Config, Flags, check_guest};
-use crate::engine::Engine;
+use crate::deployment::Deployment;
 use crate::listener::{self, Handler, Listener, Service};
 use crate::monitor::{self, Monitor};
-use crate::{ctl, logging, tls};
+use crate::{logging, tls};
 
 pub fn run(flags: &Flags) -> Result<()> {
+    load_and_serve(flags).or_else(restart_to_rebuild)
+}
+
+fn load_and_serve(flags: &Flags) -> Result<()> {
     let config = Config::load(flags)?;
     if flags.check {
         return check(&config);
@@ -34,6 +40,19 @@ pub fn run(flags: &Flags) -> Result<()> {
             tracing::error!("{error:#}");
         }
     })
+}
+
+/// A data folder is set aside only as it is opened, so a node that finds its own to be out of date
+/// starts again, under the same process id. Any other error is passed on.
+fn restart_to_rebuild(error: anyhow::Error) -> Result<()> {
+    if !matches!(error.downcast_ref(), Some(lebre_cluster::Error::Store(StoreError::Reverted(_)))) {
+        return Err(error);
+    }
+    let restart = |program| process::Command::new(program).args(env::args_os().skip(1)).exec();
+    let cause = env::current_exe().map_or_else(|cause| cause, restart);
+    anyhow::bail!(
+        "{error}. Start lebre again to have it rebuilt, since it could not itself: {cause}"
+    )
 }
 
 fn with_way_out(error: anyhow::Error, config: &Config) -> anyhow::Error {
@@ -76,7 +95,7 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
 
     config.notes.log();
     let tls = tls_acceptors(config)?;
-    let broker = Engine::open(config).await?;
+    let broker = Deployment::open(config).await?;
     // A cluster's node first has to find the others, and answers probes meanwhile.
     let prepared = Arc::new(SetOnce::new());
     if config.cluster.is_none() {
@@ -106,7 +125,7 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
         accepting.spawn(listener::accept(socket, tls, door));
         addresses.push((listener, address));
     }
-    let _local = ctl::listen(broker.node(), api);
+    let _local = lebre_ctl::listen(broker.node(), api);
     // Nobody may be reading, which is no reason not to serve.
     let _ = writeln!(io::stdout(), "{}", banner(config, addresses));
 

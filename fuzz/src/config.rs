@@ -1,12 +1,7 @@
 //! The lines and values of `rabbitmq.conf`.
 
-#[path = "../../src/config/syntax.rs"]
-mod syntax;
-#[path = "../../src/config/values.rs"]
-#[allow(dead_code, reason = "some read files, and some nothing")]
-mod values;
-
-use self::syntax::Statement;
+use lebre::config::syntax::{self, Statement};
+use lebre::config::values;
 
 pub fn run(input: &[u8]) {
     let text = String::from_utf8_lossy(input);

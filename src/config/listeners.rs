@@ -2,11 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use super::Address;
 use super::reader::Reader;
 use super::values::{self, boolean, choice, number};
 use super::{Flags, tls};
-use crate::listener::{Listener, Service, SocketOptions};
+use crate::listener::{Address, Listener, Service, SocketOptions};
 
 const AMQP_PORT: u16 = 5672;
 const HTTP_PORT: u16 = 15672;

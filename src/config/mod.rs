@@ -10,12 +10,12 @@ mod reader;
 mod reset_guard;
 mod safety;
 mod source;
-mod syntax;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod unused;
-mod values;
+pub mod values;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -32,7 +32,6 @@ use self::reader::Reader;
 use self::reset_guard::ResetGuard;
 pub use self::safety::check_guest;
 use self::source::Environment;
-pub use self::values::Address;
 use self::values::{amount, boolean, number, readable};
 use crate::definitions::Definitions;
 use crate::listener::Listener;

@@ -8,16 +8,10 @@ use std::str::FromStr;
 
 use lebre_store::catalog::Name;
 
+use crate::listener::Address;
+
 pub type Parsed<T> = Result<T, String>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Address {
-    At(SocketAddr),
-    /// A port on every interface.
-    Everywhere(u16),
-}
-
-#[expect(clippy::unnecessary_wraps, reason = "it has the shape of every parser")]
 pub fn text(value: &str) -> Parsed<String> {
     Ok(value.to_owned())
 }

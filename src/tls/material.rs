@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use lebre_x509::{Authority, Purpose, Verifier};
 use rustls::ServerConfig;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -14,8 +15,7 @@ use rustls::server::NoServerSessionStorage;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::authority::Authority;
-use super::{Purpose, Settings, Verifier, identity};
+use super::{Settings, identity};
 
 /// The contents of the files at one moment.
 #[derive(Clone, PartialEq)]

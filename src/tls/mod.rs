@@ -1,10 +1,8 @@
 //! TLS for every listener, with certificates that can be replaced while it runs.
 
-mod authority;
 mod identity;
 mod material;
 mod reload;
-mod trust;
 
 use std::io;
 use std::path::PathBuf;
@@ -20,11 +18,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use x509_cert::der::Decode;
 
-pub use self::authority::Purpose;
 pub use self::identity::{AltName, LoginFrom};
 use self::material::{Loaded, Material};
 use self::reload::Reloader;
-pub use self::trust::Verifier;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {

@@ -1,0 +1,98 @@
+//! Why a command failed, and the exit code that says so.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+
+use hyper::StatusCode;
+use lebre_client_common::terminal::printable;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// rabbitmqctl's, which are those of `sysexits.h`, and the shell's for signals.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    Usage = 64,
+    Data = 65,
+    NoUser = 67,
+    Unavailable = 69,
+    Software = 70,
+    Io = 74,
+    TimedOut = 75,
+    NoPermission = 77,
+    Interrupted = 130,
+    BrokenPipe = 141,
+}
+
+impl From<Code> for ExitCode {
+    fn from(code: Code) -> Self {
+        Self::from(code as u8)
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", lines.join("\n"))]
+pub struct Failure {
+    pub code: Code,
+    /// The broker's answer, if it gave one.
+    pub status: Option<StatusCode>,
+    lines: Vec<String>,
+}
+
+impl Code {
+    pub fn because(self, reason: impl Display) -> Failure {
+        Failure { code: self, status: None, lines: Vec::new() }.and(reason)
+    }
+}
+
+impl Failure {
+    /// Adds a line.
+    pub fn and(mut self, line: impl Display) -> Self {
+        self.lines.push(printable(&line.to_string()).into_owned());
+        self
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.status == Some(StatusCode::NOT_FOUND)
+    }
+
+    /// Whether the broker answered, and said that it does not serve.
+    pub fn is_out_of_service(&self) -> bool {
+        self.status == Some(StatusCode::SERVICE_UNAVAILABLE)
+    }
+
+    pub fn of_file(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| Code::Data.because(format_args!("cannot use {}: {cause}", path.display()))
+    }
+}
+
+/// A failure can pass through a reader, and be itself again.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error: io::Error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Code::BrokenPipe.because(error),
+            _ => Code::Io.because(error),
+        })
+    }
+}
+
+pub trait IfMissing<T> {
+    /// Says what a 404 means here.
+    fn if_missing(self, meaning: impl FnOnce() -> Failure) -> Outcome<T>;
+    /// Takes a 404 as nothing.
+    fn if_present(self) -> Outcome<Option<T>>;
+}
+
+impl<T> IfMissing<T> for Outcome<T> {
+    fn if_missing(self, meaning: impl FnOnce() -> Failure) -> Self {
+        self.if_present()?.ok_or_else(meaning)
+    }
+
+    fn if_present(self) -> Outcome<Option<T>> {
+        match self {
+            Err(failure) if failure.is_missing() => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The limits of users and of vhosts.
+
+use serde_json::{Value, json};
+
+use super::parameters::no_parameter;
+use super::parse_json;
+use super::users::{self, no_user};
+use crate::failure::{Code, IfMissing, Outcome};
+use crate::output;
+use crate::request::{delete, get, put};
+use crate::session::{Session, no_vhost};
+use crate::table::Column;
+use crate::terms::Form;
+
+/// As a parameter, a vhost's limits are replaced in one step.
+const OF_VHOST: &str = "parameters/vhost-limits/{}/limits";
+const LIMITS: Column = Column::new("limits", "value", Form::Encoded);
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+#[expect(clippy::enum_variant_names, reason = "they are the commands' names")]
+pub enum Verb {
+    /// Set some of a user's limits, as in '{"max-connections": 9, "max-channels": 99}'.
+    SetUserLimits { user: String, definition: String },
+    /// Lift one of a user's limits, or all.
+    ClearUserLimits {
+        user: String,
+        #[arg(value_parser = ["max-connections", "max-channels", "all"])]
+        limit: String,
+    },
+    /// Show a user's limits.
+    ListUserLimits {
+        #[arg(long, default_value = "guest")]
+        user: String,
+        /// List every user's.
+        #[arg(long)]
+        global: bool,
+    },
+    /// Replace the vhost's limits, as in '{"max-connections": 9, "max-queues": 99}'.
+    SetVhostLimits { definition: String },
+    /// Lift the vhost's limits.
+    ClearVhostLimits,
+    /// Show the vhost's limits.
+    ListVhostLimits {
+        /// List every vhost's.
+        #[arg(long)]
+        global: bool,
+    },
+}
+
+impl Verb {
+    pub fn run(&self, session: &Session) -> Outcome {
+        let vhost = &session.vhost;
+        match self {
+            Self::SetUserLimits { user, definition } => {
+                session.announce(format_args!(
+                    "Setting user limits to \"{definition}\" for user \"{user}\" ..."
+                ));
+                users::update(session, user, "limits", parse_json(definition)?, Code::Unavailable)
+            }
+            Self::ClearUserLimits { user, limit } => clear_of_user(session, user, limit),
+            Self::ListUserLimits { global: true, .. } => list_all(session, "user"),
+            Self::ListUserLimits { user, .. } => {
+                session.announce(format_args!("Listing limits for user \"{user}\" ..."));
+                let user = users::existing(session, user, Code::Unavailable)?;
+                session.output.message(&user["limits"])
+            }
+            Self::SetVhostLimits { definition } => {
+                session.announce(format_args!(
+                    "Setting vhost limits to \"{definition}\" for vhost \"{vhost}\" ..."
+                ));
+                let body = json!({ "value": parse_json(definition)? });
+                session.change(put(OF_VHOST, &[vhost]).json(&body)).if_missing(|| no_vhost(vhost))
+            }
+            Self::ClearVhostLimits => {
+                session.announce(format_args!("Clearing vhost \"{vhost}\" limits ..."));
+                session.change(delete(OF_VHOST, &[vhost])).if_missing(|| no_parameter(session))
+            }
+            Self::ListVhostLimits { global: true } => list_all(session, "vhost"),
+            Self::ListVhostLimits { .. } => show_of_vhost(session),
+        }
+    }
+}
+
+fn clear_of_user(session: &Session, user: &str, limit: &str) -> Outcome {
+    let (which, limits) = match limit {
+        "all" => ("all limits".to_owned(), vec!["max-connections", "max-channels"]),
+        _ => (format!("\"{limit}\" limit"), vec![limit]),
+    };
+    session.announce(format_args!("Clearing {which} for user \"{user}\" ..."));
+    for limit in limits {
+        let cleared = session.send(delete("user-limits/{}/{}", &[user, limit]));
+        cleared.if_missing(|| no_user(user, Code::Unavailable))?;
+    }
+    session.done()
+}
+
+fn list_all(session: &Session, kind: &'static str) -> Outcome {
+    session.announce(format_args!("Listing limits for all {kind}s ..."));
+    session.list(get(&format!("{kind}-limits"), &[]), &[Column::plain(kind), LIMITS])
+}
+
+fn show_of_vhost(session: &Session) -> Outcome {
+    let vhost = &session.vhost;
+    session.announce(format_args!("Listing limits for vhost \"{vhost}\" ..."));
+    let listed = session.read(get("vhost-limits/{}", &[vhost])).if_missing(|| no_vhost(vhost))?;
+    let limits = listed[0].get("value").map(Value::to_string);
+    if session.output.is_json() {
+        let limits = limits.unwrap_or_else(|| "{}".to_owned());
+        return output::json(&json!({ "node": session.node()?, "result": "ok", "value": limits }));
+    }
+    limits.map_or(Ok(()), output::line)
+}

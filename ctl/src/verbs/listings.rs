@@ -1,0 +1,107 @@
+//! The `list_*` verbs for what clients declare and open.
+
+use lebre_client_common::terminal::note;
+
+use super::items::{self, Items, Offer, narrowed};
+use crate::client::DEFAULT_TIMEOUT;
+use crate::failure::{IfMissing, Outcome};
+use crate::request::get;
+use crate::session::{Session, no_vhost};
+use crate::table::{Column, Table};
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Verb {
+    /// List the vhost's queues and streams.
+    #[command(name = "list_queues", after_help = items::QUEUES.help())]
+    Queues {
+        #[command(flatten)]
+        items: Items,
+        #[command(flatten)]
+        filter: QueueFilter,
+    },
+    /// List the vhost's exchanges.
+    #[command(name = "list_exchanges", after_help = items::EXCHANGES.help())]
+    Exchanges(Items),
+    /// List the vhost's bindings.
+    #[command(name = "list_bindings", after_help = items::BINDINGS.help())]
+    Bindings(Items),
+    /// List the vhost's consumers.
+    #[command(name = "list_consumers", after_help = items::CONSUMERS.help())]
+    Consumers(Items),
+    /// List all connections.
+    #[command(name = "list_connections", after_help = items::CONNECTIONS.help())]
+    Connections(Items),
+    /// List all channels.
+    #[command(name = "list_channels", after_help = items::CHANNELS.help())]
+    Channels(Items),
+    /// List feature flags.
+    #[command(name = "list_feature_flags", after_help = items::FEATURE_FLAGS.help())]
+    FeatureFlags(Items),
+}
+
+#[derive(clap::Args)]
+pub struct QueueFilter {
+    /// Only those that are not available, which on one node is none.
+    #[arg(long)]
+    offline: bool,
+    /// Those that are available, which on one node is all.
+    #[arg(long)]
+    online: bool,
+    /// Those on this node.
+    #[arg(long)]
+    local: bool,
+}
+
+impl Verb {
+    pub fn run(&self, session: &Session) -> Outcome {
+        let vhost = &session.vhost;
+        let (offer, items, route, banner) = match self {
+            Self::Queues { items, filter } => return list_queues(session, items, filter),
+            Self::Exchanges(it) => {
+                (&items::EXCHANGES, it, "exchanges/{}", format!("exchanges for vhost {vhost} "))
+            }
+            Self::Bindings(it) => {
+                (&items::BINDINGS, it, "bindings/{}", format!("bindings for vhost {vhost}"))
+            }
+            Self::Consumers(it) => {
+                (&items::CONSUMERS, it, "consumers/{}", format!("consumers in vhost {vhost} "))
+            }
+            Self::Connections(it) => {
+                (&items::CONNECTIONS, it, "connections", "connections ".into())
+            }
+            Self::Channels(it) => (&items::CHANNELS, it, "channels", "channels ".into()),
+            Self::FeatureFlags(it) => {
+                (&items::FEATURE_FLAGS, it, "feature-flags", "feature flags ".into())
+            }
+        };
+        let columns = Offer::choose(offer, items)?;
+        session.announce(format_args!("Listing {banner}..."));
+        let listed = session.list(narrowed(get(route, &[vhost]), &columns), &columns);
+        empty_if_missing(session, listed)
+    }
+}
+
+fn list_queues(session: &Session, items: &Items, filter: &QueueFilter) -> Outcome {
+    let columns = items::QUEUES.choose(items)?;
+    let vhost = &session.vhost;
+    let timeout = session.target.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    if timeout != std::time::Duration::MAX {
+        session.announce(format_args!("Timeout: {}.0 seconds ...", timeout.as_secs()));
+    }
+    session.announce(format_args!("Listing queues for vhost {vhost} ..."));
+    let is_detailed = columns.iter().any(|it: &Column| it.name.ends_with("consumer_tag"));
+    let request = get(if is_detailed { "queues/detailed" } else { "queues/{}" }, &[vhost]);
+    let shows_online = !filter.offline || filter.online || filter.local;
+    let is_wanted = |row: &serde_json::Value| shows_online && row["vhost"] == *vhost;
+    empty_if_missing(session, session.list_where(narrowed(request, &columns), &columns, is_wanted))
+}
+
+/// To rabbitmqctl a vhost that does not exist is an empty one.
+fn empty_if_missing(session: &Session, listed: Outcome) -> Outcome {
+    if listed.if_present()?.is_some() {
+        return Ok(());
+    }
+    note(no_vhost(&session.vhost));
+    Table::new(&session.output, &[]).finish()
+}

@@ -1,0 +1,86 @@
+//! The node as a whole, and this program.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lebre_broker::{RABBITMQ_VERSION, VERSION};
+use serde_json::json;
+
+use super::status;
+use crate::client::DEFAULT_TIMEOUT;
+use crate::failure::{Code, Outcome};
+use crate::output;
+use crate::request::get;
+use crate::session::Session;
+
+const IN_SERVICE: &str = "health/checks/is-in-service";
+const STARTUP_TIMEOUT: Duration = Duration::from_mins(5);
+const STARTUP_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Verb {
+    /// Show the node's version, resources, alarms and listeners.
+    Status,
+    /// Show the cluster's name, nodes, alarms and listeners.
+    ClusterStatus,
+    /// Check that the broker answers.
+    Ping,
+    /// Wait until the broker serves clients, for 300 seconds unless -t says otherwise.
+    AwaitStartup,
+    /// Print the release of RabbitMQ that this program stands in for.
+    Version,
+    /// Print a script that completes commands in a shell.
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Verb {
+    pub fn run(&self, session: &Session, program: fn() -> clap::Command) -> Outcome {
+        match self {
+            Self::Status => status::of_node(session),
+            Self::ClusterStatus => status::of_cluster(session),
+            Self::Ping => {
+                let timeout = session.target.timeout.unwrap_or(DEFAULT_TIMEOUT).as_millis();
+                session.announce(format_args!(
+                    "Will ping {}. Timeout: {timeout} ms.",
+                    session.node()?
+                ));
+                match session.send(get("whoami", &[])) {
+                    Err(failure) if !failure.is_out_of_service() => Err(failure),
+                    _ => session.output.message("Ping succeeded"),
+                }
+            }
+            Self::AwaitStartup => await_startup(session),
+            Self::Version if session.output.is_json() => {
+                let value = json!({ "version": RABBITMQ_VERSION, "lebre_version": VERSION });
+                output::json(&json!({ "result": "ok", "value": value }))
+            }
+            Self::Version => output::line(RABBITMQ_VERSION),
+            Self::Completions { shell } => {
+                let mut command = program();
+                let name = command.get_name().to_owned();
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut command, name, &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+        }
+    }
+}
+
+fn await_startup(session: &Session) -> Outcome {
+    let began = Instant::now();
+    let timeout = session.target.timeout.unwrap_or(STARTUP_TIMEOUT);
+    loop {
+        match session.send(get(IN_SERVICE, &[])) {
+            Ok(_) => return session.done(),
+            Err(failure) if failure.code != Code::Unavailable => return Err(failure),
+            Err(failure) if began.elapsed() >= timeout => {
+                return Err(
+                    failure.and(format_args!("Gave up after {} seconds.", timeout.as_secs()))
+                );
+            }
+            Err(_) => thread::sleep(STARTUP_POLL),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Vhosts and their metadata.
+
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::items::{self, Items};
+use crate::failure::{Code, IfMissing, Outcome};
+use crate::request::{Request, delete, get, post, put};
+use crate::session::{Session, no_vhost};
+
+const PROTECTION: &str = "vhosts/{}/deletion/protection";
+
+#[derive(clap::Subcommand)]
+#[command(rename_all = "snake_case")]
+pub enum Verb {
+    /// Add a vhost. One that exists is left as it is.
+    AddVhost(Metadata),
+    /// Change what is given of a vhost's metadata.
+    UpdateVhostMetadata(Metadata),
+    /// Delete a vhost, and all that is in it.
+    DeleteVhost { name: String },
+    /// Refuse to delete a vhost.
+    EnableVhostDeletionProtection { name: String },
+    /// Allow a vhost to be deleted again.
+    DisableVhostDeletionProtection { name: String },
+    /// List vhosts.
+    #[command(after_help = items::VHOSTS.help())]
+    ListVhosts(Items),
+}
+
+#[derive(clap::Args)]
+pub struct Metadata {
+    name: String,
+    #[arg(long, value_name = "TEXT")]
+    description: Option<String>,
+    /// Separated by commas.
+    #[arg(long)]
+    tags: Option<String>,
+    /// classic, quorum or stream.
+    #[arg(long, value_name = "TYPE")]
+    default_queue_type: Option<String>,
+}
+
+impl Metadata {
+    /// The API resets what a request leaves out.
+    fn over(&self, old: &Value) -> Request {
+        let Self { name, description, tags, default_queue_type: queue_type } = self;
+        let fields =
+            [("description", description), ("tags", tags), ("default_queue_type", queue_type)];
+        let fields =
+            fields.map(|(key, new)| (key, new.as_ref().map_or(json!(old[key]), |it| json!(it))));
+        put("vhosts/{}", &[name]).json(&fields.into_iter().filter(|it| !it.1.is_null()).collect())
+    }
+}
+
+impl Verb {
+    pub fn run(&self, session: &Session) -> Outcome {
+        match self {
+            Self::AddVhost(metadata @ Metadata { name, .. }) => {
+                session.announce(format_args!("Adding vhost \"{name}\" ..."));
+                match session.send(get("vhosts/{}", &[name])).if_present()? {
+                    Some(_) => session.done(),
+                    None => session.change(metadata.over(&Value::Null)),
+                }
+            }
+            Self::UpdateVhostMetadata(metadata @ Metadata { name, .. }) => {
+                session.announce(format_args!("Updating metadata of vhost \"{name}\" ..."));
+                let old = session.read(get("vhosts/{}", &[name])).if_missing(|| no_vhost(name))?;
+                session.change(metadata.over(&old))
+            }
+            Self::DeleteVhost { name } => {
+                session.announce(format_args!("Deleting vhost \"{name}\" ..."));
+                match session.change(delete("vhosts/{}", &[name])) {
+                    Err(it) if it.status == Some(StatusCode::PRECONDITION_FAILED) => {
+                        Err(Code::Data
+                            .because(
+                                "Cannot delete this virtual host: it is protected from deletion.",
+                            )
+                            .and("disable_vhost_deletion_protection lifts that."))
+                    }
+                    outcome => outcome.if_missing(|| no_vhost(name)),
+                }
+            }
+            Self::EnableVhostDeletionProtection { name } => {
+                session.announce(format_args!(
+                    "Protecting virtual host \"{name}\" from removal by updating its metadata..."
+                ));
+                session.change(post(PROTECTION, &[name])).if_missing(|| no_vhost(name))
+            }
+            Self::DisableVhostDeletionProtection { name } => {
+                session.announce(format_args!(
+                    "Removing deletion protection from virtual host \"{name}\" by updating its \
+                     metadata..."
+                ));
+                session.change(delete(PROTECTION, &[name])).if_missing(|| no_vhost(name))
+            }
+            Self::ListVhosts(items) => {
+                let columns = items::VHOSTS.choose(items)?;
+                session.announce("Listing vhosts ...");
+                session.list(items::narrowed(get("vhosts", &[]), &columns), &columns)
+            }
+        }
+    }
+}
