@@ -124,8 +124,8 @@ test-differential: debug
 	EXTRA_PLUGINS=rabbitmq_shovel,rabbitmq_shovel_management \
 	scripts/rabbitmq up $$dir 5682 15682 && \
 	export LEBRE_REFERENCE_AMQP=127.0.0.1:5682 LEBRE_REFERENCE_HTTP=127.0.0.1:15682 && \
-	cargo test --locked --workspace --features lebre-conformance/differential --test management && \
-	cargo test --locked --workspace --features lebre-conformance/differential --test differential
+	cargo test --locked --workspace --features lebre-conformance/differential --test differential_http && \
+	cargo test --locked --workspace --features lebre-conformance/differential --test differential_amqp
 
 lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 	cargo fmt --all --check

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use lebre_conformance::PATIENCE;
+use lebre_conformance::TIMEOUT;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -50,14 +50,14 @@ pub struct Campaign<'a> {
 impl Campaign<'_> {
     pub fn run(&self, trial: &mut Trial, summary: &mut Summary) -> Result<()> {
         workload::declare(&mut trial.line()?)?;
-        workload::start(&mut trial.clients, &trial.site.nodes(), self.rate, self.seed)?;
+        workload::start(&mut trial.clients, &trial.cluster.nodes(), self.rate, self.seed)?;
         trial.recover()?;
         let mut deck =
             Deck { kinds: self.kinds, cards: Vec::new(), random: StdRng::seed_from_u64(self.seed) };
         let goal = summary.faults() + self.faults;
         while summary.faults() < goal {
             // The cluster has its own size, or one more.
-            let first = match (deck.next(), trial.site.outsider()) {
+            let first = match (deck.next(), trial.cluster.outsider()) {
                 (Kind::Join | Kind::Remove, Some(_)) => Kind::Join,
                 (Kind::Join | Kind::Remove, None) => Kind::Remove,
                 (kind, _) => kind,
@@ -111,7 +111,7 @@ fn drain(trial: &mut Trial) -> Result<()> {
         if owed(trial) < least {
             least = owed(trial);
             fell_at = Instant::now();
-        } else if fell_at.elapsed() > PATIENCE {
+        } else if fell_at.elapsed() > TIMEOUT {
             trial.recorder.checker().conclude();
             return trial.watch();
         }

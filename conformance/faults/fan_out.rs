@@ -32,7 +32,7 @@ impl FanOut {
     fn start(trial: &mut Trial) -> Result<Self> {
         let definitions = definitions();
         trial.until("the wide queues are declared", |trial| {
-            trial.site.serving()?.ask("POST", "definitions/%2F", &definitions)
+            trial.cluster.serving()?.ask("POST", "definitions/%2F", &definitions)
         })?;
         let (orders, targets) = mpsc::channel();
         trial.clients.add("wide publisher", None, &[], Publisher::to_order(PUBLISHER, targets));

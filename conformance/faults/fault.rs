@@ -8,8 +8,8 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
+use crate::cluster::damage::{self, Harm, Part};
 use crate::history::Node;
-use crate::site::damage::{self, Harm, Part};
 use crate::trial::Trial;
 use crate::workload::TTL_HOURS;
 use crate::{fan_out, reversion};
@@ -154,17 +154,17 @@ impl Display for Fault {
 
 impl Fault {
     pub fn aim(kind: Kind, trial: &Trial, random: &mut impl Rng) -> Result<Self> {
-        let site = &trial.site;
-        let is_awake = |node: &Node| site.hosts[node].is_awake();
-        let awake: Vec<_> = site.members.iter().copied().filter(is_awake).collect();
+        let cluster = &trial.cluster;
+        let is_awake = |node: &Node| cluster.hosts[node].is_awake();
+        let awake: Vec<_> = cluster.members.iter().copied().filter(is_awake).collect();
         let any = *awake.choose(random).context("no node is left for a fault")?;
         // Damage can go unnoticed for long, and until then no other node may lose its data.
         let node = match kind {
-            Kind::Wipe | Kind::Damage(..) | Kind::Remove => site.damaged().unwrap_or(any),
-            Kind::Join => site.outsider().context("no node is left to join")?,
+            Kind::Wipe | Kind::Damage(..) | Kind::Remove => cluster.damaged().unwrap_or(any),
+            Kind::Join => cluster.outsider().context("no node is left to join")?,
             _ => any,
         };
-        let others: Vec<_> = site.members.iter().copied().filter(|it| *it != node).collect();
+        let others: Vec<_> = cluster.members.iter().copied().filter(|it| *it != node).collect();
         let other = *others.choose(random).context("a node is alone")?;
         Ok(Self { kind, node, other, restarts: random.random() })
     }
@@ -174,56 +174,56 @@ impl Fault {
         trial.watch()?;
         trial.recorder.note(format_args!("FAULT {self}"));
         trial.affect(&match kind {
-            Kind::KillAll => trial.site.members.clone(),
+            Kind::KillAll => trial.cluster.members.clone(),
             Kind::CutLink => vec![node, other],
             Kind::Reset | Kind::FanOut | Kind::FanOutDeadLetter => Vec::new(),
             _ => vec![node],
         });
-        let site = &mut trial.site;
+        let cluster = &mut trial.cluster;
         match kind {
-            Kind::Kill => site.host(node).kill()?,
-            Kind::KillAll => site.kill_all()?,
+            Kind::Kill => cluster.host(node).kill(),
+            Kind::KillAll => cluster.kill_all(),
             Kind::Stop => trial.stop(node)?,
-            Kind::ShortPause | Kind::LongPause => site.host(node).set_paused(true)?,
-            Kind::StallDisk => site.host(node).stall().set(true)?,
-            Kind::FullDisk => site.host(node).set_disk_full(true)?,
+            Kind::ShortPause | Kind::LongPause => cluster.host(node).set_paused(true),
+            Kind::StallDisk => cluster.host(node).stall().set(true)?,
+            Kind::FullDisk => cluster.host(node).set_disk_full(true)?,
             Kind::SlowClock | Kind::FastClock => {
                 let hours = if random.random() { TTL_HOURS + 1 } else { 24 };
                 let sign = if kind == Kind::FastClock { 1 } else { -1 };
-                site.host(node).kill()?;
-                site.host(node).set_wrong_clock(sign * hours * 3600, random.random());
-                site.start(node)?;
+                cluster.host(node).kill();
+                cluster.host(node).set_wrong_clock(sign * hours * 3600, random.random());
+                cluster.start(node)?;
                 trial.await_listening(node)?;
             }
             Kind::Revert => reversion::revert(trial, node)?,
             Kind::RevertBesideOutage => reversion::revert_beside_outage(trial, node, other)?,
             Kind::FanOut => fan_out::publish(trial, false)?,
             Kind::FanOutDeadLetter => fan_out::publish(trial, true)?,
-            Kind::CutNode => site.cut_off(node, true, true),
-            Kind::CutLink => site.links.cut([(node, other), (other, node)]),
+            Kind::CutNode => cluster.cut_off(node, true, true),
+            Kind::CutLink => cluster.network.cut([(node, other), (other, node)]),
             Kind::CutOneWay => {
                 let outward = random.random();
-                site.cut_off(node, outward, !outward);
+                cluster.cut_off(node, outward, !outward);
             }
             Kind::Reset => {
                 for _ in 0..3 {
-                    trial.site.links.reset(node);
+                    trial.cluster.network.reset(node);
                     trial.endure(kind.duration(random))?;
                 }
             }
-            Kind::Wipe => site.replace_disk(node)?,
+            Kind::Wipe => cluster.replace_disk(node)?,
             Kind::Damage(part, harm) => self.damage(trial, part, harm, random)?,
             Kind::Join => {
-                site.start(node)?;
-                let address = json!({"address": site.hosts[&node].listener()});
+                cluster.start(node)?;
+                let address = json!({"address": cluster.hosts[&node].listener()});
                 self.request(trial, "PUT", "", &address)?;
-                trial.site.members.push(node);
+                trial.cluster.members.push(node);
             }
             Kind::Remove => self.request(trial, "DELETE", "", &Value::Null)?,
             Kind::Drain => {
                 self.request(trial, "PUT", "/drain", &Value::Null)?;
                 trial.until("a drained node stops serving", |it| {
-                    ensure!(it.site.hosts[&node].is_in_service().is_err(), "{node} serves");
+                    ensure!(it.cluster.hosts[&node].is_in_service().is_err(), "{node} serves");
                     Ok(())
                 })?;
             }
@@ -237,16 +237,16 @@ impl Fault {
         match self.kind {
             Kind::Drain => self.request(trial, "DELETE", "/drain", &Value::Null),
             Kind::SlowClock | Kind::FastClock if self.restarts => {
-                trial.site.host(node).kill()?;
-                trial.site.start(node)
+                trial.cluster.host(node).kill();
+                trial.cluster.start(node)
             }
             Kind::FanOut | Kind::FanOutDeadLetter => fan_out::await_copies(trial),
             Kind::Remove => {
-                trial.site.members.retain(|member| *member != node);
-                trial.until("a node has left", |it| it.site.is_whole())?;
+                trial.cluster.members.retain(|member| *member != node);
+                trial.until("a node has left", |it| it.cluster.is_whole())?;
                 trial.stop(node)?;
-                trial.site.host(node).kill()?;
-                trial.site.host(node).wipe()
+                trial.cluster.host(node).kill();
+                trial.cluster.host(node).wipe()
             }
             _ => Ok(()),
         }
@@ -262,17 +262,18 @@ impl Fault {
         if random.random() {
             trial.stop(self.node)?;
         }
-        let host = trial.site.host(self.node);
-        host.kill()?;
+        let host = trial.cluster.host(self.node);
+        host.kill();
         host.disk.is_damaged = true;
         let deed = damage::inflict(&host.data(), part, harm, random)?;
         trial.recorder.note(format_args!("{deed}"));
-        trial.site.start(self.node)
+        trial.cluster.start(self.node)
     }
 
     fn request(self, trial: &mut Trial, method: &str, rest: &str, body: &Value) -> Result<()> {
         let path = format!("cluster/nodes/{}{rest}", self.node);
-        trial.until("the API takes a change", |it| it.site.serving()?.ask(method, &path, body))?;
+        trial
+            .until("the API takes a change", |it| it.cluster.serving()?.ask(method, &path, body))?;
         Ok(())
     }
 }

@@ -3,13 +3,13 @@
 mod campaign;
 mod check;
 mod clients;
+mod cluster;
 mod fan_out;
 mod fault;
 mod history;
 mod pauses;
 mod recorder;
 mod reversion;
-mod site;
 mod summary;
 mod trial;
 mod workload;
@@ -122,7 +122,7 @@ impl Arguments {
         let outcome = Trial::start(&binary, folder.path(), size).and_then(|mut trial| {
             work(&mut trial).inspect_err(|_| {
                 eprintln!();
-                trial.site.save_reports();
+                trial.cluster.save_reports();
                 let checker = trial.recorder.checker();
                 checker.violations.iter().take(VIOLATIONS_SHOWN).for_each(|it| eprintln!("{it}"));
             })

@@ -28,7 +28,7 @@ enum Loss {
 /// Returns a table in Markdown. A round of a rolling restart restarts every node.
 pub fn measure(trial: &mut Trial, rounds: usize, interval: Duration) -> Result<String> {
     load(trial, interval)?;
-    let members = trial.site.members.clone();
+    let members = trial.cluster.members.clone();
     let mut table = vec![
         "| Longest wait for a confirm | Rounds | Median | Worst |".to_owned(),
         "|---|---|---|---|".to_owned(),
@@ -68,7 +68,7 @@ fn load(trial: &mut Trial, interval: Duration) -> Result<()> {
     }
     let route = Route { queues: &[], dead_letters: &[] };
     let target = Target { exchange: "all", key: "", route, sizes: 100..101, bursts: 1..2 };
-    for (number, node) in (0..).zip(trial.site.members.clone()) {
+    for (number, node) in (0..).zip(trial.cluster.members.clone()) {
         let publisher = Publisher::new(number, vec![target.clone()], interval, 0);
         trial.clients.add("publisher", Some(node), &[Publisher::DUTY], publisher);
     }
@@ -84,9 +84,9 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
     }
     trial.affect(&[node]);
     match loss {
-        Loss::Kill => trial.site.host(node).kill()?,
-        Loss::CutOff => trial.site.cut_off(node, true, true),
-        Loss::Stall => trial.site.host(node).stall().set(true)?,
+        Loss::Kill => trial.cluster.host(node).kill(),
+        Loss::CutOff => trial.cluster.cut_off(node, true, true),
+        Loss::Stall => trial.cluster.host(node).stall().set(true)?,
         _ => {
             // The node's return, and that of its share of the leaders, are part of a restart.
             trial.stop(node)?;
@@ -97,7 +97,7 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
         }
     }
     trial.endure(ABSENCE)?;
-    let mut others = trial.site.members.clone();
+    let mut others = trial.cluster.members.clone();
     let since = Instant::now();
     others.retain(|member| *member != node);
     trial.until("confirms resume", |it| it.clients.have_worked(&others, since))?;
@@ -110,10 +110,10 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
 /// Every node then leads its share of the shards, and no earlier publish is unconfirmed.
 fn await_balance(trial: &mut Trial) -> Result<()> {
     trial.until("the leaders are spread", |it| {
-        let status = it.site.status()?;
+        let status = it.cluster.status()?;
         ensure!(status["is_balanced"] == true, "the status is {status}");
         Ok(())
     })?;
     let since = Instant::now();
-    trial.until("confirms come", |it| it.clients.have_worked(&it.site.members, since))
+    trial.until("confirms come", |it| it.clients.have_worked(&it.cluster.members, since))
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use crate::cluster::copy;
 use crate::history::Node;
-use crate::site::copy;
 use crate::trial::Trial;
 
 /// A node that stops before it has seen a later state of a folder cannot tell a copy from it.
@@ -25,29 +25,30 @@ pub fn revert(trial: &mut Trial, node: Node) -> Result<()> {
 pub fn revert_beside_outage(trial: &mut Trial, node: Node, lagging: Node) -> Result<()> {
     take_copy(trial, node)?;
     trial.endure(WITNESS_TIME)?;
-    let members = trial.site.members.clone();
+    let members = trial.cluster.members.clone();
     let mut others: Vec<_> =
         members.iter().copied().filter(|other| ![node, lagging].contains(other)).collect();
     let returning = others.split_off(members.len() - (members.len() / 2 + 1));
     trial.affect(&members);
-    trial.site.host(lagging).kill()?;
+    trial.cluster.host(lagging).kill();
     await_confirms(trial)?;
-    trial.site.kill_all()?;
+    trial.cluster.kill_all();
     put_back(trial, node)?;
-    returning.into_iter().chain([lagging]).try_for_each(|other| trial.site.start(other))
+    returning.into_iter().chain([lagging]).try_for_each(|other| trial.cluster.start(other))
 }
 
 fn take_copy(trial: &mut Trial, node: Node) -> Result<()> {
     // Damage that is still to be found would be a second lost disk, or come back with the copy.
-    if let Some(damaged) = trial.site.damaged() {
-        trial.site.replace_disk(damaged)?;
+    if let Some(damaged) = trial.cluster.damaged() {
+        trial.cluster.replace_disk(damaged)?;
         trial.recover()?;
         trial.affect(&[node]);
     }
-    trial.site.host(node).set_paused(true)?;
-    trial.until("a node is paused", |trial| trial.site.hosts[&node].is_frozen())?;
-    copy::take(&trial.site.hosts[&node].data())?;
-    trial.site.host(node).set_paused(false)
+    trial.cluster.host(node).set_paused(true);
+    trial.until("a node is paused", |trial| trial.cluster.hosts[&node].is_frozen())?;
+    copy::take(&trial.cluster.hosts[&node].data())?;
+    trial.cluster.host(node).set_paused(false);
+    Ok(())
 }
 
 fn await_confirms(trial: &mut Trial) -> Result<()> {
@@ -61,9 +62,9 @@ fn await_confirms(trial: &mut Trial) -> Result<()> {
 
 fn put_back(trial: &mut Trial, node: Node) -> Result<()> {
     trial.recorder.note(format_args!("putting the copy of {node} back"));
-    let host = trial.site.host(node);
-    host.kill()?;
+    let host = trial.cluster.host(node);
+    host.kill();
     copy::put_back(&host.data())?;
     host.disk.is_damaged = true;
-    trial.site.start(node)
+    trial.cluster.start(node)
 }

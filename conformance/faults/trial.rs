@@ -10,17 +10,17 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::clients::{Clients, Line};
+use crate::cluster::Cluster;
 use crate::fan_out::FanOut;
 use crate::history::{Event, Node};
 use crate::recorder::Recorder;
-use crate::site::Site;
 
 /// Far more than anything takes, so that only what is stuck fails a run.
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Trial {
-    pub site: Site,
+    pub cluster: Cluster,
     pub clients: Clients,
     pub recorder: Arc<Recorder>,
     /// How often a node has set damaged data aside.
@@ -35,23 +35,24 @@ impl Trial {
     /// Returns once the cluster has formed. It has no clients yet.
     pub fn start(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
         let recorder = Arc::new(Recorder::create(&folder.join("history"))?);
-        let site = Site::found(binary, folder, founders)?;
-        let addresses = site.hosts.iter().map(|(node, host)| (*node, host.amqp())).collect();
+        let cluster = Cluster::found(binary, folder, founders)?;
+        let addresses = cluster.hosts.iter().map(|(node, host)| (*node, host.amqp())).collect();
         let clients = Clients::new(addresses, recorder.clone());
         let (rebuilds, victims, marks) = Default::default();
-        let mut trial = Self { site, clients, recorder, rebuilds, fan_out: None, victims, marks };
-        trial.until("the cluster forms", |it| it.site.is_whole())?;
+        let mut trial =
+            Self { cluster, clients, recorder, rebuilds, fan_out: None, victims, marks };
+        trial.until("the cluster forms", |it| it.cluster.is_whole())?;
         Ok(trial)
     }
 
     pub fn line(&self) -> Result<Line> {
-        Line::open(&self.site.serving()?.amqp())
+        Line::open(&self.cluster.serving()?.amqp())
     }
 
     /// Excuses these nodes for dropping clients, and all nodes if the rest are no majority.
     pub fn affect(&mut self, nodes: &[Node]) {
         self.victims.extend(nodes);
-        let Site { members, hosts, .. } = &self.site;
+        let Cluster { members, hosts, .. } = &self.cluster;
         let is_excused = |node: &Node| {
             self.victims.len() * 2 >= members.len()
                 || self.victims.contains(node)
@@ -62,14 +63,14 @@ impl Trial {
 
     /// Fails on any violation or unexpected exit. Restarts a node that has exited over its disk.
     pub fn watch(&mut self) -> Result<()> {
-        for node in self.site.nodes() {
-            self.site.host(node).check_memory()?;
-            if self.site.host(node).reap()? {
+        for node in self.cluster.nodes() {
+            self.cluster.host(node).check_memory()?;
+            if self.cluster.host(node).reap()? {
                 self.recorder.note(format_args!("{node} has exited over its disk"));
                 self.affect(&[node]);
-                self.site.start(node)?;
+                self.cluster.start(node)?;
             }
-            if self.site.host(node).has_set_aside()? {
+            if self.cluster.host(node).has_set_aside()? {
                 self.recorder.note(format_args!("{node} has set its data aside"));
                 self.rebuilds += 1;
                 self.affect(&[node]);
@@ -81,7 +82,7 @@ impl Trial {
 
     /// Tries until it succeeds.
     pub fn until<T>(&mut self, what: &str, attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             self.watch()?;
             match attempt(self) {
@@ -106,7 +107,7 @@ impl Trial {
 
     pub fn await_listening(&mut self, node: Node) -> Result<()> {
         self.until("a node listens", |it| {
-            ensure!(it.site.hosts[&node].is_listening(), "{node} does not");
+            ensure!(it.cluster.hosts[&node].is_listening(), "{node} does not");
             Ok(())
         })
     }
@@ -114,9 +115,9 @@ impl Trial {
     /// Sends SIGTERM, and waits for a clean exit.
     pub fn stop(&mut self, node: Node) -> Result<()> {
         self.await_listening(node)?;
-        self.site.host(node).terminate()?;
+        self.cluster.host(node).terminate();
         self.until("a node stops", |it| {
-            ensure!(!it.site.hosts[&node].is_stopping(), "{node} still runs");
+            ensure!(!it.cluster.hosts[&node].is_stopping(), "{node} still runs");
             Ok(())
         })
     }
@@ -124,14 +125,14 @@ impl Trial {
     /// Mends all links, disks and clocks, and has all members run.
     pub fn heal(&mut self) -> Result<()> {
         self.recorder.note(format_args!("healing"));
-        self.site.links.mend();
-        for node in self.site.members.clone() {
-            self.site.host(node).set_paused(false)?;
-            self.site.host(node).stall().set(false)?;
-            self.site.host(node).set_disk_full(false)?;
-            self.site.host(node).correct_clock();
-            if !self.site.host(node).is_running() {
-                self.site.start(node)?;
+        self.cluster.network.heal();
+        for node in self.cluster.members.clone() {
+            self.cluster.host(node).set_paused(false);
+            self.cluster.host(node).stall().set(false)?;
+            self.cluster.host(node).set_disk_full(false)?;
+            self.cluster.host(node).correct_clock();
+            if !self.cluster.host(node).is_running() {
+                self.cluster.start(node)?;
             }
         }
         Ok(())
@@ -143,31 +144,35 @@ impl Trial {
             let since = Instant::now();
             let rebuilds = self.rebuilds;
             self.until("the cluster recovers", |it| {
-                it.clients.have_worked(&it.site.members, since).and_then(|()| it.site.is_whole())
+                it.clients
+                    .have_worked(&it.cluster.members, since)
+                    .and_then(|()| it.cluster.is_whole())
             })?;
             self.mark_catalog()?;
-            self.until("clients are served", |it| it.clients.have_worked(&it.site.members, since))?;
+            self.until("clients are served", |it| {
+                it.clients.have_worked(&it.cluster.members, since)
+            })?;
             if self.rebuilds == rebuilds {
                 break;
             }
         }
         self.victims.clear();
-        self.site.hosts.values_mut().for_each(|host| host.disk.has_been_full = false);
+        self.cluster.hosts.values_mut().for_each(|host| host.disk.has_been_full = false);
         self.affect(&[]);
         Ok(())
     }
 
     /// Declares an exchange through each member, which the next must have at once.
     fn mark_catalog(&mut self) -> Result<()> {
-        let members = self.site.members.clone();
+        let members = self.cluster.members.clone();
         for (node, next) in members.iter().zip(members.iter().cycle().skip(1)) {
             self.marks += 1;
             let path = format!("exchanges/%2F/mark-{}", self.marks);
             let mark = json!({"type": "direct", "durable": true});
-            self.until("a declare works", |it| it.site.hosts[node].ask("PUT", &path, &mark))?;
+            self.until("a declare works", |it| it.cluster.hosts[node].ask("PUT", &path, &mark))?;
             let status = self.until("a node answers", |it| {
-                it.site.hosts[next].is_in_service()?;
-                Ok(it.site.hosts[next].request("GET", &path, &Value::Null)?.0)
+                it.cluster.hosts[next].is_in_service()?;
+                Ok(it.cluster.hosts[next].request("GET", &path, &Value::Null)?.0)
             })?;
             ensure!(status != 404, "{next} lacks {path}, which {node} has acknowledged");
         }

@@ -1,12 +1,11 @@
 //! The broker under test, seen through a virtual host that belongs to one test.
 
 use std::env;
-use std::path::PathBuf;
 
 use tempfile::TempDir;
 
 use crate::raw::Raw;
-use crate::{Client, Http, Lebre, Session, User};
+use crate::{Client, Http, Lebre, Session, User, lebre_binary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
@@ -123,23 +122,4 @@ impl Drop for Broker {
             self.http().discard(&format!("vhosts/{}", self.vhost));
         }
     }
-}
-
-/// `LEBRE_BIN`, or else the binary that Cargo built in the same profile.
-pub fn lebre_binary() -> PathBuf {
-    let binary = env::var_os("LEBRE_BIN").map_or_else(
-        || {
-            let test = env::current_exe().expect("the test knows its own path");
-            let profile_folder = test.ancestors().nth(2).expect("tests are in PROFILE/deps");
-            profile_folder.join("lebre")
-        },
-        PathBuf::from,
-    );
-    assert!(
-        binary.is_file(),
-        "no lebre binary at {}: run `cargo build`, set LEBRE_BIN, or name a running broker with \
-         LEBRE_CONFORMANCE_AMQP and LEBRE_CONFORMANCE_HTTP",
-        binary.display()
-    );
-    binary
 }

@@ -18,7 +18,7 @@ use lapin::{
 };
 
 use crate::wait::POLL_INTERVAL;
-use crate::{ExchangeSpec, PATIENCE, QueueSpec, Soon, queue};
+use crate::{ExchangeSpec, QueueSpec, Soon, TIMEOUT, queue};
 
 /// Publishing waits for the confirm, so a queue found empty afterwards did not get the message.
 pub struct Client {
@@ -159,7 +159,7 @@ impl Client {
 
     /// Waits until exactly `count` messages are ready. RabbitMQ's counts can lag.
     pub async fn expect_ready(&self, name: &str, count: u32) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let ready = self.declare(queue(name).passive()).await.message_count();
             if ready == count {

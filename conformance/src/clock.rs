@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::preload;
+use crate::preload::preload;
 
 /// It starts right, and on a machine that no other clock shares.
 pub struct FakeClock(PathBuf);

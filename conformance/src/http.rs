@@ -1,13 +1,21 @@
-//! The management API. Paths are relative to `/api/`, unless they begin with a slash.
+//! A blocking HTTP client for the management API. Paths are relative to `/api/`, unless they begin with a slash.
 
 use std::collections::HashMap;
 
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use minreq::{Method, Request};
+use http_body_util::{BodyExt, Full};
+use hyper::Request;
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderName};
+use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tokio::net::TcpStream;
 
-use crate::PATIENCE;
+use crate::runtime::wait_for;
+use crate::wait::TIMEOUT;
 
 #[derive(Clone)]
 pub struct Http {
@@ -17,14 +25,14 @@ pub struct Http {
 }
 
 #[derive(Debug)]
-pub struct Answer {
-    pub status: i32,
+pub struct Response {
+    pub status: u16,
     /// By lower-case name.
     pub headers: HashMap<String, String>,
     pub body: String,
 }
 
-impl Answer {
+impl Response {
     /// An empty body is `null`.
     #[track_caller]
     pub fn json(&self) -> Value {
@@ -61,22 +69,22 @@ impl Http {
     }
 
     #[track_caller]
-    pub fn get(&self, path: &str) -> Answer {
+    pub fn get(&self, path: &str) -> Response {
         self.request("GET", path, "")
     }
 
     #[track_caller]
-    pub fn put(&self, path: &str, body: &Value) -> Answer {
+    pub fn put(&self, path: &str, body: &Value) -> Response {
         self.request("PUT", path, body.to_string())
     }
 
     #[track_caller]
-    pub fn post(&self, path: &str, body: &Value) -> Answer {
+    pub fn post(&self, path: &str, body: &Value) -> Response {
         self.request("POST", path, body.to_string())
     }
 
     #[track_caller]
-    pub fn delete(&self, path: &str) -> Answer {
+    pub fn delete(&self, path: &str) -> Response {
         self.request("DELETE", path, "")
     }
 
@@ -103,53 +111,65 @@ impl Http {
     }
 
     #[track_caller]
-    pub fn request(&self, method: &str, path: &str, body: impl Into<Vec<u8>>) -> Answer {
+    pub fn request(&self, method: &str, path: &str, body: impl Into<Vec<u8>>) -> Response {
         self.send(method, path, body.into()).unwrap_or_else(|error| {
-            panic!("no answer to {method} {path} from {}: {error}", self.address)
+            panic!("no answer to {method} {path} from {}: {error:#}", self.address)
         })
     }
 
     /// Returns the status code.
-    pub fn put_vhost(&self, name: &str) -> i32 {
+    pub fn put_vhost(&self, name: &str) -> u16 {
         self.request("PUT", &format!("vhosts/{}", segment(name)), "").status
     }
 
     /// Returns the status code.
-    pub fn delete_vhost(&self, name: &str) -> i32 {
+    pub fn delete_vhost(&self, name: &str) -> u16 {
         self.delete(&format!("vhosts/{}", segment(name))).status
     }
 
     /// Returns the status code and the body.
-    pub fn health_check(&self, check: &str) -> (i32, String) {
+    pub fn health_check(&self, check: &str) -> (u16, String) {
         let answer = self.get(&format!("health/checks/{check}"));
         (answer.status, answer.body)
     }
 
-    /// For clean-up, which must not panic while a failed test unwinds.
+    /// A DELETE for clean-up, which must not panic while a failed test unwinds.
     pub(crate) fn discard(&self, path: &str) {
         if let Err(error) = self.send("DELETE", path, Vec::new()) {
-            eprintln!("{path} was left behind: {error}");
+            eprintln!("{path} was left behind: {error:#}");
         }
     }
 
-    /// For a broker that may be down.
-    pub fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Result<Answer, minreq::Error> {
+    /// A request that may get no response, as from a broker that is down.
+    pub fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Result<Response> {
         let root = if path.starts_with('/') { "" } else { "/api/" };
-        let method = match method {
-            "HEAD" => Method::Head,
-            other => Method::Custom(other.to_owned()),
-        };
-        let mut request = Request::new(method, format!("http://{}{root}{path}", self.address))
-            .with_timeout(PATIENCE.as_secs())
-            .with_header("Content-Type", "application/json")
-            .with_headers(self.headers.clone())
-            .with_body(body);
+        let mut request = Request::builder()
+            .method(method)
+            .uri(format!("{root}{path}"))
+            .header(HOST, &self.address)
+            .header(CONTENT_TYPE, "application/json")
+            .body(Full::from(body))?;
+        for (name, value) in &self.headers {
+            request.headers_mut().insert(name.parse::<HeaderName>()?, value.parse()?);
+        }
         if let Some(credentials) = &self.credentials {
             let encoded = BASE64_STANDARD.encode(credentials);
-            request = request.with_header("Authorization", format!("Basic {encoded}"));
+            request.headers_mut().insert(AUTHORIZATION, format!("Basic {encoded}").parse()?);
         }
-        let response = request.send()?;
-        let body = String::from_utf8_lossy(response.as_bytes()).into_owned();
-        Ok(Answer { status: response.status_code, headers: response.headers, body })
+        let response = round_trip(self.address.clone(), request);
+        wait_for(async { tokio::time::timeout(TIMEOUT, response).await.context("timed out")? })
     }
+}
+
+/// Sends one request on a connection of its own.
+async fn round_trip(address: String, request: Request<Full<Bytes>>) -> Result<Response> {
+    let socket = TcpStream::connect(address).await?;
+    let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let headers = head.headers.iter().map(|(name, value)| (name.to_string(), text(value.as_ref())));
+    let headers = headers.collect();
+    let body = text(&body.collect().await?.to_bytes());
+    Ok(Response { status: head.status.as_u16(), headers, body })
 }

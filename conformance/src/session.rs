@@ -9,7 +9,7 @@ use lapin::types::AMQPValue;
 
 use crate::raw::{Incoming, Raw, Request, method};
 use crate::wait::POLL_INTERVAL;
-use crate::{Message, PATIENCE, Received, pause, queue, table, to, wait_until};
+use crate::{Message, Received, TIMEOUT, pause, queue, table, to, wait_until};
 
 /// How long a test waits for something that must not happen.
 const GRACE_MS: i64 = 200;
@@ -108,7 +108,7 @@ impl Session {
     /// Waits for a message, which then awaits its ack.
     #[track_caller]
     pub fn get(&mut self, queue: &str) -> Received {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             if let Some(message) = self.try_get(method::get(queue)) {
                 return message;

@@ -5,11 +5,11 @@ use std::panic::Location;
 use std::time::{Duration, Instant};
 
 /// The longest any one wait may take. It outlasts the broker's 10 s handshake timeout.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Awaits an operation that must succeed within [`PATIENCE`].
+/// Awaits an operation that must succeed within [`TIMEOUT`].
 pub trait Soon<T> {
     fn soon(self) -> impl Future<Output = T>;
 }
@@ -21,7 +21,7 @@ impl<T, E: Debug, F: Future<Output = Result<T, E>>> Soon<T> for F {
         // lapin's futures are large, and a test awaits many.
         let operation = Box::pin(self);
         async move {
-            tokio::time::timeout(PATIENCE, operation)
+            tokio::time::timeout(TIMEOUT, operation)
                 .await
                 .unwrap_or_else(|_| panic!("timed out at {caller}"))
                 .unwrap_or_else(|error| panic!("failed at {caller}: {error:?}"))
@@ -32,7 +32,7 @@ impl<T, E: Debug, F: Future<Output = Result<T, E>>> Soon<T> for F {
 /// Polls until `condition` holds.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "timed out waiting until {what}");
         std::thread::sleep(POLL_INTERVAL);

@@ -65,8 +65,8 @@ pub fn run(input: &[u8]) {
 /// The requests by which the API is compared with RabbitMQ's, and the forms of definitions.
 pub fn seeds() -> Vec<Vec<u8>> {
     let scripts = [
-        include_str!("../../conformance/tests/management/reads.txt"),
-        include_str!("../../conformance/tests/management/writes.txt"),
+        include_str!("../../conformance/tests/differential_http/reads.txt"),
+        include_str!("../../conformance/tests/differential_http/writes.txt"),
     ];
     let request = |line: &str| {
         Some(

@@ -1,20 +1,23 @@
-//! `lebre serve` as a process: starting, stopping and being killed.
+//! Tests of the `lebre` program, each of which runs it as real processes. `docs/testing.md` says what
+//! each module covers. The harness is the `lebre-conformance` library.
 
+mod api;
 mod cluster;
-mod configured;
+mod config;
 mod crash;
 mod ctl;
 mod definitions;
-mod embedded;
-mod features;
 mod flow;
-mod guards;
-mod operating;
+mod isolation;
+mod overload;
 mod replicate;
+mod restart;
 mod shutdown;
 mod soak;
 mod startup;
 mod storage;
+mod support;
+mod tls;
 
 use std::path::Path;
 

@@ -34,13 +34,10 @@ struct Level {
 }
 
 fn level(lebre: &Lebre, folder: &Path) -> Level {
-    let process = format!("/proc/{}", lebre.pid());
-    let status = fs::read_to_string(format!("{process}/status")).unwrap();
-    let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
     let files = fs::read_dir(folder.join("rocksdb")).unwrap();
     Level {
-        memory_mib: kib.parse::<u64>().unwrap() / 1024,
-        descriptors: fs::read_dir(format!("{process}/fd")).unwrap().count(),
+        memory_mib: lebre.memory_bytes("RssAnon").unwrap() / MIB,
+        descriptors: fs::read_dir(format!("/proc/{}/fd", lebre.pid())).unwrap().count(),
         disk_mib: files.filter_map(|it| it.ok()?.metadata().ok()).map(|it| it.len()).sum::<u64>()
             / MIB,
     }

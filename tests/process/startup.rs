@@ -1,55 +1,23 @@
 //! The command line, and refusals to start.
 
-use std::io::{Read, Seek};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use lapin::BasicProperties;
 use lebre_conformance::raw::method::{confirm_select, consume, get, publish};
 use lebre_conformance::raw::{Raw, wire};
-use lebre_conformance::{Lebre, queue, wait_until};
+use lebre_conformance::{Lebre, queue};
 use tempfile::TempDir;
 
 use crate::{BINARY, connect, start};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 
-/// Ends a broker that starts although it should not have.
-struct KilledOnDrop(Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-/// Standard error of a `lebre serve` that must fail.
-#[track_caller]
-pub fn refusal(command: &mut Command) -> String {
-    let mut files = [(); 2].map(|()| tempfile::tempfile().unwrap());
-    let child =
-        command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap()).spawn();
-    let mut child = KilledOnDrop(child.unwrap());
-    wait_until("lebre gives up", || child.0.try_wait().unwrap().is_some());
-
-    let [stdout, stderr] = files.each_mut().map(|file| {
-        let mut text = String::new();
-        file.rewind().unwrap();
-        file.read_to_string(&mut text).unwrap();
-        text
-    });
-    let status = child.0.wait().unwrap();
-    assert!(status.code().is_some_and(|code| code != 0), "{status}: {stderr}");
-    assert_eq!(stdout, "");
-    stderr
-}
-
 #[track_caller]
 fn assert_refuses_to_start(data_dir: &Path, amqp: &str, http: &str, culprit: &str) {
     let arguments = ["serve", "--amqp", amqp, "--http", http, "--data-dir"];
-    let stderr = refusal(Command::new(BINARY).args(arguments).arg(data_dir));
+    let stderr = Lebre::refusal(Command::new(BINARY).args(arguments).arg(data_dir));
     assert_eq!(stderr.lines().count(), 1, "{stderr}");
     assert!(stderr.contains(culprit), "{stderr:?} does not name {culprit}");
 }

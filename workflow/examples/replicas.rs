@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use lebre_broker::Embedded;
-use lebre_conformance::Switch;
+use lebre_conformance::{NetworkFault, Proxy};
 use lebre_workflow::{Broker, Client, Outcome, Peer, Process, Service, Start};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -27,12 +27,12 @@ fn exponential(rng: &mut StdRng, mean: Duration) -> Duration {
     mean.mul_f64(-(1.0 - rng.random::<f64>()).ln())
 }
 
-async fn flicker(link: Switch, mut rng: StdRng) {
+async fn flicker(link: Proxy, mut rng: StdRng) {
     loop {
         sleep(exponential(&mut rng, MEAN_CONNECTED)).await;
-        link.cut();
+        link.fail(NetworkFault::Close);
         sleep(exponential(&mut rng, MEAN_CUT_OFF)).await;
-        link.restore();
+        link.heal();
     }
 }
 
@@ -51,7 +51,7 @@ async fn measure(
     let mut links = Vec::new();
     for name in &["a", "b", "c"][..executors] {
         let address = embedded.address().to_string();
-        let link = Switch::to(&address);
+        let link = Proxy::to(&address);
         let calls = calls.clone();
         let service = Service::function("inspect", move |_| {
             calls.fetch_add(1, Relaxed);

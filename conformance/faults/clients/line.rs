@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use lebre_conformance::PATIENCE;
+use lebre_conformance::TIMEOUT;
 use lebre_conformance::raw::{Content, Incoming, Raw, Request, method, wire};
 
 pub struct Line {
@@ -19,7 +19,7 @@ impl Line {
     pub fn open(address: &str) -> Result<Self> {
         let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
-        socket.set_write_timeout(Some(PATIENCE * 3))?;
+        socket.set_write_timeout(Some(TIMEOUT * 3))?;
         let mut line = Self { socket, buffer: Vec::new(), partial: None };
         line.socket.write_all(wire::PROTOCOL_HEADER)?;
         line.reply()?;
@@ -40,7 +40,7 @@ impl Line {
     }
 
     fn reply(&mut self) -> Result<Incoming> {
-        self.receive(Instant::now() + PATIENCE)?.context("no reply")
+        self.receive(Instant::now() + TIMEOUT)?.context("no reply")
     }
 
     /// The next method, unless the deadline comes first. A close or a cancel is an error.

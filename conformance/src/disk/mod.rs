@@ -8,7 +8,7 @@ use std::process::Command;
 use std::{fs, io};
 
 pub use self::power::PowerSupply;
-use crate::preload;
+use crate::preload::preload;
 
 #[derive(Clone, Copy, Debug)]
 pub enum DiskFault {

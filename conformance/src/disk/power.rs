@@ -39,7 +39,7 @@ impl PowerSupply {
     }
 
     pub fn wire<'a>(&self, command: &'a mut Command) -> &'a mut Command {
-        crate::preload(command, "faulty_disk")
+        crate::preload::preload(command, "faulty_disk")
             .env("DISK_SHADOW", self.data_dir.with_extension("synced"))
     }
 

@@ -9,7 +9,7 @@ use lapin::protocol::connection::{Start, TuneOk};
 use super::method::{self, Id};
 use super::wire::{self, Frame};
 use super::{Close, Content, Incoming, Request, Scope};
-use crate::PATIENCE;
+use crate::TIMEOUT;
 
 /// In the reply texts that it reports, the connection's own virtual host is called `V`.
 pub struct Raw {
@@ -26,8 +26,8 @@ impl Raw {
         let socket = TcpStream::connect(address)
             .and_then(|socket| {
                 socket.set_nodelay(true)?;
-                socket.set_read_timeout(Some(PATIENCE))?;
-                socket.set_write_timeout(Some(PATIENCE))?;
+                socket.set_read_timeout(Some(TIMEOUT))?;
+                socket.set_write_timeout(Some(TIMEOUT))?;
                 Ok(socket)
             })
             .unwrap_or_else(|error| panic!("cannot connect to {address}: {error}"));
@@ -220,7 +220,7 @@ impl Raw {
 
     #[track_caller]
     fn read_frame_of(&mut self, kind: u8) -> Option<Frame> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let frame = self.read_frame()?;
             if frame.kind != wire::HEARTBEAT {

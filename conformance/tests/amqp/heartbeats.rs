@@ -6,7 +6,7 @@ use lapin::protocol::connection::TuneOk;
 use lebre_conformance::raw::Raw;
 use lebre_conformance::raw::method::publish;
 use lebre_conformance::raw::wire::{self, Frame};
-use lebre_conformance::{Broker, PATIENCE, queue};
+use lebre_conformance::{Broker, TIMEOUT, queue};
 
 use crate::tuning::tuned;
 
@@ -23,7 +23,7 @@ fn a_silent_peer_gets_heartbeats_and_is_then_dropped_without_a_close() {
     let mut heartbeats = 0;
     while let Some(frame) = raw.read_frame() {
         assert_eq!(frame, HEARTBEAT);
-        assert!(started.elapsed() < PATIENCE, "never dropped");
+        assert!(started.elapsed() < TIMEOUT, "never dropped");
         heartbeats += 1;
     }
     let waited = started.elapsed().as_secs_f64();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lebre_broker::Options;
 use lebre_broker::catalog::{Change, QueueDeclaration};
 use lebre_broker::status::Listener;
-use lebre_conformance::PATIENCE;
+use lebre_conformance::TIMEOUT;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
@@ -76,7 +76,7 @@ fn a_client_that_stalls_is_let_go() {
         let (mut own_end, far_end) = tokio::io::duplex(512);
         let served = rig.runtime.block_on(async {
             own_end.write_all(sent.as_bytes()).await.unwrap();
-            tokio::time::timeout(PATIENCE, rig.api.serve(far_end, Client::Local)).await
+            tokio::time::timeout(TIMEOUT, rig.api.serve(far_end, Client::Local)).await
         });
         assert!(served.is_ok(), "still waiting after {sent:?}");
     }

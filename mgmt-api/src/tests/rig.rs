@@ -8,7 +8,7 @@ use lebre_broker::catalog::{Actor, Change, Command, Hashing, Permission, VhostRe
 use lebre_broker::status::{Listener, Peer};
 use lebre_broker::{Broker, Node, Options, auth};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{PATIENCE, Session};
+use lebre_conformance::{Session, TIMEOUT};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -102,7 +102,7 @@ impl Rig {
         let (mut reader, mut writer) = tokio::io::split(socket);
         let mut text = Vec::new();
         let talk = async { tokio::join!(writer.write_all(request), reader.read_to_end(&mut text)) };
-        let talk = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, talk).await });
+        let talk = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, talk).await });
         talk.expect("no answer").1.unwrap();
         let text = String::from_utf8_lossy(&text);
         let (head, body) = text.split_once("\r\n\r\n").expect("no head");

@@ -1,16 +1,14 @@
 //! `lebre-perf compare`, with a few messages to a cell.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
 use std::{fs, thread};
 
 use lebre_codec::FrameKind;
-use lebre_conformance::lebre_binary;
+use lebre_conformance::{Process, lebre_binary, pause};
 use lebre_perf::compare::{Outcome, Presence, Record, Sample, Task};
 use tempfile::TempDir;
 
-use crate::{command, complaint, folder, json, printed, proxy, run, run_in, start, url};
+use crate::{command, complaint, folder, json, printed, rewrite, run, run_in, start, url};
 
 const BRIEF: &str = "compare --messages 23 --in-flight 12 --seconds 600 --warm-up 0";
 
@@ -64,13 +62,15 @@ fn an_interrupted_comparison_goes_on_where_it_stopped() {
     let (broker, url) = start();
     let folder = folder();
     let line = format!("{BRIEF} --profile study --broker a={url} --broker b={url} --rounds");
-    let mut child =
-        command(folder.path(), &format!("{line} 100")).stderr(Stdio::piped()).spawn().unwrap();
-    let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert_eq!(said.by_ref().nth(1).unwrap(), "round 1 of 100: b");
-    assert!(Command::new("kill").arg(child.id().to_string()).status().unwrap().success());
-    assert!(said.last().unwrap().contains("the same command goes on"));
-    assert!(!child.wait().unwrap().success());
+    let mut process = Process::spawn(&mut command(folder.path(), &format!("{line} 100")));
+    // The first broker's turn comes before this line, and on a busy machine can outlast `wait_until`.
+    while process.log().len() < 2 && process.try_wait().is_none() {
+        pause(2);
+    }
+    assert_eq!(process.log()[1], "round 1 of 100: b");
+    process.terminate();
+    assert!(!process.wait().success());
+    assert!(process.log().last().unwrap().contains("the same command goes on"));
 
     let first = serde_json::to_string(&record(&folder).samples[..80]).unwrap();
     complaint(
@@ -92,7 +92,7 @@ fn a_broker_that_misbehaves_fails_that_cell_only() {
     let (broker, _) = start();
     let folder = folder();
     let mut is_first = true;
-    let proxy = proxy::start(broker.amqp_address(), move |frame, out| {
+    let proxy = rewrite::proxy(broker.amqp_address(), move |frame, out| {
         frame.write(out);
         if frame.kind == FrameKind::Body && std::mem::take(&mut is_first) {
             let last = out.len() - 2;
@@ -124,7 +124,7 @@ fn a_broker_that_dies_under_load_has_failed_and_is_still_scored() {
     let (broker, _) = start();
     let folder = folder();
     let mut is_dead = false;
-    let proxy = proxy::start(broker.amqp_address(), move |frame, out| {
+    let proxy = rewrite::proxy(broker.amqp_address(), move |frame, out| {
         is_dead |= frame.kind == FrameKind::Body;
         if is_dead { out.extend([0xFF; 16]) } else { frame.write(out) }
     });

@@ -9,7 +9,7 @@ use lebre_codec::method::{
 use lebre_codec::{Frame, FrameKind, content};
 use lebre_conformance::Broker;
 
-use crate::{assert_fails, proxy, report, url};
+use crate::{assert_fails, report, rewrite, url};
 
 const MESSAGES: usize = 5;
 /// For the faults that only waiting can reveal.
@@ -23,7 +23,7 @@ fn assert_caught(
 ) {
     let broker = Broker::start();
     let (sender, declared) = mpsc::channel();
-    let proxy = proxy::start(broker.amqp_address(), move |frame, out| {
+    let proxy = rewrite::proxy(broker.amqp_address(), move |frame, out| {
         if let Some(declared) = QueueDeclareOk::parse(frame.payload) {
             sender.send(String::from_utf8(declared.queue.into()).unwrap()).unwrap();
         }
@@ -123,7 +123,7 @@ fn a_closing_broker() {
 #[test]
 fn bodies_in_many_frames_are_no_fault() {
     let broker = Broker::start();
-    let proxy = proxy::start(broker.amqp_address(), |frame, out| match frame.kind {
+    let proxy = rewrite::proxy(broker.amqp_address(), |frame, out| match frame.kind {
         FrameKind::Body => content::write_body(out, frame.channel, frame.payload, 15),
         _ => frame.write(out),
     });

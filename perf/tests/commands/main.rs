@@ -7,7 +7,7 @@ mod compare;
 mod deep;
 mod faults;
 mod model;
-mod proxy;
+mod rewrite;
 mod scale;
 mod score;
 mod workloads;

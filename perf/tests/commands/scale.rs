@@ -5,13 +5,13 @@ use std::sync::mpsc;
 use lebre_codec::MethodId;
 use lebre_codec::method::{BasicDeliver, ConnectionOpenOk, QueueBindOk, QueueDeleteOk};
 
-use crate::{json, proxy, run, start, url};
+use crate::{json, rewrite, run, start, url};
 
 /// How often the broker sends a method while a dimension grows to `count`.
 fn replies(dimension: &str, count: u64, method: MethodId) -> usize {
     let (broker, _) = start();
     let (sender, seen) = mpsc::channel();
-    let proxy = proxy::start(broker.amqp_address(), move |frame, out| {
+    let proxy = rewrite::proxy(broker.amqp_address(), move |frame, out| {
         if MethodId::of(frame.payload) == method {
             sender.send(()).unwrap();
         }

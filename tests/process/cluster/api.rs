@@ -5,7 +5,7 @@ use lebre_conformance::raw::Raw;
 use lebre_conformance::{Http, queue, segment, to, wait_until};
 use serde_json::{Value, json};
 
-use super::fixture::{at_rest, each, fill, queue_names, session};
+use crate::support::cluster::{at_rest, each, fill, queue_names, session};
 
 fn metric(node: &Node, name: &str) -> u64 {
     let text = node.http().get("/metrics").body;

@@ -4,8 +4,8 @@ use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::{FakeClock, Lebre, Session, queue, to};
 use serde_json::json;
 
-use super::fixture::{at_rest, each, lebre, queue_names, session, status_when};
-use crate::features::clock::{DAY, HOUR, assert_stamps_are_right};
+use crate::restart::clocks::{DAY, HOUR, assert_stamps_are_right};
+use crate::support::cluster::{at_rest, each, lebre, queue_names, session, status_when};
 
 fn clocks(cluster: &Cluster) -> Vec<FakeClock> {
     let clock = |node: &Node| FakeClock::new(&node.data_dir.with_extension("clock"));

@@ -8,7 +8,7 @@ use lebre_conformance::disk::{DiskFault, DiskSwitch};
 use lebre_conformance::raw::method::{self, BASIC_CANCEL};
 use lebre_conformance::{Broker, Lebre, Session, queue, stream, string, to, wait_until};
 
-use super::fixture::{at_rest, counts, status_when, take_all};
+use crate::support::cluster::{at_rest, counts, status_when, take_all};
 
 const QUEUES: usize = 24;
 

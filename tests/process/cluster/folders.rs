@@ -7,9 +7,8 @@ use std::process::Command;
 
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::wait_until;
-use rustix::process::{Pid, Signal, kill_process};
 
-use super::fixture::{assert_filled, at_rest, fill, lebre, status_when};
+use crate::support::cluster::{assert_filled, at_rest, fill, lebre, status_when};
 
 const A: usize = 0;
 const B: usize = 1;
@@ -27,15 +26,9 @@ fn copy_of(node: &Node) -> PathBuf {
 /// Copies the folder at one instant, as a snapshot of a running machine does.
 fn take_snapshot(node: &mut Node) {
     node.process().freeze();
-    let pid = node.process().pid();
-    let is_stopped = |task: fs::DirEntry| {
-        fs::read_to_string(task.path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
-    };
-    wait_until("every thread has stopped", || {
-        fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(is_stopped)
-    });
+    wait_until("every thread has stopped", || node.process().is_frozen());
     copy(&node.data_dir, &copy_of(node));
-    kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::CONT).unwrap();
+    node.process().thaw();
 }
 
 fn take_cold_copy(cluster: &mut Cluster, index: usize) {

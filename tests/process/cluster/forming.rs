@@ -4,11 +4,11 @@ use std::fs;
 use std::process::Command;
 
 use lebre_conformance::cluster::{Cluster, Node};
-use lebre_conformance::{Http, Lebre};
+use lebre_conformance::{Http, Lebre, Run};
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::fixture::{Run, assert_filled, at_rest, counts, fill, lebre};
+use crate::support::cluster::{assert_filled, at_rest, counts, fill, lebre};
 use crate::{BINARY, start};
 
 /// Runs it as a single node, which gets queues, messages and a user.

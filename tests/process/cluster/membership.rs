@@ -4,12 +4,12 @@ use std::process::Command;
 
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{Lebre, wait_until};
+use lebre_conformance::{Lebre, Run, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::fixture::{Run, assert_filled, at_rest, counts, each, fill, lebre};
 use crate::BINARY;
+use crate::support::cluster::{assert_filled, at_rest, counts, each, fill, lebre};
 
 fn filled(size: usize) -> Cluster {
     let cluster = Cluster::start(size);

@@ -3,7 +3,6 @@
 mod api;
 mod clocks;
 mod failover;
-pub mod fixture;
 mod folders;
 mod forming;
 mod limits;

@@ -4,7 +4,7 @@ use lebre_conformance::cluster::Cluster;
 use lebre_conformance::wait_until;
 use serde_json::json;
 
-use super::fixture::{at_rest, counts, each, lebre, status_when};
+use crate::support::cluster::{at_rest, counts, each, lebre, status_when};
 
 #[test]
 fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {

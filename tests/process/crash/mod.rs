@@ -3,28 +3,29 @@
 //! `LEBRE_KILLS` sets the number of rounds. `LEBRE_SEED` repeats a run's messages and delays,
 //! though not the scheduling of its threads.
 
-mod failing;
-mod ledger;
+mod disk_failures;
 mod load;
 mod messages;
-mod power;
+mod model;
+mod power_cuts;
 mod topology;
 
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use lebre_conformance::raw::Raw;
 use lebre_conformance::raw::method::delete;
-use lebre_conformance::{Http, Lebre, classic_and_quorum, queue};
+use lebre_conformance::{Http, Lebre, Process, classic_and_quorum, queue};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
+use crate::support::setting;
 use crate::{BINARY, start};
-use ledger::Ledger;
 use messages::{Messages, Mix};
+use model::QueueModel;
 
 const VHOST: &str = "crash";
 
@@ -49,11 +50,12 @@ fn what_was_confirmed_survives_sigkill_and_nothing_transient_does() {
     topology::declare_durable(&mut raw);
     let mut busy = classic_and_quorum().map(|spec| {
         let prefetch = *[4, 20, 50].choose(&mut random).unwrap();
-        Ledger::declare(&mut raw, spec, Messages::new(Mix::Varied, &mut random)).read_with(prefetch)
+        QueueModel::declare(&mut raw, spec, Messages::new(Mix::Varied, &mut random))
+            .read_with(prefetch)
     });
     // Nobody reads the archive until the end, so its messages live through many kills.
     let messages = Messages::new(Mix::Varied, &mut random);
-    let mut archive = Ledger::declare(&mut raw, queue("archive").durable(), messages);
+    let mut archive = QueueModel::declare(&mut raw, queue("archive").durable(), messages);
 
     for round in 0..kills {
         eprintln!("round {round}");
@@ -65,16 +67,16 @@ fn what_was_confirmed_survives_sigkill_and_nothing_transient_does() {
         let mut ack_quota = usize::MAX;
         if round % 2 == 0 {
             ack_quota = random.random_range(0..=MOST_ACKS_BEFORE_STALLING);
-            for ledger in &mut busy {
-                ledger.fill(connect(&lebre), DEEP_BACKLOG);
+            for model in &mut busy {
+                model.fill(connect(&lebre), DEEP_BACKLOG);
             }
         }
         let [classic, quorum] = &mut busy;
-        let ledgers = [classic, quorum, &mut archive, &mut unread];
+        let models = [classic, quorum, &mut archive, &mut unread];
         let delay = Duration::from_micros(random.random_range(0..300_000));
         let address = lebre.amqp_address().to_owned();
         under_load(
-            ledgers,
+            models,
             || Raw::open(&address, VHOST),
             ack_quota,
             || {
@@ -94,17 +96,12 @@ fn what_was_confirmed_survives_sigkill_and_nothing_transient_does() {
         topology::assert_durable_survived(&mut raw);
         topology::assert_transient_is_gone(&mut raw);
         archive.assert_count_is_possible(&mut raw);
-        for ledger in busy.iter_mut().chain([&mut unread]) {
-            ledger.audit(connect(&lebre));
+        for model in busy.iter_mut().chain([&mut unread]) {
+            model.audit(connect(&lebre));
         }
         raw.call(delete(unread.queue_name()));
     }
     archive.audit(connect(&lebre));
-}
-
-pub fn setting(name: &str) -> Option<u64> {
-    let text = env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }
 
 fn connect(lebre: &Lebre) -> Raw {
@@ -113,26 +110,26 @@ fn connect(lebre: &Lebre) -> Raw {
 
 /// A queue that has no reader before the kill. It reuses the name of the last round's, whose
 /// messages must not come back.
-fn declare_unread(lebre: &Lebre, round: u64, random: &mut SmallRng) -> Ledger {
+fn declare_unread(lebre: &Lebre, round: u64, random: &mut SmallRng) -> QueueModel {
     let is_bulky = round.is_multiple_of(10);
     let messages = Messages::new(if is_bulky { Mix::BulkyTransient } else { Mix::Varied }, random);
-    let mut ledger = Ledger::declare(&mut connect(lebre), queue("unread").durable(), messages);
+    let mut model = QueueModel::declare(&mut connect(lebre), queue("unread").durable(), messages);
     if is_bulky {
-        ledger.fill(connect(lebre), BULKY_BACKLOG);
+        model.fill(connect(lebre), BULKY_BACKLOG);
     }
-    ledger
+    model
 }
 
 /// Returns once `fault` has made the broker hang up on every client.
 fn under_load<'a>(
-    ledgers: impl IntoIterator<Item = &'a mut Ledger>,
+    models: impl IntoIterator<Item = &'a mut QueueModel>,
     connect: impl Fn() -> Raw,
     ack_quota: usize,
     fault: impl FnOnce(),
 ) {
     // Every handshake is over before the clock starts.
     let jobs: Vec<_> =
-        ledgers.into_iter().flat_map(|ledger| ledger.jobs(&connect, ack_quota)).collect();
+        models.into_iter().flat_map(|model| model.jobs(&connect, ack_quota)).collect();
     thread::scope(|scope| {
         for job in jobs {
             scope.spawn(job);
@@ -142,8 +139,7 @@ fn under_load<'a>(
 }
 
 fn kill_while_starting(command: &mut Command, delay: Duration) {
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let process = Process::spawn(command);
     thread::sleep(delay);
-    child.kill().unwrap();
-    child.wait().unwrap();
+    drop(process);
 }

@@ -1,7 +1,7 @@
 //! `lebre ctl`, run from a shell. Each test has a registry of its own, so it finds no other broker.
 
 mod backup;
-mod finding;
+mod discovery;
 mod messages;
 mod remote;
 mod transcripts;
@@ -9,10 +9,10 @@ mod verbs;
 
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fs};
 
-use lebre_conformance::Lebre;
+use lebre_conformance::{Lebre, Run};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -20,13 +20,6 @@ use crate::BINARY;
 
 /// A working folder, with `lebre` and `rabbitmqctl` on the path.
 struct Machine(TempDir);
-
-#[derive(Debug)]
-struct Run {
-    code: i32,
-    stdout: String,
-    stderr: String,
-}
 
 impl Machine {
     fn new() -> Self {
@@ -66,15 +59,12 @@ impl Machine {
 
     fn shell(&self, line: &str) -> Command {
         let mut command = Command::new("sh");
-        self.enter(&mut command).args(["-c", line]).stdin(Stdio::null());
+        self.enter(&mut command).args(["-c", line]);
         command
     }
 
     fn run(&self, line: &str) -> Run {
-        let output = self.shell(line).output().unwrap();
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        Run { code: output.status.code().unwrap(), stdout, stderr }
+        Run::of(&mut self.shell(line))
     }
 
     /// The output of a command that must succeed.

@@ -3,8 +3,7 @@
 use std::fs;
 
 use super::Machine;
-use crate::configured::certificates::{Authority, ending_in, issuing, named};
-use crate::configured::other_addresses;
+use crate::support::certificates::{Authority, ending_in, issuing, named};
 
 #[test]
 fn the_password_comes_from_the_url_the_environment_or_a_file() {
@@ -60,7 +59,7 @@ fn https_checks_the_brokers_certificate_and_shows_its_own() {
         cacertfile = ca.pem,verify = verify_peer,fail_if_no_peer_cert = true";
     let lines: Vec<_> = settings.split(',').map(|it| format!("management.ssl.{it}")).collect();
     let lebre = machine.start("data", &lines.join("\n"));
-    let address = other_addresses(&lebre, "https://")[0];
+    let address = lebre.other_addresses("https://")[0];
     let by_name = address.replace("127.0.0.1", "localhost");
     let ping =
         |place: &str, flags| format!("lebre ctl ping --url https://guest:guest@{place} {flags}");

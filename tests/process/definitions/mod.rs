@@ -8,7 +8,7 @@ mod real_export;
 mod startup;
 
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{Answer, Http, Lebre};
+use lebre_conformance::{Http, Lebre, Response};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -34,12 +34,12 @@ impl Fresh {
         self.http = Http::new(self.lebre.http_address());
     }
 
-    fn post(&self, file: impl Into<Vec<u8>>) -> Answer {
+    fn post(&self, file: impl Into<Vec<u8>>) -> Response {
         self.http.request("POST", "definitions", file)
     }
 
     #[track_caller]
-    fn import(&self, file: impl Into<Vec<u8>>) -> Answer {
+    fn import(&self, file: impl Into<Vec<u8>>) -> Response {
         let answer = self.post(file);
         assert_eq!(answer.status, 204, "{}", answer.body);
         answer
@@ -70,7 +70,7 @@ impl Fresh {
     }
 }
 
-fn notice(answer: &Answer) -> &str {
+fn notice(answer: &Response) -> &str {
     answer.headers.get("lebre-notice").map_or("", String::as_str)
 }
 

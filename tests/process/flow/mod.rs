@@ -2,44 +2,33 @@
 
 mod booking;
 mod commands;
-mod crew;
 mod endpoint;
-mod fire;
-mod mishaps;
-mod people;
+mod executors;
+mod failures;
+mod fixture;
+mod forest_fire;
+mod kills;
 mod providers;
-mod site;
-mod storm;
+mod worklists;
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
+
+use lebre_conformance::Process;
 
 use crate::BINARY;
 
-/// It is killed on drop.
-struct Peer(Child);
-
-impl Peer {
-    /// Returns once it can be found.
-    fn start(folder: &Path, broker: &str, name: &str, services: &str) -> Self {
-        let file = folder.join(format!("{name}.toml"));
-        fs::write(&file, format!("name = '{name}'\n{services}")).unwrap();
-        Self::ready(Command::new(BINARY).args(["flow", "peer"]).arg(file), broker)
-    }
-
-    fn ready(command: &mut Command, broker: &str) -> Self {
-        command.env("LEBRE_AMQP_URL", broker);
-        let mut peer = Self(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-        let first = BufReader::new(peer.0.stdout.take().unwrap()).lines().next();
-        assert_eq!(first.unwrap().unwrap(), "ready");
-        peer
-    }
+/// Starts `lebre flow peer` with these services, and returns once other peers can find it.
+fn start_peer(folder: &Path, broker: &str, name: &str, services: &str) -> Process {
+    let file = folder.join(format!("{name}.toml"));
+    fs::write(&file, format!("name = '{name}'\n{services}")).unwrap();
+    spawn_peer(Command::new(BINARY).args(["flow", "peer"]).arg(file), broker)
 }
 
-impl Drop for Peer {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
+/// Runs a peer's command, and waits until the peer says that it is ready.
+fn spawn_peer(command: &mut Command, broker: &str) -> Process {
+    let mut peer = Process::spawn(command.env("LEBRE_AMQP_URL", broker));
+    assert_eq!(peer.first_line(), "ready");
+    peer
 }

@@ -3,27 +3,26 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use lebre_conformance::wait_until;
+use lebre_conformance::{Run, wait_until};
 use serde_json::{Value, json};
 
 use super::redis::{Client, ask, assert_error};
-use super::{Daemon, Site};
-use crate::cluster::fixture::Run;
+use super::{Daemon, Fixture};
 
 struct Service {
     gateway: Daemon,
     cursors: Vec<Daemon>,
     replicas: Vec<Daemon>,
-    site: Site,
+    fixture: Fixture,
 }
 
 impl Service {
     fn of(count: usize) -> Self {
-        let site = Site::new();
+        let fixture = Fixture::new();
         let replicas: Vec<_> =
-            (0..count).map(|_| site.redis(&["--enable-debug-command", "yes"])).collect();
-        let cursors = replicas.iter().map(|it| site.feed(it).says("ready")).collect();
-        Self { gateway: site.gateway("redis://", "20s"), cursors, replicas, site }
+            (0..count).map(|_| fixture.redis(&["--enable-debug-command", "yes"])).collect();
+        let cursors = replicas.iter().map(|it| fixture.feed(it).says("ready")).collect();
+        Self { gateway: fixture.gateway("redis://", "20s"), cursors, replicas, fixture }
     }
 
     /// Waits until every replica has had all that was sent so far.
@@ -34,8 +33,8 @@ impl Service {
 
     /// One that replays the log must reply as the others did.
     fn assert_in_step(mut self) {
-        let late = self.site.redis(&[]);
-        self.cursors.push(self.site.feed(&late).says("ready"));
+        let late = self.fixture.redis(&[]);
+        self.cursors.push(self.fixture.feed(&late).says("ready"));
         self.replicas.push(late);
         self.settle();
         ask(&self.gateway, "GET mark");
@@ -52,7 +51,7 @@ fn eval(server: &Daemon, script: &str, rest: &str) -> Value {
 fn a_script_does_what_it_does_on_redis() {
     let service = Service::of(2);
     let gateway = &service.gateway;
-    let reference = service.site.redis(&[]);
+    let reference = service.fixture.redis(&[]);
     for script in [
         "return {KEYS[1], ARGV[2], #ARGV, 1.5, true, false, {ok='fine'}}",
         "#!lua\nlocal n = 0 for i = 1, 3 do n = n + redis.call('incrby', KEYS[1], i) end return n",
@@ -220,16 +219,16 @@ fn a_replica_that_differs_is_outvoted_or_else_nobody_guesses() {
     assert_error(&replies[0], "DIVERGED");
     assert_eq!(replies[1], 1);
 
-    let third = service.site.redis(&[]);
-    let _third = service.site.feed(&third);
+    let third = service.fixture.redis(&[]);
+    let _third = service.fixture.feed(&third);
     service.cursors.remove(0).halts("outvoted");
-    let other_gateway = service.site.gateway("redis://", "20s");
+    let other_gateway = service.fixture.gateway("redis://", "20s");
     for gateway in [&service.gateway, &other_gateway] {
         (0..100).for_each(|_| assert_eq!(ask(gateway, "GET k")[0], "right"));
     }
-    service.site.feed(&service.replicas[0]).halts("outvoted");
+    service.fixture.feed(&service.replicas[0]).halts("outvoted");
     ask(&service.replicas[0], "FLUSHALL");
-    let _rebuilt = service.site.feed(&service.replicas[0]).says("ready");
+    let _rebuilt = service.fixture.feed(&service.replicas[0]).says("ready");
     assert_eq!(ask(&service.replicas[0], "GET k")[0], "right");
 }
 

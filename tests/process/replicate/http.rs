@@ -1,10 +1,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use lebre_conformance::wait_until;
+use lebre_conformance::{Run, wait_until};
 
-use super::{Daemon, Site, own_address};
-use crate::cluster::fixture::Run;
+use super::{Daemon, Fixture, own_address};
 
 /// Gives the whole response.
 pub fn exchange(address: &str, head: &str, body: &[u8]) -> std::io::Result<String> {
@@ -27,8 +26,8 @@ fn assert_answers(server: &Daemon, head: &str, body: &[u8], status: u16, end: &s
 
 #[test]
 fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
-    let site = Site::new();
-    let gateway = site.gateway("http://", "300ms");
+    let fixture = Fixture::new();
+    let gateway = fixture.gateway("http://", "300ms");
     let large = vec![b'x'; 5 << 20];
     assert_answers(
         &gateway,
@@ -53,11 +52,12 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
         "cannot be replicated",
     );
     assert_answers(&gateway, chunked, b"1\r\nx\r\n0\r\n\r\n", 504, "may still be applied");
-    Run::of(&mut site.replicate("cursor", "http://127.0.0.1:1", &[])).fails(1, "--position-path");
+    Run::of(&mut fixture.replicate("cursor", "http://127.0.0.1:1", &[]))
+        .fails(1, "--position-path");
 
-    let replica = site.counter();
-    let gateway = site.gateway("http://", "20s");
-    let _cursor = site.cursor("http://", &replica.address, &["--position-path", "/position"]);
+    let replica = fixture.counter();
+    let gateway = fixture.gateway("http://", "20s");
+    let _cursor = fixture.cursor("http://", &replica.address, &["--position-path", "/position"]);
     assert_answers(
         &gateway,
         "POST /a HTTP/1.1\r\nLebre-After: 9.0.9\r\nUpgrade: h2c",
@@ -68,8 +68,10 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_status() {
     // The server refuses this before it looks at the position.
     assert_answers(&gateway, "PUT /a HTTP/1.1", b"", 501, "</html>");
     assert_answers(&gateway, "GET / HTTP/1.1", b"", 200, r#"{"a": 2}"#);
-    site.cursor("http://", &replica.address, &["--position-path", "/"]).halts("with no position");
-    site.cursor("http://", &replica.address, &["--", "true"]).halts("did not start");
+    fixture
+        .cursor("http://", &replica.address, &["--position-path", "/"])
+        .halts("with no position");
+    fixture.cursor("http://", &replica.address, &["--", "true"]).halts("did not start");
 }
 
 fn reply(status: u16, body: &str) -> String {
@@ -99,14 +101,14 @@ fn answer(server: &TcpListener, response: &str) -> String {
 
 #[test]
 fn every_replica_gets_one_host_and_none_is_held_up_by_an_event_stream() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let address = own_address();
-    let gateway = site.gateway("http://", "20s");
+    let gateway = fixture.gateway("http://", "20s");
     let server = TcpListener::bind(&address).unwrap();
     let file = ["--position-file", "position"];
     let url = format!("http://{address}");
-    Run::of(site.replicate("position", &url, &file).args(["--set", "0"])).says("0");
-    let _cursor = site.cursor("http://", &address, &file);
+    Run::of(fixture.replicate("position", &url, &file).args(["--set", "0"])).says("0");
+    let _cursor = fixture.cursor("http://", &address, &file);
     let mut client = TcpStream::connect(&gateway.address).unwrap();
     client
         .write_all(b"GET / HTTP/1.0\r\nAccept: application/json, Text/Event-Stream;q=1\r\n\r\n")
@@ -130,20 +132,20 @@ fn every_replica_gets_one_host_and_none_is_held_up_by_an_event_stream() {
 
 #[test]
 fn a_request_that_a_busy_replica_has_not_applied_is_sent_again_unless_it_is_skipped() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let address = own_address();
-    let gateway = site.gateway("http://", "50ms");
+    let gateway = fixture.gateway("http://", "50ms");
     let server = TcpListener::bind(&address).unwrap();
     for name in ["a", "b"] {
         assert_answers(&gateway, &format!("POST /{name} HTTP/1.1"), b"", 504, "applied");
     }
-    let cursor = site.cursor("http://", &address, &["--position-path", "/position"]);
+    let cursor = fixture.cursor("http://", &address, &["--position-path", "/position"]);
     for _ in 0..2 {
         assert_eq!(answer(&server, &reply(503, "")), "POST /a");
     }
     drop(cursor.says("--skip 0.0"));
     let cursor =
-        site.cursor("http://", &address, &["--position-path", "/position", "--skip", "0.0"]);
+        fixture.cursor("http://", &address, &["--position-path", "/position", "--skip", "0.0"]);
     assert_eq!(answer(&server, &reply(200, "")), "POST /b");
     std::thread::spawn(move || answer(&server, ""));
     cursor.halts("stays at position 0");
@@ -151,9 +153,9 @@ fn a_request_that_a_busy_replica_has_not_applied_is_sent_again_unless_it_is_skip
 
 #[test]
 fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let address = own_address();
-    let gateway = site.gateway("http://", "50ms");
+    let gateway = fixture.gateway("http://", "50ms");
     let server = TcpListener::bind(&address).unwrap();
     for name in ["a", "b", "c"] {
         assert_answers(&gateway, &format!("POST /{name} HTTP/1.1"), b"", 504, "applied");
@@ -161,7 +163,8 @@ fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
     let file = ["--position-file", "position"];
     let set = |position| {
         Run::of(
-            site.replicate("position", &format!("http://{address}"), &file)
+            fixture
+                .replicate("position", &format!("http://{address}"), &file)
                 .args(["--set", position]),
         )
         .says(position)
@@ -169,29 +172,29 @@ fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
     let serve =
         |name: &str, reply: &str| assert_eq!(answer(&server, reply), format!("POST /{name}"));
     let ok = &reply(200, "");
-    site.cursor("http://", &address, &file).halts("--set 0");
+    fixture.cursor("http://", &address, &file).halts("--set 0");
     set("0");
-    let cursor = site.cursor("http://", &address, &file);
+    let cursor = fixture.cursor("http://", &address, &file);
     serve("a", ok);
     serve("b", "");
     let advice = cursor.halts("no reply came");
     let [applied, not_applied] =
         [1, 2].map(|it| advice.split("`--set ").nth(it).unwrap().split_once('`').unwrap().0);
     set(not_applied);
-    let cursor = site.cursor("http://", &address, &file);
+    let cursor = fixture.cursor("http://", &address, &file);
     serve("b", "");
     cursor.halts(applied);
     set(applied);
-    let cursor = site.cursor("http://", &address, &file);
+    let cursor = fixture.cursor("http://", &address, &file);
     serve("c", ok);
     cursor.says("ready");
 }
 
 #[test]
 fn a_server_that_its_cursor_runs_goes_with_it() {
-    let site = Site::new();
-    let mut cursor = site.rebuilding_cursor().says("ready");
-    let gateway = site.gateway("http://", "20s");
+    let fixture = Fixture::new();
+    let mut cursor = fixture.rebuilding_cursor().says("ready");
+    let gateway = fixture.gateway("http://", "20s");
     assert_answers(&gateway, "PUT /a HTTP/1.1\r\nContent-Length: 1", b"x", 501, "</html>");
     assert_answers(&gateway, "POST /a HTTP/1.1", b"", 200, "\n1");
     cursor.kill();

@@ -2,31 +2,29 @@
 
 mod commands;
 mod http;
+mod kills;
 mod redis;
-mod storm;
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::TcpStream;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
-use lebre_conformance::{Http, Lebre, wait_until};
+use lebre_conformance::{Http, Lebre, Process, wait_until};
 use tempfile::TempDir;
 
 use crate::{BINARY, start};
 
 const COUNTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/replicate/counter.py");
 
-/// A process that can be started again. It is killed on drop.
+/// A gateway, a cursor or a server, with the command that starts it again.
 struct Daemon {
     command: Command,
-    child: Child,
-    output: PathBuf,
+    process: Process,
     address: String,
 }
 
 /// Its service is called `s`.
-struct Site {
+struct Fixture {
     url: String,
     broker: Option<Lebre>,
     folder: TempDir,
@@ -40,7 +38,7 @@ fn own_address() -> String {
 
 impl Daemon {
     fn output(&self) -> String {
-        fs::read_to_string(&self.output).unwrap()
+        self.process.output()
     }
 
     #[track_caller]
@@ -55,32 +53,23 @@ impl Daemon {
     }
 
     fn kill(&mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "{}", self.output());
-        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+        self.process.kill();
     }
 
     fn restart(&mut self) {
-        self.child = self.command.spawn().unwrap();
+        self.process.restart(&mut self.command);
     }
 
     #[track_caller]
     fn halts(mut self, advice: &str) -> String {
-        wait_until("it ends", || self.child.try_wait().unwrap().is_some());
-        let code = self.child.wait().unwrap().code();
+        let code = self.process.wait().code();
         let output = self.output();
         assert!(code == Some(3) && output.contains(advice), "{code:?} {output}");
         output
     }
 }
 
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-        eprintln!("{:?}:\n{}", self.command, self.output());
-    }
-}
-
-impl Site {
+impl Fixture {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let broker = start(&folder.path().join("data"));
@@ -92,11 +81,8 @@ impl Site {
     }
 
     fn spawn(&self, mut command: Command, address: &str) -> Daemon {
-        let output = self.folder.path().join(format!("{}.log", rand::random::<u64>()));
-        let file = File::create(&output).unwrap();
-        command.current_dir(self.folder.path()).stdin(Stdio::null());
-        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
-        Daemon { command, child, output, address: address.into() }
+        let process = Process::spawn(command.current_dir(self.folder.path()));
+        Daemon { command, process, address: address.into() }
     }
 
     fn replicate(&self, verb: &str, url: &str, options: &[&str]) -> Command {

@@ -1,18 +1,17 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use lebre_conformance::{PATIENCE, wait_until};
+use lebre_conformance::{Run, TIMEOUT, wait_until};
 use serde_json::{Value, json};
 
-use super::{Daemon, Site};
-use crate::cluster::fixture::Run;
+use super::{Daemon, Fixture};
 
 pub struct Client(BufReader<TcpStream>);
 
 impl Client {
     pub fn connect(address: &str) -> io::Result<Self> {
         let socket = TcpStream::connect(address)?;
-        socket.set_read_timeout(Some(PATIENCE)).map(|()| Self(BufReader::new(socket)))
+        socket.set_read_timeout(Some(TIMEOUT)).map(|()| Self(BufReader::new(socket)))
     }
 
     /// An error keeps its `-`.
@@ -58,7 +57,7 @@ pub fn assert_error(reply: &Value, words: &str) {
     assert!(reply.as_str().is_some_and(|it| it.starts_with('-') && it.contains(words)), "{reply}");
 }
 
-impl Site {
+impl Fixture {
     pub(super) fn feed(&self, replica: &Daemon) -> Daemon {
         self.cursor("redis://", &replica.address, &[])
     }
@@ -66,8 +65,8 @@ impl Site {
 
 #[test]
 fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
-    let site = Site::new();
-    let gateway = site.gateway("redis://:s3cret@", "300ms");
+    let fixture = Fixture::new();
+    let gateway = fixture.gateway("redis://:s3cret@", "300ms");
     assert_error(&ask(&gateway, "GET k")[0], "NOAUTH");
     assert_error(&ask(&gateway, "AUTH wrong; GET k")[1], "NOAUTH");
     let large = format!("SET k {}", "x".repeat(5 << 20));
@@ -91,23 +90,24 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
         assert_error(&client.try_all(command).unwrap()[0], words);
     }
     assert_error(&client.try_all("MULTI; INCR k; SPOP k; EXEC").unwrap()[3], "EXECABORT");
-    let length = || site.api().read("queues/%2F/replicate.redis.s")["messages"].clone();
+    let length = || fixture.api().read("queues/%2F/replicate.redis.s")["messages"].clone();
     let before = length();
     assert_eq!(client.try_all("PING; ECHO a").unwrap(), json!(["PONG", "a"]));
     assert_eq!(length(), before);
-    site.broker.as_ref().unwrap().terminate();
+    fixture.broker.as_ref().unwrap().terminate();
     let _gateway = gateway.says("trying again");
     assert_error(&client.try_all("INCR k").unwrap()[0], "is not applied");
-    Run::of(&mut site.replicate("gateway", "redis://0.0.0.0:0", &[])).fails(1, "needs a password");
+    Run::of(&mut fixture.replicate("gateway", "redis://0.0.0.0:0", &[]))
+        .fails(1, "needs a password");
 }
 
 #[test]
 #[ignore = "make test-replicate"]
 fn it_answers_as_redis_does() {
-    let site = Site::new();
-    let [reference, a, b] = [&[][..], &[], &["--requirepass", "p"]].map(|it| site.redis(it));
-    let _cursors = [site.feed(&a), site.cursor("redis://:p@", &b.address, &[])];
-    let gateway = site.gateway("redis://", "20s");
+    let fixture = Fixture::new();
+    let [reference, a, b] = [&[][..], &[], &["--requirepass", "p"]].map(|it| fixture.redis(it));
+    let _cursors = [fixture.feed(&a), fixture.cursor("redis://:p@", &b.address, &[])];
+    let gateway = fixture.gateway("redis://", "20s");
     let members: Vec<_> = (0..600).map(|it| format!("m{it} v{it}")).collect();
     let members = members.join(" ");
     let long = "x".repeat(3 << 20);
@@ -152,9 +152,9 @@ fn it_answers_as_redis_does() {
     ask(&gateway, "DBSIZE; GET n");
     let reports = "queues/%2F/replicate.redis.s.divergences/messages";
     let _gateway = gateway.says("replicas diverge");
-    wait_until("it is reported", || site.api().read(reports)["items"] != json!([]));
+    wait_until("it is reported", || fixture.api().read(reports)["items"] != json!([]));
     let report: Value =
-        serde_json::from_str(site.api().read(reports)["items"][0]["payload"].as_str().unwrap())
+        serde_json::from_str(fixture.api().read(reports)["items"][0]["payload"].as_str().unwrap())
             .unwrap();
     assert_eq!(report["request"], 1);
 }
@@ -162,10 +162,10 @@ fn it_answers_as_redis_does() {
 #[test]
 #[ignore = "make test-replicate"]
 fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing() {
-    let site = Site::new();
-    let replica = site.redis(&[]);
-    let gateway = site.gateway("redis://", "1s");
-    let [first, second] = [(); 2].map(|()| site.feed(&replica));
+    let fixture = Fixture::new();
+    let replica = fixture.redis(&[]);
+    let gateway = fixture.gateway("redis://", "1s");
+    let [first, second] = [(); 2].map(|()| fixture.feed(&replica));
     let mut client = Client::connect(&gateway.address).unwrap();
     (0..300).for_each(|_| drop(client.try_all("INCR n").unwrap()));
     let has = |count: &str| wait_until("all is applied", || ask(&gateway, "GET n")[0] == count);
@@ -183,51 +183,52 @@ fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing()
 #[test]
 #[ignore = "make test-replicate"]
 fn a_replica_that_the_log_cannot_make_right_is_refused() {
-    let site = Site::new();
-    let [good, late] = ["good.rdb", "late.rdb"].map(|it| site.redis(&["--dbfilename", it]));
-    let gateway = site.gateway("redis://", "20s");
+    let fixture = Fixture::new();
+    let [good, late] = ["good.rdb", "late.rdb"].map(|it| fixture.redis(&["--dbfilename", it]));
+    let gateway = fixture.gateway("redis://", "20s");
     ask(&good, "SET seed 1");
-    site.feed(&good).halts("it has data, and no position");
+    fixture.feed(&good).halts("it has data, and no position");
     let seed = |replica: &Daemon| {
-        Run::of(&mut site.replicate("seed", &format!("redis://{}", replica.address), &[]))
+        Run::of(&mut fixture.replicate("seed", &format!("redis://{}", replica.address), &[]))
     };
     let position = seed(&good).says(".0.").stdout;
-    let cursor = site.feed(&good).says("ready");
-    site.feed(&site.redis(&["--maxmemory", "9mb", "--maxmemory-policy", "allkeys-lru"]))
+    let cursor = fixture.feed(&good).says("ready");
+    fixture
+        .feed(&fixture.redis(&["--maxmemory", "9mb", "--maxmemory-policy", "allkeys-lru"]))
         .halts("evict");
 
     assert_eq!(ask(&gateway, "GET seed")[0], "1");
-    site.feed(&late).halts("began with data that is not in the log");
-    let twin = site.redis(&[]);
+    fixture.feed(&late).halts("began with data that is not in the log");
+    let twin = fixture.redis(&[]);
     ask(&twin, "SET seed 1 EX 100");
     seed(&twin).fails(1, "would expire by its own clock");
     ask(&twin, "PERSIST seed");
     seed(&twin).says(&position);
     seed(&good).fails(1, "has gone on since");
 
-    site.api().write(
+    fixture.api().write(
         "policies/%2F/p",
         &json!({"pattern": "^replicate.redis.s$", "definition": {"max-length-bytes": 300_000}}),
     );
     for _ in 0..10 {
         assert_eq!(ask(&gateway, &format!("INCR seed; SET k {}", "x".repeat(70_000)))[1], "OK");
     }
-    site.feed(&twin).halts("and the log now begins at");
+    fixture.feed(&twin).halts("and the log now begins at");
     seed(&late).fails(3, "has had requests");
     assert_eq!(ask(&late, "DBSIZE")[0], 0);
 
     ask(&good, "SAVE");
     ask(&gateway, "INCR seed");
-    let copy = site.redis(&["--dbfilename", "good.rdb"]);
-    drop((site.feed(&copy).says("ready"), gateway));
+    let copy = fixture.redis(&["--dbfilename", "good.rdb"]);
+    drop((fixture.feed(&copy).says("ready"), gateway));
     assert_eq!(ask(&copy, "GET seed")[0], "12");
 
-    site.api().remove("policies/%2F/p");
-    site.api().remove("queues/%2F/replicate.redis.s");
+    fixture.api().remove("policies/%2F/p");
+    fixture.api().remove("queues/%2F/replicate.redis.s");
     cursor.halts("is not in this log");
     seed(&good).says(".0.");
-    let _cursor = site.feed(&good).says("ready");
-    let gateway = site.gateway("redis://", "20s");
+    let _cursor = fixture.feed(&good).says("ready");
+    let gateway = fixture.gateway("redis://", "20s");
     // The new log grows past the other's offset in the old one.
     (0..40).for_each(|_| drop(ask(&gateway, "DBSIZE")));
     seed(&copy).says(".0.");
@@ -236,10 +237,10 @@ fn a_replica_that_the_log_cannot_make_right_is_refused() {
 #[test]
 #[ignore = "make test-replicate"]
 fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
-    let site = Site::new();
-    let early = site.redis(&[]);
-    let gateway = site.gateway("redis://", "20s");
-    let _cursor = site.feed(&early);
+    let fixture = Fixture::new();
+    let early = fixture.redis(&[]);
+    let gateway = fixture.gateway("redis://", "20s");
+    let _cursor = fixture.feed(&early);
     let many: Vec<_> = (0..2500).map(|it| format!("PSETEX many{it} 500 x")).collect();
     ask(&gateway, &many.join("; "));
     let moved =
@@ -254,8 +255,8 @@ fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
     let expected = json!(["1", -1, count.to_string(), 3, "OK", 0, "OK", 0]);
     assert_eq!(ask(&gateway, look), expected);
 
-    let late = site.redis(&[]);
-    let _late = site.feed(&late).says("ready");
+    let late = fixture.redis(&[]);
+    let _late = fixture.feed(&late).says("ready");
     assert_eq!(ask(&late, look), expected);
     ask(&gateway, "DBSIZE");
     assert!(!gateway.output().contains("diverge"));

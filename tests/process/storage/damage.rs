@@ -8,7 +8,6 @@ use lebre_conformance::{Lebre, Session, queue, stream, string, to};
 use tempfile::TempDir;
 
 use super::{assert_sound, check};
-use crate::startup::refusal;
 use crate::{BINARY, connect, start};
 
 const EACH: usize = 100;
@@ -19,13 +18,13 @@ fn body(number: usize) -> String {
 }
 
 /// A queue and a stream. Their first messages are in a table, and as many more in the log.
-struct Site(TempDir);
+struct Fixture(TempDir);
 
-impl Site {
+impl Fixture {
     fn new() -> Self {
-        let site = Self(TempDir::new().unwrap());
+        let fixture = Self(TempDir::new().unwrap());
         for numbers in [0..EACH, EACH..2 * EACH] {
-            let mut lebre = start(&site.data());
+            let mut lebre = start(&fixture.data());
             let mut session = Session::new(connect(&lebre));
             session.call(queue("jobs").durable());
             session.call(stream("events"));
@@ -45,7 +44,7 @@ impl Site {
                 lebre.kill();
             }
         }
-        site
+        fixture
     }
 
     fn data(&self) -> PathBuf {
@@ -123,97 +122,97 @@ fn assert_listed([jobs, events]: &[Vec<usize>; 2], words: &str) {
 
 #[test]
 fn a_sound_folder_is_counted_and_one_in_use_is_refused() {
-    let site = Site::new();
-    let (is_sound, words) = check(&site.data(), None);
+    let fixture = Fixture::new();
+    let (is_sound, words) = check(&fixture.data(), None);
     assert!(
         is_sound && words.contains(&format!("queues: 2, messages: {}", 4 * EACH - ACKED)),
         "{words}"
     );
-    assert!(check(&site.data(), Some(&site.data())).1.contains("in use"));
-    assert!(check(&site.0.path().join("absent"), None).1.contains("holds no data"));
-    let _lebre = start(&site.data());
-    assert!(check(&site.data(), None).1.contains("in use"));
+    assert!(check(&fixture.data(), Some(&fixture.data())).1.contains("in use"));
+    assert!(check(&fixture.0.path().join("absent"), None).1.contains("holds no data"));
+    let _lebre = start(&fixture.data());
+    assert!(check(&fixture.data(), None).1.contains("in use"));
 }
 
 #[test]
 fn a_flipped_bit_in_a_table_costs_one_block() {
-    let site = Site::new();
-    let table = site.file(".sst", "");
+    let fixture = Fixture::new();
+    let table = fixture.file(".sst", "");
     flip_a_bit(&table, |bytes| bytes.len() / 3);
-    let (lost, words) = site.losses(&table);
+    let (lost, words) = fixture.losses(&table);
     assert!((1..=10).contains(&lost.concat().len()), "{lost:?}");
     assert_listed(&lost, &words);
 }
 
 #[test]
 fn a_bad_first_block_of_a_newer_table_hides_nothing_of_an_older_one() {
-    let site = Site::new();
-    let mut lebre = start(&site.data());
+    let fixture = Fixture::new();
+    let mut lebre = start(&fixture.data());
     lebre.kill();
-    let table = site.file(".sst", &body(EACH));
+    let table = fixture.file(".sst", &body(EACH));
     flip_a_bit(&table, |_| 100);
-    let (lost, words) = site.losses(&table);
+    let (lost, words) = fixture.losses(&table);
     assert!((1..=10).contains(&lost.concat().len()), "{lost:?}");
     assert_listed(&lost, &words);
 }
 
 #[test]
 fn a_flipped_bit_in_the_log_stops_the_broker_and_costs_one_block() {
-    let site = Site::new();
-    let log = site.file(".log", "");
+    let fixture = Fixture::new();
+    let log = fixture.file(".log", "");
     flip_a_bit(&log, |bytes| bytes.len() / 3);
-    let words = refusal(Lebre::command(BINARY).arg("--data-dir").arg(site.data()));
+    let words = Lebre::refusal(Lebre::command(BINARY).arg("--data-dir").arg(fixture.data()));
     assert!(words.contains("damaged") && words.contains("lebre check"), "{words}");
-    let (lost, words) = site.losses(Path::new("checksum mismatch"));
+    let (lost, words) = fixture.losses(Path::new("checksum mismatch"));
     assert!((1..=10).contains(&lost.concat().len()), "{lost:?}");
     assert_listed(&lost, &words);
 }
 
 #[test]
 fn a_missing_table_costs_what_it_held() {
-    let site = Site::new();
-    let table = site.file(".sst", "");
+    let fixture = Fixture::new();
+    let table = fixture.file(".sst", "");
     fs::remove_file(&table).unwrap();
-    let (lost, words) = site.losses(&table);
+    let (lost, words) = fixture.losses(&table);
     assert_eq!(lost, [(ACKED..EACH).collect::<Vec<_>>(), (0..EACH).collect()]);
     assert_listed(&lost, &words);
 }
 
 #[test]
 fn a_missing_log_costs_what_it_held() {
-    let site = Site::new();
-    fs::remove_file(site.file(".log", "")).unwrap();
-    let (lost, _) = site.losses(Path::new("write-ahead log"));
+    let fixture = Fixture::new();
+    fs::remove_file(fixture.file(".log", "")).unwrap();
+    let (lost, _) = fixture.losses(Path::new("write-ahead log"));
     assert_eq!(lost, [(); 2].map(|()| (EACH..2 * EACH).collect::<Vec<_>>()));
 }
 
 #[test]
 fn a_missing_list_of_files_costs_nothing() {
-    let site = Site::new();
-    let manifest = site.file("MANIFEST", "");
+    let fixture = Fixture::new();
+    let manifest = fixture.file("MANIFEST", "");
     fs::remove_file(&manifest).unwrap();
-    assert_eq!(site.losses(&manifest).0.concat(), [0; 0]);
+    assert_eq!(fixture.losses(&manifest).0.concat(), [0; 0]);
 }
 
 #[test]
 fn messages_outlive_the_catalog() {
-    let site = Site::new();
-    let table = site.file(".sst", "guest");
+    let fixture = Fixture::new();
+    let table = fixture.file(".sst", "guest");
     flip_a_bit(&table, |bytes| bytes.windows(5).position(|it| it == b"guest").unwrap());
-    let (words, _lebre) = site.salvage("checksum mismatch");
+    let (words, _lebre) = fixture.salvage("checksum mismatch");
     assert!(words.contains(&format!("queues: 2, messages: {}", 4 * EACH - ACKED)), "{words}");
     assert_eq!(words.matches("whose record is lost").count(), 2, "{words}");
 }
 
 #[test]
 fn a_folder_of_a_newer_version_is_refused_untouched() {
-    let site = Site::new();
-    fs::write(site.data().join("FORMAT"), "lebre data format 999\n").unwrap();
-    let before = site.contents();
-    let target = site.0.path().join("new");
-    let served = refusal(Lebre::command(BINARY).arg("--data-dir").arg(site.data()));
-    for words in [served, check(&site.data(), None).1, check(&site.data(), Some(&target)).1] {
+    let fixture = Fixture::new();
+    fs::write(fixture.data().join("FORMAT"), "lebre data format 999\n").unwrap();
+    let before = fixture.contents();
+    let target = fixture.0.path().join("new");
+    let served = Lebre::refusal(Lebre::command(BINARY).arg("--data-dir").arg(fixture.data()));
+    for words in [served, check(&fixture.data(), None).1, check(&fixture.data(), Some(&target)).1] {
         assert!(words.contains("which this release cannot read"), "{words}");
     }
-    assert!(site.contents() == before && !target.exists());
+    assert!(fixture.contents() == before && !target.exists());
 }

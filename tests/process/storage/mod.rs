@@ -1,7 +1,8 @@
-//! Data folders with no broker on them.
+//! Data folders: their formats, their damage, `lebre check`, and the space that they take.
 
 mod damage;
 mod formats;
+mod policy_upgrade;
 mod salvage;
 mod shared;
 mod space;
@@ -9,7 +10,7 @@ mod space;
 use std::path::Path;
 use std::process::Command;
 
-use lebre_conformance::lebre_binary;
+use lebre_conformance::{Run, lebre_binary};
 
 /// Whether `lebre check` succeeded, and all that it printed.
 fn check(data_dir: &Path, salvage: Option<&Path>) -> (bool, String) {
@@ -18,8 +19,8 @@ fn check(data_dir: &Path, salvage: Option<&Path>) -> (bool, String) {
     if let Some(target) = salvage {
         command.arg("--salvage").arg(target);
     }
-    let output = command.output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    let run = Run::of(&mut command);
+    (run.code == 0, run.stdout + &run.stderr)
 }
 
 #[track_caller]

@@ -10,8 +10,8 @@ use lebre_conformance::{Http, exchange, queue, to};
 use tempfile::TempDir;
 
 use super::{assert_sound, check};
-use crate::cluster::fixture::{assert_filled, fill, queue_names, session, status_when, take_all};
 use crate::start;
+use crate::support::cluster::{assert_filled, fill, queue_names, session, status_when, take_all};
 
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut all = BTreeMap::new();

@@ -9,7 +9,7 @@ use lebre_conformance::raw::method;
 use lebre_conformance::{pause, queue, to, wait_until};
 use tempfile::NamedTempFile;
 
-use crate::cluster::fixture::{assert_filled, fill, session, status_when};
+use crate::support::cluster::{assert_filled, fill, session, status_when};
 
 const MIB: u64 = 1024 * 1024;
 const ALARM: &str = "disk_free_limit.absolute = 1000PB\n";

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use lebre_conformance::NetworkFault;
 
-use super::proxy::Fault;
 use super::{Node, eventually, linked_pair, soon};
 use crate::net::Service;
 
@@ -35,7 +35,7 @@ async fn a_closed_socket_loses_the_heartbeat_without_a_wait() {
 #[tokio::test]
 async fn a_one_way_partition_is_a_loss_on_both_sides() {
     let (a, b, proxy) = linked_pair().await;
-    for fault in [Fault::HoldToTarget, Fault::HoldFromTarget, Fault::Cut] {
+    for fault in [NetworkFault::HoldToTarget, NetworkFault::HoldFromTarget, NetworkFault::Reset] {
         proxy.fail(fault);
         a.loses("b").await;
         b.loses("a").await;
@@ -48,7 +48,7 @@ async fn a_one_way_partition_is_a_loss_on_both_sides() {
 #[tokio::test]
 async fn a_node_that_cannot_be_dialled_says_so() {
     let (_a, b, proxy) = linked_pair().await;
-    proxy.fail(Fault::Cut);
+    proxy.fail(NetworkFault::Reset);
     b.reports("a", "cannot reach this node").await;
 }
 
@@ -70,7 +70,8 @@ async fn heartbeats_and_small_calls_do_not_wait_behind_data() {
     let (a, b, proxy) = linked_pair().await;
     b.mesh.serve(Service::Control, |_, request| async { request });
     let mut inbox = b.inbox();
-    proxy.fail(Fault::HoldBulk);
+    // The second connection of a link carries its bulk data.
+    proxy.fail(NetworkFault::HoldConnection(2));
     a.mesh.relay(b.name(), vec![0; 64 << 20].into());
     a.mesh.cast(b.name(), "backed up".into());
     passes(&a, &b, "alive").await;

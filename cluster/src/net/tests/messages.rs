@@ -4,9 +4,9 @@ use std::future::pending;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use lebre_conformance::NetworkFault;
 use tokio::sync::Notify;
 
-use super::proxy::Fault;
 use super::{Node, linked_pair, soon};
 use crate::encoding::{decode, encode};
 use crate::net::{CallError, Service};
@@ -28,7 +28,7 @@ async fn relayed_messages_come_once_and_in_order_across_resets() {
             b.mesh.relay(a.name(), numbered(number));
         }
         if number % 150 == 0 {
-            proxy.reset();
+            proxy.reset_connections();
         }
         let Some(due) = number.checked_sub(100) else { continue };
         for inbox in &mut inboxes {
@@ -89,7 +89,7 @@ async fn a_restarted_peer_gets_nothing_that_was_meant_for_the_old_process() {
 async fn a_peer_that_leaves_loses_what_was_queued() {
     let (a, b, proxy) = linked_pair().await;
     let mut inbox = b.inbox();
-    proxy.fail(Fault::Cut);
+    proxy.fail(NetworkFault::Reset);
     a.loses("b").await;
     a.mesh.relay(b.name(), "before".into());
     a.mesh.set_peers([].into());
@@ -122,7 +122,7 @@ async fn calls_are_answered_or_fail() {
     call(Service::Control, Bytes::new()).await.unwrap();
     let cut = async {
         entered.notified().await;
-        proxy.fail(Fault::Cut);
+        proxy.fail(NetworkFault::Reset);
     };
     assert_eq!(tokio::join!(call(Service::Admin, Bytes::new()), cut).0, Err(CallError::LinkLost));
     assert_eq!(call(Service::Control, Bytes::new()).await, Err(CallError::NoLink));

@@ -4,18 +4,17 @@ mod admission;
 mod heartbeats;
 mod memory_store;
 mod messages;
-mod proxy;
 mod rafts;
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
+use lebre_conformance::Proxy;
 use lebre_store::catalog::Name;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use self::proxy::Proxy;
 use super::{Mesh, Secret};
 
 static SECRET: LazyLock<Secret> = LazyLock::new(|| Secret::new("a secret for the tests").unwrap());
@@ -99,9 +98,9 @@ async fn eventually(mut condition: impl FnMut() -> bool) {
 async fn linked_pair() -> (Node, Node, Proxy) {
     let a = Node::start("a").await;
     let b = Node::start("b").await;
-    let proxy = Proxy::start(&b.address).await;
+    let proxy = Proxy::to(&b.address);
     b.knows("a", &a.address);
-    a.knows("b", &proxy.address);
+    a.knows("b", proxy.address());
     a.hears("b").await;
     b.hears("a").await;
     (a, b, proxy)

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_lite::StreamExt;
+use lebre_conformance::Proxy;
 use openraft::errors::RPCError;
 use openraft::network::{NetVote, RPCOption, RaftNetworkFactory};
 use openraft::raft::VoteRequest;
@@ -14,7 +15,6 @@ use openraft::{BasicNode, Config, Raft, SnapshotPolicy, Vote};
 use tokio::sync::watch;
 
 use super::memory_store::Store;
-use super::proxy::Proxy;
 use super::{Node, PATIENCE, eventually, soon};
 use crate::ids::{Group, Proposal, ReplicaId, Types};
 use crate::raft::{Guard, Rafts};
@@ -55,7 +55,7 @@ struct Replica {
 impl Member {
     async fn start(id: ReplicaId, name: &str) -> Self {
         let node = Node::start(name).await;
-        let proxy = Proxy::start(&node.address).await;
+        let proxy = Proxy::to(&node.address);
         let (stages, gate) = watch::channel(true);
         let broken_copies = Arc::new(AtomicUsize::new(0));
         let broken = broken_copies.clone();
@@ -134,7 +134,7 @@ async fn members() -> [Member; 3] {
     let [a, b, c] = NAMES;
     let all = [Member::start(1, a).await, Member::start(2, b).await, Member::start(3, c).await];
     for member in &all {
-        let peers = all.iter().map(|it| (it.node.name().clone(), it.proxy.address.clone()));
+        let peers = all.iter().map(|it| (it.node.name().clone(), it.proxy.address().to_owned()));
         member.node.mesh.set_peers(peers.collect());
     }
     for member in &all {
@@ -155,7 +155,7 @@ async fn entries_are_replicated_across_resets_and_leadership_moves() {
     a.lead(&members).await;
     for bytes in [0, 100, 5000, 6 * MIB] {
         a.write(3, bytes).await;
-        members[2].proxy.reset();
+        members[2].proxy.reset_connections();
     }
     b.catches_up_with(&a).await;
     c.catches_up_with(&a).await;
@@ -270,7 +270,7 @@ async fn snapshots_go_two_at_a_time_at_the_receivers_pace_and_survive_a_reset() 
     leader.write(3, MIB).await;
     follower.catches_up_with(&leader).await;
 
-    b.proxy.reset();
+    b.proxy.reset_connections();
     b.node.loses("a").await;
     b.stages.send_replace(true);
     for (leader, learner) in &pairs {

@@ -1,0 +1,107 @@
+//! A disk that fills up or fails under load.
+
+use lebre_conformance::cluster::{Cluster, Node};
+use lebre_conformance::disk::{DiskFault, DiskSwitch};
+use lebre_conformance::raw::Raw;
+use lebre_conformance::{Lebre, classic_and_quorum};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use tempfile::TempDir;
+
+use super::messages::{Messages, Mix};
+use super::model::QueueModel;
+use super::{topology, under_load};
+use crate::storage::assert_sound;
+use crate::{BINARY, connect};
+
+fn stops_says_why_and_recovers(fault: DiskFault, cause: &str) {
+    let folder = TempDir::new().unwrap();
+    let data_dir = folder.path().join("data");
+    let switch = DiskSwitch::of(&data_dir, fault);
+    let mut command = Lebre::command(BINARY);
+    switch.wire(&mut command).arg("--data-dir").arg(&data_dir);
+    let mut lebre = Lebre::spawn(&mut command);
+    let mut raw = connect(&lebre);
+    let mut random = SmallRng::seed_from_u64(1);
+    topology::declare_durable(&mut raw);
+    let mut models = classic_and_quorum()
+        .map(|spec| QueueModel::declare(&mut raw, spec, Messages::new(Mix::Varied, &mut random)));
+    drop(raw);
+    for it in &mut models {
+        it.fill(connect(&lebre), 200);
+    }
+
+    under_load(models.iter_mut(), || connect(&lebre), 0, || switch.set(true).unwrap());
+    assert_eq!(lebre.wait().code(), Some(1));
+    for words in [lebre.logged("lebre: "), Lebre::refusal(&mut command)] {
+        assert!(words.contains(cause) && words.contains("start lebre again"), "{words}");
+    }
+
+    switch.set(false).unwrap();
+    assert_sound(&data_dir);
+    let lebre = Lebre::spawn(&mut command);
+    for it in &mut models {
+        it.audit(connect(&lebre));
+    }
+}
+
+#[test]
+fn a_full_disk() {
+    stops_says_why_and_recovers(DiskFault::Full, "No space left on device");
+}
+
+#[test]
+fn a_failing_write() {
+    stops_says_why_and_recovers(DiskFault::FailingWrites, "Input/output error");
+}
+
+#[test]
+fn a_failing_sync() {
+    stops_says_why_and_recovers(DiskFault::FailingSyncs, "Input/output error");
+}
+
+#[test]
+fn members_stop_on_failing_disks_and_return_with_their_data() {
+    let mut cluster = Cluster::plan(3);
+    let faults = [DiskFault::Full, DiskFault::FailingWrites, DiskFault::FailingSyncs];
+    let switches: Vec<_> = cluster
+        .nodes
+        .iter()
+        .zip(faults)
+        .map(|(node, it)| DiskSwitch::of(&node.data_dir, it))
+        .collect();
+    let start = |cluster: &mut Cluster| {
+        for (index, switch) in switches.iter().enumerate() {
+            switch.set(false).unwrap();
+            cluster.nodes[index].process =
+                Some(Lebre::spawn(switch.wire(&mut cluster.command(index))));
+        }
+        cluster.nodes.iter().for_each(Node::await_service);
+    };
+    start(&mut cluster);
+    let address = cluster.nodes[0].amqp.clone();
+    let connect = || Raw::open(&address, "/");
+    let mut random = SmallRng::seed_from_u64(1);
+    topology::declare_durable(&mut connect());
+    let mut models = classic_and_quorum().map(|spec| {
+        QueueModel::declare(&mut connect(), spec, Messages::new(Mix::Varied, &mut random))
+            .mirrored(true)
+    });
+    for it in &mut models {
+        it.fill(connect(), 200);
+    }
+
+    under_load(models.iter_mut(), connect, 0, || {
+        switches.iter().try_for_each(|it| it.set(true)).unwrap();
+    });
+    for node in &mut cluster.nodes {
+        assert_eq!(node.process().wait().code(), Some(1));
+        let words = node.process().logged("lebre: ");
+        assert!(words.contains("storage failed") && words.contains("start lebre again"), "{words}");
+        assert_sound(&node.data_dir);
+    }
+    start(&mut cluster);
+    for it in &mut models {
+        it.audit(connect());
+    }
+}

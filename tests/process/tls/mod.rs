@@ -1,0 +1,5 @@
+//! TLS listeners and client certificates.
+
+mod authorities;
+mod client;
+mod listeners;
