@@ -1,4 +1,4 @@
-//! A run of faults, dealt from a seed, and the drain that shows what they have cost.
+//! A run of faults, chosen from a seed, followed by a drain that shows whether a message was lost.
 
 use std::time::Instant;
 
@@ -8,6 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
+use crate::fan_out::FanOut;
 use crate::fault::{Fault, Kind};
 use crate::history::Event;
 use crate::summary::Summary;
@@ -49,14 +50,15 @@ pub struct Campaign<'a> {
 
 impl Campaign<'_> {
     pub fn run(&self, trial: &mut Trial, summary: &mut Summary) -> Result<()> {
-        workload::declare(&mut trial.line()?)?;
+        workload::declare(&mut trial.channel()?)?;
         workload::start(&mut trial.clients, &trial.cluster.nodes(), self.rate, self.seed)?;
         trial.recover()?;
         let mut deck =
             Deck { kinds: self.kinds, cards: Vec::new(), random: StdRng::seed_from_u64(self.seed) };
+        let mut fan_out = FanOut::default();
         let goal = summary.faults() + self.faults;
         while summary.faults() < goal {
-            // The cluster has its own size, or one more.
+            // The spare node takes turns at joining and leaving, whichever of the two was dealt.
             let first = match (deck.next(), trial.cluster.outsider()) {
                 (Kind::Join | Kind::Remove, Some(_)) => Kind::Join,
                 (Kind::Join | Kind::Remove, None) => Kind::Remove,
@@ -64,7 +66,7 @@ impl Campaign<'_> {
             };
             let second = deck.overlapping(first).filter(|_| summary.faults() + 1 < goal);
             let random = &mut StdRng::from_rng(&mut deck.random);
-            round(trial, [first].into_iter().chain(second), random, summary)?;
+            round(trial, &mut fan_out, [first].into_iter().chain(second), random, summary)?;
         }
         drain(trial)
     }
@@ -72,6 +74,7 @@ impl Campaign<'_> {
 
 fn round(
     trial: &mut Trial,
+    fan_out: &mut FanOut,
     kinds: impl Iterator<Item = Kind>,
     random: &mut StdRng,
     summary: &mut Summary,
@@ -79,35 +82,35 @@ fn round(
     let mut faults = Vec::new();
     let mut end = Instant::now();
     for kind in kinds {
-        trial.endure(end.saturating_duration_since(Instant::now()).mul_f64(random.random()))?;
+        trial.wait_for(end.saturating_duration_since(Instant::now()).mul_f64(random.random()))?;
         let fault = Fault::aim(kind, trial, random)?;
         summary.count(kind, !faults.is_empty());
         eprint!("{} {fault}", if faults.is_empty() { summary.progress() } else { ", and".into() });
-        fault.begin(trial, random)?;
+        fault.begin(trial, fan_out, random)?;
         faults.push(fault);
         end = end.max(Instant::now() + kind.duration(random));
     }
-    trial.endure(end.saturating_duration_since(Instant::now()))?;
+    trial.wait_for(end.saturating_duration_since(Instant::now()))?;
     trial.heal()?;
     let healed_at = Instant::now();
-    faults.iter().try_for_each(|fault| fault.end(trial))?;
+    faults.iter().try_for_each(|fault| fault.end(trial, fan_out))?;
     trial.recover()?;
     let confirmed = trial.recorder.checker().counts.confirmed;
     eprintln!(": whole after {:.1?}, {confirmed} confirmed", healed_at.elapsed());
     Ok(())
 }
 
-/// Reads until nothing is owed, or nothing more comes.
+/// Reads until every confirmed message has been delivered, or nothing more comes.
 fn drain(trial: &mut Trial) -> Result<()> {
     eprintln!("reading what is left");
     trial.clients.stop_publishing();
-    trial.recorder.record(&Event::Calm);
+    trial.recorder.record(&Event::FaultsEnded);
     workload::drain(&mut trial.clients);
     let owed = |trial: &Trial| trial.recorder.checker().owed();
     let mut least = owed(trial);
     let mut fell_at = Instant::now();
     while least > 0 {
-        trial.endure(POLL_INTERVAL)?;
+        trial.wait_for(POLL_INTERVAL)?;
         if owed(trial) < least {
             least = owed(trial);
             fell_at = Instant::now();
@@ -116,9 +119,9 @@ fn drain(trial: &mut Trial) -> Result<()> {
             return trial.watch();
         }
     }
-    trial.until("the queues are empty", |it| {
-        workload::is_drained(&mut it.line()?)?;
-        ensure!(owed(it) == 0, "{} messages are owed", owed(it));
+    trial.until("the queues are empty", |trial| {
+        workload::is_drained(&mut trial.channel()?)?;
+        ensure!(owed(trial) == 0, "{} messages are owed", owed(trial));
         Ok(())
     })?;
     trial.watch()

@@ -8,11 +8,12 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
-use crate::cluster::damage::{self, Harm, Part};
+use crate::cluster::damage::{self, Corruption, Part};
+use crate::fan_out::FanOut;
 use crate::history::Node;
+use crate::reversion;
 use crate::trial::Trial;
 use crate::workload::TTL_HOURS;
-use crate::{fan_out, reversion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -32,7 +33,7 @@ pub enum Kind {
     Wipe,
     Revert,
     RevertBesideOutage,
-    Damage(Part, Harm),
+    Damage(Part, Corruption),
     Join,
     Remove,
     Drain,
@@ -49,14 +50,18 @@ impl Kind {
         deck.extend([Self::Wipe, Self::Join, Self::Remove, Self::Drain, Self::StallDisk]);
         deck.extend([Self::FullDisk, Self::SlowClock, Self::FastClock]);
         deck.extend([Self::Revert, Self::RevertBesideOutage, Self::FanOut, Self::FanOutDeadLetter]);
-        for harm in [Harm::FlipBit, Harm::Truncate, Harm::Delete] {
-            deck.extend([Self::Damage(Part::Log, harm), Self::Damage(Part::Database, harm)]);
+        for corruption in [Corruption::FlipBit, Corruption::Truncate, Corruption::Delete] {
+            deck.extend([
+                Self::Damage(Part::Log, corruption),
+                Self::Damage(Part::Database, corruption),
+            ]);
         }
         deck
     }
 
-    /// Whether it may begin while another fault lasts. The others destroy data, which is safe only
-    /// in a whole cluster, or need a cluster that answers, or could give a majority wrong clocks.
+    /// Whether this kind may begin while another fault lasts. The kinds that may not either destroy
+    /// data, which is safe only in a whole cluster, or need a cluster that answers, or could give a
+    /// majority wrong clocks.
     pub fn can_overlap(self) -> bool {
         let destroys_data =
             matches!(self, Self::Wipe | Self::Damage(..) | Self::Revert | Self::RevertBesideOutage);
@@ -67,12 +72,13 @@ impl Kind {
         !(destroys_data || needs_answers || matches!(self, Self::SlowClock | Self::FastClock))
     }
 
-    /// No second fault goes with such a one.
+    /// Whether this kind stops every node, in which case no second fault is added.
     pub fn takes_all_nodes(self) -> bool {
         matches!(self, Self::KillAll | Self::RevertBesideOutage)
     }
 
-    /// A lease lasts 5 s, and a silent link is given up after 1 s.
+    /// How long a fault lasts. The ranges follow from two limits: a lease lasts 5 s, and a silent
+    /// link is given up after 1 s.
     pub fn duration(self, random: &mut impl Rng) -> Duration {
         let brief = 0..400;
         let short = 200..3000;
@@ -119,12 +125,12 @@ impl Display for Kind {
             Self::CutOneWay => "cut one way",
             Self::Reset => "reset links",
             Self::Wipe => "wipe",
-            Self::Damage(Part::Log, Harm::FlipBit) => "flip a bit in the log",
-            Self::Damage(Part::Log, Harm::Truncate) => "truncate a file of the log",
-            Self::Damage(Part::Log, Harm::Delete) => "delete a file of the log",
-            Self::Damage(Part::Database, Harm::FlipBit) => "flip a bit in RocksDB",
-            Self::Damage(Part::Database, Harm::Truncate) => "truncate a file of RocksDB",
-            Self::Damage(Part::Database, Harm::Delete) => "delete a file of RocksDB",
+            Self::Damage(Part::Log, Corruption::FlipBit) => "flip a bit in the log",
+            Self::Damage(Part::Log, Corruption::Truncate) => "truncate a file of the log",
+            Self::Damage(Part::Log, Corruption::Delete) => "delete a file of the log",
+            Self::Damage(Part::Database, Corruption::FlipBit) => "flip a bit in RocksDB",
+            Self::Damage(Part::Database, Corruption::Truncate) => "truncate a file of RocksDB",
+            Self::Damage(Part::Database, Corruption::Delete) => "delete a file of RocksDB",
             Self::Join => "join",
             Self::Remove => "remove",
             Self::Drain => "drain",
@@ -164,12 +170,18 @@ impl Fault {
             Kind::Join => cluster.outsider().context("no node is left to join")?,
             _ => any,
         };
-        let others: Vec<_> = cluster.members.iter().copied().filter(|it| *it != node).collect();
+        let others: Vec<_> =
+            cluster.members.iter().copied().filter(|member| *member != node).collect();
         let other = *others.choose(random).context("a node is alone")?;
         Ok(Self { kind, node, other, restarts: random.random() })
     }
 
-    pub fn begin(self, trial: &mut Trial, random: &mut impl Rng) -> Result<()> {
+    pub fn begin(
+        self,
+        trial: &mut Trial,
+        fan_out: &mut FanOut,
+        random: &mut impl Rng,
+    ) -> Result<()> {
         let Self { kind, node, other, .. } = self;
         trial.watch()?;
         trial.recorder.note(format_args!("FAULT {self}"));
@@ -197,8 +209,8 @@ impl Fault {
             }
             Kind::Revert => reversion::revert(trial, node)?,
             Kind::RevertBesideOutage => reversion::revert_beside_outage(trial, node, other)?,
-            Kind::FanOut => fan_out::publish(trial, false)?,
-            Kind::FanOutDeadLetter => fan_out::publish(trial, true)?,
+            Kind::FanOut => fan_out.publish(trial, false)?,
+            Kind::FanOutDeadLetter => fan_out.publish(trial, true)?,
             Kind::CutNode => cluster.cut_off(node, true, true),
             Kind::CutLink => cluster.network.cut([(node, other), (other, node)]),
             Kind::CutOneWay => {
@@ -208,11 +220,11 @@ impl Fault {
             Kind::Reset => {
                 for _ in 0..3 {
                     trial.cluster.network.reset(node);
-                    trial.endure(kind.duration(random))?;
+                    trial.wait_for(kind.duration(random))?;
                 }
             }
             Kind::Wipe => cluster.replace_disk(node)?,
-            Kind::Damage(part, harm) => self.damage(trial, part, harm, random)?,
+            Kind::Damage(part, corruption) => self.damage(trial, part, corruption, random)?,
             Kind::Join => {
                 cluster.start(node)?;
                 let address = json!({"address": cluster.hosts[&node].listener()});
@@ -222,8 +234,8 @@ impl Fault {
             Kind::Remove => self.request(trial, "DELETE", "", &Value::Null)?,
             Kind::Drain => {
                 self.request(trial, "PUT", "/drain", &Value::Null)?;
-                trial.until("a drained node stops serving", |it| {
-                    ensure!(it.cluster.hosts[&node].is_in_service().is_err(), "{node} serves");
+                trial.until("a drained node stops serving", |trial| {
+                    ensure!(trial.cluster.hosts[&node].is_in_service().is_err(), "{node} serves");
                     Ok(())
                 })?;
             }
@@ -232,7 +244,7 @@ impl Fault {
     }
 
     /// Does what is left once the nodes and links are back.
-    pub fn end(self, trial: &mut Trial) -> Result<()> {
+    pub fn end(self, trial: &mut Trial, fan_out: &FanOut) -> Result<()> {
         let node = self.node;
         match self.kind {
             Kind::Drain => self.request(trial, "DELETE", "/drain", &Value::Null),
@@ -240,10 +252,10 @@ impl Fault {
                 trial.cluster.host(node).kill();
                 trial.cluster.start(node)
             }
-            Kind::FanOut | Kind::FanOutDeadLetter => fan_out::await_copies(trial),
+            Kind::FanOut | Kind::FanOutDeadLetter => fan_out.await_copies(trial),
             Kind::Remove => {
                 trial.cluster.members.retain(|member| *member != node);
-                trial.until("a node has left", |it| it.cluster.is_whole())?;
+                trial.until("a node has left", |trial| trial.cluster.is_whole())?;
                 trial.stop(node)?;
                 trial.cluster.host(node).kill();
                 trial.cluster.host(node).wipe()
@@ -256,7 +268,7 @@ impl Fault {
         self,
         trial: &mut Trial,
         part: Part,
-        harm: Harm,
+        corruption: Corruption,
         random: &mut impl Rng,
     ) -> Result<()> {
         if random.random() {
@@ -265,15 +277,16 @@ impl Fault {
         let host = trial.cluster.host(self.node);
         host.kill();
         host.disk.is_damaged = true;
-        let deed = damage::inflict(&host.data(), part, harm, random)?;
-        trial.recorder.note(format_args!("{deed}"));
+        let description = damage::inflict(&host.data(), part, corruption, random)?;
+        trial.recorder.note(format_args!("{description}"));
         trial.cluster.start(self.node)
     }
 
     fn request(self, trial: &mut Trial, method: &str, rest: &str, body: &Value) -> Result<()> {
         let path = format!("cluster/nodes/{}{rest}", self.node);
-        trial
-            .until("the API takes a change", |it| it.cluster.serving()?.ask(method, &path, body))?;
+        trial.until("the API takes a change", |trial| {
+            trial.cluster.serving()?.ask(method, &path, body)
+        })?;
         Ok(())
     }
 }

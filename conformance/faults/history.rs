@@ -1,9 +1,9 @@
-//! What clients did and saw, and which nodes had an excuse meanwhile.
+//! The events of a run: what clients did and saw, and which nodes were allowed to fail meanwhile.
 
 use std::fmt::{self, Debug};
 
-/// Counted over the whole run. Each has one channel.
-pub type Connection = u32;
+/// Connections are numbered over the whole run. Each has one channel.
+pub type ConnectionId = u32;
 /// A node's name.
 pub type Node = char;
 pub type Queue = &'static str;
@@ -31,9 +31,10 @@ pub struct Body {
 /// Where a publish must turn up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
-    /// In its publisher's order.
+    /// The queues that must deliver the publish in its publisher's order.
     pub queues: &'static [Queue],
-    /// In the order in which consumers rejected it, which may be any.
+    /// The queues that get it as a dead letter. Their order is that of the consumers' rejects,
+    /// which may be any.
     pub dead_letters: &'static [Queue],
 }
 
@@ -41,30 +42,31 @@ pub struct Route {
 #[derive(Clone, Debug)]
 pub enum Event {
     Opened {
-        connection: Connection,
+        connection: ConnectionId,
         node: Node,
     },
-    /// The client did not ask for it. A closed channel and a cancelled consumer count too.
+    /// A connection ended although the client did not ask for that. A closed channel and a
+    /// cancelled consumer count too.
     Dropped {
-        connection: Connection,
+        connection: ConnectionId,
         reason: String,
     },
     /// A connection's publishes have the tags 1, 2 and so on.
     Published {
-        connection: Connection,
+        connection: ConnectionId,
         body: Body,
         route: Route,
         repeats: Option<Id>,
     },
     Answered {
-        connection: Connection,
+        connection: ConnectionId,
         tag: u64,
         multiple: bool,
         is_ack: bool,
     },
     /// The body is absent if it names no publish.
     Delivered {
-        connection: Connection,
+        connection: ConnectionId,
         queue: Queue,
         body: Option<Body>,
         redelivered: bool,
@@ -75,17 +77,17 @@ pub enum Event {
         id: Id,
     },
     Subscribed {
-        connection: Connection,
+        connection: ConnectionId,
         offset: u64,
     },
     Read {
-        connection: Connection,
+        connection: ConnectionId,
         stream: Queue,
         offset: u64,
         body: Option<Body>,
     },
     /// From now on, these nodes and no others may drop their clients.
     Affected(Vec<Node>),
-    /// No more faults come. Only what is read after this shows that a stream has kept it.
-    Calm,
+    /// No more faults come. Only a read after this event shows that a stream has kept a message.
+    FaultsEnded,
 }

@@ -42,10 +42,10 @@ struct Arguments {
 enum Mode {
     /// Checks that no promise is broken.
     Check {
-        /// It decides the faults, but not their timing against the load. [default: random]
+        /// The seed decides the faults, but not their timing against the load. [default: random]
         #[arg(long)]
         seed: Option<u64>,
-        /// How many, shared among the clusters.
+        /// How many faults to deal, shared among the clusters.
         #[arg(long, default_value_t = 200)]
         faults: usize,
         /// The size of each cluster.
@@ -64,7 +64,7 @@ enum Mode {
         rounds: usize,
         #[arg(long, default_value_t = 3, value_parser = sizes())]
         nodes: usize,
-        /// Between one publisher's messages, each of which goes to every shard.
+        /// The time between one publisher's messages, each of which goes to every shard.
         #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..))]
         interval_ms: u64,
     },
@@ -124,7 +124,11 @@ impl Arguments {
                 eprintln!();
                 trial.cluster.save_reports();
                 let checker = trial.recorder.checker();
-                checker.violations.iter().take(VIOLATIONS_SHOWN).for_each(|it| eprintln!("{it}"));
+                checker
+                    .violations
+                    .iter()
+                    .take(VIOLATIONS_SHOWN)
+                    .for_each(|violation| eprintln!("{violation}"));
             })
         });
         outcome.with_context(|| {

@@ -13,7 +13,8 @@ use crate::trial::Trial;
 /// Queues are spread by the golden ratio, so this many, declared in a row, cover all 16 shards.
 const QUEUES: usize = 21;
 const QUIET_SPELL: Duration = Duration::from_secs(2);
-/// Longer than a lease, so that the end of the lost node's is measured too.
+/// How long a node is away. It is longer than a lease, so that the expiry of the node's lease is
+/// measured too.
 const ABSENCE: Duration = Duration::from_secs(7);
 
 #[derive(Clone, Copy)]
@@ -57,20 +58,20 @@ pub fn measure(trial: &mut Trial, rounds: usize, interval: Duration) -> Result<S
 }
 
 fn load(trial: &mut Trial, interval: Duration) -> Result<()> {
-    let mut line = trial.line()?;
-    line.call(&exchange("all", "fanout").durable().into())?;
+    let mut channel = trial.channel()?;
+    channel.call(&exchange("all", "fanout").durable().into())?;
     let names = (0..QUEUES).map(|number| format!("queue-{number}"));
     for name in names.clone() {
-        line.call(&queue(&name).durable().number("x-max-length", 1000).into())?;
+        channel.call(&queue(&name).durable().number("x-max-length", 1000).into())?;
     }
     for name in names {
-        line.call(&method::bind(&name, "all", ""))?;
+        channel.call(&method::bind(&name, "all", ""))?;
     }
     let route = Route { queues: &[], dead_letters: &[] };
     let target = Target { exchange: "all", key: "", route, sizes: 100..101, bursts: 1..2 };
     for (number, node) in (0..).zip(trial.cluster.members.clone()) {
         let publisher = Publisher::new(number, vec![target.clone()], interval, 0);
-        trial.clients.add("publisher", Some(node), &[Publisher::DUTY], publisher);
+        trial.clients.add("publisher", Some(node), &[Publisher::CHECK], publisher);
     }
     trial.recover()
 }
@@ -79,7 +80,7 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
     await_balance(trial)?;
     trial.clients.take_longest_wait(None);
     if matches!(loss, Loss::Nothing) {
-        trial.endure(QUIET_SPELL)?;
+        trial.wait_for(QUIET_SPELL)?;
         return Ok(trial.clients.take_longest_wait(None));
     }
     trial.affect(&[node]);
@@ -96,24 +97,24 @@ fn longest_wait(trial: &mut Trial, loss: Loss, node: Node) -> Result<Duration> {
             return Ok(trial.clients.take_longest_wait(Some(node)));
         }
     }
-    trial.endure(ABSENCE)?;
+    trial.wait_for(ABSENCE)?;
     let mut others = trial.cluster.members.clone();
     let since = Instant::now();
     others.retain(|member| *member != node);
-    trial.until("confirms resume", |it| it.clients.have_worked(&others, since))?;
+    trial.until("confirms resume", |trial| trial.clients.have_worked(&others, since))?;
     let wait = trial.clients.take_longest_wait(Some(node));
     trial.heal()?;
     trial.recover()?;
     Ok(wait)
 }
 
-/// Every node then leads its share of the shards, and no earlier publish is unconfirmed.
+/// Waits until every node leads its share of the shards, and no earlier publish is unconfirmed.
 fn await_balance(trial: &mut Trial) -> Result<()> {
-    trial.until("the leaders are spread", |it| {
-        let status = it.cluster.status()?;
+    trial.until("the leaders are spread", |trial| {
+        let status = trial.cluster.status()?;
         ensure!(status["is_balanced"] == true, "the status is {status}");
         Ok(())
     })?;
     let since = Instant::now();
-    trial.until("confirms come", |it| it.clients.have_worked(&it.cluster.members, since))
+    trial.until("confirms come", |trial| trial.clients.have_worked(&trial.cluster.members, since))
 }

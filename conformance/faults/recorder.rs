@@ -15,7 +15,7 @@ pub struct Recorder {
     file: Mutex<BufWriter<File>>,
 }
 
-/// A thread that panics fails the run by itself.
+/// Ignores poisoning, because a thread that panics fails the run by itself.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,12 +8,13 @@ use crate::cluster::copy;
 use crate::history::Node;
 use crate::trial::Trial;
 
-/// A node that stops before it has seen a later state of a folder cannot tell a copy from it.
-const WITNESS_TIME: Duration = Duration::from_secs(2);
+/// How long the other nodes get to see a later state of the folder. A node that stops before it has
+/// seen one cannot tell the copy from the current folder.
+const OBSERVATION_TIME: Duration = Duration::from_secs(2);
 /// Enough for most shards to have confirmed something.
 const CONFIRMS: u64 = 100;
 
-/// The other nodes run throughout.
+/// Reverts a node's folder while the other nodes keep running.
 pub fn revert(trial: &mut Trial, node: Node) -> Result<()> {
     take_copy(trial, node)?;
     await_confirms(trial)?;
@@ -24,7 +25,7 @@ pub fn revert(trial: &mut Trial, node: Node) -> Result<()> {
 /// `lagging` come back with too few others to reach a majority without `node`.
 pub fn revert_beside_outage(trial: &mut Trial, node: Node, lagging: Node) -> Result<()> {
     take_copy(trial, node)?;
-    trial.endure(WITNESS_TIME)?;
+    trial.wait_for(OBSERVATION_TIME)?;
     let members = trial.cluster.members.clone();
     let mut others: Vec<_> =
         members.iter().copied().filter(|other| ![node, lagging].contains(other)).collect();

@@ -20,8 +20,14 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(seed: u64, planned: usize) -> Self {
-        let (kinds, overlapping, clusters) = Default::default();
-        Self { seed, planned, started_at: Instant::now(), kinds, overlapping, clusters }
+        Self {
+            seed,
+            planned,
+            started_at: Instant::now(),
+            kinds: BTreeMap::new(),
+            overlapping: 0,
+            clusters: Vec::new(),
+        }
     }
 
     pub fn faults(&self) -> usize {

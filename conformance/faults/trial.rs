@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::clients::{Clients, Line};
+use crate::clients::{Channel, Clients};
 use crate::cluster::Cluster;
-use crate::fan_out::FanOut;
 use crate::history::{Event, Node};
 use crate::recorder::Recorder;
 
@@ -25,7 +24,6 @@ pub struct Trial {
     pub recorder: Arc<Recorder>,
     /// How often a node has set damaged data aside.
     pub rebuilds: usize,
-    pub fan_out: Option<FanOut>,
     /// The nodes that faults have touched since the cluster was last whole.
     victims: BTreeSet<Node>,
     marks: usize,
@@ -35,21 +33,20 @@ impl Trial {
     /// Returns once the cluster has formed. It has no clients yet.
     pub fn start(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
         let recorder = Arc::new(Recorder::create(&folder.join("history"))?);
-        let cluster = Cluster::found(binary, folder, founders)?;
+        let cluster = Cluster::create(binary, folder, founders)?;
         let addresses = cluster.hosts.iter().map(|(node, host)| (*node, host.amqp())).collect();
         let clients = Clients::new(addresses, recorder.clone());
-        let (rebuilds, victims, marks) = Default::default();
         let mut trial =
-            Self { cluster, clients, recorder, rebuilds, fan_out: None, victims, marks };
-        trial.until("the cluster forms", |it| it.cluster.is_whole())?;
+            Self { cluster, clients, recorder, rebuilds: 0, victims: BTreeSet::new(), marks: 0 };
+        trial.until("the cluster forms", |trial| trial.cluster.is_whole())?;
         Ok(trial)
     }
 
-    pub fn line(&self) -> Result<Line> {
-        Line::open(&self.cluster.serving()?.amqp())
+    pub fn channel(&self) -> Result<Channel> {
+        Channel::open(&self.cluster.serving()?.amqp())
     }
 
-    /// Excuses these nodes for dropping clients, and all nodes if the rest are no majority.
+    /// Allows these nodes to drop their clients. If the other nodes are no majority, all nodes may.
     pub fn affect(&mut self, nodes: &[Node]) {
         self.victims.extend(nodes);
         let Cluster { members, hosts, .. } = &self.cluster;
@@ -80,7 +77,7 @@ impl Trial {
         self.clients.are_alive()
     }
 
-    /// Tries until it succeeds.
+    /// Repeats `attempt` until it succeeds, and watches the cluster meanwhile.
     pub fn until<T>(&mut self, what: &str, attempt: impl Fn(&Self) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + TIMEOUT;
         loop {
@@ -95,8 +92,8 @@ impl Trial {
         }
     }
 
-    /// Lets a fault last.
-    pub fn endure(&mut self, duration: Duration) -> Result<()> {
+    /// Waits for `duration`, and watches the cluster meanwhile.
+    pub fn wait_for(&mut self, duration: Duration) -> Result<()> {
         let end = Instant::now() + duration;
         while let Some(rest) = end.checked_duration_since(Instant::now()) {
             thread::sleep(rest.min(POLL_INTERVAL));
@@ -106,8 +103,8 @@ impl Trial {
     }
 
     pub fn await_listening(&mut self, node: Node) -> Result<()> {
-        self.until("a node listens", |it| {
-            ensure!(it.cluster.hosts[&node].is_listening(), "{node} does not");
+        self.until("a node listens", |trial| {
+            ensure!(trial.cluster.hosts[&node].is_listening(), "{node} does not");
             Ok(())
         })
     }
@@ -116,8 +113,8 @@ impl Trial {
     pub fn stop(&mut self, node: Node) -> Result<()> {
         self.await_listening(node)?;
         self.cluster.host(node).terminate();
-        self.until("a node stops", |it| {
-            ensure!(!it.cluster.hosts[&node].is_stopping(), "{node} still runs");
+        self.until("a node stops", |trial| {
+            ensure!(!trial.cluster.hosts[&node].is_stopping(), "{node} still runs");
             Ok(())
         })
     }
@@ -138,19 +135,21 @@ impl Trial {
         Ok(())
     }
 
-    /// Waits until the cluster is whole and every client is served. Then no node has an excuse.
+    /// Waits until the cluster is whole and every client is served. From then on no node may drop a
+    /// client.
     pub fn recover(&mut self) -> Result<()> {
         loop {
             let since = Instant::now();
             let rebuilds = self.rebuilds;
-            self.until("the cluster recovers", |it| {
-                it.clients
-                    .have_worked(&it.cluster.members, since)
-                    .and_then(|()| it.cluster.is_whole())
+            self.until("the cluster recovers", |trial| {
+                trial
+                    .clients
+                    .have_worked(&trial.cluster.members, since)
+                    .and_then(|()| trial.cluster.is_whole())
             })?;
             self.mark_catalog()?;
-            self.until("clients are served", |it| {
-                it.clients.have_worked(&it.cluster.members, since)
+            self.until("clients are served", |trial| {
+                trial.clients.have_worked(&trial.cluster.members, since)
             })?;
             if self.rebuilds == rebuilds {
                 break;
@@ -169,10 +168,12 @@ impl Trial {
             self.marks += 1;
             let path = format!("exchanges/%2F/mark-{}", self.marks);
             let mark = json!({"type": "direct", "durable": true});
-            self.until("a declare works", |it| it.cluster.hosts[node].ask("PUT", &path, &mark))?;
-            let status = self.until("a node answers", |it| {
-                it.cluster.hosts[next].is_in_service()?;
-                Ok(it.cluster.hosts[next].request("GET", &path, &Value::Null)?.0)
+            self.until("a declare works", |trial| {
+                trial.cluster.hosts[node].ask("PUT", &path, &mark)
+            })?;
+            let status = self.until("a node answers", |trial| {
+                trial.cluster.hosts[next].is_in_service()?;
+                Ok(trial.cluster.hosts[next].request("GET", &path, &Value::Null)?.0)
             })?;
             ensure!(status != 404, "{next} lacks {path}, which {node} has acknowledged");
         }
@@ -181,8 +182,9 @@ impl Trial {
 }
 
 impl Drop for Trial {
-    /// The nodes go before the clients, which frees any that a paused node keeps waiting.
+    /// The nodes are dropped before the clients are joined, which frees any client that a paused
+    /// node keeps waiting.
     fn drop(&mut self) {
-        self.clients.dismiss();
+        self.clients.stop();
     }
 }

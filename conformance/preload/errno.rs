@@ -10,7 +10,7 @@ unsafe extern "C" {
 
 pub fn or_errno<T: From<i8>>(result: Result<T>) -> T {
     result.unwrap_or_else(|error| {
-        // SAFETY: it points to this thread's `errno`.
+        // SAFETY: `__errno_location` points to this thread's `errno`.
         unsafe { *__errno_location() = error.raw_os_error() };
         T::from(-1)
     })

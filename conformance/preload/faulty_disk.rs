@@ -1,5 +1,5 @@
-//! Preloaded into a broker, this gives its disk the faults of `src/disk`. Each holds while the
-//! file that its variable names exists.
+//! A library that is preloaded into a broker, and gives its disk the faults of `src/disk`. A fault
+//! holds while the file that its environment variable names exists.
 
 // Taking the place of the C library's functions needs their names and pointers.
 #![allow(unsafe_code)]
@@ -22,13 +22,14 @@ use self::errno::or_errno;
 use self::shadow::Shadow;
 
 static SHADOW: LazyLock<Option<Mutex<Shadow>>> =
-    LazyLock::new(|| env::var_os("DISK_SHADOW").map(|it| Shadow::new(it.into()).into()));
+    LazyLock::new(|| env::var_os("DISK_SHADOW").map(|folder| Shadow::new(folder.into()).into()));
 
 fn is_on(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|switch| Path::new(&switch).exists())
 }
 
-/// `for_real` is a system call of rustix's own, which does not come back here.
+/// `for_real` must be one of rustix's raw system calls, which do not pass through this library
+/// again.
 fn sync(file: BorrowedFd, for_real: impl FnOnce() -> Result<()>) -> Result<()> {
     while is_on("DISK_Stalled") {
         thread::sleep(Duration::from_millis(10));
@@ -65,7 +66,7 @@ unsafe extern "C" fn write(file: BorrowedFd, start: *const u8, count: usize) -> 
     let bytes = if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start, count) } };
     let is_data = || {
         let is_file = |mode| FileType::from_raw_mode(mode) == FileType::RegularFile;
-        file.as_raw_fd() > 2 && rustix::fs::fstat(file).is_ok_and(|it| is_file(it.st_mode))
+        file.as_raw_fd() > 2 && rustix::fs::fstat(file).is_ok_and(|stat| is_file(stat.st_mode))
     };
     let faults = [("DISK_FailingWrites", Errno::IO), ("DISK_Full", Errno::NOSPC)];
     or_errno(match faults.into_iter().find(|(variable, _)| is_on(variable) && is_data()) {

@@ -43,7 +43,7 @@ impl Client {
         client
     }
 
-    /// Another channel of the same connection. It is not in confirm mode.
+    /// Another channel of the same connection, not in confirm mode.
     pub async fn other_channel(&self) -> Self {
         Self::on(Arc::clone(&self.connection)).await
     }

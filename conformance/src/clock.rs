@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::preload::preload;
 
-/// It starts right, and on a machine that no other clock shares.
+/// A clock that starts right, on a machine that no other clock shares.
 pub struct FakeClock(PathBuf);
 
 impl FakeClock {
@@ -25,7 +25,7 @@ impl FakeClock {
             .env("CLOCK_BOOT", self.0.join("boot"))
     }
 
-    /// Makes it this many seconds fast, also under a running broker.
+    /// Makes the clock this many seconds fast, also under a running broker.
     pub fn set(&self, seconds: i64) {
         self.replace("jump", &seconds.to_string());
     }
@@ -35,7 +35,7 @@ impl FakeClock {
         self.replace("boot", &format!("{:032x}\n", rand::random::<u128>()));
     }
 
-    /// A broker never reads the file half written.
+    /// Replaces the file by a rename, so that a broker never reads it half written.
     fn replace(&self, name: &str, text: &str) {
         let draft = self.0.join("draft");
         let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, self.0.join(name)));

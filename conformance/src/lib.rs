@@ -23,10 +23,9 @@ mod runtime;
 pub mod samples;
 mod session;
 mod topology;
-mod user;
 mod wait;
 
-pub use broker::{Broker, Product};
+pub use broker::{Broker, Product, User};
 pub use client::{Client, Inbox, text};
 pub use clock::FakeClock;
 pub use http::{Http, Response, segment};
@@ -38,5 +37,4 @@ pub use topology::{
     ExchangeSpec, QueueSpec, classic_and_quorum, exchange, integer, queue, stream, string, strings,
     table,
 };
-pub use user::User;
 pub use wait::{Soon, TIMEOUT, assert_lasted, pause, wait_until};

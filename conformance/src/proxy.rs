@@ -227,7 +227,7 @@ impl Connection {
             let mut output = Vec::new();
             match rewrite {
                 Some(rewrite) => {
-                    rewrite.lock().expect("no rewrite panics")(&mut pending, &mut output)
+                    rewrite.lock().expect("no rewrite panics")(&mut pending, &mut output);
                 }
                 None => mem::swap(&mut pending, &mut output),
             }

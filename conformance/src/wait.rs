@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
-/// The longest any one wait may take. It outlasts the broker's 10 s handshake timeout.
+/// The longest that any one wait may take. This outlasts the broker's 10 s handshake timeout.
 pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -39,12 +39,12 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Takes a signed number, as AMQP's arguments do.
+/// Sleeps. The number is signed, as AMQP's arguments are.
 pub fn pause(milliseconds: i64) {
     std::thread::sleep(Duration::from_millis(milliseconds.unsigned_abs()));
 }
 
-/// A lower bound only, because load can stretch any wait.
+/// Asserts a lower bound only, because load can stretch any wait.
 #[track_caller]
 pub fn assert_lasted(elapsed: Duration, milliseconds: i64) {
     // Brokers round their deadlines, and read another clock than this one.

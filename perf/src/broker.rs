@@ -11,7 +11,7 @@ const DEFAULT_PORT: u16 = 5672;
 /// Parsed from `[NAME=]amqp://user:password@host:port/vhost`.
 #[derive(Clone)]
 pub struct Broker {
-    /// What reports call it: the address, unless a name was given.
+    /// What reports call the broker: its address, unless a name was given.
     pub name: String,
     pub(crate) address: String,
     pub(crate) user: Vec<u8>,
@@ -42,7 +42,8 @@ impl FromStr for Broker {
         let ("amqp", Some(host)) = (url.scheme(), url.host_str()) else {
             return Err(BrokerUrlError::NotAmqp);
         };
-        // Otherwise part of a password could be taken for the address, and printed.
+        // Such a URL is refused, because part of its password could be taken for the address, and
+        // printed.
         if url.path().contains('@') || url.query().is_some() || url.fragment().is_some() {
             return Err(BrokerUrlError::Unescaped);
         }

@@ -43,8 +43,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// clap quotes a misplaced argument, which may be a URL with a password. So the complaint that is
-/// shown comes from parsing again without them.
+/// clap quotes a misplaced argument, which may be a URL with a password. So the error that is shown
+/// comes from parsing again without the passwords.
 fn exit_with_usage(error: clap::Error) -> ! {
     let without_password = |argument: OsString| {
         let text = argument.to_string_lossy();

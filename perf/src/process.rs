@@ -18,13 +18,14 @@ pub struct Process(pub u32);
 /// The broker's anonymous resident memory, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Memory {
-    /// An allocator may still hold what an earlier trial used.
+    /// The memory before the work. An allocator may still hold what an earlier trial used.
     pub before: u64,
     pub peak: u64,
 }
 
 impl Process {
-    /// Over all its threads. `/proc` counts in hundredths of a second, which a short run may not last.
+    /// The CPU time of all the process's threads. `/proc` is not used, because it counts in
+    /// hundredths of a second, which a short run may not last.
     pub fn cpu_time(self) -> Result<Duration> {
         let Self(pid) = self;
         ClockId::pid_cpu_clock_id(Pid::from_raw(pid.cast_signed()))
@@ -33,10 +34,11 @@ impl Process {
             .map_err(|cause| Error::Process { pid, cause: cause.into() })
     }
 
-    /// Keeps the clearing up after one trial from being charged to the next.
-    pub fn await_idle(self, patience: Duration) -> Result<()> {
+    /// Waits until the process is idle, so that the clearing up after one trial is not charged to
+    /// the next.
+    pub fn await_idle(self, timeout: Duration) -> Result<()> {
         let started = Instant::now();
-        while started.elapsed() < patience {
+        while started.elapsed() < timeout {
             let before = self.cpu_time()?;
             thread::sleep(IDLE_PERIOD);
             if self.cpu_time()? <= before + IDLE_PERIOD / 10 {
@@ -55,7 +57,7 @@ impl Process {
                 let mut is_working = true;
                 while is_working {
                     is_working = done.recv_timeout(SAMPLE_PERIOD) == Err(RecvTimeoutError::Timeout);
-                    // If the broker has died, the work fails and says more.
+                    // If the broker has died, the work fails with a better message.
                     peak = peak.max(self.anonymous_bytes().unwrap_or(0));
                 }
                 peak

@@ -1,4 +1,4 @@
-//! What repeated measurements come to.
+//! The mean and spread of repeated measurements.
 
 use serde::Serialize;
 

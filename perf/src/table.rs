@@ -20,7 +20,9 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines = || [&self.headings].into_iter().chain(&self.rows);
         let width = |column| {
-            lines().filter_map(|it| it.get(column).map(|it: &String| it.chars().count())).max()
+            lines()
+                .filter_map(|line| line.get(column).map(|cell: &String| cell.chars().count()))
+                .max()
         };
         let widths: Vec<usize> = (0..self.headings.len()).filter_map(width).collect();
         for line in lines() {

@@ -24,7 +24,8 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// With the policymaker `ana`, who may do anything to the names that begin with hers.
+    /// Starts a broker with the policymaker `ana`, who may do anything to the names that begin with
+    /// hers.
     fn start(configuration: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let file = folder.path().join("rabbitmq.conf");
@@ -119,9 +120,9 @@ fn a_reply_address_is_no_queue_and_a_cursor_takes_write() {
     fixture.owner.call(queue("q"));
     let no_ack = lapin::options::BasicConsumeOptions { no_ack: true, ..Default::default() };
     fixture.owner.call(consume_with("amq.rabbitmq.reply-to", "replies", no_ack));
-    fixture
-        .owner
-        .publish(to("q", "ask").with(|it| it.with_reply_to("amq.rabbitmq.reply-to".into())));
+    fixture.owner.publish(
+        to("q", "ask").with(|properties| properties.with_reply_to("amq.rabbitmq.reply-to".into())),
+    );
     let request = fixture.owner.take("q");
     let address = request.properties.reply_to().as_ref().unwrap().as_str();
     assert_eq!(fixture.owner.into_raw().refusal(consume(address, "again")).code, 404);

@@ -1,4 +1,4 @@
-//! SIGTERM.
+//! What clients see, and what is kept, when the broker gets SIGTERM.
 
 use lapin::BasicProperties;
 use lebre_conformance::raw::method::{
@@ -57,7 +57,7 @@ fn a_restart_flags_exactly_the_unacked_messages() {
         for number in 1..=3 {
             assert_eq!(raw.receive().content.body, [number]);
         }
-        // The delivery that each ack lets through shows that the broker has taken the ack in.
+        // Each ack lets another delivery through, which shows that the broker has handled the ack.
         assert_eq!(raw.call(ack(1)).content.body, [4]);
         assert_eq!(raw.call(ack(3)).content.body, [5]);
         raw

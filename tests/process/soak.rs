@@ -38,7 +38,10 @@ fn level(lebre: &Lebre, folder: &Path) -> Level {
     Level {
         memory_mib: lebre.memory_bytes("RssAnon").unwrap() / MIB,
         descriptors: fs::read_dir(format!("/proc/{}/fd", lebre.pid())).unwrap().count(),
-        disk_mib: files.filter_map(|it| it.ok()?.metadata().ok()).map(|it| it.len()).sum::<u64>()
+        disk_mib: files
+            .filter_map(|entry| entry.ok()?.metadata().ok())
+            .map(|metadata| metadata.len())
+            .sum::<u64>()
             / MIB,
     }
 }
@@ -73,7 +76,8 @@ fn live(lebre: &Lebre, rng: &mut StdRng) -> u64 {
     session.call(bind(&name, &name, "a.#"));
     let (count, size) = *[(30, 10), (10, 5000), (3, 400_000)].choose(rng).unwrap();
     for number in 0..count {
-        let message = via(&name, "a.b", &"x".repeat(size)).with(|it| it.with_delivery_mode(2));
+        let message = via(&name, "a.b", &"x".repeat(size))
+            .with(|properties| properties.with_delivery_mode(2));
         let message = message.header("x-deduplication-header", integer(number));
         session.publish(
             message
@@ -89,7 +93,7 @@ fn live(lebre: &Lebre, rng: &mut StdRng) -> u64 {
             consumer.ack(&delivery);
         }
     }
-    // It goes without a word, and with messages in hand.
+    // The consumer disconnects without a close, while it holds unacked messages.
     drop(consumer);
     session.call(queue("").exclusive());
     session.publish(to(&name, "left behind"));
@@ -104,7 +108,7 @@ fn live(lebre: &Lebre, rng: &mut StdRng) -> u64 {
 }
 
 /// A backlog too deep for memory comes into a lasting queue, and half of it goes on to another.
-fn swell(lebre: &Lebre, rng: &mut StdRng) -> u64 {
+fn grow_backlog(lebre: &Lebre, rng: &mut StdRng) -> u64 {
     let mut raw = connect(lebre);
     let count = rng.random_range(1000..4000);
     let is_transaction = rng.random();
@@ -130,7 +134,7 @@ fn swell(lebre: &Lebre, rng: &mut StdRng) -> u64 {
 #[test]
 #[ignore = "make test-soak"]
 fn churn_leaves_nothing_behind() {
-    let seconds = env::var("LEBRE_SOAK_SECONDS").map_or(6, |it| it.parse().unwrap());
+    let seconds = env::var("LEBRE_SOAK_SECONDS").map_or(6, |text| text.parse().unwrap());
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("rabbitmq.conf");
     fs::write(&file, "log.console.level = warning").unwrap();
@@ -160,9 +164,9 @@ fn churn_leaves_nothing_behind() {
             let threads = [
                 scope.spawn(|| churn(0, live, 30)),
                 scope.spawn(|| churn(1, live, 30)),
-                scope.spawn(|| churn(2, swell, 400)),
+                scope.spawn(|| churn(2, grow_backlog, 400)),
             ];
-            threads.map(|it| it.join().unwrap())
+            threads.map(|thread| thread.join().unwrap())
         });
         wait_until("only the lasting queues are left, empty", || {
             let overview = http.read("overview");
@@ -178,7 +182,7 @@ fn churn_leaves_nothing_behind() {
                 && now.disk_mib <= 160
         });
         let queues = counts[0].0 + counts[1].0;
-        let messages = counts.iter().map(|it| it.1).sum::<u64>();
+        let messages = counts.iter().map(|count| count.1).sum::<u64>();
         eprintln!("after {queues} queues and {messages} messages: {:?}", now());
     }
 }

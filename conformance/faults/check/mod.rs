@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use self::stream::Log;
 pub use self::violation::Violation;
-use crate::history::{Body, Connection, Event, Id, Node, Queue, Route};
+use crate::history::{Body, ConnectionId, Event, Id, Node, Queue, Route};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -24,7 +24,7 @@ pub struct Counts {
 }
 
 struct Publish {
-    connection: Connection,
+    connection: ConnectionId,
     digest: u64,
     route: Route,
     is_confirmed: bool,
@@ -40,20 +40,20 @@ struct Confirms {
 pub struct Checker {
     pub counts: Counts,
     pub violations: Vec<Violation>,
-    nodes: HashMap<Connection, Node>,
+    nodes: HashMap<ConnectionId, Node>,
     affected: Vec<Node>,
-    is_calm: bool,
+    have_faults_ended: bool,
     publishes: HashMap<Id, Publish>,
-    confirms: HashMap<Connection, Confirms>,
+    confirms: HashMap<ConnectionId, Confirms>,
     /// How many publishes of each publisher.
     confirmed: HashMap<u32, u64>,
     delivered: HashSet<(Queue, Id)>,
     unflagged: HashSet<(Queue, Id)>,
     settled: HashSet<(Queue, Id)>,
-    /// Confirmed, and not yet settled.
+    /// The messages that are confirmed and not yet settled.
     owed: BTreeSet<(Queue, Id)>,
     /// Each publisher's latest publish that a connection has had from a queue for the first time.
-    latest: HashMap<(Connection, Queue, u32), Id>,
+    latest: HashMap<(ConnectionId, Queue, u32), Id>,
     log: Log,
 }
 
@@ -78,7 +78,7 @@ impl Checker {
         self.confirmed.get(&publisher).copied().unwrap_or(0)
     }
 
-    /// The history has ended, after consumers had every chance.
+    /// Ends the history, once consumers have had every chance. What is still missing is lost.
     pub fn conclude(&mut self) {
         let lost = std::mem::take(&mut self.owed).into_iter();
         self.violations.extend(lost.map(|(queue, id)| Violation::Lost { queue, id }));
@@ -114,7 +114,7 @@ impl Checker {
                 self.counts.read += 1;
                 let follows = self.log.advance(connection, offset);
                 let id = self.recognise(stream, body)?;
-                if self.is_calm {
+                if self.have_faults_ended {
                     self.settle(stream, id);
                 }
                 follows?;
@@ -122,14 +122,14 @@ impl Checker {
                 self.keep_order(connection, stream, id)?;
             }
             Event::Affected(ref nodes) => self.affected.clone_from(nodes),
-            Event::Calm => self.is_calm = true,
+            Event::FaultsEnded => self.have_faults_ended = true,
         }
         Ok(())
     }
 
     fn answer(
         &mut self,
-        connection: Connection,
+        connection: ConnectionId,
         tag: u64,
         multiple: bool,
         is_ack: bool,
@@ -158,7 +158,7 @@ impl Checker {
     /// Connections see things in no reliable order, so a flagged delivery may come first.
     fn deliver(
         &mut self,
-        connection: Connection,
+        connection: ConnectionId,
         queue: Queue,
         body: Option<Body>,
         redelivered: bool,
@@ -184,17 +184,18 @@ impl Checker {
     }
 
     fn recognise(&self, queue: Queue, body: Option<Body>) -> Result<Id, Violation> {
-        let invented = || Violation::Invented { queue, id: body.map(|it| it.id) };
+        let invented = || Violation::Invented { queue, id: body.map(|body| body.id) };
         let Body { id, digest } = body.ok_or_else(invented)?;
-        let leads_here = |it: &&Publish| {
-            it.route.queues.contains(&queue) || it.route.dead_letters.contains(&queue)
+        let leads_here = |publish: &&Publish| {
+            publish.route.queues.contains(&queue) || publish.route.dead_letters.contains(&queue)
         };
         let publish = self.publishes.get(&id).filter(leads_here).ok_or_else(invented)?;
         if publish.digest == digest { Ok(id) } else { Err(Violation::Altered { queue, id }) }
     }
 
-    /// Only what was left unconfirmed on a lost connection may be overtaken, by the next one's.
-    fn keep_order(&mut self, reader: Connection, queue: Queue, id: Id) -> Result<(), Violation> {
+    /// A publish may be overtaken only if it was left unconfirmed on a lost connection, and only by
+    /// the publishes of the next connection.
+    fn keep_order(&mut self, reader: ConnectionId, queue: Queue, id: Id) -> Result<(), Violation> {
         let latest = self.latest.entry((reader, queue, id.publisher)).or_insert(id);
         *latest = id.max(*latest);
         let own = &self.publishes[&id];

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 
 use super::Violation;
-use crate::history::{Connection, Id};
+use crate::history::{ConnectionId, Id};
 
 #[derive(Default)]
 pub struct Log {
-    next: HashMap<Connection, u64>,
+    next: HashMap<ConnectionId, u64>,
     ids: HashMap<u64, Id>,
     offsets: HashMap<Id, u64>,
 }
 
 impl Log {
-    pub fn subscribe(&mut self, connection: Connection, offset: u64) {
+    pub fn subscribe(&mut self, connection: ConnectionId, offset: u64) {
         self.next.insert(connection, offset);
     }
 
-    pub fn advance(&mut self, connection: Connection, offset: u64) -> Result<(), Violation> {
+    pub fn advance(&mut self, connection: ConnectionId, offset: u64) -> Result<(), Violation> {
         let expected = self.next.insert(connection, offset + 1).expect("a reader has subscribed");
         if offset == expected {
             Ok(())

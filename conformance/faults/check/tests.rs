@@ -10,7 +10,7 @@ fn body(number: u64) -> Body {
     Body { id: id(number), digest: number }
 }
 
-fn publish_on(connection: Connection, number: u64, route: Route) -> Event {
+fn publish_on(connection: ConnectionId, number: u64, route: Route) -> Event {
     Event::Published { connection, body: body(number), route, repeats: None }
 }
 
@@ -30,7 +30,7 @@ fn nack(tag: u64) -> Event {
     Event::Answered { connection: 0, tag, multiple: false, is_ack: false }
 }
 
-fn delivery(connection: Connection, queue: Queue, body: Option<Body>) -> Event {
+fn delivery(connection: ConnectionId, queue: Queue, body: Option<Body>) -> Event {
     Event::Delivered { connection, queue, body, redelivered: false }
 }
 
@@ -46,11 +46,11 @@ fn settle(number: u64) -> Event {
     Event::Settled { queue: "q", id: id(number) }
 }
 
-fn subscribe(connection: Connection, offset: u64) -> Event {
+fn subscribe(connection: ConnectionId, offset: u64) -> Event {
     Event::Subscribed { connection, offset }
 }
 
-fn read(connection: Connection, offset: u64, number: u64) -> Event {
+fn read(connection: ConnectionId, offset: u64, number: u64) -> Event {
     Event::Read { connection, stream: "q", offset, body: Some(body(number)) }
 }
 
@@ -190,7 +190,7 @@ fn stream_readers_see_one_log_without_a_gap() {
 
 #[test]
 fn a_stream_must_still_have_its_messages_after_the_faults() {
-    let history = [publish(1), confirm(1), subscribe(8, 0), read(8, 0, 1), Event::Calm];
+    let history = [publish(1), confirm(1), subscribe(8, 0), read(8, 0, 1), Event::FaultsEnded];
     assert_eq!(verdict(&history), [lost("q", 1)]);
     assert_eq!(verdict(&[&history[..], &[subscribe(9, 0), read(9, 0, 1)]].concat()), []);
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::history::{Connection, Id, Node, Queue};
+use crate::history::{ConnectionId, Id, Node, Queue};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Violation {
@@ -11,11 +11,11 @@ pub enum Violation {
     Altered { queue: Queue, id: Id },
     OutOfOrder { queue: Queue, id: Id, after: Id },
     UnflaggedRepeat { queue: Queue, id: Id },
-    StrayConfirm { connection: Connection, tag: u64 },
-    Gap { connection: Connection, expected: u64, offset: u64 },
+    StrayConfirm { connection: ConnectionId, tag: u64 },
+    Gap { connection: ConnectionId, expected: u64, offset: u64 },
     Forked { offset: u64, ids: [Id; 2] },
     StoredTwice { id: Id, offsets: [u64; 2] },
-    Dropped { connection: Connection, node: Node, reason: String },
+    Dropped { connection: ConnectionId, node: Node, reason: String },
 }
 
 impl Display for Violation {

@@ -7,8 +7,8 @@ pub fn make(id: Id, size: usize) -> Vec<u8> {
     name.repeat(size.div_ceil(name.len())).into_bytes()
 }
 
-/// A body repeats its name, so its length says all the rest. One that is anything else gets zero.
-/// A hash would be too slow for the gigabytes of a wide fan-out.
+/// A sound body repeats its name, so its length identifies it. Any other body gets zero. A hash
+/// would be too slow for the gigabytes of a wide fan-out.
 pub fn digest(id: Id, bytes: &[u8]) -> u64 {
     if bytes == make(id, bytes.len()) { bytes.len() as u64 } else { 0 }
 }

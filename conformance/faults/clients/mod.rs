@@ -1,8 +1,8 @@
 //! Clients, each a thread that connects again whenever it loses its node.
 
 mod body;
+mod channel;
 mod consumer;
-mod line;
 mod publisher;
 mod reader;
 
@@ -14,25 +14,25 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-pub use self::consumer::{Consumer, Manner};
-pub use self::line::Line;
+pub use self::channel::Channel;
+pub use self::consumer::{Behaviour, Consumer};
 pub use self::publisher::{Publisher, Target};
 pub use self::reader::Reader;
-use crate::history::{Connection, Event, Node};
+use crate::history::{ConnectionId, Event, Node};
 use crate::recorder::{Recorder, locked};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a client waits for the broker before it looks at its own affairs.
-const TURN: Duration = Duration::from_millis(20);
+/// How long a client waits for a frame before it checks its timers.
+const READ_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub trait Client: Send + 'static {
     /// Uses one connection until it fails, the client is done with it, or the run ends.
-    fn attend(&mut self, line: &mut Line, seat: &Seat) -> Result<()>;
+    fn run(&mut self, channel: &mut Channel, context: &ClientContext) -> Result<()>;
 }
 
 #[derive(Default)]
 struct Progress {
-    /// For each thing that the client must keep doing, a time after which it has worked.
+    /// For each of the client's checks, a time after which the client has succeeded at it.
     worked_after: BTreeMap<&'static str, Option<Instant>>,
     longest_wait: Duration,
 }
@@ -44,14 +44,14 @@ struct Shared {
     is_over: AtomicBool,
 }
 
-/// A client's place in the run.
-pub struct Seat {
-    pub connection: Connection,
+/// What a client's thread knows of the run.
+pub struct ClientContext {
+    pub connection: ConnectionId,
     shared: Arc<Shared>,
     progress: Arc<Mutex<Progress>>,
 }
 
-impl Seat {
+impl ClientContext {
     fn record(&self, event: &Event) {
         self.shared.recorder.record(event);
     }
@@ -64,8 +64,8 @@ impl Seat {
         self.shared.is_publishing.load(Relaxed)
     }
 
-    fn worked(&self, duty: &'static str, after: Instant) {
-        if let Some(time) = locked(&self.progress).worked_after.get_mut(duty) {
+    fn worked(&self, check: &'static str, after: Instant) {
+        if let Some(time) = locked(&self.progress).worked_after.get_mut(check) {
             *time = Some(after);
         }
     }
@@ -83,7 +83,7 @@ struct Running {
     thread: JoinHandle<()>,
 }
 
-/// They stop on drop.
+/// All the clients of a run. They stop on drop.
 pub struct Clients {
     addresses: BTreeMap<Node, String>,
     shared: Arc<Shared>,
@@ -92,35 +92,46 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(addresses: BTreeMap<Node, String>, recorder: Arc<Recorder>) -> Self {
-        let (connections, is_over) = Default::default();
-        let shared = Shared { recorder, connections, is_publishing: true.into(), is_over };
+        let shared = Shared {
+            recorder,
+            connections: 0.into(),
+            is_publishing: true.into(),
+            is_over: false.into(),
+        };
         Self { addresses, shared: Arc::new(shared), running: Vec::new() }
     }
 
-    /// A client without a home goes from node to node.
+    /// Starts a client. One without a `home` node goes from node to node. `checks` names what the
+    /// client must keep succeeding at.
     pub fn add(
         &mut self,
         role: &str,
         home: Option<Node>,
-        duties: &[&'static str],
+        checks: &[&'static str],
         client: impl Client,
     ) {
-        let name = home.map_or(format!("the roaming {role}"), |it| format!("the {role} on {it}"));
+        let name =
+            home.map_or(format!("the roaming {role}"), |node| format!("the {role} on {node}"));
         let mut nodes = self.addresses.clone();
         nodes.retain(|node, _| home.is_none_or(|home| home == *node));
-        let worked_after = duties.iter().map(|duty| (*duty, None)).collect();
+        let worked_after = checks.iter().map(|check| (*check, None)).collect();
         let progress = Arc::new(Mutex::new(Progress { worked_after, ..Progress::default() }));
-        let seat = Seat { connection: 0, shared: self.shared.clone(), progress: progress.clone() };
-        let thread = thread::spawn(move || keep_connected(client, &nodes, seat));
+        let context = ClientContext {
+            connection: 0,
+            shared: self.shared.clone(),
+            progress: progress.clone(),
+        };
+        let thread = thread::spawn(move || keep_connected(client, &nodes, context));
         self.running.push(Running { name, home, progress, thread });
     }
 
-    /// Fails unless every client that has a member to go to has done all its duties since then.
+    /// Fails unless every client that has a member to connect to has passed all its checks since
+    /// then.
     pub fn have_worked(&self, members: &[Node], since: Instant) -> Result<()> {
-        let has_node = |it: &&Running| it.home.is_none_or(|home| members.contains(&home));
+        let has_node = |client: &&Running| client.home.is_none_or(|home| members.contains(&home));
         for client in self.running.iter().filter(has_node) {
-            for (duty, time) in &locked(&client.progress).worked_after {
-                ensure!(*time >= Some(since), "{} is waiting for {duty}", client.name);
+            for (check, time) in &locked(&client.progress).worked_after {
+                ensure!(*time >= Some(since), "{} is waiting for {check}", client.name);
             }
         }
         Ok(())
@@ -146,36 +157,40 @@ impl Clients {
         self.shared.is_publishing.store(false, Relaxed);
     }
 
-    /// Nothing that happens to a connection after this is recorded.
-    pub fn dismiss(&self) {
+    /// Tells the clients to stop. Nothing that happens to a connection after this is recorded.
+    pub fn stop(&self) {
         self.shared.is_over.store(true, Relaxed);
     }
 }
 
 impl Drop for Clients {
     fn drop(&mut self) {
-        self.dismiss();
+        self.stop();
         self.running.drain(..).for_each(|client| drop(client.thread.join()));
     }
 }
 
-fn keep_connected(mut client: impl Client, nodes: &BTreeMap<Node, String>, mut seat: Seat) {
+fn keep_connected(
+    mut client: impl Client,
+    nodes: &BTreeMap<Node, String>,
+    mut context: ClientContext,
+) {
     for (&node, address) in nodes.iter().cycle() {
-        if seat.is_over() {
+        if context.is_over() {
             return;
         }
-        let Ok(mut line) = Line::open(address) else {
+        let Ok(mut channel) = Channel::open(address) else {
             thread::sleep(RECONNECT_INTERVAL);
             continue;
         };
-        let connection = seat.shared.connections.fetch_add(1, Relaxed);
-        seat.connection = connection;
-        seat.record(&Event::Opened { connection, node });
-        if let Err(error) = client.attend(&mut line, &seat)
-            && !seat.is_over()
+        let connection = context.shared.connections.fetch_add(1, Relaxed);
+        context.connection = connection;
+        context.record(&Event::Opened { connection, node });
+        if let Err(error) = client.run(&mut channel, &context)
+            && !context.is_over()
         {
-            locked(&seat.progress).worked_after.values_mut().for_each(|time| *time = None);
-            seat.record(&Event::Dropped { connection, reason: format!("{error:#}") });
+            locked(&context.progress).worked_after.values_mut().for_each(|time| *time = None);
+            context.record(&Event::Dropped { connection, reason: format!("{error:#}") });
         }
     }
 }

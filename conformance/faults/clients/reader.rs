@@ -8,7 +8,7 @@ use lapin::types::AMQPValue;
 use lebre_conformance::raw::{Incoming, method};
 use lebre_conformance::{integer, table};
 
-use super::{Client, Line, Seat, TURN, body};
+use super::{Channel, Client, ClientContext, READ_TIMEOUT, body};
 use crate::history::{Event, Queue};
 
 const OFFSET: &str = "x-stream-offset";
@@ -31,30 +31,32 @@ fn offset_of(incoming: &Incoming) -> Option<u64> {
 }
 
 impl Client for Reader {
-    fn attend(&mut self, line: &mut Line, seat: &Seat) -> Result<()> {
-        let connection = seat.connection;
+    fn run(&mut self, channel: &mut Channel, context: &ClientContext) -> Result<()> {
+        let connection = context.connection;
         let stream = self.stream;
-        line.call(&method::prefetch_per_consumer(200))?;
-        seat.record(&Event::Subscribed { connection, offset: self.next });
+        channel.call(&method::prefetch_per_consumer(200))?;
+        context.record(&Event::Subscribed { connection, offset: self.next });
         let flags = BasicConsumeOptions::default();
         let from = integer(self.next.try_into()?);
-        line.send(&method::consume_with_arguments(
+        channel.send(&method::consume_with_arguments(
             stream,
             stream,
             flags,
             &table([(OFFSET, from)]),
         ))?;
-        while !seat.is_over() {
-            let incoming = line.receive(Instant::now() + TURN)?;
-            let Some(incoming) = incoming.filter(|it| it.id != method::BASIC_CONSUME_OK) else {
+        while !context.is_over() {
+            let incoming = channel.receive(Instant::now() + READ_TIMEOUT)?;
+            let Some(incoming) =
+                incoming.filter(|incoming| incoming.id != method::BASIC_CONSUME_OK)
+            else {
                 continue;
             };
             let offset = offset_of(&incoming).context("a delivery has no offset")?;
             let body = body::parse(&incoming.content.body);
-            seat.record(&Event::Read { connection, stream, offset, body });
-            seat.worked(stream, Instant::now());
+            context.record(&Event::Read { connection, stream, offset, body });
+            context.worked(stream, Instant::now());
             self.next = offset + 1;
-            line.send(&method::ack(incoming.deliver().delivery_tag))?;
+            channel.send(&method::ack(incoming.deliver().delivery_tag))?;
         }
         Ok(())
     }

@@ -10,7 +10,8 @@ fn place(data: &Path) -> PathBuf {
     data.with_extension("copy")
 }
 
-/// The node must not be writing. What it has set aside is left out, to save time.
+/// Copies the folder of a node that is not writing. To save time, the copy leaves out damaged data
+/// that the node has set aside.
 pub fn take(data: &Path) -> Result<()> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(data)? {

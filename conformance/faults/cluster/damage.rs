@@ -8,7 +8,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Harm {
+pub enum Corruption {
     FlipBit,
     Truncate,
     Delete,
@@ -29,7 +29,8 @@ impl Part {
     }
 }
 
-/// Segments are made at their full size, and zeros are not worth harming.
+/// The length without trailing zeros. Segments are made at their full size, and damage to their
+/// unused part would show nothing.
 fn used_length(bytes: &[u8]) -> usize {
     const BLOCK: usize = 4096;
     let blocks = bytes.chunks(BLOCK).rposition(|block| *block != [0; BLOCK][..block.len()]);
@@ -37,7 +38,8 @@ fn used_length(bytes: &[u8]) -> usize {
     bytes[..end].iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)
 }
 
-/// The files that are read back, with those that hold messages three times.
+/// The files that a node reads back. Those that hold messages are listed three times, so that they
+/// are chosen more often.
 fn candidates(folder: &Path) -> Result<Vec<(PathBuf, usize)>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -48,7 +50,7 @@ fn candidates(folder: &Path) -> Result<Vec<(PathBuf, usize)>> {
             Some((_, "log")) => 1,
             _ => ["SEGMENTS", "CURRENT", "MANIFEST"]
                 .iter()
-                .filter(|it| name.starts_with(*it))
+                .filter(|prefix| name.starts_with(*prefix))
                 .count(),
         };
         let length = if weight > 0 { used_length(&fs::read(&path)?) } else { 0 };
@@ -58,19 +60,24 @@ fn candidates(folder: &Path) -> Result<Vec<(PathBuf, usize)>> {
     Ok(files)
 }
 
-/// Says what it did.
-pub fn inflict(data: &Path, part: Part, harm: Harm, random: &mut impl Rng) -> Result<String> {
+/// Damages one file, and returns a description of the damage.
+pub fn inflict(
+    data: &Path,
+    part: Part,
+    corruption: Corruption,
+    random: &mut impl Rng,
+) -> Result<String> {
     let files = candidates(&data.join(part.folder()))?;
     let (path, length) = files.choose(random).context("there is no file to damage")?;
     let mut bytes = fs::read(path)?;
     let at = random.random_range(0..*length);
-    match harm {
-        Harm::FlipBit => {
+    match corruption {
+        Corruption::FlipBit => {
             bytes[at] ^= 1 << random.random_range(0..8);
             fs::write(path, bytes)?;
         }
-        Harm::Truncate => fs::write(path, &bytes[..at])?,
-        Harm::Delete => fs::remove_file(path)?,
+        Corruption::Truncate => fs::write(path, &bytes[..at])?,
+        Corruption::Delete => fs::remove_file(path)?,
     }
-    Ok(format!("{harm:?} {} at byte {at} of {length}", path.display()))
+    Ok(format!("{corruption:?} {} at byte {at} of {length}", path.display()))
 }

@@ -27,9 +27,9 @@ pub struct Host {
 /// The reasons for which a node may exit with 1 at any time.
 #[derive(Default)]
 pub struct DiskState {
-    /// Its folder is damaged or reverted, and has not been set aside.
+    /// The node's folder is damaged or reverted, and has not been set aside.
     pub is_damaged: bool,
-    /// At some time since the cluster was last whole.
+    /// The disk has been full at some time since the cluster was last whole.
     pub has_been_full: bool,
 }
 
@@ -80,7 +80,7 @@ impl Host {
         Ok(self.full_disk().set(is_full)?)
     }
 
-    /// For a process that is not running. Its clock is this many seconds fast from its start.
+    /// Makes the clock of a node that is not running this many seconds fast, from its next start.
     pub fn set_wrong_clock(&mut self, seconds: i64, reboots: bool) {
         let folder = self.data().with_extension("clock");
         let clock = self.clock.get_or_insert_with(|| FakeClock::new(&folder));
@@ -94,7 +94,7 @@ impl Host {
         self.clock.iter().for_each(|clock| clock.set(0));
     }
 
-    /// It can be expected to answer, and to stop when it is told to.
+    /// Whether the node can be expected to answer, and to stop when it is told to.
     pub fn is_awake(&self) -> bool {
         self.is_running() && !self.is_paused && !self.stall().is_on() && !self.disk.has_been_full
     }
@@ -107,7 +107,7 @@ impl Host {
         self.is_stopping
     }
 
-    /// It handles signals by then.
+    /// Whether the API accepts connections. By then the node also handles signals.
     pub fn is_listening(&self) -> bool {
         TcpStream::connect(&self.node.http).is_ok()
     }
@@ -115,8 +115,8 @@ impl Host {
     pub fn start(&mut self, binary: &Path, configuration: &Path, peers: &[String]) -> Result<()> {
         let mut command = self.node.command(binary, peers);
         command.arg("--config").arg(configuration);
-        self.stall().wire(&mut command);
-        self.full_disk().wire(&mut command);
+        self.stall().install(&mut command);
+        self.full_disk().install(&mut command);
         if let Some(clock) = &self.clock {
             clock.install(&mut command);
         }
@@ -168,7 +168,8 @@ impl Host {
         Ok(fs::remove_dir_all(self.data())?)
     }
 
-    /// Fails if the process has ended without a reason. Says whether it ended over its disk.
+    /// Fails if the process has exited without a reason. Returns whether it exited because of its
+    /// disk.
     pub fn reap(&mut self) -> Result<bool> {
         let Some(status) = self.process.as_mut().and_then(Process::try_wait) else {
             return Ok(false);
@@ -188,18 +189,22 @@ impl Host {
         Ok(true)
     }
 
-    /// Whether it has just set its data aside, which it must not do without damage.
+    /// Whether the node has just set its data aside, which it must not do without damage.
     pub fn has_set_aside(&mut self) -> Result<bool> {
         let entries = fs::read_dir(self.data()).into_iter().flatten().flatten();
-        let aside = entries.filter(|it| it.file_name().to_string_lossy().starts_with("damaged-"));
-        // The marker is the last thing to move there.
-        let Some(aside) = aside.map(|it| it.path()).find(|it| it.join("DAMAGED").exists()) else {
+        let aside =
+            entries.filter(|entry| entry.file_name().to_string_lossy().starts_with("damaged-"));
+        // The node moves the marker last, so the marker shows that the move is complete.
+        let Some(aside) =
+            aside.map(|entry| entry.path()).find(|path| path.join("DAMAGED").exists())
+        else {
             return Ok(false);
         };
         let cause = fs::read_to_string(aside.join("DAMAGED"))?;
         ensure!(self.disk.is_damaged, "node {} found damage that nobody did: {cause}", self.name);
         self.disk.is_damaged = false;
-        // Removing the folder itself could fail the node's sync of it.
+        // Only the marker is removed, because removing the folder could fail the node's sync of
+        // that folder.
         fs::remove_file(aside.join("DAMAGED"))?;
         Ok(true)
     }

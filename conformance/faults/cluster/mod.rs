@@ -17,13 +17,13 @@ pub use self::host::Host;
 use self::network::Network;
 use crate::history::Node;
 
-/// The founders cannot list it, and so have no proxy's address for it. Its name sorts first, so it
-/// dials all its links itself, through proxies.
+/// The node that joins and leaves. The founders cannot list it as a peer, and so have no proxy's
+/// address for it. Its name sorts first, so it dials all its links itself, through proxies.
 const SPARE: Node = 'a';
 
 pub struct Cluster {
     pub hosts: BTreeMap<Node, Host>,
-    /// With one that is joining or leaving.
+    /// The members, including a node that is joining or leaving.
     pub members: Vec<Node>,
     pub network: Network,
     binary: PathBuf,
@@ -32,7 +32,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts the founders, and does not wait for them.
-    pub fn found(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
+    pub fn create(binary: &Path, folder: &Path, founders: usize) -> Result<Self> {
         let layout = Layout::create(folder)?;
         let configuration = folder.join("lebre.conf");
         let memory = format!("total_memory_available_override_value = {}", Host::MEMORY_BYTES);
@@ -105,14 +105,14 @@ impl Cluster {
     /// A member that is in service.
     pub fn serving(&self) -> Result<&Host> {
         let mut hosts = self.members.iter().map(|node| &self.hosts[node]);
-        hosts.find(|it| it.is_awake() && it.is_in_service().is_ok()).context("no node serves")
+        hosts.find(|host| host.is_awake() && host.is_in_service().is_ok()).context("no node serves")
     }
 
     /// Keeps what each node that still answers says of the cluster, beside its log.
     pub fn save_reports(&self) {
         for host in self.hosts.values().filter(|host| host.is_running() && !host.is_paused) {
             if let Ok((_, report)) = host.request("GET", "cluster", &Value::Null) {
-                // The run's own failure matters more.
+                // A failed write is ignored, because the run's own failure matters more.
                 let _ = fs::write(host.data().with_extension("json"), report);
             }
         }

@@ -62,7 +62,7 @@ impl Cluster {
     /// One fresh vhost, as each node serves it. The vhost lasts as long as the cluster.
     pub fn brokers(&self) -> Vec<Broker> {
         let vhost = format!("test-{:08x}", rand::random::<u32>());
-        let serving = self.nodes.iter().find(|it| it.is_in_service()).expect("a node serves");
+        let serving = self.nodes.iter().find(|node| node.is_in_service()).expect("a node serves");
         assert_eq!(serving.http().put_vhost(&vhost), 201, "creating {vhost}");
         self.nodes.iter().map(|node| Broker::at(&node.amqp, &node.http, &vhost)).collect()
     }

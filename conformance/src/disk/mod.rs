@@ -21,7 +21,7 @@ pub enum DiskFault {
     Full,
 }
 
-/// A process has the fault while this is on.
+/// Turns one fault of a data folder's disk on and off, also under a running broker.
 pub struct DiskSwitch(PathBuf, DiskFault);
 
 impl DiskSwitch {
@@ -29,7 +29,7 @@ impl DiskSwitch {
         Self(data_dir.with_extension(format!("{fault:?}")), fault)
     }
 
-    pub fn wire<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn install<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         preload(command, "faulty_disk").env(format!("DISK_{:?}", self.1), &self.0)
     }
 

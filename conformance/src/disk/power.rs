@@ -12,7 +12,8 @@ use super::shadow::{Shadow, copy_changes};
 
 const PAGE_BYTES: usize = 4096;
 
-/// Follows the syncs of the processes that it is wired to.
+/// Records the syncs of the processes in which it is installed, so that a cut can take away the
+/// rest.
 pub struct PowerSupply {
     data_dir: PathBuf,
     shadow: Shadow,
@@ -38,17 +39,17 @@ impl PowerSupply {
         Ok(())
     }
 
-    pub fn wire<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn install<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         crate::preload::preload(command, "faulty_disk")
             .env("DISK_SHADOW", self.data_dir.with_extension("synced"))
     }
 
-    /// Once the process is dead, takes from the folder what was not synced. With `luck`, the
-    /// disk has kept some of that by itself.
-    pub fn cut(&mut self, mut luck: Option<&mut impl Rng>) -> io::Result<()> {
+    /// Removes from the folder what was not synced. The process must be dead. With `partial`, a
+    /// random part of the unsynced data stays, as if the disk had written it by itself.
+    pub fn cut(&mut self, mut partial: Option<&mut impl Rng>) -> io::Result<()> {
         let data_dir = self.data_dir.clone();
         let rebuilt = self.data_dir.with_extension("rebuilt");
-        self.rebuild(fs::metadata(&data_dir)?.ino(), &data_dir, &rebuilt, &mut luck)?;
+        self.rebuild(fs::metadata(&data_dir)?.ino(), &data_dir, &rebuilt, &mut partial)?;
         fs::remove_dir_all(&data_dir)?;
         fs::rename(rebuilt, &data_dir)?;
         *self = Self::of(&data_dir)?;
@@ -60,11 +61,12 @@ impl PowerSupply {
         inode: u64,
         live: &Path,
         to: &Path,
-        luck: &mut Option<&mut impl Rng>,
+        partial: &mut Option<&mut impl Rng>,
     ) -> io::Result<()> {
-        let is_live = |path: &Path, inode| fs::metadata(path).is_ok_and(|it| it.ino() == inode);
+        let is_live =
+            |path: &Path, inode| fs::metadata(path).is_ok_and(|metadata| metadata.ino() == inode);
         fs::create_dir(to)?;
-        let entries = if luck.is_some() && is_live(live, inode) {
+        let entries = if partial.is_some() && is_live(live, inode) {
             self.shadow.list(live)?
         } else {
             fs::read_to_string(self.shadow.place_of(inode)).unwrap_or_default()
@@ -75,14 +77,14 @@ impl PowerSupply {
             let live = live.join(name);
             let to = to.join(name);
             if kind == "d" {
-                self.rebuild(inode, &live, &to, luck)?;
+                self.rebuild(inode, &live, &to, partial)?;
                 continue;
             }
             File::create(&to)?;
             if let Ok(synced) = File::open(self.shadow.place_of(inode)) {
                 copy_changes(&synced, synced.metadata()?.len(), &to)?;
             }
-            if let Some(random) = luck.as_mut().filter(|_| is_live(&live, inode)) {
+            if let Some(random) = partial.as_mut().filter(|_| is_live(&live, inode)) {
                 keep_some(&File::open(live)?, &File::options().write(true).open(to)?, random)?;
             }
         }

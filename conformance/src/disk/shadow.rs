@@ -16,7 +16,7 @@ const BLOCK_BYTES: usize = 64 * 1024;
 
 pub struct Shadow {
     folder: PathBuf,
-    /// Kept open, so that no number comes to mean another file.
+    /// Every recorded file is kept open, so that its inode's number is not reused.
     pinned: BTreeMap<u64, File>,
 }
 
@@ -52,7 +52,8 @@ impl Shadow {
     pub fn list(&mut self, folder: &Path) -> io::Result<String> {
         let mut before = None;
         let mut lines = String::new();
-        // Twice alike, or a rename meanwhile could leave out both names.
+        // The folder is listed until two listings agree, because a rename during one listing could
+        // leave out both names.
         while before.as_ref() != Some(&lines) {
             before = Some(std::mem::take(&mut lines));
             for entry in fs::read_dir(folder)? {
@@ -73,7 +74,7 @@ pub fn copy_changes(file: &File, size: u64, place: &Path) -> io::Result<()> {
     let mut new = vec![0; BLOCK_BYTES];
     let mut old = vec![0; BLOCK_BYTES];
     let mut offset = 0;
-    while let Some(data) = seek(file, SeekFrom::Data(offset)).ok().filter(|it| *it < size) {
+    while let Some(data) = seek(file, SeekFrom::Data(offset)).ok().filter(|start| *start < size) {
         let wanted = usize::try_from(size - data).unwrap_or(BLOCK_BYTES).min(BLOCK_BYTES);
         let count = file.read_at(&mut new[..wanted], data)?;
         if copy.read_at(&mut old[..count], data)? != count || old[..count] != new[..count] {

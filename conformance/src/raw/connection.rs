@@ -11,7 +11,8 @@ use super::wire::{self, Frame};
 use super::{Close, Content, Incoming, Request, Scope};
 use crate::TIMEOUT;
 
-/// In the reply texts that it reports, the connection's own virtual host is called `V`.
+/// A blocking AMQP connection. In the reply texts that it reports, its own virtual host is called
+/// `V`.
 pub struct Raw {
     socket: BufReader<TcpStream>,
     vhost: Option<String>,

@@ -217,12 +217,12 @@ pub fn ack_through(tag: u64) -> Request {
     Request::new(BASIC_ACK).long_long(tag).bits(&[true])
 }
 
-/// Requeues.
+/// Rejects and requeues.
 pub fn reject(tag: u64) -> Request {
     Request::new((60, 90)).long_long(tag).bits(&[true])
 }
 
-/// Requeues.
+/// Nacks and requeues.
 pub fn nack(tag: u64) -> Request {
     Request::new((60, 120)).long_long(tag).bits(&[false, true])
 }
@@ -237,7 +237,7 @@ pub fn discard_through(tag: u64) -> Request {
     Request::new((60, 120)).long_long(tag).bits(&[true, false])
 }
 
-/// Requeues.
+/// Requeues all that the channel holds.
 pub fn recover() -> Request {
     Request::new(BASIC_RECOVER).bits(&[true])
 }

@@ -10,12 +10,12 @@ use lebre_conformance::{Broker, Product, queue};
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// A broker with a well-behaved consumer, which must notice nothing.
-struct Witnessed {
+struct WithBystander {
     bystander: Raw,
     broker: Broker,
 }
 
-impl Witnessed {
+impl WithBystander {
     fn start() -> Self {
         let broker = Broker::start();
         let mut bystander = broker.raw();
@@ -59,7 +59,7 @@ fn assert_connection_closed_with_one_of(codes: [u16; 2], close: &Close) {
 
 #[test]
 fn a_malformed_frame_is_a_frame_error() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let mut bad_frame_end = prefetch_global(1).encode();
     *bad_frame_end.last_mut().unwrap() = 0;
     for bytes in [
@@ -72,7 +72,7 @@ fn a_malformed_frame_is_a_frame_error() {
     ] {
         let text = format!("FRAME_ERROR - type {}", bytes[0]);
         let expected = Close::connection(501, NONE, &text);
-        witnessed.close_after(&bytes).assert_begins_as(&expected);
+        fixture.close_after(&bytes).assert_begins_as(&expected);
     }
 }
 
@@ -80,44 +80,44 @@ fn a_malformed_frame_is_a_frame_error() {
 fn an_oversized_frame_is_refused_before_its_payload_arrives() {
     let expected = Close::connection(501, NONE, "FRAME_ERROR - type 1");
     let head = [METHOD, 0, 1, 0x7F, 0xFF, 0xFF, 0xFF];
-    Witnessed::start().close_after(&head).assert_begins_as(&expected);
+    WithBystander::start().close_after(&head).assert_begins_as(&expected);
 }
 
 #[test]
 fn fields_that_do_not_fill_their_method_exactly_are_a_frame_error() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     for (id, request) in [
         (QUEUE_DECLARE, Request::new(QUEUE_DECLARE).short(0).bytes(b"\x05q")),
         (QUEUE_DECLARE, named(QUEUE_DECLARE, "q").bits(&[]).long(99)),
         (method::BASIC_QOS, prefetch_global(1).bytes(b"extra")),
     ] {
         let expected = Close::connection(501, id, "FRAME_ERROR - cannot decode");
-        witnessed.close_after(&request.encode()).assert_begins_as(&expected);
+        fixture.close_after(&request.encode()).assert_begins_as(&expected);
     }
 }
 
 #[test]
 fn names_and_binding_keys_must_be_utf_8() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     for request in [
         named(QUEUE_DECLARE, b"\xFF").bits(&[]).long(0),
         named(method::EXCHANGE_DECLARE, b"\xFF").short_string("direct").bits(&[]).long(0),
         method::bind("witness", "amq.direct", b"\xFF"),
     ] {
         let expected = Close::connection(501, NONE, "FRAME_ERROR - Malformed UTF-8 in shortstr");
-        assert_eq!(witnessed.close_after(&request.encode()), expected);
+        assert_eq!(fixture.close_after(&request.encode()), expected);
     }
 }
 
 #[test]
 fn an_unknown_method_ends_the_connection() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     for id in [(99, 10), (60, 99), (10, 99)] {
         let bytes = Request::new(id).encode();
-        match witnessed.product() {
-            Product::RabbitMq => witnessed.provoke(&bytes, Raw::assert_dropped),
+        match fixture.product() {
+            Product::RabbitMq => fixture.provoke(&bytes, Raw::assert_dropped),
             Product::Lebre => {
-                assert_connection_closed_with_one_of([503, 540], &witnessed.close_after(&bytes));
+                assert_connection_closed_with_one_of([503, 540], &fixture.close_after(&bytes));
             }
         }
     }
@@ -125,26 +125,26 @@ fn an_unknown_method_ends_the_connection() {
 
 #[test]
 fn an_unknown_field_type_in_arguments_ends_the_connection() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let arguments = wire::literal_table(&[(b"key", b"?")]);
     let bytes = named(QUEUE_DECLARE, "q").bits(&[]).bytes(&arguments).encode();
-    match witnessed.product() {
-        Product::RabbitMq => witnessed.provoke(&bytes, Raw::assert_dropped),
+    match fixture.product() {
+        Product::RabbitMq => fixture.provoke(&bytes, Raw::assert_dropped),
         Product::Lebre => {
-            assert_connection_closed_with_one_of([501, 502], &witnessed.close_after(&bytes));
+            assert_connection_closed_with_one_of([501, 502], &fixture.close_after(&bytes));
         }
     }
 }
 
 #[test]
 fn malformed_properties_end_the_connection() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let content_type_flagged_but_absent = vec![0x80, 0];
     let unknown_field_type = wire::literal_headers(&[(b"key", b"?")]);
     for properties in [content_type_flagged_but_absent, unknown_field_type] {
         let bytes = publish("", "witness").content(&properties, "bad").encode();
-        let close = witnessed.close_after(&bytes);
-        match witnessed.product() {
+        let close = fixture.close_after(&bytes);
+        match fixture.product() {
             Product::RabbitMq => assert_eq!(close, Close::connection(541, NONE, "INTERNAL_ERROR")),
             Product::Lebre => assert_connection_closed_with_one_of([501, 502], &close),
         }
@@ -153,29 +153,29 @@ fn malformed_properties_end_the_connection() {
 
 #[test]
 fn a_frame_on_the_wrong_side_of_channel_zero_is_unexpected() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     for bytes in
         [frame(HEARTBEAT, 1, b""), wire::content_header(0, 1, NO_PROPERTIES), frame(BODY, 0, b"x")]
     {
         let text = format!("UNEXPECTED_FRAME - type {}", bytes[0]);
         let expected = Close::connection(505, NONE, &text);
-        witnessed.close_after(&bytes).assert_begins_as(&expected);
+        fixture.close_after(&bytes).assert_begins_as(&expected);
     }
 }
 
 #[test]
 fn content_needs_a_publish() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let text = "UNEXPECTED_FRAME - expected method frame, got non method frame instead";
     let on_unopened_channel = wire::content_header(2, 1, NO_PROPERTIES);
     for bytes in [header(1), frame(BODY, 1, b"x"), on_unopened_channel] {
-        assert_eq!(witnessed.close_after(&bytes), Close::connection(505, NONE, text));
+        assert_eq!(fixture.close_after(&bytes), Close::connection(505, NONE, text));
     }
 }
 
 #[test]
 fn a_publish_needs_a_header_of_its_class() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let of_queue_class = frame(HEADER, 1, &[0, 50, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0]);
     for (bytes, got) in [
         (get("witness").encode(), "non content header frame"),
@@ -184,31 +184,31 @@ fn a_publish_needs_a_header_of_its_class() {
     ] {
         let text =
             format!("UNEXPECTED_FRAME - expected content header for class 60, got {got} instead");
-        let close = witnessed.close_after(&after_publish(&[bytes]));
+        let close = fixture.close_after(&after_publish(&[bytes]));
         assert_eq!(close, Close::connection(505, BASIC_PUBLISH, &text));
     }
 }
 
 #[test]
 fn a_body_must_have_the_size_that_its_header_gave() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let text = "UNEXPECTED_FRAME - expected content body, got non content body frame instead";
     for frames in [
         vec![header(2), header(2)],
         vec![header(2), frame(BODY, 1, b"x"), get("witness").encode()],
         vec![header(2), frame(BODY, 1, b"xyz"), get("witness").encode()],
     ] {
-        let close = witnessed.close_after(&after_publish(&frames));
+        let close = fixture.close_after(&after_publish(&frames));
         assert_eq!(close, Close::connection(505, BASIC_PUBLISH, text));
     }
 }
 
 #[test]
 fn half_a_message_from_a_vanished_peer_is_not_delivered() {
-    let mut witnessed = Witnessed::start();
+    let mut fixture = WithBystander::start();
     let bytes = after_publish(&[header(8), frame(BODY, 1, b"half")]);
-    witnessed.provoke(&bytes, |_| ());
-    witnessed.bystander.assert_quiet();
+    fixture.provoke(&bytes, |_| ());
+    fixture.bystander.assert_quiet();
 }
 
 #[test]
@@ -241,7 +241,7 @@ fn too_large() -> Close {
 #[test]
 fn a_message_over_16_mib_closes_only_its_channel() {
     let bytes = publish("", "witness").body(vec![0; MAX_MESSAGE_BYTES + 1]).encode();
-    assert_eq!(Witnessed::start().close_after(&bytes), too_large());
+    assert_eq!(WithBystander::start().close_after(&bytes), too_large());
 }
 
 #[test]

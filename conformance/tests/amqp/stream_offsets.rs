@@ -95,7 +95,7 @@ fn a_time_or_an_age_skips_what_is_older() {
     let mut session = holding(&broker, &["old"]);
     pause(3100);
     let boundary = seconds_since_epoch() - 1;
-    // Started first, so that no stall can make the new message too old for it.
+    // This reader starts first, so that no stall can make the new message too old for it.
     let by_age = reader(&broker, string("2s"));
     session.fill("s", &["new"]);
     for mut reader in [by_age, reader(&broker, Timestamp(boundary))] {
@@ -154,7 +154,8 @@ fn retention_by_size_drops_the_oldest() {
     let broker = Broker::start();
     let mut session = broker.session();
     session.call(stream("s").number("x-max-length-bytes", 300_000).number(SEGMENT, 50_000));
-    // Numbered in their bodies, because RabbitMQ skips an offset at each new segment.
+    // The messages are numbered in their bodies, because RabbitMQ skips an offset at each new
+    // segment.
     for number in 0..100 {
         session.publish(to("s", &format!("{number:0BODY_BYTES$}")));
     }

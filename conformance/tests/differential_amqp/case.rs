@@ -9,12 +9,12 @@ use lebre_conformance::raw::Scope;
 use lebre_conformance::{Broker, Http};
 
 use crate::driver::Driver;
-use crate::ledger::Ledger;
+use crate::model::Model;
 use crate::observation::Observation;
 use crate::step::{Action, Step};
 use crate::{deliberate, races};
 
-/// A count can be asked ahead of a queue's other work, so one quiet round proves too little.
+/// A queue can answer for its counts ahead of its other work, so one quiet round proves too little.
 const QUIET_ROUNDS: usize = 2;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -25,7 +25,7 @@ pub struct Brokers {
 }
 
 pub struct Outcome {
-    /// Those that were performed, up to the first mismatch.
+    /// The steps that were performed, up to the first mismatch.
     pub steps: Vec<Step>,
     /// The answers to the last step.
     pub subject: Observation,
@@ -59,28 +59,24 @@ impl Brokers {
         }
     }
 
-    pub fn replay(&self, steps: &[Step], patience: Duration) -> Outcome {
+    pub fn replay(&self, steps: &[Step], timeout: Duration) -> Outcome {
         let mut steps = steps.iter().cloned();
-        self.run(|_| steps.next(), patience)
+        self.run(|_| steps.next(), timeout)
     }
 
     /// Performs the comparable steps that `next` offers, each broker in a fresh virtual host.
-    pub fn run(
-        &self,
-        mut next: impl FnMut(&Ledger) -> Option<Step>,
-        patience: Duration,
-    ) -> Outcome {
+    pub fn run(&self, mut next: impl FnMut(&Model) -> Option<Step>, timeout: Duration) -> Outcome {
         let subject_vhost = self.subject.other_vhost();
-        // As long as the other, because reply texts are cut at a fixed length.
+        // Both vhosts have names of one length, because reply texts are cut at a fixed length.
         let vhost = subject_vhost.vhost().replace("test", "peer");
         assert_eq!(self.reference_http.put_vhost(&vhost), 201, "creating {vhost}");
         let mut subject = Driver::new(subject_vhost.amqp_address(), subject_vhost.vhost());
         let mut reference = Driver::new(&self.reference_amqp, &vhost);
 
         let mut steps = Vec::new();
-        while let Some(step) = next(&reference.ledger) {
-            if is_comparable(&reference.ledger, &step) {
-                let goes_on = compare(&mut subject, &mut reference, &step, patience);
+        while let Some(step) = next(&reference.model) {
+            if is_comparable(&reference.model, &step) {
+                let goes_on = compare(&mut subject, &mut reference, &step, timeout);
                 steps.push(step);
                 if !goes_on {
                     break;
@@ -92,20 +88,21 @@ impl Brokers {
     }
 }
 
-fn is_comparable(ledger: &Ledger, step: &Step) -> bool {
-    !deliberate::differs(ledger, step) && !races::is_racy(ledger, step)
+fn is_comparable(model: &Model, step: &Step) -> bool {
+    !deliberate::differs(model, step) && !races::is_racy(model, step)
 }
 
 /// Returns whether the brokers are still in the same state.
-fn compare(subject: &mut Driver, reference: &mut Driver, step: &Step, patience: Duration) -> bool {
-    let can_compare = |action| is_comparable(&reference.ledger, &Step { action, ..*step });
+fn compare(subject: &mut Driver, reference: &mut Driver, step: &Step, timeout: Duration) -> bool {
+    let can_compare = |action| is_comparable(&reference.model, &Step { action, ..*step });
     let after_channel_error = can_compare(Action::CloseChannel)
-        && !deliberate::differs_if_refused(&reference.ledger, step);
+        && !deliberate::differs_if_refused(&reference.model, step);
     let after_connection_error = can_compare(Action::CloseConnection);
     subject.perform(step);
     reference.perform(step);
 
-    // An error is also a close, and that close may be one that would not have been chosen.
+    // An error also closes a channel or a connection, and the generator may have avoided that very
+    // close as racy or different.
     let goes_on = match reference.closed {
         None => true,
         Some(Scope::Channel) => after_channel_error,
@@ -116,15 +113,15 @@ fn compare(subject: &mut Driver, reference: &mut Driver, step: &Step, patience: 
         reference.observation.keep_only_replies();
         return false;
     }
-    settle(subject, reference, patience);
+    settle(subject, reference, timeout);
     subject.finish_step();
     reference.finish_step();
     subject.observation == reference.observation
 }
 
 /// Waits until both brokers are at rest and agree, or plainly will not.
-fn settle(subject: &mut Driver, reference: &mut Driver, patience: Duration) {
-    let deadline = Instant::now() + patience;
+fn settle(subject: &mut Driver, reference: &mut Driver, timeout: Duration) {
+    let deadline = Instant::now() + timeout;
     let mut quiet_rounds = 0;
     loop {
         let is_quiet = subject.look_around() & reference.look_around();

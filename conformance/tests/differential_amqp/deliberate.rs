@@ -5,7 +5,7 @@ use std::time::Duration;
 use lapin::BasicProperties;
 use lebre_conformance::raw::{Content, Incoming, method};
 
-use crate::ledger::{Held, Ledger};
+use crate::model::{Held, Model};
 use crate::observation::deaths;
 use crate::step::{Action, Name, Step, connection_of};
 
@@ -18,24 +18,24 @@ pub fn with_sorted_headers(content: &Content) -> BasicProperties {
 }
 
 /// RabbitMQ's quorum queues count as a consumer whoever holds a message, by a get or after a cancel.
-pub fn miscounts_consumers(ledger: &Ledger, queue: Name) -> bool {
-    let mut held = ledger.channels.iter().flat_map(|channel| &channel.held);
-    ledger.is_quorum(queue) && held.any(|held| held.queue == Some(queue) && !held.has_consumer)
+pub fn miscounts_consumers(model: &Model, queue: Name) -> bool {
+    let mut held = model.channels.iter().flat_map(|channel| &channel.held);
+    model.is_quorum(queue) && held.any(|held| held.queue == Some(queue) && !held.has_consumer)
 }
 
 /// The fields and headers that are meant to differ in what a queue sends.
-pub fn ignored_fields(ledger: &Ledger, queue: Name, incoming: &Incoming) -> Vec<&'static str> {
+pub fn ignored_fields(model: &Model, queue: Name, incoming: &Incoming) -> Vec<&'static str> {
     let mut fields = Vec::new();
-    if incoming.id == method::QUEUE_DECLARE_OK && miscounts_consumers(ledger, queue) {
+    if incoming.id == method::QUEUE_DECLARE_OK && miscounts_consumers(model, queue) {
         fields.push("consumer_count");
     }
     let is_got = incoming.id == method::BASIC_GET_OK;
     // RabbitMQ's quorum queues count what is left before they expire the new head.
-    if is_got && ledger.is_quorum(queue) && ledger.queues[queue].may_hold_expired {
+    if is_got && model.is_quorum(queue) && model.queues[queue].may_hold_expired {
         fields.push("message_count");
     }
     if (is_got || incoming.id == method::BASIC_DELIVER)
-        && inherits_returns(ledger, queue, &deaths(incoming))
+        && inherits_returns(model, queue, &deaths(incoming))
     {
         fields.extend(["redelivered", "x-delivery-count"]);
     }
@@ -44,35 +44,35 @@ pub fn ignored_fields(ledger: &Ledger, queue: Name, incoming: &Incoming) -> Vec<
 
 /// In RabbitMQ a dead letter takes its delivery count from one quorum queue to the next. In lebre
 /// it starts afresh.
-fn inherits_returns(ledger: &Ledger, queue: Name, deaths: &[String]) -> bool {
-    ledger.is_quorum(queue) && deaths.iter().any(|it| ledger.quorum_names.contains(it.as_str()))
+fn inherits_returns(model: &Model, queue: Name, deaths: &[String]) -> bool {
+    model.is_quorum(queue) && deaths.iter().any(|name| model.quorum_names.contains(name.as_str()))
 }
 
 /// Whether the brokers are meant to differ on this step.
-pub fn differs(ledger: &Ledger, step: &Step) -> bool {
-    let requeued = ledger.requeued_by(step);
-    uses_a_feature_of_the_other_type(ledger, step)
-        || mixes_priorities_and_quorum_queues(ledger, step)
-        || requeues_out_of_place(ledger, &requeued)
-        || reaches_the_default_delivery_limit(ledger, &requeued)
-        || requeues_past_the_limit_to_a_consumer(ledger, step, &requeued)
-        || requeues_piecemeal(ledger, step, &requeued)
-        || requeues_with_inherited_returns(ledger, &requeued)
-        || expires_in_a_priority_backlog(ledger, step)
-        || requeues_expired_into_a_priority_backlog(ledger, &requeued)
-        || publishes_to_a_quorum_queue_that_was_full(ledger, step)
-        || commits_to_a_consumer_of_priorities(ledger, step)
-        || commits_to_a_deleted_queue(ledger, step)
+pub fn differs(model: &Model, step: &Step) -> bool {
+    let requeued = model.requeued_by(step);
+    uses_a_feature_of_the_other_type(model, step)
+        || mixes_priorities_and_quorum_queues(model, step)
+        || requeues_out_of_place(model, &requeued)
+        || reaches_the_default_delivery_limit(model, &requeued)
+        || requeues_past_the_limit_to_a_consumer(model, step, &requeued)
+        || requeues_piecemeal(model, step, &requeued)
+        || requeues_with_inherited_returns(model, &requeued)
+        || expires_in_a_priority_backlog(model, step)
+        || requeues_expired_into_a_priority_backlog(model, &requeued)
+        || publishes_to_a_quorum_queue_that_was_full(model, step)
+        || commits_to_a_consumer_of_priorities(model, step)
+        || commits_to_a_deleted_queue(model, step)
 }
 
 /// When a commit fails, RabbitMQ still applies its acks and rejects. lebre requeues those messages.
-pub fn differs_if_refused(ledger: &Ledger, step: &Step) -> bool {
-    let held = &ledger.channels[step.channel].held;
+pub fn differs_if_refused(model: &Model, step: &Step) -> bool {
+    let held = &model.channels[step.channel].held;
     matches!(step.action, Action::Commit) && held.iter().any(|held| held.uncommitted.is_some())
 }
 
 /// RabbitMQ keeps some features to classic queues and some to quorum queues. lebre has all on both.
-fn uses_a_feature_of_the_other_type(ledger: &Ledger, step: &Step) -> bool {
+fn uses_a_feature_of_the_other_type(model: &Model, step: &Step) -> bool {
     match step.action {
         Action::DeclareQueue(ref queue) if queue.is_quorum() => {
             queue.arguments.has("x-max-priority")
@@ -80,13 +80,13 @@ fn uses_a_feature_of_the_other_type(ledger: &Ledger, step: &Step) -> bool {
         }
         Action::DeclareQueue(ref queue) => queue.arguments.has("x-delivery-limit"),
         Action::DeleteQueue { name, if_unused, if_empty } => {
-            ledger.is_quorum(name) && (if_unused || if_empty)
+            model.is_quorum(name) && (if_unused || if_empty)
         }
         Action::Get { queue, .. } => {
-            ledger.is_quorum(queue) && ledger.queues[queue].spec.has_single_active_consumer()
+            model.is_quorum(queue) && model.queues[queue].spec.has_single_active_consumer()
         }
         Action::Consume { queue, exclusive: true, .. } => {
-            ledger.is_quorum(queue) && !ledger.queues[queue].spec.has_single_active_consumer()
+            model.is_quorum(queue) && !model.queues[queue].spec.has_single_active_consumer()
         }
         _ => false,
     }
@@ -94,18 +94,18 @@ fn uses_a_feature_of_the_other_type(ledger: &Ledger, step: &Step) -> bool {
 
 /// RabbitMQ's quorum queues have two levels of priority, where lebre's are strict. Dead-lettering
 /// can take a message anywhere, so a case has one or the other.
-fn mixes_priorities_and_quorum_queues(ledger: &Ledger, step: &Step) -> bool {
+fn mixes_priorities_and_quorum_queues(model: &Model, step: &Step) -> bool {
     match &step.action {
-        Action::DeclareQueue(queue) => queue.is_quorum() && ledger.has_used_priorities,
-        Action::Publish(message) => message.priority.is_some() && !ledger.quorum_names.is_empty(),
+        Action::DeclareQueue(queue) => queue.is_quorum() && model.has_used_priorities,
+        Action::Publish(message) => message.priority.is_some() && !model.quorum_names.is_empty(),
         _ => false,
     }
 }
 
 /// In lebre a requeued message regains its place. RabbitMQ's quorum queues put it at the back if
 /// they have no delivery limit, and otherwise behind those that were requeued before it.
-fn requeues_out_of_place(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
-    ledger.queues.iter().filter(|(_, queue)| queue.spec.is_quorum()).any(|(&name, queue)| {
+fn requeues_out_of_place(model: &Model, requeued: &[(usize, &Held)]) -> bool {
+    model.queues.iter().filter(|(_, queue)| queue.spec.is_quorum()).any(|(&name, queue)| {
         let batch: Vec<_> = requeued.iter().filter(|(_, held)| held.queue == Some(name)).collect();
         let is_in_order = batch.len() == 1
             || batch.iter().all(|(channel, held)| {
@@ -117,9 +117,9 @@ fn requeues_out_of_place(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
 }
 
 /// RabbitMQ's quorum queues drop a message after 20 returns; lebre's only if they dead-letter.
-fn reaches_the_default_delivery_limit(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
+fn reaches_the_default_delivery_limit(model: &Model, requeued: &[(usize, &Held)]) -> bool {
     requeued.iter().any(|(_, held)| {
-        let queue = held.queue.and_then(|name| ledger.queues.get(name));
+        let queue = held.queue.and_then(|name| model.queues.get(name));
         held.delivery_count >= 20
             && queue.is_some_and(|queue| !queue.spec.arguments.has("x-dead-letter-exchange"))
     })
@@ -127,10 +127,10 @@ fn reaches_the_default_delivery_limit(ledger: &Ledger, requeued: &[(usize, &Held
 
 /// RabbitMQ requeues each get and each step of a transaction alone, and serves consumers in
 /// between. lebre requeues all of them, and then serves them in the queue's order.
-fn requeues_piecemeal(ledger: &Ledger, step: &Step, requeued: &[(usize, &Held)]) -> bool {
-    let mut consumers = ledger.channels.iter().filter_map(|channel| channel.consumer);
+fn requeues_piecemeal(model: &Model, step: &Step, requeued: &[(usize, &Held)]) -> bool {
+    let mut consumers = model.channels.iter().filter_map(|channel| channel.consumer);
     consumers.any(|consumer| {
-        let Some(queue) = ledger.queues.get(consumer.queue) else { return false };
+        let Some(queue) = model.queues.get(consumer.queue) else { return false };
         let batch: Vec<_> = requeued
             .iter()
             .map(|(_, held)| held)
@@ -148,11 +148,11 @@ fn requeues_piecemeal(ledger: &Ledger, step: &Step, requeued: &[(usize, &Held)])
 }
 
 /// An inherited count reaches a delivery limit sooner.
-fn requeues_with_inherited_returns(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
+fn requeues_with_inherited_returns(model: &Model, requeued: &[(usize, &Held)]) -> bool {
     requeued.iter().any(|(_, held)| {
         held.queue.is_some_and(|queue| {
-            inherits_returns(ledger, queue, &held.deaths)
-                && ledger.queues[queue].spec.arguments.has("x-delivery-limit")
+            inherits_returns(model, queue, &held.deaths)
+                && model.queues[queue].spec.arguments.has("x-delivery-limit")
         })
     })
 }
@@ -160,7 +160,7 @@ fn requeues_with_inherited_returns(ledger: &Ledger, requeued: &[(usize, &Held)])
 /// RabbitMQ's classic queues drop what a requeue puts over the limit, even if a consumer has room
 /// for it. lebre feeds the consumer first.
 fn requeues_past_the_limit_to_a_consumer(
-    ledger: &Ledger,
+    model: &Model,
     step: &Step,
     requeued: &[(usize, &Held)],
 ) -> bool {
@@ -169,9 +169,9 @@ fn requeues_past_the_limit_to_a_consumer(
         Action::CloseConnection => connection_of(index) != connection_of(step.channel),
         _ => true,
     };
-    let channels = ledger.channels.iter().enumerate().filter(|(index, _)| stays(*index));
+    let channels = model.channels.iter().enumerate().filter(|(index, _)| stays(*index));
     channels.filter_map(|(_, channel)| channel.consumer).any(|consumer| {
-        let Some(queue) = ledger.queues.get(consumer.queue) else { return false };
+        let Some(queue) = model.queues.get(consumer.queue) else { return false };
         let arguments = &queue.spec.arguments;
         let count = requeued.iter().filter(|(_, held)| held.queue == Some(consumer.queue)).count();
         let length = i64::from(queue.ready) + i64::try_from(count).expect("a case is short");
@@ -185,19 +185,19 @@ fn requeues_past_the_limit_to_a_consumer(
 
 /// RabbitMQ goes on counting an expired message that heads its priority, until it next serves the
 /// queue and finds it first. lebre expires each priority on time.
-fn expires_in_a_priority_backlog(ledger: &Ledger, step: &Step) -> bool {
+fn expires_in_a_priority_backlog(model: &Model, step: &Step) -> bool {
     let Action::Publish(message) = &step.action else { return false };
-    let is_deferred = ledger.channels[step.channel].transaction.is_some();
-    let reach = ledger.reach(message.exchange, Some(&message.keys()));
+    let is_deferred = model.channels[step.channel].transaction.is_some();
+    let reach = model.reach(message.exchange, Some(&message.keys()));
     message.expiration == Some("0")
-        && reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
+        && reach.iter().filter_map(|name| model.queues.get(name)).any(|queue| {
             queue.spec.arguments.has("x-max-priority") && (queue.ready > 0 || is_deferred)
         })
 }
 
 /// The same, for a message that expires when it comes back.
-fn requeues_expired_into_a_priority_backlog(ledger: &Ledger, requeued: &[(usize, &Held)]) -> bool {
-    requeued.iter().filter_map(|(_, held)| ledger.queues.get(held.queue?)).any(|queue| {
+fn requeues_expired_into_a_priority_backlog(model: &Model, requeued: &[(usize, &Held)]) -> bool {
+    requeued.iter().filter_map(|(_, held)| model.queues.get(held.queue?)).any(|queue| {
         queue.may_hold_expired
             && queue.spec.arguments.has("x-max-priority")
             && (queue.ready > 0 || requeued.len() > 1)
@@ -207,15 +207,15 @@ fn requeues_expired_into_a_priority_backlog(ledger: &Ledger, requeued: &[(usize,
 /// Once full, RabbitMQ's quorum queues refuse until they are down to four fifths of the limit, and
 /// drop a transaction's publish in silence. lebre's accept whenever there is room, and fail the
 /// commit when there is not.
-fn publishes_to_a_quorum_queue_that_was_full(ledger: &Ledger, step: &Step) -> bool {
-    let (reach, is_commit) = match (&step.action, &ledger.channels[step.channel].transaction) {
+fn publishes_to_a_quorum_queue_that_was_full(model: &Model, step: &Step) -> bool {
+    let (reach, is_commit) = match (&step.action, &model.channels[step.channel].transaction) {
         (Action::Publish(message), None) => {
-            (ledger.reach(message.exchange, Some(&message.keys())), false)
+            (model.reach(message.exchange, Some(&message.keys())), false)
         }
         (Action::Commit, Some(published)) => (published.clone(), true),
         _ => return false,
     };
-    reach.iter().filter_map(|name| ledger.queues.get(name)).any(|queue| {
+    reach.iter().filter_map(|name| model.queues.get(name)).any(|queue| {
         let arguments = &queue.spec.arguments;
         let ready = i64::from(queue.ready);
         let peak = i64::from(queue.peak);
@@ -229,17 +229,19 @@ fn publishes_to_a_quorum_queue_that_was_full(ledger: &Ledger, step: &Step) -> bo
 
 /// RabbitMQ serves consumers after each of a transaction's publishes. In lebre they arrive together,
 /// and so leave by priority.
-fn commits_to_a_consumer_of_priorities(ledger: &Ledger, step: &Step) -> bool {
-    let published = &ledger.channels[step.channel].transaction;
-    let consumers = ledger.channels.iter().filter_map(|channel| channel.consumer);
+fn commits_to_a_consumer_of_priorities(model: &Model, step: &Step) -> bool {
+    let published = &model.channels[step.channel].transaction;
+    let consumers = model.channels.iter().filter_map(|channel| channel.consumer);
     matches!(step.action, Action::Commit)
         && consumers
-            .filter(|consumer| published.as_ref().is_some_and(|it| it.contains(consumer.queue)))
-            .filter_map(|consumer| ledger.queues.get(consumer.queue))
+            .filter(|consumer| {
+                published.as_ref().is_some_and(|queues| queues.contains(consumer.queue))
+            })
+            .filter_map(|consumer| model.queues.get(consumer.queue))
             .any(|queue| queue.spec.arguments.has("x-max-priority"))
 }
 
 /// RabbitMQ closes the connection with 506. lebre commits to the queues that are left.
-fn commits_to_a_deleted_queue(ledger: &Ledger, step: &Step) -> bool {
-    matches!(step.action, Action::Commit) && ledger.channels[step.channel].has_lost_target
+fn commits_to_a_deleted_queue(model: &Model, step: &Step) -> bool {
+    matches!(step.action, Action::Commit) && model.channels[step.channel].has_lost_target
 }

@@ -5,7 +5,7 @@ use lebre_conformance::raw::{Incoming, Raw, Request, Scope, method};
 use lebre_conformance::{exchange, queue};
 
 use crate::deliberate;
-use crate::ledger::{Held, Ledger};
+use crate::model::{Held, Model};
 use crate::observation::{Observation, Stream, deaths, describe};
 use crate::step::{Action, CHANNELS, Destination, Name, Step, channels_of, connection_of};
 
@@ -20,11 +20,11 @@ pub struct Driver {
     vhost: String,
     connections: [Raw; 2],
     has_fence: bool,
-    /// Queues and exchanges that the latest census missed.
+    /// The queues and exchanges that were gone when their counts were last read.
     vanished: Vec<Destination>,
     /// What the broker closed during this step.
     pub closed: Option<Scope>,
-    pub ledger: Ledger,
+    pub model: Model,
     pub observation: Observation,
 }
 
@@ -37,7 +37,7 @@ impl Driver {
             has_fence: false,
             vanished: Vec::new(),
             closed: None,
-            ledger: Ledger::default(),
+            model: Model::default(),
             observation: Observation::default(),
         }
     }
@@ -48,8 +48,8 @@ impl Driver {
         self.closed = None;
         let connection = connection_of(step.channel);
         let number = number_of(step.channel);
-        let request = step.action.request(|tag| self.ledger.channels[step.channel].resolve(tag));
-        self.ledger.note_sent(step);
+        let request = step.action.request(|tag| self.model.channels[step.channel].resolve(tag));
+        self.model.note_sent(step);
         if !step.action.has_reply() {
             self.connections[connection].send(request.on_channel(number));
             self.call(connection, number, ping());
@@ -61,12 +61,12 @@ impl Driver {
             return;
         }
         self.record(step.channel, &reply, step.action.queue());
-        self.ledger.note_accepted(step);
+        self.model.note_accepted(step);
         match step.action {
             Action::Get { queue, no_ack } if reply.id == method::BASIC_GET_OK => {
                 let got = reply.get_ok();
                 let held = held(&reply, got.delivery_tag, got.redelivered, queue);
-                self.ledger.note_delivery(step.channel, held, no_ack);
+                self.model.note_delivery(step.channel, held, no_ack);
             }
             Action::CloseChannel => self.reopen(connection, number),
             Action::CloseConnection => self.reconnect(connection),
@@ -78,29 +78,34 @@ impl Driver {
     /// changed since the last one, and nothing is known to be under way.
     pub fn look_around(&mut self) -> bool {
         let before = self.observation.clone();
-        if self.ledger.queues.values().any(|queue| queue.spec.is_quorum()) {
+        if self.model.queues.values().any(|queue| queue.spec.is_quorum()) {
             self.pass_fence();
         }
-        if self.ledger.queues.values().any(|it| it.spec.arguments.has("x-dead-letter-exchange")) {
+        if self
+            .model
+            .queues
+            .values()
+            .any(|queue| queue.spec.arguments.has("x-dead-letter-exchange"))
+        {
             self.await_sync();
         }
-        let mut is_at_rest = self.take_census();
+        let mut is_at_rest = self.read_counts();
         for channel in 0..CHANNELS {
-            let state = &self.ledger.channels[channel];
+            let state = &self.model.channels[channel];
             if state.consumer.is_some() || state.awaits_confirm {
                 self.call(connection_of(channel), number_of(channel), ping());
             }
-            is_at_rest &= !self.ledger.channels[channel].awaits_confirm;
+            is_at_rest &= !self.model.channels[channel].awaits_confirm;
         }
         is_at_rest && self.observation == before
     }
 
-    /// Brings the ledger up to date with the final census.
+    /// Brings the model up to date with the final counts.
     pub fn finish_step(&mut self) {
         for gone in self.vanished.drain(..) {
-            self.ledger.forget(gone);
+            self.model.forget(gone);
         }
-        for queue in self.ledger.queues.values_mut() {
+        for queue in self.model.queues.values_mut() {
             queue.requeued = queue.requeued.min(queue.ready);
             queue.peak = if queue.ready == 0 { 0 } else { queue.peak.max(queue.ready) };
         }
@@ -120,11 +125,12 @@ impl Driver {
         self.call(0, PROBE, method::exchange_delete(FENCE));
     }
 
-    /// Returns false while an exclusive queue outlives its connection.
-    fn take_census(&mut self) -> bool {
-        let queues = self.ledger.queues.iter();
+    /// Reads the counts of all queues. Returns false while an exclusive queue outlives its
+    /// connection.
+    fn read_counts(&mut self) -> bool {
+        let queues = self.model.queues.iter();
         let queues = queues.map(|(&name, known)| (Destination::Queue(name), known.connection));
-        let exchanges = self.ledger.exchanges.values().filter(|spec| spec.auto_delete);
+        let exchanges = self.model.exchanges.values().filter(|spec| spec.auto_delete);
         let exchanges = exchanges.map(|spec| (Destination::Exchange(spec.name), 0));
         let mut is_final = true;
         self.vanished.clear();
@@ -143,9 +149,9 @@ impl Driver {
                 }
                 method::QUEUE_DECLARE_OK => {
                     let counts = reply.declare_ok();
-                    let known = self.ledger.queues.get_mut(name).expect("it came from the ledger");
+                    let known = self.model.queues.get_mut(name).expect("it came from the ledger");
                     known.ready = counts.message_count;
-                    if deliberate::miscounts_consumers(&self.ledger, name) {
+                    if deliberate::miscounts_consumers(&self.model, name) {
                         format!("{} ready", counts.message_count)
                     } else {
                         format!(
@@ -156,7 +162,7 @@ impl Driver {
                 }
                 _ => "exists".to_owned(),
             };
-            self.observation.census.insert(name, line);
+            self.observation.queue_counts.insert(name, line);
         }
         is_final
     }
@@ -198,16 +204,16 @@ impl Driver {
     }
 
     fn hear(&mut self, channel: usize, incoming: &Incoming) {
-        let queue = self.ledger.channels[channel].consumer.map(|consumer| consumer.queue);
+        let queue = self.model.channels[channel].consumer.map(|consumer| consumer.queue);
         self.record(channel, incoming, queue);
-        let state = &mut self.ledger.channels[channel];
+        let state = &mut self.model.channels[channel];
         match incoming.id {
             method::BASIC_DELIVER => {
                 let consumer = state.consumer.expect("a delivery has a consumer");
                 let deliver = incoming.deliver();
                 let held =
                     held(incoming, deliver.delivery_tag, deliver.redelivered, consumer.queue);
-                self.ledger.note_delivery(channel, held, consumer.no_ack);
+                self.model.note_delivery(channel, held, consumer.no_ack);
             }
             method::BASIC_CANCEL => state.consumer = None,
             method::BASIC_RETURN => {}
@@ -215,22 +221,22 @@ impl Driver {
         }
     }
 
-    /// `queue` is the one that it comes from, where that matters.
+    /// `queue` is the queue that the message comes from, where that matters.
     fn record(&mut self, channel: usize, incoming: &Incoming, queue: Option<Name>) {
-        let ignored = queue.map(|queue| deliberate::ignored_fields(&self.ledger, queue, incoming));
+        let ignored = queue.map(|queue| deliberate::ignored_fields(&self.model, queue, incoming));
         let lines = self.observation.heard.entry((Stream::of(incoming), channel)).or_default();
         lines.push(describe(incoming, &self.vhost, &ignored.unwrap_or_default()));
     }
 
     fn reopen(&mut self, connection: usize, number: u16) {
         if let Some(channel) = channel_at(connection, number) {
-            self.ledger.note_channel_closed(channel);
+            self.model.note_channel_closed(channel);
         }
         self.connections[connection].send(method::channel_open(number));
     }
 
     fn reconnect(&mut self, connection: usize) {
-        self.ledger.note_connection_closed(connection);
+        self.model.note_connection_closed(connection);
         self.connections[connection] = connect(&self.address, &self.vhost);
     }
 }

@@ -1,6 +1,6 @@
 //! Chooses each step in the light of what exists, so that most succeed and messages get far.
 
-use crate::ledger::{Channel, Ledger};
+use crate::model::{Channel, Model};
 use crate::specs::{Dice, EXCHANGES, QUEUES};
 use crate::step::{
     Action, CHANNELS, Destination, Name, Step, Table, Tag, Value, Verb, channels_of,
@@ -21,25 +21,25 @@ impl Generator {
         Self { dice: Dice::new(seed), offered: 0 }
     }
 
-    pub fn next(&mut self, ledger: &Ledger) -> Option<Step> {
+    pub fn next(&mut self, model: &Model) -> Option<Step> {
         self.offered += 1;
         let action = match self.offered {
-            ..8 => self.create(ledger),
-            8..BUILDING_ENDS => Action::Bind(self.dice.binding(ledger)),
-            BUILDING_ENDS..DRAINING_STARTS => self.anything(ledger),
+            ..8 => self.create(model),
+            8..BUILDING_ENDS => Action::Bind(self.dice.binding(model)),
+            BUILDING_ENDS..DRAINING_STARTS => self.anything(model),
             DRAINING_STARTS..DRAINING_ENDS => {
-                Action::Get { queue: self.queue_with_messages(ledger)?, no_ack: true }
+                Action::Get { queue: self.queue_with_messages(model)?, no_ack: true }
             }
             _ => return None,
         };
-        Some(Step { channel: self.channel_for(&action, ledger), action })
+        Some(Step { channel: self.channel_for(&action, model), action })
     }
 
-    fn anything(&mut self, ledger: &Ledger) -> Action {
-        let any = |test: fn(&Channel) -> bool| ledger.channels.iter().any(test);
+    fn anything(&mut self, model: &Model) -> Action {
+        let any = |test: fn(&Channel) -> bool| model.channels.iter().any(test);
         match self.dice.below(100) {
-            0..5 => self.create(ledger),
-            5..17 => self.change_topology(ledger),
+            0..5 => self.create(model),
+            5..17 => self.change_topology(model),
             17..25 => self.change_channel(),
             76..88 if !any(|channel| channel.confirming) => Action::ConfirmSelect,
             25..32 if any(has_open_work) => {
@@ -49,41 +49,41 @@ impl Generator {
                     Action::Rollback
                 }
             }
-            32..36 => self.consume(ledger),
+            32..36 => self.consume(model),
             36..56 if any(holds_deliveries) => self.settle(),
-            56..76 if ledger.queues.values().any(|queue| queue.ready > 0) => {
-                let queue = self.queue_with_messages(ledger).filter(|_| self.dice.percent(92));
-                let queue = queue.unwrap_or_else(|| self.dice.queue_name(ledger));
+            56..76 if model.queues.values().any(|queue| queue.ready > 0) => {
+                let queue = self.queue_with_messages(model).filter(|_| self.dice.percent(92));
+                let queue = queue.unwrap_or_else(|| self.dice.queue_name(model));
                 Action::Get { queue, no_ack: self.dice.percent(12) }
             }
-            _ => Action::Publish(self.dice.message(ledger)),
+            _ => Action::Publish(self.dice.message(model)),
         }
     }
 
     /// Declares something that is missing, if anything is.
-    fn create(&mut self, ledger: &Ledger) -> Action {
+    fn create(&mut self, model: &Model) -> Action {
         let dice = &mut self.dice;
-        let queue = dice.any_of(QUEUES.into_iter().filter(|q| !ledger.queues.contains_key(q)));
+        let queue = dice.any_of(QUEUES.into_iter().filter(|q| !model.queues.contains_key(q)));
         let exchange =
-            dice.any_of(EXCHANGES.into_iter().filter(|x| !ledger.exchanges.contains_key(x)));
+            dice.any_of(EXCHANGES.into_iter().filter(|x| !model.exchanges.contains_key(x)));
         match (queue, exchange) {
             (Some(name), _) if dice.percent(65) => Action::DeclareQueue(dice.queue(name)),
             (_, Some(name)) => Action::DeclareExchange(dice.exchange(name)),
             (Some(name), None) => Action::DeclareQueue(dice.queue(name)),
-            (None, None) => Action::Bind(dice.binding(ledger)),
+            (None, None) => Action::Bind(dice.binding(model)),
         }
     }
 
-    fn change_topology(&mut self, ledger: &Ledger) -> Action {
+    fn change_topology(&mut self, model: &Model) -> Action {
         let dice = &mut self.dice;
-        let queue = dice.queue_name(ledger);
-        let exchange = dice.exchange_name(ledger);
+        let queue = dice.queue_name(model);
+        let exchange = dice.exchange_name(model);
         match dice.below(18) {
-            0..3 => Action::DeclareQueue(match ledger.queues.get(queue) {
+            0..3 => Action::DeclareQueue(match model.queues.get(queue) {
                 Some(known) => dice.queue_like(&known.spec),
                 None => dice.queue(queue),
             }),
-            3..5 => Action::DeclareExchange(match ledger.exchanges.get(exchange) {
+            3..5 => Action::DeclareExchange(match model.exchanges.get(exchange) {
                 Some(known) => dice.exchange_like(known),
                 None => dice.exchange(exchange),
             }),
@@ -97,10 +97,10 @@ impl Generator {
             9 => Action::DeleteExchange { name: exchange, if_unused: dice.percent(40) },
             10 => Action::Purge(queue),
             11..14 => {
-                let known = dice.any_of(&ledger.bindings).filter(|_| dice.percent(80));
-                Action::Unbind(known.cloned().unwrap_or_else(|| dice.binding(ledger)))
+                let known = dice.any_of(&model.bindings).filter(|_| dice.percent(80));
+                Action::Unbind(known.cloned().unwrap_or_else(|| dice.binding(model)))
             }
-            _ => Action::Bind(dice.binding(ledger)),
+            _ => Action::Bind(dice.binding(model)),
         }
     }
 
@@ -117,17 +117,17 @@ impl Generator {
         }
     }
 
-    fn consume(&mut self, ledger: &Ledger) -> Action {
+    fn consume(&mut self, model: &Model) -> Action {
         let dice = &mut self.dice;
         // Sharing a queue is what brings turns, priorities and the single active consumer in.
-        let shared = dice.any_of(ledger.channels.iter().filter_map(|channel| channel.consumer));
+        let shared = dice.any_of(model.channels.iter().filter_map(|channel| channel.consumer));
         let shared = shared.map(|consumer| consumer.queue).filter(|_| dice.percent(55));
         let mut arguments = Table::default();
         if dice.percent(25) {
             arguments.set("x-priority", Value::Int(dice.pick([-1, 0, 5])));
         }
         Action::Consume {
-            queue: shared.unwrap_or_else(|| dice.queue_name(ledger)),
+            queue: shared.unwrap_or_else(|| dice.queue_name(model)),
             no_ack: dice.percent(15),
             exclusive: dice.percent(8),
             arguments,
@@ -153,20 +153,20 @@ impl Generator {
         Action::Settle { verb, tag }
     }
 
-    fn queue_with_messages(&mut self, ledger: &Ledger) -> Option<Name> {
-        let queues = ledger.queues.iter().filter(|(_, queue)| queue.ready > 0);
+    fn queue_with_messages(&mut self, model: &Model) -> Option<Name> {
+        let queues = model.queues.iter().filter(|(_, queue)| queue.ready > 0);
         self.dice.any_of(queues.map(|(&name, _)| name))
     }
 
-    /// Nearly always one on which the action makes sense.
-    fn channel_for(&mut self, action: &Action, ledger: &Ledger) -> usize {
+    /// Chooses a channel, nearly always one on which the action makes sense.
+    fn channel_for(&mut self, action: &Action, model: &Model) -> usize {
         let may_use = |index, queue| {
-            let exclusive = ledger.queues.get(queue).filter(|known| known.spec.exclusive);
+            let exclusive = model.queues.get(queue).filter(|known| known.spec.exclusive);
             exclusive.is_none_or(|known| channels_of(known.connection).contains(&index))
         };
         let wants_answer = self.dice.percent(65);
         let suits = |&index: &usize| {
-            let channel = &ledger.channels[index];
+            let channel = &model.channels[index];
             match action {
                 Action::Settle { .. } | Action::Recover => holds_deliveries(channel),
                 Action::Commit | Action::Rollback => has_open_work(channel),

@@ -9,7 +9,7 @@ mod case;
 mod deliberate;
 mod driver;
 mod generator;
-mod ledger;
+mod model;
 mod observation;
 mod races;
 mod shrink;
@@ -56,14 +56,14 @@ fn answers_as_rabbitmq_does() {
 }
 
 fn agrees(brokers: &Brokers, seed: u64) -> bool {
-    // Printed first, so that a broker that hangs or dies is still tied to its seed.
+    // The seed is printed first, so that a broker that hangs or dies is still tied to its seed.
     println!("seed {seed}: started");
     let mut generator = Generator::new(seed);
-    let outcome = brokers.run(|ledger| generator.next(ledger), COUNTS_LAG);
+    let outcome = brokers.run(|model| generator.next(model), COUNTS_LAG);
     let steps = outcome.steps.len();
     if !outcome.is_mismatch() {
         println!("seed {seed}: agreed on {steps} steps");
-    } else if reference_wavers(brokers, &outcome) {
+    } else if reference_is_inconsistent(brokers, &outcome) {
         println!("seed {seed}: RabbitMQ has two answers to step {steps}, and one agrees");
     } else {
         println!("seed {seed}: MISMATCH at step {steps}\n{}", shrink::shrink(brokers, outcome));
@@ -74,7 +74,7 @@ fn agrees(brokers: &Brokers, seed: u64) -> bool {
 
 /// Whether RabbitMQ, asked again, gives the answer that the broker under test first gave. A broker
 /// under test that changes its own answer is not excused.
-fn reference_wavers(brokers: &Brokers, first: &Outcome) -> bool {
+fn reference_is_inconsistent(brokers: &Brokers, first: &Outcome) -> bool {
     (0..REPLAYS).any(|_| {
         let again = brokers.replay(&first.steps, COUNTS_LAG);
         again.steps.len() == first.steps.len() && again.reference == first.subject

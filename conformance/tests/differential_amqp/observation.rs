@@ -33,7 +33,7 @@ impl Stream {
 pub struct Observation {
     pub heard: BTreeMap<(Stream, usize), Vec<String>>,
     /// What passive declares say afterwards.
-    pub census: BTreeMap<Name, String>,
+    pub queue_counts: BTreeMap<Name, String>,
 }
 
 impl Observation {
@@ -54,7 +54,9 @@ impl fmt::Display for Observation {
                 writeln!(formatter, "    channel {channel}: {line}")?;
             }
         }
-        self.census.iter().try_for_each(|(name, line)| writeln!(formatter, "    {name}: {line}"))
+        self.queue_counts
+            .iter()
+            .try_for_each(|(name, line)| writeln!(formatter, "    {name}: {line}"))
     }
 }
 

@@ -6,8 +6,9 @@ use crate::case::{Brokers, Outcome};
 use crate::deliberate::COUNTS_LAG;
 
 const DEFAULT_BUDGET_SECONDS: u64 = 45;
-/// Trials wait only briefly for the brokers to agree. The result is checked with full patience.
-const TRIAL_PATIENCE: Duration = Duration::from_millis(150);
+/// Attempts wait only briefly for the brokers to agree. The result is checked with the full
+/// timeout.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(150);
 
 pub fn shrink(brokers: &Brokers, original: Outcome) -> Outcome {
     let budget = crate::setting("LEBRE_SHRINK_SECONDS", DEFAULT_BUDGET_SECONDS);
@@ -18,11 +19,12 @@ pub fn shrink(brokers: &Brokers, original: Outcome) -> Outcome {
     let mut steps = original.steps.clone();
     let mut chunk = steps.len().div_ceil(2);
     while chunk > 0 {
-        // From the end, so that a step goes before those that it depends on are tried.
+        // Steps are removed from the end first, so that a step goes before those that it depends on
+        // are tried.
         let mut end = steps.len() - 1;
         while end > 0 && Instant::now() < deadline {
             let start = end.saturating_sub(chunk);
-            let trial = brokers.replay(&[&steps[..start], &steps[end..]].concat(), TRIAL_PATIENCE);
+            let trial = brokers.replay(&[&steps[..start], &steps[end..]].concat(), ATTEMPT_TIMEOUT);
             if trial.is_mismatch() {
                 steps = trial.steps;
             }

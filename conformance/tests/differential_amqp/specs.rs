@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::ledger::Ledger;
+use crate::model::Model;
 use crate::step::Value::{Bool, Int, Long, Text, Texts};
 use crate::step::{Binding, Destination, Exchange, Message, Name, Queue, Table, Value};
 
@@ -45,15 +45,15 @@ impl Dice {
         self.any_of(choices).expect("there is a choice")
     }
 
-    /// Nearly always one that exists.
-    pub fn queue_name(&mut self, ledger: &Ledger) -> Name {
-        let known = self.any_of(ledger.queues.keys().copied());
+    /// A queue's name, nearly always of one that exists.
+    pub fn queue_name(&mut self, model: &Model) -> Name {
+        let known = self.any_of(model.queues.keys().copied());
         known.filter(|_| self.percent(97)).unwrap_or_else(|| self.pick(QUEUES))
     }
 
-    /// Nearly always one that exists.
-    pub fn exchange_name(&mut self, ledger: &Ledger) -> Name {
-        let known = self.any_of(ledger.exchanges.keys().copied());
+    /// An exchange's name, nearly always of one that exists.
+    pub fn exchange_name(&mut self, model: &Model) -> Name {
+        let known = self.any_of(model.exchanges.keys().copied());
         let others = EXCHANGES.into_iter().chain(["", "amq.direct", "amq.fanout"]);
         known.filter(|_| self.percent(94)).unwrap_or_else(|| self.pick(others))
     }
@@ -90,8 +90,8 @@ impl Dice {
             arguments.set("x-max-length-bytes", self.integer([0, 6, 12, 20]));
         }
         if self.percent(if arguments.0.is_empty() { 4 } else { 70 }) {
-            let modes = ["drop-head", "reject-publish", "reject-publish-dlx"];
-            arguments.set("x-overflow", Text(self.pick(modes)));
+            let choices = ["drop-head", "reject-publish", "reject-publish-dlx"];
+            arguments.set("x-overflow", Text(self.pick(choices)));
         }
         if self.percent(60) {
             let (exchange, key) = if self.percent(50) {
@@ -192,22 +192,22 @@ impl Dice {
         exchange
     }
 
-    pub fn binding(&mut self, ledger: &Ledger) -> Binding {
-        let source = self.exchange_name(ledger);
+    pub fn binding(&mut self, model: &Model) -> Binding {
+        let source = self.exchange_name(model);
         let destination = if self.percent(78) {
-            Destination::Queue(self.queue_name(ledger))
+            Destination::Queue(self.queue_name(model))
         } else {
-            Destination::Exchange(self.exchange_name(ledger))
+            Destination::Exchange(self.exchange_name(model))
         };
-        let kind = ledger.exchanges.get(source).map(|exchange| exchange.kind);
+        let kind = model.exchanges.get(source).map(|exchange| exchange.kind);
         let is_pattern = self.percent(if kind == Some("topic") { 70 } else { 4 });
         let mut arguments = Table::default();
         if kind == Some("headers") || self.percent(5) {
             arguments = self.headers();
             if self.percent(70) {
-                let modes = ["all", "any", "all-with-x", "any-with-x"];
-                let mode = if self.percent(5) { "some" } else { self.pick(modes) };
-                arguments.set("x-match", Text(mode));
+                let choices = ["all", "any", "all-with-x", "any-with-x"];
+                let x_match = if self.percent(5) { "some" } else { self.pick(choices) };
+                arguments.set("x-match", Text(x_match));
             }
         }
         let key = self.pick(if is_pattern { PATTERNS } else { KEYS });
@@ -224,10 +224,10 @@ impl Dice {
         headers
     }
 
-    pub fn message(&mut self, ledger: &Ledger) -> Message {
-        let exchange = if self.percent(45) { "" } else { self.exchange_name(ledger) };
+    pub fn message(&mut self, model: &Model) -> Message {
+        let exchange = if self.percent(45) { "" } else { self.exchange_name(model) };
         let key = |dice: &mut Self| {
-            if exchange.is_empty() { dice.queue_name(ledger) } else { dice.pick(KEYS) }
+            if exchange.is_empty() { dice.queue_name(model) } else { dice.pick(KEYS) }
         };
         let mut headers = if self.percent(50) { self.headers() } else { Table::default() };
         for header in ["CC", "BCC"] {

@@ -1,16 +1,16 @@
 //! Every field in which the two brokers may differ, and why. All else must be equal.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Leeway {
-    /// Both have it, with the same type.
+pub enum Tolerance {
+    /// Both brokers have the field, with the same type.
     Volatile,
-    /// Either may lack it.
+    /// Either broker may lack the field.
     Fleeting,
-    /// lebre leaves it out.
+    /// lebre leaves the field out.
     Absent,
-    /// RabbitMQ leaves it out.
+    /// RabbitMQ leaves the field out.
     Added,
-    /// On both it is zero, false, empty, null or left out, or else it is equal.
+    /// On both brokers the field is zero, false, empty, null or left out, or else it is equal.
     Blank,
     /// A list with the same items in any order.
     Unordered,
@@ -18,13 +18,13 @@ pub enum Leeway {
     Newest,
 }
 
-use Leeway::{Absent, Added, Blank, Fleeting, Newest, Unordered, Volatile};
+use Tolerance::{Absent, Added, Blank, Fleeting, Newest, Unordered, Volatile};
 
 /// Where it holds, and for which fields, both as lists of words.
 ///
 /// A place is a part of the request's `/path?query`, or the `:type` of a queue; none means
 /// everywhere. A field is the end of a dotted path, and takes its `_details` with it.
-type Allowance = (Leeway, &'static str, &'static str);
+type Allowance = (Tolerance, &'static str, &'static str);
 
 #[rustfmt::skip]
 const VOLATILE: &[Allowance] = &[
@@ -44,7 +44,7 @@ const VOLATILE: &[Allowance] = &[
     (Volatile, "/overview /nodes", ".connection_created .connection_closed .channel_created
         .channel_closed .queue_declared .queue_created .queue_deleted"),
     (Volatile, "/auth/attempts", ".auth_attempts .auth_attempts_failed .auth_attempts_succeeded"),
-    // Who is speaking.
+    // The product's name and version.
     (Volatile, "", ".product_name .product_version .rabbit_version .rabbitmq_version
         .management_version .exchange_types.description .auth_mechanisms.description
         .contexts.description"),
@@ -57,7 +57,7 @@ const VOLATILE: &[Allowance] = &[
 
 #[rustfmt::skip]
 const ERLANG_ONLY: &[Allowance] = &[
-    // The virtual machine.
+    // Figures of Erlang's virtual machine.
     (Absent, "", ".garbage_collection .reductions"),
     (Absent, "/nodes", ".context_switches .gc_num .gc_bytes_reclaimed .net_ticktime
         .metrics_gc_queue_length .proc_used_details .sockets_used_details"),
@@ -81,7 +81,7 @@ const ERLANG_ONLY: &[Allowance] = &[
     (Absent, ":quorum", ".messages_ready_high .messages_ready_normal .messages_ready_returned"),
 ];
 
-/// These would mean something on lebre too, and it does not give them.
+/// Fields that would mean something on lebre too, but that lebre does not give.
 #[rustfmt::skip]
 const NOT_REPORTED: &[Allowance] = &[
     (Absent, "/queues", ".consumer_capacity .consumer_utilisation .head_message_timestamp
@@ -138,7 +138,7 @@ pub const ONE_SIDED_ITEMS: [(&str, &str); 5] = [
 ];
 
 /// `field` is empty for the answer as a whole, which the lists call `.`.
-pub fn leeways(place: &str, field: &str) -> Vec<Leeway> {
+pub fn tolerances(place: &str, field: &str) -> Vec<Tolerance> {
     let field = if field.is_empty() { "." } else { field };
     let figure = field.strip_suffix("_details").unwrap_or(field);
     let applies = |(_, places, fields): &&Allowance| {

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use serde_json::{Value, json};
 
-use crate::allowances::{Leeway, ONE_SIDED_ITEMS, leeways};
+use crate::allowances::{ONE_SIDED_ITEMS, Tolerance, tolerances};
 
 /// The fields that tell the items of a list apart, where they have no name.
 const IDENTITY: [&str; 8] = [
@@ -19,7 +19,7 @@ const IDENTITY: [&str; 8] = [
     "queue",
 ];
 
-/// `path` is the one that was asked for.
+/// Lists the differences between two answers to a request for `path`.
 pub fn differences(path: &str, reference: &Value, subject: &Value) -> Vec<String> {
     let root = Place { context: format!("/{path}"), field: String::new(), shown: String::new() };
     root.compare(Some(reference), Some(subject))
@@ -37,8 +37,10 @@ struct Place {
 
 impl Place {
     fn compare(&self, reference: Option<&Value>, subject: Option<&Value>) -> Vec<String> {
-        let leeways = leeways(&self.context, &self.field);
-        if reference == subject || leeways.iter().any(|it| excuses(*it, reference, subject)) {
+        let tolerances = tolerances(&self.context, &self.field);
+        if reference == subject
+            || tolerances.iter().any(|tolerance| excuses(*tolerance, reference, subject))
+        {
             return Vec::new();
         }
         match (reference, subject) {
@@ -49,28 +51,29 @@ impl Place {
                 keys.into_iter().map(String::as_str).flat_map(compare).collect()
             }
             (Some(Value::Array(left)), Some(Value::Array(right))) => {
-                self.compare_items(&self.items(left, &leeways), &self.items(right, &leeways))
+                self.compare_items(&self.items(left, &tolerances), &self.items(right, &tolerances))
             }
             _ => self.report(reference, subject),
         }
     }
 
-    fn items<'a>(&self, list: &'a [Value], leeways: &[Leeway]) -> Vec<(String, &'a Value)> {
+    fn items<'a>(&self, list: &'a [Value], tolerances: &[Tolerance]) -> Vec<(String, &'a Value)> {
         let mut items: Vec<_> = list.iter().map(|item| (identity(item), item)).collect();
         items.retain(|(name, _)| {
             !ONE_SIDED_ITEMS.iter().any(|(list, item)| self.field.ends_with(list) && name == item)
         });
-        if leeways.contains(&Leeway::Unordered) {
+        if tolerances.contains(&Tolerance::Unordered) {
             items.sort_by(|left, right| left.0.cmp(&right.0));
         }
-        if leeways.contains(&Leeway::Newest) {
+        if tolerances.contains(&Tolerance::Newest) {
             items.truncate(1);
         }
         items
     }
 
     fn compare_items(&self, left: &[(String, &Value)], right: &[(String, &Value)]) -> Vec<String> {
-        let names: [Value; 2] = [left, right].map(|it| it.iter().map(|item| &*item.0).collect());
+        let names: [Value; 2] =
+            [left, right].map(|items| items.iter().map(|item| &*item.0).collect());
         if names[0] != names[1] {
             return self.report(Some(&names[0]), Some(&names[1]));
         }
@@ -93,14 +96,14 @@ impl Place {
     }
 }
 
-fn excuses(leeway: Leeway, reference: Option<&Value>, subject: Option<&Value>) -> bool {
-    match (leeway, reference, subject) {
-        (Leeway::Absent | Leeway::Fleeting, _, None)
-        | (Leeway::Added | Leeway::Fleeting, None, _) => true,
-        (Leeway::Volatile | Leeway::Fleeting, Some(left), Some(right)) => {
+fn excuses(tolerance: Tolerance, reference: Option<&Value>, subject: Option<&Value>) -> bool {
+    match (tolerance, reference, subject) {
+        (Tolerance::Absent | Tolerance::Fleeting, _, None)
+        | (Tolerance::Added | Tolerance::Fleeting, None, _) => true,
+        (Tolerance::Volatile | Tolerance::Fleeting, Some(left), Some(right)) => {
             is_same_shape(left, right)
         }
-        (Leeway::Blank, ..) => reference.is_none_or(is_blank) && subject.is_none_or(is_blank),
+        (Tolerance::Blank, ..) => reference.is_none_or(is_blank) && subject.is_none_or(is_blank),
         _ => false,
     }
 }
@@ -110,7 +113,9 @@ fn is_same_shape(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Object(left), Value::Object(right)) => {
             left.len() == right.len()
-                && left.iter().all(|(key, it)| right.get(key).is_some_and(|r| is_same_shape(it, r)))
+                && left
+                    .iter()
+                    .all(|(key, value)| right.get(key).is_some_and(|r| is_same_shape(value, r)))
         }
         _ => discriminant(left) == discriminant(right) && left.is_f64() == right.is_f64(),
     }
@@ -131,7 +136,7 @@ fn identity(item: &Value) -> String {
     let keys = if item["name"].is_string() { &["component", "name"][..] } else { &IDENTITY };
     let text = |key: &&str| item[key].as_str().or(item[key]["name"].as_str());
     let mut parts: Vec<_> = ["vhost"].iter().chain(keys).filter_map(text).collect();
-    // Only bindings can be alike in all else.
+    // Only bindings can be alike in all other fields, so their arguments count too.
     let arguments = item.get("source").map(|_| item["arguments"].to_string());
     parts.extend(arguments.as_deref());
     parts.join("|")

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::assert_none;
 use crate::compare;
-use crate::estate::load;
+use crate::fixture::load;
 use crate::pair::{Pair, Side};
 
 /// RabbitMQ 4.2 refuses these, for want of a plugin or because it has dropped mirroring.

@@ -1,4 +1,5 @@
-//! Builds the same estate on lebre and RabbitMQ, and compares what their HTTP APIs answer.
+//! Gives lebre and RabbitMQ the same definitions and clients, and compares what their HTTP APIs
+//! answer.
 //!
 //! `make test-differential` starts RabbitMQ. Otherwise `LEBRE_REFERENCE_AMQP` and
 //! `LEBRE_REFERENCE_HTTP` name an empty one that has the shovel plugins, each as `host:port`.
@@ -6,7 +7,7 @@
 mod allowances;
 mod compare;
 mod definitions;
-mod estate;
+mod fixture;
 mod pair;
 mod script;
 
@@ -19,8 +20,8 @@ use pair::Pair;
 #[test]
 fn reads_agree() {
     let mut pair = Pair::start();
-    estate::import(&pair);
-    let _clients = pair.sides_mut().map(estate::populate);
+    fixture::import(&pair);
+    let _clients = pair.sides_mut().map(fixture::populate);
     let mut pending = script::parse(include_str!("reads.txt"));
     let deadline = Instant::now() + TIMEOUT;
     // RabbitMQ's figures lag, so a read is repeated until it agrees.
@@ -42,7 +43,7 @@ fn reads_agree() {
 #[test]
 fn writes_and_refusals_agree() {
     let pair = Pair::start();
-    estate::import(&pair);
+    fixture::import(&pair);
     let lines = script::parse(include_str!("writes.txt"));
     let differences = lines.iter().flat_map(|line| line.run(&pair));
     assert_none(&differences.collect::<Vec<_>>());

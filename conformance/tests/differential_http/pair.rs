@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Listings show the whole broker, so the tests take turns at the one RabbitMQ.
-static TURN: Mutex<()> = Mutex::new(());
+static REFERENCE_LOCK: Mutex<()> = Mutex::new(());
 
 /// RabbitMQ is emptied again on drop.
 pub struct Pair {
@@ -28,7 +28,7 @@ pub struct Side {
 
 impl Pair {
     pub fn start() -> Self {
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = REFERENCE_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
         let address =
             |name| env::var(name).unwrap_or_else(|_| panic!("set {name} to RabbitMQ's host:port"));
         let reference =
@@ -67,7 +67,7 @@ impl Drop for Pair {
         let paths = |collection: &str| {
             let listed = http.read(collection);
             let names =
-                listed.as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+                listed.as_array().into_iter().flatten().filter_map(|item| item["name"].as_str());
             names.map(|name| format!("{collection}/{}", segment(name))).collect::<Vec<_>>()
         };
         for vhost in paths("vhosts") {

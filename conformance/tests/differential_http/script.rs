@@ -56,7 +56,7 @@ impl Line {
         let answers = pair.sides().map(|side| (side, self.ask(side)));
         let [(_, reference), (_, subject)] = &answers;
         let found = if [reference.status, subject.status] != self.statuses {
-            let brief = |it: &Response| format!("{} {:.200}", it.status, it.body);
+            let brief = |response: &Response| format!("{} {:.200}", response.status, response.body);
             vec![format!("RabbitMQ answers {}, lebre {}", brief(reference), brief(subject))]
         } else if self.has_bodies_compared {
             let [reference, subject] = answers.map(|(side, answer)| {

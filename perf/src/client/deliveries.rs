@@ -6,7 +6,7 @@ use lebre_codec::{ContentHeader, FrameKind};
 use super::Connection;
 use crate::error::{Error, Result};
 
-/// No body that goes this way is larger.
+/// No message that is read through this module has a larger body.
 const MAX_BODY_BYTES: u64 = 1024 * 1024;
 
 pub enum Arrival<'a> {
@@ -41,7 +41,7 @@ impl Deliveries {
                     if BasicGetEmpty::parse(frame.payload).is_some() {
                         return Ok(Some(Arrival::Empty));
                     }
-                    link.handle_unasked(frame)?;
+                    link.handle_unsolicited(frame)?;
                 }
                 (FrameKind::Header, Some(_), None) => {
                     let size = ContentHeader::parse(frame.payload)?.body_size;
@@ -52,7 +52,7 @@ impl Deliveries {
                     self.body.clear();
                 }
                 (FrameKind::Body, _, Some(_)) => self.body.extend_from_slice(frame.payload),
-                _ => link.handle_unasked(frame)?,
+                _ => link.handle_unsolicited(frame)?,
             }
             if self.body_bytes.take_if(|size| self.body.len() as u64 >= *size).is_some() {
                 return Ok(self.tag.take().map(|tag| Arrival::Message { tag, body: &self.body }));

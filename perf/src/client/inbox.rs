@@ -49,7 +49,7 @@ impl Inbox {
             {
                 return Ok(Some(reply));
             }
-            link.handle_unasked(frame)?;
+            link.handle_unsolicited(frame)?;
         }
         Ok(None)
     }

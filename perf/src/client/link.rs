@@ -31,7 +31,8 @@ impl Link {
         Ok(link)
     }
 
-    /// Under load one socket may rightly wait for long, so the run as a whole is watched instead.
+    /// Turns the socket's timeouts on or off. Under load one socket may rightly wait for long, so
+    /// the run as a whole is watched instead.
     pub fn set_timeouts(&self, on: bool) -> Result<()> {
         let timeout = on.then_some(self.timeout);
         self.socket.set_read_timeout(timeout).map_err(Error::Disconnected)?;
@@ -61,7 +62,7 @@ impl Link {
     }
 
     /// Wakes every thread that waits on this socket, with an error.
-    pub fn sever(&self) {
+    pub fn shut_down(&self) {
         self.is_severed.store(true, Ordering::Release);
         // This fails only if the socket is down already.
         let _ = self.socket.shutdown(Shutdown::Both);
@@ -75,9 +76,9 @@ impl Link {
         self.blocked_reason.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Handles a frame that nothing was waiting for. All but a few end the run.
+    /// Handles a frame that nothing was waiting for. All but a few kinds of frame end the run.
     #[cold]
-    pub fn handle_unasked(&self, frame: Frame<'_>) -> Result<()> {
+    pub fn handle_unsolicited(&self, frame: Frame<'_>) -> Result<()> {
         let method = match frame.kind {
             FrameKind::Heartbeat => return Ok(()),
             FrameKind::Method => Method::parse(frame.payload)?,

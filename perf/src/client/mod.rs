@@ -31,7 +31,7 @@ pub struct Connection {
     pub server: Server,
 }
 
-/// What a broker says that it is.
+/// The product and version that a broker announces.
 #[derive(Default)]
 pub struct Server {
     pub product: String,
@@ -130,7 +130,7 @@ impl Connection {
     fn closing_words(&mut self) -> Option<Error> {
         loop {
             while let Some(frame) = self.inbox.next_frame().ok()? {
-                if let Err(closed @ Error::Closed { .. }) = self.link.handle_unasked(frame) {
+                if let Err(closed @ Error::Closed { .. }) = self.link.handle_unsolicited(frame) {
                     return Some(closed);
                 }
             }
@@ -139,7 +139,7 @@ impl Connection {
     }
 
     fn reply<T>(&mut self, parse: impl Fn(&[u8]) -> Option<T>) -> Result<T> {
-        // The socket's timeout alone would let a stream of heartbeats hold us for ever.
+        // The socket's timeout alone would let a stream of heartbeats prolong this wait for ever.
         let asked = Instant::now();
         loop {
             if let Some(reply) = self.inbox.take_reply(&self.link, &parse)? {

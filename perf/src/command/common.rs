@@ -22,7 +22,7 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// Not left to clap, which would quote a bad URL with its password.
+/// The URL is parsed here, because clap would quote a bad one with its password.
 pub fn parse_broker(url: Option<&str>) -> Result<Option<Broker>> {
     url.map(str::parse).transpose().context("the URL of --broker is not valid")
 }
@@ -34,12 +34,12 @@ pub fn catch_interrupts() -> io::Result<Arc<AtomicBool>> {
         signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
         signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
     }
-    // A closing terminal can send this twice.
+    // A closing terminal can send SIGHUP twice, so a second one does not end the process.
     signal_hook::flag::register(SIGHUP, Arc::clone(&interrupted))?;
     Ok(interrupted)
 }
 
-/// It is drawn only when standard error is a terminal.
+/// A progress bar, drawn only when standard error is a terminal.
 pub fn bar(len: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is well formed");
     ProgressBar::new(len).with_style(style).with_finish(ProgressFinish::AndClear)

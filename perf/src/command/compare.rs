@@ -73,8 +73,10 @@ fn parse_pid(text: &str) -> Result<(String, u32), &'static str> {
 
 impl Arguments {
     fn contenders(&self) -> Result<Vec<Contender>> {
-        let started =
-            |it: Product| Contender { name: it.name().to_owned(), origin: Origin::Started(it) };
+        let started = |product: Product| Contender {
+            name: product.name().to_owned(),
+            origin: Origin::Started(product),
+        };
         let mut contenders: Vec<Contender> = Vec::new();
         for (text, place) in self.brokers.iter().zip(1..) {
             let contender = if let Some(product) = Product::named(text) {
@@ -91,13 +93,14 @@ impl Arguments {
             };
             let name = &contender.name;
             ensure!(!name.is_empty() && !name.contains(char::is_control), "{name:?} is no name");
-            let is_new = contenders.iter().all(|it| !it.name.eq_ignore_ascii_case(name));
+            let is_new = contenders.iter().all(|other| !other.name.eq_ignore_ascii_case(name));
             ensure!(is_new, "two brokers are named {name}");
             contenders.push(contender);
         }
         for (name, _) in &self.pids {
-            let is_it =
-                |it: &Contender| it.name == *name && matches!(it.origin, Origin::Running { .. });
+            let is_it = |contender: &Contender| {
+                contender.name == *name && matches!(contender.origin, Origin::Running { .. })
+            };
             ensure!(contenders.iter().any(is_it), "--pid names {name:?}, and no --broker URL does");
         }
         Ok(if contenders.is_empty() { Product::ALL.map(started).into() } else { contenders })
@@ -153,7 +156,10 @@ fn summary(record: &Record) -> Table {
     for entry in &record.brokers {
         let count = |is: fn(&Outcome) -> bool| {
             let samples = record.samples.iter();
-            samples.filter(|it| it.broker == entry.name && is(&it.outcome)).count().to_string()
+            samples
+                .filter(|sample| sample.broker == entry.name && is(&sample.outcome))
+                .count()
+                .to_string()
         };
         let version = match &entry.presence {
             Presence::Measured(identity) => &identity.version,
@@ -162,8 +168,8 @@ fn summary(record: &Record) -> Table {
         table.rows.push(vec![
             lebre_perf::printable(&entry.name),
             lebre_perf::printable(version),
-            count(|it| matches!(it, Outcome::Measured(_))),
-            count(|it| matches!(it, Outcome::Failed { .. })),
+            count(|outcome| matches!(outcome, Outcome::Measured(_))),
+            count(|outcome| matches!(outcome, Outcome::Failed { .. })),
         ]);
     }
     table

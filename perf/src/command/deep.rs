@@ -95,16 +95,21 @@ impl Row {
     fn cells(&self) -> Vec<String> {
         let phases = [&self.fill, &self.service];
         let mut cells = vec![self.feature.to_owned()];
-        cells.extend(phases.map(|it| HumanFloatCount(it.messages_per_second.round()).to_string()));
+        cells.extend(
+            phases.map(|phase| HumanFloatCount(phase.messages_per_second.round()).to_string()),
+        );
         cells.push(HumanCount(self.service.messages).to_string());
-        cells.extend(phases.iter().filter_map(|it| Some(format!("{:.2}", it.cpu_us_per_message?))));
+        cells.extend(
+            phases.iter().filter_map(|phase| Some(format!("{:.2}", phase.cpu_us_per_message?))),
+        );
         cells.extend(self.peak_anonymous_bytes.map(|bytes| HumanCount(bytes >> 20).to_string()));
         cells
     }
 }
 
 fn feature_parser() -> impl TypedValueParser<Value = &'static Feature> {
-    let names = FEATURES.iter().map(|it| PossibleValue::new(it.name).help(it.summary));
+    let names =
+        FEATURES.iter().map(|feature| PossibleValue::new(feature.name).help(feature.summary));
     PossibleValuesParser::new(names)
         .try_map(|name| FEATURES.iter().find(|feature| feature.name == name).ok_or("unknown"))
 }

@@ -82,7 +82,7 @@ fn workload_parser() -> impl TypedValueParser<Value = Workload> {
     PossibleValuesParser::new(names).try_map(|name| Workload::named(&name).ok_or("unknown"))
 }
 
-/// Not left to clap, which would quote a bad URL with its password.
+/// The URLs are parsed here, because clap would quote a bad one with its password.
 fn parse_brokers(urls: &[String], option: &str) -> Result<Vec<Broker>> {
     let parse = |(url, place): (&String, u32)| {
         url.parse().with_context(|| format!("the URL of {option} number {place} is not valid"))
@@ -171,7 +171,9 @@ fn run_once(
     };
     let mut run = || load::run(plan, &mut observe);
     let result = match arguments.beside {
-        Some(neighbour) => load::beside(plan, neighbour, run).map(|(it, rate)| (it, Some(rate))),
+        Some(neighbour) => {
+            load::beside(plan, neighbour, run).map(|(outcome, rate)| (outcome, Some(rate)))
+        }
         None => run().map(|outcome| (outcome, None)),
     };
     let (outcome, neighbours_rate) = result.context(title)?;

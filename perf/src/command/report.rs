@@ -27,7 +27,8 @@ struct Summary {
     broker: String,
     #[serde(flatten)]
     figures: Figures,
-    /// To the last broker: of median latencies where they were measured, otherwise of rates.
+    /// The ratio to the last broker: of median latencies where they were measured, otherwise of
+    /// rates.
     #[serde(skip_serializing_if = "Option::is_none")]
     ratio: Option<f64>,
     rounds: Vec<Round>,

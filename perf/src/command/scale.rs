@@ -78,7 +78,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 fn table(name: &str, Growth { tenth, whole: all, bytes_each }: Growth) -> Table {
     let mut table = Table::new([name, "msg/s", "ratio", "MiB", "bytes each"], 0);
-    let count = |count: Option<u64>| count.map(|it| HumanCount(it).to_string()).unwrap_or_default();
+    let count =
+        |count: Option<u64>| count.map(|count| HumanCount(count).to_string()).unwrap_or_default();
     for (level, bytes_each) in [(tenth, None), (all, bytes_each)] {
         table.rows.push(vec![
             count(Some(level.count)),

@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let html = arguments.html.clone().unwrap_or_else(|| samples.with_extension("html"));
     let record = Record::read(samples)?;
     for input in [samples].into_iter().chain(&arguments.judgements) {
-        let is_same = html.canonicalize().is_ok_and(|it| input.canonicalize().ok() == Some(it));
+        let is_same = html.canonicalize().is_ok_and(|path| input.canonicalize().ok() == Some(path));
         ensure!(!is_same, "the report would replace {}: give another --html", input.display());
     }
     let results = Results::new(&record).with_context(|| samples.display().to_string())?;
@@ -73,7 +73,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         report::weights(&evaluation.priorities),
         report::swaps(&evaluation),
     ];
-    tables.iter().filter(|it| !it.rows.is_empty()).try_for_each(|it| writeln!(out, "{it}"))?;
+    tables
+        .iter()
+        .filter(|table| !table.rows.is_empty())
+        .try_for_each(|table| writeln!(out, "{table}"))?;
     evaluation.remarks.iter().try_for_each(|remark| writeln!(out, "{remark}"))?;
     Ok(writeln!(out, "The report is {}", html.display())?)
 }

@@ -1,12 +1,12 @@
 //! Measures brokers on the study's grid, one at a time, in interleaved rounds.
 
+mod broker_run;
 mod driver;
 mod grid;
 mod hardware;
 mod peers;
 mod rounds;
 mod samples;
-mod visit;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,7 +43,7 @@ pub enum Event<'a> {
     Turn(&'a str),
     /// What is under way.
     Doing(&'a str),
-    /// So many more cells need no further work.
+    /// This many more cells need no further work.
     Done(u64),
     /// Something that the user should still see afterwards.
     Notice(&'a str),

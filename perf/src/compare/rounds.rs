@@ -8,15 +8,15 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 
-use super::visit::Visit;
+use super::broker_run::BrokerRun;
 use super::{Cell, Contender, Event, Identity, Outcome, Plan, Presence, Record, Sample, Task};
 use crate::printable;
 
 const SAVE_PERIOD: Duration = Duration::from_secs(10);
 
 enum State<'a> {
-    Ready(Box<Visit<'a>>),
-    /// It failed under load, and cannot be had again.
+    Ready(Box<BrokerRun<'a>>),
+    /// The broker failed under load, and cannot be started again.
     Down(String),
     Absent,
 }
@@ -25,7 +25,7 @@ struct Comparison<'a> {
     plan: &'a Plan<'a>,
     record: Record,
     saved: Instant,
-    /// The brokers that could not be had. The next command tries them again.
+    /// The brokers that could not be started or reached. The next command tries them again.
     absent: BTreeSet<&'a str>,
     have_failed: BTreeSet<&'a str>,
     tell: &'a dyn Fn(Event<'_>),
@@ -64,7 +64,8 @@ impl<'a> Comparison<'a> {
                 |sample: &&Sample| sample.round == round && sample.broker == contender.name;
             let done: BTreeSet<Cell> =
                 self.record.samples.iter().filter(is_own).map(|sample| sample.cell).collect();
-            let due: Vec<Cell> = cells.iter().copied().filter(|it| !done.contains(it)).collect();
+            let due: Vec<Cell> =
+                cells.iter().copied().filter(|cell| !done.contains(cell)).collect();
             (self.tell)(Event::Done((cells.len() - due.len()) as u64));
             self.measure(contender, round, &due)?;
         }
@@ -81,7 +82,7 @@ impl<'a> Comparison<'a> {
             }
             (self.tell)(Event::Doing(&format!("round {round}, {name}: {cell}")));
             let outcome = match &state {
-                Some(State::Ready(visit)) => Some(visit.measure(cell)),
+                Some(State::Ready(broker_run)) => Some(broker_run.measure(cell)),
                 Some(State::Down(reason)) => Some(Outcome::Failed { reason: reason.clone() }),
                 _ => None,
             };
@@ -105,17 +106,17 @@ impl<'a> Comparison<'a> {
         let mut tasks = Task::ALL.to_vec();
         while !self.absent.contains(name) {
             (self.tell)(Event::Doing(&format!("starting {name}, and installing it if need be")));
-            let begun = Visit::begin(self.plan, contender);
+            let begun = BrokerRun::begin(self.plan, contender);
             self.plan.check_interrupt()?;
-            let visit = match begun {
-                Ok(visit) => visit,
+            let broker_run = match begun {
+                Ok(broker_run) => broker_run,
                 Err(error) => return Ok(self.give_up(name, printable(format!("{error:#}")))),
             };
-            self.enter(name, &visit.identity)?;
+            self.enter(name, &broker_run.identity)?;
             (self.tell)(Event::Doing(&format!("warming {name} up")));
-            let warmed = visit.warm_up(&tasks);
+            let warmed = broker_run.warm_up(&tasks);
             self.plan.check_interrupt()?;
-            let Err((task, reason)) = warmed else { return Ok(State::Ready(Box::new(visit))) };
+            let Err((task, reason)) = warmed else { return Ok(State::Ready(Box::new(broker_run))) };
             (self.tell)(Event::Notice(&format!("{name} failed while warming up: {reason}")));
             self.have_failed.insert(name);
             tasks.retain(|other| *other != task);
@@ -130,7 +131,7 @@ impl<'a> Comparison<'a> {
             return State::Down(reason);
         }
         (self.tell)(Event::Notice(&format!("{name} is not measured: {reason}")));
-        // With samples already, it stays unfinished until a later command can go on.
+        // A broker that already has samples stays unfinished, so that a later command can go on.
         if !self.record.samples.iter().any(|sample| sample.broker == name) {
             self.record.set_entry(name, Presence::NotMeasured { reason });
         }

@@ -80,7 +80,7 @@ pub struct Figures {
     pub seconds: f64,
     /// From a publish to its confirm, or from a `basic.get` to its message.
     pub latency_us: Option<Percentiles>,
-    /// The broker's, if its process is known.
+    /// The broker's CPU time, if its process is known.
     pub cpu_us_per_message: Option<f64>,
     pub client_cpu_us_per_message: f64,
     pub peak_anonymous_bytes: Option<u64>,
@@ -124,7 +124,8 @@ impl Record {
             let mut file = tempfile::Builder::new()
                 .permissions(Permissions::from_mode(0o666))
                 .tempfile_in(folder_of(path))?;
-            // A sample to a line, for grep and diff. Inside a string these quotes would be escaped.
+            // Each sample gets a line of its own, for grep and diff. The pattern cannot match
+            // inside a string, where its quotes would be escaped.
             let text = serde_json::to_string(self)?.replace(r#"{"broker":"#, "\n{\"broker\":");
             file.write_all((text + "\n").as_bytes())?;
             file.as_file().sync_data()?;

@@ -20,7 +20,7 @@ const STANDBY: &[u8] = b"s";
 pub struct Reading<'a> {
     pub plan: &'a Plan<'a>,
     pub queue: &'a str,
-    /// After how many deliveries it ends, unless `limit` passes first.
+    /// How many deliveries end the reading, unless `limit` passes first.
     pub deliveries: u64,
     pub limit: Duration,
     pub arguments: TableBuilder,
@@ -37,7 +37,7 @@ pub struct Delivery {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Settlement {
     Ack,
     Requeue,
     Reject,
@@ -47,7 +47,7 @@ pub enum Verdict {
 #[derive(Default)]
 struct Answers {
     frames: Vec<u8>,
-    open: Option<(Verdict, u64)>,
+    open: Option<(Settlement, u64)>,
 }
 
 impl Delivery {
@@ -58,22 +58,22 @@ impl Delivery {
 
 impl Answers {
     #[inline]
-    fn add(&mut self, verdict: Verdict, tag: u64) {
-        if self.open.is_some_and(|(open, _)| open != verdict || open == Verdict::Reject) {
+    fn add(&mut self, settlement: Settlement, tag: u64) {
+        if self.open.is_some_and(|(open, _)| open != settlement || open == Settlement::Reject) {
             self.seal();
         }
-        self.open = Some((verdict, tag));
+        self.open = Some((settlement, tag));
     }
 
     fn seal(&mut self) {
-        let Some((verdict, delivery_tag)) = self.open.take() else { return };
+        let Some((settlement, delivery_tag)) = self.open.take() else { return };
         let out = &mut self.frames;
-        match verdict {
-            Verdict::Ack => BasicAck { delivery_tag, multiple: true }.write(out, CHANNEL),
-            Verdict::Requeue => {
+        match settlement {
+            Settlement::Ack => BasicAck { delivery_tag, multiple: true }.write(out, CHANNEL),
+            Settlement::Requeue => {
                 BasicNack { delivery_tag, multiple: true, requeue: true }.write(out, CHANNEL);
             }
-            Verdict::Reject => BasicReject { delivery_tag, requeue: false }.write(out, CHANNEL),
+            Settlement::Reject => BasicReject { delivery_tag, requeue: false }.write(out, CHANNEL),
         }
     }
 }
@@ -82,12 +82,12 @@ impl Reading<'_> {
     /// Acks messages, which must be those of `due`.
     pub fn in_order(self, due: impl Iterator<Item = u64>) -> Result<u64> {
         let mut order = InOrder(due);
-        self.run(|delivery| order.check(delivery.sequence).map(|()| Verdict::Ack))
+        self.run(|delivery| order.check(delivery.sequence).map(|()| Settlement::Ack))
     }
 
     /// Returns the number of deliveries. What arrives before the broker agrees to cancel is judged
     /// too, so a late duplicate is seen.
-    pub fn run(self, mut judge: impl FnMut(&Delivery) -> Result<Verdict>) -> Result<u64> {
+    pub fn run(self, mut judge: impl FnMut(&Delivery) -> Result<Settlement>) -> Result<u64> {
         let mut connection = self.subscribe()?;
         let mut delivery = Delivery::default();
         let mut answers = Answers::default();
@@ -119,7 +119,7 @@ impl Reading<'_> {
                         } else if let Some(ok) = BasicCancelOk::parse(frame.payload) {
                             is_cancelled |= ok.consumer_tag == ACTIVE;
                         } else if BasicConsumeOk::parse(frame.payload).is_none() {
-                            connection.link.handle_unasked(frame)?;
+                            connection.link.handle_unsolicited(frame)?;
                         }
                     }
                 }
@@ -128,7 +128,7 @@ impl Reading<'_> {
             let is_late = delivered > 0 && started.elapsed() > self.limit;
             if !is_cancelling && (delivered >= self.deliveries || is_late) {
                 is_cancelling = true;
-                // The standby goes first, or it would take over.
+                // The standby is cancelled first, or it would take over.
                 for consumer_tag in self.standby.then_some(STANDBY).into_iter().chain([ACTIVE]) {
                     BasicCancel { consumer_tag, no_wait: false }
                         .write(&mut answers.frames, CHANNEL);

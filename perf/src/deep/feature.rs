@@ -15,7 +15,7 @@ pub struct Feature {
     pub(super) script: fn(&mut Trial<'_>) -> Result<()>,
 }
 
-/// Of the queue that is tried.
+/// An argument of the queue that is tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Argument {
     Text(&'static str, &'static str),
@@ -24,7 +24,7 @@ pub(super) enum Argument {
     /// A limit that the backlog just reaches.
     BacklogLength,
     BacklogBytes,
-    /// They go to a second queue.
+    /// Dead letters go to a second queue.
     DeadLetters,
 }
 

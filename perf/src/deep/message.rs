@@ -17,7 +17,7 @@ pub enum Mark {
     /// The priorities in rotation, so that no two neighbours share one.
     Priority,
     Expiration(&'static str),
-    /// Scattered from one hour to two.
+    /// Delays scattered from one hour to two.
     LongDelay,
     ShortDelay,
     NewId,
@@ -25,7 +25,7 @@ pub enum Mark {
     OldId {
         among: u64,
     },
-    /// The values in rotation.
+    /// The filter values in rotation.
     FilterValue,
 }
 

@@ -45,7 +45,7 @@ pub struct Plan<'a> {
 pub struct Phase {
     pub messages: u64,
     pub elapsed: Duration,
-    /// The broker's, over all its threads.
+    /// The broker's CPU time, over all its threads.
     pub cpu: Option<Duration>,
 }
 
@@ -79,7 +79,7 @@ pub fn run(plan: &Plan<'_>, feature: &Feature) -> Result<Outcome> {
             .and_then(|(outcome, memory)| Ok(Outcome { memory: Some(memory), ..outcome? })),
         None => attempt(),
     };
-    // A new connection, since a failure may have taken the others with it.
+    // The clean-up uses a new connection, since a failure may have taken the others with it.
     match (plan.connect().and_then(|connection| topology.delete(connection)), result) {
         (Ok(()), result) => result,
         (Err(cause), Ok(_)) | (Err(_), Err(cause)) => {

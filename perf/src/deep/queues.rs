@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lebre_codec::Value;
 
-use super::consumer::{Reading, Verdict};
+use super::consumer::{Reading, Settlement};
 use super::ensure;
 use super::message::{Mark, PRIORITIES};
 use super::order::{AnyOrder, InOrder};
@@ -38,13 +38,15 @@ pub fn lifo(trial: &mut Trial<'_>) -> Result<()> {
 pub fn priority(trial: &mut Trial<'_>) -> Result<()> {
     let messages = trial.messages;
     let having = |priority: u64| {
-        (0..).map(move |round| round * PRIORITIES + priority).take_while(move |it| *it < messages)
+        (0..)
+            .map(move |round| round * PRIORITIES + priority)
+            .take_while(move |sequence| *sequence < messages)
     };
     drain(trial, |reading| reading.in_order((0..PRIORITIES).rev().flat_map(having)))
 }
 
 pub fn random(trial: &mut Trial<'_>) -> Result<()> {
-    /// Fewer might be sorted by chance.
+    /// Fewer messages than this might arrive in order by chance.
     const TELLING_COUNT: u64 = 100;
     let mut order = AnyOrder::new(trial.messages);
     drain(trial, |reading| {
@@ -53,7 +55,7 @@ pub fn random(trial: &mut Trial<'_>) -> Result<()> {
         let served = reading.run(|delivery| {
             rises += u64::from(delivery.sequence > previous);
             previous = delivery.sequence;
-            order.check(delivery.sequence).map(|()| Verdict::Ack)
+            order.check(delivery.sequence).map(|()| Settlement::Ack)
         })?;
         let is_mixed = served < TELLING_COUNT || (1..served - 1).contains(&rises);
         ensure(is_mixed, || "not random: the messages arrived sorted".to_owned()).map(|()| served)
@@ -94,7 +96,8 @@ pub fn dead_letter(trial: &mut Trial<'_>) -> Result<()> {
     let mut order = InOrder(0..trial.messages);
     let rejected = trial.serve(|trial| {
         let reading = trial.reading(trial.queue, trial.messages);
-        let rejected = reading.run(|it| order.check(it.sequence).map(|()| Verdict::Reject))?;
+        let rejected =
+            reading.run(|delivery| order.check(delivery.sequence).map(|()| Settlement::Reject))?;
         trial.expect_depth(trial.dead_letters, rejected).map(|()| rejected)
     })?;
     trial.expect_depth(trial.queue, trial.messages - rejected)?;
@@ -114,9 +117,9 @@ pub fn delivery_limit(trial: &mut Trial<'_>) -> Result<()> {
                 format!("miscounted: message {sequence} has an x-delivery-count of {count}")
             })?;
             if delivery.redelivered {
-                second.check(sequence).map(|()| Verdict::Ack)
+                second.check(sequence).map(|()| Settlement::Ack)
             } else {
-                first.check(sequence).map(|()| Verdict::Requeue)
+                first.check(sequence).map(|()| Settlement::Requeue)
             }
         })?;
         Ok(second.0.start)
@@ -140,7 +143,7 @@ pub fn retry(trial: &mut Trial<'_>) -> Result<()> {
     let mut order = InOrder(0..trial.messages);
     drain(trial, |reading| {
         Reading { limit: Duration::MAX, ..reading }
-            .run(|delivery| order.check(delivery.sequence).map(|()| Verdict::Requeue))
+            .run(|delivery| order.check(delivery.sequence).map(|()| Settlement::Requeue))
     })?;
     pass_through(trial, Mark::None).map(drop)
 }

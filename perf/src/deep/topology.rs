@@ -32,7 +32,7 @@ impl Topology {
         }
     }
 
-    /// Without one, messages go through the default exchange.
+    /// The trial's exchange. Without one, messages go through the default exchange.
     pub fn exchange(&self) -> Option<&str> {
         self.is_delayed.then_some(&self.queue)
     }

@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 const MAX_DURATION: Duration = Duration::from_secs(4);
 const BUFFER_BYTES: usize = 256 * 1024;
 const FRAME_MAX_BYTES: usize = 128 * 1024;
-/// As long as a real run's.
+/// A name as long as that of a real run's exchange.
 const EXCHANGE: &str = "perf-00000000";
 /// The nodes of a mirrored workload, which share the disk.
 const REPLICAS: usize = 3;
@@ -88,7 +88,7 @@ fn relayed(
     };
     let (out, mut source) = pair()?;
     let (mut sink, back) = pair()?;
-    // It ends with the client's sockets, and the client notices if it fails.
+    // The thread ends with the client's sockets, and the client notices if the thread fails.
     thread::spawn(move || -> io::Result<()> {
         let mut buffer = vec![0; BUFFER_BYTES];
         while let len @ 1.. = source.read(&mut buffer)? {

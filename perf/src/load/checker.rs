@@ -8,7 +8,8 @@ pub struct Checker<'a> {
     route: u16,
     /// The sequence number that each publisher's next message must have.
     due: Vec<u64>,
-    /// Messages come in runs from one publisher, so the last one's is the best guess.
+    /// Messages come in runs from one publisher, so the last message's publisher is the best guess
+    /// for the next.
     last_publisher: u16,
 }
 

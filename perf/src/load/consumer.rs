@@ -93,7 +93,8 @@ impl<'a> Consumer<'a> {
         while self.expected() != Some(self.delivered) {
             self.receive()?;
             let now = Instant::now();
-            (last_read, longest_pause) = (now, longest_pause.max(now - last_read));
+            longest_pause = longest_pause.max(now - last_read);
+            last_read = now;
         }
         Ok(longest_pause)
     }
@@ -130,7 +131,7 @@ impl<'a> Consumer<'a> {
             let subscription = match self.subscriptions.get_mut(index) {
                 Some(subscription) if subscription.awaiting == frame.kind => subscription,
                 _ => {
-                    link.handle_unasked(frame)?;
+                    link.handle_unsolicited(frame)?;
                     continue;
                 }
             };
@@ -142,7 +143,7 @@ impl<'a> Consumer<'a> {
                 } else if self.awaited_replies > 0 && is_reply(frame) {
                     self.awaited_replies -= 1;
                 } else {
-                    link.handle_unasked(frame)?;
+                    link.handle_unsolicited(frame)?;
                 }
             } else if frame.kind == FrameKind::Header {
                 subscription.checker.check_size(ContentHeader::parse(frame.payload)?.body_size)?;

@@ -35,7 +35,7 @@ pub use self::workload::{QueueType, Routing, Schedule, WORKLOADS, Workload};
 use crate::client::Connection;
 use crate::error::{Error, Result};
 
-/// Is told the progress about ten times a second, and may break off the run.
+/// A callback that gets the progress about ten times a second, and may break off the run.
 pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> ControlFlow<()>;
 
 /// A run in which every message was sound.
@@ -45,7 +45,7 @@ pub struct Outcome {
     pub delivered: u64,
     /// How many deliveries had the `redelivered` flag.
     pub redelivered: u64,
-    /// Until the last delivery, or the last confirm of a fill.
+    /// The time until the last delivery, or until the last confirm of a fill.
     pub elapsed: Duration,
     /// Measured when messages go one at a time.
     pub latency: Option<Latency>,

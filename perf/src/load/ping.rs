@@ -1,4 +1,5 @@
-//! Times one message at a time. One thread works both connections, so no wake-up of ours is timed.
+//! Times one message at a time. One thread works both connections, so no wake-up of the generator's
+//! own is timed.
 
 use std::time::{Duration, Instant};
 

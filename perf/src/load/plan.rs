@@ -23,7 +23,7 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
     Time(Duration),
-    /// In all, not for each publisher.
+    /// A total over all publishers.
     Messages(u64),
 }
 

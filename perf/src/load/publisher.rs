@@ -36,7 +36,8 @@ impl Source<'_> {
         }
         let left = match self.limit {
             Limit::Messages(share) => share - self.published,
-            // One more, because the tally must hear of the end before the last message is sent.
+            // One more message is sent, because the tally must hear of the end before the last
+            // message goes.
             Limit::Time(duration) if started.elapsed() >= duration => 1,
             Limit::Time(_) => u64::MAX,
         };

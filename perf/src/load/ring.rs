@@ -45,7 +45,8 @@ impl Ring {
                 BasicPublish {
                     exchange: exchange.as_bytes(),
                     routing_key: routing::key(workload.routing, route, sequence).as_bytes(),
-                    // Or a message that went nowhere would be confirmed like any other.
+                    // Without this flag, a message that went nowhere would be confirmed like any
+                    // other.
                     mandatory: workload.confirm_window.is_some(),
                     immediate: false,
                 }

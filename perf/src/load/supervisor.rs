@@ -59,7 +59,7 @@ impl Supervisor<'_> {
             }
             drop(sender);
             self.watch(&results).map_err(|first| {
-                self.links.iter().for_each(|link| link.sever());
+                self.links.iter().for_each(|link| link.shut_down());
                 // One thread can see a socket die before another has read the broker's reason.
                 let mut later = results.iter().filter_map(Result::err);
                 match (first, later.find(|error| matches!(error, Error::Closed { .. }))) {

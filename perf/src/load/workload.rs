@@ -6,7 +6,7 @@ const KIB: usize = 1024;
 pub struct Workload {
     pub name: &'static str,
     pub summary: &'static str,
-    /// At least 16, which is what identifies a message.
+    /// At least 16, since that many bytes identify a message.
     pub body_bytes: usize,
     /// How many headers a message has, up to three.
     pub headers: usize,
@@ -17,9 +17,9 @@ pub struct Workload {
     pub prefetch: Option<u16>,
     pub queue_type: QueueType,
     pub routing: Routing,
-    /// Each has its own connection.
+    /// Each publisher has its own connection.
     pub publishers: u16,
-    /// Each has a consumer. The consumers share one connection, with a channel each.
+    /// Each queue has a consumer. The consumers share one connection, with a channel each.
     pub queues: u16,
     /// Whether the consumers connect to another node than the publishers.
     pub remote_consumer: bool,

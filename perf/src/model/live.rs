@@ -1,6 +1,7 @@
 //! Runs a case on a broker, with the arrival and service times of one of the model's runs.
 //!
-//! Every fate is seen: the refused are nacked, and the timed out reach a dead-letter queue.
+//! Every request's outcome is seen: the refused are nacked, and the timed out reach a dead-letter
+//! queue.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,7 +14,7 @@ use lebre_codec::method::{
 };
 use lebre_codec::{Properties, TableBuilder, content};
 
-use super::{Case, Discipline, Draws, Fates};
+use super::{Case, Discipline, Draws, Outcomes};
 use crate::Broker;
 use crate::client::{Arrival, CHANNEL, Connection, Deliveries};
 use crate::error::{Error, Result};
@@ -27,10 +28,10 @@ pub struct Plan<'a> {
     pub broker: &'a Broker,
     pub case: Case,
     pub seed: u64,
-    /// How many times faster than the case's own clock it runs.
+    /// How many times faster than the case's own clock the run goes.
     pub speed: f64,
     pub interrupted: &'a AtomicBool,
-    /// Is told how many requests have been sent.
+    /// A callback that gets the number of requests sent so far.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
 
@@ -44,7 +45,7 @@ struct Run<'a> {
     waits_ns: AtomicU64,
 }
 
-/// Another broker would ignore a discipline, and seem to contradict the model.
+/// Refuses a broker that would ignore a case's discipline, and so seem to contradict the model.
 pub fn check(broker: &Broker, cases: &[Case]) -> Result<()> {
     let mut connection = Connection::open(broker, TIMEOUT)?;
     connection.close()?;
@@ -56,7 +57,7 @@ pub fn check(broker: &Broker, cases: &[Case]) -> Result<()> {
     Err(Error::Plan("only lebre has a discipline other than fifo: give --discipline fifo"))
 }
 
-pub fn run(plan: &Plan<'_>) -> Result<Fates> {
+pub fn run(plan: &Plan<'_>) -> Result<Outcomes> {
     let queue = format!("perf-{:08x}", rand::random::<u32>());
     let expired = format!("{queue}-expired");
     let mut control = plan.connect()?;
@@ -78,10 +79,10 @@ pub fn run(plan: &Plan<'_>) -> Result<Fates> {
         run.with_consumers(consumers, &mut control, &expired)
     });
     let cleaned = plan.connect().and_then(|mut connection| {
-        [&queue, &expired].into_iter().try_for_each(|it| delete_queue(&mut connection, it))?;
+        [&queue, &expired].into_iter().try_for_each(|name| delete_queue(&mut connection, name))?;
         connection.close()
     });
-    result.and_then(|fates| cleaned.and_then(|()| control.close()).map(|()| fates))
+    result.and_then(|outcomes| cleaned.and_then(|()| control.close()).map(|()| outcomes))
 }
 
 impl Plan<'_> {
@@ -137,21 +138,25 @@ impl Run<'_> {
         consumers: Vec<Connection>,
         control: &mut Connection,
         expired: &str,
-    ) -> Result<Fates> {
-        let links: Vec<_> = consumers.iter().map(|it| Arc::clone(&it.link)).collect();
+    ) -> Result<Outcomes> {
+        let links: Vec<_> = consumers.iter().map(|consumer| Arc::clone(&consumer.link)).collect();
         thread::scope(|scope| {
             let serve = |connection| scope.spawn(move || self.serve(connection));
             let servers: Vec<_> = consumers.into_iter().map(serve).collect();
-            let fates = self.publish(control).and_then(|it| self.await_fates(control, expired, it));
+            let outcomes = self
+                .publish(control)
+                .and_then(|refused| self.await_outcomes(control, expired, refused));
             for link in &links {
-                link.sever();
+                link.shut_down();
             }
-            servers.into_iter().try_for_each(|it| it.join().expect("a consumer does not panic"))?;
-            fates
+            servers
+                .into_iter()
+                .try_for_each(|server| server.join().expect("a consumer does not panic"))?;
+            outcomes
         })
     }
 
-    /// Gives how many were refused. A body is the time at which it was sent.
+    /// Returns how many requests were refused. Each body holds the time at which it was sent.
     fn publish(&self, control: &mut Connection) -> Result<u64> {
         let Plan { case, seed, speed, progress, .. } = self.plan;
         let mut intervals = case.arrivals.draws(*seed);
@@ -200,7 +205,12 @@ impl Run<'_> {
         }
     }
 
-    fn await_fates(&self, control: &mut Connection, expired: &str, refused: u64) -> Result<Fates> {
+    fn await_outcomes(
+        &self,
+        control: &mut Connection,
+        expired: &str,
+        refused: u64,
+    ) -> Result<Outcomes> {
         let expected = self.plan.case.requests;
         let mut last_busy = Instant::now();
         loop {
@@ -215,7 +225,7 @@ impl Run<'_> {
                 None => return Err(Fault::Surplus { expected, delivered }.into()),
                 Some(0) => {
                     let waits = Duration::from_nanos(self.waits_ns.load(Relaxed));
-                    return Ok(Fates {
+                    return Ok(Outcomes {
                         served,
                         timed_out,
                         refused,

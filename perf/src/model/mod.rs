@@ -16,7 +16,7 @@ pub use self::queue::QueueNet;
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     pub requests: u64,
-    /// From one request to the next.
+    /// The time from one request to the next.
     pub arrivals: Delay,
     pub service: Delay,
     pub consumers: u16,
@@ -56,7 +56,8 @@ impl Delay {
     }
 
     fn draws(self, seed: u64) -> Draws {
-        let mut random = self.stream.map(|it| StdRng::seed_from_u64(!(seed << 8 | u64::from(it))));
+        let mut random =
+            self.stream.map(|stream| StdRng::seed_from_u64(!(seed << 8 | u64::from(stream))));
         Box::new(move || match &mut random {
             Some(random) => self.mean.mul_f64((1.0 - random.random::<f64>()).ln().abs()),
             None => self.mean,
@@ -73,7 +74,7 @@ impl Case {
 
 /// What became of one run's requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Fates {
+pub struct Outcomes {
     pub served: u64,
     pub timed_out: u64,
     pub refused: u64,
@@ -81,7 +82,7 @@ pub struct Fates {
     pub waits: Duration,
 }
 
-impl Fates {
+impl Outcomes {
     pub fn mean_wait_seconds(&self) -> f64 {
         self.waits.as_secs_f64() / self.served.max(1) as f64
     }

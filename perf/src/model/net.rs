@@ -28,7 +28,7 @@ pub struct Place {
 
 pub struct Transition {
     pub name: String,
-    /// At least one.
+    /// A transition has at least one input.
     pub inputs: Vec<PlaceId>,
     pub outputs: Vec<PlaceId>,
     pub firing: Firing,
@@ -131,7 +131,8 @@ impl<'a> Marking<'a> {
             }
             let Some(&Reverse((instant, _))) = self.agenda.peek() else { return };
             self.now = instant;
-            while let Some(&Reverse((_, place))) = self.agenda.peek().filter(|it| it.0.0 == instant)
+            while let Some(&Reverse((_, place))) =
+                self.agenda.peek().filter(|entry| entry.0.0 == instant)
             {
                 self.agenda.pop();
                 let is_due = self.waiting[place].front().is_some_and(|token| token.due == instant);

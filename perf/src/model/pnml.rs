@@ -18,17 +18,17 @@ impl QueueNet {
                 net id="queue" type="http://www.pnml.org/version-2009/grammar/ptnet" {
                     page id="page" {
                         "\n"
-                        @for (at, it) in places.iter().enumerate() {
-                            place id=(it.name) {
-                                (label(&it.name, at, 1))
-                                @if it.tokens > 0 { initialMarking { text { (it.tokens) } } }
+                        @for (at, node) in places.iter().enumerate() {
+                            place id=(node.name) {
+                                (label(&node.name, at, 1))
+                                @if node.tokens > 0 { initialMarking { text { (node.tokens) } } }
                             } "\n"
                         }
-                        @for (at, it) in transitions.iter().enumerate() {
-                            transition id=(it.name) { (label(&it.name, at, 3)) (firing(it.firing)) }
+                        @for (at, node) in transitions.iter().enumerate() {
+                            transition id=(node.name) { (label(&node.name, at, 3)) (firing(node.firing)) }
                             "\n"
-                            @for &input in &it.inputs { (arc(&places[input].name, &it.name)) }
-                            @for &output in &it.outputs { (arc(&it.name, &places[output].name)) }
+                            @for &input in &node.inputs { (arc(&places[input].name, &node.name)) }
+                            @for &output in &node.outputs { (arc(&node.name, &places[output].name)) }
                         }
                     }
                 }

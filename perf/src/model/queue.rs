@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::net::{Firing, Marking, Net, Pick, PlaceId};
-use super::{Case, Delay, Discipline, Fates};
+use super::{Case, Delay, Discipline, Outcomes};
 
 /// A request ages by its own clock, so the number of ticks changes no result.
 const MAX_TICKS: u32 = 100;
@@ -32,7 +32,7 @@ impl QueueNet {
         let busy = net.place("busy_servers", 0);
         let ends = ["served", "timed_out", "refused"].map(|name| net.place(name, 0));
         let [served, timed_out, refused] = ends;
-        let waited: Vec<_> = (0..=ticks).map(|it| net.place(format!("waited_{it}"), 0)).collect();
+        let waited: Vec<_> = (0..=ticks).map(|age| net.place(format!("waited_{age}"), 0)).collect();
 
         // Within an instant the arrival comes first, then service, then expiry.
         let arrive = Firing::Timed(case.arrivals);
@@ -59,13 +59,13 @@ impl QueueNet {
         Self { net, ends, serving_ages }
     }
 
-    pub fn run(&self, seed: u64) -> Fates {
+    pub fn run(&self, seed: u64) -> Outcomes {
         let mut marking = Marking::new(&self.net, seed);
         let mut waits = Duration::ZERO;
         marking.run(|transition, lain| {
             waits += self.serving_ages[transition].map_or(Duration::ZERO, |age| age + lain);
         });
         let [served, timed_out, refused] = self.ends.map(|place| marking.tokens[place]);
-        Fates { served, timed_out, refused, waits }
+        Outcomes { served, timed_out, refused, waits }
     }
 }

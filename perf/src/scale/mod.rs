@@ -1,6 +1,6 @@
 //! Measures a workload while the broker holds a tenth of something, and then all of it.
 
-mod ballast;
+mod idle_load;
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use self::ballast::Ballast;
+use self::idle_load::IdleLoad;
 use crate::Broker;
 use crate::client::Connection;
 use crate::error::{Error, Result};
@@ -49,14 +49,14 @@ impl Dimension {
 pub struct Plan<'a> {
     pub broker: Broker,
     pub dimension: Dimension,
-    /// At least 10.
+    /// How many to reach, at least 10.
     pub count: u64,
     pub pid: Option<u32>,
     pub duration: Duration,
     pub rounds: u32,
     pub timeout: Duration,
     pub interrupted: &'a AtomicBool,
-    /// Is told what is under way, and how many of how many steps are done.
+    /// A callback that gets what is under way, and how many of how many steps are done.
     pub progress: &'a (dyn Fn(&'static str, u64, u64) + Sync),
 }
 
@@ -65,7 +65,7 @@ pub struct Level {
     pub count: u64,
     /// The median over the rounds.
     pub messages_per_second: f64,
-    /// While idle, or for a backlog at its peak.
+    /// The broker's memory while idle, or for a backlog at its peak.
     pub anonymous_bytes: Option<u64>,
 }
 
@@ -73,7 +73,7 @@ pub struct Level {
 pub struct Growth {
     pub tenth: Level,
     pub whole: Level,
-    /// All that the broker's memory grew by, so with what the workload left behind.
+    /// The growth of the broker's memory for each item. It includes what the workload left behind.
     pub bytes_each: Option<u64>,
 }
 
@@ -84,9 +84,9 @@ pub fn run(plan: &Plan<'_>) -> Result<Growth> {
         return Ok(Growth { tenth, whole, bytes_each: None });
     }
     let topology = Topology::new(&plan.dimension.workload(), None);
-    let mut ballast = Ballast::new(plan, &topology);
-    let result = plan.grow(&topology, &mut ballast);
-    let cleaned = ballast.shrink_to(0).and_then(|()| {
+    let mut idle_load = IdleLoad::new(plan, &topology);
+    let result = plan.grow(&topology, &mut idle_load);
+    let cleaned = idle_load.shrink_to(0).and_then(|()| {
         let mut connection = plan.connect()?;
         topology.delete_exchange(&mut connection)?;
         topology.delete_queues(&mut connection)?;
@@ -109,23 +109,23 @@ impl Plan<'_> {
         self.interrupted.load(Ordering::Relaxed)
     }
 
-    fn grow(&self, topology: &Topology, ballast: &mut Ballast<'_>) -> Result<Growth> {
+    fn grow(&self, topology: &Topology, idle_load: &mut IdleLoad<'_>) -> Result<Growth> {
         let mut connection = self.connect()?;
         topology.declare(&mut connection).and_then(|()| connection.close())?;
         let load = self.load(Limit::Time(self.duration));
         let rate = || self.median_rate(|observer| traffic::run(&load, topology, observer));
         let empty = self.idle_memory()?;
         let mut level = |count| -> Result<_> {
-            ballast.grow_to(count)?;
+            idle_load.grow_to(count)?;
             let anonymous_bytes = self.idle_memory()?;
             let messages_per_second = rate()?;
-            ballast.check()?;
+            idle_load.check()?;
             Ok(Level { count, messages_per_second, anonymous_bytes })
         };
         let mut tenth = level(self.count / 10)?;
         let whole = level(self.count)?;
         // The tenth is measured on both sides of the whole, in case the machine's speed drifts.
-        ballast.shrink_to(tenth.count)?;
+        idle_load.shrink_to(tenth.count)?;
         self.idle_memory()?;
         tenth.messages_per_second = tenth.messages_per_second.midpoint(rate()?);
         let grown = whole.anonymous_bytes.zip(empty).map(|(now, then)| now.saturating_sub(then));
@@ -136,7 +136,9 @@ impl Plan<'_> {
         let load = self.load(Limit::Messages(count));
         let rounds = || self.median_rate(|observer| load::run(&load, observer));
         let (rate, anonymous_bytes) = match self.pid {
-            Some(pid) => Process(pid).watch_memory(rounds).map(|(it, of)| (it, Some(of.peak)))?,
+            Some(pid) => {
+                Process(pid).watch_memory(rounds).map(|(rate, of)| (rate, Some(of.peak)))?
+            }
             None => (rounds(), None),
         };
         Ok(Level { count, messages_per_second: rate?, anonymous_bytes })

@@ -55,7 +55,7 @@ impl Judgements {
         Ok(toml::from_str(text)?)
     }
 
-    /// What these leave out is the study's.
+    /// What the judgements leave out is taken from the study.
     pub fn priorities(&self, brokers: &[&str]) -> Result<Priorities> {
         let study = Self::parse(DEFAULT_JUDGEMENTS)?;
         let section = |of: fn(&Self) -> &Option<Section>| {
@@ -63,16 +63,16 @@ impl Judgements {
         };
         let weigh = |name, of, items: &[&str]| {
             let section = section(of);
-            // It may also judge brokers that were not measured.
+            // The availability section may also judge brokers that were not measured.
             let known = if name == "availability" { Ok(()) } else { check_names(&section, items) };
             known.and_then(|()| matrix(&section, items)?.weigh()).context(format!("in [{name}]"))
         };
         Ok(Priorities {
-            criteria: weigh("criteria", |it| &it.criteria, &CRITERIA)?,
-            roles: weigh("roles", |it| &it.roles, &ROLES)?,
-            exchanges: weigh("exchanges", |it| &it.exchanges, &EXCHANGES)?,
-            availability: weigh("availability", |it| &it.availability, brokers)?,
-            documentation: mean_shares(&section(|it| &it.documentation), brokers)
+            criteria: weigh("criteria", |judgements| &judgements.criteria, &CRITERIA)?,
+            roles: weigh("roles", |judgements| &judgements.roles, &ROLES)?,
+            exchanges: weigh("exchanges", |judgements| &judgements.exchanges, &EXCHANGES)?,
+            availability: weigh("availability", |judgements| &judgements.availability, brokers)?,
+            documentation: mean_shares(&section(|judgements| &judgements.documentation), brokers)
                 .context("in [documentation]")?,
         })
     }

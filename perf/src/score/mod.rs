@@ -37,11 +37,11 @@ pub struct Standing {
     pub broker: String,
     #[serde(flatten)]
     pub score: tree::Score,
-    /// Of the totals that each round would give alone.
+    /// The standard deviation of the totals that each round would give alone.
     pub deviation: f64,
-    /// With the quadratic even where it dips, as in the study.
+    /// The total with the quadratic even where it dips, as in the study.
     pub quadratic_total: f64,
-    /// With straight lines between the measured sizes everywhere.
+    /// The total with straight lines between the measured sizes everywhere.
     pub straight_total: f64,
 }
 

@@ -30,7 +30,8 @@ pub fn all(results: &Results<'_>) -> Vec<String> {
 fn failures(results: &Results<'_>, broker: usize) -> impl Iterator<Item = String> {
     Series::all().filter_map(move |series| {
         let name = results.brokers[broker];
-        let mut outcomes = series.cells().into_iter().flat_map(|it| results.outcomes(broker, it));
+        let mut outcomes =
+            series.cells().into_iter().flat_map(|cell| results.outcomes(broker, cell));
         outcomes.find_map(|outcome| match outcome {
             Outcome::Failed { reason } => {
                 Some(format!("{name} failed at {series}, and scores 0 there: {reason}"))
@@ -44,8 +45,8 @@ fn lacks(results: &Results<'_>, broker: usize) -> Option<String> {
     let lacks = |task: &Task| {
         let cells = Cell::all().filter(|cell| cell.task == *task);
         cells
-            .flat_map(|it| results.outcomes(broker, it))
-            .any(|it| matches!(it, Outcome::Unsupported))
+            .flat_map(|cell| results.outcomes(broker, cell))
+            .any(|outcome| matches!(outcome, Outcome::Unsupported))
     };
     let tasks: Vec<_> = Task::ALL.into_iter().filter(lacks).map(Task::name).collect();
     let name = results.brokers[broker];

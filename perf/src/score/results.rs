@@ -10,7 +10,7 @@ use crate::statistics::{Spread, median};
 
 pub struct Results<'a> {
     pub record: &'a Record,
-    /// The measured ones. Elsewhere a broker is an index into these.
+    /// The brokers that were measured. Elsewhere a broker is an index into this list.
     pub brokers: Vec<&'a str>,
     pub rounds: Vec<u32>,
     pub unfinished_rounds: usize,
@@ -20,9 +20,12 @@ pub struct Results<'a> {
 impl<'a> Results<'a> {
     pub fn new(record: &'a Record) -> Result<Self> {
         let is_plain = |name: &str| !name.contains(char::is_control);
-        ensure!(record.brokers.iter().all(|it| is_plain(&it.name)), "a broker's name is not text");
+        ensure!(
+            record.brokers.iter().all(|entry| is_plain(&entry.name)),
+            "a broker's name is not text"
+        );
         let measured =
-            record.brokers.iter().filter(|it| matches!(it.presence, Presence::Measured(_)));
+            record.brokers.iter().filter(|entry| matches!(entry.presence, Presence::Measured(_)));
         let brokers: Vec<&str> = measured.map(|entry| &*entry.name).collect();
         ensure!(!brokers.is_empty(), "no broker was measured");
         let mut outcomes = BTreeMap::new();
@@ -49,7 +52,8 @@ impl<'a> Results<'a> {
             };
             (0..brokers.len()).find(lacks)
         };
-        let rounds: Vec<u32> = begun.iter().copied().filter(|&it| lacking(it).is_none()).collect();
+        let rounds: Vec<u32> =
+            begun.iter().copied().filter(|&round| lacking(round).is_none()).collect();
         ensure!(
             !rounds.is_empty(),
             "{} has not finished the first round: `lebre-perf compare` goes on where it stopped",
@@ -70,7 +74,7 @@ impl<'a> Results<'a> {
         })
     }
 
-    /// Over the rounds in which it was measured.
+    /// The rate over the rounds in which the cell was measured.
     pub fn rate(&self, broker: usize, cell: Cell) -> Option<Spread> {
         Spread::of(self.figures(broker, cell).map(Figures::rate))
     }

@@ -28,8 +28,11 @@ pub struct Swap {
 pub fn sweeps(priorities: &Priorities, areas: &dyn Fn(Series) -> Vec<f64>) -> Vec<Sweep> {
     type Part = fn(&mut Priorities) -> &mut Weights;
     // The consumer's weight is the producer's, mirrored.
-    let parts: [(Part, usize); 3] =
-        [(|it| &mut it.criteria, 4), (|it| &mut it.roles, 1), (|it| &mut it.exchanges, 4)];
+    let parts: [(Part, usize); 3] = [
+        (|priorities| &mut priorities.criteria, 4),
+        (|priorities| &mut priorities.roles, 1),
+        (|priorities| &mut priorities.exchanges, 4),
+    ];
     let sweep = |part: Part, index: usize| {
         let Weights { items, weights, .. } = part(&mut priorities.clone()).clone();
         let [low, high] = [0.0, 1.0].map(|own| {

@@ -8,7 +8,7 @@ use lebre_conformance::{Process, lebre_binary, pause};
 use lebre_perf::compare::{Outcome, Presence, Record, Sample, Task};
 use tempfile::TempDir;
 
-use crate::{command, complaint, folder, json, printed, rewrite, run, run_in, start, url};
+use crate::{command, error_output, folder, json, printed, rewrite, run, run_in, start, url};
 
 const BRIEF: &str = "compare --messages 23 --in-flight 12 --seconds 600 --warm-up 0";
 
@@ -19,10 +19,13 @@ fn record(folder: &TempDir) -> Record {
 #[track_caller]
 fn assert_all_measured(record: &Record, count: usize) {
     let cells: BTreeSet<_> =
-        record.samples.iter().map(|it| (&it.broker, it.round, it.cell)).collect();
+        record.samples.iter().map(|sample| (&sample.broker, sample.round, sample.cell)).collect();
     assert_eq!((cells.len(), record.samples.len()), (count, count));
     for sample in &record.samples {
-        assert!(matches!(sample.outcome, Outcome::Measured(it) if it.messages == 23), "{sample:?}");
+        assert!(
+            matches!(sample.outcome, Outcome::Measured(figures) if figures.messages == 23),
+            "{sample:?}"
+        );
     }
 }
 
@@ -73,7 +76,7 @@ fn an_interrupted_comparison_goes_on_where_it_stopped() {
     assert!(process.log().last().unwrap().contains("the same command goes on"));
 
     let first = serde_json::to_string(&record(&folder).samples[..80]).unwrap();
-    complaint(
+    error_output(
         run_in(&folder, &format!("compare --broker a={url}")),
         "was begun with --profile study",
     );
@@ -81,7 +84,7 @@ fn an_interrupted_comparison_goes_on_where_it_stopped() {
     let record = record(&folder);
     assert_all_measured(&record, 320);
     assert_eq!(serde_json::to_string(&record.samples[..80]).unwrap(), first);
-    let turns: Vec<_> = record.samples.iter().step_by(80).map(|it| &*it.broker).collect();
+    let turns: Vec<_> = record.samples.iter().step_by(80).map(|sample| &*sample.broker).collect();
     assert_eq!(turns, ["a", "b", "b", "a"]);
     assert!(!fs::read_to_string(folder.path().join("samples.json")).unwrap().contains("guest"));
     assert_eq!(broker.http().read(&format!("queues/{}", broker.vhost())), serde_json::json!([]));
@@ -115,7 +118,7 @@ fn a_cell_ends_with_its_time_box() {
     let folder = folder();
     let line = "compare --rounds 1 --messages 100000000 --in-flight 10 --seconds 0.001 --warm-up 1";
     printed(run_in(&folder, &format!("{line} --broker x={url}")));
-    let is_cut_short = |sample: &&Sample| matches!(sample.outcome, Outcome::Measured(it) if (1..100_000).contains(&it.messages));
+    let is_cut_short = |sample: &&Sample| matches!(sample.outcome, Outcome::Measured(figures) if (1..100_000).contains(&figures.messages));
     assert_eq!(record(&folder).samples.iter().filter(is_cut_short).count(), 80);
 }
 
@@ -139,10 +142,10 @@ fn a_broker_that_dies_under_load_has_failed_and_is_still_scored() {
 
 #[test]
 fn brokers_must_be_named_well() {
-    complaint(run("compare --broker kafka"), "is not lebre, rabbitmq, qpid, activemq or a URL");
-    complaint(run("compare --broker lebre --broker lebre=amqp://127.0.0.1:1"), "two brokers");
-    complaint(run("compare --broker lebre --pid lebre=1"), "no --broker URL does");
-    complaint(run("compare --broker lebre --data-dir /dev/shm"), "a sync costs nothing");
+    error_output(run("compare --broker kafka"), "is not lebre, rabbitmq, qpid, activemq or a URL");
+    error_output(run("compare --broker lebre --broker lebre=amqp://127.0.0.1:1"), "two brokers");
+    error_output(run("compare --broker lebre --pid lebre=1"), "no --broker URL does");
+    error_output(run("compare --broker lebre --data-dir /dev/shm"), "a sync costs nothing");
 }
 
 #[test]

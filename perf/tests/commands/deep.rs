@@ -6,7 +6,7 @@ use lebre_conformance::Broker;
 use lebre_perf::deep::FEATURES;
 use serde_json::Value;
 
-use crate::{complaint, json, run, url};
+use crate::{error_output, json, run, url};
 
 fn deep(broker: &Broker, arguments: &str) -> Output {
     run(&format!("deep --broker {} {arguments}", url(broker.amqp_address(), broker)))
@@ -48,7 +48,7 @@ fn a_pid_adds_cpu_time_and_memory() {
 
 #[test]
 fn a_missing_process_is_a_failure() {
-    complaint(
+    error_output(
         deep(&Broker::start(), "plain --messages 10 --pid 0 --json"),
         "plain: cannot measure process 0",
     );

@@ -13,7 +13,7 @@ use crate::{assert_fails, report, rewrite, url};
 
 const MESSAGES: usize = 5;
 /// For the faults that only waiting can reveal.
-const IMPATIENT: &str = "--timeout 2";
+const SHORT_TIMEOUT: &str = "--timeout 2";
 
 #[track_caller]
 fn assert_caught(
@@ -70,7 +70,7 @@ fn a_lost_message() {
 #[test]
 fn a_lost_last_message() {
     let rewrite = on_delivery(MESSAGES - 1, Vec::clear);
-    assert_caught(&format!("small {IMPATIENT}"), "1 messages never arrived", rewrite);
+    assert_caught(&format!("small {SHORT_TIMEOUT}"), "1 messages never arrived", rewrite);
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_return() {
 fn missing_confirms_on_a_blocked_connection() {
     let rewrite = instead_of_confirms(|out, _| ConnectionBlocked { reason: b"full" }.write(out, 0));
     let expected = "5 publishes were never confirmed; the broker blocked the connection: full";
-    assert_caught(&format!("safe {IMPATIENT}"), expected, rewrite);
+    assert_caught(&format!("safe {SHORT_TIMEOUT}"), expected, rewrite);
 }
 
 #[test]

@@ -62,11 +62,11 @@ fn json(output: Output) -> Value {
 
 /// Asserts that a command failed and said `expected`, and returns all that it said.
 #[track_caller]
-fn complaint(output: Output, expected: &str) -> String {
-    let complaint = String::from_utf8(output.stderr).unwrap();
+fn error_output(output: Output, expected: &str) -> String {
+    let error_output = String::from_utf8(output.stderr).unwrap();
     assert!(!output.status.success() && output.stdout.is_empty(), "it did not say {expected}");
-    assert!(complaint.contains(expected), "{complaint} lacks {expected}");
-    complaint
+    assert!(error_output.contains(expected), "{error_output} lacks {expected}");
+    error_output
 }
 
 #[track_caller]
@@ -76,5 +76,5 @@ fn report(arguments: &str) -> Value {
 
 #[track_caller]
 fn assert_fails(arguments: &str, expected: &str) -> String {
-    complaint(run(&format!("load {arguments}")), expected)
+    error_output(run(&format!("load {arguments}")), expected)
 }

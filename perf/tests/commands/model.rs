@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::{complaint, folder, json, printed, run, run_in, start};
+use crate::{error_output, folder, json, printed, run, run_in, start};
 
 fn cases(arguments: &str) -> Vec<Value> {
     serde_json::from_value(json(run(&format!("model {arguments} --json")))["cases"].take()).unwrap()
@@ -75,12 +75,12 @@ fn random_service_order_lies_between_the_others_and_repeats_with_its_seed() {
 #[test]
 fn the_net_is_exported_whole() {
     let folder = folder();
-    complaint(run_in(&folder, "model --pnml net.pnml"), "--pnml writes one net");
+    error_output(run_in(&folder, "model --pnml net.pnml"), "--pnml writes one net");
     printed(run_in(&folder, "model --pnml net.pnml --length 7 --wait 4 --discipline lifo"));
     let text = fs::read_to_string(folder.path().join("net.pnml")).unwrap();
     let document = roxmltree::Document::parse(&text).unwrap();
     let all = |name| document.descendants().filter(move |node| node.has_tag_name(name));
-    let ids = |name| all(name).map(|it| it.attribute("id").unwrap()).collect::<BTreeSet<_>>();
+    let ids = |name| all(name).map(|node| node.attribute("id").unwrap()).collect::<BTreeSet<_>>();
     let places = ids("place");
     let transitions = ids("transition");
     assert_eq!((places.len(), transitions.len()), (9 + 5, 5 + 4 + 5));
@@ -115,7 +115,7 @@ fn a_broker_does_as_predicted() {
          --discipline lifo --speed 10 --broker {url}"
     ));
     assert_eq!([fates(&cases[0]["predicted"]), fates(&cases[0]["live"])], ["2/3/2"; 2]);
-    let waits = ["predicted", "live"].map(|it| mean(&cases[0][it], "mean_wait_seconds"));
+    let waits = ["predicted", "live"].map(|source| mean(&cases[0][source], "mean_wait_seconds"));
     assert!((waits[0] - 8.0).abs() < 1e-9 && (waits[1] - 8.0).abs() < 2.5, "{waits:?}");
     assert_eq!(broker.http().read(&format!("queues/{}", broker.vhost())), serde_json::json!([]));
 }

@@ -9,7 +9,7 @@ use lebre_perf::compare::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{complaint, folder, json, printed, run, run_in};
+use crate::{error_output, folder, json, printed, run, run_in};
 
 const BROKERS: [&str; 3] = ["rabbitmq", "qpid", "activemq"];
 /// From M. M. Girardi's study, in millions, by task, number of clients and broker.
@@ -28,7 +28,7 @@ fn at_rate(rate: f64) -> Outcome {
 
 /// Rates that fall with size, each broker's at its own slope, and have the study's areas.
 fn study_outcome(broker: usize, cell: Cell) -> Outcome {
-    let clients = CLIENTS.iter().position(|&it| it == cell.clients).unwrap();
+    let clients = CLIENTS.iter().position(|&count| count == cell.clients).unwrap();
     let mean = AREAS[cell.task as usize][clients][broker] * 1e6 / 4032.0;
     let slope = (broker + 1) as f64 / 10_000.0;
     match (mean > 0.0, BROKERS[broker]) {
@@ -93,7 +93,7 @@ fn percent(share: &Value) -> String {
 }
 
 fn of_each(list: &Value, pointer: &str) -> String {
-    let each = list.as_array().unwrap().iter().map(|it| percent(it.pointer(pointer).unwrap()));
+    let each = list.as_array().unwrap().iter().map(|item| percent(item.pointer(pointer).unwrap()));
     each.collect::<Vec<_>>().join(" ")
 }
 
@@ -108,7 +108,7 @@ fn the_studys_weights_ratios_and_scores_come_out() {
     ] {
         let matrix = &evaluation["priorities"][matrix];
         assert_eq!(of_each(&matrix["weights"], ""), weights);
-        let computed = Some(&matrix["consistency_ratio"]).filter(|it| !it.is_null());
+        let computed = Some(&matrix["consistency_ratio"]).filter(|ratio| !ratio.is_null());
         assert_eq!(computed.map(percent).as_deref(), ratio);
     }
     assert_eq!(of_each(&evaluation["standings"], "/total"), "61.12 10.36 28.52");
@@ -146,7 +146,7 @@ fn one_failed_round_costs_the_whole_curve_and_an_unfinished_round_is_left_out() 
     assert_eq!(of_each(&evaluation["standings"], "/criteria/1"), "33.33 66.67");
     record.samples.remove(100);
     record.samples.truncate(200);
-    complaint(run_in(saved(&record, ""), "score"), "rabbitmq has not finished the first round");
+    error_output(run_in(saved(&record, ""), "score"), "rabbitmq has not finished the first round");
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn a_dip_is_told_and_does_not_make_the_faster_broker_lose() {
     assert!(evaluation["remarks"][0].as_str().unwrap().contains("lebre dips below zero"));
     let lebre = &evaluation["standings"][0];
     assert!(lebre["total"].as_f64() > Some(0.8) && lebre["total"] == lebre["straight_total"]);
-    // All that the study's method leaves it is its half of availability.
+    // The study's method leaves lebre only its half of availability.
     assert_eq!(percent(&lebre["quadratic_total"]), "8.84");
 }
 
@@ -168,7 +168,7 @@ fn the_ranking_changes_at_the_weight_that_the_sweep_names() {
     let evaluation = evaluate(&study(), "");
     let sweep = &evaluation["sweeps"][4];
     assert_eq!(sweep["name"], "producer");
-    let swap = sweep["swaps"].as_array().unwrap().iter().find(|it| it["rising"] == 0).unwrap();
+    let swap = sweep["swaps"].as_array().unwrap().iter().find(|swap| swap["rising"] == 0).unwrap();
     let weight = swap["weight"].as_f64().unwrap();
     let judged =
         evaluate(&study(), &format!("roles.producer.consumer = {}", weight / (1.0 - weight)));
@@ -222,7 +222,7 @@ fn a_bad_matrix_is_refused_with_the_pair_to_look_at() {
         ("documentation.books = { rabbitmq = 9, qpid = 0 }", "\"books\" has no count for activemq"),
         ("documentation.books = { rabbitmq = 9.300 }", "of rabbitmq must be a whole number"),
     ] {
-        complaint(run_in(saved(&study(), judgements), "score --judgements own.toml"), expected);
+        error_output(run_in(saved(&study(), judgements), "score --judgements own.toml"), expected);
     }
 }
 
@@ -234,14 +234,17 @@ fn the_report_loads_nothing_and_keeps_names_as_text() {
     );
     let folder =
         saved(&record(&["lebre", name], 2, |_, _, round| at_rate(round.into())), &judgements);
-    complaint(run_in(&folder, "score"), "lebre against <script>& is not judged");
-    complaint(run_in(&folder, "score --html samples.json"), "would replace samples.json");
+    error_output(run_in(&folder, "score"), "lebre against <script>& is not judged");
+    error_output(run_in(&folder, "score --html samples.json"), "would replace samples.json");
     printed(run_in(&folder, "score --judgements own.toml --charts charts"));
     let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
     let page = read("samples.html");
     assert!(page.contains(">&lt;script&gt;&amp;</td>") && page.contains("2 ± 1"));
-    assert!(!["<script", "<i>", "src=", "href=", "url("].iter().any(|it| page.contains(it)));
-    for chart in ["ranking", "sensitivity", "rates"].map(|it| read(&format!("charts/{it}.svg"))) {
+    assert!(
+        !["<script", "<i>", "src=", "href=", "url("].iter().any(|markup| page.contains(markup))
+    );
+    for chart in ["ranking", "sensitivity", "rates"].map(|name| read(&format!("charts/{name}.svg")))
+    {
         let document = roxmltree::Document::parse(&chart).unwrap();
         assert!(document.descendants().any(|node| node.text().map(str::trim) == Some(name)));
         assert!(page.contains(&chart));

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::Node;
 
 fn steps(explanation: &Value) -> Vec<String> {
-    let step = |it: &Value| {
+    let step = |step: &Value| {
         let fields = ["source", "via", "routing_key", "destination"];
-        fields.map(|field| it[field].as_str().unwrap_or("-")).join(" ")
+        fields.map(|field| step[field].as_str().unwrap_or("-")).join(" ")
     };
     explanation["steps"].as_array().unwrap().iter().map(step).collect()
 }

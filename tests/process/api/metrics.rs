@@ -7,7 +7,7 @@ use lebre_conformance::{Http, Session, queue, to, wait_until};
 use super::Node;
 use crate::connect;
 
-/// By name, without `rabbitmq_`, and labels.
+/// The metrics, keyed by their name without `rabbitmq_`, and their labels.
 pub fn scrape(http: &Http, path: &str) -> BTreeMap<String, String> {
     let answer = http.get(path);
     assert_eq!(answer.status, 200, "{}", answer.body);
@@ -83,7 +83,7 @@ fn the_overview_dashboard_finds_its_metrics_and_they_are_current() {
     }
     assert!(metrics.contains_key("erlang_uptime_seconds"));
     let has = |start: &str, label: &str| {
-        metrics.keys().any(|it| it.starts_with(start) && it.contains(label))
+        metrics.keys().any(|name| name.starts_with(start) && name.contains(label))
     };
     assert!(has("identity_info{rabbitmq_node=", "rabbitmq_endpoint=\"aggregated\""));
     assert!(has("build_info{rabbitmq_version=", "erlang_version="));

@@ -69,7 +69,7 @@ impl Node {
         for number in 0..count {
             raw.send(publish("", queue).content(&persistent, format!("{number:<200}")));
         }
-        while !matches!(raw.receive().parsed(), AMQPClass::Basic(Ack(it)) if it.delivery_tag == count)
+        while !matches!(raw.receive().parsed(), AMQPClass::Basic(Ack(ack)) if ack.delivery_tag == count)
         {
         }
     }

@@ -1,4 +1,4 @@
-//! A message that is moved or replayed starts afresh.
+//! A message that is moved or replayed starts afresh, without its earlier deaths.
 
 use lapin::types::{AMQPValue, FieldArray};
 use lebre_conformance::{queue, string, strings, table, to};

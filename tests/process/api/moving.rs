@@ -32,7 +32,9 @@ impl Node {
         let mut from = json!("0");
         while let Some(id) = from.as_str() {
             let page = self.browse(queue, &format!("from={id}&count=1000&truncate=8"));
-            numbers.extend(column(&page, "payload").iter().map(|it| it.parse::<u64>().unwrap()));
+            numbers.extend(
+                column(&page, "payload").iter().map(|payload| payload.parse::<u64>().unwrap()),
+            );
             from = page["next"].clone();
         }
         numbers
@@ -122,7 +124,7 @@ fn a_message_that_was_safe_in_a_quorum_queue_is_safe_after_its_move() {
     let mut node = Node::start();
     node.session.call(queue("from").durable().of_type("quorum"));
     node.session.call(queue("to").durable());
-    node.session.publish(to("from", "m").with(|it| it.with_delivery_mode(1)));
+    node.session.publish(to("from", "m").with(|properties| properties.with_delivery_mode(1)));
     assert_eq!(node.relocate("from/move", json!({ "to": "to" })), (1, 0));
     let mut node = node.crash();
     assert_eq!([node.session.drain("from"), node.session.drain("to")], [vec![], vec!["m"]]);
@@ -139,7 +141,7 @@ fn a_kill_halfway_loses_nothing_and_keeps_the_order() {
     let mover = thread::spawn(move || http.post("queues/%2F/from/move", &json!({ "to": "to" })));
     wait_until("the move has begun", || node.session.ready("to") > 0);
     let node = node.crash();
-    // It fails unless the move was quicker than the kill.
+    // The request fails unless the move was quicker than the kill.
     let _ = mover.join();
     node.relocate("from/move", json!({ "to": "to" }));
     assert!(node.numbers_in("from").is_empty());

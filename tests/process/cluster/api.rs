@@ -69,7 +69,7 @@ fn each_queue_is_counted_once_and_shows_where_it_is() {
     let queues = http.read("queues");
     assert_eq!(each(&queues, "node"), each(&queues, "leader"));
     for node in &cluster.nodes {
-        let led = queues.as_array().unwrap().iter().filter(|it| it["leader"] == node.name);
+        let led = queues.as_array().unwrap().iter().filter(|queue| queue["leader"] == node.name);
         let led = led.count() as u64;
         assert!(0 < led && led < all);
         assert_eq!(metric(node, "rabbitmq_queues"), led);
@@ -79,8 +79,9 @@ fn each_queue_is_counted_once_and_shows_where_it_is() {
 
     cluster.nodes[2].kill();
     wait_until("every queue is led by a survivor", || {
-        http.read("queues").as_array().unwrap().iter().all(|it| {
-            (&it["online"], &it["messages"]) == (&json!(["a", "b"]), &json!(1)) && it["node"] != "c"
+        http.read("queues").as_array().unwrap().iter().all(|queue| {
+            (&queue["online"], &queue["messages"]) == (&json!(["a", "b"]), &json!(1))
+                && queue["node"] != "c"
         })
     });
     assert_eq!(http.read("queues")[0]["members"], json!(["a", "b", "c"]));
@@ -103,12 +104,15 @@ fn a_queue_without_a_leader_is_down_and_not_empty() {
     cluster.nodes[2].kill();
     let queues = http.read("queues");
     let (lost, kept): (Vec<_>, Vec<_>) =
-        queues.as_array().unwrap().iter().partition(|it| it["members"] == json!(["c"]));
+        queues.as_array().unwrap().iter().partition(|queue| queue["members"] == json!(["c"]));
     for queue in &lost {
         assert_eq!((&queue["state"], &queue["leader"]), (&json!("down"), &Value::Null));
         assert_eq!(queue.get("messages"), None);
     }
-    assert!(kept.iter().all(|it| it["state"] == "running" && it["messages"] == 1), "{kept:?}");
+    assert!(
+        kept.iter().all(|queue| queue["state"] == "running" && queue["messages"] == 1),
+        "{kept:?}"
+    );
     assert_eq!(http.read("overview")["object_totals"]["queues_down"], lost.len());
     let named = |path: &str| http.get(&format!("{check}/{path}")).json()["queues"].clone();
     assert_eq!(named("vhost/%2F").as_array().unwrap().len(), lost.len());
@@ -224,7 +228,7 @@ fn closing_a_users_connections_does_not_succeed_while_a_paused_node_keeps_one() 
     cluster.nodes[2].process().freeze();
     let status = cluster.nodes[0].http().delete("connections/username/guest").status;
     cluster.nodes[2].process().thaw();
-    // The other outcome is that the node lost its lease meanwhile, and with it its clients.
+    // Unless the answer is 503, the node lost its lease meanwhile, and with it its clients.
     if status != 503 {
         assert_eq!(status, 204);
         cluster.nodes[2].await_service();

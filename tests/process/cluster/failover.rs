@@ -27,7 +27,7 @@ fn start() -> (Cluster, Vec<Broker>) {
 fn fill(session: &mut Session) {
     for name in names() {
         session.call(queue(&name).durable());
-        session.publish(to(&name, &name).with(|it| it.with_delivery_mode(1)));
+        session.publish(to(&name, &name).with(|properties| properties.with_delivery_mode(1)));
     }
 }
 
@@ -129,7 +129,7 @@ fn a_node_without_a_majority_closes_its_clients_and_comes_back_with_it() {
 fn a_leader_whose_disk_stalls_is_replaced_and_takes_its_share_again() {
     let mut cluster = Cluster::plan(3);
     let stall = DiskSwitch::of(&cluster.nodes[0].data_dir, DiskFault::Stalled);
-    cluster.nodes[0].process = Some(Lebre::spawn(stall.wire(&mut cluster.command(0))));
+    cluster.nodes[0].process = Some(Lebre::spawn(stall.install(&mut cluster.command(0))));
     (1..3).for_each(|index| cluster.start_node(index));
     at_rest(&cluster.nodes[1]);
     let mut session = cluster.brokers()[1].session();
@@ -138,8 +138,9 @@ fn a_leader_whose_disk_stalls_is_replaced_and_takes_its_share_again() {
     stall.set(true).unwrap();
     names().for_each(|name| session.publish(to(&name, "second")));
     session.call(queue("declared meanwhile").durable());
-    let status =
-        status_when(&cluster.nodes[1], "it leads nothing", |it| it["nodes"][0]["leaders"] == 0);
+    let status = status_when(&cluster.nodes[1], "it leads nothing", |status| {
+        status["nodes"][0]["leaders"] == 0
+    });
     names().for_each(|name| session.publish(to(&name, "third")));
     assert_eq!(status["tolerates_losses"], 0);
     assert!(status["nodes"][0]["problem"].as_str().unwrap().contains("disk"), "{status}");

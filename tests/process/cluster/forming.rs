@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::support::cluster::{assert_filled, at_rest, counts, fill, lebre};
 use crate::{BINARY, start};
 
-/// Runs it as a single node, which gets queues, messages and a user.
+/// Runs the node on its own, and gives it queues, messages and a user.
 fn give_data(node: &Node) {
     let mut single = start(&node.data_dir);
     fill(single.amqp_address());
@@ -77,7 +77,7 @@ fn a_wrong_secret_is_named_at_both_ends() {
     cluster.start_node(0);
     let usual = cluster.command(1);
     let mut arguments: Vec<_> = usual.get_args().collect();
-    let flag = arguments.iter().position(|it| *it == "--cluster-secret-file").unwrap();
+    let flag = arguments.iter().position(|argument| *argument == "--cluster-secret-file").unwrap();
     arguments[flag + 1] = secret.as_os_str();
     let mut command = Command::new(BINARY);
     cluster.nodes[1].process =

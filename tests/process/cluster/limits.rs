@@ -40,7 +40,7 @@ fn one_nodes_alarm_blocks_publishers_everywhere_until_that_node_is_lost() {
 #[test]
 fn limits_count_the_connections_and_channels_of_all_nodes() {
     let mut cluster = Cluster::start(3);
-    let addresses: Vec<_> = cluster.nodes.iter().map(|it| it.amqp.clone()).collect();
+    let addresses: Vec<_> = cluster.nodes.iter().map(|node| node.amqp.clone()).collect();
     let open = |index: usize| Raw::open_as(&addresses[index % 3], "/", "guest", "guest");
     let http = cluster.nodes[0].http();
     for limits in ["vhost-limits/%2F", "user-limits/guest"] {
@@ -69,10 +69,11 @@ fn limits_count_the_connections_and_channels_of_all_nodes() {
 fn simultaneous_opens_exceed_a_limit_by_one_for_each_other_node_at_most() {
     let cluster = Cluster::start(3);
     cluster.nodes[0].http().write("vhost-limits/%2F/max-connections", &json!({ "value": 10 }));
-    let addresses = cluster.nodes.iter().map(|it| it.amqp.clone()).cycle().take(60);
+    let addresses = cluster.nodes.iter().map(|node| node.amqp.clone()).cycle().take(60);
     let open =
         |address: String| thread::spawn(move || Raw::open_as(&address, "/", "guest", "guest"));
     let opening: Vec<_> = addresses.map(open).collect();
-    let opened: Vec<_> = opening.into_iter().filter_map(|it| it.join().unwrap().ok()).collect();
+    let opened: Vec<_> =
+        opening.into_iter().filter_map(|thread| thread.join().unwrap().ok()).collect();
     assert!((10..=12).contains(&opened.len()), "{} were let in", opened.len());
 }

@@ -30,7 +30,7 @@ fn a_node_joins_and_a_founder_leaves() {
     let status = cluster.nodes[new].http().read("cluster");
     assert_eq!(counts(&status, "replicas"), [12; 4]);
 
-    // Through the node itself, which is the last to know.
+    // The removal goes through the node that is removed, which is the last to know.
     let removal = lebre(&cluster.nodes[0], "cluster remove a").says("Node a is removed.");
     assert!(!removal.stderr.contains("Note:"), "{removal:?}");
     wait_until("it says so", || {

@@ -20,8 +20,8 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
     lebre(&cluster.nodes[1], "cluster status").says("The cluster can lose 1 more node.\nEvery");
 
     cluster.nodes[2].kill();
-    let status = status_when(&cluster.nodes[0], "two nodes lead all", |it| {
-        it["is_balanced"] == true && counts(it, "leaders") == [0, 8, 8]
+    let status = status_when(&cluster.nodes[0], "two nodes lead all", |status| {
+        status["is_balanced"] == true && counts(status, "leaders") == [0, 8, 8]
     });
     assert_eq!((&status["tolerates_losses"], &status["is_settled"]), (&json!(0), &json!(false)));
     assert_eq!(status["nodes"][2]["state"], "down");
@@ -31,7 +31,8 @@ fn the_status_follows_the_loss_of_one_node_and_then_of_the_majority() {
     lebre(&cluster.nodes[1], "ctl cluster_status").says("Running Nodes\n\na\nb\n\n");
 
     cluster.nodes[1].kill();
-    let status = status_when(&cluster.nodes[0], "a gives up", |it| it["is_in_service"] == false);
+    let status =
+        status_when(&cluster.nodes[0], "a gives up", |status| status["is_in_service"] == false);
     assert_eq!(status["tolerates_losses"], -1);
     assert_eq!(counts(&status, "leaders"), [0, 0, 0]);
     let reason = "this node is in touch with 1 of 3 nodes, which is no majority";

@@ -82,7 +82,8 @@ fn the_memory_alarm_clears_when_queues_are_emptied() {
     let mut consumer = connect(&lebre);
     consumer.call(queue("q"));
 
-    // Each is too small to be paged out, and together they fit in the memory that queues share.
+    // Each queue is too small to be paged out, and together they fit in the memory that queues
+    // share.
     let names: Vec<_> = (0..60).map(|number| format!("full-{number}")).collect();
     for name in &names {
         publisher.call(queue(name));
@@ -118,8 +119,9 @@ fn the_memory_alarm_moves_the_stores_buffers_to_disk() {
     }
     let table_bytes = || -> u64 {
         let files = fs::read_dir(work_dir.path("lebre-data/rocksdb")).unwrap().flatten();
-        let tables = files.filter(|file| file.path().extension().is_some_and(|it| it == "sst"));
-        tables.filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum()
+        let tables = files
+            .filter(|file| file.path().extension().is_some_and(|extension| extension == "sst"));
+        tables.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
     };
     assert!(table_bytes() < 1_000_000, "the messages fit in a memory table");
 

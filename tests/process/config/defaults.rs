@@ -1,5 +1,5 @@
-//! The keys that limit what may be declared, furnish new vhosts and guard against a reset.
-//! The expected answers are those of RabbitMQ 4.2.
+//! The keys that limit what may be declared, give new vhosts their defaults, and guard against a
+//! reset. The expected answers are those of RabbitMQ 4.2.
 
 use std::fs;
 

@@ -17,7 +17,7 @@ fn http(lebre: &Lebre) -> Http {
 
 pub fn queues(lebre: &Lebre) -> Vec<String> {
     let listing = http(lebre).read("queues");
-    listing.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap().into()).collect()
+    listing.as_array().unwrap().iter().map(|queue| queue["name"].as_str().unwrap().into()).collect()
 }
 
 fn declaring(queue: &str, vhost: &str) -> String {

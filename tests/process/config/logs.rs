@@ -21,7 +21,8 @@ fn each_output_has_its_own_format_and_level() {
 
     let text = fs::read_to_string(work_dir.path("logs/broker.log")).unwrap();
     let events: Vec<Value> = text.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let event = |text| events.iter().find(|it| it["msg"].as_str().unwrap().contains(text)).unwrap();
+    let event =
+        |text| events.iter().find(|event| event["msg"].as_str().unwrap().contains(text)).unwrap();
     assert_eq!(event("cluster_name")["level"], "warning");
     assert_eq!(event("resource limits")["disk_free_limit"], 1_000_000_000);
     assert!(event("stopping")["time"].as_str().unwrap().ends_with('Z'));

@@ -1,4 +1,4 @@
-//! Files that RabbitMQ has judged, in `conformance/samples/conf`.
+//! The files in `conformance/samples/conf`, each of which RabbitMQ has accepted or refused.
 
 use std::fs;
 

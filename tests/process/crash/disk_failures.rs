@@ -19,7 +19,7 @@ fn stops_says_why_and_recovers(fault: DiskFault, cause: &str) {
     let data_dir = folder.path().join("data");
     let switch = DiskSwitch::of(&data_dir, fault);
     let mut command = Lebre::command(BINARY);
-    switch.wire(&mut command).arg("--data-dir").arg(&data_dir);
+    switch.install(&mut command).arg("--data-dir").arg(&data_dir);
     let mut lebre = Lebre::spawn(&mut command);
     let mut raw = connect(&lebre);
     let mut random = SmallRng::seed_from_u64(1);
@@ -27,8 +27,8 @@ fn stops_says_why_and_recovers(fault: DiskFault, cause: &str) {
     let mut models = classic_and_quorum()
         .map(|spec| QueueModel::declare(&mut raw, spec, Messages::new(Mix::Varied, &mut random)));
     drop(raw);
-    for it in &mut models {
-        it.fill(connect(&lebre), 200);
+    for model in &mut models {
+        model.fill(connect(&lebre), 200);
     }
 
     under_load(models.iter_mut(), || connect(&lebre), 0, || switch.set(true).unwrap());
@@ -40,8 +40,8 @@ fn stops_says_why_and_recovers(fault: DiskFault, cause: &str) {
     switch.set(false).unwrap();
     assert_sound(&data_dir);
     let lebre = Lebre::spawn(&mut command);
-    for it in &mut models {
-        it.audit(connect(&lebre));
+    for model in &mut models {
+        model.audit(connect(&lebre));
     }
 }
 
@@ -68,13 +68,13 @@ fn members_stop_on_failing_disks_and_return_with_their_data() {
         .nodes
         .iter()
         .zip(faults)
-        .map(|(node, it)| DiskSwitch::of(&node.data_dir, it))
+        .map(|(node, fault)| DiskSwitch::of(&node.data_dir, fault))
         .collect();
     let start = |cluster: &mut Cluster| {
         for (index, switch) in switches.iter().enumerate() {
             switch.set(false).unwrap();
             cluster.nodes[index].process =
-                Some(Lebre::spawn(switch.wire(&mut cluster.command(index))));
+                Some(Lebre::spawn(switch.install(&mut cluster.command(index))));
         }
         cluster.nodes.iter().for_each(Node::await_service);
     };
@@ -87,12 +87,12 @@ fn members_stop_on_failing_disks_and_return_with_their_data() {
         QueueModel::declare(&mut connect(), spec, Messages::new(Mix::Varied, &mut random))
             .mirrored(true)
     });
-    for it in &mut models {
-        it.fill(connect(), 200);
+    for model in &mut models {
+        model.fill(connect(), 200);
     }
 
     under_load(models.iter_mut(), connect, 0, || {
-        switches.iter().try_for_each(|it| it.set(true)).unwrap();
+        switches.iter().try_for_each(|switch| switch.set(true)).unwrap();
     });
     for node in &mut cluster.nodes {
         assert_eq!(node.process().wait().code(), Some(1));
@@ -101,7 +101,7 @@ fn members_stop_on_failing_disks_and_return_with_their_data() {
         assert_sound(&node.data_dir);
     }
     start(&mut cluster);
-    for it in &mut models {
-        it.audit(connect());
+    for model in &mut models {
+        model.audit(connect());
     }
 }

@@ -15,7 +15,7 @@ const CONFIRM_WINDOW: usize = 64;
 /// One delivery in this many is left unacked, so that the acks leave holes.
 const HOLD_ONE_IN: u64 = 37;
 
-/// A broker whose disk has failed says goodbye, and waits for the answer.
+/// A broker whose disk has failed sends `connection.close`, and waits for the answer.
 fn next_unless_closed(raw: &mut Raw) -> Option<Incoming> {
     let incoming = raw.try_receive()?;
     let is_goodbye = matches!(incoming.parsed(), AMQPClass::Connection(_));

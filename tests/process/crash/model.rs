@@ -42,7 +42,7 @@ impl QueueModel {
         Self { is_mirrored, ..self }
     }
 
-    /// Since the last audit.
+    /// How many messages have been confirmed since the last audit.
     pub fn confirmed(&self) -> usize {
         self.publisher.confirmed.len()
     }
@@ -146,8 +146,8 @@ impl QueueModel {
         self.is_mirrored || self.spec.is_quorum() || self.messages.numbered(number).is_persistent
     }
 
-    /// How many messages that no client saw may be flagged: a prefetch of deliveries that died in
-    /// the socket, and the broker's horizon beyond those.
+    /// How many messages that no client saw may be flagged as redelivered: a prefetch of deliveries
+    /// that were lost in the socket, and those that the broker marks as delivered ahead of time.
     fn flag_allowance(&self) -> u16 {
         self.prefetch.map_or(0, |prefetch| prefetch + (2 * prefetch).max(64))
     }

@@ -43,14 +43,16 @@ impl Fixture {
         };
         let mut fixture = Self { supplies: Vec::new(), brokers, has_syncs: true };
         fixture.supplies =
-            fixture.folders().iter().map(|it| PowerSupply::of(it).unwrap()).collect();
+            fixture.folders().iter().map(|folder| PowerSupply::of(folder).unwrap()).collect();
         fixture
     }
 
     fn folders(&self) -> Vec<Box<Path>> {
         match &self.brokers {
             Brokers::Single(folder, _) => vec![folder.path().join("data").into()],
-            Brokers::Cluster(it) => it.nodes.iter().map(|it| it.data_dir.clone().into()).collect(),
+            Brokers::Cluster(cluster) => {
+                cluster.nodes.iter().map(|node| node.data_dir.clone().into()).collect()
+            }
         }
     }
 
@@ -64,19 +66,24 @@ impl Fixture {
                 command
             }
         };
-        DiskSwitch::of(folder, DiskFault::Unsynced).wire(self.supplies[index].wire(&mut command));
+        DiskSwitch::of(folder, DiskFault::Unsynced)
+            .install(self.supplies[index].install(&mut command));
         command
     }
 
     /// Returns the nodes' addresses.
     fn start(&mut self) -> Vec<String> {
         let mut all: Vec<_> =
-            (0..self.supplies.len()).map(|it| Lebre::spawn(&mut self.command(it))).collect();
-        let addresses = all.iter().map(|it| it.amqp_address().to_owned()).collect();
+            (0..self.supplies.len()).map(|index| Lebre::spawn(&mut self.command(index))).collect();
+        let addresses = all.iter().map(|lebre| lebre.amqp_address().to_owned()).collect();
         match &mut self.brokers {
             Brokers::Single(_, process) => *process = all.pop(),
             Brokers::Cluster(cluster) => {
-                cluster.nodes.iter_mut().zip(all).for_each(|(node, it)| node.process = Some(it));
+                cluster
+                    .nodes
+                    .iter_mut()
+                    .zip(all)
+                    .for_each(|(node, lebre)| node.process = Some(lebre));
                 cluster.nodes.iter().for_each(Node::await_service);
                 at_rest(&cluster.nodes[0]);
             }
@@ -87,14 +94,15 @@ impl Fixture {
     fn set_syncs(&self, is_on: bool) {
         self.folders()
             .iter()
-            .for_each(|it| DiskSwitch::of(it, DiskFault::Unsynced).set(!is_on).unwrap());
+            .for_each(|folder| DiskSwitch::of(folder, DiskFault::Unsynced).set(!is_on).unwrap());
     }
 
     fn kill(&mut self) {
         match &mut self.brokers {
             Brokers::Single(_, process) => process.take().unwrap().kill(),
             Brokers::Cluster(cluster) => {
-                // All at once, or the last two would go on as a cluster.
+                // The nodes are frozen before any is killed, or the last two would go on as a
+                // cluster.
                 cluster.nodes.iter_mut().for_each(|node| node.process().freeze());
                 cluster.nodes.iter_mut().for_each(Node::kill);
             }
@@ -104,9 +112,9 @@ impl Fixture {
     /// A cut must never look like damage, or a member would be rebuilt and hide what it has lost.
     fn cut(&mut self, random: &mut SmallRng) {
         for supply in &mut self.supplies {
-            // Without syncs, luck would leave damage, and the test is to see a loss.
-            let is_lucky = self.has_syncs && random.random();
-            supply.cut(is_lucky.then_some(&mut *random)).unwrap();
+            // Without syncs, a partial write would leave damage, and the test must see a loss.
+            let keeps_unsynced_data = self.has_syncs && random.random();
+            supply.cut(keeps_unsynced_data.then_some(&mut *random)).unwrap();
         }
         if self.has_syncs {
             self.folders().iter().for_each(|folder| assert_sound(folder));

@@ -73,7 +73,8 @@ pub fn declare_transient(owner: &mut Raw) {
 
 pub fn assert_transient_is_gone(raw: &mut Raw) {
     assert!(!raw.finds(exchange("transient", "fanout").passive()));
-    // A binding or a message left behind would show on a namesake.
+    // A binding or a message that was left behind would show on a new exchange or queue of the same
+    // name.
     raw.call(exchange("transient", "fanout"));
     for spec in transient_queues() {
         assert!(!raw.finds(spec.clone().passive()), "{spec:?} survived");

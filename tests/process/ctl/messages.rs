@@ -115,9 +115,13 @@ fn a_long_move_is_resumed_with_what_is_left_of_the_count() {
     let broker = std::thread::spawn(move || {
         [json!({ "moved": 7, "resume": "7-99" }), json!({ "moved": 3 })].map(|answer| {
             let mut socket = BufReader::new(listener.accept().unwrap().0);
-            let head: Vec<_> =
-                (&mut socket).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
-            let length = head.iter().find_map(|it| it.strip_prefix("content-length: ")).unwrap();
+            let head: Vec<_> = (&mut socket)
+                .lines()
+                .map(Result::unwrap)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
             let body =
                 serde_json::from_reader::<_, Value>((&mut socket).take(length.parse().unwrap()));
             write!(socket.get_mut(), "HTTP/1.1 200 OK\r\n\r\n{answer}").unwrap();

@@ -1,4 +1,4 @@
-//! `--url`
+//! `lebre ctl --url`, which reaches a broker through its HTTP API.
 
 use std::fs;
 
@@ -57,7 +57,8 @@ fn https_checks_the_brokers_certificate_and_shows_its_own() {
     }
     let settings = "ip = 127.0.0.1,port = 0,certfile = cert.pem,keyfile = key.pem,\
         cacertfile = ca.pem,verify = verify_peer,fail_if_no_peer_cert = true";
-    let lines: Vec<_> = settings.split(',').map(|it| format!("management.ssl.{it}")).collect();
+    let lines: Vec<_> =
+        settings.split(',').map(|setting| format!("management.ssl.{setting}")).collect();
     let lebre = machine.start("data", &lines.join("\n"));
     let address = lebre.other_addresses("https://")[0];
     let by_name = address.replace("127.0.0.1", "localhost");

@@ -103,7 +103,7 @@ fn form(name: &str) -> Vec<u8> {
     sample(&format!("forms/{name}.json"))
 }
 
-/// Quicker than a process for each file.
+/// Empties the broker, which is quicker than starting a process for each file.
 fn clear(broker: &Fresh) {
     for path in ["vhosts/forms", "users/app", "queues/%2F/jobs"] {
         assert!(matches!(broker.http.delete(path).status, 204 | 404), "{path}");
@@ -113,8 +113,9 @@ fn clear(broker: &Fresh) {
 #[test]
 fn every_sample_has_an_expected_result() {
     let results = results();
-    let mut covered: BTreeSet<_> = results.as_object().unwrap().keys().map(|it| &**it).collect();
-    covered.extend(REFUSED.map(|it| it.0).into_iter().chain(WITH_USERS.map(|it| it.0)));
+    let mut covered: BTreeSet<_> =
+        results.as_object().unwrap().keys().map(|name| &**name).collect();
+    covered.extend(REFUSED.map(|case| case.0).into_iter().chain(WITH_USERS.map(|case| case.0)));
     let files = fs::read_dir(sample_path("forms")).unwrap();
     let files = files.map(|file| file.unwrap().file_name().into_string().unwrap());
     let expected: BTreeSet<_> = covered.into_iter().map(|name| format!("{name}.json")).collect();

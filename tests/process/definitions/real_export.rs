@@ -1,4 +1,4 @@
-//! What RabbitMQ 4.2 exported of a whole estate.
+//! What RabbitMQ 4.2 exported of a whole node.
 
 use lebre_conformance::samples::{EXPORT, LOGINS, VHOST_EXPORT, sample};
 use serde_json::{Value, json};

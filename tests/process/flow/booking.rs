@@ -21,7 +21,7 @@ fn each_compensation_takes_effect_once_though_a_peer_is_killed() {
     let stall = r#"["sh", "-c", '"$@" && echo $LEBRE_IDEMPOTENCY_KEY >>calls && while [ $(wc -l <calls) = 5 ]; do sleep 0.02; done || exit 65', "sh", "python3""#;
     let services =
         fs::read_to_string(example("booking/agency.toml")).unwrap().replace(r#"["python3""#, stall);
-    // So it is the guardian too.
+    // This peer replaces the host, so it also supervises the instance.
     deployment.host = start_peer(&folder, &deployment.url(), "first", &services);
     let process = fs::read_to_string(example("booking/booking.toml")).unwrap();
     deployment.begin(&process, &json!({"traveller": "Ana", "card": "expired"}));

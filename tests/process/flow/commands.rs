@@ -19,7 +19,7 @@ fn the_examples_run_across_three_peers() {
         .says("south")
         .says("north");
     let results: Vec<Value> =
-        run.stdout.lines().filter_map(|it| serde_json::from_str(it).ok()).collect();
+        run.stdout.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
     let [equation, boiler] = &results[..] else { panic!("{run:?}") };
     assert_eq!(
         equation["square"],
@@ -33,7 +33,7 @@ fn the_first_process_of_the_manual_runs() {
     let mut blocks = include_str!("../../../docs/workflows.md")
         .split("```toml\n")
         .skip(1)
-        .map(|it| it.split_once("```").unwrap().0);
+        .map(|block| block.split_once("```").unwrap().0);
     let fixture = Fixture::offering(&format!("command = ['true']\n{}", blocks.next().unwrap()));
     fs::write(fixture.folder.path().join("grow.toml"), blocks.next().unwrap()).unwrap();
     assert_eq!(fixture.flow(&["run", "grow.toml", "--input", r#"{"n": 3}"#]).stdout, "192\n");

@@ -18,11 +18,11 @@ pub fn serve(answer: impl Fn(&str, &str, Value) -> (u16, Value) + Send + Sync + 
             let head: Vec<_> = (&mut reader)
                 .lines()
                 .map_while(Result::ok)
-                .take_while(|it| !it.is_empty())
+                .take_while(|line| !line.is_empty())
                 .collect();
             let field = |start| {
                 head.iter()
-                    .find_map(|it| it.strip_prefix(start))
+                    .find_map(|line| line.strip_prefix(start))
                     .ok_or(io::ErrorKind::UnexpectedEof)
             };
             let mut body = vec![0; field("content-length: ")?.parse().unwrap()];

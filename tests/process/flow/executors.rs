@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{spawn_peer, start_peer};
 use crate::{BINARY, start};
 
-/// Its instance is called `i`.
+/// A broker and a peer that hosts one instance, called `i`.
 pub struct Deployment {
     pub host: Process,
     pub lebre: Lebre,
@@ -65,8 +65,9 @@ impl Deployment {
     pub fn entries(&self, like: &Value) -> Vec<Value> {
         let history: Value =
             serde_json::from_str(&self.flow(&["history", "i", "--json"]).stdout).unwrap();
-        let is_like =
-            |it: &&Value| like.as_object().unwrap().iter().all(|(key, value)| it[key] == *value);
+        let is_like = |entry: &&Value| {
+            like.as_object().unwrap().iter().all(|(key, value)| entry[key] == *value)
+        };
         history["entries"].as_array().unwrap().iter().filter(is_like).cloned().collect()
     }
 
@@ -82,7 +83,7 @@ impl Deployment {
         found.remove(0)
     }
 
-    /// With the permissions that the manual gives.
+    /// A new executor, with the permissions that docs/worklists.md gives.
     pub fn executor(&self, name: &str, role: &str) -> Executor {
         let http = Http::new(self.lebre.http_address());
         let link = Proxy::to(self.lebre.amqp_address());
@@ -117,7 +118,7 @@ impl Executor {
         wait_until(&format!("{task} is listed as {standing}"), || {
             let all: Vec<Value> =
                 serde_json::from_str(&self.work(&["list", "--json"]).stdout).unwrap();
-            found = all.into_iter().find(|it| it["id"] == task && it["standing"] == standing);
+            found = all.into_iter().find(|item| item["id"] == task && item["standing"] == standing);
             found.is_some()
         });
         found.unwrap()
@@ -141,7 +142,8 @@ impl Executor {
         input
     }
 
-    /// Each of the file's services notes its call, and waits until it is let go.
+    /// Starts a peer from an example's file. Each of its services notes its call, and waits for
+    /// `let_go`.
     pub fn peer(&self, file: &str) -> Process {
         fs::copy(example("fire/devices.py"), self.home.join("devices.py")).unwrap();
         let gate = r#"["sh", "-c", 'echo >>$LEBRE_TASK.calls; until [ -e $LEBRE_TASK.go ]; do [ -e peer.toml ] || exit; sleep 0.02; done; exec "$@"', "sh", "python3""#;
@@ -150,14 +152,14 @@ impl Executor {
         spawn_peer(self.command().args(["peer", "peer.toml"]), &self.url)
     }
 
-    /// It does not wait for a connection.
+    /// Kills the peer and starts it again, without waiting for it to connect.
     pub fn restart(&self, peer: Process) -> Process {
         drop(peer);
         Process::spawn(self.command().args(["peer", "peer.toml"]))
     }
 
     pub fn calls(&self, task: &str) -> usize {
-        fs::read(self.home.join(format!("{task}.calls"))).map_or(0, |it| it.len())
+        fs::read(self.home.join(format!("{task}.calls"))).map_or(0, |bytes| bytes.len())
     }
 
     #[track_caller]
@@ -169,13 +171,13 @@ impl Executor {
         fs::write(self.home.join(format!("{task}.go")), "").unwrap();
     }
 
-    /// The files of its tasks.
+    /// The files in which the executor keeps its tasks, and their contents.
     pub fn kept(&self) -> Vec<(PathBuf, Value)> {
         let paths =
             glob::glob(&format!("{}/lebre/*/*.task", self.home.display())).unwrap().flatten();
         paths
-            .filter_map(|it| {
-                Some((it.clone(), serde_json::from_slice(&fs::read(it).ok()?).unwrap()))
+            .filter_map(|path| {
+                Some((path.clone(), serde_json::from_slice(&fs::read(path).ok()?).unwrap()))
             })
             .collect()
     }
@@ -183,7 +185,7 @@ impl Executor {
     #[track_caller]
     pub fn keeps_a_result(&self) {
         wait_until("a result is on the device", || {
-            self.kept().iter().any(|it| !it.1["result"].is_null())
+            self.kept().iter().any(|file| !file.1["result"].is_null())
         });
     }
 }

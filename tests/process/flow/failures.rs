@@ -26,7 +26,7 @@ fn entries(fixture: &Fixture, id: &str, event: &str) -> Vec<Value> {
 
 #[test]
 fn no_policy_strands_an_instance() {
-    let mut fixture = Fixture::script(UNTIL_GO);
+    let fixture = Fixture::script(UNTIL_GO);
     let http = Http::new(fixture.lebre.http_address());
     let drops_all = json!({"message-ttl": 0, "delivery-limit": 0, "max-length": 0});
     for (name, apply_to, pattern, definition) in [
@@ -127,7 +127,7 @@ fn a_command_gets_sigterm_when_it_overruns_or_its_peer_is_killed() {
     fixture.run("timeout = '1s'\nretries = 0", &[]).fails(2, "took longer than 1s");
     assert_eq!(fixture.noted("tidied"), "done");
 
-    let mut fixture = Fixture::script("trap '' TERM; echo $$ >> starts; sleep 600");
+    let fixture = Fixture::script("trap '' TERM; echo $$ >> starts; sleep 600");
     detach(&fixture, "");
     let command = format!("/proc/{}/cmdline", fixture.noted("starts"));
     fixture.peer.send_kill();

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::start_peer;
 use crate::{BINARY, start};
 
-/// A service's setting.
+/// The setting of a service that runs this shell script.
 pub fn script(text: &str) -> String {
     format!("command = ['sh', '-c', '''{text}''']")
 }
@@ -21,7 +21,7 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    /// With one peer, which has the service `t`.
+    /// Starts a broker and one peer, which has the service `t` with these settings.
     pub fn offering(service: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let lebre = start(&folder.path().join("data"));

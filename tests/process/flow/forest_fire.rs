@@ -1,4 +1,4 @@
-//! The forest fire, with executors that are cut off and come back.
+//! The forest fire example, with executors that are cut off and come back.
 
 use std::fs;
 
@@ -20,7 +20,7 @@ fn assess(deployment: &Deployment) {
     assert_eq!(input, json!({"place": "Sintra"}));
 }
 
-/// The warden is out of reach while he does it.
+/// The warden is cut off from the broker while doing the task.
 fn warn(deployment: &Deployment) {
     let rui = deployment.executor("rui", "warden");
     rui.take("i/warn/1");
@@ -33,7 +33,7 @@ fn warn(deployment: &Deployment) {
 }
 
 fn write_notes(deployment: &Deployment, notes: [&str; 2]) {
-    let officers = ["bia", "gil"].map(|it| deployment.executor(it, "press"));
+    let officers = ["bia", "gil"].map(|name| deployment.executor(name, "press"));
     for (officer, note) in officers.iter().zip(notes) {
         officer.finish("i/press/1", &json!({"note": note}));
     }
@@ -46,9 +46,9 @@ fn result_of(deployment: &Deployment, user: &str, task: &str) -> Value {
 #[test]
 fn everyone_is_in_time() {
     let deployment = fire("10m");
-    let [north, south] = ["north", "south"].map(|it| deployment.executor(it, "station"));
+    let [north, south] = ["north", "south"].map(|name| deployment.executor(name, "station"));
     let drone = deployment.executor("drone", "surveyor");
-    let [first, _second] = [&north, &south].map(|it| it.peer("fire/station.toml"));
+    let [first, _second] = [&north, &south].map(|station| station.peer("fire/station.toml"));
     let _drone = drone.peer("fire/drone.toml");
     drone.let_go("measure");
     assess(&deployment);
@@ -57,7 +57,8 @@ fn everyone_is_in_time() {
         station.link.fail(NetworkFault::Close);
     }
 
-    // It crashes once at work and once with the result, and has no connection meanwhile.
+    // The peer crashes once during the call and once with the result, and has no connection
+    // meanwhile.
     let first = north.restart(first);
     north.is_called("count", 2);
     for station in [&north, &south] {
@@ -124,7 +125,7 @@ fn the_editor_settles_press_notes_that_conflict() {
     assess(&deployment);
     warn(&deployment);
 
-    let [bia, gil] = ["bia", "gil"].map(|it| deployment.executor(it, "press"));
+    let [bia, gil] = ["bia", "gil"].map(|name| deployment.executor(name, "press"));
     bia.finish("i/press/1", &json!({"note": "keep off"}));
     bia.work(&["take", "i/press/1"]).fails(1, "bia has a part in it already");
     gil.take("i/press/1");

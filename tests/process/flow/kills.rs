@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use lebre_conformance::cluster::Cluster;
-use lebre_conformance::{Process, pause};
+use lebre_conformance::pause;
 use lebre_workflow::{Client, Event, Outcome, Process, Start};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -44,7 +44,8 @@ impl Services {
             self.drawn.lock().unwrap().entry(key.into()).or_default().push(n);
             return json!({ "n": n });
         }
-        let total: u64 = ["total", "a", "b"].iter().map(|it| input[it].as_u64().unwrap()).sum();
+        let total: u64 =
+            ["total", "a", "b"].iter().map(|field| input[field].as_u64().unwrap()).sum();
         self.added.lock().unwrap().entry(key.into()).or_default().push(input);
         json!({ "total": total })
     }
@@ -60,7 +61,7 @@ impl Services {
         (1..=ROUNDS).fold(first, |total, round| {
             let inputs = &added[&format!("{id}/add/{round}")];
             assert!(
-                inputs.iter().all(|it| *it == inputs[0] && it["total"] == total),
+                inputs.iter().all(|input| *input == inputs[0] && input["total"] == total),
                 "{id}: {inputs:?}"
             );
             let [a, b] = [("a", "left"), ("b", "right")].map(|(pin, task)| {
@@ -88,16 +89,16 @@ fn every_instance_ends_right() {
     let folder = TempDir::new().unwrap();
     let services = Arc::new(Services::default());
     let own = services.clone();
-    let urls = cluster.nodes.iter().map(|it| format!("amqp://{}", it.amqp)).collect::<Vec<_>>();
+    let urls = cluster.nodes.iter().map(|node| format!("amqp://{}", node.amqp)).collect::<Vec<_>>();
     let url = endpoint::serve(move |path, key, input| (200, own.answer(path, key, input)));
     let offers =
         format!("concurrency = 8\nservices = {{ draw.url = '{url}/draw', add.url = '{url}/add' }}");
     let peer = |name, urls: &[String]| start_peer(folder.path(), &urls.join(","), name, &offers);
-    // The third can reach only the node that will be killed, until that is back.
+    // The third peer can reach only the node that will be killed, until that node is back.
     let mut a = peer("a", &urls);
     let mut b = peer("b", &urls);
     let _c = peer("c", &urls[..1]);
-    let mut doomed = peer("doomed", &urls);
+    let doomed = peer("doomed", &urls);
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let broker = urls.join(",");
 
@@ -136,9 +137,9 @@ fn every_instance_ends_right() {
     let operator = Client::new(broker.parse().unwrap());
     let http = cluster.nodes[1].http();
     let queues = || http.read("queues?columns=name,messages");
-    let is_left = |it: &Value| {
-        it["name"].as_str().unwrap().starts_with("flow.instance")
-            && (it["name"] != "flow.instances" || it["messages"] != 0)
+    let is_left = |queue: &Value| {
+        queue["name"].as_str().unwrap().starts_with("flow.instance")
+            && (queue["name"] != "flow.instances" || queue["messages"] != 0)
     };
     let deadline = Instant::now() + Duration::from_mins(3);
     while queues().as_array().unwrap().iter().any(is_left) {
@@ -149,7 +150,7 @@ fn every_instance_ends_right() {
         .block_on(operator.list())
         .unwrap()
         .into_iter()
-        .map(|it| (it.id, it.ending.unwrap()))
+        .map(|instance| (instance.id, instance.ending.unwrap()))
         .collect();
     assert_eq!(all.len(), INSTANCES);
     for (number, id) in (0..).zip(&ids) {
@@ -166,11 +167,11 @@ fn every_instance_ends_right() {
         assert_eq!(
             history
                 .iter()
-                .filter(|it| matches!(&it.event, Event::Fired { node, .. } if node == "meet"))
+                .filter(|entry| matches!(&entry.event, Event::Fired { node, .. } if node == "meet"))
                 .count(),
             ROUNDS
         );
-        moves += history.iter().filter(|it| matches!(it.event, Event::Moved { .. })).count();
+        moves += history.iter().filter(|entry| matches!(entry.event, Event::Moved { .. })).count();
     }
     assert!(moves > 0);
     eprintln!(

@@ -11,7 +11,7 @@ use super::spawn_peer;
 /// Writes a process with so many parallel tasks of one service.
 fn write_parallel(fixture: &Fixture, count: usize, settings: &str) {
     let names: Vec<_> = (0..count).map(|n| format!("t{n}")).collect();
-    let tasks: Vec<_> = names.iter().map(|it| format!("[tasks.{it}]\n{settings}")).collect();
+    let tasks: Vec<_> = names.iter().map(|name| format!("[tasks.{name}]\n{settings}")).collect();
     let text = format!("name = 'p'\nstart = {names:?}\n{}", tasks.join("\n"));
     fs::write(fixture.folder.path().join("p.toml"), text).unwrap();
 }
@@ -37,7 +37,7 @@ fn tasks_that_wait_go_to_an_idle_peer_unless_it_costs_more() {
 
 #[test]
 fn status_says_why_a_task_has_no_provider() {
-    let mut fixture =
+    let fixture =
         Fixture::offering(&format!("{}\noutputs.n = 'number'", script("echo > began; sleep 600")));
     fixture.run("", &["--id", "one", "--detach"]).says("one");
     fixture.noted("began");
@@ -51,7 +51,7 @@ fn status_says_why_a_task_has_no_provider() {
     shows(r#"without a provider: "t" of peer "ana" does not fit: it gives no "n""#);
 }
 
-/// Its calls take a second each, four at a time, and it notes each.
+/// A worker whose calls take a second each, four at a time, and which notes each call.
 const SLOW_WORKER: &str = "import sys, time
 sys.dont_write_bytecode = True
 sys.path.insert(0, sys.argv[1])

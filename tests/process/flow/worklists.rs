@@ -1,4 +1,4 @@
-//! `lebre flow work`
+//! `lebre flow work`: the worklists from which people take tasks.
 
 use std::time::{Duration, UNIX_EPOCH};
 use std::{fs, thread};
@@ -21,7 +21,7 @@ fn posting(settings: &str) -> Deployment {
 }
 
 fn clerks<const N: usize>(deployment: &Deployment) -> [Executor; N] {
-    std::array::from_fn(|it| deployment.executor(&format!("u{it}"), "clerk"))
+    std::array::from_fn(|index| deployment.executor(&format!("u{index}"), "clerk"))
 }
 
 fn n(value: impl Into<Value>) -> Value {
@@ -29,16 +29,16 @@ fn n(value: impl Into<Value>) -> Value {
 }
 
 #[test]
-fn of_many_takers_one_wins_and_stays_the_winner_under_a_new_guardian() {
+fn of_many_takers_one_wins_and_stays_the_winner_under_a_new_supervisor() {
     let mut deployment = posting("");
     let all = clerks::<6>(&deployment);
     all[0].sees(TASK, "free");
     let runs = thread::scope(|scope| {
         all.each_ref()
-            .map(|it| scope.spawn(|| it.work(&["take", TASK])))
-            .map(|it| it.join().unwrap())
+            .map(|executor| scope.spawn(|| executor.work(&["take", TASK])))
+            .map(|thread| thread.join().unwrap())
     });
-    let [winner] = (0..6).filter(|it| runs[*it].code == 0).collect::<Vec<_>>()[..] else {
+    let [winner] = (0..6).filter(|index| runs[*index].code == 0).collect::<Vec<_>>()[..] else {
         panic!("{runs:?}")
     };
     deployment.host = start_peer(deployment.folder.path(), &deployment.url(), "next", "");
@@ -121,7 +121,8 @@ fn a_result_that_is_sent_again_after_a_crash_counts_once() {
     deployment.flow(&["work", "sync", "--store", store]).fails(1, "for another user or broker");
     first.link.heal();
     for round in 0..3 {
-        // As if it had crashed between the broker's confirm and the file's removal.
+        // The file is put back, as if the command had crashed between the broker's confirm and the
+        // file's removal.
         fs::write(path, kept.to_string()).unwrap();
         first.work(&["sync"]).says("is handed in");
         assert!(first.kept().is_empty());
@@ -187,7 +188,7 @@ fn a_result_that_reached_the_broker_in_time_counts_after_an_outage() {
     for _ in 0..600 {
         session.publish(
             via("flow.role.clerk", "", &request.to_string())
-                .with(|it| it.with_user_id("guest".into())),
+                .with(|properties| properties.with_user_id("guest".into())),
         );
     }
     request["instance"] = "i".into();

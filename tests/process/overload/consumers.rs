@@ -28,7 +28,8 @@ fn subscriber(fixture: &Fixture<'_>, queues: &[String]) -> Raw {
     raw
 }
 
-/// A client beside the abusers gets messages as large as theirs, one after another.
+/// Asserts that another client gets messages as large as those of the stalled ones, one after
+/// another.
 fn assert_served(fixture: &Fixture<'_>, body_bytes: usize) {
     let mut session = Session::new(fixture.connect());
     let name = format!("honest-{body_bytes}");

@@ -1,4 +1,5 @@
-//! The nodes under overload, their cap on memory, and the modest client of each.
+//! The nodes under overload, their cap on memory, and a bystander on each: a client that asks for
+//! little and must still be served.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,8 +15,8 @@ use tempfile::TempDir;
 
 use super::MIB;
 
-/// Enough for a modest client to meet most of the shards.
-const MODEST_QUEUES: usize = 8;
+/// Enough for a bystander to meet most of the shards.
+const BYSTANDER_QUEUES: usize = 8;
 pub const PERSISTENT: [u8; 3] = [0x10, 0, 2];
 
 pub struct Fixture<'a> {
@@ -34,7 +35,7 @@ impl<'a> Fixture<'a> {
         self.nodes.iter().map(|(lebre, _)| peak_bytes(lebre)).max().unwrap()
     }
 
-    /// Abusers all use the first node, since that is hardest on it.
+    /// The clients that overload all use the first node, since that is hardest on it.
     pub fn connect(&self) -> Raw {
         crate::connect(self.nodes[0].0)
     }
@@ -47,9 +48,9 @@ impl<'a> Fixture<'a> {
         Http::new(self.nodes[0].0.http_address())
     }
 
-    /// Of the node's queues, those of the modest clients included.
+    /// How many queues exist throughout a test, those of the bystanders included.
     pub fn lasting_queues(&self) -> usize {
-        1 + MODEST_QUEUES * self.nodes.len()
+        1 + BYSTANDER_QUEUES * self.nodes.len()
     }
 
     /// Declares durable queues, and binds them to `amq.fanout`.
@@ -78,8 +79,8 @@ impl<'a> Fixture<'a> {
         while raw.receive().ack().delivery_tag < count as u64 {}
     }
 
-    /// It acks, because leaders may still be spreading, and a change of leader can repeat a
-    /// delivery that needs no ack.
+    /// Takes `count` messages and checks that none is left. They are acked, because leaders may
+    /// still be spreading, and a change of leader can repeat a delivery that needs no ack.
     pub fn drain(&self, name: &str, count: usize) {
         let mut raw = self.connect_to_last();
         for _ in 0..count {
@@ -89,7 +90,7 @@ impl<'a> Fixture<'a> {
         assert_eq!(raw.call(queue(name).passive()).declare_ok().message_count, 0);
     }
 
-    /// That of the fullest node.
+    /// The size of the fullest node's folder.
     pub fn disk_bytes(&self) -> usize {
         self.nodes.iter().map(|(_, folder)| bytes_in(folder)).max().unwrap()
     }
@@ -102,18 +103,19 @@ fn bytes_in(path: &Path) -> usize {
     }
 }
 
-/// The kernel takes back the pages of the program's files before it kills for memory.
+/// Leaves out the pages of the program's files, which the kernel takes back before it kills for
+/// memory.
 fn peak_bytes(lebre: &Lebre) -> usize {
     let bytes = |field| usize::try_from(lebre.memory_bytes(field).unwrap()).unwrap();
     bytes("VmHWM") - bytes("RssFile")
 }
 
-/// Publishes and takes back until `is_over`, and returns its longest wait. It also kills a node
-/// that passes the cap, as a container would.
-fn be_modest(lebre: &Lebre, node: usize, cap_bytes: usize, is_over: &AtomicBool) -> Duration {
+/// Publishes and takes back until `is_over`, and returns the longest wait. Also kills a node that
+/// passes the cap, as a container would.
+fn run_bystander(lebre: &Lebre, node: usize, cap_bytes: usize, is_over: &AtomicBool) -> Duration {
     let mut session = Session::new(crate::connect(lebre));
     let mut longest = Duration::ZERO;
-    for name in (0..MODEST_QUEUES).map(|number| modest_queue(node, number)).cycle() {
+    for name in (0..BYSTANDER_QUEUES).map(|number| bystander_queue(node, number)).cycle() {
         let was_over = is_over.load(Ordering::Relaxed);
         let peak = peak_bytes(lebre);
         if peak > cap_bytes {
@@ -132,11 +134,11 @@ fn be_modest(lebre: &Lebre, node: usize, cap_bytes: usize, is_over: &AtomicBool)
     longest
 }
 
-fn modest_queue(node: usize, number: usize) -> String {
-    format!("modest-{node}-{number}")
+fn bystander_queue(node: usize, number: usize) -> String {
+    format!("bystander-{node}-{number}")
 }
 
-/// Ends the threads that watch the flag, also when the abuse fails.
+/// Ends the threads that watch the flag, also when the test fails.
 pub struct SetOnDrop<'a>(pub &'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
@@ -163,8 +165,9 @@ pub fn start_cluster(node_count: usize, arguments: &[String]) -> Cluster {
     cluster
 }
 
-/// What `abuse` returns is kept until the modest clients have been served once more.
-pub fn endure<T>(node_count: usize, abuse: impl FnOnce(&Fixture<'_>) -> T) {
+/// Runs `overload` beside the bystanders. What it returns is kept until they have been served once
+/// more.
+pub fn run<T>(node_count: usize, overload: impl FnOnce(&Fixture<'_>) -> T) {
     let cap_mib = if node_count == 1 { 256 } else { 512 };
     let folder = TempDir::new().unwrap();
     let arguments = configure(folder.path(), cap_mib);
@@ -180,30 +183,30 @@ pub fn endure<T>(node_count: usize, abuse: impl FnOnce(&Fixture<'_>) -> T) {
     let mut owner = fixture.connect();
     owner.call(queue("q").durable());
     for (node, number) in
-        (0..node_count).flat_map(|node| (0..MODEST_QUEUES).map(move |n| (node, n)))
+        (0..node_count).flat_map(|node| (0..BYSTANDER_QUEUES).map(move |n| (node, n)))
     {
-        owner.call(queue(&modest_queue(node, number)).durable());
+        owner.call(queue(&bystander_queue(node, number)).durable());
     }
 
     let is_over = &AtomicBool::new(false);
     let longest = thread::scope(|scope| {
-        let modest: Vec<_> = (0..node_count)
+        let bystanders: Vec<_> = (0..node_count)
             .zip(&fixture.nodes)
             .map(|(node, (lebre, _))| {
-                scope.spawn(move || be_modest(lebre, node, cap_mib * MIB, is_over))
+                scope.spawn(move || run_bystander(lebre, node, cap_mib * MIB, is_over))
             })
             .collect();
         let end = SetOnDrop(is_over);
-        let _abusers = abuse(&fixture);
+        let _clients = overload(&fixture);
         drop(end);
-        modest.into_iter().map(|client| client.join().unwrap()).max().unwrap()
+        bystanders.into_iter().map(|client| client.join().unwrap()).max().unwrap()
     });
     let peak_mib = fixture.peak_bytes() / MIB;
     let longest_ms = longest.as_millis();
-    eprintln!("the peak was {peak_mib} MiB, and a modest client waited {longest_ms} ms at most");
+    eprintln!("the peak was {peak_mib} MiB, and a bystander waited {longest_ms} ms at most");
     // A debug build on a busy machine only shows that nobody is locked out, within `TIMEOUT`.
     if let Ok(limit) = env::var("LEBRE_LONGEST_WAIT_MS") {
-        assert!(longest_ms < limit.parse().unwrap(), "a modest client waited {longest:?}");
+        assert!(longest_ms < limit.parse().unwrap(), "a bystander waited {longest:?}");
     }
 }
 

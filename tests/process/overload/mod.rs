@@ -1,22 +1,22 @@
 //! Clients that ask too much of a broker, on one node and on three. Each node must stay within its
-//! memory, go on serving a modest client, and let consumers drain.
+//! memory, go on serving a bystander, and let consumers drain.
 //!
-//! Each moves hundreds of megabytes, so `make test-overload` runs them one at a time.
+//! Each test moves hundreds of megabytes, so `make test-overload` runs them one at a time.
 
-/// Makes a test for one node and a test for three of each abuse that it is given.
+/// Makes a test for one node and a test for three of each function that it is given.
 macro_rules! on_one_node_and_three {
-    ($($abuse:ident),* $(,)?) => {$(
-        mod $abuse {
+    ($($overload:ident),* $(,)?) => {$(
+        mod $overload {
             #[test]
             #[ignore = "make test-overload"]
             fn one_node() {
-                super::super::fixture::endure(1, super::$abuse);
+                super::super::fixture::run(1, super::$overload);
             }
 
             #[test]
             #[ignore = "make test-overload"]
             fn three_nodes() {
-                super::super::fixture::endure(3, super::$abuse);
+                super::super::fixture::run(3, super::$overload);
             }
         }
     )*};

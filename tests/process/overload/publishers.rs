@@ -44,7 +44,8 @@ fn many_publishers_of_large_delayed_messages(fixture: &Fixture<'_>) {
     let body = "x".repeat(LARGE);
     in_parallel(24, || {
         let message = via("later", "", &body).header("x-delay", integer(3000));
-        Session::new(fixture.connect()).publish(message.with(|it| it.with_delivery_mode(2)));
+        Session::new(fixture.connect())
+            .publish(message.with(|properties| properties.with_delivery_mode(2)));
     });
     for step in 1..=4 {
         wait_until("more messages are due", || owner.ready("q") >= 6 * step);

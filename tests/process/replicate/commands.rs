@@ -21,17 +21,19 @@ impl Service {
         let fixture = Fixture::new();
         let replicas: Vec<_> =
             (0..count).map(|_| fixture.redis(&["--enable-debug-command", "yes"])).collect();
-        let cursors = replicas.iter().map(|it| fixture.feed(it).says("ready")).collect();
+        let cursors = replicas.iter().map(|replica| fixture.feed(replica).says("ready")).collect();
         Self { gateway: fixture.gateway("redis://", "20s"), cursors, replicas, fixture }
     }
 
     /// Waits until every replica has had all that was sent so far.
     fn settle(&self) {
         let mark = ask(&self.gateway, "INCR mark")[0].to_string();
-        wait_until("all have it", || self.replicas.iter().all(|it| ask(it, "GET mark")[0] == mark));
+        wait_until("all have it", || {
+            self.replicas.iter().all(|replica| ask(replica, "GET mark")[0] == mark)
+        });
     }
 
-    /// One that replays the log must reply as the others did.
+    /// Asserts that a new replica, which replays the log, replies as the others did.
     fn assert_in_step(mut self) {
         let late = self.fixture.redis(&[]);
         self.cursors.push(self.fixture.feed(&late).says("ready"));
@@ -76,7 +78,7 @@ fn a_script_does_what_it_does_on_redis() {
     assert_eq!(ask(gateway, &by_hash), ask(&reference, &by_hash));
     drop(reference);
 
-    let members: Vec<_> = (0..600).map(|it| format!("m{it} v{it}")).collect();
+    let members: Vec<_> = (0..600).map(|number| format!("m{number} v{number}")).collect();
     ask(
         gateway,
         &format!(
@@ -152,13 +154,14 @@ fn a_scan_gives_each_key_once_and_a_blocking_pop_waits() {
     let service = Service::of(2);
     let gateway = &service.gateway;
     let keys: BTreeSet<_> = (0..1000).map(|n| format!("k{n}{}", "x".repeat(10_000))).collect();
-    ask(gateway, &keys.iter().map(|it| format!("SET {it} 1")).collect::<Vec<_>>().join("; "));
+    ask(gateway, &keys.iter().map(|key| format!("SET {key} 1")).collect::<Vec<_>>().join("; "));
     let mut cursor = "0".to_owned();
     let mut found = Vec::new();
     let mut pages = 0;
     while pages == 0 || cursor != "0" {
         let page = &ask(gateway, &format!("SCAN {cursor} MATCH k* COUNT 10; SET new{pages} 1"))[0];
-        found.extend(page[1].as_array().unwrap().iter().map(|it| it.as_str().unwrap().to_owned()));
+        found
+            .extend(page[1].as_array().unwrap().iter().map(|key| key.as_str().unwrap().to_owned()));
         cursor = page[0].as_str().unwrap().into();
         pages += 1;
     }
@@ -166,7 +169,7 @@ fn a_scan_gives_each_key_once_and_a_blocking_pop_waits() {
     assert!(pages == 3 && found.iter().eq(&keys));
     let replies = ask(gateway, "HSET h a 1; HSCAN h 0; SCAN x; SSCAN h 0; BLPOP l 0.1");
     assert_eq!((&replies[1], &replies[4]), (&json!(["0", ["a", "1"]]), &json!("*-1")));
-    let members: Vec<_> = (0..200).map(|it| format!("{it} m{it}")).collect();
+    let members: Vec<_> = (0..200).map(|number| format!("{number} m{number}")).collect();
     ask(
         gateway,
         &format!(

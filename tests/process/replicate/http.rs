@@ -86,7 +86,7 @@ fn answer(server: &TcpListener, response: &str) -> String {
     loop {
         let mut socket = server.accept().unwrap().0;
         let lines = BufReader::new(&socket).lines().map_while(Result::ok);
-        match lines.take_while(|it| !it.is_empty()).collect::<Vec<_>>().first() {
+        match lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().first() {
             Some(line) if line.starts_with("GET /position") => {
                 drop(socket.write_all(reply(200, "0").as_bytes()));
             }
@@ -116,7 +116,7 @@ fn every_replica_gets_one_host_and_none_is_held_up_by_an_event_stream() {
     let (mut socket, head) = loop {
         let socket = server.accept().unwrap().0;
         let lines = BufReader::new(&socket).lines().map_while(Result::ok);
-        let head: Vec<_> = lines.take_while(|it| !it.is_empty()).collect();
+        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         if !head.is_empty() {
             break (socket, head);
         }
@@ -179,7 +179,7 @@ fn a_request_in_doubt_stops_the_cursor_until_the_operator_has_decided() {
     serve("b", "");
     let advice = cursor.halts("no reply came");
     let [applied, not_applied] =
-        [1, 2].map(|it| advice.split("`--set ").nth(it).unwrap().split_once('`').unwrap().0);
+        [1, 2].map(|index| advice.split("`--set ").nth(index).unwrap().split_once('`').unwrap().0);
     set(not_applied);
     let cursor = fixture.cursor("http://", &address, &file);
     serve("b", "");

@@ -24,7 +24,7 @@ struct Tally {
     is_over: AtomicBool,
 }
 
-/// Also when a test fails, or its clients would go on for ever.
+/// Stops the clients on drop, also when a test fails, or they would go on for ever.
 struct Ending<'a>(&'a Tally);
 
 impl Drop for Ending<'_> {
@@ -38,8 +38,9 @@ impl Tally {
     /// count, if it is acknowledged.
     fn count(&self, client: usize, mut increment: impl FnMut(usize, &str) -> Option<Value>) {
         let mut gateway = client % 2;
-        for name in
-            (0..).map(|it| format!("c{client}-{it}")).take_while(|_| !self.is_over.load(SeqCst))
+        for name in (0..)
+            .map(|number| format!("c{client}-{number}"))
+            .take_while(|_| !self.is_over.load(SeqCst))
         {
             if let Some(count) = increment(gateway, &name) {
                 assert_eq!(count, 1, "{name}");
@@ -62,19 +63,19 @@ impl Tally {
         let acknowledged = self.acknowledged.lock().unwrap();
         println!("{} acknowledged, {} applied", acknowledged.len(), replicas[0].len());
         assert!(replicas[0] == replicas[1], "the replicas differ");
-        assert_eq!(replicas[0].iter().find(|it| *it.1 != 1), None);
-        assert_eq!(acknowledged.iter().find(|it| !replicas[0].contains_key(*it)), None);
+        assert_eq!(replicas[0].iter().find(|counter| *counter.1 != 1), None);
+        assert_eq!(acknowledged.iter().find(|name| !replicas[0].contains_key(*name)), None);
     }
 }
 
 fn clustered() -> (Cluster, Fixture) {
     let cluster = Cluster::start(3);
-    let urls: Vec<_> = cluster.nodes.iter().map(|it| format!("amqp://{}", it.amqp)).collect();
+    let urls: Vec<_> = cluster.nodes.iter().map(|node| format!("amqp://{}", node.amqp)).collect();
     (cluster, Fixture { url: urls.join(","), broker: None, folder: TempDir::new().unwrap() })
 }
 
-/// Clients must be served while each is away. Every node goes in turn, so the log's leader does, and
-/// every process loses its connection.
+/// Kills and restarts each process, and clients must be served while it is away. Every node is
+/// killed in turn, so that the log's leader is among them and every process loses its connection.
 fn kill_each<'a>(
     cluster: &mut Cluster,
     daemons: impl IntoIterator<Item = &'a mut Daemon>,
@@ -96,7 +97,7 @@ fn kill_each<'a>(
 }
 
 fn assert_no_divergence(gateways: &[Daemon]) {
-    assert!(gateways.iter().all(|it| !it.output().contains("diverge")));
+    assert!(gateways.iter().all(|gateway| !gateway.output().contains("diverge")));
 }
 
 #[test]
@@ -104,11 +105,12 @@ fn assert_no_divergence(gateways: &[Daemon]) {
 fn redis_counts_each_increment_once() {
     let (mut cluster, fixture) = clustered();
     let tally = &Tally::default();
-    // One comes back with most of its data, and the other with none.
-    let mut replicas = ["yes", "no"].map(|it| fixture.redis(&["--appendonly", it]));
-    let mut cursors = replicas.each_ref().map(|it| fixture.cursor("redis://", &it.address, &[]));
+    // One replica comes back with most of its data, and the other with none.
+    let mut replicas = ["yes", "no"].map(|setting| fixture.redis(&["--appendonly", setting]));
+    let mut cursors =
+        replicas.each_ref().map(|replica| fixture.cursor("redis://", &replica.address, &[]));
     let mut gateways = [(); 2].map(|()| fixture.gateway("redis://", "2s"));
-    let addresses = &gateways.each_ref().map(|it| it.address.clone());
+    let addresses = &gateways.each_ref().map(|gateway| gateway.address.clone());
     thread::scope(|scope| {
         let _ending = Ending(tally);
         for number in 0..CLIENTS {
@@ -135,7 +137,9 @@ fn redis_counts_each_increment_once() {
         let pairs = replies[0].as_array().unwrap().chunks(2);
         assert_eq!(replies[1], json!(pairs.len().to_string()));
         pairs
-            .map(|it| (it[0].as_str().unwrap().into(), it[1].as_str().unwrap().parse().unwrap()))
+            .map(|pair| {
+                (pair[0].as_str().unwrap().into(), pair[1].as_str().unwrap().parse().unwrap())
+            })
             .collect()
     }));
     assert_no_divergence(&gateways);
@@ -157,12 +161,13 @@ fn an_http_service_counts_each_increment_once() {
         fixture.rebuilding_cursor().says("ready"),
     ];
     let mut gateways = [(); 2].map(|()| fixture.gateway("http://", "2s"));
-    let addresses = &gateways.each_ref().map(|it| it.address.clone());
+    let addresses = &gateways.each_ref().map(|gateway| gateway.address.clone());
     thread::scope(|scope| {
         let _ending = Ending(tally);
         for number in 0..CLIENTS {
             let increment = |gateway: usize, name: &str| {
-                // Or the replica that is rebuilt would have more and more to catch up on.
+                // Without this pause, the replica that is rebuilt would have more and more to catch
+                // up on.
                 pause(50);
                 body(&addresses[gateway], &format!("POST /{name} HTTP/1.1"))
             };

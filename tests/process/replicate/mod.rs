@@ -23,14 +23,15 @@ struct Daemon {
     address: String,
 }
 
-/// Its service is called `s`.
+/// A broker for one replicated service, called `s`.
 struct Fixture {
     url: String,
     broker: Option<Lebre>,
     folder: TempDir,
 }
 
-/// No other socket takes it while its server is away.
+/// A loopback address of its own for a server, so that no other socket takes the port while the
+/// server is down.
 fn own_address() -> String {
     let [a, b, c] = [(); 3].map(|()| rand::random_range(1..255));
     format!("127.{a}.{b}.{c}:26379")
@@ -113,7 +114,7 @@ impl Fixture {
         self.spawn(command, &address).says("Ready to accept")
     }
 
-    /// It has a database.
+    /// The counter of the examples, with a database file.
     fn counter(&self) -> Daemon {
         let address = own_address();
         let mut command = Command::new("python3");

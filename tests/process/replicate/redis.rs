@@ -14,7 +14,7 @@ impl Client {
         socket.set_read_timeout(Some(TIMEOUT)).map(|()| Self(BufReader::new(socket)))
     }
 
-    /// An error keeps its `-`.
+    /// Reads one reply. An error keeps its leading `-`.
     fn read(&mut self) -> io::Result<Value> {
         let mut line = String::new();
         self.0.read_line(&mut line)?;
@@ -39,9 +39,11 @@ impl Client {
     /// Sends commands with semicolons between in one write, and gives their replies.
     pub fn try_all(&mut self, commands: &str) -> io::Result<Value> {
         let mut bytes = Vec::new();
-        for words in commands.split("; ").map(|it| it.split(' ')) {
+        for words in commands.split("; ").map(|command| command.split(' ')) {
             write!(bytes, "*{}\r\n", words.clone().count())?;
-            words.into_iter().try_for_each(|it| write!(bytes, "${}\r\n{it}\r\n", it.len()))?;
+            words
+                .into_iter()
+                .try_for_each(|word| write!(bytes, "${}\r\n{word}\r\n", word.len()))?;
         }
         self.0.get_mut().write_all(&bytes)?;
         commands.split("; ").map(|_| self.read()).collect()
@@ -54,7 +56,10 @@ pub fn ask(server: &Daemon, commands: &str) -> Value {
 
 #[track_caller]
 pub fn assert_error(reply: &Value, words: &str) {
-    assert!(reply.as_str().is_some_and(|it| it.starts_with('-') && it.contains(words)), "{reply}");
+    assert!(
+        reply.as_str().is_some_and(|text| text.starts_with('-') && text.contains(words)),
+        "{reply}"
+    );
 }
 
 impl Fixture {
@@ -105,10 +110,11 @@ fn what_cannot_be_replicated_or_answered_gets_a_clear_error() {
 #[ignore = "make test-replicate"]
 fn it_answers_as_redis_does() {
     let fixture = Fixture::new();
-    let [reference, a, b] = [&[][..], &[], &["--requirepass", "p"]].map(|it| fixture.redis(it));
+    let [reference, a, b] =
+        [&[][..], &[], &["--requirepass", "p"]].map(|options| fixture.redis(options));
     let _cursors = [fixture.feed(&a), fixture.cursor("redis://:p@", &b.address, &[])];
     let gateway = fixture.gateway("redis://", "20s");
-    let members: Vec<_> = (0..600).map(|it| format!("m{it} v{it}")).collect();
+    let members: Vec<_> = (0..600).map(|number| format!("m{number} v{number}")).collect();
     let members = members.join(" ");
     let long = "x".repeat(3 << 20);
     for commands in [
@@ -128,7 +134,7 @@ fn it_answers_as_redis_does() {
     }
     let newer = "HELLO 3; HSET one a 1; HGETALL one; ZINCRBY z 1.5 a; MULTI; GET absent; SADD few 1; SMEMBERS few; EXEC; DEL one z few";
     let [found, expected] =
-        [&gateway, &reference].map(|it| ask(it, newer).as_array().unwrap()[1..].to_vec());
+        [&gateway, &reference].map(|server| ask(server, newer).as_array().unwrap()[1..].to_vec());
     assert_eq!((&found[1], &found), (&json!({"%": ["a", "1"]}), &expected));
     ask(&gateway, "HELLO 3; SMEMBERS s; HGETALL h");
     // More than the sockets hold either way, and all sent before any reply is read.
@@ -184,7 +190,7 @@ fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing()
 #[ignore = "make test-replicate"]
 fn a_replica_that_the_log_cannot_make_right_is_refused() {
     let fixture = Fixture::new();
-    let [good, late] = ["good.rdb", "late.rdb"].map(|it| fixture.redis(&["--dbfilename", it]));
+    let [good, late] = ["good.rdb", "late.rdb"].map(|file| fixture.redis(&["--dbfilename", file]));
     let gateway = fixture.gateway("redis://", "20s");
     ask(&good, "SET seed 1");
     fixture.feed(&good).halts("it has data, and no position");
@@ -241,7 +247,7 @@ fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
     let early = fixture.redis(&[]);
     let gateway = fixture.gateway("redis://", "20s");
     let _cursor = fixture.feed(&early);
-    let many: Vec<_> = (0..2500).map(|it| format!("PSETEX many{it} 500 x")).collect();
+    let many: Vec<_> = (0..2500).map(|number| format!("PSETEX many{number} 500 x")).collect();
     ask(&gateway, &many.join("; "));
     let moved =
         "PSETEX a 500 x; RENAME a b; COPY b c DB 2; MOVE b 1; PSETEX kept 500 x; PERSIST kept";

@@ -30,12 +30,14 @@ impl Fixture {
             session.call(stream("events"));
             for number in numbers.clone() {
                 for name in ["jobs", "events"] {
-                    session.publish(to(name, &body(number)).with(|it| it.with_delivery_mode(2)));
+                    session.publish(
+                        to(name, &body(number)).with(|properties| properties.with_delivery_mode(2)),
+                    );
                 }
             }
             (0..ACKED).filter(|_| numbers.start == 0).for_each(|_| drop(session.take("jobs")));
             if numbers.start == 0 {
-                // Its answer comes after the acks have been applied.
+                // The answer to this request comes after the acks have been applied.
                 session.ready("jobs");
                 drop(session);
                 lebre.terminate();
@@ -52,7 +54,8 @@ impl Fixture {
     }
 
     fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
-        let paths = fs::read_dir(self.data().join("rocksdb")).unwrap().map(|it| it.unwrap().path());
+        let paths =
+            fs::read_dir(self.data().join("rocksdb")).unwrap().map(|entry| entry.unwrap().path());
         paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
     }
 
@@ -85,15 +88,17 @@ impl Fixture {
         let jobs = session.drain("jobs");
         session.publish(to("events", "end"));
         session.consume("events", "tag", 1000, [("x-stream-offset", string("first"))]);
-        let deliveries =
-            std::iter::repeat_with(|| session.delivery()).take_while(|it| it.body != "end");
+        let deliveries = std::iter::repeat_with(|| session.delivery())
+            .take_while(|delivery| delivery.body != "end");
         let events: Vec<_> = deliveries
-            .inspect(|it| assert_eq!(it.body, body(it.offset().try_into().unwrap())))
-            .map(|it| it.body)
+            .inspect(|delivery| {
+                assert_eq!(delivery.body, body(delivery.offset().try_into().unwrap()));
+            })
+            .map(|delivery| delivery.body)
             .collect();
         let missing = |found: Vec<String>, first| {
             let (kept, lost): (Vec<_>, _) =
-                (first..2 * EACH).partition(|it| found.contains(&body(*it)));
+                (first..2 * EACH).partition(|number| found.contains(&body(*number)));
             assert!(
                 found == kept.into_iter().map(body).collect::<Vec<_>>(),
                 "altered, or out of order"
@@ -115,7 +120,7 @@ fn flip_a_bit(path: &Path, place: impl Fn(&[u8]) -> usize) {
 fn assert_listed([jobs, events]: &[Vec<usize>; 2], words: &str) {
     for (name, lost) in [("jobs", jobs), ("events", events)] {
         let line = format!("queue {name:?} in vhost \"/\" has lost ");
-        let count = words.split_once(&line).map_or("0", |it| it.1.split(' ').next().unwrap());
+        let count = words.split_once(&line).map_or("0", |parts| parts.1.split(' ').next().unwrap());
         assert_eq!(count, lost.len().to_string(), "{words}");
     }
 }
@@ -198,7 +203,7 @@ fn a_missing_list_of_files_costs_nothing() {
 fn messages_outlive_the_catalog() {
     let fixture = Fixture::new();
     let table = fixture.file(".sst", "guest");
-    flip_a_bit(&table, |bytes| bytes.windows(5).position(|it| it == b"guest").unwrap());
+    flip_a_bit(&table, |bytes| bytes.windows(5).position(|window| window == b"guest").unwrap());
     let (words, _lebre) = fixture.salvage("checksum mismatch");
     assert!(words.contains(&format!("queues: 2, messages: {}", 4 * EACH - ACKED)), "{words}");
     assert_eq!(words.matches("whose record is lost").count(), 2, "{words}");

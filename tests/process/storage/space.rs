@@ -23,7 +23,7 @@ fn used_bytes(folder: &Path) -> u64 {
     fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
 }
 
-/// Its nodes read the file, which starts empty.
+/// A cluster whose nodes read the returned configuration file, which starts empty.
 fn configured_cluster() -> (Cluster, NamedTempFile) {
     let config = NamedTempFile::with_suffix(".conf").unwrap();
     let mut cluster = Cluster::plan(3);

@@ -6,17 +6,17 @@ use rcgen::{
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
-    /// What its holders must show besides their own certificate.
+    /// The chain that the holder of a certificate from this authority must show besides its own.
     intermediates: String,
 }
 
-/// In PEM.
+/// A certificate chain and its key, in PEM.
 pub struct Identity {
     pub chain: String,
     pub key: String,
 }
 
-/// For `localhost`.
+/// The parameters of a certificate for `localhost`.
 pub fn named(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
     params.distinguished_name = DistinguishedName::new();
@@ -64,7 +64,7 @@ impl Authority {
         self.issuer.pem()
     }
 
-    /// Its own certificate and key.
+    /// The authority's own certificate and key.
     pub fn identity(&self) -> Identity {
         Identity { chain: self.pem(), key: self.issuer.key().serialize_pem() }
     }

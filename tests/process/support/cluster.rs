@@ -18,7 +18,7 @@ pub fn status_when(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) -> V
     let mut status = Value::Null;
     wait_until(what, || {
         status = node.http().get("cluster").json();
-        // Each status is work for every node.
+        // Each status request is work for every node, so the polls are spaced out.
         holds(&status) || {
             pause(100);
             false
@@ -29,17 +29,19 @@ pub fn status_when(node: &Node, what: &str, holds: impl Fn(&Value) -> bool) -> V
 
 #[track_caller]
 pub fn at_rest(node: &Node) -> Value {
-    status_when(node, "the cluster is at rest", |it| {
-        it["is_settled"] == true && it["is_balanced"] == true && it["problems"] == json!([])
+    status_when(node, "the cluster is at rest", |status| {
+        status["is_settled"] == true
+            && status["is_balanced"] == true
+            && status["problems"] == json!([])
     })
 }
 
 /// One field of each item.
 pub fn each(list: &Value, field: &str) -> Value {
-    list.as_array().unwrap().iter().map(|it| it[field].clone()).collect()
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
 }
 
-/// Those of each node, least first.
+/// One count of each node, least first.
 pub fn counts(status: &Value, field: &str) -> Vec<u64> {
     let mut counts: Vec<_> = serde_json::from_value(each(&status["nodes"], field)).unwrap();
     counts.sort_unstable();
@@ -59,11 +61,12 @@ pub fn fill(address: &str) {
     let mut session = session(address);
     for name in queue_names() {
         session.call(queue(&name).durable());
-        session.publish(to(&name, &name).with(|it| it.with_delivery_mode(2)));
+        session.publish(to(&name, &name).with(|properties| properties.with_delivery_mode(2)));
     }
 }
 
-/// With acks, since what needs none may come twice if the leader changes.
+/// Takes every ready message, with acks, since a delivery that needs none may come twice if the
+/// leader changes.
 pub fn take_all(session: &mut Session, queue: &str) -> Vec<String> {
     (0..session.ready(queue)).map(|_| session.take(queue).body).collect()
 }
@@ -74,7 +77,8 @@ pub fn assert_filled(address: &str) {
     queue_names().for_each(|name| assert_eq!(take_all(&mut session, &name), [name]));
 }
 
-/// A command on the node's local socket. One that is stuck fails, unless the line gives it longer.
+/// Runs a command on the node's local socket. It times out after a minute, unless the line has a
+/// `--timeout`.
 pub fn lebre(node: &Node, line: &str) -> Run {
     let (program, rest) = line.split_once(' ').unwrap();
     let mut command = Command::new(BINARY);

@@ -15,7 +15,7 @@ use super::listeners::{EXTERNAL, install, offer, work_dir};
 use crate::support::certificates::{Authority, Identity, ending_in, issuing, named};
 use crate::support::work_dir::WorkDir;
 
-/// Its certificates have names of their own, so that all cases can share one file.
+/// Each case's certificates have names of their own, so that all cases can share one file.
 struct Case {
     name: &'static str,
     trusted: String,

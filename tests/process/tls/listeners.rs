@@ -78,7 +78,7 @@ fn the_api_and_the_metrics_have_tls_of_their_own() {
     let overview = Http::new(&anonymous.tunnel(api)).read("overview");
     let listeners = overview["listeners"].as_array().unwrap();
     let mut protocols: Vec<_> =
-        listeners.iter().map(|it| it["protocol"].as_str().unwrap()).collect();
+        listeners.iter().map(|listener| listener["protocol"].as_str().unwrap()).collect();
     protocols.sort_unstable();
     assert_eq!(protocols, ["amqp", "amqp/ssl", "http", "https", "https/prometheus"]);
 

@@ -21,7 +21,8 @@ fn refusal_of(user: &User) -> Close {
     user.try_raw().err().expect("a refusal")
 }
 
-/// Holds a limit on connections to its text, to zero, to a negative value, and to freeing a place.
+/// Checks a limit on connections: its refusal's text, a limit of zero, a negative limit, and that a
+/// close frees a place.
 fn assert_limits_connections(user: &User, set: impl Fn(i64), text: impl Fn(i64) -> String) {
     let refusal = |limit| Close::connection(530, method::CONNECTION_OPEN, &text(limit));
     set(0);

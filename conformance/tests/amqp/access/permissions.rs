@@ -196,7 +196,9 @@ fn a_direct_reply_needs_only_write_on_the_default_exchange() {
     server.call(queue("q"));
     let flags = BasicConsumeOptions { no_ack: true, ..BasicConsumeOptions::default() };
     client.call(consume_with("amq.rabbitmq.reply-to", "", flags));
-    client.publish(to("q", "?").with(|it| it.with_reply_to("amq.rabbitmq.reply-to".into())));
+    client.publish(
+        to("q", "?").with(|properties| properties.with_reply_to("amq.rabbitmq.reply-to".into())),
+    );
     let address = server.take("q").properties.reply_to().clone().expect("an address").to_string();
 
     let access = "write access to exchange 'amq.default'";
@@ -218,7 +220,8 @@ fn a_transaction_refuses_the_publish_and_not_the_commit() {
 #[test]
 fn only_an_impersonator_may_sign_as_another() {
     let broker = Broker::start();
-    let signed = || -> Message { to("q", "m").with(|it| it.with_user_id("bob".into())) };
+    let signed =
+        || -> Message { to("q", "m").with(|properties| properties.with_user_id("bob".into())) };
     let administrator = broker.user("administrator").permitted_everything();
     let text = format!(
         "PRECONDITION_FAILED - user_id property set to 'bob' but authenticated user was '{}'",

@@ -90,7 +90,7 @@ fn without_a_positive_delay_a_message_is_routed_at_once() {
 #[test]
 fn messages_leave_in_order_of_due_time() {
     with_exchange(|broker, session| {
-        // Unconfirmed, so that a slow disk cannot spread the publishes out.
+        // The publishes are unconfirmed, so that a slow disk cannot spread them out.
         let mut publisher = broker.raw();
         for (body, delay_ms) in [("last", 1500), ("first", 100), ("a", 800), ("b", 800)] {
             publisher.send(delayed("q", body, delay_ms));

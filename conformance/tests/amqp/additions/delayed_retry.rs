@@ -12,7 +12,7 @@ const TYPE: &str = "x-delayed-retry-type";
 const MIN: &str = "x-delayed-retry-min";
 const MAX: &str = "x-delayed-retry-max";
 
-/// Longer than a test's patience, so a message that comes back did not wait for it.
+/// Longer than a test waits, so a message that comes back was not delayed by this much.
 const HOUR_MS: i64 = 3_600_000;
 
 fn retrying(spec: QueueSpec, kind: &str, min_ms: i64) -> QueueSpec {

@@ -51,7 +51,7 @@ fn an_over_full_queue_is_trimmed_at_once_into_the_new_dead_letter_exchange() {
     });
 }
 
-/// RabbitMQ's classic queues drop their head even then.
+/// RabbitMQ's classic queues drop their head here, although they are set to reject.
 #[test]
 fn an_over_full_quorum_queue_that_rejects_keeps_what_it_has() {
     let broker = Broker::start();

@@ -82,7 +82,7 @@ fn apply_to_picks_the_kinds() {
     }
 }
 
-/// Otherwise a limit meant for queues would cut into a stream's history.
+/// If the policy applied, a limit meant for queues would cut into a stream's history.
 #[test]
 fn a_stream_passes_over_a_policy_with_a_key_for_queues() {
     let broker = Broker::start();

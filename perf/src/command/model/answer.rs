@@ -1,9 +1,9 @@
-//! What each case comes to, and which is best.
+//! The predicted and measured figures of each case, and which case is best.
 
 use std::cmp::Ordering;
 use std::fmt;
 
-use lebre_perf::model::{Case, Discipline, Fates};
+use lebre_perf::model::{Case, Discipline, Outcomes};
 use lebre_perf::statistics::Spread;
 use lebre_perf::table::Table;
 use serde::Serialize;
@@ -32,19 +32,19 @@ struct Figures {
     served: Spread,
     timed_out: Spread,
     refused: Spread,
-    /// Of those that were served.
+    /// The mean wait of the requests that were served.
     mean_wait_seconds: Spread,
 }
 
 impl Figures {
     #[expect(clippy::cast_precision_loss, reason = "counts stay far below 2^52")]
-    fn of(runs: &[Fates]) -> Self {
-        let spread = |of: fn(&Fates) -> f64| Spread::of(runs.iter().map(of)).unwrap_or_default();
+    fn of(runs: &[Outcomes]) -> Self {
+        let spread = |of: fn(&Outcomes) -> f64| Spread::of(runs.iter().map(of)).unwrap_or_default();
         Self {
-            served: spread(|it| it.served as f64),
-            timed_out: spread(|it| it.timed_out as f64),
-            refused: spread(|it| it.refused as f64),
-            mean_wait_seconds: spread(Fates::mean_wait_seconds),
+            served: spread(|run| run.served as f64),
+            timed_out: spread(|run| run.timed_out as f64),
+            refused: spread(|run| run.refused as f64),
+            mean_wait_seconds: spread(Outcomes::mean_wait_seconds),
         }
     }
 
@@ -59,7 +59,7 @@ impl Figures {
 }
 
 impl Row {
-    pub fn new(case: &Case, predictions: &[Fates], live: Option<Fates>) -> Self {
+    pub fn new(case: &Case, predictions: &[Outcomes], live: Option<Outcomes>) -> Self {
         Self {
             discipline: case.discipline,
             consumers: case.consumers,
@@ -67,7 +67,7 @@ impl Row {
             wait_seconds: case.wait.as_secs_f64(),
             runs: predictions.len(),
             predicted: Figures::of(predictions),
-            live: live.map(|fates| Figures::of(&[fates])),
+            live: live.map(|outcomes| Figures::of(&[outcomes])),
         }
     }
 
@@ -100,7 +100,9 @@ impl fmt::Display for Answer {
         {
             let mut cells = vec![discipline.name().to_owned(), consumers.to_string()];
             cells.extend([length.to_string(), wait_seconds.to_string()]);
-            cells.extend([predicted].into_iter().chain(live).flat_map(|it| it.cells(*runs)));
+            cells.extend(
+                [predicted].into_iter().chain(live).flat_map(|figures| figures.cells(*runs)),
+            );
             table.rows.push(cells);
         }
         write!(f, "{table}")?;

@@ -99,7 +99,8 @@ impl Arguments {
             "--pnml writes one net: give one each of --consumers, --discipline, --length and --wait"
         );
         ensure!(
-            self.broker.is_none() || self.consumers.iter().all(|&it| it <= MAX_LIVE_CONSUMERS),
+            self.broker.is_none()
+                || self.consumers.iter().all(|&count| count <= MAX_LIVE_CONSUMERS),
             "a run on a broker has at most {MAX_LIVE_CONSUMERS} consumers"
         );
         let requests = self.requests;

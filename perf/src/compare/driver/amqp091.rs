@@ -93,7 +93,7 @@ impl Amqp091 {
             connection.call(|out| qos.write(out, CHANNEL), BasicQosOk::parse)?;
             consumers.push(connection);
         }
-        let links: Vec<_> = consumers.iter().map(|it| Arc::clone(&it.link)).collect();
+        let links: Vec<_> = consumers.iter().map(|consumer| Arc::clone(&consumer.link)).collect();
         let receipts = Receipts::new(&trial.bodies, sent);
         let (figures, _) = trial.time(|started| {
             let drain = Drain {
@@ -106,10 +106,10 @@ impl Amqp091 {
             let shares = threads::each(&mut consumers, |connection| match self.profile {
                 Profile::LikeForLike => {
                     let share = drain.receive(connection);
-                    // The others would wait in a read.
+                    // The links are shut down, or the other consumers would stay blocked in a read.
                     drain.is_cut.store(true, Ordering::SeqCst);
                     for link in &links {
-                        link.sever();
+                        link.shut_down();
                     }
                     share
                 }

@@ -8,7 +8,7 @@ use crate::load::body::{Bodies, Stamp};
 
 pub struct Receipts<'a> {
     bodies: &'a Bodies,
-    /// By producer and sequence number.
+    /// Which messages have arrived, by producer and sequence number.
     seen: Vec<Vec<AtomicBool>>,
     missing: AtomicU64,
 }

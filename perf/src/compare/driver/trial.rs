@@ -88,7 +88,7 @@ impl<'a> Trial<'a> {
         started.elapsed() >= time || self.plan.check_interrupt().is_err()
     }
 
-    /// How many more messages a producer may send. Its first ones go however short the time is.
+    /// How many more messages a producer may send. Its first messages go however short the time is.
     pub fn allowance(&self, producer: u16, sent: u64, started: Instant) -> u64 {
         let total = self.plan.settings.messages;
         let producers = u64::from(self.workload.publishers);
@@ -116,7 +116,9 @@ impl<'a> Trial<'a> {
             Ok((shares, started.elapsed(), cpu_before, cpu_times()?))
         };
         let (result, memory) = match self.process {
-            Some(process) => process.watch_memory(timed).map(|(it, memory)| (it, Some(memory)))?,
+            Some(process) => {
+                process.watch_memory(timed).map(|(result, memory)| (result, Some(memory)))?
+            }
             None => (timed(), None),
         };
         let (shares, elapsed, (broker_before, own_before), (broker_after, own_after)) = result?;

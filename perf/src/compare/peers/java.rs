@@ -33,7 +33,7 @@ pub const ACTIVEMQ: Embedded = Embedded {
 };
 
 impl Embedded {
-    /// That of the first module.
+    /// The version of the first module.
     pub fn version(&self) -> &'static str {
         let find =
             || self.pom.split_once("<dependency>")?.1.split_once("<version>")?.1.split('<').next();
@@ -50,7 +50,7 @@ impl Embedded {
         })
     }
 
-    /// The folder has its name only once it is complete.
+    /// The folder gets its final name only once the installation is complete.
     fn install(&self) -> Result<PathBuf> {
         let cache = env::var_os("XDG_CACHE_HOME")
             .filter(|folder| !folder.is_empty())

@@ -66,7 +66,7 @@ impl Contender {
         }
     }
 
-    /// For a broker that does not tell.
+    /// The version to record for a broker that does not announce one.
     pub(super) fn version(&self) -> String {
         match self.origin {
             Origin::Started(Product::ActiveMq) => {
@@ -79,7 +79,8 @@ impl Contender {
     pub(super) fn settings(&self, plan: &Plan<'_>) -> Result<String> {
         let text = match self.origin {
             Origin::Running { .. } => "running already, with its owner's settings",
-            // Two builds can have one version.
+            // Two builds can have the same version number, so a hash of the binary tells them
+            // apart.
             Origin::Started(Product::Lebre) => {
                 let mut hasher = DefaultHasher::new();
                 hasher.write(&fs::read(&plan.lebre_binary)?);

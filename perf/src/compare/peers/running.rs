@@ -67,7 +67,7 @@ impl Running {
         let started = Instant::now();
 
         let Owned::Child(child, folder) = &mut self.owned else {
-            // Or a wrong --pid would count as the broker's failure.
+            // The process is read once now, or a wrong --pid would count as the broker's failure.
             self.process.map(Process::anonymous_bytes).transpose()?;
             return Ok(connect(&self.broker)?);
         };
@@ -87,7 +87,7 @@ impl Running {
 
 impl Drop for Owned {
     fn drop(&mut self) {
-        // Either fails only if the broker has ended already.
+        // Stopping fails only if the broker has ended already.
         match self {
             Self::Nothing => {}
             Self::Child(child, _) => drop(child.kill().and_then(|()| child.wait())),

@@ -81,7 +81,7 @@ fn ranking(area: &Area<'_>, evaluation: &Evaluation) -> Result<()> {
     mesh.disable_y_mesh().max_light_lines(0).bold_line_style(GRID).label_style((FONT, 16));
     mesh.x_label_formatter(&|score| format!("{score:.0}")).draw()?;
     for (place, standing) in ranking.into_iter().enumerate() {
-        let broker = evaluation.standings.iter().position(|it| it.broker == standing.broker);
+        let broker = evaluation.standings.iter().position(|other| other.broker == standing.broker);
         let score = standing.score.total * 100.0;
         let deviation = standing.deviation * 100.0;
         let y = place as f64 + 0.5;
@@ -123,8 +123,11 @@ fn sensitivity(area: &Area<'_>, evaluation: &Evaluation) -> Result<()> {
 
 fn rates(area: &Area<'_>, results: &Results<'_>) -> Result<()> {
     let brokers = 0..results.brokers.len();
-    let all = brokers.clone().flat_map(|it| Cell::all().filter_map(move |at| results.rate(it, at)));
-    let (least, most) = all.fold((1e4_f64, 1e4_f64), |(a, b), it| (a.min(it.mean), b.max(it.mean)));
+    let all = brokers
+        .clone()
+        .flat_map(|broker| Cell::all().filter_map(move |at| results.rate(broker, at)));
+    let (least, most) =
+        all.fold((1e4_f64, 1e4_f64), |(a, b), rate| (a.min(rate.mean), b.max(rate.mean)));
     let bottom = 10_f64.powf(least.log10().floor());
     let top = most * 2.0;
     let panels = area.split_evenly((Task::ALL.len(), CLIENTS.len()));

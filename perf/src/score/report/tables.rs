@@ -39,7 +39,7 @@ pub fn weights(priorities: &Priorities) -> Table {
     for (name, matrix) in names.into_iter().zip([criteria, roles, exchanges, availability]) {
         let weights = matrix.items.iter().zip(&matrix.weights);
         let weights: Vec<_> =
-            weights.map(|(item, &it)| format!("{item} {}", percent(it))).collect();
+            weights.map(|(item, &weight)| format!("{item} {}", percent(weight))).collect();
         let ratio = matrix.consistency_ratio.map(percent).unwrap_or_default();
         table.rows.push(vec![name.to_owned(), weights.join(", "), ratio]);
     }
@@ -66,8 +66,14 @@ pub fn swaps(evaluation: &Evaluation) -> Table {
 pub fn brokers(record: &Record) -> Table {
     let mut table = Table::new(["broker", "version", "protocol", "settings", "durability"], 5);
     for entry in &record.brokers {
-        if let Presence::Measured(it) = &entry.presence {
-            let row = [&entry.name, &it.version, &it.protocol, &it.settings, &it.durability];
+        if let Presence::Measured(identity) = &entry.presence {
+            let row = [
+                &entry.name,
+                &identity.version,
+                &identity.protocol,
+                &identity.settings,
+                &identity.durability,
+            ];
             table.rows.push(row.map(String::clone).into());
         }
     }
@@ -85,7 +91,7 @@ fn by_cell(results: &Results<'_>, text: impl Fn(usize, Cell) -> Option<String>) 
 
 pub fn rates(results: &Results<'_>) -> Table {
     by_cell(results, |broker, cell| {
-        if results.outcomes(broker, cell).any(|it| matches!(it, Outcome::Failed { .. })) {
+        if results.outcomes(broker, cell).any(|outcome| matches!(outcome, Outcome::Failed { .. })) {
             return Some("failed".to_owned());
         }
         let rate = results.rate(broker, cell)?;
@@ -95,17 +101,20 @@ pub fn rates(results: &Results<'_>) -> Table {
 
 pub fn latencies(results: &Results<'_>) -> Table {
     by_cell(results, |broker, cell| {
-        let median = results.median(broker, cell, |it| Some(it.latency_us?.p50 as f64))?;
-        let p99 = results.median(broker, cell, |it| Some(it.latency_us?.p99 as f64))?;
+        let median =
+            results.median(broker, cell, |figures| Some(figures.latency_us?.p50 as f64))?;
+        let p99 = results.median(broker, cell, |figures| Some(figures.latency_us?.p99 as f64))?;
         Some(format!("{:.2} / {:.2}", median / 1e3, p99 / 1e3))
     })
 }
 
 pub fn costs(results: &Results<'_>) -> Table {
     by_cell(results, |broker, cell| {
-        let mebibytes = |it: &Figures| Some(it.peak_anonymous_bytes? as f64 / f64::from(1 << 20));
-        let cpu = results.median(broker, cell, |it| it.cpu_us_per_message)?;
-        let own = results.median(broker, cell, |it| Some(it.client_cpu_us_per_message))?;
+        let mebibytes =
+            |figures: &Figures| Some(figures.peak_anonymous_bytes? as f64 / f64::from(1 << 20));
+        let cpu = results.median(broker, cell, |figures| figures.cpu_us_per_message)?;
+        let own =
+            results.median(broker, cell, |figures| Some(figures.client_cpu_us_per_message))?;
         Some(format!("{cpu:.2} / {own:.2} / {}", whole(results.median(broker, cell, mebibytes)?)))
     })
 }

@@ -89,7 +89,7 @@ impl Client {
         self.runtime.block_on(within(self.timeout, link.attach(&mut self.session)))
     }
 
-    /// It has no credit until [`grant`].
+    /// A receiver that has no credit until [`grant`].
     pub fn receiver(&mut self, route: &Route) -> Result<Receiver> {
         let link = Receiver::builder().name("in").source(route.source());
         let link = link.credit_mode(CreditMode::Manual);

@@ -27,7 +27,7 @@ pub struct Amqp10 {
     broker: Broker,
     profile: Profile,
 
-    /// Starts the name of every destination.
+    /// The start of every destination's name.
     prefix: String,
 }
 
@@ -42,7 +42,8 @@ impl Amqp10 {
         Client::open(&self.broker, &format!("{}-{role}-{index}", self.prefix), trial.timeout)
     }
 
-    /// A message that the selector must keep out shows that there is one.
+    /// Also sends a message that the selector must keep out, which shows that the selector is in
+    /// force.
     fn subscribe(&self, trial: &Trial<'_>, route: &Route) -> Result<()> {
         let mut client = self.open(trial, "consumer", 0)?;
         let receiver = client.receiver(route)?;
@@ -63,8 +64,9 @@ impl Amqp10 {
             producers.push((client, Some(Producer { index, sender, trial, route })));
         }
         let timed = trial.time(|started| {
-            let turns =
-                producers.iter_mut().filter_map(|(client, it)| Some((&*client, it.take()?)));
+            let turns = producers
+                .iter_mut()
+                .filter_map(|(client, producer)| Some((&*client, producer.take()?)));
             threads::each(turns, |(client, producer)| client.block_on(producer.publish(started)))
         })?;
         producers.into_iter().try_for_each(|(client, _)| client.close())?;
@@ -144,7 +146,7 @@ impl Producer<'_> {
         let Self { index, mut sender, trial, route } = self;
         let window = trial.workload.confirm_window;
         let timeout = trial.timeout;
-        let room = Semaphore::new(window.and_then(|it| it.try_into().ok()).unwrap_or(1));
+        let room = Semaphore::new(window.and_then(|size| size.try_into().ok()).unwrap_or(1));
         let (unsettled, mut outcomes) = mpsc::unbounded_channel();
         let send = async {
             let unsettled = unsettled;
@@ -156,7 +158,7 @@ impl Producer<'_> {
                 let body = trial.bodies.body(Stamp { publisher: index, route: 0, sequence });
                 let time = Instant::now();
                 let outcome = within(timeout, sender.send_batchable(route.message(body))).await?;
-                // The other half ends first only by failing, which ends this one too.
+                // The receiving half ends first only by failing, which ends this half too.
                 let _ = unsettled.send((outcome, time, permit));
             }
             Ok(())

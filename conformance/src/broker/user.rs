@@ -2,10 +2,11 @@
 
 use serde_json::json;
 
+use super::Broker;
 use crate::raw::{Close, Raw};
-use crate::{Broker, Http, Session};
+use crate::{Http, Session};
 
-/// A fresh user, deleted on drop. It starts without a permission.
+/// A fresh user without any permission, deleted on drop.
 pub struct User<'a> {
     broker: &'a Broker,
     pub name: String,
@@ -14,7 +15,7 @@ pub struct User<'a> {
 impl<'a> User<'a> {
     pub const PASSWORD: &'static str = "secret";
 
-    pub(crate) fn new(broker: &'a Broker, tags: &str) -> Self {
+    pub(super) fn new(broker: &'a Broker, tags: &str) -> Self {
         // The dot shows whether a name that goes into a pattern stays text.
         let name = format!("user.{:08x}", rand::random::<u32>());
         let user = json!({"password": Self::PASSWORD, "tags": tags});
@@ -22,7 +23,7 @@ impl<'a> User<'a> {
         Self { broker, name }
     }
 
-    /// Sets its patterns in the test's vhost.
+    /// Sets the user's permissions in the test's vhost.
     pub fn permit(&self, configure: &str, write: &str, read: &str) {
         let patterns = json!({"configure": configure, "write": write, "read": read});
         self.broker.http().write(&self.path("permissions"), &patterns);
@@ -34,7 +35,7 @@ impl<'a> User<'a> {
         self
     }
 
-    /// The path of its `permissions` or `topic-permissions` in the test's vhost.
+    /// The path of the user's `permissions` or `topic-permissions` in the test's vhost.
     pub fn path(&self, collection: &str) -> String {
         format!("{collection}/{}/{}", self.broker.vhost(), self.name)
     }

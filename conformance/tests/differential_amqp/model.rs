@@ -1,4 +1,4 @@
-//! What a client can know of a virtual host from the answers that it has had. The ledger predicts
+//! What a client can know of a virtual host from the answers that it has had. The model predicts
 //! nothing: it only guides the choice of steps.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +9,7 @@ use crate::step::{
 };
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Model {
     pub queues: BTreeMap<Name, KnownQueue>,
     pub exchanges: BTreeMap<Name, Exchange>,
     pub bindings: Vec<Binding>,
@@ -21,10 +21,10 @@ pub struct Ledger {
 
 pub struct KnownQueue {
     pub spec: Queue,
-    /// The connection that declared it.
+    /// The connection that declared the queue.
     pub connection: usize,
     pub ready: u32,
-    /// The most that were ready since none was.
+    /// The most messages that have been ready since the queue was last empty.
     pub peak: u32,
     /// At most this many of the ready messages were requeued.
     pub requeued: u32,
@@ -39,7 +39,7 @@ pub struct Channel {
     pub awaits_confirm: bool,
     /// In a transaction, the queues that its publishes may reach.
     pub transaction: Option<BTreeSet<Name>>,
-    /// One of those has since been deleted.
+    /// Whether one of the transaction's queues has since been deleted.
     pub has_lost_target: bool,
 }
 
@@ -56,9 +56,9 @@ pub struct Held {
     pub queue: Option<Name>,
     pub redelivered: bool,
     pub delivery_count: i64,
-    /// It went to a consumer that is still there.
+    /// Whether the delivery went to a consumer that is still there.
     pub has_consumer: bool,
-    /// The queues in which it has died.
+    /// The queues in which the message has died.
     pub deaths: Vec<String>,
     pub uncommitted: Option<Verb>,
 }
@@ -85,7 +85,7 @@ impl Channel {
     }
 }
 
-impl Ledger {
+impl Model {
     pub fn is_quorum(&self, queue: Name) -> bool {
         self.queues.get(queue).is_some_and(|known| known.spec.is_quorum())
     }
@@ -200,7 +200,7 @@ impl Ledger {
                 self.queues.remove(name);
                 for channel in &mut self.channels {
                     channel.has_lost_target |=
-                        channel.transaction.as_ref().is_some_and(|it| it.contains(name));
+                        channel.transaction.as_ref().is_some_and(|targets| targets.contains(name));
                 }
                 for held in self.channels.iter_mut().flat_map(|channel| &mut channel.held) {
                     held.queue.take_if(|queue| *queue == name);

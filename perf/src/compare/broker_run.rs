@@ -13,14 +13,14 @@ use crate::printable;
 const SETTLING: Duration = Duration::from_millis(400);
 const WARM_UP_CELL: Duration = Duration::from_millis(500);
 
-pub struct Visit<'a> {
+pub struct BrokerRun<'a> {
     pub identity: Identity,
     plan: &'a Plan<'a>,
     driver: Box<dyn Driver>,
     running: Running,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> BrokerRun<'a> {
     pub fn begin(plan: &'a Plan<'a>, contender: &Contender) -> Result<Self> {
         let mut running = contender.start(plan)?;
         let product = contender.product();
@@ -54,7 +54,8 @@ impl<'a> Visit<'a> {
 
     pub fn measure(&self, cell: Cell) -> Outcome {
         if let Some(process) = self.running.process {
-            // A broker that has died fails the cell, which says more.
+            // The error is ignored, because a broker that has died fails the cell, with a better
+            // message.
             let _ = process.await_idle(SETTLING);
         }
         self.run(cell, Duration::from_secs_f64(self.plan.settings.seconds))

@@ -13,7 +13,7 @@ pub fn load(side: &Side, path: &str, definitions: impl Into<Vec<u8>>) {
     assert_eq!(answer.status, 204, "{answer:?}");
 }
 
-/// Without the shovel, whose connections and consumer only RabbitMQ would have.
+/// Imports the export without its shovel, whose connections and consumer only RabbitMQ would have.
 pub fn import(pair: &Pair) {
     for side in pair.sides() {
         load(side, "definitions", sample(EXPORT));
@@ -31,8 +31,12 @@ pub fn populate(side: &mut Side) -> [Raw; 2] {
         let mut name = None;
         wait_until("the connection is listed", || {
             let listed = side.http.read("connections");
-            let own = listed.as_array().into_iter().flatten().find(|it| it["user"] == user);
-            name = own.and_then(|it| it["name"].as_str()).map(str::to_owned);
+            let own = listed
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(|connection| connection["user"] == user);
+            name = own.and_then(|connection| connection["name"].as_str()).map(str::to_owned);
             name.is_some()
         });
         side.alias(alias, &name.unwrap_or_default());
@@ -61,7 +65,7 @@ fn shop(mut session: Session) -> Raw {
     session.into_raw()
 }
 
-/// Has a second channel, in the middle of a transaction.
+/// Gives the connection a second channel, which is in the middle of a transaction.
 fn depot(mut session: Session) -> Raw {
     session.consume("expedição/etiquetas novas", "rótulos", 0, []);
     session.publish(via("expedição/saída", "são paulo.sul", "caixa"));

@@ -1,11 +1,14 @@
 //! The broker under test, seen through a virtual host that belongs to one test.
 
+mod user;
+
 use std::env;
 
 use tempfile::TempDir;
 
+pub use self::user::User;
 use crate::raw::Raw;
-use crate::{Client, Http, Lebre, Session, User, lebre_binary};
+use crate::{Client, Http, Lebre, Session, lebre_binary};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {

@@ -22,7 +22,7 @@ const WORKERS: usize = 32;
 const BINDINGS_PER_QUEUE: u64 = 1000;
 const SPARE_FILES: u64 = 100;
 
-pub struct Ballast<'a> {
+pub struct IdleLoad<'a> {
     plan: &'a Plan<'a>,
     topology: &'a Topology,
     count: u64,
@@ -31,7 +31,7 @@ pub struct Ballast<'a> {
     links: Mutex<Vec<Arc<Link>>>,
 }
 
-impl<'a> Ballast<'a> {
+impl<'a> IdleLoad<'a> {
     pub fn new(plan: &'a Plan<'a>, topology: &'a Topology) -> Self {
         Self { plan, topology, count: 0, queues: 0.into(), links: Mutex::default() }
     }
@@ -54,10 +54,12 @@ impl<'a> Ballast<'a> {
             }),
             _ => {
                 let queues = 0..count.div_ceil(BINDINGS_PER_QUEUE);
-                self.add("declaring", queues, |it, index| self.declare(it, index).map(drop))?;
+                self.add("declaring", queues, |connection, index| {
+                    self.declare(connection, index).map(drop)
+                })?;
                 let routing = self.plan.dimension.workload().routing;
                 self.add("binding", new, |connection, index| {
-                    // After those that the workload has of its own.
+                    // The numbers start after those of the workload's own bindings.
                     let number = usize::try_from(index + 1_000_000).unwrap_or(usize::MAX);
                     let queue = self.queue(index / BINDINGS_PER_QUEUE);
                     self.topology.bind(connection, &queue, &routing::other_binding(routing, number))
@@ -90,7 +92,9 @@ impl<'a> Ballast<'a> {
             count.div_ceil(BINDINGS_PER_QUEUE)
         };
         let queues = kept..self.queues.fetch_min(kept, Ordering::Relaxed);
-        self.share("deleting", queues, |it, index| delete_queue(it, &self.queue(index)))
+        self.share("deleting", queues, |connection, index| {
+            delete_queue(connection, &self.queue(index))
+        })
     }
 
     fn queue(&self, index: u64) -> String {

@@ -8,26 +8,26 @@ use anyhow::{Context, Result, bail, ensure};
 use lebre_conformance::TIMEOUT;
 use lebre_conformance::raw::{Content, Incoming, Raw, Request, method, wire};
 
-pub struct Line {
+pub struct Channel {
     socket: TcpStream,
     buffer: Vec<u8>,
     /// A delivery whose content is arriving, and its body's size once that is known.
     partial: Option<(Incoming, Option<u64>)>,
 }
 
-impl Line {
+impl Channel {
     pub fn open(address: &str) -> Result<Self> {
         let socket = TcpStream::connect(address)?;
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(TIMEOUT * 3))?;
-        let mut line = Self { socket, buffer: Vec::new(), partial: None };
-        line.socket.write_all(wire::PROTOCOL_HEADER)?;
-        line.reply()?;
-        line.call(&method::guest_login(&["consumer_cancel_notify"]))?;
-        line.send(&method::tune_ok(&Raw::TUNING))?;
-        line.call(&method::connection_open("/"))?;
-        line.call(&method::channel_open(1))?;
-        Ok(line)
+        let mut channel = Self { socket, buffer: Vec::new(), partial: None };
+        channel.socket.write_all(wire::PROTOCOL_HEADER)?;
+        channel.reply()?;
+        channel.call(&method::guest_login(&["consumer_cancel_notify"]))?;
+        channel.send(&method::tune_ok(&Raw::TUNING))?;
+        channel.call(&method::connection_open("/"))?;
+        channel.call(&method::channel_open(1))?;
+        Ok(channel)
     }
 
     pub fn send(&mut self, request: &Request) -> Result<()> {
@@ -67,7 +67,8 @@ impl Line {
     fn screen(&mut self, incoming: Incoming) -> Result<Incoming> {
         match incoming.id {
             method::CONNECTION_CLOSE => {
-                // The node may have gone already, and its reason says more than that.
+                // A failed send is ignored: the node may have gone already, and its reason for the
+                // close is the better error.
                 let _ = self.send(&Request::new(method::CONNECTION_CLOSE_OK));
                 bail!(incoming.close().text)
             }
@@ -108,7 +109,9 @@ impl Line {
             (wire::BODY, Some((incoming, Some(_)))) => incoming.content.body.extend(payload),
             _ => bail!("a frame of type {kind} is out of place"),
         }
-        let whole = self.partial.take_if(|(it, size)| *size == Some(it.content.body.len() as u64));
+        let whole = self
+            .partial
+            .take_if(|(delivery, size)| *size == Some(delivery.content.body.len() as u64));
         Ok(whole.map(|(incoming, _)| incoming))
     }
 }
