@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use lebre_broker::Node;
-use lebre_broker::catalog::Command;
+use lebre_engine::catalog::Command;
 use sha2::{Digest, Sha256};
 
 /// The global parameter in which RabbitMQ, too, remembers the last import.

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::{env, process};
 
 use anyhow::Result;
-use lebre_broker::catalog::{Catalog, Command, PolicyChange, PolicyKind};
-use lebre_broker::status::{self, Peer};
-use lebre_broker::{Acceptor, Node, OpenError, StoreError};
+use lebre_broker::{Acceptor, Node, OpenError};
+use lebre_engine::catalog::{Catalog, Command, PolicyChange, PolicyKind};
+use lebre_engine::status::{self, Peer};
 use lebre_mgmt_api::{Api, Client};
+use lebre_store::Error as StoreError;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::SetOnce;

@@ -5,11 +5,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use lebre_broker::catalog::{Catalog, Effects, Outcome};
-use lebre_broker::handoff::Tenure;
 use lebre_broker::member::Member;
-use lebre_broker::{Epoch, Fault};
-use lebre_store::catalog::Name;
+use lebre_engine::catalog::{Catalog, CommandOutcome, Effects};
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::{LeaderEpoch, LeaseId};
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::sync::{Notify, watch};
@@ -38,11 +37,11 @@ pub struct AppliedState {
     pub cluster_map: ClusterMap,
 }
 
-pub type CommandResult = Result<Outcome, Fault>;
+pub type CommandResult = Result<CommandOutcome, lebre_engine::Error>;
 
 /// Of one batch of commands from this node.
 pub struct BatchResults {
-    pub batch: (Epoch, u64),
+    pub batch: (LeaseId, u64),
     pub each: Vec<CommandResult>,
     pub counts: Effects,
 }
@@ -58,10 +57,10 @@ pub struct Context {
     pub state: watch::Sender<Arc<AppliedState>>,
     /// Of the nodes that are heard, and this one.
     pub heartbeats: watch::Sender<Arc<Heartbeats>>,
-    /// The epoch that is being served, and what ends it.
-    pub service: watch::Sender<Option<(Epoch, CancellationToken)>>,
+    /// The lease that is being served, and what ends it.
+    pub service: watch::Sender<Option<(LeaseId, CancellationToken)>>,
     /// The shards that are open here.
-    pub tenures: watch::Sender<BTreeMap<u16, Tenure>>,
+    pub leader_epochs: watch::Sender<BTreeMap<u16, LeaderEpoch>>,
     /// When each shard was last heard to be open on some node.
     pub last_open: parking_lot::Mutex<BTreeMap<u16, Instant>>,
     pub skew: parking_lot::Mutex<Skew>,
@@ -99,7 +98,7 @@ impl Context {
         self.heartbeats.borrow().clone()
     }
 
-    pub fn serving(&self) -> Option<(Epoch, CancellationToken)> {
+    pub fn serving(&self) -> Option<(LeaseId, CancellationToken)> {
         self.service.borrow().clone().filter(|(_, ended)| !ended.is_cancelled())
     }
 
@@ -108,17 +107,17 @@ impl Context {
         let _ = self.state.subscribe().wait_for(|state| state.index >= index).await;
     }
 
-    /// Returns once the catalog here no longer has the epoch.
-    pub async fn ended(&self, epoch: Epoch) {
-        let is_over = |_: &Arc<AppliedState>| self.catalog().node_of(epoch).is_none();
+    /// Returns once the catalog here no longer has the lease.
+    pub async fn ended(&self, lease_id: LeaseId) {
+        let is_over = |_: &Arc<AppliedState>| self.catalog().node_of(lease_id).is_none();
         let _ = self.state.subscribe().wait_for(is_over).await;
     }
 
     pub fn install(&self, catalog: Catalog, effects: &Effects, state: AppliedState) {
-        let has_new_epochs = !catalog.epochs().eq(self.catalog().epochs());
+        let has_new_leases = !catalog.leases().eq(self.catalog().leases());
         self.member.install(catalog, effects, |shard, event| self.router.tell(shard, event));
         self.state.send_replace(Arc::new(state));
-        if has_new_epochs {
+        if has_new_leases {
             self.router.moved.notify_one();
         }
     }

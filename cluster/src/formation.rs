@@ -1,7 +1,6 @@
 //! How a data folder becomes a member's: it founds a cluster, or enters one that exists.
 
-use lebre_broker::catalog::Catalog;
-use lebre_store::catalog::{CatalogWrite, Epochs, Name, Record};
+use lebre_engine::data::records::{CatalogWrite, Leases, Name, Record};
 
 use crate::cluster_map::ClusterMap;
 use crate::context::Context;
@@ -104,12 +103,12 @@ async fn found(context: &Context, identity: Identity) -> Result<(), Error> {
         ClusterMap::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
     let mut writes = Vec::new();
     if matches!(context.disk.origin(), Origin::Empty) {
-        let initial = Catalog::initial(context.member.node().options());
+        let initial = context.member.node().options().initial_catalog();
         writes =
             initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
     }
     let records =
-        [Record::Epochs(Epochs::default()), Record::Roster(encoding::encode(&cluster_map))];
+        [Record::Leases(Leases::default()), Record::Roster(encoding::encode(&cluster_map))];
     writes.extend(records.map(CatalogWrite::Put));
     let replica = |group| Some((group, cluster_map.replica(group, &identity.node)?));
     let replicas = Group::all().filter_map(replica).collect();

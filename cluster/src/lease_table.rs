@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use lebre_broker::Epoch;
+use lebre_engine::ids::LeaseId;
 
 use crate::settings::{LEASE, LEASE_MARGIN};
 
@@ -11,9 +11,9 @@ use crate::settings::{LEASE, LEASE_MARGIN};
 #[derive(Debug, Default)]
 pub struct LeaseTable {
     term: u64,
-    renewed: BTreeMap<Epoch, Instant>,
+    renewed: BTreeMap<LeaseId, Instant>,
     /// Their end has been proposed, and may yet be committed.
-    ending: BTreeSet<Epoch>,
+    ending: BTreeSet<LeaseId>,
 }
 
 impl LeaseTable {
@@ -24,21 +24,21 @@ impl LeaseTable {
         (term == self.term).then_some(self)
     }
 
-    pub fn renew(&mut self, epoch: Epoch, now: Instant) -> bool {
-        self.renewed.insert(epoch, now);
-        !self.ending.contains(&epoch)
+    pub fn renew(&mut self, lease_id: LeaseId, now: Instant) -> bool {
+        self.renewed.insert(lease_id, now);
+        !self.ending.contains(&lease_id)
     }
 
     /// Those of `live` whose nodes have surely stopped serving.
-    pub fn lapsed(&mut self, live: &BTreeSet<Epoch>, now: Instant) -> BTreeSet<Epoch> {
-        for &epoch in live {
-            if now > *self.renewed.entry(epoch).or_insert(now) + LEASE + LEASE_MARGIN {
-                self.ending.insert(epoch);
+    pub fn lapsed(&mut self, live: &BTreeSet<LeaseId>, now: Instant) -> BTreeSet<LeaseId> {
+        for &lease_id in live {
+            if now > *self.renewed.entry(lease_id).or_insert(now) + LEASE + LEASE_MARGIN {
+                self.ending.insert(lease_id);
             }
         }
         // One that is newer than `live` may have been renewed already.
         let newest = live.last().copied().unwrap_or_default();
-        self.renewed.retain(|epoch, _| live.contains(epoch) || *epoch > newest);
+        self.renewed.retain(|lease_id, _| live.contains(lease_id) || *lease_id > newest);
         self.ending.intersection(live).copied().collect()
     }
 }

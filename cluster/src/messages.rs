@@ -1,29 +1,28 @@
 //! What sessions and shards on different nodes send each other.
 
-use lebre_broker::Epoch;
-use lebre_broker::attachment::Attachment;
-use lebre_broker::handoff::{
-    Append, Handoff, Parcel, QueueRequest, Receipt, Report, Request, SessionId, Tenure, Transfer,
+use lebre_engine::data::{Chunk, QueueKey};
+use lebre_engine::ids::{LeaderEpoch, LeaseId, SessionId};
+use lebre_engine::rpc::{
+    Append, EventBatch, Forward, QueueRequest, Receipt, Request, RequestBatch, Resume, Transfer,
 };
-use lebre_broker::seams::ShardEvent;
-use lebre_store::{Chunk, QueueKey};
+use lebre_engine::seams::ShardInput;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub enum PeerMessage {
     Shard(u16, ShardMessage),
-    Report(SessionId, Report),
+    EventBatch(SessionId, EventBatch),
 }
 
 /// For a shard.
 #[derive(Serialize, Deserialize)]
 pub enum ShardMessage {
     /// Its requests are apart from it.
-    Packed(Handoff, Vec<Packed>),
-    Attachment(Attachment),
-    AllAttached(Epoch, Tenure),
+    Packed(RequestBatch, Vec<Packed>),
+    Resume(Resume),
+    AllResumed(LeaseId, LeaderEpoch),
     Detached(SessionId),
-    Parcel(Parcel),
+    Forward(Forward),
     /// Each distinct chunk once, and the transfers with the positions of their chunks.
     Transfers(Vec<Chunk>, Vec<(Transfer, Vec<usize>)>),
 }
@@ -40,7 +39,7 @@ pub enum Packed {
 }
 
 impl ShardMessage {
-    pub fn pack(mut handoff: Handoff) -> Self {
+    pub fn pack(mut request_batch: RequestBatch) -> Self {
         let mut seen = foldhash::HashMap::default();
         let pack = |(index, request): (usize, Request)| match request {
             Request::Queue(queue, QueueRequest::Append(append)) => {
@@ -56,8 +55,8 @@ impl ShardMessage {
             }
             other => Packed::Whole(other),
         };
-        let requests = handoff.requests.drain(..).enumerate().map(pack).collect();
-        Self::Packed(handoff, requests)
+        let requests = request_batch.requests.drain(..).enumerate().map(pack).collect();
+        Self::Packed(request_batch, requests)
     }
 
     pub fn pack_transfers(transfers: Vec<Transfer>) -> Self {
@@ -77,25 +76,27 @@ impl ShardMessage {
         Self::Transfers(chunks, transfers)
     }
 
-    pub fn unpack(self) -> Option<ShardEvent> {
+    pub fn unpack(self) -> Option<ShardInput> {
         Some(match self {
-            Self::Packed(mut handoff, requests) => {
+            Self::Packed(mut request_batch, requests) => {
                 for request in requests {
-                    handoff.requests.push(request.unpack(&handoff.requests)?);
+                    request_batch.requests.push(request.unpack(&request_batch.requests)?);
                 }
-                ShardEvent::Handoff(handoff)
+                ShardInput::RequestBatch(request_batch)
             }
-            Self::Attachment(attachment) => ShardEvent::Attached(attachment),
-            Self::AllAttached(epoch, tenure) => ShardEvent::AllAttached(epoch, tenure),
-            Self::Detached(session) => ShardEvent::Detached(session),
-            Self::Parcel(parcel) => ShardEvent::Parcel(parcel),
+            Self::Resume(resume) => ShardInput::Resumed(resume),
+            Self::AllResumed(lease_id, leader_epoch) => {
+                ShardInput::AllResumed(lease_id, leader_epoch)
+            }
+            Self::Detached(session) => ShardInput::Detached(session),
+            Self::Forward(forward) => ShardInput::Forward(forward),
             Self::Transfers(chunks, transfers) => {
                 let unpack = |(transfer, positions): (Transfer, Vec<usize>)| {
                     let own = positions.into_iter().map(|position| chunks.get(position).cloned());
                     Some(Transfer { chunks: own.collect::<Option<_>>()?, ..transfer })
                 };
                 let transfers = transfers.into_iter().map(unpack).collect::<Option<_>>()?;
-                ShardEvent::Parcel(Parcel::Transfers(transfers))
+                ShardInput::Forward(Forward::Transfers(transfers))
             }
         })
     }

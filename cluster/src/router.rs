@@ -5,12 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use lebre_broker::Epoch;
-use lebre_broker::attachment::Attachment;
-use lebre_broker::handoff::{Handoff, Parcel, Report, SHARDS, SessionId, Tenure};
 use lebre_broker::member::{Mailbox, Member};
-use lebre_broker::seams::{Reach, ShardEvent, Whereabouts};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::{LeaderEpoch, LeaseId, SHARDS, SessionId};
+use lebre_engine::rpc::{EventBatch, Forward, RequestBatch, Resume};
+use lebre_engine::seams::{Location, ShardInput, Transport};
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -21,10 +20,10 @@ use crate::net::Mesh;
 pub struct Router {
     mesh: Mesh,
     pub member: OnceLock<Member>,
-    /// The latest tenure of each mirrored shard that has been heard of.
-    leaders: ArcSwap<BTreeMap<u16, (Tenure, Name)>>,
+    /// The latest leader epoch of each mirrored shard that has been heard of.
+    leaders: ArcSwap<BTreeMap<u16, (LeaderEpoch, Name)>>,
     /// Of the shards that run here.
-    mailboxes: ArcSwap<BTreeMap<u16, UnboundedSender<ShardEvent>>>,
+    mailboxes: ArcSwap<BTreeMap<u16, UnboundedSender<ShardInput>>>,
     /// Sessions may have shards to follow.
     pub moved: Notify,
 }
@@ -46,22 +45,22 @@ impl Router {
         mailbox
     }
 
-    /// What finds no shard here is for a tenure that has ended, and will be sent to the next.
-    pub fn tell(&self, shard: u16, event: ShardEvent) {
+    /// What finds no shard here is for a leader epoch that has ended, and will be sent to the next.
+    pub fn tell(&self, shard: u16, event: ShardInput) {
         if let Some(mailbox) = self.mailboxes.load().get(&shard) {
             let _ = mailbox.send(event);
         }
     }
 
-    pub fn tenure(&self, shard: u16) -> Tenure {
-        self.leaders.load().get(&shard).map(|(tenure, _)| *tenure).unwrap_or_default()
+    pub fn leader_epoch(&self, shard: u16) -> LeaderEpoch {
+        self.leaders.load().get(&shard).map(|(leader_epoch, _)| *leader_epoch).unwrap_or_default()
     }
 
     /// One task calls this.
-    pub fn learn(&self, shard: u16, tenure: Tenure, node: &Name) {
-        if tenure > self.tenure(shard) {
+    pub fn learn(&self, shard: u16, leader_epoch: LeaderEpoch, node: &Name) {
+        if leader_epoch > self.leader_epoch(shard) {
             let mut leaders = BTreeMap::clone(&self.leaders.load());
-            leaders.insert(shard, (tenure, node.clone()));
+            leaders.insert(shard, (leader_epoch, node.clone()));
             self.leaders.store(Arc::new(leaders));
             self.moved.notify_one();
         }
@@ -81,7 +80,7 @@ impl Router {
             }
             // Its queue resends it, so a node that is away would have it queued up many times.
             Some(node)
-                if matches!(message, ShardMessage::Parcel(_) | ShardMessage::Transfers(..)) =>
+                if matches!(message, ShardMessage::Forward(_) | ShardMessage::Transfers(..)) =>
             {
                 self.mesh.cast(&node, encoding::encode(&PeerMessage::Shard(shard, message)));
             }
@@ -104,54 +103,58 @@ impl Router {
             (PeerMessage::Shard(shard, message), _) => {
                 message.unpack().into_iter().for_each(|event| self.tell(shard, event));
             }
-            (PeerMessage::Report(session, report), Some(member)) => member.deliver(session, report),
-            (PeerMessage::Report(..), None) => {}
+            (PeerMessage::EventBatch(session, report), Some(member)) => {
+                member.deliver(session, report);
+            }
+            (PeerMessage::EventBatch(..), None) => {}
         }
     }
 
     /// Has this node's sessions follow the shards that move, and tells each new leader when they
     /// all have.
     pub async fn keep_sessions_attached(self: Arc<Self>, member: Member) {
-        let mut announced = BTreeMap::<u16, (Epoch, Tenure)>::new();
+        let mut announced = BTreeMap::<u16, (LeaseId, LeaderEpoch)>::new();
         loop {
             self.moved.notified().await;
             let leaders = self.leaders.load_full();
             let catalog = member.node().catalog();
-            let own = catalog.epochs().find(|(_, node)| *node == self.mesh.name());
-            let Some(epoch) = own.map(|(epoch, _)| epoch) else { continue };
+            let own = catalog.leases().find(|(_, node)| *node == self.mesh.name());
+            let Some(lease_id) = own.map(|(lease_id, _)| lease_id) else { continue };
             member.follow_shards().await;
-            for (&shard, &(tenure, _)) in leaders.iter() {
-                if announced.insert(shard, (epoch, tenure)) != Some((epoch, tenure)) {
-                    self.send_to_shard(shard, ShardMessage::AllAttached(epoch, tenure));
+            for (&shard, &(leader_epoch, _)) in leaders.iter() {
+                if announced.insert(shard, (lease_id, leader_epoch))
+                    != Some((lease_id, leader_epoch))
+                {
+                    self.send_to_shard(shard, ShardMessage::AllResumed(lease_id, leader_epoch));
                 }
             }
         }
     }
 }
 
-impl Reach for Router {
-    fn send(&self, shard: u16, handoff: Handoff) {
+impl Transport for Router {
+    fn send(&self, shard: u16, request_batch: RequestBatch) {
         if self.node_of(shard).as_ref() == Some(self.mesh.name()) {
-            self.tell(shard, ShardEvent::Handoff(handoff));
+            self.tell(shard, ShardInput::RequestBatch(request_batch));
         } else {
-            self.send_to_shard(shard, ShardMessage::pack(handoff));
+            self.send_to_shard(shard, ShardMessage::pack(request_batch));
         }
     }
 
-    fn forward(&self, parcel: Parcel) {
-        let shard = parcel.shard();
-        match parcel {
+    fn forward(&self, forward: Forward) {
+        let shard = forward.shard();
+        match forward {
             // As a shard answers for a queue that has been deleted.
-            Parcel::Transfers(transfers) if self.whereabouts(shard) == Whereabouts::Lost => {
-                for transfer in transfers.iter().filter(|transfer| !transfer.insists) {
+            Forward::Transfers(transfers) if self.location(shard) == Location::Lost => {
+                for transfer in transfers.iter().filter(|transfer| !transfer.is_at_least_once) {
                     self.forward(transfer.receipt());
                 }
             }
-            Parcel::Transfers(transfers) => {
+            Forward::Transfers(transfers) => {
                 self.send_to_shard(shard, ShardMessage::pack_transfers(transfers));
             }
-            receipt @ Parcel::Receipt { .. } => {
-                self.send_to_shard(shard, ShardMessage::Parcel(receipt));
+            receipt @ Forward::Receipt { .. } => {
+                self.send_to_shard(shard, ShardMessage::Forward(receipt));
             }
         }
     }
@@ -160,29 +163,29 @@ impl Reach for Router {
         self.send_to_shard(shard, ShardMessage::Detached(session));
     }
 
-    fn attach(&self, shard: u16, attachment: Attachment) {
-        self.send_to_shard(shard, ShardMessage::Attachment(attachment));
+    fn attach(&self, shard: u16, resume: Resume) {
+        self.send_to_shard(shard, ShardMessage::Resume(resume));
     }
 
-    fn report(&self, session: SessionId, report: Report) {
+    fn report(&self, session: SessionId, report: EventBatch) {
         let Some(member) = self.member.get() else { return };
-        match member.node().catalog().node_of(session.epoch()) {
+        match member.node().catalog().node_of(session.lease_id()) {
             Some(node) if node == self.mesh.name() => member.deliver(session, report),
             Some(node) => {
-                self.mesh.relay(node, encoding::encode(&PeerMessage::Report(session, report)));
+                self.mesh.relay(node, encoding::encode(&PeerMessage::EventBatch(session, report)));
             }
             None => {}
         }
     }
 
-    fn whereabouts(&self, shard: u16) -> Whereabouts {
+    fn location(&self, shard: u16) -> Location {
         if shard < SHARDS {
-            return Whereabouts::Led(self.tenure(shard));
+            return Location::Led(self.leader_epoch(shard));
         }
         match self.node_of(shard) {
-            Some(node) if node == *self.mesh.name() => Whereabouts::Here,
-            Some(_) => Whereabouts::Led(Tenure::default()),
-            None => Whereabouts::Lost,
+            Some(node) if node == *self.mesh.name() => Location::Here,
+            Some(_) => Location::Led(LeaderEpoch::default()),
+            None => Location::Lost,
         }
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use lebre_broker::member::Member;
 use lebre_broker::peers::Peers;
-use lebre_broker::{Acceptor, Node, Options};
+use lebre_broker::{Acceptor, Node};
+use lebre_engine::options::Options;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-use crate::catalog::client;
-use crate::catalog::{LeaderResponse, Op, committer, leader};
+use crate::catalog::{LeaderResponse, Op, client, committer, leader};
 use crate::context::Context;
 use crate::error::{Error, Failure};
 use crate::health::fence::Fence;
@@ -25,7 +25,7 @@ use crate::storage::{Disk, Origin};
 use crate::tasks::{clocks, lease, monitor, replicas, reversion};
 use crate::{admin, encoding};
 
-/// For telling the others that this node's epoch is over, which spares them its lease.
+/// For telling the others that this node's lease is over, which spares them its lease.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -72,7 +72,7 @@ impl Cluster {
         let member =
             Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
         let _ = router.member.set(member.clone());
-        let (state, heartbeats, service, tenures, results, is_applying_heavy_entry) =
+        let (state, heartbeats, service, leader_epochs, results, is_applying_heavy_entry) =
             Default::default();
         let (lease_table, heartbeat_changed, is_handing_over, tasks, stop) = Default::default();
         let context = Arc::new(Context {
@@ -86,7 +86,7 @@ impl Cluster {
             state,
             heartbeats,
             service,
-            tenures,
+            leader_epochs,
             last_open: parking_lot::Mutex::default(),
             skew: parking_lot::Mutex::default(),
             results,
@@ -133,9 +133,10 @@ impl Cluster {
             ended.cancel();
         }
         context.member.acceptor().close_all().await;
-        if let Some((epoch, ended)) = context.serving() {
+        if let Some((lease_id, ended)) = context.serving() {
             ended.cancel();
-            let _ = timeout(GOODBYE_TIMEOUT, client::propose(&context, &Op::EndEpoch(epoch))).await;
+            let _ =
+                timeout(GOODBYE_TIMEOUT, client::propose(&context, &Op::EndLease(lease_id))).await;
         }
         context.stop.cancel();
         context.tasks.close();

@@ -1,8 +1,8 @@
 //! What the salvage of a member's folder needs to know of a cluster's entries and roster.
 
 use bytes::Bytes;
-use lebre_store::Batch;
-use lebre_store::catalog::{CatalogWrite, Name, Record};
+use lebre_engine::data::Batch;
+use lebre_engine::data::records::{CatalogWrite, Name, Record};
 use lebre_store::log::Entry;
 use lebre_store::member::EntryReader;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use openraft::Config;
 
 use crate::net::Secret;

@@ -1,9 +1,9 @@
 //! One connection, with the catalog and the shards behind it, in virtual time. Whatever it is sent,
 //! it ends when its socket does, and another client is served.
 
-use lebre_broker::Limits;
 use lebre_codec::method::{BasicConsume, BasicPublish, ExchangeDeclare, QueueBind, QueueDeclare};
 use lebre_codec::{Method, PROTOCOL_HEADER, Properties, TableBuilder, content};
+use lebre_engine::Limits;
 
 use crate::requests::{self, Kind};
 use crate::sim::{Message, Reading, Sim, handshake};

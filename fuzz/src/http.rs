@@ -3,7 +3,8 @@
 
 use std::cell::RefCell;
 
-use lebre_broker::{Broker, Options};
+use lebre_broker::Broker;
+use lebre_engine::options::Options;
 use lebre_mgmt_api::{Api, Client};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

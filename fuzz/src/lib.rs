@@ -6,10 +6,10 @@ mod frames;
 mod http;
 mod records;
 
-#[path = "../../broker/tests/engine/requests.rs"]
+#[path = "../../engine/tests/engine/requests.rs"]
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 mod requests;
-#[path = "../../broker/tests/engine/sim/mod.rs"]
+#[path = "../../engine/tests/engine/sim/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the engine's tests use the rest")]
 mod sim;
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use lebre_broker::QueueKey;
 use lebre_broker::operator::StreamReader;
+use lebre_engine::data::QueueKey;
 use lebre_workflow::Worklist;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use lebre_broker::{Caps, Limits, Login, Mechanism, Options, Seed, Tuning};
-use lebre_store::catalog::{Hashing, QueueKind};
+use lebre_engine::auth::Login;
+use lebre_engine::data::records::{Hashing, QueueKind};
+use lebre_engine::options::{Caps, Options, Seed, Tuning};
+use lebre_engine::{Limits, Mechanism};
 
 use super::Flags;
 use super::reader::Reader;

@@ -1,11 +1,11 @@
 //! The keys that limit what may be declared, and say what a new vhost starts with.
 
-use lebre_broker::auth::hash_password;
-use lebre_broker::catalog::{
+use lebre_codec::TableBuilder;
+use lebre_engine::auth::hash_password;
+use lebre_engine::catalog::{
     ApplyTo, CatalogOptions, DeclarationRules, DefaultUser, Hashing, Limit, LimitValues, Name,
     Pattern, Permission, Policy, PolicyKind, validate_policy,
 };
-use lebre_codec::TableBuilder;
 
 use super::reader::Reader;
 use super::values::{self, Parsed, boolean, choice, number, or_infinity};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use lebre_broker::Options;
 use lebre_cluster::{parse_node_name, parse_peer};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
+use lebre_engine::options::Options;
 
 use super::reader::Reader;
 use super::values::{Parsed, number, path, text};

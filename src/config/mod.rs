@@ -24,8 +24,9 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
-use lebre_broker::{Limits, Options};
-use lebre_store::catalog::Name;
+use lebre_engine::Limits;
+use lebre_engine::data::records::Name;
+use lebre_engine::options::Options;
 
 use self::notes::Notes;
 use self::reader::Reader;

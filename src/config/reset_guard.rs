@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use lebre_broker::catalog::Catalog;
+use lebre_engine::catalog::Catalog;
 
 /// RabbitMQ's name for the file.
 const MARKER: &str = "node_initialized.marker";

@@ -3,8 +3,9 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, bail};
-use lebre_broker::catalog::Catalog;
-use lebre_broker::{Mechanism, Options, Seed};
+use lebre_engine::Mechanism;
+use lebre_engine::catalog::Catalog;
+use lebre_engine::options::{Options, Seed};
 
 use super::reader::Reader;
 use super::values::{number, text};

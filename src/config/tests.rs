@@ -1,6 +1,6 @@
 use std::fs;
 
-use lebre_broker::Mechanism;
+use lebre_engine::Mechanism;
 
 use super::*;
 use crate::logging::Destination;
@@ -277,7 +277,7 @@ fn guest_leaves_loopback_only_when_told() {
 
 #[test]
 fn a_guest_that_the_file_has_replaced_in_vain_stops_the_start() {
-    let (first_start, _) = lebre_broker::catalog::Catalog::initial(&load("").broker).unwrap();
+    let (first_start, _) = load("").broker.initial_catalog().unwrap();
     let starts = |text: &str| {
         let config = load(format!("listeners.tcp.1 = 5672\n{text}"));
         super::check_guest(&first_start, &config.broker, &config.listeners).is_ok()

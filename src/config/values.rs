@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use crate::listener::Address;
 

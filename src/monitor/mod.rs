@@ -8,11 +8,10 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use lebre_broker::status::{Alarms, Resources};
+pub use heaps::tune_heaps;
+use lebre_engine::status::{Alarms, Resources};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
-
-pub use heaps::tune_heaps;
 
 /// Faster than publishers can fill memory or a disk.
 const FILL_BYTES_PER_MS: u64 = 2_000_000;

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use lebre_broker::status::{Certificate, TlsSession};
+use lebre_engine::status::{Certificate, TlsSession};
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::{HandshakeKind, ProtocolVersion, ServerConnection, SupportedCipherSuite};
 use tokio::net::TcpStream;

@@ -1,7 +1,8 @@
 //! The records that start-up reads.
 
-use crate::batch::{QueueKey, State};
-use crate::catalog::Record;
+use lebre_engine::data::records::Record;
+use lebre_engine::data::{QueueKey, State};
+
 use crate::error::Error;
 use crate::format;
 

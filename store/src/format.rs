@@ -20,24 +20,20 @@
 
 use std::ops::Range;
 
+use lebre_engine::data::records::Record;
+use lebre_engine::data::{
+    Chunk, Delayed, DueKey, IdHash, Index, Lane, Marks, Millis, QueueKey, Seq, State,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::batch::{Delayed, DueKey, IdHash, Index, Lane, Marks, Millis, QueueKey, Seq, State};
-use crate::catalog::{PolicyKind, Record};
-use crate::chunk::Chunk;
-
-pub const CATALOG_PREFIX: u8 = b'c';
+pub const CATALOG_PREFIX: u8 = Record::KEY_PREFIX;
 pub const STATE_PREFIX: u8 = b'q';
 pub const APPLIED_PREFIX: u8 = b'r';
 const QUEUE_BYTES: usize = 10;
 /// A shard's shared chunks are stored as those of a queue that cannot exist.
 pub const SHARED_QUEUE_ID: u64 = u64::MAX;
 const PLACE_BYTES: usize = 16;
-/// A larger chunk is always stored in pieces, because a compaction or a read holds a whole value of
-/// each table that it goes through.
-pub const MAX_WHOLE_BYTES: usize = 2 * 1024 * 1024;
-pub const PIECE_BYTES: usize = 512 * 1024;
 const DUE_KEY_BYTES: usize = 27;
 /// No chunk starts like this, since its first message would be over 8 GiB.
 const REFERENCE_MARK: [u8; 12] = [0xFF; 12];
@@ -140,13 +136,9 @@ pub fn piece_keys(first_key: &[u8]) -> impl Iterator<Item = Vec<u8>> {
     std::iter::once(first_key.to_vec()).chain(later)
 }
 
-pub fn piece_count(chunk_bytes: usize) -> usize {
-    chunk_bytes / PIECE_BYTES + 1
-}
-
 /// The last piece is shorter than the others, even if that makes it empty.
 pub fn pieces(chunk: &Chunk) -> impl Iterator<Item = &[u8]> {
-    let (full, last) = chunk.bytes().as_chunks::<PIECE_BYTES>();
+    let (full, last) = chunk.bytes().as_chunks::<{ Chunk::PIECE_BYTES }>();
     full.iter().map(|piece| &piece[..]).chain([last])
 }
 
@@ -160,7 +152,7 @@ pub fn join_pieces<V: AsRef<[u8]>, E>(
     for key in piece_keys(&shared_key(name)) {
         let piece = get(&key)?;
         bytes.extend_from_slice(piece.as_ref());
-        if piece.as_ref().len() != PIECE_BYTES {
+        if piece.as_ref().len() != Chunk::PIECE_BYTES {
             break;
         }
     }
@@ -263,7 +255,7 @@ pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
         State::Cursor { name, .. } => (3, 0, name),
         State::Ttls { .. } => (4, 0, &[]),
         State::Closed => (5, 0, &[]),
-        State::Footing { .. } => (6, 0, &[]),
+        State::Watermark { .. } => (6, 0, &[]),
         State::Session(id, _) => (7, *id, &[]),
         State::Drops(_) => (8, 0, &[]),
         State::Clock(_) => (9, 0, &[]),
@@ -280,33 +272,6 @@ pub fn parse_state(key: &[u8], value: &[u8]) -> Option<(QueueKey, State)> {
         _ => true,
     };
     is_sound.then_some((queue, state))
-}
-
-impl Record {
-    /// A record replaces the one with the same key, and records load in the order of their keys.
-    pub fn key(&self) -> Vec<u8> {
-        let (kind, id, [owner, name]): (u8, u64, [&str; 2]) = match self {
-            Self::NextId(_) => (0, 0, ["", ""]),
-            Self::User(user) => (1, 0, ["", &user.name]),
-            Self::Vhost(vhost) => (2, vhost.id.0, ["", ""]),
-            Self::Permission(vhost, it) => (3, vhost.0, ["", &it.user]),
-            Self::TopicPermission(vhost, it) => (4, vhost.0, [&it.user, &it.exchange]),
-            Self::Parameter(None, it) => (5, 0, ["", &it.name]),
-            Self::Parameter(Some(vhost), it) => (6, vhost.0, [&it.component, &it.name]),
-            Self::Policy(vhost, it) => match it.kind {
-                PolicyKind::User => (7, vhost.0, ["", &it.name]),
-                PolicyKind::Operator => (8, vhost.0, ["", &it.name]),
-            },
-            Self::Exchange(exchange) => (9, exchange.vhost.0, ["", &exchange.name]),
-            Self::Queue(queue) => (10, queue.key.id, ["", ""]),
-            Self::Binding { id, .. } => (11, *id, ["", ""]),
-            Self::Epochs(_) => (12, 0, ["", ""]),
-            Self::Roster(_) => (13, 0, ["", ""]),
-        };
-        // No text holds the byte that parts the two names.
-        [&[CATALOG_PREFIX, kind], &id.to_be_bytes()[..], owner.as_bytes(), &[0xFF], name.as_bytes()]
-            .concat()
-    }
 }
 
 pub fn write_cbor(out: &mut Vec<u8>, value: &impl Serialize) {

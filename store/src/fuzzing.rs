@@ -1,9 +1,10 @@
 //! A way in to the parsers of stored bytes, for the fuzzer.
 
 use bytes::Bytes;
+use lebre_engine::data::Chunk;
+use lebre_engine::data::records::Record;
 
-use crate::catalog::Record;
-use crate::{Chunk, format};
+use crate::format;
 
 pub fn read(input: &[u8]) {
     if let Ok(chunk) = Chunk::try_from(Bytes::copy_from_slice(input)) {

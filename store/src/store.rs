@@ -6,16 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Sender, SyncSender};
 
+use lebre_engine::data::{Batch, Loaded, Read};
+
 use crate::backup;
-use crate::batch::Batch;
 use crate::contents::Contents;
-use crate::database::Database;
-use crate::database::reader;
 use crate::database::reclaim::{self, ReleaseMemory};
 use crate::database::writer::{self, Job};
+use crate::database::{Database, reader};
 use crate::error::Error;
 use crate::folder::Folder;
-use crate::query::{Loaded, Read};
 use crate::threads::JoinOnDrop;
 
 type Work = Box<dyn FnOnce(&Database) -> Result<(), Error> + Send>;

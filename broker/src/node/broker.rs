@@ -4,7 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lebre_store::{Batch, Error, Store};
+use lebre_engine::Error;
+use lebre_engine::catalog::Catalog;
+use lebre_engine::data::Batch;
+use lebre_engine::options::Options;
+use lebre_engine::shard::{Moment, Shard};
+use lebre_engine::status::Peer;
+use lebre_store::{Error as StoreError, Store};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -13,15 +19,10 @@ use tokio_util::task::TaskTracker;
 
 use super::clock::log_outage;
 use super::committer::{CommitTask, LocalCommitter};
-use super::local::{self, LocalJournal, LocalReach};
-use super::sessions::{SessionEvent, Sessions};
+use super::local::{self, LocalJournal, LocalTransport};
+use super::sessions::{SessionInput, Sessions};
 use super::shard_task::ShardTask;
 use super::{Node, Wiring, connection_task};
-use crate::catalog::Catalog;
-use crate::fault::Fault;
-use crate::options::Options;
-use crate::shard::{Moment, Shard};
-use crate::status::Peer;
 
 /// How long clients get to answer the close at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -29,16 +30,16 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error(transparent)]
-    Store(#[from] Error),
+    Store(#[from] StoreError),
     #[error("cannot create {}", .0.detail)]
-    Seed(Fault),
+    Seed(Error),
 }
 
 /// A single node with its data folder.
 pub struct Broker {
     acceptor: Acceptor,
     store: Arc<Store>,
-    failures: mpsc::UnboundedReceiver<Error>,
+    failures: mpsc::UnboundedReceiver<StoreError>,
     engine: JoinSet<()>,
     stop_engine: CancellationToken,
 }
@@ -58,7 +59,7 @@ impl Acceptor {
     /// Begins the node's shutdown, and closes its clients with 320.
     pub async fn close_all(&self) {
         self.node.stopping.cancel();
-        self.node.sessions.broadcast(|| SessionEvent::Wake);
+        self.node.sessions.broadcast(|| SessionInput::Wake);
         self.connections.close();
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections.wait()).await;
     }
@@ -81,27 +82,27 @@ impl Broker {
         })?;
         let store = Arc::new(store);
         let catalog = if contents.catalog.is_empty() {
-            let (catalog, effects) = Catalog::initial(&options).map_err(OpenError::Seed)?;
+            let (catalog, effects) = options.initial_catalog().map_err(OpenError::Seed)?;
             let batch = Batch { catalog: effects.writes, sync: true, ..Batch::default() };
             if local::write(&store, batch).await.is_err() {
-                let stopped = || Error::Failed("the store has stopped".into());
+                let stopped = || StoreError::Failed("the store has stopped".into());
                 return Err(failures.recv().await.unwrap_or_else(stopped).into());
             }
             catalog
         } else {
-            Catalog::restore(contents.catalog).map_err(|fault| Error::Damaged(fault.detail))?
+            Catalog::restore(contents.catalog).map_err(|error| StoreError::Damaged(error.detail))?
         };
 
         let sessions = Arc::<Sessions>::default();
         let limits = options.limits;
-        let (reach, mailboxes) = LocalReach::new(sessions.clone());
-        let reach = Arc::new(reach);
+        let (transport, mailboxes) = LocalTransport::new(sessions.clone());
+        let transport = Arc::new(transport);
         let (committer, jobs) = LocalCommitter::new();
         let wiring = Wiring {
             catalog,
             sessions,
             committer: Arc::new(committer),
-            reach: reach.clone(),
+            transport: transport.clone(),
             needs_lease: false,
             stopping,
         };
@@ -109,7 +110,8 @@ impl Broker {
 
         let mut engine = JoinSet::new();
         let stop_engine = CancellationToken::new();
-        let commits = CommitTask { node: node.clone(), jobs, store: store.clone(), shards: reach };
+        let commits =
+            CommitTask { node: node.clone(), jobs, store: store.clone(), shards: transport };
         engine.spawn(commits.run(stop_engine.clone()));
         let mut outages = Vec::new();
         for (number, mailbox) in (0..).zip(mailboxes) {
@@ -138,7 +140,7 @@ impl Broker {
 
     /// Runs until `stop` completes or the store fails. Then it closes clients with 320, and
     /// returns once everything is on disk.
-    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), StoreError> {
         self.node().stopping.run_until_cancelled(stop).await;
         self.acceptor.close_all().await;
         self.stop_engine.cancel();
@@ -155,6 +157,6 @@ impl Broker {
         };
         let _ = tokio::task::spawn_blocking(settle).await;
         let failures = std::iter::from_fn(|| self.failures.try_recv().ok());
-        failures.min_by_key(Error::is_secondary).map_or(Ok(()), Err)
+        failures.min_by_key(StoreError::is_secondary).map_or(Ok(()), Err)
     }
 }

@@ -6,10 +6,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use arc_swap::ArcSwapOption;
-use lebre_store::{Millis, Uptime};
+use lebre_engine::data::{Millis, Uptime};
+use lebre_engine::shard::outage::{Evidence, Outage, Witness};
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::outage::{Evidence, Outage, Witness};
 
 /// A shorter outage, or a smaller difference between two measures of it, is not logged.
 const LOGGED_SPAN_MS: Millis = 10_000;

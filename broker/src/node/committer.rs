@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use lebre_store::{Batch, Store};
+use lebre_engine::Error;
+use lebre_engine::catalog::{Catalog, Command, CommandOutcome, Effects};
+use lebre_engine::data::Batch;
+use lebre_engine::seams::{Committer, Reply};
+use lebre_store::Store;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
-use super::local::{self, LocalReach};
-
-use crate::catalog::{Catalog, Command, Effects, Outcome};
-use crate::fault::Fault;
-use crate::seams::{Committer, Reply};
+use super::local::{self, LocalTransport};
 
 /// Commands that wait together share a sync.
 const MAX_GROUP: usize = 256;
 
-type Verdict = Result<Outcome, Fault>;
-type Job = (Command, Reply<Verdict>);
+type CommandResult = Result<CommandOutcome, Error>;
+type Job = (Command, Reply<CommandResult>);
 
 pub struct LocalCommitter(UnboundedSender<Job>);
 
@@ -25,7 +25,7 @@ pub struct CommitTask {
     pub node: Arc<Node>,
     pub jobs: UnboundedReceiver<Job>,
     pub store: Arc<Store>,
-    pub shards: Arc<LocalReach>,
+    pub shards: Arc<LocalTransport>,
 }
 
 impl LocalCommitter {
@@ -36,7 +36,7 @@ impl LocalCommitter {
 }
 
 impl Committer for LocalCommitter {
-    fn commit(&self, command: Command, reply: Reply<Verdict>) {
+    fn commit(&self, command: Command, reply: Reply<CommandResult>) {
         let _ = self.0.send((command, reply));
     }
 }
@@ -56,7 +56,7 @@ impl CommitTask {
         let before = self.node.catalog();
         let is_heavy = commands.iter().any(Command::is_heavy);
         let draft = Catalog::clone(&before);
-        let (catalog, mut effects, verdicts) = if is_heavy {
+        let (catalog, mut effects, results) = if is_heavy {
             tokio::task::spawn_blocking(|| apply(draft, commands)).await.ok()?
         } else {
             apply(draft, commands)
@@ -69,7 +69,7 @@ impl CommitTask {
         }
         self.node.ledger.enter_queue_churn(&effects);
         self.node.install(catalog, &effects, |shard, event| self.shards.tell(shard, event));
-        replies.into_iter().zip(verdicts).for_each(|(reply, verdict)| reply(verdict));
+        replies.into_iter().zip(results).for_each(|(reply, result)| reply(result));
         if is_heavy {
             tokio::task::spawn_blocking(|| drop(before));
         }
@@ -77,9 +77,9 @@ impl CommitTask {
     }
 }
 
-fn apply(mut catalog: Catalog, commands: Vec<Command>) -> (Catalog, Effects, Vec<Verdict>) {
+fn apply(mut catalog: Catalog, commands: Vec<Command>) -> (Catalog, Effects, Vec<CommandResult>) {
     let mut effects = Effects::default();
-    let verdicts =
+    let results =
         commands.into_iter().map(|command| catalog.apply(command, &mut effects)).collect();
-    (catalog, effects, verdicts)
+    (catalog, effects, results)
 }

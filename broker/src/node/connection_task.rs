@@ -7,7 +7,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use lebre_store::Millis;
+use lebre_engine::catalog::Catalog;
+use lebre_engine::connection::Connection;
+use lebre_engine::data::Millis;
+use lebre_engine::ids::SessionId;
+use lebre_engine::status::Peer;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Sleep, timeout};
@@ -15,13 +19,9 @@ use tokio_util::io::poll_write_buf;
 
 use super::Node;
 use super::input_buffer::InputBuffer;
-use super::sessions::{Kind, SessionEvent};
+use super::resume_states::ResumeStates;
+use super::sessions::{Kind, SessionInput};
 use super::spill::Spill;
-use super::tethers::Tethers;
-use crate::catalog::Catalog;
-use crate::connection::Connection;
-use crate::handoff::SessionId;
-use crate::status::Peer;
 
 const MAX_EVENTS_PER_TURN: usize = 64;
 /// After a read of this size, other tasks get their turn first.
@@ -39,9 +39,9 @@ struct Task<S> {
     session: SessionId,
     socket: S,
     connection: Connection,
-    tethers: Tethers,
-    mailbox: UnboundedReceiver<SessionEvent>,
-    events: Vec<SessionEvent>,
+    resume_states: ResumeStates,
+    mailbox: UnboundedReceiver<SessionInput>,
+    events: Vec<SessionInput>,
     input: InputBuffer,
     /// The start of the output, if the client is slow and memory is short.
     spill: Option<Box<Spill>>,
@@ -86,18 +86,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         peer: Peer,
         prepare: impl FnOnce(Connection) -> Connection,
     ) -> Option<Box<Self>> {
-        let epoch = node.service.epoch(Instant::now())?;
-        let (session, mailbox) = node.sessions.open(Kind::Connection, epoch);
+        let lease_id = node.service.lease_id(Instant::now())?;
+        let (session, mailbox) = node.sessions.open(Kind::Connection, lease_id);
         let connection =
-            prepare(Connection::new(session, peer, node.venue.clone(), Instant::now()));
+            prepare(Connection::new(session, peer, node.context.clone(), Instant::now()));
         Some(Box::new(Self {
             connected_at: node.wall_time(),
-            input: InputBuffer::new(&node.venue.input_budget),
+            input: InputBuffer::new(&node.context.input_budget),
             node,
             session,
             socket,
             connection,
-            tethers: Tethers::default(),
+            resume_states: ResumeStates::default(),
             mailbox,
             events: Vec::new(),
             spill: None,
@@ -113,7 +113,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
     async fn serve(&mut self) {
         let mut timer = pin!(tokio::time::sleep(Duration::ZERO));
         // An alarm or a shutdown that began before the session was registered has not woken it.
-        self.events.push(SessionEvent::Wake);
+        self.events.push(SessionInput::Wake);
         self.turn();
         while !self.connection.is_closed() {
             let bytes_read = poll_fn(|cx| self.poll_all(timer.as_mut(), cx)).await;
@@ -132,31 +132,32 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         self.mailbox.close();
         while self.mailbox.try_recv().is_ok() {}
         for shard in self.connection.shards_used() {
-            self.node.reach.detach(shard, self.session);
+            self.node.transport.detach(shard, self.session);
         }
     }
 
-    fn handle(&mut self, event: SessionEvent, catalog: &Catalog, now: Instant) {
+    fn handle(&mut self, event: SessionInput, catalog: &Catalog, now: Instant) {
         let connection = &mut self.connection;
         match event {
-            SessionEvent::Report(report) => {
-                connection.report(self.tethers.hear(report), catalog, now);
+            SessionInput::EventBatch(report) => {
+                connection.report(self.resume_states.hear(report), catalog, now);
             }
-            SessionEvent::Moved(_witness) => {
+            SessionInput::Moved(_witness) => {
                 // A grant that is still a draft would reach the new leader after it was taken back.
-                connection.flush(catalog, |shard, it| self.tethers.send(&self.node, shard, it));
-                for report in self.tethers.follow(&self.node) {
+                connection
+                    .flush(catalog, |shard, it| self.resume_states.send(&self.node, shard, it));
+                for report in self.resume_states.follow(&self.node) {
                     connection.report(report, catalog, now);
                 }
             }
-            SessionEvent::Committed(result) => connection.committed(result, catalog, now),
-            SessionEvent::Wake if !self.node.is_stopping() => {
+            SessionInput::Committed(result) => connection.committed(result, catalog, now),
+            SessionInput::Wake if !self.node.is_stopping() => {
                 connection.set_alarms(self.node.alarms());
             }
-            SessionEvent::Wake => connection.shut_down(now),
-            SessionEvent::Close(reason, _closed) => connection.force_close(&reason, now),
-            SessionEvent::Seats(elsewhere, _turn) => connection.counted(&elsewhere, catalog, now),
-            SessionEvent::Account { reply, wants_status } => {
+            SessionInput::Wake => connection.shut_down(now),
+            SessionInput::Close(reason, _closed) => connection.force_close(&reason, now),
+            SessionInput::Permits(elsewhere, _turn) => connection.counted(&elsewhere, catalog, now),
+            SessionInput::Account { reply, wants_status } => {
                 if wants_status
                     && let Some(status) =
                         connection.status(self.connected_at, self.bytes, Instant::now())
@@ -183,7 +184,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
         let mut events = std::mem::take(&mut self.events);
         events.drain(..).for_each(|event| self.handle(event, &catalog, now));
         self.events = events;
-        let Self { node, connection, tethers, session, .. } = self;
+        let Self { node, connection, resume_states, session, .. } = self;
         self.input.consume(connection.receive(self.input.unread(), &catalog, now));
         // What a client sent before it went away still counts, so that is handled first.
         let is_drained = !self.can_read && !connection.is_paused();
@@ -192,15 +193,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Task<S> {
             connection.disconnected();
         }
         connection.tick(now);
-        connection.flush(&catalog, |shard, handoff| tethers.send(node, shard, handoff));
+        connection
+            .flush(&catalog, |shard, request_batch| resume_states.send(node, shard, request_batch));
         for command in connection.take_commands() {
             let sessions = node.sessions.clone();
             let session = *session;
-            let reply = move |result| sessions.send(session, SessionEvent::Committed(result));
+            let reply = move |result| sessions.send(session, SessionInput::Committed(result));
             node.committer.commit(command, Box::new(reply));
         }
-        if let Some(pools) = connection.take_pools_to_count() {
-            node.count_seats(*session, pools);
+        if let Some(quotas) = connection.take_quotas_to_count() {
+            node.count_permits(*session, quotas);
         }
         if self.trim.is_due(now) {
             self.input.trim();

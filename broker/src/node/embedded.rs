@@ -4,14 +4,14 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::thread::{self, JoinHandle};
 
+use lebre_engine::options::Options;
+use lebre_engine::status::Peer;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 
 use super::Broker;
-use crate::options::Options;
-use crate::status::Peer;
 
 /// Serves AMQP on a free loopback port, from a temporary folder and on a thread of its own, until
 /// it is dropped.

@@ -3,15 +3,15 @@
 use std::sync::{Arc, MutexGuard, PoisonError, Weak};
 
 use futures_util::future::join_all;
-use lebre_store::catalog::Name;
+use lebre_engine::connection::Quota;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::SessionId;
+use lebre_engine::status::{ConnectionStatus, Traffic};
 
 use super::Node;
-use super::sessions::SessionEvent;
-use crate::connection::Pool;
-use crate::handoff::SessionId;
+use super::sessions::SessionInput;
+use crate::node::web_sessions::WebSessions;
 use crate::peers::{ClusterStatus, Layout, NodeReport, Peers, Presence, Question, Response};
-use crate::status::{ConnectionStatus, Traffic};
-use crate::web_sessions::WebSessions;
 
 impl Node {
     /// To be called once, by the cluster that this node is a member of.
@@ -21,7 +21,7 @@ impl Node {
 
     /// What the cluster is called unless an operator has named it. All nodes must say the same.
     pub fn set_default_cluster_name(&self, name: String) {
-        let _ = self.venue.default_cluster_name.set(name);
+        let _ = self.context.default_cluster_name.set(name);
     }
 
     pub fn peers(&self) -> Option<Arc<dyn Peers>> {
@@ -33,16 +33,16 @@ impl Node {
     }
 
     /// Why the node is out of service, if it is.
-    pub fn hindrance(&self) -> Option<String> {
+    pub fn unavailable_reason(&self) -> Option<String> {
         (!self.is_in_service()).then(|| match self.peers() {
-            Some(peers) if !self.is_stopping() => peers.hindrance(),
+            Some(peers) if !self.is_stopping() => peers.unavailable_reason(),
             _ => "this node is stopping".into(),
         })
     }
 
     /// Why the node fails its health checks, if it does. It may take clients before it is ready.
-    pub fn unreadiness(&self) -> Option<String> {
-        self.hindrance().or_else(|| self.peers()?.unreadiness())
+    pub fn not_ready_reason(&self) -> Option<String> {
+        self.unavailable_reason().or_else(|| self.peers()?.not_ready_reason())
     }
 
     pub fn layout(&self) -> Layout {
@@ -71,7 +71,7 @@ impl Node {
                 join_all(sessions.iter().map(|it| self.close_connection(*it, reason))).await;
                 Response::Done
             }
-            Question::Seats(pools) => Response::Seats(self.venue.count(pools)),
+            Question::Permits(quotas) => Response::Permits(self.context.count(quotas)),
         }
     }
 
@@ -115,7 +115,7 @@ impl Node {
     pub async fn every_connection(&self) -> Result<Vec<ConnectionStatus>, Name> {
         let responses = self.ask_all(&Question::Connections).await;
         let has_responded = |node: &Name| responses.iter().any(|(name, _)| name == node);
-        match self.catalog().epochs().find(|(_, node)| !has_responded(node)) {
+        match self.catalog().leases().find(|(_, node)| !has_responded(node)) {
             Some((_, silent)) => Err(silent.clone()),
             None => Ok(connections_in(responses)),
         }
@@ -136,17 +136,17 @@ impl Node {
 
     /// Tells a connection how many seats the other nodes have given out. One connection of a node
     /// asks at a time, so a limit is exceeded by no more than one for each other node.
-    pub(super) fn count_seats(self: &Arc<Self>, session: SessionId, pools: Vec<Pool>) {
+    pub(super) fn count_permits(self: &Arc<Self>, session: SessionId, quotas: Vec<Quota>) {
         let node = self.clone();
         tokio::spawn(async move {
-            let turn = node.usher.clone().lock_owned().await;
-            let mut taken: Vec<_> = pools.iter().map(|pool| (pool.clone(), 0)).collect();
-            for (_, response) in node.ask_others(&Question::Seats(pools)).await {
-                if let Response::Seats(counts) = response {
+            let turn = node.quota_lock.clone().lock_owned().await;
+            let mut taken: Vec<_> = quotas.iter().map(|quota| (quota.clone(), 0)).collect();
+            for (_, response) in node.ask_others(&Question::Permits(quotas)).await {
+                if let Response::Permits(counts) = response {
                     taken.iter_mut().zip(counts).for_each(|((_, sum), count)| *sum += count);
                 }
             }
-            node.sessions.send(session, SessionEvent::Seats(taken, turn));
+            node.sessions.send(session, SessionInput::Permits(taken, turn));
         });
     }
 }

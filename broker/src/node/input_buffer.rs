@@ -5,9 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use lebre_engine::budget::{Budget, Share};
 use tokio::io::AsyncRead;
-
-use crate::budget::{Budget, Share};
 
 const MIN_READ_BYTES: usize = 512;
 /// Reads up to this size take nothing from the node's budget.

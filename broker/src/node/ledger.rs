@@ -3,9 +3,9 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::catalog::{Catalog, Effects};
-use crate::connection::Activity;
-use crate::status::{NodeDrops, Traffic};
+use lebre_engine::catalog::{Catalog, Effects};
+use lebre_engine::connection::Activity;
+use lebre_engine::status::{NodeDrops, Traffic};
 
 /// How many entries of deleted vhosts or exchanges may stay until the next `read`.
 const SLACK: usize = 64;
@@ -41,7 +41,7 @@ impl Ledger {
         if own.exchanges.len() > 2 * vhost.exchange_count() + SLACK
             || traffic.vhosts.len() > 2 * catalog.vhost_count() + SLACK
         {
-            traffic.forget_deleted(catalog);
+            catalog.prune_traffic(traffic);
         }
     }
 
@@ -64,7 +64,7 @@ impl Ledger {
 
     pub fn read(&self, catalog: &Catalog) -> Traffic {
         let mut traffic = self.lock();
-        traffic.forget_deleted(catalog);
+        catalog.prune_traffic(&mut traffic);
         traffic.clone()
     }
 }

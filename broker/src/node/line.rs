@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lebre_store::QueueKey;
+use lebre_engine::Error;
+use lebre_engine::data::QueueKey;
+use lebre_engine::ids::ChannelId;
+use lebre_engine::rpc::{
+    Answer, EventBatch, QueueRequest, Request, RequestBatch, ShardEvent, WindowUpdate,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Node;
-use super::sessions::{Kind, SessionEvent};
-use super::tethers::Tethers;
-use crate::fault::Fault;
-use crate::handoff::{
-    Answer, ChannelId, Handoff, Notice, QueueRequest, Report, Request, WindowUpdate,
-};
+use super::resume_states::ResumeStates;
+use super::sessions::{Kind, SessionInput};
 
 pub const CHANNEL: ChannelId = ChannelId { number: 1, generation: 0 };
 
@@ -23,7 +24,7 @@ pub const CHANNEL: ChannelId = ChannelId { number: 1, generation: 0 };
 pub struct Line {
     node: Arc<Node>,
     calls: UnboundedSender<(u16, Vec<Request>)>,
-    reports: UnboundedReceiver<Report>,
+    reports: UnboundedReceiver<EventBatch>,
     sent: BTreeMap<u16, u64>,
 }
 
@@ -31,11 +32,11 @@ pub struct Line {
 async fn carry(
     node: Arc<Node>,
     mut calls: UnboundedReceiver<(u16, Vec<Request>)>,
-    reports: UnboundedSender<Report>,
+    reports: UnboundedSender<EventBatch>,
 ) {
-    let Some(epoch) = node.service.epoch(Instant::now()) else { return };
-    let (session, mut mailbox) = node.sessions.open(Kind::Operator, epoch);
-    let mut tethers = Tethers::default();
+    let Some(lease_id) = node.service.lease_id(Instant::now()) else { return };
+    let (session, mut mailbox) = node.sessions.open(Kind::Operator, lease_id);
+    let mut resume_states = ResumeStates::default();
     let mut sent = BTreeMap::<u16, u64>::new();
     let ended = node.service.end_of(session);
     loop {
@@ -44,12 +45,12 @@ async fn carry(
                 let Some((shard, requests)) = call else { break };
                 let seq = next(&mut sent, shard);
                 let index = node.catalog.borrow().index();
-                tethers.send(&node, shard, Handoff::new(session, seq, index, true, requests));
+                resume_states.send(&node, shard, RequestBatch::new(session, seq, index, true, requests));
                 continue;
             }
             Some(event) = mailbox.recv() => match event {
-                SessionEvent::Report(report) => vec![tethers.hear(report)],
-                SessionEvent::Moved(_witness) => tethers.follow(&node),
+                SessionInput::EventBatch(report) => vec![resume_states.hear(report)],
+                SessionInput::Moved(_witness) => resume_states.follow(&node),
                 _ => continue,
             },
             () = ended.cancelled() => break,
@@ -61,7 +62,7 @@ async fn carry(
     }
     node.sessions.close(session);
     for shard in sent.into_keys() {
-        node.reach.detach(shard, session);
+        node.transport.detach(shard, session);
     }
 }
 
@@ -78,38 +79,38 @@ impl Line {
     }
 
     /// The last request must be a question, and no other may be. Returns its answer once the
-    /// hand-off is done, with the notices that came before it.
+    /// request batch is done, with the notices that came before it.
     pub async fn call(
         &mut self,
         shard: u16,
         requests: Vec<Request>,
-    ) -> Result<(Answer, Vec<Notice>), Fault> {
+    ) -> Result<(Answer, Vec<ShardEvent>), Error> {
         let seq = next(&mut self.sent, shard);
         let _ = self.calls.send((shard, requests));
         let mut answer = None;
-        let mut notices = Vec::new();
+        let mut events = Vec::new();
         while let Some(report) = self.reports.recv().await {
-            for notice in report.notices {
-                match notice {
-                    Notice::Answer(it) => answer = Some(it),
+            for event in report.events {
+                match event {
+                    ShardEvent::Answer(it) => answer = Some(it),
                     // An operator's answers have limits of their own.
-                    Notice::NeedsAllowance(_) => {
+                    ShardEvent::NeedsAllowance(_) => {
                         let update =
                             WindowUpdate { sent: 0, allowance: usize::MAX, is_full: false };
                         next(&mut self.sent, report.shard);
                         let _ = self.calls.send((report.shard, vec![Request::Window(update)]));
                     }
-                    other => notices.push(other),
+                    other => events.push(other),
                 }
             }
             if let Some(answer) = answer.take_if(|_| report.shard == shard && report.done >= seq) {
-                return Ok((answer, notices));
+                return Ok((answer, events));
             }
         }
-        Err(if self.node.is_stopping() { Fault::stopping() } else { Fault::cut_off() })
+        Err(if self.node.is_stopping() { Error::stopping() } else { Error::cut_off() })
     }
 
-    pub async fn ask(&mut self, queue: QueueKey, question: QueueRequest) -> Result<Answer, Fault> {
+    pub async fn ask(&mut self, queue: QueueKey, question: QueueRequest) -> Result<Answer, Error> {
         Ok(self.call(queue.shard, vec![Request::Queue(queue, question)]).await?.0)
     }
 
@@ -119,9 +120,9 @@ impl Line {
         queue: QueueKey,
         requests: Vec<QueueRequest>,
         sync: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let requests = requests.into_iter().map(|request| Request::Queue(queue, request));
-        let end = [Request::Flush { sync }, Request::Survey(Some(Vec::new()))];
+        let end = [Request::Flush { sync }, Request::QueueStats(Some(Vec::new()))];
         self.call(queue.shard, requests.chain(end).collect()).await.map(drop)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use lebre_store::{Batch, Loaded, Read, Store};
+use lebre_engine::data::{Batch, Loaded, Read};
+use lebre_engine::ids::{SHARDS, SessionId};
+use lebre_engine::rpc::{EventBatch, Forward, RequestBatch};
+use lebre_engine::seams::{Journal, Reply, ShardInput, Transport};
+use lebre_store::Store;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
-use super::sessions::{SessionEvent, Sessions};
-use crate::handoff::{Handoff, Parcel, Report, SHARDS, SessionId};
-use crate::seams::{Journal, Reach, Reply, ShardEvent};
+use super::sessions::{SessionInput, Sessions};
 
 pub struct LocalJournal(pub Arc<Store>);
 
@@ -31,8 +33,8 @@ pub fn write(store: &Store, batch: Batch) -> oneshot::Receiver<()> {
 
 /// Unbounded because publishing credit bounds what is sent to it.
 pub struct Mailbox {
-    pub sender: UnboundedSender<ShardEvent>,
-    pub receiver: UnboundedReceiver<ShardEvent>,
+    pub sender: UnboundedSender<ShardInput>,
+    pub receiver: UnboundedReceiver<ShardInput>,
 }
 
 impl Default for Mailbox {
@@ -42,12 +44,12 @@ impl Default for Mailbox {
     }
 }
 
-pub struct LocalReach {
+pub struct LocalTransport {
     sessions: Arc<Sessions>,
-    shards: Vec<UnboundedSender<ShardEvent>>,
+    shards: Vec<UnboundedSender<ShardInput>>,
 }
 
-impl LocalReach {
+impl LocalTransport {
     pub fn new(sessions: Arc<Sessions>) -> (Self, Vec<Mailbox>) {
         let mailboxes: Vec<_> = (0..SHARDS).map(|_| Mailbox::default()).collect();
         (
@@ -56,27 +58,27 @@ impl LocalReach {
         )
     }
 
-    pub fn tell(&self, shard: u16, event: ShardEvent) {
+    pub fn tell(&self, shard: u16, event: ShardInput) {
         if let Some(mailbox) = self.shards.get(usize::from(shard)) {
             let _ = mailbox.send(event);
         }
     }
 }
 
-impl Reach for LocalReach {
-    fn send(&self, shard: u16, handoff: Handoff) {
-        self.tell(shard, ShardEvent::Handoff(handoff));
+impl Transport for LocalTransport {
+    fn send(&self, shard: u16, request_batch: RequestBatch) {
+        self.tell(shard, ShardInput::RequestBatch(request_batch));
     }
 
-    fn forward(&self, parcel: Parcel) {
-        self.tell(parcel.shard(), ShardEvent::Parcel(parcel));
+    fn forward(&self, forward: Forward) {
+        self.tell(forward.shard(), ShardInput::Forward(forward));
     }
 
     fn detach(&self, shard: u16, session: SessionId) {
-        self.tell(shard, ShardEvent::Detached(session));
+        self.tell(shard, ShardInput::Detached(session));
     }
 
-    fn report(&self, session: SessionId, report: Report) {
-        self.sessions.send(session, SessionEvent::Report(report));
+    fn report(&self, session: SessionId, report: EventBatch) {
+        self.sessions.send(session, SessionInput::EventBatch(report));
     }
 }

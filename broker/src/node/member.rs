@@ -4,7 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lebre_store::{QueueKey, State, Store, Uptime};
+use lebre_engine::catalog::{Catalog, Effects};
+use lebre_engine::data::{QueueKey, State, Uptime};
+use lebre_engine::ids::{LeaderEpoch, LeaseId, SessionId};
+use lebre_engine::options::Options;
+use lebre_engine::rpc::EventBatch;
+use lebre_engine::seams::{Committer, Journal, ShardInput, Transport};
+use lebre_engine::shard::{Moment, Resumption, Shard, Watermark};
+use lebre_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -12,15 +19,9 @@ use super::clock::log_outage;
 pub use super::clock::{WallTime, millis, span_in_words, system_time, uptime};
 use super::local::LocalJournal;
 pub use super::local::Mailbox;
-use super::sessions::SessionEvent;
+use super::sessions::SessionInput;
 use super::shard_task::ShardTask;
 use super::{Acceptor, Node, Wiring};
-use crate::catalog::{Catalog, Effects};
-use crate::epoch::Epoch;
-use crate::handoff::{Report, SessionId, Tenure};
-use crate::options::Options;
-use crate::seams::{Committer, Journal, Reach, ShardEvent};
-use crate::shard::{Footing, Moment, Resumption, Shard};
 
 /// The cluster's hold on its node.
 #[derive(Clone)]
@@ -35,12 +36,13 @@ impl Member {
         data_dir: &Path,
         options: Options,
         store: &Arc<Store>,
-        (committer, reach): (Arc<dyn Committer>, Arc<dyn Reach>),
+        (committer, transport): (Arc<dyn Committer>, Arc<dyn Transport>),
         stopping: CancellationToken,
     ) -> Self {
         let catalog = Catalog::default();
         let sessions = Arc::default();
-        let wiring = Wiring { catalog, sessions, committer, reach, needs_lease: true, stopping };
+        let wiring =
+            Wiring { catalog, sessions, committer, transport, needs_lease: true, stopping };
         let node = Node::new(data_dir, options, store, wiring);
         Self { acceptor: Acceptor::new(node.clone()), node }
     }
@@ -54,7 +56,7 @@ impl Member {
     }
 
     /// Makes a catalog the current one, and tells the shards that it concerns.
-    pub fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardEvent)) {
+    pub fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardInput)) {
         self.node.install(catalog, effects, tell);
     }
 
@@ -64,8 +66,8 @@ impl Member {
     }
 
     /// `ended` is cancelled by whoever first sees that the lease has lapsed, or to end it early.
-    pub fn begin_service(&self, epoch: Epoch, until: Instant, ended: CancellationToken) {
-        self.node.service.begin(epoch, until, ended);
+    pub fn begin_service(&self, lease_id: LeaseId, until: Instant, ended: CancellationToken) {
+        self.node.service.begin(lease_id, until, ended);
     }
 
     pub fn extend_service(&self, until: Instant) {
@@ -84,26 +86,26 @@ impl Member {
 
     /// Has every connection look at whether it is still served.
     pub fn wake_connections(&self) {
-        self.node.sessions.broadcast(|| SessionEvent::Wake);
+        self.node.sessions.broadcast(|| SessionInput::Wake);
     }
 
-    pub fn deliver(&self, session: SessionId, report: Report) {
-        self.node.sessions.send(session, SessionEvent::Report(report));
+    pub fn deliver(&self, session: SessionId, report: EventBatch) {
+        self.node.sessions.send(session, SessionInput::EventBatch(report));
     }
 
     /// Has every session follow the shards whose whereabouts have changed, and returns once all
     /// have.
     pub async fn follow_shards(&self) {
         let (witness, mut dropped) = mpsc::channel(1);
-        self.node.sessions.tell_all(|| SessionEvent::Moved(Some(witness.clone())));
+        self.node.sessions.tell_all(|| SessionInput::Moved(Some(witness.clone())));
         drop(witness);
         dropped.recv().await;
     }
 
-    /// Runs a shard of this node's epoch, until the catalog has let go of that epoch.
+    /// Runs a shard of this node's lease, until the catalog has let go of that lease.
     pub async fn host(
         self,
-        (epoch, number): (Epoch, u16),
+        (lease_id, number): (LeaseId, u16),
         store: Arc<Store>,
         mailbox: Mailbox,
         stop: CancellationToken,
@@ -113,22 +115,22 @@ impl Member {
         let limits = node.options().limits;
         let open = |moment: Moment<'_>| Shard::open(number, limits, [], moment);
         let task = ShardTask::new(node, resumption, open, Box::new(LocalJournal(store)), mailbox);
-        ShardTask { home: Some(epoch), ..task }.run(stop).await;
+        ShardTask { home: Some(lease_id), ..task }.run(stop).await;
     }
 
-    /// Runs one tenure of a mirrored shard. The mailbox must have been taking the catalog's events
+    /// Runs one leader epoch of a mirrored shard. The mailbox must have been taking the catalog's events
     /// since before this call.
     pub async fn lead(
         self,
-        (number, tenure): (u16, Tenure),
+        (number, leader_epoch): (u16, LeaderEpoch),
         states: Vec<(QueueKey, State)>,
         journal: Box<dyn Journal>,
         mailbox: Mailbox,
         stop: CancellationToken,
     ) {
         let node = self.node;
-        let footing = Footing::of(&states);
-        if stop.run_until_cancelled(node.catalog.reach(footing.catalog_index)).await.is_none() {
+        let watermark = Watermark::of(&states);
+        if stop.run_until_cancelled(node.catalog.reach(watermark.catalog_index)).await.is_none() {
             return;
         }
         let resumption = node.resume(&states);
@@ -136,7 +138,7 @@ impl Member {
         if let Some(outage) = resumption.outage {
             log_outage(&format!("shard {number}"), outage);
         }
-        let open = |moment: Moment<'_>| Shard::lead(number, tenure, limits, states, moment);
+        let open = |moment: Moment<'_>| Shard::lead(number, leader_epoch, limits, states, moment);
         ShardTask::new(node, resumption, open, journal, mailbox).run(stop).await;
     }
 }

@@ -1,6 +1,5 @@
 //! A running node: the tasks that drive the state machines, and what they share.
 
-mod admission;
 mod broker;
 mod clock;
 mod committer;
@@ -16,13 +15,14 @@ pub mod member;
 mod monitoring;
 pub mod operator;
 mod published;
-mod right_of_way;
+mod resume_states;
 mod service;
 mod sessions;
 mod shard_task;
 mod spill;
+mod spill_throttle;
 mod survey;
-mod tethers;
+pub mod web_sessions;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -31,7 +31,15 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use lebre_store::{Millis, QueueKey, State, Store};
+use lebre_engine::Error;
+use lebre_engine::catalog::{Catalog, Command, CommandOutcome, Effects};
+use lebre_engine::connection::NodeContext;
+use lebre_engine::data::{Millis, QueueKey, State};
+use lebre_engine::options::Options;
+use lebre_engine::seams::{Committer, ShardInput, Transport};
+use lebre_engine::shard::Resumption;
+use lebre_engine::status::{Alarms, Listener, Resources};
+use lebre_store::Store;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -40,40 +48,33 @@ use self::clock::{Clock, WallClock};
 pub use self::embedded::Embedded;
 use self::ledger::Ledger;
 use self::published::PublishedCatalog;
-use self::right_of_way::RightOfWay;
 use self::service::Service;
-use self::sessions::{SessionEvent, Sessions};
-pub use self::survey::Survey;
-use crate::catalog::{Catalog, Command, Effects, Outcome};
-use crate::connection::Venue;
-use crate::fault::Fault;
-use crate::options::Options;
+use self::sessions::{SessionInput, Sessions};
+use self::spill_throttle::SpillThrottle;
+pub use self::survey::QueueStats;
+use crate::node::web_sessions::WebSessions;
 use crate::peers::Peers;
-use crate::seams::{Committer, Reach, ShardEvent};
-use crate::shard::Resumption;
-use crate::status::{Alarms, Listener, Resources};
-use crate::web_sessions::WebSessions;
 
 /// What connections, shards and the HTTP API have in common.
 pub struct Node {
-    venue: Arc<Venue>,
+    context: Arc<NodeContext>,
     data_dir: PathBuf,
     clock: Clock,
     wall_clock: WallClock,
     catalog: PublishedCatalog,
     sessions: Arc<Sessions>,
     committer: Arc<dyn Committer>,
-    reach: Arc<dyn Reach>,
+    transport: Arc<dyn Transport>,
     /// Weak, so that the broker alone decides when the folder is free.
     store: Weak<Store>,
     /// The bodies that all shards have in memory.
     shard_memory: AtomicUsize,
-    right_of_way: Arc<Mutex<RightOfWay>>,
+    spill_throttle: Arc<Mutex<SpillThrottle>>,
     ledger: Ledger,
     resources: ArcSwap<Resources>,
     alarms_elsewhere: ArcSwap<Alarms>,
     /// Held from when the other nodes are asked for their seats until one is taken here.
-    usher: Arc<tokio::sync::Mutex<()>>,
+    quota_lock: Arc<tokio::sync::Mutex<()>>,
     listeners: Mutex<Vec<Listener>>,
     web_sessions: Mutex<WebSessions>,
     /// Weak, because the cluster owns the node.
@@ -87,30 +88,30 @@ struct Wiring {
     catalog: Catalog,
     sessions: Arc<Sessions>,
     committer: Arc<dyn Committer>,
-    reach: Arc<dyn Reach>,
+    transport: Arc<dyn Transport>,
     needs_lease: bool,
     stopping: CancellationToken,
 }
 
 impl Node {
     fn new(data_dir: &Path, options: Options, store: &Arc<Store>, wiring: Wiring) -> Arc<Self> {
-        let Wiring { catalog, sessions, committer, reach, needs_lease, stopping } = wiring;
+        let Wiring { catalog, sessions, committer, transport, needs_lease, stopping } = wiring;
         Arc::new(Self {
-            venue: Venue::new(options),
+            context: NodeContext::new(options),
             data_dir: data_dir.to_owned(),
             clock: Clock::showing(clock::system_time()),
             wall_clock: WallClock::new(),
             catalog: PublishedCatalog::new(catalog),
             sessions,
             committer,
-            reach,
+            transport,
             store: Arc::downgrade(store),
             shard_memory: 0.into(),
-            right_of_way: Arc::default(),
+            spill_throttle: Arc::default(),
             ledger: Ledger::default(),
             resources: ArcSwap::default(),
             alarms_elsewhere: ArcSwap::default(),
-            usher: Arc::default(),
+            quota_lock: Arc::default(),
             listeners: Mutex::default(),
             web_sessions: Mutex::default(),
             peers: OnceLock::new(),
@@ -120,10 +121,10 @@ impl Node {
     }
 
     /// Makes a catalog the current one, and tells those whom it concerns.
-    fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardEvent)) {
+    fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardInput)) {
         let has_new_rules = catalog.rules_index() != self.catalog.borrow().rules_index();
         let shards: Vec<_> = effects
-            .ended_epochs
+            .ended_leases
             .iter()
             .flat_map(|it| it.shards())
             .chain(catalog.shards())
@@ -132,23 +133,23 @@ impl Node {
         self.catalog.publish(catalog);
 
         for &key in &effects.changed_queues {
-            tell(key.shard, ShardEvent::QueueChanged(key));
+            tell(key.shard, ShardInput::QueueChanged(key));
         }
         for &key in &effects.removed_queues {
-            tell(key.shard, ShardEvent::QueueRemoved(key));
+            tell(key.shard, ShardInput::QueueRemoved(key));
         }
-        for &epoch in &effects.ended_epochs {
+        for &lease_id in &effects.ended_leases {
             for &shard in &shards {
-                tell(shard, ShardEvent::EpochEnded(epoch));
+                tell(shard, ShardInput::LeaseEnded(lease_id));
             }
         }
         if has_new_rules {
-            self.sessions.broadcast(|| SessionEvent::Wake);
+            self.sessions.broadcast(|| SessionInput::Wake);
         }
     }
 
     pub fn options(&self) -> &Options {
-        &self.venue.options
+        &self.context.options
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -180,13 +181,13 @@ impl Node {
     }
 
     pub fn cluster_name(&self) -> String {
-        self.venue.cluster_name(&self.catalog())
+        self.context.cluster_name(&self.catalog())
     }
 
-    pub async fn commit(&self, command: Command) -> Result<Outcome, Fault> {
+    pub async fn commit(&self, command: Command) -> Result<CommandOutcome, Error> {
         let (reply, outcome) = oneshot::channel();
         self.committer.commit(command, Box::new(|outcome| drop(reply.send(outcome))));
-        outcome.await.unwrap_or_else(|_| Err(Fault::stopping()))
+        outcome.await.unwrap_or_else(|_| Err(Error::stopping()))
     }
 
     /// Writes a consistent backup of the data folder. It blocks its thread meanwhile.
@@ -198,7 +199,7 @@ impl Node {
     /// False once the node has begun to stop, on request or because its store failed, and while a
     /// cluster's node has no lease.
     pub fn is_in_service(&self) -> bool {
-        !self.is_stopping() && self.service.epoch(Instant::now()).is_some()
+        !self.is_stopping() && self.service.lease_id(Instant::now()).is_some()
     }
 
     /// Completes when the node has a lease, or needs none.

@@ -4,13 +4,13 @@ use std::num::NonZero;
 use std::path;
 use std::sync::PoisonError;
 
+use lebre_engine::ids::SessionId;
+use lebre_engine::status::{Alarms, ConnectionStatus, Listener, Resources, Traffic};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Node;
-use super::sessions::SessionEvent;
-use crate::handoff::SessionId;
+use super::sessions::SessionInput;
 use crate::peers::NodeReport;
-use crate::status::{Alarms, ConnectionStatus, Listener, Resources, Traffic};
 
 impl Node {
     pub async fn report(&self) -> NodeReport {
@@ -42,7 +42,7 @@ impl Node {
 
     async fn call_to_account(&self, wants_status: bool) -> Vec<ConnectionStatus> {
         let (reply, mut replies) = mpsc::unbounded_channel();
-        self.sessions.broadcast(|| SessionEvent::Account { reply: reply.clone(), wants_status });
+        self.sessions.broadcast(|| SessionInput::Account { reply: reply.clone(), wants_status });
         drop(reply);
         let mut statuses = Vec::new();
         while replies.recv_many(&mut statuses, usize::MAX).await > 0 {}
@@ -52,7 +52,7 @@ impl Node {
     /// Closes it with 320, and returns once it is no longer among the connections.
     pub(super) async fn close_connection(&self, session: SessionId, reason: &str) {
         let (reply, closed) = oneshot::channel();
-        self.sessions.send(session, SessionEvent::Close(reason.into(), reply));
+        self.sessions.send(session, SessionInput::Close(reason.into(), reply));
         let _ = closed.await;
     }
 
@@ -62,14 +62,14 @@ impl Node {
 
     /// Raises and clears the alarms.
     pub fn set_resources(&self, resources: Resources) {
-        self.venue.fit_within(resources.memory_limit);
+        self.context.fit_within(resources.memory_limit);
         if resources.alarms().memory
             && let Some(store) = self.store.upgrade()
         {
             store.release_memory();
         }
         if self.resources.swap(resources.into()).alarms() != resources.alarms() {
-            self.sessions.broadcast(|| SessionEvent::Wake);
+            self.sessions.broadcast(|| SessionInput::Wake);
         }
     }
 
@@ -80,7 +80,7 @@ impl Node {
 
     pub fn set_alarms_elsewhere(&self, alarms: Alarms) {
         if *self.alarms_elsewhere.swap(alarms.into()) != alarms {
-            self.sessions.broadcast(|| SessionEvent::Wake);
+            self.sessions.broadcast(|| SessionInput::Wake);
         }
     }
 

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
+use lebre_engine::catalog::Catalog;
 use tokio::sync::Notify;
-
-use crate::catalog::Catalog;
 
 pub struct PublishedCatalog {
     current: ArcSwap<Catalog>,

@@ -5,14 +5,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
+use lebre_engine::ids::{LeaseId, SessionId};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::epoch::Epoch;
-use crate::handoff::SessionId;
-
 struct Lease {
-    epoch: Epoch,
+    id: LeaseId,
     until: Instant,
     /// A lease that anyone has seen lapse is never extended: its sessions may already be gone.
     ended: CancellationToken,
@@ -29,29 +27,29 @@ impl Service {
         Self { needs_lease, lease: ArcSwapOption::empty(), began: Notify::new() }
     }
 
-    /// The epoch that is being served.
+    /// The lease that is being served.
     #[inline]
-    pub fn epoch(&self, now: Instant) -> Option<Epoch> {
+    pub fn lease_id(&self, now: Instant) -> Option<LeaseId> {
         if !self.needs_lease {
-            return Some(Epoch::default());
+            return Some(LeaseId::default());
         }
         let lease = self.lease.load();
         let lease = lease.as_ref()?;
         if now >= lease.until {
             lease.ended.cancel();
         }
-        (!lease.ended.is_cancelled()).then_some(lease.epoch)
+        (!lease.ended.is_cancelled()).then_some(lease.id)
     }
 
     #[inline]
     pub fn serves(&self, session: SessionId, now: Instant) -> bool {
-        self.epoch(now) == Some(session.epoch())
+        self.lease_id(now) == Some(session.lease_id())
     }
 
     /// Cancelled once the session is no longer served.
     pub fn end_of(&self, session: SessionId) -> CancellationToken {
         match self.lease.load_full() {
-            Some(lease) if lease.epoch == session.epoch() => lease.ended.clone(),
+            Some(lease) if lease.id == session.lease_id() => lease.ended.clone(),
             _ => {
                 let token = CancellationToken::new();
                 if self.needs_lease {
@@ -62,21 +60,21 @@ impl Service {
         }
     }
 
-    pub fn begin(&self, epoch: Epoch, until: Instant, ended: CancellationToken) {
-        self.lease.store(Some(Arc::new(Lease { epoch, until, ended })));
+    pub fn begin(&self, lease_id: LeaseId, until: Instant, ended: CancellationToken) {
+        self.lease.store(Some(Arc::new(Lease { id: lease_id, until, ended })));
         self.began.notify_waiters();
     }
 
     pub fn extend(&self, until: Instant) {
-        if let Some((lease, epoch)) = self.lease.load_full().zip(self.epoch(Instant::now())) {
-            self.begin(epoch, until, lease.ended.clone());
+        if let Some((lease, lease_id)) = self.lease.load_full().zip(self.lease_id(Instant::now())) {
+            self.begin(lease_id, until, lease.ended.clone());
         }
     }
 
     pub async fn begun(&self) {
         loop {
             let began = self.began.notified();
-            if self.epoch(Instant::now()).is_some() {
+            if self.lease_id(Instant::now()).is_some() {
                 return;
             }
             began.await;

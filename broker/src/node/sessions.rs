@@ -3,19 +3,18 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use dashmap::DashMap;
+use lebre_engine::Error;
+use lebre_engine::catalog::CommandOutcome;
+use lebre_engine::connection::Quota;
+use lebre_engine::ids::{LeaseId, SessionId};
+use lebre_engine::rpc::EventBatch;
+use lebre_engine::status::ConnectionStatus;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{OwnedMutexGuard, oneshot};
 
-use crate::catalog::Outcome;
-use crate::connection::Pool;
-use crate::epoch::Epoch;
-use crate::fault::Fault;
-use crate::handoff::{Report, SessionId};
-use crate::status::ConnectionStatus;
-
-pub enum SessionEvent {
-    Report(Report),
-    Committed(Result<Outcome, Fault>),
+pub enum SessionInput {
+    EventBatch(EventBatch),
+    Committed(Result<CommandOutcome, Error>),
     /// The rules or the alarms have changed or the node is stopping, which the connection will see
     /// for itself.
     Wake,
@@ -26,7 +25,7 @@ pub enum SessionEvent {
     },
     Close(Box<str>, oneshot::Sender<()>),
     /// What the other nodes have given out. The next connection asks once the guard is dropped.
-    Seats(Vec<(Pool, u64)>, OwnedMutexGuard<()>),
+    Permits(Vec<(Quota, u64)>, OwnedMutexGuard<()>),
     /// A shard has a new leader, or is lost. It follows, and then drops the sender.
     Moved(Option<mpsc::Sender<()>>),
 }
@@ -42,13 +41,17 @@ pub enum Kind {
 #[derive(Default)]
 pub struct Sessions {
     mailboxes:
-        DashMap<SessionId, (UnboundedSender<SessionEvent>, Kind), foldhash::fast::RandomState>,
+        DashMap<SessionId, (UnboundedSender<SessionInput>, Kind), foldhash::fast::RandomState>,
     opened: AtomicU64,
 }
 
 impl Sessions {
-    pub fn open(&self, kind: Kind, epoch: Epoch) -> (SessionId, UnboundedReceiver<SessionEvent>) {
-        let id = epoch.session(self.opened.fetch_add(1, Ordering::Relaxed));
+    pub fn open(
+        &self,
+        kind: Kind,
+        lease_id: LeaseId,
+    ) -> (SessionId, UnboundedReceiver<SessionInput>) {
+        let id = lease_id.session(self.opened.fetch_add(1, Ordering::Relaxed));
         let (sender, receiver) = mpsc::unbounded_channel();
         self.mailboxes.insert(id, (sender, kind));
         (id, receiver)
@@ -58,20 +61,20 @@ impl Sessions {
         self.mailboxes.remove(&id);
     }
 
-    pub fn send(&self, id: SessionId, event: SessionEvent) {
+    pub fn send(&self, id: SessionId, event: SessionInput) {
         if let Some(mailbox) = self.mailboxes.get(&id) {
             let _ = mailbox.0.send(event);
         }
     }
 
-    pub fn tell_all(&self, event: impl Fn() -> SessionEvent) {
+    pub fn tell_all(&self, event: impl Fn() -> SessionInput) {
         for mailbox in &self.mailboxes {
             let _ = mailbox.0.send(event());
         }
     }
 
     /// To every connection.
-    pub fn broadcast(&self, event: impl Fn() -> SessionEvent) {
+    pub fn broadcast(&self, event: impl Fn() -> SessionInput) {
         for mailbox in self.mailboxes.iter().filter(|mailbox| mailbox.1 == Kind::Connection) {
             let _ = mailbox.0.send(event());
         }

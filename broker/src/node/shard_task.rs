@@ -4,20 +4,18 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use lebre_store::Millis;
+use lebre_engine::catalog::Command;
+use lebre_engine::data::Millis;
+use lebre_engine::ids::LeaseId;
+use lebre_engine::seams::{Journal, Reply, ShardInput};
+use lebre_engine::shard::{Admission, Effects, Moment, Resumption, Shard};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
-use super::admission::Admission;
 use super::clock::{Clock, millis};
 use super::local::Mailbox;
-use super::right_of_way::RightOfWay;
-
-use crate::catalog::Command;
-use crate::epoch::Epoch;
-use crate::seams::{Journal, Reply, ShardEvent};
-use crate::shard::{Effects, Moment, Resumption, Shard};
+use super::spill_throttle::SpillThrottle;
 
 const MAX_EVENTS_PER_TURN: usize = 256;
 /// An idle shard takes a turn this often, to see whether the wall clock has been set.
@@ -31,12 +29,12 @@ pub struct ShardTask {
     pub clock: Clock,
     /// When the shard is next told what the node knows of the time.
     pub evidence_due: Millis,
-    /// The task ends with this epoch, once it has removed its queues.
-    pub home: Option<Epoch>,
+    /// The task ends with this lease, once it has removed its queues.
+    pub home: Option<LeaseId>,
 }
 
-fn lock(right_of_way: &Mutex<RightOfWay>) -> MutexGuard<'_, RightOfWay> {
-    right_of_way.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(spill_throttle: &Mutex<SpillThrottle>) -> MutexGuard<'_, SpillThrottle> {
+    spill_throttle.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl ShardTask {
@@ -50,7 +48,7 @@ impl ShardTask {
     ) -> Self {
         let clock = Clock::showing(time);
         let mut shard = open(Moment { catalog: &node.catalog(), now: time });
-        shard.set_copy_budget(node.venue.copy_budget.clone());
+        shard.set_copy_budget(node.context.copy_budget.clone());
         shard.set_timekeeping(timekeeping);
         Self { node, shard, journal, mailbox, clock, evidence_due: time, home: None }
     }
@@ -68,12 +66,12 @@ impl ShardTask {
         clock_checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             admission.begin_turn(&mut events);
-            let needed = events.iter().map(ShardEvent::catalog_index).max();
+            let needed = events.iter().map(ShardInput::catalog_index).max();
             self.node.catalog.reach(needed.unwrap_or(0)).await;
             let is_last = self.home.is_some_and(|home| {
                 events
                     .iter()
-                    .any(|event| matches!(event, ShardEvent::EpochEnded(it) if *it == home))
+                    .any(|event| matches!(event, ShardInput::LeaseEnded(it) if *it == home))
             });
             let has_batch = self.turn(events.drain(..), &mut effects);
             admission.end_turn(has_batch);
@@ -98,7 +96,7 @@ impl ShardTask {
     }
 
     /// Returns whether it gave the journal a batch.
-    fn turn(&mut self, events: impl Iterator<Item = ShardEvent>, effects: &mut Effects) -> bool {
+    fn turn(&mut self, events: impl Iterator<Item = ShardInput>, effects: &mut Effects) -> bool {
         let node = &self.node;
         let catalog = node.catalog.borrow();
         let memory_before = self.shard.memory();
@@ -111,7 +109,7 @@ impl ShardTask {
         for event in events {
             self.shard.handle(event, moment);
         }
-        let rest = lock(&node.right_of_way).rest(Instant::now());
+        let rest = lock(&node.spill_throttle).rest(Instant::now());
         self.shard.rest_backlogs_until(moment.now + millis(rest));
         self.shard.set_disk_alarm(node.alarms().disk);
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
@@ -124,17 +122,17 @@ impl ShardTask {
         let is_urgent = std::mem::take(&mut effects.is_batch_urgent);
         let has_batch = effects.batch.is_some();
         if let Some(batch) = effects.batch.take() {
-            let timed = is_urgent.then(|| (node.right_of_way.clone(), Instant::now()));
+            let timed = is_urgent.then(|| (node.spill_throttle.clone(), Instant::now()));
             let committed = move |()| {
-                if let Some((right_of_way, asked)) = timed {
-                    lock(&right_of_way).synced(asked, Instant::now());
+                if let Some((spill_throttle, asked)) = timed {
+                    lock(&spill_throttle).synced(asked, Instant::now());
                 }
-                ShardEvent::Committed
+                ShardInput::Committed
             };
             self.journal.append(batch, self.reply_with(committed));
         }
         for (id, read) in effects.reads.drain(..) {
-            self.journal.read(read, self.reply_with(move |loaded| ShardEvent::Loaded(id, loaded)));
+            self.journal.read(read, self.reply_with(move |loaded| ShardInput::Loaded(id, loaded)));
         }
         if let Some(drops) = effects.drops.take() {
             node.ledger.enter_drops(&drops);
@@ -142,18 +140,18 @@ impl ShardTask {
         for key in effects.closed_queues.drain(..) {
             node.committer.commit(Command::DeleteQueue(key), Box::new(drop));
         }
-        for parcel in effects.parcels.drain(..) {
-            node.reach.forward(parcel);
+        for forward in effects.forwards.drain(..) {
+            node.transport.forward(forward);
         }
         for (session, report) in effects.reports.drain(..) {
-            node.reach.report(session, report);
+            node.transport.report(session, report);
         }
         has_batch
     }
 
     fn reply_with<T: 'static>(
         &self,
-        event: impl FnOnce(T) -> ShardEvent + Send + 'static,
+        event: impl FnOnce(T) -> ShardInput + Send + 'static,
     ) -> Reply<T> {
         let mailbox = self.mailbox.sender.clone();
         Box::new(move |value| drop(mailbox.send(event(value))))

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use lebre_store::QueueKey;
+use lebre_engine::data::QueueKey;
+use lebre_engine::rpc::{Answer, Request};
+use lebre_engine::status::QueueStatus;
 use tokio::time::sleep;
 
 use super::Node;
 use super::line::Line;
-use crate::handoff::{Answer, Request};
 use crate::peers::Mirror;
-use crate::status::QueueStatus;
 
 /// Between looks at whether a shard that has not answered still could.
 const GLANCE: Duration = Duration::from_millis(250);
@@ -20,14 +20,14 @@ const GLANCE: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, Default)]
-pub struct Survey {
+pub struct QueueStats {
     /// A queue that is absent has the default status, if its shard has answered.
     pub statuses: HashMap<QueueKey, QueueStatus>,
     /// Nothing is known of these shards' queues. A single node has none.
     pub unanswered: BTreeSet<u16>,
 }
 
-impl Survey {
+impl QueueStats {
     /// Nothing, if its shard has not answered.
     pub fn get(&self, key: &QueueKey) -> Option<QueueStatus> {
         let is_known = !self.unanswered.contains(&key.shard);
@@ -40,7 +40,7 @@ type Errand = (u16, Option<Vec<QueueKey>>);
 
 impl Node {
     /// Of those queues, or of all. Once a single node is stopping, all have the default status.
-    pub async fn queue_statuses(self: &Arc<Self>, keys: Option<&[QueueKey]>) -> Survey {
+    pub async fn queue_statuses(self: &Arc<Self>, keys: Option<&[QueueKey]>) -> QueueStats {
         let errand = |shard| {
             let own = keys.map(|keys| keys.iter().filter(|key| key.shard == shard).copied());
             let own = own.map(Iterator::collect::<Vec<_>>);
@@ -51,12 +51,12 @@ impl Node {
     }
 
     /// Of all the queues in those shards.
-    pub async fn queue_statuses_in(self: &Arc<Self>, shards: &BTreeSet<u16>) -> Survey {
+    pub async fn queue_statuses_in(self: &Arc<Self>, shards: &BTreeSet<u16>) -> QueueStats {
         self.survey(shards.iter().map(|shard| (*shard, None)).collect()).await
     }
 
-    async fn survey(self: &Arc<Self>, errands: Vec<Errand>) -> Survey {
-        let mut survey = Survey::default();
+    async fn survey(self: &Arc<Self>, errands: Vec<Errand>) -> QueueStats {
+        let mut survey = QueueStats::default();
         if !self.is_clustered() {
             let mut line = Line::open(self);
             // One shard at a time, so that the others go on serving.
@@ -99,8 +99,8 @@ impl Node {
 }
 
 async fn ask(line: &mut Line, (shard, keys): Errand) -> Option<Vec<(QueueKey, QueueStatus)>> {
-    match line.call(shard, vec![Request::Survey(keys)]).await {
-        Ok((Answer::Survey(found), _)) => Some(found),
+    match line.call(shard, vec![Request::QueueStats(keys)]).await {
+        Ok((Answer::QueueStats(found), _)) => Some(found),
         _ => None,
     }
 }

@@ -6,14 +6,14 @@ mod status;
 use std::collections::BTreeMap;
 use std::pin::Pin;
 
-use lebre_store::catalog::Name;
+use lebre_engine::catalog::Catalog;
+use lebre_engine::data::records::Name;
+use lebre_engine::status::Alarms;
 
 pub use self::question::{NodeReport, Question, Response};
 pub use self::status::{
     ClusterStatus, CopyStatus, GroupStatus, MemberState, MemberStatus, ReplicaRole, ReplicaStatus,
 };
-use crate::catalog::Catalog;
-use crate::status::Alarms;
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
@@ -23,10 +23,10 @@ pub trait Peers: Send + Sync {
     fn layout(&self) -> Layout;
 
     /// Why this node is out of service, in an operator's words.
-    fn hindrance(&self) -> String;
+    fn unavailable_reason(&self) -> String;
 
     /// Why this node, which takes clients, is not ready: it lacks its data, its votes or a majority.
-    fn unreadiness(&self) -> Option<String>;
+    fn not_ready_reason(&self) -> Option<String>;
 
     /// The responses of the other nodes that give one.
     fn ask(&self, question: Question) -> Pending<'_, Vec<(Name, Response)>>;

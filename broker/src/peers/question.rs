@@ -1,13 +1,12 @@
 //! What one node asks of another.
 
-use lebre_store::Millis;
-use lebre_store::catalog::Name;
+use lebre_engine::Mechanism;
+use lebre_engine::connection::Quota;
+use lebre_engine::data::Millis;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::SessionId;
+use lebre_engine::status::{ConnectionStatus, Listener, Resources, Traffic};
 use serde::{Deserialize, Serialize};
-
-use crate::connection::Pool;
-use crate::handoff::SessionId;
-use crate::options::Mechanism;
-use crate::status::{ConnectionStatus, Listener, Resources, Traffic};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Question {
@@ -19,7 +18,7 @@ pub enum Question {
         reason: String,
     },
     /// How many places are taken in each.
-    Seats(Vec<Pool>),
+    Permits(Vec<Quota>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -27,7 +26,7 @@ pub enum Response {
     Report(Box<NodeReport>),
     Connections(Vec<ConnectionStatus>),
     Done,
-    Seats(Vec<u64>),
+    Permits(Vec<u64>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! How a cluster stands, as one of its nodes sees it.
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lebre_broker::peers::{GroupStatus, ReplicaRole, ReplicaStatus};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::node_status::StatusSnapshot;
 use super::readiness;
@@ -115,7 +115,7 @@ pub fn examine(
     let is_open = |node: &Name| match group {
         Group::Catalog => true,
         Group::Shard(shard) => {
-            heartbeats.get(node).is_some_and(|it| it.tenures.contains_key(&shard))
+            heartbeats.get(node).is_some_and(|it| it.leader_epochs.contains_key(&shard))
         }
     };
     let is_announced = leader.is_some_and(|node| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lebre_broker::peers::{Layout, Mirror, Presence};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use crate::cluster_map::{NodeEntry, Placement};
 use crate::context::Context;
@@ -20,15 +20,15 @@ pub fn of(context: &Context) -> Layout {
     };
     let mirror = |(group, placement): (&Group, &Placement)| {
         let Group::Shard(shard) = *group else { return None };
-        let tenures =
-            heartbeats.iter().filter_map(|(node, it)| Some((it.tenures.get(&shard)?, node)));
+        let leader_epochs =
+            heartbeats.iter().filter_map(|(node, it)| Some((it.leader_epochs.get(&shard)?, node)));
         let mut members: Vec<_> =
             placement.wanted.keys().chain(placement.retiring.keys()).cloned().collect();
         members.sort();
         let runs =
             |node: &&Name| heartbeats.get(*node).is_some_and(|it| it.groups.contains_key(group));
         let online = members.iter().filter(runs).cloned().collect();
-        let leader = tenures.max().map(|(_, node)| node.clone());
+        let leader = leader_epochs.max().map(|(_, node)| node.clone());
         Some((shard, Mirror { leader, members, online }))
     };
     let mut nodes: BTreeMap<_, _> = state.cluster_map.nodes.iter().map(presence).collect();

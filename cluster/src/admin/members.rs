@@ -1,7 +1,7 @@
 //! How one node stands, and why it does not serve.
 
 use lebre_broker::peers::{MemberState, MemberStatus};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::groups::GroupReport;
 use super::node_status::StatusSnapshot;
@@ -27,7 +27,7 @@ pub fn is_removed(context: &Context) -> bool {
     }
 }
 
-pub fn hindrance(context: &Context) -> String {
+pub fn unavailable_reason(context: &Context) -> String {
     let state = context.state();
     let heartbeats = context.heartbeats();
     let name = context.name();
@@ -63,7 +63,7 @@ pub fn examine(
     let node_status = snapshot.statuses.get(name);
     let leads = |it: &&GroupReport| it.status.leader.as_ref() == Some(name);
     let shards = || reports.iter().filter(|it| it.group != Group::Catalog);
-    let serves = node_status.is_some_and(|it| it.hindrance.is_none());
+    let serves = node_status.is_some_and(|it| it.unavailable_reason.is_none());
     let state = match node_status {
         _ if snapshot.is_removed && *name == snapshot.node => MemberState::Removed,
         _ if entry.is_leaving => MemberState::Leaving,
@@ -82,8 +82,8 @@ pub fn examine(
         Some(it) if it.heartbeat.is_stalled => Some("its disk has stalled".into()),
         Some(_) if entry.is_drained || entry.is_leaving => None,
         Some(it) => {
-            let skew = it.heartbeat.skew.in_words().map(|fault| format!("its clock {fault}"));
-            it.hindrance.clone().or(skew)
+            let skew = it.heartbeat.skew.in_words().map(|error| format!("its clock {error}"));
+            it.unavailable_reason.clone().or(skew)
         }
     };
     let has = |it: &&GroupReport| it.status.replicas.iter().any(|replica| replica.node == *name);

@@ -3,14 +3,13 @@
 use std::time::Instant;
 
 use lebre_broker::peers::{MembershipRequest, Refusal};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::groups::margin;
 use super::node_status::StatusSnapshot;
 use super::{ANSWER_TIMEOUT, status};
 use crate::catalog::Op;
-use crate::catalog::client;
-use crate::catalog::client::NoLeader;
+use crate::catalog::client::{self, NoLeader};
 use crate::cluster_map::{ClusterMap, MembershipChange, Placement};
 use crate::context::Context;
 use crate::settings::{RETRY, parse_peer};

@@ -17,7 +17,7 @@ use futures_util::future::join_all;
 use lebre_broker::peers::{
     ClusterStatus, Layout, MembershipRequest, Peers, Pending, Question, Refusal, Response,
 };
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -81,11 +81,11 @@ impl Peers for Admin {
         layout::of(&self.0)
     }
 
-    fn hindrance(&self) -> String {
-        members::hindrance(&self.0)
+    fn unavailable_reason(&self) -> String {
+        members::unavailable_reason(&self.0)
     }
 
-    fn unreadiness(&self) -> Option<String> {
+    fn not_ready_reason(&self) -> Option<String> {
         readiness::obstacle(&self.0)
     }
 

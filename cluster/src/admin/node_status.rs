@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use serde::{Deserialize, Serialize};
 
 use super::{AdminRequest, ask_peers, members};
@@ -18,7 +18,7 @@ use crate::raft::SnapshotCopy;
 pub struct NodeStatus {
     pub heartbeat: Heartbeat,
     /// Why it is out of service or not ready, if it is.
-    pub hindrance: Option<String>,
+    pub unavailable_reason: Option<String>,
     /// With the index that it is as of.
     pub cluster_map: (u64, ClusterMap),
     pub views: BTreeMap<Group, View>,
@@ -32,7 +32,7 @@ impl NodeStatus {
         let view = |group| Some((group, View::of(&rafts.get(group)?)));
         Self {
             heartbeat: context.heartbeats().get(context.name()).cloned().unwrap_or_default(),
-            hindrance: context.member.node().unreadiness(),
+            unavailable_reason: context.member.node().not_ready_reason(),
             cluster_map: (state.index, state.cluster_map.clone()),
             views: Group::all().filter_map(view).collect(),
             copies: rafts.copies(),

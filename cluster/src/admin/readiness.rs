@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::words;
 use crate::cluster_map::ClusterMap;

@@ -1,7 +1,7 @@
 //! How the cluster stands as a whole, and what is wrong with it.
 
 use lebre_broker::peers::{ClusterStatus, CopyStatus, MemberState, MemberStatus};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::groups::{self, GroupReport};
 use super::node_status::StatusSnapshot;
@@ -45,7 +45,7 @@ pub fn of(snapshot: &StatusSnapshot) -> ClusterStatus {
     ClusterStatus {
         node: node.clone(),
         id,
-        is_in_service: statuses.get(node).is_some_and(|it| it.hindrance.is_none()),
+        is_in_service: statuses.get(node).is_some_and(|it| it.unavailable_reason.is_none()),
         replicas: cluster_map.replica_count,
         tolerates_losses: reports.iter().map(|it| it.status.tolerates_losses).min(),
         is_settled: cluster_map.is_formed

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use crate::ids::Group;
 

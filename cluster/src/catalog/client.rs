@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use tokio::time::timeout;
 
 use super::{LeaderRequest, LeaderResponse, Op, leader};
@@ -62,8 +62,8 @@ pub async fn catch_up(context: &Context) -> Result<u64, NoLeader> {
 }
 
 pub async fn propose(context: &Context, op: &Op) -> Result<u64, NoLeader> {
-    // A shard's new leader waits only for the epochs that it knows of.
-    let must_propagate = matches!(op, Op::StartEpoch { .. });
+    // A shard's new leader waits only for the leases that it knows of.
+    let must_propagate = matches!(op, Op::StartLease { .. });
     let request = LeaderRequest::Propose(encoding::encode(op), must_propagate);
     timeout(LEADER_TIMEOUT, call_and_apply(context, &request)).await.unwrap_or(Err(NoLeader))
 }

@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use lebre_broker::catalog::{Catalog, Command, Effects};
-use lebre_broker::seams::{Committer, Reply};
-use lebre_broker::{Epoch, Fault};
+use lebre_engine::Error;
+use lebre_engine::catalog::{Catalog, Command, Effects};
+use lebre_engine::ids::LeaseId;
+use lebre_engine::seams::{Committer, Reply};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use super::client;
-use super::{LeaderRequest, Op};
+use super::{LeaderRequest, Op, client};
 use crate::context::{CommandResult, Context};
 use crate::encoding;
 use crate::settings::RETRY;
@@ -34,7 +34,7 @@ pub fn channel() -> (Arc<ClusterCommitter>, UnboundedReceiver<Job>) {
 #[derive(Default)]
 struct Proposer {
     /// The last batch that was proposed.
-    batch: (Epoch, u64),
+    batch: (LeaseId, u64),
     /// Every node with a lease has applied this.
     propagated: u64,
 }
@@ -48,8 +48,8 @@ pub async fn run(context: Arc<Context>, mut jobs: UnboundedReceiver<Job>) {
             batch.drain(..).map(|(command, reply)| (options.attach_to(command), reply));
         let (commands, replies): (Vec<_>, Vec<_>) = configured.unzip();
         let mut results = None;
-        if let Some((epoch, ended)) = context.serving() {
-            let commit = proposer.commit(&context, epoch, commands);
+        if let Some((lease_id, ended)) = context.serving() {
+            let commit = proposer.commit(&context, lease_id, commands);
             results = ended.run_until_cancelled(commit).await.flatten();
             // The catalog came as a snapshot, so nobody here can tell what the commands did.
             if results.is_none() {
@@ -58,7 +58,7 @@ pub async fn run(context: Arc<Context>, mut jobs: UnboundedReceiver<Job>) {
         }
         let mut results = results.into_iter().flatten();
         for reply in replies {
-            reply(results.next().unwrap_or_else(|| Err(Fault::cut_off())));
+            reply(results.next().unwrap_or_else(|| Err(Error::cut_off())));
         }
     }
 }
@@ -67,16 +67,16 @@ impl Proposer {
     async fn commit(
         &mut self,
         context: &Context,
-        epoch: Epoch,
+        lease_id: LeaseId,
         commands: Vec<Command>,
     ) -> Option<Vec<CommandResult>> {
-        if let Some(results) = self.without_change(context, epoch, &commands) {
+        if let Some(results) = self.without_change(context, lease_id, &commands) {
             return Some(results);
         }
-        let serial = if self.batch.0 == epoch { self.batch.1 + 1 } else { 1 };
-        self.batch = (epoch, serial);
+        let serial = if self.batch.0 == lease_id { self.batch.1 + 1 } else { 1 };
+        self.batch = (lease_id, serial);
         let request = LeaderRequest::Propose(
-            encoding::encode(&Op::Commands { epoch, serial, commands }),
+            encoding::encode(&Op::Commands { lease_id, serial, commands }),
             true,
         );
         self.propagated = loop {
@@ -96,7 +96,7 @@ impl Proposer {
     fn without_change(
         &self,
         context: &Context,
-        epoch: Epoch,
+        lease_id: LeaseId,
         commands: &[Command],
     ) -> Option<Vec<CommandResult>> {
         let catalog = context.catalog();
@@ -110,7 +110,7 @@ impl Proposer {
         let mut draft = Catalog::clone(&catalog);
         let mut effects = Effects::default();
         let apply = |command: &Command| {
-            let result = draft.apply_from(epoch, command.clone(), &mut effects);
+            let result = draft.apply_from(lease_id, command.clone(), &mut effects);
             (draft.index() == catalog.index() && result.is_ok()).then_some(result)
         };
         let results = commands.iter().map(apply).collect::<Option<_>>()?;

@@ -4,8 +4,8 @@ use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
 use bytes::Bytes;
-use lebre_broker::Epoch;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::LeaseId;
 use openraft::ReadPolicy;
 use openraft::vote::RaftLeaderId as _;
 
@@ -29,7 +29,7 @@ pub async fn answer(context: &Context, from: &Name, request: LeaderRequest) -> L
             commit(context, &raft, op, must_propagate).await.map(LeaderResponse::Index)
         }
         (LeaderRequest::Read, Some(raft)) => read(&raft).await.map(LeaderResponse::Index),
-        (LeaderRequest::Renew(epoch), Some(raft)) => grant(context, &raft, epoch).await,
+        (LeaderRequest::Renew(lease_id), Some(raft)) => grant(context, &raft, lease_id).await,
         (LeaderRequest::Enter { folder }, Some(raft)) => admit(context, &raft, from, folder).await,
     };
     response.unwrap_or(LeaderResponse::NoLeader)
@@ -39,15 +39,16 @@ async fn commit(context: &Context, raft: &Raft, op: Bytes, must_propagate: bool)
     let index = raft.client_write(Proposal(op)).await.ok()?.log_id.index;
     if must_propagate {
         let catalog = context.catalog();
-        let holders =
-            catalog.epochs().map(|(epoch, node)| wait_until_applied(context, epoch, node, index));
+        let holders = catalog
+            .leases()
+            .map(|(lease_id, node)| wait_until_applied(context, lease_id, node, index));
         futures_util::future::join_all(holders).await;
     }
     Some(index)
 }
 
-/// Returns once the node has applied `index`, or its epoch has ended.
-async fn wait_until_applied(context: &Context, epoch: Epoch, node: &Name, index: u64) {
+/// Returns once the node has applied `index`, or its lease has ended.
+async fn wait_until_applied(context: &Context, lease_id: LeaseId, node: &Name, index: u64) {
     let request = encoding::encode(&LeaderRequest::Await(index));
     let applied = async {
         while node != context.name()
@@ -58,22 +59,22 @@ async fn wait_until_applied(context: &Context, epoch: Epoch, node: &Name, index:
     };
     tokio::select! {
         () = applied => {}
-        () = context.ended(epoch) => {}
+        () = context.ended(lease_id) => {}
     }
 }
 
-async fn grant(context: &Context, raft: &Raft, epoch: Epoch) -> Option<LeaderResponse> {
+async fn grant(context: &Context, raft: &Raft, lease_id: LeaseId) -> Option<LeaderResponse> {
     let read = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
     let term = read.read_log_id().committed_leader_id().term;
     let index = read.read_log_id().index();
-    // An epoch that is ending in this term is in the grants, or has stopped asking. So only
+    // A lease that is ending in this term is in the grants, or has stopped asking. So only
     // earlier terms must be applied, and a large import holds up no lease.
     if read.applied().is_none_or(|it| it.leader_id.term != term) {
         read.await_ready(raft).await.ok()?;
     }
     let mut lease_table = context.lease_table.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_granted =
-        context.catalog().is_live(epoch) && lease_table.of_term(term)?.renew(epoch, Instant::now());
+    let is_granted = context.catalog().is_live(lease_id)
+        && lease_table.of_term(term)?.renew(lease_id, Instant::now());
     Some(if is_granted { LeaderResponse::Index(index) } else { LeaderResponse::Refused })
 }
 
@@ -94,22 +95,22 @@ async fn read(raft: &Raft) -> Option<u64> {
     Some(raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?.index())
 }
 
-/// Ends the epochs that are not renewed.
-pub async fn end_lapsed_epochs(context: Arc<Context>, raft: Raft) {
+/// Ends the leases that are not renewed.
+pub async fn end_lapsed_leases(context: Arc<Context>, raft: Raft) {
     loop {
         tokio::time::sleep(TICK).await;
         let Ok(leader) = raft.as_leader() else { continue };
         let catalog = context.catalog();
-        let live = catalog.epochs().map(|(epoch, _)| epoch).collect();
+        let live = catalog.leases().map(|(lease_id, _)| lease_id).collect();
         let lapsed = {
             let mut lease_table =
                 context.lease_table.lock().unwrap_or_else(PoisonError::into_inner);
             lease_table.of_term(leader.leader_id().term).map(|it| it.lapsed(&live, Instant::now()))
         };
-        for epoch in lapsed.into_iter().flatten() {
-            let end = Proposal(encoding::encode(&Op::EndEpoch(epoch)));
+        for lease_id in lapsed.into_iter().flatten() {
+            let end = Proposal(encoding::encode(&Op::EndLease(lease_id)));
             if commit_as(&raft, leader.leader_id().to_committed(), end).await.is_some() {
-                let node = catalog.node_of(epoch).map(|it| &**it);
+                let node = catalog.node_of(lease_id).map(|it| &**it);
                 tracing::warn!(node, "a node's lease has ended; what its clients held is requeued");
             }
         }

@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use futures_lite::future::Boxed;
-use lebre_broker::Epoch;
-use lebre_broker::catalog::{Catalog, Command, Effects};
-use lebre_store::Batch;
-use lebre_store::catalog::{CatalogWrite, Name, Record};
+use lebre_engine::catalog::{Catalog, Command, Effects};
+use lebre_engine::data::Batch;
+use lebre_engine::data::records::{CatalogWrite, Name, Record};
+use lebre_engine::ids::LeaseId;
 
 use super::Op;
 use crate::cluster_map::MembershipChange;
@@ -34,9 +34,11 @@ impl Draft {
         match op {
             None => {}
             Some(Op::Membership(change)) => self.apply_change(&change),
-            Some(Op::StartEpoch { node, folder, after }) => self.start_epoch(&node, folder, after),
-            Some(Op::EndEpoch(epoch)) => self.catalog.end_epoch(epoch, &mut self.effects),
-            Some(Op::Commands { epoch, serial, commands }) => self.run(epoch, serial, commands),
+            Some(Op::StartLease { node, folder, after }) => self.start_lease(&node, folder, after),
+            Some(Op::EndLease(lease_id)) => self.catalog.end_lease(lease_id, &mut self.effects),
+            Some(Op::Commands { lease_id, serial, commands }) => {
+                self.run(lease_id, serial, commands);
+            }
         }
         if self.catalog.index() != before.index() {
             self.state.changed_at = index;
@@ -51,29 +53,30 @@ impl Draft {
         }
     }
 
-    fn start_epoch(&mut self, node: &Name, folder: u64, after: Epoch) {
+    fn start_lease(&mut self, node: &Name, folder: u64, after: LeaseId) {
         let entry = self.state.cluster_map.nodes.get_mut(node);
-        if let Some(entry) = entry.filter(|it| (it.folder, it.epoch) == (Some(folder), after)) {
-            entry.epoch = self.catalog.start_epoch(node, &mut self.effects);
+        if let Some(entry) = entry.filter(|it| (it.folder, it.lease_id) == (Some(folder), after)) {
+            entry.lease_id = self.catalog.start_lease(node, &mut self.effects);
             entry.serial = 0;
         }
     }
 
-    fn run(&mut self, epoch: Epoch, serial: u64, commands: Vec<Command>) {
-        let Some(node) = self.catalog.node_of(epoch).cloned() else { return };
+    fn run(&mut self, lease_id: LeaseId, serial: u64, commands: Vec<Command>) {
+        let Some(node) = self.catalog.node_of(lease_id).cloned() else { return };
         let entry = self.state.cluster_map.nodes.get_mut(&node);
-        let Some(entry) = entry.filter(|it| (it.epoch, it.serial + 1) == (epoch, serial)) else {
+        let Some(entry) = entry.filter(|it| (it.lease_id, it.serial + 1) == (lease_id, serial))
+        else {
             return;
         };
         entry.serial = serial;
         let mut effects = Effects::default();
-        let apply = |command| self.catalog.apply_from(epoch, command, &mut effects);
+        let apply = |command| self.catalog.apply_from(lease_id, command, &mut effects);
         let results = commands.into_iter().map(apply).collect();
         if node == self.node {
             let Effects { declared_queues, created_queues, deleted_queues, .. } = effects;
             let counts =
                 Effects { declared_queues, created_queues, deleted_queues, ..Effects::default() };
-            self.own = Some(BatchResults { batch: (epoch, serial), each: results, counts });
+            self.own = Some(BatchResults { batch: (lease_id, serial), each: results, counts });
         }
         self.effects.append(effects);
     }
@@ -84,7 +87,7 @@ impl Op {
         match self {
             Self::Commands { commands, .. } => commands.iter().any(Command::is_heavy),
             Self::Membership(_) => false,
-            Self::StartEpoch { .. } | Self::EndEpoch(_) => true,
+            Self::StartLease { .. } | Self::EndLease(_) => true,
         }
     }
 }

@@ -5,9 +5,9 @@ pub mod committer;
 pub mod leader;
 pub mod machine;
 
-use lebre_broker::Epoch;
-use lebre_broker::catalog::Command;
-use lebre_store::catalog::Name;
+use lebre_engine::catalog::Command;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::LeaseId;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster_map::MembershipChange;
@@ -17,16 +17,16 @@ use crate::ids::ReplicaId;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
     Membership(MembershipChange),
-    /// Void unless `after` is the node's latest epoch.
-    StartEpoch {
+    /// Void unless `after` is the node's latest lease.
+    StartLease {
         node: Name,
         folder: u64,
-        after: Epoch,
+        after: LeaseId,
     },
-    EndEpoch(Epoch),
-    /// An epoch's batches count from 1.
+    EndLease(LeaseId),
+    /// A lease's batches count from 1.
     Commands {
-        epoch: Epoch,
+        lease_id: LeaseId,
         serial: u64,
         commands: Vec<Command>,
     },
@@ -40,7 +40,7 @@ pub enum LeaderRequest {
     /// For an index that has all that was committed before.
     Read,
     /// Like `Read`. The lease runs from when this was sent.
-    Renew(Epoch),
+    Renew(LeaseId),
     /// For the asking node's replica of the catalog.
     Enter { folder: u64 },
     /// Of any node: to answer once it has applied this index.
@@ -51,7 +51,7 @@ pub enum LeaderRequest {
 pub enum LeaderResponse {
     Index(u64),
     Replica(ReplicaId),
-    /// The epoch has ended, or the node is no member.
+    /// The lease has ended, or the node is no member.
     Refused,
     /// It may be asked again.
     NoLeader,

@@ -7,8 +7,8 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use lebre_broker::Epoch;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::LeaseId;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Group, ReplicaId};
@@ -35,8 +35,8 @@ pub struct NodeEntry {
     pub is_drained: bool,
     pub is_leaving: bool,
     /// Its latest, which may have ended.
-    pub epoch: Epoch,
-    /// The last of that epoch's batches of commands that was applied.
+    pub lease_id: LeaseId,
+    /// The last of that lease's batches of commands that was applied.
     pub serial: u64,
 }
 

@@ -1,6 +1,6 @@
 //! Which nodes have which shards: evenly many each, reached with few moves.
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::{ClusterMap, Placement};
 use crate::ids::Group;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 

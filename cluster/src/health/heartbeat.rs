@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lebre_broker::handoff::Tenure;
-use lebre_broker::status::Alarms;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
+use lebre_engine::ids::LeaderEpoch;
+use lebre_engine::status::Alarms;
 use serde::{Deserialize, Serialize};
 
 use super::generations::Generations;
@@ -33,7 +33,7 @@ pub struct Heartbeat {
     pub skew: Skew,
     pub alarms: Alarms,
     pub groups: BTreeMap<Group, Role>,
-    pub tenures: BTreeMap<u16, Tenure>,
+    pub leader_epochs: BTreeMap<u16, LeaderEpoch>,
     /// For the groups that it leads, the first entry that some replica may still need.
     pub match_floors: BTreeMap<Group, u64>,
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use super::heartbeat::{Heartbeats, Role};
 use super::view::{SLACK, View};

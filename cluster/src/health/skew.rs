@@ -1,7 +1,7 @@
 //! How far a node's clock is from the cluster's time.
 
 use lebre_broker::member::{WallTime, span_in_words};
-use lebre_store::Millis;
+use lebre_engine::data::Millis;
 use serde::{Deserialize, Serialize};
 
 /// Clocks agree if they are no further apart.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 

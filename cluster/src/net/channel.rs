@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_lite::future::Boxed;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use tokio::sync::mpsc;
 
 use super::frame::Header;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 

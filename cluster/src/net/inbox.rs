@@ -1,7 +1,7 @@
 //! Where relayed and cast messages go.
 
 use bytes::Bytes;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use parking_lot::RwLock;
 
 type Handler = Box<dyn Fn(&Name, Bytes) + Send + Sync>;

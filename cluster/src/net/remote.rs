@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{io, iter};
 
 use futures_lite::{Stream, StreamExt, stream};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use openraft::BasicNode;
 use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};

@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use openraft::Raft;
 use openraft::async_runtime::WatchReceiver;
 use openraft::storage::RaftStateMachine;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_lite::future::Boxed;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use openraft::storage::RaftStateMachine;
 use openraft::{Raft, Snapshot};
 use parking_lot::{Mutex, RwLock};

@@ -5,8 +5,10 @@ use std::io;
 
 use bytes::Bytes;
 use futures_lite::future::Boxed;
-use lebre_store::catalog::Record;
-use lebre_store::{Batch, Chunk, Delayed, DueKey, Millis, QueueKey, QueueUpdate, Seq, Tier, Write};
+use lebre_engine::data::records::Record;
+use lebre_engine::data::{
+    Batch, Chunk, Delayed, DueKey, Millis, QueueKey, QueueUpdate, Seq, Tier, Write,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Proposal;

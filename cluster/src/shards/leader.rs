@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use lebre_broker::handoff::Tenure;
-use lebre_broker::seams::{Journal, Reply, ShardEvent};
-use lebre_store::{Batch, Loaded, Read, Store};
+use lebre_engine::data::{Batch, Loaded, Read};
+use lebre_engine::ids::LeaderEpoch;
+use lebre_engine::seams::{Journal, Reply, ShardInput};
+use lebre_store::Store;
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::sync::Notify;
@@ -58,12 +59,12 @@ fn still_leads(raft: &Raft, leader: Leader) -> bool {
     as_leader(raft) == Some(leader)
 }
 
-/// Announces a tenure for as long as it lives.
+/// Announces a leader epoch for as long as it lives.
 struct Announcement<'a>(&'a Context, u16);
 
 impl Drop for Announcement<'_> {
     fn drop(&mut self) {
-        self.0.tenures.send_modify(|tenures| _ = tenures.remove(&self.1));
+        self.0.leader_epochs.send_modify(|leader_epochs| _ = leader_epochs.remove(&self.1));
         self.0.heartbeat_changed.notify_one();
     }
 }
@@ -102,17 +103,18 @@ pub async fn lead(
 }
 
 async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Result<(), Error> {
-    // Once this is applied, the store has all that any earlier tenure will ever commit.
+    // Once this is applied, the store has all that any earlier leader epoch will ever commit.
     let Some(index) = commit_as(raft, leader, Builder::default().finish()).await else {
         return Ok(());
     };
-    let tenure = Tenure(index);
+    let leader_epoch = LeaderEpoch(index);
     let states = context.disk.states(shard).await?;
     let mailbox = context.router.open_mailbox(shard);
     let heartbeats = context.heartbeats();
-    for (epoch, _) in context.catalog().epochs().filter(|(_, node)| !heartbeats.contains_key(*node))
+    for (lease_id, _) in
+        context.catalog().leases().filter(|(_, node)| !heartbeats.contains_key(*node))
     {
-        context.router.tell(shard, ShardEvent::Unreachable(epoch));
+        context.router.tell(shard, ShardInput::Unreachable(lease_id));
     }
     let (jobs, waiting) = mpsc::unbounded_channel();
     let journal = Box::new(MirroredJournal {
@@ -123,11 +125,13 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
     });
     let stop = context.stop.child_token();
     let engine =
-        context.member.clone().lead((shard, tenure), states, journal, mailbox, stop.clone());
+        context.member.clone().lead((shard, leader_epoch), states, journal, mailbox, stop.clone());
     let _stop = stop.drop_guard();
     context.tasks.spawn(engine);
 
-    context.tenures.send_modify(|tenures| _ = tenures.insert(shard, tenure));
+    context
+        .leader_epochs
+        .send_modify(|leader_epochs| _ = leader_epochs.insert(shard, leader_epoch));
     context.heartbeat_changed.notify_one();
     let _announcement = Announcement(context, shard);
     tracing::debug!(shard, index, "leading");

@@ -17,11 +17,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::future::Boxed;
-use lebre_store::catalog::{CatalogWrite, Record};
+use lebre_engine::data::records::{CatalogWrite, Record};
+use lebre_engine::data::{Batch, QueueKey, State};
 use lebre_store::log::{GroupId, Log};
 use lebre_store::member::Member;
 pub use lebre_store::member::{Identity, Limits, Origin};
-use lebre_store::{Batch, Error, QueueKey, State, Store};
+use lebre_store::{Error, Store};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 
 pub use self::log_store::LogStore;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use lebre_broker::member::{WallTime, millis, system_time, uptime};
-use lebre_store::catalog::Name;
-use lebre_store::{Millis, Uptime};
+use lebre_engine::data::records::Name;
+use lebre_engine::data::{Millis, Uptime};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -103,8 +103,8 @@ pub async fn compare(context: &Context) {
     let before = std::mem::replace(&mut *context.skew.lock(), skew);
     if std::mem::discriminant(&before) != std::mem::discriminant(&skew) {
         context.heartbeat_changed.notify_one();
-        if let Some(fault) = skew.in_words() {
-            tracing::warn!("this node's clock {fault}");
+        if let Some(error) = skew.in_words() {
+            tracing::warn!("this node's clock {error}");
         } else {
             tracing::info!("this node's clock is in step with the cluster again");
         }

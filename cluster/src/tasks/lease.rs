@@ -1,18 +1,17 @@
-//! Serving clients, one epoch after another, each for as long as its lease is renewed.
+//! Serving clients, one lease after another, each for as long as its lease is renewed.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use lebre_broker::Epoch;
-use lebre_broker::seams::ShardEvent;
+use lebre_engine::ids::LeaseId;
+use lebre_engine::seams::ShardInput;
 use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::clocks;
-use crate::catalog::client;
-use crate::catalog::{LeaderRequest, LeaderResponse, Op};
+use crate::catalog::{LeaderRequest, LeaderResponse, Op, client};
 use crate::cluster_map::MembershipChange;
 use crate::context::Context;
 use crate::settings::{LEASE, RENEWAL_INTERVAL, RETRY, TICK};
@@ -24,7 +23,7 @@ pub async fn run(context: Arc<Context>) {
     }
     while !context.member.node().is_stopping() {
         match start(&context).await {
-            Some(epoch) => serve(&context, epoch).await,
+            Some(lease_id) => serve(&context, lease_id).await,
             None => sleep(TICK).await,
         }
     }
@@ -34,7 +33,7 @@ async fn undrain(context: &Context) -> Option<()> {
     client::catch_up(context).await.ok()?;
     if context.state().cluster_map.nodes.get(context.name())?.is_drained {
         client::propose(
-            &context,
+            context,
             &Op::Membership(MembershipChange::Drain(context.name().clone(), false)),
         )
         .await
@@ -43,39 +42,39 @@ async fn undrain(context: &Context) -> Option<()> {
     Some(())
 }
 
-async fn start(context: &Context) -> Option<Epoch> {
+async fn start(context: &Context) -> Option<LeaseId> {
     let node = context.name();
     let folder = context.folder()?;
-    let latest = || Some(context.state().cluster_map.nodes.get(node)?.epoch);
+    let latest = || Some(context.state().cluster_map.nodes.get(node)?.lease_id);
     let may_serve = || context.state().cluster_map.may_serve(node).then_some(());
     may_serve()?;
     client::catch_up(context).await.ok()?;
     // Nothing is stamped before the node has the cluster's time.
     clocks::compare(context).await;
     let after = may_serve().and(latest())?;
-    client::propose(context, &Op::StartEpoch { node: node.clone(), folder, after }).await.ok()?;
-    latest().filter(|epoch| *epoch != after)
+    client::propose(context, &Op::StartLease { node: node.clone(), folder, after }).await.ok()?;
+    latest().filter(|lease_id| *lease_id != after)
 }
 
-async fn serve(context: &Context, epoch: Epoch) {
-    for shard in epoch.shards() {
+async fn serve(context: &Context, lease_id: LeaseId) {
+    for shard in lease_id.shards() {
         let store = context.disk.store().clone();
         let mailbox = context.router.open_mailbox(shard);
         let member = context.member.clone();
-        context.tasks.spawn(member.host((epoch, shard), store, mailbox, context.stop.clone()));
-        if !context.catalog().is_live(epoch) {
-            context.router.tell(shard, ShardEvent::EpochEnded(epoch));
+        context.tasks.spawn(member.host((lease_id, shard), store, mailbox, context.stop.clone()));
+        if !context.catalog().is_live(lease_id) {
+            context.router.tell(shard, ShardInput::LeaseEnded(lease_id));
         }
     }
-    let Ok(Some(until)) = timeout(LEASE, renew(context, epoch)).await else { return };
+    let Ok(Some(until)) = timeout(LEASE, renew(context, lease_id)).await else { return };
     let ended = CancellationToken::new();
-    context.member.begin_service(epoch, until, ended.clone());
-    context.service.send_replace(Some((epoch, ended.clone())));
+    context.member.begin_service(lease_id, until, ended.clone());
+    context.service.send_replace(Some((lease_id, ended.clone())));
     context.heartbeat_changed.notify_one();
     tracing::info!("in service");
 
     let is_drained_or_removed = tokio::select! {
-        () = keep_lease(context, epoch, until) => false,
+        () = keep_lease(context, lease_id, until) => false,
         () = ended.cancelled() => false,
         () = drained_or_removed(context) => true,
     };
@@ -85,7 +84,7 @@ async fn serve(context: &Context, epoch: Epoch) {
     context.heartbeat_changed.notify_one();
     if is_drained_or_removed {
         tracing::info!("out of service: this node is drained or removed");
-        let _ = client::propose(context, &Op::EndEpoch(epoch)).await;
+        let _ = client::propose(context, &Op::EndLease(lease_id)).await;
     } else if !context.member.node().is_stopping() {
         tracing::warn!("out of service: this node has lost touch with a majority of the cluster");
     }
@@ -93,7 +92,7 @@ async fn serve(context: &Context, epoch: Epoch) {
 
 /// A lease runs from when it was asked for. If each renewal waited for the last, two slow ones
 /// would have to fit into it.
-async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
+async fn keep_lease(context: &Context, lease_id: LeaseId, mut until: Instant) {
     let mut renewals = FuturesUnordered::new();
     let mut due = Instant::now() + RENEWAL_INTERVAL;
     loop {
@@ -106,7 +105,7 @@ async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
             }
             () = sleep_until(until.into()) => return,
             () = sleep_until(due.into()) => {
-                renewals.push(renew(context, epoch));
+                renewals.push(renew(context, lease_id));
                 due = Instant::now() + RENEWAL_INTERVAL;
             }
         }
@@ -115,10 +114,10 @@ async fn keep_lease(context: &Context, epoch: Epoch, mut until: Instant) {
 
 /// When the lease now ends, unless it is refused. A node that cannot apply the catalog gets no
 /// further, so commands do not wait for it for ever. One that is busy applying it is only slow.
-async fn renew(context: &Context, epoch: Epoch) -> Option<Instant> {
+async fn renew(context: &Context, lease_id: LeaseId) -> Option<Instant> {
     loop {
         let asked_at = Instant::now();
-        match client::call_leader(context, &LeaderRequest::Renew(epoch)).await {
+        match client::call_leader(context, &LeaderRequest::Renew(lease_id)).await {
             LeaderResponse::Index(index) => {
                 let mut is_applying_heavy_entry = context.is_applying_heavy_entry.subscribe();
                 tokio::select! {

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use openraft::{BasicNode, ChangeMembers};
 
-use crate::catalog::Op;
-use crate::catalog::client;
+use crate::catalog::{Op, client};
 use crate::cluster_map::{MembershipChange, Placement};
 use crate::context::Context;
 use crate::health::view::{View, is_majority};
@@ -80,7 +79,7 @@ async fn take(context: &Context, group: Group, raft: &Raft, step: Step) -> bool 
         Step::SetVoters(ids) => ChangeMembers::ReplaceAllVoters(ids),
         Step::Settle(version) => {
             return client::propose(
-                &context,
+                context,
                 &Op::Membership(MembershipChange::Settled(group, version)),
             )
             .await

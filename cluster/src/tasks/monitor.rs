@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use lebre_broker::status::Alarms;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
+use lebre_engine::status::Alarms;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 
@@ -19,8 +19,7 @@ use crate::health::leadership::{self, Urgency};
 use crate::health::view::View;
 use crate::ids::Group;
 use crate::settings::{STALL, TICK};
-use crate::storage::Origin;
-use crate::storage::Raft;
+use crate::storage::{Origin, Raft};
 
 /// Between hand-overs that only spread the load, which also wait until the last has been seen.
 const TRANSFER_INTERVAL: Duration = Duration::from_millis(100);
@@ -96,7 +95,7 @@ impl Monitor {
             context.mesh.set_heartbeat(encoding::encode(&own));
         }
         heartbeats.insert(context.name().clone(), own);
-        let open = heartbeats.values().flat_map(|heartbeat| heartbeat.tenures.keys());
+        let open = heartbeats.values().flat_map(|heartbeat| heartbeat.leader_epochs.keys());
         let now = Instant::now();
         context.last_open.lock().extend(open.map(|shard| (*shard, now)));
         if heartbeats != *before {
@@ -151,7 +150,7 @@ impl Monitor {
             skew,
             alarms: context.member.node().resources().alarms(),
             groups: views.map(|(group, view)| (group, leadership::role(view, others))).collect(),
-            tenures: context.tenures.borrow().clone(),
+            leader_epochs: context.leader_epochs.borrow().clone(),
             match_floors: self.match_floors.clone(),
         }
     }
@@ -169,8 +168,8 @@ impl Monitor {
     fn on_heartbeats(&mut self, before: &Heartbeats, heartbeats: &Heartbeats) {
         let context = &self.context;
         for (node, heartbeat) in heartbeats {
-            for (&shard, &tenure) in &heartbeat.tenures {
-                context.router.learn(shard, tenure, node);
+            for (&shard, &leader_epoch) in &heartbeat.leader_epochs {
+                context.router.learn(shard, leader_epoch, node);
             }
         }
         let others = heartbeats.iter().filter(|(node, _)| *node != context.name());

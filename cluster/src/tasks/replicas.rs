@@ -137,7 +137,7 @@ let duty = async {
                 match group {
                     Group::Shard(shard) => shards::leader::lead(&context, shard, &raft, &changes).await,
                     Group::Catalog => {
-                        leader::end_lapsed_epochs(context.clone(), raft.clone()).await;
+                        leader::end_lapsed_leases(context.clone(), raft.clone()).await;
 Ok(())
                     }
                 }

@@ -6,10 +6,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-
 use std::time::{Duration, Instant};
 
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster_map::ClusterMap;

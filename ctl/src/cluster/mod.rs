@@ -6,7 +6,7 @@ mod waiting;
 use std::process::ExitCode;
 
 use lebre_broker::peers::{ClusterStatus, MemberState};
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use serde_json::json;
 
 pub(crate) use self::report::safety;

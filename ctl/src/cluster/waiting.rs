@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, ProgressBar};
 use lebre_broker::peers::ClusterStatus;
 use lebre_client_common::terminal::note;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 
 use crate::failure::{Code, Failure, Outcome};
 use crate::session::Session;

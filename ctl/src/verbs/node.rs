@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lebre_broker::{RABBITMQ_VERSION, VERSION};
+use lebre_engine::{RABBITMQ_VERSION, VERSION};
 use serde_json::json;
 
 use super::status;

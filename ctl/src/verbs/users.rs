@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
-use lebre_broker::auth;
-use lebre_broker::catalog::{Hashing, LimitValues, Password, UserRecord};
+use lebre_engine::auth;
+use lebre_engine::catalog::{Hashing, LimitValues, Password, UserRecord};
 use serde_json::{Value, json};
 
 use crate::failure::{Code, Failure, IfMissing, Outcome};

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use lebre_broker::catalog::{
+use lebre_engine::catalog::{
     BindingRecord, Catalog, Destination, Exchange, PolicyKind, QueueEntry, QueueKind, Vhost,
 };
-use lebre_broker::{RABBITMQ_VERSION, VERSION};
+use lebre_engine::{RABBITMQ_VERSION, VERSION};
 use serde_json::{Value, json};
 
 use super::plan::is_reserved;

@@ -15,7 +15,7 @@ use axum::{Json, RequestExt};
 use bytes::Bytes;
 use futures_lite::{future, stream};
 use lebre_broker::Node;
-use lebre_broker::catalog::{Command, Name};
+use lebre_engine::catalog::{Command, Name};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::mem;
 
 use lebre_broker::Node;
-use lebre_broker::catalog::{
+use lebre_engine::catalog::{
     BindingTarget, Change, Command, Hashing, Limit, Name, PolicyKind, QueueKind, VhostUpdate,
 };
 

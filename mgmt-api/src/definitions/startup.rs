@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use lebre_broker::catalog::{Catalog, Change, Command, Effects, VhostRef};
-use lebre_broker::{Fault, Node};
+use lebre_broker::Node;
+use lebre_engine::Error;
+use lebre_engine::catalog::{Catalog, Change, Command, Effects, VhostRef};
 
 use super::carry_out;
 use super::plan::{Plan, Setting};
@@ -37,7 +38,7 @@ fn without_conflicts(mut plan: Plan, catalog: &Catalog) -> Plan {
     plan.steps.retain(|(label, command)| {
         let matters = matches!(command, Command::PutVhost(_)) || redeclares(catalog, command);
         let refusal = matters.then(|| draft.apply(command.clone(), &mut Effects::default()).err());
-        let Some(conflict) = refusal.flatten().filter(Fault::is_conflict) else { return true };
+        let Some(conflict) = refusal.flatten().filter(Error::is_conflict) else { return true };
         let label = one_line(label);
         let difference = one_line(&conflict.detail);
         tracing::warn!("{label} is kept as it is, unlike its definition: {difference}");

@@ -3,7 +3,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use lebre_broker::RABBITMQ_VERSION;
+use lebre_engine::RABBITMQ_VERSION;
 use serde_json::{Value, json};
 
 use crate::http::error::{Answer, ApiError};

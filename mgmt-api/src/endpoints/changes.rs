@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Actor, Catalog, Change, Command, Vhost, VhostRef};
+use lebre_engine::catalog::{Actor, Catalog, Change, Command, Vhost, VhostRef};
 
 use crate::http::conditional::Condition;
 use crate::http::error::{Answer, ApiError};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use lebre_broker::Node;
-use lebre_broker::auth::Tag;
-use lebre_broker::catalog::{Catalog, QueueKind};
-use lebre_broker::status::{ChannelStatus, ConnectionState, ConnectionStatus, Holding};
+use lebre_engine::auth::Tag;
+use lebre_engine::catalog::{Catalog, QueueKind};
+use lebre_engine::status::{ChannelStatus, ConnectionState, ConnectionStatus, Holding};
 
 use super::connections;
 use super::consumers::{self, Consumer, Roll};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use lebre_broker::Node;
-use lebre_broker::auth::Tag;
-use lebre_broker::catalog::Vhost;
-use lebre_broker::status::{ConnectionState, ConnectionStatus, TlsSession};
 use lebre_codec::{Table, Value};
+use lebre_engine::auth::Tag;
+use lebre_engine::catalog::Vhost;
+use lebre_engine::status::{ConnectionState, ConnectionStatus, TlsSession};
 
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError};

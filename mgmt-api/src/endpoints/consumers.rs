@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use axum::extract::State;
-use lebre_broker::catalog::{Catalog, QueueEntry};
-use lebre_broker::status::{ConnectionStatus, ConsumerStatus, QueueStatus};
-use lebre_broker::{Node, Survey};
+use lebre_broker::{Node, QueueStats};
+use lebre_engine::catalog::{Catalog, QueueEntry};
+use lebre_engine::status::{ConnectionStatus, ConsumerStatus, QueueStatus};
 
 use super::channels::Channel;
 use crate::http::error::Answer;
@@ -69,7 +69,7 @@ impl Consumer {
 pub struct Roll {
     pub consumers: Vec<(Consumer, Arc<QueueEntry>)>,
     /// Of the queues that have a single active consumer.
-    pub statuses: Survey,
+    pub statuses: QueueStats,
 }
 
 impl Roll {
@@ -93,7 +93,7 @@ impl Roll {
 }
 
 pub fn describe(
-    statuses: &Survey,
+    statuses: &QueueStats,
     (consumer, queue): &(Consumer, Arc<QueueEntry>),
     out: &mut Fields<'_>,
 ) {

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Catalog, Command, Parameter};
+use lebre_engine::catalog::{Catalog, Command, Parameter};
 use serde_json::{Value, json};
 
 use super::changes::{self, label};

@@ -9,9 +9,9 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, Uri};
 use lebre_broker::Node;
-use lebre_broker::catalog::{Name, Pattern, Vhost};
 use lebre_broker::peers::MemberState;
-use lebre_broker::status::Alarms;
+use lebre_engine::catalog::{Name, Pattern, Vhost};
+use lebre_engine::status::Alarms;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
@@ -29,8 +29,8 @@ fn success(mut details: Value) -> Verdict {
     (StatusCode::OK, Json(details))
 }
 
-fn verdict(node: &Node, fault: Option<&str>, details: Value) -> Verdict {
-    match node.unreadiness().as_deref().or(fault) {
+fn verdict(node: &Node, error: Option<&str>, details: Value) -> Verdict {
+    match node.not_ready_reason().as_deref().or(error) {
         Some(reason) => failed_check(reason, details),
         None => success(details),
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::auth::Tag;
-use lebre_broker::catalog::{Change, Command, Limit, LimitValues, Vhost};
+use lebre_engine::auth::Tag;
+use lebre_engine::catalog::{Change, Command, Limit, LimitValues, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{in_vhost, target};

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use lebre_broker::catalog::Name;
+use lebre_broker::Node;
 use lebre_broker::peers::{NodeReport, Presence};
-use lebre_broker::status::Listener;
-use lebre_broker::{Mechanism, Node, RABBITMQ_VERSION};
+use lebre_engine::catalog::Name;
+use lebre_engine::status::Listener;
+use lebre_engine::{Mechanism, RABBITMQ_VERSION};
 use serde_json::{Map, Value, json};
 
 use crate::context::Context;

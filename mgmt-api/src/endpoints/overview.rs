@@ -1,10 +1,11 @@
 //! `/api/overview`. Without `monitoring`, it counts only what the caller may see.
 
 use axum::extract::State;
-use lebre_broker::auth::Tag;
-use lebre_broker::catalog::{Name, Vhost, queue_kind_name};
-use lebre_broker::status::{ConnectionStatus, Counters, Listener};
-use lebre_broker::{Node, RABBITMQ_VERSION, VERSION};
+use lebre_broker::Node;
+use lebre_engine::auth::Tag;
+use lebre_engine::catalog::{Name, Vhost, queue_kind_name};
+use lebre_engine::status::{ConnectionStatus, Counters, Listener};
+use lebre_engine::{RABBITMQ_VERSION, VERSION};
 use serde_json::{Value, json};
 
 use super::{connections, nodes};

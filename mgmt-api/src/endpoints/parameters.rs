@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Change, Command, Parameter, PolicyKind, Vhost};
+use lebre_engine::catalog::{Change, Command, Parameter, PolicyKind, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{self, in_vhost, target, together};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
-use lebre_broker::catalog::{Catalog, Vhost};
+use lebre_engine::catalog::{Catalog, Vhost};
 use serde::Deserialize;
 use serde_json::Value;
 

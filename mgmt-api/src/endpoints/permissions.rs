@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Catalog, Change, Name, Permission, TopicPermission, Vhost};
+use lebre_engine::catalog::{Catalog, Change, Name, Permission, TopicPermission, Vhost};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

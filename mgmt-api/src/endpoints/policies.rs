@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{ApplyTo, Change, Policy, PolicyKind, Vhost};
+use lebre_engine::catalog::{ApplyTo, Change, Policy, PolicyKind, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{self, in_vhost, label, target};

@@ -1,7 +1,7 @@
 //! `/api/rights`: what the caller's permissions allow, so that a client offers nothing else.
 
 use axum::Json;
-use lebre_broker::catalog::{Right, Vhost};
+use lebre_engine::catalog::{Right, Vhost};
 use serde_json::{Value, json};
 
 use crate::http::access::Caller;

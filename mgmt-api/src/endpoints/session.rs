@@ -31,7 +31,7 @@ pub async fn open(
     let name = body.required("username", Document::text)?;
     let password = body.required("password", Document::text)?;
     let Some(user) = gate::authenticate(node, &catalog, name, password, peer, &headers) else {
-        return Err(match node.hindrance().filter(|_| catalog.users().next().is_none()) {
+        return Err(match node.unavailable_reason().filter(|_| catalog.users().next().is_none()) {
             Some(why) => ApiError::Unavailable(why),
             None => ApiError::NoSession("The name or the password is wrong"),
         });

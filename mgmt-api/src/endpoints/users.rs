@@ -8,8 +8,8 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lebre_broker::Node;
-use lebre_broker::auth::{self, Tag};
-use lebre_broker::catalog::{Command, Hashing, Object, Password, UserRecord, Vhost};
+use lebre_engine::auth::{self, Tag};
+use lebre_engine::catalog::{Command, Hashing, Object, Password, UserRecord, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{self, in_vhost, label};

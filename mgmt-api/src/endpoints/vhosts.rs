@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{
+use lebre_engine::catalog::{
     Command, QueueKind, VhostId, VhostRecord, VhostUpdate, queue_kind_name, queue_kind_named,
 };
 use serde_json::{Value, json};

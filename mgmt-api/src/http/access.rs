@@ -2,9 +2,9 @@
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use lebre_broker::auth::Tag;
-use lebre_broker::catalog::{Actor, Change, Command, Name, UserRecord, Vhost, VhostRef};
 use lebre_codec::Table;
+use lebre_engine::auth::Tag;
+use lebre_engine::catalog::{Actor, Change, Command, Name, UserRecord, Vhost, VhostRef};
 
 use super::error::ApiError;
 

@@ -11,8 +11,8 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use headers::{ETag, HeaderMapExt, IfMatch, IfNoneMatch};
 use lebre_broker::Node;
-use lebre_broker::catalog::{Command, Expectation, Name, Object, Outcome, PolicyKind};
 use lebre_codec::ReplyCode;
+use lebre_engine::catalog::{Command, CommandOutcome, Expectation, Name, Object, PolicyKind};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -72,7 +72,7 @@ pub async fn pass(
     let wanted = request.headers().typed_get::<IfMatch>();
     let unwanted = request.headers().typed_get::<IfNoneMatch>();
     if wanted.is_some() || unwanted.is_some() {
-        let fault = match &tag {
+        let error = match &tag {
             None if wanted.is_some() => Some("it has been deleted since it was read"),
             Some(tag) if wanted.is_some_and(|tags| !tags.precondition_passes(tag)) => {
                 Some(Expectation::UNMET)
@@ -82,8 +82,8 @@ pub async fn pass(
             }
             _ => None,
         };
-        if let Some(fault) = fault {
-            return Err(ApiError::PreconditionFailed(fault.into()));
+        if let Some(error) = error {
+            return Err(ApiError::PreconditionFailed(error.into()));
         }
         request.extensions_mut().insert(Condition(Some(Expectation { object, records })));
     }
@@ -92,11 +92,11 @@ pub async fn pass(
 
 impl Condition {
     /// That the object stays as it is now.
-    pub fn unchanged(catalog: &lebre_broker::catalog::Catalog, object: Object) -> Self {
+    pub fn unchanged(catalog: &lebre_engine::catalog::Catalog, object: Object) -> Self {
         Self(Some(Expectation { records: catalog.records_of(&object), object }))
     }
 
-    pub async fn commit(self, node: &Node, command: Command) -> Answer<Outcome> {
+    pub async fn commit(self, node: &Node, command: Command) -> Answer<CommandOutcome> {
         let is_deletion_of_vhost = matches!(command, Command::DeleteVhost(_));
         let command = match (self.0, command) {
             (None, command) => command,
@@ -109,13 +109,13 @@ impl Condition {
                 Command::All(steps)
             }
         };
-        node.commit(command).await.map_err(|fault| {
+        node.commit(command).await.map_err(|error| {
             // RabbitMQ also answers 412 for a vhost that is protected from deletion.
-            let is_protected = is_deletion_of_vhost && fault.code == ReplyCode::PreconditionFailed;
-            if is_protected || fault.detail == Expectation::UNMET {
-                ApiError::PreconditionFailed(fault.detail)
+            let is_protected = is_deletion_of_vhost && error.code == ReplyCode::PreconditionFailed;
+            if is_protected || error.detail == Expectation::UNMET {
+                ApiError::PreconditionFailed(error.detail)
             } else {
-                fault.into()
+                error.into()
             }
         })
     }

@@ -5,9 +5,9 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use lebre_broker::Fault;
-use lebre_broker::catalog::Outcome;
 use lebre_codec::ReplyCode;
+use lebre_engine::Error;
+use lebre_engine::catalog::CommandOutcome;
 use serde_json::{Value, json};
 
 pub const VALIDATION_FAILED: &str = "Validation failed\n\n";
@@ -78,15 +78,15 @@ impl ApiError {
     }
 }
 
-impl From<Fault> for ApiError {
-    fn from(fault: Fault) -> Self {
-        match fault.code {
-            ReplyCode::AccessRefused => Self::NotAuthorised(fault.detail),
-            ReplyCode::NotFound => Self::MissingTarget(fault.detail),
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        match error.code {
+            ReplyCode::AccessRefused => Self::NotAuthorised(error.detail),
+            ReplyCode::NotFound => Self::MissingTarget(error.detail),
             ReplyCode::ConnectionForced | ReplyCode::InternalError => {
-                Self::Unavailable(fault.detail)
+                Self::Unavailable(error.detail)
             }
-            _ => Self::BadRequest(fault.detail),
+            _ => Self::BadRequest(error.detail),
         }
     }
 }
@@ -111,17 +111,17 @@ pub fn invalid(reason: impl Display) -> ApiError {
 }
 
 /// The answer to a PUT.
-pub fn put_status(outcome: Outcome) -> StatusCode {
+pub fn put_status(outcome: CommandOutcome) -> StatusCode {
     match outcome {
-        Outcome::Created | Outcome::Queue { is_new: true, .. } => StatusCode::CREATED,
+        CommandOutcome::Created | CommandOutcome::Queue { is_new: true, .. } => StatusCode::CREATED,
         _ => StatusCode::NO_CONTENT,
     }
 }
 
 /// The answer to a DELETE.
-pub fn delete_status(outcome: Outcome) -> Answer<StatusCode> {
+pub fn delete_status(outcome: CommandOutcome) -> Answer<StatusCode> {
     match outcome {
-        Outcome::Unchanged => Err(ApiError::NotFound),
+        CommandOutcome::Unchanged => Err(ApiError::NotFound),
         _ => Ok(StatusCode::NO_CONTENT),
     }
 }

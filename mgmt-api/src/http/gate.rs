@@ -12,8 +12,8 @@ use axum::response::IntoResponse;
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 use lebre_broker::Node;
-use lebre_broker::catalog::{Catalog, UserRecord};
 use lebre_broker::web_sessions::WebSession;
+use lebre_engine::catalog::{Catalog, UserRecord};
 use serde_json::json;
 
 use super::access::{Caller, Rule};
@@ -61,13 +61,16 @@ pub async fn pass(
     next: Next,
 ) -> Answer {
     let node = &gate.node;
-    let hindrance = node.is_clustered().then(|| node.hindrance()).flatten();
-    if let Some(why) = hindrance.as_ref().filter(|_| gate.purpose == Purpose::Work) {
+    let unavailable_reason = node.is_clustered().then(|| node.unavailable_reason()).flatten();
+    if let Some(why) = unavailable_reason.as_ref().filter(|_| gate.purpose == Purpose::Work) {
         return Err(ApiError::Unavailable(why.clone()));
     }
     if gate.rule != Rule::Open {
         let catalog = node.catalog();
-        let caller = match (gate.identify(&catalog, &request, hindrance.is_none()), hindrance) {
+        let caller = match (
+            gate.identify(&catalog, &request, unavailable_reason.is_none()),
+            unavailable_reason,
+        ) {
             (Some(caller), _) => caller,
             (None, Some(why)) if gate.purpose == Purpose::Probe => {
                 return Ok(failed_check(&why, json!({})).into_response());

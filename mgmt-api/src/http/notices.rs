@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use lebre_broker::auth;
-use lebre_broker::catalog::{Change, Command, IdleKey, Password, idle_keys};
 use lebre_codec::Table;
+use lebre_engine::auth;
+use lebre_engine::catalog::{Change, Command, IdleKey, Password, idle_keys};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{FromRef, FromRequestParts, RawPathParams};
 use axum::http::request::Parts;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Catalog, Vhost, VhostId};
+use lebre_engine::catalog::{Catalog, Vhost, VhostId};
 
 use super::access::Caller;
 use super::error::{Answer, ApiError};

@@ -7,8 +7,8 @@
 use axum::http::{HeaderMap, HeaderName, header};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use headers::{Cookie, HeaderMapExt};
-use lebre_broker::catalog::Name;
 use lebre_broker::web_sessions::token_of;
+use lebre_engine::catalog::Name;
 
 pub const KEY_HEADER: &str = "lebre-session";
 

@@ -1,7 +1,7 @@
 //! A message's properties and payload as JSON, and back.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lebre_broker::operator::Sighting;
+use lebre_broker::operator::BrowsedMessage;
 use lebre_codec::content::Address;
 use lebre_codec::{Properties, Table};
 use serde_json::{Map, Value};
@@ -30,7 +30,7 @@ impl Rendering {
 }
 
 /// The fields that RabbitMQ's `get` has for the message itself.
-pub fn describe(sighting: &Sighting, rendering: Rendering, out: &mut Fields<'_>) {
+pub fn describe(sighting: &BrowsedMessage, rendering: Rendering, out: &mut Fields<'_>) {
     let message = sighting.message();
     let (exchange, routing_key) = Address(message.address).split();
     out.put("exchange", tables::text(exchange));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{FromRef, FromRequest, Request};
 use bytes::Bytes;
-use lebre_broker::catalog::Name;
+use lebre_engine::catalog::Name;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 

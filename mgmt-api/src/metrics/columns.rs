@@ -1,6 +1,6 @@
 //! The metrics that each queue, exchange, connection and channel has, under RabbitMQ's names.
 
-use lebre_broker::status::{
+use lebre_engine::status::{
     ChannelStatus, ConnectionStatus, Counter, ExchangeTraffic, QueueStatus,
 };
 

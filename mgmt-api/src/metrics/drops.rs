@@ -1,7 +1,7 @@
 //! The counts of dropped and dead-lettered messages.
 
-use lebre_broker::catalog::queue_kind_name;
-use lebre_broker::status::{DropReason, Drops};
+use lebre_engine::catalog::queue_kind_name;
+use lebre_engine::status::{DropReason, Drops};
 
 use super::exposition::{Exposition, labels};
 use super::{Endpoint, Reading};

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use lebre_broker::Survey;
-use lebre_broker::catalog::{Catalog, QueueEntry, Vhost, queue_kind_name};
+use lebre_broker::QueueStats;
 use lebre_broker::peers::ClusterStatus;
-use lebre_broker::status::{ConnectionStatus, QueueStatus, Traffic};
+use lebre_engine::catalog::{Catalog, QueueEntry, Vhost, queue_kind_name};
+use lebre_engine::status::{ConnectionStatus, QueueStatus, Traffic};
 use tokio::sync::Semaphore;
 
 use self::columns::Column;
@@ -39,7 +39,7 @@ struct Reading {
     catalog: Arc<Catalog>,
     /// Those that run here, and have answered.
     shards: BTreeSet<u16>,
-    queues: Survey,
+    queues: QueueStats,
     cluster: Option<ClusterStatus>,
     connections: Vec<ConnectionStatus>,
     traffic: Traffic,

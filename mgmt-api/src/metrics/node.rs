@@ -1,7 +1,7 @@
 //! The metrics of the node as a whole.
 
-use lebre_broker::status::{Counter, Sizes};
-use lebre_broker::{RABBITMQ_VERSION, VERSION};
+use lebre_engine::status::{Counter, Sizes};
+use lebre_engine::{RABBITMQ_VERSION, VERSION};
 
 use super::Reading;
 use super::exposition::{Exposition, labels};

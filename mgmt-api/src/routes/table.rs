@@ -1,6 +1,6 @@
 //! Every route, and who may take it. A parameter that names a vhost must be called `{vhost}`.
 
-use lebre_broker::catalog::PolicyKind;
+use lebre_engine::catalog::PolicyKind;
 
 use super::{Carries, Route, delete, get, post, put};
 use crate::endpoints::exchanges::{self, explain, publish};

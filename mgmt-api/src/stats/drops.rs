@@ -1,6 +1,6 @@
 //! How the counts of dropped messages are shown.
 
-use lebre_broker::status::{DropReason, Drops, ExchangeTraffic, QueueStatus};
+use lebre_engine::status::{DropReason, Drops, ExchangeTraffic, QueueStatus};
 
 use crate::json::fields::Fields;
 

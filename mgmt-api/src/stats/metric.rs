@@ -1,6 +1,6 @@
 //! What has a rate and a history, under RabbitMQ's names, and how it is read from the broker.
 
-use lebre_broker::status::{Churn, Counter, Counters, ExchangeTraffic, QueueStatus, Resources};
+use lebre_engine::status::{Churn, Counter, Counters, ExchangeTraffic, QueueStatus, Resources};
 
 /// Metrics whose samples are asked for by the same pair of parameters.
 #[derive(Clone, Copy, PartialEq, Eq)]

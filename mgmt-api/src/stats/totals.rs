@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use lebre_broker::catalog::{Catalog, QueueEntry, Vhost, VhostId};
 use lebre_broker::peers::NodeReport;
-use lebre_broker::status::{Counters, QueueStatus, Traffic};
-use lebre_broker::{Node, Survey};
+use lebre_broker::{Node, QueueStats};
+use lebre_engine::catalog::{Catalog, QueueEntry, Vhost, VhostId};
+use lebre_engine::status::{Counters, QueueStatus, Traffic};
 
 use super::metric::{self, Reading};
 
@@ -17,7 +17,7 @@ pub struct Census {
     pub reports: Vec<NodeReport>,
     /// Their sum.
     pub traffic: Traffic,
-    pub survey: Survey,
+    pub survey: QueueStats,
 }
 
 #[derive(Clone, Copy, Default)]

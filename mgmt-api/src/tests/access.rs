@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use lebre_broker::Options;
-use lebre_broker::catalog::{
+use lebre_conformance::raw::{Raw, method};
+use lebre_conformance::segment;
+use lebre_engine::catalog::{
     BindingRequest, BindingTarget, Change, Command, ExchangeDeclaration, QueueDeclaration,
     VhostUpdate,
 };
-use lebre_conformance::raw::{Raw, method};
-use lebre_conformance::segment;
+use lebre_engine::options::Options;
 use serde_json::{Value, json};
 
 use super::rig::{NEAR, PASSWORD, Rig, change, login, permit, remote, request, user};
@@ -172,8 +172,8 @@ fn every_route_admits_whom_the_table_says_and_nobody_else() {
             attempts.push((name, afar, login(name, PASSWORD), refusal(*is_admitted)));
         }
         for (name, client, headers, refusal) in attempts {
-            let fault = estate.attempt(&row, (client, &headers), refusal);
-            faults.extend(fault.map(|it| format!("{} {} as {name}: {it}", row.method, row.path)));
+            let error = estate.attempt(&row, (client, &headers), refusal);
+            faults.extend(error.map(|it| format!("{} {} as {name}: {it}", row.method, row.path)));
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));

@@ -1,6 +1,6 @@
 //! The routes that were made for the console.
 
-use lebre_broker::Options;
+use lebre_engine::options::Options;
 use serde_json::{Value, json};
 
 use super::rig::{NEAR, PASSWORD, Rig, login, request, user};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use lebre_broker::status::{Listener, Resources};
-use lebre_broker::{Caps, Options};
+use lebre_engine::options::{Caps, Options};
+use lebre_engine::status::{Listener, Resources};
 use serde_json::{Value, json};
 
 use super::rig::Rig;

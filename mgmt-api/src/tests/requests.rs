@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use lebre_broker::Options;
-use lebre_broker::catalog::{Change, QueueDeclaration};
-use lebre_broker::status::Listener;
 use lebre_conformance::TIMEOUT;
+use lebre_engine::catalog::{Change, QueueDeclaration};
+use lebre_engine::options::Options;
+use lebre_engine::status::Listener;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 

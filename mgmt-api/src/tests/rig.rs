@@ -4,11 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use lebre_broker::catalog::{Actor, Change, Command, Hashing, Permission, VhostRef};
-use lebre_broker::status::{Listener, Peer};
-use lebre_broker::{Broker, Node, Options, auth};
+use lebre_broker::{Broker, Node};
 use lebre_conformance::raw::Raw;
 use lebre_conformance::{Session, TIMEOUT};
+use lebre_engine::auth;
+use lebre_engine::catalog::{Actor, Change, Command, Hashing, Permission, VhostRef};
+use lebre_engine::options::Options;
+use lebre_engine::status::{Listener, Peer};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use lebre_broker::Options;
-use lebre_broker::catalog::Command;
+use lebre_engine::catalog::Command;
+use lebre_engine::options::Options;
 use serde_json::json;
 
 use super::rig::{NEAR, PASSWORD, Reply, Rig, login, remote, request, user};

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use lebre_engine::data::{QueueKey, Tier, Write};
 use parking_lot::Mutex;
 use rocksdb::{BottommostLevelCompaction, ColumnFamily, CompactOptions, ReadOptions};
 
 use super::Database;
-use crate::batch::{QueueKey, Tier, Write};
 use crate::error::Error;
 use crate::format::{self, Part};
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use lebre_engine::data::Millis;
 use rocksdb::Options;
 use rocksdb::compaction_filter::Decision;
 
-use crate::batch::Millis;
 use crate::format;
 
 /// Covers the writes that a crash can undo, after which a shard's time may be a little behind.
@@ -41,8 +41,9 @@ impl ShardTimes {
 
 #[cfg(test)]
 mod tests {
+    use lebre_engine::data::{QueueKey, Tier, Write};
+
     use super::*;
-    use crate::batch::{QueueKey, Tier, Write};
     use crate::database::Database;
     use crate::database::staging::Staged;
     use crate::folder::Folder;

@@ -11,6 +11,7 @@ pub mod writer;
 
 use std::path::Path;
 
+use lebre_engine::data::{Chunk, Tier};
 use parking_lot::RwLock;
 use rocksdb::properties::CUR_SIZE_ACTIVE_MEM_TABLE;
 use rocksdb::{
@@ -21,12 +22,9 @@ use rocksdb::{
 use self::expired_ids::ShardTimes;
 use self::reclaim::Garbage;
 use self::sync_marker::SyncMarker;
-use crate::batch::Tier;
-use crate::chunk::Chunk;
 use crate::contents::Contents;
 use crate::error::Error;
 use crate::folder::Folder;
-use crate::format::MAX_WHOLE_BYTES;
 
 const MIB: usize = 1024 * 1024;
 const CHUNK_MEMTABLE_BYTES: usize = 16 * MIB;
@@ -170,7 +168,7 @@ impl Database {
     /// only afterwards, so its tables would be up to twice their size. A failure shows in the write.
     pub fn make_room(&self, family: &ColumnFamily, bytes: usize) {
         let used = self.memory_table_bytes(family);
-        if used > MAX_WHOLE_BYTES && used + bytes > CHUNK_MEMTABLE_BYTES {
+        if used > Chunk::MAX_WHOLE_BYTES && used + bytes > CHUNK_MEMTABLE_BYTES {
             let mut options = FlushOptions::default();
             options.set_wait(false);
             drop(self.flush_family_with(family, &options));

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use lebre_engine::data::{
+    Chunk, Delayed, DueKey, IdHash, Index, Loaded, Millis, Query, QueueKey, Read, Seq, StoredChunk,
+    Tier,
+};
 use rocksdb::{ColumnFamily, DBRawIterator};
 
 use super::{Database, uncached};
-use crate::batch::{Delayed, DueKey, IdHash, Index, Millis, QueueKey, Seq, Tier};
-use crate::chunk::Chunk;
 use crate::error::Error;
 use crate::format::{self, ChunkValue, Part, Place};
-use crate::query::{Loaded, Query, Read, StoredChunk};
 
 /// Tiny chunks cost more to track than to hold, so each counts as this at least.
 const MIN_CHUNK_COST: usize = 256;

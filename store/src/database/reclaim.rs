@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
+use lebre_engine::data::{Tier, Write};
 use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 
 use super::Database;
 use super::deleted_ranges::DeletedRanges;
 use super::sharing::Sweep;
 use super::sync_marker::SyncMarker;
-use crate::batch::{Tier, Write};
 use crate::error::Error;
 
 const PERIOD: Duration = Duration::from_secs(5);

@@ -11,14 +11,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use lebre_engine::data::{Chunk, QueueKey, QueueUpdate, Tier, Write};
 use rocksdb::properties::TOTAL_SST_FILES_SIZE;
 use rocksdb::{WriteBatch, WriteOptions};
 
 use super::{Database, uncached};
-use crate::batch::{QueueKey, QueueUpdate, Tier, Write};
-use crate::chunk::Chunk;
 use crate::error::Error;
-use crate::format::{self, MAX_WHOLE_BYTES, Part, Place};
+use crate::format::{self, Part, Place};
 
 /// The references to a smaller chunk would take nearly as much room as its copies.
 const MIN_CHUNK_BYTES: usize = 512;
@@ -48,7 +47,7 @@ pub struct SharedChunks<'a>(BTreeMap<Identity, SharedChunk<'a>>);
 impl<'a> SharedChunks<'a> {
     pub fn of(updates: &'a [QueueUpdate]) -> Self {
         let mut all = BTreeMap::new();
-        let min_bytes = if updates.len() < 2 { MAX_WHOLE_BYTES } else { MIN_CHUNK_BYTES };
+        let min_bytes = if updates.len() < 2 { Chunk::MAX_WHOLE_BYTES } else { MIN_CHUNK_BYTES };
         for QueueUpdate { queue, writes } in updates {
             for write in writes {
                 if let Write::PutChunk { tier, first, chunk, .. } = write
@@ -63,7 +62,7 @@ impl<'a> SharedChunks<'a> {
         }
         all.retain(|_, shared| {
             let size = shared.chunk.size();
-            size > MAX_WHOLE_BYTES || (shared.references.len() - 1) * size >= MIN_SAVED_BYTES
+            size > Chunk::MAX_WHOLE_BYTES || (shared.references.len() - 1) * size >= MIN_SAVED_BYTES
         });
         Self(all)
     }
@@ -138,7 +137,7 @@ impl Sweep {
                 format::parse_references(queue.shard, value).ok_or_else(damaged)?;
             if !self.is_any_stored(database, &references)? {
                 deletes.delete_cf(database.index(self.tier), key);
-                for key in format::piece_keys(key).take(format::piece_count(bytes)) {
+                for key in format::piece_keys(key).take(Chunk::piece_count(bytes)) {
                     deletes.delete_cf(database.chunks(self.tier), key);
                 }
                 self.deleted_bytes = self.deleted_bytes.saturating_add(bytes as u64);

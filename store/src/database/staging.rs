@@ -1,15 +1,14 @@
 //! Turning writes into RocksDB's batches.
 
+use lebre_engine::data::records::CatalogWrite;
+use lebre_engine::data::{Chunk, Delayed, Millis, QueueKey, QueueUpdate, Tier, Write};
 use rocksdb::{ColumnFamily, WriteBatch, WriteOptions};
 
 use super::Database;
 use super::deleted_ranges::DeletedRange;
 use super::sharing::{SharedChunk, SharedChunks};
-use crate::batch::{Delayed, Millis, QueueKey, QueueUpdate, Tier, Write};
-use crate::catalog::CatalogWrite;
-use crate::chunk::Chunk;
 use crate::error::Error;
-use crate::format::{self, MAX_WHOLE_BYTES, Part, Place};
+use crate::format::{self, Part, Place};
 
 /// What is staged is written at this size, so that a large batch is not copied all at once.
 const FULL_BYTES: usize = 1024 * 1024;
@@ -27,7 +26,7 @@ pub struct Staged<'a> {
 }
 
 fn reserve(database: &Database, family: &ColumnFamily, batch: &mut WriteBatch, chunk: &Chunk) {
-    if chunk.size() <= MAX_WHOLE_BYTES {
+    if chunk.size() <= Chunk::MAX_WHOLE_BYTES {
         return;
     }
     database.make_room(family, chunk.size());

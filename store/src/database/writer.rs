@@ -5,9 +5,10 @@ use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 
+use lebre_engine::data::Batch;
+
 use super::Database;
 use super::staging::Staged;
-use crate::batch::Batch;
 use crate::error::Error;
 use crate::threads::Done;
 

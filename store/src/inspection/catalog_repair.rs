@@ -3,9 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
-
-use crate::batch::QueueKey;
-use crate::catalog::{
+use lebre_engine::data::QueueKey;
+use lebre_engine::data::records::{
     Destination, ExchangeRecord, LimitValues, Name, QueueKind, QueueRecord, Record, VhostId,
     VhostRecord,
 };
@@ -179,8 +178,9 @@ fn salvaged_name(id: u64) -> Name {
 
 #[cfg(test)]
 mod tests {
+    use lebre_engine::data::records::BindingRecord;
+
     use super::*;
-    use crate::catalog::BindingRecord;
 
     #[test]
     fn a_queue_whose_deletion_is_lost_gives_up_its_name_and_bindings() {

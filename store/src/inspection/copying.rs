@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lebre_engine::data::records::{CatalogWrite, Record};
+use lebre_engine::data::{Lane, LaneState, Marks, QueueKey, State, Tier, Write};
+
 use super::catalog_repair::{RepairedCatalog, repair_catalog};
 use super::inventory::{Found, Inventory, Progress, index_entries};
 use super::walk::Source;
-use crate::batch::{Lane, LaneState, Marks, QueueKey, State, Tier, Write};
-use crate::catalog::{CatalogWrite, Record};
 use crate::database::Database;
+use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::format::{self, Place};
-
-use crate::database::staging::Staged;
 
 struct Target<'a>(Staged<'a>);
 

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use lebre_engine::data::records::Record;
+use lebre_engine::data::{Chunk, Lane, LaneState, Marks, QueueKey, Seq, State};
+
 use super::walk::{Family, Source};
-use crate::batch::{Lane, LaneState, Marks, QueueKey, Seq, State};
-use crate::catalog::Record;
-use crate::chunk::Chunk;
 use crate::contents::Contents;
 use crate::error::Error;
 use crate::format::{self, ChunkValue, Part, Place};
@@ -162,7 +162,7 @@ impl Inventory {
 
 fn with_later_pieces<'a>(db: &Source, key: &[u8], value: &'a [u8]) -> Cow<'a, [u8]> {
     let mut value = Cow::Borrowed(value);
-    if value.len() > format::PIECE_BYTES {
+    if value.len() > Chunk::PIECE_BYTES {
         for piece in format::piece_keys(key).skip(1).map_while(|key| db.get(Family::Index, &key)) {
             value.to_mut().extend(piece);
         }

@@ -12,16 +12,15 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use lebre_engine::data::State;
+use lebre_engine::data::records::{QueueKind, Record};
 use rocksdb::DB;
 
 use self::inventory::{Inventory, Progress};
 pub use self::standalone::{MemberSummary, ShardSummary};
 use self::walk::Source;
 use crate::backup;
-use crate::batch::State;
-use crate::catalog::{QueueKind, Record};
-use crate::database::sync_marker;
-use crate::database::{self, Database};
+use crate::database::{self, Database, sync_marker};
 use crate::error::Error;
 use crate::files::{self, failed};
 use crate::folder::{self, Folder};

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use bytes::Bytes;
+use lebre_engine::data::records::{Destination, Name, Record};
+use lebre_engine::data::{Millis, QueueKey, State};
 
 use super::inventory::Inventory;
-use crate::batch::{Millis, QueueKey, State};
-use crate::catalog::{Destination, Name, Record};
 use crate::log::GroupId;
 use crate::member::Extent;
 
@@ -42,10 +42,10 @@ pub fn convert(
     let changes = keep_delayed_messages(inventory);
     drop_transient_records(&mut inventory.catalog);
     let summary = summary(inventory, extents);
-    inventory.catalog.retain(|record| !matches!(record, Record::Epochs(_) | Record::Roster(_)));
+    inventory.catalog.retain(|record| !matches!(record, Record::Leases(_) | Record::Roster(_)));
     inventory
         .states
-        .retain(|(_, state)| !matches!(state, State::Footing { .. } | State::Session(..)));
+        .retain(|(_, state)| !matches!(state, State::Watermark { .. } | State::Session(..)));
     (summary, changes)
 }
 
@@ -121,7 +121,7 @@ fn summary(inventory: &Inventory, extents: &BTreeMap<GroupId, Extent>) -> Member
         summary.shards.entry(queue.shard).or_default().messages += count;
     }
     for (queue, state) in &inventory.states {
-        if let State::Footing { catalog_index, time } = *state {
+        if let State::Watermark { catalog_index, time } = *state {
             let shard = summary.shards.entry(queue.shard).or_default();
             shard.written_at = Some(time);
             shard.catalog_index = catalog_index;

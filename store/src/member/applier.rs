@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
+use lebre_engine::data::Batch;
+
 use super::data::{self, Applied};
 use super::{Member, Replica, Shared};
-use crate::batch::Batch;
 use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::log::GroupId;

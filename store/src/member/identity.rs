@@ -5,11 +5,11 @@
 
 use std::path::Path;
 
+use lebre_engine::data::records::{CatalogWrite, Name};
 use serde::{Deserialize, Serialize};
 
 use super::data::{self, Applied};
 use super::{IDENTITY, LOG, Member, Shared};
-use crate::catalog::{CatalogWrite, Name};
 use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::files;

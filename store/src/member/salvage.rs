@@ -7,9 +7,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use lebre_engine::data::Batch;
+use lebre_engine::data::records::{CatalogWrite, Record};
+
 use super::{LOG, data, install};
-use crate::batch::Batch;
-use crate::catalog::{CatalogWrite, Record};
 use crate::database::Database;
 use crate::database::staging::Staged;
 use crate::error::Error;

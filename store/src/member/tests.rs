@@ -4,15 +4,16 @@ use std::fs;
 use std::path::Path;
 
 use bytes::Bytes;
+use lebre_engine::data::records::{CatalogWrite, Record};
+use lebre_engine::data::{Batch, Chunk, Message, QueueKey, QueueUpdate, State, Tier, Write};
 use tempfile::TempDir;
 
 use super::identity::{Founding, IdentityFile};
 use super::install::Plan;
 use super::pages::{LABEL, Pager};
 use super::{Applied, INCOMING, Identity, LOG, Limits, Member, Origin, StagedSnapshot, data};
-use crate::catalog::{CatalogWrite, Record};
+use crate::format;
 use crate::log::{EntryId, GroupId};
-use crate::{Batch, Chunk, Message, QueueKey, QueueUpdate, State, Tier, Write, format};
 
 const GROUP: GroupId = GroupId(3);
 

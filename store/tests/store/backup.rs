@@ -4,7 +4,8 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
-use lebre_store::{Error, Tier, restore, verify};
+use lebre_engine::data::Tier;
+use lebre_store::{Error, restore, verify};
 use tempfile::tempdir;
 
 use crate::fixture::{Fixture, QUEUE, put};

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use lebre_store::{Error, Marks, Seq, Tier, Write};
+use lebre_engine::data::{Marks, Seq, Tier, Write};
+use lebre_store::Error;
 use tempfile::{TempDir, tempdir};
 
 use crate::fixture::{Fixture, QUEUE, batch, files, put};

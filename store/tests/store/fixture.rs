@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use lebre_store::{
-    Batch, Chunk, ChunkBuilder, Contents, Error, Loaded, Marks, Message, Query, QueueKey,
-    QueueUpdate, Read, Seq, Store, StoredChunk, Tier, Write,
+use lebre_engine::data::{
+    Batch, Chunk, ChunkBuilder, Loaded, Marks, Message, Query, QueueKey, QueueUpdate, Read, Seq,
+    StoredChunk, Tier, Write,
 };
+use lebre_store::{Contents, Error, Store};
 
 pub const QUEUE: QueueKey = QueueKey { shard: 3, id: 255 };
 pub const PATIENCE: Duration = Duration::from_mins(1);
@@ -77,7 +78,7 @@ pub fn chunk(first: Seq) -> Chunk {
             address: b"\0\x01q",
             properties: b"\0\0",
             body: &body,
-            notes: b"",
+            annotations: b"",
         });
     }
     builder.finish()

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use lebre_store::{Error, Tier};
+use lebre_engine::data::Tier;
+use lebre_store::Error;
 use tempfile::tempdir;
 
 use crate::fixture::{Fixture, QUEUE, put};

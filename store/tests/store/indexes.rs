@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lebre_store::{
+use lebre_engine::data::{
     Chunk, Delayed, DueKey, IdHash, Index, Loaded, Message, Millis, Query, QueueKey, Tier, Write,
 };
 use tempfile::tempdir;

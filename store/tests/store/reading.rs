@@ -1,6 +1,6 @@
 //! Reads across both tiers.
 
-use lebre_store::{Chunk, Loaded, Marks, Message, Query, QueueKey, Seq, Tier, Write};
+use lebre_engine::data::{Chunk, Loaded, Marks, Message, Query, QueueKey, Seq, Tier, Write};
 use tempfile::{TempDir, tempdir};
 
 use crate::fixture::{Fixture, QUEUE, chunk, files, mark, marks, put};

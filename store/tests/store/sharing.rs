@@ -4,7 +4,9 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use lebre_store::{Batch, Chunk, LaneState, Message, QueueKey, QueueUpdate, State, Tier, Write};
+use lebre_engine::data::{
+    Batch, Chunk, LaneState, Message, QueueKey, QueueUpdate, State, Tier, Write,
+};
 use tempfile::TempDir;
 
 use crate::fixture::{Fixture, PATIENCE, QUEUE, files};

@@ -3,12 +3,12 @@
 use std::sync::mpsc;
 
 use bytes::Bytes;
-use lebre_store::catalog::{
+use lebre_engine::data::records::{
     ApplyTo, BindingRecord, CatalogWrite, Destination, ExchangeKind, ExchangeRecord, Hashing,
     Limit, Parameter, Password, Permission, Policy, PolicyKind, QueueKind, QueueRecord, Record,
     TopicPermission, UserRecord, VhostId, VhostRecord,
 };
-use lebre_store::{Batch, Chunk, Lane, LaneState, Message, QueueKey, State, Tier, Write};
+use lebre_engine::data::{Batch, Chunk, Lane, LaneState, Message, QueueKey, State, Tier, Write};
 use tempfile::tempdir;
 
 use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, mark, marks, put};

@@ -3,8 +3,9 @@
 use std::sync::mpsc;
 
 use lebre_conformance::{Http, Lebre};
-use lebre_store::catalog::{CatalogWrite, Record};
-use lebre_store::{Batch, Store};
+use lebre_engine::data::Batch;
+use lebre_engine::data::records::{CatalogWrite, Record};
+use lebre_store::Store;
 use serde_json::json;
 
 use crate::support::work_dir::WorkDir;

@@ -1,16 +1,15 @@
 //! Reading a queue, a stream or a delayed exchange without changing it.
 
-use lebre_store::catalog::QueueKind;
-use lebre_store::{Chunk, Message, Timeline};
+use lebre_engine::Error;
+use lebre_engine::data::records::QueueKind;
+use lebre_engine::data::{Chunk, Message, Timeline};
+use lebre_engine::rpc::delayed::{self, DelayedRequest, MessageId};
+use lebre_engine::rpc::{Answer, QueueRequest, Span};
 
 use super::pages::{Item, Part, delayed_items, ids_of, lane_items, seqs_of};
 use super::{
-    Deed, MAX_ANSWER_BYTES, MAX_ANSWER_MESSAGES, MessageState, Operator, Sighting, Source,
+    Action, BrowsedMessage, MAX_ANSWER_BYTES, MAX_ANSWER_MESSAGES, MessageState, Operator, Source,
 };
-use crate::delayed::{self, DelayedRequest, MessageId};
-use crate::excerpt::Span;
-use crate::fault::Fault;
-use crate::handoff::{Answer, QueueRequest};
 use crate::node::line::Line;
 
 /// One call looks through no more than this many pages.
@@ -32,7 +31,7 @@ pub struct Browse<F> {
 
 #[derive(Debug, Default)]
 pub struct Browsed {
-    pub items: Vec<Sighting>,
+    pub items: Vec<BrowsedMessage>,
     pub skipped: u64,
     /// Where to go on, unless the end was reached.
     pub next: Option<MessageId>,
@@ -65,7 +64,7 @@ impl Browsed {
                 return;
             } else {
                 self.bytes += message.size();
-                self.items.push(Sighting {
+                self.items.push(BrowsedMessage {
                     id,
                     state,
                     enqueued_at: Some(timeline.wall_time(enqueued_at)),
@@ -84,8 +83,8 @@ impl Operator {
         &self,
         source: Source,
         browse: Browse<impl Fn(&Message<'_>) -> bool>,
-    ) -> Result<Browsed, Fault> {
-        let queue = self.find(Deed::Look, source)?;
+    ) -> Result<Browsed, Error> {
+        let queue = self.find(Action::Look, source)?;
         let mut line = Line::open(&self.node);
         let mut browsed = Browsed::default();
         let mut pages = 0;
@@ -135,7 +134,11 @@ impl Operator {
         Ok(browsed)
     }
 
-    pub(super) async fn peek(&self, queue: &str, count: usize) -> Result<Vec<Sighting>, Fault> {
+    pub(super) async fn peek(
+        &self,
+        queue: &str,
+        count: usize,
+    ) -> Result<Vec<BrowsedMessage>, Error> {
         let filter = |_: &Message<'_>| true;
         let source = Source::Queue(queue.into());
         let state = Some(MessageState::Ready);
@@ -148,7 +151,7 @@ impl Operator {
                 browsed => break browsed.items,
             }
         };
-        let key = self.find(Deed::Look, source)?.key;
+        let key = self.find(Action::Look, source)?.key;
         let ready =
             self.node.queue_statuses(Some(&[key])).await.get(&key).map_or(0, |it| it.ready.count);
         for (before, item) in (1..).zip(&mut items) {

@@ -9,8 +9,12 @@ mod streams;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lebre_store::catalog::{Name, QueueKind, VhostId};
-use lebre_store::{Chunk, Message, Millis, QueueKey, Seq};
+use lebre_engine::catalog::{Catalog, Right, Vhost};
+use lebre_engine::data::records::{Name, QueueKind, VhostId};
+use lebre_engine::data::{Chunk, Message, Millis, QueueKey, Seq};
+pub use lebre_engine::rpc::delayed::MessageId;
+use lebre_engine::rpc::{Answer, Outcome, QueueRequest, Settlement};
+use lebre_engine::{Error, Resource};
 
 pub use self::browsing::{Browse, Browsed};
 pub use self::moving::{Destination, Moved, Selection};
@@ -19,10 +23,6 @@ pub use self::publishing::Publication;
 pub use self::streams::StreamReader;
 use super::Node;
 use super::line::{CHANNEL, Line};
-use crate::catalog::{Catalog, Right, Vhost};
-pub use crate::delayed::MessageId;
-use crate::fault::{Fault, Resource};
-use crate::handoff::{Answer, QueueRequest, Settlement, Verdict};
 
 /// One answer holds no more than this, apart from its last message.
 const MAX_ANSWER_BYTES: usize = 64 * 1024 * 1024;
@@ -62,7 +62,7 @@ pub enum GetMode {
 
 /// One message, as it was when it was looked at.
 #[derive(Clone, Debug)]
-pub struct Sighting {
+pub struct BrowsedMessage {
     /// Its place in its queue, which it keeps until it is delayed, falls due or dies. In a
     /// stream, its offset.
     pub id: MessageId,
@@ -77,7 +77,7 @@ pub struct Sighting {
     chunk: Chunk,
 }
 
-impl Sighting {
+impl BrowsedMessage {
     pub fn message(&self) -> Message<'_> {
         self.chunk.messages().next().unwrap_or_default()
     }
@@ -85,7 +85,7 @@ impl Sighting {
 
 /// What an operator does to a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Deed {
+enum Action {
     Look,
     /// Takes messages, by this name.
     Take(&'static str),
@@ -93,15 +93,15 @@ enum Deed {
 }
 
 impl Node {
-    pub fn operator(self: &Arc<Self>, vhost: &str, user: Option<Name>) -> Result<Operator, Fault> {
+    pub fn operator(self: &Arc<Self>, vhost: &str, user: Option<Name>) -> Result<Operator, Error> {
         let id = self.catalog().existing_vhost(vhost)?.record.id;
         Ok(Operator { node: self.clone(), vhost: id, vhost_name: vhost.into(), user })
     }
 }
 
 impl Operator {
-    fn vhost_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Fault> {
-        catalog.vhost(self.vhost).ok_or_else(|| Fault::no_vhost(&self.vhost_name))
+    fn vhost_in<'a>(&self, catalog: &'a Catalog) -> Result<&'a Vhost, Error> {
+        catalog.vhost(self.vhost).ok_or_else(|| Error::no_vhost(&self.vhost_name))
     }
 
     fn resource<'a>(&'a self, source: &'a Source) -> Resource<'a> {
@@ -111,16 +111,16 @@ impl Operator {
         }
     }
 
-    fn gone(&self, source: &Source) -> Fault {
-        Fault::not_found(self.resource(source))
+    fn gone(&self, source: &Source) -> Error {
+        Error::not_found(self.resource(source))
     }
 
-    fn find(&self, deed: Deed, source: Source) -> Result<Found, Fault> {
+    fn find(&self, action: Action, source: Source) -> Result<Found, Error> {
         let catalog = self.node.catalog();
         let vhost = self.vhost_in(&catalog)?;
         let resource = self.resource(&source);
         let access = vhost.access(self.user.as_deref());
-        let right = if deed == Deed::Delete { Right::Configure } else { Right::Read };
+        let right = if action == Action::Delete { Right::Configure } else { Right::Read };
         access.check(right, resource)?;
         let (key, kind) = match &source {
             Source::Queue(name) => {
@@ -131,19 +131,19 @@ impl Operator {
             Source::Exchange(name) => {
                 // Every subscriber may read an exchange, perhaps only some of its topics. Whoever
                 // may configure it could delete it, and the topic permissions with it.
-                if deed != Deed::Look || access.limits_keys(name) {
+                if action != Action::Look || access.limits_keys(name) {
                     access.check(Right::Configure, resource)?;
                 }
                 let key = vhost.existing_exchange(name)?.record.delay_queue.ok_or_else(|| {
-                    Fault::precondition(format_args!(
+                    Error::precondition(format_args!(
                         "{resource} holds no messages: it is not a delayed exchange"
                     ))
                 })?;
                 (key, QueueKind::Delay)
             }
         };
-        if let (Deed::Take(verb), QueueKind::Stream) = (deed, kind) {
-            return Err(Fault::precondition(format_args!(
+        if let (Action::Take(verb), QueueKind::Stream) = (action, kind) {
+            return Err(Error::precondition(format_args!(
                 "cannot {verb} {resource}: it is a stream"
             )));
         }
@@ -151,14 +151,14 @@ impl Operator {
     }
 
     /// Drops the ready and the delayed messages.
-    pub async fn purge(&self, source: Source) -> Result<(), Fault> {
-        self.remove(Deed::Take("purge"), source, QueueRequest::Purge).await.map(drop)
+    pub async fn purge(&self, source: Source) -> Result<(), Error> {
+        self.remove(Action::Take("purge"), source, QueueRequest::Purge).await.map(drop)
     }
 
     /// Drops the dead letters that the queue keeps for targets that have not taken them.
-    pub async fn purge_dead_letters(&self, queue: &str) -> Result<(), Fault> {
+    pub async fn purge_dead_letters(&self, queue: &str) -> Result<(), Error> {
         let source = Source::Queue(queue.into());
-        self.remove(Deed::Take("purge"), source, QueueRequest::PurgeDeadLetters).await.map(drop)
+        self.remove(Action::Take("purge"), source, QueueRequest::PurgeDeadLetters).await.map(drop)
     }
 
     /// Returns how many messages were ready in it.
@@ -167,19 +167,19 @@ impl Operator {
         queue: &str,
         if_unused: bool,
         if_empty: bool,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, Error> {
         let delete = QueueRequest::Delete { if_unused, if_empty };
-        self.remove(Deed::Delete, Source::Queue(queue.into()), delete).await
+        self.remove(Action::Delete, Source::Queue(queue.into()), delete).await
     }
 
     /// Sends a purge or a delete, and returns the count in its answer.
     async fn remove(
         &self,
-        deed: Deed,
+        action: Action,
         source: Source,
         request: QueueRequest,
-    ) -> Result<u64, Fault> {
-        let Found { source, key, .. } = self.find(deed, source)?;
+    ) -> Result<u64, Error> {
+        let Found { source, key, .. } = self.find(action, source)?;
         let answer = Line::open(&self.node).ask(key, request).await?;
         answer.count_removed(self.resource(&source))?.ok_or_else(|| self.gone(&source))
     }
@@ -190,14 +190,14 @@ impl Operator {
         queue: &str,
         count: u32,
         mode: GetMode,
-    ) -> Result<Vec<Sighting>, Fault> {
-        let verdict = match mode {
+    ) -> Result<Vec<BrowsedMessage>, Error> {
+        let outcome = match mode {
             GetMode::Peek => return self.peek(queue, count as usize).await,
-            GetMode::Ack => Verdict::Ack,
-            GetMode::Reject => Verdict::Discard,
+            GetMode::Ack => Outcome::Ack,
+            GetMode::Reject => Outcome::Discard,
         };
         let Found { source, key, .. } =
-            self.find(Deed::Take("take messages from"), Source::Queue(queue.into()))?;
+            self.find(Action::Take("take messages from"), Source::Queue(queue.into()))?;
         let mut settlements = Vec::new();
         let mut line = Line::open(&self.node);
         let mut got = Vec::new();
@@ -213,8 +213,8 @@ impl Operator {
                         .messages()
                         .next()
                         .map_or(run.messages.clone(), |it| Chunk::of(&it));
-                    settlements.push(settle(id..id + 1, verdict));
-                    got.push(Sighting {
+                    settlements.push(settle(id..id + 1, outcome));
+                    got.push(BrowsedMessage {
                         id: id.into(),
                         state: MessageState::Unacked,
                         due_at: None,
@@ -233,6 +233,6 @@ impl Operator {
     }
 }
 
-fn settle(messages: Range<Seq>, verdict: Verdict) -> QueueRequest {
-    QueueRequest::Settle(Settlement { channel: CHANNEL, consumer: None, messages, verdict })
+fn settle(messages: Range<Seq>, outcome: Outcome) -> QueueRequest {
+    QueueRequest::Settle(Settlement { channel: CHANNEL, consumer: None, messages, outcome })
 }

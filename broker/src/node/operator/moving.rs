@@ -5,19 +5,20 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use lebre_store::catalog::Name;
-use lebre_store::{ChunkBuilder, Message, QueueKey};
+use lebre_engine::catalog::{Right, Vhost};
+use lebre_engine::data::records::Name;
+use lebre_engine::data::{ChunkBuilder, Message, QueueKey};
+use lebre_engine::queue::death;
+use lebre_engine::rpc::delayed::{DelayedPage, DelayedRequest, MessageId};
+use lebre_engine::rpc::{
+    Answer, Append, ChunkFlags, Outcome, QueueRequest, Receipt, Request, ShardEvent,
+};
+use lebre_engine::{Error, message};
 use rangemap::RangeSet;
 
 use super::pages::{Item, Part, delayed_items, ids_of, lane_items, seqs_of};
-use super::{Deed, Found, MessageState, Operator, Source, settle};
-use crate::catalog::{Right, Vhost};
-use crate::delayed::{DelayedPage, DelayedRequest, MessageId};
-use crate::fault::Fault;
-use crate::handoff::{Answer, Append, Notice, QueueRequest, Receipt, Request, Traits, Verdict};
-use crate::message;
+use super::{Action, Found, MessageState, Operator, Source, settle};
 use crate::node::line::{CHANNEL, Line};
-use crate::queue::death;
 
 /// One call works for about this long.
 const TURN: Duration = Duration::from_secs(2);
@@ -57,7 +58,7 @@ pub struct Moved {
 /// The messages for one target, and their ids in the source.
 #[derive(Default)]
 struct Load {
-    chunks: Vec<(ChunkBuilder, Traits)>,
+    chunks: Vec<(ChunkBuilder, ChunkFlags)>,
     ids: Vec<MessageId>,
 }
 
@@ -65,10 +66,10 @@ impl Load {
     fn push(&mut self, id: MessageId, message: &Message<'_>, is_durable: bool) {
         let properties = message::properties(message);
         let persistent = is_durable || properties.is_persistent();
-        let traits = Traits { persistent, has_expiring: properties.expiration.is_some() };
-        if !matches!(self.chunks.last(), Some((open, same)) if *same == traits && open.has_room_for(message))
+        let flags = ChunkFlags { persistent, has_expiring: properties.expiration.is_some() };
+        if !matches!(self.chunks.last(), Some((open, same)) if *same == flags && open.has_room_for(message))
         {
-            self.chunks.push((ChunkBuilder::default(), traits));
+            self.chunks.push((ChunkBuilder::default(), flags));
         }
         if let Some((open, _)) = self.chunks.last_mut() {
             open.push(message);
@@ -77,15 +78,15 @@ impl Load {
     }
 
     /// Numbers the messages from zero, as a refusal will.
-    fn appends(chunks: Vec<(ChunkBuilder, Traits)>) -> impl Iterator<Item = QueueRequest> {
-        chunks.into_iter().scan(0, |next, (builder, traits)| {
+    fn appends(chunks: Vec<(ChunkBuilder, ChunkFlags)>) -> impl Iterator<Item = QueueRequest> {
+        chunks.into_iter().scan(0, |next, (builder, flags)| {
             let count = builder.count();
             let receipts =
                 vec![Receipt { messages: 0..count, channel: CHANNEL, first_publish: *next }];
             *next += u64::from(count);
             Some(QueueRequest::Append(Append {
                 chunk: builder.finish(),
-                traits,
+                flags,
                 receipts,
                 is_moved: true,
             }))
@@ -102,7 +103,7 @@ struct Mover {
     /// What has yet to be looked at, in order. The ids of delayed messages are last.
     remaining: VecDeque<Range<MessageId>>,
     /// What the source has yet to hear of the messages that were claimed.
-    verdicts: Vec<(Range<MessageId>, Verdict)>,
+    outcomes: Vec<(Range<MessageId>, Outcome)>,
     moved: Moved,
 }
 
@@ -113,18 +114,18 @@ impl Operator {
         source: Source,
         selection: Selection,
         destination: Destination,
-    ) -> Result<Moved, Fault> {
-        let source = self.find(Deed::Take("move messages from"), source)?;
+    ) -> Result<Moved, Error> {
+        let source = self.find(Action::Take("move messages from"), source)?;
         let catalog = self.node.catalog();
         let vhost = self.vhost_in(&catalog)?;
         vhost.access(self.user.as_deref()).check(Right::Write, vhost.exchange_resource(""))?;
         if let Destination::Queue(name) = &destination
             && vhost.existing_queue(name)?.record.key == source.key
         {
-            return Err(Fault::precondition("the messages are already in that queue"));
+            return Err(Error::precondition("the messages are already in that queue"));
         }
         if selection.state == Some(MessageState::Unacked) {
-            return Err(Fault::precondition("unacked messages cannot be moved"));
+            return Err(Error::precondition("unacked messages cannot be moved"));
         }
         let mover = Mover {
             operator: self.clone(),
@@ -132,16 +133,16 @@ impl Operator {
             source,
             destination,
             remaining: VecDeque::new(),
-            verdicts: Vec::new(),
+            outcomes: Vec::new(),
             moved: Moved::default(),
         };
         // If the caller gave up halfway, messages that the target has would be requeued as well.
-        tokio::spawn(mover.run(selection)).await.unwrap_or_else(|_| Err(Fault::stopping()))
+        tokio::spawn(mover.run(selection)).await.unwrap_or_else(|_| Err(Error::stopping()))
     }
 }
 
 impl Mover {
-    async fn run(mut self, selection: Selection) -> Result<Moved, Fault> {
+    async fn run(mut self, selection: Selection) -> Result<Moved, Error> {
         let deadline = Instant::now() + TURN;
         self.select(&selection).await?;
         while let Some(ids) = self.remaining.front().cloned() {
@@ -162,7 +163,7 @@ impl Mover {
         Ok(self.moved)
     }
 
-    async fn select(&mut self, selection: &Selection) -> Result<(), Fault> {
+    async fn select(&mut self, selection: &Selection) -> Result<(), Error> {
         let is_wanted = |state| match selection.state {
             Some(wanted) => state == wanted,
             None => state != MessageState::DeadLettered || selection.ranges.is_some(),
@@ -181,11 +182,11 @@ impl Mover {
     }
 
     fn take_settlements(&mut self) -> Vec<QueueRequest> {
-        self.verdicts.drain(..).map(|(ids, verdict)| settle(seqs_of(&ids), verdict)).collect()
+        self.outcomes.drain(..).map(|(ids, outcome)| settle(seqs_of(&ids), outcome)).collect()
     }
 
     /// Settles the previous page, and claims the next.
-    async fn claim(&mut self, claim: QueueRequest) -> Result<Answer, Fault> {
+    async fn claim(&mut self, claim: QueueRequest) -> Result<Answer, Error> {
         let key = self.source.key;
         let requests = self.take_settlements().into_iter().chain([claim]);
         let requests = requests.map(|request| Request::Queue(key, request)).collect();
@@ -193,7 +194,7 @@ impl Mover {
     }
 
     /// Moves the start of `ids`, which is the first of `remaining`. Returns as `carry` does.
-    async fn move_lane_page(&mut self, ids: &Range<MessageId>, wanted: u64) -> Result<bool, Fault> {
+    async fn move_lane_page(&mut self, ids: &Range<MessageId>, wanted: u64) -> Result<bool, Error> {
         let claim =
             QueueRequest::Claim { channel: CHANNEL, range: seqs_of(ids), max_count: wanted };
         let Answer::Page(page) = self.claim(claim).await? else {
@@ -207,7 +208,7 @@ impl Mover {
     }
 
     /// Moves all of `remaining` that one page of the schedule has. Returns as `carry` does.
-    async fn move_delayed_page(&mut self, from: MessageId, wanted: u64) -> Result<bool, Fault> {
+    async fn move_delayed_page(&mut self, from: MessageId, wanted: u64) -> Result<bool, Error> {
         let claim = QueueRequest::Delayed(DelayedRequest::Claim(CHANNEL, from));
         let Answer::Delayed(page) = self.claim(claim).await? else {
             return Err(self.operator.gone(&self.source.source));
@@ -217,7 +218,7 @@ impl Mover {
             return Ok(true);
         }
         let may_go_on = self.carry(items).await?;
-        let moved = self.verdicts.drain(..).filter(|(_, verdict)| *verdict == Verdict::Ack);
+        let moved = self.outcomes.drain(..).filter(|(_, outcome)| *outcome == Outcome::Ack);
         let remove = DelayedRequest::Remove(CHANNEL, moved.map(|(ids, _)| ids).collect());
         self.line.ask(self.source.key, QueueRequest::Delayed(remove)).await?;
         Ok(may_go_on)
@@ -241,7 +242,7 @@ impl Mover {
     }
 
     /// Returns false if the one target takes no more.
-    async fn carry(&mut self, items: Vec<Item<'_>>) -> Result<bool, Fault> {
+    async fn carry(&mut self, items: Vec<Item<'_>>) -> Result<bool, Error> {
         let catalog = self.operator.node.catalog();
         let vhost = self.operator.vhost_in(&catalog)?;
         let mut loads = BTreeMap::<Named, Load>::new();
@@ -262,9 +263,9 @@ impl Mover {
             let requests = Load::appends(chunks)
                 .chain([QueueRequest::Extent])
                 .map(|it| Request::Queue(key, it));
-            let (answer, notices) = self.line.call(key.shard, requests.collect()).await?;
-            let refused = notices.into_iter().filter_map(|notice| match notice {
-                Notice::Refused(_, numbers) => Some(numbers),
+            let (answer, events) = self.line.call(key.shard, requests.collect()).await?;
+            let refused = events.into_iter().filter_map(|event| match event {
+                ShardEvent::Refused(_, numbers) => Some(numbers),
                 _ => None,
             });
             let (refused, moved_before): (RangeSet<_>, _) = (refused.collect(), self.moved.moved);
@@ -275,7 +276,7 @@ impl Mover {
                     self.leave(id, || format!("queue '{name}' is full, or has a message with the same deduplication id"));
                 } else {
                     self.moved.moved += 1;
-                    self.settle(id, Verdict::Ack);
+                    self.settle(id, Outcome::Ack);
                 }
             }
             is_full = self.moved.moved == moved_before;
@@ -307,13 +308,13 @@ impl Mover {
     fn leave(&mut self, id: MessageId, reason: impl FnOnce() -> String) {
         self.moved.left += 1;
         self.moved.reason.get_or_insert_with(reason);
-        self.settle(id, Verdict::Restore);
+        self.settle(id, Outcome::Restore);
     }
 
-    fn settle(&mut self, id: MessageId, verdict: Verdict) {
-        match self.verdicts.last_mut() {
-            Some((ids, same)) if ids.end == id && *same == verdict => ids.end += 1,
-            _ => self.verdicts.push((id..id + 1, verdict)),
+    fn settle(&mut self, id: MessageId, outcome: Outcome) {
+        match self.outcomes.last_mut() {
+            Some((ids, same)) if ids.end == id && *same == outcome => ids.end += 1,
+            _ => self.outcomes.push((id..id + 1, outcome)),
         }
     }
 }

@@ -3,17 +3,16 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use lebre_store::catalog::QueueKind;
-use lebre_store::{Lane, Message, Millis, Seq, Tier, Timeline};
+use lebre_engine::Error;
+use lebre_engine::data::records::QueueKind;
+use lebre_engine::data::{Lane, Message, Millis, Seq, Tier, Timeline};
+use lebre_engine::queue::OUTBOX_LANE;
+use lebre_engine::rpc::delayed::{self, DelayedPage, MessageId};
+use lebre_engine::rpc::{Answer, Page, QueueRequest};
 use serde::{Deserialize, Serialize};
 
 use super::{Found, Operator};
-use crate::delayed::{self, DelayedPage, MessageId};
-use crate::excerpt::Page;
-use crate::fault::Fault;
-use crate::handoff::{Answer, QueueRequest};
 use crate::node::line::Line;
-use crate::queue::OUTBOX_LANE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -66,15 +65,15 @@ pub struct Item<'a> {
 }
 
 pub fn lane_items(page: &Page) -> impl Iterator<Item = Item<'_>> {
-    page.excerpts.iter().flat_map(|excerpt| {
-        excerpt.range().zip(excerpt.messages.messages()).map(|(seq, message)| Item {
+    page.runs.iter().flat_map(|run| {
+        run.range().zip(run.messages.messages()).map(|(seq, message)| Item {
             id: seq.into(),
             message,
-            enqueued_at: excerpt.enqueued_at,
+            enqueued_at: run.enqueued_at,
             due_at: None,
-            redelivered: excerpt.redelivered,
-            is_durable: excerpt.is_durable,
-            is_held: excerpt.is_held,
+            redelivered: run.redelivered,
+            is_durable: run.is_durable,
+            is_held: run.is_held,
         })
     })
 }
@@ -111,7 +110,7 @@ impl Operator {
         line: &mut Line,
         queue: &Found,
         is_wanted: impl Fn(MessageState) -> bool,
-    ) -> Result<(Vec<Range<MessageId>>, Timeline), Fault> {
+    ) -> Result<(Vec<Range<MessageId>>, Timeline), Error> {
         let Answer::Extent(lanes, timeline) = line.ask(queue.key, QueueRequest::Extent).await?
         else {
             return Err(self.gone(&queue.source));

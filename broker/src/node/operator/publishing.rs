@@ -6,14 +6,14 @@ use std::sync::mpsc;
 
 use lebre_codec::method::{BasicPublish, ConfirmSelect};
 use lebre_codec::{Frame, FrameKind, Method, Properties, ReplyCode, content};
-use lebre_store::catalog::Name;
+use lebre_engine::Error;
+use lebre_engine::channel::check_size;
+use lebre_engine::data::records::Name;
+use lebre_engine::status::{DropReason, Peer};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::Operator;
-use crate::channel::check_size;
-use crate::fault::Fault;
 use crate::node::connection_task;
-use crate::status::{DropReason, Peer};
 
 const FRAME_MAX: usize = 128 * 1024;
 
@@ -33,9 +33,9 @@ pub struct Publication {
 
 impl Publication {
     /// Whether it was routed, or else the refusal that RabbitMQ's API gives.
-    pub fn confirmed(&self) -> Result<bool, Fault> {
+    pub fn confirmed(&self) -> Result<bool, Error> {
         if self.is_refused {
-            return Err(Fault::precondition("Unable to publish message. Check queue limits."));
+            return Err(Error::precondition("Unable to publish message. Check queue limits."));
         }
         Ok(self.is_routed)
     }
@@ -49,11 +49,11 @@ impl Operator {
         routing_key: &str,
         properties: &Properties<'_>,
         body: &[u8],
-    ) -> Result<Publication, Fault> {
+    ) -> Result<Publication, Error> {
         check_size(body.len() as u64, &self.node.options().limits)?;
         let properties = properties.to_bytes();
         if exchange.len().max(routing_key.len()) > 255 || properties.len() > FRAME_MAX - 64 {
-            return Err(Fault::precondition(
+            return Err(Error::precondition(
                 "a name takes up to 255 bytes, and properties up to 128 KiB",
             ));
         }
@@ -78,7 +78,7 @@ impl Operator {
         tokio::spawn(connection_task::run(self.node.clone(), far_end, peer, |it| {
             it.entrusted(vhost, user, FRAME_MAX, listener)
         }));
-        own_end.write_all(&frames).await.map_err(|_| Fault::stopping())?;
+        own_end.write_all(&frames).await.map_err(|_| Error::stopping())?;
         let mut publication = await_confirm(own_end).await?;
         let catalog = self.node.catalog();
         for (count, decline) in (1..).zip(declines.try_iter()) {
@@ -93,11 +93,11 @@ impl Operator {
     }
 }
 
-fn blocked(reason: &str) -> Fault {
-    Fault::precondition(format_args!("publishing is blocked: the broker is {reason}"))
+fn blocked(reason: &str) -> Error {
+    Error::precondition(format_args!("publishing is blocked: the broker is {reason}"))
 }
 
-async fn await_confirm(mut socket: DuplexStream) -> Result<Publication, Fault> {
+async fn await_confirm(mut socket: DuplexStream) -> Result<Publication, Error> {
     let mut input = Vec::new();
     let mut is_routed = true;
     while let Ok(1..) = socket.read_buf(&mut input).await {
@@ -119,13 +119,13 @@ async fn await_confirm(mut socket: DuplexStream) -> Result<Publication, Fault> {
             input.drain(..frame.wire_len());
         }
     }
-    Err(Fault::stopping())
+    Err(Error::stopping())
 }
 
-fn refusal(code: u16, text: &[u8]) -> Fault {
+fn refusal(code: u16, text: &[u8]) -> Error {
     let codes = [ReplyCode::AccessRefused, ReplyCode::NotFound, ReplyCode::ConnectionForced];
     let code =
         codes.into_iter().find(|it| *it as u16 == code).unwrap_or(ReplyCode::PreconditionFailed);
     let text = String::from_utf8_lossy(text);
-    Fault::new(code, text.split_once(" - ").map_or(&*text, |(_, detail)| detail))
+    Error::new(code, text.split_once(" - ").map_or(&*text, |(_, detail)| detail))
 }

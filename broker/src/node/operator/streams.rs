@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use lebre_store::catalog::{Name, QueueKind};
-use lebre_store::{Message, QueueKey, Seq};
+use lebre_engine::Error;
+use lebre_engine::data::records::{Name, QueueKind};
+use lebre_engine::data::{Message, QueueKey, Seq};
+use lebre_engine::rpc::{Answer, QueueRequest, Span};
 
 use super::pages::{lane_items, seqs_of};
-use super::{Deed, Found, Operator, Source};
-use crate::excerpt::Span;
-use crate::fault::Fault;
-use crate::handoff::{Answer, QueueRequest};
+use super::{Action, Found, Operator, Source};
 use crate::node::line::Line;
 
 pub struct StreamReader {
@@ -21,8 +20,8 @@ pub struct StreamReader {
 }
 
 impl Operator {
-    pub async fn open_stream(&self, name: Name) -> Result<StreamReader, Fault> {
-        let stream = self.find(Deed::Look, Source::Queue(name))?;
+    pub async fn open_stream(&self, name: Name) -> Result<StreamReader, Error> {
+        let stream = self.find(Action::Look, Source::Queue(name))?;
         if stream.kind != QueueKind::Stream {
             return Err(self.gone(&stream.source));
         }
@@ -44,7 +43,7 @@ impl StreamReader {
         &mut self,
         offsets: Range<Seq>,
         mut visit: impl FnMut(Seq, Message<'_>),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Error> {
         let range = offsets.start.max(self.offsets.start)..offsets.end.min(self.offsets.end);
         let mut span = Span { range, is_aligned: false };
         while !span.range.is_empty() {

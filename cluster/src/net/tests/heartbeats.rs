@@ -35,8 +35,8 @@ async fn a_closed_socket_loses_the_heartbeat_without_a_wait() {
 #[tokio::test]
 async fn a_one_way_partition_is_a_loss_on_both_sides() {
     let (a, b, proxy) = linked_pair().await;
-    for fault in [NetworkFault::HoldToTarget, NetworkFault::HoldFromTarget, NetworkFault::Reset] {
-        proxy.fail(fault);
+    for error in [NetworkFault::HoldToTarget, NetworkFault::HoldFromTarget, NetworkFault::Reset] {
+        proxy.fail(error);
         a.loses("b").await;
         b.loses("a").await;
         proxy.heal();

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use lebre_conformance::Proxy;
-use lebre_store::catalog::Name;
+use lebre_engine::data::records::Name;
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 

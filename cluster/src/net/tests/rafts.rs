@@ -27,7 +27,7 @@ const MIB: usize = 1 << 20;
 struct SoundLogs;
 
 impl Guard for SoundLogs {
-    fn admits(&self, _: &lebre_store::catalog::Name) -> bool {
+    fn admits(&self, _: &lebre_engine::data::records::Name) -> bool {
         true
     }
 

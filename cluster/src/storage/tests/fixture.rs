@@ -7,11 +7,12 @@ use std::{fs, io};
 use bytes::Bytes;
 use futures_lite::future::{self, Boxed};
 use futures_lite::{FutureExt, stream};
-use lebre_store::catalog::Record;
-use lebre_store::log::EntryId;
-use lebre_store::{
-    Batch, Chunk, Error, Loaded, Message, Query, QueueKey, QueueUpdate, Read, State, Tier, Write,
+use lebre_engine::data::records::Record;
+use lebre_engine::data::{
+    Batch, Chunk, Loaded, Message, Query, QueueKey, QueueUpdate, Read, State, Tier, Write,
 };
+use lebre_store::Error;
+use lebre_store::log::EntryId;
 use openraft::EntryPayload;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use tempfile::TempDir;

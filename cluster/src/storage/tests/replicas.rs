@@ -1,5 +1,6 @@
-use lebre_store::catalog::{CatalogWrite, Record};
-use lebre_store::{Batch, Error, QueueKey, Store};
+use lebre_engine::data::records::{CatalogWrite, Record};
+use lebre_engine::data::{Batch, QueueKey};
+use lebre_store::{Error, Store};
 use openraft::StorageHelper;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use tempfile::TempDir;

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use futures_lite::future::{self, Boxed};
 use futures_lite::{FutureExt, StreamExt, stream};
-use lebre_store::catalog::{CatalogWrite, Record};
-use lebre_store::{Batch, QueueKey};
+use lebre_engine::data::records::{CatalogWrite, Record};
+use lebre_engine::data::{Batch, QueueKey};
 use openraft::storage::RaftStateMachine;
 
 use super::fixture::{self, QUEUE, SHARD, bodies, commit, replica, stored};

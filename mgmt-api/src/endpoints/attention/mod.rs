@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use axum::Json;
 use axum::extract::State;
-use lebre_broker::catalog::{Name, QueueEntry, QueueKind, Vhost};
-use lebre_broker::status::{ConnectionStatus, QueueStatus};
-use lebre_broker::{QueueKey, workflows};
+use lebre_engine::catalog::{Name, QueueEntry, QueueKind, Vhost};
+use lebre_engine::data::QueueKey;
+use lebre_engine::status::{ConnectionStatus, QueueStatus};
+use lebre_engine::workflows;
 use serde_json::{Value, json};
 
 use self::symptoms::Past;

@@ -1,6 +1,6 @@
 //! What counts as wrong with a queue.
 
-use lebre_broker::status::QueueStatus;
+use lebre_engine::status::QueueStatus;
 
 /// Fewer messages than this are no trend.
 const MIN_GROWTH: u64 = 5;

@@ -1,7 +1,7 @@
 //! Bindings as the catalog holds them. There may be millions, so none is copied before it is shown.
 
 use bytes::Bytes;
-use lebre_broker::catalog::{
+use lebre_engine::catalog::{
     BindingRecord, BindingRequest, BindingTarget, Catalog, Destination, Exchange, Name, QueueEntry,
     Vhost,
 };

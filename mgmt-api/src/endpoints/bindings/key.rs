@@ -2,8 +2,8 @@
 //! keeps it in its state, so it is the same as RabbitMQ's.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use lebre_broker::catalog::{BindingRequest, BindingTarget};
 use lebre_codec::Table;
+use lebre_engine::catalog::{BindingRequest, BindingTarget};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use super::term_hash;

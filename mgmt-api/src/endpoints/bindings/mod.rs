@@ -11,7 +11,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use lebre_broker::Node;
-use lebre_broker::catalog::{BindingRequest, BindingTarget, Catalog, Change, Name, Vhost};
+use lebre_engine::catalog::{BindingRequest, BindingTarget, Catalog, Change, Name, Vhost};
 use serde::Deserialize;
 
 use self::found::Found;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use lebre_broker::catalog::{BindingTarget, Right, Vhost};
-use lebre_broker::{Explanation, Hop, Node, Via};
+use lebre_broker::Node;
 use lebre_codec::Table;
+use lebre_engine::catalog::{BindingTarget, Right, Vhost};
+use lebre_engine::routing::{Explanation, Hop, Via};
 use serde_json::{Value, json};
 
 use super::from_path;
@@ -64,7 +65,7 @@ fn refusal(vhost: &Vhost, caller: &Caller, exchange: &str, key: &str) -> Option<
     let access = vhost.access(caller.name().map(|name| &**name));
     let allowed = access.check(Right::Write, resource);
     let allowed = allowed.and_then(|()| access.check_topic(Right::Write, exchange, key.as_bytes()));
-    allowed.err().map(|fault| fault.detail)
+    allowed.err().map(|error| error.detail)
 }
 
 fn step(hop: &Hop) -> Value {

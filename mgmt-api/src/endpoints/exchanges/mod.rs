@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use lebre_broker::catalog::{Change, Exchange, ExchangeDeclaration, Name, Vhost, VhostId};
 use lebre_broker::operator::Source;
-use lebre_broker::status::Traffic;
-use lebre_broker::{Node, QueueKey, Survey};
+use lebre_broker::{Node, QueueStats};
+use lebre_engine::catalog::{Change, Exchange, ExchangeDeclaration, Name, Vhost, VhostId};
+use lebre_engine::data::QueueKey;
+use lebre_engine::status::Traffic;
 
 use super::changes::{clean_name, target};
 use crate::http::access::Caller;
@@ -42,7 +43,7 @@ struct View {
     scope: Scope,
     traffic: Traffic,
     /// Of the hidden queues in which delayed exchanges keep their messages.
-    delay_queues: Survey,
+    delay_queues: QueueStats,
     trends: Trends,
 }
 

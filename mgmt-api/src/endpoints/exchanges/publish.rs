@@ -6,9 +6,10 @@ use axum::Json;
 use axum::extract::{Path, State};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use lebre_broker::Node;
 use lebre_broker::operator::Publication;
-use lebre_broker::{Fault, Node};
 use lebre_codec::{Properties, ReplyCode};
+use lebre_engine::Error;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -96,12 +97,12 @@ pub async fn publish(
 }
 
 /// RabbitMQ answers 400 with the close of the channel that it published on.
-fn refusal(fault: Fault) -> ApiError {
-    match fault.code {
+fn refusal(error: Error) -> ApiError {
+    match error.code {
         ReplyCode::AccessRefused | ReplyCode::PreconditionFailed => {
-            ApiError::bad(format_args!("{} {fault}", fault.code as u16))
+            ApiError::bad(format_args!("{} {error}", error.code as u16))
         }
         ReplyCode::NotFound => ApiError::MissingTarget("exchange_not_found".into()),
-        _ => fault.into(),
+        _ => error.into(),
     }
 }

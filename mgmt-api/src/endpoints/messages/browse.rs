@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use axum::extract::State;
+use lebre_broker::Node;
 use lebre_broker::operator::Browse;
-use lebre_broker::{Message, Node};
 use lebre_codec::Properties;
+use lebre_engine::data::Message;
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 

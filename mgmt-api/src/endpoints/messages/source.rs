@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use lebre_broker::Node;
-use lebre_broker::catalog::Name;
 use lebre_broker::operator::{Operator, Source};
+use lebre_engine::catalog::Name;
 use serde::Deserialize;
 
 use crate::http::access::Caller;

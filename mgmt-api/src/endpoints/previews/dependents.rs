@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use axum::Json;
 use axum::extract::Path;
-use lebre_broker::catalog::settings::DeadLetter;
-use lebre_broker::catalog::{Catalog, Change, Command, Destination, Name, QueueEntry, Vhost};
 use lebre_codec::Table;
+use lebre_engine::catalog::settings::DeadLetter;
+use lebre_engine::catalog::{Catalog, Change, Command, Destination, Name, QueueEntry, Vhost};
 use serde_json::{Value, json};
 
 use super::{Preview, sample};

@@ -1,9 +1,9 @@
 //! The messages that a queue would lose to new settings.
 
-use lebre_broker::catalog::settings::{DeadLetter, Overflow};
-use lebre_broker::catalog::{Catalog, QueueEntry, QueueKind, Vhost};
-use lebre_broker::status::QueueStatus;
 use lebre_codec::Table;
+use lebre_engine::catalog::settings::{DeadLetter, Overflow};
+use lebre_engine::catalog::{Catalog, QueueEntry, QueueKind, Vhost};
+use lebre_engine::status::QueueStatus;
 use serde_json::{Value, json};
 
 fn is_lower(old: Option<u64>, new: Option<u64>) -> bool {

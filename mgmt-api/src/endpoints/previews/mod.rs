@@ -7,7 +7,7 @@ mod remarks;
 use std::sync::Arc;
 
 use lebre_broker::Node;
-use lebre_broker::catalog::{Applied, Catalog, Command, Effects, Name, Policy, QueueEntry, Vhost};
+use lebre_engine::catalog::{Applied, Catalog, Command, Effects, Name, Policy, QueueEntry, Vhost};
 use serde_json::{Value, json};
 
 pub use self::remarks::on_policy;

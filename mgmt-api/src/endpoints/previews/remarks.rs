@@ -1,7 +1,7 @@
 //! The settings of a policy that would not do what they say.
 
-use lebre_broker::catalog::{Applied, ApplyTo, Policy, PolicyKind, Vhost};
-use lebre_broker::workflows;
+use lebre_engine::catalog::{Applied, ApplyTo, Policy, PolicyKind, Vhost};
+use lebre_engine::workflows;
 use serde_json::Value;
 
 use crate::json::tables;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use lebre_broker::Node;
-use lebre_broker::status::{ConnectionStatus, Holding};
+use lebre_engine::status::{ConnectionStatus, Holding};
 
 use super::existing;
 use crate::endpoints::channels::Channel;

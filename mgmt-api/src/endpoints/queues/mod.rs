@@ -11,8 +11,8 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::catalog::{Change, QueueDeclaration, QueueEntry, QueueKind, Vhost};
 use lebre_broker::operator::Source;
+use lebre_engine::catalog::{Change, QueueDeclaration, QueueEntry, QueueKind, Vhost};
 
 pub use self::view::arguments;
 use self::view::{Detail, View};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::{Method, StatusCode};
 use lebre_broker::Node;
-use lebre_broker::catalog::Change;
+use lebre_engine::catalog::Change;
 
 use crate::http::access::Caller;
 use crate::http::error::Answer;

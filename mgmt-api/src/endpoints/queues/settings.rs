@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, State};
 use lebre_broker::Node;
-use lebre_broker::catalog::{Name, PolicyKind, QueueEntry, QueueKind, Vhost};
+use lebre_engine::catalog::{Name, PolicyKind, QueueEntry, QueueKind, Vhost};
 use serde::Serialize;
 use serde_json::{Value, json};
 

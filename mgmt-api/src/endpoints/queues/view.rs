@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use lebre_broker::catalog::{Catalog, PolicyKind, QueueEntry, QueueKind, queue_kind_name};
-use lebre_broker::handoff::SessionId;
 use lebre_broker::peers::Layout;
-use lebre_broker::status::{ConnectionStatus, QueueStatus};
-use lebre_broker::{Millis, Node, QueueKey, Survey};
+use lebre_broker::{Node, QueueStats};
+use lebre_engine::catalog::{Catalog, PolicyKind, QueueEntry, QueueKind, queue_kind_name};
+use lebre_engine::data::{Millis, QueueKey};
+use lebre_engine::ids::SessionId;
+use lebre_engine::status::{ConnectionStatus, QueueStatus};
 use serde_json::Value;
 use time::OffsetDateTime;
 
@@ -43,7 +44,7 @@ pub struct View {
     wants_totals: bool,
     detail: Detail,
     layout: Layout,
-    statuses: Survey,
+    statuses: QueueStats,
     owners: HashMap<SessionId, Arc<ConnectionStatus>>,
     consumers: HashMap<QueueKey, Vec<Consumer>>,
 }
@@ -250,7 +251,7 @@ impl FromRequestParts<Context> for View {
             wants_totals: query.flag("enable_queue_totals"),
             detail: Detail::Listed,
             layout: context.node.layout(),
-            statuses: Survey::default(),
+            statuses: QueueStats::default(),
             owners: HashMap::new(),
             consumers: HashMap::new(),
         })

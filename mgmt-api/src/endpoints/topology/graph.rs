@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lebre_broker::catalog::{
+use lebre_engine::catalog::{
     BindingRecord, Catalog, Destination, Exchange, Name, QueueEntry, Vhost,
 };
 

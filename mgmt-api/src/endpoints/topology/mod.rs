@@ -6,9 +6,9 @@ mod subgraph;
 use std::sync::Arc;
 
 use axum::extract::State;
-use lebre_broker::catalog::{BindingRecord, BindingTarget, Exchange, Vhost, queue_kind_name};
-use lebre_broker::status::Traffic;
-use lebre_broker::{Node, Survey};
+use lebre_broker::{Node, QueueStats};
+use lebre_engine::catalog::{BindingRecord, BindingTarget, Exchange, Vhost, queue_kind_name};
+use lebre_engine::status::Traffic;
 use serde_json::{Value, json};
 
 use self::graph::{Place, Via, Ways};
@@ -91,7 +91,7 @@ fn link((from, to, via): (usize, usize, Via), bindings: Vec<&BindingRecord>) -> 
 
 struct Figures<'a> {
     vhost: &'a Vhost,
-    survey: Survey,
+    survey: QueueStats,
     traffic: Traffic,
     trends: Trends,
 }

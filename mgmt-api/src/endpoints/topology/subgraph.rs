@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use foldhash::HashMap;
-use lebre_broker::catalog::{BindingRecord, Exchange};
+use lebre_engine::catalog::{BindingRecord, Exchange};
 
 use super::graph::{Place, Via, Ways};
 

@@ -1,7 +1,7 @@
 //! `/api/workflows/V/running` and `/api/workflows/V/ended`
 
 use axum::Json;
-use lebre_broker::catalog::Name;
+use lebre_engine::catalog::Name;
 use lebre_workflow::names::{INDEX, STREAM_PREFIX, SUMMARY_HEADER, stream_of};
 use lebre_workflow::{Entry, Event, Summary};
 use serde_json::{Value, json};

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
-use lebre_broker::Message;
-use lebre_broker::catalog::Catalog;
 use lebre_broker::operator::{Operator, StreamReader};
 use lebre_codec::{Properties, ReplyCode};
+use lebre_engine::catalog::Catalog;
+use lebre_engine::data::Message;
 use serde::Deserialize;
 
 use crate::context::Context;
@@ -33,7 +33,7 @@ pub struct Streams {
 impl Streams {
     async fn open(&self, name: &str) -> Answer<Option<StreamReader>> {
         match self.operator.open_stream(name.into()).await {
-            Err(fault) if fault.code == ReplyCode::NotFound => Ok(None),
+            Err(error) if error.code == ReplyCode::NotFound => Ok(None),
             opened => Ok(Some(opened?)),
         }
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use lebre_broker::catalog::Right;
 use lebre_codec::Properties;
+use lebre_engine::catalog::Right;
 use lebre_workflow::names::{ROLES, exchange_of, worklist_of};
 use lebre_workflow::{Brief, Item, Request};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lebre_broker::catalog::Pattern;
+use lebre_engine::catalog::Pattern;
 
 use crate::http::error::{Answer, ApiError};
 

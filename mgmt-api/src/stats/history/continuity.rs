@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use lebre_broker::Survey;
-use lebre_broker::catalog::Name;
+use lebre_broker::QueueStats;
 use lebre_broker::peers::NodeReport;
-use lebre_broker::status::Traffic;
+use lebre_engine::catalog::Name;
+use lebre_engine::status::Traffic;
 
 use crate::stats::totals::Census;
 
@@ -16,7 +16,7 @@ pub struct Continuity(Option<Round>);
 struct Round {
     reports: Vec<NodeReport>,
     traffic: Traffic,
-    survey: Survey,
+    survey: QueueStats,
 }
 
 /// What answered in this round and not in the last. Its figures did not rise from zero meanwhile.
@@ -40,9 +40,9 @@ impl Continuity {
                     None => _ = newcomers.nodes.insert(now.name.clone()),
                 }
             }
-            traffic.forget_deleted(&census.catalog);
+            census.catalog.prune_traffic(&mut traffic);
             census.traffic = traffic;
-            let Survey { statuses, unanswered } = &mut census.survey;
+            let QueueStats { statuses, unanswered } = &mut census.survey;
             let kept = survey.statuses.into_iter();
             statuses.extend(kept.filter(|(key, _)| unanswered.contains(&key.shard)));
             newcomers.shards = &survey.unanswered - unanswered;

@@ -11,9 +11,9 @@ use std::ops::RangeInclusive;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use foldhash::HashMap;
-use lebre_broker::QueueKey;
-use lebre_broker::catalog::{Name, VhostId};
-use lebre_broker::handoff::SessionId;
+use lebre_engine::catalog::{Name, VhostId};
+use lebre_engine::data::QueueKey;
+use lebre_engine::ids::SessionId;
 
 pub use self::sampler::start;
 use self::series::{DAY, HOUR, Retention, Series, TICK_SECONDS, Tick};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lebre_broker::Node;
-use lebre_broker::status::{ConnectionStatus, DropReason};
+use lebre_engine::status::{ConnectionStatus, DropReason};
 
 use super::continuity::{Continuity, Newcomers};
 use super::series::{TICK_SECONDS, Tick};

@@ -1,0 +1,202 @@
+//! The only ways in which a catalog changes.
+
+use std::cell::Cell;
+
+use bytes::Bytes;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{DeclarationRules, Expectation, NewVhostRules, WebSessionRecord};
+use crate::data::QueueKey;
+use crate::data::records::{
+    Limit, Name, Password, Permission, Policy, PolicyKind, QueueKind, TopicPermission, VhostId,
+};
+use crate::ids::SessionId;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// What is absent stays as it is, or starts empty.
+    PutUser {
+        name: Name,
+        password: Option<Password>,
+        tags: Option<Vec<Name>>,
+    },
+    DeleteUser(Name),
+    SetUserLimit {
+        user: Name,
+        limit: Limit,
+        value: Option<i64>,
+    },
+    PutVhost(VhostUpdate),
+    /// Refused if the vhost is protected.
+    DeleteVhost(Name),
+    SetGlobalParameter {
+        name: Name,
+        json: Option<Name>,
+    },
+    In(VhostRef, Actor, Change),
+    /// Comes from the queue's shard, which has checked any condition and closed the queue.
+    DeleteQueue(QueueKey),
+    /// All of them or none. A refusal starts with the label of the one at fault.
+    All(#[serde(deserialize_with = "unnested")] Vec<(String, Command)>),
+    /// `In`, with the settings of the node that was asked. See [`super::CatalogOptions`].
+    InWithRules(VhostRef, Actor, Change, DeclarationRules),
+    /// Likewise for `PutVhost`.
+    PutVhostWithRules(VhostUpdate, NewVhostRules),
+    /// Refused unless the user's password is still the one that the login was checked against.
+    OpenWebSession {
+        session: WebSessionRecord,
+        password: Password,
+    },
+    EndWebSession {
+        token: Name,
+    },
+    /// Records that the operator has been told which queues an upgrade gave another policy.
+    AdoptPolicyRules,
+    /// It changes nothing, and is refused unless it is met. It is a step of `All`.
+    Expect(Expectation),
+}
+
+/// Lists within lists, from a file or a peer, could overflow the stack.
+fn unnested<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<(String, Command)>, D::Error> {
+    thread_local!(static IS_WITHIN: Cell<bool> = const { Cell::new(false) });
+    if IS_WITHIN.replace(true) {
+        return Err(D::Error::custom("a list of commands within another"));
+    }
+    let commands = Vec::deserialize(source);
+    IS_WITHIN.set(false);
+    commands
+}
+
+/// What is absent stays as it is, or starts empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VhostUpdate {
+    pub name: Name,
+    pub description: Option<Name>,
+    pub tags: Option<Vec<Name>>,
+    pub default_queue_kind: Option<QueueKind>,
+    pub is_protected: Option<bool>,
+    /// If the vhost is new, this user gets every permission in it.
+    pub creator: Option<Name>,
+}
+
+/// A connection holds its vhost by id, so that it never acts on a namesake.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VhostRef {
+    Id(VhostId),
+    Name(Name),
+}
+
+/// Who asks. The default is the broker's owner, whom no permission limits.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Actor {
+    pub user: Option<Name>,
+    /// The connection, which may own exclusive queues.
+    pub session: Option<SessionId>,
+}
+
+/// A change within one vhost. Those up to `SetPaused` are checked against the actor's permissions.
+/// The rest are a matter of tags, which the caller checks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    DeclareExchange(ExchangeDeclaration),
+    DeleteExchange {
+        name: Name,
+        if_unused: bool,
+    },
+    DeclareQueue(QueueDeclaration),
+    Bind(BindingRequest),
+    Unbind(BindingRequest),
+    SetPaused {
+        queue: Name,
+        is_paused: bool,
+    },
+    PutPermission(Permission),
+    DeletePermission {
+        user: Name,
+    },
+    PutTopicPermission(TopicPermission),
+    /// Without an exchange, all of the user's.
+    DeleteTopicPermission {
+        user: Name,
+        exchange: Option<Name>,
+    },
+    PutPolicy(Policy),
+    DeletePolicy(PolicyKind, Name),
+    SetLimit(Limit, Option<i64>),
+    SetParameter {
+        component: Name,
+        name: Name,
+        json: Option<Name>,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExchangeDeclaration {
+    pub name: Name,
+    /// As clients name it, such as `topic`.
+    pub kind: Name,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are the flags of queue.declare")]
+pub struct QueueDeclaration {
+    pub name: Name,
+    pub server_named: bool,
+    pub durable: bool,
+    pub exclusive: bool,
+    pub auto_delete: bool,
+    pub arguments: Bytes,
+    /// The node's default, for when neither the arguments nor the vhost name a type.
+    pub fallback_kind: QueueKind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BindingRequest {
+    pub source: Name,
+    pub target: BindingTarget,
+    pub routing_key: Bytes,
+    pub arguments: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BindingTarget {
+    Queue(Name),
+    Exchange(Name),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CommandOutcome {
+    Created,
+    /// Updated, or deleted.
+    Changed,
+    /// It was already so. For a delete, there was nothing to delete.
+    Unchanged,
+    /// The declared queue.
+    Queue {
+        key: QueueKey,
+        is_new: bool,
+    },
+}
+
+impl CommandOutcome {
+    pub(super) fn changed_if(has_changed: bool) -> Self {
+        if has_changed { Self::Changed } else { Self::Unchanged }
+    }
+}
+
+impl Command {
+    /// Whether its work grows with the size of the catalog.
+    pub fn is_heavy(&self) -> bool {
+        matches!(
+            self,
+            Self::All(_)
+                | Self::DeleteVhost(_)
+                | Self::In(_, _, Change::PutPolicy(_) | Change::DeletePolicy(..))
+        )
+    }
+}

@@ -1,0 +1,340 @@
+//! A session's memory of one shard that can move to another node or be lost with its own. It sees
+//! all that passes between them, so the connection itself never learns of a failover.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use crate::data::{QueueKey, Seq};
+use crate::ids::{ChannelId, ConsumerId, LeaderEpoch, SessionId};
+use crate::rpc::{
+    Answer, Append, ConsumerEvent, EventBatch, Holding, Outcome, QueueRequest, Request,
+    RequestBatch, Resume, Run, Settlement, ShardEvent, StreamStart, Subscription,
+};
+
+/// No leader has it, so what a lost shard had sent counts as stale.
+const LOST: LeaderEpoch = LeaderEpoch(u64::MAX);
+
+type Holder = (ChannelId, Option<ConsumerId>, QueueKey);
+
+#[derive(Debug)]
+pub struct ResumeState {
+    session: SessionId,
+    shard: u16,
+    leader_epoch: LeaderEpoch,
+    catalog_index: u64,
+    done: u64,
+    /// Publishing credit bounds them.
+    undone: VecDeque<RequestBatch>,
+    /// What the shard has yet to give back.
+    credit: usize,
+    /// The one that awaits its answer, and its request batch.
+    question: Option<(u64, Request)>,
+    subscriptions: BTreeMap<ConsumerId, Subscription>,
+    /// Global prefetch that consumers have neither used nor returned, as their channels count it.
+    grants: BTreeMap<ConsumerId, u32>,
+    held: BTreeMap<Holder, RangeSet<Seq>>,
+}
+
+/// What follows from a new leader.
+#[derive(Debug)]
+pub struct Failover {
+    /// For the session itself: what the old leader still owed it.
+    pub report: EventBatch,
+    pub resume: Resume,
+    pub resends: Vec<RequestBatch>,
+}
+
+impl ResumeState {
+    pub fn new(session: SessionId, shard: u16, leader_epoch: LeaderEpoch) -> Self {
+        Self {
+            session,
+            shard,
+            leader_epoch,
+            catalog_index: 0,
+            done: 0,
+            undone: VecDeque::new(),
+            credit: 0,
+            question: None,
+            subscriptions: BTreeMap::new(),
+            grants: BTreeMap::new(),
+            held: BTreeMap::new(),
+        }
+    }
+
+    pub fn leader_epoch(&self) -> LeaderEpoch {
+        self.leader_epoch
+    }
+
+    /// Addresses a request batch, and keeps it until it is done.
+    pub fn send(&mut self, request_batch: &mut RequestBatch) {
+        request_batch.leader_epoch = self.leader_epoch;
+        request_batch.known_done = self.done;
+        self.catalog_index = request_batch.catalog_index;
+        for request in &request_batch.requests {
+            match request {
+                Request::Queue(_, QueueRequest::Append(it)) => self.credit += it.chunk.cost(),
+                Request::Queue(queue, QueueRequest::Settle(it)) => self.settled(*queue, it),
+                Request::Queue(_, QueueRequest::Meter(id, metered)) => {
+                    self.change(*id, |it| it.options.metered = *metered);
+                }
+                Request::Queue(_, QueueRequest::Grant(id, count))
+                    if self.subscriptions.contains_key(id) =>
+                {
+                    *self.grants.entry(*id).or_default() += count;
+                }
+                Request::Queue(_, QueueRequest::Cancel(id)) => {
+                    self.change(*id, |it| it.is_leaving = true);
+                }
+                Request::Release(channel) => {
+                    let own =
+                        self.subscriptions.values_mut().filter(|it| it.id.channel == *channel);
+                    own.for_each(|it| it.is_leaving = true);
+                }
+                _ => {}
+            }
+            if request.is_question() {
+                self.question = Some((request_batch.seq, request.clone()));
+            }
+        }
+        self.undone.push_back(request_batch.clone());
+    }
+
+    fn change(&mut self, id: ConsumerId, change: impl FnOnce(&mut Subscription)) {
+        self.subscriptions.get_mut(&id).map(change);
+    }
+
+    fn spend_grant(&mut self, id: ConsumerId, count: u32) {
+        if let Some(grant) = self.grants.get_mut(&id) {
+            *grant = grant.saturating_sub(count);
+        }
+    }
+
+    fn forget(&mut self, id: ConsumerId) {
+        self.subscriptions.remove(&id);
+        self.grants.remove(&id);
+    }
+
+    fn settled(&mut self, queue: QueueKey, settlement: &Settlement) {
+        let Settlement { channel, consumer, ref messages, outcome } = *settlement;
+        if let Some(held) = self.held.get_mut(&(channel, consumer, queue))
+            && !messages.is_empty()
+        {
+            held.remove(messages.clone());
+            if held.is_empty() {
+                self.held.remove(&(channel, consumer, queue));
+            }
+        }
+        if let (Some(id), Outcome::Return { .. }) = (consumer, outcome) {
+            self.change(id, |it| {
+                it.first_returned = it.first_returned.into_iter().chain([messages.start]).min();
+            });
+        }
+    }
+
+    fn hold(&mut self, holder: Holder, messages: Range<Seq>) {
+        self.held.entry(holder).or_default().insert(messages);
+    }
+
+    /// Notes what a report says, and leaves in it what the session should hear.
+    pub fn hear(&mut self, report: &mut EventBatch) {
+        if report.leader_epoch != self.leader_epoch {
+            // No leader will deliver again what needed no ack.
+            report.events.retain(|event| {
+                matches!(event, ShardEvent::Consumer(id, ConsumerEvent::Deliver(_))
+                    if self.subscriptions.get(id).is_some_and(|it| it.options.no_ack))
+            });
+            report.done = self.done;
+            report.credit = 0;
+        }
+        for event in &report.events {
+            match event {
+                ShardEvent::Consumer(id, ConsumerEvent::Deliver(run)) => self.delivered(*id, run),
+                ShardEvent::Consumer(id, ConsumerEvent::Unused(count)) => {
+                    self.spend_grant(*id, *count);
+                }
+                ShardEvent::Consumer(id, ConsumerEvent::Active(is_active)) => {
+                    self.change(*id, |it| it.is_active = *is_active);
+                }
+                ShardEvent::Consumer(id, ConsumerEvent::Cancelled) => self.forget(*id),
+                ShardEvent::Answer(answer) => self.answered(answer),
+                _ => {}
+            }
+        }
+        self.credit = self.credit.saturating_sub(report.credit);
+        self.done = report.done;
+        let done = self.undone.partition_point(|request_batch| request_batch.seq <= report.done);
+        for request in self.undone.drain(..done).flat_map(|request_batch| request_batch.requests) {
+            if let Request::Release(channel) = request {
+                self.subscriptions.retain(|id, _| id.channel != channel);
+                self.grants.retain(|id, _| id.channel != channel);
+                self.held.retain(|(own, ..), _| *own != channel);
+                self.question.take_if(|(_, it)| {
+                    matches!(it, Request::Queue(_, QueueRequest::Get { channel: own, .. })
+                        if *own == channel)
+                });
+            }
+        }
+    }
+
+    fn delivered(&mut self, id: ConsumerId, run: &Run) {
+        self.spend_grant(id, run.messages.count());
+        let messages = run.range();
+        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+        if let Some(stream) = &mut subscription.options.stream {
+            stream.start = StreamStart::Offset(messages.end);
+        }
+        if !subscription.options.no_ack {
+            let queue = subscription.queue;
+            self.hold((id.channel, Some(id), queue), messages);
+        }
+    }
+
+    fn answered(&mut self, answer: &Answer) {
+        let Some((seq, question)) = self.question.take() else { return };
+        if let Some(request_batch) =
+            self.undone.iter_mut().rfind(|request_batch| request_batch.seq == seq)
+        {
+            request_batch.requests.retain(|request| !request.is_question());
+        }
+        let Request::Queue(queue, question) = question else { return };
+        match (question, answer) {
+            (QueueRequest::Consume(id, mut options), Answer::Done | Answer::Reading(_)) => {
+                if let (Some(stream), Answer::Reading(start)) = (&mut options.stream, answer) {
+                    stream.start = *start;
+                }
+                let mut later =
+                    self.undone.iter().flat_map(|request_batch| &request_batch.requests);
+                let subscription = Subscription {
+                    id,
+                    queue,
+                    options,
+                    is_active: false,
+                    has_unacked: false,
+                    is_leaving: later.any(|it| *it == Request::Release(id.channel)),
+                    first_returned: None,
+                };
+                self.subscriptions.insert(id, subscription);
+            }
+            (QueueRequest::Cancel(id), _) => self.forget(id),
+            (QueueRequest::Get { channel, no_ack: false }, Answer::Got { run, .. }) => {
+                self.hold((channel, None, queue), run.range());
+            }
+            (QueueRequest::Claim { channel, .. }, Answer::Page(page)) => {
+                for run in &page.runs {
+                    self.hold((channel, None, queue), run.range());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Turns to a new leader.
+    pub fn reattach(&mut self, leader_epoch: LeaderEpoch) -> Failover {
+        self.leader_epoch = leader_epoch;
+        for request_batch in &mut self.undone {
+            request_batch.leader_epoch = leader_epoch;
+            request_batch.known_done = self.done;
+            // Windows and grants start afresh.
+            request_batch.requests.retain(|request| {
+                use QueueRequest::{Grant, Meter};
+                !matches!(request, Request::Window(_) | Request::Queue(_, Grant(..) | Meter(..)))
+            });
+        }
+        let resent = self.appends().map(|append| append.chunk.cost()).sum();
+        let credit = std::mem::replace(&mut self.credit, resent).saturating_sub(resent);
+        // No more than was granted, since the channel may grant again between two of these.
+        let unused = |(id, count)| ShardEvent::Consumer(id, ConsumerEvent::Unused(count));
+        let grants = std::mem::take(&mut self.grants);
+        let report = self.report(credit, grants.into_iter().map(unused).collect());
+        Failover { report, resume: self.resume(), resends: self.undone.clone().into() }
+    }
+
+    fn resume(&self) -> Resume {
+        let subscription = |it: &Subscription| Subscription {
+            has_unacked: self.held.contains_key(&(it.id.channel, Some(it.id), it.queue)),
+            ..it.clone()
+        };
+        let question = match &self.question {
+            Some((seq, Request::Queue(queue, question))) if *seq <= self.done => {
+                Some((*queue, question.clone()))
+            }
+            _ => None,
+        };
+        Resume {
+            session: self.session,
+            leader_epoch: self.leader_epoch,
+            catalog_index: self.catalog_index,
+            done: self.done,
+            subscriptions: self.subscriptions.values().map(subscription).collect(),
+            holdings: self.holdings(),
+            question,
+        }
+    }
+
+    fn holdings(&self) -> Vec<Holding> {
+        let mut holdings = Vec::new();
+        let mut releases = BTreeMap::new();
+        for request_batch in &self.undone {
+            for request in &request_batch.requests {
+                match request {
+                    Request::Release(channel) => drop(releases.insert(*channel, request_batch.seq)),
+                    Request::Queue(queue, QueueRequest::Settle(it)) => holdings.push(Holding {
+                        queue: *queue,
+                        channel: it.channel,
+                        consumer: it.consumer,
+                        messages: it.messages.clone(),
+                        until: Some(request_batch.seq),
+                    }),
+                    _ => {}
+                }
+            }
+        }
+        for (&(channel, consumer, queue), held) in &self.held {
+            let until = releases.get(&channel).copied();
+            let holding = |messages| Holding { queue, channel, consumer, messages, until };
+            holdings.extend(held.iter().cloned().map(holding));
+        }
+        holdings
+    }
+
+    /// The shard has gone with its node. Ends all that waited for it.
+    pub fn lose(&mut self) -> EventBatch {
+        let receipts = self.appends().flat_map(|append| &append.receipts);
+        let mut events: Vec<_> = receipts
+            .map(|it| {
+                let count = u64::from(it.messages.end - it.messages.start);
+                ShardEvent::Refused(it.channel, it.first_publish..it.first_publish + count)
+            })
+            .collect();
+        let consumers = std::mem::take(&mut self.subscriptions).into_keys();
+        events.extend(consumers.map(|id| ShardEvent::Consumer(id, ConsumerEvent::Cancelled)));
+        events.extend(self.question.take().map(|_| ShardEvent::Answer(Answer::Gone)));
+        self.done = self.undone.drain(..).next_back().map_or(self.done, |last| last.seq);
+        self.held.clear();
+        self.grants.clear();
+        self.leader_epoch = LOST;
+        let credit = std::mem::take(&mut self.credit);
+        self.report(credit, events)
+    }
+
+    fn appends(&self) -> impl Iterator<Item = &Append> {
+        self.undone.iter().flat_map(|request_batch| &request_batch.requests).filter_map(|it| {
+            match it {
+                Request::Queue(_, QueueRequest::Append(append)) => Some(append),
+                _ => None,
+            }
+        })
+    }
+
+    fn report(&self, credit: usize, events: Vec<ShardEvent>) -> EventBatch {
+        EventBatch {
+            shard: self.shard,
+            leader_epoch: self.leader_epoch,
+            done: self.done,
+            credit,
+            events,
+        }
+    }
+}

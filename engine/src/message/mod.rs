@@ -1,0 +1,73 @@
+//! Reading a stored message: its properties, and the broker's own notes on it.
+
+use lebre_codec::{Properties, Value};
+
+use crate::data::{Message, Millis};
+
+/// They were validated when the message was published.
+#[inline]
+pub fn properties<'a>(message: &Message<'a>) -> Properties<'a> {
+    Properties::parse(message.properties).unwrap_or_default()
+}
+
+/// The `expiration` property.
+pub fn own_ttl(properties: &Properties<'_>) -> Option<Millis> {
+    let ttl: i64 = str::from_utf8(properties.expiration?).ok()?.parse().ok()?;
+    ttl.try_into().ok()
+}
+
+pub const DELAY_HEADER: &str = "x-delay";
+
+/// How long a delayed exchange should keep the message, if at all.
+pub fn delay(properties: &Properties<'_>) -> Option<i64> {
+    let value = properties.headers?.get(DELAY_HEADER)?;
+    let from_text = |value: Value<'_>| str::from_utf8(value.as_string()?).ok()?.parse().ok();
+    value.as_integer().or_else(|| from_text(value)).filter(|delay| *delay > 0)
+}
+
+/// Stored as nothing at all if it is the default. Otherwise it is a byte of flags, and then
+/// each key as a byte for whether it is blind, its length and itself.
+#[derive(Debug, Default)]
+pub struct Annotations<'a> {
+    /// Its `x-death` header is the broker's own. One from a client is not trusted.
+    pub has_died: bool,
+    /// The same for the header in which a move has set its deaths aside.
+    pub has_earlier_deaths: bool,
+    /// Further routing keys, from the `CC` and `BCC` headers, each with whether it is blind.
+    pub keys: Vec<(&'a [u8], bool)>,
+}
+
+impl<'a> Annotations<'a> {
+    const HAS_DIED: u8 = 1;
+    const HAS_EARLIER_DEATHS: u8 = 2;
+
+    pub fn parse(bytes: &'a [u8]) -> Self {
+        let Some((&flags, mut rest)) = bytes.split_first() else { return Self::default() };
+        let next_key = || {
+            let &[is_blind, len] = rest.split_off(..2)? else { return None };
+            Some((rest.split_off(..usize::from(len))?, is_blind != 0))
+        };
+        Self {
+            has_died: flags & Self::HAS_DIED != 0,
+            has_earlier_deaths: flags & Self::HAS_EARLIER_DEATHS != 0,
+            keys: std::iter::from_fn(next_key).collect(),
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let flags = (u8::from(self.has_died) * Self::HAS_DIED)
+            | (u8::from(self.has_earlier_deaths) * Self::HAS_EARLIER_DEATHS);
+        if flags != 0 || !self.keys.is_empty() {
+            bytes.push(flags);
+        }
+        for &(key, is_blind) in &self.keys {
+            // A longer key could match no binding.
+            if let Ok(len) = u8::try_from(key.len()) {
+                bytes.extend([is_blind.into(), len]);
+                bytes.extend_from_slice(key);
+            }
+        }
+        bytes
+    }
+}

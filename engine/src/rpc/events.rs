@@ -1,0 +1,133 @@
+//! What a shard tells a client.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::StreamStart;
+use crate::data::{Chunk, QueueKey, Seq, Timeline};
+use crate::error::{Error, Resource};
+use crate::ids::{ChannelId, ConsumerId, LeaderEpoch};
+use crate::rpc::Page;
+use crate::rpc::delayed::DelayedPage;
+use crate::status::{DropReason, QueueStatus};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventBatch {
+    pub shard: u16,
+    pub leader_epoch: LeaderEpoch,
+    /// Request batches up to this one are done: every write that they depend on is complete.
+    pub done: u64,
+    /// Publishing credit that comes back.
+    pub credit: usize,
+    pub events: Vec<ShardEvent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ShardEvent {
+    Consumer(ConsumerId, ConsumerEvent),
+    /// A connection asks one question at a time, so an answer needs no id.
+    Answer(Answer),
+    /// A queue had no room for these publishes. It comes before their request batch is done.
+    Refused(ChannelId, Range<u64>),
+    /// A message of this size waits, because it does not fit the connection's allowance.
+    NeedsAllowance(usize),
+    /// A queue did not keep some publishes that are to be confirmed. It comes before their request batch
+    /// is done, and unlike `Refused` it may be lost in a failover.
+    Declined(QueueKey, DropReason),
+}
+
+impl ShardEvent {
+    /// What it takes from the delivery window.
+    #[inline]
+    pub fn delivery_cost(&self) -> usize {
+        match self {
+            Self::Consumer(_, ConsumerEvent::Deliver(run))
+            | Self::Answer(Answer::Got { run, .. }) => run.cost(),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConsumerEvent {
+    Deliver(Run),
+    /// Its queue was deleted.
+    Cancelled,
+    /// It is metered, and has messages waiting and no grant.
+    Wants,
+    /// Part of a grant comes back, so that a quiet queue never sits on its channel's credit.
+    Unused(u32),
+    /// Whether it is now the single active consumer, for the shard's next leader to know.
+    Active(bool),
+}
+
+/// Consecutive messages of one queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub first: Seq,
+    pub messages: Chunk,
+    pub redelivered: bool,
+    pub header: Option<DeliveryHeader>,
+}
+
+/// A header that each message of a run is delivered with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeliveryHeader {
+    DeliveryCount(u32),
+    StreamOffset,
+}
+
+impl Run {
+    /// About what frames add to each message.
+    pub const MESSAGE_OVERHEAD_BYTES: usize = 64;
+
+    pub fn range(&self) -> Range<Seq> {
+        self.first..self.first + Seq::from(self.messages.count())
+    }
+
+    /// What it takes from the delivery window.
+    pub fn cost(&self) -> usize {
+        self.messages.size() + self.messages.count() as usize * Self::MESSAGE_OVERHEAD_BYTES
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    /// A stream's consumer has started, and would miss nothing if it started again here.
+    Reading(StreamStart),
+    Counts {
+        messages: u64,
+        consumers: usize,
+    },
+    Got {
+        run: Run,
+        remaining: u64,
+    },
+    Empty,
+    /// The queue no longer exists.
+    Gone,
+    InUse,
+    NotEmpty,
+    TooManyUnacked,
+    TooManyCursors(usize),
+    QueueStats(Vec<(QueueKey, QueueStatus)>),
+    /// In order of service, and then the outbox.
+    /// The numbers of each lane, and what turns the times in the queue's pages into wall times.
+    Extent(Vec<Range<Seq>>, Box<Timeline>),
+    Page(Page),
+    Delayed(DelayedPage),
+}
+
+impl Answer {
+    /// How many messages a purge or a delete took, if the queue was there.
+    pub fn count_removed(&self, queue: Resource<'_>) -> Result<Option<u64>, Error> {
+        match *self {
+            Self::Counts { messages, .. } => Ok(Some(messages)),
+            Self::InUse => Err(Error::precondition(format_args!("{queue} in use"))),
+            Self::NotEmpty => Err(Error::precondition(format_args!("{queue} not empty"))),
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What connections and shards say to each other. They share nothing else.
+//!
+//! A connection sends each shard one [`RequestBatch`] for all that a socket read brought, and a shard
+//! sends each connection one [`EventBatch`] a turn. Both serialise, so a shard can be on another node.
+
+mod browse;
+pub mod delayed;
+mod events;
+mod forward;
+mod requests;
+mod resume;
+
+pub use self::browse::{BrowsedRun, PAGE_BYTES, Page, Span};
+pub use self::events::{Answer, ConsumerEvent, DeliveryHeader, EventBatch, Run, ShardEvent};
+pub use self::forward::{Forward, Transfer};
+pub use self::requests::{
+    Append, ChunkFlags, ConsumerOptions, Outcome, QueueRequest, Receipt, Request, RequestBatch,
+    Settlement, StreamOptions, StreamStart, WindowUpdate,
+};
+pub use self::resume::{Holding, Resume, Subscription};

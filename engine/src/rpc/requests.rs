@@ -1,0 +1,207 @@
+//! What a client asks of a shard.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Chunk, Millis, QueueKey, Seq};
+use crate::ids::{ChannelId, ConsumerId, LeaderEpoch, SessionId};
+use crate::rpc::Span;
+use crate::rpc::delayed::DelayedRequest;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestBatch {
+    pub session: SessionId,
+    /// Counts from 1 for each session and shard, so that a resend is recognised and a gap refused.
+    pub seq: u64,
+    /// The shard must have this catalog, or a later one, before it acts.
+    pub catalog_index: u64,
+    /// Whether the connection waits to hear that this is done. If not, it hears in due course.
+    pub awaited: bool,
+    pub requests: Vec<Request>,
+    /// A [`ResumeState`](crate::tether::Tether) sets these: whom it is for, and the last request batch that
+    /// the session knows to be done.
+    pub leader_epoch: LeaderEpoch,
+    pub known_done: u64,
+}
+
+impl RequestBatch {
+    pub fn new(
+        session: SessionId,
+        seq: u64,
+        catalog_index: u64,
+        awaited: bool,
+        requests: Vec<Request>,
+    ) -> Self {
+        Self {
+            session,
+            seq,
+            catalog_index,
+            awaited,
+            requests,
+            leader_epoch: LeaderEpoch::default(),
+            known_done: 0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Queue(QueueKey, QueueRequest),
+    /// Cancels a channel's consumers and requeues all that it holds, as one step.
+    Release(ChannelId),
+    /// The connection's node is shutting down. Its consumers have not chosen to leave, so their
+    /// going deletes no durable auto-delete queue.
+    ShuttingDown,
+    Window(WindowUpdate),
+    /// Keeps the request batch from being done until all earlier writes are, and synced if `sync`.
+    Flush {
+        sync: bool,
+    },
+    /// Asks how those queues stand, or all.
+    QueueStats(Option<Vec<QueueKey>>),
+}
+
+/// How much a shard may deliver. It also answers [`ShardEvent::NeedsAllowance`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowUpdate {
+    /// Deliveries of this cost have gone to the socket since the last update.
+    pub sent: usize,
+    /// How much may be on its way to the socket.
+    pub allowance: usize,
+    /// The connection takes nothing until a later update says otherwise.
+    pub is_full: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum QueueRequest {
+    Append(Append),
+    Settle(Settlement),
+    Consume(ConsumerId, ConsumerOptions),
+    Cancel(ConsumerId),
+    Get {
+        channel: ChannelId,
+        no_ack: bool,
+    },
+    Inspect,
+    Purge,
+    Delete {
+        if_unused: bool,
+        if_empty: bool,
+    },
+    /// Sets whether a consumer needs grants, and takes back any that it has.
+    Meter(ConsumerId, bool),
+    /// Lets a metered consumer have this many deliveries.
+    Grant(ConsumerId, u32),
+    /// Asks for the numbers that its lanes have used.
+    Extent,
+    Browse(Span),
+    /// Takes the first ready messages of a range within one lane, to be settled like a get's.
+    Claim {
+        channel: ChannelId,
+        range: Range<Seq>,
+        max_count: u64,
+    },
+    /// Drops the dead letters in its outbox.
+    PurgeDeadLetters,
+    Delayed(DelayedRequest),
+}
+
+impl Request {
+    pub fn is_question(&self) -> bool {
+        match self {
+            Self::Queue(_, request) => request.is_question(),
+            other => matches!(other, Self::QueueStats(_)),
+        }
+    }
+}
+
+impl QueueRequest {
+    /// Whether the connection waits for an [`Answer`].
+    pub fn is_question(&self) -> bool {
+        !matches!(self, Self::Append(_) | Self::Settle(_) | Self::Meter(..) | Self::Grant(..))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settlement {
+    pub channel: ChannelId,
+    /// Whose prefetch this frees. A get has none.
+    pub consumer: Option<ConsumerId>,
+    pub messages: Range<Seq>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Ack,
+    /// A reject or nack without requeue.
+    Discard,
+    /// `failed` for a reject, as against a nack or a recover.
+    Return {
+        failed: bool,
+    },
+    /// What was claimed goes back as it was.
+    Restore,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Append {
+    pub chunk: Chunk,
+    pub flags: ChunkFlags,
+    /// For the messages whose publisher must hear of a refusal.
+    pub receipts: Vec<Receipt>,
+    /// An operator brings them from another queue, where those that are refused will stay.
+    pub is_moved: bool,
+}
+
+/// What a queue needs to know of messages in order not to look at them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChunkFlags {
+    /// The same for all.
+    pub persistent: bool,
+    /// Whether any has an `expiration`.
+    pub has_expiring: bool,
+}
+
+/// Consecutive messages of a chunk that are consecutive publishes of a channel.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub messages: Range<u32>,
+    pub channel: ChannelId,
+    pub first_publish: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConsumerOptions {
+    pub no_ack: bool,
+    pub exclusive: bool,
+    /// Zero for no limit.
+    pub prefetch: u16,
+    /// Its channel has a global prefetch, so each delivery needs a grant.
+    pub metered: bool,
+    pub priority: i64,
+    pub stream: Option<Box<StreamOptions>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamOptions {
+    pub start: StreamStart,
+    /// Empty for no filter.
+    pub filter: BTreeSet<Bytes>,
+    pub match_unfiltered: bool,
+    pub cursor: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StreamStart {
+    #[default]
+    Next,
+    /// The last chunk.
+    Last,
+    Offset(Seq),
+    Time(Millis),
+    Age(Millis),
+}

@@ -1,0 +1,48 @@
+//! What a session tells a shard's new leader, which knows only what was journalled.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::{QueueKey, Seq};
+use crate::ids::{ChannelId, ConsumerId, LeaderEpoch, SessionId};
+use crate::rpc::{ConsumerOptions, QueueRequest};
+
+/// The request batches after `done` follow it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resume {
+    pub session: SessionId,
+    pub leader_epoch: LeaderEpoch,
+    pub catalog_index: u64,
+    pub done: u64,
+    pub subscriptions: Vec<Subscription>,
+    pub holdings: Vec<Holding>,
+    /// Its request batch was done, and its answer never came.
+    pub question: Option<(QueueKey, QueueRequest)>,
+}
+
+/// A consumer that had started. A stream's options say where it goes on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    pub id: ConsumerId,
+    pub queue: QueueKey,
+    pub options: ConsumerOptions,
+    /// It was the single active consumer.
+    pub is_active: bool,
+    pub has_unacked: bool,
+    /// A request batch that follows ends it. Another consumer may already have taken its place.
+    pub is_leaving: bool,
+    /// The first message that it asked to have again.
+    pub first_returned: Option<Seq>,
+}
+
+/// Messages that were delivered, and whose settlement may not have been journalled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holding {
+    pub queue: QueueKey,
+    pub channel: ChannelId,
+    pub consumer: Option<ConsumerId>,
+    pub messages: Range<Seq>,
+    /// The request batch that lets go of them, if one has been sent.
+    pub until: Option<u64>,
+}

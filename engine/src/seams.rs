@@ -1,0 +1,114 @@
+//! The three places where a cluster differs from one node. The engine knows only these traits.
+
+use crate::catalog::{Command, CommandOutcome};
+use crate::data::{Batch, Chunk, Loaded, QueueKey, Read};
+use crate::error::Error;
+use crate::ids::{LeaderEpoch, LeaseId, SessionId};
+use crate::rpc::{EventBatch, Forward, QueueRequest, Request, RequestBatch, Resume};
+
+pub type Reply<T> = Box<dyn FnOnce(T) + Send>;
+
+/// How a catalog command is committed.
+pub trait Committer: Send + Sync {
+    /// Commands apply in the order of these calls. Before `reply` runs, the change is durable and
+    /// can be seen by every connection, and shards have been told of the queues that it touched.
+    fn commit(&self, command: Command, reply: Reply<Result<CommandOutcome, Error>>);
+}
+
+/// How a shard's writes are made durable, and read back.
+pub trait Journal: Send + Sync {
+    /// Batches complete in order. One that asks for a sync completes only when no crash can lose
+    /// it or any batch before it. A batch that cannot be completed never replies.
+    fn append(&self, batch: Batch, reply: Reply<()>);
+
+    /// Sees every batch that has completed.
+    fn read(&self, read: Read, reply: Reply<Loaded>);
+}
+
+/// How a connection, or another shard, reaches a shard.
+pub trait Transport: Send + Sync {
+    /// A request batch may be delayed, lost or repeated, if it is resent until a report says that it is
+    /// done. Reports must come back once each and in order.
+    fn send(&self, shard: u16, request_batch: RequestBatch);
+
+    /// A forward may be delayed, lost or repeated. Its queue resends it.
+    fn forward(&self, forward: Forward);
+
+    /// Lets a shard forget a session. No request batch of that session may arrive after this.
+    fn detach(&self, shard: u16, session: SessionId);
+
+    /// From a shard on this node.
+    fn report(&self, session: SessionId, report: EventBatch);
+
+    fn location(&self, _shard: u16) -> Location {
+        Location::Here
+    }
+
+    /// Only a shard that is [`Location::Led`] is sent one.
+    fn attach(&self, _shard: u16, _attachment: Resume) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Location {
+    /// It lasts as long as this node's sessions do.
+    Here,
+    /// It can move or be lost, so a session needs a [`ResumeState`](crate::tether::Tether) to it. What
+    /// is sent to an earlier leader epoch is dropped.
+    Led(LeaderEpoch),
+    /// It went with its node.
+    Lost,
+}
+
+/// All that happens to a shard, apart from the passing of time.
+#[derive(Debug)]
+pub enum ShardInput {
+    RequestBatch(RequestBatch),
+    Forward(Forward),
+    Detached(SessionId),
+    /// The journal has completed the shard's oldest outstanding batch.
+    Committed,
+    Loaded(ReadId, Loaded),
+    /// The catalog has new settings for this queue.
+    QueueChanged(QueueKey),
+    /// The catalog no longer has this queue.
+    QueueRemoved(QueueKey),
+    Resumed(Resume),
+    /// Each of the lease's sessions that used the shard has attached to this leader epoch.
+    AllResumed(LeaseId, LeaderEpoch),
+    /// The lease's node is not heard, and so is not worth waiting for.
+    Unreachable(LeaseId),
+    /// The catalog no longer has this lease.
+    LeaseEnded(LeaseId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReadId(pub u64);
+
+impl ShardInput {
+    /// The catalog that the shard must have before it handles this.
+    pub fn catalog_index(&self) -> u64 {
+        match self {
+            Self::RequestBatch(request_batch) => request_batch.catalog_index,
+            Self::Resumed(resume) => resume.catalog_index,
+            Self::Forward(Forward::Transfers(all)) => {
+                all.iter().map(|transfer| transfer.catalog_index).max().unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+
+    /// The size of the messages that it brings.
+    pub fn message_bytes(&self) -> usize {
+        let appended = |request: &Request| match request {
+            Request::Queue(_, QueueRequest::Append(append)) => append.chunk.size(),
+            _ => 0,
+        };
+        match self {
+            Self::RequestBatch(request_batch) => request_batch.requests.iter().map(appended).sum(),
+            Self::Forward(Forward::Transfers(all)) => {
+                all.iter().flat_map(|transfer| &transfer.chunks).map(Chunk::size).sum()
+            }
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What a shard keeps must not grow with a backlog, in whatever order that is served.
+
+use lebre_codec::TableBuilder;
+use lebre_engine::Limits;
+
+use crate::requests::{self, Kind};
+use crate::seeds::for_each_seed;
+use crate::sim::{Message, Sim};
+
+const LIMITS: Limits = Limits {
+    max_message_bytes: 1024,
+    uncommitted_bytes: 1024,
+    publish_credit_bytes: 4096,
+    delivery_window_bytes: 4096,
+    free_window_bytes: 1024,
+    unacked_messages: 100,
+    queue_memory_bytes: 1024,
+    shard_memory_bytes: 2048,
+    shared_memory_bytes: 0,
+    consumer_timeout_ms: None,
+};
+const BACKLOG: u64 = 1_500;
+/// Room for the few slots that fit the budget. One range for each chunk would be far more.
+const MAX_GROWTH: usize = 9_000;
+
+#[test]
+fn a_shard_keeps_nothing_for_each_paged_chunk() {
+    for_each_seed(3, |seed| {
+        let mut sim = Sim::new(seed, LIMITS);
+        let discipline = ["lifo", "random", "fifo"][usize::try_from(seed % 3).unwrap()];
+        let client = sim.connect();
+        let mut next_id = 0;
+        let arguments = TableBuilder::default().string("x-queue-discipline", discipline);
+        sim.declare_with(client, "q", Kind::Durable, 0, arguments);
+        // Each change of persistence starts a chunk.
+        let mut publish = |sim: &mut Sim| {
+            let message = Message { id: next_id, size: 0, persistent: next_id % 3 == 0 };
+            sim.peers[client].publish(1, Some("q"), message);
+            next_id += 1;
+        };
+        let most = sim.shard_state_size() + MAX_GROWTH;
+        (0..BACKLOG).for_each(|_| publish(&mut sim));
+        sim.call_ok(client, 1, requests::qos(3, false));
+        sim.call_ok(client, 1, requests::consume("q", "c", false));
+        for round in 0..BACKLOG / 5 {
+            let deliveries = sim.take_deliveries(client);
+            assert_eq!(deliveries.len(), 3);
+            sim.peers[client].send(1, requests::nack(deliveries[0].tag, false, true));
+            sim.peers[client].send(1, requests::ack(deliveries[2].tag, true));
+            publish(&mut sim);
+            sim.settle();
+            if round % 20 == 0 {
+                let size = sim.shard_state_size();
+                assert!(size <= most, "{discipline} has grown by {}", size + MAX_GROWTH - most);
+            }
+        }
+        sim.delete_everything(&["q"], &[]);
+    });
+}

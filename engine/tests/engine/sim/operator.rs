@@ -1,0 +1,113 @@
+//! What an operator does: change the catalog, and ask shards directly.
+
+use std::collections::BTreeMap;
+
+use lebre_codec::TableBuilder;
+use lebre_engine::catalog::{ApplyTo, Change, Policy, PolicyKind};
+use lebre_engine::ids::ChannelId;
+use lebre_engine::rpc::{Answer, EventBatch, QueueRequest, Request, RequestBatch, ShardEvent};
+use lebre_engine::seams::{Committer, Transport};
+use lebre_engine::status::QueueStatus;
+
+use super::Sim;
+use super::committer::as_owner;
+use super::resume_states::ResumeStates;
+
+pub const CLAIMANT: ChannelId = ChannelId { number: 1, generation: 0 };
+const SERIAL: u64 = 1 << 30;
+
+#[derive(Default)]
+pub struct Line {
+    sent: BTreeMap<u16, u64>,
+    resume_states: ResumeStates,
+    events: Vec<ShardEvent>,
+}
+
+impl Line {
+    pub fn hear(&mut self, report: EventBatch) {
+        self.events.extend(self.resume_states.hear(report).events);
+    }
+
+    pub fn follow(&mut self, transport: &dyn Transport) {
+        self.events
+            .extend(self.resume_states.follow(transport).into_iter().flat_map(|it| it.events));
+    }
+}
+
+impl Sim {
+    pub fn change(&mut self, change: Change) {
+        self.committer.commit(as_owner(change), Box::new(|outcome| _ = outcome.unwrap()));
+        self.run();
+    }
+
+    /// Replaces the one policy, which is for every queue.
+    pub fn set_policy(&mut self, definition: TableBuilder) {
+        let kind = PolicyKind::User;
+        let name = "p".into();
+        let definition = definition.into_bytes();
+        self.change(if definition.is_empty() {
+            Change::DeletePolicy(kind, name)
+        } else {
+            let pattern = "".into();
+            let definition = definition.into();
+            Change::PutPolicy(Policy {
+                kind,
+                name,
+                pattern,
+                apply_to: ApplyTo::Queues,
+                priority: 0,
+                definition,
+            })
+        });
+    }
+
+    /// Returns the answer, if the request is a question.
+    pub fn operate(&mut self, queue: &str, request: QueueRequest) -> Option<Answer> {
+        let key = self.key_of(queue).unwrap();
+        self.hand_off(key.shard, Request::Queue(key, request))
+    }
+
+    pub fn status(&mut self, queue: &str) -> QueueStatus {
+        let key = self.key_of(queue).unwrap();
+        let Some(Answer::QueueStats(found)) =
+            self.hand_off(key.shard, Request::QueueStats(Some(vec![key])))
+        else {
+            panic!("the survey was not answered");
+        };
+        found.first().map(|(_, status)| *status).unwrap_or_default()
+    }
+
+    fn hand_off(&mut self, shard: u16, request: Request) -> Option<Answer> {
+        self.send_on_line(shard, request);
+        self.run();
+        self.take_answer()
+    }
+
+    /// Does not wait.
+    pub fn send_on_line(&mut self, shard: u16, request: Request) {
+        let session = self.lasting_lease().session(SERIAL);
+        let seq = *self.line.sent.entry(shard).and_modify(|seq| *seq += 1).or_insert(1);
+        let index = self.committer.latest().index();
+        let request_batch = RequestBatch::new(session, seq, index, true, vec![request]);
+        match self.cluster.nodes.first() {
+            Some(node) => self.line.resume_states.send(node, shard, request_batch),
+            None => self.transport.send(shard, request_batch),
+        }
+        self.post();
+    }
+
+    pub fn take_answer(&mut self) -> Option<Answer> {
+        assert!(self.line.events.len() <= 1, "{:?}", self.line.events);
+        self.line.events.pop().map(|event| match event {
+            ShardEvent::Answer(answer) => answer,
+            other => panic!("an operator was told {other:?}"),
+        })
+    }
+
+    pub(super) fn close_line(&mut self) {
+        let node = &self.cluster.nodes[0];
+        let line = std::mem::take(&mut self.line);
+        line.sent.into_keys().for_each(|shard| node.detach(shard, node.lease_id.session(SERIAL)));
+        self.post();
+    }
+}
