@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use arc_swap::ArcSwapOption;
 use lebre_engine::data::{Millis, Uptime};
-use lebre_engine::shard::outage::{Evidence, Outage, Witness};
+use lebre_engine::shard::outage::{ClockReading, Corroboration, Outage};
 use rustix::time::{ClockId, clock_gettime};
 
 /// A shorter outage, or a smaller difference between two measures of it, is not logged.
@@ -32,7 +32,7 @@ pub fn uptime() -> Option<Uptime> {
 /// Says so if `subject` has counted its outage by clocks alone, or not as they would have it.
 pub fn log_outage(subject: &str, outage: Outage) {
     if outage.discrepancy() <= LOGGED_SPAN_MS {
-        if outage.witness != Witness::Uptime && outage.counted > LOGGED_SPAN_MS {
+        if outage.corroboration != Corroboration::Uptime && outage.counted > LOGGED_SPAN_MS {
             let span = span_in_words(outage.counted);
             tracing::info!(
                 "by the system's clock, {subject} last stored its time {span} ago, before a reboot. Expiry and delays count that"
@@ -40,12 +40,12 @@ pub fn log_outage(subject: &str, outage: Outage) {
         }
         return;
     }
-    let span = span_in_words(outage.by_the_clock.unsigned_abs());
-    if outage.by_the_clock < 0 {
+    let span = span_in_words(outage.wall_clock_ms.unsigned_abs());
+    if outage.wall_clock_ms < 0 {
         tracing::warn!(
             "the system's clock has gone back by {span} since {subject} last ran. Expiry and delays go on from where they stopped"
         );
-    } else if outage.witness == Witness::Uptime {
+    } else if outage.corroboration == Corroboration::Uptime {
         let counted = span_in_words(outage.counted);
         tracing::warn!(
             "the system's clock says that {subject} was stopped for {span}, but the uptime says {counted}. Expiry and delays count the {counted}"
@@ -120,7 +120,7 @@ impl WallClock {
         }
     }
 
-    pub fn evidence(&self) -> Evidence {
+    pub fn reading(&self) -> ClockReading {
         let WallTime { time: wall, is_agreed } = self.now();
         let mut uptimes = Vec::from_iter(uptime());
         if let Some(cluster) = self.of_cluster.load().as_deref() {
@@ -131,6 +131,6 @@ impl WallClock {
                 }
             }
         }
-        Evidence { wall, is_agreed, uptimes }
+        ClockReading { wall, is_agreed, uptimes }
     }
 }

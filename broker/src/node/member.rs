@@ -10,7 +10,7 @@ use lebre_engine::ids::{LeaderEpoch, LeaseId, SessionId};
 use lebre_engine::options::Options;
 use lebre_engine::rpc::EventBatch;
 use lebre_engine::seams::{Committer, Journal, ShardInput, Transport};
-use lebre_engine::shard::{Moment, Resumption, Shard, Watermark};
+use lebre_engine::shard::{ClockStart, Moment, Shard, Watermark};
 use lebre_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -111,10 +111,10 @@ impl Member {
         stop: CancellationToken,
     ) {
         let node = self.node;
-        let resumption = Resumption::unstored(node.wall_time());
+        let clock_start = ClockStart::unstored(node.wall_time());
         let limits = node.options().limits;
         let open = |moment: Moment<'_>| Shard::open(number, limits, [], moment);
-        let task = ShardTask::new(node, resumption, open, Box::new(LocalJournal(store)), mailbox);
+        let task = ShardTask::new(node, clock_start, open, Box::new(LocalJournal(store)), mailbox);
         ShardTask { home: Some(lease_id), ..task }.run(stop).await;
     }
 
@@ -133,12 +133,12 @@ impl Member {
         if stop.run_until_cancelled(node.catalog.reach(watermark.catalog_index)).await.is_none() {
             return;
         }
-        let resumption = node.resume(&states);
+        let clock_start = node.resume(&states);
         let limits = node.options().limits;
-        if let Some(outage) = resumption.outage {
+        if let Some(outage) = clock_start.outage {
             log_outage(&format!("shard {number}"), outage);
         }
         let open = |moment: Moment<'_>| Shard::lead(number, leader_epoch, limits, states, moment);
-        ShardTask::new(node, resumption, open, journal, mailbox).run(stop).await;
+        ShardTask::new(node, clock_start, open, journal, mailbox).run(stop).await;
     }
 }

@@ -37,7 +37,7 @@ use lebre_engine::connection::NodeContext;
 use lebre_engine::data::{Millis, QueueKey, State};
 use lebre_engine::options::Options;
 use lebre_engine::seams::{Committer, ShardInput, Transport};
-use lebre_engine::shard::Resumption;
+use lebre_engine::shard::ClockStart;
 use lebre_engine::status::{Alarms, Listener, Resources};
 use lebre_store::Store;
 use tokio::sync::oneshot;
@@ -168,8 +168,8 @@ impl Node {
     }
 
     /// Where the time of the shard with these states goes on from.
-    fn resume(&self, states: &[(QueueKey, State)]) -> Resumption {
-        Resumption::of(states, self.wall_clock.evidence(), self.options().max_trusted_outage_ms)
+    fn resume(&self, states: &[(QueueKey, State)]) -> ClockStart {
+        ClockStart::of(states, self.wall_clock.reading(), self.options().max_trusted_outage_ms)
     }
 
     pub fn started_at(&self) -> Millis {

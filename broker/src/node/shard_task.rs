@@ -8,7 +8,7 @@ use lebre_engine::catalog::Command;
 use lebre_engine::data::Millis;
 use lebre_engine::ids::LeaseId;
 use lebre_engine::seams::{Journal, Reply, ShardInput};
-use lebre_engine::shard::{Admission, Effects, Moment, Resumption, Shard};
+use lebre_engine::shard::{Admission, ClockStart, Effects, Moment, Shard};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
@@ -28,7 +28,7 @@ pub struct ShardTask {
     pub mailbox: Mailbox,
     pub clock: Clock,
     /// When the shard is next told what the node knows of the time.
-    pub evidence_due: Millis,
+    pub clock_reading_due: Millis,
     /// The task ends with this lease, once it has removed its queues.
     pub home: Option<LeaseId>,
 }
@@ -41,7 +41,7 @@ impl ShardTask {
     /// `open` makes the shard, at the moment from which its time goes on.
     pub fn new(
         node: Arc<Node>,
-        Resumption { time, timekeeping, .. }: Resumption,
+        ClockStart { time, timekeeping, .. }: ClockStart,
         open: impl FnOnce(Moment<'_>) -> Shard,
         journal: Box<dyn Journal>,
         mailbox: Mailbox,
@@ -50,7 +50,7 @@ impl ShardTask {
         let mut shard = open(Moment { catalog: &node.catalog(), now: time });
         shard.set_copy_budget(node.context.copy_budget.clone());
         shard.set_timekeeping(timekeeping);
-        Self { node, shard, journal, mailbox, clock, evidence_due: time, home: None }
+        Self { node, shard, journal, mailbox, clock, clock_reading_due: time, home: None }
     }
 
     pub async fn run(mut self, stop: CancellationToken) {
@@ -102,15 +102,15 @@ impl ShardTask {
         let memory_before = self.shard.memory();
         let moment = Moment { catalog: &catalog, now: self.clock.now() };
         self.shard.observe_wall_time(moment.now, node.wall_time());
-        if moment.now >= self.evidence_due {
-            self.evidence_due = moment.now + millis(CLOCK_CHECK_INTERVAL) / 2;
-            self.shard.learn_of_time(moment.now, node.wall_clock.evidence());
+        if moment.now >= self.clock_reading_due {
+            self.clock_reading_due = moment.now + millis(CLOCK_CHECK_INTERVAL) / 2;
+            self.shard.observe_clocks(moment.now, node.wall_clock.reading());
         }
         for event in events {
             self.shard.handle(event, moment);
         }
         let rest = lock(&node.spill_throttle).rest(Instant::now());
-        self.shard.rest_backlogs_until(moment.now + millis(rest));
+        self.shard.throttle_spills_until(moment.now + millis(rest));
         self.shard.set_disk_alarm(node.alarms().disk);
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
         let limits = &node.options().limits;
@@ -143,7 +143,7 @@ impl ShardTask {
         for forward in effects.forwards.drain(..) {
             node.transport.forward(forward);
         }
-        for (session, report) in effects.reports.drain(..) {
+        for (session, report) in effects.event_batches.drain(..) {
             node.transport.report(session, report);
         }
         has_batch

@@ -15,12 +15,13 @@ pub struct Bookmark {
 impl Backlog {
     /// `None` unless it is empty and has nothing under way. Its writes must have been collected.
     pub fn bookmark(&self) -> Option<Bookmark> {
-        let Self { tail, horizon, unwritten, .. } = self;
-        let is_at_rest =
-            self.is_empty() && self.loading.is_none() && *horizon.latest() == horizon.suspect;
+        let Self { tail, delivery_watermark, unwritten, .. } = self;
+        let is_at_rest = self.is_empty()
+            && self.loading.is_none()
+            && *delivery_watermark.latest() == delivery_watermark.suspect;
         is_at_rest.then(|| Bookmark {
             tail: *tail,
-            suspect: horizon.suspect.clone(),
+            suspect: delivery_watermark.suspect.clone(),
             has_stored_state: unwritten.has_stored_state,
         })
     }
@@ -31,7 +32,7 @@ impl From<Bookmark> for Backlog {
         Self {
             tail,
             unoffered_from: tail,
-            horizon: Horizon::restored(suspect),
+            delivery_watermark: Horizon::restored(suspect),
             unwritten: Unwritten { has_stored_state, ..Unwritten::default() },
             ..Self::default()
         }

@@ -64,7 +64,7 @@ impl Backlog {
 
     fn describe(&self, first: Seq, slot: &Slot, body: &Chunk, range: &Range<Seq>, page: &mut Page) {
         let index = body.index();
-        let suspect = &self.horizon.suspect;
+        let suspect = &self.delivery_watermark.suspect;
         for unsettled in slot.unsettled_ranges().iter().map(|within| widen(first, within)) {
             let mut rest = unsettled.start.max(range.start)..unsettled.end.min(range.end);
             while !rest.is_empty() {

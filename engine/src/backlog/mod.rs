@@ -4,7 +4,7 @@
 //! memory, or is *paged*: on disk only, with no entry of its own anywhere in memory.
 
 mod bookmark;
-mod horizon;
+mod delivery_watermark;
 mod inspection;
 mod paging;
 mod reserved;
@@ -17,7 +17,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 pub use self::bookmark::Bookmark;
-use self::horizon::Horizon;
+use self::delivery_watermark::Horizon;
 use self::paging::{Loading, Want};
 use self::reserved::Reserved;
 use self::selection::Dice;
@@ -38,7 +38,7 @@ pub struct Backlog {
     /// Unsettled durable messages, ready or held.
     durable_tally: Tally,
     tail: Seq,
-    horizon: Horizon,
+    delivery_watermark: Horizon,
     /// Whether any message may have an expiry of its own.
     pub has_expiring: bool,
     /// When the oldest ready message expires, if that has been worked out since it became so.
@@ -110,7 +110,7 @@ impl Backlog {
             durable_tally: tally,
             tail: state.tail,
             unoffered_from: state.tail,
-            horizon: Horizon::restored(state.horizon),
+            delivery_watermark: Horizon::restored(state.delivery_watermark),
             has_expiring: state.has_expiring,
             unwritten: Unwritten { has_stored_state: true, ..Unwritten::default() },
             ..Self::default()
@@ -193,7 +193,7 @@ impl Backlog {
 
     /// The start of `range`, which must be unsettled. `None` if its body has to be read first.
     pub fn peek(&mut self, mut range: Range<Seq>, max_bytes: usize) -> Option<Piece> {
-        let suspect = &self.horizon.suspect;
+        let suspect = &self.delivery_watermark.suspect;
         let is_suspect = suspect.contains(&range.start);
         let edge = if is_suspect { suspect.end } else { suspect.start };
         if range.start < edge {
@@ -343,7 +343,7 @@ impl Backlog {
         State::Lane(LaneState {
             head: starts.min().copied().unwrap_or(self.tail),
             tail: self.tail,
-            horizon: self.horizon.latest().clone(),
+            delivery_watermark: self.delivery_watermark.latest().clone(),
             count: self.durable_tally.count,
             body_bytes: self.durable_tally.body_bytes,
             has_expiring: self.has_expiring,

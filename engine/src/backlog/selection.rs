@@ -112,9 +112,9 @@ impl Backlog {
         if !slot.is_durable() {
             return Some(range);
         }
-        let horizon = self.horizon.durable(committed);
-        (slot.committed_at <= committed && horizon.contains(&range.start))
-            .then(|| range.start..range.end.min(horizon.end))
+        let delivery_watermark = self.delivery_watermark.durable(committed);
+        (slot.committed_at <= committed && delivery_watermark.contains(&range.start))
+            .then(|| range.start..range.end.min(delivery_watermark.end))
     }
 
     /// Keeps the horizon up to `lookahead` messages ahead of delivery.
@@ -134,8 +134,8 @@ impl Backlog {
         };
         // It moves all the way if the batch is synced anyway, and otherwise when half is used up.
         let needed = ahead(if self.unwritten.sync { lookahead } else { lookahead.div_ceil(2) });
-        if !self.horizon.covers(&needed) {
-            self.horizon.widen(ahead(lookahead), position);
+        if !self.delivery_watermark.covers(&needed) {
+            self.delivery_watermark.widen(ahead(lookahead), position);
             self.unwritten.state = true;
             self.unwritten.sync = true;
         }
@@ -143,6 +143,6 @@ impl Backlog {
 
     /// To be called when nothing is held and nobody may take.
     pub fn retract_horizon(&mut self) {
-        self.unwritten.state |= self.horizon.retract();
+        self.unwritten.state |= self.delivery_watermark.retract();
     }
 }

@@ -62,7 +62,8 @@ pub struct LaneState {
     /// The number that the next message gets.
     pub tail: Seq,
     /// A durable message outside this has not been delivered, unless its marks say so.
-    pub horizon: Range<Seq>,
+    #[serde(rename = "horizon")]
+    pub delivery_watermark: Range<Seq>,
     /// The durable messages that are not settled, and the size of their bodies.
     pub count: u64,
     pub body_bytes: u64,

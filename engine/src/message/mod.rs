@@ -1,5 +1,7 @@
 //! Reading a stored message: its properties, and the broker's own notes on it.
 
+pub mod death;
+
 use lebre_codec::{Properties, Value};
 
 use crate::data::{Message, Millis};

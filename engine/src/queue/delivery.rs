@@ -1,10 +1,10 @@
 //! Handing messages to consumers and gets.
 
 use super::Queue;
-use super::death::Reason;
 use crate::backlog::{Backlog, Piece};
 use crate::data::Seq;
 use crate::ids::SessionId;
+use crate::message::death::Reason;
 use crate::rpc::{Answer, ConsumerEvent, DeliveryHeader, Run, ShardEvent};
 use crate::status::Counter;
 use crate::turn::{Holder, Turn};

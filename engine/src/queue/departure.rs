@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::death::{Death, Reason};
 use super::{Queue, lanes};
 use crate::backlog::{Entry, Piece};
 use crate::data::{Delayed, Message, Millis, Seq, Tier};
 use crate::ids::SessionId;
+use crate::message::death::{Death, Reason};
 use crate::rpc::{Outcome, Settlement};
 use crate::status::Counter;
 use crate::turn::Turn;

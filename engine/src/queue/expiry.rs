@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::Queue;
-use super::death::Reason;
 use crate::backlog::Piece;
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::data::{Message, Millis, Seq, Tally};
 use crate::message;
+use crate::message::death::Reason;
 use crate::turn::Turn;
 
 /// The clock's last millisecond may be nearly over, so any TTL but zero gets one more.

@@ -2,12 +2,12 @@
 
 use lebre_codec::{Properties, TableBuilder};
 
-use super::death::{self, Reason};
 use super::{Queue, lanes};
 use crate::backlog::{Backlog, Entry};
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::data::{Chunk, ChunkBuilder, Lane, Message, Millis, Tally};
 use crate::dedup;
+use crate::message::death::{self, Reason};
 use crate::message::{self, DELAY_HEADER};
 use crate::queue::Machine;
 use crate::status::DropReason;

@@ -2,7 +2,6 @@
 
 mod claims;
 mod consumers;
-pub mod death;
 mod delivery;
 mod departure;
 mod dormant;
@@ -24,7 +23,6 @@ use rangemap::RangeMap;
 
 use self::claims::Claim;
 use self::consumers::Consumers;
-pub(crate) use self::death::was_moved;
 use self::departure::Fate;
 pub(crate) use self::dormant::Dormant;
 use self::lanes::Lanes;

@@ -14,14 +14,13 @@ use std::ops::Range;
 use lebre_codec::content::Address;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::death;
 use crate::backlog::{Backlog, Entry};
 use crate::bindings::Envelope;
 use crate::budget::Share;
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::Discipline;
 use crate::data::{Chunk, ChunkBuilder, Lane, Message, Millis, QueueKey, Seq};
-use crate::message::{self, Annotations};
+use crate::message::{self, Annotations, death};
 use crate::routing::Route;
 use crate::routing::fan_out::{self, Copies, is_shared};
 use crate::rpc::{Forward, Transfer};

@@ -27,7 +27,7 @@ use self::mirror::Mirror;
 pub use self::mirror::Watermark;
 use self::queues::Queues;
 use self::takeover::Takeover;
-pub use self::timekeeping::{Resumption, Timekeeping};
+pub use self::timekeeping::{ClockStart, Timekeeping};
 use crate::backlog::Backlog;
 use crate::budget::Budget;
 use crate::catalog::Catalog;
@@ -36,7 +36,7 @@ use crate::ids::{LeaderEpoch, SessionId};
 use crate::limits::Limits;
 use crate::rpc::{Answer, EventBatch, Forward, ShardEvent};
 use crate::seams::{ReadId, ShardInput};
-use crate::shard::outage::Evidence;
+use crate::shard::outage::ClockReading;
 use crate::status::NodeDrops;
 pub(crate) use crate::turn::Sessions;
 use crate::turn::{Phase, Position, Purpose, Turn};
@@ -92,7 +92,7 @@ pub struct Effects {
     pub reads: Vec<(ReadId, Read)>,
     /// To be deleted from the catalog, which answers with [`ShardInput::QueueRemoved`].
     pub closed_queues: Vec<QueueKey>,
-    pub reports: Vec<(SessionId, EventBatch)>,
+    pub event_batches: Vec<(SessionId, EventBatch)>,
     pub forwards: Vec<Forward>,
     /// To be added to the node's counts.
     pub drops: Option<Box<NodeDrops>>,
@@ -280,7 +280,7 @@ impl Shard {
     }
 
     /// Makes queues that spill leave the disk to others for a while.
-    pub fn rest_backlogs_until(&mut self, time: Millis) {
+    pub fn throttle_spills_until(&mut self, time: Millis) {
         self.rest_until = time;
     }
 
@@ -303,8 +303,8 @@ impl Shard {
         self.services.timekeeping.observe(now, wall);
     }
 
-    pub fn learn_of_time(&mut self, now: Millis, evidence: Evidence) {
-        self.services.timekeeping.learn(now, evidence);
+    pub fn observe_clocks(&mut self, now: Millis, reading: ClockReading) {
+        self.services.timekeeping.learn(now, reading);
     }
 
     /// When the next turn is due if no event comes first.

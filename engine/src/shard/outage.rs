@@ -10,7 +10,7 @@ pub const RECORD_INTERVAL_MS: Millis = 1000;
 
 /// What a node knows of the time.
 #[derive(Clone, Debug, Default)]
-pub struct Evidence {
+pub struct ClockReading {
     pub wall: Millis,
     /// The clocks of a majority of a cluster's nodes show `wall`.
     pub is_agreed: bool,
@@ -21,14 +21,14 @@ pub struct Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outage {
     /// What the wall clock makes of it. That is negative if the clock has been set back.
-    pub by_the_clock: i64,
+    pub wall_clock_ms: i64,
     pub counted: Millis,
-    pub witness: Witness,
+    pub corroboration: Corroboration,
 }
 
 /// What bears an outage out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Witness {
+pub enum Corroboration {
     /// A machine has not been restarted meanwhile.
     Uptime,
     /// The clocks of a majority agreed before it, and agree now.
@@ -38,26 +38,28 @@ pub enum Witness {
 
 impl Outage {
     /// With no witness, the clock is believed about an outage that is shorter than `max_trusted`.
-    pub fn since(record: &ClockRecord, now: &Evidence, max_trusted: Millis) -> Self {
+    pub fn since(record: &ClockRecord, now: &ClockReading, max_trusted: Millis) -> Self {
         let then = record.time.saturating_add_signed(record.timeline.offset);
         let apparent = now.wall.saturating_sub(then);
         let elapsed = |now: &Uptime| {
             let then = record.uptimes.iter().find(|then| then.boot_id == now.boot_id)?;
             now.millis.checked_sub(then.millis)
         };
-        let (counted, witness) = match now.uptimes.iter().filter_map(elapsed).min() {
+        let (counted, corroboration) = match now.uptimes.iter().filter_map(elapsed).min() {
             // Copies of a running virtual machine share a boot id, so the clock bounds it too.
-            Some(elapsed) => (elapsed.min(apparent.max(RECORD_INTERVAL_MS)), Witness::Uptime),
-            None if record.is_agreed && now.is_agreed => (apparent, Witness::Majority),
-            None if apparent < max_trusted => (apparent.max(RECORD_INTERVAL_MS), Witness::None),
-            None => (RECORD_INTERVAL_MS, Witness::None),
+            Some(elapsed) => (elapsed.min(apparent.max(RECORD_INTERVAL_MS)), Corroboration::Uptime),
+            None if record.is_agreed && now.is_agreed => (apparent, Corroboration::Majority),
+            None if apparent < max_trusted => {
+                (apparent.max(RECORD_INTERVAL_MS), Corroboration::None)
+            }
+            None => (RECORD_INTERVAL_MS, Corroboration::None),
         };
-        Self { by_the_clock: difference(now.wall, then), counted, witness }
+        Self { wall_clock_ms: difference(now.wall, then), counted, corroboration }
     }
 
     /// How far the wall clock is from what was counted.
     pub fn discrepancy(self) -> Millis {
-        self.by_the_clock.abs_diff(difference(self.counted, 0))
+        self.wall_clock_ms.abs_diff(difference(self.counted, 0))
     }
 }
 
@@ -83,7 +85,8 @@ mod tests {
             uptimes: vec![uptime("a", 500), uptime("b", 9000)],
             ..ClockRecord::default()
         };
-        Outage::since(&record, &Evidence { wall, is_agreed: is_agreed[1], uptimes }, HOUR).counted
+        Outage::since(&record, &ClockReading { wall, is_agreed: is_agreed[1], uptimes }, HOUR)
+            .counted
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::tenant::{Sleeper, Tenant};
+use super::tenant::{IdleQueue, Tenant};
 use crate::catalog::{Catalog, QueueEntry};
 use crate::data::{Millis, QueueKey, State};
 use crate::queue::Dormant;
@@ -16,7 +16,7 @@ use crate::status::QueueStatus;
 #[derive(Debug)]
 pub struct Queues {
     awake: HashMap<QueueKey, Box<Tenant>>,
-    asleep: HashMap<QueueKey, Box<Sleeper>>,
+    asleep: HashMap<QueueKey, Box<IdleQueue>>,
     /// In the order in which they were first touched in this turn.
     touched: Vec<QueueKey>,
     timers: BTreeSet<(Millis, QueueKey)>,

@@ -37,7 +37,7 @@ pub struct Tenant {
 
 /// A tenant that is empty and unused, in a fifth of the memory.
 #[derive(Debug)]
-pub struct Sleeper {
+pub struct IdleQueue {
     entry: Arc<QueueEntry>,
     queue: Dormant,
     sources: Sources,
@@ -125,13 +125,13 @@ impl Tenant {
         (self.withheld.is_empty() && self.wake_at.is_none()).then(|| self.machine.dormant())?
     }
 
-    pub fn sleep(self, queue: Dormant) -> Box<Sleeper> {
+    pub fn sleep(self, queue: Dormant) -> Box<IdleQueue> {
         let Self { entry, sources, dropped, written_at, usage, .. } = self;
-        Box::new(Sleeper { entry, queue, sources, dropped, written_at, usage })
+        Box::new(IdleQueue { entry, queue, sources, dropped, written_at, usage })
     }
 }
 
-impl Sleeper {
+impl IdleQueue {
     pub fn wake(self) -> Box<Tenant> {
         let Self { entry, queue, sources, dropped, written_at, usage } = self;
         let machine = Box::new(Queue::revive(entry.clone(), queue));

@@ -3,7 +3,7 @@
 use super::log::Log;
 use super::{OWN_QUEUE_ID, Watermark};
 use crate::data::{ClockRecord, Millis, QueueKey, State, Timeline, Uptime, Write};
-use crate::shard::outage::{Evidence, Outage, RECORD_INTERVAL_MS, difference};
+use crate::shard::outage::{ClockReading, Outage, RECORD_INTERVAL_MS, difference};
 
 /// Two clocks that are read one after the other differ by less than this.
 const JITTER_MS: u64 = 20;
@@ -24,22 +24,22 @@ struct Recorder {
     /// The queues of some shards end with their node's process, and need no record.
     is_stored: bool,
     /// What the node last knew of the time, and the shard's time then.
-    evidence: (Evidence, Millis),
+    reading: (ClockReading, Millis),
     /// The time and the offset of the last record.
     recorded: (Millis, i64),
     is_outdated: bool,
 }
 
 /// Where a shard's time goes on from.
-pub struct Resumption {
+pub struct ClockStart {
     pub time: Millis,
     pub timekeeping: Timekeeping,
     /// Absent if the shard has never stored its time.
     pub outage: Option<Outage>,
 }
 
-impl Resumption {
-    pub fn of(states: &[(QueueKey, State)], now: Evidence, max_trusted: Millis) -> Self {
+impl ClockStart {
+    pub fn of(states: &[(QueueKey, State)], now: ClockReading, max_trusted: Millis) -> Self {
         let record = states.iter().find_map(|(_, state)| match state {
             State::Clock(record) => Some(&**record),
             _ => None,
@@ -48,7 +48,7 @@ impl Resumption {
         let resumed = record.zip(outage).map(|(old, gap)| old.time.saturating_add(gap.counted));
         let time = resumed.unwrap_or(now.wall).max(Watermark::of(states).time);
         let timeline = record.map(|record| record.timeline.clone()).unwrap_or_default();
-        let known = record.map(|record| Evidence {
+        let known = record.map(|record| ClockReading {
             uptimes: record.uptimes.clone(),
             is_agreed: record.is_agreed,
             wall: 0,
@@ -56,7 +56,7 @@ impl Resumption {
         let recorder = Recorder {
             is_stored: true,
             is_outdated: known.is_none(),
-            evidence: (known.unwrap_or_default(), time),
+            reading: (known.unwrap_or_default(), time),
             recorded: (record.map_or(0, |record| record.time), timeline.offset),
         };
         let mut timekeeping = Timekeeping { timeline, recorder: Some(recorder) };
@@ -69,7 +69,7 @@ impl Resumption {
     pub fn unstored(wall: Millis) -> Self {
         let recorder = Recorder {
             is_stored: false,
-            evidence: Default::default(),
+            reading: Default::default(),
             recorded: (0, 0),
             is_outdated: false,
         };
@@ -90,15 +90,15 @@ impl Timekeeping {
     }
 
     /// A machine that has not been heard of is recorded at once, since it can vouch for an outage.
-    pub fn learn(&mut self, now: Millis, evidence: Evidence) {
+    pub fn learn(&mut self, now: Millis, reading: ClockReading) {
         let Some(recorder) = self.recorder.as_mut().filter(|recorder| recorder.is_stored) else {
             return;
         };
-        let (known, _) = &recorder.evidence;
+        let (known, _) = &recorder.reading;
         let is_new = |new: &Uptime| known.uptimes.iter().all(|old| old.boot_id != new.boot_id);
         recorder.is_outdated |=
-            evidence.uptimes.iter().any(is_new) || evidence.is_agreed != known.is_agreed;
-        recorder.evidence = (evidence, now);
+            reading.uptimes.iter().any(is_new) || reading.is_agreed != known.is_agreed;
+        recorder.reading = (reading, now);
     }
 
     /// Adds a record to the open batch, if one is due.
@@ -114,7 +114,7 @@ impl Timekeeping {
         recorder.is_outdated = false;
         let mut writes = vec![Write::Time(now)];
         if recorder.is_stored {
-            let (Evidence { is_agreed, uptimes, .. }, known_at) = &recorder.evidence;
+            let (ClockReading { is_agreed, uptimes, .. }, known_at) = &recorder.reading;
             let age = now.saturating_sub(*known_at);
             let record = ClockRecord {
                 time: now,

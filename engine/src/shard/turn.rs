@@ -146,6 +146,6 @@ impl Shard {
                 None => sessions.return_credit(session, bytes),
             }
         }
-        sessions.report(self.number, self.leader_epoch, &mut effects.reports);
+        sessions.report(self.number, self.leader_epoch, &mut effects.event_batches);
     }
 }

@@ -16,7 +16,7 @@ use crate::catalog::QueueEntry;
 use crate::data::{Chunk, ChunkBuilder, ChunkIndex, LaneState, Millis, Seq, State, Tier, Write};
 use crate::dedup::{self, Dedup};
 use crate::message;
-use crate::queue::was_moved;
+use crate::message::death::was_moved;
 use crate::rpc::{Answer, ConsumerOptions, StreamStart};
 use crate::status::{Counters, DropReason};
 use crate::turn::{Arrival, ConsumerKey, Discards, Position, Turn};

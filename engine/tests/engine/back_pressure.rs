@@ -82,7 +82,7 @@ fn a_resting_backlog_holds_up_its_own_publisher_and_only_for_the_rest() {
         let neighbour = sim.connect();
         sim.declare(neighbour, "near", Kind::Durable, 0);
         sim.call_ok(neighbour, 1, requests::consume("near", "c", true));
-        sim.rest_backlogs(50);
+        sim.throttle_spills(50);
         publish(&mut sim, flooder, "q", FLOOD, seed % 2 == 0);
         publish(&mut sim, neighbour, "near", FLOOD, true);
         sim.wait(Duration::from_millis(49));

@@ -52,7 +52,7 @@ fn fill(sim: &mut Sim, client: usize, queue: &str, count: u64) {
 fn repeats_are_flagged_and_the_deep_backlog_is_not() {
     const BACKLOG: u64 = 600;
     const PREFETCH: u16 = 10;
-    /// The least that the horizon looks ahead, and what may be on its way to the client.
+    /// The least that the delivery watermark looks ahead, and what may be on its way to the client.
     const MAX_NEEDLESS_FLAGS: u64 = 64 + PREFETCH as u64;
     for_each_seed(40, |seed| {
         let mut sim = Sim::with_random_limits(seed);
@@ -63,7 +63,7 @@ fn repeats_are_flagged_and_the_deep_backlog_is_not() {
         sim.peers[client].send(1, requests::consume("q", "c", false));
         let mut seen = 0;
         let wanted = sim.rng.random_range(1..300);
-        // Without a journal, delivery can go on up to the horizon and no further.
+        // Without a journal, delivery can go on up to the delivery watermark and no further.
         let stall_at = sim.rng.random_range(1..300);
         while seen < wanted && sim.step() {
             sim.journal.is_stalled = seen >= stall_at;

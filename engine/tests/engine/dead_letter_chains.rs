@@ -96,15 +96,15 @@ impl Chain {
     fn new(mut sim: Sim) -> Self {
         let admin = sim.connect();
         let delayed_stage = sim.rng.random_range(0..=END);
-        let mut is_insisted_on = true;
+        let mut is_at_least_once = true;
         let mut passes_refused_on = false;
         let is_clustered = sim.is_clustered();
         for (stage, name) in STAGES[..END].iter().enumerate() {
             let rng = &mut sim.rng;
-            let (table, overflow) = features(rng, is_insisted_on && stage != delayed_stage);
+            let (table, overflow) = features(rng, is_at_least_once && stage != delayed_stage);
             passes_refused_on |= stage == 0 && overflow == "reject-publish-dlx";
-            is_insisted_on = rng.random();
-            let strategy = if is_insisted_on { "at-least-once" } else { "at-most-once" };
+            is_at_least_once = rng.random();
+            let strategy = if is_at_least_once { "at-least-once" } else { "at-most-once" };
             let exchange = if stage + 1 == delayed_stage { DELAYED } else { "" };
             let table = table
                 .string("x-dead-letter-exchange", exchange)

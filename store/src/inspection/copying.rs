@@ -102,7 +102,7 @@ pub fn copy(
         let lane = lanes.entry(*key).or_insert(empty);
         // Numbers are never used twice, so a stream's offsets keep their meaning.
         lane.tail = lane.tail.max(claimed.tail);
-        lane.horizon = claimed.horizon.clone();
+        lane.delivery_watermark = claimed.delivery_watermark.clone();
     }
     for (queue, state) in &inventory.states {
         if let (State::Cursor { offset, .. }, Some(lane)) =
@@ -112,8 +112,9 @@ pub fn copy(
         }
     }
     let lanes = lanes.into_iter().map(|((queue, _), lane)| {
-        let horizon = if may_be_behind { lane.head..lane.tail } else { lane.horizon.clone() };
-        (queue, State::Lane(LaneState { horizon, has_expiring: true, ..lane }))
+        let delivery_watermark =
+            if may_be_behind { lane.head..lane.tail } else { lane.delivery_watermark.clone() };
+        (queue, State::Lane(LaneState { delivery_watermark, has_expiring: true, ..lane }))
     });
     // A source whose numbers start again would have its dead letters taken for repeats.
     let kept = inventory.states.iter().filter(|(queue, state)| {

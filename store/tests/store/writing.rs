@@ -19,8 +19,15 @@ const OTHER: QueueKey = QueueKey { id: QUEUE.id + 1, ..QUEUE };
 fn states() -> [State; 7] {
     let lane = |head| {
         let tail = head + 40;
-        let horizon = head + 2..head + 7;
-        State::Lane(LaneState { head, tail, horizon, count: 16, body_bytes: 9, has_expiring: true })
+        let delivery_watermark = head + 2..head + 7;
+        State::Lane(LaneState {
+            head,
+            tail,
+            delivery_watermark,
+            count: 16,
+            body_bytes: 9,
+            has_expiring: true,
+        })
     };
     [
         lane(0),

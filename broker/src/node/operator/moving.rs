@@ -5,15 +5,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use lebre_engine::Error;
 use lebre_engine::catalog::{Right, Vhost};
 use lebre_engine::data::records::Name;
 use lebre_engine::data::{ChunkBuilder, Message, QueueKey};
-use lebre_engine::queue::death;
+use lebre_engine::message::{self, death};
 use lebre_engine::rpc::delayed::{DelayedPage, DelayedRequest, MessageId};
 use lebre_engine::rpc::{
     Answer, Append, ChunkFlags, Outcome, QueueRequest, Receipt, Request, ShardEvent,
 };
-use lebre_engine::{Error, message};
 use rangemap::RangeSet;
 
 use super::pages::{Item, Part, delayed_items, ids_of, lane_items, seqs_of};

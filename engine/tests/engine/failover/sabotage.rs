@@ -28,7 +28,7 @@ fn lost_and_repeated_publishes_are_caught() {
 #[test]
 fn wrong_deliveries_are_caught() {
     assert_is_caught(Sabotage::DropsHoldings, run_traffic, "was duplicated");
-    assert_is_caught(Sabotage::ForgetsHorizons, run_traffic, "is not flagged");
+    assert_is_caught(Sabotage::ForgetsDeliveryWatermarks, run_traffic, "is not flagged");
     assert_is_caught(Sabotage::DropsActiveConsumers, consumers::single_active, "a standby");
     assert_is_caught(Sabotage::DropsSubscriptions, consumers::exclusive, "two consumers");
     assert_is_caught(Sabotage::DropsOffsets, streams::run_in_cluster, "was skipped");

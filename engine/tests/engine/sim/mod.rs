@@ -199,12 +199,15 @@ impl Sim {
     }
 
     pub fn sleeping_queues(&self) -> usize {
-        self.shards.iter().map(|host| format!("{:?}", host.shard).matches("Sleeper").count()).sum()
+        self.shards
+            .iter()
+            .map(|host| format!("{:?}", host.shard).matches("IdleQueue").count())
+            .sum()
     }
 
-    pub fn rest_backlogs(&mut self, millis: Millis) {
+    pub fn throttle_spills(&mut self, millis: Millis) {
         let until = self.millis() + millis;
-        self.shards.iter_mut().for_each(|host| host.shard.rest_backlogs_until(until));
+        self.shards.iter_mut().for_each(|host| host.shard.throttle_spills_until(until));
     }
 
     /// The length of the shards' printed state. It grows with anything that they keep.

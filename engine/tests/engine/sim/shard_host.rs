@@ -78,7 +78,7 @@ impl ShardHost {
         for key in effects.closed_queues {
             committer.commit(Command::DeleteQueue(key), Box::new(drop));
         }
-        effects.reports
+        effects.event_batches
     }
 }
 

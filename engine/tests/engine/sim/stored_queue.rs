@@ -134,7 +134,10 @@ impl StoredQueue {
         }
         assert_eq!(state.count, u64::from(count), "the stored count is not that of the messages");
         assert_eq!(state.body_bytes, body_bytes, "the stored size is not that of the messages");
-        assert!(state.head <= state.tail && state.horizon.end <= state.tail, "{state:?}");
+        assert!(
+            state.head <= state.tail && state.delivery_watermark.end <= state.tail,
+            "{state:?}"
+        );
     }
 
     pub fn read(&self, query: &Query) -> Loaded {

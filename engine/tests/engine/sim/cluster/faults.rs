@@ -36,7 +36,7 @@ pub enum Sabotage {
     ForgetsSessions,
     ForgetsRefusals,
     ForgetsRemovals,
-    ForgetsHorizons,
+    ForgetsDeliveryWatermarks,
     ForgetsSources,
     ForgetsClosures,
     DropsHoldings,
@@ -91,7 +91,9 @@ impl Faults {
             | (Some(Sabotage::ForgetsClosures), State::Closed) => return false,
             (Some(Sabotage::ForgetsRefusals), State::Session(_, it)) => it.refusals.clear(),
             (Some(Sabotage::ForgetsRemovals), State::Session(_, it)) => it.removed = None,
-            (Some(Sabotage::ForgetsHorizons), State::Lane(it)) => it.horizon = 0..0,
+            (Some(Sabotage::ForgetsDeliveryWatermarks), State::Lane(it)) => {
+                it.delivery_watermark = 0..0;
+            }
             _ => {}
         }
         true
