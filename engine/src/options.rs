@@ -89,7 +89,7 @@ impl Options {
             ),
             (
                 "the default permissions".into(),
-                Command::In(VhostRef::Name(vhost), Actor::default(), grant),
+                Command::In(VhostRef::Name(vhost), Actor::owner(), grant),
             ),
         ]))
     }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use lebre_codec::{Table, Value};
 
 use super::pattern::Pattern;
-use super::{Vhost, known};
+use super::{Principal, Vhost, known};
 use crate::data::records::{ExchangeKind, Permission, TopicPermission};
 use crate::error::{Error, Resource};
 
@@ -30,12 +30,11 @@ pub(super) struct TopicGrant {
     read: Pattern,
 }
 
-/// One user's view of one vhost.
+/// One principal's view of one vhost.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
     vhost: &'a Vhost,
-    /// Absent for the broker's owner.
-    user: Option<&'a str>,
+    principal: &'a Principal,
 }
 
 /// In a permission, the empty pattern matches no name.
@@ -70,27 +69,36 @@ impl TopicGrant {
 }
 
 impl Vhost {
-    pub fn access<'a>(&'a self, user: Option<&'a str>) -> Access<'a> {
-        Access { vhost: self, user }
+    pub fn access<'a>(&'a self, principal: &'a Principal) -> Access<'a> {
+        Access { vhost: self, principal }
     }
 }
 
 impl<'a> Access<'a> {
     /// Whether the user may use the vhost at all.
     pub fn may_enter(self) -> bool {
-        self.user.is_none_or(|user| self.vhost.grants.contains_key(user))
+        match self.principal {
+            Principal::Owner => true,
+            Principal::User(user) => self.vhost.grants.contains_key(user),
+        }
     }
 
     /// False if their pattern for this right is one of those that stand for nothing.
     pub fn has_any(self, right: Right) -> bool {
-        let Some(user) = self.user else { return true };
+        let user = match self.principal {
+            Principal::Owner => return true,
+            Principal::User(user) => user,
+        };
         self.vhost.permission(user).is_some_and(|Permission { configure, write, read, .. }| {
             !["", "^$"].contains(&&**[configure, write, read][right as usize])
         })
     }
 
     pub fn check(self, right: Right, resource: Resource<'_>) -> Result<(), Error> {
-        let Some(user) = self.user else { return Ok(()) };
+        let user = match self.principal {
+            Principal::Owner => return Ok(()),
+            Principal::User(user) => user,
+        };
         let resource = resource.as_permissions_name_it();
         let pattern = self.vhost.grants.get(user).map(|grant| &grant.patterns[right as usize]);
         decide(
@@ -108,7 +116,11 @@ impl<'a> Access<'a> {
     }
 
     fn topic_grant(self, exchange: &str) -> Option<&'a TopicGrant> {
-        let grant = self.vhost.topic_grants.get(self.user?)?.get(exchange)?;
+        let user = match self.principal {
+            Principal::Owner => return None,
+            Principal::User(user) => user,
+        };
+        let grant = self.vhost.topic_grants.get(user)?.get(exchange)?;
         (self.vhost.exchange(exchange)?.record.kind == ExchangeKind::Topic).then_some(grant)
     }
 
@@ -136,7 +148,10 @@ impl<'a> Access<'a> {
     /// A policy can come to apply to any name, so one that sends messages on takes the right to
     /// read them all.
     pub fn check_policy(self, definition: Table<'_>) -> Result<(), Error> {
-        let Some(user) = self.user else { return Ok(()) };
+        let user = match self.principal {
+            Principal::Owner => return Ok(()),
+            Principal::User(user) => user,
+        };
         let key = definition.get("dead-letter-routing-key").and_then(Value::as_string);
         for (setting, key) in [("dead-letter-exchange", key), (known::ALTERNATE_EXCHANGE, None)] {
             let Some(outlet) = known::name_in(definition, setting) else { continue };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{DeclarationRules, Expectation, NewVhostRules, WebSessionRecord};
+use super::{DeclarationRules, Expectation, NewVhostRules, Principal, WebSessionRecord};
 use crate::data::QueueKey;
 use crate::data::records::{
     Limit, Name, Password, Permission, Policy, PolicyKind, QueueKind, TopicPermission, VhostId,
@@ -87,12 +87,19 @@ pub enum VhostRef {
     Name(Name),
 }
 
-/// Who asks. The default is the broker's owner, whom no permission limits.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Who asks for a change, and on which connection.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Actor {
-    pub user: Option<Name>,
+    pub principal: Principal,
     /// The connection, which may own exclusive queues.
     pub session: Option<SessionId>,
+}
+
+impl Actor {
+    /// The broker's owner, on no connection.
+    pub fn owner() -> Self {
+        Self { principal: Principal::Owner, session: None }
+    }
 }
 
 /// A change within one vhost. Those up to `SetPaused` are checked against the actor's permissions.
@@ -198,5 +205,25 @@ impl Command {
                 | Self::DeleteVhost(_)
                 | Self::In(_, _, Change::PutPolicy(_) | Change::DeletePolicy(..))
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_actor_keeps_its_bytes_in_the_raft_log() {
+        let ana = Actor { principal: Principal::User("ana".into()), session: Some(SessionId(9)) };
+        let logged: [(Actor, &[u8]); 2] = [
+            (Actor::owner(), b"\x06\x00\x07\x00\x00\x01\x01x\x00"),
+            (ana, b"\x06\x00\x07\x01\x03ana\x01\x09\x01\x01x\x00"),
+        ];
+        for (actor, bytes) in logged {
+            let change = Change::DeleteExchange { name: "x".into(), if_unused: false };
+            let command = Command::In(VhostRef::Id(VhostId(7)), actor, change);
+            assert_eq!(postcard::to_stdvec(&command).unwrap(), bytes);
+            assert_eq!(postcard::from_bytes::<Command>(bytes).unwrap(), command);
+        }
     }
 }

@@ -135,7 +135,7 @@ impl Catalog {
                 "cannot create vhost '{name}': vhost limit of {limit} is reached"
             )));
         }
-        let within = |change| Command::In(VhostRef::Name(name.clone()), Actor::default(), change);
+        let within = |change| Command::In(VhostRef::Name(name.clone()), Actor::owner(), change);
         let creator = update.creator.clone();
         let mut commands = vec![Command::PutVhost(update)];
         let limits =

@@ -33,7 +33,7 @@ impl Edit<'_> {
         check_not_default(&name)?;
         check_name("an exchange", &name)?;
         let resource = vhost.exchange_resource(&name);
-        let access = vhost.access(actor.user.as_deref());
+        let access = vhost.access(&actor.principal);
         access.check(Right::Configure, resource)?;
         let mut record = ExchangeRecord {
             vhost: id,
@@ -93,7 +93,7 @@ impl Edit<'_> {
         if resource.check_not_reserved().is_err() {
             return Err(Error::refused(format_args!("deletion of system {resource} not allowed")));
         }
-        vhost.access(actor.user.as_deref()).check(Right::Configure, resource)?;
+        vhost.access(&actor.principal).check(Right::Configure, resource)?;
         let Some(exchange) = vhost.exchange(name) else { return Ok(CommandOutcome::Unchanged) };
         if if_unused && !exchange.binding_ids.is_empty() {
             return Err(Error::precondition(format_args!("{resource} in use")));
@@ -112,7 +112,7 @@ impl Edit<'_> {
         let vhost = self.vhost(id)?;
         check_name("a queue", &new.name)?;
         let resource = vhost.queue_resource(&new.name);
-        let access = vhost.access(actor.user.as_deref());
+        let access = vhost.access(&actor.principal);
         let arguments = Table::trusted(&new.arguments);
         let owner = actor.session.filter(|_| new.exclusive);
         if !new.server_named {
@@ -184,7 +184,7 @@ impl Edit<'_> {
         is_paused: bool,
     ) -> Result<CommandOutcome, Error> {
         let vhost = self.vhost(id)?;
-        vhost.access(actor.user.as_deref()).check(Right::Configure, vhost.queue_resource(name))?;
+        vhost.access(&actor.principal).check(Right::Configure, vhost.queue_resource(name))?;
         let queue = vhost.usable_queue(name, actor.session)?;
         if queue.record.is_paused == is_paused {
             return Ok(CommandOutcome::Unchanged);
@@ -204,7 +204,7 @@ impl Edit<'_> {
         let vhost = self.vhost(id)?;
         request.check_allowed(vhost, actor)?;
         if let BindingTarget::Exchange(name) = &request.target {
-            vhost.access(actor.user.as_deref()).check_outlet(name, None)?;
+            vhost.access(&actor.principal).check_outlet(name, None)?;
         }
         let source = vhost.existing_exchange(&request.source)?;
         let (binding, lock) = request.resolve(vhost, actor)?;
@@ -313,7 +313,7 @@ impl QueueDeclaration {
 
 impl BindingRequest {
     fn check_allowed(&self, vhost: &Vhost, actor: &Actor) -> Result<(), Error> {
-        let access = vhost.access(actor.user.as_deref());
+        let access = vhost.access(&actor.principal);
         match &self.target {
             BindingTarget::Queue(name) => access.check(Right::Write, vhost.queue_resource(name))?,
             BindingTarget::Exchange(name) => {

@@ -119,7 +119,7 @@ impl Channel {
                 reply_to::check_may_hear_replies(vhost, shared)?;
             } else {
                 let resource = vhost.queue_resource(&queue.record.name);
-                vhost.access(shared.user.as_deref()).check(Right::Read, resource)?;
+                vhost.access(&shared.principal).check(Right::Read, resource)?;
                 consumer.timeout_ms =
                     ack_timeout(Table::trusted(&consumer.arguments), queue, shared);
             }

@@ -56,7 +56,7 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     fn access(self, shared: &'a Shared) -> Access<'a> {
-        self.vhost.access(shared.user.as_deref())
+        self.vhost.access(&shared.principal)
     }
 }
 

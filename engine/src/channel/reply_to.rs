@@ -18,7 +18,7 @@ pub fn is_pseudo_queue(name: &str) -> bool {
 
 /// A client hears only the replies to its own requests, so it needs no more than to be let in.
 pub fn check_may_hear_replies(vhost: &Vhost, shared: &Shared) -> Result<(), Error> {
-    let access = vhost.access(shared.user.as_deref());
+    let access = vhost.access(&shared.principal);
     if access.may_enter() {
         Ok(())
     } else {

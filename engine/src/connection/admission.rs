@@ -108,7 +108,7 @@ impl Connection {
                     "connection refused for user '{name}': user connection limit ({max}) is reached"
                 ))
             })?;
-        if !vhost.access(Some(&name)).may_enter() {
+        if !vhost.access(&self.shared.principal).may_enter() {
             return Err(Error::not_allowed(refused));
         }
         Ok(vec![on_node, in_vhost, of_user])

@@ -50,8 +50,10 @@ impl Connection {
         self.call = Some(Call { channel, method, awaits_barrier, then, cancelled: Vec::new() });
         match wait {
             Wait::Commit(change) => {
-                let actor =
-                    Actor { user: self.shared.user.clone(), session: Some(self.shared.session) };
+                let actor = Actor {
+                    principal: self.shared.principal.clone(),
+                    session: Some(self.shared.session),
+                };
                 self.commit(Command::In(VhostRef::Id(view.vhost.record.id), actor, change));
             }
             Wait::Ask(queue, question) => {

@@ -71,6 +71,7 @@ impl Connection {
             if let Ok(Some(_)) = login { (1, 0) } else { (0, 1) };
         match login {
             Ok(Some((user, mechanism))) => {
+                self.shared.principal = crate::catalog::Principal::User(user.clone());
                 self.shared.user = Some(user);
                 self.client.mechanism = Some(mechanism);
                 self.client.properties = Bytes::copy_from_slice(start.client_properties.as_bytes());

@@ -39,6 +39,7 @@ use self::room::{RoomWait, Uncommitted, Upload};
 use self::slow_reader::ReadingWatch;
 use self::windows::Windows;
 use crate::budget::Share;
+use crate::catalog::Principal;
 use crate::catalog::{Catalog, Command};
 use crate::channel::Channel;
 use crate::data::records::{Name, VhostRecord};
@@ -113,6 +114,8 @@ pub(crate) struct Shared {
     pub context: Arc<NodeContext>,
     /// Absent for the broker's owner. A client has no channel before it has a name.
     pub user: Option<Name>,
+    /// Until the login it is a user without a name, who may do nothing.
+    pub principal: Principal,
     pub may_impersonate: bool,
     pub activity: Activity,
     pub frame_max: usize,
@@ -167,6 +170,7 @@ impl Connection {
                 uncommitted: Uncommitted::new(context.clone()),
                 context,
                 user: None,
+                principal: Principal::User(Name::default()),
                 may_impersonate: false,
                 activity: Activity::default(),
                 frame_max: tuning.initial_frame_max as usize,
@@ -199,14 +203,15 @@ impl Connection {
     pub fn entrusted(
         mut self,
         vhost: VhostRecord,
-        user: Option<Name>,
+        principal: Principal,
         frame_max: usize,
         declines: mpsc::Sender<Decline>,
     ) -> Self {
         self.declines = Some(declines);
         self.shared.activity.vhost = Some(vhost.id);
-        self.shared.may_impersonate = user.is_none();
-        self.shared.user = user;
+        self.shared.may_impersonate = principal == Principal::Owner;
+        self.shared.user = principal.user().cloned();
+        self.shared.principal = principal;
         self.shared.frame_max = frame_max;
         self.phase = Phase::Running(vhost);
         self.channels

@@ -27,7 +27,7 @@ fn apply(
     change: Change,
     effects: &mut Effects,
 ) -> Result<CommandOutcome, Error> {
-    let actor = Actor { user: None, session: Some(home.session(1)) };
+    let actor = Actor { session: Some(home.session(1)), ..Actor::owner() };
     catalog.apply_from(home, Command::In(VhostRef::Name("/".into()), actor, change), effects)
 }
 
@@ -160,7 +160,7 @@ fn a_lease_that_has_ended_declares_nothing() {
     let old = catalog.start_lease(&"a".into(), &mut effects);
     let new = catalog.start_lease(&"a".into(), &mut effects);
     assert!(apply(&mut catalog, old, queue("q", false, false), &mut effects).is_err());
-    let actor = Actor { user: None, session: Some(old.session(1)) };
+    let actor = Actor { session: Some(old.session(1)), ..Actor::owner() };
     let command = Command::In(VhostRef::Name("/".into()), actor, queue("q", false, true));
     assert!(catalog.apply_from(new, command, &mut effects).is_err());
     assert_eq!(catalog.queues().count(), 0);

@@ -10,7 +10,7 @@ use crate::http::notices::Notices;
 
 /// A change that tags allow, and no permission pattern limits.
 pub fn in_vhost(vhost: &str, change: Change) -> Command {
-    Command::In(VhostRef::Name(vhost.into()), Actor::default(), change)
+    Command::In(VhostRef::Name(vhost.into()), Actor::owner(), change)
 }
 
 /// How errors and notices name an object.

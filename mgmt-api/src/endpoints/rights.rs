@@ -11,7 +11,8 @@ use crate::http::scope::Scope;
 /// With `queue` or `exchange` it is about that name, and otherwise about any.
 pub async fn show(scope: Scope, caller: Caller, query: Query) -> Json<Value> {
     let has_in = |vhost: &Vhost, right| {
-        let access = vhost.access(caller.name().map(|name| &**name));
+        let principal = caller.principal();
+        let access = vhost.access(&principal);
         let queue = query.text("queue").map(|name| vhost.queue_resource(name));
         match queue.or(query.text("exchange").map(|name| vhost.exchange_resource(name))) {
             Some(resource) => access.check(right, resource).is_ok(),

@@ -4,7 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use lebre_codec::Table;
 use lebre_engine::auth::Tag;
-use lebre_engine::catalog::{Actor, Change, Command, Name, UserRecord, Vhost, VhostRef};
+use lebre_engine::catalog::{Actor, Change, Command, Name, Principal, UserRecord, Vhost, VhostRef};
 
 use super::error::ApiError;
 
@@ -60,6 +60,14 @@ impl Rule {
 }
 
 impl Caller {
+    /// Whose permissions the broker checks.
+    pub fn principal(&self) -> Principal {
+        match self {
+            Self::Owner => Principal::Owner,
+            Self::User(user) => Principal::User(user.name.clone()),
+        }
+    }
+
     /// The owner has none.
     pub fn name(&self) -> Option<&Name> {
         match self {
@@ -83,7 +91,7 @@ impl Caller {
 
     /// Like a connection, what moves messages needs a permission entry even of an administrator.
     pub fn check_may_open(&self, vhost: &Vhost) -> Result<(), ApiError> {
-        let has_entry = self.name().is_none_or(|name| vhost.permission(name).is_some());
+        let has_entry = vhost.access(&self.principal()).may_enter();
         has_entry.then_some(()).ok_or_else(|| ApiError::NotAuthorised("Access refused.".into()))
     }
 
@@ -105,13 +113,14 @@ impl Caller {
     /// Only an administrator's policies may send messages wherever they like.
     pub fn check_policy(&self, vhost: &Vhost, change: &Change) -> Result<(), ApiError> {
         let Change::PutPolicy(policy) = change else { return Ok(()) };
-        let user = self.name().filter(|_| !self.is(Tag::Administrator)).map(|name| &**name);
-        Ok(vhost.access(user).check_policy(Table::trusted(&policy.definition))?)
+        let principal =
+            if self.is(Tag::Administrator) { Principal::Owner } else { self.principal() };
+        Ok(vhost.access(&principal).check_policy(Table::trusted(&policy.definition))?)
     }
 
     /// A change in a vhost, made in their name.
     pub fn command(&self, vhost: &str, change: Change) -> Command {
-        let actor = Actor { user: self.name().cloned(), session: None };
+        let actor = Actor { principal: self.principal(), session: None };
         Command::In(VhostRef::Name(vhost.into()), actor, change)
     }
 }

@@ -152,7 +152,7 @@ pub fn user(name: &str, tags: &str) -> Command {
 }
 
 pub fn change(vhost: &str, change: Change) -> Command {
-    Command::In(VhostRef::Name(vhost.into()), Actor::default(), change)
+    Command::In(VhostRef::Name(vhost.into()), Actor::owner(), change)
 }
 
 /// The same pattern for all three rights.

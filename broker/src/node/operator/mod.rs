@@ -9,7 +9,7 @@ mod streams;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lebre_engine::catalog::{Catalog, Right, Vhost};
+use lebre_engine::catalog::{Catalog, Principal, Right, Vhost};
 use lebre_engine::data::records::{Name, QueueKind, VhostId};
 use lebre_engine::data::{Chunk, Message, Millis, QueueKey, Seq};
 pub use lebre_engine::rpc::delayed::MessageId;
@@ -33,8 +33,7 @@ pub struct Operator {
     node: Arc<Node>,
     vhost: VhostId,
     vhost_name: Name,
-    /// Absent for the broker's owner.
-    user: Option<Name>,
+    principal: Principal,
 }
 
 /// What holds the messages that an operator works on.
@@ -93,9 +92,13 @@ enum Action {
 }
 
 impl Node {
-    pub fn operator(self: &Arc<Self>, vhost: &str, user: Option<Name>) -> Result<Operator, Error> {
+    pub fn operator(
+        self: &Arc<Self>,
+        vhost: &str,
+        principal: Principal,
+    ) -> Result<Operator, Error> {
         let id = self.catalog().existing_vhost(vhost)?.record.id;
-        Ok(Operator { node: self.clone(), vhost: id, vhost_name: vhost.into(), user })
+        Ok(Operator { node: self.clone(), vhost: id, vhost_name: vhost.into(), principal })
     }
 }
 
@@ -119,7 +122,7 @@ impl Operator {
         let catalog = self.node.catalog();
         let vhost = self.vhost_in(&catalog)?;
         let resource = self.resource(&source);
-        let access = vhost.access(self.user.as_deref());
+        let access = vhost.access(&self.principal);
         let right = if action == Action::Delete { Right::Configure } else { Right::Read };
         access.check(right, resource)?;
         let (key, kind) = match &source {

@@ -118,7 +118,7 @@ impl Operator {
         let source = self.find(Action::Take("move messages from"), source)?;
         let catalog = self.node.catalog();
         let vhost = self.vhost_in(&catalog)?;
-        vhost.access(self.user.as_deref()).check(Right::Write, vhost.exchange_resource(""))?;
+        vhost.access(&self.principal).check(Right::Write, vhost.exchange_resource(""))?;
         if let Destination::Queue(name) = &destination
             && vhost.existing_queue(name)?.record.key == source.key
         {

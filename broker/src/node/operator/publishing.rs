@@ -70,13 +70,13 @@ impl Operator {
         content::write_body(&mut frames, 1, body, FRAME_MAX);
 
         let vhost = self.vhost_in(&self.node.catalog())?.record.clone();
-        let user = self.user.clone();
+        let principal = self.principal.clone();
         let (mut own_end, far_end) = tokio::io::duplex(FRAME_MAX);
         let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let peer = Peer { remote: nowhere, local: nowhere, tls: None };
         let (listener, declines) = mpsc::channel();
         tokio::spawn(connection_task::run(self.node.clone(), far_end, peer, |it| {
-            it.entrusted(vhost, user, FRAME_MAX, listener)
+            it.entrusted(vhost, principal, FRAME_MAX, listener)
         }));
         own_end.write_all(&frames).await.map_err(|_| Error::stopping())?;
         let mut publication = await_confirm(own_end).await?;

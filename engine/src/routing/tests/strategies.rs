@@ -32,7 +32,7 @@ pub fn seeded(cases: u32) -> Config {
 pub fn command(vhost: VhostId, session: u64, change: Change) -> Command {
     Command::In(
         VhostRef::Id(vhost),
-        Actor { user: None, session: Some(SessionId(session)) },
+        Actor { session: Some(SessionId(session)), ..Actor::owner() },
         change,
     )
 }

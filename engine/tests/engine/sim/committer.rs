@@ -32,7 +32,7 @@ impl Committer for SlowCommitter {
 }
 
 pub fn as_owner(change: Change) -> Command {
-    Command::In(VhostRef::Name("/".into()), Actor::default(), change)
+    Command::In(VhostRef::Name("/".into()), Actor::owner(), change)
 }
 
 impl SlowCommitter {

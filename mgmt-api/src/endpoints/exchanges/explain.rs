@@ -62,7 +62,8 @@ fn refusal(vhost: &Vhost, caller: &Caller, exchange: &str, key: &str) -> Option<
     if vhost.exchange(exchange).is_some_and(|exchange| exchange.record.internal) {
         return Some(format!("cannot publish to internal {resource}"));
     }
-    let access = vhost.access(caller.name().map(|name| &**name));
+    let principal = caller.principal();
+    let access = vhost.access(&principal);
     let allowed = access.check(Right::Write, resource);
     let allowed = allowed.and_then(|()| access.check_topic(Right::Write, exchange, key.as_bytes()));
     allowed.err().map(|error| error.detail)

@@ -170,7 +170,7 @@ pub async fn purge(
     Path((vhost, name)): Path<(String, String)>,
     caller: Caller,
 ) -> Answer<StatusCode> {
-    node.operator(&vhost, caller.name().cloned())?.purge(Source::Exchange(name.into())).await?;
+    node.operator(&vhost, caller.principal())?.purge(Source::Exchange(name.into())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -78,7 +78,7 @@ pub async fn publish(
     RawBody(json): RawBody,
 ) -> Answer<Json<Value>> {
     caller.check_may_open(target(&node.catalog(), &vhost)?)?;
-    let operator = node.operator(&vhost, caller.name().cloned())?;
+    let operator = node.operator(&vhost, caller.principal())?;
     let Message { routing_key, properties, body } =
         offload(move || Message::parse(&json)).await??;
     let properties = Properties::parse(&properties).map_err(ApiError::bad)?;

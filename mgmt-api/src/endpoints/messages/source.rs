@@ -26,7 +26,7 @@ struct Segments {
 
 impl Place {
     pub fn operator(&self, node: &Arc<Node>, caller: &Caller) -> Answer<Operator> {
-        Ok(node.operator(&self.vhost, caller.name().cloned())?)
+        Ok(node.operator(&self.vhost, caller.principal())?)
     }
 }
 

@@ -39,7 +39,7 @@ pub async fn get(
     let found = existing(target(&node.catalog(), &vhost)?, &queue).map(drop);
     found.map_err(|_| ApiError::MissingTarget("queue_not_found".into()))?;
     let turn = turn_with_messages().await;
-    let messages = node.operator(&vhost, caller.name().cloned())?.get(&queue, count, mode).await?;
+    let messages = node.operator(&vhost, caller.principal())?.get(&queue, count, mode).await?;
     let answer = Page::whole(messages).answer(move |message, out| {
         let _held = &turn;
         content::describe(message, rendering, out);

@@ -107,7 +107,7 @@ pub async fn delete(
     existing(scope.vhost()?, &name)?;
     let if_unused = query.condition("if-unused")?;
     let if_empty = query.condition("if-empty")?;
-    node.operator(&vhost, caller.name().cloned())?.delete_queue(&name, if_unused, if_empty).await?;
+    node.operator(&vhost, caller.principal())?.delete_queue(&name, if_unused, if_empty).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -119,7 +119,7 @@ pub async fn purge(
     query: Query,
 ) -> Answer<StatusCode> {
     existing(scope.vhost()?, &name)?;
-    let operator = node.operator(&vhost, caller.name().cloned())?;
+    let operator = node.operator(&vhost, caller.principal())?;
     if query.condition("dead-lettered")? {
         operator.purge_dead_letters(&name).await?;
     } else {

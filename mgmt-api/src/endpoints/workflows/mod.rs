@@ -64,7 +64,7 @@ impl FromRequestParts<Context> for Streams {
         let caller = Caller::from_request_parts(parts, context).await?;
         let Path(Segments { vhost }) =
             Path::from_request_parts(parts, context).await.map_err(ApiError::bad)?;
-        let operator = context.node.operator(&vhost, caller.name().cloned())?;
+        let operator = context.node.operator(&vhost, caller.principal())?;
         Ok(Self { vhost, operator, catalog: context.node.catalog() })
     }
 }

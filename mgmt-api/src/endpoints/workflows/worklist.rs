@@ -60,7 +60,8 @@ pub async fn list(
     });
     read.await?;
     let vhost = scope.vhost()?;
-    let user = caller.name().map(|name| &**name);
+    let principal = caller.principal();
+    let user = caller.name().map_or("", |name| name);
     let wants_own = query.text("mine").map(|_| query.condition("mine")).transpose()?;
     let mut tasks = Vec::new();
     for role in roles {
@@ -70,8 +71,8 @@ pub async fn list(
             Err(error) => return Err(error),
         };
         let exchange = exchange_of(&role);
-        let may_ask = vhost.access(user).check(Right::Write, vhost.exchange_resource(&exchange));
-        let user = user.unwrap_or_default();
+        let may_ask =
+            vhost.access(&principal).check(Right::Write, vhost.exchange_resource(&exchange));
         for (brief, item) in followed.worklist.open() {
             if wants_own.is_none_or(|own| own == item.lease_of(user).is_some()) {
                 tasks.push(Task { brief: brief.clone(), view: view(item, user, may_ask.is_ok()) });
