@@ -15,7 +15,7 @@ use crate::monitor;
 
 /// How many queues are named for a shard that was salvaged. All are named for one that was not.
 const QUEUES_NAMED: usize = 5;
-/// Later times cannot be written as a date.
+/// Later times cannot be written as a date, so they are shown as this one.
 const LATEST_MS: u64 = 1 << 47;
 
 /// Verify a data folder that no broker is using, or salvage it. The folder is not changed.
@@ -60,7 +60,8 @@ pub fn run(Options { data_dir, salvage }: &Options) -> Result<()> {
     Ok(())
 }
 
-/// A member that found damage has moved its data into such a folder, which may be the last copy.
+/// Names the `damaged-` folders. A member that found damage has moved its data into one, which may
+/// be the last copy.
 fn list_set_aside(out: &mut impl Write, data_dir: &Path) -> io::Result<()> {
     for entry in fs::read_dir(data_dir).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with("damaged-") {

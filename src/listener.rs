@@ -49,7 +49,7 @@ pub struct SocketOptions {
     pub receive_buffer_bytes: Option<usize>,
 }
 
-/// What becomes of a client once any TLS handshake is over.
+/// Takes over a client's socket once any TLS handshake is complete.
 pub trait Handler: Clone + Send + 'static {
     fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer);
 }
@@ -89,7 +89,7 @@ impl Listener {
         TcpListener::from_std(socket.into())
     }
 
-    /// As RabbitMQ's API names it.
+    /// The protocol's name in RabbitMQ's API.
     pub fn protocol(&self) -> &'static str {
         match (self.service, self.tls.is_some()) {
             (Service::Amqp, false) => "amqp",
@@ -111,7 +111,7 @@ impl Listener {
     }
 }
 
-/// Runs until it is dropped.
+/// Accepts clients until the future is dropped.
 pub async fn accept(listener: TcpListener, tls: Option<tls::Acceptor>, handler: impl Handler) {
     let mut is_failing = false;
     loop {
@@ -156,7 +156,7 @@ fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
 }
 
-/// An IPv4 client of an IPv6 socket gets its own address back.
+/// Turns the mapped address of an IPv4 client on an IPv6 socket back into an IPv4 address.
 fn canonical(address: SocketAddr) -> SocketAddr {
     SocketAddr::new(address.ip().to_canonical(), address.port())
 }

@@ -30,7 +30,7 @@ fn main() -> ExitCode {
     } else {
         Command::try_parse()
     };
-    // A peer's or a cursor's commands would inherit it.
+    // The umask is left alone for these two, because the programs that they run would inherit it.
     if !matches!(command, Ok(Command::Flow(_) | Command::Replicate(_))) {
         keep_files_private();
     }
@@ -56,7 +56,8 @@ fn log_to_stderr() -> anyhow::Result<()> {
     logging::start(&logging::Settings::plain_stderr())
 }
 
-/// A data folder that someone else has made may be open to all. What goes into it is not.
+/// Tightens the umask, so that the files in a data folder are private even if the folder is open to
+/// all.
 fn keep_files_private() {
     use rustix::fs::Mode;
     use rustix::process::umask;

@@ -1,4 +1,4 @@
-//! `lebre serve`: wires the broker and the HTTP API to their sockets, their gauges and to signals.
+//! `lebre serve`: wires the broker and the HTTP API to their sockets, the monitor and signals.
 
 use std::io::{self, Write as _};
 use std::net::SocketAddr;
@@ -35,8 +35,8 @@ fn load_and_serve(flags: &Flags) -> Result<()> {
     monitor::tune_heaps();
     logging::start(&config.log)?;
     monitor::raise_file_limit();
-    serve(flags, &config).map_err(|error| with_way_out(error, &config)).inspect_err(|error| {
-        // `main` tells standard error, where a collector of the log may not look.
+    serve(flags, &config).map_err(|error| with_advice(error, &config)).inspect_err(|error| {
+        // `main` prints the error on standard error, where a log collector may not look.
         if !config.log.is_plain_stderr() {
             tracing::error!("{error:#}");
         }
@@ -56,21 +56,21 @@ fn restart_to_rebuild(error: anyhow::Error) -> Result<()> {
     )
 }
 
-fn with_way_out(error: anyhow::Error, config: &Config) -> anyhow::Error {
-    let of_opening = error
-        .downcast_ref()
-        .and_then(|it| if let OpenError::Store(it) = it { Some(it) } else { None });
-    let of_member = error
-        .downcast_ref()
-        .and_then(|it| if let lebre_cluster::Error::Store(it) = it { Some(it) } else { None });
-    let way_out = match of_opening.or(of_member).or(error.downcast_ref()) {
+fn with_advice(error: anyhow::Error, config: &Config) -> anyhow::Error {
+    let store_error = match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(OpenError::Store(cause)), _) | (_, Some(lebre_cluster::Error::Store(cause))) => {
+            Some(cause)
+        }
+        _ => error.downcast_ref(),
+    };
+    let advice = match store_error {
         Some(StoreError::Failed(_)) => "Free space or repair the disk, and start lebre again",
         Some(StoreError::Damaged(_)) if config.cluster.is_none() => {
             "`lebre check` shows how much, and can salvage the rest"
         }
         _ => return error,
     };
-    anyhow::anyhow!("{error:#}. {way_out}")
+    anyhow::anyhow!("{error:#}. {advice}")
 }
 
 fn check(config: &Config) -> Result<()> {
@@ -80,7 +80,10 @@ fn check(config: &Config) -> Result<()> {
     if let Some(cluster) = &config.cluster {
         lebre_cluster::net::Secret::read(&cluster.secret_file)?;
     }
-    let listeners = config.listeners.iter().map(|it| format!("listens on {}", it.url(it.address)));
+    let listeners = config
+        .listeners
+        .iter()
+        .map(|listener| format!("listens on {}", listener.url(listener.address)));
 
     for line in config.notes.in_use.iter().cloned().chain(listeners) {
         writeln!(io::stdout(), "{line}")?;
@@ -105,8 +108,9 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
     let api = Api::with_settings(broker.node().clone(), &api_settings(config, &tls));
     let sockets = config.listeners.iter().map(Listener::bind).collect::<Result<Vec<_>>>()?;
     let node = broker.node().clone();
-    let monitor =
-        Monitor::start(&config.data_dir, config.thresholds, move |it| node.set_resources(it))?;
+    let monitor = Monitor::start(&config.data_dir, config.thresholds, move |resources| {
+        node.set_resources(resources);
+    })?;
 
     // Clients are accepted until the broker has stopped, so that probes are told that it is stopping.
     let mut accepting = JoinSet::new();
@@ -116,18 +120,18 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
         broker
             .node()
             .add_listener(status::Listener { protocol: listener.protocol().into(), address });
-        let door = Door {
+        let dispatcher = Dispatcher {
             service: listener.service,
             node: broker.node().clone(),
             prepared: prepared.clone(),
             amqp: broker.acceptor(),
             api: api.clone(),
         };
-        accepting.spawn(listener::accept(socket, tls, door));
+        accepting.spawn(listener::accept(socket, tls, dispatcher));
         addresses.push((listener, address));
     }
     let _local = lebre_ctl::listen(broker.node(), api);
-    // Nobody may be reading, which is no reason not to serve.
+    // The broker serves even if nobody reads standard output.
     let _ = writeln!(io::stdout(), "{}", banner(config, addresses));
 
     let signalled = async {
@@ -151,7 +155,7 @@ async fn serve(flags: &Flags, config: &Config) -> Result<()> {
     broker.run_until(stop).await.and(unprepared)
 }
 
-/// One for each listener.
+/// Returns an entry for each listener, in the same order.
 fn tls_acceptors(config: &Config) -> Result<Vec<Option<tls::Acceptor>>> {
     let start = |settings| tls::Acceptor::start(settings, config.handshake);
     config.listeners.iter().map(|listener| listener.tls.as_ref().map(start).transpose()).collect()
@@ -231,7 +235,8 @@ fn warn_of_too_few_replicas(node: &Node, wanted: usize) {
     }
 }
 
-/// The first listeners for AMQP and for the HTTP API, the data folder, and then any others.
+/// Names the first listeners for AMQP and for the HTTP API, the data folder, and then any other
+/// listeners.
 fn banner(config: &Config, mut listeners: Vec<(&Listener, SocketAddr)>) -> String {
     let url = |(listener, address): (&Listener, SocketAddr)| listener.url(address);
     let first = [Service::Amqp, Service::Management].into_iter().filter_map(|service| {
@@ -258,7 +263,7 @@ fn reread_thresholds(flags: &Flags, monitor: &Monitor) {
 }
 
 #[derive(Clone)]
-struct Door {
+struct Dispatcher {
     service: Service,
     node: Arc<Node>,
     prepared: Arc<SetOnce<()>>,
@@ -266,7 +271,7 @@ struct Door {
     api: Api,
 }
 
-impl Handler for Door {
+impl Handler for Dispatcher {
     fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
         match self.service {
             Service::Amqp if self.node.is_in_service() && !self.prepared.initialized() => {

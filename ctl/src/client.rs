@@ -22,7 +22,8 @@ use crate::remote::{Remote, Stream};
 use crate::request::Request;
 use crate::terms::plain;
 
-/// For reading. A change is awaited for as long as it takes, since giving up would not undo it.
+/// The timeout of a request that only reads. A change is awaited for as long as it takes, since
+/// giving up would not undo it.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_REFUSAL_BYTES: u64 = 64 * 1024;
 
@@ -43,7 +44,7 @@ impl Client {
         Ok(Self { endpoint, timeout, runtime })
     }
 
-    /// Any answer but a success is a failure.
+    /// Sends a request. Any status but a success becomes a [`Failure`].
     pub fn send(&self, request: Request) -> Outcome<Answer<'_>> {
         let default = if request.method.is_safe() { DEFAULT_TIMEOUT } else { Duration::MAX };
         let timeout = self.timeout.unwrap_or(default);
@@ -104,7 +105,8 @@ fn refusal(status: StatusCode, answer: Answer<'_>) -> Failure {
     let body: Value = serde_json::from_reader(answer.take(MAX_REFUSAL_BYTES)).unwrap_or_default();
     let reason = plain(&body["reason"]);
     let reason = reason.trim().replacen("Validation failed\n\n", "Validation failed: ", 1);
-    // Not the API's own 404, which would say that the object is missing.
+    // Every refusal of the API has a reason, so this one is another server's. Its 404 must not be
+    // taken to mean that the object is missing.
     if reason.is_empty() {
         return Code::Unavailable.because(format_args!("the server answered {status}"));
     }
@@ -119,13 +121,13 @@ fn refusal(status: StatusCode, answer: Answer<'_>) -> Failure {
     failure
 }
 
-/// The body of a success.
+/// The body of a successful response.
 pub struct Answer<'a> {
     client: &'a Client,
     timeout: Duration,
     body: Incoming,
     unread: Bytes,
-    /// What the broker remarked on a change.
+    /// The broker's `lebre-notice` header, which warns about a change that it accepted.
     pub notice: Option<String>,
 }
 
@@ -157,7 +159,8 @@ fn unreadable(error: serde_json::Error) -> Failure {
 impl Read for Answer<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.unread.is_empty() {
-            let next = async { self.body.frame().await.transpose().map_err(|it| broken(&it)) };
+            let next =
+                async { self.body.frame().await.transpose().map_err(|error| broken(&error)) };
             match self.client.wait(self.timeout, next).map_err(io::Error::other)? {
                 Some(frame) => self.unread = frame.into_data().unwrap_or_default(),
                 None => return Ok(0),

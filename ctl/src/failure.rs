@@ -10,7 +10,7 @@ use lebre_client_common::terminal::printable;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
-/// rabbitmqctl's, which are those of `sysexits.h`, and the shell's for signals.
+/// The exit codes are rabbitmqctl's, which come from `sysexits.h`, and the shell's for signals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     Usage = 64,
@@ -35,7 +35,7 @@ impl From<Code> for ExitCode {
 #[error("{}", lines.join("\n"))]
 pub struct Failure {
     pub code: Code,
-    /// The broker's answer, if it gave one.
+    /// The HTTP status, if the broker answered.
     pub status: Option<StatusCode>,
     lines: Vec<String>,
 }
@@ -67,7 +67,7 @@ impl Failure {
     }
 }
 
-/// A failure can pass through a reader, and be itself again.
+/// Recovers a [`Failure`] that was wrapped in an `io::Error` to pass through a reader.
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error: io::Error| match error.kind() {
@@ -78,9 +78,9 @@ impl From<io::Error> for Failure {
 }
 
 pub trait IfMissing<T> {
-    /// Says what a 404 means here.
+    /// Replaces a 404 by a failure that says what is missing.
     fn if_missing(self, meaning: impl FnOnce() -> Failure) -> Outcome<T>;
-    /// Takes a 404 as nothing.
+    /// Turns a 404 into `None`.
     fn if_present(self) -> Outcome<Option<T>>;
 }
 

@@ -11,7 +11,7 @@ use crate::failure::{Failure, Outcome};
 
 const MAX_PASSWORD_BYTES: u64 = 64 * 1024;
 
-/// The first line, trimmed as rabbitmqctl does.
+/// Reads the first line, and trims it as rabbitmqctl does.
 pub fn read_password(input: impl BufRead) -> io::Result<String> {
     let mut line = String::new();
     if input.take(MAX_PASSWORD_BYTES).read_line(&mut line)? as u64 == MAX_PASSWORD_BYTES {
@@ -30,7 +30,7 @@ pub fn ask_password(prompt: &str) -> Outcome<Option<String>> {
     Ok(Some(terminal.read_secure_line()?))
 }
 
-/// A password that was left off the command line.
+/// Reads a password that was left off the command line.
 pub fn password_from_stdin() -> Outcome<String> {
     let asked = if io::stdin().is_terminal() { ask_password("Password")? } else { None };
     asked.map_or_else(|| Ok(read_password(io::stdin().lock())?), Ok)
@@ -40,13 +40,14 @@ pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// The content, and its size if that is known.
+/// Opens a file for reading, and returns its size too if that is known.
 pub fn open(path: &Path) -> Outcome<(Box<dyn Read>, Option<u64>)> {
     if is_standard(path) {
         return Ok((Box::new(io::stdin().lock()), None));
     }
     let file = File::open(path).map_err(Failure::of_file(path))?;
-    let size = file.metadata().ok().filter(std::fs::Metadata::is_file).map(|it| it.len());
+    let size =
+        file.metadata().ok().filter(std::fs::Metadata::is_file).map(|metadata| metadata.len());
     Ok((Box::new(file), size))
 }
 
@@ -58,7 +59,7 @@ pub fn create<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Outcome<T>) -
         return Ok(io::stdout().flush().map(|()| filled)?);
     }
     // A device or a pipe is written to, and a link is followed: neither is replaced.
-    if path.metadata().is_ok_and(|it| !it.is_file()) {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return fill(&mut File::options().write(true).open(path).map_err(unusable)?);
     }
     let path = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(&unusable)?;
@@ -67,7 +68,7 @@ pub fn create<T>(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Outcome<T>) -
     let mut draft = NamedTempFile::with_prefix_in(".lebre-partial-", folder).map_err(&unusable)?;
     let filled = fill(draft.as_file_mut())?;
     draft.as_file().sync_all().map_err(&unusable)?;
-    draft.persist(&path).map_err(|it| unusable(it.error))?;
+    draft.persist(&path).map_err(|error| unusable(error.error))?;
     directory.sync_all().map_err(unusable)?;
     Ok(filled)
 }

@@ -8,13 +8,14 @@ use crate::client::{Client, Endpoint};
 use crate::local::{self, Broker};
 use crate::request::get;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Nothing, unless there is a choice and those that are a cluster's members are all one's.
+/// If several brokers are running, and all that are cluster members belong to one cluster, returns
+/// one of those members. One that is in service is preferred.
 pub fn any_member() -> Option<Broker> {
     let brokers = Some(local::running()).filter(|all| all.len() > 1)?;
     let ask = |broker: Broker| {
-        let client = Client::new(Endpoint::Local(broker.clone()), Some(PATIENCE)).ok()?;
+        let client = Client::new(Endpoint::Local(broker.clone()), Some(TIMEOUT)).ok()?;
         let status: ClusterStatus = client.send(get("cluster", &[])).ok()?.parsed().ok()?;
         Some((status.id?, !status.is_in_service, broker))
     };

@@ -1,5 +1,5 @@
-//! What is printed, in the chosen format. Nothing that a broker's users chose reaches a terminal
-//! but as text.
+//! Prints results in the chosen format. All text is escaped first, because a broker's users choose
+//! the names in it.
 
 use std::fmt::Display;
 use std::io::{self, Write as _};
@@ -52,14 +52,15 @@ impl Output {
         !self.silent && !self.no_table_headers
     }
 
-    /// Says what is about to be done. That it cannot be said is no reason not to do it.
+    /// Says what is about to be done. A failure to print is ignored, so that it does not stop the
+    /// work.
     pub fn announce(&self, text: impl Display) {
         if !self.is_quiet() && !self.is_json() {
             let _ = line(text);
         }
     }
 
-    /// A result that is a sentence.
+    /// Prints a result that is a sentence.
     pub fn message(&self, text: impl Display) -> Outcome {
         if self.is_json() { json(&json!({ "message": text.to_string() })) } else { line(text) }
     }

@@ -8,7 +8,7 @@ use crate::output::Output;
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// It is wiped when it is dropped.
+/// The bar is erased when it is dropped.
 pub fn bar(output: &Output, template: &'static str) -> ProgressBar {
     if output.is_quiet() {
         return ProgressBar::hidden();

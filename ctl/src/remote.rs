@@ -141,9 +141,9 @@ fn connector(options: &Options) -> Outcome<TlsConnector> {
         return Ok(Arc::new(config.with_no_client_auth()).into());
     };
     let key_path = options.client_key.as_ref().unwrap_or(path);
-    let key = PrivateKeyDer::from_pem_file(key_path).map_err(|it| unusable(key_path, it))?;
+    let key = PrivateKeyDer::from_pem_file(key_path).map_err(|error| unusable(key_path, error))?;
     let config = config.with_client_auth_cert(certificates(path)?, key);
-    Ok(Arc::new(config.map_err(|it| unusable(key_path, it))?).into())
+    Ok(Arc::new(config.map_err(|error| unusable(key_path, error))?).into())
 }
 
 fn certificates(path: &Path) -> Outcome<Vec<CertificateDer<'static>>> {

@@ -13,7 +13,7 @@ pub struct Request {
     path: Outcome<String>,
     query: Vec<String>,
     pub body: Vec<u8>,
-    /// Why a connection is being closed.
+    /// The reason to give a connection that this request closes.
     pub reason: Option<String>,
 }
 
@@ -37,7 +37,8 @@ impl Request {
     /// Each `{}` in the route takes one of the names.
     fn new(method: Method, route: &str, names: &[&str]) -> Self {
         let fill = |path: String, name: &&str| path.replacen("{}", &encode(name), 1);
-        // Without its last name, a path often means all of a kind.
+        // An empty name is refused, because a path without its last name often means all objects of
+        // a kind.
         let path = if names.contains(&"") {
             Err(Code::Usage.because("a name cannot be empty"))
         } else {

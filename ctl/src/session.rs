@@ -31,11 +31,18 @@ impl Session {
     pub fn new(vhost: Option<String>, output: Output, target: Target) -> Self {
         let is_vhost_given = vhost.is_some();
         let vhost = vhost.unwrap_or_else(|| "/".to_owned());
-        let (accepts_any_member, client) = Default::default();
-        Self { vhost, is_vhost_given, output, target, accepts_any_member, client }
+        Self {
+            vhost,
+            is_vhost_given,
+            output,
+            target,
+            accepts_any_member: Cell::new(false),
+            client: OnceCell::new(),
+        }
     }
 
-    /// For a verb that does the same on every node of a cluster, and so needs no `-n`.
+    /// Lets any local member of a cluster answer. A verb that does the same on every node calls
+    /// this, so that the user need not give `-n`.
     pub fn accept_any_member(&self) {
         self.accepts_any_member.set(true);
     }
@@ -58,7 +65,7 @@ impl Session {
         self.done()
     }
 
-    /// The same, where it is as well if the object is gone already.
+    /// Like [`Self::change`], but succeeds if the object is gone already.
     pub fn remove(&self, request: Request) -> Outcome {
         self.send(request).if_present()?;
         self.done()
@@ -87,7 +94,8 @@ impl Session {
         table.finish()
     }
 
-    /// The API's 404 does not say whether it is the vhost that is missing, or what is in it.
+    /// Returns the failure for a missing vhost if that is the cause of a 404, and `otherwise` if it
+    /// is not. The API's 404 does not say which is missing, the vhost or an object in it.
     pub fn missing(&self, otherwise: Failure) -> Failure {
         match self.send(get("vhosts/{}", &[&self.vhost]).with("columns", "name")) {
             Err(failure) if failure.is_missing() => no_vhost(&self.vhost),
@@ -95,7 +103,8 @@ impl Session {
         }
     }
 
-    /// A progress bar for work on the broker. Any password is asked for before it is drawn.
+    /// Starts a progress bar. Any password is asked for first, so that the bar does not draw over
+    /// the prompt.
     pub fn progress(&self, template: &'static str) -> Outcome<ProgressBar> {
         self.client()?;
         Ok(progress::bar(&self.output, template))
@@ -154,7 +163,7 @@ fn node_name(client: &Client) -> Outcome<String> {
         Endpoint::Local(_) => "",
         Endpoint::Remote(remote) => &remote.authority,
     };
-    // A user without the monitoring tag is not told.
+    // The overview leaves the node's name out for a user without the monitoring tag.
     let answer = match client.send(get("overview", &[]).with("columns", "node")) {
         Err(failure) if failure.is_out_of_service() => {
             client.send(get("cluster", &[])).or(Err(failure))

@@ -23,7 +23,7 @@ impl Column {
         Self { name, field, form }
     }
 
-    /// One that is named and written as in the API.
+    /// A column that has the same name and form as its field in the API.
     pub const fn plain(name: &'static str) -> Self {
         Self::new(name, name, Form::Plain)
     }
@@ -52,15 +52,18 @@ impl<'a> Table<'a> {
         let is_first = std::mem::take(&mut self.is_empty);
         let columns = self.columns.iter();
         if self.output.is_json() {
-            let fields = columns.map(|it| format!("\"{}\":{}", it.name, it.form.json(it.of(row))));
+            let fields = columns
+                .map(|column| format!("\"{}\":{}", column.name, column.form.json(column.of(row))));
             let fields = fields.collect::<Vec<_>>().join(",");
             let before = if is_first { "[\n" } else { "," };
             return Ok(writeln!(self.out, "{before}{{{}}}", printable_json(&fields))?);
         }
         if is_first && self.output.shows_headers() {
-            self.push_cells(columns.clone().map(|it| it.name.to_owned()).collect())?;
+            self.push_cells(columns.clone().map(|column| column.name.to_owned()).collect())?;
         }
-        self.push_cells(columns.map(|it| printable(&it.form.text(it.of(row))).into()).collect())
+        self.push_cells(
+            columns.map(|column| printable(&column.form.text(column.of(row))).into()).collect(),
+        )
     }
 
     fn push_cells(&mut self, cells: Vec<String>) -> Outcome {
@@ -85,7 +88,8 @@ impl<'a> Table<'a> {
     }
 
     fn draw(&mut self) -> io::Result<()> {
-        let width = |index: usize| self.held.iter().map(|it| measure_text_width(&it[index])).max();
+        let width =
+            |index: usize| self.held.iter().map(|row| measure_text_width(&row[index])).max();
         let widths: Vec<_> = (0..self.columns.len()).filter_map(width).collect();
         let rules: Vec<_> = widths.iter().map(|width| "─".repeat(width + 2)).collect();
         writeln!(self.out, "┌{}┐", rules.join("┬"))?;

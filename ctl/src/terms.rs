@@ -18,7 +18,7 @@ pub enum Form {
     Pairs,
     Address,
     Protocol,
-    /// There are no Erlang processes, so a name stands in, as one word.
+    /// lebre has no Erlang processes, so the object's name, without spaces, stands in for a pid.
     Pid,
     Always(&'static str),
 }
@@ -66,9 +66,9 @@ fn pid(name: &str) -> String {
     format!("<{}>", name.replace(' ', ""))
 }
 
-/// The name of the connection that a pid stands for. A name stays as it is.
+/// Returns the name of the connection that a pid stands for. A name is returned unchanged.
 pub fn connection_name(pid: &str) -> String {
-    let name = pid.strip_prefix('<').and_then(|it| it.strip_suffix('>'));
+    let name = pid.strip_prefix('<').and_then(|rest| rest.strip_suffix('>'));
     name.map_or_else(|| pid.to_owned(), |name| name.replace("->", " -> "))
 }
 
@@ -95,7 +95,7 @@ fn argument_text(value: &Value) -> String {
     }
 }
 
-/// The API does not tell a field's AMQP type, so it is the one that most clients would send.
+/// The API does not tell a field's AMQP type, so this shows the type that most clients would send.
 fn typed_fields(fields: &Map<String, Value>) -> Value {
     let typed = |(key, value): (_, &Value)| match value {
         Value::Object(fields) => json!([key, "table", typed_fields(fields)]),

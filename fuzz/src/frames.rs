@@ -23,7 +23,7 @@ fn read_payload(payload: &[u8]) {
         assert_eq!(Method::parse(frame.payload), Ok(method));
     }
     if let Ok(properties) =
-        ContentHeader::parse(payload).and_then(|it| Properties::parse(it.properties))
+        ContentHeader::parse(payload).and_then(|header| Properties::parse(header.properties))
     {
         assert_eq!(Properties::parse(&properties.to_bytes()), Ok(properties));
         read_table(properties.headers.unwrap_or_default());
@@ -49,6 +49,6 @@ fn read_value(value: Value<'_>) {
         value.as_timestamp(),
         value.type_name(),
     ));
-    value.as_table().into_iter().flat_map(Table::entries).for_each(|(_, it)| read_value(it));
+    value.as_table().into_iter().flat_map(Table::entries).for_each(|(_, value)| read_value(value));
     value.as_array().into_iter().flatten().for_each(read_value);
 }

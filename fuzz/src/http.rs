@@ -10,9 +10,11 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
 
-/// Then a new node takes over, before this one is slow or has lost all that the seeds name.
+/// A node is replaced after this many requests, before it gets slow or loses the objects that the
+/// seeds name.
 const REQUESTS_PER_NODE: usize = 2000;
-const ESTATE: &str = include_str!("../../conformance/samples/definitions/rabbitmq-4.2-export.json");
+const DEFINITIONS: &str =
+    include_str!("../../conformance/samples/definitions/rabbitmq-4.2-export.json");
 
 struct Node {
     api: Api,
@@ -27,12 +29,14 @@ impl Node {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let folder = TempDir::new().unwrap();
         let broker = runtime.block_on(Broker::open(folder.path(), Options::default())).unwrap();
-        runtime.block_on(lebre_mgmt_api::load_definitions(broker.node(), ESTATE.into())).unwrap();
+        runtime
+            .block_on(lebre_mgmt_api::load_definitions(broker.node(), DEFINITIONS.into()))
+            .unwrap();
         let api = runtime.block_on(async { Api::new(broker.node().clone()) });
         Self { api, requests: 0, _broker: broker, runtime, _folder: folder }
     }
 
-    fn ask(&mut self, request: &[u8]) -> Vec<u8> {
+    fn request(&mut self, request: &[u8]) -> Vec<u8> {
         self.requests += 1;
         let (mut near, far) = tokio::io::duplex(request.len());
         let mut answer = Vec::new();
@@ -50,15 +54,16 @@ pub fn run(input: &[u8]) {
     thread_local!(static NODE: RefCell<Option<Node>> = const { RefCell::new(None) });
     let mut parts = input.splitn(3, |byte| *byte == b' ');
     let [method, path, body] = [(); 3].map(|()| parts.next().unwrap_or_default());
-    // Headers of its own would leave the server waiting for the rest of a request.
+    // A line break would let the input add headers, which could leave the server waiting for more
+    // of the request.
     if [method, path].concat().contains(&b'\n') {
         return;
     }
     let rest = format!(" HTTP/1.0\r\ncontent-length: {}\r\n\r\n", body.len());
     let request = [method, b" /api/", path, rest.as_bytes(), body].concat();
     let mut node =
-        NODE.take().filter(|it| it.requests < REQUESTS_PER_NODE).unwrap_or_else(Node::start);
-    let answer = node.ask(&request);
+        NODE.take().filter(|node| node.requests < REQUESTS_PER_NODE).unwrap_or_else(Node::start);
+    let answer = node.request(&request);
     assert_ne!(answer.get(9..12), Some(&b"500"[..]), "{}", answer.escape_ascii());
     NODE.set(Some(node));
 }
@@ -71,7 +76,9 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let request = |line: &str| {
         Some(
-            line[["GET ", "PUT ", "POST ", "DELETE "].iter().find_map(|it| line.find(it))?..]
+            line[["GET ", "PUT ", "POST ", "DELETE "]
+                .iter()
+                .find_map(|method| line.find(method))?..]
                 .into(),
         )
     };
@@ -84,5 +91,5 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .map(|file| [b"POST definitions ", &*std::fs::read(file.unwrap().path()).unwrap()].concat())
         .collect();
     forms.sort();
-    scripts.iter().flat_map(|it| it.lines()).filter_map(request).chain(forms).collect()
+    scripts.iter().flat_map(|script| script.lines()).filter_map(request).chain(forms).collect()
 }

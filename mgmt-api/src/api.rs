@@ -19,7 +19,7 @@ pub struct Api {
     management: Router,
     metrics: Router,
     path_prefix: Arc<str>,
-    patience: Duration,
+    client_timeout: Duration,
 }
 
 impl Api {
@@ -37,7 +37,7 @@ impl Api {
             management: routes::management(&context),
             metrics: routes::metrics(&context),
             path_prefix: prefix.trim_end_matches('/').into(),
-            patience: settings.patience,
+            client_timeout: settings.client_timeout,
         }
     }
 
@@ -48,14 +48,15 @@ impl Api {
         client: Client,
     ) -> impl Future<Output = ()> + Send + use<S> {
         let prefix = if client == Client::Local { "".into() } else { self.path_prefix.clone() };
-        serve(socket, self.management.clone(), prefix, Some(client), self.patience)
+        serve(socket, self.management.clone(), prefix, Some(client), self.client_timeout)
     }
 
-    /// The same for Prometheus's own port, which has only `/metrics*` and asks for no login.
+    /// Like [`Self::serve`], for Prometheus's own port, which has only `/metrics*` and asks for no
+    /// login.
     pub fn serve_metrics<S: AsyncRead + AsyncWrite + Send + 'static>(
         &self,
         socket: S,
     ) -> impl Future<Output = ()> + Send + use<S> {
-        serve(socket, self.metrics.clone(), "".into(), None, self.patience)
+        serve(socket, self.metrics.clone(), "".into(), None, self.client_timeout)
     }
 }

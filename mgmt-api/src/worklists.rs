@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::http::error::Answer;
 
-/// A worklist that nobody has asked for in this time is read anew.
+/// A worklist stays cached for at least this long after it was last asked for.
 const KEPT_FOR: Duration = Duration::from_mins(1);
 
 /// The worklists that are in use, so that each request reads only the notices that are new.

@@ -65,7 +65,8 @@ fn tuning(reader: &mut Reader) -> Tuning {
     reader.set(&mut tuning.channel_max, "channel_max", number(0..=u16::MAX));
     reader.set(&mut tuning.initial_frame_max, "initial_frame_max", &frame_size);
     reader.set(&mut tuning.frame_max, "frame_max", |value| match value {
-        // No limit would let a client choose how much memory a frame takes.
+        // AMQP's zero means no limit, which would let a client choose how much memory a frame
+        // takes.
         "0" => Ok(MAX_FRAME_BYTES),
         _ => frame_size(value),
     });
@@ -93,7 +94,8 @@ fn login(reader: &mut Reader) -> Login {
         login.mechanisms = listed.into_iter().map(|(_, mechanism)| mechanism).collect();
     }
 
-    // RabbitMQ frees guest as soon as anyone else is listed, which nobody means.
+    // guest stays restricted unless the file says otherwise. RabbitMQ frees guest as soon as anyone
+    // else is listed, which nobody intends.
     let is_nobody = reader.take("loopback_users", values::none).is_some();
     for (user, is_restricted) in reader.take_each("loopback_users", boolean) {
         login.loopback_users.retain(|listed| **listed != user);

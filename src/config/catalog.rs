@@ -64,7 +64,7 @@ pub fn read(reader: &mut Reader, hashing: Hashing) -> CatalogOptions {
     }
 }
 
-/// Each `group.NAME`, in the order of the names, with the pattern for the vhosts that get it.
+/// Reads each `group.NAME`, in the order of the names, with the pattern of the vhosts that get it.
 fn defaults<T>(
     reader: &mut Reader,
     group: &str,
@@ -83,7 +83,7 @@ fn defaults<T>(
     defaults
 }
 
-/// Without the key, it matches everything.
+/// Reads a pattern. If the key is absent, the pattern matches everything.
 fn pattern(reader: &mut Reader, key: &str) -> Name {
     let checked = |text: &str| match Pattern::new(text) {
         Ok(_) => Ok(Name::from(text)),
@@ -120,7 +120,7 @@ fn policy(reader: &mut Reader, prefix: &str, name: Name) -> Policy {
         priority: 0,
         definition: definition.into_bytes().into(),
     };
-    // Otherwise the fault would show only when a vhost is created.
+    // The policy is validated now, or a mistake would show only when a vhost is created.
     if let Err(fault) = validate_policy(&policy)
         && reader.problem_count() == problems
     {

@@ -29,7 +29,7 @@ pub struct Flags {
     #[arg(long, value_name = "ADDR")]
     cluster_listen: Option<String>,
     /// How many nodes of a new cluster have each queue. [default: 3]
-    #[arg(long, value_name = "COUNT", value_parser = |it: &str| number::<usize>(1..=255)(it))]
+    #[arg(long, value_name = "COUNT", value_parser = |text: &str| number::<usize>(1..=255)(text))]
     replicas: Option<usize>,
 }
 
@@ -39,7 +39,7 @@ pub struct Cluster {
     pub secret_file: PathBuf,
     pub listen: String,
     pub replicas: usize,
-    /// How many copies RabbitMQ's keys ask for, of which a cluster that exists may have fewer.
+    /// The number of copies that RabbitMQ's keys ask for. An existing cluster may have fewer.
     pub min_replicas: usize,
 }
 
@@ -55,7 +55,7 @@ fn peers(list: &str) -> Parsed<BTreeMap<Name, String>> {
     if peers.is_empty() { Err("expected NAME=HOST:PORT for each node".into()) } else { Ok(peers) }
 }
 
-/// The error is for settings that do not go together, wherever each came from.
+/// Fails on settings that do not go together, whether they came from flags or from a file.
 pub fn read(reader: &mut Reader, flags: &Flags, options: &mut Options) -> Parsed<Option<Cluster>> {
     options.node_name = flags.node.clone().unwrap_or(options.node_name.clone());
     let peers = flags.peers.clone().or(reader.take("cluster.peers", peers));

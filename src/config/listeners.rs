@@ -35,7 +35,7 @@ fn amqp(reader: &mut Reader, flag: Option<SocketAddr>) -> Vec<Listener> {
         .collect()
 }
 
-/// `None` if the file says nothing.
+/// Returns `None` if the configuration does not set the key.
 fn addresses(reader: &mut Reader, key: &str) -> Option<Vec<Address>> {
     let only_none = |value: &str| {
         values::none(value).map_err(|_| format!("expected none; an address goes in {key}.default"))
@@ -64,7 +64,7 @@ fn management(reader: &mut Reader, flag: Option<SocketAddr>) -> Vec<Listener> {
     let mut listeners = Vec::from_iter(web(reader, service, "management.tcp", HTTP_PORT, None));
     listeners.extend(web(reader, service, "management.ssl", 15671, Some("management.ssl")));
 
-    // The spelling of RabbitMQ 3.7, with one listener that is either plain or not.
+    // These are RabbitMQ 3.7's keys, for one listener that has TLS or not.
     let old_tls = "management.listener.ssl_opts";
     reader.take(old_tls, values::none);
     if reader.take("management.listener.ssl", boolean) == Some(true) {

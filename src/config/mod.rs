@@ -126,7 +126,8 @@ impl Config {
     }
 }
 
-/// These keys put RabbitMQ's queues on a disk of their own. Here all queues are in the data folder.
+/// These keys put RabbitMQ's queues on a disk of their own. lebre keeps all queues in the data
+/// folder, so it refuses a path outside that.
 fn check_other_data_dirs(reader: &mut Reader, data_dir: &Path) {
     let is_within = |folder: &str| matches!((path::absolute(folder), path::absolute(data_dir)), (Ok(folder), Ok(own)) if folder.starts_with(&own));
     let advice = "lebre keeps all queues in its one data folder; put data_dir on that disk, and remove this line";

@@ -6,13 +6,13 @@ use anyhow::{Result, bail};
 
 use super::notes::Notes;
 use super::source::Entry;
-use super::unused::{self, Verdict};
+use super::unused::{self, Treatment};
 use super::values::Parsed;
 
 pub struct Reader {
     entries: Vec<Entry>,
     untaken: Vec<Entry>,
-    /// Every key that was asked for, to suggest from.
+    /// Every key that was asked for. A misspelt key is compared with these for a suggestion.
     known: Vec<String>,
     problems: Vec<String>,
     notes: Notes,
@@ -25,7 +25,8 @@ impl Reader {
         Self { entries, untaken, known: Vec::new(), problems: Vec::new(), notes }
     }
 
-    /// `None` if the key is absent, or if its value is bad, which then fails [`Self::finish`].
+    /// Returns `None` if the key is absent or its value is bad. A bad value also makes
+    /// [`Self::finish`] fail.
     pub fn take<T>(&mut self, key: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
         let entry = self.remove(key)?;
         self.parse(&entry, &parse)
@@ -38,7 +39,7 @@ impl Reader {
         }
     }
 
-    /// The name and value of each `prefix.name`, in the order of the lines.
+    /// Takes the name and value of each `prefix.name`, in the order of the lines.
     pub fn take_each<T>(
         &mut self,
         prefix: &str,
@@ -78,12 +79,12 @@ impl Reader {
         self.notes.irrelevant.extend(entry.map(|entry| entry.key));
     }
 
-    /// Whether `key`, or a key below it, is set, however badly.
+    /// Whether `key`, or a key below it, is set, even to a bad value.
     pub fn has(&self, key: &str) -> bool {
         self.first_at_or_below(key).is_some()
     }
 
-    /// Stops the start, and blames the first line that sets `key` or a key below it.
+    /// Records a problem that stops the start, at the first line that sets `key` or a key below it.
     pub fn refuse(&mut self, key: &str, why: &str) {
         let problem = self.remark(key, why);
         self.problems.push(problem);
@@ -94,13 +95,13 @@ impl Reader {
         self.notes.warnings.push(warning);
     }
 
-    /// Judges the keys that nobody took. The error has every problem, one a line.
+    /// Classifies the keys that nobody took. The error lists every problem, one on each line.
     pub fn finish(mut self) -> Result<Notes> {
         for entry in std::mem::take(&mut self.untaken) {
             let key = entry.key;
-            match unused::judge(&key, entry.value.as_deref().unwrap_or_default()) {
-                Some(Verdict::Irrelevant) => self.notes.irrelevant.push(key),
-                Some(Verdict::Refused(why)) => self.refuse(&key, why),
+            match unused::classify(&key, entry.value.as_deref().unwrap_or_default()) {
+                Some(Treatment::Irrelevant) => self.notes.irrelevant.push(key),
+                Some(Treatment::Refused(why)) => self.refuse(&key, why),
                 None => {
                     let hint = self.nearest(&key).map_or_else(
                         || "docs/configuration.md lists the keys".into(),

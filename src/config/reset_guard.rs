@@ -21,8 +21,8 @@ impl ResetGuard {
         Self { was_initialised: marker.exists(), marker }
     }
 
-    /// To be called once the node has all that its configuration gives it. A first start that fails
-    /// before that has lost nothing.
+    /// Call this once the node has all that its configuration gives it, so that a first start that
+    /// fails earlier does not count as a reset.
     pub fn mark_initialised(&self) -> Result<()> {
         let created = File::create(&self.marker).and_then(|file| file.sync_all());
         created.with_context(|| format!("cannot write {}", self.marker.display()))

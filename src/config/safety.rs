@@ -18,7 +18,8 @@ pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_
         check_peers(reader, &options.node_name, amqp.clone().any(is_exposed));
     }
 
-    let verifies_clients = amqp.any(|it| it.tls.as_ref().is_some_and(|tls| tls.clients.is_some()));
+    let verifies_clients =
+        amqp.any(|listener| listener.tls.as_ref().is_some_and(|tls| tls.clients.is_some()));
     if options.login.mechanisms.contains(&Mechanism::External) && !verifies_clients {
         let advice =
             "EXTERNAL is offered only on listeners.ssl with ssl_options.verify = verify_peer";
@@ -26,15 +27,18 @@ pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_
     }
 }
 
-/// Judges the users that the folder has, since the configuration's own count only in a new one.
+/// Warns or fails if guest can log in from other machines with the default password. It checks the
+/// stored users, since the configured user is created only in a new data folder.
 pub fn check_guest(catalog: &Catalog, options: &Options, listeners: &[Listener]) -> Result<()> {
     let guest = Seed::default();
-    let afar = Ipv4Addr::UNSPECIFIED.into();
-    let is_open =
-        options.login.authenticate(catalog, &guest.user, guest.password.as_bytes(), afar).is_some()
-            && listeners
-                .iter()
-                .any(|it| it.service != Service::Prometheus && !it.address.is_loopback());
+    let remote = Ipv4Addr::UNSPECIFIED.into();
+    let is_open = options
+        .login
+        .authenticate(catalog, &guest.user, guest.password.as_bytes(), remote)
+        .is_some()
+        && listeners.iter().any(|listener| {
+            listener.service != Service::Prometheus && !listener.address.is_loopback()
+        });
     let is_other = |seed: &Seed| seed.user != guest.user || seed.password != guest.password;
     if is_open && options.seed.as_ref().is_some_and(is_other) {
         bail!(
@@ -47,12 +51,14 @@ pub fn check_guest(catalog: &Catalog, options: &Options, listeners: &[Listener])
     Ok(())
 }
 
-/// Nodes that were meant as one cluster would each take a share of the clients, and split every
-/// queue between them. A node that only its own machine can reach is someone trying the file out.
+/// Refuses RabbitMQ's cluster formation keys on a single node. Nodes that were meant as one cluster
+/// would each take a share of the clients, and split every queue between them. A node that listens
+/// only on loopback gets just a warning, since that is someone trying the file out.
 fn check_peers(reader: &mut Reader, own_name: &str, is_exposed: bool) {
     let backend_key = "cluster_formation.peer_discovery_backend";
     let nodes_key = "cluster_formation.classic_config.nodes";
-    let discovers = reader.take(backend_key, text).is_some_and(|it| !it.contains("classic"));
+    let discovers =
+        reader.take(backend_key, text).is_some_and(|backend| !backend.contains("classic"));
     let size = reader.take("cluster_formation.target_cluster_size_hint", number(1..=u32::MAX));
     let lists_others = reader.take_list(nodes_key, text).iter().any(|node| node != own_name);
     let key = match (lists_others, discovers && size != Some(1)) {

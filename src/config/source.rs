@@ -17,7 +17,7 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 #[derive(Clone)]
 pub struct Entry {
     pub key: String,
-    /// After substitution, or why that failed.
+    /// The value after substitution, or the reason that substitution failed.
     pub value: Result<String, String>,
     /// The file and line, or the environment variable.
     pub place: String,
@@ -31,7 +31,7 @@ impl Entry {
     }
 }
 
-/// One entry for each key, with the last value that it was given.
+/// Returns one entry for each key, with the last value that the key was given.
 pub fn read(paths: &[PathBuf], environment: Environment) -> Result<Vec<Entry>> {
     let mut source = Source { entries: Vec::new(), open_files: Vec::new(), environment };
     for path in paths {
@@ -43,7 +43,7 @@ pub fn read(paths: &[PathBuf], environment: Environment) -> Result<Vec<Entry>> {
     }
     for key in ["default_user", "default_pass", "default_vhost"] {
         let place = format!("RABBITMQ_{}", key.to_uppercase());
-        // To ignore it would be to start with the well-known password.
+        // Ignoring this variable would start the broker with the well-known password.
         ensure!(
             environment(&format!("{place}_FILE")).is_none_or(|path| path.is_empty()),
             "{place}_FILE is not read; write `{key} = $(<FILE)` in the configuration"

@@ -16,7 +16,9 @@ fn load_files(files: &[(&str, &[u8])], mut flags: Flags, env: &[(&str, &str)]) -
         fs::write(path, bytes).unwrap();
     }
     flags.config = vec![folder.path().join(files[0].0)];
-    Config::load_in(&flags, &|name| env.iter().find(|it| it.0 == name).map(|it| it.1.into()))
+    Config::load_in(&flags, &|name| {
+        env.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into())
+    })
 }
 
 fn try_load(text: impl AsRef<[u8]>) -> Result<Config> {

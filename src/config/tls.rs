@@ -26,7 +26,7 @@ const OPENSSL_NAMES: &[(&str, Suite)] = &[
     ("ECDHE-RSA-CHACHA20-POLY1305", Suite::TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305_SHA256),
 ];
 
-/// `listener` is the key that asks for TLS. Without one, the keys are only checked.
+/// `listener` is the key that turns TLS on. If it is `None`, the TLS keys are only checked.
 pub fn read(reader: &mut Reader, prefix: &str, listener: Option<&str>) -> Option<Settings> {
     let key = |name: &str| format!("{prefix}.{name}");
     for name in IRRELEVANT_KEYS.split_whitespace() {
@@ -117,7 +117,8 @@ fn clients(reader: &mut Reader, prefix: &str) -> Option<Clients> {
     Some(Clients { is_required, max_intermediates })
 }
 
-/// Those that both lists allow. To offer fewer than they allow is safe, and to offer more is not.
+/// Returns the suites that both `versions` and `ciphers` allow. It is safe to offer fewer than
+/// those, but never more.
 fn suites(reader: &mut Reader, prefix: &str) -> Vec<SupportedCipherSuite> {
     let versions_key = format!("{prefix}.versions");
     let ciphers_key = format!("{prefix}.ciphers");

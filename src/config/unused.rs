@@ -6,7 +6,7 @@
 //! In a pattern, `*` stands for one word of the key, and `**` for all the rest.
 
 #[derive(Clone, Copy)]
-pub enum Verdict {
+pub enum Treatment {
     Irrelevant,
     Refused(&'static str),
 }
@@ -58,11 +58,12 @@ const PLUGINS: &str = "
     management.require_auth_for_api_reference definitions.hashing.algorithm definitions.https.url
     definitions.tls.**";
 
-/// They do nothing without a key that is refused.
+/// These keys only tune a feature whose main key is refused.
 const DETAILS_OF_REFUSED: &str = "
     log.exchange.** log.journald.** log.syslog.** log.*.rotation.* management.cors.max_age";
 
-/// What lebre cannot give: its keys, the values that ask for nothing, and advice.
+/// A feature that lebre lacks: its keys, the values that leave it turned off, and advice for the
+/// operator.
 struct Refusal(&'static str, &'static [&'static str], &'static str);
 
 const PROTECTIONS: &[Refusal] = &[
@@ -183,24 +184,24 @@ const MISSING_FEATURES: &[Refusal] = &[
     ),
 ];
 
-/// Every pattern, with its verdict and the values that make a refused key harmless. Of those that
-/// match a key, the first holds.
-pub fn patterns() -> impl Iterator<Item = (&'static str, Verdict, &'static [&'static str])> {
+/// Lists every pattern, with its treatment and the values that make a refused key harmless. The
+/// first pattern that matches a key decides.
+pub fn patterns() -> impl Iterator<Item = (&'static str, Treatment, &'static [&'static str])> {
     let refusals = PROTECTIONS.iter().chain(MISSING_FEATURES);
     let refused =
-        refusals.map(|Refusal(keys, harmless, why)| (*keys, Verdict::Refused(why), *harmless));
+        refusals.map(|Refusal(keys, harmless, why)| (*keys, Treatment::Refused(why), *harmless));
     let irrelevant = [ERLANG, CLUSTERING, PLUGINS, DETAILS_OF_REFUSED]
-        .map(|keys| (keys, Verdict::Irrelevant, &[][..]));
-    refused.chain(irrelevant).flat_map(|(keys, verdict, harmless)| {
-        keys.split_whitespace().map(move |key| (key, verdict, harmless))
+        .map(|keys| (keys, Treatment::Irrelevant, &[][..]));
+    refused.chain(irrelevant).flat_map(|(keys, treatment, harmless)| {
+        keys.split_whitespace().map(move |key| (key, treatment, harmless))
     })
 }
 
-/// `None` for a key that RabbitMQ does not have either.
-pub fn judge(key: &str, value: &str) -> Option<Verdict> {
+/// Returns `None` for a key that RabbitMQ does not have either.
+pub fn classify(key: &str, value: &str) -> Option<Treatment> {
     let key = key.replace("\\.", "_");
-    let (_, verdict, harmless) = patterns().find(|(pattern, ..)| fill(pattern, &key) == key)?;
-    Some(if harmless.contains(&value) { Verdict::Irrelevant } else { verdict })
+    let (_, treatment, harmless) = patterns().find(|(pattern, ..)| fill(pattern, &key) == key)?;
+    Some(if harmless.contains(&value) { Treatment::Irrelevant } else { treatment })
 }
 
 /// The pattern, with the words of `key` in place of its stars.

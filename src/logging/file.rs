@@ -51,7 +51,7 @@ impl LogFile {
 
 impl Write for LogFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        // If no new file can be had, the old one is better than none.
+        // If a new file cannot be opened, the line goes to the old one.
         let _ = self.renew();
         self.file.write(line)
     }

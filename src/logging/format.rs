@@ -13,7 +13,7 @@ use tracing_subscriber::registry::LookupSpan;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Text,
-    /// With RabbitMQ's `time`, `level` and `msg`, so that log pipelines keep working.
+    /// Has RabbitMQ's fields `time`, `level` and `msg`, so that log pipelines keep working.
     Json,
 }
 
@@ -33,7 +33,8 @@ where
         };
         let mut fields = Fields::default();
         event.record(&mut fields);
-        // Not in a layer's filter: tracing-subscriber then loses the events that follow.
+        // This cannot be a layer's filter, because tracing-subscriber would then lose the events
+        // that follow.
         if super::raft::is_routine(event.metadata().target(), &fields.message) {
             return Ok(());
         }

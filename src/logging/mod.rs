@@ -25,7 +25,7 @@ const LIBRARY_LEVELS: [(&str, LevelFilter); 2] =
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     pub outputs: Vec<Output>,
-    /// These quieten a module further than its outputs do.
+    /// The most verbose level of some modules. It can only lower the level of an output.
     pub module_levels: Vec<(&'static str, LevelFilter)>,
 }
 
@@ -52,9 +52,9 @@ impl Settings {
     }
 
     pub fn is_plain_stderr(&self) -> bool {
-        self.outputs
-            .iter()
-            .all(|it| it.destination == Destination::Stderr && it.format == Format::Text)
+        self.outputs.iter().all(|output| {
+            output.destination == Destination::Stderr && output.format == Format::Text
+        })
     }
 }
 
@@ -76,7 +76,8 @@ fn subscriber(settings: &Settings) -> Result<impl Subscriber + Send + Sync + use
         let modules = settings.module_levels.iter().chain(&LIBRARY_LEVELS);
         let modules = modules.map(|&(module, own)| (module, own.min(*level)));
         let layer = tracing_subscriber::fmt::layer()
-            // It would report with `eprintln!`, which panics once nobody reads standard error.
+            // The layer would report its errors with `eprintln!`, which panics once nobody reads
+            // standard error.
             .log_internal_errors(false)
             .event_format(*format)
             .with_writer(Mutex::new(writer));

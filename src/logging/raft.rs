@@ -1,7 +1,8 @@
 //! Which of openraft's warnings and errors reach the log: all but those that it gives, many times a
 //! second, for a node that is down or a leader that changes. lebre reports those events itself.
 
-/// Parts of messages. One that openraft rewords shows up in the log, and is not lost.
+/// Parts of the messages to drop. If openraft rewords one, it appears in the log again, so nothing
+/// is lost.
 const ROUTINE: [&str; 12] = [
     "Unreachable node",
     "heartbeat failed",

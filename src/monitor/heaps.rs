@@ -7,7 +7,8 @@
 // glibc's two calls have no safe wrapper.
 #![allow(unsafe_code)]
 
-/// Above the blocks of RocksDB's memory tables, which are best reused.
+/// Allocations above this size are mapped on their own. It exceeds the blocks of RocksDB's memory
+/// tables, which are best reused.
 #[cfg(target_env = "gnu")]
 const LARGE_BYTES: i32 = 2 << 20;
 
@@ -17,7 +18,7 @@ const LARGE_BYTES: i32 = 2 << 20;
 /// top of the first arena only, and each other one would keep up to the trim threshold for good.
 pub fn tune_heaps() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointers, and locks what it changes.
+    // SAFETY: `mallopt` takes no pointers, and locks what it changes.
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 1);
         libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BYTES);
@@ -25,11 +26,12 @@ pub fn tune_heaps() {
     }
 }
 
-/// An allocator returns freed pages while it is being used, and an alarm idles it.
+/// Makes both allocators return their free pages. They do that by themselves only while they are
+/// being used, and an alarm leaves them idle.
 pub fn release() {
     mimalloc::collect(true);
     #[cfg(target_env = "gnu")]
-    // SAFETY: as above.
+    // SAFETY: `malloc_trim` takes no pointers, and locks what it changes.
     unsafe {
         libc::malloc_trim(0);
     }

@@ -13,14 +13,16 @@ use lebre_engine::status::{Alarms, Resources};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// Faster than publishers can fill memory or a disk.
+/// A rate that publishers cannot exceed in filling memory or a disk.
 const FILL_BYTES_PER_MS: u64 = 2_000_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const ALARM_PAUSE: Duration = Duration::from_millis(200);
-/// Counting open files takes time for each, and a container is seldom resized.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
-/// Freed pages lie scattered among those in use, and the allocators keep more of them by the hour.
+/// How often open files and the memory limit are read. Counting files takes time for each, and a
+/// container is seldom resized.
+const LIMITS_INTERVAL: Duration = Duration::from_secs(2);
+/// How often free pages are returned without an alarm. They lie scattered among those in use, and
+/// the allocators keep more of them by the hour.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +30,8 @@ pub enum Threshold {
     Bytes(u64),
     /// A multiple of the memory that the process may have.
     Relative(f64),
-    /// Room for the store to go on while consumers drain: for its log, a flush and a compaction.
+    /// The space that the store needs while consumers drain the queues: for its log, a flush and a
+    /// compaction.
     DiskReserve,
 }
 
@@ -36,11 +39,11 @@ pub enum Threshold {
 pub struct Thresholds {
     pub memory_used: Threshold,
     pub disk_free: Threshold,
-    /// Stands in for the memory of the machine or container.
+    /// Overrides the measured memory of the machine or container.
     pub total_memory_bytes: Option<u64>,
 }
 
-/// Watches until it is dropped.
+/// Measures the resources until it is dropped.
 pub struct Monitor(Sender<Thresholds>);
 
 impl Monitor {
@@ -56,7 +59,8 @@ impl Monitor {
         log_alarms(Alarms::default(), &resources);
         report(resources);
         let (sender, changes) = mpsc::channel();
-        // A thread of its own: a busy runtime must not delay it, nor a slow disk the runtime.
+        // The monitor has its own thread, so that a busy runtime cannot delay it, and a slow disk
+        // cannot delay the runtime.
         std::thread::Builder::new().name("monitor".into()).spawn(move || {
             loop {
                 let alarms = resources.alarms();
@@ -107,7 +111,8 @@ fn mapped_file_bytes() -> Option<u64> {
     Some(kib.parse::<u64>().ok()? * 1024)
 }
 
-/// No longer than the nearer limit could take to be reached.
+/// Returns the time until the next reading, which is no longer than it could take to reach the
+/// nearer limit.
 fn pause(resources: &Resources) -> Duration {
     let memory = resources.memory_limit.checked_sub(resources.memory_used);
     let disk = resources.disk_free.checked_sub(resources.disk_free_limit);
@@ -120,11 +125,11 @@ struct Gauges {
     data_dir: PathBuf,
     thresholds: Thresholds,
     system: System,
-    next_survey: Instant,
+    next_limits_reading: Instant,
     next_release: Instant,
     total_memory: u64,
     open_files: u64,
-    /// The last readings stand while a gauge fails, as it does when no file can be opened.
+    /// These keep their last values while a reading fails, as it does when no file can be opened.
     memory_used: u64,
     disk_free: u64,
     disk_size: u64,
@@ -136,7 +141,7 @@ impl Gauges {
             data_dir: data_dir.to_owned(),
             thresholds,
             system: System::new(),
-            next_survey: Instant::now(),
+            next_limits_reading: Instant::now(),
             next_release: Instant::now() + RELEASE_INTERVAL,
             total_memory: 0,
             open_files: 0,
@@ -148,8 +153,8 @@ impl Gauges {
 
     fn read(&mut self) -> Resources {
         self.measure_memory();
-        if self.next_survey <= Instant::now() {
-            self.survey();
+        if self.next_limits_reading <= Instant::now() {
+            self.read_limits();
         }
         let total = self.total_memory();
         // A watermark above the container's limit would never be reached.
@@ -182,11 +187,12 @@ impl Gauges {
         self.memory_used = own.unwrap_or(self.memory_used);
     }
 
-    fn survey(&mut self) {
-        self.next_survey = Instant::now() + SURVEY_INTERVAL;
+    fn read_limits(&mut self) {
+        self.next_limits_reading = Instant::now() + LIMITS_INTERVAL;
         let open_files = self.system.process(own_id()).and_then(Process::open_files);
         if open_files.is_none() && self.total_memory > 0 {
-            // Nor could the limits be read, and they would seem to have been lifted.
+            // No file can be opened, so the cgroup's limits could not be read either, and would
+            // seem to have been lifted.
             return;
         }
         self.open_files = open_files.unwrap_or(0) as u64;

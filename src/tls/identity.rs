@@ -37,7 +37,7 @@ const ATTRIBUTE_NAMES: &[(&str, &str)] = &[
 pub enum LoginFrom {
     Subject,
     CommonName,
-    /// Counted from 0, among those of that kind.
+    /// The alternative name at this index, counted from 0 among those of that kind.
     AltName(AltName, usize),
 }
 
@@ -66,7 +66,7 @@ pub fn login_name(certificate: &TbsCertificate, from: LoginFrom) -> Option<Strin
     Some(name).filter(|name| !name.is_empty())
 }
 
-/// It compares names, and checks no signature.
+/// Whether `holder` names `issuer` as its issuer. No signature is checked.
 pub fn names_as_issuer(holder: &[u8], issuer: &[u8]) -> bool {
     matches!(
         (Certificate::from_der(holder), Certificate::from_der(issuer)),
@@ -79,7 +79,7 @@ pub fn is_root(certificate: &[u8]) -> bool {
     names_as_issuer(certificate, certificate)
 }
 
-/// As in RFC 4514. `None` if a value is not text.
+/// Writes a name as in RFC 4514. Returns `None` if one of its values is not text.
 pub fn distinguished_name(name: &Name) -> Option<String> {
     let parts = name
         .iter_rdn()

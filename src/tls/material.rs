@@ -30,19 +30,21 @@ pub struct Loaded {
     pub config: Arc<ServerConfig>,
     /// Absent if clients are not asked for certificates.
     pub verifier: Option<Arc<Verifier>>,
-    /// When the first of its own certificates, or of those that vouch for clients, runs out.
+    /// The earliest expiry among the listener's own chain and the authorities that vouch for
+    /// clients.
     pub expiry: Option<SystemTime>,
 }
 
 impl Loaded {
-    /// An unfit authority is no reason to refuse the file, whose others may be sound.
-    pub fn log_objections(&self, settings: &Settings) {
+    /// Warns about each unusable authority. The file is still loaded, since its other authorities
+    /// may be valid.
+    pub fn log_rejections(&self, settings: &Settings) {
         let Some((verifier, path)) = self.verifier.as_ref().zip(settings.authorities.as_ref())
         else {
             return;
         };
-        for objection in verifier.objections(UnixTime::now()) {
-            tracing::warn!(file = %path.display(), "{objection}, so it vouches for no other");
+        for rejection in verifier.rejections(UnixTime::now()) {
+            tracing::warn!(file = %path.display(), "{rejection}, so it vouches for no other");
         }
     }
 }
@@ -69,8 +71,9 @@ impl Material {
         let authorities = self.client_authorities(settings)?;
         let parsed =
             chain.iter().chain(&authorities).filter_map(|der| Certificate::from_der(der).ok());
-        let expiry =
-            parsed.map(|it| it.tbs_certificate().validity().not_after.to_system_time()).min();
+        let expiry = parsed
+            .map(|certificate| certificate.tbs_certificate().validity().not_after.to_system_time())
+            .min();
         let verifier = verifier(settings, authorities, &provider)?;
         let builder =
             ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
@@ -117,7 +120,7 @@ impl Material {
         };
         let mut unused = certificates(&self.authorities, path)?;
         unused.retain(|der| !identity::is_root(der));
-        // Of an intermediate that has been renewed, the one that is in date comes first.
+        // If an intermediate has been renewed, the version that is in date comes first.
         unused.sort_by_cached_key(|der| {
             !Authority::parse(der, Purpose::Servers)
                 .is_ok_and(|issuer| issuer.check(0, UnixTime::now()).is_ok())
@@ -135,7 +138,7 @@ impl Material {
         if String::from_utf8_lossy(&self.private_key).contains("ENCRYPTED") {
             bail!("{path} is encrypted; decrypt it with `openssl pkey -in {path} -out NEW`");
         }
-        // The parser's own error can quote a line of the key.
+        // The parser's own error is dropped, because it can quote a line of the key.
         PrivateKeyDer::from_pem_slice(without_bom(&self.private_key))
             .map_err(|_| anyhow!("{path} holds no whole private key in PEM"))
     }
@@ -173,7 +176,7 @@ fn verifier(
     Ok(Some(Arc::new(verifier)))
 }
 
-/// At least one.
+/// Parses the certificates of a PEM file, and fails unless there is at least one.
 fn certificates(pem: &[u8], path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all: Option<Vec<_>> =
         CertificateDer::pem_slice_iter(without_bom(pem)).map(Result::ok).collect();

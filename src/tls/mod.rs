@@ -26,11 +26,12 @@ use self::reload::Reloader;
 pub struct Settings {
     pub certificate: PathBuf,
     pub private_key: PathBuf,
-    /// Those that vouch for clients, and any that `certificate` needs beside it.
+    /// The file of the authorities that vouch for clients, and of any intermediates that
+    /// `certificate` needs.
     pub authorities: Option<PathBuf>,
-    /// Without it, clients are not asked for certificates.
+    /// If this is `None`, clients are not asked for certificates.
     pub clients: Option<Clients>,
-    /// These also decide the versions.
+    /// The cipher suites, which also decide the TLS versions.
     pub suites: Vec<SupportedCipherSuite>,
     pub prefers_own_order: bool,
     pub resumes_sessions: bool,
@@ -42,7 +43,7 @@ pub struct Clients {
     pub max_intermediates: usize,
 }
 
-/// What all listeners share.
+/// The settings that all listeners share.
 #[derive(Clone, Copy, Debug)]
 pub struct Handshake {
     pub timeout: Duration,
@@ -61,11 +62,12 @@ impl Acceptor {
     pub fn start(settings: &Settings, handshake: Handshake) -> Result<Self> {
         let material = Material::read(settings)?;
         let (sender, current) = watch::channel(material.load(settings)?);
-        // It is no reason to keep the other listeners down, and a renewal will be picked up.
+        // A certificate that is out of date must not keep the other listeners down, and its renewal
+        // will be picked up.
         if let Err(error) = material.check_dates(settings) {
             tracing::error!("clients will refuse this certificate: {error:#}");
         }
-        current.borrow().log_objections(settings);
+        current.borrow().log_rejections(settings);
         let reloader = Reloader::new(settings.clone(), material);
         std::thread::Builder::new()
             .name("certificates".into())
@@ -117,7 +119,8 @@ impl Acceptor {
         if issuers.iter().filter(|der| !identity::is_root(der)).count() > self.max_intermediates {
             return Err(io::Error::other("the client's chain is longer than `depth` allows"));
         }
-        // rustls has verified it. One that is too odd for this stricter parser names nobody.
+        // rustls has verified the certificate. If this stricter parser refuses it, it names no
+        // user.
         let Ok(own) = x509_cert::Certificate::from_der(own) else {
             return Ok(Certificate::default());
         };

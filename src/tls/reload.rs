@@ -24,10 +24,10 @@ impl Reloader {
     }
 
     pub fn run(mut self, current: &watch::Sender<Loaded>) {
-        let mut last_complaint = None;
+        let mut last_error = None;
         while !current.is_closed() {
             std::thread::sleep(INTERVAL);
-            let complaint = match self.look() {
+            let error = match self.poll() {
                 Ok(None) => None,
                 Ok(Some(loaded)) => {
                     current.send_replace(loaded);
@@ -37,26 +37,28 @@ impl Reloader {
                 }
                 Err(error) => Some(format!("{error:#}")),
             };
-            if let Some(why) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+            if let Some(why) = error.as_ref().filter(|_| error != last_error) {
                 tracing::error!("keeping the old TLS files: {why}");
             }
-            last_complaint = complaint;
+            last_error = error;
         }
     }
 
-    /// A change counts once it is seen twice: half of a chain can look like a whole one.
-    fn look(&mut self) -> Result<Option<Loaded>> {
+    /// Loads the files once the same change has been seen twice, because a half-written chain can
+    /// look like a whole one.
+    fn poll(&mut self) -> Result<Option<Loaded>> {
         let found = Material::read(&self.settings)?;
         let before = std::mem::replace(&mut self.last_seen, found.clone());
         if found != before || found == self.in_use {
             return Ok(None);
         }
         let loaded = found.load(&self.settings)?;
-        // An authority that is withdrawn must go, even while the listener's certificate is out of date.
+        // Only a new certificate has its dates checked, so that an authority can be withdrawn even
+        // while the listener's certificate is out of date.
         if !found.has_same_certificate(&self.in_use) {
             found.check_dates(&self.settings)?;
         }
-        loaded.log_objections(&self.settings);
+        loaded.log_rejections(&self.settings);
         self.in_use = found;
         Ok(Some(loaded))
     }

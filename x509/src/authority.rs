@@ -34,7 +34,7 @@ pub enum Purpose {
 
 /// Why a certificate does not vouch for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfit {
+pub enum Defect {
     #[error("has expired")]
     Expired,
     #[error("is not valid yet")]
@@ -62,8 +62,8 @@ pub struct Authority {
     not_before: Duration,
     not_after: Duration,
     max_intermediates: Option<u8>,
-    /// What keeps it from issuing at any time.
-    defect: Option<Unfit>,
+    /// A defect that keeps the certificate from issuing others at any time.
+    defect: Option<Defect>,
 }
 
 impl Authority {
@@ -83,15 +83,15 @@ impl Authority {
             && (fields.version() == Version::V1 || key_usage.is_some());
         let mut extensions = fields.extensions().into_iter().flatten();
         let defect = if !constraints.as_ref().map_or(is_old_root, |constraints| constraints.ca) {
-            Some(Unfit::NotCa)
+            Some(Defect::NotCa)
         } else if key_usage.is_some_and(|usage| !usage.key_cert_sign()) {
-            Some(Unfit::KeyUsage)
+            Some(Defect::KeyUsage)
         } else if purposes.is_some_and(|purposes| !purposes.contains(&wanted)) {
-            Some(Unfit::Purpose)
+            Some(Defect::Purpose)
         } else if extensions
             .any(|extension| extension.critical && !UNDERSTOOD.contains(&extension.extn_id))
         {
-            Some(Unfit::CriticalExtension)
+            Some(Defect::CriticalExtension)
         } else {
             None
         };
@@ -110,15 +110,15 @@ impl Authority {
         self.subject == self.issuer
     }
 
-    /// Whether it may head a chain that has this many intermediates below it.
-    pub fn check(&self, intermediates: usize, now: UnixTime) -> Result<(), Unfit> {
+    /// Checks that this authority may head a chain that has so many intermediates below it.
+    pub fn check(&self, intermediates: usize, now: UnixTime) -> Result<(), Defect> {
         let now = Duration::from_secs(now.as_secs());
         if now > self.not_after {
-            Err(Unfit::Expired)
+            Err(Defect::Expired)
         } else if now < self.not_before {
-            Err(Unfit::NotValidYet)
+            Err(Defect::NotValidYet)
         } else if self.max_intermediates.is_some_and(|max| intermediates > max.into()) {
-            Err(Unfit::PathLength)
+            Err(Defect::PathLength)
         } else {
             self.defect.map_or(Ok(()), Err)
         }

@@ -17,7 +17,7 @@ use rustls::{
 };
 use webpki::{EndEntityCert, KeyUsage, VerifiedPath};
 
-use crate::authority::{Authority, Purpose, Unfit};
+use crate::authority::{Authority, Defect, Purpose};
 
 #[derive(Debug)]
 struct Trusted {
@@ -28,9 +28,9 @@ struct Trusted {
 /// A certificate that does not vouch for a peer, and why.
 #[derive(Debug, thiserror::Error)]
 #[error("the certificate of {subject} {reason}")]
-pub struct Objection {
+pub struct Rejection {
     subject: String,
-    reason: Unfit,
+    reason: Defect,
 }
 
 #[derive(Debug)]
@@ -44,14 +44,14 @@ pub struct Verifier {
     is_mandatory: bool,
 }
 
-impl Objection {
-    fn to(authority: &Authority, reason: Unfit) -> Self {
+impl Rejection {
+    fn of(authority: &Authority, reason: Defect) -> Self {
         Self { subject: authority.subject.to_string(), reason }
     }
 }
 
 impl Verifier {
-    /// It trusts nobody yet.
+    /// Makes a verifier that trusts no authority yet.
     pub fn new(purpose: Purpose, algorithms: WebPkiSupportedAlgorithms) -> Self {
         let anchors = RootCertStore::empty();
         Self {
@@ -69,7 +69,8 @@ impl Verifier {
         self.is_mandatory = false;
     }
 
-    /// Fails only if the certificate is malformed. Whether it is fit is judged at each handshake.
+    /// Trusts a certificate, and fails only if it is malformed. Whether it may issue others is
+    /// checked at each handshake.
     pub fn add(&mut self, der: CertificateDer<'static>) -> anyhow::Result<()> {
         let authority = Authority::parse(&der, self.purpose)?;
         let mut anchor = RootCertStore::empty();
@@ -80,11 +81,11 @@ impl Verifier {
         Ok(())
     }
 
-    /// One for each trusted certificate that cannot vouch for others at this time.
-    pub fn objections(&self, now: UnixTime) -> impl Iterator<Item = Objection> {
+    /// Lists the trusted certificates that cannot vouch for others at this time.
+    pub fn rejections(&self, now: UnixTime) -> impl Iterator<Item = Rejection> {
         let authorities = self.trusted.iter().map(|trusted| &trusted.authority);
         authorities.filter_map(move |authority| {
-            Some(Objection::to(authority, authority.check(0, now).err()?))
+            Some(Rejection::of(authority, authority.check(0, now).err()?))
         })
     }
 
@@ -104,10 +105,10 @@ impl Verifier {
             Purpose::Clients => KeyUsage::client_auth(),
             Purpose::Servers => KeyUsage::server_auth(),
         };
-        let objection = RefCell::new(None);
+        let rejection = RefCell::new(None);
         let check_path = |path: &VerifiedPath<'_>| {
             self.check_path(path, now).map_err(|found| {
-                objection.replace(Some(found));
+                rejection.replace(Some(found));
                 webpki::Error::UnknownIssuer
             })
         };
@@ -124,16 +125,16 @@ impl Verifier {
             Some(&check_path),
         )
         .map(drop)
-        .map_err(|error| objection.take().map_or_else(|| refusal(error), |found| other(&found)))
+        .map_err(|error| rejection.take().map_or_else(|| refusal(error), |found| other(&found)))
     }
 
-    fn check_path(&self, path: &VerifiedPath<'_>, now: UnixTime) -> Result<(), Objection> {
+    fn check_path(&self, path: &VerifiedPath<'_>, now: UnixTime) -> Result<(), Rejection> {
         let mut below = 0;
         for intermediate in path.intermediate_certificates() {
             // webpki has checked all of an intermediate but its key usage, with a laxer parser.
             let authority = Authority::parse(&intermediate.der(), self.purpose).ok();
             if let Some(authority) = &authority {
-                authority.check(below, now).map_err(|reason| Objection::to(authority, reason))?;
+                authority.check(below, now).map_err(|reason| Rejection::of(authority, reason))?;
             }
             below += usize::from(authority.is_none_or(|authority| !authority.is_root()));
         }
@@ -161,10 +162,10 @@ impl Verifier {
         below: usize,
         now: UnixTime,
         visited: &[&Authority],
-    ) -> Result<(), Objection> {
-        authority.check(below, now).map_err(|reason| Objection::to(authority, reason))?;
+    ) -> Result<(), Rejection> {
+        authority.check(below, now).map_err(|reason| Rejection::of(authority, reason))?;
         if authority.has_name_constraints && !visited.is_empty() {
-            return Err(Objection::to(authority, Unfit::NameConstraints));
+            return Err(Rejection::of(authority, Defect::NameConstraints));
         }
         if authority.is_root() {
             return Ok(());
@@ -178,12 +179,12 @@ impl Verifier {
     }
 }
 
-/// It passes if there are no verdicts, too.
-fn any_passes(verdicts: impl Iterator<Item = Result<(), Objection>>) -> Result<(), Objection> {
-    verdicts.reduce(Result::or).unwrap_or(Ok(()))
+/// Passes if any of the results is a success, or if there are none.
+fn any_passes(results: impl Iterator<Item = Result<(), Rejection>>) -> Result<(), Rejection> {
+    results.reduce(Result::or).unwrap_or(Ok(()))
 }
 
-/// The variant decides which alert the peer gets.
+/// Converts webpki's error. The variant decides which TLS alert the peer gets.
 fn refusal(error: webpki::Error) -> Error {
     match error {
         webpki::Error::UnknownIssuer => CertificateError::UnknownIssuer.into(),

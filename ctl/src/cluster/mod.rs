@@ -99,7 +99,7 @@ impl Verb {
             Self::Status => report::print(session, &status(session)?),
             Self::Join { peer: (node, address), wait } => {
                 let request = put("cluster/nodes/{}", &[node]).json(&json!({ "address": address }));
-                wait.carry_out(session, &format!("Adding node {node}"), request, |status| {
+                wait.request_and_wait(session, &format!("Adding node {node}"), request, |status| {
                     let is_in = matches!(
                         state_of(status, node),
                         Some(MemberState::Running | MemberState::Drained)
@@ -109,11 +109,20 @@ impl Verb {
             }
             Self::Remove { name, wait } => {
                 let request = delete("cluster/nodes/{}", &[name]);
-                wait.carry_out(session, &format!("Removing node {name}"), request, |status| {
-                    matches!(state_of(status, name), None | Some(MemberState::Removed)).then(|| {
-                        format!("Node {name} is removed. Stop it, and delete its data folder.")
-                    })
-                })
+                wait.request_and_wait(
+                    session,
+                    &format!("Removing node {name}"),
+                    request,
+                    |status| {
+                        matches!(state_of(status, name), None | Some(MemberState::Removed)).then(
+                            || {
+                                format!(
+                                    "Node {name} is removed. Stop it, and delete its data folder."
+                                )
+                            },
+                        )
+                    },
+                )
             }
             Self::Drain { name, undo, wait } => {
                 let node = name.clone().map_or_else(|| session.node(), Ok)?;
@@ -121,7 +130,7 @@ impl Verb {
             }
             Self::Rebalance { replicas, wait } => {
                 let request = post("cluster/rebalance", &[]).json(&json!({ "replicas": replicas }));
-                wait.carry_out(session, "Rebalancing", request, |status| {
+                wait.request_and_wait(session, "Rebalancing", request, |status| {
                     is_spread(status).then(|| "The replicas and leaders are spread evenly.".into())
                 })
             }
@@ -131,8 +140,9 @@ impl Verb {
 
 fn drain(session: &Session, node: &str, wait: &Wait) -> Outcome {
     let request = put("cluster/nodes/{}/drain", &[node]);
-    wait.carry_out(session, &format!("Draining node {node}"), request, |status| {
-        let is_led = status.groups.iter().all(|it| it.leader.is_some() || it.tolerates_losses < 0);
+    wait.request_and_wait(session, &format!("Draining node {node}"), request, |status| {
+        let is_led =
+            status.groups.iter().all(|group| group.leader.is_some() || group.tolerates_losses < 0);
         match state_of(status, node) {
             Some(MemberState::Drained) if is_led => Some(format!("Node {node} is drained.")),
             Some(MemberState::Down | MemberState::Joining) => {
@@ -146,15 +156,16 @@ fn drain(session: &Session, node: &str, wait: &Wait) -> Outcome {
 
 fn undrain(session: &Session, node: &str, wait: &Wait) -> Outcome {
     let request = delete("cluster/nodes/{}/drain", &[node]);
-    wait.carry_out(session, &format!("Ending the drain of node {node}"), request, |status| {
+    wait.request_and_wait(session, &format!("Ending the drain of node {node}"), request, |status| {
         let serves = state_of(status, node) == Some(MemberState::Running);
         serves.then(|| format!("Node {node} is in service."))
     })
 }
 
 impl Wait {
-    /// `result` gives what to say once the work is done.
-    fn carry_out(
+    /// Requests a change and waits for it. `result` returns the closing message once the change is
+    /// done.
+    fn request_and_wait(
         &self,
         session: &Session,
         doing: &str,
@@ -171,7 +182,7 @@ impl Wait {
             return output::json(&json!({ "result": "ok", "message": message, "cluster": status }));
         }
         session.announce(message);
-        // One that has been removed no longer knows.
+        // A node that has been removed no longer knows how safe the cluster is.
         if state_of(&status, &status.node) != Some(MemberState::Removed) {
             session.announce(safety(&status));
         }

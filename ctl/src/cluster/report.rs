@@ -17,7 +17,7 @@ pub fn print(session: &Session, status: &ClusterStatus) -> Outcome {
     if session.output.is_json() {
         return output::json(&json!(status));
     }
-    if status.nodes.iter().all(|it| it.address.is_none()) {
+    if status.nodes.iter().all(|node| node.address.is_none()) {
         return output::line(format_args!("Node {} runs alone, and mirrors nothing.", status.node));
     }
     session.announce(format_args!("The cluster, as node {} sees it ...", status.node));
@@ -30,9 +30,12 @@ pub fn print(session: &Session, status: &ClusterStatus) -> Outcome {
         aligned(session, &status.nodes)?;
     }
     let problems = status.problems.iter().map(|problem| format!("- {problem}"));
-    // The others wait for their turn.
-    let copies =
-        status.copies.iter().filter(|it| it.sent_bytes > 0).map(|it| format!("- {}", copy(it)));
+    // A copy that has sent nothing is still queued, and is not shown.
+    let copies = status
+        .copies
+        .iter()
+        .filter(|copying| copying.sent_bytes > 0)
+        .map(|copying| format!("- {}", copy(copying)));
     let mut findings: Vec<_> = problems.chain(copies).collect();
     if findings.is_empty() {
         let rest = if status.is_balanced { "" } else { ", and leaders are being spread" };
@@ -50,13 +53,14 @@ fn aligned(session: &Session, nodes: &[MemberStatus]) -> Outcome {
     let rows: Vec<_> = header.into_iter().chain(nodes.iter().map(cells)).collect();
     let width = |index: usize| rows.iter().map(|row| row[index].len()).max().unwrap_or(0);
     rows.iter().try_for_each(|row| {
-        let cells = row.iter().enumerate().map(|(index, it)| format!("{it:0$}", width(index)));
+        let cells = row.iter().enumerate().map(|(index, cell)| format!("{cell:0$}", width(index)));
         output::line(cells.collect::<Vec<_>>().join("  ").trim_end())
     })
 }
 
 pub fn safety(status: &ClusterStatus) -> String {
-    let is_removed = status.member(&status.node).is_some_and(|it| it.state == MemberState::Removed);
+    let is_removed =
+        status.member(&status.node).is_some_and(|member| member.state == MemberState::Removed);
     match status.tolerates_losses {
         _ if is_removed => "This node is no longer a member. Ask another.".into(),
         None => "This node is not part of a cluster yet.".into(),

@@ -13,19 +13,19 @@ use crate::failure::{Code, Failure, Outcome};
 use crate::session::Session;
 
 const POLL: Duration = Duration::from_millis(100);
-/// What has not changed for this long is worth a word.
+/// The user is told about obstacles that have not changed for this long.
 const STUCK: Duration = Duration::from_secs(2);
-/// Between lines of progress, where there is no terminal for a bar.
+/// The time between lines of progress, where there is no terminal for a bar.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 const BAR: &str = "Copying {wide_bar} {bytes} of about {total_bytes}, {bytes_per_sec}";
 
-/// Polls until `result` gives something.
+/// Polls the cluster's status until `result` returns a value.
 pub fn until<T>(
     session: &Session,
     result: impl Fn(&ClusterStatus) -> Option<T>,
 ) -> Outcome<(T, ClusterStatus)> {
     let began = Instant::now();
-    let mut watch = Watch::new(session);
+    let mut reporter = ProgressReporter::new(session);
     loop {
         let status = super::status(session).map_err(|failure| {
             failure.and("The change goes on. Ask another node how it stands.")
@@ -33,13 +33,14 @@ pub fn until<T>(
         if let Some(result) = result(&status) {
             return Ok((result, status));
         }
-        if let Some(timeout) = session.target.timeout.filter(|it| began.elapsed() >= *it) {
+        if let Some(timeout) = session.target.timeout.filter(|timeout| began.elapsed() >= *timeout)
+        {
             let seconds = timeout.as_secs();
             let failure = Code::TimedOut
                 .because(format_args!("not done within {seconds} seconds; the change goes on"));
             return Err(obstacles(&status).iter().fold(failure, Failure::and));
         }
-        watch.observe(&status)?;
+        reporter.observe(&status)?;
         thread::sleep(POLL);
     }
 }
@@ -51,22 +52,27 @@ fn obstacles(status: &ClusterStatus) -> Vec<String> {
     status.problems.clone()
 }
 
-struct Watch<'a> {
+struct ProgressReporter<'a> {
     session: &'a Session,
-    /// What was sent and what was expected of each copy, by its group and its target.
+    /// The bytes sent and expected of each copy, by its group and its target node.
     copies: BTreeMap<(String, Name), (u64, u64)>,
     bar: Option<ProgressBar>,
     progress_due: Instant,
     obstacles: Vec<String>,
-    /// When they will be told, unless they have been.
+    /// When to print `obstacles`. It is `None` once they have been printed.
     obstacles_due: Option<Instant>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> ProgressReporter<'a> {
     fn new(session: &'a Session) -> Self {
-        let (copies, bar, obstacles, obstacles_due) = Default::default();
-        let progress_due = Instant::now() + PROGRESS_INTERVAL;
-        Self { session, copies, bar, progress_due, obstacles, obstacles_due }
+        Self {
+            session,
+            copies: BTreeMap::new(),
+            bar: None,
+            progress_due: Instant::now() + PROGRESS_INTERVAL,
+            obstacles: Vec::new(),
+            obstacles_due: None,
+        }
     }
 
     fn observe(&mut self, status: &ClusterStatus) -> Outcome {

@@ -16,13 +16,15 @@ use super::{ROOT, SOCKET, SocketPath, own_user};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// Dropping it closes the socket. Its file stays: by then the folder may be another broker's.
+/// Dropping this closes the socket. The socket's file stays, because by then another broker may
+/// have taken over the data folder.
 pub struct Listening {
     _entry: Option<Entry>,
     _accepting: JoinSet<()>,
 }
 
-/// Serves `lebre ctl`. A broker is of use without that, so a failure is only logged.
+/// Serves `lebre ctl` on the local socket. The broker works without it, so a failure is only
+/// logged.
 pub fn listen(node: &Node, api: Api) -> Option<Listening> {
     let listener = bind(node.data_dir())
         .inspect_err(|error| tracing::warn!(%error, "no local socket; lebre ctl will need --url"))
@@ -50,7 +52,8 @@ async fn accept(listener: UnixListener, api: Api) {
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
-        // The file's mode is not enough: it was set only after the socket began to listen.
+        // The peer's user is checked, because the file got its mode only after the socket began to
+        // listen.
         if socket.peer_cred().is_ok_and(|peer| [ROOT, own_user()].contains(&peer.uid())) {
             tokio::spawn(api.serve(socket, Client::Local));
         }

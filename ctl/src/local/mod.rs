@@ -36,14 +36,16 @@ impl Broker {
         Ok(Self { node: None, data_dir: data_dir.to_owned(), owner })
     }
 
-    /// The one that is running, or the one that has this name.
+    /// Finds the only running broker or, given a name, the broker that has it.
     pub fn find(node: Option<&str>) -> Outcome<Self> {
-        let registry::Survey { brokers, obstacles } = registry::survey();
-        let is_wanted = |it: &Self| node.is_none_or(|node| is_named(it.name(), node));
+        let registry::Scan { brokers, obstacles } = registry::scan();
+        let is_wanted = |broker: &Self| node.is_none_or(|node| is_named(broker.name(), node));
         let (mut wanted, others): (Vec<_>, Vec<_>) = brokers.into_iter().partition(is_wanted);
         if wanted.len() > 1 {
             let failure = Code::Usage.because("several brokers are running; choose one:");
-            return Err(wanted.iter().fold(failure, |failure, it| failure.and(it.choice())));
+            return Err(wanted
+                .iter()
+                .fold(failure, |failure, broker| failure.and(broker.choice())));
         }
         wanted.pop().ok_or_else(|| {
             let named = node.map(|node| format!(" named {node}")).unwrap_or_default();
@@ -85,7 +87,7 @@ impl Broker {
 
 /// The brokers on this machine that the caller can find.
 pub fn running() -> Vec<Broker> {
-    registry::survey().brokers
+    registry::scan().brokers
 }
 
 fn unreachable(data_dir: &Path, cause: &io::Error) -> Failure {

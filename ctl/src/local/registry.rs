@@ -1,7 +1,7 @@
 //! Which brokers are running on this machine.
 //!
-//! Each keeps a file with its name and data folder, and holds a lock on it. So what a killed broker
-//! left is known for stale without a connection, and without trust in a process id.
+//! Each broker writes a file with its name and data folder, and holds a lock on it. An unlocked file
+//! is therefore stale, which can be told without connecting and without trusting a process id.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -17,8 +17,9 @@ use super::{Broker, NOT_ALLOWED, ROOT, own_user};
 const EXTENSION: &str = "broker";
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 
-/// A broker uses the first that it can, and `ctl` looks in all. They do not depend on `TMPDIR` or
-/// `XDG_RUNTIME_DIR`, which differ between a service, a shell and cron.
+/// The folders of the registry. A broker uses the first that it can, and `ctl` looks in all. They
+/// do not depend on `TMPDIR` or `XDG_RUNTIME_DIR`, which differ between a service, a shell and
+/// cron.
 fn folders() -> Vec<PathBuf> {
     match std::env::var_os("LEBRE_RUNTIME_DIR") {
         Some(folder) if folder.is_empty() => Vec::new(),
@@ -27,11 +28,13 @@ fn folders() -> Vec<PathBuf> {
     }
 }
 
-/// Only its owner may write there, and the owner is the caller, root, or a user whom root chose.
+/// A folder is trusted if only its owner may write there, and the owner is the caller, root, or a
+/// user whom root chose.
 fn check_trust(folder: &Path) -> io::Result<()> {
     let own = folder.symlink_metadata()?;
     let parent = folder.parent().unwrap_or(folder).metadata();
-    let is_granted = parent.is_ok_and(|it| it.uid() == ROOT && it.mode() & WRITABLE_BY_OTHERS == 0);
+    let is_granted =
+        parent.is_ok_and(|parent| parent.uid() == ROOT && parent.mode() & WRITABLE_BY_OTHERS == 0);
     let has_good_owner = [ROOT, own_user()].contains(&own.uid()) || is_granted;
     if own.is_dir() && own.mode() & WRITABLE_BY_OTHERS == 0 && has_good_owner {
         return Ok(());
@@ -42,10 +45,12 @@ fn check_trust(folder: &Path) -> io::Result<()> {
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     check_trust(folder)?;
     let paths = fs::read_dir(folder)?.filter_map(|entry| Some(entry.ok()?.path()));
-    Ok(paths.filter(|path| path.extension().is_some_and(|it| it == EXTENSION)).collect())
+    Ok(paths
+        .filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION))
+        .collect())
 }
 
-/// Nothing, if the broker is gone.
+/// Returns `None` if the broker that wrote the entry is gone.
 fn read(entry: &Path) -> io::Result<Option<Broker>> {
     let mut file = match File::open(entry) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -64,7 +69,7 @@ fn read(entry: &Path) -> io::Result<Option<Broker>> {
     Ok(lines.next().map(|path| Broker { node, data_dir: OsStr::from_bytes(path).into(), owner }))
 }
 
-/// Says that this broker is running, until it is dropped or the process ends.
+/// Marks this broker as running, until the entry is dropped or the process ends.
 pub struct Entry {
     path: PathBuf,
     _locked: File,
@@ -93,7 +98,8 @@ impl Entry {
                 let _ = fs::remove_file(entry);
             }
         }
-        // It gets its extension when it is locked, or another broker could take it for stale.
+        // The file gets its extension only after it is locked, or another broker could take it for
+        // stale.
         let mut draft = NamedTempFile::with_prefix_in(format!("{}-", std::process::id()), folder)?;
         draft.as_file().lock()?;
         draft.write_all(content)?;
@@ -109,27 +115,29 @@ impl Drop for Entry {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Scan {
     pub brokers: Vec<Broker>,
-    /// Why there may be others.
+    /// Messages about the folders that could not be read, in which other brokers may be registered.
     pub obstacles: Vec<String>,
 }
 
-pub fn survey() -> Survey {
-    let mut survey = Survey::default();
+pub fn scan() -> Scan {
+    let mut scan = Scan::default();
     for folder in folders() {
         let looked = entries(&folder).and_then(|entries| {
-            entries.iter().try_for_each(|entry| read(entry).map(|it| survey.brokers.extend(it)))
+            entries
+                .iter()
+                .try_for_each(|entry| read(entry).map(|broker| scan.brokers.extend(broker)))
         });
         match looked {
             Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                survey.obstacles.push(format!("{} was passed over: {cause}.", folder.display()));
+                scan.obstacles.push(format!("{} was passed over: {cause}.", folder.display()));
                 let is_denied = cause.kind() == ErrorKind::PermissionDenied;
-                survey.obstacles.extend(is_denied.then(|| NOT_ALLOWED.to_owned()));
+                scan.obstacles.extend(is_denied.then(|| NOT_ALLOWED.to_owned()));
             }
             _ => {}
         }
     }
-    survey.brokers.sort();
-    survey
+    scan.brokers.sort();
+    scan
 }

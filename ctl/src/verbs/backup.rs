@@ -53,7 +53,7 @@ fn back_up(session: &Session, file: &Path) -> Outcome {
         let mut transfer =
             Transfer::new(answer, out, progress::bar(&session.output, COUNTING), is_interrupted);
         let verified = lebre_store::verify(&mut transfer);
-        transfer.judge(verified)
+        transfer.finish(verified)
     })?;
     if is_piped {
         return Ok(());
@@ -77,7 +77,7 @@ fn restore(session: &Session, file: &Path) -> Outcome {
     bar.set_length(size.unwrap_or(0));
     let mut transfer = Transfer::new(input, io::sink(), bar, catch_interruption()?);
     let restored = lebre_store::restore(&mut transfer, folder);
-    transfer.judge(restored)?;
+    transfer.finish(restored)?;
     let folder = folder.display();
     session.output.message(format_args!("Restored. Start it with: lebre serve --data-dir {folder}"))
 }
@@ -98,7 +98,8 @@ struct Transfer<R, W> {
     copy: W,
     bar: ProgressBar,
     is_interrupted: Arc<AtomicBool>,
-    /// Why reading stopped, which the store would take for damage.
+    /// The reason that reading stopped. It is kept here because the store would report it as
+    /// damage.
     failure: Option<Failure>,
 }
 
@@ -118,9 +119,10 @@ impl<R: Read, W: Write> Transfer<R, W> {
         Ok(count)
     }
 
-    /// The number of bytes, if all went well.
-    fn judge(self, verdict: Result<(), lebre_store::Error>) -> Outcome<u64> {
-        verdict.map_err(|error| self.failure.unwrap_or_else(|| Code::Data.because(error)))?;
+    /// Returns the number of bytes copied. A failure of the transfer takes precedence over the
+    /// store's error.
+    fn finish(self, result: Result<(), lebre_store::Error>) -> Outcome<u64> {
+        result.map_err(|error| self.failure.unwrap_or_else(|| Code::Data.because(error)))?;
         Ok(self.bar.position())
     }
 }

@@ -62,7 +62,7 @@ impl Verb {
     }
 }
 
-/// Whether it was still open.
+/// Returns whether the connection was still open.
 fn close(session: &Session, name: &str, explanation: &str) -> Outcome<bool> {
     let request = delete("connections/{}", &[name]).because(explanation);
     Ok(session.send(request).if_present()?.is_some())
@@ -82,7 +82,8 @@ impl All {
             "Closing {count} connections {place}, reason: {explanation}..."
         ));
         let open = session.read(get("connections", &[]).with("columns", "name,vhost"))?;
-        let open = items_of(&open).iter().filter(|it| *global || it["vhost"] == *vhost);
+        let open =
+            items_of(&open).iter().filter(|connection| *global || connection["vhost"] == *vhost);
         let chosen: Vec<_> = open.take(if *limit == 0 { usize::MAX } else { *limit }).collect();
         let bar = session.progress("{bar:30} {pos}/{len}")?;
         let mut closed = 0;

@@ -49,7 +49,8 @@ impl Verb {
     }
 }
 
-/// The route, and what a banner calls them. With `-p` they are those of one vhost.
+/// Returns the route of the definitions, and the words for them in a banner. With `-p` they are
+/// those of one vhost.
 fn scope(session: &Session) -> (&'static str, String) {
     if session.is_vhost_given {
         ("definitions/{}", format!("definitions of vhost \"{}\"", session.vhost))

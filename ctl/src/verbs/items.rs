@@ -13,9 +13,9 @@ pub struct Items {
     pub names: Vec<String>,
 }
 
-pub struct Offer {
+pub struct ItemSet {
     default: &'static str,
-    /// Those that are named and written as in the API.
+    /// The items that have the same name and form as in the API, with spaces between.
     plain: &'static str,
     others: &'static [Column],
 }
@@ -25,13 +25,13 @@ const DROPPED_BY_REASON: Column =
     Column::new("messages_dropped_by_reason", "messages_dropped_by_reason", Form::Pairs);
 const PID: Column = Column::new("pid", "name", Form::Pid);
 
-pub const VHOSTS: Offer = Offer {
+pub const VHOSTS: ItemSet = ItemSet {
     default: "name",
     plain: "name description tags default_queue_type tracing protected_from_deletion",
     others: &[Column::new("cluster_state", "cluster_state", Form::Pairs)],
 };
 
-pub const QUEUES: Offer = Offer {
+pub const QUEUES: ItemSet = ItemSet {
     default: "name messages",
     plain: "name type durable auto_delete exclusive state paused policy operator_policy messages \
         messages_ready messages_unacknowledged messages_persistent messages_ram messages_ready_ram \
@@ -52,14 +52,14 @@ pub const QUEUES: Offer = Offer {
     ],
 };
 
-pub const EXCHANGES: Offer = Offer {
+pub const EXCHANGES: ItemSet = ItemSet {
     default: "name type",
     plain: "name type durable auto_delete internal policy messages_delayed \
         message_bytes_delayed messages_dropped",
     others: &[ARGUMENTS, DROPPED_BY_REASON],
 };
 
-pub const BINDINGS: Offer = Offer {
+pub const BINDINGS: ItemSet = ItemSet {
     default: "source_name source_kind destination_name destination_kind routing_key arguments",
     plain: "routing_key",
     others: &[
@@ -71,7 +71,7 @@ pub const BINDINGS: Offer = Offer {
     ],
 };
 
-pub const CONNECTIONS: Offer = Offer {
+pub const CONNECTIONS: ItemSet = ItemSet {
     default: "user peer_host peer_port state",
     plain: "name user vhost state port peer_port channels auth_mechanism timeout frame_max \
         channel_max connected_at user_provided_name container_id ssl ssl_protocol ssl_key_exchange \
@@ -86,7 +86,7 @@ pub const CONNECTIONS: Offer = Offer {
     ],
 };
 
-pub const CHANNELS: Offer = Offer {
+pub const CHANNELS: ItemSet = ItemSet {
     default: "pid user consumer_count messages_unacknowledged",
     plain: "name number user vhost transactional confirm consumer_count messages_unacknowledged \
         messages_uncommitted acks_uncommitted messages_unconfirmed prefetch_count \
@@ -94,7 +94,7 @@ pub const CHANNELS: Offer = Offer {
     others: &[PID, Column::new("connection", "connection_details.name", Form::Pid)],
 };
 
-pub const CONSUMERS: Offer = Offer {
+pub const CONSUMERS: ItemSet = ItemSet {
     default: "queue_name channel_pid consumer_tag ack_required prefetch_count active arguments",
     plain: "consumer_tag ack_required prefetch_count active activity_status",
     others: &[
@@ -104,20 +104,20 @@ pub const CONSUMERS: Offer = Offer {
     ],
 };
 
-pub const FEATURE_FLAGS: Offer = Offer {
+pub const FEATURE_FLAGS: ItemSet = ItemSet {
     default: "name state",
     plain: "name state stability provided_by desc doc_url",
     others: &[],
 };
 
-pub const MESSAGES: Offer = Offer {
+pub const MESSAGES: ItemSet = ItemSet {
     default: "id state routing_key payload_bytes payload_encoding payload",
     plain: "id state enqueued_at due_at redelivered exchange routing_key properties \
         payload_bytes payload_encoding payload",
     others: &[],
 };
 
-impl Offer {
+impl ItemSet {
     pub fn all(&self) -> impl Iterator<Item = Column> {
         self.plain.split(' ').map(Column::plain).chain(self.others.iter().copied())
     }
@@ -128,7 +128,8 @@ impl Offer {
     }
 
     pub fn choose(&self, items: &Items) -> Outcome<Vec<Column>> {
-        let mut names: Vec<_> = items.names.iter().flat_map(|it| it.split_whitespace()).collect();
+        let mut names: Vec<_> =
+            items.names.iter().flat_map(|names| names.split_whitespace()).collect();
         if names.is_empty() {
             names.extend(self.default.split(' '));
         }
@@ -146,7 +147,7 @@ impl Offer {
     }
 }
 
-/// Spares the broker the fields that will not be shown.
+/// Asks only for the fields that will be shown, which saves the broker work.
 pub fn narrowed(request: Request, columns: &[Column]) -> Request {
     let fields = columns.iter().map(|column| column.field).chain(["vhost"]);
     request.with("columns", fields.collect::<Vec<_>>().join(","))

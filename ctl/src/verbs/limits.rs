@@ -12,7 +12,7 @@ use crate::session::{Session, no_vhost};
 use crate::table::Column;
 use crate::terms::Form;
 
-/// As a parameter, a vhost's limits are replaced in one step.
+/// A vhost's limits are set as a parameter, because that replaces all of them in one step.
 const OF_VHOST: &str = "parameters/vhost-limits/{}/limits";
 const LIMITS: Column = Column::new("limits", "value", Form::Encoded);
 

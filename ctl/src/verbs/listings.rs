@@ -2,7 +2,7 @@
 
 use lebre_client_common::terminal::note;
 
-use super::items::{self, Items, Offer, narrowed};
+use super::items::{self, ItemSet, Items, narrowed};
 use crate::client::DEFAULT_TIMEOUT;
 use crate::failure::{IfMissing, Outcome};
 use crate::request::get;
@@ -56,26 +56,26 @@ pub struct QueueFilter {
 impl Verb {
     pub fn run(&self, session: &Session) -> Outcome {
         let vhost = &session.vhost;
-        let (offer, items, route, banner) = match self {
+        let (item_set, items, route, banner) = match self {
             Self::Queues { items, filter } => return list_queues(session, items, filter),
-            Self::Exchanges(it) => {
-                (&items::EXCHANGES, it, "exchanges/{}", format!("exchanges for vhost {vhost} "))
+            Self::Exchanges(chosen) => {
+                (&items::EXCHANGES, chosen, "exchanges/{}", format!("exchanges for vhost {vhost} "))
             }
-            Self::Bindings(it) => {
-                (&items::BINDINGS, it, "bindings/{}", format!("bindings for vhost {vhost}"))
+            Self::Bindings(chosen) => {
+                (&items::BINDINGS, chosen, "bindings/{}", format!("bindings for vhost {vhost}"))
             }
-            Self::Consumers(it) => {
-                (&items::CONSUMERS, it, "consumers/{}", format!("consumers in vhost {vhost} "))
+            Self::Consumers(chosen) => {
+                (&items::CONSUMERS, chosen, "consumers/{}", format!("consumers in vhost {vhost} "))
             }
-            Self::Connections(it) => {
-                (&items::CONNECTIONS, it, "connections", "connections ".into())
+            Self::Connections(chosen) => {
+                (&items::CONNECTIONS, chosen, "connections", "connections ".into())
             }
-            Self::Channels(it) => (&items::CHANNELS, it, "channels", "channels ".into()),
-            Self::FeatureFlags(it) => {
-                (&items::FEATURE_FLAGS, it, "feature-flags", "feature flags ".into())
+            Self::Channels(chosen) => (&items::CHANNELS, chosen, "channels", "channels ".into()),
+            Self::FeatureFlags(chosen) => {
+                (&items::FEATURE_FLAGS, chosen, "feature-flags", "feature flags ".into())
             }
         };
-        let columns = Offer::choose(offer, items)?;
+        let columns = ItemSet::choose(item_set, items)?;
         session.announce(format_args!("Listing {banner}..."));
         let listed = session.list(narrowed(get(route, &[vhost]), &columns), &columns);
         empty_if_missing(session, listed)
@@ -90,14 +90,14 @@ fn list_queues(session: &Session, items: &Items, filter: &QueueFilter) -> Outcom
         session.announce(format_args!("Timeout: {}.0 seconds ...", timeout.as_secs()));
     }
     session.announce(format_args!("Listing queues for vhost {vhost} ..."));
-    let is_detailed = columns.iter().any(|it: &Column| it.name.ends_with("consumer_tag"));
+    let is_detailed = columns.iter().any(|column: &Column| column.name.ends_with("consumer_tag"));
     let request = get(if is_detailed { "queues/detailed" } else { "queues/{}" }, &[vhost]);
     let shows_online = !filter.offline || filter.online || filter.local;
     let is_wanted = |row: &serde_json::Value| shows_online && row["vhost"] == *vhost;
     empty_if_missing(session, session.list_where(narrowed(request, &columns), &columns, is_wanted))
 }
 
-/// To rabbitmqctl a vhost that does not exist is an empty one.
+/// rabbitmqctl lists a vhost that does not exist as an empty one.
 fn empty_if_missing(session: &Session, listed: Outcome) -> Outcome {
     if listed.if_present()?.is_some() {
         return Ok(());

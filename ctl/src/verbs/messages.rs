@@ -15,8 +15,8 @@ use crate::table::{Column, Table};
 use crate::terms::plain;
 
 const PAGE: u64 = 500;
-/// Of a payload in a table.
-const GLIMPSE_BYTES: u64 = 200;
+/// How much of a payload a table shows by default.
+const PREVIEW_BYTES: u64 = 200;
 
 #[derive(clap::Subcommand)]
 #[command(rename_all = "snake_case")]
@@ -148,11 +148,13 @@ impl Browse {
                 .with("skip", skip)
                 .with("count", wanted.min(PAGE))
                 .with_any("contains", self.contains.as_ref())
-                .with_any("truncate", self.truncate.or((!is_json).then_some(GLIMPSE_BYTES)))
+                .with_any("truncate", self.truncate.or((!is_json).then_some(PREVIEW_BYTES)))
                 .with("encoding", &self.encoding);
             let page = session.read(request).if_missing(|| source.missing(session))?;
             let messages = items_of(&page["items"]);
-            bar.suspend(|| messages.iter().try_for_each(|it| table.push(it)).and(table.flush()))?;
+            bar.suspend(|| {
+                messages.iter().try_for_each(|message| table.push(message)).and(table.flush())
+            })?;
             wanted = wanted.saturating_sub(messages.len() as u64);
             skip = skip.saturating_sub(page["skipped"].as_u64().unwrap_or(0));
             from = page["next"].as_str().map(str::to_owned);

@@ -24,7 +24,7 @@ pub struct Selection {
 }
 
 #[derive(Default, serde::Serialize)]
-struct Tally {
+struct Total {
     moved: u64,
     left: u64,
     reason: Option<String>,
@@ -39,18 +39,18 @@ impl Selection {
         body: Value,
     ) -> Outcome {
         let name = source.name();
-        let mut tally = Tally::default();
-        self.carry(session, source, suffix, body, &mut tally)
-            .map_err(|failure| explain(session, source, failure, tally.moved))?;
+        let mut total = Total::default();
+        self.move_all(session, source, suffix, body, &mut total)
+            .map_err(|failure| explain(session, source, failure, total.moved))?;
         if session.output.is_json() {
-            output::json(&json!(tally))?;
+            output::json(&json!(total))?;
         } else {
-            output::line(format_args!("Moved {} messages", tally.moved))?;
+            output::line(format_args!("Moved {} messages", total.moved))?;
         }
         let named = self.ids.iter().collect::<BTreeSet<_>>().len() as u64;
-        let absent = named.min(self.count.unwrap_or(u64::MAX)).saturating_sub(tally.moved);
-        match tally {
-            Tally { left, reason: Some(reason), .. } => Err(Code::Unavailable
+        let absent = named.min(self.count.unwrap_or(u64::MAX)).saturating_sub(total.moved);
+        match total {
+            Total { left, reason: Some(reason), .. } => Err(Code::Unavailable
                 .because(format_args!("{left} could not leave '{name}': {reason}"))),
             _ if absent > 0 => Err(Code::Data
                 .because(format_args!("{absent} of the ids are not ready or waiting in '{name}'"))),
@@ -58,14 +58,15 @@ impl Selection {
         }
     }
 
-    /// One request works for a bounded time, and says where the next is to resume.
-    fn carry(
+    /// Repeats the request until all is moved. Each one works for a bounded time, and says where
+    /// the next is to resume.
+    fn move_all(
         &self,
         session: &Session,
         source: Source<'_>,
         suffix: &str,
         mut body: Value,
-        tally: &mut Tally,
+        total: &mut Total,
     ) -> Outcome {
         if !self.ids.is_empty() {
             body["ids"] = json!(self.ids);
@@ -75,12 +76,12 @@ impl Selection {
         }
         let bar = session.progress("{spinner} {human_pos} moved")?;
         loop {
-            body["count"] = json!(self.count.map(|count| count.saturating_sub(tally.moved)));
+            body["count"] = json!(self.count.map(|count| count.saturating_sub(total.moved)));
             let step = session.read(source.request(session, post, suffix).json(&body))?;
-            tally.moved += step["moved"].as_u64().unwrap_or(0);
-            tally.left += step["left"].as_u64().unwrap_or(0);
-            tally.reason = tally.reason.take().or(step["reason"].as_str().map(str::to_owned));
-            bar.set_position(tally.moved);
+            total.moved += step["moved"].as_u64().unwrap_or(0);
+            total.left += step["left"].as_u64().unwrap_or(0);
+            total.reason = total.reason.take().or(step["reason"].as_str().map(str::to_owned));
+            bar.set_position(total.moved);
             if step["resume"].is_null() {
                 return Ok(());
             }

@@ -83,7 +83,7 @@ impl Verb {
     }
 }
 
-/// Policies and limits are parameters too, to rabbitmqctl.
+/// rabbitmqctl reports a missing policy or limit as a missing parameter too.
 pub fn no_parameter(session: &Session) -> Failure {
     session.missing(Code::Unavailable.because(MISSING))
 }

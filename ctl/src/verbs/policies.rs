@@ -59,7 +59,9 @@ impl Verb {
             Self::SetPolicy(policy) => policy.set(session, plain, "policy"),
             Self::ClearPolicy { name } => clear(session, plain, "policy", name),
             Self::ListPolicies => list(session, plain, "policies"),
-            Self::SetOperatorPolicy(it) => it.set(session, operator, "operator policy override"),
+            Self::SetOperatorPolicy(policy) => {
+                policy.set(session, operator, "operator policy override")
+            }
             Self::ClearOperatorPolicy { name } => clear(session, operator, "operator policy", name),
             Self::ListOperatorPolicies => list(session, operator, "operator policy overrides"),
         }

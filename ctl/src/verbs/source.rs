@@ -18,7 +18,7 @@ impl<'a> Source<'a> {
         name
     }
 
-    /// A request for its path, followed by `suffix`.
+    /// Makes a request for the path of this queue or exchange, followed by `suffix`.
     pub fn request(
         self,
         session: &Session,

@@ -12,22 +12,22 @@ use crate::{cluster, output};
 
 type Section = (&'static str, Vec<String>);
 
-struct Facts {
+struct NodeInfo {
     overview: Value,
     nodes: Value,
 }
 
-impl Facts {
+impl NodeInfo {
     fn gather(session: &Session) -> Outcome<Self> {
         let nodes = session.read(get("nodes", &[]))?;
         Ok(Self { overview: session.read(get("overview", &[]))?, nodes })
     }
 
-    /// All that a node tells while it is out of service.
-    fn of_outsider(status: &ClusterStatus) -> Self {
-        let node = |it: &MemberStatus| {
-            let is_drained = matches!(it.state, MemberState::Draining | MemberState::Drained);
-            json!({ "name": it.name, "running": it.is_reachable, "being_drained": is_drained })
+    /// A node that is out of service answers only `/api/cluster`, so the rest is derived from that.
+    fn while_out_of_service(status: &ClusterStatus) -> Self {
+        let node = |member: &MemberStatus| {
+            let is_drained = matches!(member.state, MemberState::Draining | MemberState::Drained);
+            json!({ "name": member.name, "running": member.is_reachable, "being_drained": is_drained })
         };
         let nodes = status.nodes.iter().map(node).collect();
         Self { overview: json!({ "node": status.node }), nodes }
@@ -69,7 +69,7 @@ fn alarms(node: &Value) -> Vec<Value> {
     let raised = [("mem_alarm", "memory"), ("disk_free_alarm", "disk")];
     let raised = raised.into_iter().filter(|(key, _)| node[key] == true);
     raised
-        .map(|it| json!({ "type": "resource_limit", "resource": it.1, "node": node["name"] }))
+        .map(|alarm| json!({ "type": "resource_limit", "resource": alarm.1, "node": node["name"] }))
         .collect()
 }
 
@@ -100,9 +100,9 @@ fn print(sections: impl IntoIterator<Item = Section>) -> Outcome {
 }
 
 pub fn of_node(session: &Session) -> Outcome {
-    let facts = Facts::gather(session)?;
-    let node = facts.own_node();
-    let overview = &facts.overview;
+    let info = NodeInfo::gather(session)?;
+    let node = info.own_node();
+    let overview = &info.overview;
     let vhosts = session.read(get("vhosts", &[]).with("columns", "name"))?;
     let status = json!({
         "pid": plain(&node["os_pid"]).parse::<u64>().ok(),
@@ -126,7 +126,7 @@ pub fn of_node(session: &Session) -> Outcome {
             "queue_count": overview["object_totals"]["queues"],
             "virtual_host_count": items_of(&vhosts).len(),
         },
-        "listeners": facts.listeners(node),
+        "listeners": info.listeners(node),
     });
     session.announce(format_args!("Status of node {} ...", plain(&node["name"])));
     if session.output.is_json() { output::json(&status) } else { print(node_sections(&status)) }
@@ -167,24 +167,27 @@ fn node_sections(status: &Value) -> [Section; 8] {
         ("File Descriptors", vec![files.map(fact).join(", ")]),
         ("Free Disk Space", disk.map(size).into()),
         ("Totals", totals.map(fact).into()),
-        ("Listeners", listeners.map(|it| format!("Interface: {}", listener_line(it))).collect()),
+        (
+            "Listeners",
+            listeners.map(|listener| format!("Interface: {}", listener_line(listener))).collect(),
+        ),
     ]
 }
 
 pub fn of_cluster(session: &Session) -> Outcome {
     session.accept_any_member();
     let status = cluster::status(session)?;
-    let facts = match Facts::gather(session) {
-        Err(failure) if failure.is_out_of_service() => Facts::of_outsider(&status),
-        facts => facts?,
+    let info = match NodeInfo::gather(session) {
+        Err(failure) if failure.is_out_of_service() => NodeInfo::while_out_of_service(&status),
+        info => info?,
     };
-    let nodes = items_of(&facts.nodes);
-    let overview = &facts.overview;
+    let nodes = items_of(&info.nodes);
+    let overview = &info.overview;
     let name = |node: &Value| plain(&node["name"]);
     let all: Vec<_> = nodes.iter().map(name).collect();
-    let running: Vec<_> = nodes.iter().filter(|it| it["running"] == true).map(name).collect();
+    let running: Vec<_> = nodes.iter().filter(|node| node["running"] == true).map(name).collect();
     let alarms: Vec<_> = nodes.iter().flat_map(alarms).collect();
-    let upkeep = |node: &Value| {
+    let maintenance = |node: &Value| {
         if node["being_drained"] == true {
             "marked for maintenance"
         } else {
@@ -202,18 +205,20 @@ pub fn of_cluster(session: &Session) -> Outcome {
             "running_nodes": running,
             "versions": by_node(&|node| json!({ "rabbitmq_version": node["rabbitmq_version"] })),
             "cpu_cores": by_node(&|node| node["processors"].clone()),
-            "maintenance_status": by_node(&|node| upkeep(node).into()),
+            "maintenance_status": by_node(&|node| maintenance(node).into()),
             "alarms": alarms,
             "partitions": {},
-            "listeners": by_node(&|node| facts.listeners(node).into()),
+            "listeners": by_node(&|node| info.listeners(node).into()),
         }));
     }
     let each = |line: &dyn Fn(&Value) -> String| nodes.iter().map(line).collect();
-    let version =
-        |it: &Value| Some(format!("{}: RabbitMQ {}", name(it), it["rabbitmq_version"].as_str()?));
-    let listeners = nodes.iter().flat_map(|node| facts.listeners(node));
-    let listener =
-        |it: Value| format!("Node: {}, interface: {}", plain(&it["node"]), listener_line(&it));
+    let version = |node: &Value| {
+        Some(format!("{}: RabbitMQ {}", name(node), node["rabbitmq_version"].as_str()?))
+    };
+    let listeners = nodes.iter().flat_map(|node| info.listeners(node));
+    let listener = |listener: Value| {
+        format!("Node: {}, interface: {}", plain(&listener["node"]), listener_line(&listener))
+    };
     session.announce(format_args!("Cluster status of node {} ...", plain(&overview["node"])));
     let findings = [cluster::safety(&status)].into_iter().chain(status.problems.iter().cloned());
     let safety = status.id.as_ref().map(|_| ("Safety", findings.collect()));
@@ -221,8 +226,14 @@ pub fn of_cluster(session: &Session) -> Outcome {
         ("Basics", vec![format!("Cluster name: {}", plain(&overview["cluster_name"]))]),
         ("Disk Nodes", all),
         ("Running Nodes", running),
-        ("Versions", nodes.iter().filter(|it| it["running"] == true).filter_map(version).collect()),
-        ("Maintenance status", each(&|it| format!("Node: {}, status: {}", name(it), upkeep(it)))),
+        (
+            "Versions",
+            nodes.iter().filter(|node| node["running"] == true).filter_map(version).collect(),
+        ),
+        (
+            "Maintenance status",
+            each(&|node| format!("Node: {}, status: {}", name(node), maintenance(node))),
+        ),
         ("Alarms", alarms.iter().map(alarm_line).collect()),
         ("Network Partitions", Vec::new()),
         ("Listeners", listeners.map(listener).collect()),

@@ -42,14 +42,15 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// The API resets what a request leaves out.
+    /// Merges the given metadata into `old`, since the API resets what a request leaves out.
     fn over(&self, old: &Value) -> Request {
         let Self { name, description, tags, default_queue_type: queue_type } = self;
         let fields =
             [("description", description), ("tags", tags), ("default_queue_type", queue_type)];
-        let fields =
-            fields.map(|(key, new)| (key, new.as_ref().map_or(json!(old[key]), |it| json!(it))));
-        put("vhosts/{}", &[name]).json(&fields.into_iter().filter(|it| !it.1.is_null()).collect())
+        let fields = fields
+            .map(|(key, new)| (key, new.as_ref().map_or(json!(old[key]), |value| json!(value))));
+        put("vhosts/{}", &[name])
+            .json(&fields.into_iter().filter(|field| !field.1.is_null()).collect())
     }
 }
 
@@ -71,7 +72,7 @@ impl Verb {
             Self::DeleteVhost { name } => {
                 session.announce(format_args!("Deleting vhost \"{name}\" ..."));
                 match session.change(delete("vhosts/{}", &[name])) {
-                    Err(it) if it.status == Some(StatusCode::PRECONDITION_FAILED) => {
+                    Err(failure) if failure.status == Some(StatusCode::PRECONDITION_FAILED) => {
                         Err(Code::Data
                             .because(
                                 "Cannot delete this virtual host: it is protected from deletion.",

@@ -9,7 +9,7 @@ use lebre_fuzz::{TARGETS, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = env::var("LEBRE_FUZZ").expect("LEBRE_FUZZ is set");
-    TARGETS.iter().find(|it| it.name == name).expect("LEBRE_FUZZ names a target")
+    TARGETS.iter().find(|target| target.name == name).expect("LEBRE_FUZZ names a target")
 });
 
 fn write_seeds() {

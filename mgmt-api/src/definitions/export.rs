@@ -24,10 +24,12 @@ pub fn node(catalog: &Catalog, cluster_name: &str, default_kind: QueueKind) -> S
     let all = out.vhosts.clone().into_iter();
     out.list("vhosts", all.map(|vhost| vhosts::render(&vhost.record, default_kind)));
     out.of_vhosts("permissions", |vhost| {
-        sorted(vhost.permissions(), |it| &it.user).map(permissions::render)
+        sorted(vhost.permissions(), |permission| &permission.user).map(permissions::render)
     });
     out.of_vhosts("topic_permissions", |vhost| {
-        let all = sorted(vhost.topic_permissions(), |it| (&it.user, &it.exchange));
+        let all = sorted(vhost.topic_permissions(), |permission| {
+            (&permission.user, &permission.exchange)
+        });
         all.map(permissions::render_topic)
     });
     let all = sorted(catalog.global_parameters(), |parameter| &parameter.name);
@@ -71,28 +73,32 @@ impl<'a> Export<'a> {
         out
     }
 
-    /// Adds the sections that both forms have.
+    /// Adds the sections that a node's export and a vhost's export both have.
     fn finish(mut self) -> String {
         let catalog = self.catalog;
         self.of_vhosts("parameters", |vhost| {
-            let all = sorted(parameters::of(vhost, None), |it| (it.0, it.1));
+            let all = sorted(parameters::of(vhost, None), |parameter| (parameter.0, parameter.1));
             all.map(parameters::render)
         });
         self.of_vhosts("policies", |vhost| {
-            sorted(policies::of_kind(vhost, PolicyKind::User), |it| &it.name).map(policies::render)
+            sorted(policies::of_kind(vhost, PolicyKind::User), |policy| &policy.name)
+                .map(policies::render)
         });
         self.of_vhosts("queues", |vhost| {
-            let all = vhost.queues().map(AsRef::as_ref).filter(|it| is_exported(it));
+            let all = vhost.queues().map(AsRef::as_ref).filter(|queue| is_exported(queue));
             sorted(all, |queue| &queue.record.name).map(queue)
         });
         self.of_vhosts("exchanges", |vhost| {
-            let all = vhost.exchanges().filter(|it| !is_reserved(&it.record.name));
+            let all = vhost.exchanges().filter(|exchange| !is_reserved(&exchange.record.name));
             sorted(all, |exchange| &exchange.record.name).map(exchange)
         });
         self.of_vhosts("bindings", |vhost| {
             let all = vhost.exchanges().flat_map(Exchange::bindings);
-            let all = all.filter_map(|it| Some((&**it, destination(catalog, it)?)));
-            sorted(all, |&(it, to)| (&it.source, to, &it.routing_key, &it.arguments)).map(binding)
+            let all = all.filter_map(|binding| Some((&**binding, destination(catalog, binding)?)));
+            sorted(all, |&(binding, to)| {
+                (&binding.source, to, &binding.routing_key, &binding.arguments)
+            })
+            .map(binding)
         });
         self.text + "\n}\n"
     }
@@ -130,7 +136,8 @@ impl<'a> Export<'a> {
     ) {
         let form = self.form;
         let of_vhost = |vhost| {
-            objects(vhost).map(move |it| if form == Form::Node { located(it, vhost) } else { it })
+            objects(vhost)
+                .map(move |object| if form == Form::Node { located(object, vhost) } else { object })
         };
         self.list(key, self.vhosts.clone().into_iter().flat_map(of_vhost));
     }
@@ -150,13 +157,14 @@ fn is_exported(queue: &QueueEntry) -> bool {
     queue.owner.is_none() && !is_reserved(&queue.record.name)
 }
 
-/// Its type and name, if it is exported.
+/// Returns the type and name of the binding's destination, if the destination is exported.
 fn destination<'a>(catalog: &'a Catalog, binding: &'a BindingRecord) -> Option<[&'a str; 2]> {
     match &binding.destination {
         Destination::Exchange(name) => Some(["exchange", name]),
-        Destination::Queue(key) => {
-            catalog.queue(*key).filter(|it| is_exported(it)).map(|it| ["queue", &it.record.name])
-        }
+        Destination::Queue(key) => catalog
+            .queue(*key)
+            .filter(|queue| is_exported(queue))
+            .map(|queue| ["queue", &queue.record.name]),
     }
 }
 

@@ -8,10 +8,10 @@ use serde_json::value::RawValue;
 use crate::http::error::{Answer, ApiError};
 use crate::json::document::Document;
 
-/// A list of objects, unread. It is `None` if it is absent or null.
+/// A list of objects that has not been parsed yet. An absent or null list is `None`.
 pub type Section<'a> = Option<&'a RawValue>;
 
-/// Unknown keys are ignored, as in RabbitMQ. One of these given twice is refused.
+/// Unknown keys are ignored, as in RabbitMQ. A known key that appears twice is refused.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 pub struct File<'a> {
@@ -31,7 +31,7 @@ pub struct File<'a> {
     pub bindings: Section<'a>,
 }
 
-/// UTF-8, or what a byte-order mark says.
+/// Decodes the file as UTF-8, unless a byte-order mark names another encoding.
 pub fn decode(bytes: &[u8]) -> Answer<Cow<'_, str>> {
     let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     if is_damaged {
@@ -62,11 +62,13 @@ impl<'a> File<'a> {
         }
     }
 
-    /// RabbitMQ 3.0 to 3.5 knew no other hash, and so did not name it.
+    /// Whether RabbitMQ 3.0 to 3.5 wrote the file. Those had only MD5 hashes, and did not name the
+    /// algorithm.
     pub fn is_from_md5_era(&self) -> bool {
         let version = self.rabbitmq_version.or(self.rabbit_version);
-        let version = version.and_then(|it| serde_json::from_str::<&str>(it.get()).ok());
-        let minor = version.and_then(|it| it.strip_prefix("3.")?.split('.').next()?.parse().ok());
+        let version = version.and_then(|version| serde_json::from_str::<&str>(version.get()).ok());
+        let minor =
+            version.and_then(|version| version.strip_prefix("3.")?.split('.').next()?.parse().ok());
         matches!(minor, Some(0..=5_u32))
     }
 
@@ -84,7 +86,7 @@ impl<'a> File<'a> {
         })
     }
 
-    /// Takes time in proportion to the file, so it is for errors only.
+    /// Returns the line and column of `part`. This scans the file, so only errors should use it.
     pub fn place_of(&self, part: &RawValue) -> String {
         let offset = part.get().as_ptr().addr().saturating_sub(self.text.as_ptr().addr());
         place_after(self.text.get(..offset).unwrap_or_default())

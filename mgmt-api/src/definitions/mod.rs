@@ -19,7 +19,7 @@ use lebre_engine::catalog::{Command, Name};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use self::plan::{Plan, Setting};
+use self::plan::{ImportOptions, Plan};
 pub use self::startup::{DefinitionsError, load_definitions};
 use crate::context::Context;
 use crate::endpoints::changes;
@@ -47,7 +47,9 @@ pub async fn export(
         }
     });
     let text = text.await?.ok_or_else(|| ApiError::bad("vhost_not_found"))?;
-    let download = query.text("download").map(|it| (header::CONTENT_DISPOSITION, attachment(it)));
+    let download = query
+        .text("download")
+        .map(|file_name| (header::CONTENT_DISPOSITION, attachment(file_name)));
     Ok(([(header::CONTENT_TYPE, "application/json")], AppendHeaders(download), text)
         .into_response())
 }
@@ -61,7 +63,7 @@ fn attachment(file_name: &str) -> String {
     }
 }
 
-/// A file that is sent to be imported, and who sends it.
+/// An uploaded definitions file, and the user who sent it.
 pub struct Upload {
     plan: Plan,
     user: Option<Name>,
@@ -79,18 +81,19 @@ impl FromRequest<Context> for Upload {
             changes::target(&context.node.catalog(), vhost)?;
         }
         let vhost = vhost.map(|Path(name)| name);
-        let setting = Setting { vhost, importer: user.clone(), ..Setting::of(&context.node) };
-        let plan = offload(move || Plan::of(&uploaded_file(&headers, body)?, &setting)).await??;
+        let options =
+            ImportOptions { vhost, importer: user.clone(), ..ImportOptions::of(&context.node) };
+        let plan = offload(move || Plan::of(&uploaded_file(&headers, body)?, &options)).await??;
         Ok(Self { plan, user })
     }
 }
 
 pub async fn import(State(node): State<Arc<Node>>, Upload { plan, user }: Upload) -> Answer {
-    let notices = carry_out(&node, plan, user.as_deref()).await?;
+    let notices = commit_plan(&node, plan, user.as_deref()).await?;
     Ok(notices.answer(StatusCode::NO_CONTENT))
 }
 
-/// What the import would do, to the importer too.
+/// Shows what the import would change, including the importer's own password and tags.
 pub async fn preview(
     State(node): State<Arc<Node>>,
     Upload { plan, user }: Upload,
@@ -113,9 +116,9 @@ pub async fn preview(
     Ok(Json(answer))
 }
 
-/// The body or, if it is a form, its field `file`.
+/// Returns the body or, if the body is a form, its field `file`.
 fn uploaded_file(headers: &HeaderMap, body: Bytes) -> Answer<Bytes> {
-    let content_type = headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok());
+    let content_type = headers.get(header::CONTENT_TYPE).and_then(|header| header.to_str().ok());
     let Some(Ok(boundary)) = content_type.map(multer::parse_boundary) else { return Ok(body) };
     let mut form = multer::Multipart::new(stream::once(Ok::<_, Infallible>(body)), boundary);
     let file = future::block_on(async {
@@ -130,11 +133,12 @@ fn uploaded_file(headers: &HeaderMap, body: Bytes) -> Answer<Bytes> {
     file.ok_or_else(|| ApiError::bad("the form has no field named 'file'"))
 }
 
-async fn carry_out(node: &Arc<Node>, plan: Plan, user: Option<&str>) -> Answer<Notices> {
+async fn commit_plan(node: &Arc<Node>, plan: Plan, user: Option<&str>) -> Answer<Notices> {
     let Plan { steps, notices, contents } = plan;
     let node = node.clone();
     let user = user.map(one_line);
-    // A task of its own, so that the log tells the outcome even if the client hangs up.
+    // The import runs as a task of its own, so that the log tells the outcome even if the client
+    // hangs up.
     let import = tokio::spawn(async move {
         tracing::info!(user, "importing definitions: {contents}");
         match node.commit(Command::All(steps)).await.map_err(ApiError::from) {

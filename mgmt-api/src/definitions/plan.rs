@@ -21,16 +21,16 @@ use crate::json::document::Document;
 const RABBITMQ_OWN_EXCHANGES: [&str; 2] = ["amq.rabbitmq.log", "amq.rabbitmq.event"];
 
 /// What an import depends on besides the file.
-pub struct Setting {
-    /// The one that everything goes into, whatever the entries say.
+pub struct ImportOptions {
+    /// If set, every entry goes into this vhost, whichever one the entry names.
     pub vhost: Option<String>,
-    /// Gets every permission in the vhosts that are new.
+    /// This user gets every permission in the vhosts that the import creates.
     pub importer: Option<Name>,
     pub hashing: Hashing,
     pub default_queue_kind: QueueKind,
 }
 
-impl Setting {
+impl ImportOptions {
     pub fn of(node: &Node) -> Self {
         let hashing = node.options().login.hashing;
         let default_queue_kind = node.options().default_queue_kind;
@@ -40,7 +40,7 @@ impl Setting {
 
 #[derive(Default)]
 pub struct Plan {
-    /// Each with the label of its object.
+    /// The commands, each with the label of its object.
     pub steps: Vec<(String, Command)>,
     pub notices: Notices,
     /// How many entries each section has, for the log.
@@ -49,28 +49,37 @@ pub struct Plan {
 
 struct Planner<'a> {
     file: &'a File<'a>,
-    setting: &'a Setting,
+    options: &'a ImportOptions,
     plan: Plan,
-    /// The entry that is being read.
+    /// The label of the entry that is being read.
     label: String,
-    /// Queue limits come last. An export may hold more queues than a limit that was set later.
+    /// Limits on the number of queues are set last, because an export may hold more queues than its
+    /// own limit allows.
     queue_limits: Vec<(String, Command)>,
     counts: Vec<String>,
 }
 
 type Reader<'a> = fn(&mut Planner<'a>, &Document) -> Answer<()>;
 
-/// Such names are the broker's to give.
+/// Only the broker may declare a queue or an exchange with such a name.
 pub fn is_reserved(name: &str) -> bool {
     name.starts_with("amq.")
 }
 
 impl Plan {
-    pub fn of(bytes: &[u8], setting: &Setting) -> Answer<Self> {
+    pub fn of(bytes: &[u8], options: &ImportOptions) -> Answer<Self> {
         let text = file::decode(bytes)?;
         let file = &File::parse(&text)?;
-        let (plan, label, queue_limits, counts) = Default::default();
-        Planner { file, setting, plan, label, queue_limits, counts }.finish()
+
+        let planner = Planner {
+            file,
+            options,
+            plan: Self::default(),
+            label: String::new(),
+            queue_limits: Vec::new(),
+            counts: Vec::new(),
+        };
+        planner.finish()
     }
 }
 
@@ -85,7 +94,7 @@ impl<'a> Planner<'a> {
             ("global_parameters", file.global_parameters, Self::global_parameter),
         ];
         for (key, section, reader) in of_the_node {
-            if self.setting.vhost.is_none() {
+            if self.options.vhost.is_none() {
                 self.section(key, section, reader)?;
             } else if !file.entries(key, section)?.is_empty() {
                 self.plan.notices.add(Notice::NotForOneVhost, key);
@@ -131,14 +140,14 @@ impl<'a> Planner<'a> {
         self.plan.notices.add(Notice::Reserved, &self.label);
     }
 
-    /// The name under `key`, by which the entry is known from here on.
+    /// Reads the entry's name from `key`, and labels the entry with it.
     fn name<'e>(&mut self, kind: &str, key: &str, entry: &'e Document) -> Answer<&'e str> {
         let name = entry.required(key, Document::text)?;
         self.label = label(kind, name, None);
         Ok(name)
     }
 
-    /// The entry's vhost, and its name.
+    /// Reads the entry's vhost and name, and labels the entry with both.
     fn place<'e>(
         &mut self,
         kind: &str,
@@ -149,7 +158,7 @@ impl<'a> Planner<'a> {
         'a: 'e,
     {
         let name = self.name(kind, key, entry)?;
-        let vhost = match &self.setting.vhost {
+        let vhost = match &self.options.vhost {
             Some(vhost) => vhost,
             None => entry.text("vhost")?.ok_or_else(|| {
                 ApiError::bad(
@@ -163,7 +172,7 @@ impl<'a> Planner<'a> {
 
     fn user(&mut self, entry: &Document) -> Answer<()> {
         let name = self.name("user", "name", entry)?;
-        let mut hashings = Hashings::all(self.setting.hashing);
+        let mut hashings = Hashings::all(self.options.hashing);
         if self.file.is_from_md5_era() {
             hashings.of_hashes = Hashing::Md5;
         }
@@ -173,7 +182,7 @@ impl<'a> Planner<'a> {
 
     fn vhost(&mut self, entry: &Document) -> Answer<()> {
         let name = self.name("vhost", "name", entry)?;
-        let Setting { default_queue_kind, importer, .. } = self.setting;
+        let ImportOptions { default_queue_kind, importer, .. } = self.options;
         let update =
             vhosts::parse_definition(name, entry, *default_queue_kind, &mut self.plan.notices)?;
         self.add(Command::PutVhost(VhostUpdate { creator: importer.clone(), ..update }));
@@ -235,7 +244,7 @@ impl<'a> Planner<'a> {
             self.skip_reserved();
         } else {
             let declaration =
-                queues::declaration(name, entry, true, self.setting.default_queue_kind)?;
+                queues::declaration(name, entry, true, self.options.default_queue_kind)?;
             self.add(in_vhost(vhost, Change::DeclareQueue(declaration)));
         }
         Ok(())

@@ -6,13 +6,13 @@ use lebre_broker::Node;
 use lebre_engine::Error;
 use lebre_engine::catalog::{Catalog, Change, Command, Effects, VhostRef};
 
-use super::carry_out;
-use super::plan::{Plan, Setting};
+use super::commit_plan;
+use super::plan::{ImportOptions, Plan};
 use crate::http::error::{Answer, ApiError};
 use crate::http::notices::one_line;
 use crate::http::offload::offload;
 
-/// One line, which names the object at fault or the place in the file.
+/// The message is one line, which names the object at fault or the place in the file.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct DefinitionsError(String);
@@ -25,14 +25,16 @@ pub async fn load_definitions(node: &Arc<Node>, file: Vec<u8>) -> Result<(), Def
 }
 
 async fn load(node: &Arc<Node>, file: Vec<u8>) -> Answer<()> {
-    let setting = Setting::of(node);
+    let options = ImportOptions::of(node);
     let catalog = node.catalog();
-    let plan = offload(move || Plan::of(&file, &setting).map(|it| without_conflicts(it, &catalog)));
-    carry_out(node, plan.await??, None).await.map(drop)
+    let plan =
+        offload(move || Plan::of(&file, &options).map(|plan| without_conflicts(plan, &catalog)));
+    commit_plan(node, plan.await??, None).await.map(drop)
 }
 
-/// Rehearses the declarations of what exists. It needs the file's vhosts too, since their default
-/// type decides what an untyped queue is.
+/// Drops the declarations that conflict with an existing queue or exchange, by trying them on a
+/// copy of the catalog. The file's vhosts are applied to the copy too, since a vhost's default type
+/// decides the type of an untyped queue.
 fn without_conflicts(mut plan: Plan, catalog: &Catalog) -> Plan {
     let mut draft = catalog.clone();
     plan.steps.retain(|(label, command)| {

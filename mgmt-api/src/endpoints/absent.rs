@@ -1,5 +1,5 @@
-//! True answers about what lebre does not have: plugins, feature flags, federation and the stream
-//! protocol. Tools ask for these in passing, and take a 404 for a fault.
+//! Empty answers about what lebre does not have: plugins, feature flags, federation and the stream
+//! protocol. Tools ask for these in passing, and treat a 404 as an error.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -18,7 +18,7 @@ pub async fn empty_page(_: Scope, listing: Listing) -> Answer {
     listing.of_values(&[], Vec::new()).await
 }
 
-/// Leaders spread themselves.
+/// There is nothing to do, because lebre balances its leaders by itself.
 pub async fn rebalance() -> StatusCode {
     StatusCode::NO_CONTENT
 }

@@ -17,7 +17,8 @@ use crate::http::error::{Answer, ApiError};
 
 const PIECE_BYTES: usize = 256 * 1024;
 
-/// Blocks while the client is behind, and fails once it has gone.
+/// A writer into the response. It blocks while the client is behind, and fails once the client has
+/// gone.
 struct Pipe(mpsc::Sender<Result<Bytes, String>>);
 
 impl Write for Pipe {
@@ -47,7 +48,8 @@ pub async fn backup(State(node): State<Arc<Node>>, caller: Caller) -> Answer {
             }
         }
     });
-    // A failure before the first byte gets a status. A later one breaks the body off.
+    // A failure before the first byte becomes an error status. A later one can only break the body
+    // off.
     let first = pieces.recv().await.transpose().map_err(ApiError::Unavailable)?;
     let body = stream::iter(first.map(Ok)).chain(stream::poll_fn(move |cx| pieces.poll_recv(cx)));
     let headers = [

@@ -8,12 +8,12 @@ use crate::http::conditional::Condition;
 use crate::http::error::{Answer, ApiError};
 use crate::http::notices::Notices;
 
-/// A change that tags allow, and no permission pattern limits.
+/// Makes a command that no permission pattern limits, for a change that the caller's tags allow.
 pub fn in_vhost(vhost: &str, change: Change) -> Command {
     Command::In(VhostRef::Name(vhost.into()), Actor::owner(), change)
 }
 
-/// How errors and notices name an object.
+/// Returns the words by which errors and notices name an object.
 pub fn label(kind: &str, name: &str, vhost: Option<&str>) -> String {
     match vhost {
         Some(vhost) => format!("{kind} '{name}' in vhost '{vhost}'"),
@@ -21,12 +21,12 @@ pub fn label(kind: &str, name: &str, vhost: Option<&str>) -> String {
     }
 }
 
-/// The vhost that a write goes to.
+/// Looks up the vhost that a write goes to.
 pub fn target<'a>(catalog: &'a Catalog, vhost: &str) -> Answer<&'a Vhost> {
     catalog.vhost_named(vhost).ok_or_else(|| ApiError::MissingTarget("vhost_not_found".into()))
 }
 
-/// Commits all that one PUT comes to, and answers it.
+/// Commits the commands of one PUT together, and returns its response.
 pub async fn put(
     node: &Node,
     condition: Condition,
@@ -34,10 +34,10 @@ pub async fn put(
     commands: Vec<Command>,
     is_new: bool,
 ) -> Answer {
-    put_noting(node, condition, label, commands, is_new, Notices::default()).await
+    put_with_notices(node, condition, label, commands, is_new, Notices::default()).await
 }
 
-pub async fn put_noting(
+pub async fn put_with_notices(
     node: &Node,
     condition: Condition,
     label: &str,
@@ -56,7 +56,9 @@ pub async fn put_noting(
 pub fn together(label: &str, commands: Vec<Command>) -> Command {
     match <[Command; 1]>::try_from(commands) {
         Ok([command]) => command,
-        Err(commands) => Command::All(commands.into_iter().map(|it| (label.into(), it)).collect()),
+        Err(commands) => {
+            Command::All(commands.into_iter().map(|command| (label.into(), command)).collect())
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use lebre_engine::catalog::{Catalog, QueueKind};
 use lebre_engine::status::{ChannelStatus, ConnectionState, ConnectionStatus, Holding};
 
 use super::connections;
-use super::consumers::{self, Consumer, Roll};
+use super::consumers::{self, Consumer, ConsumerRows};
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError};
 use crate::http::offload::offload;
@@ -51,7 +51,7 @@ impl Channel {
         connections::describe_peer(&self.connection, out);
     }
 
-    /// Without what it has read from streams, or from queues that have been deleted since.
+    /// Counts the channel's unacked messages, except those of streams and of deleted queues.
     fn held_of_queues(&self, catalog: &Catalog) -> u64 {
         let is_of_queue = |holding: &&Holding| {
             catalog.queue(holding.queue).is_some_and(|queue| queue.record.kind != QueueKind::Stream)
@@ -97,7 +97,9 @@ async fn answer(
         connections.iter().flat_map(Channel::all_of).collect()
     };
     listing
-        .answer(BY_NAME, rows, move |it: &Channel, out| it.describe(&catalog, &trends, out))
+        .answer(BY_NAME, rows, move |channel: &Channel, out| {
+            channel.describe(&catalog, &trends, out);
+        })
         .await
 }
 
@@ -145,11 +147,11 @@ pub async fn show(
     let channel = Channel::all_of(&connection.into()).find(|channel| channel.name() == name);
     let channel = channel.ok_or(ApiError::NotFound)?;
     let consumers = Consumer::all_on(channel.clone());
-    let roll = Roll::call(&node, node.catalog(), || consumers.collect()).await?;
+    let rows = ConsumerRows::gather(&node, node.catalog(), || consumers.collect()).await?;
     let describe = move |out: &mut Fields<'_>| {
         channel.describe(&node.catalog(), &trends, out);
-        out.put_objects("consumer_details", &roll.consumers, |row, out| {
-            consumers::describe(&roll.statuses, row, out);
+        out.put_objects("consumer_details", &rows.consumers, |row, out| {
+            consumers::describe(&rows.statuses, row, out);
         });
         out.put("publishes", [(); 0]);
         out.put("deliveries", [(); 0]);

@@ -20,7 +20,7 @@ use crate::json::tables;
 use crate::stats::history::{Subject, Trends};
 use crate::stats::metric;
 
-/// One's own, or with `monitoring` everyone's.
+/// Lists the caller's own connections or, with the `monitoring` tag, everyone's.
 pub async fn visible(node: &Node, caller: &Caller, vhost: Option<&Vhost>) -> Vec<ConnectionStatus> {
     let mut connections = node.all_connections().await;
     connections.retain(|connection| {
@@ -30,7 +30,7 @@ pub async fn visible(node: &Node, caller: &Caller, vhost: Option<&Vhost>) -> Vec
     connections
 }
 
-/// It takes `tag` if the connection is another's.
+/// Finds a connection by its name. The caller needs `tag` if the connection is another user's.
 pub async fn named(
     node: &Node,
     name: String,
@@ -38,7 +38,8 @@ pub async fn named(
     tag: Tag,
 ) -> Answer<ConnectionStatus> {
     let connections = node.all_connections().await;
-    let found = offload(move || connections.into_iter().find(|it| it.peer.name() == name));
+    let found =
+        offload(move || connections.into_iter().find(|connection| connection.peer.name() == name));
     let connection = found.await?.ok_or(ApiError::NotFound)?;
     caller.check_is_or_has(&connection.user, tag)?;
     Ok(connection)
@@ -46,7 +47,9 @@ pub async fn named(
 
 async fn answer(connections: Vec<ConnectionStatus>, listing: Listing, trends: Trends) -> Answer {
     let listing = listing.searching(&["name", "user_provided_name", "user"]);
-    listing.answer(BY_NAME, || connections, move |it, out| describe(it, &trends, out)).await
+    listing
+        .answer(BY_NAME, || connections, move |connection, out| describe(connection, &trends, out))
+        .await
 }
 
 pub async fn list(
@@ -111,8 +114,8 @@ pub async fn close_of_user(
     headers: HeaderMap,
 ) -> Answer<StatusCode> {
     caller.check_is_or_has(&user, Tag::Administrator)?;
-    // A node that is passed over would keep the user's connections open.
-    let mut connections = node.every_connection().await.map_err(|node| silent(&node))?;
+    // Every node must answer, or the user's connections on a silent node would stay open.
+    let mut connections = node.every_connection().await.map_err(|node| unanswered(&node))?;
     connections.retain(|connection| *connection.user == user);
     close_all(&node, &connections, &headers).await
 }
@@ -125,11 +128,11 @@ async fn close_all(
     let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let reason = reason.as_deref().unwrap_or("Closed via management plugin");
     let closed = node.close_connections(which, reason).await;
-    closed.map_err(|node| silent(&node))?;
+    closed.map_err(|node| unanswered(&node))?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn silent(node: &str) -> ApiError {
+fn unanswered(node: &str) -> ApiError {
     ApiError::Unavailable(format!("node {node} does not answer"))
 }
 
@@ -180,12 +183,12 @@ fn describe(connection: &ConnectionStatus, trends: &Trends, out: &mut Fields<'_>
 fn describe_tls(tls: Option<&TlsSession>, out: &mut Fields<'_>) {
     out.put("ssl", tls.is_some());
     out.put("ssl_protocol", tls.map(|tls| &tls.protocol));
-    // The cipher suite's name includes the other two.
+    // The name of the cipher suite includes the key exchange and the hash.
     out.put("ssl_cipher", tls.map(|tls| &tls.cipher));
     out.put("ssl_key_exchange", ());
     out.put("ssl_hash", ());
     let certificate = tls.and_then(|tls| tls.certificate.as_ref());
-    out.put("peer_cert_subject", certificate.map(|it| &it.subject));
-    out.put("peer_cert_issuer", certificate.map(|it| &it.issuer));
-    out.put("peer_cert_validity", certificate.map(|it| &it.validity));
+    out.put("peer_cert_subject", certificate.map(|certificate| &certificate.subject));
+    out.put("peer_cert_issuer", certificate.map(|certificate| &certificate.issuer));
+    out.put("peer_cert_validity", certificate.map(|certificate| &certificate.validity));
 }

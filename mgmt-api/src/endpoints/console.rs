@@ -7,7 +7,7 @@ use lebre_console::{ASSETS, File, PAGE};
 
 use crate::http::error::{Answer, ApiError};
 
-/// Its own files only, nothing inline, and no way for a script to turn a string into markup.
+/// The page may load only its own files, has nothing inline, and cannot turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";

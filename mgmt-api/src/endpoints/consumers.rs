@@ -37,8 +37,8 @@ impl Consumer {
         &self.channel.status().consumers[self.index]
     }
 
-    /// Whether it is the single active consumer.
-    pub fn is_chosen_by(&self, queue: &QueueStatus) -> bool {
+    /// Whether this is the queue's single active consumer.
+    pub fn is_active_on(&self, queue: &QueueStatus) -> bool {
         queue.active_consumer == Some((self.channel.connection.session, self.status().id))
     }
 
@@ -46,7 +46,7 @@ impl Consumer {
         let consumer = self.status();
         let activity = match queue.settings.single_active {
             None => "up",
-            Some(_) if self.is_chosen_by(status) => "single_active",
+            Some(_) if self.is_active_on(status) => "single_active",
             Some(_) => "waiting",
         };
         out.put("consumer_tag", &consumer.tag);
@@ -65,23 +65,25 @@ impl Consumer {
     }
 }
 
-/// Consumers, with what their queues have to say of them.
-pub struct Roll {
+/// Consumers, with their queues.
+pub struct ConsumerRows {
     pub consumers: Vec<(Consumer, Arc<QueueEntry>)>,
-    /// Of the queues that have a single active consumer.
+    /// The statuses of those queues that have a single active consumer.
     pub statuses: QueueStats,
 }
 
-impl Roll {
-    pub async fn call(
+impl ConsumerRows {
+    pub async fn gather(
         node: &Arc<Node>,
         catalog: Arc<Catalog>,
         consumers: impl FnOnce() -> Vec<Consumer> + Send + 'static,
     ) -> Answer<Self> {
         let (consumers, keys) = offload(move || {
-            let with_queue = |it: Consumer| Some((catalog.queue(it.status().queue)?.clone(), it));
-            let consumers: Vec<_> =
-                consumers().into_iter().filter_map(with_queue).map(|it| (it.1, it.0)).collect();
+            let with_queue = |consumer: Consumer| {
+                let queue = catalog.queue(consumer.status().queue)?.clone();
+                Some((consumer, queue))
+            };
+            let consumers: Vec<_> = consumers().into_iter().filter_map(with_queue).collect();
             let queues =
                 consumers.iter().filter(|(_, queue)| queue.settings.single_active.is_some());
             let keys: HashSet<_> = queues.map(|(_, queue)| queue.record.key).collect();
@@ -103,13 +105,15 @@ pub fn describe(
 
 pub async fn list(State(node): State<Arc<Node>>, scope: Scope, listing: Listing) -> Answer {
     let connections = node.all_connections().await;
-    let Roll { consumers, statuses } = Roll::call(&node, node.catalog(), move || {
-        let vhosts: HashSet<_> = scope.vhosts().map(|vhost| &vhost.record.name).collect();
-        let connections = connections.into_iter().filter(|it| vhosts.contains(&it.vhost));
-        let connections: Vec<_> = connections.map(Arc::new).collect();
-        connections.iter().flat_map(Consumer::all_of).collect()
-    })
-    .await?;
+    let ConsumerRows { consumers, statuses } =
+        ConsumerRows::gather(&node, node.catalog(), move || {
+            let vhosts: HashSet<_> = scope.vhosts().map(|vhost| &vhost.record.name).collect();
+            let connections =
+                connections.into_iter().filter(|connection| vhosts.contains(&connection.vhost));
+            let connections: Vec<_> = connections.map(Arc::new).collect();
+            connections.iter().flat_map(Consumer::all_of).collect()
+        })
+        .await?;
     let describe = move |row: &_, out: &mut Fields<'_>| describe(&statuses, row, out);
     listing
         .unpaged()

@@ -10,7 +10,7 @@ use lebre_engine::catalog::{Change, Command, Limit, LimitValues, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{in_vhost, target};
-use super::path_filter::Extent;
+use super::path_filter::PathFilter;
 use crate::http::access::Caller;
 use crate::http::conditional::Condition;
 use crate::http::error::{Answer, ApiError, invalid};
@@ -57,13 +57,13 @@ pub fn of_user(user: &str, limit: Limit, value: Option<i64>) -> Command {
     Command::SetUserLimit { user: user.into(), limit, value }
 }
 
-pub async fn list_of_vhosts(extent: Extent, caller: Caller, listing: Listing) -> Answer {
-    let rows = move |_: &Extent, vhost: &Vhost| {
+pub async fn list_of_vhosts(selected: PathFilter, caller: Caller, listing: Listing) -> Answer {
+    let rows = move |_: &PathFilter, vhost: &Vhost| {
         let limits = &vhost.record.limits;
         let is_listed = !limits.is_empty() && caller.may_observe(vhost);
         is_listed.then(|| json!({ "value": render(limits) })).into_iter().collect()
     };
-    extent.list(listing, BY_NAME, rows).await
+    selected.list(listing, BY_NAME, rows).await
 }
 
 pub async fn put_of_vhost(
@@ -90,10 +90,10 @@ pub async fn delete_of_vhost(
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub async fn list_of_users(extent: Extent, listing: Listing) -> Answer {
+pub async fn list_of_users(selected: PathFilter, listing: Listing) -> Answer {
     let rows = move || {
-        let users = extent.catalog.users();
-        let users = users.filter(|user| !user.limits.is_empty() && extent.has_user(&user.name));
+        let users = selected.catalog.users();
+        let users = users.filter(|user| !user.limits.is_empty() && selected.has_user(&user.name));
         users.map(|user| json!({ "user": user.name, "value": render(&user.limits) })).collect()
     };
     listing.unpaged().answer(&["user"], rows, |row, out| out.put_all(row)).await
@@ -103,11 +103,11 @@ pub async fn list_of_users(extent: Extent, listing: Listing) -> Answer {
 pub async fn list_of_user(
     Path(user): Path<String>,
     caller: Caller,
-    extent: Answer<Extent>,
+    selected: Answer<PathFilter>,
     listing: Listing,
 ) -> Answer {
     caller.check_is_or_has(&user, Tag::Monitoring)?;
-    list_of_users(extent?, listing).await
+    list_of_users(selected?, listing).await
 }
 
 pub async fn put_of_user(

@@ -29,7 +29,7 @@ const EXCHANGE_TYPES: [(&str, &str); 7] = [
     ("x-local-random", "Routes to one binding, chosen at random"),
 ];
 
-/// rabbitmqadmin needs every one.
+/// The memory categories of an Erlang node. rabbitmqadmin fails if any is missing.
 const ERLANG_MEMORY: &str = "allocated_unused atom binary code connection_channels \
     connection_other connection_readers connection_writers metadata_store metadata_store_ets \
     metrics mgmt_db mnesia msg_index other_ets other_proc other_system plugins queue_procs \
@@ -58,7 +58,11 @@ impl Member {
     }
 
     async fn named(node: &Node, name: &str) -> Answer<Self> {
-        Self::all(node).await.into_iter().find(|it| &*it.name == name).ok_or(ApiError::NotFound)
+        Self::all(node)
+            .await
+            .into_iter()
+            .find(|member| &*member.name == name)
+            .ok_or(ApiError::NotFound)
     }
 
     fn running(self) -> Answer<NodeReport> {
@@ -66,7 +70,7 @@ impl Member {
     }
 }
 
-/// What the overview says too.
+/// Adds the fields that a node and the overview both have.
 pub fn describe_software(out: &mut Fields<'_>) {
     out.put("rabbitmq_version", RABBITMQ_VERSION);
     out.put("erlang_version", "");
@@ -78,13 +82,13 @@ pub fn describe_software(out: &mut Fields<'_>) {
     });
 }
 
-/// Where HTTP is served. The overview's list names the node too.
+/// Lists the listeners that serve HTTP. In the overview, each entry also names its node.
 pub fn describe_contexts<'a>(
     context: &Context,
     listeners: impl Iterator<Item = (Option<&'a Name>, &'a Listener)>,
     out: &mut Fields<'_>,
 ) {
-    let listeners = listeners.filter(|(_, it)| it.protocol.starts_with("http"));
+    let listeners = listeners.filter(|(_, listener)| listener.protocol.starts_with("http"));
     out.put_objects("contexts", listeners, |(node_name, listener), out| {
         let (description, prefix) = if listener.protocol.ends_with("/prometheus") {
             ("Prometheus metrics", "")
@@ -107,7 +111,7 @@ fn describe(context: &Context, member: &Member, trends: &Trends, out: &mut Field
     out.put("name", name);
     out.put("type", "disc");
     out.put("running", report.is_some());
-    let is_stopping = report.as_ref().is_some_and(|it| it.is_stopping);
+    let is_stopping = report.as_ref().is_some_and(|report| report.is_stopping);
     out.put("being_drained", presence.is_drained || is_stopping);
     for name in ["run_queue", "proc_total", "proc_used", "sockets_total", "sockets_used"] {
         out.put(name, 0);
@@ -117,7 +121,7 @@ fn describe(context: &Context, member: &Member, trends: &Trends, out: &mut Field
     }
     match report {
         Some(report) => describe_running(context, report, trends, out),
-        // Without these, rabbitmqadmin lists no node at all.
+        // rabbitmqadmin lists no node at all if one of them lacks these fields.
         None => out.put_all(&json!({
             "uptime": 0, "os_pid": "0", "processors": 0, "fd_total": 0,
             "mem_limit": 0, "mem_alarm": false, "disk_free_limit": 0, "disk_free_alarm": false,
@@ -142,14 +146,15 @@ fn describe_running(context: &Context, report: &NodeReport, trends: &Trends, out
         out.put("description", format!("SASL {}", mechanism.name()));
         out.put("enabled", report.mechanisms.contains(&mechanism));
     });
-    describe_contexts(context, report.listeners.iter().map(|it| (None, it)), out);
+    describe_contexts(context, report.listeners.iter().map(|listener| (None, listener)), out);
     let churn = metric::churn(&report.traffic.churn);
     let readings = metric::resources(&resources).into_iter().chain(churn);
     trends.put(out, &[Subject::Node(report.name.clone())], readings);
 }
 
 pub async fn list(State(context): State<Context>, listing: Listing, trends: Trends) -> Answer {
-    let row = |it: &Member| Columns::default().build(|out| describe(&context, it, &trends, out));
+    let row =
+        |member: &Member| Columns::default().build(|out| describe(&context, member, &trends, out));
     let rows = Member::all(&context.node).await.iter().map(row).collect();
     listing.unpaged().of_values(BY_NAME, rows).await
 }

@@ -16,7 +16,7 @@ use crate::http::offload::offload;
 use crate::json::fields::Fields;
 use crate::json::listing::Listing;
 use crate::stats::history::{Subject, Trends};
-use crate::stats::totals::{Census, Totals};
+use crate::stats::totals::{ClusterStats, Totals};
 use crate::stats::{drops, metric};
 
 pub async fn show(
@@ -26,21 +26,24 @@ pub async fn show(
     trends: Trends,
 ) -> Answer {
     let node = context.node.clone();
-    let (census, connections) =
-        tokio::join!(Census::take(&node), connections::visible(&node, &caller, None));
+    let (stats, connections) =
+        tokio::join!(ClusterStats::gather(&node), connections::visible(&node, &caller, None));
     let describe = move |out: &mut Fields<'_>| {
         describe_product(&node, out);
         out.put("node_tags", &context.settings.node_tags);
         out.put("disable_stats", !trends.is_enabled());
-        describe_figures(&census, &connections, &caller, &trends, out);
+        describe_figures(&stats, &connections, &caller, &trends, out);
         if caller.is(Tag::Monitoring) {
             out.put("node", &node.options().node_name);
             let listeners = || {
-                let reports = census.reports.iter();
-                reports
-                    .flat_map(|report| report.listeners.iter().map(|it| (Some(&report.name), it)))
+                let reports = stats.reports.iter();
+                reports.flat_map(|report| {
+                    report.listeners.iter().map(|listener| (Some(&report.name), listener))
+                })
             };
-            out.put_objects("listeners", listeners(), |(node, it), out| listener(node, it, out));
+            out.put_objects("listeners", listeners(), |(node, bound), out| {
+                listener(node, bound, out);
+            });
             nodes::describe_contexts(&context, listeners(), out);
         }
     };
@@ -72,43 +75,47 @@ fn cluster_tags(node: &Node) -> Value {
 }
 
 fn describe_figures(
-    census: &Census,
+    stats: &ClusterStats,
     connections: &[ConnectionStatus],
     caller: &Caller,
     trends: &Trends,
     out: &mut Fields<'_>,
 ) {
-    let vhosts: Vec<_> = census.catalog.vhosts().filter(|it| caller.may_observe(it)).collect();
-    let by_vhost = census.by_vhost();
-    let totals: Vec<&Totals> = vhosts.iter().filter_map(|it| by_vhost.get(&it.record.id)).collect();
+    let vhosts: Vec<_> = stats.catalog.vhosts().filter(|vhost| caller.may_observe(vhost)).collect();
+    let by_vhost = stats.by_vhost();
+    let totals: Vec<&Totals> =
+        vhosts.iter().filter_map(|vhost| by_vhost.get(&vhost.record.id)).collect();
     out.put_object("object_totals", |out| {
         let exchanges = |vhost: &&Vhost| vhost.exchanges().count() + 1;
         out.put("queues", vhosts.iter().map(|vhost| vhost.queue_count()).sum::<usize>());
-        if let down @ 1.. = vhosts.iter().map(|it| census.queues_down(it)).sum::<usize>() {
+        if let down @ 1.. = vhosts.iter().map(|vhost| stats.queues_down(vhost)).sum::<usize>() {
             out.put("queues_down", down);
         }
         out.put("exchanges", vhosts.iter().map(exchanges).sum::<usize>());
-        out.put("consumers", totals.iter().map(|it| it.consumers).sum::<usize>());
+        out.put("consumers", totals.iter().map(|totals| totals.consumers).sum::<usize>());
         out.put("connections", connections.len());
-        out.put("channels", connections.iter().map(|it| it.channels.len()).sum::<usize>());
+        out.put(
+            "channels",
+            connections.iter().map(|connection| connection.channels.len()).sum::<usize>(),
+        );
     });
     if !trends.is_enabled() {
         return;
     }
     let (subjects, counters) = if caller.is(Tag::Monitoring) {
-        drops::describe(census.traffic.dropped(), out);
-        (vec![Subject::Broker], census.traffic.total)
+        drops::describe(stats.traffic.dropped(), out);
+        (vec![Subject::Broker], stats.traffic.total)
     } else {
         let mut counters = Counters::default();
-        for it in &totals {
-            counters += it.counters;
+        for vhost in &totals {
+            counters += vhost.counters;
         }
         (vhosts.iter().map(|vhost| Subject::Vhost(vhost.record.id)).collect(), counters)
     };
     let lengths = Totals::lengths_of_all(totals.iter().copied());
     out.put_object("queue_totals", |out| trends.put(out, &subjects, lengths));
     out.put_object("message_stats", |out| trends.put(out, &subjects, metric::messages(&counters)));
-    let churn = metric::churn(&census.traffic.churn);
+    let churn = metric::churn(&stats.traffic.churn);
     out.put_object("churn_rates", |out| trends.put(out, &[Subject::Broker], churn));
 }
 

@@ -9,7 +9,7 @@ use lebre_engine::catalog::{Change, Command, Parameter, PolicyKind, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{self, in_vhost, target, together};
-use super::path_filter::{Extent, located, show};
+use super::path_filter::{PathFilter, located, show};
 use super::{limits, policies};
 use crate::http::access::{Caller, Rule};
 use crate::http::conditional::Condition;
@@ -30,7 +30,7 @@ pub fn label(component: &str, name: &str, vhost: &str) -> String {
     changes::label(component, name, Some(vhost))
 }
 
-/// No refusal shows a value, since URIs hold passwords.
+/// No error quotes a value, since URIs hold passwords.
 pub fn parse(component: &str, name: &str, body: &Document) -> Answer<Vec<Change>> {
     let value = value_of(body)?;
     let require = |object: &Value, keys: &[&str]| {
@@ -47,7 +47,7 @@ pub fn parse(component: &str, name: &str, body: &Document) -> Answer<Vec<Change>
             let values = limits::VHOST.parse(&nested(body, "value")?)?;
             return Ok(limits::VHOST
                 .0
-                .map(|it| Change::SetLimit(it, values.get(&it).copied()))
+                .map(|limit| Change::SetLimit(limit, values.get(&limit).copied()))
                 .into());
         }
         LIMITS => return Err(invalid(format_args!("its name must be '{LIMITS_NAME}'"))),
@@ -88,7 +88,8 @@ pub fn stored_value(parameter: &Parameter) -> Value {
     serde_json::from_str(&parameter.json).unwrap_or_default()
 }
 
-/// The component, name and value of each. Policies are among them only if they are asked for.
+/// Lists the component, name and value of a vhost's parameters. User policies are among them only
+/// if `component` asks for them.
 pub fn of<'a>(vhost: &'a Vhost, component: Option<&str>) -> Vec<(&'a str, &'a str, Value)> {
     let (policy_component, kind) = match component {
         Some(POLICY) => (POLICY, PolicyKind::User),
@@ -98,7 +99,9 @@ pub fn of<'a>(vhost: &'a Vhost, component: Option<&str>) -> Vec<(&'a str, &'a st
         .map(|policy| (policy_component, &*policy.name, policies::render_settings(policy)));
     let limits = &vhost.record.limits;
     let limits = (!limits.is_empty()).then(|| (LIMITS, LIMITS_NAME, limits::render(limits)));
-    let kept = vhost.parameters().map(|it| (&*it.component, &*it.name, stored_value(it)));
+    let kept = vhost
+        .parameters()
+        .map(|parameter| (&*parameter.component, &*parameter.name, stored_value(parameter)));
     let all = policies.chain(limits).chain(kept);
     all.filter(|(other, ..)| component.is_none_or(|component| component == *other)).collect()
 }
@@ -119,7 +122,8 @@ pub fn find(vhost: &Vhost, component: &str, name: &str) -> Option<Value> {
     Some(located(render((component, name, value)), vhost))
 }
 
-/// Operator policies and limits exist to bind policymakers, who must not lift them by this route.
+/// Operator policies and limits exist to restrict policymakers, who must not lift them through this
+/// route.
 fn check_may_write(caller: &Caller, component: &str) -> Answer<()> {
     match component {
         OPERATOR_POLICY | LIMITS => Rule::Administrator.check(caller, None),
@@ -127,12 +131,12 @@ fn check_may_write(caller: &Caller, component: &str) -> Answer<()> {
     }
 }
 
-pub async fn list(extent: Extent, caller: Caller, listing: Listing) -> Answer {
-    let rows = move |extent: &Extent, vhost: &Vhost| {
-        let all = caller.may_enter(vhost).then(|| of(vhost, extent.component()));
+pub async fn list(selected: PathFilter, caller: Caller, listing: Listing) -> Answer {
+    let rows = move |selected: &PathFilter, vhost: &Vhost| {
+        let all = caller.may_enter(vhost).then(|| of(vhost, selected.component()));
         all.into_iter().flatten().map(render).collect()
     };
-    extent.list(listing, &["vhost", "component", "name"], rows).await
+    selected.list(listing, &["vhost", "component", "name"], rows).await
 }
 
 pub async fn get(
@@ -140,7 +144,10 @@ pub async fn get(
     Path((component, vhost, name)): Path<(String, String, String)>,
     listing: Listing,
 ) -> Answer {
-    show(&listing, node.catalog().vhost_named(&vhost).and_then(|it| find(it, &component, &name)))
+    show(
+        &listing,
+        node.catalog().vhost_named(&vhost).and_then(|vhost| find(vhost, &component, &name)),
+    )
 }
 
 pub async fn put(
@@ -163,7 +170,7 @@ pub async fn delete(
     caller: Caller,
 ) -> Answer<StatusCode> {
     check_may_write(&caller, &component)?;
-    let found = node.catalog().vhost_named(&vhost).and_then(|it| find(it, &component, &name));
+    let found = node.catalog().vhost_named(&vhost).and_then(|vhost| find(vhost, &component, &name));
     found.ok_or(ApiError::NotFound)?;
     node.commit(removal(&vhost, &component, &name)?).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -12,25 +12,26 @@ use crate::context::Context;
 use crate::http::error::{Answer, ApiError};
 use crate::json::listing::{Listing, Order};
 
-/// How far a listing's path narrows it. A vhost or user that it names exists. What the caller may
-/// see of it differs from one kind of object to the next, so each handler decides that.
-pub struct Extent {
+/// The vhost, user and component to which a path narrows a listing. The extractor answers 404 if
+/// the vhost or the user does not exist. Each handler decides what the caller may see, because that
+/// differs between kinds of objects.
+pub struct PathFilter {
     pub catalog: Arc<Catalog>,
-    path: ExtentPath,
+    path: Segments,
 }
 
 #[derive(Deserialize)]
-struct ExtentPath {
+struct Segments {
     vhost: Option<String>,
     user: Option<String>,
     component: Option<String>,
 }
 
-impl FromRequestParts<Context> for Extent {
+impl FromRequestParts<Context> for PathFilter {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, context: &Context) -> Answer<Self> {
-        let path = Path::<ExtentPath>::from_request_parts(parts, context).await;
+        let path = Path::<Segments>::from_request_parts(parts, context).await;
         let Path(path) = path.map_err(ApiError::bad)?;
         let catalog = context.node.catalog();
         let exists = path.vhost.as_ref().is_none_or(|name| catalog.vhost_named(name).is_some())
@@ -39,7 +40,7 @@ impl FromRequestParts<Context> for Extent {
     }
 }
 
-impl Extent {
+impl PathFilter {
     pub fn component(&self) -> Option<&str> {
         self.path.component.as_deref()
     }
@@ -48,7 +49,7 @@ impl Extent {
         self.path.user.as_ref().is_none_or(|user| user == name)
     }
 
-    /// Lists what `rows` finds in each of its vhosts.
+    /// Lists what `rows` finds in each of the selected vhosts.
     pub async fn list(
         self,
         listing: Listing,
@@ -60,14 +61,16 @@ impl Extent {
                 Some(name) => self.catalog.vhost_named(name).into_iter().collect(),
                 None => self.catalog.vhosts().collect(),
             };
-            let rows_of = |vhost| rows(&self, vhost).into_iter().map(move |it| located(it, vhost));
+            let rows_of =
+                |vhost| rows(&self, vhost).into_iter().map(move |row| located(row, vhost));
             vhosts.into_iter().flat_map(rows_of).collect()
         };
         listing.unpaged().answer(order, gather, |row, out| out.put_all(row)).await
     }
 }
 
-/// Renderers leave the vhost out, since one vhost's export has none.
+/// Adds the field `vhost`. The `render` functions leave it out, since the export of one vhost has
+/// none.
 pub fn located(mut object: Value, vhost: &Vhost) -> Value {
     object["vhost"] = (*vhost.record.name).into();
     object

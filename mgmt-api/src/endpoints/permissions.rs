@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::changes::{self, in_vhost, label};
-use super::path_filter::{Extent, located, show};
+use super::path_filter::{PathFilter, located, show};
 use crate::http::conditional::Condition;
 use crate::http::error::{Answer, ApiError, delete_status};
 use crate::json::document::Document;
@@ -78,11 +78,15 @@ pub fn render_topic(TopicPermission { user, exchange, write, read }: &TopicPermi
     json!({ "user": user, "exchange": exchange, "write": write, "read": read })
 }
 
-pub async fn list(extent: Extent, listing: Listing) -> Answer {
-    let rows = |extent: &Extent, vhost: &Vhost| {
-        vhost.permissions().filter(|it| extent.has_user(&it.user)).map(render).collect()
+pub async fn list(selected: PathFilter, listing: Listing) -> Answer {
+    let rows = |selected: &PathFilter, vhost: &Vhost| {
+        vhost
+            .permissions()
+            .filter(|permission| selected.has_user(&permission.user))
+            .map(render)
+            .collect()
     };
-    extent.list(listing, ORDER, rows).await
+    selected.list(listing, ORDER, rows).await
 }
 
 pub async fn get(
@@ -114,19 +118,27 @@ pub async fn delete(
     delete_status(condition.commit(&node, in_vhost(&grantee.vhost, change)).await?)
 }
 
-pub async fn list_topics(extent: Extent, listing: Listing) -> Answer {
-    let rows = |extent: &Extent, vhost: &Vhost| {
-        vhost.topic_permissions().filter(|it| extent.has_user(&it.user)).map(render_topic).collect()
+pub async fn list_topics(selected: PathFilter, listing: Listing) -> Answer {
+    let rows = |selected: &PathFilter, vhost: &Vhost| {
+        vhost
+            .topic_permissions()
+            .filter(|permission| selected.has_user(&permission.user))
+            .map(render_topic)
+            .collect()
     };
-    extent.list(listing, ORDER, rows).await
+    selected.list(listing, ORDER, rows).await
 }
 
 /// As in RabbitMQ, a user's topic permissions in a vhost are one resource, which exists if there
 /// are any. An exchange in the path counts only in a DELETE.
-pub async fn get_topics(Path(grantee): Path<Grantee>, extent: Extent, listing: Listing) -> Answer {
-    let vhost = grantee.vhost_in(&extent.catalog);
+pub async fn get_topics(
+    Path(grantee): Path<Grantee>,
+    selected: PathFilter,
+    listing: Listing,
+) -> Answer {
+    let vhost = grantee.vhost_in(&selected.catalog);
     vhost.filter(|vhost| grantee.has_topics_in(vhost)).ok_or(ApiError::NotFound)?;
-    list_topics(extent, listing).await
+    list_topics(selected, listing).await
 }
 
 pub async fn put_topic(
@@ -145,7 +157,10 @@ pub async fn delete_topics(
     Path(grantee): Path<Grantee>,
 ) -> Answer<StatusCode> {
     let catalog = node.catalog();
-    grantee.vhost_in(&catalog).filter(|it| grantee.has_topics_in(it)).ok_or(ApiError::NotFound)?;
+    grantee
+        .vhost_in(&catalog)
+        .filter(|vhost| grantee.has_topics_in(vhost))
+        .ok_or(ApiError::NotFound)?;
     let Grantee { vhost, user, exchange } = grantee;
     condition
         .commit(&node, in_vhost(&vhost, Change::DeleteTopicPermission { user, exchange }))

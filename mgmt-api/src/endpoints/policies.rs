@@ -10,7 +10,7 @@ use lebre_engine::catalog::{ApplyTo, Change, Policy, PolicyKind, Vhost};
 use serde_json::{Value, json};
 
 use super::changes::{self, in_vhost, label, target};
-use super::path_filter::{Extent, located, show};
+use super::path_filter::{PathFilter, located, show};
 use super::previews::{Preview, on_policy};
 use crate::http::access::Caller;
 use crate::http::conditional::Condition;
@@ -47,7 +47,7 @@ fn kind(is_operators: bool) -> PolicyKind {
 pub fn parse(kind: PolicyKind, name: &str, body: &Document) -> Answer<Change> {
     let subject = body.text("apply-to")?.unwrap_or("all");
     let apply_to =
-        SUBJECTS.into_iter().find(|it| subject_name(*it) == subject).ok_or_else(|| {
+        SUBJECTS.into_iter().find(|known| subject_name(*known) == subject).ok_or_else(|| {
             let known = SUBJECTS.map(subject_name).join(", ");
             invalid(format_args!("apply-to '{subject}' unrecognised; should be one of: {known}"))
         })?;
@@ -62,7 +62,8 @@ pub fn parse(kind: PolicyKind, name: &str, body: &Document) -> Answer<Change> {
     }))
 }
 
-/// All but its name, which is its value as a parameter.
+/// Renders all of a policy but its name. This is the policy's value when it is listed as a
+/// parameter.
 pub fn render_settings(policy: &Policy) -> Value {
     json!({
         "pattern": policy.pattern,
@@ -83,14 +84,14 @@ pub fn of_kind(vhost: &Vhost, kind: PolicyKind) -> impl Iterator<Item = &Policy>
 }
 
 pub async fn list<const OPERATOR: bool>(
-    extent: Extent,
+    selected: PathFilter,
     caller: Caller,
     listing: Listing,
 ) -> Answer {
-    let rows = move |_: &Extent, vhost: &Vhost| {
+    let rows = move |_: &PathFilter, vhost: &Vhost| {
         of_kind(vhost, kind(OPERATOR)).filter(|_| caller.may_enter(vhost)).map(render).collect()
     };
-    extent.list(listing, &["priority", "vhost", "name"], rows).await
+    selected.list(listing, &["priority", "vhost", "name"], rows).await
 }
 
 pub async fn get<const OPERATOR: bool>(
@@ -117,7 +118,7 @@ pub async fn put<const OPERATOR: bool>(
     changes::put(&node, condition, &label, vec![command], is_new).await
 }
 
-/// What saving the policy would do. A null `definition` stands for deleting it.
+/// Shows what saving the policy would do. A null `definition` stands for deleting the policy.
 pub async fn preview<const OPERATOR: bool>(
     State(node): State<Arc<Node>>,
     Path((vhost, name)): Path<(String, String)>,

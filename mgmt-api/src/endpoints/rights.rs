@@ -8,7 +8,7 @@ use crate::http::access::Caller;
 use crate::http::query::Query;
 use crate::http::scope::Scope;
 
-/// With `queue` or `exchange` it is about that name, and otherwise about any.
+/// Tells whether the caller has each right on the given `queue` or `exchange`, or else on any name.
 pub async fn show(scope: Scope, caller: Caller, query: Query) -> Json<Value> {
     let has_in = |vhost: &Vhost, right| {
         let principal = caller.principal();

@@ -9,7 +9,7 @@ use lebre_engine::catalog::Vhost;
 use serde_json::{Value, json};
 
 use super::parameters;
-use super::path_filter::{Extent, show};
+use super::path_filter::{PathFilter, show};
 use crate::http::access::{Caller, Rule};
 use crate::http::error::{Answer, ApiError, delete_status};
 use crate::http::notices::SHOVEL;
@@ -17,9 +17,10 @@ use crate::json::listing::{BY_NAME, Listing};
 
 const NOT_RUN: &str = "lebre keeps shovels but does not run them";
 
-/// They are `terminated`, which tools can parse and monitors take for trouble.
-pub async fn list(State(node): State<Arc<Node>>, extent: Extent, listing: Listing) -> Answer {
-    let rows = move |_: &Extent, vhost: &Vhost| {
+/// Every shovel is shown as `terminated`, a state that tools can parse and that monitors raise an
+/// alert for.
+pub async fn list(State(node): State<Arc<Node>>, selected: PathFilter, listing: Listing) -> Answer {
+    let rows = move |_: &PathFilter, vhost: &Vhost| {
         let status = |name: &str| {
             json!({
                 "name": name,
@@ -31,14 +32,15 @@ pub async fn list(State(node): State<Arc<Node>>, extent: Extent, listing: Listin
         };
         vhost
             .parameters()
-            .filter(|it| &*it.component == SHOVEL)
-            .map(|it| status(&it.name))
+            .filter(|parameter| &*parameter.component == SHOVEL)
+            .map(|shovel| status(&shovel.name))
             .collect()
     };
-    extent.list(listing, BY_NAME, rows).await
+    selected.list(listing, BY_NAME, rows).await
 }
 
-/// Its URIs hold passwords, so they are only for those who may read it as a parameter.
+/// A shovel's URIs hold passwords, so they are shown only to those who may read the shovel as a
+/// parameter.
 pub async fn get(
     State(node): State<Arc<Node>>,
     Path((vhost, name)): Path<(String, String)>,
@@ -49,7 +51,8 @@ pub async fn get(
     let vhost = catalog.vhost_named(&vhost);
     let mut shovel = vhost.and_then(|vhost| parameters::find(vhost, SHOVEL, &name));
     if Rule::Policymaker.check(&caller, vhost).is_err()
-        && let Some(Value::Object(settings)) = shovel.as_mut().and_then(|it| it.get_mut("value"))
+        && let Some(Value::Object(settings)) =
+            shovel.as_mut().and_then(|shovel| shovel.get_mut("value"))
     {
         settings.retain(|key, _| !key.ends_with("-uri"));
     }
@@ -63,6 +66,6 @@ pub async fn delete(
     delete_status(node.commit(parameters::removal(&vhost, SHOVEL, &name)?).await?)
 }
 
-pub async fn restart(_: Extent) -> ApiError {
+pub async fn restart(_: PathFilter) -> ApiError {
     ApiError::bad(NOT_RUN)
 }

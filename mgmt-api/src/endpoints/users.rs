@@ -25,7 +25,7 @@ use crate::json::listing::{BY_NAME, Listing};
 
 const HASHINGS: [Hashing; 3] = [Hashing::Sha256, Hashing::Sha512, Hashing::Md5];
 
-/// Which algorithm holds where a body names none.
+/// The hash algorithms to use where a request names none.
 #[derive(Clone, Copy)]
 pub struct Hashings {
     pub of_passwords: Hashing,
@@ -56,7 +56,7 @@ pub fn parse(name: &str, body: &Document, hashings: Hashings) -> Answer<Vec<Comm
         }
         (Some(plain), None) => Some(auth::hash_password(hashings.of_passwords, plain.as_bytes())),
         (None, Some(hash)) => Some(parse_hash(hash, body, hashings.of_hashes)?),
-        // It may be meant to take the password away, which must not fail in silence.
+        // A null may be meant to remove the password, so it must not be silently ignored.
         (None, None) if body.0.contains_key("password_hash") => {
             return Err(ApiError::bad("not_base64: 'password_hash' is null; \"\" stands for none"));
         }
@@ -76,7 +76,7 @@ fn parse_hash(hash: &str, body: &Document, default: Hashing) -> Answer<Password>
     let hashing = match body.text("hashing_algorithm")? {
         None | Some("") => default,
         Some(name) => {
-            HASHINGS.into_iter().find(|it| hashing_name(*it) == name).ok_or_else(|| {
+            HASHINGS.into_iter().find(|known| hashing_name(*known) == name).ok_or_else(|| {
                 let known = HASHINGS.map(hashing_name).join(", ");
                 ApiError::bad(format_args!("'hashing_algorithm' must be one of {known}"))
             })?
@@ -106,7 +106,7 @@ pub async fn whoami(caller: Caller) -> Json<Value> {
     })
 }
 
-/// It takes the old password, so that a session left open is not enough.
+/// The old password is required, so that a session left open is not enough to change it.
 pub async fn change_own_password(
     State(node): State<Arc<Node>>,
     Extension(client): Extension<Client>,
@@ -139,8 +139,11 @@ pub async fn list(State(node): State<Arc<Node>>, listing: Listing) -> Answer {
 pub async fn without_permissions(State(node): State<Arc<Node>>, listing: Listing) -> Answer {
     let rows = move || {
         let catalog = node.catalog();
-        let permitted: HashSet<_> =
-            catalog.vhosts().flat_map(Vhost::permissions).map(|it| &it.user).collect();
+        let permitted: HashSet<_> = catalog
+            .vhosts()
+            .flat_map(Vhost::permissions)
+            .map(|permission| &permission.user)
+            .collect();
         catalog.users().filter(|user| !permitted.contains(&user.name)).map(render).collect()
     };
     listing.answer(BY_NAME, rows, |row, out| out.put_all(row)).await
@@ -179,11 +182,12 @@ pub async fn delete(
     delete_status(condition.commit(&node, Command::DeleteUser(name.into())).await?)
 }
 
-/// Those that do not exist are passed over.
+/// Users that do not exist are skipped.
 pub async fn bulk_delete(State(node): State<Arc<Node>>, body: Document) -> Answer<StatusCode> {
     let deletion = |name: &str| (label("user", name, None), Command::DeleteUser(name.into()));
     let names = body.get("users").and_then(Value::as_array);
-    let steps = names.and_then(|names| names.iter().map(|it| it.as_str().map(deletion)).collect());
+    let steps =
+        names.and_then(|names| names.iter().map(|name| name.as_str().map(deletion)).collect());
     let steps = steps.ok_or_else(|| ApiError::bad("'users' must be a list of names"))?;
     node.commit(Command::All(steps)).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -11,8 +11,8 @@ use lebre_engine::catalog::{
 };
 use serde_json::{Value, json};
 
-use super::changes::{label, put_noting};
-use super::path_filter::Extent;
+use super::changes::{label, put_with_notices};
+use super::path_filter::PathFilter;
 use crate::context::Context;
 use crate::http::access::Caller;
 use crate::http::conditional::Condition;
@@ -25,7 +25,7 @@ use crate::json::fields::Fields;
 use crate::json::listing::{BY_NAME, Listing};
 use crate::stats::history::{Subject, Trends};
 use crate::stats::metric;
-use crate::stats::totals::{Census, Totals};
+use crate::stats::totals::{ClusterStats, Totals};
 
 const QUEUE_TYPE: &str = "default_queue_type";
 const PROTECTED: &str = "protected_from_deletion";
@@ -35,7 +35,7 @@ fn parse(name: &str, body: &Document, node_default: QueueKind) -> Answer<VhostUp
     let kind = match body.text(QUEUE_TYPE)?.or(body.text("defaultqueuetype")?) {
         None | Some("" | "undefined") => node_default,
         Some(kind) => {
-            let short = kind.strip_prefix("rabbit_").and_then(|it| it.strip_suffix("_queue"));
+            let short = kind.strip_prefix("rabbit_").and_then(|rest| rest.strip_suffix("_queue"));
             queue_kind_named(short.unwrap_or(kind)).ok_or_else(|| {
                 ApiError::bad(format_args!("'{QUEUE_TYPE}' must be classic, quorum or stream"))
             })?
@@ -71,7 +71,7 @@ pub fn parse_definition(
     Ok(VhostUpdate { is_protected: metadata.flag(PROTECTED)?, ..update })
 }
 
-/// What definitions hold of it.
+/// Renders a vhost as a definitions file holds it.
 pub fn render(vhost: &VhostRecord, node_default: QueueKind) -> Value {
     let VhostRecord { name, description, tags, .. } = vhost;
     let kind = queue_kind_name(vhost.default_queue_kind.unwrap_or(node_default));
@@ -93,8 +93,8 @@ impl VhostFigures {
         let trends = Trends::new(context.history.clone(), query)?;
         let mut totals = HashMap::new();
         if trends.is_enabled() {
-            let census = Census::take(&context.node).await;
-            totals = offload(move || census.by_vhost()).await?;
+            let stats = ClusterStats::gather(&context.node).await;
+            totals = offload(move || stats.by_vhost()).await?;
         }
         Ok(Self { totals, trends })
     }
@@ -133,7 +133,11 @@ pub async fn list(
     let catalog = context.node.catalog();
     let may_see = if query.flag("permitted") { Caller::may_enter } else { Caller::may_observe };
     let rows = move || {
-        catalog.vhosts().filter(|it| may_see(&caller, it)).map(|it| it.record.clone()).collect()
+        catalog
+            .vhosts()
+            .filter(|vhost| may_see(&caller, vhost))
+            .map(|vhost| vhost.record.clone())
+            .collect()
     };
     listing.answer(BY_NAME, rows, move |row, out| describe(row, &context.node, &figures, out)).await
 }
@@ -165,7 +169,7 @@ pub async fn put(
         notices.add(Notice::Tracing, &label);
     }
     let is_new = node.catalog().vhost_named(&name).is_none();
-    put_noting(&node, condition, &label, vec![command], is_new, notices).await
+    put_with_notices(&node, condition, &label, vec![command], is_new, notices).await
 }
 
 pub async fn delete(
@@ -207,6 +211,6 @@ async fn set_protection(
 }
 
 /// A vhost that exists is always running.
-pub async fn start(_: Extent) -> StatusCode {
+pub async fn start(_: PathFilter) -> StatusCode {
     StatusCode::NO_CONTENT
 }

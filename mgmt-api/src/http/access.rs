@@ -8,39 +8,44 @@ use lebre_engine::catalog::{Actor, Change, Command, Name, Principal, UserRecord,
 
 use super::error::ApiError;
 
-/// What a route asks of its caller. An administrator passes them all.
+/// What a route requires of its caller. An administrator passes every rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// No login, and so no [`Caller`].
+    /// Needs no login, so the handler gets no [`Caller`].
     Open,
-    /// Any of the four tags. The handler leaves out what the caller may not see.
+    /// Needs the tag `management`, `policymaker` or `monitoring`. The handler leaves out what the
+    /// caller may not see.
     Filtered,
-    /// Any of the four tags and, if the path has a `{vhost}`, a permission entry there.
+    /// Needs one of the same tags and, if the path has a `{vhost}`, a permission entry there.
     Management,
-    /// The same, except that `monitoring` needs no entry.
+    /// Like `Management`, except that `monitoring` needs no permission entry.
     Observer,
-    /// `policymaker` and, if the path has a `{vhost}`, a permission entry there.
+    /// Needs `policymaker` and, if the path has a `{vhost}`, a permission entry there.
     Policymaker,
     Monitoring,
     Administrator,
 }
 
-/// Who is calling, as the gate found. Handlers take it as an argument.
+/// The caller, as the gate has authenticated them. Handlers take this as an argument.
 #[derive(Clone, Debug)]
 pub enum Caller {
-    /// On the control socket.
+    /// The operating system's user who owns the broker, on the control socket.
     Owner,
     User(UserRecord),
 }
 
 impl Rule {
-    /// `vhost` is the one in the path, if it exists. If not, the handler answers 404.
+    /// `vhost` is the vhost in the path. It is `None` if that does not exist, and then the handler
+    /// answers 404.
     pub fn check(self, caller: &Caller, vhost: Option<&Vhost>) -> Result<(), ApiError> {
         let require = |holds: bool, reason: &str| {
             if holds { Ok(()) } else { Err(ApiError::NotAuthorised(reason.into())) }
         };
         let tags = [Tag::Management, Tag::Policymaker, Tag::Monitoring];
-        require(self == Self::Open || tags.iter().any(|it| caller.is(*it)), "Not management user")?;
+        require(
+            self == Self::Open || tags.iter().any(|tag| caller.is(*tag)),
+            "Not management user",
+        )?;
         let has_entry = vhost.is_none_or(|vhost| caller.may_enter(vhost));
         match self {
             Self::Open | Self::Filtered => Ok(()),
@@ -76,7 +81,7 @@ impl Caller {
         }
     }
 
-    /// Whether they have this tag, or are an administrator.
+    /// Whether the caller has this tag, or is an administrator.
     pub fn is(&self, tag: Tag) -> bool {
         match self {
             Self::Owner => true,
@@ -84,23 +89,26 @@ impl Caller {
         }
     }
 
-    /// Whether they may see its queues, exchanges, bindings and policies.
+    /// Whether the caller may see the vhost's queues, exchanges, bindings and policies.
     pub fn may_enter(&self, vhost: &Vhost) -> bool {
-        self.is(Tag::Administrator) || self.name().is_some_and(|it| vhost.permission(it).is_some())
+        self.is(Tag::Administrator)
+            || self.name().is_some_and(|name| vhost.permission(name).is_some())
     }
 
-    /// Like a connection, what moves messages needs a permission entry even of an administrator.
+    /// A request that moves messages needs a permission entry even from an administrator, as a
+    /// connection does.
     pub fn check_may_open(&self, vhost: &Vhost) -> Result<(), ApiError> {
         let has_entry = vhost.access(&self.principal()).may_enter();
         has_entry.then_some(()).ok_or_else(|| ApiError::NotAuthorised("Access refused.".into()))
     }
 
-    /// Whether they may see its name and totals.
+    /// Whether the caller may see the vhost's name and totals.
     pub fn may_observe(&self, vhost: &Vhost) -> bool {
         self.is(Tag::Monitoring) || self.may_enter(vhost)
     }
 
-    /// Whether they are `user`, or have the tag that it takes to deal with what is another's.
+    /// Whether the caller is `user`, or has the tag that is needed to act on another user's
+    /// objects.
     pub fn is_or_has(&self, user: &str, tag: Tag) -> bool {
         self.is(tag) || self.name().is_some_and(|name| &**name == user)
     }

@@ -13,14 +13,15 @@ use tokio::time::{Instant, timeout_at};
 use super::error::{Answer, ApiError};
 use super::settings::Settings;
 
-/// A body must grow by this much within the server's patience, and takes a share of the room for
-/// each such step but the first.
+/// A body must grow by this much within each timeout. It takes one permit of the budget for each
+/// such step but the first.
 const STEP_BYTES: usize = 64 * 1024;
-/// For all the bodies that are arriving. One that has all of it may grow to its route's limit.
-const ROOM_STEPS: usize = 128 * 1024 * 1024 / STEP_BYTES;
-static ROOM: Semaphore = Semaphore::const_new(ROOM_STEPS);
+/// The memory budget of all the bodies that are arriving. A body that holds the whole budget may go
+/// on growing to its route's limit.
+const BUDGET_STEPS: usize = 128 * 1024 * 1024 / STEP_BYTES;
+static BUDGET: Semaphore = Semaphore::const_new(BUDGET_STEPS);
 
-/// The most that a route takes, in bytes.
+/// The largest body that a route accepts, in bytes.
 #[derive(Clone, Copy)]
 pub struct BodyLimit(pub usize);
 
@@ -61,9 +62,9 @@ where
         let unread = request.extensions().get::<Unread>().cloned();
         let mut pieces = request.into_body().into_data_stream();
         let mut bytes = Vec::new();
-        let patience = Arc::<Settings>::from_ref(state).patience;
-        let mut deadline = Instant::now() + patience;
-        let mut shares = Vec::new();
+        let timeout = Arc::<Settings>::from_ref(state).client_timeout;
+        let mut deadline = Instant::now() + timeout;
+        let mut permits = Vec::new();
         while let Some(piece) =
             timeout_at(deadline, pieces.next()).await.map_err(|_| ApiError::BodyStalled)?
         {
@@ -73,13 +74,13 @@ where
             }
             let steps = (bytes.len() + piece.len()) / STEP_BYTES;
             if steps > bytes.len() / STEP_BYTES {
-                deadline = Instant::now() + patience;
+                deadline = Instant::now() + timeout;
             }
-            while shares.len() < steps.min(ROOM_STEPS) {
+            while permits.len() < steps.min(BUDGET_STEPS) {
                 let busy = |_| {
                     ApiError::Unavailable("too many large requests are arriving at once".into())
                 };
-                shares.push(ROOM.try_acquire().map_err(busy)?);
+                permits.push(BUDGET.try_acquire().map_err(busy)?);
             }
             bytes.extend_from_slice(&piece);
         }

@@ -91,7 +91,7 @@ pub async fn pass(
 }
 
 impl Condition {
-    /// That the object stays as it is now.
+    /// The condition that the object stays as it is now.
     pub fn unchanged(catalog: &lebre_engine::catalog::Catalog, object: Object) -> Self {
         Self(Some(Expectation { records: catalog.records_of(&object), object }))
     }

@@ -22,12 +22,13 @@ pub enum ApiError {
         reason: String,
     },
     BadCredentials,
-    /// The same without a challenge, at which a browser would ask for a password itself.
+    /// Like `BadCredentials`, but without the challenge that makes a browser ask for a password
+    /// itself.
     NoSession(&'static str),
     NotAuthorised(String),
-    /// What the path names does not exist.
+    /// The object that the path names does not exist.
     NotFound,
-    /// What a write refers to does not exist.
+    /// An object that a write refers to does not exist.
     MissingTarget(String),
     MethodNotAllowed,
     BodyStalled,
@@ -47,7 +48,7 @@ impl ApiError {
         self.into_parts().2
     }
 
-    /// Its status, `error` and `reason`.
+    /// Returns the status of the response, and its fields `error` and `reason`.
     fn into_parts(self) -> (StatusCode, &'static str, String) {
         use StatusCode as Code;
         match self {

@@ -1,4 +1,4 @@
-//! What every request passes before its handler, and before any of its body is read.
+//! Authenticates and authorises each request, before its handler runs or any of its body is read.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -22,20 +22,20 @@ use super::error::{Answer, ApiError, failed_check};
 use super::server::Client;
 use super::session;
 
-/// What a route is for, which decides what it does on a cluster's node that is out of service.
+/// What a route is for. This decides how it is answered on a cluster's node that is out of service.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// It is refused, because the catalog may be stale.
+    /// The request is refused, because the node's catalog may be stale.
     Work,
-    /// It fails, also if the catalog does not know the caller.
+    /// The health check fails, even for a caller whom the node's catalog does not know.
     Probe,
-    /// It answers those whom the catalog knows.
+    /// The request is served if the node's catalog knows the caller.
     Diagnosis,
 }
 
 impl Purpose {
     pub fn of(path: &str) -> Self {
-        let mut segments = path.split('/').filter(|it| !["", "api"].contains(it));
+        let mut segments = path.split('/').filter(|segment| !["", "api"].contains(segment));
         match segments.next() {
             Some("health" | "healthchecks" | "aliveness-test") => Self::Probe,
             None | Some("cluster" | "console" | "metrics" | "session") => Self::Diagnosis,
@@ -78,7 +78,7 @@ pub async fn pass(
             (None, Some(why)) if catalog.users().next().is_none() => {
                 return Err(ApiError::Unavailable(why));
             }
-            // The session may be sound, so the browser must not be told to drop it.
+            // The session may still be valid, so the browser must not be told to drop it.
             (None, Some(why)) if session::presented_token(request.headers()).is_some() => {
                 return Err(ApiError::Unavailable(format!(
                     "{why}. Log in again to use this node meanwhile"
@@ -164,30 +164,31 @@ pub fn authenticate<'a>(
     );
     node.count_api_login(user.is_some());
     if user.is_none() {
-        // A name that is nobody's may be a password typed in the wrong place.
+        // An unknown name is not logged, since it may be a password typed in the wrong place.
         let user = catalog.user(name).map(|user| &*user.name);
         tracing::warn!(user, %peer, "HTTP login refused");
     }
     user
 }
 
-/// The peer's address, unless it passes on a request from elsewhere: a proxy does, and so does a
-/// browser for a page whose name has been pointed at this machine. No header makes a peer nearer.
+/// Returns the address that counts for `loopback_users`. That is the peer's, unless the peer passes
+/// on a request from elsewhere: a proxy does, and so does a browser for a page whose name has been
+/// pointed at this machine. No header can make a remote peer count as local.
 pub fn source(peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
     let is_own_name = |host: &str| {
         let host = host.trim_matches(['[', ']']);
         !host.contains('.') || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok()
     };
     let is_direct = headers.get(header::HOST).is_none_or(|host| {
-        Authority::try_from(host.as_bytes()).is_ok_and(|it| is_own_name(it.host()))
+        Authority::try_from(host.as_bytes()).is_ok_and(|authority| is_own_name(authority.host()))
     }) && !["forwarded", "x-forwarded-for", "x-real-ip"]
         .iter()
-        .any(|it| headers.contains_key(*it));
+        .any(|name| headers.contains_key(*name));
     if is_direct { peer.ip() } else { Ipv4Addr::UNSPECIFIED.into() }
 }
 
-/// A browser adds the Basic credentials that it holds to requests that any page makes, but it also
-/// says where that page is from. Scripts send neither header.
+/// A browser adds its stored Basic credentials to the requests of any page, but it also says where
+/// that page is from. Scripts send neither of these headers.
 fn is_cross_site(headers: &HeaderMap) -> bool {
     if let Some(site) = headers.get("sec-fetch-site") {
         return site != "same-origin" && site != "none";

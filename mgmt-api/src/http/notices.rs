@@ -1,6 +1,7 @@
-//! What was accepted but will not have the effect that it has in RabbitMQ, or seems to ask for.
+//! Warnings about a change that is accepted, but will not have the effect that it has in RabbitMQ
+//! or that it seems to ask for.
 //!
-//! Tools expect 204, which has no body, so the answer says it in a header.
+//! Tools expect 204, which has no body, so the warnings go in a header.
 
 use std::collections::BTreeMap;
 
@@ -20,9 +21,10 @@ pub const NOTHING_IMPORTED: &str = "nothing was imported";
 /// The component of the parameters that define shovels.
 pub const SHOVEL: &str = "shovel";
 const HEADER: &str = "lebre-notice";
-/// Besides all that is not ASCII.
+/// These are percent-encoded in the header, besides all that is not ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-/// Proxies refuse answers with large heads.
+/// A label in the header is cut to this length, because proxies refuse responses with large
+/// headers.
 const MAX_SHOWN_BYTES: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +58,8 @@ impl Notice {
     }
 }
 
-/// The objects concerned, by label. A label never holds a value, and so no secret.
+/// The labels of the objects that each notice is about. A label never holds a value, and so no
+/// secret.
 #[derive(Debug, Default)]
 pub struct Notices(BTreeMap<Notice, Vec<String>>);
 
@@ -68,10 +71,10 @@ impl Notices {
         }
     }
 
-    /// Adds what there is to say about a command.
+    /// Adds the notices that a command calls for.
     pub fn examine(&mut self, label: &str, command: &Command) {
         match command {
-            Command::PutUser { password: Some(password), .. } if is_misshapen(password) => {
+            Command::PutUser { password: Some(password), .. } if has_wrong_length(password) => {
                 self.add(Notice::UnusableHash, label);
             }
             Command::In(_, _, Change::SetParameter { component, json: Some(_), .. }) => {
@@ -98,7 +101,8 @@ impl Notices {
         }
     }
 
-    /// The header and, if the status allows one, a body that says the same.
+    /// Makes a response with the notices in a header and, if the status allows one, in the body
+    /// too.
     pub fn answer(&self, status: StatusCode) -> Response {
         let lines: Vec<_> =
             self.0.iter().map(|(notice, labels)| summary(*notice, labels)).collect();
@@ -118,7 +122,7 @@ pub fn header(text: &str) -> [(&'static str, String); 1] {
     [(HEADER, utf8_percent_encode(text, ESCAPED).to_string())]
 }
 
-/// Names the first object. The log has them all.
+/// Names only the first object. The log names them all.
 fn summary(notice: Notice, labels: &[String]) -> String {
     let mut first = one_line(labels.first().map_or("", String::as_str));
     if first.len() > MAX_SHOWN_BYTES {
@@ -131,7 +135,7 @@ fn summary(notice: Notice, labels: &[String]) -> String {
     }
 }
 
-/// For a log or a terminal, where a name must not start a line of its own.
+/// Escapes text for a log or a terminal, where a name must not start a line of its own.
 pub fn one_line(text: &str) -> String {
     let mut line = String::new();
     for character in text.replace(VALIDATION_FAILED, "").trim_end().chars() {
@@ -144,7 +148,7 @@ pub fn one_line(text: &str) -> String {
     line
 }
 
-/// Whether it is not empty and yet cannot be a hash of its kind.
-fn is_misshapen(Password { hashing, hash }: &Password) -> bool {
+/// Whether the hash is not empty and has the wrong length for its algorithm.
+fn has_wrong_length(Password { hashing, hash }: &Password) -> bool {
     !hash.is_empty() && hash.len() != auth::hash_password(*hashing, b"").hash.len()
 }

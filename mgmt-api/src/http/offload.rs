@@ -1,24 +1,25 @@
-//! Keeps work that grows with the estate off the threads that carry messages.
+//! Keeps work that grows with the number of objects off the threads that carry messages.
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::error::{Answer, ApiError};
 
-/// However many requests come at once, they take only so many threads, and so much memory.
-static TURNS: Semaphore = Semaphore::const_new(4);
+/// Bounds the threads and the memory that requests take, however many come at once.
+static PERMITS: Semaphore = Semaphore::const_new(4);
 
 pub async fn offload<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    let turn = TURNS.acquire().await;
+    let permit = PERMITS.acquire().await;
     let done = tokio::task::spawn_blocking(move || {
-        // Held here, since the work goes on if the client hangs up.
-        let _turn = turn;
+        // The closure holds the permit, since the work goes on if the client hangs up.
+        let _permit = permit;
         work()
     });
     done.await.map_err(|_| ApiError::Unavailable("the broker is stopping".into()))
 }
 
-/// A turn at answering with messages. Each such answer can hold 64 MiB until it has been read.
-pub async fn turn_with_messages() -> Option<SemaphorePermit<'static>> {
-    static TURNS: Semaphore = Semaphore::const_new(4);
-    TURNS.acquire().await.ok()
+/// Waits for a permit to answer with messages. Each such answer can hold 64 MiB until it has been
+/// read.
+pub async fn message_permit() -> Option<SemaphorePermit<'static>> {
+    static PERMITS: Semaphore = Semaphore::const_new(4);
+    PERMITS.acquire().await.ok()
 }

@@ -18,20 +18,23 @@ impl Query {
 
     /// An empty value is the same as none.
     pub fn text(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(name, value)| name == key && !value.is_empty()).map(|it| &*it.1)
+        self.0
+            .iter()
+            .find(|(name, value)| name == key && !value.is_empty())
+            .map(|(_, value)| &**value)
     }
 
-    /// For a key that may come several times.
+    /// Whether any occurrence of `key`, which may be repeated, has this value.
     pub fn has(&self, key: &str, value: &str) -> bool {
-        self.0.iter().any(|it| it.0 == key && it.1 == value)
+        self.0.iter().any(|(name, given)| name == key && given == value)
     }
 
-    /// Python's clients write `True`.
+    /// Reads a flag in either case, since Python's clients write `True`.
     pub fn flag(&self, key: &str) -> bool {
         self.text(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
-    /// A flag that guards a delete, and so must not be misread as false.
+    /// Reads a flag strictly. One that guards a delete must not be misread as false.
     pub fn condition(&self, key: &str) -> Answer<bool> {
         let refusal = |_| ApiError::bad(format_args!("'{key}' must be true or false"));
         let value = self.0.iter().find(|(name, _)| name == key);

@@ -10,8 +10,8 @@ use lebre_engine::catalog::{Catalog, Vhost, VhostId};
 use super::access::Caller;
 use super::error::{Answer, ApiError};
 
-/// The vhost in the path, or else all, but only where the caller may enter. A handler that takes it
-/// answers 404 for a vhost that does not exist.
+/// The vhost in the path, or else all vhosts, narrowed to those that the caller may enter. The
+/// extractor answers 404 for a vhost that does not exist.
 #[derive(Clone)]
 pub struct Scope {
     pub catalog: Arc<Catalog>,
@@ -23,7 +23,7 @@ impl Scope {
         self.ids.iter().filter_map(|id| self.catalog.vhost(*id))
     }
 
-    /// For a path that names one.
+    /// Returns the vhost of a path that names one.
     pub fn vhost(&self) -> Answer<&Vhost> {
         self.vhosts().next().ok_or(ApiError::NotFound)
     }

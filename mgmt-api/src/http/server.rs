@@ -26,7 +26,7 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 /// Who is at the other end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
-    /// The real peer, never what a header claims.
+    /// The socket's peer address, never one that a header claims.
     Remote(SocketAddr),
     /// The broker's owner, on the control socket. It needs no login and may do everything.
     Local,
@@ -38,7 +38,7 @@ pub async fn serve(
     router: Router,
     prefix: Arc<str>,
     client: Option<Client>,
-    patience: Duration,
+    client_timeout: Duration,
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
@@ -58,7 +58,8 @@ pub async fn serve(
                 (None, Some(console)) => Redirect::temporary(&console).into_response(),
                 (None, None) => ApiError::NotFound.into_response(),
             };
-            // Hyper may then hang up, and a client that was not told would lose its next request.
+            // Hyper may hang up after an unread body, and a client that was not told would lose its
+            // next request.
             if unread.remains() {
                 response
                     .headers_mut()
@@ -68,11 +69,11 @@ pub async fn serve(
         }
     });
     let mut socket = TimeoutStream::new(socket);
-    socket.set_write_timeout(Some(patience));
+    socket.set_write_timeout(Some(client_timeout));
     let mut socket = Box::pin(socket);
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(patience)
+        .header_read_timeout(client_timeout)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(&mut socket), service);
     match connection.await {

@@ -16,10 +16,11 @@ pub fn new_secret() -> String {
     BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>())
 }
 
-/// It differs for each session, or brokers on one host would overwrite each other's.
+/// Each session has its own cookie name, or brokers on one host would overwrite each other's
+/// cookies.
 fn cookie_name(key: &str) -> Option<String> {
     let start = key.get(..8)?;
-    let is_plain = start.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+    let is_plain = start.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     is_plain.then(|| format!("lebre-{start}"))
 }
 
@@ -27,7 +28,7 @@ pub fn token(key: &str, cookie: &str) -> Name {
     token_of(format!("{key} {cookie}").as_bytes())
 }
 
-/// The key and the token.
+/// Returns the session key that a request presents, and the token that the key and the cookie make.
 pub fn presented(headers: &HeaderMap) -> Option<(&str, Name)> {
     let key = headers.get(KEY_HEADER)?.to_str().ok()?;
     Some((key, token(key, headers.typed_get::<Cookie>()?.get(&cookie_name(key)?)?)))
@@ -40,9 +41,9 @@ pub fn set_cookie(
     seconds: u64,
     request: &HeaderMap,
 ) -> Option<[(HeaderName, String); 1]> {
-    // Unlike the socket, the origin also tells of a proxy that ends TLS.
+    // The origin shows HTTPS even where a proxy ends TLS, which the socket would not.
     let is_secure =
-        request.get(header::ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
+        request.get(header::ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let secure = if is_secure { "; Secure" } else { "" };
     let name = cookie_name(key)?;
     let cookie = format!("{name}={value}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");

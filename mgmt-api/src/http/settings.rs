@@ -13,8 +13,9 @@ pub struct Settings {
     pub path_prefix: String,
     /// The largest definitions file to accept.
     pub max_body_bytes: usize,
-    /// How long a client may be idle, take over a request's head, or stall in a body either way.
-    pub patience: Duration,
+    /// How long a client may be idle, take to send a request's head, or stall in sending or
+    /// receiving a body.
+    pub client_timeout: Duration,
     /// How long a login to the console lasts.
     pub session_lifetime: Duration,
     /// `/metrics` answers as `/metrics/per-object` does.
@@ -29,7 +30,7 @@ impl Default for Settings {
         Self {
             path_prefix: String::new(),
             max_body_bytes: 64 * 1024 * 1024,
-            patience: Duration::from_secs(30),
+            client_timeout: Duration::from_secs(30),
             session_lifetime: Duration::from_hours(8),
             per_object_metrics: false,
             node_tags: BTreeMap::new(),

@@ -14,13 +14,13 @@ use crate::http::error::{Answer, ApiError};
 /// How a payload is shown.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Rendering {
-    /// Otherwise only if it is not UTF-8.
+    /// If false, only a payload that is not UTF-8 is shown in base64.
     pub always_base64: bool,
     pub max_bytes: Option<usize>,
 }
 
 impl Rendering {
-    /// From `encoding` and `truncate`.
+    /// Takes the values of the request's `encoding` and `truncate`.
     pub fn new(encoding: &str, max_bytes: Option<usize>) -> Answer<Self> {
         match encoding {
             "auto" | "base64" => Ok(Self { always_base64: encoding == "base64", max_bytes }),
@@ -29,13 +29,13 @@ impl Rendering {
     }
 }
 
-/// The fields that RabbitMQ's `get` has for the message itself.
-pub fn describe(sighting: &BrowsedMessage, rendering: Rendering, out: &mut Fields<'_>) {
-    let message = sighting.message();
+/// Adds the fields that RabbitMQ's `get` has for the message itself.
+pub fn describe(browsed: &BrowsedMessage, rendering: Rendering, out: &mut Fields<'_>) {
+    let message = browsed.message();
     let (exchange, routing_key) = Address(message.address).split();
     out.put("exchange", tables::text(exchange));
     out.put("routing_key", tables::text(routing_key));
-    out.put("redelivered", sighting.redelivered);
+    out.put("redelivered", browsed.redelivered);
     let properties = Properties::parse(message.properties).unwrap_or_default();
     out.put_with("properties", || properties_to_json(properties));
 
@@ -73,10 +73,14 @@ fn properties_to_json(mut properties: Properties<'_>) -> Map<String, Value> {
     ];
     let texts = texts(&mut properties);
     let texts = texts.map(|(name, text)| (name, text.map(|text| tables::text(text).into())));
-    texts.into_iter().chain(others).filter_map(|(name, it)| Some((name.into(), it?))).collect()
+    texts
+        .into_iter()
+        .chain(others)
+        .filter_map(|(name, value)| Some((name.into(), value?)))
+        .collect()
 }
 
-/// Properties as on the wire. As in RabbitMQ, unknown keys are ignored.
+/// Encodes properties as they are on the wire. As in RabbitMQ, unknown keys are ignored.
 pub fn properties_from_json(fields: &Document) -> Answer<Vec<u8>> {
     let headers = fields.table("headers")?;
     let mut properties = Properties {

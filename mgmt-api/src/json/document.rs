@@ -15,7 +15,7 @@ use crate::http::settings::Settings;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Reads JSON that may start with a byte-order mark. Nothing at all stands for `{}`.
+/// Reads JSON that may start with a byte-order mark. An empty body stands for `{}`.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8]) -> Answer<T> {
     let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
@@ -58,34 +58,40 @@ impl Document {
         self.read(key, "a string", Value::as_str)
     }
 
-    /// One that fits in an AMQP short string.
+    /// Reads text that fits in an AMQP short string.
     pub fn short_text(&self, key: &str) -> Answer<Option<&str>> {
-        self.read(key, "a string of up to 255 bytes", |it| it.as_str().filter(|it| it.len() <= 255))
+        self.read(key, "a string of up to 255 bytes", |value| {
+            value.as_str().filter(|text| text.len() <= 255)
+        })
     }
 
-    /// It may be written as a string.
+    /// Reads a boolean, which may be written as a string.
     pub fn flag(&self, key: &str) -> Answer<Option<bool>> {
-        self.read(key, "true or false", |it| it.as_bool().or_else(|| it.as_str()?.parse().ok()))
+        self.read(key, "true or false", |value| {
+            value.as_bool().or_else(|| value.as_str()?.parse().ok())
+        })
     }
 
-    /// It may be written as a string.
+    /// Reads an integer, which may be written as a string.
     pub fn integer(&self, key: &str) -> Answer<Option<i64>> {
-        self.read(key, "an integer", |it| it.as_i64().or_else(|| it.as_str()?.parse().ok()))
+        self.read(key, "an integer", |value| {
+            value.as_i64().or_else(|| value.as_str()?.parse().ok())
+        })
     }
 
-    /// An integer that fits in an unsigned type.
+    /// Reads an integer that must fit in an unsigned type.
     pub fn natural<T: TryFrom<i64>>(&self, key: &str) -> Answer<Option<T>> {
         let refusal = |_| ApiError::bad(format_args!("'{key}' is negative or too large"));
         self.integer(key)?.map(|integer| integer.try_into().map_err(refusal)).transpose()
     }
 
-    /// The entries of an AMQP table, which has none if the key is absent.
+    /// Reads the entries of an AMQP table. An absent key gives an empty table.
     pub fn table(&self, key: &str) -> Answer<Bytes> {
         let table = self.get(key).map_or(Ok(Bytes::new()), tables::from_json);
         table.map_err(|reason| ApiError::bad(format_args!("'{key}' {reason}")))
     }
 
-    /// For a key that must be there: `body.required("type", Document::text)`.
+    /// Reads a key that must be present, as in `body.required("type", Document::text)`.
     pub fn required<'a, T>(
         &'a self,
         key: &str,
@@ -105,7 +111,7 @@ impl Document {
     }
 }
 
-/// Tags are a list, or one string with commas.
+/// Reads `tags`, which is a list or one string with commas.
 pub fn tags(body: &Document) -> Answer<Option<Vec<Name>>> {
     let tags: Option<Vec<_>> = match body.get("tags") {
         None => return Ok(None),
@@ -114,10 +120,13 @@ pub fn tags(body: &Document) -> Answer<Option<Vec<Name>>> {
         Some(_) => None,
     };
     let tags = tags.ok_or_else(|| ApiError::bad("'tags' must be a string or a list of strings"))?;
-    Ok(Some(tags.into_iter().map(str::trim).filter(|it| !it.is_empty()).map(Name::from).collect()))
+    Ok(Some(
+        tags.into_iter().map(str::trim).filter(|tag| !tag.is_empty()).map(Name::from).collect(),
+    ))
 }
 
-/// The object under `key`, which has no fields if it is absent. RabbitMQ writes that as `[]`.
+/// Reads the object under `key`. An absent key gives an empty object, and so does `[]`, which
+/// RabbitMQ writes for one.
 pub fn nested(body: &Document, key: &str) -> Answer<Document> {
     match body.get(key) {
         None => Ok(Document::default()),
@@ -127,12 +136,12 @@ pub fn nested(body: &Document, key: &str) -> Answer<Document> {
     }
 }
 
-/// The `value` of a parameter or a limit, for which a null is not the same as none.
+/// Reads the `value` of a parameter or a limit. Here a null is a value, unlike an absent key.
 pub fn value_of(body: &Document) -> Answer<&Value> {
     body.0.get("value").ok_or_else(|| ApiError::bad("'value' is missing"))
 }
 
-/// A priority or a limit, which RabbitMQ does not take as a string.
+/// Reads a priority or a limit, which RabbitMQ does not accept as a string.
 pub fn whole_number(name: &str, value: &Value) -> Answer<i64> {
     let with_point = || value.to_string().strip_suffix(".0")?.parse().ok();
     let refusal = || invalid(format_args!("{name} should be a whole number, without quotes"));

@@ -4,14 +4,14 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-/// A tree of field names. Where it has no branches, everything is wanted.
+/// A tree of the wanted field names. A node without branches wants every field below it.
 #[derive(Clone, Debug, Default)]
 pub struct Columns(Vec<(String, Columns)>);
 
 static EVERYTHING: Columns = Columns(Vec::new());
 
 impl Columns {
-    /// From dotted paths, whose number and length the caller has bounded.
+    /// Builds the tree from dotted paths. The caller must bound their number and length.
     pub fn of<'a>(paths: impl IntoIterator<Item = &'a str>) -> Self {
         let mut columns = Self::default();
         paths.into_iter().for_each(|path| columns.add(path));
@@ -19,7 +19,8 @@ impl Columns {
     }
 
     fn add(&mut self, path: &str) {
-        let (name, rest) = path.split_once('.').map_or((path, None), |it| (it.0, Some(it.1)));
+        let (name, rest) =
+            path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
         match (self.0.iter_mut().find(|(other, _)| other == name), rest) {
             (None, _) => self.0.push((name.into(), Self::of(rest))),
             (Some((_, branch)), None) => branch.0.clear(),
@@ -58,7 +59,7 @@ impl Columns {
     }
 }
 
-/// An object in the making.
+/// A JSON object that is being built. It ignores the fields that are not wanted.
 pub struct Fields<'a> {
     columns: &'a Columns,
     object: Map<String, Value>,
@@ -73,7 +74,7 @@ impl Fields<'_> {
         self.put_with(name, || value);
     }
 
-    /// For a value that takes work to find.
+    /// Like [`Self::put`], but computes the value only if the field is wanted.
     pub fn put_with<T: Serialize>(&mut self, name: &str, value: impl FnOnce() -> T) {
         if let Some(branch) = self.columns.branch(name) {
             let mut value = serde_json::to_value(value()).unwrap_or_default();
@@ -100,7 +101,7 @@ impl Fields<'_> {
         }
     }
 
-    /// Every field of a JSON object.
+    /// Adds every field of a JSON object.
     pub fn put_all(&mut self, object: &Value) {
         object.as_object().into_iter().flatten().for_each(|(name, value)| self.put(name, value));
     }

@@ -6,11 +6,12 @@ use lebre_codec::table::MAX_DEPTH;
 use lebre_codec::{Table, TableBuilder, Value as Field};
 use serde_json::{Map, Value};
 
-/// The entries of a table. The error reads on from the name of the value at fault.
+/// Encodes a JSON object as the entries of a table. An error is worded to follow the name of the
+/// value at fault.
 pub fn from_json(value: &Value) -> Result<Bytes, String> {
     match value {
         Value::Object(object) => entries(object, 1).map(Bytes::from),
-        // How old versions of RabbitMQ, and PHP, write an empty object.
+        // Old versions of RabbitMQ, and PHP, write an empty object as `[]`.
         Value::Array(items) if items.is_empty() => Ok(Bytes::new()),
         _ => Err("must be an object".into()),
     }
@@ -28,7 +29,7 @@ fn entries(object: &Map<String, Value>, depth: usize) -> Result<Vec<u8>, String>
     Ok(table.into_bytes())
 }
 
-/// The type letter and bytes of a value that lies within `depth` tables and arrays.
+/// Returns the type letter and the bytes of a value that lies within `depth` tables and arrays.
 fn encode(value: &Value, depth: usize) -> Result<(u8, Vec<u8>), String> {
     Ok(match value {
         Value::Null => (b'V', Vec::new()),
@@ -51,7 +52,7 @@ fn encode(value: &Value, depth: usize) -> Result<(u8, Vec<u8>), String> {
     })
 }
 
-/// `entries` are those of a table that the broker has accepted.
+/// `entries` must come from a table that the broker has validated.
 pub fn to_json(entries: &[u8]) -> Value {
     let entries = Table::trusted(entries).sorted().into_iter();
     Value::Object(entries.map(|(key, value)| (text(key), decode(value))).collect())
@@ -72,7 +73,7 @@ pub fn decode(field: Field<'_>) -> Value {
     }
 }
 
-/// Bytes that are usually text, such as a routing key.
+/// Shows bytes that are usually text, such as a routing key.
 pub fn text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(
         |_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)),

@@ -10,8 +10,8 @@ fn count(number: usize) -> i64 {
 
 pub fn describe(status: &ClusterStatus, out: &mut Exposition) {
     let own = status.member(&status.node);
-    let reachable = status.nodes.iter().filter(|it| it.is_reachable).count();
-    let unled = status.groups.iter().filter(|it| it.leader.is_none()).count();
+    let reachable = status.nodes.iter().filter(|node| node.is_reachable).count();
+    let leaderless = status.groups.iter().filter(|group| group.leader.is_none()).count();
     for (name, help, value) in [
         ("in_service", "1 while this node serves clients", status.is_in_service.into()),
         ("settled", "1 while every group has its replicas, caught up", status.is_settled.into()),
@@ -22,19 +22,22 @@ pub fn describe(status: &ClusterStatus, out: &mut Exposition) {
         ),
         ("nodes", "Members of the cluster", count(status.nodes.len())),
         ("nodes_reachable", "Members that answer, and this one", count(reachable)),
-        ("groups_without_leader", "Groups that have no leader", count(unled)),
-        ("leaders", "Shards that this node leads", count(own.map_or(0, |it| it.leaders))),
-        ("replicas", "Shards that this node has", count(own.map_or(0, |it| it.replicas))),
+        ("groups_without_leader", "Groups that have no leader", count(leaderless)),
+        ("leaders", "Shards that this node leads", count(own.map_or(0, |member| member.leaders))),
+        ("replicas", "Shards that this node has", count(own.map_or(0, |member| member.replicas))),
     ] {
         out.cluster_gauge(name, help, [(Labels::new(), value)]);
     }
     let of_group = |group: &GroupStatus, value: u64| {
         (labels([("group", &group.name)]), i64::try_from(value).unwrap_or(i64::MAX))
     };
-    let terms = status.groups.iter().map(|it| of_group(it, it.term));
+    let terms = status.groups.iter().map(|group| of_group(group, group.term));
     out.cluster_gauge("term", "Rises with each election or hand-over", terms);
     let lags = status.groups.iter().filter_map(|group| {
-        let replica = group.replicas.iter().find(|it| it.node == status.node && it.is_reachable)?;
+        let replica = group
+            .replicas
+            .iter()
+            .find(|replica| replica.node == status.node && replica.is_reachable)?;
         Some(of_group(group, replica.lag?))
     });
     out.cluster_gauge("lag_entries", "Committed entries that this node's replica lacks", lags);

@@ -30,7 +30,7 @@ impl Exposition {
         self.family(name, help, [(Labels::new(), value)]);
     }
 
-    /// A counter if the name ends in `_total`, and otherwise a gauge.
+    /// Writes a counter if the name ends in `_total`, and otherwise a gauge.
     pub fn family(
         &mut self,
         name: &str,
@@ -61,7 +61,7 @@ impl Exposition {
         );
     }
 
-    /// One that RabbitMQ does not have.
+    /// Writes a gauge of lebre's own, with the prefix `lebre_cluster_`.
     #[expect(clippy::cast_precision_loss, reason = "Prometheus has no other kind of number")]
     pub fn cluster_gauge(
         &mut self,
@@ -111,7 +111,7 @@ impl Exposition {
         family.set_help(help.into());
         family.set_field_type(kind);
         family.set_metric(metrics);
-        // It refuses only a family with no samples, which is rightly left out.
+        // The encoder refuses only a family with no samples, which should be left out anyway.
         let _ = TextEncoder.encode_utf8(&[family], &mut self.0);
     }
 }

@@ -33,11 +33,11 @@ enum Endpoint {
     Detailed(Query),
 }
 
-struct Reading {
+struct Scrape {
     context: Context,
     endpoint: Endpoint,
     catalog: Arc<Catalog>,
-    /// Those that run here, and have answered.
+    /// The shards that run on this node and have answered.
     shards: BTreeSet<u16>,
     queues: QueueStats,
     cluster: Option<ClusterStatus>,
@@ -59,9 +59,10 @@ pub async fn detailed(State(context): State<Context>, query: Query) -> Answer {
 }
 
 async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
-    // Anyone may ask, and each reading takes work and memory for every object.
-    static TURN: Semaphore = Semaphore::const_new(1);
-    let turn = TURN.acquire().await;
+    // Scrapes run one at a time, because they need no login, and each takes work and memory for
+    // every object.
+    static PERMIT: Semaphore = Semaphore::const_new(1);
+    let permit = PERMIT.acquire().await;
     let node = context.node.clone();
     let layout = node.layout();
     let catalog = node.catalog();
@@ -71,7 +72,7 @@ async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
     let (queues, connections, traffic, cluster) =
         tokio::join!(node.queue_statuses_in(&shards), node.connections(), node.traffic(), cluster);
     let shards = &shards - &queues.unanswered;
-    let reading = Reading {
+    let readings = Scrape {
         context,
         endpoint,
         catalog: node.catalog(),
@@ -82,8 +83,8 @@ async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
         traffic,
     };
     let text = offload(move || {
-        let _held = turn;
-        reading.render()
+        let _held = permit;
+        readings.render()
     })
     .await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
@@ -93,7 +94,7 @@ fn exchange_labels([vhost, name]: [&str; 2]) -> Labels {
     labels([("vhost", vhost), ("exchange", name)])
 }
 
-impl Reading {
+impl Scrape {
     fn render(&self) -> String {
         let mut out = Exposition::default();
         let name = match self.endpoint {
@@ -101,13 +102,15 @@ impl Reading {
             Endpoint::PerObject => "per-object",
             Endpoint::Detailed(_) => "detailed",
         };
-        self.identity(name, &mut out);
+        node::identity(&self.context.node, name, &mut out);
         if !matches!(self.endpoint, Endpoint::Detailed(_)) {
-            self.resources(&mut out);
-            self.objects(&mut out);
-            self.logins(&mut out);
-            self.messages(&mut out);
-            self.node_drops(&mut out);
+            node::resources(&self.context.node, &mut out);
+            let queue_count =
+                self.catalog.vhosts().flat_map(|vhost| self.own_queues(vhost)).count();
+            node::objects(&self.connections, queue_count, &self.traffic.churn, &mut out);
+            node::logins(&self.traffic.churn, &mut out);
+            node::messages(&self.traffic, &mut out);
+            drops::of_node(&self.traffic, &mut out);
             if let Some(status) = &self.cluster {
                 cluster::describe(status, &mut out);
             }
@@ -132,7 +135,7 @@ impl Reading {
         vhost.queues().filter(|queue| self.shards.contains(&queue.record.key.shard))
     }
 
-    /// Each column, summed or for each row.
+    /// Writes each column: as a sum over the rows, or with a sample for each row.
     fn table<K: Copy, T>(
         &self,
         columns: &[Column<T>],
@@ -158,10 +161,11 @@ impl Reading {
     fn queues(&self, out: &mut Exposition) {
         let unused = QueueStatus::default();
         let queues = self.vhosts().flat_map(|vhost| {
-            self.own_queues(vhost).map(move |it| (&*vhost.record.name, &it.record))
+            self.own_queues(vhost).map(move |queue| (&*vhost.record.name, &queue.record))
         });
-        let rows: Vec<_> =
-            queues.map(|it| (it, self.queues.statuses.get(&it.1.key).unwrap_or(&unused))).collect();
+        let rows: Vec<_> = queues
+            .map(|row| (row, self.queues.statuses.get(&row.1.key).unwrap_or(&unused)))
+            .collect();
         self.table(
             columns::QUEUE,
             &rows,
@@ -170,7 +174,7 @@ impl Reading {
         );
         let dropped =
             rows.iter().map(|((vhost, queue), status)| (*vhost, &*queue.name, status.dropped));
-        self.object_drops(drops::QUEUE, dropped, out);
+        drops::of_objects(&self.endpoint, drops::QUEUE, dropped, out);
         let name = match &self.endpoint {
             Endpoint::PerObject => "queue_info",
             Endpoint::Detailed(query) if query.has("family", "queue_coarse_metrics") => {
@@ -194,18 +198,19 @@ impl Reading {
     }
 
     fn exchanges(&self, out: &mut Exposition) {
-        let used = self
-            .vhosts()
-            .filter_map(|it| Some((&*it.record.name, self.traffic.vhosts.get(&it.record.id)?)));
+        let used = self.vhosts().filter_map(|vhost| {
+            Some((&*vhost.record.name, self.traffic.vhosts.get(&vhost.record.id)?))
+        });
         let rows: Vec<_> = used
             .flat_map(|(vhost, traffic)| {
-                traffic.exchanges.iter().map(move |(name, it)| ([vhost, name], it))
+                traffic.exchanges.iter().map(move |(name, counts)| ([vhost, name], counts))
             })
             .collect();
         self.table(columns::EXCHANGE, &rows, exchange_labels, out);
     }
 
-    /// What exchanges hold and have dropped. Delayed messages count where their shard is led.
+    /// Writes what exchanges hold and have dropped. Delayed messages count on the node that leads
+    /// their shard.
     fn messages_of_exchanges(&self, out: &mut Exposition) {
         let unused = QueueStatus::default();
         let mut delayed = Vec::new();
@@ -226,20 +231,31 @@ impl Reading {
             }
         }
         self.table(columns::DELAYED_EXCHANGE, &delayed, exchange_labels, out);
-        self.object_drops(drops::EXCHANGE, dropped.into_iter(), out);
+        drops::of_objects(&self.endpoint, drops::EXCHANGE, dropped.into_iter(), out);
     }
 
     /// RabbitMQ's label is `channel` for connections too.
     fn clients(&self, out: &mut Exposition) {
-        let shown = self.connections.iter().filter(|it| self.shows_vhost(&it.vhost));
-        let rows: Vec<_> = shown.map(|it| (it, it)).collect();
-        self.table(columns::CONNECTION, &rows, |it| labels([("channel", &it.peer.name())]), out);
+        let shown =
+            self.connections.iter().filter(|connection| self.shows_vhost(&connection.vhost));
+        let rows: Vec<_> = shown.map(|connection| (connection, connection)).collect();
+        self.table(
+            columns::CONNECTION,
+            &rows,
+            |connection| labels([("channel", &connection.peer.name())]),
+            out,
+        );
         let rows: Vec<_> = rows
             .iter()
-            .flat_map(|&(it, _)| it.channels.iter().map(move |own| ((it, own.number), own)))
+            .flat_map(|&(connection, _)| {
+                connection.channels.iter().map(move |own| ((connection, own.number), own))
+            })
             .collect();
-        let label = |(it, number): (&ConnectionStatus, u16)| {
-            labels([("channel", &format!("{} ({number})", it.peer.name())), ("vhost", &it.vhost)])
+        let label = |(connection, number): (&ConnectionStatus, u16)| {
+            labels([
+                ("channel", &format!("{} ({number})", connection.peer.name())),
+                ("vhost", &connection.vhost),
+            ])
         };
         self.table(columns::CHANNEL, &rows, label, out);
     }

@@ -18,38 +18,39 @@ pub struct Route {
     method: Method,
     path: &'static str,
     rule: Rule,
-    carries: Carries,
+    body_kind: BodyKind,
     versioned: Option<Versioned>,
     handler: MethodRouter<Context>,
 }
 
 /// What a request's body holds, which sets its limit.
 #[derive(Clone, Copy)]
-enum Carries {
+enum BodyKind {
     Fields,
-    /// From anyone at all.
+    /// Small, because anyone can send it.
     Login,
     Message,
     Definitions,
 }
 
 impl Route {
-    fn carrying(self, carries: Carries) -> Self {
-        Self { carries, ..self }
+    fn with_body(self, body_kind: BodyKind) -> Self {
+        Self { body_kind, ..self }
     }
 
-    /// It gives or takes an `ETag`.
+    /// Makes the route send an `ETag`, or honour conditions on one.
     fn of(self, versioned: Versioned) -> Self {
         Self { versioned: Some(versioned), ..self }
     }
 
-    /// What changes the broker or takes data out of it, but for publishes, which can be many.
+    /// Whether calls are logged: those that change the broker or export its data, except publishes,
+    /// which can be many.
     fn is_audited(&self) -> bool {
         let exports =
-            ["/api/backup", "/api/definitions"].iter().any(|it| self.path.starts_with(it));
+            ["/api/backup", "/api/definitions"].iter().any(|prefix| self.path.starts_with(prefix));
         exports
             || !(self.method.is_safe()
-                || matches!(self.carries, Carries::Message)
+                || matches!(self.body_kind, BodyKind::Message)
                 || self.path.starts_with("/api/previews"))
     }
 }
@@ -58,7 +59,7 @@ macro_rules! verbs {
     ($($verb:ident $method:ident),*) => {$(
         fn $verb<T: 'static>(path: &'static str, rule: Rule, handler: impl Handler<T, Context>) -> Route {
             let handler = routing::$verb(handler);
-            Route { method: Method::$method, path, rule, carries: Carries::Fields, versioned: None, handler }
+            Route { method: Method::$method, path, rule, body_kind: BodyKind::Fields, versioned: None, handler }
         }
     )*};
 }
@@ -71,7 +72,7 @@ pub fn all() -> impl Iterator<Item = (Method, &'static str)> {
 }
 
 pub fn management(context: &Context) -> Router {
-    // Metrics for each object give names away, whichever path they are on.
+    // Metrics for each object reveal names, so they need a login on `/metrics` too.
     let guard = |route: Route| match route.path {
         "/metrics" if context.settings.per_object_metrics => {
             Route { rule: Rule::Monitoring, ..route }
@@ -81,7 +82,7 @@ pub fn management(context: &Context) -> Router {
     router(table::all().map(guard), context)
 }
 
-/// Whoever opens Prometheus's own port decides who can reach it.
+/// Prometheus's own port asks for no login. The operator who opens it decides who can reach it.
 pub fn metrics(context: &Context) -> Router {
     let routes = table::all().filter(|route| route.path.starts_with("/metrics"));
     router(routes.map(|route| Route { rule: Rule::Open, ..route }), context)
@@ -90,11 +91,11 @@ pub fn metrics(context: &Context) -> Router {
 fn router(routes: impl Iterator<Item = Route>, context: &Context) -> Router {
     let max_message_bytes = context.node.options().limits.max_message_bytes;
     let add = |router: Router<Context>, route: Route| {
-        let body_limit = match route.carries {
-            Carries::Fields => BodyLimit::SMALL,
-            Carries::Login => BodyLimit(16 * 1024),
-            Carries::Message => BodyLimit(max_message_bytes.div_ceil(3) * 4 + BodyLimit::SMALL.0),
-            Carries::Definitions => BodyLimit(context.settings.max_body_bytes),
+        let body_limit = match route.body_kind {
+            BodyKind::Fields => BodyLimit::SMALL,
+            BodyKind::Login => BodyLimit(16 * 1024),
+            BodyKind::Message => BodyLimit(max_message_bytes.div_ceil(3) * 4 + BodyLimit::SMALL.0),
+            BodyKind::Definitions => BodyLimit(context.settings.max_body_bytes),
         };
         let purpose = Purpose::of(route.path);
         let gate = Gate {

@@ -2,7 +2,7 @@
 
 use lebre_engine::catalog::PolicyKind;
 
-use super::{Carries, Route, delete, get, post, put};
+use super::{BodyKind, Route, delete, get, post, put};
 use crate::endpoints::exchanges::{self, explain, publish};
 use crate::endpoints::messages::{browse, relocate};
 use crate::endpoints::previews::dependents;
@@ -59,7 +59,7 @@ fn topology() -> Vec<Route> {
         put("/api/exchanges/{vhost}/{exchange}", Management, exchanges::declare),
         delete("/api/exchanges/{vhost}/{exchange}", Management, exchanges::delete),
         post("/api/exchanges/{vhost}/{exchange}/publish", Management, publish::publish)
-            .carrying(Carries::Message),
+            .with_body(BodyKind::Message),
         get("/api/exchanges/{vhost}/{exchange}/bindings/source", Management, bindings::list_from),
         get("/api/exchanges/{vhost}/{exchange}/bindings/destination", Management, bindings::list_to_exchange),
 
@@ -93,7 +93,7 @@ fn web_console() -> Vec<Route> {
     vec![
         get("/", Open, console::page),
         get("/console/{file}", Open, console::asset),
-        post("/api/session", Open, session::open).carrying(Carries::Login),
+        post("/api/session", Open, session::open).with_body(BodyKind::Login),
         get("/api/session", Management, users::whoami),
         delete("/api/session", Open, session::close),
         get("/api/attention", Filtered, attention::show),
@@ -113,8 +113,8 @@ fn previews() -> Vec<Route> {
         get("/api/exchanges/{vhost}/{exchange}/dependents", Management, dependents::of_exchange),
         post("/api/previews/policies/{vhost}/{name}", Policymaker, policies::preview::<false>),
         post("/api/previews/operator-policies/{vhost}/{name}", Administrator, policies::preview::<true>),
-        post("/api/previews/definitions", Administrator, definitions::preview).carrying(Carries::Definitions),
-        post("/api/previews/definitions/{vhost}", Administrator, definitions::preview).carrying(Carries::Definitions),
+        post("/api/previews/definitions", Administrator, definitions::preview).with_body(BodyKind::Definitions),
+        post("/api/previews/definitions/{vhost}", Administrator, definitions::preview).with_body(BodyKind::Definitions),
     ]
 }
 
@@ -125,7 +125,7 @@ fn workflows() -> Vec<Route> {
         get("/api/workflows/{vhost}/ended", Management, lists::ended),
         get("/api/workflows/{vhost}/instances/{id}", Management, instance::show),
         get("/api/worklist/{vhost}", Management, worklist::list),
-        post("/api/worklist/{vhost}/{role}", Management, worklist::ask).carrying(Carries::Message),
+        post("/api/worklist/{vhost}/{role}", Management, worklist::submit).with_body(BodyKind::Message),
     ]
 }
 
@@ -308,10 +308,10 @@ fn settings() -> Vec<Route> {
         delete("/api/shovels/vhost/{vhost}/{name}/restart", Monitoring, shovels::restart),
 
         get("/api/definitions", Administrator, definitions::export),
-        post("/api/definitions", Administrator, definitions::import).carrying(Carries::Definitions),
+        post("/api/definitions", Administrator, definitions::import).with_body(BodyKind::Definitions),
         get("/api/definitions/{vhost}", Administrator, definitions::export),
-        post("/api/definitions/{vhost}", Administrator, definitions::import).carrying(Carries::Definitions),
+        post("/api/definitions/{vhost}", Administrator, definitions::import).with_body(BodyKind::Definitions),
         get("/api/all-configuration", Administrator, definitions::export),
-        post("/api/all-configuration", Administrator, definitions::import).carrying(Carries::Definitions),
+        post("/api/all-configuration", Administrator, definitions::import).with_body(BodyKind::Definitions),
     ]
 }

@@ -13,8 +13,8 @@ pub fn describe(dropped: Drops, out: &mut Fields<'_>) {
     });
 }
 
-/// The publishes that an exchange could not route, and what it has dropped of the messages that it
-/// delayed.
+/// Counts the publishes that an exchange could not route, and the delayed messages that it has
+/// dropped.
 pub fn of_exchange(traffic: Option<&ExchangeTraffic>, delay_queue: Option<&QueueStatus>) -> Drops {
     let mut dropped = delay_queue.map(|status| status.dropped).unwrap_or_default();
     dropped[DropReason::Unroutable] += traffic.map_or(0, |traffic| traffic.dropped);

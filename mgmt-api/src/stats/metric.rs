@@ -15,7 +15,7 @@ pub enum Family {
 impl Family {
     pub const ALL: [Self; 5] = [Self::Lengths, Self::Messages, Self::Data, Self::Node, Self::Churn];
 
-    /// What precedes `_age` and `_incr`.
+    /// The prefix of the query parameters that end in `_age` and `_incr`.
     pub fn parameter(self) -> &'static str {
         match self {
             Self::Lengths => "lengths",
@@ -36,7 +36,7 @@ macro_rules! metrics {
         pub enum Metric { $($($metric,)*)* }
 
         impl Metric {
-            /// The fields for its value and for its rate.
+            /// The names of the fields for the metric's value and for its rate.
             pub fn names(self) -> (&'static str, &'static str) {
                 match self { $($(Self::$metric => ($name, concat!($name, "_details")),)*)* }
             }
@@ -90,7 +90,7 @@ pub fn queue_lengths(status: &QueueStatus) -> [Reading; 3] {
     lengths(status.total().count, status.ready.count, status.unacked.count)
 }
 
-/// What passes through a queue.
+/// The counts of the messages that pass through a queue.
 pub fn queue_messages(counters: &Counters) -> [Reading; 9] {
     [
         (Metric::Publish, counters[Counter::Publish]),
@@ -105,7 +105,7 @@ pub fn queue_messages(counters: &Counters) -> [Reading; 9] {
     ]
 }
 
-/// What passes through one channel, or many.
+/// The counts of the messages that pass through one channel, or through many.
 pub fn messages(counters: &Counters) -> impl Iterator<Item = Reading> + Clone + use<> {
     queue_messages(counters).into_iter().chain([
         (Metric::Confirm, counters[Counter::Confirm]),

@@ -11,13 +11,13 @@ use lebre_engine::status::{Counters, QueueStatus, Traffic};
 use super::metric::{self, Reading};
 
 /// The state of every queue, and all traffic so far.
-pub struct Census {
+pub struct ClusterStats {
     pub catalog: Arc<Catalog>,
-    /// Of the nodes that answer.
+    /// The reports of the nodes that answered.
     pub reports: Vec<NodeReport>,
-    /// Their sum.
+    /// The sum of the traffic in `reports`.
     pub traffic: Traffic,
-    pub survey: QueueStats,
+    pub queues: QueueStats,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -31,36 +31,40 @@ pub struct Totals {
     sent_bytes: u64,
 }
 
-impl Census {
-    pub async fn take(node: &Arc<Node>) -> Self {
-        let (survey, reports) = tokio::join!(node.queue_statuses(None), node.all_reports());
+impl ClusterStats {
+    pub async fn gather(node: &Arc<Node>) -> Self {
+        let (queues, reports) = tokio::join!(node.queue_statuses(None), node.all_reports());
         let mut traffic = Traffic::default();
         for report in &reports {
             traffic.add(&report.traffic);
         }
-        Self { catalog: node.catalog(), reports, traffic, survey }
+        Self { catalog: node.catalog(), reports, traffic, queues }
     }
 
-    /// How many of its queues could not be asked, and so are missing from the totals.
+    /// Counts the vhost's queues whose shard did not answer. They are missing from the totals.
     pub fn queues_down(&self, vhost: &Vhost) -> usize {
-        if self.survey.unanswered.is_empty() {
+        if self.queues.unanswered.is_empty() {
             return 0;
         }
-        vhost.queues().filter(|it| self.survey.unanswered.contains(&it.record.key.shard)).count()
+        vhost
+            .queues()
+            .filter(|queue| self.queues.unanswered.contains(&queue.record.key.shard))
+            .count()
     }
 
-    /// Those that clients can see, less some that have never been used.
+    /// The queues that clients can see, except some that have never been used and so have no
+    /// status.
     pub fn queues(&self) -> impl Iterator<Item = (&QueueEntry, &QueueStatus)> {
         self.all_queues().filter(|(queue, _)| !queue.is_hidden())
     }
 
-    /// The hidden ones too.
+    /// Like [`Self::queues`], with the hidden queues too.
     pub fn all_queues(&self) -> impl Iterator<Item = (&QueueEntry, &QueueStatus)> {
-        let queues = self.survey.statuses.iter();
+        let queues = self.queues.statuses.iter();
         queues.filter_map(|(key, status)| Some((&**self.catalog.queue(*key)?, status)))
     }
 
-    /// Its work grows with the number of queues.
+    /// Sums the figures of each vhost. This takes time in proportion to the number of queues.
     pub fn by_vhost(&self) -> HashMap<VhostId, Totals> {
         let mut totals = HashMap::<_, Totals>::new();
         for id in self.catalog.vhosts().map(|vhost| vhost.record.id) {

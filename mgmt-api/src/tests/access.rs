@@ -37,7 +37,8 @@ fn table() -> Vec<Row> {
     let lines = include_str!("access_table.txt").lines();
     let row = |line: &'static str| {
         let mut words = line.split_whitespace();
-        let mut admits: Vec<_> = words.by_ref().take(1 + USERS.len()).map(|it| it == "x").collect();
+        let mut admits: Vec<_> =
+            words.by_ref().take(1 + USERS.len()).map(|mark| mark == "x").collect();
         let [status, method, path] = std::array::from_fn(|_| words.next().unwrap());
         let is_open = admits.remove(0);
         let status = status.parse().unwrap();
@@ -47,16 +48,16 @@ fn table() -> Vec<Row> {
 }
 
 /// One of everything that a path can name.
-struct Estate {
+struct Fixture {
     rig: Rig,
     connection: Option<Raw>,
 }
 
-impl Estate {
+impl Fixture {
     fn new() -> Self {
-        let mut estate = Self { rig: Rig::start(), connection: None };
-        estate.restore();
-        estate
+        let mut fixture = Self { rig: Rig::start(), connection: None };
+        fixture.restore();
+        fixture
     }
 
     fn restore(&mut self) {
@@ -81,7 +82,7 @@ impl Estate {
             Change::DeclareQueue(QueueDeclaration { name: "target".into(), ..Default::default() }),
             Change::Bind(BindingRequest { source, target, routing_key, arguments }),
         ];
-        commands.extend(topology.map(|it| change("v", it)));
+        commands.extend(topology.map(|step| change("v", step)));
         self.connection = None;
         self.rig.commit(commands);
         lebre_conformance::wait_until("no connection", || self.rig.get("connections") == json!([]));
@@ -117,7 +118,8 @@ impl Estate {
             "{unit}" => "days".into(),
             _ => segment.trim_matches(['{', '*', '}']).to_owned(),
         };
-        let filled = |it: &str| if it.starts_with('{') { segment(&value(it)) } else { it.into() };
+        let filled =
+            |part: &str| if part.starts_with('{') { segment(&value(part)) } else { part.into() };
         let path: Vec<_> = row.path.split('/').map(filled).collect();
         format!("{} {}", row.method, path.join("/"))
     }
@@ -153,7 +155,7 @@ fn every_route_has_a_row() {
 fn every_route_admits_whom_the_table_says_and_nobody_else() {
     let afar = remote([192, 0, 2, 1]);
     let claims_to_be_near = login("guest", "guest") + "x-forwarded-for: 127.0.0.1\r\n";
-    let mut estate = Estate::new();
+    let mut fixture = Fixture::new();
     let mut faults = Vec::new();
     for row in table() {
         let unknown = (!row.is_open).then_some("not_authorized");
@@ -172,8 +174,10 @@ fn every_route_admits_whom_the_table_says_and_nobody_else() {
             attempts.push((name, afar, login(name, PASSWORD), refusal(*is_admitted)));
         }
         for (name, client, headers, refusal) in attempts {
-            let error = estate.attempt(&row, (client, &headers), refusal);
-            faults.extend(error.map(|it| format!("{} {} as {name}: {it}", row.method, row.path)));
+            let fault = fixture.attempt(&row, (client, &headers), refusal);
+            faults.extend(
+                fault.map(|problem| format!("{} {} as {name}: {problem}", row.method, row.path)),
+            );
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
@@ -181,10 +185,10 @@ fn every_route_admits_whom_the_table_says_and_nobody_else() {
 
 #[test]
 fn lists_and_totals_hold_only_what_the_caller_may_see() {
-    let mut estate = Estate::new();
-    estate.connection.as_mut().unwrap().call(method::consume("q", "tag"));
+    let mut fixture = Fixture::new();
+    fixture.connection.as_mut().unwrap().call(method::consume("q", "tag"));
     let counts = |path: &str, count: &dyn Fn(&Value) -> usize| {
-        USERS.map(|(name, ..)| count(&estate.rig.get_with(&login(name, PASSWORD), path)))
+        USERS.map(|(name, ..)| count(&fixture.rig.get_with(&login(name, PASSWORD), path)))
     };
     let rows = |path| counts(path, &|list| list.as_array().unwrap().len());
     for path in ["consumers", "consumers/v", "policies", "operator-policies"] {
@@ -198,19 +202,21 @@ fn lists_and_totals_hold_only_what_the_caller_may_see() {
     assert_eq!(rows("connections"), [0, 1, 0, 0, 1, 1]);
     assert_eq!(rows("channels"), [0, 1, 0, 0, 1, 1]);
 
-    let total = |name: &str| counts("overview", &|it| usize::from(it["object_totals"][name] != 0));
+    let total = |name: &str| {
+        counts("overview", &|overview| usize::from(overview["object_totals"][name] != 0))
+    };
     assert_eq!(total("queues"), [0, 1, 0, 1, 1, 1]);
     assert_eq!(total("connections"), [0, 1, 0, 0, 1, 1]);
-    let has_listeners = counts("overview", &|it| it.get("listeners").is_some().into());
+    let has_listeners = counts("overview", &|overview| overview.get("listeners").is_some().into());
     assert_eq!(has_listeners, [0, 0, 0, 0, 1, 1]);
 }
 
 #[test]
 fn the_limits_of_users_do_not_tell_a_stranger_who_exists() {
-    let estate = Estate::new();
+    let fixture = Fixture::new();
     let status = |caller| {
         let request = request("GET /api/user-limits/nobody", &login(caller, PASSWORD), "");
-        estate.rig.exchange(NEAR, &request).status
+        fixture.rig.exchange(NEAR, &request).status
     };
     assert_eq!(["member", "monitor"].map(status), [401, 404]);
 }
@@ -229,17 +235,17 @@ fn metrics_that_name_objects_need_no_login_on_their_own_port_only() {
 
 #[test]
 fn permission_patterns_bind_administrators_too() {
-    let estate = Estate::new();
-    estate.rig.commit([permit("v", "administrator", "^other$")]);
+    let fixture = Fixture::new();
+    fixture.rig.commit([permit("v", "administrator", "^other$")]);
     let writes = ["/api/queues/", "/api/exchanges/", "/api/bindings/"];
     let mut rows = table();
-    rows.retain(|row| writes.iter().any(|it| row.path.starts_with(it)));
+    rows.retain(|row| writes.iter().any(|prefix| row.path.starts_with(prefix)));
     rows.retain(|row| row.method != "GET" || row.path.ends_with("/messages"));
     rows.retain(|row| !row.path.ends_with("/actions") && !row.path.ends_with("/explain"));
     assert!(rows.len() >= 14);
     for row in rows {
-        let request = request(&estate.line(&row), &login("administrator", PASSWORD), &row.body);
+        let request = request(&fixture.line(&row), &login("administrator", PASSWORD), &row.body);
         let status = if row.path.ends_with("/publish") { 400 } else { 401 };
-        estate.rig.exchange(NEAR, &request).assert_refused(status, "refused for user");
+        fixture.rig.exchange(NEAR, &request).assert_refused(status, "refused for user");
     }
 }

@@ -36,7 +36,7 @@ fn the_page_is_served_under_the_prefix_with_a_strict_policy() {
             && !page.head.contains("unsafe")
     );
     assert_eq!(
-        ["/mq/console/main.js", "/mq/console/absent", "/"].map(|it| get(it).status),
+        ["/mq/console/main.js", "/mq/console/absent", "/"].map(|path| get(path).status),
         [200, 404, 404]
     );
 }
@@ -56,13 +56,20 @@ fn each_setting_names_its_source_and_what_it_overrides() {
     rig.create("policies/%2F/own", &policy(own));
     rig.create("operator-policies/%2F/cap", &policy(json!({ "max-length": 10 })));
 
-    let claim = |it: &Value| {
-        format!("{} by {}", it["value"], it["policy"].as_str().or(it["source"].as_str()).unwrap())
+    let claim = |claim: &Value| {
+        format!(
+            "{} by {}",
+            claim["value"],
+            claim["policy"].as_str().or(claim["source"].as_str()).unwrap()
+        )
     };
-    let line = |it: &Value| {
-        let claims: Vec<_> =
-            [it].into_iter().chain(it["overridden"].as_array().unwrap()).map(claim).collect();
-        format!("{}: {}", it["name"].as_str().unwrap(), claims.join(", "))
+    let line = |setting: &Value| {
+        let claims: Vec<_> = [setting]
+            .into_iter()
+            .chain(setting["overridden"].as_array().unwrap())
+            .map(claim)
+            .collect();
+        format!("{}: {}", setting["name"].as_str().unwrap(), claims.join(", "))
     };
     let lines: Vec<_> =
         rig.get("queues/%2F/q/settings").as_array().unwrap().iter().map(line).collect();
@@ -102,20 +109,20 @@ fn the_topology_follows_bindings_fallbacks_and_dead_letters_both_ways() {
         let name = |index: &Value| {
             topology["places"][usize::try_from(index.as_u64().unwrap()).unwrap()]["name"].clone()
         };
-        let link = |it: &Value| {
+        let link = |entry: &Value| {
             format!(
                 "{} {} {} {}",
-                name(&it["from"]),
-                it["via"],
-                it["binding_count"],
-                name(&it["to"])
+                name(&entry["from"]),
+                entry["via"],
+                entry["binding_count"],
+                name(&entry["to"])
             )
         };
         let mut links: Vec<_> = topology["links"]
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| link(it).replace('"', ""))
+            .map(|entry| link(entry).replace('"', ""))
             .collect();
         links.sort();
         (links, topology["places"].as_array().unwrap().len())
@@ -152,7 +159,7 @@ fn answers_stay_small_however_many_queues_there_are() {
     }
     let unserved = &rig.get("attention")["no_consumer"];
     let worst: Vec<_> =
-        unserved["items"].as_array().unwrap().iter().map(|it| &it["name"]).collect();
+        unserved["items"].as_array().unwrap().iter().map(|item| &item["name"]).collect();
     assert_eq!(json!([unserved["count"], worst]), json!([7, ["q7", "q6", "q5", "q4", "q3"]]));
 
     rig.commit([user("outsider", "monitoring")]);

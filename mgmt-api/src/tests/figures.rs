@@ -50,7 +50,7 @@ fn counters_agree_wherever_they_are_shown() {
     session.get("q");
 
     let stats =
-        |object: &Value, names: [&str; 2]| names.map(|it| object["message_stats"][it].clone());
+        |object: &Value, names: [&str; 2]| names.map(|name| object["message_stats"][name].clone());
     assert_eq!(stats(&rig.get("queues/%2F/q"), ["publish", "deliver_get"]), [2, 1]);
     assert_eq!(stats(&rig.get("channels")[0], ["publish", "drop_unroutable"]), [3, 1]);
     assert_eq!(stats(&rig.get("exchanges/%2F/amq.direct"), ["publish_in", "publish_out"]), [3, 2]);

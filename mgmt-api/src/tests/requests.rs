@@ -65,7 +65,7 @@ fn a_connection_is_kept_until_an_answer_leaves_a_body_unread_and_says_so() {
 
 #[test]
 fn a_client_that_stalls_is_let_go() {
-    let settings = Settings { patience: Duration::from_millis(200), ..Settings::default() };
+    let settings = Settings { client_timeout: Duration::from_millis(200), ..Settings::default() };
     let rig = Rig::with(Options::default(), &settings);
     let half_a_body = "PUT /api/queues/%2F/q HTTP/1.1\r\ncontent-length: 2\r\n\r\n{";
     assert_eq!(rig.exchange(Client::Local, half_a_body.as_bytes()).status, 408);

@@ -14,15 +14,15 @@ use lebre_engine::status::{ConnectionStatus, QueueStatus};
 use lebre_engine::workflows;
 use serde_json::{Value, json};
 
-use self::symptoms::Past;
+use self::symptoms::Samples;
 use crate::context::Context;
 use crate::http::error::{Answer, ApiError};
 use crate::http::offload::offload;
 use crate::http::query::Query;
 use crate::http::scope::Scope;
-use crate::stats::history::{History, Stretch, Subject};
+use crate::stats::history::{History, Period, Subject};
 use crate::stats::metric::Metric;
-use crate::stats::totals::Census;
+use crate::stats::totals::ClusterStats;
 
 const DEFAULT_SECONDS: u32 = 60;
 const DEFAULT_COUNT: usize = 5;
@@ -38,17 +38,16 @@ pub async fn show(
         return Err(ApiError::bad("'seconds' must be from 10 to 600"));
     }
     let most = query.number("count")?.unwrap_or(DEFAULT_COUNT).min(MAX_COUNT);
-    let (census, connections) =
-        tokio::join!(Census::take(&context.node), context.node.all_connections());
+    let (cluster, connections) =
+        tokio::join!(ClusterStats::gather(&context.node), context.node.all_connections());
     offload(move || {
-        let recent =
-            Recent { history: &context.history, stretch: context.history.stretch(seconds) };
+        let recent = Recent { history: &context.history, period: context.history.period(seconds) };
         let stuck = stuck_holders(connections, seconds);
-        let mut answer = troubled_queues(&scope, &census, &recent, &stuck, most);
+        let mut answer = queues_with_problems(&scope, &cluster, &recent, &stuck, most);
         let losses = scope.vhosts().flat_map(|vhost| unroutable(vhost, &recent));
-        answer["unroutable"] = worst(losses.collect(), most, |it| it);
+        answer["unroutable"] = worst(losses.collect(), most, |item| item);
         answer["alarms"] = alarms(&context);
-        answer["seconds"] = recent.stretch.map_or(0, Stretch::seconds).into();
+        answer["seconds"] = recent.period.map_or(0, Period::seconds).into();
         Json(answer)
     })
     .await
@@ -56,33 +55,37 @@ pub async fn show(
 
 struct Recent<'a> {
     history: &'a History,
-    stretch: Option<Stretch>,
+    period: Option<Period>,
 }
 
 impl Recent<'_> {
-    fn course(&self, subject: &Subject, metric: Metric) -> Option<[u64; 3]> {
-        self.history.course(subject, metric, self.stretch?)
+    fn values_over(&self, subject: &Subject, metric: Metric) -> Option<[u64; 3]> {
+        self.history.values_over(subject, metric, self.period?)
     }
 
     fn rise(&self, subject: &Subject, metric: Metric) -> u64 {
-        self.course(subject, metric).map_or(0, |[start, _, end]| end.saturating_sub(start))
+        self.values_over(subject, metric).map_or(0, |[start, _, end]| end.saturating_sub(start))
     }
 
-    fn of_queue(&self, queue: &QueueEntry) -> Option<Past> {
-        let course = |metric| self.course(&Subject::Queue(queue.record.key), metric);
-        Some(Past { ready: course(Metric::Ready)?, published: course(Metric::Publish)? })
+    fn of_queue(&self, queue: &QueueEntry) -> Option<Samples> {
+        let values_over = |metric| self.values_over(&Subject::Queue(queue.record.key), metric);
+        Some(Samples {
+            ready: values_over(Metric::Ready)?,
+            published: values_over(Metric::Publish)?,
+        })
     }
 }
 
-/// How many there are, and those with the highest figures.
+/// Returns the number of items, and the `most` items that have the highest figures.
 fn worst<T>(mut found: Vec<(u64, T)>, most: usize, describe: impl Fn(T) -> Value) -> Value {
     let count = found.len();
     found.sort_by_key(|(figure, _)| Reverse(*figure));
-    let items: Vec<_> = found.into_iter().take(most).map(|(_, it)| describe(it)).collect();
+    let items: Vec<_> = found.into_iter().take(most).map(|(_, item)| describe(item)).collect();
     json!({ "count": count, "items": items })
 }
 
-/// The consumers and getters of one queue that have held messages all along, and settled none.
+/// The consumers and getting channels of one queue that have held messages for the whole period,
+/// and settled none.
 #[derive(Clone, Copy, Default)]
 struct Stuck {
     holders: u64,
@@ -102,9 +105,9 @@ fn stuck_holders(connections: Vec<ConnectionStatus>, seconds: u32) -> HashMap<Qu
     all
 }
 
-fn troubled_queues(
+fn queues_with_problems(
     scope: &Scope,
-    census: &Census,
+    cluster: &ClusterStats,
     recent: &Recent<'_>,
     stuck_holders: &HashMap<QueueKey, Stuck>,
     most: usize,
@@ -112,7 +115,7 @@ fn troubled_queues(
     let [mut down, mut paused, mut unserved, mut growing, mut stuck] = [(); 5].map(|()| Vec::new());
     for vhost in scope.vhosts() {
         for queue in vhost.queues() {
-            let Some(status) = census.survey.get(&queue.record.key) else {
+            let Some(status) = cluster.queues.get(&queue.record.key) else {
                 down.push((0, (vhost, &**queue, None)));
                 continue;
             };
@@ -120,8 +123,8 @@ fn troubled_queues(
             // A stream keeps what has been read, so its length says nothing of its readers.
             let is_stream = queue.record.kind == QueueKind::Stream;
             let has_backlog = ready > 0 && !is_stream;
-            let past = has_backlog.then(|| recent.of_queue(queue)).flatten();
-            let growth = past.and_then(|past| symptoms::growth(&past, &status));
+            let samples = has_backlog.then(|| recent.of_queue(queue)).flatten();
+            let growth = samples.and_then(|samples| symptoms::growth(&samples, &status));
             // A workflow's plan is held for as long as its instance runs.
             let may_be_stuck = !is_stream && !workflows::holds_state(&queue.record);
             let held = stuck_holders.get(&queue.record.key).filter(|_| may_be_stuck);
@@ -136,14 +139,14 @@ fn troubled_queues(
         }
     }
     let describe = |(vhost, queue, growth): (&Vhost, &QueueEntry, Option<u64>)| {
-        let status: Option<QueueStatus> = census.survey.get(&queue.record.key);
+        let status: Option<QueueStatus> = cluster.queues.get(&queue.record.key);
         let stuck = stuck_holders.get(&queue.record.key);
         json!({
             "vhost": vhost.record.name,
             "name": queue.record.name,
-            "messages_ready": status.map(|it| it.ready.count),
-            "messages_unacknowledged": status.map(|it| it.unacked.count),
-            "consumers": status.map(|it| it.consumers),
+            "messages_ready": status.map(|status| status.ready.count),
+            "messages_unacknowledged": status.map(|status| status.unacked.count),
+            "consumers": status.map(|status| status.consumers),
             "growth": growth,
             "stuck_holders": stuck.map(|stuck| stuck.holders),
             "stuck_messages": stuck.map(|stuck| stuck.messages),
@@ -158,7 +161,7 @@ fn troubled_queues(
     })
 }
 
-/// The publishes, dead letters and delayed messages for which each exchange found no queue.
+/// Counts the publishes, dead letters and delayed messages for which each exchange found no queue.
 fn unroutable(vhost: &Vhost, recent: &Recent<'_>) -> Vec<(u64, Value)> {
     let mut losses = BTreeMap::<Name, [u64; 2]>::new();
     let mut add = |name: &str, dropped: u64, returned: u64| {
@@ -176,7 +179,7 @@ fn unroutable(vhost: &Vhost, recent: &Recent<'_>) -> Vec<(u64, Value)> {
             recent.rise(&subject, Metric::DropUnroutable) + delay_queue.map_or(0, dropped_by);
         add(name, dropped, recent.rise(&subject, Metric::ReturnUnroutable));
     }
-    // A dead-letter exchange need not exist.
+    // Dead letters are counted by their queue, because its dead-letter exchange may not exist.
     for queue in vhost.queues() {
         if let Some(target) = &queue.settings.dead_letter {
             add(&String::from_utf8_lossy(&target.exchange), dropped_by(queue.record.key), 0);

@@ -2,22 +2,22 @@
 
 use lebre_engine::status::QueueStatus;
 
-/// Fewer messages than this are no trend.
+/// A queue that has grown by fewer messages than this is not reported.
 const MIN_GROWTH: u64 = 5;
 
-/// Each figure at the start, in the middle and at the end of the time that is judged.
+/// A queue's figures at the start, in the middle and at the end of the period.
 #[derive(Clone, Copy, Default)]
-pub struct Past {
+pub struct Samples {
     pub ready: [u64; 3],
     pub published: [u64; 3],
 }
 
-/// By how much it has grown. A busy queue that keeps up also wavers, so the rise must be steady,
-/// and at least a hundredth of what came in.
-pub fn growth(past: &Past, now: &QueueStatus) -> Option<u64> {
-    let [start, middle, end] = past.ready;
+/// Returns by how much the queue has grown. The length of a busy queue that keeps up also varies,
+/// so the rise must be steady, and at least a hundredth of what was published.
+pub fn growth(samples: &Samples, now: &QueueStatus) -> Option<u64> {
+    let [start, middle, end] = samples.ready;
     let is_steady = start < middle && middle < end && middle < now.ready.count;
-    let least = MIN_GROWTH.max(past.published[2].saturating_sub(past.published[0]) / 100);
+    let least = MIN_GROWTH.max(samples.published[2].saturating_sub(samples.published[0]) / 100);
     Some(end.saturating_sub(start)).filter(|rise| is_steady && *rise >= least)
 }
 
@@ -30,7 +30,7 @@ mod tests {
         let grown = |ready: [u64; 3], published: u64, now| {
             let mut status = QueueStatus::default();
             status.ready.count = now;
-            growth(&Past { ready, published: [7, 7, 7 + published] }, &status)
+            growth(&Samples { ready, published: [7, 7, 7 + published] }, &status)
         };
         assert_eq!(grown([10, 50, 90], 80, 95), Some(80));
         assert_eq!(grown([10, 90, 90], 80, 90), None, "one burst");

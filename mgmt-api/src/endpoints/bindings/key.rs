@@ -24,19 +24,22 @@ fn hash(binding: &BindingRequest) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(term_hash::of(Table::trusted(&binding.arguments)).to_be_bytes())
 }
 
-/// Relative to the path that made the binding.
+/// Returns the binding's URL, relative to the path that created the binding.
 pub fn location(binding: &BindingRequest) -> String {
     let (BindingTarget::Queue(target) | BindingTarget::Exchange(target)) = &binding.target;
     let encoded = |text: &str| percent_encode(text.as_bytes(), IN_PATH).to_string();
     format!("{}/{}", encoded(target), encoded(&of(binding)))
 }
 
-/// The binding that `key` names. Some tools give the bare routing key.
+/// Finds the binding that `key` names. Some tools give the bare routing key instead of a properties
+/// key.
 pub fn find(key: &str, mut bindings: Vec<BindingRequest>) -> Option<BindingRequest> {
     let (encoded, wanted_hash) = key.split_once('~').unwrap_or((key, ""));
     let decoded: Vec<_> = percent_decode_str(&encoded.replace('+', " ")).collect();
     let position = |routing_key: &[u8], wanted_hash: &str| {
-        bindings.iter().position(|it| it.routing_key == routing_key && hash(it) == wanted_hash)
+        bindings
+            .iter()
+            .position(|binding| binding.routing_key == routing_key && hash(binding) == wanted_hash)
     };
     let index = position(&decoded, wanted_hash).or_else(|| position(key.as_bytes(), ""))?;
     Some(bindings.swap_remove(index))

@@ -1,6 +1,6 @@
 //! `/api/bindings`, and the bindings of one queue or exchange.
 
-mod found;
+mod borrowed;
 mod key;
 mod term_hash;
 
@@ -14,7 +14,7 @@ use lebre_broker::Node;
 use lebre_engine::catalog::{BindingRequest, BindingTarget, Catalog, Change, Name, Vhost};
 use serde::Deserialize;
 
-use self::found::Found;
+use self::borrowed::BindingRef;
 use super::{changes, exchanges};
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError, delete_status};
@@ -49,14 +49,14 @@ fn describe((vhost, binding): &Row, out: &mut Fields<'_>) {
 async fn answer(
     scope: Scope,
     listing: Listing,
-    find: impl for<'a> Fn(&'a Catalog, &'a Vhost) -> Vec<Found<'a>> + Send + 'static,
+    find: impl for<'a> Fn(&'a Catalog, &'a Vhost) -> Vec<BindingRef<'a>> + Send + 'static,
 ) -> Answer {
     let listing = listing.unpaged().searching(&["source", "destination", "routing_key"]);
     let select = move || {
         let found: Vec<_> = scope.vhosts().flat_map(|vhost| find(&scope.catalog, vhost)).collect();
-        let row = |it: Found<'_>| (it.vhost.clone(), it.request());
+        let row = |found: BindingRef<'_>| (found.vhost.clone(), found.request());
         if listing.is_paged() {
-            Ok(listing.select_texts(ORDER, found, |it, name| it.field(name))?.map(row))
+            Ok(listing.select_texts(ORDER, found, |found, name| found.field(name))?.map(row))
         } else {
             listing.select(ORDER, found.into_iter().map(row).collect(), describe)
         }
@@ -68,7 +68,7 @@ pub async fn list(scope: Scope, listing: Listing, query: Query) -> Answer {
     let with_default = !query.flag("explicit");
     answer(scope, listing, move |catalog, vhost| {
         let sources = vhost.exchanges().map(Some).chain(with_default.then_some(None));
-        sources.flat_map(|source| Found::from(catalog, vhost, source)).collect()
+        sources.flat_map(|source| BindingRef::from(catalog, vhost, source)).collect()
     })
     .await
 }
@@ -78,30 +78,30 @@ type Named = Path<(String, String)>;
 pub async fn list_from(Path((_, name)): Named, scope: Scope, listing: Listing) -> Answer {
     answer(scope, listing, move |catalog, vhost| {
         let source = exchanges::existing(vhost, exchanges::from_path(&name));
-        source.map(|source| Found::from(catalog, vhost, source)).unwrap_or_default()
+        source.map(|source| BindingRef::from(catalog, vhost, source)).unwrap_or_default()
     })
     .await
 }
 
 pub async fn list_to_exchange(Path((_, name)): Named, scope: Scope, listing: Listing) -> Answer {
     let target = BindingTarget::Exchange(exchanges::from_path(&name).into());
-    answer(scope, listing, move |catalog, vhost| Found::to(catalog, vhost, &target)).await
+    answer(scope, listing, move |catalog, vhost| BindingRef::to(catalog, vhost, &target)).await
 }
 
 pub async fn list_to_queue(Path((_, name)): Named, scope: Scope, listing: Listing) -> Answer {
     let target = BindingTarget::Queue(name.into());
-    answer(scope, listing, move |catalog, vhost| Found::to(catalog, vhost, &target)).await
+    answer(scope, listing, move |catalog, vhost| BindingRef::to(catalog, vhost, &target)).await
 }
 
-/// What a path names of a binding.
-pub struct Ends {
+/// The parts of a binding that a request's path names.
+pub struct BindingPath {
     vhost: String,
     source: Name,
     target: BindingTarget,
     key: String,
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Ends {
+impl<S: Send + Sync> FromRequestParts<S> for BindingPath {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
@@ -125,9 +125,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Ends {
     }
 }
 
-impl Ends {
-    fn between<'a>(&self, catalog: &'a Catalog, vhost: &'a Vhost) -> Vec<Found<'a>> {
-        let mut bindings = Found::to(catalog, vhost, &self.target);
+impl BindingPath {
+    fn between<'a>(&self, catalog: &'a Catalog, vhost: &'a Vhost) -> Vec<BindingRef<'a>> {
+        let mut bindings = BindingRef::to(catalog, vhost, &self.target);
         bindings.retain(|binding| binding.source() == &*self.source);
         bindings
     }
@@ -135,19 +135,20 @@ impl Ends {
     async fn find(self, scope: Scope) -> Answer<Row> {
         offload(move || {
             let between = self.between(&scope.catalog, scope.vhost()?);
-            let binding = key::find(&self.key, between.into_iter().map(Found::request).collect());
+            let binding =
+                key::find(&self.key, between.into_iter().map(BindingRef::request).collect());
             Ok((self.vhost.into(), binding.ok_or(ApiError::NotFound)?))
         })
         .await?
     }
 }
 
-pub async fn list_between(ends: Ends, scope: Scope, listing: Listing) -> Answer {
-    answer(scope, listing, move |catalog, vhost| ends.between(catalog, vhost)).await
+pub async fn list_between(binding_path: BindingPath, scope: Scope, listing: Listing) -> Answer {
+    answer(scope, listing, move |catalog, vhost| binding_path.between(catalog, vhost)).await
 }
 
-pub async fn show(ends: Ends, scope: Scope, listing: Listing) -> Answer {
-    let row = ends.find(scope).await?;
+pub async fn show(binding_path: BindingPath, scope: Scope, listing: Listing) -> Answer {
+    let row = binding_path.find(scope).await?;
     Ok(listing.one(|out| describe(&row, out)))
 }
 
@@ -158,23 +159,23 @@ pub fn request(source: Name, target: BindingTarget, fields: &Document) -> Answer
 
 pub async fn bind(
     State(node): State<Arc<Node>>,
-    ends: Ends,
+    binding_path: BindingPath,
     caller: Caller,
     fields: Document,
 ) -> Answer {
-    changes::target(&node.catalog(), &ends.vhost)?;
-    let binding = request(ends.source, ends.target, &fields)?;
+    changes::target(&node.catalog(), &binding_path.vhost)?;
+    let binding = request(binding_path.source, binding_path.target, &fields)?;
     let location = key::location(&binding);
-    node.commit(caller.command(&ends.vhost, Change::Bind(binding))).await?;
+    node.commit(caller.command(&binding_path.vhost, Change::Bind(binding))).await?;
     Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
 }
 
 pub async fn unbind(
     State(node): State<Arc<Node>>,
-    ends: Ends,
+    binding_path: BindingPath,
     scope: Scope,
     caller: Caller,
 ) -> Answer<StatusCode> {
-    let (vhost, binding) = ends.find(scope).await?;
+    let (vhost, binding) = binding_path.find(scope).await?;
     delete_status(node.commit(caller.command(&vhost, Change::Unbind(binding))).await?)
 }

@@ -56,7 +56,7 @@ pub async fn explain(
     Ok(Json(answer))
 }
 
-/// Why the caller's own publish would not even be routed.
+/// Returns why the caller's own publish would be refused before it is routed.
 fn refusal(vhost: &Vhost, caller: &Caller, exchange: &str, key: &str) -> Option<String> {
     let resource = vhost.exchange_resource(exchange);
     if vhost.exchange(exchange).is_some_and(|exchange| exchange.record.internal) {

@@ -26,12 +26,13 @@ use crate::json::tables;
 use crate::stats::history::{Subject, Trends};
 use crate::stats::{drops, metric};
 
-/// An exchange's name, given how a path spells it.
+/// Returns the name of the exchange that a path means. Paths call the default exchange
+/// `amq.default`.
 pub fn from_path(name: &str) -> &str {
     if name == "amq.default" { "" } else { name }
 }
 
-/// `None` stands for the default exchange.
+/// Looks up an exchange. The default exchange exists, and is returned as `None`.
 pub fn existing<'a>(vhost: &'a Vhost, name: &str) -> Answer<Option<&'a Exchange>> {
     match name {
         "" => Ok(None),
@@ -42,7 +43,7 @@ pub fn existing<'a>(vhost: &'a Vhost, name: &str) -> Answer<Option<&'a Exchange>
 struct View {
     scope: Scope,
     traffic: Traffic,
-    /// Of the hidden queues in which delayed exchanges keep their messages.
+    /// The statuses of the hidden queues in which delayed exchanges keep their messages.
     delay_queues: QueueStats,
     trends: Trends,
 }
@@ -69,10 +70,12 @@ impl View {
         out.put("name", name);
         out.put("vhost", &vhost.record.name);
         out.put("type", exchange.map_or("direct", Exchange::kind_name));
-        out.put("durable", record.is_none_or(|it| it.durable));
-        out.put("auto_delete", record.is_some_and(|it| it.auto_delete));
-        out.put("internal", record.is_some_and(|it| it.internal));
-        out.put_with("arguments", || tables::to_json(record.map_or(&[], |it| &it.arguments)));
+        out.put("durable", record.is_none_or(|record| record.durable));
+        out.put("auto_delete", record.is_some_and(|record| record.auto_delete));
+        out.put("internal", record.is_some_and(|record| record.internal));
+        out.put_with("arguments", || {
+            tables::to_json(record.map_or(&[], |record| &record.arguments))
+        });
         if let Some(policy) = exchange.and_then(|exchange| exchange.applied.policy.as_ref()) {
             out.put("policy", policy);
         }

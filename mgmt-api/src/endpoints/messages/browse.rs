@@ -10,10 +10,10 @@ use lebre_engine::data::Message;
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
-use super::source::Place;
+use super::source::SourcePath;
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError};
-use crate::http::offload::turn_with_messages;
+use crate::http::offload::message_permit;
 use crate::http::query::Query;
 use crate::json::content::{self, Rendering};
 use crate::json::listing::Page;
@@ -24,7 +24,7 @@ const MAX_COUNT: usize = 1000;
 
 pub async fn browse(
     State(node): State<Arc<Node>>,
-    place: Place,
+    path: SourcePath,
     caller: Caller,
     query: Query,
 ) -> Answer {
@@ -46,33 +46,35 @@ pub async fn browse(
     let state = query.text("state").map(|name| serde_json::from_value(name.into())).transpose();
     let state = state.map_err(|error| ApiError::bad(format_args!("'state' is an {error}")))?;
     let browse = Browse { from, skip, count, state, filter };
-    let turn = turn_with_messages().await;
-    let browsed = place.operator(&node, &caller)?.browse(place.source, browse).await?;
+    let permit = message_permit().await;
+    let browsed = path.operator(&node, &caller)?.browse(path.source, browse).await?;
     // Ids are strings, because they outgrow the integers of JavaScript.
     let summary =
         json!({ "next": browsed.next.map(|id| id.to_string()), "skipped": browsed.skipped });
-    let answer = Page::whole(browsed.items).within(summary).answer(move |sighting, out| {
-        let _held = &turn;
-        out.put("id", sighting.id.to_string());
-        out.put("state", sighting.state);
-        out.put("enqueued_at", sighting.enqueued_at);
-        if let Some(due_at) = sighting.due_at {
+    let answer = Page::whole(browsed.items).within(summary).answer(move |message, out| {
+        let _held = &permit;
+        out.put("id", message.id.to_string());
+        out.put("state", message.state);
+        out.put("enqueued_at", message.enqueued_at);
+        if let Some(due_at) = message.due_at {
             out.put("due_at", due_at);
         }
-        content::describe(sighting, rendering, out);
+        content::describe(message, rendering, out);
     });
     answer.await
 }
 
 struct Header<'a> {
     name: &'a str,
-    /// The whole value, as text and as the JSON that a value of another kind is compared with.
+    /// The value to look for, both as text and as JSON. A header that is not a string is compared
+    /// with the JSON.
     value: Option<(&'a str, Option<Value>)>,
 }
 
 impl<'a> Header<'a> {
     fn parse(query: &'a Query) -> Answer<Option<Self>> {
-        let value = query.text("header_value").map(|it| (it, serde_json::from_str(it).ok()));
+        let value =
+            query.text("header_value").map(|value| (value, serde_json::from_str(value).ok()));
         match query.text("header") {
             None if value.is_some() => {
                 Err(ApiError::bad("a header's value needs the header's name"))
@@ -82,7 +84,8 @@ impl<'a> Header<'a> {
     }
 
     fn is_on(&self, message: &Message<'_>) -> bool {
-        let headers = Properties::parse(message.properties).ok().and_then(|it| it.headers);
+        let headers =
+            Properties::parse(message.properties).ok().and_then(|properties| properties.headers);
         headers.and_then(|headers| headers.get(self.name)).is_some_and(|found| {
             self.value.as_ref().is_none_or(|(text, json)| match tables::decode(found) {
                 Value::String(found) => found == *text,

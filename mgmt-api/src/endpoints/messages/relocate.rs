@@ -10,7 +10,7 @@ use lebre_broker::operator::{Destination, MessageId, MessageState, Moved, Select
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::source::Place;
+use super::source::SourcePath;
 use crate::http::access::Caller;
 use crate::http::body::RawBody;
 use crate::http::error::{Answer, ApiError};
@@ -51,7 +51,7 @@ impl Request {
 
 pub async fn move_to(
     State(node): State<Arc<Node>>,
-    place: Place,
+    path: SourcePath,
     caller: Caller,
     RawBody(body): RawBody,
 ) -> Answer<Json<Value>> {
@@ -60,12 +60,12 @@ pub async fn move_to(
         return Err(ApiError::bad("a move takes no 'first': each message goes to 'to'"));
     }
     let target = request.to.as_deref().ok_or_else(|| ApiError::bad("'to' is missing"))?;
-    relocate(&node, place, &caller, &request, Destination::Queue(target.into())).await
+    relocate(&node, path, &caller, &request, Destination::Queue(target.into())).await
 }
 
 pub async fn replay(
     State(node): State<Arc<Node>>,
-    place: Place,
+    path: SourcePath,
     caller: Caller,
     RawBody(body): RawBody,
 ) -> Answer<Json<Value>> {
@@ -74,26 +74,26 @@ pub async fn replay(
         return Err(ApiError::bad("a replay takes no 'to': each message goes to where it died"));
     }
     let destination = if request.first { Destination::FirstDeath } else { Destination::LastDeath };
-    relocate(&node, place, &caller, &request, destination).await
+    relocate(&node, path, &caller, &request, destination).await
 }
 
 async fn relocate(
     node: &Arc<Node>,
-    place: Place,
+    path: SourcePath,
     caller: &Caller,
     request: &Request,
     destination: Destination,
 ) -> Answer<Json<Value>> {
-    let operator = place.operator(node, caller)?;
+    let operator = path.operator(node, caller)?;
     let Moved { moved, left, reason, rest } =
-        operator.relocate(place.source.clone(), request.selection()?, destination).await?;
-    let (queue, exchange) = match &place.source {
+        operator.relocate(path.source.clone(), request.selection()?, destination).await?;
+    let (queue, exchange) = match &path.source {
         Source::Queue(name) => (Some(&**name), None),
         Source::Exchange(name) => (None, Some(&**name)),
     };
     tracing::info!(
-        user = caller.name().map(|it| &**it),
-        vhost = place.vhost,
+        user = caller.name().map(|name| &**name),
+        vhost = path.vhost,
         queue,
         exchange,
         to = request.to,

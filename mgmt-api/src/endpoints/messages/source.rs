@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError};
 
-pub struct Place {
+pub struct SourcePath {
     pub vhost: String,
     pub source: Source,
 }
@@ -24,13 +24,13 @@ struct Segments {
     exchange: Option<Name>,
 }
 
-impl Place {
+impl SourcePath {
     pub fn operator(&self, node: &Arc<Node>, caller: &Caller) -> Answer<Operator> {
         Ok(node.operator(&self.vhost, caller.principal())?)
     }
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Place {
+impl<S: Send + Sync> FromRequestParts<S> for SourcePath {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {

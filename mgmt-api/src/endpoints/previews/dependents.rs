@@ -82,7 +82,7 @@ fn sorted(mut names: Vec<&Name>) -> Value {
     sample(names.into_iter().map(|name| json!(name)))
 }
 
-/// The exchanges from which some message can come to the destination.
+/// Finds the exchanges from which some message can reach the destination.
 fn upstream_of(vhost: &Vhost, destination: Destination) -> HashSet<Name> {
     let mut by_alternate = HashMap::<&Name, Vec<&Name>>::new();
     for exchange in vhost.exchanges() {
@@ -107,7 +107,8 @@ fn upstream_of(vhost: &Vhost, destination: Destination) -> HashSet<Name> {
     found
 }
 
-/// Without a key of the queue's own, a dead letter may have any.
+/// Whether dead letters sent to `target` can reach `queue`. If the target sets no routing key, they
+/// may have any.
 fn leads_to(
     catalog: &Catalog,
     vhost: &Vhost,

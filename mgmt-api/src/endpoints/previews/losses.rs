@@ -10,7 +10,8 @@ fn is_lower(old: Option<u64>, new: Option<u64>) -> bool {
     new.is_some_and(|new| old.is_none_or(|old| new < old))
 }
 
-/// Without a key of the queue's own, any binding may be the one.
+/// Whether dead letters sent to `target` can reach a queue. If the target sets no routing key, any
+/// binding may match.
 fn has_route(catalog: &Catalog, vhost: &Vhost, target: &DeadLetter) -> bool {
     let name = String::from_utf8_lossy(&target.exchange);
     match &target.routing_key {
@@ -23,8 +24,8 @@ fn has_route(catalog: &Catalog, vhost: &Vhost, target: &DeadLetter) -> bool {
     }
 }
 
-/// The setting that would take most, and how many messages. It is `None` if none would go. A queue
-/// that is down has no status, and its count is null.
+/// Names the setting that would remove the most messages, and their number. Returns `None` if none
+/// would be removed. A queue that is down has no status, so its count is null.
 pub fn describe(
     (catalog, vhost): (&Catalog, &Vhost),
     old: &QueueEntry,

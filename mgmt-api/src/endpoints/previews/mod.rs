@@ -15,7 +15,7 @@ use super::limits;
 use crate::http::error::Answer;
 use crate::http::offload::offload;
 
-/// How many of each list are named.
+/// How many items of each list a preview shows.
 const NAMED: usize = 20;
 
 pub struct Preview {
@@ -23,7 +23,7 @@ pub struct Preview {
     pub after: Catalog,
 }
 
-/// How many there are, and the first few.
+/// Returns the number of items, and the first few.
 fn sample(items: impl IntoIterator<Item = Value>) -> Value {
     let mut items = items.into_iter();
     let named: Vec<_> = items.by_ref().take(NAMED).collect();
@@ -31,7 +31,7 @@ fn sample(items: impl IntoIterator<Item = Value>) -> Value {
 }
 
 impl Preview {
-    /// It fails as the change itself would.
+    /// Applies the command to a copy of the catalog, and so fails as the change itself would.
     pub async fn of(before: Arc<Catalog>, command: Command) -> Answer<Arc<Self>> {
         offload(move || {
             let mut after = Catalog::clone(&before);
@@ -41,12 +41,13 @@ impl Preview {
         .await?
     }
 
-    /// Those that exist both before and after.
+    /// The vhosts that exist both before and after the change.
     fn vhosts(&self) -> impl Iterator<Item = (&Vhost, &Vhost)> {
         self.before.vhosts().filter_map(|old| Some((old, self.after.vhost(old.record.id)?)))
     }
 
-    /// Each as it is and as it would be, in the order of their names.
+    /// The queues whose policies would change, each as it is and as it would be, in the order of
+    /// their names.
     fn changed_queues(&self) -> Vec<(&Name, &QueueEntry, &QueueEntry)> {
         let mut changed = Vec::new();
         for (vhost, _) in self.vhosts() {
@@ -59,7 +60,8 @@ impl Preview {
         changed
     }
 
-    /// The queues and exchanges that get another policy, the messages that go, and the limits that change.
+    /// Lists the queues and exchanges that get another policy, the messages that are lost, and the
+    /// limits that change.
     pub async fn describe(self: &Arc<Self>, node: &Arc<Node>) -> Answer<Value> {
         let preview = self.clone();
         let keys = offload(move || {
@@ -86,7 +88,7 @@ impl Preview {
         .await
     }
 
-    /// What there is to say of the policies that are new or changed.
+    /// Lists the warnings about the policies that are new or changed.
     pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
         for vhost in self.after.vhosts() {

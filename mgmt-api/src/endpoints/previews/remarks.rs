@@ -9,7 +9,7 @@ use crate::json::tables;
 const ALTERNATE: &str = "alternate-exchange";
 const DEAD_LETTER: &str = "dead-letter-exchange";
 
-/// Settings that do nothing without one of these others.
+/// Each of these settings has no effect unless one of the settings beside it is given too.
 const NEEDS: [(&str, &[&str]); 7] = [
     ("dead-letter-routing-key", &[DEAD_LETTER]),
     ("dead-letter-strategy", &[DEAD_LETTER]),
@@ -20,12 +20,12 @@ const NEEDS: [(&str, &[&str]); 7] = [
     ("cache-ttl", &["message-deduplication"]),
 ];
 
-/// Whole sentences. `vhost` is as it would be with the policy.
+/// Returns a sentence for each warning about a policy. `vhost` must already have the policy.
 pub fn on_policy(vhost: &Vhost, policy: &Policy) -> Vec<String> {
     let definition = tables::to_json(&policy.definition);
     let is_user_policy = policy.kind == PolicyKind::User;
     let applies = |applied: &Applied| applied.includes(policy.kind, &policy.name);
-    // Each queue of the policy, with what its arguments and policies come to.
+    // These are the policy's queues, each with the merger of its arguments and its policies.
     let queues = vhost.queues().filter(|queue| applies(&queue.applied)).map(|queue| {
         let merged = queue.applied.merge_arguments(&queue.record).into_bytes();
         (&queue.record, tables::to_json(&merged))

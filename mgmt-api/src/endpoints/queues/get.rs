@@ -10,7 +10,7 @@ use super::existing;
 use crate::endpoints::changes::target;
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError};
-use crate::http::offload::turn_with_messages;
+use crate::http::offload::message_permit;
 use crate::json::content::{self, Rendering};
 use crate::json::document::Document;
 use crate::json::listing::Page;
@@ -38,10 +38,10 @@ pub async fn get(
     let rendering = Rendering::new(encoding, fields.natural("truncate")?)?;
     let found = existing(target(&node.catalog(), &vhost)?, &queue).map(drop);
     found.map_err(|_| ApiError::MissingTarget("queue_not_found".into()))?;
-    let turn = turn_with_messages().await;
+    let permit = message_permit().await;
     let messages = node.operator(&vhost, caller.principal())?.get(&queue, count, mode).await?;
     let answer = Page::whole(messages).answer(move |message, out| {
-        let _held = &turn;
+        let _held = &permit;
         content::describe(message, rendering, out);
         out.put("message_count", message.remaining);
     });

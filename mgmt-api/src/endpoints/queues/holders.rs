@@ -13,7 +13,7 @@ use crate::http::scope::Scope;
 use crate::json::fields::Fields;
 use crate::json::listing::Listing;
 
-/// A consumer, or a channel that has got messages.
+/// A consumer that has unacked messages, or a channel that has them from `basic.get`.
 pub struct Holder {
     channel: Channel,
     pub holding: Holding,

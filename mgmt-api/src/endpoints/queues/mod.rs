@@ -26,7 +26,7 @@ use crate::json::document::Document;
 use crate::json::listing::{BY_NAME, Listing};
 
 pub async fn list(scope: Scope, listing: Listing, view: View) -> Answer {
-    // A request for a page by name troubles the shards with that page alone.
+    // Unless the order depends on statuses, the shards are asked only about the queues on the page.
     let needs_all = listing.sorts_by_more_than(View::FROM_CATALOG);
     let view = if needs_all { view.with_statuses(None).await } else { view };
     let (page, keys, view) = offload(move || {

@@ -23,7 +23,7 @@ pub async fn set(
     )
     .await?;
     tracing::info!(
-        user = caller.name().map(|it| &**it),
+        user = caller.name().map(|name| &**name),
         vhost,
         queue,
         "{} a queue",

@@ -15,9 +15,9 @@ use crate::http::error::Answer;
 use crate::http::scope::Scope;
 use crate::json::tables;
 
-/// What one source says of a setting.
+/// The value that an argument, a policy or a default gives to a setting.
 #[derive(Serialize)]
-struct Claim {
+struct Candidate {
     value: Value,
     source: &'static str,
     policy: Option<Name>,
@@ -31,19 +31,20 @@ pub async fn list(
     let vhost = scope.vhost()?;
     let queue = existing(scope.vhost()?, &name)?;
     let merged = queue.applied.merge_arguments(&queue.record);
-    let settings = claims(&node, vhost, queue).into_iter().filter_map(|(name, mut claims)| {
-        // The engine does not take a zero for these two as it stands.
-        let holds = match &*name {
+    let settings = candidates(&node, vhost, queue).into_iter().filter_map(|(name, mut candidates)| {
+        // The engine gives a zero a special meaning in the first two, so their effective values are
+        // read from it.
+        let effective = match &*name {
             "x-consumer-timeout" => Some(json!(queue.settings.consumer_timeout.or(node.options().limits.consumer_timeout_ms))),
-            "x-max-priority" => Some(json!(queue.settings.priorities.map(|it| it.max))),
+            "x-max-priority" => Some(json!(queue.settings.priorities.map(|priorities| priorities.max))),
             _ => merged.as_table().get(&name).map(tables::decode),
         };
-        let winner = claims.iter().position(|it| holds.as_ref().is_none_or(|value| it.value == *value))?;
-        let Claim { value, source, policy } = claims.remove(winner);
-        claims.retain(|it| it.source != "default");
+        let winner = candidates.iter().position(|candidate| effective.as_ref().is_none_or(|value| candidate.value == *value))?;
+        let Candidate { value, source, policy } = candidates.remove(winner);
+        candidates.retain(|candidate| candidate.source != "default");
         let is_missing = name == "x-dead-letter-exchange"
             && value.as_str().is_some_and(|exchange| !exchange.is_empty() && vhost.exchange(exchange).is_none());
-        let mut setting = json!({ "name": name, "value": value, "source": source, "policy": policy, "overridden": claims });
+        let mut setting = json!({ "name": name, "value": value, "source": source, "policy": policy, "overridden": candidates });
         if is_missing {
             setting["missing"] = true.into();
         }
@@ -52,13 +53,15 @@ pub async fn list(
     Ok(Json(settings.collect()))
 }
 
-/// By the name of the argument.
-fn claims(node: &Node, vhost: &Vhost, queue: &QueueEntry) -> BTreeMap<String, Vec<Claim>> {
-    let mut claims = BTreeMap::<_, Vec<_>>::new();
+/// Collects the candidates for each setting, by the name of its argument.
+fn candidates(node: &Node, vhost: &Vhost, queue: &QueueEntry) -> BTreeMap<String, Vec<Candidate>> {
+    let mut candidates = BTreeMap::<_, Vec<_>>::new();
     let mut add = |table: Value, prefix: &str, source, policy: Option<&Name>| {
-        for (name, value) in table.as_object().into_iter().flatten().filter(|it| !it.1.is_null()) {
-            let claim = Claim { value: value.clone(), source, policy: policy.cloned() };
-            claims.entry(format!("{prefix}{name}")).or_default().push(claim);
+        for (name, value) in
+            table.as_object().into_iter().flatten().filter(|field| !field.1.is_null())
+        {
+            let candidate = Candidate { value: value.clone(), source, policy: policy.cloned() };
+            candidates.entry(format!("{prefix}{name}")).or_default().push(candidate);
         }
     };
     add(tables::to_json(&queue.record.arguments), "", "argument", None);
@@ -71,10 +74,10 @@ fn claims(node: &Node, vhost: &Vhost, queue: &QueueEntry) -> BTreeMap<String, Ve
         }
     }
     add(defaults(node, queue), "", "default", None);
-    claims
+    candidates
 }
 
-/// Those that have an effect on this queue, if nothing else is said.
+/// Returns the defaults that have an effect on this queue.
 fn defaults(node: &Node, queue: &QueueEntry) -> Value {
     let settings = &queue.settings;
     let is_stream = queue.record.kind == QueueKind::Stream;
@@ -83,7 +86,7 @@ fn defaults(node: &Node, queue: &QueueEntry) -> Value {
         "x-consumer-timeout": node.options().limits.consumer_timeout_ms,
         "x-dead-letter-strategy": settings.dead_letter.as_ref().map(|_| "at-most-once"),
         "x-delivery-limit": settings.delivery_limit,
-        "x-max-priority": settings.priorities.map(|it| it.max),
+        "x-max-priority": settings.priorities.map(|priorities| priorities.max),
         "x-overflow": has_limit.then_some("drop-head"),
     })
 }

@@ -30,9 +30,9 @@ const IDLE_AFTER_MS: Millis = 1000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     Listed,
-    /// With the tags of its exclusive and active consumers.
+    /// Adds the tags of the queue's exclusive and active consumers.
     Detailed,
-    /// With all its consumers.
+    /// Adds all of the queue's consumers.
     Full,
 }
 
@@ -50,7 +50,7 @@ pub struct View {
 }
 
 impl View {
-    /// Some of the fields that need nothing fetched.
+    /// A request for only these fields is answered from the catalog, without asking the shards.
     pub const FROM_CATALOG: &[&str] =
         &["name", "vhost", "type", "durable", "auto_delete", "exclusive", "arguments", "policy"];
 
@@ -66,7 +66,7 @@ impl View {
         self
     }
 
-    /// Asks the connections, if any has something to add to these queues.
+    /// Fetches the connections, if any of these queues has an owner or consumers to show.
     pub async fn with_clients(mut self, queues: &[Arc<QueueEntry>]) -> Answer<Self> {
         let shows_consumers = self.trends.is_enabled()
             && queues.iter().any(|queue| match self.detail {
@@ -96,7 +96,7 @@ impl View {
     pub fn describe(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
         let QueueEntry { record, applied, .. } = queue;
         out.put("name", &record.name);
-        out.put_with("vhost", || self.catalog.vhost(record.vhost).map(|it| &it.record.name));
+        out.put_with("vhost", || self.catalog.vhost(record.vhost).map(|vhost| &vhost.record.name));
         out.put("type", queue_kind_name(record.kind));
         out.put("durable", record.durable);
         out.put("auto_delete", record.auto_delete);
@@ -114,7 +114,7 @@ impl View {
         }
     }
 
-    /// The field is left out if there are none, as it is lebre's own.
+    /// RabbitMQ has no such field, so it is left out if no policy is skipped.
     fn describe_skipped_policies(&self, queue: &QueueEntry, out: &mut Fields<'_>) {
         let Some(vhost) = self.catalog.vhost(queue.record.vhost) else { return };
         let skipped: Vec<_> = vhost.skipped_policies(queue).collect();
@@ -201,14 +201,21 @@ impl View {
 
     fn describe_consumers(&self, queue: &QueueEntry, status: &QueueStatus, out: &mut Fields<'_>) {
         let consumers = self.consumers.get(&queue.record.key).map_or(&[][..], Vec::as_slice);
-        let tag_of = |is_it: &dyn Fn(&Consumer) -> bool| {
-            consumers.iter().find(|consumer| is_it(consumer)).map(|it| &it.status().tag)
+        let tag_of = |matches: &dyn Fn(&Consumer) -> bool| {
+            consumers
+                .iter()
+                .find(|consumer| matches(consumer))
+                .map(|consumer| &consumer.status().tag)
         };
         if self.detail >= Detail::Detailed {
-            out.put_with("exclusive_consumer_tag", || tag_of(&|it| it.status().exclusive));
+            out.put_with("exclusive_consumer_tag", || {
+                tag_of(&|consumer| consumer.status().exclusive)
+            });
         }
         if self.detail >= Detail::Detailed || is_quorum(queue) {
-            out.put_with("single_active_consumer_tag", || tag_of(&|it| it.is_chosen_by(status)));
+            out.put_with("single_active_consumer_tag", || {
+                tag_of(&|consumer| consumer.is_active_on(status))
+            });
         }
         if self.detail == Detail::Full {
             out.put_objects("consumer_details", consumers, |consumer, out| {
@@ -225,7 +232,7 @@ fn is_quorum(queue: &QueueEntry) -> bool {
     queue.record.kind == QueueKind::Quorum
 }
 
-/// As declared, and with the type, which RabbitMQ always shows.
+/// Returns the declared arguments and the queue's type, which RabbitMQ always shows among them.
 pub fn arguments(queue: &QueueEntry) -> Value {
     let mut arguments = tables::to_json(&queue.record.arguments);
     arguments["x-queue-type"] = queue_kind_name(queue.record.kind).into();

@@ -1,4 +1,4 @@
-//! `/api/topology/V`: exchanges and queues with their rates, and the ways between them.
+//! `/api/topology/V`: exchanges and queues with their rates, and the routes between them.
 
 mod graph;
 mod subgraph;
@@ -11,8 +11,8 @@ use lebre_engine::catalog::{BindingRecord, BindingTarget, Exchange, Vhost, queue
 use lebre_engine::status::Traffic;
 use serde_json::{Value, json};
 
-use self::graph::{Place, Via, Ways};
-use self::subgraph::Picture;
+use self::graph::{Graph, Vertex, Via};
+use self::subgraph::Subgraph;
 use crate::http::error::{Answer, ApiError};
 use crate::http::offload::offload;
 use crate::http::query::Query;
@@ -33,30 +33,30 @@ pub async fn show(
     trends: Trends,
 ) -> Answer {
     let walked = scope.clone();
-    let (places, hidden, links) = offload(move || {
-        let Picture { places, links, hidden } =
-            picture(&Ways::of(&walked.catalog, walked.vhost()?), &query)?;
-        let places = places.into_iter().map(|place| match place {
-            Place::Exchange(name) => BindingTarget::Exchange(name.clone()),
-            Place::Queue(name) => BindingTarget::Queue(name.clone()),
+    let (vertices, hidden, links) = offload(move || {
+        let Subgraph { vertices, edges, hidden } =
+            select(&Graph::of(&walked.catalog, walked.vhost()?), &query)?;
+        let vertices = vertices.into_iter().map(|vertex| match vertex {
+            Vertex::Exchange(name) => BindingTarget::Exchange(name.clone()),
+            Vertex::Queue(name) => BindingTarget::Queue(name.clone()),
         });
         let links: Vec<_> =
-            links.into_iter().map(|(ends, bindings)| link(ends, bindings)).collect();
-        Answer::Ok((places.collect::<Vec<_>>(), hidden, links))
+            edges.into_iter().map(|(ends, bindings)| link(ends, bindings)).collect();
+        Answer::Ok((vertices.collect::<Vec<_>>(), hidden, links))
     })
     .await??;
 
     let vhost = scope.vhost()?;
-    let key = |place: &BindingTarget| match place {
+    let key = |vertex: &BindingTarget| match vertex {
         BindingTarget::Queue(name) => vhost.queue(name).map(|queue| queue.record.key),
         BindingTarget::Exchange(_) => None,
     };
-    let keys: Vec<_> = places.iter().filter_map(key).collect();
-    let (survey, traffic) = tokio::join!(node.queue_statuses(Some(&keys)), node.all_traffic());
-    let figures = Figures { vhost, survey, traffic, trends };
+    let keys: Vec<_> = vertices.iter().filter_map(key).collect();
+    let (queues, traffic) = tokio::join!(node.queue_statuses(Some(&keys)), node.all_traffic());
+    let figures = Figures { vhost, queues, traffic, trends };
     Ok(listing.one(|out| {
-        out.put_objects("places", places.iter().zip(hidden), |(place, hidden), out| {
-            figures.describe(place, out);
+        out.put_objects("places", vertices.iter().zip(hidden), |(vertex, hidden), out| {
+            figures.describe(vertex, out);
             out.put("hidden_links", hidden);
         });
         out.put("links", links);
@@ -64,13 +64,13 @@ pub async fn show(
     }))
 }
 
-fn picture<'a>(ways: &Ways<'a>, query: &Query) -> Answer<Picture<'a>> {
+fn select<'a>(graph: &Graph<'a>, query: &Query) -> Answer<Subgraph<'a>> {
     let focus = match (query.text("queue"), query.text("exchange")) {
-        (Some(name), _) => ways.queue(name),
-        (None, Some(name)) => ways.exchange(name),
-        (None, None) => return Ok(subgraph::overall(ways)),
+        (Some(name), _) => graph.queue(name),
+        (None, Some(name)) => graph.exchange(name),
+        (None, None) => return Ok(subgraph::overall(graph)),
     };
-    Ok(subgraph::around(ways, focus.ok_or(ApiError::NotFound)?))
+    Ok(subgraph::around(graph, focus.ok_or(ApiError::NotFound)?))
 }
 
 fn link((from, to, via): (usize, usize, Via), bindings: Vec<&BindingRecord>) -> Value {
@@ -78,8 +78,8 @@ fn link((from, to, via): (usize, usize, Via), bindings: Vec<&BindingRecord>) -> 
     let first = cut(bindings, 0..count.min(MAX_BINDINGS_SHOWN), false, |a, b| {
         a.routing_key.cmp(&b.routing_key)
     });
-    let shown = first.iter().map(|it| {
-        json!({ "routing_key": tables::text(&it.routing_key), "arguments": tables::to_json(&it.arguments) })
+    let shown = first.iter().map(|binding| {
+        json!({ "routing_key": tables::text(&binding.routing_key), "arguments": tables::to_json(&binding.arguments) })
     });
     let via = match via {
         Via::Binding => "binding",
@@ -91,21 +91,21 @@ fn link((from, to, via): (usize, usize, Via), bindings: Vec<&BindingRecord>) -> 
 
 struct Figures<'a> {
     vhost: &'a Vhost,
-    survey: QueueStats,
+    queues: QueueStats,
     traffic: Traffic,
     trends: Trends,
 }
 
 impl Figures<'_> {
-    fn describe(&self, place: &BindingTarget, out: &mut Fields<'_>) {
+    fn describe(&self, vertex: &BindingTarget, out: &mut Fields<'_>) {
         let id = self.vhost.record.id;
-        match place {
+        match vertex {
             BindingTarget::Exchange(name) => {
                 out.put("kind", "exchange");
                 out.put("name", name);
                 out.put("type", self.vhost.exchange(name).map(Exchange::kind_name));
                 if let Some(traffic) =
-                    self.traffic.vhosts.get(&id).and_then(|it| it.exchanges.get(name))
+                    self.traffic.vhosts.get(&id).and_then(|vhost| vhost.exchanges.get(name))
                 {
                     let subject = Subject::Exchange(id, name.clone());
                     self.trends.put_message_stats(
@@ -118,9 +118,9 @@ impl Figures<'_> {
             BindingTarget::Queue(name) => {
                 out.put("kind", "queue");
                 out.put("name", name);
-                let Some(queue) = self.vhost.queue(name).map(|it| &it.record) else { return };
+                let Some(queue) = self.vhost.queue(name).map(|queue| &queue.record) else { return };
                 out.put("type", queue_kind_name(queue.kind));
-                let Some(status) = self.survey.get(&queue.key) else { return };
+                let Some(status) = self.queues.get(&queue.key) else { return };
                 out.put("messages", status.ready.count + status.unacked.count);
                 out.put("consumers", status.consumers);
                 let readings = metric::queue_messages(&status.counters);

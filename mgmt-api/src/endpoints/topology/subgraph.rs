@@ -5,86 +5,100 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use foldhash::HashMap;
 use lebre_engine::catalog::{BindingRecord, Exchange};
 
-use super::graph::{Place, Via, Ways};
+use super::graph::{Graph, Vertex, Via};
 
-const MAX_PLACES: usize = 100;
-const MAX_LINKS: usize = 200;
-/// So that one exchange with very many queues leaves room for the others.
+const MAX_VERTICES: usize = 100;
+const MAX_EDGES: usize = 200;
+/// With this limit, an exchange that has very many queues leaves room for the others.
 const MAX_NEIGHBOURS: usize = 25;
 
-pub struct Picture<'a> {
-    pub places: Vec<Place<'a>>,
-    /// By the indexes of both ends, with the bindings if that is what it is made of.
-    pub links: BTreeMap<(usize, usize, Via), Vec<&'a BindingRecord>>,
-    /// For each place, how many ways to it and from it are not drawn.
+pub struct Subgraph<'a> {
+    pub vertices: Vec<Vertex<'a>>,
+    /// The edges, by the indexes of their ends, each with the bindings that it stands for.
+    pub edges: BTreeMap<(usize, usize, Via), Vec<&'a BindingRecord>>,
+    /// For each vertex, the number of its edges that are left out.
     pub hidden: Vec<usize>,
 }
 
-/// All that leads to one place, in up to half of the picture, and all that it leads to.
-pub fn around<'a>(ways: &Ways<'a>, focus: Place<'a>) -> Picture<'a> {
-    let mut places = Vec::new();
-    spread(&mut places, MAX_PLACES / 2, &mut HashSet::new(), focus, |it| ways.sources(it));
-    spread(&mut places, MAX_PLACES, &mut HashSet::new(), focus, |it| ways.from(it).map(|it| it.to));
-    link(ways, places)
+/// Picks what leads to `focus`, in up to half of the subgraph, and then what `focus` leads to.
+pub fn around<'a>(graph: &Graph<'a>, focus: Vertex<'a>) -> Subgraph<'a> {
+    let mut vertices = Vec::new();
+    breadth_first(&mut vertices, MAX_VERTICES / 2, &mut HashSet::new(), focus, |vertex| {
+        graph.sources(vertex)
+    });
+    breadth_first(&mut vertices, MAX_VERTICES, &mut HashSet::new(), focus, |vertex| {
+        graph.from(vertex).map(|edge| edge.to)
+    });
+    with_edges(graph, vertices)
 }
 
-/// The exchanges in use, with what they lead to, and then the queues that nothing leads to.
-pub fn overall<'a>(ways: &Ways<'a>) -> Picture<'a> {
-    let is_used =
-        |it: &&Exchange| !it.record.name.starts_with("amq.") || it.bindings().next().is_some();
-    let exchanges =
-        ways.vhost.exchanges().filter(is_used).map(|it| Place::Exchange(&it.record.name));
-    let queues = ways.vhost.queues().map(|it| Place::Queue(&it.record.name));
+/// Picks the exchanges in use with what they lead to, and then the queues that nothing leads to.
+pub fn overall<'a>(graph: &Graph<'a>) -> Subgraph<'a> {
+    let is_used = |exchange: &&Exchange| {
+        !exchange.record.name.starts_with("amq.") || exchange.bindings().next().is_some()
+    };
+    let exchanges = graph
+        .vhost
+        .exchanges()
+        .filter(is_used)
+        .map(|exchange| Vertex::Exchange(&exchange.record.name));
+    let queues = graph.vhost.queues().map(|queue| Vertex::Queue(&queue.record.name));
     let mut starts: Vec<_> = exchanges.chain(queues).collect();
     starts.sort_unstable();
 
-    let mut places = Vec::new();
+    let mut vertices = Vec::new();
     let mut seen = HashSet::new();
     for start in starts {
-        if places.len() == MAX_PLACES {
+        if vertices.len() == MAX_VERTICES {
             break;
         }
-        let is_bound = || ways.sources(start).iter().any(|it| matches!(it, Place::Exchange(_)));
-        if matches!(start, Place::Exchange(_)) || !is_bound() {
-            spread(&mut places, MAX_PLACES, &mut seen, start, |it| ways.from(it).map(|it| it.to));
+        let is_bound =
+            || graph.sources(start).iter().any(|source| matches!(source, Vertex::Exchange(_)));
+        if matches!(start, Vertex::Exchange(_)) || !is_bound() {
+            breadth_first(&mut vertices, MAX_VERTICES, &mut seen, start, |vertex| {
+                graph.from(vertex).map(|edge| edge.to)
+            });
         }
     }
-    link(ways, places)
+    with_edges(graph, vertices)
 }
 
-fn spread<'a, I: IntoIterator<Item = Place<'a>>>(
-    places: &mut Vec<Place<'a>>,
+fn breadth_first<'a, I: IntoIterator<Item = Vertex<'a>>>(
+    vertices: &mut Vec<Vertex<'a>>,
     most: usize,
-    seen: &mut HashSet<Place<'a>>,
-    start: Place<'a>,
-    neighbours: impl Fn(Place<'a>) -> I,
+    seen: &mut HashSet<Vertex<'a>>,
+    start: Vertex<'a>,
+    neighbours: impl Fn(Vertex<'a>) -> I,
 ) {
     let mut next: VecDeque<_> = seen.insert(start).then_some(start).into_iter().collect();
-    while let Some(place) = next.pop_front().filter(|_| places.len() < most) {
-        if !places.contains(&place) {
-            places.push(place);
+    while let Some(vertex) = next.pop_front().filter(|_| vertices.len() < most) {
+        if !vertices.contains(&vertex) {
+            vertices.push(vertex);
         }
         next.extend(
-            neighbours(place).into_iter().filter(|it| seen.insert(*it)).take(MAX_NEIGHBOURS),
+            neighbours(vertex)
+                .into_iter()
+                .filter(|neighbour| seen.insert(*neighbour))
+                .take(MAX_NEIGHBOURS),
         );
     }
 }
 
-fn link<'a>(ways: &Ways<'a>, places: Vec<Place<'a>>) -> Picture<'a> {
-    let indexes: HashMap<_, _> = places.iter().copied().zip(0..).collect();
-    let mut hidden: Vec<_> = places.iter().map(|it| ways.sources(*it).len()).collect();
-    let mut links = BTreeMap::<_, Vec<_>>::new();
-    for (from, place) in places.iter().enumerate() {
-        for way in ways.from(*place) {
-            let key = indexes.get(&way.to).map(|to| (from, *to, way.via));
-            match key.filter(|key| links.len() < MAX_LINKS || links.contains_key(key)) {
+fn with_edges<'a>(graph: &Graph<'a>, vertices: Vec<Vertex<'a>>) -> Subgraph<'a> {
+    let indexes: HashMap<_, _> = vertices.iter().copied().zip(0..).collect();
+    let mut hidden: Vec<_> = vertices.iter().map(|vertex| graph.sources(*vertex).len()).collect();
+    let mut edges = BTreeMap::<_, Vec<_>>::new();
+    for (from, vertex) in vertices.iter().enumerate() {
+        for edge in graph.from(*vertex) {
+            let key = indexes.get(&edge.to).map(|to| (from, *to, edge.via));
+            match key.filter(|key| edges.len() < MAX_EDGES || edges.contains_key(key)) {
                 Some(key @ (_, to, _)) => {
-                    links.entry(key).or_default().extend(way.binding);
+                    edges.entry(key).or_default().extend(edge.binding);
                     hidden[to] = hidden[to].saturating_sub(1);
                 }
                 None => hidden[from] += 1,
             }
         }
     }
-    Picture { places, links, hidden }
+    Subgraph { vertices, edges, hidden }
 }

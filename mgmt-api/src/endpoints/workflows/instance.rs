@@ -14,13 +14,14 @@ use crate::http::error::{Answer, ApiError};
 use crate::http::offload::offload;
 
 const SHOWN_EVENTS: usize = 200;
-/// An instance fails long before its own entries come to this.
+/// The most that is read of one instance. An instance fails long before its own entries reach this.
 const MAX_BYTES: usize = 256 * 1024 * 1024;
 
 pub async fn show(streams: Streams, Path((_, id)): Path<(String, String)>) -> Answer<Json<Value>> {
-    // Each may look through the whole history, and must not keep others from their messages.
-    static TURNS: Semaphore = Semaphore::const_new(2);
-    let _turn = TURNS.acquire().await;
+    // A request may read the whole history, so these have their own permits, and do not hold up
+    // other requests for messages.
+    static PERMITS: Semaphore = Semaphore::const_new(2);
+    let _permit = PERMITS.acquire().await;
     let mut entries = match running(&streams, &id).await? {
         Some(entries) => entries,
         None => archived(&streams, &id).await?,
@@ -33,7 +34,8 @@ pub async fn show(streams: Streams, Path((_, id)): Path<(String, String)>) -> An
     .await?
 }
 
-/// `None` if it has no stream, or loses it meanwhile.
+/// Reads the entries of a running instance. Returns `None` if its stream is missing, or is deleted
+/// meanwhile.
 async fn running(streams: &Streams, id: &str) -> Answer<Option<Vec<Entry>>> {
     let Some(mut stream) = streams.open(&stream_of(id)).await? else { return Ok(None) };
     let mut bodies = Vec::new();
@@ -53,7 +55,8 @@ async fn running(streams: &Streams, id: &str) -> Answer<Option<Vec<Entry>>> {
     .await
 }
 
-/// It reads from the end, since people mostly look at what has ended lately.
+/// Reads the entries of an ended instance. The search starts at the end of the history, since
+/// people mostly look at what ended lately.
 async fn archived(streams: &Streams, id: &str) -> Answer<Vec<Entry>> {
     let mut history = streams.existing(HISTORY).await?;
     let mut bodies = VecDeque::new();
@@ -68,7 +71,8 @@ async fn archived(streams: &Streams, id: &str) -> Answer<Vec<Entry>> {
             }
         });
         read.await?;
-        // A result that came too late may lie a little before the start.
+        // One more window is read after the start is found, because a late result may lie a little
+        // before it.
         let is_last = has_start;
         has_start |= found.iter().any(|body| from_archive([&body[..]].into_iter()).is_some());
         found.into_iter().rev().for_each(|body| bodies.push_front(body));

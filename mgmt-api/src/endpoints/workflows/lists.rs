@@ -14,10 +14,10 @@ use crate::http::scope::Scope;
 use crate::json::listing::Listing;
 
 const PAGE_SIZE: usize = 50;
-/// A search that has found too little in so many windows says where it has come to.
+/// A search stops after this many windows even if its page is not full, and says where to go on.
 const MAX_WINDOWS: usize = 200;
 
-/// Each has a stream, however long ago it started.
+/// Lists the running instances from the catalog, since each has a stream of its own.
 pub async fn running(streams: Streams, scope: Scope, listing: Listing) -> Answer {
     streams.existing(INDEX).await?;
     let is_paged = listing.is_paged();
@@ -28,7 +28,7 @@ pub async fn running(streams: Streams, scope: Scope, listing: Listing) -> Answer
     });
     let mut page = page.await??.map(|id| (id.clone(), json!({ "id": id })));
     for (id, row) in page.rows.iter_mut().filter(|_| is_paged) {
-        // It may have ended since, or be one that the caller may not read.
+        // The instance may have ended since, or the caller may not be allowed to read it.
         let Ok(Some(mut stream)) = streams.open(&stream_of(id)).await else { continue };
         row["events"] = stream.offsets.end.into();
         let first = stream.read(0..1, |_, message| {
@@ -44,7 +44,8 @@ pub async fn running(streams: Streams, scope: Scope, listing: Listing) -> Answer
     page.answer(|(_, row), out| out.put_all(row)).await
 }
 
-/// The latest first. `next` is the `before` of the page after this one.
+/// Lists the ended instances, the latest first. The response's `next` is the `before` of the next
+/// page.
 pub async fn ended(streams: Streams, query: Query) -> Answer<Json<Value>> {
     let mut index = streams.existing(INDEX).await?;
     let before = query.number("before")?.unwrap_or(u64::MAX).min(index.offsets.end);

@@ -20,7 +20,7 @@ use crate::context::Context;
 use crate::http::access::Caller;
 use crate::http::error::{Answer, ApiError};
 
-/// How many messages of a shared stream are looked through at a time, from its end.
+/// How many messages of a shared stream are read at a time, when it is searched from its end.
 const WINDOW: u64 = 1000;
 
 /// The streams of the vhost in the path, as the caller may read them.
@@ -43,7 +43,7 @@ impl Streams {
     }
 }
 
-/// The latest first.
+/// Splits the offsets into windows, the latest first.
 fn windows(offsets: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     let ends = std::iter::successors(Some(offsets.end), |end| end.checked_sub(WINDOW));
     ends.take_while(move |end| *end > offsets.start).map(|end| end.saturating_sub(WINDOW)..end)

@@ -25,8 +25,8 @@ use crate::json::document::parse_json;
 use crate::json::listing::Listing;
 use crate::worklists::Followed;
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(10);
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const OUTCOME_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The role's worklist as it is now, if the role has one.
 async fn current(
@@ -40,7 +40,7 @@ async fn current(
 
 struct Task {
     brief: Arc<Brief>,
-    /// What the caller sees of its state.
+    /// The task's state, as the caller may see it.
     view: Value,
 }
 
@@ -110,8 +110,8 @@ fn view(item: &Item, user: &str, may_ask: bool) -> Value {
     })
 }
 
-/// Sends a request and waits for its verdict. One that is sent again gets the verdict of the first.
-pub async fn ask(
+/// Sends a request and waits for its outcome. A repeated request gets the outcome of the first.
+pub async fn submit(
     State(context): State<Context>,
     streams: Streams,
     Path((_, role)): Path<(String, String)>,
@@ -133,14 +133,14 @@ pub async fn ask(
     if !publication.confirmed()? {
         return Err(ApiError::bad("the request reached no queue"));
     }
-    let deadline = Instant::now() + ANSWER_WITHIN;
+    let deadline = Instant::now() + OUTCOME_TIMEOUT;
     while Instant::now() < deadline {
         let followed = current(&context, &streams, &role).await?;
         let verdict = followed.ok_or(ApiError::NotFound)?.worklist.verdict(&request);
         match verdict {
             Some(Ok(())) => return Ok(Json(json!({ "outcome": "applied" }))),
             Some(Err(why)) => return Ok(Json(json!({ "outcome": "refused", "reason": why }))),
-            None => sleep(LOOK_EVERY).await,
+            None => sleep(POLL_INTERVAL).await,
         }
     }
     Ok(Json(json!({ "outcome": "unanswered" })))

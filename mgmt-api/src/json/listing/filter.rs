@@ -6,7 +6,8 @@ use lebre_engine::catalog::Pattern;
 
 use crate::http::error::{Answer, ApiError};
 
-/// The match limit bounds the work on one name, and this the work on them all.
+/// The most time that matching may take over all names. PCRE2's match limit bounds the work on each
+/// one.
 const PATTERN_TIME: Duration = Duration::from_secs(2);
 
 pub enum NameFilter {

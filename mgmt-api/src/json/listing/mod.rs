@@ -62,12 +62,13 @@ impl Listing {
         })
     }
 
-    /// For the lists that RabbitMQ gives whole, whatever `page` says. Here `paged=true` pages them.
+    /// Turns paging off, for a list that RabbitMQ gives whole whatever `page` says. A client can
+    /// still page it with `paged=true`.
     pub fn unpaged(self) -> Self {
         if self.is_always_paged { self } else { Self { paging: None, name: None, ..self } }
     }
 
-    /// For rows that people know by more than their names. It holds only with `paged=true`.
+    /// Has `name` search these fields instead, if the client gave `paged=true`.
     pub fn searching(self, searched: Order) -> Self {
         if self.is_always_paged { Self { searched, ..self } } else { self }
     }
@@ -76,12 +77,12 @@ impl Listing {
         self.paging.is_some()
     }
 
-    /// One object, in the columns that were asked for.
+    /// Answers with one object, in the columns that were asked for.
     pub fn one(&self, describe: impl FnOnce(&mut Fields<'_>)) -> Response {
         Json(self.columns.build(describe)).into_response()
     }
 
-    /// Lists JSON objects, of which there are never very many.
+    /// Lists JSON objects that are already built. This is only for lists that are never long.
     pub async fn of_values(self, order: Order, rows: Vec<Value>) -> Answer {
         self.answer(order, || rows, |row, out| out.put_all(row)).await
     }
@@ -98,13 +99,14 @@ impl Listing {
         page.answer(describe).await
     }
 
-    /// Whether it sorts by a field other than these.
+    /// Whether the client sorts by a field other than these.
     pub fn sorts_by_more_than(&self, names: &[&str]) -> bool {
         !self.sort.is_empty()
             && Columns::of(self.sort.iter().map(String::as_str)).wants_more_than(names)
     }
 
-    /// Filters, sorts and cuts. Of each row it builds only the fields that this takes.
+    /// Filters and sorts the rows, and cuts out the page. Only the fields that this needs are
+    /// built.
     pub fn select<T>(
         self,
         order: Order,
@@ -112,7 +114,8 @@ impl Listing {
         describe: impl Fn(&T, &mut Fields<'_>),
     ) -> Answer<Page<T>> {
         let mut filter = self.filter()?;
-        let paths: Vec<_> = self.sort.iter().map(|it| &**it).chain(order.iter().copied()).collect();
+        let paths: Vec<_> =
+            self.sort.iter().map(|path| &**path).chain(order.iter().copied()).collect();
         let searched = if filter.is_some() { self.searched } else { &[] };
         let needed = Columns::of(paths.iter().chain(searched).copied());
 
@@ -131,7 +134,8 @@ impl Listing {
         Ok(page.map(|(_, row)| row))
     }
 
-    /// The same at a fraction of the cost, for rows whose every field is text that `field` can lend.
+    /// Like [`Self::select`] at a fraction of the cost, for rows whose fields are all text that
+    /// `field` can lend.
     pub fn select_texts<'a, T>(
         self,
         order: Order,
@@ -142,7 +146,7 @@ impl Listing {
         if let Some(mut filter) = self.filter()? {
             for row in std::mem::take(&mut rows) {
                 let names =
-                    self.searched.iter().filter_map(|it| str::from_utf8(field(&row, it)).ok());
+                    self.searched.iter().filter_map(|path| str::from_utf8(field(&row, path)).ok());
                 if filter.admits_any(names)? {
                     rows.push(row);
                 }
@@ -152,7 +156,7 @@ impl Listing {
         let paths: Vec<_> = sort.iter().map(String::as_str).chain(order.iter().copied()).collect();
         self.cut(total_count, rows, |a, b| {
             let mut orders = paths.iter().map(|path| field(a, path).cmp(field(b, path)));
-            orders.find(|it| it.is_ne()).unwrap_or(Ordering::Equal)
+            orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         })
     }
 
@@ -167,10 +171,14 @@ impl Listing {
         compare: impl Fn(&T, &T) -> Ordering,
     ) -> Answer<Page<T>> {
         let summary =
-            self.paging.map(|it| Summary::new(it, total_count, rows.len())).transpose()?;
+            self.paging.map(|paging| Summary::new(paging, total_count, rows.len())).transpose()?;
         let range = summary.as_ref().map_or(0..rows.len(), Summary::range);
         let rows = cut(rows, range, self.is_reversed, compare);
-        Ok(Page { rows, summary: summary.map(|it| serde_json::json!(it)), columns: self.columns })
+        Ok(Page {
+            rows,
+            summary: summary.map(|summary| serde_json::json!(summary)),
+            columns: self.columns,
+        })
     }
 }
 

@@ -14,7 +14,7 @@ pub enum Key {
 }
 
 impl Key {
-    /// What is absent counts as zero, so that an idle queue sorts as one with no traffic.
+    /// An absent field counts as zero, so that an idle queue sorts as one with no traffic.
     pub fn at(object: &Value, dotted_path: &str) -> Self {
         match at(object, dotted_path) {
             Value::Null => Self::Number(0.0),
@@ -30,7 +30,7 @@ pub fn at<'a>(object: &'a Value, dotted_path: &str) -> &'a Value {
     dotted_path.split('.').fold(object, |value, name| &value[name])
 }
 
-/// The rows that would lie in `range` if all were sorted. It sorts only those.
+/// Returns the rows that would lie in `range` if all were sorted, and sorts only those.
 pub fn cut<T>(
     mut rows: Vec<T>,
     range: Range<usize>,

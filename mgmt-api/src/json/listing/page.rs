@@ -1,4 +1,4 @@
-//! The rows that a listing shows, and their way out.
+//! Cuts a page from a listing, and streams it as JSON.
 
 use std::io;
 use std::ops::Range;
@@ -82,12 +82,12 @@ impl<T> Page<T> {
 }
 
 impl<T: Send + 'static> Page<T> {
-    /// Every field of every row, in the order given.
+    /// Makes a page of all the rows, in the order given and with every field.
     pub fn whole(rows: Vec<T>) -> Self {
         Self { rows, columns: Columns::default(), summary: None }
     }
 
-    /// Makes the rows the `items` of an object that has no other object in it.
+    /// Makes the rows the `items` of `summary`, which must be an object with no other object in it.
     pub fn within(self, summary: Value) -> Self {
         Self { summary: Some(summary), ..self }
     }
@@ -108,7 +108,7 @@ impl<T: Send + 'static> Page<T> {
         Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
     }
 
-    /// The text of the answer, with each row made only when its turn comes.
+    /// Yields the text of the response. Each row is built only when it is reached.
     pub(super) fn pieces(
         self,
         describe: impl Fn(&T, &mut Fields<'_>),
@@ -130,7 +130,7 @@ impl<T: Send + 'static> Page<T> {
 
 type Pieces = Box<dyn Iterator<Item = Vec<u8>> + Send>;
 
-/// Some of the text, and the rest if there may be any.
+/// Returns the next part of the text, and the iterator if more may follow.
 async fn next_piece(mut pieces: Pieces) -> Answer<(Vec<u8>, Option<Pieces>)> {
     offload(move || {
         let mut text = Vec::new();

@@ -7,19 +7,20 @@ use lebre_broker::peers::NodeReport;
 use lebre_engine::catalog::Name;
 use lebre_engine::status::Traffic;
 
-use crate::stats::totals::Census;
+use crate::stats::totals::ClusterStats;
 
-/// The last round of samples.
+/// Remembers the last round of samples, to compare the next with.
 #[derive(Default)]
 pub struct Continuity(Option<Round>);
 
 struct Round {
     reports: Vec<NodeReport>,
     traffic: Traffic,
-    survey: QueueStats,
+    queues: QueueStats,
 }
 
-/// What answered in this round and not in the last. Its figures did not rise from zero meanwhile.
+/// The nodes and shards that answered in this round and not in the last. Their figures must not be
+/// taken to have risen from zero.
 #[derive(Default)]
 pub struct Newcomers {
     pub nodes: BTreeSet<Name>,
@@ -27,31 +28,32 @@ pub struct Newcomers {
 }
 
 impl Continuity {
-    /// Makes the census's traffic the last one's, and what each node has done since. A shard that
-    /// has not answered keeps its part in the totals.
-    pub fn join(&mut self, census: &mut Census) -> Newcomers {
+    /// Replaces the traffic in `stats` by the last round's plus what each node has counted since. A
+    /// shard that has not answered keeps its last figures in the totals.
+    pub fn join(&mut self, stats: &mut ClusterStats) -> Newcomers {
         let mut newcomers = Newcomers::default();
-        if let Some(Round { reports, mut traffic, survey }) = self.0.take() {
-            for now in &census.reports {
-                let is_same =
-                    |it: &&NodeReport| it.name == now.name && it.started_at == now.started_at;
+        if let Some(Round { reports, mut traffic, queues }) = self.0.take() {
+            for now in &stats.reports {
+                let is_same = |report: &&NodeReport| {
+                    report.name == now.name && report.started_at == now.started_at
+                };
                 match reports.iter().find(is_same) {
                     Some(before) => traffic.add_rise(&before.traffic, &now.traffic),
                     None => _ = newcomers.nodes.insert(now.name.clone()),
                 }
             }
-            census.catalog.prune_traffic(&mut traffic);
-            census.traffic = traffic;
-            let QueueStats { statuses, unanswered } = &mut census.survey;
-            let kept = survey.statuses.into_iter();
+            stats.catalog.prune_traffic(&mut traffic);
+            stats.traffic = traffic;
+            let QueueStats { statuses, unanswered } = &mut stats.queues;
+            let kept = queues.statuses.into_iter();
             statuses.extend(kept.filter(|(key, _)| unanswered.contains(&key.shard)));
-            newcomers.shards = &survey.unanswered - unanswered;
+            newcomers.shards = &queues.unanswered - unanswered;
         }
-        let Census { reports, traffic, survey, .. } = census;
+        let ClusterStats { reports, traffic, queues, .. } = stats;
         let reports = reports.clone();
         let traffic = traffic.clone();
-        let survey = survey.clone();
-        self.0 = Some(Round { reports, traffic, survey });
+        let queues = queues.clone();
+        self.0 = Some(Round { reports, traffic, queues });
         newcomers
     }
 }

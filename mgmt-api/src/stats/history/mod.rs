@@ -1,4 +1,4 @@
-//! Rates and short history. Counts never come from here: they are asked of the broker each time.
+//! Rates and short history. Current counts are not kept here: each request asks the broker for them.
 
 mod continuity;
 mod sampler;
@@ -20,7 +20,7 @@ use self::series::{DAY, HOUR, Retention, Series, TICK_SECONDS, Tick};
 pub use self::trends::Trends;
 use super::metric::{Metric, Reading};
 
-/// 16 bytes each. With more than this, history gets shorter.
+/// The most changes to keep, at 16 bytes each. Beyond this, history gets shorter.
 const MAX_CHANGES: usize = 2_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,16 +35,17 @@ pub enum Subject {
     Channel(SessionId, u16),
 }
 
-/// The lock is taken for one subject at a time, so that a round of samples holds nobody up.
+/// The lock is taken for one subject at a time, so that a round of samples does not hold up
+/// requests.
 pub struct History(RwLock<Archive>);
 
 struct Archive {
-    /// With the ticks at which each has been reported.
+    /// Each subject's series, and the range of ticks in which the subject has been reported.
     series: HashMap<Subject, (Series, RangeInclusive<Tick>)>,
     rounds: Option<Rounds>,
     max_changes: usize,
-    /// How far back the history of all but the nodes goes.
-    horizon: Tick,
+    /// How far back history goes, for every subject but the nodes and their sum.
+    max_age: Tick,
 }
 
 /// The ticks of complete rounds of samples.
@@ -56,12 +57,12 @@ struct Rounds {
 }
 
 #[derive(Clone, Copy)]
-pub struct Stretch {
+pub struct Period {
     end: Tick,
     ticks: Tick,
 }
 
-impl Stretch {
+impl Period {
     pub fn seconds(self) -> u32 {
         self.ticks * TICK_SECONDS
     }
@@ -70,7 +71,7 @@ impl Stretch {
 impl History {
     fn new(max_changes: usize) -> Self {
         let series = HashMap::default();
-        Self(RwLock::new(Archive { series, rounds: None, max_changes, horizon: DAY }))
+        Self(RwLock::new(Archive { series, rounds: None, max_changes, max_age: DAY }))
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Archive> {
@@ -81,28 +82,30 @@ impl History {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The last so many seconds, or as many of them as are known.
-    pub fn stretch(&self, seconds: u32) -> Option<Stretch> {
+    /// Returns the period of the last `seconds`, shortened to what is known.
+    pub fn period(&self, seconds: u32) -> Option<Period> {
         let archive = self.read();
         let wanted = seconds / TICK_SECONDS;
         let rounds = archive.rounds?;
-        let ticks = wanted.min(rounds.last - rounds.first).min(archive.horizon);
-        Some(Stretch { end: rounds.last, ticks })
+        let ticks = wanted.min(rounds.last - rounds.first).min(archive.max_age);
+        Some(Period { end: rounds.last, ticks })
     }
 
-    /// At its start, in its middle and at its end.
-    pub fn course(&self, subject: &Subject, metric: Metric, over: Stretch) -> Option<[u64; 3]> {
+    /// Returns a metric's values at the start, in the middle and at the end of a period.
+    pub fn values_over(&self, subject: &Subject, metric: Metric, over: Period) -> Option<[u64; 3]> {
         let archive = self.read();
         let subjects = std::slice::from_ref(subject);
         let before_end = |ticks| archive.value_at(subjects, metric, over.end - ticks);
         Some([before_end(over.ticks)?, before_end(over.ticks / 2)?, before_end(0)?])
     }
 
-    /// Once for each subject in a round, whose tick is later than that of the round before.
+    /// Records a subject's readings. Call it once for each subject in a round, with a later tick
+    /// than the round before.
     fn record(&self, now: Tick, subject: Subject, readings: impl IntoIterator<Item = Reading>) {
         let mut archive = self.write();
         let mut retention = archive.retention(&subject, now);
-        // The horizon may grow when the round ends.
+        // One more tick is kept, because the archive's `max_age` may grow by one when the round
+        // ends.
         retention.max_age += 1;
         let known = archive.series.remove(&subject).map(|(series, ticks)| (series, *ticks.start()));
         let (mut series, first) = known.unwrap_or_default();
@@ -112,7 +115,7 @@ impl History {
         }
     }
 
-    /// Says that what is about to be recorded has a past that is unknown, and not all zeros.
+    /// Marks a subject's past as unknown. Otherwise it would count as all zeros.
     fn begin_anew(&self, now: Tick, subject: Subject) {
         self.write().series.insert(subject, (Series::default(), now..=now));
     }
@@ -123,15 +126,17 @@ impl History {
         archive.series.retain(|_, (_, reported)| *reported.end() == now);
         let room = 2 * archive.series.len();
         archive.series.shrink_to(room);
-        let (first, previous) = archive.rounds.map_or((now, now), |it| (it.first, it.last));
+        let (first, previous) =
+            archive.rounds.map_or((now, now), |rounds| (rounds.first, rounds.last));
         archive.rounds = Some(Rounds { first, previous, last: now });
 
         let changes: usize = archive.series.values().map(|(series, _)| series.len()).sum();
-        // It grows back no faster than time passes, so it never claims what was dropped.
-        archive.horizon = if changes > archive.max_changes {
-            (archive.horizon.min(HOUR) / 4).max(2)
+        // The age grows back no faster than time passes, so it never covers ticks that were
+        // dropped.
+        archive.max_age = if changes > archive.max_changes {
+            (archive.max_age.min(HOUR) / 4).max(2)
         } else {
-            (archive.horizon + 1).min(DAY)
+            (archive.max_age + 1).min(DAY)
         };
     }
 }
@@ -140,27 +145,28 @@ impl Archive {
     fn retention(&self, subject: &Subject, now: Tick) -> Retention {
         let max_age = match subject {
             Subject::Broker | Subject::Node(_) => DAY,
-            Subject::Vhost(_) => self.horizon,
-            _ => self.horizon.min(HOUR),
+            Subject::Vhost(_) => self.max_age,
+            _ => self.max_age.min(HOUR),
         };
         Retention { now, max_age }
     }
 
-    /// The sum over `subjects`, unless that tick is no longer known, or never was.
+    /// Returns the sum over `subjects` at a tick, or `None` if that tick is not known.
     fn value_at(&self, subjects: &[Subject], metric: Metric, tick: Tick) -> Option<u64> {
         let Rounds { first, last, .. } = self.rounds.filter(|rounds| tick >= rounds.first)?;
         let value = |subject| {
-            let kept = self.retention(subject, last).latest_kept(tick).filter(|it| *it >= first)?;
+            let kept =
+                self.retention(subject, last).latest_kept(tick).filter(|kept| *kept >= first)?;
             let Some((series, ticks)) = self.series.get(subject) else { return Some(0) };
             (kept >= *ticks.start()).then(|| series.value_at(metric, kept))
         };
         subjects.iter().map(value).sum()
     }
 
-    /// Per second, between the last two rounds.
+    /// Returns the change per second between the last two rounds.
     fn rate(&self, subjects: &[Subject], metric: Metric) -> f64 {
         let sample = |tick| Some((tick, self.value_at(subjects, metric, tick)?));
-        let ends = self.rounds.and_then(|it| sample(it.previous).zip(sample(it.last)));
+        let ends = self.rounds.and_then(|rounds| sample(rounds.previous).zip(sample(rounds.last)));
         ends.map_or(0.0, |(from, to)| slope(metric, from, to))
     }
 }

@@ -10,7 +10,7 @@ use super::continuity::{Continuity, Newcomers};
 use super::series::{TICK_SECONDS, Tick};
 use super::{History, MAX_CHANGES, Subject};
 use crate::stats::metric::{self, Metric, Reading};
-use crate::stats::totals::{Census, Totals};
+use crate::stats::totals::{ClusterStats, Totals};
 
 const TICK_MS: u64 = TICK_SECONDS as u64 * 1000;
 
@@ -35,18 +35,19 @@ async fn run(node: &Arc<Node>, history: &Arc<History>) {
         let current = next.max(node.now() / TICK_MS);
         next = current + 1;
         let Ok(now) = Tick::try_from(current) else { return };
-        let (mut census, connections) = tokio::join!(Census::take(node), node.all_connections());
+        let (mut stats, connections) =
+            tokio::join!(ClusterStats::gather(node), node.all_connections());
         let history = history.clone();
         let is_clustered = node.is_clustered();
         if is_clustered && !node.is_in_service() {
             continue;
         }
-        // Not in turn with requests, which must not delay it.
+        // This does not go through `offload`, because waiting requests must not delay it.
         let round = move || {
             let newcomers =
-                if is_clustered { continuity.join(&mut census) } else { Newcomers::default() };
-            record_totals(&history, now, &census);
-            record_parts(&history, now, &census, &connections, &newcomers);
+                if is_clustered { continuity.join(&mut stats) } else { Newcomers::default() };
+            record_totals(&history, now, &stats);
+            record_parts(&history, now, &stats, &connections, &newcomers);
             history.finish_round(now);
             continuity
         };
@@ -54,23 +55,23 @@ async fn run(node: &Arc<Node>, history: &Arc<History>) {
     }
 }
 
-fn record_totals(history: &History, now: Tick, census: &Census) {
-    let figures = census.by_vhost();
-    let readings = metric::messages(&census.traffic.total)
+fn record_totals(history: &History, now: Tick, stats: &ClusterStats) {
+    let figures = stats.by_vhost();
+    let readings = metric::messages(&stats.traffic.total)
         .chain(Totals::lengths_of_all(figures.values()))
-        .chain(metric::churn(&census.traffic.churn));
+        .chain(metric::churn(&stats.traffic.churn));
     history.record(now, Subject::Broker, readings);
 
     for (id, vhost) in &figures {
         let readings = metric::messages(&vhost.counters).chain(vhost.lengths()).chain(vhost.data());
         history.record(now, Subject::Vhost(*id), readings);
     }
-    for (id, vhost) in &census.traffic.vhosts {
+    for (id, vhost) in &stats.traffic.vhosts {
         let exists = |name: &str| {
-            census
+            stats
                 .catalog
                 .vhost(*id)
-                .is_some_and(|it| name.is_empty() || it.exchange(name).is_some())
+                .is_some_and(|vhost| name.is_empty() || vhost.exchange(name).is_some())
         };
         for (name, traffic) in vhost.exchanges.iter().filter(|(name, _)| exists(name)) {
             let subject = Subject::Exchange(*id, name.clone());
@@ -90,11 +91,12 @@ fn record_totals(history: &History, now: Tick, census: &Census) {
     }
 }
 
-/// What is counted on one node, and so goes out of sight with it.
+/// Records the subjects that one node counts, and that therefore vanish while that node does not
+/// answer.
 fn record_parts(
     history: &History,
     now: Tick,
-    census: &Census,
+    stats: &ClusterStats,
     connections: &[ConnectionStatus],
     newcomers: &Newcomers,
 ) {
@@ -104,7 +106,7 @@ fn record_parts(
         }
         history.record(now, subject, readings);
     };
-    for report in &census.reports {
+    for report in &stats.reports {
         let churn = metric::churn(&report.traffic.churn);
         let readings = &mut metric::resources(&report.resources).into_iter().chain(churn);
         record(
@@ -113,11 +115,11 @@ fn record_parts(
             readings,
         );
     }
-    for (queue, status) in census.all_queues() {
+    for (queue, status) in stats.all_queues() {
         let key = queue.record.key;
         // Of the hidden queues, only those of delayed exchanges are of interest.
         let is_kept = !queue.is_hidden() || queue.settings.holds_delayed;
-        if is_kept && !census.survey.unanswered.contains(&key.shard) {
+        if is_kept && !stats.queues.unanswered.contains(&key.shard) {
             let unroutable = (Metric::DropUnroutable, status.dropped[DropReason::Unroutable]);
             let readings = metric::queue_messages(&status.counters).into_iter();
             let readings = &mut readings.chain(metric::queue_lengths(status)).chain([unroutable]);

@@ -25,7 +25,7 @@ pub struct Retention {
 }
 
 impl Retention {
-    /// The last tick that is kept, up to `tick`.
+    /// Returns the latest tick that is kept and is not after `tick`.
     pub fn latest_kept(self, tick: Tick) -> Option<Tick> {
         TIERS.iter().find_map(|&(age, step)| {
             let kept = tick - tick % step;
@@ -41,7 +41,7 @@ struct Change {
     value: u64,
 }
 
-/// In order of metric and then time. A metric is zero until its first change.
+/// The changes, ordered by metric and then by time. A metric is zero until its first change.
 #[derive(Default)]
 pub struct Series(Vec<Change>);
 

@@ -114,7 +114,7 @@ fn too_many_busy_objects_shorten_history_and_keep_their_rates() {
         let value = |ago| archive.value_at(&[channel(7)], Metric::Publish, START + age - ago);
         assert!(
             (0..=age.min(100))
-                .all(|ago| value(ago).is_none_or(|it| it == u64::from(age - ago) * 5))
+                .all(|ago| value(ago).is_none_or(|value| value == u64::from(age - ago) * 5))
         );
         assert_eq!(json!(archive.rate(&[channel(7)], Metric::Publish)), f64::from(age.min(1)));
     }

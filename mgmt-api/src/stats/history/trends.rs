@@ -14,7 +14,7 @@ use crate::stats::metric::{Family, Metric, Reading};
 
 const MAX_SAMPLES: Tick = 1000;
 
-/// Handlers take it as an argument.
+/// Adds rates and samples to an object's fields. Handlers take it as an argument.
 #[derive(Clone)]
 pub struct Trends {
     history: Arc<History>,
@@ -42,7 +42,7 @@ impl Window {
         Ok(Some(Self { age, step }))
     }
 
-    /// Newest first.
+    /// The ticks to sample, newest first.
     fn ticks(self, last: Tick) -> impl Iterator<Item = Tick> {
         (0..=self.age / self.step).map_while(move |index| last.checked_sub(index * self.step))
     }
@@ -62,7 +62,7 @@ impl Trends {
         self.is_enabled
     }
 
-    /// Each current value, and beside it the trend of the sum over `subjects`.
+    /// Adds each current value and, beside it, the trend of the sum over `subjects`.
     pub fn put(
         &self,
         out: &mut Fields<'_>,
@@ -93,7 +93,7 @@ impl Trends {
 
     #[expect(clippy::cast_precision_loss, reason = "an average need not be exact")]
     fn put_samples(&self, out: &mut Fields<'_>, subjects: &[Subject], metric: Metric) {
-        let Some((_, window)) = self.windows.iter().find(|it| it.0 == metric.family()) else {
+        let Some((_, window)) = self.windows.iter().find(|entry| entry.0 == metric.family()) else {
             return;
         };
         let archive = self.history.read();

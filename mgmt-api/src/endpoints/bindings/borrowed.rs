@@ -9,14 +9,14 @@ use lebre_engine::catalog::{
 use crate::endpoints::queues;
 
 #[derive(Clone, Copy)]
-pub struct Found<'a> {
+pub struct BindingRef<'a> {
     pub vhost: &'a Name,
     destination: &'a Name,
-    /// `None` is how the default exchange reaches a queue.
+    /// This is `None` for the implicit binding of a queue to the default exchange.
     record: Option<&'a BindingRecord>,
 }
 
-impl<'a> Found<'a> {
+impl<'a> BindingRef<'a> {
     fn implicit(vhost: &'a Vhost, queue: &'a QueueEntry) -> Self {
         Self { vhost: &vhost.record.name, destination: &queue.record.name, record: None }
     }
@@ -29,17 +29,19 @@ impl<'a> Found<'a> {
         Some(Self { vhost: &vhost.record.name, destination, record: Some(record) })
     }
 
-    /// `None` stands for the default exchange.
+    /// Lists the bindings from an exchange. `None` stands for the default exchange.
     pub fn from(catalog: &'a Catalog, vhost: &'a Vhost, source: Option<&'a Exchange>) -> Vec<Self> {
         match source {
             None => vhost.queues().map(|queue| Self::implicit(vhost, queue)).collect(),
-            Some(source) => {
-                source.bindings().filter_map(|it| Self::explicit(catalog, vhost, it)).collect()
-            }
+            Some(source) => source
+                .bindings()
+                .filter_map(|record| Self::explicit(catalog, vhost, record))
+                .collect(),
         }
     }
 
-    /// As in RabbitMQ, what does not exist has no bindings.
+    /// Lists the bindings to a queue or an exchange. As in RabbitMQ, one that does not exist has
+    /// none.
     pub fn to(catalog: &'a Catalog, vhost: &'a Vhost, target: &BindingTarget) -> Vec<Self> {
         let (destination, implicit) = match target {
             BindingTarget::Exchange(name) => (Destination::Exchange(name.clone()), None),
@@ -51,18 +53,21 @@ impl<'a> Found<'a> {
             },
         };
         let records = vhost.bindings_to(&destination);
-        records.filter_map(|it| Self::explicit(catalog, vhost, it)).chain(implicit).collect()
+        records
+            .filter_map(|record| Self::explicit(catalog, vhost, record))
+            .chain(implicit)
+            .collect()
     }
 
     pub fn source(self) -> &'a str {
-        self.record.map_or("", |it| &it.source)
+        self.record.map_or("", |record| &record.source)
     }
 
     fn is_to_exchange(self) -> bool {
-        self.record.is_some_and(|it| matches!(it.destination, Destination::Exchange(_)))
+        self.record.is_some_and(|record| matches!(record.destination, Destination::Exchange(_)))
     }
 
-    /// What to sort and filter by.
+    /// Returns the bytes of a field, for sorting and filtering.
     pub fn field(self, name: &str) -> &'a [u8] {
         match name {
             "vhost" => self.vhost.as_bytes(),
@@ -70,8 +75,10 @@ impl<'a> Found<'a> {
             "destination" => self.destination.as_bytes(),
             "destination_type" if self.is_to_exchange() => b"exchange",
             "destination_type" => b"queue",
-            "routing_key" => self.record.map_or(self.destination.as_bytes(), |it| &it.routing_key),
-            "arguments" | "properties_key" => self.record.map_or(&[], |it| &it.arguments),
+            "routing_key" => {
+                self.record.map_or(self.destination.as_bytes(), |record| &record.routing_key)
+            }
+            "arguments" | "properties_key" => self.record.map_or(&[], |record| &record.arguments),
             _ => &[],
         }
     }
@@ -84,7 +91,9 @@ impl<'a> Found<'a> {
             BindingTarget::Queue(name)
         };
         let (source, routing_key, arguments) = match self.record {
-            Some(it) => (it.source.clone(), it.routing_key.clone(), it.arguments.clone()),
+            Some(record) => {
+                (record.source.clone(), record.routing_key.clone(), record.arguments.clone())
+            }
             None => {
                 (Name::default(), Bytes::copy_from_slice(self.destination.as_bytes()), Bytes::new())
             }
