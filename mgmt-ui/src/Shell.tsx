@@ -35,7 +35,7 @@ function Preference(props: { label: string; store: Store<string>; choices: Choic
 function Navigation(): VNode {
   const { segments, query } = useStore(route);
   const current = segments[0] === "nodes" ? "cluster" : (segments[0] ?? "");
-  const listed = SECTIONS.filter((it) => it.title && may(it.needs));
+  const listed = SECTIONS.filter((section) => section.title && may(section.needs));
   return (
     <nav aria-label="Sections">
       {listed.map(({ path, title, heading, hasVhosts }) => [

@@ -1,6 +1,6 @@
 declare module "*.css";
 
-// Browsers have these before TypeScript's library does.
+// Browsers have these functions, but TypeScript's library does not declare them yet.
 interface JSON {
   rawJSON?: (text: string) => object;
   parse(

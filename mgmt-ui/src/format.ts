@@ -8,7 +8,10 @@ export const TIME_UNITS: Units = [
   ["days", 86_400_000],
 ];
 
-export const BYTE_UNITS: Units = ["B", "KiB", "MiB", "GiB", "TiB"].map((it, n) => [it, 1024 ** n]);
+export const BYTE_UNITS: Units = ["B", "KiB", "MiB", "GiB", "TiB"].map((unit, n) => [
+  unit,
+  1024 ** n,
+]);
 
 const ABSENT = "–";
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });

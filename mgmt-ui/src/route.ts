@@ -19,7 +19,7 @@ function parse(hash: string): Route {
 }
 
 export const route = new Store(parse(location.hash));
-/** Counts the changes of address that no view made itself, at which forms must read it anew. */
+/** Counts the changes of address that no view made itself. Forms then read the address again. */
 export const arrivals = new Store(0);
 
 addEventListener("hashchange", () => {
@@ -58,7 +58,7 @@ export function setParameters(changes: Query): void {
   route.set(parse(location.hash));
 }
 
-/** The same as a step, which the browser can go back from. */
+/** Changes this view, and adds a step to the browser's history. */
 export function pushParameters(changes: Query, state?: object): void {
   history.pushState(state, "", here(changes));
   route.set(parse(location.hash));

@@ -21,11 +21,11 @@ addEventListener("storage", (event) => {
   if (event.key === KEY_ITEM) location.reload();
 });
 
-/** When the broker stopped answering, while it does not. */
+/** When the broker stopped answering. It is unset while the broker answers. */
 export const unreachableSince = new Store<number | null>(null);
 
-/** What the broker remarked on a change that it accepted. */
-export const remark = new Store("");
+/** The broker's latest warning about a change that it accepted. */
+export const brokerNotice = new Store("");
 
 /** Names that would be taken for a fixed part of some path. */
 const RESERVED = ["detailed", "without-permissions", "bulk-delete", "username"];
@@ -33,7 +33,7 @@ const RESERVED = ["detailed", "without-permissions", "bulk-delete", "username"];
 function segment(name: string): string {
   if (name === "." || name === "..") return `%${name}`;
   if (RESERVED.includes(name)) return `%${name.charCodeAt(0).toString(16)}${name.slice(1)}`;
-  // Left out, a name would turn the path into another.
+  // An empty name would turn the path into that of another resource.
   if (!name) throw new Error("A name may not be empty.");
   return encodeURIComponent(name);
 }
@@ -89,7 +89,7 @@ async function exchange(
   unreachableSince.set(null);
   if (response.ok) {
     const notice = response.headers.get("lebre-notice");
-    if (notice) remark.set(decodeURIComponent(notice));
+    if (notice) brokerNotice.set(decodeURIComponent(notice));
     return [text, response.headers];
   }
   const refusal = (isBrokers ? JSON.parse(text) : {}) as { error?: string; reason?: string };
@@ -117,7 +117,7 @@ export function remove(to: string, headers?: Condition): Promise<void> {
   return call("DELETE", to, { headers });
 }
 
-/** Gives an object, unless there is none, and the condition that it stays so. */
+/** Reads an object, if it exists, with the condition that it is still unchanged. */
 export async function readVersion<T>(at: string): Promise<[T | undefined, Condition]> {
   try {
     const [text, headers] = await exchange("GET", at);
@@ -130,7 +130,9 @@ export async function readVersion<T>(at: string): Promise<[T | undefined, Condit
   }
 }
 
-/** Fails unless `pick` still gives what the user has seen. Gives the condition that it stays so. */
+/**
+ * Fails if `pick` no longer gives what the user saw. Returns the condition that this still holds.
+ */
 export async function unchanged<T>(
   at: string,
   seen: unknown,

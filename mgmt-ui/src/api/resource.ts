@@ -9,10 +9,10 @@ export interface Resource<T> {
   error?: ApiError;
 }
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 const RETRY_MS = 2000;
 
-/** Counts the changes made here, after each of which all that is shown is fetched again. */
+/** Counts the user's changes. After each one, all that is shown is fetched again. */
 export const revision = new Store(0);
 
 export function refresh(): void {
@@ -40,7 +40,7 @@ export function useResource<T>(
     let timer = 0;
     const load = async (): Promise<void> => {
       const started = performance.now();
-      const signal = AbortSignal.any([stop.signal, AbortSignal.timeout(PATIENCE_MS)]);
+      const signal = AbortSignal.any([stop.signal, AbortSignal.timeout(TIMEOUT_MS)]);
       let wait = period;
       try {
         const body = json && new Blob([json]);
@@ -54,7 +54,7 @@ export function useResource<T>(
         if (mayPass) wait = RETRY_MS;
       }
       // A broker that is slow to answer is asked less often.
-      const pause = Math.max(wait, Math.min(4 * (performance.now() - started), PATIENCE_MS));
+      const pause = Math.max(wait, Math.min(4 * (performance.now() - started), TIMEOUT_MS));
       if (wait && !stop.signal.aborted) timer = setTimeout(() => void load(), pause);
     };
     void load();
@@ -70,5 +70,5 @@ export function useVhostNames(): string[] | undefined {
   const vhosts = useResource<{ name: string }[]>(
     "/vhosts?columns=name&disable_stats=true&permitted=true",
   );
-  return vhosts.data?.map((it) => it.name);
+  return vhosts.data?.map((vhost) => vhost.name);
 }

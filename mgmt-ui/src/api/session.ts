@@ -8,14 +8,14 @@ export type Tag = "management" | "policymaker" | "monitoring" | "administrator";
 export const user = new Store<User | null | undefined>(undefined);
 
 /** Why the last session ended, unless the user ended it. */
-export const farewell = new Store("");
+export const logoutReason = new Store("");
 
 /** Set once a change that ends the user's own session has been sent. */
 let expectedEnd = "";
 
 sessionKey.follow((key) => {
   if (key) return;
-  if (user.value) farewell.set(expectedEnd || "Your session has ended. Log in again to go on.");
+  if (user.value) logoutReason.set(expectedEnd || "Your session has ended. Log in again to go on.");
   user.set(null);
 });
 
@@ -33,7 +33,7 @@ export async function logIn(username: string, password: string): Promise<void> {
   const body = { username, password };
   const { key, ...who } = await call<User & { key: string }>("POST", "/session", { body });
   sessionKey.set(key);
-  farewell.set("");
+  logoutReason.set("");
   expectedEnd = "";
   user.set(who);
 }
@@ -56,14 +56,14 @@ export async function endingSession(
   }
 }
 
-/** Without its key the session is of no use, so this holds even if the broker does not answer. */
+/** Forgets the session's key, which logs the user out even if the broker does not answer. */
 export function logOut(): void {
   remove("/session").catch(() => undefined);
   user.set(null);
   sessionKey.set("");
 }
 
-/** For what to offer. The broker decides what is allowed. */
+/** This only decides what the console offers. The broker decides what is allowed. */
 export function may(tag: Tag): boolean {
   const tags = user.value?.tags ?? [];
   return tag === "management" || tags.includes(tag) || tags.includes("administrator");

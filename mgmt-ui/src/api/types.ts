@@ -87,16 +87,16 @@ export interface Queue extends InVhost, Lengths {
   consumer_details?: Consumer[];
 }
 
-export interface Claim {
+export interface Candidate {
   value: unknown;
   source: "argument" | "policy" | "operator_policy" | "default";
   policy: string | null;
 }
 
-export interface EffectiveSetting extends Claim {
+export interface EffectiveSetting extends Candidate {
   name: string;
-  overridden: Claim[];
-  /** It names an exchange that does not exist. */
+  overridden: Candidate[];
+  /** The setting names an exchange that does not exist. */
   missing?: boolean;
 }
 
@@ -134,7 +134,7 @@ export interface Message {
   payload_encoding: "string" | "base64";
 }
 
-export interface Sighting extends Message {
+export interface BrowsedMessage extends Message {
   id: string;
   state: "ready" | "unacked" | "delayed" | "dead-lettered";
   enqueued_at: number;

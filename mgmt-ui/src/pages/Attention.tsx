@@ -9,7 +9,7 @@ import { type Choices, Select } from "../ui/fields";
 import { ExchangeLink, Name, NodeLink, QueueLink } from "../ui/links";
 import { Loaded, Section, type Tone } from "../ui/Page";
 
-interface TroubledQueue extends InVhost {
+interface ProblemQueue extends InVhost {
   messages_ready: number;
   consumers: number;
   growth: number;
@@ -24,11 +24,11 @@ interface Losses extends InVhost {
 
 type Findings = Record<
   "down" | "stuck" | "growing" | "no_consumer" | "paused",
-  Sample<TroubledQueue>
+  Sample<ProblemQueue>
 > & {
   alarms: { node: string; resource: string }[];
   unroutable: Sample<Losses>;
-  /** How much of the time that was asked for is known. */
+  /** How much of the requested period the broker has history for. */
   seconds: number;
 };
 
@@ -81,7 +81,7 @@ function Where({ vhost }: InVhost): VNode | null {
   );
 }
 
-function queueLine(figure: (queue: TroubledQueue) => string): (queue: TroubledQueue) => VNode {
+function queueLine(figure: (queue: ProblemQueue) => string): (queue: ProblemQueue) => VNode {
   return (queue) => (
     <>
       <span>
@@ -109,8 +109,8 @@ function lossLine({ dropped, returned, ...exchange }: Losses): VNode {
   );
 }
 
-function Troubles({ found }: { found: Findings }): VNode {
-  const ready = queueLine((it) => `${count(it.messages_ready)} ready`);
+function Problems({ found }: { found: Findings }): VNode {
+  const ready = queueLine((queue) => `${count(queue.messages_ready)} ready`);
   return (
     <>
       <Finding
@@ -143,8 +143,8 @@ function Troubles({ found }: { found: Findings }): VNode {
         of={found.stuck}
         advice="Some consumers hold messages and have settled none. The queue’s page names them, and closing their connections requeues the messages."
         line={queueLine(
-          (it) =>
-            `${count(it.stuck_messages)} unacked, with ${counted(it.stuck_holders, "holder")}`,
+          (queue) =>
+            `${count(queue.stuck_messages)} unacked, with ${counted(queue.stuck_holders, "holder")}`,
         )}
       />
       <Finding
@@ -152,7 +152,9 @@ function Troubles({ found }: { found: Findings }): VNode {
         title="Growing queues"
         of={found.growing}
         advice="Messages arrive faster than they are consumed."
-        line={queueLine((it) => `+${count(it.growth)}, ${counted(it.consumers, "consumer")}`)}
+        line={queueLine(
+          (queue) => `+${count(queue.growth)}, ${counted(queue.consumers, "consumer")}`,
+        )}
       />
       <Finding
         tone="warn"
@@ -183,7 +185,10 @@ export function Attention(): VNode {
     : (cluster.data?.problems ?? []);
   const isKnown = !findings.error && (cluster.data || !may("monitoring"));
   const isWell = (found: Findings): boolean =>
-    !!isKnown && !problems.length && !found.alarms.length && KINDS.every((it) => !found[it].count);
+    !!isKnown &&
+    !problems.length &&
+    !found.alarms.length &&
+    KINDS.every((kind) => !found[kind].count);
   const known = findings.data?.seconds ?? Infinity;
   const picker = (
     <Select
@@ -200,7 +205,7 @@ export function Attention(): VNode {
           tone="bad"
           title="Cluster"
           of={all(problems)}
-          line={(it) => <Name text={it} />}
+          line={(problem) => <Name text={problem} />}
           advice={<a href="#/cluster">See each shard’s leader, mirrors and lag</a>}
         />
         <Loaded from={findings}>
@@ -211,7 +216,7 @@ export function Attention(): VNode {
                 {may("administrator") ? "." : " in the vhosts that you may enter."}
               </p>
             ) : (
-              <Troubles found={found} />
+              <Problems found={found} />
             )
           }
         </Loaded>

@@ -58,17 +58,23 @@ function BindingTable(props: {
   return (
     <PagedTable<Binding>
       {...props}
-      keyOf={(it) => [it.vhost, it.source, it.destination_type, it.destination, it.properties_key]}
+      keyOf={(binding) => [
+        binding.vhost,
+        binding.source,
+        binding.destination_type,
+        binding.destination,
+        binding.properties_key,
+      ]}
       filterHint="Filter by either end or key"
       tools={props.isAll && <VhostFilter />}
       columns={[
         {
           title: "From",
           sort: "source",
-          cell: (it) => (
+          cell: (binding) => (
             <>
-              <ExchangeLink vhost={it.vhost} name={it.source} />
-              {props.isAll && <VhostOnPhone {...it} />}
+              <ExchangeLink vhost={binding.vhost} name={binding.source} />
+              {props.isAll && <VhostOnPhone {...binding} />}
             </>
           ),
         },
@@ -87,12 +93,12 @@ function BindingTable(props: {
         {
           title: "Key",
           sort: "routing_key",
-          cell: (it) => (
+          cell: (binding) => (
             <>
               <code>
-                <Name text={it.routing_key} />
+                <Name text={binding.routing_key} />
               </code>
-              <Entries of={it.arguments} />
+              <Entries of={binding.arguments} />
             </>
           ),
         },
@@ -100,7 +106,7 @@ function BindingTable(props: {
         props.mayUnbind && {
           title: "Actions",
           style: "buttons",
-          cell: (it) => it.source && <Unbind {...it} />,
+          cell: (binding) => binding.source && <Unbind {...binding} />,
         },
       ]}
     />

@@ -5,7 +5,7 @@ import type { Channel } from "../api/types";
 import { count, rate } from "../format";
 import { useParameter } from "../route";
 import { countColumn, rateColumn, VHOST_COLUMN } from "../ui/columns";
-import { ChannelLink, ConnectionLink, NodeLink, Trail, UserLink } from "../ui/links";
+import { ChannelLink, ConnectionLink, NodeLink, Breadcrumb, UserLink } from "../ui/links";
 import { Badges, Empty, Facts, Loaded, Page, Section, State } from "../ui/Page";
 import { PagedTable, VhostFilter } from "../ui/Table";
 import { Charts, RateChart, useSampled } from "../ui/trends";
@@ -15,7 +15,7 @@ export function ChannelTable(props: { path: string; isAll?: boolean }): VNode {
   return (
     <PagedTable<Channel>
       path={props.path}
-      keyOf={(it) => [it.name]}
+      keyOf={(channel) => [channel.name]}
       tools={props.isAll && <VhostFilter />}
       empty={
         <Empty title="No channels">
@@ -23,23 +23,23 @@ export function ChannelTable(props: { path: string; isAll?: boolean }): VNode {
         </Empty>
       }
       columns={[
-        { title: "Channel", sort: "name", cell: (it) => <ChannelLink {...it} /> },
+        { title: "Channel", sort: "name", cell: (channel) => <ChannelLink {...channel} /> },
         !!props.isAll && VHOST_COLUMN,
         !!props.isAll && {
           title: "User",
           sort: "user",
           style: "minor",
-          cell: (it) => <UserLink name={it.user} />,
+          cell: (channel) => <UserLink name={channel.user} />,
         },
         {
           title: "Mode",
           style: "minor",
-          cell: (it) => (
+          cell: (channel) => (
             <Badges
               of={{
-                confirms: it.confirm,
-                transactions: it.transactional,
-                "held back": it.state === "flow",
+                confirms: channel.confirm,
+                transactions: channel.transactional,
+                "held back": channel.state === "flow",
               }}
             />
           ),
@@ -48,7 +48,7 @@ export function ChannelTable(props: { path: string; isAll?: boolean }): VNode {
           title: "Prefetch",
           sort: "prefetch_count",
           style: "minor number",
-          cell: (it) => prefetch(it.prefetch_count),
+          cell: (channel) => prefetch(channel.prefetch_count),
         },
         countColumn("Unacked", "messages_held", "number"),
         rateColumn("Published", "publish", "number"),
@@ -83,7 +83,7 @@ export function ChannelPage({ name }: { name: string }): VNode {
   return (
     <Page
       title={name}
-      above={<Trail list="channels" title="Channels" vhost={resource.data?.vhost} />}
+      above={<Breadcrumb list="channels" title="Channels" vhost={resource.data?.vhost} />}
     >
       <Loaded from={resource}>
         {(channel) => (

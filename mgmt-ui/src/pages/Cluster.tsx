@@ -12,7 +12,7 @@ import { Table } from "../ui/Table";
 import { NodeTable } from "./Nodes";
 
 function Replica({ of, node }: { of: Group; node: string }): VNode {
-  const replica = of.replicas.find((it) => it.node === node);
+  const replica = of.replicas.find((replica) => replica.node === node);
   if (!replica) return <span class="muted">–</span>;
   if (!replica.is_reachable) return <Badge tone="bad">unreachable</Badge>;
   if (replica.role === "leader") return <Badge tone="good">leader</Badge>;
@@ -106,24 +106,32 @@ function Mirrors({ nodes, groups, copies }: Cluster): VNode {
       <Section title="Members">
         <Table
           rows={nodes}
-          keyOf={(it) => [it.name]}
+          keyOf={(member) => [member.name]}
           columns={[
-            { title: "Node", cell: (it) => <NodeLink name={it.name} /> },
+            { title: "Node", cell: (member) => <NodeLink name={member.name} /> },
             {
               title: "State",
-              cell: (it) => (
+              cell: (member) => (
                 <>
-                  <State name={it.state} /> {it.problem}
+                  <State name={member.state} /> {member.problem}
                 </>
               ),
             },
-            { title: "Address", style: "minor", cell: (it) => it.address },
-            { title: "Leads", style: "minor number", cell: (it) => counted(it.leaders, "shard") },
-            { title: "Holds", style: "minor number", cell: (it) => counted(it.replicas, "shard") },
+            { title: "Address", style: "minor", cell: (member) => member.address },
+            {
+              title: "Leads",
+              style: "minor number",
+              cell: (member) => counted(member.leaders, "shard"),
+            },
+            {
+              title: "Holds",
+              style: "minor number",
+              cell: (member) => counted(member.replicas, "shard"),
+            },
             may("administrator") && {
               title: "Actions",
               style: "buttons",
-              cell: (it) => <MemberActions member={it} />,
+              cell: (member) => <MemberActions member={member} />,
             },
           ]}
         />
@@ -132,17 +140,17 @@ function Mirrors({ nodes, groups, copies }: Cluster): VNode {
         <Section title="Copies under way">
           <Table
             rows={copies}
-            keyOf={(it) => [it.group, it.to]}
+            keyOf={(copy) => [copy.group, copy.to]}
             columns={[
-              { title: "Shard", cell: (it) => it.group },
-              { title: "From", cell: (it) => <NodeLink name={it.from} /> },
-              { title: "To", cell: (it) => <NodeLink name={it.to} /> },
+              { title: "Shard", cell: (copy) => copy.group },
+              { title: "From", cell: (copy) => <NodeLink name={copy.from} /> },
+              { title: "To", cell: (copy) => <NodeLink name={copy.to} /> },
               {
                 title: "Sent",
-                cell: (it) => (
+                cell: (copy) => (
                   <>
-                    <progress value={it.sent_bytes} max={it.estimated_bytes} />{" "}
-                    {bytes(it.sent_bytes)} of about {bytes(it.estimated_bytes)}
+                    <progress value={copy.sent_bytes} max={copy.estimated_bytes} />{" "}
+                    {bytes(copy.sent_bytes)} of about {bytes(copy.estimated_bytes)}
                   </>
                 ),
               },
@@ -156,22 +164,22 @@ function Mirrors({ nodes, groups, copies }: Cluster): VNode {
       >
         <Table
           rows={groups}
-          keyOf={(it) => [it.name]}
+          keyOf={(group) => [group.name]}
           columns={[
-            { title: "Shard", cell: (it) => it.name },
+            { title: "Shard", cell: (group) => group.name },
             ...nodes.map(({ name }) => ({
               title: name,
-              cell: (it: Group) => <Replica of={it} node={name} />,
+              cell: (group: Group) => <Replica of={group} node={name} />,
             })),
-            { title: "Term", style: "minor number", cell: (it) => count(it.term) },
+            { title: "Term", style: "minor number", cell: (group) => count(group.term) },
             {
               title: "Can lose",
               style: "number",
-              cell: (it) =>
-                it.tolerates_losses < 0 ? (
+              cell: (group) =>
+                group.tolerates_losses < 0 ? (
                   <Badge tone="bad">no majority</Badge>
                 ) : (
-                  counted(it.tolerates_losses, "node")
+                  counted(group.tolerates_losses, "node")
                 ),
             },
           ]}
@@ -197,16 +205,16 @@ export function ClusterPage(): VNode {
       <Loaded from={resource}>
         {(cluster) => (
           <>
-            {cluster.problems.map((it) => (
-              <p key={it} class="notice bad">
-                <Name text={it} />
+            {cluster.problems.map((problem) => (
+              <p key={problem} class="notice bad">
+                <Name text={problem} />
               </p>
             ))}
             <Tiles
               of={[
                 [
                   "Nodes running",
-                  `${cluster.nodes.filter((it) => it.state === "running").length} of ${cluster.nodes.length}`,
+                  `${cluster.nodes.filter((member) => member.state === "running").length} of ${cluster.nodes.length}`,
                 ],
                 ["Copies of each shard", copiesText(cluster)],
                 [

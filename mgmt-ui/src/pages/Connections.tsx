@@ -8,7 +8,7 @@ import { go, useParameter } from "../route";
 import { Action } from "../ui/Action";
 import { countColumn, VHOST_COLUMN } from "../ui/columns";
 import { Input, text } from "../ui/fields";
-import { ConnectionLink, NodeLink, Trail, UserLink } from "../ui/links";
+import { ConnectionLink, NodeLink, Breadcrumb, UserLink } from "../ui/links";
 import { Badges, Empty, Facts, Loaded, Page, Section, State } from "../ui/Page";
 import { Entries, PagedTable, VhostFilter } from "../ui/Table";
 import { Charts, DataChart, useSampled } from "../ui/trends";
@@ -21,7 +21,7 @@ export function Connections(): VNode {
       <div class="card">
         <PagedTable<Connection>
           path={vhost ? path`/vhosts/${vhost}/connections` : "/connections"}
-          keyOf={(it) => [it.name]}
+          keyOf={(connection) => [connection.name]}
           filterHint="Filter by name, address or user"
           tools={<VhostFilter />}
           empty={
@@ -35,10 +35,13 @@ export function Connections(): VNode {
             {
               title: "Connection",
               sort: "user_provided_name",
-              cell: (it) => (
+              cell: (connection) => (
                 <>
-                  <ConnectionLink name={it.name} text={it.user_provided_name || undefined} />
-                  {it.user_provided_name && <small>{it.name}</small>}
+                  <ConnectionLink
+                    name={connection.name}
+                    text={connection.user_provided_name || undefined}
+                  />
+                  {connection.user_provided_name && <small>{connection.name}</small>}
                 </>
               ),
             },
@@ -47,14 +50,14 @@ export function Connections(): VNode {
               title: "User",
               sort: "user",
               style: "minor",
-              cell: (it) => <UserLink name={it.user} />,
+              cell: (connection) => <UserLink name={connection.user} />,
             },
             {
               title: "State",
               sort: "state",
-              cell: (it) => (
+              cell: (connection) => (
                 <>
-                  <State name={it.state} /> <Badges of={{ TLS: it.ssl }} />
+                  <State name={connection.state} /> <Badges of={{ TLS: connection.ssl }} />
                 </>
               ),
             },
@@ -63,19 +66,19 @@ export function Connections(): VNode {
               title: "From client",
               sort: "recv_oct_details.rate",
               style: "number",
-              cell: (it) => byteRate(it.recv_oct_details?.rate),
+              cell: (connection) => byteRate(connection.recv_oct_details?.rate),
             },
             {
               title: "To client",
               sort: "send_oct_details.rate",
               style: "minor number",
-              cell: (it) => byteRate(it.send_oct_details?.rate),
+              cell: (connection) => byteRate(connection.send_oct_details?.rate),
             },
             {
               title: "Since",
               sort: "connected_at",
               style: "minor number",
-              cell: (it) => moment(it.connected_at),
+              cell: (connection) => moment(connection.connected_at),
             },
           ]}
         />
@@ -142,7 +145,7 @@ export function ConnectionPage({ name }: { name: string }): VNode {
   return (
     <Page
       title={data?.user_provided_name || name}
-      above={<Trail list="connections" title="Connections" vhost={data?.vhost} />}
+      above={<Breadcrumb list="connections" title="Connections" vhost={data?.vhost} />}
       actions={data && mayClose && <Close {...data} />}
     >
       <Loaded from={resource}>

@@ -13,41 +13,44 @@ export function prefetch(limit: number): string {
   return limit ? count(limit) : "No limit";
 }
 
-const keyOf = (it: Consumer): string[] => [it.channel_details.name, it.consumer_tag];
+const keyOf = (consumer: Consumer): string[] => [
+  consumer.channel_details.name,
+  consumer.consumer_tag,
+];
 const NONE = (
   <Empty title="No consumers">
     A client becomes one with <code>basic.consume</code>.
   </Empty>
 );
 const COLUMNS: Column<Consumer>[] = [
-  { title: "Tag", sort: "consumer_tag", cell: (it) => <Name text={it.consumer_tag} /> },
-  { title: "Queue", sort: "queue.name", cell: (it) => <QueueLink {...it.queue} /> },
+  { title: "Tag", sort: "consumer_tag", cell: (consumer) => <Name text={consumer.consumer_tag} /> },
+  { title: "Queue", sort: "queue.name", cell: (consumer) => <QueueLink {...consumer.queue} /> },
   {
     title: "Vhost",
     sort: "queue.vhost",
     style: "minor",
-    cell: (it) => <VhostLink name={it.queue.vhost} />,
+    cell: (consumer) => <VhostLink name={consumer.queue.vhost} />,
   },
   {
     title: "Channel",
     sort: "channel_details.name",
-    cell: (it) => <ChannelLink {...it.channel_details} />,
+    cell: (consumer) => <ChannelLink {...consumer.channel_details} />,
   },
   {
     title: "Features",
     style: "minor",
-    cell: (it) => (
+    cell: (consumer) => (
       <>
         <Badges
           of={{
-            acks: it.ack_required,
-            "no acks": !it.ack_required,
-            exclusive: it.exclusive,
-            active: it.activity_status === "single_active",
-            standby: it.activity_status === "waiting",
+            acks: consumer.ack_required,
+            "no acks": !consumer.ack_required,
+            exclusive: consumer.exclusive,
+            active: consumer.activity_status === "single_active",
+            standby: consumer.activity_status === "waiting",
           }}
         />
-        <Entries of={it.arguments} />
+        <Entries of={consumer.arguments} />
       </>
     ),
   },
@@ -55,7 +58,7 @@ const COLUMNS: Column<Consumer>[] = [
     title: "Prefetch",
     sort: "prefetch_count",
     style: "minor number",
-    cell: (it) => prefetch(it.prefetch_count),
+    cell: (consumer) => prefetch(consumer.prefetch_count),
   },
 ];
 
@@ -71,7 +74,7 @@ export function ConsumerSection({ of = [] }: { of?: Consumer[] }): VNode {
         rows={of.slice(0, MAX_SHOWN)}
         keyOf={keyOf}
         empty={NONE}
-        columns={COLUMNS.filter((it) => it.title !== "Vhost")}
+        columns={COLUMNS.filter((column) => column.title !== "Vhost")}
       />
     </Section>
   );

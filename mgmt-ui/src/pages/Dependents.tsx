@@ -12,7 +12,7 @@ import { policyPath } from "./admin/PolicyForm";
 
 type Found = Record<"auto_deleted_exchanges" | "dead_letter_sources", Sample<string>>;
 
-/** `at` is its path. `policy` is the one that is for it alone. */
+/** `at` is the path of the queue or exchange. `policy` is a policy that applies to it alone. */
 export function Dependents({ at, policy }: { at: string; policy?: Policy }): VNode {
   const line = (name: string): VNode => <Name text={name} />;
   return (
@@ -45,7 +45,7 @@ export function Dependents({ at, policy }: { at: string; policy?: Policy }): VNo
   );
 }
 
-/** Deletes a queue or an exchange, and then its own policy if that is ticked. It says what became of the first. */
+/** Deletes a queue or an exchange, and its own policy if that is ticked. Reports on the former. */
 export async function removeWithPolicy(
   at: string,
   noun: string,
@@ -56,7 +56,7 @@ export async function removeWithPolicy(
   try {
     await remove(at);
   } catch (error) {
-    // As after a try whose reply was lost.
+    // The object can be gone already, as after an attempt whose reply was lost.
     if (!(error instanceof ApiError) || error.status !== 404) throw error;
     outcome = `The ${noun} had been deleted already.`;
   }
@@ -64,7 +64,7 @@ export async function removeWithPolicy(
   return outcome;
 }
 
-/** For after the deletion, so a failure here must not pass for one of that. */
+/** This runs after the deletion, so its failure must not look like a failure of the deletion. */
 async function removeOwnPolicy(form: FormData, policy?: Policy): Promise<void> {
   if (!policy || !form.has("with-policy")) return;
   const at = policyPath(policy, false);

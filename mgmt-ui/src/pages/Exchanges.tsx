@@ -17,7 +17,7 @@ import {
   Name,
   placeHref,
   PolicyLink,
-  Trail,
+  Breadcrumb,
   VhostOnPhone,
 } from "../ui/links";
 import { Badges, Empty, Facts, Loaded, Page, Section, Tabs } from "../ui/Page";
@@ -85,33 +85,33 @@ export function Exchanges(): VNode {
       <div class="card">
         <PagedTable<Exchange>
           path={listPath("/exchanges", useParameter("vhost"))}
-          keyOf={(it) => [it.vhost, it.name]}
+          keyOf={(exchange) => [exchange.vhost, exchange.name]}
           tools={<VhostFilter />}
           empty={<Empty title="No exchanges">You have no permission in any vhost.</Empty>}
           columns={[
             {
               title: "Name",
               sort: "name",
-              cell: (it) => (
+              cell: (exchange) => (
                 <>
-                  <ExchangeLink {...it} />
-                  <VhostOnPhone {...it} />
+                  <ExchangeLink {...exchange} />
+                  <VhostOnPhone {...exchange} />
                 </>
               ),
             },
             VHOST_COLUMN,
-            { title: "Type", sort: "type", cell: (it) => it.type },
+            { title: "Type", sort: "type", cell: (exchange) => exchange.type },
             {
               title: "Features",
               style: "minor",
-              cell: (it) => (
+              cell: (exchange) => (
                 <Badges
                   of={{
-                    transient: !it.durable,
-                    "auto-delete": it.auto_delete,
-                    internal: it.internal,
-                    alternate: it.arguments[ALTERNATE],
-                    policy: it.policy,
+                    transient: !exchange.durable,
+                    "auto-delete": exchange.auto_delete,
+                    internal: exchange.internal,
+                    alternate: exchange.arguments[ALTERNATE],
+                    policy: exchange.policy,
                   }}
                 />
               ),
@@ -226,7 +226,7 @@ export function ExchangePage({ vhost, name, tab }: InVhost & { tab: string }): V
   return (
     <Page
       title={exchangeTitle(data?.name ?? name)}
-      above={<Trail list="exchanges" title="Exchanges" vhost={vhost} />}
+      above={<Breadcrumb list="exchanges" title="Exchanges" vhost={vhost} />}
       actions={data?.name && <Actions {...data} />}
     >
       <Loaded from={resource}>

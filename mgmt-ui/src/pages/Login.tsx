@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useEffect } from "preact/hooks";
 import { ApiError } from "../api/client";
-import { farewell, logIn } from "../api/session";
+import { logoutReason, logIn } from "../api/session";
 import { useStore } from "../store";
 import { Input, text } from "../ui/fields";
 import { Form } from "../ui/Form";
@@ -20,7 +20,7 @@ async function submit(form: FormData): Promise<void> {
 }
 
 export function Login(): VNode {
-  const why = useStore(farewell);
+  const why = useStore(logoutReason);
   useEffect(() => {
     document.title = "Log in · lebre";
     document.querySelector("input")?.focus();

@@ -3,7 +3,7 @@ import { path } from "../api/client";
 import { useResource } from "../api/resource";
 import type { BrokerNode, Overview } from "../api/types";
 import { bytes, count, duration, yesNo } from "../format";
-import { NodeLink, Trail } from "../ui/links";
+import { NodeLink, Breadcrumb } from "../ui/links";
 import { Badge, Empty, Facts, Loaded, Page, Section, State } from "../ui/Page";
 import { Table } from "../ui/Table";
 import { Charts, TrendChart, useSampled } from "../ui/trends";
@@ -36,26 +36,28 @@ export function NodeTable(): VNode {
       {(nodes) => (
         <Table
           rows={nodes}
-          keyOf={(it) => [it.name]}
+          keyOf={(node) => [node.name]}
           columns={[
-            { title: "Node", cell: (it) => <NodeLink name={it.name} /> },
-            { title: "State", cell: (it) => <NodeState node={it} /> },
+            { title: "Node", cell: (node) => <NodeLink name={node.name} /> },
+            { title: "State", cell: (node) => <NodeState node={node} /> },
             {
               title: "Memory",
-              cell: (it) =>
-                it.running && <Usage used={it.mem_used} limit={it.mem_limit} format={bytes} />,
+              cell: (node) =>
+                node.running && (
+                  <Usage used={node.mem_used} limit={node.mem_limit} format={bytes} />
+                ),
             },
             {
               title: "Open files",
               style: "minor",
-              cell: (it) =>
-                it.running && <Usage used={it.fd_used} limit={it.fd_total} format={count} />,
+              cell: (node) =>
+                node.running && <Usage used={node.fd_used} limit={node.fd_total} format={count} />,
             },
-            { title: "Free disk", style: "minor number", cell: (it) => bytes(it.disk_free) },
+            { title: "Free disk", style: "minor number", cell: (node) => bytes(node.disk_free) },
             {
               title: "Up for",
               style: "minor number",
-              cell: (it) => it.running && duration(it.uptime),
+              cell: (node) => node.running && duration(node.uptime),
             },
           ]}
         />
@@ -70,13 +72,13 @@ function Listeners({ node }: { node: string }): VNode {
       <Loaded from={useResource<Overview>("/overview?columns=listeners")}>
         {({ listeners = [] }) => (
           <Table
-            rows={listeners.filter((it) => it.node === node)}
-            keyOf={(it) => [it.ip_address, String(it.port)]}
+            rows={listeners.filter((listener) => listener.node === node)}
+            keyOf={(listener) => [listener.ip_address, String(listener.port)]}
             columns={[
-              { title: "Protocol", cell: (it) => it.protocol },
-              { title: "Address", cell: (it) => it.ip_address },
-              { title: "Port", cell: (it) => it.port },
-              { title: "TLS", cell: (it) => yesNo(it.tls) },
+              { title: "Protocol", cell: (listener) => listener.protocol },
+              { title: "Address", cell: (listener) => listener.ip_address },
+              { title: "Port", cell: (listener) => listener.port },
+              { title: "TLS", cell: (listener) => yesNo(listener.tls) },
             ]}
           />
         )}
@@ -132,7 +134,7 @@ function RunningNode({ node }: { node: BrokerNode }): VNode {
 
 export function NodePage({ name }: { name: string }): VNode {
   return (
-    <Page title={name} above={<Trail list="cluster" title="Cluster" />}>
+    <Page title={name} above={<Breadcrumb list="cluster" title="Cluster" />}>
       <Loaded from={useResource<BrokerNode>(useSampled(path`/nodes/${name}`))}>
         {(node) =>
           node.running ? (

@@ -38,7 +38,7 @@ interface Publication {
   routed: boolean;
   full: string[];
   duplicate_in: string[];
-  /** How many other queues took it, if there are any of those. */
+  /** How many other queues took the message, if `full` or `duplicate_in` lists any. */
   others: number | null;
 }
 

@@ -26,13 +26,13 @@ import { Worklist } from "./worklist/Worklist";
 
 interface Section {
   path: string;
-  /** Without one, it is not in the menu. */
+  /** A section without a title is not in the menu. */
   title?: string;
   /** Starts a group in the menu. */
   heading?: string;
   needs: Tag;
   hasVhosts?: boolean;
-  /** Given the rest of the path. */
+  /** Draws the page, given the rest of the path. */
   view: (...names: (string | undefined)[]) => VNode;
 }
 
@@ -68,7 +68,7 @@ export const SECTIONS: Section[] = [
 
 export function View(): VNode {
   const [path = "", ...names] = useStore(route).segments;
-  const section = SECTIONS.find((it) => it.path === path);
+  const section = SECTIONS.find((section) => section.path === path);
   if (section && may(section.needs)) return section.view(...names);
   return (
     <Page title={section ? "Not allowed" : "No such page"}>

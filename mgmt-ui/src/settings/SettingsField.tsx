@@ -29,7 +29,7 @@ function keyOf(setting: Setting, use: Use): string {
 
 /** A value of another shape is edited as a plain pair, so that saving does not change it. */
 function fits({ kind, choices }: Setting, value: unknown): boolean {
-  if (kind === "choice") return !!choices?.some((it) => it[0] === value);
+  if (kind === "choice") return !!choices?.some((choice) => choice[0] === value);
   if (kind === "age") return typeof value === "string" && AGE.test(value);
   return kind === "text"
     ? typeof value === "string"
@@ -50,10 +50,13 @@ function read(form: FormData, { name, kind, label }: Setting): unknown {
 
 export function readSettings(form: FormData, use: Use): Table {
   const others = readPairs(form, "other");
-  const given = SETTINGS.filter((it) => form.has(`setting.${it.name}`));
-  const twice = given.find((it) => Object.hasOwn(others, keyOf(it, use)));
+  const given = SETTINGS.filter((setting) => form.has(`setting.${setting.name}`));
+  const twice = given.find((setting) => Object.hasOwn(others, keyOf(setting, use)));
   if (twice) throw new Error(`“${twice.label}” is given twice.`);
-  return { ...others, ...Object.fromEntries(given.map((it) => [keyOf(it, use), read(form, it)])) };
+  return {
+    ...others,
+    ...Object.fromEntries(given.map((setting) => [keyOf(setting, use), read(form, setting)])),
+  };
 }
 
 /** Puts first the choice to start with. */
@@ -105,15 +108,20 @@ function Control(props: { setting: Setting; initial: unknown; id: string }): VNo
 export function SettingsField(props: { use: Use; subjects: Subject[]; initial?: Table }): VNode {
   const { use, subjects, initial = {} } = props;
   const usable = SETTINGS.filter(
-    (it) => use === "argument" || (use === "operator" ? it.scope === use : it.scope !== "argument"),
+    (setting) =>
+      use === "argument" ||
+      (use === "operator" ? setting.scope === use : setting.scope !== "argument"),
   );
-  const [first] = useState(() => usable.filter((it) => fits(it, initial[keyOf(it, use)])));
+  const [first] = useState(() =>
+    usable.filter((setting) => fits(setting, initial[keyOf(setting, use)])),
+  );
   const [shown, setShown] = useState(first);
   const others = Object.entries(initial).filter(([key]) =>
-    first.every((it) => keyOf(it, use) !== key),
+    first.every((setting) => keyOf(setting, use) !== key),
   );
   const offered = usable.filter(
-    (it) => !shown.includes(it) && it.subjects.some((it) => subjects.includes(it)),
+    (setting) =>
+      !shown.includes(setting) && setting.subjects.some((subject) => subjects.includes(subject)),
   );
   const fields = useRef<HTMLFieldSetElement>(null);
   const add = (setting: Setting): void => {
@@ -146,7 +154,7 @@ export function SettingsField(props: { use: Use; subjects: Subject[]; initial?: 
                 type="button"
                 class="quiet"
                 aria-label={`Remove ${setting.label}`}
-                onClick={() => setShown(shown.filter((it) => it !== setting))}
+                onClick={() => setShown(shown.filter((other) => other !== setting))}
               >
                 ✕
               </button>
@@ -158,15 +166,15 @@ export function SettingsField(props: { use: Use; subjects: Subject[]; initial?: 
         <details>
           <summary>Add a setting</summary>
           <div class="actions">
-            {offered.map((it) => (
+            {offered.map((setting) => (
               <button
-                key={it.name}
+                key={setting.name}
                 type="button"
                 class="small"
-                title={it.help}
-                onClick={() => add(it)}
+                title={setting.help}
+                onClick={() => add(setting)}
               >
-                {it.label}
+                {setting.label}
               </button>
             ))}
           </div>

@@ -73,9 +73,9 @@ export function argumentName(setting: Setting): string {
   return setting.subjects.includes("exchange") ? setting.name : `x-${setting.name}`;
 }
 
-/** By its name as an argument or in a policy. */
+/** Finds a setting by its name as an argument or in a policy. */
 export function settingNamed(name: string): Setting | undefined {
-  return SETTINGS.find((it) => it.name === name || argumentName(it) === name);
+  return SETTINGS.find((setting) => setting.name === name || argumentName(setting) === name);
 }
 
 export function describeValue(setting: Setting | undefined, value: unknown): string {
@@ -90,5 +90,5 @@ export function describeValue(setting: Setting | undefined, value: unknown): str
   }
   if (value === "" && setting?.name === "dead-letter-exchange") return "(default exchange)";
   if (typeof value === "boolean" && setting) return value ? "Yes" : "No";
-  return setting?.choices?.find((it) => it[0] === value)?.[1] ?? asShown(value);
+  return setting?.choices?.find((choice) => choice[0] === value)?.[1] ?? asShown(value);
 }

@@ -19,7 +19,7 @@ interface Props extends Omit<FormProps, "submit" | "onClose"> {
 /** `id` tells one opening of a dialog from the next. */
 type Question = Props & { id: symbol };
 
-/** As it was at the click, so that a list that refreshes cannot change what is being confirmed. */
+/** The dialog as it was at the click, so that a refresh cannot change what is being confirmed. */
 const asking = new Store<Question | null>(null);
 route.follow(() => asking.set(null));
 sessionKey.follow(() => asking.set(null));

@@ -32,9 +32,11 @@ type Points = [times: number[], ...lines: number[][]];
 
 function points({ lines, isRate }: Props): Points {
   const oldestFirst = lines.map((line) => line.trend?.samples?.toReversed() ?? []);
-  const times = (oldestFirst.find((it) => it.length) ?? []).map((it) => it.timestamp / 1000);
+  const times = (oldestFirst.find((samples) => samples.length) ?? []).map(
+    (sample) => sample.timestamp / 1000,
+  );
   const values = oldestFirst.map((samples) => {
-    const levels = new Map(samples.map((it) => [it.timestamp / 1000, it.sample]));
+    const levels = new Map(samples.map((sample) => [sample.timestamp / 1000, sample.sample]));
     const level = (time = 0): number => levels.get(time) ?? 0;
     if (!isRate) return times.map(level);
     return times.slice(1).map((time, index) => {
@@ -79,7 +81,7 @@ function options(props: Props, onCursor: (index: number | null) => void): uPlot.
         space: 64,
         incrs: TIME_STEPS,
         grid: { show: false },
-        values: (_, times, __, ___, step) => times.map((it) => clock(it, step)),
+        values: (_, times, __, ___, step) => times.map((time) => clock(time, step)),
       },
       {
         ...axis,

@@ -29,11 +29,11 @@ function unfold({ target }: Event): void {
 
 export interface FormProps {
   submit: string;
-  /** Its dialog opens on Cancel, so that a second Enter does no harm. */
+  /** The form's dialog opens with the focus on Cancel, so that a second Enter does no harm. */
   isDestructive?: boolean;
-  /** What it returns is told to the user. */
+  /** Any text that this returns is shown to the user. */
   onSubmit: (form: FormData, job: Job) => Promise<string | void>;
-  /** With it, the form can be cancelled. */
+  /** If this is given, the form can be cancelled. */
   onClose?: () => void;
   children?: ComponentChildren;
 }

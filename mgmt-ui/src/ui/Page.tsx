@@ -105,8 +105,8 @@ export function Badges({ of }: { of: Record<string, unknown> }): VNode {
   const labels = Object.keys(of).filter((label) => of[label]);
   return (
     <span class="badges">
-      {labels.map((it) => (
-        <Badge key={it}>{it}</Badge>
+      {labels.map((label) => (
+        <Badge key={label}>{label}</Badge>
       ))}
     </span>
   );
@@ -150,7 +150,7 @@ export function Tiles({ of }: { of: [label: string, value: string, link?: string
   );
 }
 
-/** `base` is the address of the first, whose name is empty. */
+/** `base` is the address of the first tab, whose name is empty. */
 export function Tabs(props: {
   base: string;
   current: string;

@@ -22,7 +22,7 @@ function parse(key: string, type: string, text: string): unknown {
     const value = parseJson(type === "Boolean" ? text.toLowerCase() : text);
     if (type === "JSON" || typeOf(value) === type) return value;
   } catch {
-    // It is refused below, with its name.
+    // The value is refused below, by an error that names it.
   }
   const wanted = { Number: "a number", Boolean: "true or false" }[type] ?? "JSON";
   throw new Error(`The value of “${key}” must be ${wanted}.`);
@@ -56,7 +56,7 @@ export function PairsField({ name, noun, initial = {}, onRemove }: Props): VNode
   const add = (): void =>
     setRows([...rows, { id: (rows.at(-1)?.id ?? 0) + 1, key: "", value: "" }]);
   const remove = (id: number): void => {
-    setRows(rows.filter((it) => it.id !== id));
+    setRows(rows.filter((row) => row.id !== id));
     if (onRemove) setTimeout(onRemove);
   };
   return (

@@ -10,7 +10,7 @@ import { Name } from "./links";
 import { Empty, Loaded } from "./Page";
 
 const PAGE_SIZE = 50;
-/** So few rows need no filter. */
+/** A table of so few rows needs no filter. */
 const FEW = 5;
 const TYPING_PAUSE_MS = 200;
 
@@ -32,8 +32,9 @@ interface Shape<T> {
 export function Table<T>(
   props: Shape<T> & { rows: T[]; head?: (column: Column<T>) => VNode },
 ): VNode {
-  const columns = props.columns.filter((it) => !!it);
-  const head = props.head ?? ((it: Column<T>) => <Heading key={it.title} column={it} />);
+  const columns = props.columns.filter((column) => !!column);
+  const head =
+    props.head ?? ((column: Column<T>) => <Heading key={column.title} column={column} />);
   if (!props.rows.length) return <>{props.empty}</>;
   return (
     <div class="scroller">
@@ -44,9 +45,9 @@ export function Table<T>(
         <tbody>
           {props.rows.map((row) => (
             <tr key={JSON.stringify(props.keyOf(row))}>
-              {columns.map((it) => (
-                <td key={it.title} class={it.style}>
-                  {it.cell(row)}
+              {columns.map((column) => (
+                <td key={column.title} class={column.style}>
+                  {column.cell(row)}
                 </td>
               ))}
             </tr>
@@ -154,7 +155,7 @@ interface PagedProps<T> extends Shape<T> {
   tools?: ComponentChildren;
   /** Shown if the path leads to nothing. */
   absent?: VNode;
-  /** Starts its parameters in the address, where a page has several. */
+  /** The prefix of the table's parameters in the address, on a page that has several tables. */
   prefix?: string;
 }
 
@@ -206,7 +207,9 @@ export function PagedTable<T>(props: PagedProps<T>): VNode {
               {...shape}
               rows={page.items}
               empty={page.total_count ? noMatch : empty}
-              head={(it) => <SortingHeading key={it.title} column={it} prefix={prefix} />}
+              head={(column) => (
+                <SortingHeading key={column.title} column={column} prefix={prefix} />
+              )}
             />
             <Pager page={page} prefix={prefix} />
           </>

@@ -11,7 +11,7 @@ export const VHOST_COLUMN: Column<{ vhost: string }> = {
   title: "Vhost",
   sort: "vhost",
   style: "minor",
-  cell: (it) => <VhostLink name={it.vhost} />,
+  cell: (row) => <VhostLink name={row.vhost} />,
 };
 
 export function countColumn<Field extends string>(
@@ -19,7 +19,7 @@ export function countColumn<Field extends string>(
   field: Field,
   style: Style = "minor number",
 ): Column<Partial<Record<Field, number>>> {
-  return { title, sort: field, style, cell: (it) => count(it[field]) };
+  return { title, sort: field, style, cell: (row) => count(row[field]) };
 }
 
 export function rateColumn(
@@ -32,6 +32,6 @@ export function rateColumn(
     title,
     sort: `message_stats.${trend}.rate`,
     style,
-    cell: (it) => rate(it.message_stats?.[trend]?.rate),
+    cell: (row) => rate(row.message_stats?.[trend]?.rate),
   };
 }

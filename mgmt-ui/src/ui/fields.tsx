@@ -76,7 +76,7 @@ export function NumberInput(props: InputProps & { min?: number; max?: number }):
 }
 
 export function Options({ choices }: { choices: Choices }): VNode {
-  const pairs = choices.map((it) => (typeof it === "string" ? [it, it] : it));
+  const pairs = choices.map((choice) => (typeof choice === "string" ? [choice, choice] : choice));
   return (
     <>
       {pairs.map(([value, label]) => (
@@ -92,7 +92,7 @@ interface SelectProps extends Labelled {
   choices: Choices;
   name?: string;
   required?: boolean;
-  /** Without it, the control keeps its own. */
+  /** If this is absent, the control keeps its own value. */
   value?: string;
   initial?: string;
   onPick?: (value: string) => void;
@@ -101,7 +101,7 @@ interface SelectProps extends Labelled {
 export function Select(props: SelectProps): VNode {
   const { label, help, choices, name, required, value, initial, onPick } = props;
   const [picked, setPicked] = useState(initial);
-  const values = choices.map((it) => (typeof it === "string" ? it : it[0]));
+  const values = choices.map((choice) => (typeof choice === "string" ? choice : choice[0]));
   const shown = value ?? picked ?? values[0];
   // A value that is not on offer must not silently become another.
   const all = shown === undefined || values.includes(shown) ? choices : [...choices, shown];
@@ -161,7 +161,7 @@ export function NameInput(props: InputProps & { list: string }): VNode {
   const [isFocused, setFocused] = useState(false);
   const query = { page: 1, page_size: 20, columns: "name", name: typed };
   const found = useResource<Paged<{ name: string }>>(isFocused ? withQuery(list, query) : null);
-  const names = found.data?.items.map((it) => it.name).filter(Boolean) ?? [];
+  const names = found.data?.items.map((item) => item.name).filter(Boolean) ?? [];
   return (
     <Field label={label} help={help}>
       {(ids) => (

@@ -5,7 +5,7 @@ import { may, user } from "../api/session";
 import type { InVhost, PlaceKind } from "../api/types";
 import { href } from "../route";
 
-/** Keeps its spaces, and keeps right-to-left text from reordering what is around it. */
+/** Shows a name with its spaces, and keeps right-to-left text from reordering what is around it. */
 export function Name({ text }: { text: string }): VNode {
   return <bdi class="name">{text}</bdi>;
 }
@@ -67,7 +67,7 @@ export function PolicyLink(props: InVhost & { isOperators?: boolean }): VNode {
 }
 
 /** The line above the name of a thing in a vhost. */
-export function Trail(props: { list: string; title: string; vhost?: string }): VNode {
+export function Breadcrumb(props: { list: string; title: string; vhost?: string }): VNode {
   return (
     <>
       <a href={`#/${props.list}`}>{props.title}</a>

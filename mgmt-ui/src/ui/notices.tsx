@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { remark, sessionKey, unreachableSince } from "../api/client";
+import { brokerNotice, sessionKey, unreachableSince } from "../api/client";
 import { moment } from "../format";
 import { route } from "../route";
 import { Store, useStore } from "../store";
@@ -13,18 +13,18 @@ const SHOWN_MS = 6000;
 const toasts = new Store<Toast[]>([]);
 
 function dismiss(toast: Toast): void {
-  toasts.set(toasts.value.filter((it) => it !== toast));
+  toasts.set(toasts.value.filter((other) => other !== toast));
 }
 
 /** A warning stays until it is dismissed, or the page is left. */
 export function tell(text: string, isWarning = false): void {
   const toast = { text, isWarning };
-  toasts.set([...toasts.value.filter((it) => it.isWarning && it.text !== text), toast]);
+  toasts.set([...toasts.value.filter((other) => other.isWarning && other.text !== text), toast]);
   if (!isWarning) setTimeout(() => dismiss(toast), SHOWN_MS);
 }
 
-remark.follow((text) => tell(`Note: ${text}`, true));
-route.follow(() => toasts.set(toasts.value.filter((it) => !it.isWarning)));
+brokerNotice.follow((text) => tell(`Note: ${text}`, true));
+route.follow(() => toasts.set(toasts.value.filter((toast) => !toast.isWarning)));
 sessionKey.follow(() => toasts.set([]));
 
 export function Toasts(): VNode {

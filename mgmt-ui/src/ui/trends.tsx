@@ -24,7 +24,7 @@ const RANGES: Range[] = [
 
 function useRange(): Range {
   const seconds = Number(useParameter("range"));
-  return RANGES.find((it) => it.seconds === seconds) ?? USUAL;
+  return RANGES.find((range) => range.seconds === seconds) ?? USUAL;
 }
 
 /** The path, asking for the samples that charts need. */
@@ -32,10 +32,10 @@ export function useSampled(path: string): string {
   const { seconds, step } = useRange();
   const families = ["lengths", "msg_rates", "data_rates", "node_stats"];
   const query = families.flatMap(
-    (it) =>
+    (family) =>
       [
-        [`${it}_age`, seconds + step],
-        [`${it}_incr`, step],
+        [`${family}_age`, seconds + step],
+        [`${family}_incr`, step],
       ] as const,
   );
   return withQuery(path, Object.fromEntries(query));
@@ -43,8 +43,8 @@ export function useSampled(path: string): string {
 
 /** The broker keeps a day of nodes, vhosts and totals, and an hour of the rest. */
 export function Charts(props: { keepsADay?: boolean; children: ComponentChildren }): VNode {
-  const ranges = RANGES.filter((it) => props.keepsADay || it.seconds <= 3600);
-  const choices = ranges.map((it) => [String(it.seconds), it.label] as const);
+  const ranges = RANGES.filter((range) => props.keepsADay || range.seconds <= 3600);
+  const choices = ranges.map((range) => [String(range.seconds), range.label] as const);
   const picker = (
     <Select
       label="Last"

@@ -12,7 +12,7 @@ import type { Job } from "../../ui/Form";
 import { Name } from "../../ui/links";
 import { changePolicy, policyPath } from "./PolicyForm";
 
-export type Governed = InVhost & { type: string; policy?: string | null };
+export type PolicyTarget = InVhost & { type: string; policy?: string | null };
 
 const patternFor = (name: string): string => `^${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}$`;
 
@@ -20,8 +20,11 @@ const patternFor = (name: string): string => `^${name.replace(/[\\^$.*+?()[\]{}|
 const targetFor = (subject: Subject, type: string): string =>
   ({ exchange: "exchanges", stream: "streams", queue: `${type}_queues` })[subject];
 
-/** The policy that applies, if the user may change it, and the same again if it is for this one alone. */
-export function usePolicy(subject: Subject, of: Governed): { current?: Policy; own?: Policy } {
+/**
+ * `current` is the policy that applies, if the user may change it. `own` is the same policy, if it
+ * applies to this queue or exchange alone.
+ */
+export function usePolicy(subject: Subject, of: PolicyTarget): { current?: Policy; own?: Policy } {
   const { vhost, name, type, policy } = of;
   const at = may("policymaker") && policy ? policyPath({ vhost, name: policy }, false) : null;
   const found = useResource<Policy>(at).data;
@@ -32,7 +35,13 @@ export function usePolicy(subject: Subject, of: Governed): { current?: Policy; o
   return { current, own: isOwn ? current : undefined };
 }
 
-export function ChangeSettings({ subject, of }: { subject: Subject; of: Governed }): VNode | null {
+export function ChangeSettings({
+  subject,
+  of,
+}: {
+  subject: Subject;
+  of: PolicyTarget;
+}): VNode | null {
   const { current, own } = usePolicy(subject, of);
   if (!may("policymaker")) return null;
   const save = async (form: FormData, job: Job): Promise<string | void> => {

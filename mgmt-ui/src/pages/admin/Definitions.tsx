@@ -16,12 +16,12 @@ interface ImportPreview extends Preview {
   /** Null if the file defines nothing. */
   contents: string | null;
   changes_own_password: boolean;
-  /** Null if they stay. */
+  /** The user's new tags, or null if they do not change. */
   own_tags: string[] | null;
 }
 
-function Extent(props: { label: string; onPick?: (vhost: string) => void }): VNode {
-  const vhosts = (useVhostNames() ?? []).map((it) => [it, `Vhost ${it}`] as const);
+function ScopeSelect(props: { label: string; onPick?: (vhost: string) => void }): VNode {
+  const vhosts = (useVhostNames() ?? []).map((vhost) => [vhost, `Vhost ${vhost}`] as const);
   return <Select {...props} name="vhost" choices={[["", "The whole broker"], ...vhosts]} />;
 }
 
@@ -30,7 +30,7 @@ function ImportFields(): VNode {
   return (
     <>
       <Field label="File">{(ids) => <input {...ids} type="file" name="file" required />}</Field>
-      <Extent label="Into" onPick={setVhost} />
+      <ScopeSelect label="Into" onPick={setVhost} />
       {vhost ? (
         <p>
           <b>All the file’s queues, exchanges, bindings and policies go into this vhost</b>,
@@ -101,7 +101,7 @@ export function Definitions(): VNode {
             Everything but messages, in RabbitMQ’s format. The whole broker’s file holds password
             hashes, so keep it safe.
           </p>
-          <Extent label="Of" />
+          <ScopeSelect label="Of" />
         </Form>
       </Section>
       <Section title="Import">

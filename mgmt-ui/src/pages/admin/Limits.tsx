@@ -68,7 +68,7 @@ function LimitsOf({ kind, title }: { kind: Holder; title: string }): VNode {
       <Select
         label="Limit"
         name="name"
-        choices={NAMES[kind].map((it) => [it, LABELS[it] ?? it] as const)}
+        choices={NAMES[kind].map((limit) => [limit, LABELS[limit] ?? limit] as const)}
       />
       <ValueField />
     </Action>
@@ -104,22 +104,26 @@ function LimitsOf({ kind, title }: { kind: Holder; title: string }): VNode {
       <Loaded from={resource}>
         {(holders) => (
           <Table<Limit>
-            rows={holders.flatMap((it) =>
-              Object.entries(it.value).map(([name, value]) => ({ holder: it[kind], name, value })),
+            rows={holders.flatMap((holder) =>
+              Object.entries(holder.value).map(([name, value]) => ({
+                holder: holder[kind],
+                name,
+                value,
+              })),
             )}
-            keyOf={(it) => [it.holder, it.name]}
+            keyOf={(limit) => [limit.holder, limit.name]}
             empty={
               <Empty title="No limits">A limit keeps one {kind} from using up the broker.</Empty>
             }
             columns={[
               kind === "vhost"
-                ? { title: "Vhost", cell: (it) => <VhostLink name={it.holder} /> }
-                : { title: "User", cell: (it) => <UserLink name={it.holder} /> },
-              { title: "Limit", cell: (it) => LABELS[it.name] },
+                ? { title: "Vhost", cell: (limit) => <VhostLink name={limit.holder} /> }
+                : { title: "User", cell: (limit) => <UserLink name={limit.holder} /> },
+              { title: "Limit", cell: (limit) => LABELS[limit.name] },
               {
                 title: "At most",
                 style: "number",
-                cell: (it) => (it.value < 0 ? "No limit" : count(it.value)),
+                cell: (limit) => (limit.value < 0 ? "No limit" : count(limit.value)),
               },
               may("administrator") && { title: "Actions", style: "buttons", cell: actions },
             ]}

@@ -24,8 +24,14 @@ function PatternFields({ rights, initial }: { rights: Right[]; initial?: Permiss
         Each is a regular expression for {subject}. <code>.*</code> allows all, and <code>^$</code>{" "}
         nothing.
       </p>
-      {rights.map((it) => (
-        <Input key={it} label={LABELS[it]} name={it} initial={initial?.[it]} required={!initial} />
+      {rights.map((right) => (
+        <Input
+          key={right}
+          label={LABELS[right]}
+          name={right}
+          initial={initial?.[right]}
+          required={!initial}
+        />
       ))}
     </>
   );
@@ -51,7 +57,7 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
     whose: Partial<Permission>,
     condition: Condition,
   ): Promise<string> => {
-    const patterns = Object.fromEntries(rights.map((it) => [it, text(form, it)]));
+    const patterns = Object.fromEntries(rights.map((right) => [right, text(form, right)]));
     const { vhost = "", user = "", exchange } = whose;
     await put(path`/${kind}/${vhost}/${user}`, { ...patterns, exchange }, condition);
     return "The permission is set.";
@@ -66,27 +72,27 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
       throw new Error("This permission exists already. Edit it in the list.");
     return save(form, { vhost, user, exchange }, condition);
   };
-  const actions = (it: Permission): VNode => {
+  const actions = (permission: Permission): VNode => {
     const at =
-      path`/${kind}/${it.vhost}/${it.user}` +
-      (it.exchange === undefined ? "" : path`/${it.exchange || "amq.default"}`);
+      path`/${kind}/${permission.vhost}/${permission.user}` +
+      (permission.exchange === undefined ? "" : path`/${permission.exchange || "amq.default"}`);
     return (
       <>
         <Action
           label="Edit"
-          title={`${it.user} in ${it.vhost}`}
+          title={`${permission.user} in ${permission.vhost}`}
           submit="Save"
           look="small"
-          onSubmit={async (form) => save(form, it, await asSeen(it))}
+          onSubmit={async (form) => save(form, permission, await asSeen(permission))}
         >
-          <PatternFields rights={rights} initial={it} />
+          <PatternFields rights={rights} initial={permission} />
         </Action>
         <Action
           label="Clear"
-          title={`Clear the permission of ${it.user} in ${it.vhost}?`}
+          title={`Clear the permission of ${permission.user} in ${permission.vhost}?`}
           look="small"
           isDestructive
-          onSubmit={async () => remove(at, await asSeen(it))}
+          onSubmit={async () => remove(at, await asSeen(permission))}
         >
           <p>
             {isTopic
@@ -110,9 +116,9 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
   );
   const pattern = (right: Right): Column<Permission> => ({
     title: LABELS[right],
-    cell: (it) => (
+    cell: (permission) => (
       <code>
-        <Name text={it[right] ?? ""} />
+        <Name text={permission[right] ?? ""} />
       </code>
     ),
   });
@@ -122,7 +128,7 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
         {(rows) => (
           <Table
             rows={rows}
-            keyOf={(it) => [it.vhost, it.user, it.exchange ?? ""]}
+            keyOf={(permission) => [permission.vhost, permission.user, permission.exchange ?? ""]}
             empty={
               isTopic ? (
                 <Empty title="None">Any routing key may be used.</Empty>
@@ -132,11 +138,13 @@ function PermissionTable({ owner, isTopic }: { owner: Owner; isTopic: boolean })
             }
             columns={[
               owner.user === undefined
-                ? { title: "User", cell: (it) => <UserLink name={it.user} /> }
-                : { title: "Vhost", cell: (it) => <VhostLink name={it.vhost} /> },
+                ? { title: "User", cell: (permission) => <UserLink name={permission.user} /> }
+                : { title: "Vhost", cell: (permission) => <VhostLink name={permission.vhost} /> },
               isTopic && {
                 title: "Exchange",
-                cell: (it) => <ExchangeLink vhost={it.vhost} name={it.exchange ?? ""} />,
+                cell: (permission) => (
+                  <ExchangeLink vhost={permission.vhost} name={permission.exchange ?? ""} />
+                ),
               },
               ...rights.map(pattern),
               { title: "Actions", style: "buttons", cell: actions },

@@ -87,17 +87,17 @@ export function Policies({ isOperators }: { isOperators: boolean }): VNode {
       <div class="card">
         <PagedTable<Policy>
           path={listPath(isOperators ? "/operator-policies" : "/policies", useParameter("vhost"))}
-          keyOf={(it) => [it.vhost, it.name]}
+          keyOf={(policy) => [policy.vhost, policy.name]}
           tools={<VhostFilter />}
           empty={<Empty title="No policies">{purpose}</Empty>}
           columns={[
             {
               title: "Name",
               sort: "name",
-              cell: (it) => (
+              cell: (policy) => (
                 <>
-                  <Name text={it.name} />
-                  <VhostOnPhone {...it} />
+                  <Name text={policy.name} />
+                  <VhostOnPhone {...policy} />
                 </>
               ),
             },
@@ -105,26 +105,26 @@ export function Policies({ isOperators }: { isOperators: boolean }): VNode {
             {
               title: "Matches",
               style: "minor",
-              cell: (it) => (
+              cell: (policy) => (
                 <>
                   <code>
-                    <Name text={it.pattern} />
+                    <Name text={policy.pattern} />
                   </code>
-                  <small>{TARGETS.find(([value]) => value === it["apply-to"])?.[1]}</small>
+                  <small>{TARGETS.find(([value]) => value === policy["apply-to"])?.[1]}</small>
                 </>
               ),
             },
-            { title: "Settings", cell: (it) => <Definition {...it} /> },
+            { title: "Settings", cell: (policy) => <Definition {...policy} /> },
             {
               title: "Priority",
               sort: "priority",
               style: "minor number",
-              cell: (it) => it.priority,
+              cell: (policy) => policy.priority,
             },
             mayEdit && {
               title: "Actions",
               style: "buttons",
-              cell: (it) => <Actions policy={it} isOperators={isOperators} />,
+              cell: (policy) => <Actions policy={policy} isOperators={isOperators} />,
             },
           ]}
         />

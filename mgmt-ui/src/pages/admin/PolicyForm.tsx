@@ -34,11 +34,11 @@ export type PolicyBody = Omit<Policy, keyof InVhost>;
 interface PolicyChange {
   place: InVhost;
   isOperators: boolean;
-  /** As the user has seen it. A new policy has none. */
+  /** The policy as the user has seen it. This is absent for a new policy. */
   seen?: Policy;
-  /** Without one, the policy is deleted. */
+  /** If this is absent, the policy is deleted. */
   body?: PolicyBody;
-  /** Present if the policy is for one queue or exchange, of which it goes without saying that it gets it. */
+  /** Present if the policy is for one queue or exchange. The preview need not list that one. */
   onlyFor?: PlaceKind;
 }
 
@@ -75,7 +75,7 @@ export function readPolicy(form: FormData): PolicyBody {
   const onlyFor = (subject: Subject): string | undefined =>
     Object.keys(definition)
       .map(settingNamed)
-      .find((it) => it?.subjects.join() === subject)?.label;
+      .find((setting) => setting?.subjects.join() === subject)?.label;
   const [ofQueues, ofStreams] = [onlyFor("queue"), onlyFor("stream")];
   if (ofQueues && (ofStreams || target === "streams")) {
     throw new Error(`“${ofQueues}” is not for streams, which need a policy of their own.`);

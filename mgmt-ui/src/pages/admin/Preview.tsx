@@ -51,7 +51,7 @@ function lossLine(loss: Loss): VNode {
 const limitText = (value: Integer | null): string =>
   value === null || value < 0 ? "no limit" : count(value);
 
-/** Has the user confirm the request, unless there is nothing to say of it. */
+/** Asks the user to confirm the request, unless its preview is empty. */
 export function reviewEffects(job: Job, request: unknown, preview: Preview): void {
   const { losses, switches, limits, remarks } = preview;
   if (!losses.count && !switches.count && !limits.count && !remarks.length) return;

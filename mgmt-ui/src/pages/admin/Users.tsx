@@ -7,7 +7,7 @@ import { yesNo } from "../../format";
 import { go, href } from "../../route";
 import { Action } from "../../ui/Action";
 import { Check, Input, text } from "../../ui/fields";
-import { Name, Trail, UserLink } from "../../ui/links";
+import { Name, Breadcrumb, UserLink } from "../../ui/links";
 import { Badge, Facts, Loaded, Page, Section } from "../../ui/Page";
 import { PagedTable } from "../../ui/Table";
 import { Permissions } from "./Permissions";
@@ -23,16 +23,16 @@ const TAGS = new Map([
 export function commaList(form: FormData, name: string): string[] {
   return text(form, name)
     .split(",")
-    .map((it) => it.trim())
+    .map((part) => part.trim())
     .filter(Boolean);
 }
 
 export function Tags({ of }: { of: string[] }): VNode {
   return (
     <span class="badges">
-      {of.map((it) => (
-        <Badge key={it}>
-          <Name text={it} />
+      {of.map((tag) => (
+        <Badge key={tag}>
+          <Name text={tag} />
         </Badge>
       ))}
     </span>
@@ -68,7 +68,7 @@ function UserFields({ initial }: { initial?: User }): VNode {
         <Input
           label="Other tags"
           name="tags"
-          initial={tags.filter((it) => !TAGS.has(it)).join(", ")}
+          initial={tags.filter((tag) => !TAGS.has(tag)).join(", ")}
         />
       </fieldset>
       {initial && initial.name === self.value?.name && (
@@ -87,7 +87,7 @@ function readUser(form: FormData, isNew: boolean): object {
   if (hasNone ? password : isNew && !password)
     throw new Error("Give either a password or “No password”.");
   const tags = [
-    ...[...TAGS.keys()].filter((it) => form.has(`tag.${it}`)),
+    ...[...TAGS.keys()].filter((tag) => form.has(`tag.${tag}`)),
     ...commaList(form, "tags"),
   ];
   return hasNone ? { tags, password_hash: "" } : { tags, password: password || undefined };
@@ -112,11 +112,11 @@ export function Users(): VNode {
       <div class="card">
         <PagedTable<User>
           path="/users"
-          keyOf={(it) => [it.name]}
+          keyOf={(user) => [user.name]}
           columns={[
-            { title: "Name", sort: "name", cell: (it) => <UserLink name={it.name} /> },
-            { title: "Tags", sort: "tags", cell: (it) => <Tags of={it.tags} /> },
-            { title: "Has a password", cell: (it) => yesNo(!!it.password_hash) },
+            { title: "Name", sort: "name", cell: (user) => <UserLink name={user.name} /> },
+            { title: "Tags", sort: "tags", cell: (user) => <Tags of={user.tags} /> },
+            { title: "Has a password", cell: (user) => yesNo(!!user.password_hash) },
           ]}
         />
       </div>
@@ -127,8 +127,8 @@ export function Users(): VNode {
 function Actions(user: User): VNode {
   const at = path`/users/${user.name}`;
   const isSelf = user.name === self.value?.name;
-  const essence = ({ tags, password_hash: hash }: User): unknown => [tags, hash];
-  const asSeen = (): Promise<Condition> => unchanged(at, essence(user), essence);
+  const editedFields = ({ tags, password_hash: hash }: User): unknown => [tags, hash];
+  const asSeen = (): Promise<Condition> => unchanged(at, editedFields(user), editedFields);
   const edit = async (form: FormData): Promise<string | void> => {
     const [body, condition] = [readUser(form, false), await asSeen()];
     const save = (): Promise<void> => put(at, body, condition);
@@ -171,7 +171,7 @@ export function UserPage({ name }: { name: string }): VNode {
   return (
     <Page
       title={name}
-      above={<Trail list="users" title="Users" />}
+      above={<Breadcrumb list="users" title="Users" />}
       actions={resource.data && <Actions {...resource.data} />}
     >
       <Loaded from={resource}>

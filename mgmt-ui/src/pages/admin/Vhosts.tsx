@@ -7,7 +7,7 @@ import { go, href, withQuery } from "../../route";
 import { Action } from "../../ui/Action";
 import { countColumn, rateColumn } from "../../ui/columns";
 import { Check, Input, Select, text } from "../../ui/fields";
-import { Name, Trail, VhostLink } from "../../ui/links";
+import { Name, Breadcrumb, VhostLink } from "../../ui/links";
 import { Empty, Facts, Loaded, Page, Section } from "../../ui/Page";
 import { PagedTable } from "../../ui/Table";
 import { Charts, DataChart, DepthChart, RateChart, useSampled } from "../../ui/trends";
@@ -39,8 +39,8 @@ function VhostFields({ initial }: { initial?: Vhost }): VNode {
   );
 }
 
-/** What its form shows. */
-const essence = (vhost: Vhost): unknown => [
+/** The fields of a vhost that its form shows. */
+const editedFields = (vhost: Vhost): unknown => [
   vhost.description,
   vhost.tags,
   vhost.default_queue_type,
@@ -54,7 +54,7 @@ async function save(form: FormData, name: string, before?: Vhost): Promise<void>
     tags: commaList(form, "tags"),
     default_queue_type: text(form, "type"),
   };
-  if (before) await put(at, body, await unchanged(at, essence(before), essence));
+  if (before) await put(at, body, await unchanged(at, editedFields(before), editedFields));
   else await create(at, body);
   if (form.has("protected") !== !!before?.protected_from_deletion) {
     await call(form.has("protected") ? "POST" : "DELETE", `${at}/deletion/protection`);
@@ -74,22 +74,22 @@ export function Vhosts(): VNode {
       <div class="card">
         <PagedTable<Vhost>
           path="/vhosts"
-          keyOf={(it) => [it.name]}
+          keyOf={(vhost) => [vhost.name]}
           empty={<Empty title="No vhosts">Clients need one to connect to.</Empty>}
           columns={[
             {
               title: "Name",
               sort: "name",
-              cell: (it) => (
+              cell: (vhost) => (
                 <>
-                  <VhostLink name={it.name} />
+                  <VhostLink name={vhost.name} />
                   <small>
-                    <Name text={it.description} />
+                    <Name text={vhost.description} />
                   </small>
                 </>
               ),
             },
-            { title: "Tags", style: "minor", cell: (it) => <Tags of={it.tags} /> },
+            { title: "Tags", style: "minor", cell: (vhost) => <Tags of={vhost.tags} /> },
             countColumn("Ready", "messages_ready", "number"),
             countColumn("Unacked", "messages_unacknowledged", "number"),
             rateColumn("Published", "publish"),
@@ -122,7 +122,7 @@ function Actions(vhost: Vhost): VNode {
   const destroy = async (form: FormData): Promise<string> => {
     if (text(form, "name") !== name) throw new Error("That is not the name of this vhost.");
     const at = path`/vhosts/${name}`;
-    await remove(at, await unchanged(at, essence(vhost), essence));
+    await remove(at, await unchanged(at, editedFields(vhost), editedFields));
     go("#/vhosts");
     return "The vhost is deleted.";
   };
@@ -159,7 +159,7 @@ export function VhostPage({ name }: { name: string }): VNode {
   return (
     <Page
       title={name}
-      above={<Trail list="vhosts" title="Vhosts" />}
+      above={<Breadcrumb list="vhosts" title="Vhosts" />}
       actions={resource.data && <Actions {...resource.data} />}
     >
       <Loaded from={resource}>

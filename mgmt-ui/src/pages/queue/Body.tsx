@@ -8,7 +8,7 @@ import { bytes } from "../../format";
 import { indented, type Token } from "../../json";
 import { tell } from "../../ui/notices";
 
-/** More than this would make the page slow. All of a body can be saved. */
+/** Showing more than this would make the page slow. The whole body can still be downloaded. */
 const MAX_SHOWN = 256 * 1024;
 const MAX_COLOURED_TOKENS = 5000;
 
@@ -24,7 +24,7 @@ function hexDump(data: Uint8Array): string {
     const row = [...data.subarray(line * 16, line * 16 + 16)];
     const letters = row.map((byte) => (byte >= 32 && byte < 127 ? String.fromCharCode(byte) : "."));
     return `${hex(line * 16, 8)}  ${row
-      .map((it) => hex(it, 2))
+      .map((byte) => hex(byte, 2))
       .join(" ")
       .padEnd(47)}  ${letters.join("")}`;
   });
@@ -32,8 +32,8 @@ function hexDump(data: Uint8Array): string {
 }
 
 function coloured(tokens: Token[]): VNode[] | string {
-  if (tokens.length > MAX_COLOURED_TOKENS) return tokens.map((it) => it.text).join("");
-  return tokens.map((it) => <span class={`json-${it.kind}`}>{it.text}</span>);
+  if (tokens.length > MAX_COLOURED_TOKENS) return tokens.map((token) => token.text).join("");
+  return tokens.map((token) => <span class={`json-${token.kind}`}>{token.text}</span>);
 }
 
 export function Body(props: {
@@ -77,9 +77,14 @@ export function Body(props: {
           {bytes(message.payload_bytes)}
         </span>
         <div class="actions">
-          {[...views.keys()].map((it) => (
-            <button key={it} class="small" aria-pressed={it === view} onClick={() => setChosen(it)}>
-              {it}
+          {[...views.keys()].map((option) => (
+            <button
+              key={option}
+              class="small"
+              aria-pressed={option === view}
+              onClick={() => setChosen(option)}
+            >
+              {option}
             </button>
           ))}
           {isCut && !whole && (
@@ -89,7 +94,7 @@ export function Body(props: {
           )}
           <button
             class="small"
-            onClick={() => withWhole((it) => download(bytesOf(it), "message.bin"))}
+            onClick={() => withWhole((whole) => download(bytesOf(whole), "message.bin"))}
           >
             Save
           </button>

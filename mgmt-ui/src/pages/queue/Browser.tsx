@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { call, path } from "../../api/client";
 import { refresh } from "../../api/resource";
 import { useRights } from "../../api/rights";
-import type { Message, Queue, Sighting } from "../../api/types";
+import type { Message, Queue, BrowsedMessage } from "../../api/types";
 import { bytes, counted, moment } from "../../format";
 import { asText } from "../../json";
 import {
@@ -28,7 +28,9 @@ function Search(): VNode {
   const { query } = useStore(route);
   const initial = (name: string): string => query.get(name) ?? "";
   const search = (form: FormData): void => {
-    const filters = Object.fromEntries([...FILTERS, "skip"].map((it) => [it, text(form, it)]));
+    const filters = Object.fromEntries(
+      [...FILTERS, "skip"].map((name) => [name, text(form, name)]),
+    );
     // A field named `contains` would hide the form's own method of that name.
     pushParameters({ ...filters, contains: text(form, "text"), from: null, open: null });
     refresh();
@@ -59,7 +61,7 @@ function Search(): VNode {
 
 interface RowProps {
   queue: Queue;
-  message: Sighting;
+  message: BrowsedMessage;
   isChosen: boolean;
   onChoose: () => void;
 }
@@ -113,12 +115,13 @@ function Row({ queue, message, isChosen, onChoose }: RowProps): VNode {
 function Rows({ queue, page, search }: { queue: Queue; page: Browsed; search?: string }): VNode {
   const mayMove = useRights("exchange", { vhost: queue.vhost, name: "" }).write;
   const [ticked, setTicked] = useState<string[]>([]);
-  const movable = page.items.filter((it) => it.state !== "unacked");
-  const chosen = movable.filter((it) => ticked.includes(it.id));
+  const movable = page.items.filter((message) => message.state !== "unacked");
+  const chosen = movable.filter((message) => ticked.includes(message.id));
   const isAllChosen = movable.length > 0 && chosen.length === movable.length;
   const toggle = (id: string): void =>
-    setTicked(ticked.includes(id) ? ticked.filter((it) => it !== id) : [...ticked, id]);
-  const hasDead = (messages: Sighting[]): boolean => messages.some((it) => deathsOf(it).length);
+    setTicked(ticked.includes(id) ? ticked.filter((other) => other !== id) : [...ticked, id]);
+  const hasDead = (messages: BrowsedMessage[]): boolean =>
+    messages.some((message) => deathsOf(message).length);
   return (
     <>
       {mayMove && queue.type !== "stream" && (
@@ -127,7 +130,7 @@ function Rows({ queue, page, search }: { queue: Queue; page: Browsed; search?: s
             <input
               type="checkbox"
               checked={isAllChosen}
-              onChange={() => setTicked(isAllChosen ? [] : movable.map((it) => it.id))}
+              onChange={() => setTicked(isAllChosen ? [] : movable.map((message) => message.id))}
             />
             {chosen.length ? `${counted(chosen.length, "message")} chosen` : "Choose this page"}
           </label>
@@ -135,13 +138,13 @@ function Rows({ queue, page, search }: { queue: Queue; page: Browsed; search?: s
             <Relocate
               verb="Replay"
               queue={queue}
-              ids={chosen.map((it) => it.id)}
+              ids={chosen.map((message) => message.id)}
               disabled={!hasDead(chosen)}
             />
             <Relocate
               verb="Move"
               queue={queue}
-              ids={chosen.map((it) => it.id)}
+              ids={chosen.map((message) => message.id)}
               disabled={!chosen.length}
             />
             <Relocate verb="Replay" queue={queue} search={search} disabled={!hasDead(page.items)} />
@@ -150,13 +153,13 @@ function Rows({ queue, page, search }: { queue: Queue; page: Browsed; search?: s
         </div>
       )}
       <ol class="messages">
-        {page.items.map((it) => (
+        {page.items.map((message) => (
           <Row
-            key={it.id}
+            key={message.id}
             queue={queue}
-            message={it}
-            isChosen={chosen.includes(it)}
-            onChoose={() => toggle(it.id)}
+            message={message}
+            isChosen={chosen.includes(message)}
+            onChoose={() => toggle(message.id)}
           />
         ))}
       </ol>
@@ -188,7 +191,9 @@ function Pager({ next }: { next?: string | null }): VNode {
 
 export function Browser({ queue }: { queue: Queue }): VNode {
   const { query } = useStore(route);
-  const wanted = Object.fromEntries([...FILTERS, "from", "skip"].map((it) => [it, query.get(it)]));
+  const wanted = Object.fromEntries(
+    [...FILTERS, "from", "skip"].map((name) => [name, query.get(name)]),
+  );
   const address = withQuery(path`/queues/${queue.vhost}/${queue.name}/messages`, wanted);
   const page = useBrowsing(address);
   const isSearch = FILTERS.some((name) => wanted[name]);
@@ -222,8 +227,8 @@ export function Browser({ queue }: { queue: Queue }): VNode {
             </span>
           }
         >
-          {taken.map((it) => (
-            <MessageView vhost={queue.vhost} message={it} />
+          {taken.map((message) => (
+            <MessageView vhost={queue.vhost} message={message} />
           ))}
         </Section>
       )}

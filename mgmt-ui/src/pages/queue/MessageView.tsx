@@ -13,7 +13,7 @@ const REASONS = new Map([
   ["delivery_limit", "It was delivered too often"],
 ]);
 
-/** A move sets the history aside under another name. */
+/** A move keeps a message's death history under another header name. */
 function deathHeader({ properties }: Message): string {
   return properties.headers?.["x-death"] ? "x-death" : "x-death-before-move";
 }
@@ -30,28 +30,34 @@ function Deaths({ vhost, deaths }: { vhost: string; deaths: Pairs[] }): VNode {
   return (
     <Table
       rows={deaths}
-      keyOf={(it) => [String(deaths.indexOf(it))]}
+      keyOf={(death) => [String(deaths.indexOf(death))]}
       columns={[
         {
           title: "First time",
-          cell: (it) => (typeof it.time === "number" ? moment(it.time * 1000) : asText(it.time)),
+          cell: (death) =>
+            typeof death.time === "number" ? moment(death.time * 1000) : asText(death.time),
         },
-        { title: "In queue", cell: (it) => <QueueLink vhost={vhost} name={asText(it.queue)} /> },
+        {
+          title: "In queue",
+          cell: (death) => <QueueLink vhost={vhost} name={asText(death.queue)} />,
+        },
         {
           title: "Why",
-          cell: (it) => <Name text={REASONS.get(asText(it.reason)) ?? asText(it.reason)} />,
+          cell: (death) => (
+            <Name text={REASONS.get(asText(death.reason)) ?? asText(death.reason)} />
+          ),
         },
         {
           title: "Published to",
           style: "minor",
-          cell: (it) => <ExchangeLink vhost={vhost} name={asText(it.exchange)} />,
+          cell: (death) => <ExchangeLink vhost={vhost} name={asText(death.exchange)} />,
         },
         {
           title: "With key",
           style: "minor",
-          cell: (it) => <Name text={keys(it["routing-keys"])} />,
+          cell: (death) => <Name text={keys(death["routing-keys"])} />,
         },
-        { title: "Times", style: "number", cell: (it) => asText(it.count) },
+        { title: "Times", style: "number", cell: (death) => asText(death.count) },
       ]}
     />
   );
@@ -60,7 +66,7 @@ function Deaths({ vhost, deaths }: { vhost: string; deaths: Pairs[] }): VNode {
 interface Props {
   vhost: string;
   message: Message;
-  /** For one whose body may have been cut short. */
+  /** Gives access to the whole of a message whose body may have been cut short. */
   loadWhole?: (maxBytes?: number) => Promise<Message>;
 }
 

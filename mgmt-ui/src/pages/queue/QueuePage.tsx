@@ -4,7 +4,7 @@ import { useResource } from "../../api/resource";
 import type { InVhost, Queue } from "../../api/types";
 import { bytes, count, moment } from "../../format";
 import { droppedLines } from "../../ui/drops";
-import { ConnectionLink, NodeLink, placeHref, PolicyLink, Trail } from "../../ui/links";
+import { ConnectionLink, NodeLink, placeHref, PolicyLink, Breadcrumb } from "../../ui/links";
 import { Badge, Facts, Loaded, Page, Section, State, Tabs, Tiles } from "../../ui/Page";
 import { Charts, DepthChart, RateChart, useSampled } from "../../ui/trends";
 import { BindingsTo } from "../Bindings";
@@ -26,7 +26,7 @@ const TABS: [string, string][] = [
 
 function Summary({ queue }: { queue: Queue }): VNode {
   const { vhost, policy, operator_policy: cap, owner_pid_details: owner } = queue;
-  const mirrors = queue.members?.filter((it) => it !== queue.node) ?? [];
+  const mirrors = queue.members?.filter((node) => node !== queue.node) ?? [];
   const mirror = (name: string): VNode => (
     <div key={name}>
       <NodeLink name={name} /> {!queue.online?.includes(name) && <Badge tone="bad">offline</Badge>}
@@ -96,7 +96,7 @@ export function QueuePage({ vhost, name, tab }: InVhost & { tab: string }): VNod
   return (
     <Page
       title={name}
-      above={<Trail list="queues" title="Queues" vhost={vhost} />}
+      above={<Breadcrumb list="queues" title="Queues" vhost={vhost} />}
       actions={resource.data && <QueueActions queue={resource.data} />}
     >
       <Loaded from={resource}>

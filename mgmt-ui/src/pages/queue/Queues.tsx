@@ -99,17 +99,18 @@ export function Queues(): VNode {
       <div class="card">
         <PagedTable<Queue>
           path={listPath("/queues", useParameter("vhost"))}
-          keyOf={(it) => [it.vhost, it.name]}
+          keyOf={(queue) => [queue.vhost, queue.name]}
           tools={<VhostFilter />}
           empty={<Empty title="No queues yet">Add one here, or let a client declare it.</Empty>}
           columns={[
             {
               title: "Name",
               sort: "name",
-              cell: (it) => (
+              cell: (queue) => (
                 <>
-                  <QueueLink {...it} /> {stateOf(it) !== "running" && <State name={stateOf(it)} />}
-                  <VhostOnPhone {...it} />
+                  <QueueLink {...queue} />{" "}
+                  {stateOf(queue) !== "running" && <State name={stateOf(queue)} />}
+                  <VhostOnPhone {...queue} />
                 </>
               ),
             },
@@ -118,7 +119,7 @@ export function Queues(): VNode {
               title: "Features",
               sort: "type",
               style: "minor",
-              cell: (it) => <Features queue={it} />,
+              cell: (queue) => <Features queue={queue} />,
             },
             countColumn("Ready", "messages_ready", "number"),
             countColumn("Unacked", "messages_unacknowledged", "number"),

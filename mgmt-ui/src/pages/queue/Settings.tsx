@@ -1,14 +1,20 @@
 import type { VNode } from "preact";
 import { path } from "../../api/client";
 import { useResource } from "../../api/resource";
-import type { Claim, EffectiveSetting, InVhost, Queue } from "../../api/types";
+import type { Candidate, EffectiveSetting, InVhost, Queue } from "../../api/types";
 import { describeValue, settingNamed } from "../../settings/known";
 import { Name, PolicyLink } from "../../ui/links";
 import { Empty, Loaded, Section } from "../../ui/Page";
 import { Table } from "../../ui/Table";
 import { ChangeSettings } from "../admin/ChangeSettings";
 
-function Source({ claim: { source, policy }, vhost }: { claim: Claim; vhost: string }): VNode {
+function Source({
+  candidate: { source, policy },
+  vhost,
+}: {
+  candidate: Candidate;
+  vhost: string;
+}): VNode {
   if (policy === null) return <>{source === "argument" ? "Argument" : "Default"}</>;
   const isOperators = source === "operator_policy";
   return (
@@ -38,8 +44,8 @@ export function MissingExchange({ vhost, name }: InVhost): VNode | null {
 
 export function Settings({ queue }: { queue: Queue }): VNode {
   const { vhost, name } = queue;
-  const value = (name: string, claim: Claim): VNode => (
-    <Name text={describeValue(knownAs(name), claim.value)} />
+  const value = (name: string, candidate: Candidate): VNode => (
+    <Name text={describeValue(knownAs(name), candidate.value)} />
   );
   return (
     <Section
@@ -56,32 +62,33 @@ export function Settings({ queue }: { queue: Queue }): VNode {
       <Loaded from={useResource<EffectiveSetting[]>(path`/queues/${vhost}/${name}/settings`)}>
         {(settings) => (
           <Table
-            rows={settings.filter((it) => it.name !== "x-queue-type")}
-            keyOf={(it) => [it.name]}
+            rows={settings.filter((setting) => setting.name !== "x-queue-type")}
+            keyOf={(setting) => [setting.name]}
             empty={<Empty title="No settings">It has no arguments, and no policy applies.</Empty>}
             columns={[
               {
                 title: "Setting",
-                cell: (it) => (
+                cell: (setting) => (
                   <>
-                    {knownAs(it.name)?.label ?? <span class="muted">Has no effect</span>}
+                    {knownAs(setting.name)?.label ?? <span class="muted">Has no effect</span>}
                     <small>
                       <code>
-                        <Name text={it.name} />
+                        <Name text={setting.name} />
                       </code>
                     </small>
                   </>
                 ),
               },
-              { title: "Value", cell: (it) => <b>{value(it.name, it)}</b> },
+              { title: "Value", cell: (setting) => <b>{value(setting.name, setting)}</b> },
               {
                 title: "From",
-                cell: (it) => (
+                cell: (setting) => (
                   <>
-                    <Source claim={it} vhost={vhost} />
-                    {it.overridden.map((claim) => (
-                      <small key={claim.source}>
-                        Overrides {value(it.name, claim)} · <Source claim={claim} vhost={vhost} />
+                    <Source candidate={setting} vhost={vhost} />
+                    {setting.overridden.map((candidate) => (
+                      <small key={candidate.source}>
+                        Overrides {value(setting.name, candidate)} ·{" "}
+                        <Source candidate={candidate} vhost={vhost} />
                       </small>
                     ))}
                   </>

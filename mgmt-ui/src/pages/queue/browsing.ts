@@ -1,8 +1,8 @@
-// Reads a page of a queue. It is not refreshed by itself, so that what is chosen holds still.
+// Reads a page of a queue. The page never refreshes itself, so that the selection holds still.
 import { useEffect, useState } from "preact/hooks";
 import { ApiError, call } from "../../api/client";
 import { type Resource, revision } from "../../api/resource";
-import type { Sighting } from "../../api/types";
+import type { BrowsedMessage } from "../../api/types";
 import { count } from "../../format";
 import { type Query, withQuery } from "../../route";
 import { useStore } from "../../store";
@@ -12,7 +12,7 @@ export const PAGE_SIZE = 25;
 const PREVIEW_BYTES = 16_384;
 
 export interface Browsed {
-  items: Sighting[];
+  items: BrowsedMessage[];
   next: string | null;
   skipped: number;
 }
@@ -23,7 +23,7 @@ async function readPage(
   signal: AbortSignal,
   onProgress: (id: string) => void,
 ): Promise<Browsed> {
-  const items: Sighting[] = [];
+  const items: BrowsedMessage[] = [];
   let skip = Number(new URLSearchParams(path.split("?")[1]).get("skip"));
   for (;;) {
     const query = { count: PAGE_SIZE - items.length, truncate: PREVIEW_BYTES, skip };

@@ -73,9 +73,11 @@ function Box(props: { vhost: string; place: Place; at: Point; isLit: boolean }):
 /** Leaves and enters each box at its side, and runs level below its label. */
 function curve({ points, label }: Line, from?: Point, to?: Point): string {
   const heading = Math.sign((to?.x ?? 0) - (from?.x ?? 0));
-  const underLabel = (it: Point): Point[] =>
-    [-1, 1].map((end) => ({ x: it.x + (end * heading * label.width) / 2, y: it.y }));
-  const middle = points.slice(1, -1).flatMap((it) => (it.x === label.x ? underLabel(it) : [it]));
+  const underLabel = (point: Point): Point[] =>
+    [-1, 1].map((end) => ({ x: point.x + (end * heading * label.width) / 2, y: point.y }));
+  const middle = points
+    .slice(1, -1)
+    .flatMap((point) => (point.x === label.x ? underLabel(point) : [point]));
   const side = (box?: Point, towards?: Point): Point[] =>
     box && towards ? [{ x: box.x + (Math.sign(towards.x - box.x) * BOX.width) / 2, y: box.y }] : [];
   const all =
@@ -90,8 +92,12 @@ function curve({ points, label }: Line, from?: Point, to?: Point): string {
     .join("");
 }
 
-export function Drawing(props: { vhost: string; picture: Picture; isOnTrial: boolean }): VNode {
-  const { vhost, picture, isOnTrial } = props;
+export function Drawing(props: {
+  vhost: string;
+  picture: Picture;
+  isTestingRoute: boolean;
+}): VNode {
+  const { vhost, picture, isTestingRoute } = props;
   const { places, links, lit } = picture;
   const shape = JSON.stringify([[...places.keys()], [...links.values()]]);
   // eslint-disable-next-line react-hooks/exhaustive-deps -- New rates must not move anything.
@@ -106,7 +112,7 @@ export function Drawing(props: { vhost: string; picture: Picture; isOnTrial: boo
   return (
     <div ref={frame} class="scroller topology">
       <svg
-        class={isOnTrial ? "graph on-trial" : "graph"}
+        class={isTestingRoute ? "graph testing-route" : "graph"}
         viewBox={`0 0 ${width} ${height}`}
         style={{ maxWidth: `${width}px`, minWidth: `${width * LEAST_SCALE}px` }}
         role="group"

@@ -20,7 +20,7 @@ interface Explanation {
   steps: Step[];
   /** Why the user's own publish would be refused. */
   refusal: string | null;
-  /** Those of the queues that have no room. */
+  /** The queues on the route that are full. */
   full: string[];
 }
 
@@ -34,7 +34,7 @@ function useHeaders(): Table {
   }
 }
 
-function Verdict({
+function RouteResult({
   vhost,
   of: { data, error },
 }: {
@@ -77,9 +77,9 @@ function Verdict({
   };
   return (
     <p class={data.full.length ? "notice warn" : "notice good"}>
-      It would reach {data.steps.some((it) => it.by_chance) && "by chance some of "}
+      It would reach {data.steps.some((step) => step.by_chance) && "by chance some of "}
       {counted(data.queues.length, "queue")}
-      {data.steps.some((it) => it.via === "delay") && ", after its delay"}:{" "}
+      {data.steps.some((step) => step.via === "delay") && ", after its delay"}:{" "}
       {data.queues.toSorted().slice(0, MAX_NAMED).map(named)}
       {data.queues.length > MAX_NAMED && ", …"}
       {data.full.length > 0 && (
@@ -92,7 +92,7 @@ function Verdict({
   );
 }
 
-function Trial({ vhost, outcome }: { vhost: string; outcome: Resource<Explanation> }): VNode {
+function RouteTest({ vhost, outcome }: { vhost: string; outcome: Resource<Explanation> }): VNode {
   const [form, [problem, setProblem]] = [useRef<HTMLFormElement>(null), useState("")];
   const [via, key, headers] = [useParameter("via"), useParameter("key"), useHeaders()];
   const apply = (): void => {
@@ -111,20 +111,25 @@ function Trial({ vhost, outcome }: { vhost: string; outcome: Resource<Explanatio
   };
   return (
     <Section title="Try a route">
-      <form ref={form} class="trial" onInput={apply} onSubmit={(event) => event.preventDefault()}>
+      <form
+        ref={form}
+        class="route-test"
+        onInput={apply}
+        onSubmit={(event) => event.preventDefault()}
+      >
         <NameInput label="Exchange" name="via" initial={via} list={path`/exchanges/${vhost}`} />
         <Input label="Routing key" name="key" initial={key} />
         <PairsField name="headers" noun="header" initial={headers} onRemove={apply} />
       </form>
       <div aria-live="polite">
-        {problem ? <p class="notice">{problem}</p> : <Verdict vhost={vhost} of={outcome} />}
+        {problem ? <p class="notice">{problem}</p> : <RouteResult vhost={vhost} of={outcome} />}
       </div>
     </Section>
   );
 }
 
-function Extent({ topology, focus }: { topology: TopologyAnswer; focus: string }): VNode | null {
-  const shown = topology.places.filter((it) => it.kind === "queue").length;
+function Coverage({ topology, focus }: { topology: TopologyAnswer; focus: string }): VNode | null {
+  const shown = topology.places.filter((place) => place.kind === "queue").length;
   if (focus)
     return (
       <p class="muted">
@@ -160,7 +165,7 @@ function VhostTopology({ vhost }: { vhost: string }): VNode {
   );
   return (
     <>
-      <Trial key={useStore(arrivals)} vhost={vhost} outcome={outcome} />
+      <RouteTest key={useStore(arrivals)} vhost={vhost} outcome={outcome} />
       <div class="card">
         <Loaded from={topology}>
           {(data) => {
@@ -175,8 +180,8 @@ function VhostTopology({ vhost }: { vhost: string }): VNode {
               );
             return (
               <>
-                <Extent topology={data} focus={queue || exchange} />
-                <Drawing vhost={vhost} picture={picture} isOnTrial={!!outcome.data} />
+                <Coverage topology={data} focus={queue || exchange} />
+                <Drawing vhost={vhost} picture={picture} isTestingRoute={!!outcome.data} />
               </>
             );
           }}

@@ -41,7 +41,7 @@ export interface Link {
 export interface Picture {
   places: Map<string, Place>;
   links: Map<string, Link>;
-  /** The ids of the places and links that the message on trial passes. */
+  /** The ids of the places and links that the tested message passes. */
   lit: Set<string>;
 }
 
@@ -82,8 +82,8 @@ export function labelOf(via: string, matches: Partial<Match>[], count: number): 
 
 /** The steps may pass through places that the broker left out of the topology. */
 export function compose(topology: TopologyAnswer, steps: Step[]): Picture {
-  const ids = topology.places.map((it) => idOf(it.kind, it.name));
-  const places = new Map(topology.places.map((it) => [idOf(it.kind, it.name), it]));
+  const ids = topology.places.map((place) => idOf(place.kind, place.name));
+  const places = new Map(topology.places.map((place) => [idOf(place.kind, place.name), place]));
   const [links, lit] = [new Map<string, Link>(), new Set<string>()];
   const join = (link: Link): string => {
     const id = JSON.stringify([link.from, link.to, link.via]);
@@ -105,7 +105,7 @@ export function compose(topology: TopologyAnswer, steps: Step[]): Picture {
       label: labelOf(via, bindings, binding_count),
     });
   }
-  for (const step of steps.filter((it) => it.via !== "delay").slice(0, MAX_STEPS)) {
+  for (const step of steps.filter((step) => step.via !== "delay").slice(0, MAX_STEPS)) {
     const [from, to] = [
       visit("exchange", step.source),
       visit(step.destination_type, step.destination),
@@ -149,7 +149,7 @@ export function arrange({ places, links }: Picture): Layout {
     height: 0,
   } as const;
   graph.setGraph(whole);
-  // By number, since the library keeps names as the keys of plain objects.
+  // Places are passed by number, since the library keeps names as the keys of plain objects.
   const ids = [...places.keys()].sort();
   const boxes = ids.map(() => ({ ...BOX, x: 0, y: 0 }));
   boxes.forEach((box, index) => graph.setNode(String(index), box));

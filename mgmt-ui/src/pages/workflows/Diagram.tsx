@@ -30,7 +30,7 @@ function linesOf({ nodes, edges }: Process): Line[] {
     },
   ]);
   return [
-    ...edges.map((it) => ({ ...it, text: guardText(it.guard) })),
+    ...edges.map((edge) => ({ ...edge, text: guardText(edge.guard) })),
     ...aids.flatMap(({ to, ...line }) => (to ? [{ ...line, to, isAid: true }] : [])),
   ];
 }
@@ -47,17 +47,17 @@ function arrange(process: Process): {
   const boxes = nodes.map(({ kind }) => ({ ...sizeOf(kind), x: 0, y: 0 }));
   boxes.forEach((box, index) => graph.setNode(String(index), box));
   const places = new Map(nodes.map(({ name }, index) => [name, String(index)]));
-  const lines = linesOf(process).map((it, index) => {
+  const lines = linesOf(process).map((edge, index) => {
     const line = {
-      ...it,
-      width: it.text.length * 6.8,
-      height: it.text ? 16 : 0,
+      ...edge,
+      width: edge.text.length * 6.8,
+      height: edge.text ? 16 : 0,
       labelpos: "c",
       points: [] as Point[],
       x: 0,
       y: 0,
     };
-    graph.setEdge(places.get(it.from) ?? "0", places.get(it.to) ?? "0", line, String(index));
+    graph.setEdge(places.get(edge.from) ?? "0", places.get(edge.to) ?? "0", line, String(index));
     return line;
   });
   layout(graph);
@@ -137,7 +137,7 @@ export function Diagram({ id, process, steps, carried }: Instance): VNode {
           <g key={index} class={carried[index] ? "link taken" : "link"}>
             <title>{guard}</title>
             <path
-              d={`M${points.map((it) => `${it.x},${it.y}`).join("L")}`}
+              d={`M${points.map((point) => `${point.x},${point.y}`).join("L")}`}
               marker-end="url(#arrow)"
               stroke-dasharray={isAid ? 4 : undefined}
             />

@@ -37,14 +37,14 @@ export interface Instance {
   process: Process;
   input: unknown;
   started_at: number;
-  /** How it will end, while its compensations run. */
+  /** How the instance will end, while its compensations run. */
   stopping: Ending | null;
   ending: Ending | null;
-  /** One for each node. */
+  /** A step for each node of the process. */
   steps: Step[];
   /** For each edge, how many tokens it has carried. */
   carried: number[];
   event_count: number;
-  /** The last of them. */
+  /** The latest of the instance's events. */
   events: { number: number; at: number; by: string; text: string }[];
 }

@@ -27,8 +27,8 @@ function holder({ user, until, is_done, under, output }: Lease): string {
 
 function Brief({ task }: { task: Task }): VNode {
   const inputs = Object.entries(task.input).map(([name, it]) => [name, asShown(it)]);
-  const judged = task.leases.flatMap((it) =>
-    it.output ? [[`${it.user} gave`, asText(it.output)]] : [],
+  const judged = task.leases.flatMap((lease) =>
+    lease.output ? [[`${lease.user} gave`, asText(lease.output)]] : [],
   );
   const facts = [...inputs, ...judged].map(
     ([name = "", it = ""]) => [name, <Name key={name} text={it} />] as const,
@@ -66,7 +66,7 @@ function Actions({ vhost, task }: { vhost: string; task: Task }): VNode {
   const delegate = (form: FormData, job: Job): Promise<void> => {
     const to = text(form, "to")
       .split(",")
-      .map((it) => it.trim())
+      .map((part) => part.trim())
       .filter(Boolean);
     return request(
       job,
@@ -125,25 +125,29 @@ function Tasks({ vhost, isOwn }: { vhost: string; isOwn: boolean }): VNode {
         path={`${path`/worklist/${vhost}`}?mine=${isOwn}`}
         prefix={isOwn ? "own-" : ""}
         filterHint="Filter by task, instance, process or role"
-        keyOf={(it) => [it.id]}
+        keyOf={(task) => [task.id]}
         absent={
           <Empty title="No workflows in this vhost">Tasks that have a role appear here.</Empty>
         }
         empty={<Empty title="No task" />}
         columns={[
-          { title: "Task", cell: (it) => <Name text={it.node} /> },
-          { title: "Instance", cell: (it) => <Name text={`${it.process} ${it.instance}`} /> },
-          { title: "Role", style: "minor", cell: (it) => <Name text={it.role.name} /> },
+          { title: "Task", cell: (task) => <Name text={task.node} /> },
+          { title: "Instance", cell: (task) => <Name text={`${task.process} ${task.instance}`} /> },
+          { title: "Role", style: "minor", cell: (task) => <Name text={task.role.name} /> },
           {
             title: "Input",
             style: "minor",
-            cell: (it) => <Name text={shortened(asText(it.input), 80)} />,
+            cell: (task) => <Name text={shortened(asText(task.input), 80)} />,
           },
-          { title: "Due", style: "minor", cell: (it) => it.overdue_at && moment(it.overdue_at) },
+          {
+            title: "Due",
+            style: "minor",
+            cell: (task) => task.overdue_at && moment(task.overdue_at),
+          },
           {
             title: "Who",
             style: "minor",
-            cell: (it) => <Name text={it.leases.map(holder).join(", ")} />,
+            cell: (task) => <Name text={task.leases.map(holder).join(", ")} />,
           },
           {
             title: "Actions",

@@ -23,20 +23,20 @@ export interface Task {
   undoes: { is_outcome_unknown: boolean } | null;
   overdue_at: number | null;
   leases: Lease[];
-  /** The name of the user's own. */
+  /** The name of the user's own lease. */
   lease: string | null;
   /** What the user can ask for. */
   actions: string[];
 }
 
-interface Verdict {
+interface Reply {
   outcome: "applied" | "refused" | "unanswered";
   reason?: string;
 }
 
 /**
- * By dialog, the requests whose verdict has not come. Sent again under its id, one counts once and
- * gets that verdict. In a later dialog the same words are a new request.
+ * The unanswered requests of each dialog. A request that is sent again under its id counts once, and
+ * gets the outcome of the first. In a later dialog the same input is a new request.
  */
 const unanswered = new WeakMap<AbortSignal, Map<string, { id: string; lease: string }>>();
 
@@ -44,7 +44,7 @@ function randomId(): string {
   return [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(16)).join("-");
 }
 
-/** Gives the reason if it is refused. */
+/** Sends a request, and returns the reason if it is refused. */
 export async function ask(
   job: Job,
   vhost: string,
@@ -57,11 +57,11 @@ export async function ask(
   const names = pending.get(key) ?? { id: randomId(), lease: task.lease ?? randomId() };
   pending.set(key, names);
   const { instance, node, round } = task;
-  const verdict = await call<Verdict>("POST", path`/worklist/${vhost}/${task.role.name}`, {
+  const reply = await call<Reply>("POST", path`/worklist/${vhost}/${task.role.name}`, {
     body: { ...names, instance, node, round, ...action },
   });
-  if (verdict.outcome === "unanswered")
+  if (reply.outcome === "unanswered")
     throw new Error("No peer answers. The broker has the request, which holds once one does.");
   pending.delete(key);
-  return verdict.reason;
+  return reply.reason;
 }
