@@ -10,9 +10,9 @@ pub fn run(input: &[u8]) {
 pub fn seeds() -> Vec<Vec<u8>> {
     let chunk = Chunk::of(&Message {
         address: b"\0\x01q",
-        annotations: b"",
         properties: b"\0\0",
         body: b"m",
+        ..Message::default()
     });
     let mut seeds = vec![chunk.bytes().to_vec(), vec![0; 64], vec![1; 64]];
     let (_, effects) = lebre_engine::options::Options::default().initial_catalog().unwrap();

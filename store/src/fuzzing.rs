@@ -8,6 +8,9 @@ use crate::format;
 
 pub fn read(input: &[u8]) {
     if let Ok(chunk) = Chunk::try_from(Bytes::copy_from_slice(input)) {
+        for message in chunk.messages() {
+            lebre_engine::message::properties(&message);
+        }
         let index = chunk.index();
         let count = chunk.count();
         let half = chunk.part(&index, index.fit(count / 2..count, 100));

@@ -120,7 +120,7 @@ impl Connection {
                     *rest = after;
                     self.shared.links.unread_bytes = after.len();
                     let address = content::Address::of_publish(frame.payload).0;
-                    let message = Message { address, annotations: &[], properties, body };
+                    let message = Message { address, properties, body, ..Message::default() };
                     let result = channel.publish(&publish, &message, None, &mut self.shared, view);
                     if let Err(error) = result {
                         self.refuse(frame.channel, &error, BasicPublish::ID, now);

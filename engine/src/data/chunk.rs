@@ -1,20 +1,67 @@
 //! Consecutive messages of one queue, in the same bytes in memory, on disk and between nodes.
 //!
-//! Each message is four little-endian lengths (address `u16`, notes `u16`, properties `u32`, body
-//! `u32`) and then those four parts.
+//! Each message is a head of four little-endian fields, and then its address, annotations,
+//! properties and body:
+//!
+//! | Field | Holds |
+//! |---|---|
+//! | `u16` | The length of the address |
+//! | `u16` | The length of the annotations |
+//! | `u32` | The tag of the [`Format`] in the top 4 bits, and the length of the properties in the other 28 |
+//! | `u32` | The length of the body |
+//!
+//! The properties of every message in a chunk can be parsed. A publish is validated before it enters
+//! a queue, and bytes from a disk or a peer become a chunk only through `Chunk::try_from`.
 
 use std::ops::Range;
 
 use bytes::Bytes;
+use lebre_codec::{Properties, SyntaxError};
 use serde::{Deserialize, Serialize};
 
 const LENGTHS_BYTES: usize = 12;
+/// Where the format's tag starts, in the field that it shares with the length of the properties.
+const FORMAT_SHIFT: u32 = 28;
+const PROPERTIES_LEN_MASK: u32 = (1 << FORMAT_SHIFT) - 1;
+
+/// The protocol in whose encoding a message's properties and body are kept. The discriminant is the
+/// stored tag, which is below 16.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    /// The properties are the flags and values of an AMQP 0-9-1 content header.
+    #[default]
+    Amqp091 = 0,
+}
+
+impl Format {
+    #[inline]
+    fn from_tag(tag: u32) -> Result<Self, ChunkError> {
+        match tag {
+            0 => Ok(Self::Amqp091),
+            _ => Err(ChunkError::UnknownFormat(tag)),
+        }
+    }
+}
+
+/// Why bytes from a disk or a peer are not a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChunkError {
+    #[error("a chunk is too large")]
+    TooLarge,
+    #[error("a chunk ends within a message")]
+    Truncated,
+    #[error("a message has the unknown format {0}")]
+    UnknownFormat(u32),
+    #[error("a message's properties cannot be parsed ({0})")]
+    Properties(SyntaxError),
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
-    /// The exchange and routing key that it was published with.
+    pub format: Format,
+    /// The exchange and routing key that the message was published with.
     pub address: &'a [u8],
-    /// What the broker knows of it and consumers are not shown. Usually empty.
+    /// The broker's own metadata, which consumers are not shown. Usually empty.
     pub annotations: &'a [u8],
     pub properties: &'a [u8],
     pub body: &'a [u8],
@@ -22,8 +69,26 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub const MAX_ANNOTATION_BYTES: usize = u16::MAX as usize;
+    /// Just under 256 MiB. A client's properties fit one frame, of 128 MiB at most, and
+    /// dead-lettering bounds what it adds to them.
+    pub const MAX_PROPERTIES_BYTES: usize = PROPERTIES_LEN_MASK as usize;
 
-    /// The bytes that it takes in a chunk.
+    /// Keeps the place of a delayed message that has been moved away. Every published message has an
+    /// address, so none is equal to this.
+    pub const GAP: Self = Self {
+        format: Format::Amqp091,
+        address: &[],
+        annotations: &[],
+        properties: &[],
+        body: &[],
+    };
+
+    #[inline]
+    pub fn is_gap(&self) -> bool {
+        self.size() == LENGTHS_BYTES && self.format == Self::GAP.format
+    }
+
+    /// The bytes that the message takes in a chunk.
     #[inline]
     pub fn size(&self) -> usize {
         LENGTHS_BYTES
@@ -34,26 +99,44 @@ impl<'a> Message<'a> {
     }
 
     #[inline]
-    fn read(bytes: &mut &'a [u8]) -> Option<Self> {
-        let (lengths, mut rest) = bytes.split_first_chunk::<LENGTHS_BYTES>()?;
+    fn read(bytes: &mut &'a [u8]) -> Result<Self, ChunkError> {
+        let (lengths, mut rest) =
+            bytes.split_first_chunk::<LENGTHS_BYTES>().ok_or(ChunkError::Truncated)?;
         let [a0, a1, n0, n1, p0, p1, p2, p3, b0, b1, b2, b3] = *lengths;
+        let tagged_len = u32::from_le_bytes([p0, p1, p2, p3]);
+        let mut take = |len: u32| rest.split_off(..len as usize).ok_or(ChunkError::Truncated);
         let message = Self {
-            address: rest.split_off(..usize::from(u16::from_le_bytes([a0, a1])))?,
-            annotations: rest.split_off(..usize::from(u16::from_le_bytes([n0, n1])))?,
-            properties: rest.split_off(..u32::from_le_bytes([p0, p1, p2, p3]) as usize)?,
-            body: rest.split_off(..u32::from_le_bytes([b0, b1, b2, b3]) as usize)?,
+            format: Format::from_tag(tagged_len >> FORMAT_SHIFT)?,
+            address: take(u16::from_le_bytes([a0, a1]).into())?,
+            annotations: take(u16::from_le_bytes([n0, n1]).into())?,
+            properties: take(tagged_len & PROPERTIES_LEN_MASK)?,
+            body: take(u32::from_le_bytes([b0, b1, b2, b3]))?,
         };
         *bytes = rest;
-        Some(message)
+        Ok(message)
+    }
+
+    fn validate_properties(&self) -> Result<(), ChunkError> {
+        match self.format {
+            Format::Amqp091 => {
+                Properties::parse(self.properties).map(drop).map_err(ChunkError::Properties)
+            }
+        }
     }
 
     /// Writes all that precedes a body of `body_len` bytes.
     #[inline(always)]
     fn write_head(&self, out: &mut Vec<u8>, body_len: usize) {
+        assert!(
+            self.properties.len() <= Self::MAX_PROPERTIES_BYTES,
+            "the length would reach the tag"
+        );
+        let tagged_len =
+            (self.format as u32) << FORMAT_SHIFT | narrow::<u32>(self.properties.len());
         let mut lengths = [0; LENGTHS_BYTES];
         lengths[..2].copy_from_slice(&narrow::<u16>(self.address.len()).to_le_bytes());
         lengths[2..4].copy_from_slice(&narrow::<u16>(self.annotations.len()).to_le_bytes());
-        lengths[4..8].copy_from_slice(&narrow::<u32>(self.properties.len()).to_le_bytes());
+        lengths[4..8].copy_from_slice(&tagged_len.to_le_bytes());
         lengths[8..].copy_from_slice(&narrow::<u32>(body_len).to_le_bytes());
         out.extend_from_slice(&lengths);
         out.extend_from_slice(self.address);
@@ -66,7 +149,7 @@ impl<'a> Message<'a> {
 
 #[inline]
 fn narrow<T: TryFrom<usize>>(len: usize) -> T {
-    T::try_from(len).ok().expect("the limits on frames, notes and messages bound each length")
+    T::try_from(len).ok().expect("the limits on frames, annotations and messages bound each length")
 }
 
 /// One or more whole messages. Immutable, and cheap to clone.
@@ -142,7 +225,7 @@ impl Chunk {
     #[inline]
     pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
         let mut rest = &self.bytes[..];
-        std::iter::from_fn(move || Message::read(&mut rest))
+        std::iter::from_fn(move || Message::read(&mut rest).ok())
     }
 
     pub fn index(&self) -> ChunkIndex {
@@ -158,10 +241,11 @@ impl Chunk {
         ChunkIndex(entries.into())
     }
 
-    /// Some of its messages, sharing its bytes. `index` must be its own.
+    /// Some of the messages, sharing the bytes of this chunk, which `index` must belong to.
     #[must_use]
     pub fn part(&self, index: &ChunkIndex, messages: Range<u32>) -> Self {
-        let [start, end] = [messages.start, messages.end].map(|it| index.0[it as usize].0 as usize);
+        let [start, end] =
+            [messages.start, messages.end].map(|position| index.0[position as usize].0 as usize);
         let count = messages.end - messages.start;
         let body_bytes = index.body_bytes(&messages);
         Self { bytes: self.bytes.slice(start..end), count, body_bytes }
@@ -175,16 +259,23 @@ impl From<Chunk> for Bytes {
 }
 
 impl TryFrom<Bytes> for Chunk {
-    type Error = &'static str;
+    type Error = ChunkError;
 
-    fn try_from(bytes: Bytes) -> Result<Self, Self::Error> {
-        u32::try_from(bytes.len()).map_err(|_| "a chunk is too large")?;
+    fn try_from(bytes: Bytes) -> Result<Self, ChunkError> {
+        u32::try_from(bytes.len()).map_err(|_| ChunkError::TooLarge)?;
         let mut rest = &bytes[..];
         let mut count = 0;
         let mut body_bytes = 0;
+        // Consecutive messages often have the same properties, which are then parsed once.
+        let mut last_valid = None;
         while count == 0 || !rest.is_empty() {
-            body_bytes +=
-                Message::read(&mut rest).ok_or("a chunk ends within a message")?.body.len();
+            let message = Message::read(&mut rest)?;
+            let encoded = Some((message.format, message.properties));
+            if encoded != last_valid && !message.is_gap() {
+                message.validate_properties()?;
+                last_valid = encoded;
+            }
+            body_bytes += message.body.len();
             count += 1;
         }
         Ok(Self { bytes, count, body_bytes: narrow(body_bytes) })
@@ -229,7 +320,8 @@ impl ChunkBuilder {
     }
 }
 
-/// A message whose body is still arriving, assembled in place as a chunk of its own.
+/// An AMQP 0-9-1 message whose body is still arriving, assembled in place as a chunk of its own.
+/// The caller validates the properties before that chunk enters a queue.
 #[derive(Debug)]
 pub struct PartialMessage {
     bytes: Vec<u8>,
@@ -239,14 +331,14 @@ pub struct PartialMessage {
 
 impl PartialMessage {
     pub fn new(address: &[u8], properties: &[u8], body_len: usize) -> Self {
-        let head = Message { address, properties, ..Message::default() };
+        let head = Message { format: Format::Amqp091, address, properties, ..Message::default() };
         let size = head.size() + body_len;
         let mut bytes = Vec::with_capacity(size);
         head.write_head(&mut bytes, body_len);
         Self { bytes, size, body_len }
     }
 
-    /// Its size once it is whole.
+    /// The size of the message once it is whole.
     pub fn size(&self) -> usize {
         self.size
     }
@@ -268,5 +360,63 @@ impl PartialMessage {
     pub fn finish(self) -> Chunk {
         assert_eq!(self.missing_bytes(), 0, "only a whole message makes a chunk");
         Chunk { bytes: self.bytes.into(), count: 1, body_bytes: narrow(self.body_len) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MESSAGE: Message<'static> = Message {
+        format: Format::Amqp091,
+        address: b"\0\x01q",
+        annotations: b"\x01",
+        properties: b"\x10\0\x02",
+        body: b"hi",
+    };
+    const STORED: &[u8] = b"\x03\0\x01\0\x03\0\0\0\x02\0\0\0\0\x01q\x01\x10\0\x02hi";
+
+    fn reread(messages: &[Message<'_>]) -> Result<u32, ChunkError> {
+        let mut builder = ChunkBuilder::default();
+        for message in messages {
+            builder.push(message);
+        }
+        Chunk::try_from(Bytes::from(builder.finish())).map(|chunk| chunk.count())
+    }
+
+    #[test]
+    fn an_amqp_091_message_is_stored_with_the_tag_zero() {
+        assert_eq!(Chunk::of(&MESSAGE).bytes(), STORED);
+        let chunk = Chunk::try_from(Bytes::from_static(STORED)).unwrap();
+        assert!(chunk.messages().eq([MESSAGE]));
+    }
+
+    #[test]
+    fn an_unknown_format_is_refused() {
+        for tag in 1..16 {
+            let mut bytes = [STORED, STORED].concat();
+            bytes[STORED.len() + 7] = tag << 4;
+            let expected = ChunkError::UnknownFormat(tag.into());
+            assert_eq!(Chunk::try_from(Bytes::from(bytes)), Err(expected));
+        }
+    }
+
+    #[test]
+    fn only_a_gap_may_have_properties_that_do_not_parse() {
+        assert_eq!(reread(&[Message::GAP, MESSAGE, Message::GAP, MESSAGE]), Ok(4));
+        let faults: [(&[u8], _); 3] = [
+            (b"", SyntaxError::Truncated),
+            (b"\0\0\0", SyntaxError::TrailingBytes),
+            (b"\0\x01", SyntaxError::UnknownProperties),
+        ];
+        for (properties, fault) in faults {
+            let damaged = Message { properties, ..MESSAGE };
+            for before in [&[][..], &[MESSAGE], &[Message::GAP]] {
+                assert_eq!(
+                    reread(&[before, &[damaged]].concat()),
+                    Err(ChunkError::Properties(fault))
+                );
+            }
+        }
     }
 }

@@ -11,7 +11,9 @@ pub use self::batch::{
     Batch, Delayed, DueKey, IdHash, Index, Lane, LaneState, Marks, Millis, Progress, QueueKey,
     QueueUpdate, Refusal, Seq, State, Tier, Write,
 };
-pub use self::chunk::{Chunk, ChunkBuilder, ChunkIndex, Message, PartialMessage};
+pub use self::chunk::{
+    Chunk, ChunkBuilder, ChunkError, ChunkIndex, Format, Message, PartialMessage,
+};
 pub use self::query::{Loaded, Query, Read, StoredChunk};
 pub use self::tally::Tally;
 pub use self::timeline::{ClockRecord, Timeline, Uptime};

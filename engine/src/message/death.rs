@@ -5,13 +5,20 @@ use lebre_codec::content::Address;
 use lebre_codec::{Properties, Table, TableBuilder, Value};
 
 use crate::catalog::settings::DeadLetter;
-use crate::data::{Message, Millis};
+use crate::data::{Format, Message, Millis};
 use crate::message::{self, Annotations};
 use crate::status::DropReason;
 
 /// The header to which a move shifts `x-death`. Its entries are newest first too, and the last is
 /// that of the message's very first death.
 const EARLIER_DEATHS: &str = "x-death-before-move";
+
+/// A chain of thousands of queues could make `x-death` grow without end, so its oldest entries
+/// beyond this size are dropped. With `EARLIER_DEATHS` of the same size and a client's largest
+/// header frame, that stays within [`Message::MAX_PROPERTIES_BYTES`].
+pub(super) const MAX_HISTORY_BYTES: usize = 60 * 1024 * 1024;
+/// The type and the length that precede a table in an array.
+const ENTRY_OVERHEAD_BYTES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -149,8 +156,9 @@ pub fn start_afresh(message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
     annotations.has_earlier_deaths = true;
     let new = Properties { headers: Some(headers.as_table()), ..old };
     send(&Message {
+        format: Format::Amqp091,
         annotations: &annotations.to_bytes(),
-        properties: &new.to_bytes(),
+        properties: &message::encode(&new),
         ..*message
     });
 }
@@ -175,7 +183,11 @@ impl Death<'_> {
             Some(&entry) => recount(entry),
             None => self.first_entry(exchange, key, &old, &annotations),
         };
-        let entries = [entry.as_table()].into_iter().chain(others);
+        let mut history_bytes = 0;
+        let entries = [entry.as_table()].into_iter().chain(others).take_while(|entry| {
+            history_bytes += entry.as_bytes().len() + ENTRY_OVERHEAD_BYTES;
+            history_bytes <= MAX_HISTORY_BYTES
+        });
 
         let is_replaced = |name: &[u8]| {
             is_death_header(name) && !(annotations.has_died && name.starts_with(b"x-first-death-"))
@@ -201,9 +213,10 @@ impl Death<'_> {
         let key = self.target.routing_key.as_deref().unwrap_or(key);
         let new = Properties { headers: Some(headers.as_table()), expiration: None, ..old };
         send(&Message {
+            format: Format::Amqp091,
             address: &Address::join(&self.target.exchange, key),
             annotations: &annotations.to_bytes(),
-            properties: &new.to_bytes(),
+            properties: &message::encode(&new),
             body: message.body,
         });
     }

@@ -1,15 +1,30 @@
-//! Reading a stored message: its properties, and the broker's own notes on it.
+//! Reading a stored message: its properties, and the broker's annotations.
 
 pub mod death;
 
-use lebre_codec::{Properties, Value};
+use lebre_codec::{Properties, TableBuilder, Value};
 
-use crate::data::{Message, Millis};
+use crate::data::{Format, Message, Millis};
 
-/// They were validated when the message was published.
+/// The properties of a message from a [chunk](crate::data::Chunk), which holds only valid ones.
+/// A gap has none.
 #[inline]
 pub fn properties<'a>(message: &Message<'a>) -> Properties<'a> {
-    Properties::parse(message.properties).unwrap_or_default()
+    match message.format {
+        Format::Amqp091 if message.is_gap() => Properties::default(),
+        Format::Amqp091 => Properties::parse(message.properties)
+            .expect("properties are validated when they are published, read or received"),
+    }
+}
+
+/// Encodes properties to which the broker has added headers. Nothing that a client publishes can
+/// outgrow a chunk. What came from a faulty peer or file could, and then loses its headers.
+fn encode(properties: &Properties<'_>) -> Vec<u8> {
+    let bytes = properties.to_bytes();
+    if bytes.len() <= Message::MAX_PROPERTIES_BYTES {
+        return bytes;
+    }
+    Properties { headers: None, ..*properties }.to_bytes()
 }
 
 /// The `expiration` property.
@@ -18,13 +33,25 @@ pub fn own_ttl(properties: &Properties<'_>) -> Option<Millis> {
     ttl.try_into().ok()
 }
 
-pub const DELAY_HEADER: &str = "x-delay";
+const DELAY_HEADER: &str = "x-delay";
 
 /// How long a delayed exchange should keep the message, if at all.
 pub fn delay(properties: &Properties<'_>) -> Option<i64> {
     let value = properties.headers?.get(DELAY_HEADER)?;
     let from_text = |value: Value<'_>| str::from_utf8(value.as_string()?).ok()?.parse().ok();
     value.as_integer().or_else(|| from_text(value)).filter(|delay| *delay > 0)
+}
+
+/// Calls `send` with the message as a delayed exchange keeps it, and with its delay. The header
+/// `x-delay` is negated, so that the message is not delayed again.
+pub fn mark_delayed(message: &Message<'_>, send: impl FnOnce(&Message<'_>, i64)) {
+    let old = properties(message);
+    let delay = delay(&old).unwrap_or(0);
+    let headers = TableBuilder::default()
+        .copy(old.headers.unwrap_or_default(), |name| name != DELAY_HEADER.as_bytes())
+        .integer(DELAY_HEADER, -delay);
+    let properties = &encode(&Properties { headers: Some(headers.as_table()), ..old });
+    send(&Message { format: Format::Amqp091, properties, ..*message }, delay);
 }
 
 /// Stored as nothing at all if it is the default. Otherwise it is a byte of flags, and then
@@ -73,3 +100,6 @@ impl<'a> Annotations<'a> {
         bytes
     }
 }
+
+#[cfg(test)]
+mod tests;

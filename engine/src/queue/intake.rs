@@ -1,14 +1,14 @@
 //! Taking messages in: duplicates, length limits, priorities and delays.
 
-use lebre_codec::{Properties, TableBuilder};
+use lebre_codec::Properties;
 
 use super::{Queue, lanes};
 use crate::backlog::{Backlog, Entry};
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::data::{Chunk, ChunkBuilder, Lane, Message, Millis, Tally};
 use crate::dedup;
+use crate::message;
 use crate::message::death::{self, Reason};
-use crate::message::{self, DELAY_HEADER};
 use crate::queue::Machine;
 use crate::status::DropReason;
 use crate::turn::{Arrival, Intake, Origin, Turn};
@@ -210,15 +210,11 @@ impl Queue {
             }
         };
         for message in arrival.chunk.messages() {
-            let old = message::properties(&message);
-            let delay = message::delay(&old).unwrap_or(0);
-            let headers = TableBuilder::default()
-                .copy(old.headers.unwrap_or_default(), |name| name != DELAY_HEADER.as_bytes())
-                .integer(DELAY_HEADER, -delay);
-            let properties = &Properties { headers: Some(headers.as_table()), ..old }.to_bytes();
-            seal(open.take_if(|(same, _)| *same != delay));
-            let (_, builder) = open.get_or_insert_with(|| (delay, ChunkBuilder::default()));
-            builder.push(&Message { properties, ..message });
+            message::mark_delayed(&message, |delayed, delay| {
+                seal(open.take_if(|(same, _)| *same != delay));
+                let (_, builder) = open.get_or_insert_with(|| (delay, ChunkBuilder::default()));
+                builder.push(delayed);
+            });
         }
         seal(open);
     }

@@ -21,10 +21,6 @@ const DUE_SHIFT: u32 = 64;
 /// A chunk of 64 KiB has room for about 5,000 messages.
 const SERIAL_SHIFT: u32 = 16;
 
-/// Every published message has an address, so none is equal to this.
-const GAP: Message<'static> =
-    Message { address: &[], annotations: &[], properties: &[], body: &[] };
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DelayedRequest {
     /// Asks for a page, starting with the chunk that has this id.
@@ -55,7 +51,7 @@ pub(crate) fn key_of(id: MessageId) -> DueKey {
 
 /// The messages of a chunk with their ids, and without its gaps.
 pub fn messages(delayed: &Delayed) -> impl Iterator<Item = (MessageId, Message<'_>)> {
-    (first_id(delayed.key)..).zip(delayed.chunk.messages()).filter(|(_, message)| *message != GAP)
+    (first_id(delayed.key)..).zip(delayed.chunk.messages()).filter(|(_, message)| !message.is_gap())
 }
 
 /// The chosen messages as a chunk with no gaps, if there are any.
@@ -74,7 +70,7 @@ pub(crate) fn without(delayed: &Delayed, is_chosen: impl Fn(MessageId) -> bool) 
     messages(delayed).find(|(id, _)| !is_chosen(*id))?;
     let mut builder = ChunkBuilder::default();
     for (id, message) in (first_id(delayed.key)..).zip(delayed.chunk.messages()) {
-        builder.push(if is_chosen(id) { &GAP } else { &message });
+        builder.push(if is_chosen(id) { &Message::GAP } else { &message });
     }
     Some(builder.finish())
 }

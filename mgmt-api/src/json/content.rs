@@ -36,7 +36,7 @@ pub fn describe(browsed: &BrowsedMessage, rendering: Rendering, out: &mut Fields
     out.put("exchange", tables::text(exchange));
     out.put("routing_key", tables::text(routing_key));
     out.put("redelivered", browsed.redelivered);
-    let properties = Properties::parse(message.properties).unwrap_or_default();
+    let properties = lebre_engine::message::properties(&message);
     out.put_with("properties", || properties_to_json(properties));
 
     let body = message.body;

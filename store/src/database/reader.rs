@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
     }
 
     fn chunk(&self, bytes: Vec<u8>) -> Result<Chunk, Error> {
-        Chunk::try_from(Bytes::from(bytes)).map_err(|fault| self.damaged(fault))
+        Chunk::try_from(Bytes::from(bytes)).map_err(|error| self.damaged(&error.to_string()))
     }
 
     fn chunks(

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use lebre_engine::data::records::Record;
-use lebre_engine::data::{Chunk, Lane, LaneState, Marks, QueueKey, Seq, State};
+use lebre_engine::data::{Chunk, ChunkError, Lane, LaneState, Marks, QueueKey, Seq, State};
 
 use super::walk::{Family, Source};
 use crate::contents::Contents;
@@ -41,18 +41,28 @@ fn unreadable(key: &[u8]) -> String {
     format!("the record with key {} is unreadable", key.escape_ascii())
 }
 
+fn unreadable_because(key: &[u8], cause: Option<ChunkError>) -> String {
+    cause.map_or_else(|| unreadable(key), |cause| format!("{}: {cause}", unreadable(key)))
+}
+
 impl Found {
-    fn parse(db: &Source, queue: QueueKey, first: Seq, value: &[u8]) -> Option<Self> {
-        let (enqueued_at, value) = format::parse_chunk_value(queue.shard, value)?;
+    /// The error has a cause if the chunk's bytes are all there, and are not valid.
+    fn parse(
+        db: &Source,
+        queue: QueueKey,
+        first: Seq,
+        value: &[u8],
+    ) -> Result<Self, Option<ChunkError>> {
+        let (enqueued_at, value) = format::parse_chunk_value(queue.shard, value).ok_or(None)?;
         let (bytes, shared_as) = match value {
             ChunkValue::Own(bytes) => (bytes.to_vec(), None),
             ChunkValue::Shared(name) => {
                 let get = |key: &[u8]| db.get(Family::Chunks, key).ok_or(());
-                (format::join_pieces(name, 0, get).ok()?, Some(name))
+                (format::join_pieces(name, 0, get).map_err(|()| None)?, Some(name))
             }
         };
-        let chunk = Chunk::try_from(bytes::Bytes::from(bytes)).ok()?;
-        Some(Self { queue, first, enqueued_at, chunk, marks: Marks::default(), shared_as })
+        let chunk = Chunk::try_from(bytes::Bytes::from(bytes))?;
+        Ok(Self { queue, first, enqueued_at, chunk, marks: Marks::default(), shared_as })
     }
 
     /// Counts it into a lane, as if it started at `first`.
@@ -133,6 +143,7 @@ impl Inventory {
             let parsed = format::parse_queue(key).zip(format::parse_chunk_key(key));
             let head =
                 |queue, first| self.claimed.get(&(queue, Lane::of(first))).map_or(0, |it| it.head);
+            let mut cause = None;
             let is_whole = match parsed {
                 // It is checked with each reference to it.
                 _ if format::is_shared_key(key) => true,
@@ -140,7 +151,10 @@ impl Inventory {
                 Some((queue, (first, _))) if first < head(queue, first) => true,
                 Some((queue, (first, Part::Messages))) => {
                     pending.take().map(&mut visit).transpose()?;
-                    pending = Found::parse(db, queue, first, value);
+                    match Found::parse(db, queue, first, value) {
+                        Ok(found) => pending = Some(found),
+                        Err(error) => cause = error,
+                    }
                     pending.is_some()
                 }
                 Some((queue, (first, Part::Marks))) => {
@@ -152,7 +166,7 @@ impl Inventory {
                 }
                 None => false,
             };
-            damage.extend((!is_whole).then(|| unreadable(key)));
+            damage.extend((!is_whole).then(|| unreadable_because(key, cause)));
             Ok(())
         })?;
         pending.map(visit).transpose()?;
@@ -189,18 +203,20 @@ pub fn index_entries(
             return Ok(());
         }
         let value = &*with_later_pieces(db, key, value);
+        let mut cause = None;
         let is_whole = if format::is_id_key(key) {
             format::parse_id_value(value).is_some()
         } else {
             let delayed = format::parse_due_key(key).and(format::parse_delayed_value(value));
             delayed.is_some_and(|(.., bytes)| {
-                Chunk::try_from(bytes::Bytes::copy_from_slice(bytes)).is_ok()
+                cause = Chunk::try_from(bytes::Bytes::copy_from_slice(bytes)).err();
+                cause.is_none()
             })
         };
         if let Some(queue) = format::parse_queue(key).filter(|_| is_whole) {
             return visit(queue, key, value);
         }
-        damage.push(unreadable(key));
+        damage.push(unreadable_because(key, cause));
         Ok(())
     })?;
     Ok([skipped, damage].concat())

@@ -34,7 +34,7 @@ fn filled(index: u64) -> (TempDir, Member) {
     let folder = TempDir::new().unwrap();
     let member = open(folder.path());
     member.enter(identity()).unwrap();
-    let chunk = Chunk::of(&Message { body: b"body", ..Message::default() });
+    let chunk = Chunk::of(&Message { body: b"body", properties: b"\0\0", ..Message::default() });
     let writes = vec![
         Write::PutState(State::Schedule { next_serial: index }),
         Write::PutChunk { tier: Tier::Durable, first: index, enqueued_at: 0, chunk },

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use lebre_engine::data::{Marks, Seq, Tier, Write};
+use lebre_engine::data::{Chunk, Delayed, DueKey, Marks, Message, Query, Seq, Tier, Write};
 use lebre_store::Error;
 use tempfile::{TempDir, tempdir};
 
-use crate::fixture::{Fixture, QUEUE, batch, files, put};
+use crate::fixture::{Fixture, QUEUE, batch, chunk, files, plain, put};
 
 const CHUNKS: Seq = 100;
 
@@ -154,4 +154,58 @@ fn a_log_that_ends_before_its_last_sync_is_damage() {
         assert_damaged(&folder);
     }
     assert_eq!(firsts(&synced()).unwrap().len() as Seq, CHUNKS + 1);
+}
+
+#[test]
+fn properties_that_cannot_be_parsed_are_damage() {
+    const CAUSE: &str = "a message's properties cannot be parsed (unknown property flags)";
+    let tier = Tier::Durable;
+    let chunk = Chunk::of(&Message { properties: b"\0\x01", ..plain() });
+    let key = DueKey { due: 1, serial: 0 };
+    let delayed = Delayed { tier, key, enqueued_at: 0, returns: 0, chunk: chunk.clone() };
+    let max_bytes = usize::MAX;
+    let places = [
+        (
+            Write::PutChunk { tier, first: 0, enqueued_at: 0, chunk },
+            Query::Chunks { range: 0..1, backwards: false, max_bytes },
+        ),
+        (Write::PutDelayed(delayed), Query::Due { from: key, until: 1, max_bytes }),
+    ];
+    for (write, query) in places {
+        let folder = tempdir().unwrap();
+        let store = Fixture::open(folder.path()).unwrap();
+        store.write(QUEUE, [write]);
+        let read = store.query(query);
+        assert!(matches!(&read, Err(Error::Damaged(text)) if text.contains(CAUSE)), "{read:?}");
+        drop(store);
+        let damage = lebre_store::check(folder.path(), &|_| ()).unwrap().damage;
+        assert!(damage.iter().any(|text| text.contains(CAUSE)), "{damage:?}");
+    }
+}
+
+#[test]
+fn a_message_of_an_unknown_format_is_damage() {
+    const CAUSE: &str = "a message has the unknown format 5";
+    let folder = logged();
+    // No release writes such a tag, so it is set in RocksDB itself, under a valid checksum.
+    let path = folder.path().join("rocksdb");
+    let options = rocksdb::Options::default();
+    let families = rocksdb::DB::list_cf(&options, &path).unwrap();
+    let db = rocksdb::DB::open_cf(&options, &path, &families).unwrap();
+    let stored = chunk(0);
+    for family in families.iter().filter_map(|name| db.cf_handle(name)) {
+        for (key, mut value) in db.iterator_cf(family, rocksdb::IteratorMode::Start).flatten() {
+            if value.ends_with(stored.bytes()) {
+                let start = value.len() - stored.size();
+                value[start + 7] = 5 << 4;
+                db.put_cf(family, key, value).unwrap();
+            }
+        }
+    }
+    drop(db);
+
+    let read = firsts(&folder);
+    assert!(matches!(&read, Err(Error::Damaged(text)) if text.contains(CAUSE)), "{read:?}");
+    let damage = lebre_store::check(folder.path(), &|_| ()).unwrap().damage;
+    assert!(damage.iter().any(|text| text.contains(CAUSE)), "{damage:?}");
 }

@@ -69,17 +69,17 @@ pub fn batch(queue: QueueKey, writes: impl IntoIterator<Item = Write>, sync: boo
     Batch { queues: vec![update], sync, ..Batch::default() }
 }
 
+/// A message with no properties set, and no body.
+pub fn plain() -> Message<'static> {
+    Message { properties: b"\0\0", ..Message::default() }
+}
+
 /// Ten messages, whose bodies depend on their numbers.
 pub fn chunk(first: Seq) -> Chunk {
     let mut builder = ChunkBuilder::default();
     for seq in first..first + 10 {
         let body = seq.to_be_bytes().repeat(12);
-        builder.push(&Message {
-            address: b"\0\x01q",
-            properties: b"\0\0",
-            body: &body,
-            annotations: b"",
-        });
+        builder.push(&Message { address: b"\0\x01q", body: &body, ..plain() });
     }
     builder.finish()
 }

@@ -7,7 +7,7 @@ use lebre_engine::data::{
 };
 use tempfile::tempdir;
 
-use crate::fixture::{Fixture, QUEUE, chunk};
+use crate::fixture::{Fixture, QUEUE, chunk, plain};
 
 /// The store drops ids whose time has passed.
 const FUTURE: Millis = 1 << 50;
@@ -128,11 +128,11 @@ fn only_durable_entries_outlive_a_reopening() {
 fn very_large_delayed_chunks_come_back_whole_and_leave_nothing() {
     let folder = tempdir().unwrap();
     let store = Fixture::open(folder.path()).unwrap();
-    let overhead = Chunk::of(&Message::default()).size();
+    let overhead = Chunk::of(&plain()).size();
     let sizes = [(4 << 20) - 1, 4 << 20, 100, 512 << 10, (4 << 20) + 1];
     let large = |(delayed, size): (Delayed, usize)| {
         let body: Vec<_> = (0..=250).cycle().take(size - overhead).collect();
-        Delayed { chunk: Chunk::of(&Message { body: &body, ..Message::default() }), ..delayed }
+        Delayed { chunk: Chunk::of(&Message { body: &body, ..plain() }), ..delayed }
     };
     let all: Vec<_> = delayed().into_iter().zip(sizes).map(large).collect();
     store.write(QUEUE, all.iter().cloned().map(Write::PutDelayed));

@@ -3,7 +3,7 @@
 use lebre_engine::data::{Chunk, Loaded, Marks, Message, Query, QueueKey, Seq, Tier, Write};
 use tempfile::{TempDir, tempdir};
 
-use crate::fixture::{Fixture, QUEUE, chunk, files, mark, marks, put};
+use crate::fixture::{Fixture, QUEUE, chunk, files, mark, marks, plain, put};
 
 const CHUNKS: [(Seq, Tier); 6] = [
     (0, Tier::Scratch),
@@ -111,7 +111,7 @@ fn deleting_a_range_takes_one_tier_and_its_marks() {
 fn reading_a_backlog_does_not_rewrite_it() {
     let folder = tempdir().unwrap();
     let store = Fixture::open(folder.path()).unwrap();
-    let large = Chunk::of(&Message { body: &vec![7; 1 << 20], ..Message::default() });
+    let large = Chunk::of(&Message { body: &vec![7; 1 << 20], ..plain() });
     let tier = Tier::Durable;
     let append = |firsts: std::ops::Range<Seq>| {
         for first in firsts {

@@ -9,12 +9,12 @@ use lebre_engine::data::{
 };
 use tempfile::TempDir;
 
-use crate::fixture::{Fixture, PATIENCE, QUEUE, files};
+use crate::fixture::{Fixture, PATIENCE, QUEUE, files, plain};
 
 const MIB: u64 = 1 << 20;
 
 fn large(filler: u8) -> Chunk {
-    Chunk::of(&Message { body: &vec![filler; 4 << 20], ..Message::default() })
+    Chunk::of(&Message { body: &vec![filler; 4 << 20], ..plain() })
 }
 
 /// The last of them is [`QUEUE`].
@@ -84,11 +84,11 @@ fn a_shared_chunk_lasts_as_long_as_its_last_reference() {
 fn a_very_large_chunk_of_one_queue_comes_back_whole_and_frees_its_disk() {
     let folder = TempDir::new().unwrap();
     let fixture = Fixture::open(folder.path()).unwrap();
-    let overhead = Chunk::of(&Message::default()).size();
+    let overhead = Chunk::of(&plain()).size();
     // Around a size that fills its last piece.
     let chunks = [(8 << 20) - 1, 8 << 20, (8 << 20) + 1].map(|size: usize| {
         let body: Vec<_> = (0..=250).cycle().take(size - overhead).collect();
-        Chunk::of(&Message { body: &body, ..Message::default() })
+        Chunk::of(&Message { body: &body, ..plain() })
     });
     let tier = Tier::Durable;
     for (first, chunk) in (0..).zip(chunks.clone()) {

@@ -11,7 +11,7 @@ use lebre_engine::data::records::{
 use lebre_engine::data::{Batch, Chunk, Lane, LaneState, Message, QueueKey, State, Tier, Write};
 use tempfile::tempdir;
 
-use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, mark, marks, put};
+use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, mark, marks, plain, put};
 
 const OTHER: QueueKey = QueueKey { id: QUEUE.id + 1, ..QUEUE };
 
@@ -178,7 +178,7 @@ fn batches_complete_in_order_whether_or_not_they_sync() {
     const BATCHES: u64 = 2_000;
     let folder = tempdir().unwrap();
     let store = Fixture::open(folder.path()).unwrap();
-    let large = Chunk::of(&Message { body: &vec![0; 1 << 21], ..Message::default() });
+    let large = Chunk::of(&Message { body: &vec![0; 1 << 21], ..plain() });
     let (sender, completed) = mpsc::channel();
     for index in 0..BATCHES {
         let batch = match index % 500 {

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lebre_conformance::{Lebre, Session, queue, stream, string, to};
+use lebre_engine::data::{Batch, Chunk, Message, QueueUpdate, Tier, Write};
 use tempfile::TempDir;
 
 use super::{assert_sound, check};
@@ -220,4 +221,19 @@ fn a_folder_of_a_newer_version_is_refused_untouched() {
         assert!(words.contains("which this release cannot read"), "{words}");
     }
     assert!(fixture.contents() == before && !target.exists());
+}
+
+#[test]
+fn properties_that_cannot_be_parsed_are_named() {
+    let fixture = Fixture::new();
+    let (store, contents) = lebre_store::Store::open(&fixture.data(), drop).unwrap();
+    let chunk = Chunk::of(&Message { properties: b"\x80\0\x05a", ..Message::default() });
+    let write = Write::PutChunk { tier: Tier::Durable, first: 1000, enqueued_at: 0, chunk };
+    let update = QueueUpdate { queue: contents.queues[0].0, writes: vec![write] };
+    let (done, written) = std::sync::mpsc::channel();
+    let batch = Batch { queues: vec![update], sync: true, ..Batch::default() };
+    store.write(batch, move || done.send(()).unwrap());
+    written.recv().unwrap();
+    drop(store);
+    fixture.salvage("a message's properties cannot be parsed (a field runs past the end)");
 }

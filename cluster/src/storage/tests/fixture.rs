@@ -39,7 +39,7 @@ impl Interpreter for Messages {
 }
 
 pub fn put(queue: QueueKey, first: u64, body: &[u8]) -> Batch {
-    let chunk = Chunk::of(&Message { body, ..Message::default() });
+    let chunk = Chunk::of(&Message { body, properties: b"\0\0", ..Message::default() });
     let writes = vec![
         Write::PutChunk { tier: Tier::Durable, first, enqueued_at: 0, chunk },
         Write::PutState(State::Schedule { next_serial: first }),

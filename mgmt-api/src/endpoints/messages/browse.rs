@@ -5,7 +5,6 @@ use std::sync::Arc;
 use axum::extract::State;
 use lebre_broker::Node;
 use lebre_broker::operator::Browse;
-use lebre_codec::Properties;
 use lebre_engine::data::Message;
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
@@ -84,8 +83,7 @@ impl<'a> Header<'a> {
     }
 
     fn is_on(&self, message: &Message<'_>) -> bool {
-        let headers =
-            Properties::parse(message.properties).ok().and_then(|properties| properties.headers);
+        let headers = lebre_engine::message::properties(message).headers;
         headers.and_then(|headers| headers.get(self.name)).is_some_and(|found| {
             self.value.as_ref().is_none_or(|(text, json)| match tables::decode(found) {
                 Value::String(found) => found == *text,

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use lebre_broker::operator::{Operator, StreamReader};
-use lebre_codec::{Properties, ReplyCode};
+use lebre_codec::ReplyCode;
 use lebre_engine::catalog::Catalog;
 use lebre_engine::data::Message;
 use serde::Deserialize;
@@ -50,7 +50,7 @@ fn windows(offsets: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 }
 
 fn header<'a>(message: &Message<'a>, name: &str) -> Option<&'a [u8]> {
-    Properties::parse(message.properties).ok()?.headers?.get(name)?.as_string()
+    lebre_engine::message::properties(message).headers?.get(name)?.as_string()
 }
 
 impl FromRequestParts<Context> for Streams {
