@@ -17,7 +17,7 @@ pub mod table;
 mod threads;
 
 pub use broker::{Broker, BrokerUrlError};
-pub use error::Error;
+pub use error::{Error, Fault, Stall};
 
 /// Another program's text goes to a terminal, so it may hold no control characters.
 pub fn printable(text: impl AsRef<[u8]>) -> String {

@@ -9,8 +9,7 @@ use std::time::Duration;
 use lebre_codec::method::{BasicReturn, ChannelClose, ConnectionClose};
 use lebre_codec::{Frame, FrameKind, Method};
 
-use crate::error::{Error, Result};
-use crate::load::Fault;
+use crate::error::{Error, Fault, Result};
 use crate::printable;
 
 pub struct Link {

@@ -98,10 +98,13 @@ impl Arguments {
             contenders.push(contender);
         }
         for (name, _) in &self.pids {
-            let is_it = |contender: &Contender| {
+            let is_named = |contender: &Contender| {
                 contender.name == *name && matches!(contender.origin, Origin::Running { .. })
             };
-            ensure!(contenders.iter().any(is_it), "--pid names {name:?}, and no --broker URL does");
+            ensure!(
+                contenders.iter().any(is_named),
+                "--pid names {name:?}, and no --broker URL does"
+            );
         }
         Ok(if contenders.is_empty() { Product::ALL.map(started).into() } else { contenders })
     }
@@ -110,8 +113,8 @@ impl Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { file, profile, messages, in_flight, .. } = arguments;
     let interrupted = catch_interrupts()?;
+    let contenders = arguments.contenders()?;
     let plan = Plan {
-        contenders: arguments.contenders()?,
         settings: Settings {
             profile: *profile,
             messages: *messages,
@@ -129,10 +132,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         timeout: arguments.timeout,
         interrupted: &interrupted,
     };
-    let bar = bar(plan.cells(), "{elapsed_precise} {bar:20} {pos}/{len} {wide_msg}");
+    let bar =
+        bar(plan.cells(contenders.len()), "{elapsed_precise} {bar:20} {pos}/{len} {wide_msg}");
     bar.enable_steady_tick(Duration::from_secs(1));
     let say = |text: &str| bar.suspend(|| eprintln!("{text}"));
-    let result = compare::run(&plan, &|event| match event {
+    let result = compare::run(&plan, &contenders, &|event| match event {
         Event::Doing(what) => bar.set_message(what.to_owned()),
         Event::Turn(whose) if bar.is_hidden() => say(whose),
         Event::Turn(whose) => bar.set_message(whose.to_owned()),

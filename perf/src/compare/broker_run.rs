@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::driver::{self, Driver, Trial};
+use super::driver::{Amqp10, Amqp091, Driver, Trial};
 use super::peers::{Contender, Running};
-use super::{Cell, Identity, Outcome, Plan, Task};
-use crate::printable;
+use super::{Cell, Identity, Outcome, Plan, Product, Profile, Task};
+use crate::{Broker, Error, printable};
 
 /// How long a broker may go on clearing up after one cell before the next begins.
 const SETTLING: Duration = Duration::from_millis(400);
@@ -25,9 +25,8 @@ impl<'a> BrokerRun<'a> {
         let mut running = contender.start(plan)?;
         let product = contender.product();
         let profile = plan.settings.profile;
-        let driver = running.await_ready(plan, |broker| {
-            driver::connect(product, broker.clone(), profile, plan.timeout)
-        })?;
+        let driver = running
+            .await_ready(plan, |broker| connect(product, broker.clone(), profile, plan.timeout))?;
         let identity = Identity {
             version: driver.version().map_or_else(|| contender.version(), str::to_owned),
             protocol: driver.protocol().to_owned(),
@@ -71,4 +70,17 @@ impl<'a> BrokerRun<'a> {
             Err(error) => Outcome::Failed { reason: printable(error.to_string()) },
         }
     }
+}
+
+fn connect(
+    product: Option<Product>,
+    broker: Broker,
+    profile: Profile,
+    timeout: Duration,
+) -> Result<Box<dyn Driver>, Error> {
+    Ok(if product == Some(Product::ActiveMq) {
+        Box::new(Amqp10::connect(broker, profile, timeout)?)
+    } else {
+        Box::new(Amqp091::connect(broker, profile, timeout)?)
+    })
 }

@@ -23,6 +23,7 @@ enum State<'a> {
 
 struct Comparison<'a> {
     plan: &'a Plan<'a>,
+    contenders: &'a [Contender],
     record: Record,
     saved: Instant,
     /// The brokers that could not be started or reached. The next command tries them again.
@@ -32,12 +33,13 @@ struct Comparison<'a> {
 }
 
 /// Whatever ends the comparison, the file keeps what was measured.
-pub fn run(plan: &Plan<'_>, tell: &dyn Fn(Event<'_>)) -> Result<Record> {
+pub fn run(plan: &Plan<'_>, contenders: &[Contender], tell: &dyn Fn(Event<'_>)) -> Result<Record> {
     let record = plan.open_record()?;
     record.write(&plan.file)?;
     let had = record.samples.len();
     let mut comparison = Comparison {
         plan,
+        contenders,
         record,
         saved: Instant::now(),
         absent: BTreeSet::new(),
@@ -58,7 +60,7 @@ impl<'a> Comparison<'a> {
     fn run_round(&mut self, round: u32) -> Result<()> {
         let mut cells: Vec<Cell> = Cell::all().collect();
         cells.shuffle(&mut StdRng::seed_from_u64(round.into()));
-        let contenders = &self.plan.contenders;
+        let contenders = self.contenders;
         for contender in contenders.iter().cycle().skip(round as usize - 1).take(contenders.len()) {
             let is_own =
                 |sample: &&Sample| sample.round == round && sample.broker == contender.name;

@@ -2,7 +2,7 @@
 
 use lebre_codec::{Properties, TableBuilder};
 
-use crate::load::Fault;
+use crate::error::Fault;
 use crate::load::body::{STAMP_BYTES, Stamp, scramble};
 
 pub const BODY_BYTES: usize = 64;

@@ -1,7 +1,8 @@
 //! Checks that a queue delivers each publisher's messages whole, once and in order.
 
+use super::Workload;
 use super::body::{Bodies, Stamp};
-use super::{Fault, Workload};
+use crate::error::Fault;
 
 pub struct Checker<'a> {
     bodies: &'a Bodies,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lebre_codec::method::BasicAck;
 
-use super::Fault;
+use crate::error::Fault;
 
 #[derive(Default)]
 pub struct Confirms {

@@ -8,12 +8,12 @@ use lebre_codec::method::{
 };
 use lebre_codec::{ContentHeader, Frame, FrameKind, MethodId};
 
+use super::Plan;
 use super::body::Bodies;
 use super::checker::Checker;
 use super::tally::Tally;
-use super::{Fault, Plan};
 use crate::client::{CHANNEL, Connection};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 
 const CONSUMER_TAG: &[u8] = b"perf";
 

@@ -3,42 +3,17 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use super::tally::{Progress, Tally};
 use super::{Observer, Plan};
 use crate::client::Link;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Stall};
 
 const TICK: Duration = Duration::from_millis(100);
 
 pub type Task<'a> = Box<dyn FnOnce() -> Result<()> + Send + 'a>;
-
-/// What was outstanding when the broker went quiet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stall {
-    pub waited: Duration,
-    pub unconfirmed: u64,
-    pub undelivered: u64,
-    pub blocked_reason: Option<String>,
-}
-
-impl fmt::Display for Stall {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "stalled or lost: nothing moved for {:?}", self.waited)?;
-        if self.unconfirmed > 0 {
-            write!(f, "; {} publishes were never confirmed", self.unconfirmed)?;
-        }
-        if self.undelivered > 0 {
-            write!(f, "; {} messages never arrived", self.undelivered)?;
-        }
-        if let Some(reason) = &self.blocked_reason {
-            write!(f, "; the broker blocked the connection: {reason}")?;
-        }
-        Ok(())
-    }
-}
 
 pub struct Supervisor<'a> {
     pub plan: &'a Plan,

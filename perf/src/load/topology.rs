@@ -7,9 +7,9 @@ use lebre_codec::method::{
 };
 
 use super::routing::{self, Binding};
-use super::{Fault, QueueType, Workload};
+use super::{QueueType, Workload};
 use crate::client::{CHANNEL, Connection};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 
 pub struct Topology {
     workload: Workload,

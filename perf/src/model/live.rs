@@ -17,8 +17,7 @@ use lebre_codec::{Properties, TableBuilder, content};
 use super::{Case, Discipline, Draws, Outcomes};
 use crate::Broker;
 use crate::client::{Arrival, CHANNEL, Connection, Deliveries};
-use crate::error::{Error, Result};
-use crate::load::Fault;
+use crate::error::{Error, Fault, Result};
 use crate::load::topology::{declare_queue, delete_queue};
 
 const TIMEOUT: Duration = Duration::from_secs(20);

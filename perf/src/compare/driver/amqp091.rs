@@ -16,11 +16,11 @@ use super::receipts::Receipts;
 use super::trial::{Share, Trial};
 use crate::client::{Arrival, CHANNEL, Connection, Deliveries, Server};
 use crate::compare::{Figures, Product, Profile, Task};
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::load::confirms::Confirms;
 use crate::load::ring::Ring;
 use crate::load::topology::{Topology, declare_queue};
-use crate::load::{Fault, QueueType, Workload};
+use crate::load::{QueueType, Workload};
 use crate::{Broker, threads};
 
 const POLL_PERIOD: Duration = Duration::from_millis(5);

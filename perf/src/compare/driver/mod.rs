@@ -8,11 +8,10 @@ mod amqp10;
 mod receipts;
 mod trial;
 
-use std::time::Duration;
-
+pub use self::amqp10::Amqp10;
+pub use self::amqp091::Amqp091;
 pub use self::trial::Trial;
-use super::{Figures, Product, Profile, Task};
-use crate::Broker;
+use super::{Figures, Task};
 use crate::error::Result;
 
 pub trait Driver {
@@ -22,17 +21,4 @@ pub trait Driver {
     fn queue_kind(&self) -> &'static str;
     fn offers(&self, task: Task) -> bool;
     fn measure(&self, trial: &Trial<'_>) -> Result<Figures>;
-}
-
-pub fn connect(
-    product: Option<Product>,
-    broker: Broker,
-    profile: Profile,
-    timeout: Duration,
-) -> Result<Box<dyn Driver>> {
-    Ok(if product == Some(Product::ActiveMq) {
-        Box::new(amqp10::Amqp10::connect(broker, profile, timeout)?)
-    } else {
-        Box::new(amqp091::Amqp091::connect(broker, profile, timeout)?)
-    })
 }

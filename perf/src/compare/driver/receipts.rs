@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::load::Fault;
+use crate::error::Fault;
 use crate::load::body::{Bodies, Stamp};
 
 pub struct Receipts<'a> {

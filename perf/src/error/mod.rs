@@ -1,12 +1,16 @@
 //! Why a run failed.
 
+mod fault;
+mod stall;
+
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use lebre_codec::{FrameError, SyntaxError};
 
-use crate::load::{Fault, Stall};
+pub use self::fault::Fault;
+pub use self::stall::Stall;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
