@@ -175,7 +175,7 @@ fn churn_leaves_nothing_behind() {
         let now = || level(&lebre, folder.path());
         let first: &Level = first.get_or_insert_with(now);
         // RocksDB's memory tables and its log fill and empty in turn, whatever the queues hold.
-        wait_until(&format!("it is back from {:?} near {first:?}", now()), || {
+        wait_until(&format!("the broker is back from {:?} near {first:?}", now()), || {
             let now = now();
             now.memory_mib <= first.memory_mib + 64
                 && now.descriptors <= first.descriptors + 16

@@ -133,13 +133,13 @@ fn rates_count_every_node_and_do_not_jump_when_one_restarts() {
     wait_until("there is a first sample", || !samples().is_empty());
     let all = queue_names().count() as u64;
     fill(&cluster.nodes[2].amqp);
-    wait_until("it is sampled", || samples()[0] == all);
+    wait_until("the count is sampled", || samples()[0] == all);
 
     cluster.nodes[2].kill();
     cluster.start_node(2);
     cluster.nodes[2].await_service();
     let before = samples().len();
-    wait_until("it is sampled again", || samples().len() > before + 1);
+    wait_until("the count is sampled again", || samples().len() > before + 1);
     assert_eq!(http.read("overview")["message_stats"]["publish"], 0);
     let samples = samples();
     assert!(

@@ -127,7 +127,7 @@ fn an_interrupted_restore_leaves_no_folder() {
     let mut restoring = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let start = &fs::read(machine.path("saved.tar")).unwrap()[..2048];
     restoring.stdin.as_mut().unwrap().write_all(start).unwrap();
-    wait_until("it has begun", || machine.path("new/restoring/FORMAT").exists());
+    wait_until("the restore has begun", || machine.path("new/restoring/FORMAT").exists());
     machine.ok(&format!("kill -TERM {}", restoring.id()));
     assert_eq!(restoring.wait().unwrap().code(), Some(130));
     assert!(!machine.path("new").exists());

@@ -95,7 +95,9 @@ fn a_cancel_kills_a_command_and_its_children() {
     let fixture = Fixture::script("sleep 600 & echo $! > child; wait");
     let id = fixture.run("", &["--detach"]).stdout.trim().to_owned();
     let child = format!("/proc/{}/cmdline", fixture.noted("child"));
-    wait_until("it is seen to run", || fixture.flow(&["status", &id]).stdout.contains("running"));
+    wait_until("the instance is seen to run", || {
+        fixture.flow(&["status", &id]).stdout.contains("running")
+    });
     fixture.flow(&["cancel", &id]).says("is cancelled");
     wait_until("the child has gone", || fs::read(&child).unwrap_or_default().is_empty());
     fixture.run("", &["--id", &id]).fails(3, "cancelled: by an operator");

@@ -111,7 +111,9 @@ fn a_peer_that_is_told_to_stop_finishes_its_calls_and_begins_no_more() {
     let id = detach(&fixture, "");
     let first = fixture.noted("starts");
     fixture.peer.terminate();
-    wait_until("it offers nothing", || fixture.flow(&["services", "--json"]).stdout.trim() == "[]");
+    wait_until("the peer offers nothing", || {
+        fixture.flow(&["services", "--json"]).stdout.trim() == "[]"
+    });
     fixture.touch("go");
     assert!(fixture.peer.wait().success());
 
@@ -148,7 +150,7 @@ fn an_endpoint_is_left_alone_for_as_long_as_it_asks() {
     });
     let id = detach(&fixture, "");
     let _socket = server.join().unwrap();
-    wait_until("it has failed", || !entries(&fixture, &id, "failed").is_empty());
+    wait_until("the task has failed", || !entries(&fixture, &id, "failed").is_empty());
     let failed_at = entries(&fixture, &id, "failed")[0]["at"].as_u64().unwrap();
     let due = std::time::UNIX_EPOCH + std::time::Duration::from_millis(failed_at + 3_600_000);
     fixture

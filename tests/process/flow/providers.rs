@@ -24,7 +24,7 @@ fn tasks_that_wait_go_to_an_idle_peer_unless_it_costs_more() {
     };
     write_parallel(&fixture, 12, "service = 't'");
     fixture.flow(&["run", "p.toml", "--id", "one", "--detach"]).says("one");
-    wait_until("it is full", || lines("busy") == 4);
+    wait_until("the provider is full", || lines("busy") == 4);
 
     let offer = |file| format!("[services.t]\n{}", script(&format!("echo x >> {file}")));
     let _costly = fixture.another_peer("costly", &format!("{}\ncost = 2", offer("costly")));

@@ -140,7 +140,7 @@ fn a_transaction_runs_only_if_its_watched_keys_are_unchanged() {
         assert_eq!((replies[2] == json!(["OK"]), replies[3] == "9"), (runs, runs), "{meanwhile}");
     }
     client.try_all("SET k 1 PX 200; WATCH k").unwrap();
-    wait_until("it expires", || ask(&service.gateway, "EXISTS k")[0] == 0);
+    wait_until("the key expires", || ask(&service.gateway, "EXISTS k")[0] == 0);
     assert_eq!(client.try_all("MULTI; INCR k; EXEC").unwrap()[2], "*-1");
     let forgotten = "WATCH k; SET k 1; UNWATCH; MULTI; INCR k; EXEC; WATCH k; MULTI; INCR k; EXEC";
     let replies = client.try_all(forgotten).unwrap();
@@ -217,7 +217,9 @@ fn a_replica_that_differs_is_outvoted_or_else_nobody_guesses() {
     service.settle();
     ask(&service.replicas[0], "SET k wrong");
     ask(&service.gateway, "GET k");
-    wait_until("it is known", || service.gateway.output().contains("replicas diverge"));
+    wait_until("the gateway reports the divergence", || {
+        service.gateway.output().contains("replicas diverge")
+    });
     let replies = ask(&service.gateway, "GET k; INCR n");
     assert_error(&replies[0], "DIVERGED");
     assert_eq!(replies[1], 1);

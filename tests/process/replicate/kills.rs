@@ -132,7 +132,7 @@ fn redis_counts_each_increment_once() {
     });
     wait_until("a last write is in", || ask(&gateways[0], "SET last 1")[0] == "OK");
     tally.check(&replicas.each_ref().map(|replica| {
-        wait_until("it has caught up", || ask(replica, "GET last")[0] == "1");
+        wait_until("the replica has caught up", || ask(replica, "GET last")[0] == "1");
         let replies = ask(replica, "HGETALL counts; GET total");
         let pairs = replies[0].as_array().unwrap().chunks(2);
         assert_eq!(replies[1], json!(pairs.len().to_string()));
@@ -185,7 +185,7 @@ fn an_http_service_counts_each_increment_once() {
     });
     tally.check(&cursors.each_ref().map(|cursor| {
         let counts = || body(&cursor.address, "GET / HTTP/1.1").unwrap_or_default();
-        wait_until("it has caught up", || counts()[&last] == 1);
+        wait_until("the replica has caught up", || counts()[&last] == 1);
         serde_json::from_value(counts()).unwrap()
     }));
     assert_no_divergence(&gateways);

@@ -44,12 +44,12 @@ impl Daemon {
 
     #[track_caller]
     fn says(self, text: &str) -> Self {
-        wait_until(&format!("it says {text:?}"), || self.output().contains(text));
+        wait_until(&format!("the process says {text:?}"), || self.output().contains(text));
         self
     }
 
     fn listening(self) -> Self {
-        wait_until("it listens", || TcpStream::connect(&self.address).is_ok());
+        wait_until("the server listens", || TcpStream::connect(&self.address).is_ok());
         self
     }
 

@@ -253,7 +253,7 @@ fn keys_expire_at_the_same_place_in_the_log_on_a_replica_that_comes_later() {
         "PSETEX a 500 x; RENAME a b; COPY b c DB 2; MOVE b 1; PSETEX kept 500 x; PERSIST kept";
     ask(&gateway, &format!("MULTI; {moved}; SET n 100 PX 500; EXEC"));
     let mut count = 0;
-    wait_until("it expires, and is counted anew", || {
+    wait_until("the key expires, and is counted anew", || {
         count += 1;
         ask(&gateway, "INCR n; INCR all")[0] == 1
     });

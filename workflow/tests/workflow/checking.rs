@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use crate::site::process;
+use crate::fixture::process;
 
 #[test]
 fn each_fault_names_its_element() {

@@ -3,7 +3,7 @@
 use lebre_workflow::{Outcome, Process, Service, Start};
 use serde_json::json;
 
-use crate::site::{Site, echo, soon};
+use crate::fixture::{Fixture, echo, soon};
 
 const PAPYRUS: &[u8] = include_bytes!("diagrams/papyrus.uml");
 
@@ -41,11 +41,12 @@ async fn guards_pins_and_timers_come_through_and_run() {
             "task:Alarm [] end:end",
         ]
     );
-    let site = Site::new();
+    let fixture = Fixture::new();
     let meter = Service::function("read-meter", async |_| Ok(json!({"temperature": 501.5})));
-    let _peer = site.peer("a", [meter, echo("alarm")]).await;
-    let ending =
-        soon(site.client.start(&process, Start::default()).await.unwrap().ending()).await.unwrap();
+    let _peer = fixture.peer("a", [meter, echo("alarm")]).await;
+    let ending = soon(fixture.client.start(&process, Start::default()).await.unwrap().ending())
+        .await
+        .unwrap();
     assert_eq!(
         (ending.outcome, &ending.result["Alarm"]),
         (Outcome::Completed, &json!({"degrees": 501.5}))

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use lebre_workflow::{Event, Rule, Start, Terms, Type};
 use serde_json::json;
 
-use crate::site::{Site, echo, firings, process, reaches, soon, stuck};
+use crate::fixture::{Fixture, echo, firings, process, reaches, soon, stuck};
 
 const ONE_TASK: &str = "start = 't'\ntasks.t = {}";
 
-impl Site {
+impl Fixture {
     /// The ranking, with costs. The deadline is so long that an auction which waited for it would fail the test.
     async fn auction(&self, rule: Rule, is_open: bool) -> Vec<(String, f64)> {
         let terms = Terms { rule, is_open, deadline: Duration::from_hours(1) };
@@ -31,33 +31,33 @@ impl Site {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_kind_of_auction_has_its_own_winner() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("slow");
-    let _cheap = site.peer("cheap", [echo("t").cost(5.0, 4.0), slow]).await;
-    let _keen = site.peer("keen", [echo("t").cost(10.0, 1.0)]).await;
-    let _bystander = site.peer("bystander", []).await;
+    let _cheap = fixture.peer("cheap", [echo("t").cost(5.0, 4.0), slow]).await;
+    let _keen = fixture.peer("keen", [echo("t").cost(10.0, 1.0)]).await;
+    let _bystander = fixture.peer("bystander", []).await;
     assert_eq!(
-        site.auction(Rule::LowestCost, false).await,
+        fixture.auction(Rule::LowestCost, false).await,
         [("cheap".into(), 5.0), ("keen".into(), 10.0)]
     );
 
-    let open = site.auction(Rule::LowestCost, true).await;
+    let open = fixture.auction(Rule::LowestCost, true).await;
     assert!(
         open[0].0 == "keen" && (3.5..4.0).contains(&open[0].1) && open[1] == ("cheap".into(), 4.0),
         "{open:?}"
     );
 
-    site.start("start = 'slow'\ntasks.slow = {}", json!({})).await;
+    fixture.start("start = 'slow'\ntasks.slow = {}", json!({})).await;
     reaches(&running, 1).await;
-    assert_eq!(site.auction(Rule::LeastLoad, false).await[0].0, "keen");
+    assert_eq!(fixture.auction(Rule::LeastLoad, false).await[0].0, "keen");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_peer_that_does_not_bid_is_awaited_only_until_the_deadline() {
-    let site = Site::new();
-    let _peer = site.peer("a", [echo("t")]).await;
+    let fixture = Fixture::new();
+    let _peer = fixture.peer("a", [echo("t")]).await;
     let silent =
-        lapin::Connection::connect(&site.embedded.url(), lapin::ConnectionProperties::default())
+        lapin::Connection::connect(&fixture.embedded.url(), lapin::ConnectionProperties::default())
             .await
             .unwrap();
     let channel = silent.create_channel().await.unwrap();
@@ -68,19 +68,21 @@ async fn a_peer_that_does_not_bid_is_awaited_only_until_the_deadline() {
         .unwrap();
     let terms = Terms { deadline: Duration::from_secs(1), ..Terms::default() };
     let begun = Instant::now();
-    soon(site.client.start(&process(ONE_TASK), Start { terms, ..Start::default() })).await.unwrap();
+    soon(fixture.client.start(&process(ONE_TASK), Start { terms, ..Start::default() }))
+        .await
+        .unwrap();
     assert!(begun.elapsed() >= terms.deadline);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn services_are_found_by_their_words_and_must_fit() {
-    let site = Site::new();
-    assert!(site.refusal("start = 'end'").await.contains("no peer can host agents"));
+    let fixture = Fixture::new();
+    assert!(fixture.refusal("start = 'end'").await.contains("no peer can host agents"));
     let greet = || echo("greet").text("Greets a person by name").outputs([("name", Type::String)]);
-    let _a = site
+    let _a = fixture
         .peer("a", [greet().inputs([("name", Type::String)]), echo("bill").text("Bills a person")])
         .await;
-    let _b = site
+    let _b = fixture
         .peer(
             "b",
             [
@@ -90,7 +92,8 @@ async fn services_are_found_by_their_words_and_must_fit() {
         )
         .await;
     let found = async |query| {
-        site.client
+        fixture
+            .client
             .services(query)
             .await
             .unwrap()
@@ -101,7 +104,7 @@ async fn services_are_found_by_their_words_and_must_fit() {
     assert_eq!(found("PERSON greet").await, ["greet", "bill"]);
     assert_eq!(found("").await, ["age", "bill", "greet", "square"]);
 
-    let (ending, _) = site
+    let (ending, _) = fixture
         .run("start = 't'\ntasks.t.find = 'greet person'", json!({"name": "ana", "other": 1}))
         .await;
     assert_eq!(ending.result, json!({"t": {"name": "ana"}}));
@@ -116,15 +119,15 @@ async fn services_are_found_by_their_words_and_must_fit() {
         ("t.service = 'square'", "type mismatch: it takes number, and gets string"),
         ("t.service = 'age'", r#"neither the input nor an earlier task gives "born""#),
     ] {
-        let refusal = site.refusal(&format!("start = 't'\ntasks.{task}")).await;
+        let refusal = fixture.refusal(&format!("start = 't'\ntasks.{task}")).await;
         assert!(refusal.contains(words), "{refusal}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cheaper_service_that_wants_more_than_there_is_does_not_win() {
-    let site = Site::new();
-    let _a = site.peer("a", [echo("t").inputs([("absent", Type::Any)]).cost(0.0, 0.0)]).await;
-    let _b = site.peer("b", [echo("t").inputs([("name", Type::String)])]).await;
-    assert_eq!(firings(&site.run(ONE_TASK, json!({"name": "ana"})).await.1, "t"), ["b"]);
+    let fixture = Fixture::new();
+    let _a = fixture.peer("a", [echo("t").inputs([("absent", Type::Any)]).cost(0.0, 0.0)]).await;
+    let _b = fixture.peer("b", [echo("t").inputs([("name", Type::String)])]).await;
+    assert_eq!(firings(&fixture.run(ONE_TASK, json!({"name": "ana"})).await.1, "t"), ["b"]);
 }

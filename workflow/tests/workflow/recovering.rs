@@ -4,34 +4,34 @@ use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
 use lebre_workflow::{Event, Outcome};
 use serde_json::json;
 
-use crate::site::{Site, assert_failed, echo, firings, reaches, soon, stuck};
+use crate::fixture::{Fixture, assert_failed, echo, firings, reaches, soon, stuck};
 
 const TASK: &str = "start = 't'\ntasks.t.next = 'end'";
 
-async fn outsider(site: &Site) -> lapin::Connection {
+async fn outsider(fixture: &Fixture) -> lapin::Connection {
     let properties = lapin::ConnectionProperties::default();
-    lapin::Connection::connect(&site.embedded.url(), properties).await.unwrap()
+    lapin::Connection::connect(&fixture.embedded.url(), properties).await.unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_runner_up_takes_over_from_a_peer_that_goes() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("t");
-    let winner = site.peer("winner", [slow]).await;
+    let winner = fixture.peer("winner", [slow]).await;
     let _others = (
-        site.peer("third", [echo("t").cost(3.0, 3.0)]).await,
-        site.peer("second", [echo("t").cost(2.0, 2.0)]).await,
+        fixture.peer("third", [echo("t").cost(3.0, 3.0)]).await,
+        fixture.peer("second", [echo("t").cost(2.0, 2.0)]).await,
     );
     // Each peer is the guardian of one.
     let all = [
-        site.start(TASK, json!({})).await,
-        site.start(TASK, json!({})).await,
-        site.start(TASK, json!({})).await,
+        fixture.start(TASK, json!({})).await,
+        fixture.start(TASK, json!({})).await,
+        fixture.start(TASK, json!({})).await,
     ];
     reaches(&running, 3).await;
     drop(winner);
     for started in all {
-        let (ending, history) = site.finish(started).await;
+        let (ending, history) = fixture.finish(started).await;
         assert_eq!((ending.outcome, firings(&history, "t")), (Outcome::Completed, vec!["second"]));
         assert!(history.iter().any(
             |it| matches!(&it.event, Event::Moved { reason, .. } if reason == "winner has disconnected")
@@ -41,56 +41,59 @@ async fn the_runner_up_takes_over_from_a_peer_that_goes() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_runner_up_takes_over_a_task_that_overruns() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("t");
     let text = "start = 't'\ntasks.t = { timeout = '200ms', backoff = '1ms', retries = 1 }";
-    let _winner = site.peer("winner", [slow]).await;
-    assert_failed(&site.run(text, json!({})).await.0, "failed 2 times: it took longer than 200ms");
-    let _second = site.peer("second", [echo("t").cost(2.0, 2.0)]).await;
-    assert_eq!(firings(&site.run(text, json!({})).await.1, "t"), ["second"]);
+    let _winner = fixture.peer("winner", [slow]).await;
+    assert_failed(
+        &fixture.run(text, json!({})).await.0,
+        "failed 2 times: it took longer than 200ms",
+    );
+    let _second = fixture.peer("second", [echo("t").cost(2.0, 2.0)]).await;
+    assert_eq!(firings(&fixture.run(text, json!({})).await.1, "t"), ["second"]);
     reaches(&running, 0).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_outlives_every_peer_that_knew_of_it() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("t");
-    let only = site.peer("only", [slow, echo("before")]).await;
-    let started = site
+    let only = fixture.peer("only", [slow, echo("before")]).await;
+    let started = fixture
         .start("start = 'before'\ntasks.before.next = 't'\ntasks.t.next = 'end'", json!({}))
         .await;
     reaches(&running, 1).await;
     drop(only);
     reaches(&running, 0).await;
-    let _stranger = site.peer("stranger", [echo("t"), echo("before")]).await;
-    let (_, history) = site.finish(started).await;
+    let _stranger = fixture.peer("stranger", [echo("t"), echo("before")]).await;
+    let (_, history) = fixture.finish(started).await;
     assert_eq!([firings(&history, "before"), firings(&history, "t")], [["only"], ["stranger"]]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_that_stays_without_a_provider_ends_the_instance() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("t");
-    let only = site.peer("only", [slow]).await;
-    let _host = site.peer("host", []).await;
-    let started = site.start(&format!("patience = '300ms'\n{TASK}"), json!({})).await;
+    let only = fixture.peer("only", [slow]).await;
+    let _host = fixture.peer("host", []).await;
+    let started = fixture.start(&format!("patience = '300ms'\n{TASK}"), json!({})).await;
     reaches(&running, 1).await;
     drop(only);
     assert_failed(
-        &site.finish(started).await.0,
+        &fixture.finish(started).await.0,
         r#"task "t" failed: it has had no provider for 300ms: no peer offers the service "t""#,
     );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("t");
-    let first = site.peer("first", [slow]).await;
-    let _second = site.peer("second", [echo("t").cost(2.0, 2.0)]).await;
-    let started = site.start(TASK, json!({})).await;
+    let first = fixture.peer("first", [slow]).await;
+    let _second = fixture.peer("second", [echo("t").cost(2.0, 2.0)]).await;
+    let started = fixture.start(TASK, json!({})).await;
     reaches(&running, 1).await;
-    let connection = outsider(&site).await;
+    let connection = outsider(&fixture).await;
     let channel = connection.create_channel().await.unwrap();
     let stream = format!("flow.instance.{}", started.id);
     for (exchange, key) in
@@ -123,21 +126,21 @@ async fn nonsense_in_the_queues_harms_no_instance_and_nothing_is_left() {
     };
     assert!(exists().await);
     drop(first);
-    assert_eq!(firings(&site.finish(started).await.1, "t"), ["second"]);
+    assert_eq!(firings(&fixture.finish(started).await.1, "t"), ["second"]);
     soon(async { while exists().await {} }).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_instance_whose_stream_is_deleted_fails_and_does_not_run_again() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("t");
-    let _peer = site.peer("a", [slow]).await;
-    let started = site.start(TASK, json!({})).await;
+    let _peer = fixture.peer("a", [slow]).await;
+    let started = fixture.start(TASK, json!({})).await;
     reaches(&running, 1).await;
-    let connection = outsider(&site).await;
+    let connection = outsider(&fixture).await;
     let stream = format!("flow.instance.{}", started.id);
     let options = lapin::options::QueueDeleteOptions::default();
     connection.create_channel().await.unwrap().queue_delete(stream.into(), options).await.unwrap();
-    assert_failed(&site.finish(started).await.0, "its stream was deleted");
+    assert_failed(&fixture.finish(started).await.0, "its stream was deleted");
     reaches(&running, 0).await;
 }

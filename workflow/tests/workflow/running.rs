@@ -6,14 +6,14 @@ use std::sync::{Arc, Mutex};
 use lebre_workflow::{Event, Failure, Instance, Outcome, Peer, Service, Start, Type, shares};
 use serde_json::json;
 
-use crate::site::{Site, assert_failed, echo, firings, process, reaches, soon, stuck};
+use crate::fixture::{Fixture, assert_failed, echo, firings, process, reaches, soon, stuck};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_loop_round_a_fork_and_a_join_has_its_agents_beside_their_tasks() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let _peers = (
-        site.peer("a", [echo("left"), echo("count")]).await,
-        site.peer("b", [echo("right"), echo("sum")]).await,
+        fixture.peer("a", [echo("left"), echo("count")]).await,
+        fixture.peer("b", [echo("right"), echo("sum")]).await,
     );
     let text = "start = 'again'\nresult = 'total'
         merges.again.next = 'count'
@@ -24,7 +24,7 @@ async fn a_loop_round_a_fork_and_a_join_has_its_agents_beside_their_tasks() {
         joins.meet.next = 'sum'
         tasks.sum = { inputs.total = 'total + x + y', next = 'more' }
         decisions.more.next = [{ to = 'end', when = 'else' }, { to = 'again', when = 'n < 3' }, { to = 'stop', when = 'n < 2' }]";
-    let (ending, history) = site.run(text, json!({"total": 100})).await;
+    let (ending, history) = fixture.run(text, json!({"total": 100})).await;
     assert_eq!(ending.result, 166);
     assert_eq!(firings(&history, "meet"), ["b"; 3]);
     let shares = shares(&history);
@@ -41,14 +41,14 @@ async fn a_loop_round_a_fork_and_a_join_has_its_agents_beside_their_tasks() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stop_ends_one_branch_and_end_ends_all() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("slow");
-    let _peer = site.peer("a", [slow, echo("quick")]).await;
-    let (ending, history) = site.run("start = ['stop', 't']\ntimers.t = { after = '150ms', next = 'quick' }\ntasks.quick = {}", json!({})).await;
+    let _peer = fixture.peer("a", [slow, echo("quick")]).await;
+    let (ending, history) = fixture.run("start = ['stop', 't']\ntimers.t = { after = '150ms', next = 'quick' }\ntasks.quick = {}", json!({})).await;
     assert_eq!(ending.result, json!({"quick": {}}));
     assert!(history.last().unwrap().at >= history[0].at + 150);
 
-    let (ending, history) = site
+    let (ending, history) = fixture
         .run(
             "start = ['slow', 't']\ntasks.slow = {}\ntimers.t = { after = '300ms', next = 'end' }",
             json!({}),
@@ -61,21 +61,21 @@ async fn stop_ends_one_branch_and_end_ends_all() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn retries_back_off_under_one_key_and_then_give_up() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let calls = Arc::new(Mutex::new(Vec::new()));
     let seen = calls.clone();
     let flaky = Service::function("flaky", move |call| {
         seen.lock().unwrap().push(call.key);
         async move { if call.attempt < 3 { Err(Failure::passing("not yet")) } else { Ok(json!(null)) } }
     });
-    let _peer = site.peer("a", [flaky]).await;
-    let started = site.start("start = 'flaky'\ntasks.flaky.backoff = '50ms'", json!({})).await;
+    let _peer = fixture.peer("a", [flaky]).await;
+    let started = fixture.start("start = 'flaky'\ntasks.flaky.backoff = '50ms'", json!({})).await;
     let key = format!("{}/flaky/1", started.id);
-    let (ending, history) = site.finish(started).await;
+    let (ending, history) = fixture.finish(started).await;
     assert_eq!((ending.outcome, &*calls.lock().unwrap()), (Outcome::Completed, &vec![key; 3]));
     assert!(history.last().unwrap().at >= history[0].at + 150);
 
-    let (ending, _) = site
+    let (ending, _) = fixture
         .run("start = 'flaky'\ntasks.flaky = { backoff = '1ms', retries = 1 }", json!({}))
         .await;
     assert_failed(&ending, r#"task "flaky" failed 2 times: not yet"#);
@@ -83,7 +83,7 @@ async fn retries_back_off_under_one_key_and_then_give_up() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn what_cannot_go_on_ends_with_its_reason() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let services = [
         echo("echo"),
         Service::function("refuses", async |_| Err(Failure::for_good("no such account"))),
@@ -92,7 +92,7 @@ async fn what_cannot_go_on_ends_with_its_reason() {
         Service::function("huge", async |_| Ok(json!({"n": "x".repeat(300_000)}))),
         Service::function("panics", async |_| panic!("as planned")),
     ];
-    let _peer = site.peer("a", services).await;
+    let _peer = fixture.peer("a", services).await;
     for (text, words) in [
         ("start = 'refuses'\ntasks.refuses = {}", "task \"refuses\" failed: no such account"),
         ("start = 'lies'\ntasks.lies = {}", "the output \"n\" must be integer, and is string"),
@@ -109,22 +109,22 @@ async fn what_cannot_go_on_ends_with_its_reason() {
         ),
         ("start = 'echo'\nresult = 'echo.x'\ntasks.echo = {}", "there is no result"),
     ] {
-        assert_failed(&site.run(text, json!({"n": 0})).await.0, words);
+        assert_failed(&fixture.run(text, json!({"n": 0})).await.0, words);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_id_starts_once_however_many_ask_at_once() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let calls = Arc::new(AtomicUsize::new(0));
     let count = calls.clone();
     let service = Service::function("t", move |_| {
         std::future::ready(Ok(json!({"n": count.fetch_add(1, Ordering::SeqCst)})))
     });
-    let _peer = site.peer("a", [service]).await;
+    let _peer = fixture.peer("a", [service]).await;
     let process = process("start = 't'\ntasks.t = {}");
     let run = async || {
-        let started = site
+        let started = fixture
             .client
             .start(&process, Start { id: Some("order-1".into()), ..Start::default() })
             .await
@@ -134,23 +134,23 @@ async fn an_id_starts_once_however_many_ask_at_once() {
     let first = soon(futures_util::future::join_all((0..8).map(|_| run()))).await;
     assert!(first.iter().all(|it| it.1 == json!({"t": {"n": 0}})));
     assert_eq!(soon(run()).await, (false, json!({"t": {"n": 0}})));
-    assert_eq!((calls.load(Ordering::SeqCst), site.client.list().await.unwrap().len()), (1, 1));
+    assert_eq!((calls.load(Ordering::SeqCst), fixture.client.list().await.unwrap().len()), (1, 1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_peer_runs_only_so_many_at_once_and_a_cancel_stops_them() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (slow, running) = stuck("slow");
     let _peer = Peer::new("a")
         .concurrency(2.try_into().unwrap())
         .offer(slow)
-        .start(&site.broker)
+        .start(&fixture.broker)
         .await
         .unwrap();
     let text = "start = ['a', 'b', 'c']\ntasks = { a.service = 'slow', b.service = 'slow', c.service = 'slow' }";
-    let started = site.start(text, json!({})).await;
+    let started = fixture.start(text, json!({})).await;
     let begun = async || {
-        Instance::replay(site.client.history(&started.id).await.unwrap())
+        Instance::replay(fixture.client.history(&started.id).await.unwrap())
             .unwrap()
             .runs()
             .filter(|it| it.1.has_begun)
@@ -158,16 +158,17 @@ async fn a_peer_runs_only_so_many_at_once_and_a_cancel_stops_them() {
     };
     soon(async { while begun().await < 2 {} }).await;
     assert_eq!(running.load(Ordering::SeqCst), 2);
-    assert!(site.client.list().await.unwrap()[0].ending.is_none());
+    assert!(fixture.client.list().await.unwrap()[0].ending.is_none());
 
     assert_eq!(
-        site.client.cancel(&started.id, "enough").await.unwrap().ending().unwrap().outcome,
+        fixture.client.cancel(&started.id, "enough").await.unwrap().ending().unwrap().outcome,
         Outcome::Cancelled
     );
     assert_eq!(soon(started.ending()).await.unwrap().reason, "enough");
     reaches(&running, 0).await;
     assert!(
-        site.client
+        fixture
+            .client
             .cancel("nobody", "")
             .await
             .unwrap_err()
@@ -178,22 +179,22 @@ async fn a_peer_runs_only_so_many_at_once_and_a_cancel_stops_them() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_long_history_comes_back_whole() {
-    let site = Site::new();
-    let _peer = site.peer("a", [echo("echo")]).await;
+    let fixture = Fixture::new();
+    let _peer = fixture.peer("a", [echo("echo")]).await;
     let text = "start = 'm'\nresult = 'runs.echo'\nmerges.m.next = 'echo'\ntasks.echo = { inputs.text = 'text', next = [{ to = 'm', when = 'runs.echo < 700' }] }";
-    let (ending, history) = site.run(text, json!({"text": "x".repeat(4000)})).await;
+    let (ending, history) = fixture.run(text, json!({"text": "x".repeat(4000)})).await;
     assert_eq!((ending.result, firings(&history, "echo").len()), (json!(700), 700));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn rounds_that_overlap_keep_their_own_values() {
-    let site = Site::new();
-    let _peer = site.peer("a", [echo("make"), echo("save")]).await;
+    let fixture = Fixture::new();
+    let _peer = fixture.peer("a", [echo("make"), echo("save")]).await;
     let text = "start = 'm'\nmerges.m.next = 'make'
         tasks.make = { inputs.i = 'runs.make + 1', next = ['slow', { to = 'm', when = 'i < 3' }] }
         timers.slow = { after = '200ms', next = 'save' }
         tasks.save.inputs = { i = 'i', x = 'x', y = 'has(input.y) ? input.y : 0' }";
-    let (_, history) = site.run(text, json!({"x": 945.270_695_553_922_3})).await;
+    let (_, history) = fixture.run(text, json!({"x": 945.270_695_553_922_3})).await;
     let mut saved: Vec<_> = history
         .into_iter()
         .filter_map(|it| match it.event {

@@ -8,37 +8,37 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::sync::Barrier;
 
-use crate::site::{Site, assert_failed, process, reaches, soon, stuck};
+use crate::fixture::{Fixture, assert_failed, process, reaches, soon, stuck};
 
-async fn device(site: &Site, service: Service) -> (RunningPeer, TempDir) {
+async fn device(fixture: &Fixture, service: Service) -> (RunningPeer, TempDir) {
     let store = TempDir::new().unwrap();
     let peer = Peer::new("device").store(store.path().into()).offer(service.role("r"));
-    (soon(peer.start(&site.broker)).await.unwrap(), store)
+    (soon(peer.start(&fixture.broker)).await.unwrap(), store)
 }
 
 #[tokio::test]
 async fn a_task_that_is_late_is_stopped_and_gives_its_default() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (service, running) = stuck("t");
-    let _peer = site.peer("a", [service]).await;
+    let _peer = fixture.peer("a", [service]).await;
     let late = "start = 't'\nresult = 'n'\n[tasks.t]\nwait = '200ms'\n";
-    assert_failed(&site.run(late, json!({})).await.0, "it had no result in 200ms");
-    assert_eq!(site.run(&format!("{late}default = {{ n = 5 }}"), json!({})).await.0.result, 5);
+    assert_failed(&fixture.run(late, json!({})).await.0, "it had no result in 200ms");
+    assert_eq!(fixture.run(&format!("{late}default = {{ n = 5 }}"), json!({})).await.0.result, 5);
     reaches(&running, 0).await;
 }
 
 #[tokio::test]
 async fn the_first_replica_to_finish_cancels_the_others_and_a_lease_is_renewed_meanwhile() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let (service, running) = stuck("t");
-    let _host = site.peer("host", []).await;
-    let _slow = device(&site, service).await;
+    let _host = fixture.peer("host", []).await;
+    let _slow = device(&fixture, service).await;
     let text =
         "start = 't'\n[tasks.t]\nrole = 'r'\nreplicas = 2\nlease = '3s'\noutputs.n = 'integer'";
-    let started = site.start(text, json!({})).await;
+    let started = fixture.start(text, json!({})).await;
     let is_renewal = |it: &Event| matches!(it, Event::Asked { request, refusal: None, .. } if matches!(request.action, Action::Renew { .. }));
     soon(async {
-        while !site
+        while !fixture
             .client
             .history(&started.id)
             .await
@@ -50,22 +50,25 @@ async fn the_first_replica_to_finish_cancels_the_others_and_a_lease_is_renewed_m
     .await;
     assert_eq!(running.load(Ordering::SeqCst), 1);
     let _quick =
-        device(&site, Service::function("t", async |_| Ok(json!({"n": 1, "extra": 2})))).await;
-    assert_eq!(site.finish(started).await.0.result, json!({"t": {"n": 1}}));
+        device(&fixture, Service::function("t", async |_| Ok(json!({"n": 1, "extra": 2})))).await;
+    assert_eq!(fixture.finish(started).await.0.result, json!({"t": {"n": 1}}));
     reaches(&running, 0).await;
 }
 
 #[tokio::test]
 async fn a_device_that_fails_is_retried_and_then_fails_the_instance() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let flaky = Service::function("t", async |call| {
         if call.attempt < 3 { Err(Failure::passing("no signal")) } else { Ok(json!({})) }
     });
-    let _host = site.peer("host", []).await;
-    let _device = device(&site, flaky).await;
+    let _host = fixture.peer("host", []).await;
+    let _device = device(&fixture, flaky).await;
     let text = "start = 't'\n[tasks.t]\nrole = 'r'\nbackoff = '1ms'\nretries = ";
-    assert_eq!(site.run(&format!("{text}2"), json!({})).await.0.outcome, Outcome::Completed);
-    assert_failed(&site.run(&format!("{text}1"), json!({})).await.0, "failed 2 times: no signal");
+    assert_eq!(fixture.run(&format!("{text}2"), json!({})).await.0.outcome, Outcome::Completed);
+    assert_failed(
+        &fixture.run(&format!("{text}1"), json!({})).await.0,
+        "failed 2 times: no signal",
+    );
 }
 
 #[test]
@@ -97,7 +100,7 @@ fn the_faults_of_roles_and_aides_are_named() {
 
 #[tokio::test]
 async fn replicas_that_share_a_user_and_all_fail_end_the_instance() {
-    let site = Site::new();
+    let fixture = Fixture::new();
     let together = Arc::new(Barrier::new(2));
     let broken = || {
         let together = together.clone();
@@ -109,10 +112,13 @@ async fn replicas_that_share_a_user_and_all_fail_end_the_instance() {
             }
         })
     };
-    let _all =
-        (site.peer("host", []).await, device(&site, broken()).await, device(&site, broken()).await);
+    let _all = (
+        fixture.peer("host", []).await,
+        device(&fixture, broken()).await,
+        device(&fixture, broken()).await,
+    );
     assert_failed(
-        &site.run("start = 't'\ntasks.t = { role = 'r', replicas = 2 }", json!({})).await.0,
+        &fixture.run("start = 't'\ntasks.t = { role = 'r', replicas = 2 }", json!({})).await.0,
         "broken",
     );
 }

@@ -1,3 +1,5 @@
+//! An embedded broker with a client, and services for its peers.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -9,7 +11,7 @@ use lebre_workflow::{
 };
 use serde_json::Value;
 
-pub struct Site {
+pub struct Fixture {
     pub client: Client,
     pub broker: Broker,
     pub embedded: Embedded,
@@ -72,7 +74,7 @@ pub fn assert_failed(ending: &Ending, words: &str) {
     assert!(ending.outcome == Outcome::Failed && ending.reason.contains(words), "{ending:?}");
 }
 
-impl Site {
+impl Fixture {
     pub fn new() -> Self {
         let embedded = Embedded::start().unwrap();
         let broker: Broker = embedded.url().parse().unwrap();
