@@ -108,7 +108,7 @@ async fn found(context: &Context, identity: Identity) -> Result<(), Error> {
             initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
     }
     let records =
-        [Record::Leases(Leases::default()), Record::Roster(encoding::encode(&cluster_map))];
+        [Record::Leases(Leases::default()), Record::ClusterMap(encoding::encode(&cluster_map))];
     writes.extend(records.map(CatalogWrite::Put));
     let replica = |group| Some((group, cluster_map.replica(group, &identity.node)?));
     let replicas = Group::all().filter_map(replica).collect();

@@ -70,7 +70,7 @@ impl Router {
         if shard < SHARDS {
             return self.leaders.load().get(&shard).map(|(_, node)| node.clone());
         }
-        self.member.get()?.node().catalog().home_of(shard).map(|(_, node)| node.clone())
+        self.member.get()?.node().catalog().lease_of_shard(shard).map(|(_, node)| node.clone())
     }
 
     fn send_to_shard(&self, shard: u16, message: ShardMessage) {

@@ -65,18 +65,18 @@ pub fn is_password_of(user: &UserRecord, password: &[u8]) -> bool {
 
 #[derive(Clone, Debug)]
 pub struct Login {
-    /// In the order in which they are offered. `External` is offered only to a client that has
+    /// The mechanisms, in the order in which they are offered. `External` is offered only to a client that has
     /// shown a certificate.
     pub mechanisms: Vec<Mechanism>,
-    /// Those who may log in from this machine only.
+    /// The users who may log in from this machine only.
     pub loopback_users: Vec<Name>,
     /// The user and password that `Anonymous` stands for.
     pub anonymous: Option<(Name, String)>,
-    /// For passwords that are set from now on.
+    /// How passwords that are set from now on are hashed.
     pub hashing: Hashing,
 }
 
-/// Its password is well known, so by default it may log in from this machine only.
+/// The password of this user is well known, so by default they may log in from this machine only.
 pub(crate) const GUEST: &str = "guest";
 
 impl Default for Login {
@@ -100,7 +100,7 @@ impl Login {
         peer: IpAddr,
     ) -> Option<&'a UserRecord> {
         let Some(user) = catalog.user(name) else {
-            // So that the time does not tell which names exist.
+            // Hashing anyway keeps the response time from revealing which users exist.
             std::hint::black_box(digest(Hashing::Sha256, &[0; SALT_BYTES], password));
             return None;
         };
@@ -108,7 +108,7 @@ impl Login {
     }
 
     pub fn admits(&self, name: &str, peer: IpAddr) -> bool {
-        peer.to_canonical().is_loopback() || !self.loopback_users.iter().any(|it| &**it == name)
+        peer.to_canonical().is_loopback() || !self.loopback_users.iter().any(|user| &**user == name)
     }
 }
 

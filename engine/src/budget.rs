@@ -29,7 +29,7 @@ impl Budget {
         self.limit_bytes.store(limit_bytes, Relaxed);
     }
 
-    /// Whether enough is in use for slow holders to be asked to give way.
+    /// Whether enough is in use that slow holders should be asked to give some back.
     pub fn is_tight(&self) -> bool {
         self.used_bytes.load(Relaxed) > self.limit_bytes.load(Relaxed) / 8
             || self.has_oversized_share.load(Relaxed)
@@ -67,7 +67,7 @@ impl Share {
 
     /// Grows to `bytes`, for work that cannot go on without them, and returns whether it did.
     ///
-    /// It takes at most half of what is free, so large messages never keep smaller ones waiting. One
+    /// A share takes at most half of what is free, so large messages never keep smaller ones waiting. One
     /// share at a time may be oversized instead, so that a message of any size gets its turn.
     pub fn require(&mut self, bytes: usize) -> bool {
         let more = bytes.saturating_sub(self.bytes());
@@ -109,7 +109,8 @@ impl Share {
                 self.budget.has_oversized_share.store(false, Relaxed);
             }
             let fewer = self.counted_bytes.saturating_sub(bytes);
-            self.budget.used_bytes.fetch_sub(fewer, Relaxed);
+            let used = self.budget.used_bytes.fetch_sub(fewer, Relaxed);
+            assert!(used >= fewer, "a share gives back only what it has taken");
             self.counted_bytes -= fewer;
         }
     }

@@ -1,4 +1,4 @@
-//! What bounds a node's memory, and its patience.
+//! The limits on a node's memory, and on how long a consumer may take.
 
 const MIB: usize = 1024 * 1024;
 
@@ -9,11 +9,11 @@ pub struct Limits {
     /// Half-received messages and open transactions, per connection. One message of the largest
     /// size always fits.
     pub uncommitted_bytes: usize,
-    /// Publishes that a connection may have handed to shards and not had back, after fan-out.
+    /// Publishes that a connection may have sent to shards and that are not yet done, after fan-out.
     pub publish_credit_bytes: usize,
     /// Deliveries that one shard may have on their way to one connection's socket.
     pub delivery_window_bytes: usize,
-    /// The part of that which takes nothing from the node's budget, so that small messages never
+    /// The part of the delivery window that takes nothing from the node's budget, so that small messages never
     /// wait for other clients.
     pub free_window_bytes: usize,
     /// Unacked messages that one connection may hold from one shard.
@@ -22,7 +22,7 @@ pub struct Limits {
     pub queue_memory_bytes: usize,
     /// Bodies that a shard may always keep in memory.
     pub shard_memory_bytes: usize,
-    /// Memory beyond that, which shards share.
+    /// Memory beyond `shard_memory_bytes`, which shards share.
     pub shared_memory_bytes: usize,
     /// How long a delivery may stay unacked, unless its queue or consumer says otherwise.
     pub consumer_timeout_ms: Option<u64>,

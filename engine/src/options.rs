@@ -25,7 +25,8 @@ pub struct Options {
     /// The data folder has been in use, so an empty one has lost its data and gets no seed.
     pub expects_data: bool,
     pub catalog: CatalogOptions,
-    /// After a reboot, an outage counts for expiry only if the system's clock makes it shorter.
+    /// After a reboot, an outage counts towards expiry only if the system's clock shows it as shorter
+    /// than this.
     pub max_trusted_outage_ms: Millis,
 }
 
@@ -64,7 +65,7 @@ impl Options {
     pub fn initial_catalog(&self) -> Result<(Catalog, Effects), Error> {
         let mut catalog = Catalog::default();
         let mut effects = Effects::default();
-        // This is stored even without a seed, so that the folder does not look new at the next start.
+        // This record is stored even without a seed, so that the folder does not look new at the next start.
         catalog.apply(Command::AdoptPolicyRules, &mut effects)?;
         if let Some(command) = self.seeding() {
             catalog.apply(self.catalog.attach_to(command), &mut effects)?;
@@ -79,7 +80,7 @@ impl Options {
         let password = Some(auth::hash_password(self.login.hashing, password.as_bytes()));
         let description = Some("Default virtual host".into());
         let update = VhostUpdate { name: vhost.clone(), description, ..VhostUpdate::default() };
-        let grant =
+        let permission =
             Change::PutPermission(Permission { user: user.clone(), configure, write, read });
         Some(Command::All(vec![
             ("the default vhost".into(), Command::PutVhost(update)),
@@ -89,7 +90,7 @@ impl Options {
             ),
             (
                 "the default permissions".into(),
-                Command::In(VhostRef::Name(vhost), Actor::owner(), grant),
+                Command::In(VhostRef::Name(vhost), Actor::owner(), permission),
             ),
         ]))
     }

@@ -4,8 +4,8 @@ use lebre_codec::Table;
 
 use crate::data::records::{QueueKind, QueueRecord};
 
-/// Whether it is one of the queues whose every message is needed. The name alone would also take
-/// in an application's queues that happen to begin with `flow.`.
+/// Whether the queue is one of those that workflows need every message of. The name alone would also
+/// match an application's queues that happen to begin with `flow.`.
 pub fn holds_state(queue: &QueueRecord) -> bool {
     let Some(name) = queue.name.strip_prefix("flow.") else { return false };
     let arguments = Table::trusted(&queue.arguments);
@@ -21,14 +21,15 @@ pub fn holds_state(queue: &QueueRecord) -> bool {
     }
 }
 
-/// The index lists the instances that run, so it takes only a policy that is meant for it.
+/// Whether the queue skips a policy with this pattern. `flow.index` lists the running instances, so
+/// it takes only a policy whose pattern mentions `flow`.
 pub fn skips_policy(queue: &QueueRecord, pattern: &str) -> bool {
     let is_index = &*queue.name == "flow.index" && queue.kind == QueueKind::Stream;
     holds_state(queue) || (is_index && !pattern.contains("flow"))
 }
 
 /// Whether a publish is for a peer or an instance. Those come and go, and finding no route is how
-/// the others learn of it.
+/// the others learn that one has gone.
 pub(crate) fn may_be_unroutable(exchange: &[u8], key: &[u8]) -> bool {
     match exchange {
         b"" => key.starts_with(b"flow.inbox.") || key.starts_with(b"flow.instance."),

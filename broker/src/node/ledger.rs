@@ -53,7 +53,7 @@ impl Ledger {
     }
 
     pub fn enter_drops(&self, drops: &NodeDrops) {
-        self.lock().drops.add_rise(&NodeDrops::default(), drops);
+        self.lock().drops.add_increase(&NodeDrops::default(), drops);
     }
 
     pub fn enter_api_login(&self, is_accepted: bool) {

@@ -122,7 +122,8 @@ impl Node {
 
     /// Makes a catalog the current one, and tells those whom it concerns.
     fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardInput)) {
-        let has_new_rules = catalog.rules_index() != self.catalog.borrow().rules_index();
+        let has_new_rules =
+            catalog.revalidation_index() != self.catalog.borrow().revalidation_index();
         let shards: Vec<_> = effects
             .ended_leases
             .iter()

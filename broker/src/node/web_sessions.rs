@@ -33,7 +33,7 @@ pub(crate) struct WebSessions {
     /// Those that were opened while the node was out of service.
     local: SessionTable,
     /// Of the catalog that `local` was checked against.
-    rules_index: u64,
+    revalidation_index: u64,
     latest_lease: u32,
     /// The tokens of logouts that have yet to be committed.
     ending: HashSet<Name>,
@@ -43,11 +43,13 @@ impl WebSessions {
     /// Ends the local sessions when a password may have changed, or the node may serve again.
     pub fn forget_outdated(&mut self, catalog: &Catalog) {
         let latest_lease = catalog.leases().map(|(lease_id, _)| lease_id.0).max().unwrap_or(0);
-        if latest_lease > self.latest_lease || catalog.rules_index() != self.rules_index {
+        if latest_lease > self.latest_lease
+            || catalog.revalidation_index() != self.revalidation_index
+        {
             self.local = SessionTable::default();
         }
         self.latest_lease = latest_lease;
-        self.rules_index = catalog.rules_index();
+        self.revalidation_index = catalog.revalidation_index();
     }
 }
 
@@ -69,7 +71,7 @@ impl Node {
             return self.commit(Command::OpenWebSession { session, password }).await.map(drop);
         }
         let local = &mut self.web_sessions().local;
-        if let Some(surplus) = local.surplus_of(&user.name) {
+        if let Some(surplus) = local.session_to_evict(&user.name) {
             local.remove(&surplus);
         }
         local.insert(session);

@@ -56,7 +56,7 @@ impl Layout {
         }
         let Some(mirror) = self.mirrors.get(&shard) else {
             let is_heard = |node: &&Name| self.nodes.get(*node).is_some_and(|it| it.is_heard);
-            return catalog.home_of(shard).map(|(_, node)| node).filter(is_heard);
+            return catalog.lease_of_shard(shard).map(|(_, node)| node).filter(is_heard);
         };
         mirror.leader.as_ref()
     }

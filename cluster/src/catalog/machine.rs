@@ -120,7 +120,7 @@ impl Interpreter for CatalogMachine {
 
 fn restored(index: u64, records: Vec<Record>) -> io::Result<(Catalog, AppliedState)> {
     let cluster_map = records.iter().find_map(|record| match record {
-        Record::Roster(bytes) => Some(encoding::decode(bytes)),
+        Record::ClusterMap(bytes) => Some(encoding::decode(bytes)),
         _ => None,
     });
     let cluster_map = cluster_map.transpose()?.unwrap_or_default();
@@ -142,7 +142,7 @@ pub fn replay(
         draft.apply(index, op);
     }
     let mut writes = draft.effects.writes;
-    writes.push(CatalogWrite::Put(Record::Roster(encoding::encode(&draft.state.cluster_map))));
+    writes.push(CatalogWrite::Put(Record::ClusterMap(encoding::encode(&draft.state.cluster_map))));
     Ok(writes)
 }
 
@@ -183,7 +183,7 @@ fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
     let Draft { catalog, state, mut effects, own, .. } = draft;
     let mut writes = std::mem::take(&mut effects.writes);
     if state.cluster_map != before.cluster_map {
-        writes.push(CatalogWrite::Put(Record::Roster(encoding::encode(&state.cluster_map))));
+        writes.push(CatalogWrite::Put(Record::ClusterMap(encoding::encode(&state.cluster_map))));
     }
     if let Some(own) = own {
         context.results.send_replace(Some(own));

@@ -5,8 +5,8 @@ use lebre_codec::{Table, Value};
 use smallvec::SmallVec;
 
 use super::trie::{Path, Trie};
+use crate::display_value::DisplayValue;
 use crate::error::Error;
-use crate::shown::Shown;
 
 /// A path is walked by recursion, so its length is bounded.
 const MAX_CONDITIONS: usize = 256;
@@ -21,14 +21,14 @@ pub fn paths(arguments: Table<'_>) -> Result<Vec<Path>, Error> {
             return Err(Error::precondition(format_args!(
                 "Invalid x-match field value <<\"{}\">>; expected all, any, all-with-x, or \
                  any-with-x",
-                Shown(mode)
+                DisplayValue(mode)
             )));
         }
         Some((mode, None)) => {
             return Err(Error::precondition(format_args!(
                 "Invalid x-match field type {} (value {}); expected longstr",
                 mode.type_name(),
-                Shown(mode)
+                DisplayValue(mode)
             )));
         }
     };
@@ -66,7 +66,7 @@ pub fn walk<'a>(root: &'a Trie, headers: Table<'_>, mut at_end: impl FnMut(&'a T
         write_condition(&mut bytes, name, Some(value));
         spans.push((start, start + 1 + name.len(), bytes.len()));
     }
-    // The sort is stable, so of headers with one name the first counts. It also sorts `met`.
+    // The sort is stable, so of headers with one name the first counts. It also leaves `met` sorted.
     spans.sort_by_key(|&(start, name_end, _)| &bytes[start..name_end]);
     spans.dedup_by_key(|&mut (start, name_end, _)| &bytes[start..name_end]);
     let mut met = SmallVec::<[&[u8]; 16]>::new();
@@ -79,7 +79,8 @@ pub fn walk<'a>(root: &'a Trie, headers: Table<'_>, mut at_end: impl FnMut(&'a T
 
 fn visit<'a>(node: &'a Trie, met: &[&[u8]], at_end: &mut impl FnMut(&'a Trie)) {
     at_end(node);
-    // Go through whichever is fewer, so that neither bindings nor headers set the cost alone.
+    // Iterate over the children or the conditions, whichever are fewer,
+    // so that neither bindings nor headers set the cost alone.
     if node.child_count() < met.len() {
         for (condition, child) in node.children() {
             if met.binary_search(&condition).is_ok() {

@@ -21,13 +21,14 @@ use crate::error::Error;
 /// The pseudo-queue of direct reply-to. Each consumer of it has an address below this name.
 pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
-/// Only the first counts, and each makes it costlier to delete the destination.
+/// How many bindings a weighted exchange takes to one destination. Only the first counts, and each
+/// makes it costlier to delete the destination.
 const MAX_WEIGHTS_PER_DESTINATION: usize = 64;
 
-/// What of a message decides where it goes.
+/// The parts of a message that decide where it goes.
 pub(crate) struct Envelope<'a> {
     pub key: &'a [u8],
-    /// From `CC` and `BCC`.
+    /// The keys from `CC` and `BCC`, each with whether it is blind.
     pub further_keys: &'a [(&'a [u8], bool)],
     pub properties: &'a Properties<'a>,
 }
@@ -93,7 +94,7 @@ impl Bindings {
         }
     }
 
-    pub fn remove(&mut self, binding: &Arc<BindingRecord>) {
+    pub fn remove(&mut self, binding: &BindingRecord) {
         let paths = self.paths(binding).unwrap_or_default();
         match self {
             Self::Direct(trie) | Self::Fanout(trie) | Self::Topic(trie) | Self::Headers(trie) => {
@@ -105,7 +106,7 @@ impl Bindings {
         }
     }
 
-    /// Spares removing the bindings one by one, which rebuilds a weighted list each time.
+    /// Empties a weighted list at once, since removing its bindings one by one rebuilds it each time.
     pub fn prepare_deletion(&mut self) {
         if let Self::Hashed(all, _) | Self::Random(all) = self {
             *all = Weighted::default();
@@ -142,11 +143,12 @@ impl Bindings {
         )
     }
 
-    /// Calls `found` for each destination that matches, possibly more than once.
+    /// Calls `found` for each destination that matches, possibly more than once. `random_seed`, if
+    /// given, fixes the choice of a random exchange.
     pub fn find<'a>(
         &'a self,
         envelope: &Envelope<'_>,
-        luck: Option<u64>,
+        random_seed: Option<u64>,
         steps_left: &mut usize,
         found: &mut impl FnMut(&'a Destination),
     ) {
@@ -170,7 +172,7 @@ impl Bindings {
             }
             Self::Hashed(all, on) => all.choose(on.hash(envelope)).into_iter().for_each(found),
             Self::Random(all) => {
-                all.choose(luck.unwrap_or_else(rand::random)).into_iter().for_each(found);
+                all.choose(random_seed.unwrap_or_else(rand::random)).into_iter().for_each(found);
             }
         }
     }
@@ -180,5 +182,5 @@ impl Bindings {
 pub(crate) fn is_reply_address(name: &str) -> bool {
     name.strip_prefix(REPLY_TO)
         .and_then(|rest| rest.strip_prefix('.'))
-        .is_some_and(|it| it.contains('.'))
+        .is_some_and(|rest| rest.contains('.'))
 }

@@ -13,7 +13,7 @@ fn words(key: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Follows all patterns at once, a word at a time, so that no pattern can cause backtracking.
-/// It gives up when `steps_left` runs out.
+/// The walk gives up when `steps_left` runs out.
 pub fn walk<'a>(root: &'a Trie, key: &[u8], steps_left: &mut usize, at_end: impl FnMut(&'a Trie)) {
     let [mut states, mut next] = [&mut States::new(), &mut States::new()];
     enter(states, root, false);

@@ -9,7 +9,7 @@ pub type Path = Vec<Box<[u8]>>;
 pub struct Trie {
     children: Option<Map<Box<[u8]>, Trie>>,
     ends: Ends,
-    /// Whether it has these children, which spares most lookups of a topic walk.
+    /// Whether the node has the children `*` and `#`. Knowing that spares a topic walk most lookups.
     has_star: bool,
     has_hash: bool,
 }
@@ -40,7 +40,8 @@ impl Trie {
     }
 
     fn note_wildcards(&mut self) {
-        (self.has_star, self.has_hash) = (self.child(b"*").is_some(), self.child(b"#").is_some());
+        self.has_star = self.child(b"*").is_some();
+        self.has_hash = self.child(b"#").is_some();
     }
 
     pub fn child_count(&self) -> usize {
@@ -110,6 +111,10 @@ impl Ends {
     }
 
     fn remove(&mut self, destination: &Destination) {
+        debug_assert!(
+            !matches!(self, Self::One(only) if only != destination),
+            "only a binding that was inserted is removed"
+        );
         if let Self::Many(counts) = self {
             match counts.get_mut(destination) {
                 Some(count) if *count > 1 => *count -= 1,

@@ -9,18 +9,18 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Envelope;
 use crate::data::records::{BindingRecord, Destination};
+use crate::display_value::DisplayValue;
 use crate::error::Error;
-use crate::shown::Shown;
 
 /// The bindings in the order in which they were made.
 #[derive(Clone, Default)]
-pub struct Weighted(Arc<Vec<Share>>);
+pub struct Weighted(Arc<Vec<Entry>>);
 
 #[derive(Clone)]
-struct Share {
+struct Entry {
     binding: Arc<BindingRecord>,
     weight: u32,
-    /// The weight that counts of this and all before it.
+    /// The sum of the weights that count, up to and including this entry.
     total: u64,
 }
 
@@ -38,33 +38,33 @@ impl Weighted {
     /// As in RabbitMQ, only a destination's first binding counts.
     pub fn insert(&mut self, binding: &Arc<BindingRecord>, weight: u32) {
         let all = Arc::make_mut(&mut self.0);
-        let counts = all.iter().all(|share| share.binding.destination != binding.destination);
+        let counts = all.iter().all(|entry| entry.binding.destination != binding.destination);
         let total =
             all.last().map_or(0, |last| last.total) + if counts { weight.into() } else { 0 };
-        all.push(Share { binding: binding.clone(), weight, total });
+        all.push(Entry { binding: binding.clone(), weight, total });
     }
 
-    pub fn remove(&mut self, binding: &Arc<BindingRecord>) {
+    pub fn remove(&mut self, binding: &BindingRecord) {
         let all = Arc::make_mut(&mut self.0);
-        all.retain(|share| share.binding != *binding);
+        all.retain(|entry| *entry.binding != *binding);
         let mut seen = HashSet::default();
         let mut total = 0;
-        for share in all {
-            if seen.insert(share.binding.destination.clone()) {
-                total += u64::from(share.weight);
+        for entry in all {
+            if seen.insert(entry.binding.destination.clone()) {
+                total += u64::from(entry.weight);
             }
-            share.total = total;
+            entry.total = total;
         }
     }
 
     pub fn count(&self, destination: &Destination) -> usize {
-        self.0.iter().filter(|share| share.binding.destination == *destination).count()
+        self.0.iter().filter(|entry| entry.binding.destination == *destination).count()
     }
 
     pub fn choose(&self, hash: u64) -> Option<&Destination> {
         let bucket = jump(hash, self.0.last()?.total);
-        let share = self.0.get(self.0.partition_point(|share| share.total <= bucket))?;
-        Some(&share.binding.destination)
+        let entry = self.0.get(self.0.partition_point(|entry| entry.total <= bucket))?;
+        Some(&entry.binding.destination)
     }
 }
 
@@ -125,14 +125,14 @@ impl HashOn {
                 Some(b"timestamp") => Ok(Self::Timestamp),
                 Some(_) => Err(Error::precondition(format_args!(
                     "Unsupported property: {}",
-                    Shown(property)
+                    DisplayValue(property)
                 ))),
                 None => Err(Error::precondition("hash-property must be a string")),
             },
         }
     }
 
-    /// Where messages go is stored behaviour: this must give the same in every release.
+    /// Users rely on a key staying with its queue, so this must give the same hash in every release.
     pub fn hash(&self, Envelope { key, properties, .. }: &Envelope<'_>) -> u64 {
         match self {
             Self::RoutingKey => xxh3_64(key),
@@ -143,7 +143,7 @@ impl HashOn {
                 let mut headers = properties.headers.unwrap_or_default().entries();
                 let mut bytes = Vec::new();
                 let value: Option<Value<'_>> =
-                    headers.find(|(other, _)| other == name).map(|it| it.1);
+                    headers.find(|(other, _)| other == name).map(|(_, value)| value);
                 value.inspect(|value| value.write_comparable(&mut bytes));
                 xxh3_64(&bytes)
             }

@@ -7,12 +7,13 @@ use lebre_codec::{Table, Value};
 use super::known::queue_kind_name;
 use crate::data::Millis;
 use crate::data::records::QueueKind;
+use crate::display_value::DisplayValue;
 use crate::error::{Error, Resource};
-use crate::shown::Shown;
 
 /// Ten years.
 pub const MAX_TTL_MS: i64 = 315_360_000_000;
 
+/// Which values an argument or a policy key takes.
 #[derive(Clone, Copy)]
 pub enum Rule {
     Any,
@@ -54,9 +55,10 @@ impl Scope {
     }
 }
 
-pub struct Known(pub &'static [(&'static str, Rule, Scope)]);
+/// The arguments that have a meaning for one kind of object, in the order in which they are checked.
+pub struct KnownArguments(pub &'static [(&'static str, Rule, Scope)]);
 
-impl Known {
+impl KnownArguments {
     /// `kind` is that of the queue concerned, if there is one.
     pub fn validate(
         &self,
@@ -112,14 +114,16 @@ pub fn check_same_argument(
     current: Table<'_>,
 ) -> Result<(), Error> {
     let described = |value: Option<Value<'_>>| match value {
-        Some(value) => format!("the value '{}' of type '{}'", Shown(value), value.type_name()),
+        Some(value) => {
+            format!("the value '{}' of type '{}'", DisplayValue(value), value.type_name())
+        }
         None => "none".into(),
     };
     match (received.get(name), current.get(name)) {
         (None, None) => Ok(()),
         (Some(new), Some(old)) if is_same(new, old) => Ok(()),
         (Some(new), Some(old)) => {
-            let quoted = |value| format!("'{}'", Shown(value));
+            let quoted = |value| format!("'{}'", DisplayValue(value));
             Err(inequivalent(resource, name, &quoted(new), &quoted(old)))
         }
         (new, old) => Err(inequivalent(resource, name, &described(new), &described(old))),
@@ -162,7 +166,7 @@ impl Rule {
             Self::Flag => value.as_bool().map(drop).ok_or_else(|| unacceptable_type(value)),
             Self::Mode => match text()? {
                 b"default" | b"lazy" => Ok(()),
-                _ => Err(format!("\"unsupported queue mode '{}'\"", Shown(value))),
+                _ => Err(format!("\"unsupported queue mode '{}'\"", DisplayValue(value))),
             },
             Self::OneOf(choices, reason) => {
                 let text = text()?;
@@ -201,6 +205,14 @@ pub fn check_same<T: Display + PartialEq + Copy>(
         return Ok(());
     }
     Err(inequivalent(resource, name, &format!("'{received}'"), &format!("'{current}'")))
+}
+
+/// Names travel as AMQP short strings.
+pub fn check_name(what: &str, name: &str) -> Result<(), Error> {
+    if name.is_empty() || name.len() > 255 {
+        return Err(Error::precondition(format_args!("{what}'s name takes from 1 to 255 bytes")));
+    }
+    Ok(())
 }
 
 /// Parses an age such as `7D`.

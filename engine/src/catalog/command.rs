@@ -15,7 +15,7 @@ use crate::ids::SessionId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
-    /// What is absent stays as it is, or starts empty.
+    /// A field that is absent keeps its value, or starts empty.
     PutUser {
         name: Name,
         password: Option<Password>,
@@ -34,14 +34,15 @@ pub enum Command {
         name: Name,
         json: Option<Name>,
     },
+    /// A change within a vhost.
     In(VhostRef, Actor, Change),
     /// Comes from the queue's shard, which has checked any condition and closed the queue.
     DeleteQueue(QueueKey),
-    /// All of them or none. A refusal starts with the label of the one at fault.
+    /// Applies all of the commands or none. An error starts with the label of the one that failed.
     All(#[serde(deserialize_with = "unnested")] Vec<(String, Command)>),
     /// `In`, with the settings of the node that was asked. See [`super::CatalogOptions`].
     InWithRules(VhostRef, Actor, Change, DeclarationRules),
-    /// Likewise for `PutVhost`.
+    /// `PutVhost`, with the settings of the node that was asked.
     PutVhostWithRules(VhostUpdate, NewVhostRules),
     /// Refused unless the user's password is still the one that the login was checked against.
     OpenWebSession {
@@ -53,7 +54,7 @@ pub enum Command {
     },
     /// Records that the operator has been told which queues an upgrade gave another policy.
     AdoptPolicyRules,
-    /// It changes nothing, and is refused unless it is met. It is a step of `All`.
+    /// Changes nothing, and is refused unless the expectation is met. It guards the rest of an `All`.
     Expect(Expectation),
 }
 
@@ -68,7 +69,7 @@ fn unnested<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<(String, Command
     commands
 }
 
-/// What is absent stays as it is, or starts empty.
+/// A field that is absent keeps its value, or starts empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VhostUpdate {
     pub name: Name,
@@ -80,7 +81,7 @@ pub struct VhostUpdate {
     pub creator: Option<Name>,
 }
 
-/// A connection holds its vhost by id, so that it never acts on a namesake.
+/// A connection holds its vhost by id, so that it never acts on a later vhost of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VhostRef {
     Id(VhostId),
@@ -103,7 +104,7 @@ impl Actor {
 }
 
 /// A change within one vhost. Those up to `SetPaused` are checked against the actor's permissions.
-/// The rest are a matter of tags, which the caller checks.
+/// The rest depend on the user's tags, which the caller checks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change {
     DeclareExchange(ExchangeDeclaration),
@@ -123,7 +124,7 @@ pub enum Change {
         user: Name,
     },
     PutTopicPermission(TopicPermission),
-    /// Without an exchange, all of the user's.
+    /// Without an exchange, this deletes all of the user's topic permissions.
     DeleteTopicPermission {
         user: Name,
         exchange: Option<Name>,
@@ -141,7 +142,7 @@ pub enum Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeDeclaration {
     pub name: Name,
-    /// As clients name it, such as `topic`.
+    /// The type as clients name it, such as `topic`.
     pub kind: Name,
     pub durable: bool,
     pub auto_delete: bool,
@@ -179,9 +180,9 @@ pub enum BindingTarget {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CommandOutcome {
     Created,
-    /// Updated, or deleted.
+    /// The object was updated or deleted.
     Changed,
-    /// It was already so. For a delete, there was nothing to delete.
+    /// The catalog was already as asked. For a delete, there was nothing to delete.
     Unchanged,
     /// The declared queue.
     Queue {
@@ -197,7 +198,7 @@ impl CommandOutcome {
 }
 
 impl Command {
-    /// Whether its work grows with the size of the catalog.
+    /// Whether the command's work grows with the size of the catalog.
     pub fn is_heavy(&self) -> bool {
         matches!(
             self,

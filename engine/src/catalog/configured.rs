@@ -5,9 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Actor, Catalog, Change, Command, CommandOutcome, Effects, Pattern, Vhost, VhostRef, VhostUpdate,
-};
+use super::{Actor, Catalog, Change, Command, Pattern, Vhost, VhostRef, VhostUpdate};
 use crate::data::records::{LimitValues, Name, Password, Permission, Policy};
 use crate::error::{Error, Resource};
 
@@ -19,7 +17,7 @@ pub struct CatalogOptions {
     pub default_limits: Vec<(Pattern, LimitValues)>,
     /// A new vhost gets all whose patterns match its name.
     pub default_policies: Vec<(Pattern, Policy)>,
-    /// Likewise.
+    /// A new vhost gets all whose patterns match its name.
     pub default_users: Vec<(Pattern, DefaultUser)>,
 }
 
@@ -40,7 +38,7 @@ pub struct DefaultUser {
     pub tags: Vec<Name>,
 }
 
-/// What applies to one vhost, if it turns out to be new.
+/// The settings that apply to one vhost, if the command creates it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewVhostRules {
     max_vhosts: Option<u64>,
@@ -50,7 +48,7 @@ pub struct NewVhostRules {
 }
 
 impl CatalogOptions {
-    /// Adds the settings that concern the command. Without any, it stays as it is.
+    /// Adds the settings that concern the command. A command that none concerns stays as it is.
     pub fn attach_to(&self, command: Command) -> Command {
         match command {
             Command::In(
@@ -119,18 +117,15 @@ impl DeclarationRules {
     }
 }
 
-impl Catalog {
-    pub(super) fn put_vhost_with_rules(
-        &mut self,
+impl NewVhostRules {
+    /// The commands that create a vhost under these rules, to be applied all or none.
+    pub(super) fn into_commands(
+        self,
+        catalog: &Catalog,
         update: VhostUpdate,
-        rules: NewVhostRules,
-        effects: &mut Effects,
-    ) -> Result<CommandOutcome, Error> {
+    ) -> Result<Vec<(String, Command)>, Error> {
         let name = update.name.clone();
-        if self.vhost_named(&name).is_some() {
-            return self.apply(Command::PutVhost(update), effects);
-        }
-        if let Some(limit) = reached(rules.max_vhosts, || self.vhost_count()) {
+        if let Some(limit) = reached(self.max_vhosts, || catalog.vhost_count()) {
             return Err(Error::precondition(format_args!(
                 "cannot create vhost '{name}': vhost limit of {limit} is reached"
             )));
@@ -139,11 +134,10 @@ impl Catalog {
         let creator = update.creator.clone();
         let mut commands = vec![Command::PutVhost(update)];
         let limits =
-            rules.limits.into_iter().map(|(limit, value)| Change::SetLimit(limit, Some(value)));
-        commands
-            .extend(limits.chain(rules.policies.into_iter().map(Change::PutPolicy)).map(within));
-        for DefaultUser { permission, password, tags } in rules.users {
-            if self.user(&permission.user).is_none() {
+            self.limits.into_iter().map(|(limit, value)| Change::SetLimit(limit, Some(value)));
+        commands.extend(limits.chain(self.policies.into_iter().map(Change::PutPolicy)).map(within));
+        for DefaultUser { permission, password, tags } in self.users {
+            if catalog.user(&permission.user).is_none() {
                 let name = permission.user.clone();
                 commands.push(Command::PutUser {
                     name,
@@ -157,6 +151,6 @@ impl Catalog {
             }
         }
         let labelled = commands.into_iter().map(|command| ("the new vhost".to_owned(), command));
-        self.apply(Command::All(labelled.collect()), effects).map(|_| CommandOutcome::Created)
+        Ok(labelled.collect())
     }
 }

@@ -3,21 +3,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, CommandOutcome};
+use super::Catalog;
 use crate::data::records::{Name, PolicyKind, Record};
 use crate::error::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Object {
-    /// With their limits.
+    /// A user, with their limits.
     User(Name),
-    /// With its limits.
+    /// A vhost, with its limits.
     Vhost(Name),
     Permission {
         vhost: Name,
         user: Name,
     },
-    /// All that the user has in the vhost.
+    /// All the topic permissions that the user has in the vhost.
     TopicPermissions {
         vhost: Name,
         user: Name,
@@ -29,7 +29,7 @@ pub enum Object {
     },
 }
 
-/// It is met if the object has just these records.
+/// An expectation is met if the object has exactly these records.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Expectation {
     pub object: Object,
@@ -37,26 +37,30 @@ pub struct Expectation {
 }
 
 impl Expectation {
-    /// How the refusal ends if it is not met.
+    /// The end of the error text when an expectation is not met.
     pub const UNMET: &str = "it has been changed since it was read";
+
+    pub(super) fn check(&self, catalog: &Catalog) -> Result<(), Error> {
+        let is_met = self.object.records(catalog) == self.records;
+        if is_met { Ok(()) } else { Err(Error::precondition(Self::UNMET)) }
+    }
 }
 
-impl Catalog {
-    /// There are none if it does not exist.
-    pub fn records_of(&self, object: &Object) -> Vec<Record> {
-        let found = || match object {
-            Object::User(name) => Some(vec![Record::User(self.user(name)?.clone())]),
-            Object::Vhost(name) => {
-                Some(vec![Record::Vhost(self.vhost_named(name)?.record.clone())])
+impl Object {
+    /// The records that make up the object. There are none if it does not exist.
+    pub fn records(&self, catalog: &Catalog) -> Vec<Record> {
+        let found = || match self {
+            Self::User(name) => Some(vec![Record::User(catalog.user(name)?.clone())]),
+            Self::Vhost(name) => {
+                Some(vec![Record::Vhost(catalog.vhost_named(name)?.record.clone())])
             }
-            Object::Permission { vhost, user } => {
-                let vhost = self.vhost_named(vhost)?;
+            Self::Permission { vhost, user } => {
+                let vhost = catalog.vhost_named(vhost)?;
                 Some(vec![Record::Permission(vhost.record.id, vhost.permission(user)?.clone())])
             }
-            Object::TopicPermissions { vhost, user } => {
-                let vhost = self.vhost_named(vhost)?;
-                let grants = vhost.topic_grants.get(user)?.values();
-                let mut all: Vec<_> = grants.map(|grant| &grant.record).collect();
+            Self::TopicPermissions { vhost, user } => {
+                let vhost = catalog.vhost_named(vhost)?;
+                let mut all: Vec<_> = vhost.permissions.topics_of(user).collect();
                 all.sort_by_key(|permission| &permission.exchange);
                 let records = all.into_iter().cloned();
                 Some(
@@ -65,19 +69,11 @@ impl Catalog {
                         .collect(),
                 )
             }
-            Object::Policy { vhost, kind, name } => {
-                let vhost = self.vhost_named(vhost)?;
+            Self::Policy { vhost, kind, name } => {
+                let vhost = catalog.vhost_named(vhost)?;
                 Some(vec![Record::Policy(vhost.record.id, vhost.policy(*kind, name)?.clone())])
             }
         };
         found().unwrap_or_default()
-    }
-
-    pub(super) fn expect(&self, expectation: &Expectation) -> Result<CommandOutcome, Error> {
-        if self.records_of(&expectation.object) == expectation.records {
-            Ok(CommandOutcome::Unchanged)
-        } else {
-            Err(Error::precondition(Expectation::UNMET))
-        }
     }
 }

@@ -4,11 +4,11 @@
 use lebre_codec::{Table, Value};
 
 use super::arguments::{
-    Known, Rule, Scope, check_same, check_same_argument, invalid, unacceptable_type,
+    KnownArguments, Rule, Scope, check_same, check_same_argument, invalid, unacceptable_type,
 };
 use crate::data::records::{ExchangeKind, QueueKind, QueueRecord};
+use crate::display_value::DisplayValue;
 use crate::error::{Error, Resource};
-use crate::shown::Shown;
 
 pub const OVERFLOW: Rule =
     Rule::OneOf(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow");
@@ -21,7 +21,7 @@ pub const RETRY_TYPE: Rule =
     Rule::OneOf(&["disabled", "all", "failed", "returned"], "invalid_delayed_retry_type");
 pub const DISCIPLINE: Rule = Rule::OneOf(&["fifo", "lifo", "random"], "invalid_discipline");
 
-pub const QUEUE: Known = Known(&[
+pub const QUEUE: KnownArguments = KnownArguments(&[
     ("x-expires", Rule::Period, Scope::Queues),
     ("x-message-ttl", Rule::Ttl, Scope::Queues),
     ("x-dead-letter-exchange", Rule::ExchangeName, Scope::Queues),
@@ -52,9 +52,10 @@ pub const QUEUE: Known = Known(&[
 ]);
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
-pub const EXCHANGE: Known = Known(&[(ALTERNATE_EXCHANGE, Rule::ExchangeName, Scope::All)]);
+pub const EXCHANGE: KnownArguments =
+    KnownArguments(&[(ALTERNATE_EXCHANGE, Rule::ExchangeName, Scope::All)]);
 
-pub const CONSUMER: Known = Known(&[
+pub const CONSUMER: KnownArguments = KnownArguments(&[
     ("x-priority", Rule::Integer, Scope::Queues),
     ("x-stream-offset", Rule::Any, Scope::Streams),
     ("x-stream-filter", Rule::Any, Scope::Streams),
@@ -88,7 +89,7 @@ pub fn queue_kind(
     let reason = match name_in(arguments, QUEUE_TYPE).and_then(queue_kind_named) {
         Some(kind) => return Ok(Some(kind)),
         None if value.as_string().is_some() => {
-            format!("\"unsupported queue type '{}'\"", Shown(value))
+            format!("\"unsupported queue type '{}'\"", DisplayValue(value))
         }
         None => unacceptable_type(value),
     };
@@ -174,7 +175,7 @@ pub fn check_same_queue(
     let compare = |name: &&str| check_same_argument(resource, name, received, current);
     let [before, after] = order_of_comparison(kind);
     before.iter().try_for_each(compare)?;
-    let named = received.get(QUEUE_TYPE).map(|value| Shown(value).to_string());
+    let named = received.get(QUEUE_TYPE).map(|value| DisplayValue(value).to_string());
     let named = named.as_deref().unwrap_or(queue_kind_name(default_kind));
     check_same(resource, QUEUE_TYPE, named, queue_kind_name(kind))?;
     after.iter().try_for_each(compare)?;
@@ -202,7 +203,7 @@ pub fn check_combination(
     let retry_type = arguments.get("x-delayed-retry-type").and_then(Value::as_string);
     let min = integer("x-delayed-retry-min");
     let max = integer("x-delayed-retry-max");
-    let is_retrying = retry_type.is_some_and(|it| it != b"disabled");
+    let is_retrying = retry_type.is_some_and(|kind| kind != b"disabled");
     require(
         min.is_some() || !is_retrying,
         "x-delayed-retry-min",

@@ -10,7 +10,8 @@ const MATCH_LIMIT: u32 = 100_000;
 /// Each group that a match enters takes memory in proportion to the number of groups.
 const HEAP_LIMIT_KIB: u32 = 4096;
 const MAX_PATTERN_BYTES: usize = 16 * 1024;
-/// Too long for a pattern whose work doubles with each byte, and not for one with a few `.*`.
+/// The length of the names that a new pattern is tried on. It exhausts the limit of a pattern whose
+/// work doubles with each byte, but not that of one with a few `.*`.
 const PROBE_BYTES: usize = 26;
 
 #[derive(Clone, Debug)]
@@ -58,7 +59,8 @@ impl Pattern {
             PatternError::Invalid(Regex::new(text).err().unwrap_or(error).to_string())
         })?;
         let pattern = Self(Kind::Regex(regex.into()));
-        // Most runaways show on a run of one of their own characters. The limit stops the rest.
+        // Most runaway patterns show on a run of one of their own characters. The match limit stops
+        // the others when they are used.
         for byte in text.bytes().chain(*b"a0 ").collect::<BTreeSet<_>>() {
             pattern.matches(&[&[byte; PROBE_BYTES][..], b"\0\n\0"].concat())?;
         }

@@ -1,17 +1,17 @@
-//! The keys of policies: what values they take, and how those meet others.
+//! The keys of policies: which values they take, and how those combine with a queue's arguments.
 
 use lebre_codec::{Table, Value};
 
 use super::arguments::{Rule, Scope, parse_age};
 use super::known::{self, DISCIPLINE, LOCATOR, OVERFLOW, RETRY_TYPE, STRATEGY};
 use crate::data::records::{Policy, PolicyKind, QueueKind};
+use crate::display_value::DisplayValue;
 use crate::error::Error;
-use crate::shown::Shown;
 
-/// Which holds, of a queue's argument and a policy's value.
+/// Which value counts when a queue's argument and a policy both set a key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Winner {
-    /// On a stream, the policy.
+enum Precedence {
+    /// The lower value, except on a stream, where the policy's counts.
     Lower,
     Argument,
     /// The policy on a quorum queue, and the argument on others.
@@ -22,77 +22,77 @@ pub struct Key {
     name: &'static str,
     rule: Rule,
     scope: Scope,
-    winner: Winner,
+    precedence: Precedence,
     is_for_operators: bool,
 }
 
-const fn key(name: &'static str, rule: Rule, scope: Scope, winner: Winner) -> Key {
-    Key { name, rule, scope, winner, is_for_operators: false }
+const fn key(name: &'static str, rule: Rule, scope: Scope, precedence: Precedence) -> Key {
+    Key { name, rule, scope, precedence, is_for_operators: false }
 }
 
 /// A key that operator policies take too.
-const fn cap(name: &'static str, rule: Rule, scope: Scope, winner: Winner) -> Key {
-    Key { is_for_operators: true, ..key(name, rule, scope, winner) }
+const fn operator_key(name: &'static str, rule: Rule, scope: Scope, precedence: Precedence) -> Key {
+    Key { is_for_operators: true, ..key(name, rule, scope, precedence) }
 }
 
-/// A key that has no effect, and so keeps a policy from no queue.
-const fn inert(name: &'static str, rule: Rule) -> Key {
-    key(name, rule, Scope::All, Winner::Argument)
+/// A key that has no effect, and so never makes a queue skip its policy.
+const fn ignored_key(name: &'static str, rule: Rule) -> Key {
+    key(name, rule, Scope::All, Precedence::Argument)
 }
 
 static KEYS: [Key; 36] = [
-    cap("expires", Rule::Positive, Scope::Queues, Winner::Lower),
-    cap("message-ttl", Rule::Count, Scope::Queues, Winner::Lower),
-    cap("max-length", Rule::Count, Scope::Queues, Winner::Lower),
-    cap("max-length-bytes", Rule::Count, Scope::All, Winner::Lower),
-    cap("max-in-memory-length", Rule::Count, Scope::Queues, Winner::Lower),
-    cap("max-in-memory-bytes", Rule::Count, Scope::Queues, Winner::Lower),
-    cap("delivery-limit", Rule::Integer, Scope::Queues, Winner::Lower),
-    cap("overflow", OVERFLOW, Scope::Queues, Winner::PolicyIfQuorum),
-    cap("queue-version", Rule::Version, Scope::All, Winner::Argument),
-    cap("target-group-size", Rule::Positive, Scope::Queues, Winner::Argument),
-    cap("queue-master-locator", LOCATOR, Scope::Queues, Winner::Argument),
-    cap("ha-mode", Rule::Any, Scope::All, Winner::Argument),
-    cap("ha-params", Rule::Any, Scope::All, Winner::Argument),
-    cap("ha-sync-mode", Rule::Any, Scope::All, Winner::Argument),
-    key("dead-letter-exchange", Rule::ExchangeName, Scope::Queues, Winner::Argument),
-    key("dead-letter-routing-key", Rule::RoutingKey, Scope::Queues, Winner::Argument),
-    key("dead-letter-strategy", STRATEGY, Scope::Queues, Winner::Argument),
-    key("consumer-timeout", Rule::Count, Scope::All, Winner::Lower),
-    key("queue-mode", Rule::Mode, Scope::Queues, Winner::Argument),
-    key("max-age", Rule::Age, Scope::Streams, Winner::Lower),
-    key("stream-max-segment-size-bytes", Rule::Count, Scope::Streams, Winner::Lower),
-    inert("stream-filter-size-bytes", Rule::Between(16, 255)),
-    key("initial-cluster-size", Rule::Count, Scope::Streams, Winner::Argument),
-    key("delayed-retry-type", RETRY_TYPE, Scope::Queues, Winner::Argument),
-    key("delayed-retry-min", Rule::Ttl, Scope::Queues, Winner::Argument),
-    key("delayed-retry-max", Rule::Ttl, Scope::Queues, Winner::Argument),
-    key("message-deduplication", Rule::Flag, Scope::All, Winner::Argument),
-    key("cache-ttl", Rule::Period, Scope::All, Winner::Lower),
-    key("queue-discipline", DISCIPLINE, Scope::Queues, Winner::Argument),
-    key(known::ALTERNATE_EXCHANGE, Rule::ExchangeName, Scope::All, Winner::Argument),
-    inert("queue-leader-locator", LOCATOR),
-    inert("ha-sync-batch-size", Rule::Any),
-    inert("ha-promote-on-shutdown", Rule::Any),
-    inert("ha-promote-on-failure", Rule::Any),
-    inert("federation-upstream", Rule::Name),
-    inert("federation-upstream-set", Rule::Name),
+    operator_key("expires", Rule::Positive, Scope::Queues, Precedence::Lower),
+    operator_key("message-ttl", Rule::Count, Scope::Queues, Precedence::Lower),
+    operator_key("max-length", Rule::Count, Scope::Queues, Precedence::Lower),
+    operator_key("max-length-bytes", Rule::Count, Scope::All, Precedence::Lower),
+    operator_key("max-in-memory-length", Rule::Count, Scope::Queues, Precedence::Lower),
+    operator_key("max-in-memory-bytes", Rule::Count, Scope::Queues, Precedence::Lower),
+    operator_key("delivery-limit", Rule::Integer, Scope::Queues, Precedence::Lower),
+    operator_key("overflow", OVERFLOW, Scope::Queues, Precedence::PolicyIfQuorum),
+    operator_key("queue-version", Rule::Version, Scope::All, Precedence::Argument),
+    operator_key("target-group-size", Rule::Positive, Scope::Queues, Precedence::Argument),
+    operator_key("queue-master-locator", LOCATOR, Scope::Queues, Precedence::Argument),
+    operator_key("ha-mode", Rule::Any, Scope::All, Precedence::Argument),
+    operator_key("ha-params", Rule::Any, Scope::All, Precedence::Argument),
+    operator_key("ha-sync-mode", Rule::Any, Scope::All, Precedence::Argument),
+    key("dead-letter-exchange", Rule::ExchangeName, Scope::Queues, Precedence::Argument),
+    key("dead-letter-routing-key", Rule::RoutingKey, Scope::Queues, Precedence::Argument),
+    key("dead-letter-strategy", STRATEGY, Scope::Queues, Precedence::Argument),
+    key("consumer-timeout", Rule::Count, Scope::All, Precedence::Lower),
+    key("queue-mode", Rule::Mode, Scope::Queues, Precedence::Argument),
+    key("max-age", Rule::Age, Scope::Streams, Precedence::Lower),
+    key("stream-max-segment-size-bytes", Rule::Count, Scope::Streams, Precedence::Lower),
+    ignored_key("stream-filter-size-bytes", Rule::Between(16, 255)),
+    key("initial-cluster-size", Rule::Count, Scope::Streams, Precedence::Argument),
+    key("delayed-retry-type", RETRY_TYPE, Scope::Queues, Precedence::Argument),
+    key("delayed-retry-min", Rule::Ttl, Scope::Queues, Precedence::Argument),
+    key("delayed-retry-max", Rule::Ttl, Scope::Queues, Precedence::Argument),
+    key("message-deduplication", Rule::Flag, Scope::All, Precedence::Argument),
+    key("cache-ttl", Rule::Period, Scope::All, Precedence::Lower),
+    key("queue-discipline", DISCIPLINE, Scope::Queues, Precedence::Argument),
+    key(known::ALTERNATE_EXCHANGE, Rule::ExchangeName, Scope::All, Precedence::Argument),
+    ignored_key("queue-leader-locator", LOCATOR),
+    ignored_key("ha-sync-batch-size", Rule::Any),
+    ignored_key("ha-promote-on-shutdown", Rule::Any),
+    ignored_key("ha-promote-on-failure", Rule::Any),
+    ignored_key("federation-upstream", Rule::Name),
+    ignored_key("federation-upstream-set", Rule::Name),
 ];
 
 /// Why a key is accepted and not acted on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum IdleKey {
+pub enum IgnoredKey {
     /// Mirroring needs no policy.
     Mirroring,
     /// Federation is not run.
     Federation,
 }
 
-/// The keys of a definition that an operator should hear about.
-pub fn idle_keys(definition: Table<'_>) -> impl Iterator<Item = (&'static str, IdleKey)> {
+/// The keys of a definition that have no effect here, though an operator may expect one.
+pub fn ignored_keys(definition: Table<'_>) -> impl Iterator<Item = (&'static str, IgnoredKey)> {
     definition.entries().filter_map(|(name, _)| match Key::named(name)?.name {
-        name if name.starts_with("ha-") => Some((name, IdleKey::Mirroring)),
-        name if name.starts_with("federation-") => Some((name, IdleKey::Federation)),
+        name if name.starts_with("ha-") => Some((name, IgnoredKey::Mirroring)),
+        name if name.starts_with("federation-") => Some((name, IgnoredKey::Federation)),
         _ => None,
     })
 }
@@ -106,24 +106,29 @@ pub fn validate(policy: &Policy) -> Result<(), Error> {
         return Err(invalid("no policy provided".into()));
     }
     for (name, value) in definition.entries() {
-        let is_operators = policy.kind == PolicyKind::Operator;
-        let Some(key) = Key::named(name).filter(|key| key.is_for_operators || !is_operators) else {
+        let is_operator_policy = policy.kind == PolicyKind::Operator;
+        let Some(key) = Key::named(name).filter(|key| key.is_for_operators || !is_operator_policy)
+        else {
             let name = String::from_utf8_lossy(name);
-            let kind = if is_operators { "operator " } else { "" };
+            let kind = if is_operator_policy { "operator " } else { "" };
             return Err(invalid(format!(
                 "'{name}' is not among the recognised {kind}policy settings"
             )));
         };
         key.rule.check(value).map_err(|reason| {
-            invalid(format!("'{}' is not a valid value for {}: {reason}", Shown(value), key.name))
+            invalid(format!(
+                "'{}' is not a valid value for {}: {reason}",
+                DisplayValue(value),
+                key.name
+            ))
         })?;
     }
     Ok(())
 }
 
-/// A key that keeps its whole policy from a queue.
+/// Why a queue skips a whole policy that matches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum SkipReason {
     /// The queue holds the state of workflows, which no policy may drop.
     Workflow,
     /// The key is for queues and this is a stream, or the reverse. A length limit that is meant for
@@ -134,13 +139,13 @@ pub enum Obstacle {
 }
 
 /// `names_type` is whether the policy's `apply-to` names the queue's own type.
-pub fn obstacle(definition: Table<'_>, kind: QueueKind, names_type: bool) -> Option<Obstacle> {
+pub fn skip_reason(definition: Table<'_>, kind: QueueKind, names_type: bool) -> Option<SkipReason> {
     let keys = || definition.entries().filter_map(|(name, _)| Key::named(name));
     if let Some(key) = keys().find(|key| !key.scope.includes(Some(kind))) {
-        return Some(Obstacle::Meaningless(key.name));
+        return Some(SkipReason::Meaningless(key.name));
     }
     let foreign = keys().find(|key| !names_type && is_of_other_type(key.name, kind));
-    foreign.map(|key| Obstacle::OtherType(key.name))
+    foreign.map(|key| SkipReason::OtherType(key.name))
 }
 
 /// The `unsupported_policies` of RabbitMQ 4.2's queue types, apart from those that a key's scope covers.
@@ -178,11 +183,11 @@ impl Key {
         policy: Value<'a>,
         kind: QueueKind,
     ) -> Value<'a> {
-        match self.winner {
-            Winner::Lower if kind == QueueKind::Stream => policy,
-            Winner::Lower => lower(argument, policy),
-            Winner::PolicyIfQuorum if kind == QueueKind::Quorum => policy,
-            Winner::Argument | Winner::PolicyIfQuorum => argument,
+        match self.precedence {
+            Precedence::Lower if kind == QueueKind::Stream => policy,
+            Precedence::Lower => lower(argument, policy),
+            Precedence::PolicyIfQuorum if kind == QueueKind::Quorum => policy,
+            Precedence::Argument | Precedence::PolicyIfQuorum => argument,
         }
     }
 
@@ -191,7 +196,7 @@ impl Key {
         policy: Value<'a>,
         operator: Value<'a>,
     ) -> Value<'a> {
-        if self.winner == Winner::Lower { lower(policy, operator) } else { operator }
+        if self.precedence == Precedence::Lower { lower(policy, operator) } else { operator }
     }
 }
 

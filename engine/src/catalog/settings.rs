@@ -7,9 +7,10 @@ use super::arguments::parse_age;
 use crate::data::records::QueueKind;
 use crate::data::{Millis, Tally};
 
-/// RabbitMQ's default for quorum queues. Here it applies only where nothing is dropped by it.
+/// RabbitMQ's default for quorum queues. Here it applies only to a queue with a
+/// dead-letter exchange, so that the default never drops a message.
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
-/// As in RabbitMQ 4.3.
+/// The priorities of a quorum queue in RabbitMQ 4.3.
 const QUORUM_PRIORITIES: Priorities = Priorities { max: 31, default: 4 };
 
 #[derive(Debug)]
@@ -20,7 +21,7 @@ pub struct QueueSettings {
     pub max_bytes: Option<u64>,
     pub max_age: Option<Millis>,
     pub overflow: Overflow,
-    /// It refuses only once it is over its limit, as RabbitMQ's quorum queues do.
+    /// The queue refuses messages only once it is over its limit, as RabbitMQ's quorum queues do.
     pub overshoots: bool,
     pub dead_letter: Option<DeadLetter>,
     pub priorities: Option<Priorities>,
@@ -31,7 +32,7 @@ pub struct QueueSettings {
     pub consumer_timeout: Option<Millis>,
     pub retry: Option<Retry>,
     pub dedup: Option<Deduplication>,
-    /// It belongs to a delayed exchange.
+    /// The queue belongs to a delayed exchange.
     pub holds_delayed: bool,
 }
 
@@ -46,7 +47,7 @@ pub enum Overflow {
 pub struct DeadLetter {
     pub exchange: Bytes,
     pub routing_key: Option<Bytes>,
-    /// At least once: a letter that is unroutable or refused is kept and tried again.
+    /// If set, a dead letter that is unroutable or refused is kept and tried again.
     pub is_at_least_once: bool,
 }
 
@@ -71,7 +72,7 @@ pub enum SingleActive {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retry {
-    /// Whether it is for failed deliveries only, or for the others only.
+    /// `Some(true)` retries only failed deliveries, `Some(false)` only the others, and `None` both.
     only_failed: Option<bool>,
     min: Millis,
     max: Millis,
@@ -79,7 +80,7 @@ pub struct Retry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deduplication {
-    /// Without one, an id is remembered while its message is in the queue.
+    /// Without a TTL, an id is remembered while its message is in the queue.
     pub ttl: Option<Millis>,
 }
 
@@ -94,7 +95,7 @@ impl QueueSettings {
     /// The arguments must have been validated.
     pub fn of(kind: QueueKind, arguments: Table<'_>) -> Self {
         let integer = |name| arguments.get(name).and_then(Value::as_integer);
-        let number = |name| integer(name).and_then(|it| u64::try_from(it).ok());
+        let number = |name| integer(name).and_then(|value| u64::try_from(value).ok());
         let text = |name| arguments.get(name).and_then(Value::as_string);
         let flag = |name| arguments.get(name).and_then(Value::as_bool) == Some(true);
         let is_quorum = kind == QueueKind::Quorum;
@@ -186,7 +187,7 @@ impl QueueSettings {
         self.max_length.or(self.max_bytes).is_some()
     }
 
-    /// If not, a chunk is appended as it comes.
+    /// Whether the queue must parse each message that arrives. If not, it appends whole chunks.
     pub fn looks_at_each_message(&self) -> bool {
         self.priorities.is_some() || self.dedup.is_some() || self.refuses_when_full()
     }

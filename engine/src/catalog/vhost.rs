@@ -2,56 +2,31 @@
 
 use std::sync::Arc;
 
-use lebre_codec::Table;
-
-use super::access::{Grant, TopicGrant};
-use super::policies::{Applied, Policies, Skipped};
-use super::settings::QueueSettings;
-use super::{Catalog, known};
-use crate::bindings::{self, Bindings};
+use super::permissions::Permissions;
+use super::policies::{Policies, Subject};
+use super::{Access, AppliedPolicies, Exchange, Principal, QueueEntry, SkippedPolicy};
 use crate::data::records::{
     BindingRecord, Destination, ExchangeRecord, Name, Parameter, Permission, Policy, PolicyKind,
-    QueueKind, QueueRecord, TopicPermission, VhostRecord,
+    TopicPermission, VhostRecord,
 };
 use crate::error::{Error, Resource};
 use crate::ids::SessionId;
-use crate::persistent::{Map, Set};
+use crate::persistent::{Map, MultiMap};
 
 #[derive(Clone)]
 pub struct Vhost {
     pub record: VhostRecord,
-    pub(super) exchanges: Map<Name, Exchange>,
-    pub(super) queues: Map<Name, Arc<QueueEntry>>,
-    /// How many of `queues` serve direct reply-to.
-    pub(super) hidden_queues: usize,
-    pub(super) bindings_to: Map<Destination, Set<Arc<BindingRecord>>>,
-    /// By user.
-    pub(super) grants: Map<Name, Grant>,
-    /// By user, and then exchange.
-    pub(super) topic_grants: Map<Name, Map<Name, TopicGrant>>,
+    pub(super) permissions: Permissions,
     pub(super) policies: Policies,
+    exchanges: Map<Name, Exchange>,
+    /// Includes the queues of direct reply-to, but not those of delayed exchanges.
+    queues: Map<Name, Arc<QueueEntry>>,
+    /// How many of `queues` serve direct reply-to.
+    hidden_queues: usize,
+    /// The bindings of all exchanges, indexed by where they lead.
+    bindings_to: MultiMap<Destination, Arc<BindingRecord>>,
     /// By component and name.
-    pub(super) parameters: Map<(Name, Name), Parameter>,
-}
-
-#[derive(Clone)]
-pub struct Exchange {
-    pub record: Arc<ExchangeRecord>,
-    pub applied: Applied,
-    pub(super) binding_ids: Map<Arc<BindingRecord>, u64>,
-    pub(crate) bindings: Bindings,
-    /// Where messages go that match no binding.
-    pub alternate: Option<Name>,
-}
-
-#[derive(Debug)]
-pub struct QueueEntry {
-    pub record: QueueRecord,
-    /// The connection that an exclusive queue belongs to.
-    pub owner: Option<SessionId>,
-    pub applied: Applied,
-    /// What its arguments and policies come to.
-    pub settings: QueueSettings,
+    parameters: Map<(Name, Name), Parameter>,
 }
 
 impl Vhost {
@@ -61,12 +36,15 @@ impl Vhost {
             exchanges: Map::default(),
             queues: Map::default(),
             hidden_queues: 0,
-            bindings_to: Map::default(),
-            grants: Map::default(),
-            topic_grants: Map::default(),
+            bindings_to: MultiMap::default(),
+            permissions: Permissions::default(),
             policies: Policies::default(),
             parameters: Map::default(),
         }
+    }
+
+    pub fn access<'a>(&'a self, principal: &'a Principal) -> Access<'a> {
+        Access::new(self, principal)
     }
 
     /// The default exchange is not an entry: it has no bindings and cannot change.
@@ -82,14 +60,18 @@ impl Vhost {
         self.exchanges.size()
     }
 
-    /// It may be a hidden one.
+    /// Finds the hidden queues of direct reply-to as well.
     pub fn queue(&self, name: &str) -> Option<&QueueEntry> {
         self.queues.get(name).map(Arc::as_ref)
     }
 
-    /// Those that are not hidden.
+    /// The queues that are not hidden.
     pub fn queues(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
         self.queues.values().filter(|queue| !queue.is_hidden())
+    }
+
+    pub(super) fn queues_with_hidden(&self) -> impl Iterator<Item = &Arc<QueueEntry>> {
+        self.queues.values()
     }
 
     pub fn queue_count(&self) -> usize {
@@ -100,22 +82,22 @@ impl Vhost {
         &self,
         destination: &Destination,
     ) -> impl Iterator<Item = &Arc<BindingRecord>> + use<'_> {
-        self.bindings_to.get(destination).into_iter().flatten()
+        self.bindings_to.get(destination)
     }
 
     pub fn permission(&self, user: &str) -> Option<&Permission> {
-        self.grants.get(user).map(|grant| &grant.record)
+        self.permissions.get(user)
     }
 
     pub fn permissions(&self) -> impl Iterator<Item = &Permission> {
-        self.grants.values().map(|grant| &grant.record)
+        self.permissions.all()
     }
 
     pub fn topic_permissions(&self) -> impl Iterator<Item = &TopicPermission> {
-        self.topic_grants.values().flat_map(Map::values).map(|grant| &grant.record)
+        self.permissions.topics()
     }
 
-    /// Of both kinds.
+    /// User policies and operator policies alike.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         self.policies.iter()
     }
@@ -124,11 +106,11 @@ impl Vhost {
         self.policies().find(|policy| policy.kind == kind && &*policy.name == name)
     }
 
-    /// The policies that the queue would have, but for a key of theirs.
+    /// The policies that match the queue and outrank its own, but do not apply to it.
     pub fn skipped_policies<'a>(
         &'a self,
         queue: &'a QueueEntry,
-    ) -> impl Iterator<Item = Skipped<'a>> {
+    ) -> impl Iterator<Item = SkippedPolicy<'a>> {
         self.policies.skipped_by(&queue.record, &queue.applied)
     }
 
@@ -157,69 +139,88 @@ impl Vhost {
     }
 
     /// The queue, if it exists and is not exclusive to another connection.
-    pub fn usable_queue(&self, name: &str, user: Option<SessionId>) -> Result<&QueueEntry, Error> {
+    pub fn usable_queue(
+        &self,
+        name: &str,
+        session: Option<SessionId>,
+    ) -> Result<&QueueEntry, Error> {
         let queue = self.existing_queue(name)?;
-        if queue.owner.is_some() && queue.owner != user {
+        if queue.owner.is_some() && queue.owner != session {
             return Err(Error::locked(self.queue_resource(name)));
         }
         Ok(queue)
     }
-}
 
-impl Exchange {
-    pub(super) fn new(record: ExchangeRecord, applied: Applied) -> Result<Self, Error> {
-        let mut exchange = Self {
-            bindings: Bindings::new(&record)?,
-            record: record.into(),
-            applied: Applied::default(),
-            binding_ids: Map::default(),
-            alternate: None,
-        };
-        exchange.apply(applied);
-        Ok(exchange)
+    pub(super) fn insert_exchange(&mut self, record: ExchangeRecord) -> Result<(), Error> {
+        let applied = self.policies.applied_to(Subject::Exchange(&record.name))?;
+        self.exchanges.insert_mut(record.name.clone(), Exchange::new(record, applied)?);
+        Ok(())
     }
 
-    pub(super) fn apply(&mut self, applied: Applied) {
-        let name_in = |table| known::name_in(Table::trusted(table), known::ALTERNATE_EXCHANGE);
-        let alternate = name_in(&self.record.arguments).or(name_in(&applied.definition));
-        self.alternate = alternate.map(Name::from);
-        self.applied = applied;
-    }
-
-    /// Its type, as clients name it.
-    pub fn kind_name(&self) -> &'static str {
-        match self.record.delay_queue {
-            Some(_) => known::DELAYED_EXCHANGE,
-            None => known::exchange_kind_name(self.record.kind),
+    /// To be called before all of an exchange's bindings are removed, which it makes cheaper.
+    pub(super) fn prepare_exchange_removal(&mut self, name: &str) {
+        if let Some(exchange) = self.exchanges.get_mut(name) {
+            exchange.bindings.prepare_deletion();
         }
     }
 
-    /// Those that have it as their source.
-    pub fn bindings(&self) -> impl Iterator<Item = &Arc<BindingRecord>> {
-        self.binding_ids.keys()
-    }
-}
-
-impl QueueEntry {
-    pub(super) fn new(record: QueueRecord, applied: Applied) -> Self {
-        let arguments = applied.merge_arguments(&record);
-        let settings = QueueSettings::of(record.kind, arguments.as_table());
-        Self { owner: record.owner.map(SessionId), record, applied, settings }
+    pub(super) fn remove_exchange(&mut self, name: &Name) {
+        debug_assert!(
+            !self.exchange(name).is_some_and(Exchange::has_bindings)
+                && self.bindings_to(&Destination::Exchange(name.clone())).next().is_none(),
+            "an exchange's bindings are removed before it"
+        );
+        self.exchanges.remove_mut(name);
     }
 
-    /// Whether a message that is published to it outlives a restart.
-    pub(crate) fn keeps(&self, persistent: bool, catalog: &Catalog) -> bool {
-        self.is_stored()
-            && (persistent || self.record.kind != QueueKind::Classic || catalog.is_clustered())
+    /// Adds a queue, or replaces the one with its name.
+    pub(super) fn insert_queue(&mut self, queue: Arc<QueueEntry>) {
+        let is_new = !self.queues.contains_key(&queue.record.name);
+        self.hidden_queues += usize::from(is_new && queue.is_hidden());
+        self.queues.insert_mut(queue.record.name.clone(), queue);
     }
 
-    /// Whether it outlives a restart. An exclusive queue ends with its connection.
-    pub fn is_stored(&self) -> bool {
-        self.record.durable && self.owner.is_none()
+    pub(super) fn remove_queue(&mut self, queue: &QueueEntry) {
+        debug_assert!(
+            self.bindings_to(&Destination::Queue(queue.record.key)).next().is_none(),
+            "a queue's bindings are removed before it"
+        );
+        let has_removed = self.queues.remove_mut(&queue.record.name);
+        self.hidden_queues -= usize::from(has_removed && queue.is_hidden());
     }
 
-    /// Whether it serves a delayed exchange or direct reply-to, and so is nobody's queue.
-    pub fn is_hidden(&self) -> bool {
-        self.record.kind == QueueKind::Delay || bindings::is_reply_address(&self.record.name)
+    pub(super) fn insert_binding(&mut self, id: u64, binding: BindingRecord) -> Result<(), Error> {
+        let source = self.exchanges.get_mut(&binding.source);
+        let source = source.ok_or_else(|| Error::precondition("its exchange is missing"))?;
+        let binding = Arc::new(binding);
+        source.bind(id, &binding);
+        self.bindings_to.insert(binding.destination.clone(), binding);
+        Ok(())
+    }
+
+    pub(super) fn remove_binding(&mut self, binding: &BindingRecord) {
+        self.bindings_to.remove(&binding.destination, binding);
+        self.exchanges.get_mut(&binding.source).expect("a binding has its source").unbind(binding);
+    }
+
+    pub(super) fn insert_parameter(&mut self, parameter: Parameter) {
+        self.parameters
+            .insert_mut((parameter.component.clone(), parameter.name.clone()), parameter);
+    }
+
+    pub(super) fn remove_parameter(&mut self, parameter: &Parameter) {
+        self.parameters.remove_mut(&(parameter.component.clone(), parameter.name.clone()));
+    }
+
+    /// `exchanges` are those to which other policies apply from now on.
+    pub(super) fn set_policies(
+        &mut self,
+        policies: Policies,
+        exchanges: Vec<(Name, AppliedPolicies)>,
+    ) {
+        self.policies = policies;
+        for (name, applied) in exchanges {
+            self.exchanges.get_mut(&name).expect("it was just matched").set_policies(applied);
+        }
     }
 }

@@ -12,7 +12,8 @@ use crate::data::records::{Name, Parameter, Password, Record, UserRecord};
 use crate::error::Error;
 use crate::persistent::Map;
 
-/// A further login ends that user's session with the least time left. Expired ones go in that way too.
+/// A login beyond this ends the user's session that has the least time left. That is also how expired
+/// sessions are removed.
 const MAX_PER_USER: usize = 100;
 
 /// The component of the hidden parameters that hold sessions.
@@ -20,7 +21,7 @@ pub(super) const COMPONENT: &str = "web_session";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WebSessionRecord {
-    /// A digest of the secrets that the browser holds, which cannot be had from it.
+    /// A digest of the secrets that the browser holds. The secrets cannot be derived from it.
     pub token: Name,
     pub user: Name,
     pub expires_at: Millis,
@@ -36,7 +37,7 @@ impl WebSessionRecord {
     }
 }
 
-/// By token.
+/// The sessions, by token.
 #[derive(Clone, Default)]
 pub struct SessionTable(Map<Name, WebSessionRecord>);
 
@@ -58,7 +59,7 @@ impl SessionTable {
     }
 
     /// The token of the session that must end before the user opens another.
-    pub fn surplus_of(&self, user: &str) -> Option<Name> {
+    pub fn session_to_evict(&self, user: &str) -> Option<Name> {
         let own = Some(self.of_user(user)).filter(|own| own.len() >= MAX_PER_USER)?;
         // The token breaks ties, since every node must choose the same.
         let first_to_end =
@@ -76,38 +77,29 @@ impl SessionTable {
     }
 }
 
-impl Catalog {
-    pub fn web_sessions(&self) -> &SessionTable {
-        &self.web_sessions
+pub fn open(
+    edit: &mut Edit<'_>,
+    session: &WebSessionRecord,
+    password: &Password,
+) -> Result<CommandOutcome, Error> {
+    if edit.catalog().user(&session.user).is_none_or(|user| user.password != *password) {
+        return Err(Error::refused("the password has just been changed"));
     }
+    if let Some(token) = edit.catalog().web_sessions().session_to_evict(&session.user) {
+        end(edit, &token);
+    }
+    edit.put(session.to_record()).map(|()| CommandOutcome::Created)
 }
 
-impl Edit<'_> {
-    pub(super) fn open_web_session(
-        &mut self,
-        session: &WebSessionRecord,
-        password: &Password,
-    ) -> Result<CommandOutcome, Error> {
-        if self.catalog.user(&session.user).is_none_or(|user| user.password != *password) {
-            return Err(Error::refused("the password has just been changed"));
-        }
-        if let Some(token) = self.catalog.web_sessions.surplus_of(&session.user) {
-            self.end_web_session(&token);
-        }
-        self.add(session.to_record()).map(|()| CommandOutcome::Created)
-    }
+pub fn end(edit: &mut Edit<'_>, token: &str) -> bool {
+    let Some(session) = edit.catalog().web_sessions().get(token).cloned() else { return false };
+    edit.remove(session.to_record());
+    true
+}
 
-    pub(super) fn end_web_session(&mut self, token: &str) -> bool {
-        let Some(session) = self.catalog.web_sessions.get(token).cloned() else { return false };
-        self.removing(session.to_record());
-        self.catalog.web_sessions.remove(token);
-        true
-    }
-
-    pub(super) fn end_web_sessions_of(&mut self, user: &str) {
-        for session in self.catalog.web_sessions.clone().of_user(user) {
-            self.end_web_session(&session.token);
-        }
+pub fn end_all_of(edit: &mut Edit<'_>, user: &str) {
+    for session in edit.catalog().web_sessions().clone().of_user(user) {
+        end(edit, &session.token);
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Channel, Mode};
 use crate::connection::Activity;
-use crate::status::{ChannelStatus, Counter, Counters, ExchangeTraffic, Holding};
+use crate::status::{ChannelStatus, Counter, Counters, ExchangeTraffic, UnackedStatus};
 use crate::workflows;
 
 #[derive(Debug, Default)]
@@ -80,7 +80,7 @@ impl Channel {
     pub fn status(&mut self, activity: &mut Activity, now: Instant) -> Option<ChannelStatus> {
         self.account(activity);
         self.holders.update(&self.unacked, now);
-        let holdings = self.holders.iter().map(|((queue, consumer), held)| Holding {
+        let holdings = self.holders.iter().map(|((queue, consumer), held)| UnackedStatus {
             queue,
             consumer,
             count: held.count,
@@ -98,7 +98,7 @@ impl Channel {
             prefetch: self.prefetch,
             global_prefetch: self.global_prefetch.limit,
             unacked: self.unacked.spans().map(|span| span.count).sum(),
-            holdings: holdings.collect(),
+            unacked_by_holder: holdings.collect(),
             unconfirmed: unconfirmed.unwrap_or(0),
             uncommitted_publishes: uncommitted_publishes.unwrap_or(0),
             uncommitted_acks: self.uncommitted_settlements().map(|span| span.count).sum(),

@@ -4,9 +4,9 @@ use bytes::Bytes;
 use lebre_codec::{Table, Value};
 
 use crate::catalog::arguments::{invalid, parse_age};
+use crate::display_value::DisplayValue;
 use crate::error::{Error, Resource};
 use crate::rpc::{ConsumerOptions, StreamOptions, StreamStart};
-use crate::shown::Shown;
 
 pub fn parse(
     stream: Resource<'_>,
@@ -65,7 +65,7 @@ fn start(stream: Resource<'_>, value: Value<'_>) -> Result<StreamStart, Error> {
         let reason = format!(
             "{{invalid_stream_offset_arg,{{{},<<\"{}\">>}}}}",
             value.type_name(),
-            Shown(value)
+            DisplayValue(value)
         );
         invalid(stream, "x-stream-offset", &reason)
     })

@@ -155,7 +155,7 @@ impl Connection {
         }
         // The call may be one that starts a consumer, so the review waits for it.
         if self.call.is_none() {
-            self.reviewed = Some(catalog.rules_index());
+            self.reviewed = Some(catalog.revalidation_index());
             let reviews = self.channels.iter_mut().filter_map(|(number, channel)| {
                 Some((*number, channel.review_consumers(vhost, catalog, &self.shared).err()?))
             });

@@ -102,7 +102,7 @@ impl Connection {
             return None;
         };
         let may_go_on =
-            self.reviewed == Some(catalog.rules_index()) || self.review(vhost, catalog, now);
+            self.reviewed == Some(catalog.revalidation_index()) || self.review(vhost, catalog, now);
         may_go_on.then(|| View { vhost, catalog_index: catalog.index(), now })
     }
 

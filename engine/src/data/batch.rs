@@ -1,4 +1,4 @@
-//! What can be written.
+//! What the engine asks the store to write.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::data::{Chunk, ClockRecord};
 /// gaps where transient messages were.
 pub type Seq = u64;
 
-/// Milliseconds. What is stored with a message is in its [shard's time](crate::Timeline).
+/// Milliseconds. What is stored with a message is in its [shard's time](super::Timeline).
 pub type Millis = u64;
 
 /// One of a queue's up to 1,024 sequences of messages, such as that of one priority.
@@ -31,7 +31,7 @@ impl Lane {
     }
 }
 
-/// Names a queue. Ids are never reused, so nothing of a deleted queue can reach its namesake.
+/// Names a queue. Ids are never reused, so nothing of a deleted queue can reach a later one of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueKey {
     pub shard: u16,
@@ -67,7 +67,7 @@ pub struct LaneState {
     /// The durable messages that are not settled, and the size of their bodies.
     pub count: u64,
     pub body_bytes: u64,
-    /// Whether any of them may have an expiry of its own.
+    /// Whether any of those messages may have an expiry of its own.
     pub has_expiring: bool,
 }
 
@@ -79,8 +79,8 @@ pub enum State {
     Schedule {
         next_serial: u64,
     },
-    /// What the queue has had from the outbox of `source`: all that was for it from below `floor`,
-    /// and `since` from there on.
+    /// What the queue has had from the outbox of `source`: every message for it that is numbered
+    /// below `floor`, and from there on those in `since`.
     Source {
         source: QueueKey,
         floor: Seq,
@@ -91,8 +91,8 @@ pub enum State {
         name: Bytes,
         offset: Seq,
     },
-    /// The queue's message TTL, if policies have had a say in it, and the earlier ones that waiting
-    /// messages may have, each with when it ended.
+    /// The queue's message TTL, once a policy has affected it, and the earlier TTLs that waiting
+    /// messages may have, each with the time when it ended.
     Ttls {
         current: Option<Millis>,
         earlier: Vec<(Millis, Option<Millis>)>,
@@ -122,7 +122,7 @@ pub enum State {
 pub struct Progress {
     /// The last request batch that must not take effect twice.
     pub acted: u64,
-    /// Those that the connection may not have heard of.
+    /// The refusals that the connection may not have heard of.
     pub refusals: Vec<Refusal>,
     /// The last request batch that purged or deleted a queue, and how many messages that took.
     pub removed: Option<(u64, u64)>,
@@ -141,7 +141,7 @@ pub struct Refusal {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marks {
     pub settled: Vec<Range<u32>>,
-    /// How often each was delivered and came back.
+    /// How often each message was delivered and came back.
     pub returned: Vec<(Range<u32>, u32)>,
 }
 
@@ -253,6 +253,6 @@ pub struct QueueUpdate {
 pub struct Batch {
     pub catalog: Vec<CatalogWrite>,
     pub queues: Vec<QueueUpdate>,
-    /// Whether it is complete only once it, and so all before it, has been fsynced.
+    /// If set, the batch is complete only once it, and so every earlier one, has been fsynced.
     pub sync: bool,
 }

@@ -1,4 +1,4 @@
-//! What can be read.
+//! What the engine asks the store to read.
 
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ pub enum Loaded {
     Chunks { covered: Range<Seq>, chunks: Vec<StoredChunk> },
     /// Where the chunk starts, or the end of the range.
     Seek(Seq),
-    /// `next` is the first message that was left.
+    /// `next` is the first message that was not returned.
     Due { messages: Vec<Delayed>, next: Option<DueKey> },
     /// The ids that are stored, and until when.
     Ids(Vec<(IdHash, Millis)>),
@@ -53,7 +53,7 @@ pub struct StoredChunk {
     pub enqueued_at: Millis,
     pub chunk: Chunk,
     pub marks: Option<Marks>,
-    /// It is stored once for several queues, so a copy of it takes more disk than it frees.
+    /// The chunk is stored once for several queues, so a copy of it takes more disk than it frees.
     pub is_shared: bool,
 }
 

@@ -14,7 +14,7 @@ pub type Name = Arc<str>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct VhostId(pub u64);
 
-/// What a vhost or a user may have only so many of.
+/// What a limit on a vhost or a user counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Limit {
     Connections,
@@ -31,9 +31,9 @@ pub struct VhostRecord {
     pub name: Name,
     pub description: Name,
     pub tags: Vec<Name>,
-    /// Without one, the node's default holds.
+    /// If the vhost has no default, the node's applies.
     pub default_queue_kind: Option<QueueKind>,
-    /// It cannot be deleted.
+    /// A protected vhost cannot be deleted.
     pub is_protected: bool,
     pub limits: LimitValues,
 }
@@ -130,7 +130,7 @@ pub enum ExchangeKind {
 pub struct ExchangeRecord {
     pub vhost: VhostId,
     pub name: Name,
-    /// How it routes. For a delayed exchange, that is its `x-delayed-type`.
+    /// How the exchange routes. For a delayed exchange, that is its `x-delayed-type`.
     pub kind: ExchangeKind,
     /// Where a delayed exchange keeps its messages until they are due.
     pub delay_queue: Option<QueueKey>,
@@ -142,7 +142,7 @@ pub struct ExchangeRecord {
 }
 
 impl ExchangeRecord {
-    /// Those that every vhost has.
+    /// The exchanges that every vhost has.
     pub fn built_in(vhost: VhostId) -> [Self; 6] {
         [
             ("amq.direct", ExchangeKind::Direct, false),
@@ -184,9 +184,9 @@ pub struct QueueRecord {
     pub durable: bool,
     pub auto_delete: bool,
     pub arguments: Bytes,
-    /// It takes messages and delivers none.
+    /// A paused queue takes messages and delivers none.
     pub is_paused: bool,
-    /// The connection that it is exclusive to. Only a cluster stores such a queue.
+    /// The connection that the queue is exclusive to. Only a cluster stores such a queue.
     #[serde(default)]
     pub owner: Option<u64>,
 }
@@ -226,8 +226,9 @@ pub enum Record {
     },
     #[serde(rename = "Epochs")]
     Leases(Leases),
-    /// A cluster's nodes, and which of them have what.
-    Roster(Bytes),
+    /// A cluster's nodes and the replicas that each has, in the cluster's own encoding.
+    #[serde(rename = "Roster")]
+    ClusterMap(Bytes),
 }
 
 impl Record {
@@ -240,21 +241,25 @@ impl Record {
             Self::NextId(_) => (0, 0, ["", ""]),
             Self::User(user) => (1, 0, ["", &user.name]),
             Self::Vhost(vhost) => (2, vhost.id.0, ["", ""]),
-            Self::Permission(vhost, it) => (3, vhost.0, ["", &it.user]),
-            Self::TopicPermission(vhost, it) => (4, vhost.0, [&it.user, &it.exchange]),
-            Self::Parameter(None, it) => (5, 0, ["", &it.name]),
-            Self::Parameter(Some(vhost), it) => (6, vhost.0, [&it.component, &it.name]),
-            Self::Policy(vhost, it) => match it.kind {
-                PolicyKind::User => (7, vhost.0, ["", &it.name]),
-                PolicyKind::Operator => (8, vhost.0, ["", &it.name]),
+            Self::Permission(vhost, permission) => (3, vhost.0, ["", &permission.user]),
+            Self::TopicPermission(vhost, permission) => {
+                (4, vhost.0, [&permission.user, &permission.exchange])
+            }
+            Self::Parameter(None, parameter) => (5, 0, ["", &parameter.name]),
+            Self::Parameter(Some(vhost), parameter) => {
+                (6, vhost.0, [&parameter.component, &parameter.name])
+            }
+            Self::Policy(vhost, policy) => match policy.kind {
+                PolicyKind::User => (7, vhost.0, ["", &policy.name]),
+                PolicyKind::Operator => (8, vhost.0, ["", &policy.name]),
             },
             Self::Exchange(exchange) => (9, exchange.vhost.0, ["", &exchange.name]),
             Self::Queue(queue) => (10, queue.key.id, ["", ""]),
             Self::Binding { id, .. } => (11, *id, ["", ""]),
             Self::Leases(_) => (12, 0, ["", ""]),
-            Self::Roster(_) => (13, 0, ["", ""]),
+            Self::ClusterMap(_) => (13, 0, ["", ""]),
         };
-        // No text holds the byte that parts the two names.
+        // UTF-8 never has the byte 0xFF, so it can separate the two names.
         [
             &[Self::KEY_PREFIX, kind],
             &id.to_be_bytes()[..],
@@ -266,10 +271,12 @@ impl Record {
     }
 }
 
-/// The nodes of a cluster that are serving, each by the number that it got when it began to.
+/// The leases under which the nodes of a cluster serve.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Leases {
+    /// The id of the latest lease.
     pub last: u32,
+    /// The node of each lease that has not ended.
     pub live: BTreeMap<u32, Name>,
 }
 

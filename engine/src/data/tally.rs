@@ -1,3 +1,5 @@
+//! Counting messages and their bytes together.
+
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, SubAssign};
 
@@ -5,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::Chunk;
 
-/// Messages and the size of their bodies. It saturates, since it may start from a stored value.
+/// A number of messages and the size of their bodies. The arithmetic saturates, because a tally may
+/// start from a stored value that is wrong.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub count: u64,

@@ -1,7 +1,7 @@
 //! How a shard's time relates to the wall clock.
 //!
 //! Messages are stamped, and expire, by their shard's time. That only counts time which has passed,
-//! so it parts from the wall clock whenever the clock is set.
+//! so it diverges from the wall clock whenever the clock is set.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub struct ClockRecord {
     pub timeline: Timeline,
     /// The clocks of a majority of a cluster's nodes showed the wall time.
     pub is_agreed: bool,
-    /// At `time`, of the writer's machine and of the others in its cluster.
+    /// The uptimes at `time`, of the writer's machine and of the others in its cluster.
     pub uptimes: Vec<Uptime>,
 }
 

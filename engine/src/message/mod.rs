@@ -54,13 +54,13 @@ pub fn mark_delayed(message: &Message<'_>, send: impl FnOnce(&Message<'_>, i64))
     send(&Message { format: Format::Amqp091, properties, ..*message }, delay);
 }
 
-/// Stored as nothing at all if it is the default. Otherwise it is a byte of flags, and then
-/// each key as a byte for whether it is blind, its length and itself.
+/// The broker's metadata on a message. The default is stored as no bytes at all. Any other value is
+/// a byte of flags, and then for each key a byte for whether it is blind, its length and its bytes.
 #[derive(Debug, Default)]
 pub struct Annotations<'a> {
-    /// Its `x-death` header is the broker's own. One from a client is not trusted.
+    /// The message's `x-death` header is the broker's own. One from a client is not trusted.
     pub has_died: bool,
-    /// The same for the header in which a move has set its deaths aside.
+    /// The message's `x-death-before-move` header is the broker's own.
     pub has_earlier_deaths: bool,
     /// Further routing keys, from the `CC` and `BCC` headers, each with whether it is blind.
     pub keys: Vec<(&'a [u8], bool)>,

@@ -298,7 +298,7 @@ impl Outbox {
             let mut taken = piece.first..piece.first;
             for message in piece.messages.messages() {
                 // After a restart it must go the same way, or a target would miss or repeat it.
-                route.luck =
+                route.random_seed =
                     Some(xxh3_64_with_seed(&taken.end.to_le_bytes(), source.record.key.id));
                 let cycles = find_targets(&mut route, &message, source, turn);
                 is_stuck = (is_at_least_once && !route.is_routed)

@@ -24,7 +24,7 @@ pub fn limit_bytes(limits: &Limits) -> usize {
 /// Counts the copies that chunks cause if they are sent together.
 #[derive(Default)]
 pub struct Copies {
-    /// By shard and address.
+    /// The chunks that have been counted, by shard and address in memory.
     seen: HashSet<(u16, usize)>,
     pub bytes: usize,
 }

@@ -5,7 +5,7 @@ pub mod fan_out;
 
 use foldhash::HashSet;
 
-pub use self::explain::{Explanation, Hop, Via};
+pub use self::explain::{Explanation, Hop, Via, explain};
 use crate::bindings::{Envelope, is_reply_address};
 use crate::catalog::{Exchange, Vhost};
 use crate::data::QueueKey;
@@ -13,21 +13,23 @@ use crate::data::records::{Destination, Name};
 use crate::error::Error;
 use crate::message;
 
-/// For one message: its words, each times the topic patterns that match up to there.
+/// The most work that topic matching may take for one message. Each word of a key costs a step for
+/// every pattern that matches up to that word.
 const MAX_TOPIC_STEPS: usize = 1_000_000;
+
 /// The result of routing one message. It is reused for the next, to keep its allocation.
 #[derive(Debug, Default)]
 pub(crate) struct Route {
-    /// Each queue once.
+    /// Sorted, and without duplicates.
     pub queues: Vec<QueueKey>,
-    /// If not, a mandatory message is returned.
+    /// A mandatory message that is not routed is returned.
     pub is_routed: bool,
     /// Whether any message with the same exchange and keys goes the same way.
     pub is_repeatable: bool,
-    /// Finding the way took too many steps, so it has no queues.
+    /// Routing took too many steps, so the route has no queues.
     pub is_too_costly: bool,
-    /// If set beforehand, it decides what a random exchange chooses.
-    pub luck: Option<u64>,
+    /// If set before routing, this fixes the choice of a random exchange.
+    pub random_seed: Option<u64>,
 }
 
 impl Route {
@@ -69,13 +71,18 @@ impl Route {
                 self.queues.push(queue);
             } else {
                 let mut has_matched = false;
-                current.bindings.find(envelope, self.luck, &mut steps_left, &mut |destination| {
-                    has_matched = true;
-                    match destination {
-                        Destination::Queue(queue) => self.queues.push(*queue),
-                        Destination::Exchange(name) => follow(name),
-                    }
-                });
+                current.bindings.find(
+                    envelope,
+                    self.random_seed,
+                    &mut steps_left,
+                    &mut |destination| {
+                        has_matched = true;
+                        match destination {
+                            Destination::Queue(queue) => self.queues.push(*queue),
+                            Destination::Exchange(name) => follow(name),
+                        }
+                    },
+                );
                 current.alternate.iter().filter(|_| !has_matched).for_each(follow);
             }
             if steps_left == 0 {

@@ -69,12 +69,18 @@ fn route(catalog: &Catalog, vhost: VhostId, message: &Message) -> BTreeSet<usize
             &Properties { headers: Some(Table::trusted(&headers)), ..Properties::default() };
         let envelope = Envelope { key: message.key.as_bytes(), further_keys: &[], properties };
         route.find(vhost, exchange, &envelope);
-        let explained =
-            catalog.explain(vhost, &exchange.record.name, envelope.key, Table::trusted(&headers));
+        let explained = super::explain(
+            catalog,
+            vhost,
+            &exchange.record.name,
+            envelope.key,
+            Table::trusted(&headers),
+        );
         let names = route.queues.iter().map(|key| catalog.queue(*key).unwrap().record.name.clone());
         assert_eq!(explained.unwrap().queues, names.collect(), "the explanation differs");
     }
-    let index = |key| QUEUES.iter().position(|it| **it == *catalog.queue(key).unwrap().record.name);
+    let index =
+        |key| QUEUES.iter().position(|name| **name == *catalog.queue(key).unwrap().record.name);
     let queues: BTreeSet<_> = route.queues.iter().map(|key| index(*key).unwrap()).collect();
     assert_eq!(queues.len(), route.queues.len(), "a queue is named twice");
     queues

@@ -11,19 +11,19 @@ use crate::data::records::QueueKind;
 pub enum DropReason {
     Rejected,
     Expired,
-    /// A newer message pushed it out of a full queue.
+    /// A newer message pushed the message out of a full queue.
     TooLong,
     DeliveryLimit,
-    /// A full queue did not take it, and no other queue keeps it.
+    /// A full queue did not take the message, and no other queue keeps it.
     Refused,
     Unroutable,
     /// A dead letter was about to return to a queue that it had left, with no rejection between.
     Cycle,
     Duplicate,
-    /// A stream's limit on size or age removed it.
+    /// A stream's limit on size or age removed the message.
     Retention,
     Purged,
-    /// Its queue or delayed exchange was deleted.
+    /// The message's queue or delayed exchange was deleted.
     Deleted,
 }
 
@@ -136,10 +136,10 @@ impl NodeDrops {
     }
 
     /// Adds what one node has counted between two readings.
-    pub fn add_rise(&mut self, before: &Self, now: &Self) {
+    pub fn add_increase(&mut self, before: &Self, now: &Self) {
         self.dropped += now.dropped - before.dropped;
-        let rises = now.by_strategy.as_flattened().iter().zip(before.by_strategy.as_flattened());
-        for (own, (now, before)) in self.by_strategy.as_flattened_mut().iter_mut().zip(rises) {
+        let readings = now.by_strategy.as_flattened().iter().zip(before.by_strategy.as_flattened());
+        for (own, (now, before)) in self.by_strategy.as_flattened_mut().iter_mut().zip(readings) {
             *own += *now - *before;
         }
     }

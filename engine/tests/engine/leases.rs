@@ -138,7 +138,7 @@ fn a_lease_takes_its_own_queues_and_no_others() {
     let own = [queue("transient", false, false), queue("exclusive", true, true)]
         .map(|change| declare(&mut catalog, a, change));
     assert!(mirrored.shard < SHARDS && b.shards().contains(&others.shard));
-    assert!(own.iter().all(|key| catalog.home_of(key.shard).unwrap().0 == a));
+    assert!(own.iter().all(|key| catalog.lease_of_shard(key.shard).unwrap().0 == a));
 
     let before = catalog.clone();
     let mut effects = Effects::default();

@@ -6,7 +6,7 @@ use axum::extract::{Path, State};
 use lebre_broker::Node;
 use lebre_engine::auth::Tag;
 use lebre_engine::catalog::{Catalog, QueueKind};
-use lebre_engine::status::{ChannelStatus, ConnectionState, ConnectionStatus, Holding};
+use lebre_engine::status::{ChannelStatus, ConnectionState, ConnectionStatus, UnackedStatus};
 
 use super::connections;
 use super::consumers::{self, Consumer, ConsumerRows};
@@ -53,10 +53,15 @@ impl Channel {
 
     /// Counts the channel's unacked messages, except those of streams and of deleted queues.
     fn held_of_queues(&self, catalog: &Catalog) -> u64 {
-        let is_of_queue = |holding: &&Holding| {
-            catalog.queue(holding.queue).is_some_and(|queue| queue.record.kind != QueueKind::Stream)
+        let is_of_queue = |unacked: &&UnackedStatus| {
+            catalog.queue(unacked.queue).is_some_and(|queue| queue.record.kind != QueueKind::Stream)
         };
-        self.status().holdings.iter().filter(is_of_queue).map(|holding| holding.count).sum()
+        self.status()
+            .unacked_by_holder
+            .iter()
+            .filter(is_of_queue)
+            .map(|unacked| unacked.count)
+            .sum()
     }
 
     fn describe(&self, catalog: &Catalog, trends: &Trends, out: &mut Fields<'_>) {

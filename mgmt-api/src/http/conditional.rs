@@ -59,7 +59,7 @@ pub async fn pass(
     next: Next,
 ) -> Answer {
     let object = versioned.object(segments);
-    let records = node.catalog().records_of(&object);
+    let records = object.records(&node.catalog());
     let text = serde_json::to_vec(&records).ok().filter(|_| !records.is_empty());
     let tag = text.and_then(|text| format!("\"{:x}\"", xxh3_128(&text)).parse::<ETag>().ok());
     if request.method().is_safe() {
@@ -93,7 +93,7 @@ pub async fn pass(
 impl Condition {
     /// The condition that the object stays as it is now.
     pub fn unchanged(catalog: &lebre_engine::catalog::Catalog, object: Object) -> Self {
-        Self(Some(Expectation { records: catalog.records_of(&object), object }))
+        Self(Some(Expectation { records: object.records(catalog), object }))
     }
 
     pub async fn commit(self, node: &Node, command: Command) -> Answer<CommandOutcome> {

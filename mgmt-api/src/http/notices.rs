@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use lebre_codec::Table;
 use lebre_engine::auth;
-use lebre_engine::catalog::{Change, Command, IdleKey, Password, idle_keys};
+use lebre_engine::catalog::{Change, Command, IgnoredKey, Password, ignored_keys};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::json;
 
@@ -82,10 +82,10 @@ impl Notices {
                 self.add(if is_shovel { Notice::Shovel } else { Notice::Federation }, label);
             }
             Command::In(_, _, Change::PutPolicy(policy)) => {
-                for (_, reason) in idle_keys(Table::trusted(&policy.definition)) {
+                for (_, reason) in ignored_keys(Table::trusted(&policy.definition)) {
                     match reason {
-                        IdleKey::Mirroring => self.add(Notice::Mirroring, label),
-                        IdleKey::Federation => self.add(Notice::Federation, label),
+                        IgnoredKey::Mirroring => self.add(Notice::Mirroring, label),
+                        IgnoredKey::Federation => self.add(Notice::Federation, label),
                     }
                 }
             }

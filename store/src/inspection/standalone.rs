@@ -42,7 +42,7 @@ pub fn convert(
     let changes = keep_delayed_messages(inventory);
     drop_transient_records(&mut inventory.catalog);
     let summary = summary(inventory, extents);
-    inventory.catalog.retain(|record| !matches!(record, Record::Leases(_) | Record::Roster(_)));
+    inventory.catalog.retain(|record| !matches!(record, Record::Leases(_) | Record::ClusterMap(_)));
     inventory
         .states
         .retain(|(_, state)| !matches!(state, State::Watermark { .. } | State::Session(..)));
@@ -107,7 +107,7 @@ fn summary(inventory: &Inventory, extents: &BTreeMap<GroupId, Extent>) -> Member
     let mut vhosts = HashMap::new();
     for record in &inventory.catalog {
         match record {
-            Record::Roster(cluster_map) => summary.cluster_map = Some(cluster_map.clone()),
+            Record::ClusterMap(cluster_map) => summary.cluster_map = Some(cluster_map.clone()),
             Record::Vhost(vhost) => drop(vhosts.insert(vhost.id, vhost.name.clone())),
             Record::Queue(queue) => {
                 let vhost = vhosts.get(&queue.vhost).cloned().unwrap_or_default();

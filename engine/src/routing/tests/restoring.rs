@@ -11,7 +11,7 @@ use super::naive::{self, Binding, Field, Message, Target};
 use super::strategies::{self, EXCHANGES, QUEUES, seeded};
 use super::{messages, route};
 use crate::catalog::{
-    Applied, Catalog, Change, Command, CommandOutcome, Effects, ExchangeDeclaration,
+    AppliedPolicies, Catalog, Change, Command, CommandOutcome, Effects, ExchangeDeclaration,
     QueueDeclaration, VhostUpdate,
 };
 use crate::data::records::{
@@ -49,9 +49,9 @@ fn plan() -> impl Strategy<Value = Plan> {
     let odds = proptest::bool::weighted;
     let owner = proptest::option::weighted(0.2, 0..2_u64);
     let binding =
-        (strategies::binding(EXCHANGES.len()), odds(0.05)).prop_map(|(mut it, is_bad)| {
-            it.arguments.extend(is_bad.then_some(("x-match", Field::Void)));
-            it
+        (strategies::binding(EXCHANGES.len()), odds(0.05)).prop_map(|(mut binding, is_bad)| {
+            binding.arguments.extend(is_bad.then_some(("x-match", Field::Void)));
+            binding
         });
     prop_oneof![
         3 => Just(Plan::DeclareVhost),
@@ -176,8 +176,8 @@ impl Disk {
 #[derive(Debug, PartialEq)]
 struct Contents {
     id: VhostId,
-    exchanges: BTreeMap<usize, (ExchangeRecord, Applied)>,
-    queues: BTreeMap<usize, (QueueRecord, Option<SessionId>, Applied)>,
+    exchanges: BTreeMap<usize, (ExchangeRecord, AppliedPolicies)>,
+    queues: BTreeMap<usize, (QueueRecord, Option<SessionId>, AppliedPolicies)>,
     permission: Option<Permission>,
     bindings: BTreeSet<Binding>,
 }
@@ -189,12 +189,12 @@ impl Contents {
         let exchange = |index: usize| {
             vhost
                 .exchange(EXCHANGES[index])
-                .map(|it| (index, ((*it.record).clone(), it.applied.clone())))
+                .map(|exchange| (index, ((*exchange.record).clone(), exchange.applied.clone())))
         };
         let queue = |index: usize| {
             vhost
                 .queue(QUEUES[index])
-                .map(|it| (index, (it.record.clone(), it.owner, it.applied.clone())))
+                .map(|queue| (index, (queue.record.clone(), queue.owner, queue.applied.clone())))
         };
         let exists = |binding: &&Binding| {
             let unbind = strategies::command(id, 0, Change::Unbind(binding.request()));
@@ -223,7 +223,9 @@ impl Contents {
     }
 
     fn assert_routes(&self, catalog: &Catalog, messages: &[Message]) {
-        let kind = |index| self.exchanges.get(&index).map_or(ExchangeKind::Direct, |it| it.0.kind);
+        let kind = |index| {
+            self.exchanges.get(&index).map_or(ExchangeKind::Direct, |exchange| exchange.0.kind)
+        };
         let kinds: Vec<_> = (0..EXCHANGES.len()).map(kind).collect();
         for message in messages {
             let expected = naive::route(&kinds, &self.bindings, message);
@@ -263,7 +265,8 @@ fn check(plans: Vec<(bool, Plan)>, messages: &[Message]) {
     let restored = Catalog::restore(disk.0.values().cloned()).unwrap();
     let mut durable_bindings = 0;
     for name in VHOSTS {
-        let all = Contents::of(&live, name, &bound).inspect(|it| it.assert_routes(&live, messages));
+        let all = Contents::of(&live, name, &bound)
+            .inspect(|contents| contents.assert_routes(&live, messages));
         let durable = all.map(Contents::durable_part);
         assert_eq!(Contents::of(&restored, name, &bound), durable);
         if let Some(durable) = durable {
@@ -271,7 +274,7 @@ fn check(plans: Vec<(bool, Plan)>, messages: &[Message]) {
             durable_bindings += durable.bindings.len();
         }
     }
-    let stored_bindings = disk.0.values().filter(|it| matches!(it, Record::Binding { .. }));
+    let stored_bindings = disk.0.values().filter(|record| matches!(record, Record::Binding { .. }));
     assert_eq!(stored_bindings.count(), durable_bindings);
     let Some(&Record::NextId(next_id)) = disk.0.values().next() else { panic!("no next id") };
     let id = |record: &Record| match record {

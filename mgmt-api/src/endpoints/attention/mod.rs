@@ -95,11 +95,11 @@ struct Stuck {
 fn stuck_holders(connections: Vec<ConnectionStatus>, seconds: u32) -> HashMap<QueueKey, Stuck> {
     let mut all = HashMap::<_, Stuck>::new();
     let channels = connections.into_iter().flat_map(|connection| connection.channels);
-    for holding in channels.flat_map(|channel| channel.holdings) {
-        if holding.idle_seconds >= seconds.into() {
-            let stuck = all.entry(holding.queue).or_default();
+    for unacked in channels.flat_map(|channel| channel.unacked_by_holder) {
+        if unacked.idle_seconds >= seconds.into() {
+            let stuck = all.entry(unacked.queue).or_default();
             stuck.holders += 1;
-            stuck.messages += holding.count;
+            stuck.messages += unacked.count;
         }
     }
     all

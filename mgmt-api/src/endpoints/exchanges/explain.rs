@@ -30,8 +30,13 @@ pub async fn explain(
         let vhost = scope.vhost()?;
         let exchange = from_path(&exchange);
         let headers = fields.table("headers")?;
-        let Explanation { hops, queues } =
-            scope.catalog.explain(vhost, exchange, key.as_bytes(), Table::trusted(&headers))?;
+        let Explanation { hops, queues } = lebre_engine::routing::explain(
+            &scope.catalog,
+            vhost,
+            exchange,
+            key.as_bytes(),
+            Table::trusted(&headers),
+        )?;
         let answer = json!({
             "routed": !queues.is_empty(),
             "queues": queues,
@@ -78,7 +83,7 @@ fn step(hop: &Hop) -> Value {
         "source": hop.source,
         "destination": destination,
         "destination_type": destination_type,
-        "by_chance": hop.is_by_chance,
+        "by_chance": hop.is_random,
         "via": match hop.via {
             Via::Binding(_) => "binding",
             Via::AlternateExchange => "alternate-exchange",

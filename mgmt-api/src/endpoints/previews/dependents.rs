@@ -118,9 +118,10 @@ fn leads_to(
 ) -> bool {
     let exchange = String::from_utf8_lossy(&target.exchange);
     match &target.routing_key {
-        Some(key) => catalog
-            .explain(vhost, &exchange, key, Table::default())
-            .is_ok_and(|route| route.queues.contains(&queue.record.name)),
+        Some(key) => {
+            lebre_engine::routing::explain(catalog, vhost, &exchange, key, Table::default())
+                .is_ok_and(|route| route.queues.contains(&queue.record.name))
+        }
         None => upstream.contains(&*exchange),
     }
 }

@@ -15,8 +15,7 @@ fn is_lower(old: Option<u64>, new: Option<u64>) -> bool {
 fn has_route(catalog: &Catalog, vhost: &Vhost, target: &DeadLetter) -> bool {
     let name = String::from_utf8_lossy(&target.exchange);
     match &target.routing_key {
-        Some(key) => catalog
-            .explain(vhost, &name, key, Table::default())
+        Some(key) => lebre_engine::routing::explain(catalog, vhost, &name, key, Table::default())
             .is_ok_and(|route| !route.queues.is_empty()),
         None => vhost.exchange(&name).is_some_and(|exchange| {
             exchange.alternate.is_some() || exchange.bindings().next().is_some()

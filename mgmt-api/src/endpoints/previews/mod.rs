@@ -7,7 +7,9 @@ mod remarks;
 use std::sync::Arc;
 
 use lebre_broker::Node;
-use lebre_engine::catalog::{Applied, Catalog, Command, Effects, Name, Policy, QueueEntry, Vhost};
+use lebre_engine::catalog::{
+    AppliedPolicies, Catalog, Command, Effects, Name, Policy, QueueEntry, Vhost,
+};
 use serde_json::{Value, json};
 
 pub use self::remarks::on_policy;
@@ -109,14 +111,16 @@ impl Preview {
 
     fn switches(&self, queues: &[(&Name, &QueueEntry, &QueueEntry)]) -> Vec<Value> {
         let mut switches = Vec::new();
-        let mut add = |kind, vhost: &Name, name: &Name, old: &Applied, new: &Applied| {
-            let both = [(&old.policy, &new.policy), (&old.operator_policy, &new.operator_policy)];
-            if let Some((from, to)) = both.into_iter().find(|(from, to)| from != to) {
-                switches.push(
+        let mut add =
+            |kind, vhost: &Name, name: &Name, old: &AppliedPolicies, new: &AppliedPolicies| {
+                let both =
+                    [(&old.policy, &new.policy), (&old.operator_policy, &new.operator_policy)];
+                if let Some((from, to)) = both.into_iter().find(|(from, to)| from != to) {
+                    switches.push(
                     json!({ "kind": kind, "vhost": vhost, "name": name, "from": from, "to": to }),
                 );
-            }
-        };
+                }
+            };
         for (vhost, old, new) in queues {
             add("queue", vhost, &old.record.name, &old.applied, &new.applied);
         }

@@ -1,6 +1,6 @@
 //! The settings of a policy that would not do what they say.
 
-use lebre_engine::catalog::{Applied, ApplyTo, Policy, PolicyKind, Vhost};
+use lebre_engine::catalog::{AppliedPolicies, ApplyTo, Policy, PolicyKind, Vhost};
 use lebre_engine::workflows;
 use serde_json::Value;
 
@@ -24,7 +24,7 @@ const NEEDS: [(&str, &[&str]); 7] = [
 pub fn on_policy(vhost: &Vhost, policy: &Policy) -> Vec<String> {
     let definition = tables::to_json(&policy.definition);
     let is_user_policy = policy.kind == PolicyKind::User;
-    let applies = |applied: &Applied| applied.includes(policy.kind, &policy.name);
+    let applies = |applied: &AppliedPolicies| applied.includes(policy.kind, &policy.name);
     // These are the policy's queues, each with the merger of its arguments and its policies.
     let queues = vhost.queues().filter(|queue| applies(&queue.applied)).map(|queue| {
         let merged = queue.applied.merge_arguments(&queue.record).into_bytes();

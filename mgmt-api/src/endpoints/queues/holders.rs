@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use lebre_broker::Node;
-use lebre_engine::status::{ConnectionStatus, Holding};
+use lebre_engine::status::{ConnectionStatus, UnackedStatus};
 
 use super::existing;
 use crate::endpoints::channels::Channel;
@@ -16,7 +16,7 @@ use crate::json::listing::Listing;
 /// A consumer that has unacked messages, or a channel that has them from `basic.get`.
 pub struct Holder {
     channel: Channel,
-    pub holding: Holding,
+    pub unacked: UnackedStatus,
 }
 
 impl Holder {
@@ -24,15 +24,15 @@ impl Holder {
         let mut all = Vec::new();
         for connection in connections.into_iter().map(Arc::new) {
             for channel in Channel::all_of(&connection) {
-                let holdings = channel.status().holdings.iter().copied();
-                all.extend(holdings.map(|holding| Self { channel: channel.clone(), holding }));
+                let entries = channel.status().unacked_by_holder.iter().copied();
+                all.extend(entries.map(|unacked| Self { channel: channel.clone(), unacked }));
             }
         }
         all
     }
 
     pub fn describe(&self, out: &mut Fields<'_>) {
-        let Holding { consumer: serial, count, idle_seconds, .. } = self.holding;
+        let UnackedStatus { consumer: serial, count, idle_seconds, .. } = self.unacked;
         let consumers = &self.channel.status().consumers;
         let consumer = consumers.iter().find(|consumer| Some(consumer.id.serial) == serial);
         let kind = match (serial, consumer) {
@@ -58,7 +58,7 @@ pub async fn list(
     let connections = node.all_connections().await;
     let rows = move || {
         let all = Holder::all_of(connections).into_iter();
-        all.filter(|holder| holder.holding.queue == key).collect()
+        all.filter(|holder| holder.unacked.queue == key).collect()
     };
     let order = &["channel_details.name", "consumer_tag"];
     listing.searching(order).answer(order, rows, Holder::describe).await

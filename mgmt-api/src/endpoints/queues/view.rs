@@ -168,7 +168,7 @@ impl View {
             out.put("online", &mirror.online);
             return;
         }
-        let node = host.or(self.catalog.home_of(key.shard).map(|(_, node)| node));
+        let node = host.or(self.catalog.lease_of_shard(key.shard).map(|(_, node)| node));
         let node = node.unwrap_or(&self.node.options().node_name);
         out.put("node", node);
         if queue.record.kind != QueueKind::Classic {

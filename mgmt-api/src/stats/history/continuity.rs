@@ -38,7 +38,7 @@ impl Continuity {
                     report.name == now.name && report.started_at == now.started_at
                 };
                 match reports.iter().find(is_same) {
-                    Some(before) => traffic.add_rise(&before.traffic, &now.traffic),
+                    Some(before) => traffic.add_increase(&before.traffic, &now.traffic),
                     None => _ = newcomers.nodes.insert(now.name.clone()),
                 }
             }

@@ -188,7 +188,7 @@ impl Sim {
         match (leaders.filter_map(|it| it.host.as_ref()).choose(&mut self.rng), forward) {
             (Some(host), forward) => host.tell(ShardInput::Forward(forward)),
             // As a shard answers for a queue that has been deleted.
-            (None, Forward::Transfers(all)) if catalog.home_of(shard).is_none() => {
+            (None, Forward::Transfers(all)) if catalog.lease_of_shard(shard).is_none() => {
                 for transfer in all.iter().filter(|transfer| !transfer.is_at_least_once) {
                     self.transport.forward(transfer.receipt());
                 }

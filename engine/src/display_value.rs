@@ -5,9 +5,9 @@ use std::fmt::{self, Display};
 use lebre_codec::Value;
 
 /// A value as an error text shows it.
-pub struct Shown<'a>(pub Value<'a>);
+pub struct DisplayValue<'a>(pub Value<'a>);
 
-impl Display for Shown<'_> {
+impl Display for DisplayValue<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let value = self.0;
         if let Some(integer) = value.as_integer() {
