@@ -82,7 +82,8 @@ struct Replica {
 
 impl Place {
     fn endpoint(&self) -> Result<Endpoint> {
-        let password = std::env::var("LEBRE_REDIS_PASSWORD").ok().filter(|it| !it.is_empty());
+        let password =
+            std::env::var("LEBRE_REDIS_PASSWORD").ok().filter(|password| !password.is_empty());
         Ok(self.url.parse::<Endpoint>()?.or_password(password))
     }
 }
@@ -100,7 +101,7 @@ impl Replica {
 pub async fn run(options: Options, start_logging: fn() -> Result<()>) -> ExitCode {
     let outcome = perform(options, start_logging).await;
     let is_unsafe =
-        outcome.as_ref().is_err_and(|it| matches!(it.downcast_ref(), Some(Halt::Unsafe(_))));
+        outcome.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Halt::Unsafe(_))));
     let code = exit_code(outcome.map(|()| ExitCode::SUCCESS));
     if is_unsafe { NEEDS_AN_OPERATOR.into() } else { code }
 }

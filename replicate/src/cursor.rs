@@ -58,8 +58,12 @@ pub struct Outbox<'a> {
 
 impl Outbox<'_> {
     pub async fn push(&mut self, work: &Work, request: usize, reply: Reply) {
-        let follows = |it: &Replies| it.offset == work.offset && it.from + it.each.len() == request;
-        if self.bytes > GROUP_BYTES || self.gathered.as_ref().is_some_and(|it| !follows(&it.1)) {
+        let follows = |replies: &Replies| {
+            replies.offset == work.offset && replies.from + replies.each.len() == request
+        };
+        if self.bytes > GROUP_BYTES
+            || self.gathered.as_ref().is_some_and(|(_, replies)| !follows(replies))
+        {
             self.flush().await;
         }
         self.bytes += reply.bytes.len();
@@ -116,8 +120,8 @@ impl Cursor {
     /// Where the replica is. It needs no broker.
     pub async fn position(&mut self) -> Result<Position, Halt> {
         match &mut self.replica {
-            Replica::Redis(it) => it.locate().await,
-            Replica::Http(it) => it.locate().await,
+            Replica::Redis(replica) => replica.locate().await,
+            Replica::Http(replica) => replica.locate().await,
         }
     }
 
@@ -125,16 +129,16 @@ impl Cursor {
     pub fn set_position(&mut self, position: Position) -> Result<(), Halt> {
         match &self.replica {
             Replica::Redis(_) => Err(Error::invalid("Redis keeps its own position").into()),
-            Replica::Http(it) => it.position_file()?.write(&[position]),
+            Replica::Http(replica) => replica.position_file()?.write(&[position]),
         }
     }
 
     /// Says that the replica has the data with which the service begins, and nothing more.
     pub async fn seed(&mut self) -> Result<(), Halt> {
         match &self.replica {
-            Replica::Redis(it) => it.seed(&self.service).await,
-            Replica::Http(it) => {
-                let file = it.position_file()?;
+            Replica::Redis(replica) => replica.seed(&self.service).await,
+            Replica::Http(replica) => {
+                let file = replica.position_file()?;
                 let old = if file.is_blank() { Position::default() } else { file.read()? };
                 file.write(&[seed::position(&self.service, old).await?])
             }
@@ -256,13 +260,13 @@ impl Cursor {
                 acker.ack(BasicAckOptions { multiple: true }).await.map_err(Error::from)?;
             }
             let applied = match &mut self.replica {
-                Replica::Redis(it) => it.apply(&group, &mut outbox).await,
-                Replica::Http(it) => it.apply(&group, &mut outbox, stop).await,
+                Replica::Redis(replica) => replica.apply(&group, &mut outbox).await,
+                Replica::Http(replica) => replica.apply(&group, &mut outbox, stop).await,
             };
             outbox.flush().await;
             applied?;
             if let Some(tell) =
-                on_ready.take_if(|_| group.last().is_some_and(|it| it.offset >= end))
+                on_ready.take_if(|_| group.last().is_some_and(|work| work.offset >= end))
             {
                 tracing::info!(%position, "caught up");
                 tell();

@@ -226,7 +226,7 @@ async fn keep_books(mut ledger: Ledger, mut inbox: UnboundedReceiver<Event>) -> 
     let mut is_stopping = false;
     let mut drained = None::<oneshot::Sender<()>>;
     loop {
-        drained.take_if(|_| ledger.is_idle()).map(|it| it.send(()));
+        drained.take_if(|_| ledger.is_idle()).map(|done| done.send(()));
         tokio::select! {
             _ = inbox.recv_many(&mut events, usize::MAX) => {}
             _ = tick.tick() => ledger.expire(Instant::now()),

@@ -122,7 +122,7 @@ impl Waiter {
         for unheard in outcomes.iter_mut().filter(|outcome| **outcome == Err(Trouble::NoReply)) {
             *unheard = Err(rest);
         }
-        self.answer.take().map(|it| it.send(outcomes));
+        self.answer.take().map(|answer| answer.send(outcomes));
     }
 }
 
@@ -153,8 +153,11 @@ impl Sent {
     }
 
     fn give_up(&mut self, trouble: Trouble, is_meant: impl Fn(&Waiter) -> bool) {
-        self.waiters.iter_mut().filter(|it| is_meant(it)).for_each(|it| it.answer(trouble));
-        if self.waiters.iter().all(|it| it.answer.is_none()) {
+        self.waiters
+            .iter_mut()
+            .filter(|waiter| is_meant(waiter))
+            .for_each(|waiter| waiter.answer(trouble));
+        if self.waiters.iter().all(|waiter| waiter.answer.is_none()) {
             self.waiters = Vec::new();
         }
     }
@@ -253,11 +256,11 @@ impl Ledger {
     pub fn lose_broker(&mut self) {
         self.sent
             .range_mut(self.answered..)
-            .for_each(|it| it.give_up(Trouble::BrokerLost, |_| true));
+            .for_each(|sent| sent.give_up(Trouble::BrokerLost, |_| true));
     }
 
     pub fn expire(&mut self, now: Instant) {
-        while self.waiting.front().is_some_and(|it| it.deadline <= now)
+        while self.waiting.front().is_some_and(|submission| submission.deadline <= now)
             && let Some(late) = self.waiting.pop_front()
         {
             let _ = late.answer.send(vec![Err(Trouble::NotLogged); late.requests.len()]);
@@ -266,10 +269,10 @@ impl Ledger {
             if sent.first_reply_at.is_some_and(|at| now - at >= PROMPT_WITHIN) {
                 sent.release(&mut self.electorate);
             }
-            sent.give_up(Trouble::NoReply, |it| it.missing == 0 || it.deadline <= now);
+            sent.give_up(Trouble::NoReply, |waiter| waiter.missing == 0 || waiter.deadline <= now);
         }
         self.answered +=
-            self.sent.range(self.answered..).take_while(|it| it.waiters.is_empty()).count();
+            self.sent.range(self.answered..).take_while(|sent| sent.waiters.is_empty()).count();
         while self.weight > COMPARED_REQUESTS
             && self.answered > 0
             && let Some(sent) = self.sent.pop_front()
@@ -299,8 +302,9 @@ mod tests {
     }
 
     fn replies(entry: u64, replica: &str, from: usize, values: &[u8]) -> Replies {
-        let replies =
-            values.iter().map(|it| Reply { digest: (*it).into(), bytes: vec![*it].into() });
+        let replies = values
+            .iter()
+            .map(|value| Reply { digest: (*value).into(), bytes: vec![*value].into() });
         Replies { entry, offset: 7, replica: replica.into(), from, each: replies.collect() }
     }
 
@@ -341,10 +345,14 @@ mod tests {
         let now = Instant::now();
         let mut answered = submit(ledger, 1, now);
         let id = ledger.next_entry(0).unwrap().id;
-        let heard =
-            votes.iter().flat_map(|(name, it)| ledger.hear(replies(id, name, 0, &[*it]), now));
-        let outvoted = heard.filter(|it| it.is_outvoted).map(|it| it.replica).collect();
-        (answered.try_recv().ok().map(|mut it| it.remove(0)), outvoted)
+        let heard = votes
+            .iter()
+            .flat_map(|(name, value)| ledger.hear(replies(id, name, 0, &[*value]), now));
+        let outvoted = heard
+            .filter(|divergence| divergence.is_outvoted)
+            .map(|divergence| divergence.replica)
+            .collect();
+        (answered.try_recv().ok().map(|mut outcomes| outcomes.remove(0)), outvoted)
     }
 
     #[test]
@@ -372,7 +380,7 @@ mod tests {
     #[test]
     fn two_of_five_outvote_nobody_and_a_rebuilt_replica_ends_a_dispute() {
         let mut ledger = Ledger::new("g".into(), 0);
-        vote(&mut ledger, &["a", "b", "c", "d", "e"].map(|it| (it, 1)));
+        vote(&mut ledger, &["a", "b", "c", "d", "e"].map(|name| (name, 1)));
         let (_, outvoted) = vote(&mut ledger, &[("a", 9), ("b", 9), ("c", 1), ("d", 1), ("e", 1)]);
         assert_eq!(outvoted, ["a", "b"]);
 
@@ -391,7 +399,7 @@ mod tests {
         ledger.expire(now + PROMPT_WITHIN / 2);
         assert!(answered.try_recv().is_err());
         ledger.expire(now + PROMPT_WITHIN);
-        answered.try_recv().ok().map(|mut it| it.remove(0))
+        answered.try_recv().ok().map(|mut outcomes| outcomes.remove(0))
     }
 
     #[test]

@@ -39,7 +39,8 @@ pub struct Log {
 
 impl Service {
     pub fn new(broker: Broker, protocol: Protocol, name: &str) -> Result<Self, Error> {
-        let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
+        let is_plain =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         if !is_plain || !(1..=100).contains(&name.len()) {
             return Err(Error::invalid("a service's name has 1 to 100 letters, digits, - and _"));
         }
@@ -180,7 +181,7 @@ impl Log {
 }
 
 fn offset_of(delivery: &Delivery) -> Result<u64, Error> {
-    let offset = amqp::offset_of(delivery).and_then(|it| it.try_into().ok());
+    let offset = amqp::offset_of(delivery).and_then(|offset| offset.try_into().ok());
     offset.ok_or_else(|| Error::invalid("the log is no stream"))
 }
 

@@ -88,8 +88,10 @@ impl FromStr for RequestId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parts = text.split_once('.').and_then(|it| it.0.parse().ok().zip(it.1.parse().ok()));
-        parts.map(|it| Self(it.0, it.1)).ok_or("a request is named like 1204.0")
+        let parts = text
+            .split_once('.')
+            .and_then(|(offset, index)| offset.parse().ok().zip(index.parse().ok()));
+        parts.map(|(offset, index)| Self(offset, index)).ok_or("a request is named like 1204.0")
     }
 }
 
@@ -128,8 +130,8 @@ mod tests {
         let mut position: Position = position.parse().unwrap();
         let entry =
             |offset| Entry { id: offset + 100, requests: vec!["".into(); 2], ..Entry::default() };
-        let all = offsets.filter_map(|it| position.admit(it, entry(it)).transpose());
-        all.map(|it| it.map(|it| (it.offset, it.from))).collect()
+        let all = offsets.filter_map(|offset| position.admit(offset, entry(offset)).transpose());
+        all.map(|admitted| admitted.map(|work| (work.offset, work.from))).collect()
     }
 
     #[test]

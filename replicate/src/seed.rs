@@ -32,7 +32,7 @@ pub async fn position(service: &Service, old: Position) -> Result<Position, Halt
                 Ok(Work { offset, entry, from: 0 }.end())
             };
         }
-        if end.take_if(|it| offset >= *it).is_some() {
+        if end.take_if(|end| offset >= *end).is_some() {
             log.mark(true).await?;
         }
     }

@@ -17,14 +17,14 @@ const TASKS: usize = 10;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 fn process(shape: &str) -> Result<Process, Failure> {
-    let names: Vec<_> = (0..TASKS).map(|it| format!("t{it}")).collect();
+    let names: Vec<_> = (0..TASKS).map(|index| format!("t{index}")).collect();
     let is_chain = shape == "chain";
     let mut text = format!("name = 'bench'\nstart = {:?}\n", if is_chain { "t0" } else { "fork" });
     if !is_chain {
         writeln!(text, "forks.fork.next = {names:?}\njoins.join.next = 'end'")?;
     }
     for (index, name) in names.iter().enumerate() {
-        let next = if is_chain { names.get(index + 1).map_or("end", |it| it) } else { "join" };
+        let next = if is_chain { names.get(index + 1).map_or("end", |next| next) } else { "join" };
         writeln!(text, "tasks.{name} = {{ service = 'nothing', next = '{next}' }}")?;
     }
     Ok(Process::from_toml(&text)?)
@@ -41,7 +41,7 @@ async fn repeat(
         let began = Instant::now();
         let ending = client.start(&process, Start::default()).await?.ending().await?;
         if ending.outcome != Outcome::Completed
-            || ending.result.as_object().is_none_or(|it| it.len() != TASKS)
+            || ending.result.as_object().is_none_or(|outputs| outputs.len() != TASKS)
         {
             return Err(format!("{ending:?}").into());
         }

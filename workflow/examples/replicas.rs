@@ -92,8 +92,9 @@ async fn measure(
     let mut times = running.join_all().await.into_iter().collect::<Result<Vec<_>, _>>()?;
     times.sort_unstable();
     let mean = times.iter().sum::<Duration>() / instances;
-    let [p50, p90, p99] = [50, 90, 99].map(|it| times[(times.len() - 1) * it / 100]);
-    let seconds = [mean, p50, p90, p99].map(|it| format!("{:.2}", it.as_secs_f64())).join(" ");
+    let [p50, p90, p99] =
+        [50, 90, 99].map(|percentile| times[(times.len() - 1) * percentile / 100]);
+    let seconds = [mean, p50, p90, p99].map(|time| format!("{:.2}", time.as_secs_f64())).join(" ");
     Ok(format!(
         "{executors} {replicas} {seconds} {:.2}",
         f64::from(calls.load(Relaxed)) / f64::from(instances)
@@ -102,11 +103,13 @@ async fn measure(
 
 #[tokio::main]
 async fn main() -> Result<(), Failure> {
-    let argument = |place| std::env::args().nth(place).map(|it| it.parse::<u32>()).transpose();
+    let argument =
+        |place| std::env::args().nth(place).map(|argument| argument.parse::<u32>()).transpose();
     let instances = argument(1)?.unwrap_or(200).max(1);
     let seed = argument(2)?.unwrap_or(1).into();
     // They mostly sleep, so they run side by side, each on its own broker.
-    let rows = [(1, 1), (2, 2), (3, 3), (3, 1), (3, 2)].map(|it| measure(it, instances, seed));
+    let rows =
+        [(1, 1), (2, 2), (3, 3), (3, 1), (3, 2)].map(|setting| measure(setting, instances, seed));
     let rows = futures_util::future::try_join_all(rows).await?;
     println!("executors replicas mean_s p50_s p90_s p99_s calls_per_instance\n{}", rows.join("\n"));
     Ok(())

@@ -72,11 +72,11 @@ impl Auction {
     /// Every offer, the best first. Chance orders equals, which spreads the work.
     pub fn ranking(&self, rule: Rule) -> Vec<(&Bid, &Description)> {
         let mut offers: Vec<_> =
-            self.bids().flat_map(|bid| bid.offers.iter().map(move |it| (bid, it))).collect();
+            self.bids().flat_map(|bid| bid.offers.iter().map(move |offer| (bid, offer))).collect();
         offers.shuffle(&mut rand::rng());
-        offers.sort_by(|a, b| {
-            let by_cost = a.1.cost.total_cmp(&b.1.cost);
-            let by_load = a.0.load.total_cmp(&b.0.load);
+        offers.sort_by(|(bid, offer), (other_bid, other_offer)| {
+            let by_cost = offer.cost.total_cmp(&other_offer.cost);
+            let by_load = bid.load.total_cmp(&other_bid.load);
             if rule == Rule::LowestCost { by_cost.then(by_load) } else { by_load.then(by_cost) }
         });
         offers

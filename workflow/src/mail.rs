@@ -185,7 +185,9 @@ impl Failure {
 }
 
 fn words(text: &str) -> impl Iterator<Item = String> {
-    text.split(|it: char| !it.is_alphanumeric()).filter(|it| !it.is_empty()).map(str::to_lowercase)
+    text.split(|character: char| !character.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
 }
 
 impl Description {
@@ -198,8 +200,8 @@ impl Description {
     pub(crate) fn score(&self, query: &str) -> usize {
         let pins = [&self.inputs, &self.outputs].into_iter().flatten().flat_map(Pins::keys);
         let own: Vec<_> =
-            [&self.name, &self.text].into_iter().chain(pins).flat_map(|it| words(it)).collect();
-        words(query).filter(|word| own.iter().any(|it| it.starts_with(word))).count()
+            [&self.name, &self.text].into_iter().chain(pins).flat_map(|text| words(text)).collect();
+        words(query).filter(|word| own.iter().any(|own| own.starts_with(word))).count()
     }
 
     pub(crate) fn has_every_word(&self, query: &str) -> bool {
@@ -207,7 +209,7 @@ impl Description {
     }
 
     pub(crate) fn is_asked_for(&self, ask: &Ask) -> bool {
-        ask.services.iter().any(|it| self.is_named(it))
-            || ask.queries.iter().any(|it| self.score(it) > 0 || self.has_every_word(it))
+        ask.services.iter().any(|service| self.is_named(service))
+            || ask.queries.iter().any(|query| self.score(query) > 0 || self.has_every_word(query))
     }
 }

@@ -54,7 +54,9 @@ impl Type {
         Some(match value {
             Value::Null => return None,
             Value::Bool(_) => Self::Boolean,
-            Value::Number(number) if number.as_f64().is_some_and(|it| it.fract() == 0.0) => {
+            Value::Number(number)
+                if number.as_f64().is_some_and(|number| number.fract() == 0.0) =>
+            {
                 Self::Integer
             }
             Value::Number(_) => Self::Number,
@@ -84,7 +86,7 @@ impl Type {
 
 impl Display for Type {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(NAMES.iter().find(|it| it.0 == *self).map_or("", |it| it.1))
+        out.write_str(NAMES.iter().find(|(kind, _)| kind == self).map_or("", |(_, name)| name))
     }
 }
 
@@ -99,9 +101,10 @@ impl TryFrom<String> for Pin {
 
     fn try_from(text: String) -> Result<Self, String> {
         let name = text.strip_suffix('?').unwrap_or(&text);
-        let found = NAMES.iter().find(|it| it.1 == name);
-        let unknown =
-            || format!("\"{text}\" is no type; there are {}", NAMES.map(|it| it.1).join(", "));
+        let found = NAMES.iter().find(|(_, known)| *known == name);
+        let unknown = || {
+            format!("\"{text}\" is no type; there are {}", NAMES.map(|(_, name)| name).join(", "))
+        };
         Ok(Self { kind: found.ok_or_else(unknown)?.0, is_optional: name != text })
     }
 }
@@ -135,7 +138,7 @@ pub fn check<'a>(
 
 /// For those who must not slip in a value that a later task would take for the latest of its name.
 pub fn check_exactly(what: &str, values: &Object, pins: &Pins) -> Result<(), String> {
-    match values.keys().find(|it| !pins.contains_key(*it)) {
+    match values.keys().find(|name| !pins.contains_key(*name)) {
         Some(name) => Err(format!("{what} \"{name}\" is none of {}", quoted_list(pins.keys()))),
         None => check(what, values, pins),
     }

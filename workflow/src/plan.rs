@@ -73,7 +73,7 @@ impl Rank {
 
 /// An id becomes part of a queue's name.
 pub fn check_id(id: &str) -> Result<(), Error> {
-    let is_plain = id.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.:@".contains(&it));
+    let is_plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:@".contains(&byte));
     (is_plain && (1..=MAX_ID_BYTES).contains(&id.len())).then_some(()).ok_or_else(|| {
         Error::invalid(format_args!(
             "an instance's id has 1 to {MAX_ID_BYTES} letters, digits and -_.:@"
@@ -83,11 +83,11 @@ pub fn check_id(id: &str) -> Result<(), Error> {
 
 pub fn ask_for<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Ask {
     let mut ask = Ask::default();
-    for task in tasks.into_iter().filter(|it| it.role.is_none()) {
+    for task in tasks.into_iter().filter(|task| task.role.is_none()) {
         let (list, wanted) = task
             .find
             .as_ref()
-            .map_or((&mut ask.services, &task.service), |it| (&mut ask.queries, it));
+            .map_or((&mut ask.services, &task.service), |query| (&mut ask.queries, query));
         if !list.contains(wanted) {
             list.push(wanted.clone());
         }
@@ -100,7 +100,7 @@ fn misfit(task: &Task, offer: &Description) -> Option<String> {
     let of_inputs = offer
         .inputs
         .iter()
-        .flat_map(|taken| task.inputs.iter().map(move |it| (taken, it)))
+        .flat_map(|taken| task.inputs.iter().map(move |input| (taken, input)))
         .find_map(|(taken, (name, input))| match taken.get(name) {
             None => Some(format!("it takes no \"{name}\"")),
             Some(pin) if !input.pin.kind.fits(pin.kind) => {
@@ -112,7 +112,7 @@ fn misfit(task: &Task, offer: &Description) -> Option<String> {
         offer
             .outputs
             .iter()
-            .flat_map(|given| task.outputs.iter().flatten().map(move |it| (given, it)))
+            .flat_map(|given| task.outputs.iter().flatten().map(move |output| (given, output)))
             .find_map(|(given, (name, wanted))| match given.get(name) {
                 None if !wanted.is_optional => Some(format!("it gives no \"{name}\"")),
                 Some(pin) if !pin.kind.fits(wanted.kind) => {
@@ -189,16 +189,16 @@ fn tie(
     let is_meant = |offer: &Description| {
         task.find
             .as_ref()
-            .map_or_else(|| offer.is_named(&task.service), |it| offer.has_every_word(it))
+            .map_or_else(|| offer.is_named(&task.service), |query| offer.has_every_word(query))
     };
     let meant = || ranking.iter().filter(|(_, offer)| is_meant(offer));
     let mut fitting: Vec<_> =
-        meant().map(|it| it.1).filter(|offer| misfit(task, offer).is_none()).collect();
+        meant().map(|(_, offer)| *offer).filter(|offer| misfit(task, offer).is_none()).collect();
     // If none can be fed, the check of the whole process says why.
-    if fitting.iter().any(|it| it.inputs != fitting[0].inputs)
-        && fitting.iter().any(|it| can_feed(tied(task, it)))
+    if fitting.iter().any(|offer| offer.inputs != fitting[0].inputs)
+        && fitting.iter().any(|offer| can_feed(tied(task, offer)))
     {
-        fitting.retain(|it| can_feed(tied(task, it)));
+        fitting.retain(|offer| can_feed(tied(task, offer)));
     }
     let Some(best) = fitting.first() else {
         let why = why_unprovided(task, meant());
@@ -272,17 +272,17 @@ impl Plan {
         let reach = OnceCell::new();
         // In the order of the flow, so that each task knows what those before it give.
         let flow = graph.walk(&process.starts(), false);
-        let aides = (0..process.nodes.len()).filter(|it| !graph.owners[*it].is_empty());
+        let aides = (0..process.nodes.len()).filter(|node| !graph.owners[*node].is_empty());
         for place in flow.into_iter().chain(aides) {
             let node = &process.nodes[place];
             let ranking = auction.ranking(rule);
-            let Some(task) = node.task().filter(|it| it.role.is_none()) else { continue };
-            let can_feed = |it| {
+            let Some(task) = node.task().filter(|task| task.role.is_none()) else { continue };
+            let can_feed = |task| {
                 process.can_feed(
                     &graph,
                     reach.get_or_init(|| Reach::of(&process, &graph)),
                     place,
-                    it,
+                    task,
                 )
             };
             match tie(task, &ranking, can_feed) {
@@ -323,7 +323,7 @@ fn place(
                 .find_map(|back| graph.walk(&[node], back).into_iter().find_map(won))
         };
         won(node).unwrap_or_else(|| Seat {
-            agent: nearest().map_or_else(|| host.clone(), |it| it.agent),
+            agent: nearest().map_or_else(|| host.clone(), |seat| seat.agent),
             worker: None,
         })
     };

@@ -24,7 +24,7 @@ pub fn shares(history: &[Entry]) -> BTreeMap<&str, Share> {
             Event::Started { plan } => {
                 let seated = plan.process.nodes.iter().zip(&plan.seats);
                 seated
-                    .filter(|it| it.0.role().is_none())
+                    .filter(|(node, _)| node.role().is_none())
                     .map(|(node, seat)| (&node.name, seat))
                     .collect()
             }

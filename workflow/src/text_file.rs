@@ -38,7 +38,7 @@ pub fn decode(bytes: &[u8], encoding: &'static encoding_rs::Encoding) -> Result<
 }
 
 pub fn parse_duration(text: &str) -> Result<Millis, String> {
-    let duration = humantime::parse_duration(text).ok().filter(|it| *it <= LONGEST);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| *duration <= LONGEST);
     duration.map(millis).ok_or_else(|| {
         "expected a time such as \"500ms\", \"30s\" or \"2h\", of up to 10 years".into()
     })

@@ -21,7 +21,7 @@ impl Child {
             .stdin(Stdio::piped())
             .process_group(0)
             .spawn()?;
-        let group = reaper.id().and_then(|it| it.try_into().ok()).ok_or(io::ErrorKind::Other)?;
+        let group = reaper.id().and_then(|id| id.try_into().ok()).ok_or(io::ErrorKind::Other)?;
         let mut service = Command::new(program);
         service.args(arguments).process_group(group).env_remove("LEBRE_AMQP_URL");
         Ok(Self { service: service.stdin(Stdio::null()).stdout(io::stderr()).spawn()?, reaper })

@@ -65,8 +65,9 @@ impl Connection {
         let socket = timeout(CONNECT_WITHIN, TcpStream::connect(&self.address))
             .await
             .map_err(Halt::passing)?;
-        let socket =
-            socket.and_then(|it| it.set_nodelay(true).map(|()| it)).map_err(Halt::passing)?;
+        let socket = socket
+            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
+            .map_err(Halt::passing)?;
         let (sender, connection) =
             http1::handshake(TokioIo::new(socket)).await.map_err(Halt::passing)?;
         tokio::spawn(connection);
@@ -84,7 +85,7 @@ impl Connection {
             .await
             .map_err(|_| Halt::passing("it does not answer"))?;
         let (head, body) = response.map_err(Halt::passing)?.into_parts();
-        let echoed = head.headers.get(POSITION).and_then(|it| it.to_str().ok()?.parse().ok());
+        let echoed = head.headers.get(POSITION).and_then(|value| value.to_str().ok()?.parse().ok());
         let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if content_type.is_some_and(is_event_stream) && body.size_hint().exact().is_none() {
             let why = "the request is applied, but its reply is an event stream";

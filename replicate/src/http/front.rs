@@ -66,7 +66,7 @@ async fn read(
     let (mut head, body) = request.into_parts();
     let wants_events = !forgo_events(&mut head.headers);
     // An offer of HTTP/2 is one that a server may pass over.
-    let wants_upgrade = head.headers.get(UPGRADE).is_some_and(|it| it != "h2c");
+    let wants_upgrade = head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c");
     if head.method == Method::CONNECT || wants_upgrade || wants_events {
         return Err(Response::error(
             501,
@@ -86,10 +86,11 @@ async fn read(
     if !body.is_empty() || head.headers.contains_key(CONTENT_LENGTH) {
         head.headers.insert(CONTENT_LENGTH, HeaderValue::from(body.len()));
     }
-    let earlier = head.headers.get_all(FORWARDED_FOR).iter().filter_map(|it| it.to_str().ok());
+    let earlier =
+        head.headers.get_all(FORWARDED_FOR).iter().filter_map(|value| value.to_str().ok());
     let chain = earlier.chain([&*client.to_string()]).collect::<Vec<_>>().join(", ");
     let mut headers = Headers::of(&head.headers);
-    headers.0.retain(|it| it.0 != FORWARDED_FOR);
+    headers.0.retain(|(name, _)| name != FORWARDED_FOR);
     headers.0.push((FORWARDED_FOR.into(), chain.into()));
     // Without one, each replica would get its own address.
     if !headers.0.iter().any(|(name, _)| name == HOST.as_str()) {
@@ -103,7 +104,7 @@ async fn read(
 async fn ask(counter: &Counter, request: &Request) -> Response {
     match counter.submit(vec![wire::encode(request).into()]).await.pop() {
         Some(Err(trouble)) => Response::error(trouble.status(), trouble.text()),
-        reply => reply.and_then(|it| wire::decode(&it.ok()?)).unwrap_or_else(|| {
+        reply => reply.and_then(|outcome| wire::decode(&outcome.ok()?)).unwrap_or_else(|| {
             Response::error(502, "the request is applied, but its reply cannot be read")
         }),
     }

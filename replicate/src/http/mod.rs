@@ -52,14 +52,14 @@ impl Headers {
         let named: Vec<_> = headers
             .get_all(CONNECTION)
             .iter()
-            .flat_map(|it| it.to_str().unwrap_or("").split(','))
+            .flat_map(|value| value.to_str().unwrap_or("").split(','))
             .collect();
         let is_passed = |name: &str| {
             !HOP_BY_HOP.contains(&name)
                 && !name.starts_with("lebre-")
-                && !named.iter().any(|it| it.trim().eq_ignore_ascii_case(name))
+                && !named.iter().any(|listed| listed.trim().eq_ignore_ascii_case(name))
         };
-        let passed = headers.iter().filter(|it| is_passed(it.0.as_str()));
+        let passed = headers.iter().filter(|(name, _)| is_passed(name.as_str()));
         Self(
             passed
                 .map(|(name, value)| (name.to_string(), Bytes::copy_from_slice(value.as_bytes())))

@@ -31,7 +31,7 @@ impl PositionFile {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.file.metadata().is_ok_and(|it| it.len() == 0)
+        self.file.metadata().is_ok_and(|metadata| metadata.len() == 0)
     }
 
     pub fn read(&self) -> Result<Position, Halt> {

@@ -75,7 +75,7 @@ impl Replica {
             Keeping::Path(_) => self.reported().await?,
             Keeping::File(file) => file.read()?,
             Keeping::Command(words, child) => {
-                if child.as_mut().is_some_and(|it| it.is_running()) {
+                if child.as_mut().is_some_and(|child| child.is_running()) {
                     return Ok(self.position);
                 }
                 if let Some(child) = child.take() {
@@ -132,7 +132,7 @@ impl Replica {
         outbox: &mut Outbox<'_>,
         stop: &CancellationToken,
     ) -> Result<(), Halt> {
-        if group.iter().all(|it| it.entry.requests.is_empty()) {
+        if group.iter().all(|work| work.entry.requests.is_empty()) {
             self.check().await?;
         }
         for work in group {
@@ -156,7 +156,7 @@ impl Replica {
 
     async fn check(&mut self) -> Result<(), Halt> {
         if let Keeping::Command(_, child) = &mut self.keeping
-            && !child.as_mut().is_some_and(|it| it.is_running())
+            && !child.as_mut().is_some_and(|child| child.is_running())
         {
             return Err(Halt::passing("it has ended"));
         }
@@ -167,8 +167,8 @@ impl Replica {
     }
 
     async fn send(&mut self, work: &Work, index: usize) -> Result<Response, Halt> {
-        let request =
-            wire::decode(&work.entry.requests[index]).and_then(|it| self.connection.prepare(it));
+        let request = wire::decode(&work.entry.requests[index])
+            .and_then(|request| self.connection.prepare(request));
         let Some(mut request) =
             request.filter(|_| !self.skipped.contains(&RequestId(work.offset, index)))
         else {

@@ -78,7 +78,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Class)> {
 pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
     static KNOWN: LazyLock<HashMap<&[u8], Result<Class, &str>>> = LazyLock::new(|| {
         let each = TABLE.iter().flat_map(|(verdict, names)| {
-            names.split_whitespace().map(|it| (it.as_bytes(), *verdict))
+            names.split_whitespace().map(|name| (name.as_bytes(), *verdict))
         });
         each.collect()
     });
@@ -91,14 +91,14 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
     };
     let mut each = options.into_iter().flatten();
     let has = |option: &str| {
-        options.into_iter().flatten().any(|it| it.eq_ignore_ascii_case(option.as_bytes()))
+        options.into_iter().flatten().any(|word| word.eq_ignore_ascii_case(option.as_bytes()))
     };
     // Redis would read only up to there, and find an option that was not seen here.
-    if each.any(|it| it.contains(&0)) {
+    if each.any(|option| option.contains(&0)) {
         return Err("an option has a NUL in it");
     }
     match name {
-        _ if target_database(name, words).is_some_and(|it| it.is_err()) => {
+        _ if target_database(name, words).is_some_and(|target| target.is_err()) => {
             Err("its database is out of range")
         }
         b"zrangestore" if has("bylex") => Err(BY_LEX),
@@ -114,12 +114,14 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
 pub fn target_database(name: &[u8], words: &[Bytes]) -> Option<Result<u8, ()>> {
     let number = match name {
         b"move" => words.get(2)?,
-        b"copy" => &words.get(3..)?.windows(2).rfind(|it| it[0].eq_ignore_ascii_case(b"db"))?[1],
+        b"copy" => {
+            &words.get(3..)?.windows(2).rfind(|pair| pair[0].eq_ignore_ascii_case(b"db"))?[1]
+        }
         _ => return None,
     };
     Some(database(number).ok_or(()))
 }
 
 pub fn database(number: &[u8]) -> Option<u8> {
-    str::from_utf8(number).ok()?.parse().ok().filter(|it| *it < OWN_DATABASE)
+    str::from_utf8(number).ok()?.parse().ok().filter(|number| *number < OWN_DATABASE)
 }

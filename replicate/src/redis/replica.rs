@@ -38,7 +38,7 @@ pub struct Replica {
 
 /// The lines of INFO for those that have keys.
 fn databases(info: &str) -> impl Iterator<Item = &str> {
-    info.lines().filter(|it| it.starts_with("db") && it.contains(":keys="))
+    info.lines().filter(|line| line.starts_with("db") && line.contains(":keys="))
 }
 
 async fn patiently<T>(work: impl Future<Output = io::Result<T>>) -> Result<T, Halt> {
@@ -76,10 +76,10 @@ impl Replica {
         })
         .await?;
         self.has_watches = !watches.is_empty();
-        let has = |line| info.lines().any(|it| it == line);
+        let has = |line| info.lines().any(|other| other == line);
         let version = info
             .lines()
-            .find_map(|it| it.strip_prefix("redis_version:")?.split('.').next()?.parse().ok());
+            .find_map(|line| line.strip_prefix("redis_version:")?.split('.').next()?.parse().ok());
         let fault = if !has("maxmemory:0") && !has("maxmemory_policy:noeviction") {
             "it would evict keys on its own. Set its maxmemory-policy to noeviction"
         } else if version < Some(7_u32) {
@@ -99,7 +99,7 @@ impl Replica {
         let mut connection = patiently(self.connect()).await?;
         let old = patiently(connection.call(&["GET", KEY])).await?;
         let info = patiently(connection.call(&["INFO"])).await?;
-        if databases(&info).any(|it| !it.contains(",expires=0,")) {
+        if databases(&info).any(|line| !line.contains(",expires=0,")) {
             patiently(connection.call(&expiry::audit())).await?;
         }
         let position = seed::position(service, old.parse().unwrap_or_default()).await?.to_string();
@@ -188,7 +188,9 @@ async fn apply_batch(
 fn transaction(requests: &[Request<'_>], end: Position) -> Vec<u8> {
     let mut out = Vec::new();
     write_command(&mut out, &["MULTI"]);
-    for words in requests.iter().flat_map(|it| it.prelude.iter().chain(it.commands())) {
+    for words in
+        requests.iter().flat_map(|request| request.prelude.iter().chain(request.commands()))
+    {
         write_command(&mut out, words);
     }
     write_command(&mut out, &["SELECT", &OWN_DATABASE.to_string()]);

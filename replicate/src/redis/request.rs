@@ -147,7 +147,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &Vec<Bytes>> {
-        self.commands.iter().filter(|_| self.rejection.is_none()).map(|it| &it.0)
+        self.commands.iter().filter(|_| self.rejection.is_none()).map(|(words, _)| words)
     }
 
     /// Reads its part of the reply to EXEC.
@@ -162,7 +162,8 @@ impl<'a> Request<'a> {
         let mut digest = 0;
         let mut is_whole = true;
         if self.is_transaction {
-            let passed = self.commands.iter().filter(|it| !matches!(it.1, Reading::Dropped));
+            let passed =
+                self.commands.iter().filter(|(_, reading)| !matches!(reading, Reading::Dropped));
             resp::write_head(&mut bytes, '*', passed.count());
         }
         for (_, reading) in &self.commands {
@@ -207,8 +208,9 @@ fn digest_of(reply: &[u8], reading: &Reading, seed: u64) -> u64 {
             })
         }
         (Reading::Passed(Order::Any(group)), [b'*' | b'~' | b'%', ..]) => {
-            let of_group =
-                |words: &[&[u8]]| words.iter().fold(seed, |seed, it| xxh3_64_with_seed(it, seed));
+            let of_group = |words: &[&[u8]]| {
+                words.iter().fold(seed, |seed, word| xxh3_64_with_seed(word, seed))
+            };
             resp::strings(reply)
                 .collect::<Vec<_>>()
                 .chunks(*group)

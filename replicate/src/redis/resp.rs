@@ -78,7 +78,7 @@ impl Parser {
     /// As typed into telnet.
     fn inline(&mut self, input: &mut BytesMut) -> Result<Vec<Bytes>, Parsed> {
         let window = &input[..input.len().min(MAX_LINE_BYTES)];
-        let Some(end) = window.iter().skip(self.searched).position(|it| *it == b'\n') else {
+        let Some(end) = window.iter().skip(self.searched).position(|byte| *byte == b'\n') else {
             self.searched = window.len();
             let is_long = window.len() == MAX_LINE_BYTES;
             return Err(if is_long {
@@ -88,17 +88,17 @@ impl Parser {
             });
         };
         let line = input.split_to(std::mem::take(&mut self.searched) + end + 1).freeze();
-        if line.iter().any(|it| b"\"'".contains(it)) {
+        if line.iter().any(|byte| b"\"'".contains(byte)) {
             return Err(Parsed::Malformed("an inline command may have no quotes here"));
         }
-        let words = line.split(u8::is_ascii_whitespace).filter(|it| !it.is_empty());
-        Ok(words.map(|it| line.slice_ref(it)).collect())
+        let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        Ok(words.map(|word| line.slice_ref(word)).collect())
     }
 }
 
 fn number(input: &mut BytesMut, mark: u8) -> Result<usize, Parsed> {
     let wrong = Parsed::Malformed("expected a length");
-    let Some(end) = input.iter().take(MAX_NUMBER_BYTES).position(|it| *it == b'\n') else {
+    let Some(end) = input.iter().take(MAX_NUMBER_BYTES).position(|byte| *byte == b'\n') else {
         return Err(if input.len() < MAX_NUMBER_BYTES { Parsed::Incomplete } else { wrong });
     };
     let number = input[..=end].strip_prefix(&[mark]).and_then(length).ok_or(wrong)?;
@@ -125,7 +125,7 @@ pub fn commands(bytes: &[u8]) -> Option<Vec<Vec<Bytes>>> {
 
 /// Those of a reply that is a list, a set or a map of strings.
 pub fn strings(reply: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let line_of = |bytes: &[u8]| bytes.iter().position(|it| *it == b'\n').map(|it| it + 1);
+    let line_of = |bytes: &[u8]| bytes.iter().position(|byte| *byte == b'\n').map(|end| end + 1);
     let mut rest = &reply[line_of(reply).unwrap_or(0)..];
     std::iter::from_fn(move || {
         let (head, tail) = rest.split_at(line_of(rest)?);
@@ -147,7 +147,7 @@ pub fn write_word(out: &mut Vec<u8>, word: &[u8]) {
 }
 
 pub fn write_command(out: &mut Vec<u8>, words: &[impl AsRef<[u8]>]) {
-    out.reserve(words.iter().map(|it| it.as_ref().len() + 2 * WORD_BYTES).sum());
+    out.reserve(words.iter().map(|word| word.as_ref().len() + 2 * WORD_BYTES).sum());
     write_head(out, '*', words.len());
     for word in words {
         write_word(out, word.as_ref());
@@ -201,7 +201,7 @@ mod tests {
                 let word = |_| Bytes::from(junk.choose(&mut rng).unwrap().repeat(2));
                 let words: Vec<_> = (0..3).map(word).collect();
                 write_command(&mut bytes, &words);
-                let is_large = words.iter().map(|it| it.len() + WORD_BYTES).sum::<usize>() > 40;
+                let is_large = words.iter().map(|word| word.len() + WORD_BYTES).sum::<usize>() > 40;
                 expected.push(if is_large { Parsed::TooLarge } else { Parsed::Command(words) });
             }
             (0..12).for_each(|_| bytes.extend(junk.choose(&mut rng).unwrap().bytes()));

@@ -121,7 +121,9 @@ impl<'a> Session<'a> {
             (b"select", [number]) if is_outside => self.select(number),
             (b"client", [verb, ..])
                 if is_outside
-                    && [b"setname", b"setinfo"].iter().any(|it| verb.eq_ignore_ascii_case(*it)) =>
+                    && [b"setname", b"setinfo"]
+                        .iter()
+                        .any(|known| verb.eq_ignore_ascii_case(*known)) =>
             {
                 OK
             }
@@ -205,7 +207,7 @@ impl<'a> Session<'a> {
     }
 
     fn hello(&mut self, arguments: &[Bytes]) -> Bytes {
-        let flags = match arguments.first().map(|it| &**it) {
+        let flags = match arguments.first().map(|version| &**version) {
             None => self.flags,
             Some(b"2") => 0,
             Some(b"3") => RESP3,

@@ -114,7 +114,7 @@ fn in_file<T>(file: &Path, result: Result<T, Error>) -> Result<T> {
         Error::Invalid(faults) => anyhow!(
             faults
                 .iter()
-                .map(|it| format!("{}: {it}", file.display()))
+                .map(|fault| format!("{}: {fault}", file.display()))
                 .collect::<Vec<_>>()
                 .join("\n")
         ),

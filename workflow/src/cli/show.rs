@@ -22,8 +22,8 @@ pub fn table<const N: usize>(
 ) -> io::Result<()> {
     let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned()));
     let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [_; N] = std::array::from_fn(|it| {
-        rows.iter().map(|row| measure_text_width(&row[it])).max().unwrap_or(0)
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
     });
     rows.iter().try_for_each(|row| {
         let cells: Vec<_> = row
@@ -43,8 +43,11 @@ pub fn progress(entry: &Entry) {
             for (task, ranking) in &plan.rankings {
                 let bids: Vec<_> = ranking
                     .iter()
-                    .map(|it| {
-                        format!("{} (cost {:.2}, load {:.2})", it.address.peer, it.cost, it.load)
+                    .map(|rank| {
+                        format!(
+                            "{} (cost {:.2}, load {:.2})",
+                            rank.address.peer, rank.cost, rank.load
+                        )
                     })
                     .collect();
                 line(&format!("{task} goes to {}", bids.join(", or else ")));
@@ -65,19 +68,19 @@ pub fn services(found: &[Found], json: bool) -> io::Result<()> {
         return say_json(
             &found
                 .iter()
-                .map(|it| json!({ "peer": it.peer, "service": it.service }))
+                .map(|found| json!({ "peer": found.peer, "service": found.service }))
                 .collect::<Vec<_>>(),
         );
     }
     let pins = |of: &Option<Pins>| of.as_ref().map_or("anything".into(), pins);
-    let row = |Found { peer, service: it }: &Found| {
+    let row = |Found { peer, service }: &Found| {
         [
-            it.name.clone(),
+            service.name.clone(),
             peer.clone(),
-            it.cost.to_string(),
-            pins(&it.inputs),
-            pins(&it.outputs),
-            it.text.clone(),
+            service.cost.to_string(),
+            pins(&service.inputs),
+            pins(&service.outputs),
+            service.text.clone(),
         ]
     };
     table(["SERVICE", "PEER", "COST", "TAKES", "GIVES", "DESCRIPTION"], found.iter().map(row))
@@ -87,12 +90,12 @@ pub fn list(all: &[Summary], json: bool) -> io::Result<()> {
     if json {
         return say_json(&all);
     }
-    let row = |it: &Summary| {
+    let row = |summary: &Summary| {
         [
-            it.id.clone(),
-            it.process.clone(),
-            time(it.started_at),
-            it.ending.as_ref().map_or("running".into(), ToString::to_string),
+            summary.id.clone(),
+            summary.process.clone(),
+            time(summary.started_at),
+            summary.ending.as_ref().map_or("running".into(), ToString::to_string),
         ]
     };
     table(["ID", "PROCESS", "STARTED", "STATE"], all.iter().map(row))
@@ -108,7 +111,7 @@ pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::
     });
     if json {
         let steps: Vec<_> = runs.map(|(node, round, attempt, seat, state)| {
-            let role = node.role().map(|it| &it.name);
+            let role = node.role().map(|role| &role.name);
             let peer = &seat.provider().peer;
             json!({ "node": node.name, "round": round, "attempt": attempt, "role": role, "peer": role.is_none().then_some(peer), "state": state })
         }).collect();
@@ -122,9 +125,12 @@ pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::
         plan.process.name,
         time(instance.started_at)
     ))?;
-    instance.stopping().iter().try_for_each(|it| say(format_args!("it is being undone, {it}")))?;
-    let place = |node: &Node, seat: &Seat| {
-        node.role().map_or_else(|| seat.to_string(), |it| format!("role {}", it.name))
+    instance
+        .stopping()
+        .iter()
+        .try_for_each(|ending| say(format_args!("it is being undone, {ending}")))?;
+    let executor = |node: &Node, seat: &Seat| {
+        node.role().map_or_else(|| seat.to_string(), |role| format!("role {}", role.name))
     };
     match ending {
         Some(Ending { outcome: Outcome::Completed, result, .. }) => {
@@ -133,8 +139,14 @@ pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::
         Some(ending) => say(ending),
         None => table(
             ["STEP", "ROUND", "ATTEMPT", "PEER", "STATE"],
-            runs.map(|it| {
-                [it.0.name.clone(), it.1.to_string(), it.2.to_string(), place(it.0, it.3), it.4]
+            runs.map(|(node, round, attempt, seat, state)| {
+                [
+                    node.name.clone(),
+                    round.to_string(),
+                    attempt.to_string(),
+                    executor(node, seat),
+                    state,
+                ]
             }),
         ),
     }
@@ -158,17 +170,17 @@ pub fn history(entries: &[Entry], json: bool) -> io::Result<()> {
     }
     table(
         ["TIME", "BY", "EVENT"],
-        entries.iter().map(|it| [time(it.at), it.by.clone(), it.event.to_string()]),
+        entries.iter().map(|entry| [time(entry.at), entry.by.clone(), entry.event.to_string()]),
     )?;
     say("")?;
-    let rows = shares.into_iter().map(|(peer, it)| {
-        let nodes: Vec<_> = it
+    let rows = shares.into_iter().map(|(peer, share)| {
+        let nodes: Vec<_> = share
             .agents
             .iter()
             .cloned()
-            .chain(it.serves.iter().map(|it| format!("{it} (as a worker)")))
+            .chain(share.serves.iter().map(|task| format!("{task} (as a worker)")))
             .collect();
-        [peer.into(), it.messages.to_string(), it.agents.len().to_string(), nodes.join(", ")]
+        [peer.into(), share.messages.to_string(), share.agents.len().to_string(), nodes.join(", ")]
     });
     table(["PEER", "MESSAGES", "AGENTS", "FOR"], rows)
 }

@@ -95,10 +95,11 @@ pub async fn perform(options: Options, broker: Broker, json: bool) -> Result<Exi
             tell(&task, "released")?;
         }
         Verb::Delegate { task, to, conflict } => {
-            let rule = |it| if let Rule::First = it { Conflict::First } else { Conflict::Majority };
+            let rule =
+                |rule| if let Rule::First = rule { Conflict::First } else { Conflict::Majority };
             desk.delegate(
                 &task,
-                to.iter().map(|it| it.trim().into()).collect(),
+                to.iter().map(|user| user.trim().into()).collect(),
                 conflict.map(rule),
             )
             .await?;
@@ -107,7 +108,7 @@ pub async fn perform(options: Options, broker: Broker, json: bool) -> Result<Exi
         Verb::Sync => {
             let Listing { tasks, handed_in, offline, foreign } = desk.list().await?;
             let code = receipts(&handed_in, json)?;
-            let left = tasks.iter().filter(|it| it.standing == Standing::Done).count();
+            let left = tasks.iter().filter(|task| task.standing == Standing::Done).count();
             if left + foreign.len() > 0 {
                 let why: Vec<_> = offline.into_iter().chain(foreign.clone()).collect();
                 bail!("results left on this device: {}\n{}", left + foreign.len(), why.join("\n"));
@@ -147,7 +148,7 @@ fn receipts(all: &[(String, Receipt)], json: bool) -> io::Result<ExitCode> {
             say(words(each))?;
         }
     }
-    let is_late = all.iter().any(|it| matches!(it.1, Receipt::NotApplied(_)));
+    let is_late = all.iter().any(|(_, receipt)| matches!(receipt, Receipt::NotApplied(_)));
     Ok(if is_late { FAILED.into() } else { ExitCode::SUCCESS })
 }
 
@@ -166,7 +167,7 @@ fn holders(task: &Listed) -> String {
 }
 
 fn list(listing: &Listing, json: bool) -> io::Result<()> {
-    listing.handed_in.iter().for_each(|it| note(words(it)));
+    listing.handed_in.iter().for_each(|handed_in| note(words(handed_in)));
     listing.offline.iter().for_each(|why| note(format_args!("only what is on this device: {why}")));
     listing.foreign.iter().for_each(note);
     if json {
@@ -175,8 +176,8 @@ fn list(listing: &Listing, json: bool) -> io::Result<()> {
     if listing.tasks.is_empty() {
         note("no worklist that you may read has an open task");
     }
-    let row = |it: &Listed| {
-        let state = match it.standing {
+    let row = |task: &Listed| {
+        let state = match task.standing {
             Standing::Free => "free",
             Standing::Delegated => "delegated to you",
             Standing::Yours => "yours",
@@ -184,14 +185,14 @@ fn list(listing: &Listing, json: bool) -> io::Result<()> {
             Standing::Lost => "closed",
             Standing::Others => "taken",
         };
-        let brief = &it.brief;
+        let brief = &task.brief;
         [
-            it.id.clone(),
+            task.id.clone(),
             brief.role.name.clone(),
             state.into(),
             glimpse(&brief.input),
             pins(&brief.outputs),
-            holders(it),
+            holders(task),
         ]
     };
     table(["TASK", "ROLE", "STATE", "INPUT", "GIVES", "WHO"], listing.tasks.iter().map(row))

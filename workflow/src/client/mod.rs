@@ -73,7 +73,7 @@ impl Client {
 
     async fn session(&self) -> Result<Session, Error> {
         let mut slot = self.0.session.lock().await;
-        if let Some(session) = slot.as_ref().filter(|it| !it.link.lost.is_cancelled()) {
+        if let Some(session) = slot.as_ref().filter(|session| !session.link.lost.is_cancelled()) {
             return Ok(session.clone());
         }
         Ok(slot.insert(Session::open(&self.0.broker).await?).clone())
@@ -105,15 +105,22 @@ impl Client {
     pub async fn services(&self, query: &str) -> Result<Vec<Found>, Error> {
         let ask = &Ask { queries: vec![query.into()], ..Ask::default() };
         let auction = self
-            .persist(|it| async move { it.link.auction(ask.clone(), Terms::default()).await })
+            .persist(
+                |session| async move { session.link.auction(ask.clone(), Terms::default()).await },
+            )
             .await?;
-        let offers = auction.bids().flat_map(|bid| bid.offers.iter().map(move |it| (bid, it)));
+        let offers =
+            auction.bids().flat_map(|bid| bid.offers.iter().map(move |offer| (bid, offer)));
         let mut found: Vec<_> = offers
-            .filter(|it| it.1.is_asked_for(ask))
-            .map(|(bid, it)| Found { peer: bid.address.peer.clone(), service: it.clone() })
+            .filter(|(_, offer)| offer.is_asked_for(ask))
+            .map(|(bid, offer)| Found { peer: bid.address.peer.clone(), service: offer.clone() })
             .collect();
-        found.sort_by_cached_key(|it| {
-            (std::cmp::Reverse(it.service.score(query)), it.service.name.clone(), it.peer.clone())
+        found.sort_by_cached_key(|found| {
+            (
+                std::cmp::Reverse(found.service.score(query)),
+                found.service.name.clone(),
+                found.peer.clone(),
+            )
         });
         Ok(found)
     }
@@ -131,15 +138,16 @@ impl Client {
         let mut so_far = None;
         if let Some(id) = &id {
             check_id(id)?;
-            so_far = Some(self.persist(|it| it.news_so_far(id)).await?);
+            so_far = Some(self.persist(|session| session.news_so_far(id)).await?);
         }
-        if let Some(news) = so_far.take_if(|it| it.latest.borrow().is_some()) {
+        if let Some(news) = so_far.take_if(|news| news.latest.borrow().is_some()) {
             self.check_reuse(&news, process, &input).await?;
             return Ok(Started { id: news.id.clone(), is_new: false, client: self.clone(), news });
         }
-        let ask = &ask_for(process.tasks().map(|it| it.1));
-        let auction =
-            self.persist(|it| async move { it.link.auction(ask.clone(), terms).await }).await?;
+        let ask = &ask_for(process.tasks().map(|(_, task)| task));
+        let auction = self
+            .persist(|session| async move { session.link.auction(ask.clone(), terms).await })
+            .await?;
         let plan = &Plan::make(id.unwrap_or_else(random_id), process, input, &auction, terms.rule)?;
         let mut is_repeat = false;
         let submit = |session: Session| {
@@ -196,7 +204,7 @@ impl Client {
         let read = |session: Session| async move {
             let mut all = HashMap::<String, Summary>::new();
             let keep = |new: Summary| {
-                if all.get(&new.id).is_none_or(|it| it.ending.is_none()) {
+                if all.get(&new.id).is_none_or(|known| known.ending.is_none()) {
                     all.insert(new.id.clone(), new);
                 }
             };
@@ -211,7 +219,7 @@ impl Client {
     /// A request that was not applied says why.
     pub async fn history(&self, id: &str) -> Result<Vec<Entry>, Error> {
         check_id(id)?;
-        let entries = self.persist(|it| async move { it.link.history(id).await }).await?;
+        let entries = self.persist(|session| async move { session.link.history(id).await }).await?;
         let Some(mut entries) = entries else {
             let summary = self.persist(|session| async move { session.link.summary(id).await });
             return Err(match summary.await? {
@@ -244,7 +252,7 @@ impl Client {
         let wait = |session: Session| async move {
             let mut news = session.news_so_far(id).await?;
             news.latest.borrow().as_ref().ok_or_else(|| unknown(id))?;
-            news.until(|it| it.ending.clone()).await
+            news.until(|summary| summary.ending.clone()).await
         };
         self.persist(wait).await
     }
@@ -256,7 +264,7 @@ fn unknown(id: &str) -> Error {
 
 impl Started {
     pub async fn ending(mut self) -> Result<Ending, Error> {
-        match self.news.until(|it| it.ending.clone()).await {
+        match self.news.until(|summary| summary.ending.clone()).await {
             Err(Error::Lost(_)) => self.client.ending(&self.id).await,
             outcome => outcome,
         }

@@ -35,9 +35,11 @@ impl Client {
         let (id, node, round) =
             parts.ok_or_else(|| Error::invalid("a task is named like INSTANCE/TASK/ROUND"))?;
         let instance = Instance::replay(self.history(id).await?)?;
-        let run = instance.graph.places.get(node).map(|it| (*it, round));
-        let leases = run.filter(|it| instance.is_open(*it)).and_then(|it| instance.leases(it));
-        if !leases.is_some_and(|it| it.all.iter().any(|it| it.user == user && !it.is_done)) {
+        let run = instance.graph.places.get(node).map(|index| (*index, round));
+        let leases = run.filter(|run| instance.is_open(*run)).and_then(|run| instance.leases(run));
+        if !leases.is_some_and(|leases| {
+            leases.all.iter().any(|lease| lease.user == user && !lease.is_done)
+        }) {
             return Err(Error::Unable(format!("{user} has no lease on {task}")));
         }
         let event = Event::Revoked { node: node.into(), round, user: user.into() };
@@ -47,7 +49,7 @@ impl Client {
     async fn intervene(&self, id: &str, event: Event) -> Result<Instance, Error> {
         check_id(id)?;
         let entry = &event.by("");
-        self.persist(|it| async move { it.link.append(id, entry).await }).await?;
+        self.persist(|session| async move { session.link.append(id, entry).await }).await?;
         Instance::replay(self.history(id).await?)
     }
 }

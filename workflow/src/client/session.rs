@@ -59,7 +59,7 @@ impl Session {
 
 fn tell(listeners: &Listeners, summary: Summary) {
     if let Some(listener) = listeners.lock().get(&summary.id)
-        && listener.borrow().as_ref().is_none_or(|it| it.ending.is_none())
+        && listener.borrow().as_ref().is_none_or(|known| known.ending.is_none())
     {
         listener.send_replace(Some(summary));
     }
@@ -85,7 +85,7 @@ impl News {
 impl Drop for News {
     fn drop(&mut self) {
         let mut listeners = self.session.listeners.lock();
-        if listeners.get(&self.id).is_some_and(|it| it.receiver_count() == 1) {
+        if listeners.get(&self.id).is_some_and(|sender| sender.receiver_count() == 1) {
             listeners.remove(&self.id);
         }
     }

@@ -18,12 +18,12 @@ const OPERATIONS: [Operation; 5] = [
 ];
 
 pub fn is_operation(function: &str) -> bool {
-    OPERATIONS.iter().any(|it| it.1 == function)
+    OPERATIONS.iter().any(|operation| operation.1 == function)
 }
 
 /// A macro adds to its own result, which is best left to it.
 fn is_a_macros(call: &CallExpr) -> bool {
-    matches!(call.args.first().map(|it| &it.expr), Some(Expr::Ident(name)) if name.starts_with('@'))
+    matches!(call.args.first().map(|argument| &argument.expr), Some(Expr::Ident(name)) if name.starts_with('@'))
 }
 
 pub fn is_addition(call: &CallExpr) -> bool {
@@ -32,7 +32,7 @@ pub fn is_addition(call: &CallExpr) -> bool {
 
 pub fn redirect(call: &mut CallExpr) {
     if let Some(operation) =
-        OPERATIONS.iter().find(|it| it.0 == call.func_name && !is_a_macros(call))
+        OPERATIONS.iter().find(|operation| operation.0 == call.func_name && !is_a_macros(call))
     {
         call.func_name = operation.1.into();
     }
@@ -52,9 +52,9 @@ pub fn install(context: &mut Context<'_, '_>) {
 #[expect(clippy::cast_precision_loss, reason = "that is what mixing means")]
 fn decimal(value: &Value) -> Option<f64> {
     match *value {
-        Value::Int(it) => Some(it as f64),
-        Value::UInt(it) => Some(it as f64),
-        Value::Float(it) => Some(it),
+        Value::Int(number) => Some(number as f64),
+        Value::UInt(number) => Some(number as f64),
+        Value::Float(number) => Some(number),
         _ => None,
     }
 }
@@ -72,7 +72,10 @@ fn apply(
         [Value::List(a), Value::List(b)] if name == ADD => Ok([&a[..], &b[..]].concat().into()),
         [a, b] => {
             let (a, b) = decimal(a).zip(decimal(b)).ok_or("it takes two numbers")?;
-            Some(fractional(a, b)).filter(|it| it.is_finite()).map(Value::Float).ok_or(UNFIT)
+            Some(fractional(a, b))
+                .filter(|result| result.is_finite())
+                .map(Value::Float)
+                .ok_or(UNFIT)
         }
         _ => Err("it takes two numbers"),
     }

@@ -32,7 +32,8 @@ fn parse(text: &str) -> Result<Arc<IdedExpr>, String> {
         return Err(format!("it is longer than {MAX_BYTES} bytes"));
     }
     let mut tree = Parser::new().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|all| {
-        let first = all.errors.first().map(|it| format!("column {}: {}", it.pos.1, it.msg));
+        let first =
+            all.errors.first().map(|error| format!("column {}: {}", error.pos.1, error.msg));
         first.unwrap_or_default()
     })?;
     prepare(&mut tree, 2 * MAX_DEPTH)?;
@@ -56,13 +57,17 @@ fn prepare(tree: &mut IdedExpr, depth_left: u16) -> Result<(), String> {
             arithmetic::redirect(call);
             call.target.as_deref_mut().into_iter().chain(&mut call.args).collect()
         }
-        Expr::Comprehension(it) => {
-            restraint::wrap(&mut it.iter_range, restraint::IN_ORDER);
-            vec![&mut it.iter_range, &mut it.loop_cond, &mut it.loop_step]
+        Expr::Comprehension(comprehension) => {
+            restraint::wrap(&mut comprehension.iter_range, restraint::IN_ORDER);
+            vec![
+                &mut comprehension.iter_range,
+                &mut comprehension.loop_cond,
+                &mut comprehension.loop_step,
+            ]
         }
         Expr::List(list) => list.elements.iter_mut().collect(),
         Expr::Map(map) => {
-            let entries = map.entries.iter_mut().filter_map(|it| match &mut it.expr {
+            let entries = map.entries.iter_mut().filter_map(|element| match &mut element.expr {
                 EntryExpr::MapEntry(entry) => Some([&mut entry.key, &mut entry.value]),
                 EntryExpr::StructField(_) => None,
             });
@@ -104,16 +109,17 @@ pub fn evaluate(text: &str, scope: &Scope) -> Result<Value, String> {
 fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,
-        Value::Bool(it) => (*it).into(),
-        Value::Number(it) => {
-            let whole = it.as_i64().map(cel::Value::Int).or(it.as_u64().map(cel::Value::UInt));
-            whole.or(it.as_f64().map(cel::Value::Float)).unwrap_or(cel::Value::Null)
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => {
+            let whole =
+                number.as_i64().map(cel::Value::Int).or(number.as_u64().map(cel::Value::UInt));
+            whole.or(number.as_f64().map(cel::Value::Float)).unwrap_or(cel::Value::Null)
         }
-        Value::String(it) => it.as_str().into(),
+        Value::String(text) => text.as_str().into(),
         Value::Array(items) => items.iter().map(to_cel).collect::<Vec<_>>().into(),
         Value::Object(fields) => fields
             .iter()
-            .map(|(key, it)| (key.clone(), to_cel(it)))
+            .map(|(key, field)| (key.clone(), to_cel(field)))
             .collect::<HashMap<_, _>>()
             .into(),
     }

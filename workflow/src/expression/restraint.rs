@@ -22,7 +22,7 @@ fn size(value: &Value) -> usize {
             Value::String(text) => text.len(),
             Value::List(items) => items.iter().map(size).sum(),
             Value::Map(fields) => {
-                fields.map.iter().map(|(key, it)| key.to_string().len() + size(it)).sum()
+                fields.map.iter().map(|(key, field)| key.to_string().len() + size(field)).sum()
             }
             _ => 0,
         }

@@ -40,7 +40,7 @@ pub struct Scope {
 /// How an expression writes a name: "Read meter" is `Read_meter`, and "né" is `n_e9`.
 pub fn identifier(name: &str) -> String {
     let mut plain =
-        String::from(if name.starts_with(|it: char| it.is_ascii_digit()) { "_" } else { "" });
+        String::from(if name.starts_with(|first: char| first.is_ascii_digit()) { "_" } else { "" });
     for character in name.chars() {
         plain.push(if character.is_ascii_alphanumeric() { character } else { '_' });
         if !character.is_ascii() {
@@ -91,7 +91,7 @@ impl Scope {
         for (own, others) in [(&mut self.tasks, &other.tasks), (&mut self.sources, &other.sources)]
         {
             for (name, record) in others {
-                if own.get(name).is_none_or(|it| it.order < record.order) {
+                if own.get(name).is_none_or(|known| known.order < record.order) {
                     own.insert(name.clone(), record.clone());
                 }
             }
@@ -99,7 +99,7 @@ impl Scope {
     }
 
     fn runs(&self, task: &str) -> u64 {
-        self.tasks.get(task).map_or(0, |it| it.runs)
+        self.tasks.get(task).map_or(0, |record| record.runs)
     }
 
     /// The latest output of that name, or else the input's field.
@@ -110,11 +110,11 @@ impl Scope {
     pub fn get(&self, name: &str) -> Option<Cow<'_, Value>> {
         match (name, self.tasks.get(name)) {
             (INPUT, _) => Some(Cow::Borrowed(&self.input.object)),
-            (RUNS, _) => {
-                Some(Cow::Owned(self.identifiers.iter().map(|it| (it, self.runs(it))).collect()))
-            }
+            (RUNS, _) => Some(Cow::Owned(
+                self.identifiers.iter().map(|task| (task, self.runs(task))).collect(),
+            )),
             (_, Some(record)) => Some(Cow::Borrowed(&record.object)),
-            _ if self.identifiers.iter().any(|it| it == name) => {
+            _ if self.identifiers.iter().any(|task| task == name) => {
                 Some(Cow::Owned(Object::new().into()))
             }
             _ => self.latest(name).map(Cow::Borrowed),
@@ -123,6 +123,6 @@ impl Scope {
 
     /// Of each task that has run.
     pub fn outputs(&self) -> Value {
-        self.tasks.values().map(|it| (&it.task, it.object.clone())).collect()
+        self.tasks.values().map(|record| (&record.task, record.object.clone())).collect()
     }
 }

@@ -59,7 +59,7 @@ impl Inference<'_> {
                     }
                     Expr::Ident(name) => match self.shape(name)? {
                         Shape::Fields(pins) if self.tested.contains(field) => {
-                            pins.get(field).map_or(Type::Any, |it| it.kind)
+                            pins.get(field).map_or(Type::Any, |pin| pin.kind)
                         }
                         Shape::Fields(pins) => {
                             pins.get(field)
@@ -77,7 +77,7 @@ impl Inference<'_> {
                 }
             }
             Expr::List(list) => {
-                list.elements.iter().try_for_each(|it| self.of(it).map(drop))?;
+                list.elements.iter().try_for_each(|element| self.of(element).map(drop))?;
                 Type::List
             }
             Expr::Map(map) => {
@@ -88,14 +88,22 @@ impl Inference<'_> {
                 }
                 Type::Object
             }
-            Expr::Comprehension(it) => {
-                self.of(&it.iter_range)?;
+            Expr::Comprehension(comprehension) => {
+                self.of(&comprehension.iter_range)?;
                 let outer = self.locals.len();
-                self.locals
-                    .extend([&it.iter_var, &it.accu_var].into_iter().chain(&it.iter_var2).cloned());
-                self.of(&it.loop_step)?;
+                self.locals.extend(
+                    [&comprehension.iter_var, &comprehension.accu_var]
+                        .into_iter()
+                        .chain(&comprehension.iter_var2)
+                        .cloned(),
+                );
+                self.of(&comprehension.loop_step)?;
                 self.locals.truncate(outer);
-                if self.of(&it.accu_init)? == Type::List { Type::List } else { Type::Boolean }
+                if self.of(&comprehension.accu_init)? == Type::List {
+                    Type::List
+                } else {
+                    Type::Boolean
+                }
             }
             Expr::Call(call) => self.of_call(call)?,
             Expr::Literal(_) | Expr::Struct(_) | Expr::Unspecified => Type::Any,
@@ -108,12 +116,12 @@ impl Inference<'_> {
             LOGICAL_NOT, LOGICAL_OR, NEGATE, NOT_EQUALS,
         };
         let operands = call.target.as_deref().into_iter().chain(&call.args);
-        let operands = operands.map(|it| self.of(it)).collect::<Result<Vec<_>, _>>()?;
+        let operands = operands.map(|operand| self.of(operand)).collect::<Result<Vec<_>, _>>()?;
         let function = call.func_name.as_str();
         let sign = call.func_name.trim_matches('_');
         Ok(match (function, &operands[..]) {
             (LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT, all) => {
-                all.iter().try_for_each(|it| expect(*it, Type::Boolean, sign))?;
+                all.iter().try_for_each(|operand| expect(*operand, Type::Boolean, sign))?;
                 Type::Boolean
             }
             (EQUALS | NOT_EQUALS | LESS | LESS_EQUALS | GREATER | GREATER_EQUALS, &[a, b]) => {
@@ -126,7 +134,7 @@ impl Inference<'_> {
             (restraint::COUNTED, &[a]) => a,
             (NEGATE, &[a]) => expect(a, Type::Number, sign).map(|()| a)?,
             (arithmetic::ADD, &[a, b])
-                if [a, b].iter().any(|it| matches!(it, Type::String | Type::List)) =>
+                if [a, b].iter().any(|operand| matches!(operand, Type::String | Type::List)) =>
             {
                 alike(a, b, sign)?
             }

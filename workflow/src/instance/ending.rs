@@ -25,12 +25,12 @@ impl Instance {
     }
 
     fn completion(&self) -> Ending {
-        let result =
-            self.plan.process.result.as_ref().map_or_else(
-                || Ok(self.scope.outputs()),
-                |it| expression::evaluate(it, &self.scope),
-            );
-        match result.and_then(|it| check_size("it", &it, MAX_GATHERED_BYTES).map(|()| it)) {
+        let result = self.plan.process.result.as_ref().map_or_else(
+            || Ok(self.scope.outputs()),
+            |text| expression::evaluate(text, &self.scope),
+        );
+        match result.and_then(|value| check_size("it", &value, MAX_GATHERED_BYTES).map(|()| value))
+        {
             Ok(result) => Ending { outcome: Outcome::Completed, result, reason: String::new() },
             Err(why) => {
                 Ending::failed(format!("every task is done, but there is no result: {why}"))
@@ -54,7 +54,7 @@ impl Instance {
                     );
                     self.stop(Ending::failed(why), at);
                 }
-            } else if let Some(edge) = self.tokens.iter().position(|it| !it.is_empty()) {
+            } else if let Some(edge) = self.tokens.iter().position(|tokens| !tokens.is_empty()) {
                 self.stop(Ending::failed(self.deadlock(self.graph.ends[edge].1)), at);
             } else {
                 self.complete(at);
@@ -78,8 +78,8 @@ impl Instance {
     }
 
     fn deadlock(&self, node: usize) -> String {
-        let absent = self.graph.incoming[node].iter().filter(|it| self.tokens[**it].is_empty());
-        let absent = quoted_list(absent.map(|it| &self.plan.process.edges[*it].from));
+        let absent = self.graph.incoming[node].iter().filter(|edge| self.tokens[**edge].is_empty());
+        let absent = quoted_list(absent.map(|edge| &self.plan.process.edges[*edge].from));
         format!("{} waits for {absent}, and nothing is left to run", self.node(node))
     }
 }

@@ -73,7 +73,7 @@ impl Lease {
 impl Leases {
     /// Those that take up a replica, and are not done.
     pub fn held(&self) -> impl Iterator<Item = &Lease> {
-        self.all.iter().filter(|it| it.under.is_none() && !it.is_done)
+        self.all.iter().filter(|lease| lease.under.is_none() && !lease.is_done)
     }
 
     pub fn free(&self, role: &Role) -> usize {
@@ -83,10 +83,10 @@ impl Leases {
 
     /// As the role sees them. Delegates' results show once all have come, so that each gives their own.
     pub fn public(&self) -> Vec<Lease> {
-        let is_pending = |head| self.all.iter().any(|it| it.under == head && !it.is_done);
-        let shown = |it: &Lease| Lease {
-            output: it.output.clone().filter(|_| !is_pending(it.under.clone())),
-            ..it.clone()
+        let is_pending = |head| self.all.iter().any(|lease| lease.under == head && !lease.is_done);
+        let shown = |lease: &Lease| Lease {
+            output: lease.output.clone().filter(|_| !is_pending(lease.under.clone())),
+            ..lease.clone()
         };
         self.all.iter().map(shown).collect()
     }
@@ -104,15 +104,15 @@ impl Leases {
         at: Millis,
     ) -> Result<(), String> {
         let until = |asked: Option<Millis>| {
-            at.saturating_add(asked.map_or(role.lease_ms, |it| it.min(role.lease_ms)))
+            at.saturating_add(asked.map_or(role.lease_ms, |asked| asked.min(role.lease_ms)))
         };
-        let own = self.all.iter().position(|it| it.is_named(&id) && it.user == user);
+        let own = self.all.iter().position(|lease| lease.is_named(&id) && lease.user == user);
         let place = match (own, &action) {
             (Some(place), _) if !self.all[place].is_done => place,
             (Some(_), _) => return Err("a result has been handed in under this lease".into()),
             (None, Action::Take { .. }) => self.grant(role, user, id)?,
             (None, Action::Release) => {
-                self.all.iter().position(|it| it.awaits(user)).ok_or(NOT_HELD)?
+                self.all.iter().position(|lease| lease.awaits(user)).ok_or(NOT_HELD)?
             }
             (None, _) => return Err(NOT_HELD.into()),
         };
@@ -133,21 +133,21 @@ impl Leases {
     }
 
     fn grant(&mut self, role: &Role, user: &str, id: String) -> Result<usize, String> {
-        if self.all.iter().any(|it| it.is_named(&id)) {
+        if self.all.iter().any(|lease| lease.is_named(&id)) {
             return Err("another user's lease has that name".into());
         }
-        if let Some(place) = self.all.iter().position(|it| it.awaits(user)) {
+        if let Some(place) = self.all.iter().position(|lease| lease.awaits(user)) {
             self.all[place].id = Some(id);
             return Ok(place);
         }
-        if role.joint.is_some() && self.all.iter().any(|it| it.user == user) {
+        if role.joint.is_some() && self.all.iter().any(|lease| lease.user == user) {
             return Err(format!("it is joint, and {user} has a part in it already"));
         }
-        if self.out.iter().any(|it| it == user) {
+        if self.out.iter().any(|barred| barred == user) {
             return Err(format!("{user} has failed at it too often"));
         }
         if self.free(role) == 0 {
-            let users: Vec<_> = self.held().map(|it| &*it.user).collect();
+            let users: Vec<_> = self.held().map(|lease| &*lease.user).collect();
             let hint = if users.contains(&user) {
                 "; to bring it to this device, release it first"
             } else {
@@ -163,7 +163,7 @@ impl Leases {
     fn extend(&mut self, place: usize, until: Millis) {
         let lease = &self.all[place];
         let head = lease.under.clone().or_else(|| lease.id.clone());
-        for lease in self.all.iter_mut().filter(|it| it.id == head || it.under == head) {
+        for lease in self.all.iter_mut().filter(|other| other.id == head || other.under == head) {
             lease.until = lease.until.max(until);
         }
     }
@@ -175,8 +175,11 @@ impl Leases {
             self.report(&head);
         } else {
             self.results.push(output);
-            self.all.retain(|it| it.under != lease.id || it.is_done);
-            self.all.iter_mut().filter(|it| it.under == lease.id).for_each(|it| it.output = None);
+            self.all.retain(|other| other.under != lease.id || other.is_done);
+            self.all
+                .iter_mut()
+                .filter(|other| other.under == lease.id)
+                .for_each(|delegate| delegate.output = None);
             lease.conflict = None;
             self.all.push(lease);
         }
@@ -186,7 +189,7 @@ impl Leases {
         let lease = self.all.remove(place);
         match lease.under {
             Some(head) => self.report(&head),
-            None => self.all.retain(|it| it.under != lease.id),
+            None => self.all.retain(|other| other.under != lease.id),
         }
     }
 
@@ -200,22 +203,22 @@ impl Leases {
         let (None, Some(head)) = (&self.all[place].under, self.all[place].id.clone()) else {
             return Err("a delegate cannot delegate".into());
         };
-        to.retain(|it| !it.is_empty());
+        to.retain(|user| !user.is_empty());
         to.sort();
         to.dedup();
         let is_own = |lease: &Lease| lease.under.as_ref() == Some(&head);
-        let others = || self.all.iter().filter(|it| !is_own(it));
-        if let Some(lease) = others().find(|it| to.contains(&it.user)) {
+        let others = || self.all.iter().filter(|lease| !is_own(lease));
+        if let Some(lease) = others().find(|lease| to.contains(&lease.user)) {
             return Err(format!("{} has a part in it already", lease.user));
         }
-        if others().filter(|it| it.under.is_some()).count() + to.len() > MAX_REPLICAS {
+        if others().filter(|lease| lease.under.is_some()).count() + to.len() > MAX_REPLICAS {
             return Err(format!("a task may have {MAX_REPLICAS} delegates"));
         }
         self.all[place].conflict = conflict;
         self.extend(place, until);
         let until = self.all[place].until;
-        self.all.retain(|it| !is_own(it) || to.contains(&it.user));
-        to.retain(|user| !self.all.iter().any(|it| it.user == *user));
+        self.all.retain(|lease| !is_own(lease) || to.contains(&lease.user));
+        to.retain(|user| !self.all.iter().any(|lease| lease.user == *user));
         self.all.extend(to.iter().map(|user| Lease::new(None, user, until, Some(head.clone()))));
         self.report(&head);
         Ok(())
@@ -223,10 +226,10 @@ impl Leases {
 
     /// Hands in one result for a coordinator whose delegates are all done, if theirs give one.
     fn report(&mut self, head: &str) {
-        let delegates = self.all.iter().filter(|it| it.under.as_deref() == Some(head));
-        let outputs: Option<Vec<_>> = delegates.map(|it| it.output.clone()).collect();
+        let delegates = self.all.iter().filter(|lease| lease.under.as_deref() == Some(head));
+        let outputs: Option<Vec<_>> = delegates.map(|lease| lease.output.clone()).collect();
         if let (Some(outputs), Some(place)) =
-            (outputs, self.all.iter().position(|it| it.is_named(head)))
+            (outputs, self.all.iter().position(|lease| lease.is_named(head)))
             && let Some(output) = settle(&outputs, outputs.len(), self.all[place].conflict.as_ref())
         {
             self.finish(place, output.clone());
@@ -240,11 +243,13 @@ pub fn settle<'a>(
     electorate: usize,
     rule: Option<&Conflict>,
 ) -> Option<&'a Object> {
-    let votes = |result: &Object| results.iter().filter(|it| are_alike(it, result)).count();
+    let votes = |result: &Object| results.iter().filter(|other| are_alike(other, result)).count();
     match rule {
         Some(Conflict::First) => results.first(),
-        Some(Conflict::Majority) => results.iter().find(|it| 2 * votes(it) > electorate),
-        Some(Conflict::Task(_)) | None => results.first().filter(|it| votes(it) == results.len()),
+        Some(Conflict::Majority) => results.iter().find(|result| 2 * votes(result) > electorate),
+        Some(Conflict::Task(_)) | None => {
+            results.first().filter(|result| votes(result) == results.len())
+        }
     }
 }
 

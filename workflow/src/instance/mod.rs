@@ -130,7 +130,7 @@ impl Instance {
             records: vec![NodeRecord::default(); process.nodes.len()],
             carried: vec![0; process.edges.len()],
             runs: BTreeMap::new(),
-            scope: Scope::new(&plan.input, process.tasks().map(|it| it.0)),
+            scope: Scope::new(&plan.input, process.tasks().map(|(name, _)| name)),
             leases: BTreeMap::new(),
             changed: BTreeSet::new(),
             debts: Vec::new(),
@@ -232,12 +232,12 @@ impl Instance {
             }
             Event::Asked { role, request, .. } => refusal = self.ask(&role, &by, request, at).err(),
             Event::Lapsed { node, round, lease, until, .. } => {
-                self.end_leases(id(&node, round), at, |it| {
-                    it.is_named(&lease) && it.until == until
+                self.end_leases(id(&node, round), at, |held| {
+                    held.is_named(&lease) && held.until == until
                 });
             }
             Event::Revoked { node, round, user } => {
-                self.end_leases(id(&node, round), at, |it| it.user == user);
+                self.end_leases(id(&node, round), at, |held| held.user == user);
             }
             Event::Overdue { node, round, is_outcome_unknown } => {
                 self.note_possible_effect(id(&node, round), is_outcome_unknown);
@@ -296,7 +296,7 @@ impl Instance {
         if self.stopping.is_some() {
             return;
         }
-        for &edge in graph.outgoing[id.0].iter().filter(|it| edges.contains(it)) {
+        for &edge in graph.outgoing[id.0].iter().filter(|edge| edges.contains(edge)) {
             self.tokens[edge].push_back(scope.clone());
             self.carried[edge] += 1;
             let target = graph.ends[edge].1;
@@ -305,13 +305,14 @@ impl Instance {
             } else {
                 &[edge]
             };
-            if needed.iter().all(|it| !self.tokens[*it].is_empty()) {
-                let joined = needed.iter().filter_map(|it| self.tokens[*it].pop_front()).reduce(
-                    |mut all, other| {
+            if needed.iter().all(|edge| !self.tokens[*edge].is_empty()) {
+                let joined = needed
+                    .iter()
+                    .filter_map(|edge| self.tokens[*edge].pop_front())
+                    .reduce(|mut all, other| {
                         Arc::make_mut(&mut all).absorb(&other);
                         all
-                    },
-                );
+                    });
                 self.activate(target, joined.unwrap_or_else(|| scope.clone()), Purpose::Flows, at);
             }
         }
@@ -326,13 +327,13 @@ impl Instance {
         } else {
             0
         };
-        let is_posted = task.is_some_and(|it| it.role.is_some());
+        let is_posted = task.is_some_and(|task| task.role.is_some());
         let run = Run {
             stage: if is_posted { Stage::Posted } else { Stage::Assigned },
             purpose,
             seat: self.seats[node].clone(),
             since: at,
-            overdue_at: task.and_then(|it| it.wait_ms).map(|it| at.saturating_add(it)),
+            overdue_at: task.and_then(|task| task.wait_ms).map(|wait| at.saturating_add(wait)),
             attempt: 1,
             due,
             has_begun: false,

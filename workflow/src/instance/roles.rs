@@ -16,7 +16,7 @@ impl Instance {
     }
 
     pub(crate) fn is_open(&self, id: RunId) -> bool {
-        self.run(id).is_some_and(|it| matches!(it.stage, Stage::Posted))
+        self.run(id).is_some_and(|run| matches!(run.stage, Stage::Posted))
     }
 
     /// The runs of which a worklist has yet to hear.
@@ -26,7 +26,10 @@ impl Instance {
 
     /// Those that have not been taken before.
     pub(crate) fn take_answers(&mut self, id: RunId) -> Vec<Answer> {
-        self.leases.get_mut(&id).map(|it| it.answers.drain(..).collect()).unwrap_or_default()
+        self.leases
+            .get_mut(&id)
+            .map(|leases| leases.answers.drain(..).collect())
+            .unwrap_or_default()
     }
 
     pub(crate) fn mark_changed(&mut self, id: RunId) {
@@ -52,12 +55,12 @@ impl Instance {
         let unknown = "the role has no such task";
         let id = (*self.graph.places.get(&request.node).ok_or(unknown)?, request.round);
         let task = plan.process.nodes[id.0].task().ok_or(unknown)?;
-        let role = task.role.as_ref().filter(|it| it.name == role).ok_or(unknown)?;
+        let role = task.role.as_ref().filter(|own| own.name == role).ok_or(unknown)?;
         let is_open = self.is_open(id);
         let none = Pins::new();
         let leases = self.leases.get_mut(&id).ok_or(unknown)?;
         let name = request.id.clone();
-        let is_replica = leases.held().any(|it| it.is_named(&request.lease));
+        let is_replica = leases.held().any(|lease| lease.is_named(&request.lease));
         let failure = match &request.action {
             Action::Fail { error, is_final, .. } if is_replica && !leases.is_draining => {
                 Some(if *is_final { Failure::for_good(error) } else { Failure::passing(error) })
@@ -100,7 +103,7 @@ impl Instance {
         } else {
             leases.out.push(user.into());
         }
-        if task.role.as_ref().is_some_and(|it| leases.out.len() >= it.replicas) {
+        if task.role.as_ref().is_some_and(|role| leases.out.len() >= role.replicas) {
             self.fail(id, &Failure::for_good(&failure.error), at);
         }
     }
@@ -108,7 +111,8 @@ impl Instance {
     pub(super) fn end_leases(&mut self, id: RunId, at: Millis, is_meant: impl Fn(&Lease) -> bool) {
         while self.is_open(id)
             && let Some(leases) = self.leases.get_mut(&id)
-            && let Some(place) = leases.all.iter().position(|it| !it.is_done && is_meant(it))
+            && let Some(place) =
+                leases.all.iter().position(|lease| !lease.is_done && is_meant(lease))
         {
             leases.end(place);
             self.touch(id);
@@ -118,12 +122,12 @@ impl Instance {
 
     /// The longest wait has passed.
     pub(super) fn give_up_on(&mut self, id: RunId, at: Millis) {
-        match self.run(id).map(|it| &it.stage) {
+        match self.run(id).map(|run| &run.stage) {
             Some(Stage::Posted) => self.collect(id, true, at),
             Some(Stage::Assigned) => self.fall_back(id, at),
             Some(Stage::InConflict) => {
-                let resolver = self.runs.iter().find(|it| it.1.purpose == Purpose::Resolves(id));
-                resolver.map(|it| *it.0).and_then(|it| self.close(it));
+                let resolver = self.runs.iter().find(|run| run.1.purpose == Purpose::Resolves(id));
+                resolver.map(|run| *run.0).and_then(|resolver| self.close(resolver));
                 self.fall_back(id, at);
             }
             _ => {}
@@ -133,7 +137,7 @@ impl Instance {
     /// Settles the results, if all have come or there is no more time.
     fn collect(&mut self, id: RunId, is_overdue: bool, at: Millis) {
         let plan = self.plan.clone();
-        let role = plan.process.nodes[id.0].task().and_then(|it| it.role.as_ref());
+        let role = plan.process.nodes[id.0].task().and_then(|task| task.role.as_ref());
         let (Some(role), Some(leases), true) = (role, self.leases.get(&id), self.is_open(id))
         else {
             return;
@@ -164,7 +168,7 @@ impl Instance {
         if let Some(default) = &task.default {
             return self.settle(id, default.clone(), true);
         }
-        let error = match self.leases(id).map_or(0, |it| it.results.len()) {
+        let error = match self.leases(id).map_or(0, |leases| leases.results.len()) {
             0 => {
                 let wait = Duration::from_millis(task.wait_ms.unwrap_or(0));
                 format!("it had no result in {}", humantime::format_duration(wait))

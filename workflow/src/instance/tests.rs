@@ -69,16 +69,16 @@ fn no_order_of_requests_gives_out_more_than_there_is() {
             assert!(leases.held().count() + leases.results.len() <= replicas, "seed {seed}");
             assert!(leases.all == before || (refusal.is_none() && was_open), "seed {seed}");
             if event["event"] == "asked" && event["action"] == "done" && refusal.is_none() {
-                let is_own = |it: &Lease| {
-                    it.user == event["by"] && it.is_named(event["lease"].as_str().unwrap())
+                let is_own = |lease: &Lease| {
+                    lease.user == event["by"] && lease.is_named(event["lease"].as_str().unwrap())
                 };
-                assert!(before.iter().any(|it| is_own(it) && !it.is_done), "seed {seed}");
+                assert!(before.iter().any(|lease| is_own(lease) && !lease.is_done), "seed {seed}");
             }
-            let users: HashSet<_> = leases.all.iter().map(|it| &it.user).collect();
+            let users: HashSet<_> = leases.all.iter().map(|lease| &lease.user).collect();
             assert!(!is_joint || users.len() == leases.all.len(), "seed {seed}");
-            let has_head = |head: &String| leases.all.iter().any(|it| it.is_named(head));
+            let has_head = |head: &String| leases.all.iter().any(|lease| lease.is_named(head));
             assert!(
-                leases.all.iter().filter_map(|it| it.under.as_ref()).all(has_head),
+                leases.all.iter().filter_map(|lease| lease.under.as_ref()).all(has_head),
                 "seed {seed}"
             );
         }
@@ -86,7 +86,7 @@ fn no_order_of_requests_gives_out_more_than_there_is() {
             assert!(instance.leases[&id].results.contains(output), "seed {seed}");
             settled += 1;
             by_delegates +=
-                usize::from(instance.leases[&id].all.iter().any(|it| it.under.is_some()));
+                usize::from(instance.leases[&id].all.iter().any(|lease| lease.under.is_some()));
         }
     }
     assert!(settled > 100 && by_delegates > 5, "{settled} {by_delegates}");

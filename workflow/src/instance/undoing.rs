@@ -55,7 +55,7 @@ impl Instance {
 
     /// Waits for a role's task only while someone has it whose result would count.
     pub(super) fn drain(&mut self, id: RunId) {
-        let is_joint = self.node(id.0).role().is_some_and(|it| it.joint.is_some());
+        let is_joint = self.node(id.0).role().is_some_and(|role| role.joint.is_some());
         let Some(leases) = self.leases.get_mut(&id) else { return };
         leases.is_draining = true;
         if leases.held().next().is_some() && (is_joint || leases.results.is_empty()) {

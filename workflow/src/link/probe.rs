@@ -12,7 +12,7 @@ use crate::mail::Mail;
 
 /// Whether the broker has said that it has no such queue.
 pub fn is_absent(error: &lapin::Error, queue: &str) -> bool {
-    matches!(error.kind(), ErrorKind::ProtocolError(it) if it.get_id() == 404 && it.get_message().as_str().contains(&format!("no queue '{queue}'")))
+    matches!(error.kind(), ErrorKind::ProtocolError(refusal) if refusal.get_id() == 404 && refusal.get_message().as_str().contains(&format!("no queue '{queue}'")))
 }
 
 impl Link {

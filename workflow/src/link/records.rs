@@ -76,7 +76,7 @@ impl Link {
         let ending = summary
             .ending
             .as_ref()
-            .map(|it| Ending { outcome: it.outcome, ..Ending::failed(String::new()) });
+            .map(|ending| Ending { outcome: ending.outcome, ..Ending::failed(String::new()) });
         let brief = serde_json::to_string(&Summary { ending, ..summary.clone() }).ok();
         self.store(
             INDEX,
@@ -156,7 +156,7 @@ impl Link {
     pub async fn summary(&self, instance: &str) -> Result<Option<Summary>, Error> {
         let mut last = None::<Summary>;
         self.summaries(Some(instance), |new| {
-            if last.as_ref().is_none_or(|it| it.ending.is_none()) {
+            if last.as_ref().is_none_or(|known| known.ending.is_none()) {
                 last = Some(new);
             }
         })

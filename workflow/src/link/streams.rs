@@ -64,7 +64,7 @@ impl Lanes {
     pub async fn get(&self, name: &str) -> Result<Arc<Lane>, Error> {
         let index = usize::try_from(self.hasher.hash_one(name) % LANES as u64).unwrap_or(0);
         let mut slot = self.slots[index].lock().await;
-        if let Some(lane) = slot.as_ref().filter(|it| it.channel.status().connected()) {
+        if let Some(lane) = slot.as_ref().filter(|lane| lane.channel.status().connected()) {
             return Ok(lane.clone());
         }
         let channel = self.connection.create_channel().await?;
@@ -122,7 +122,7 @@ impl Reader {
                 && let Some(Ok(delivery)) = consumer.next().await
             {
                 let offset = offset_of(&delivery);
-                self.offset = offset.map_or(self.offset, |it| Offset::At(it + 1));
+                self.offset = offset.map_or(self.offset, |read| Offset::At(read + 1));
                 lane.took(delivery.delivery_tag).await;
                 return Ok(Some((offset.unwrap_or(0), delivery.data)));
             }
@@ -166,8 +166,8 @@ impl Link {
             open: None,
         };
         let bodies = |reader| {
-            stream::try_unfold(reader, async |mut it: Reader| {
-                Ok(it.next().await?.map(|body| (body, it)))
+            stream::try_unfold(reader, async |mut reader: Reader| {
+                Ok(reader.next().await?.map(|body| (body, reader)))
             })
             .fuse()
             .boxed()

@@ -95,8 +95,8 @@ impl Agent {
                     Attempt::Made(output) => output,
                     Attempt::HandedOver(to) => return self.hand_over(to).await,
                 };
-                let wanted = self.node.task().and_then(|it| it.outputs.as_ref());
-                output.and_then(|it| step::accept(it, wanted)).map(Some)
+                let wanted = self.node.task().and_then(|task| task.outputs.as_ref());
+                output.and_then(|value| step::accept(value, wanted)).map(Some)
             }
         };
         self.report(output).await
@@ -182,7 +182,7 @@ impl Agent {
             Ok(edges) => edges,
             // It has had its effect, which must be undone with the rest.
             Err(Failure { error, .. })
-                if node.task().is_some_and(|it| it.compensation.is_some()) =>
+                if node.task().is_some_and(|task| task.compensation.is_some()) =>
             {
                 self.append(Event::Stopped(Ending::failed(format!("{node} failed: {error}"))))
                     .await?;

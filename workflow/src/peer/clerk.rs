@@ -31,6 +31,7 @@ pub async fn pass_on(session: Arc<Session>, delivery: Delivery) -> Result<(), Er
 fn read(delivery: &Delivery) -> Result<(&str, &str, Request), String> {
     let role = role_of(delivery.exchange.as_str()).ok_or("it came through no role's exchange")?;
     let user = delivery.properties.user_id().as_ref().ok_or("it has no user-id")?;
-    let request: Request = serde_json::from_slice(&delivery.data).map_err(|it| it.to_string())?;
+    let request: Request =
+        serde_json::from_slice(&delivery.data).map_err(|error| error.to_string())?;
     request.check().map(|()| (role, user.as_str(), request))
 }

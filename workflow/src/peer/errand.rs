@@ -99,7 +99,7 @@ impl Errand {
         let mut connected = self.post.board.clone();
         loop {
             let board = connected.borrow_and_update().clone();
-            if let Some(board) = board.filter(|it| !it.link.lost.is_cancelled()) {
+            if let Some(board) = board.filter(|board| !board.link.lost.is_cancelled()) {
                 return board;
             }
             if connected.changed().await.is_err() {
@@ -159,7 +159,7 @@ impl Errand {
     async fn perform(&self) -> Result<Object, Failure> {
         let brief = &self.kept.brief;
         let board = self.post.board.borrow().clone();
-        let item = board.and_then(|it| it.worklist.borrow().get(&self.id).cloned());
+        let item = board.and_then(|board| board.worklist.borrow().get(&self.id).cloned());
         // Those who each give their own result must not be taken for repeats of each other.
         let is_one_of_many = brief.role.joint.is_some() || self.kept.is_delegated;
         let call = Call {
@@ -172,7 +172,7 @@ impl Errand {
             },
             instance: brief.instance.clone(),
             task: brief.node.clone(),
-            attempt: item.map_or(1, |it| it.state.attempt.max(1)),
+            attempt: item.map_or(1, |item| item.state.attempt.max(1)),
             timeout_ms: brief.timeout_ms,
             undoes: brief.undoes.clone(),
         };

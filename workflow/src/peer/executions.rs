@@ -102,7 +102,9 @@ impl Executions {
         let service = self
             .services
             .iter()
-            .find(|it| it.role.as_deref() == role && it.description.is_named(&call.service))
+            .find(|service| {
+                service.role.as_deref() == role && service.description.is_named(&call.service)
+            })
             .cloned();
         let service = service.ok_or_else(|| {
             Failure::for_good(format_args!("this peer does not offer \"{}\"", call.service))
@@ -128,8 +130,8 @@ impl Executions {
             OptionFuture::from(gate).await;
             let timeout_ms = call.timeout_ms;
             let work = AssertUnwindSafe(async { (service.handler)(call).await }).catch_unwind();
-            let work = work.map(|it| {
-                it.unwrap_or_else(|_| {
+            let work = work.map(|caught| {
+                caught.unwrap_or_else(|_| {
                     Err(Failure::passing("the service panicked").with_unknown_outcome())
                 })
             });
@@ -158,7 +160,7 @@ impl Executions {
 }
 
 fn leave_waiting(stage: &watch::Sender<Stage>, next: Stage) -> bool {
-    stage.send_if_modified(|it| matches!(it, Stage::Waiting).then(|| *it = next).is_some())
+    stage.send_if_modified(|stage| matches!(stage, Stage::Waiting).then(|| *stage = next).is_some())
 }
 
 async fn within(
@@ -178,12 +180,12 @@ impl Execution {
     }
 
     pub async fn begun(&self) {
-        let _ = self.stage.subscribe().wait_for(|it| !matches!(it, Stage::Waiting)).await;
+        let _ = self.stage.subscribe().wait_for(|stage| !matches!(stage, Stage::Waiting)).await;
     }
 
     pub async fn output(&self) -> Result<Value, Failure> {
         let mut stage = self.stage.subscribe();
-        match stage.wait_for(|it| matches!(it, Stage::Done(_))).await.as_deref() {
+        match stage.wait_for(|stage| matches!(stage, Stage::Done(_))).await.as_deref() {
             Ok(Stage::Done(output)) => output.clone(),
             _ => Err(Failure::passing("the peer is stopping")),
         }
@@ -193,7 +195,7 @@ impl Execution {
 impl Drop for Execution {
     fn drop(&mut self) {
         let mut table = self.table.lock();
-        if table.get(&self.id).is_some_and(|it| it.strong_count() == 0) {
+        if table.get(&self.id).is_some_and(|execution| execution.strong_count() == 0) {
             table.remove(&self.id);
         }
     }

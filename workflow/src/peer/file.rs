@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::path::{self, Path};
 use std::sync::Arc;
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use hyper_util::client::proxy::matcher::Matcher;
 use serde::Deserialize;
 
 use super::command::{self, Program};
@@ -65,8 +65,8 @@ impl Peer {
         let file: File = toml::from_str(&text).map_err(|error| {
             let line = text
                 .bytes()
-                .take(error.span().map_or(0, |it| it.start))
-                .filter(|it| *it == b'\n')
+                .take(error.span().map_or(0, |span| span.start))
+                .filter(|byte| *byte == b'\n')
                 .count()
                 + 1;
             Error::invalid(format_args!("line {line}: {}", error.message()))
@@ -75,7 +75,7 @@ impl Peer {
         let mut peer = file.name.as_deref().map_or_else(Self::default, Self::new);
         peer.concurrency = file.concurrency.map_or(peer.concurrency, NonZero::from);
         let folder = path.parent().unwrap_or(&path);
-        peer.store = file.store.map(|it| folder.join(it));
+        peer.store = file.store.map(|store| folder.join(store));
         if let Some(text) = &file.grace {
             peer.grace = humantime::parse_duration(text).map_err(|why| {
                 Error::invalid(format_args!("grace must be a time, such as \"2m\": {why}"))
@@ -105,36 +105,22 @@ impl ServiceTable {
                 Service::function(name, move |call| command::run(program.clone(), call))
             }
             (None, Some(url)) => {
-                let url = reqwest::Url::parse(&url)
-                    .ok()
-                    .filter(|it| ["http", "https"].contains(&it.scheme()))
-                    .ok_or("its url must begin with http:// or https://")?;
-                let header = |(name, value): (&String, &String)| {
-                    HeaderName::try_from(name)
-                        .ok()
-                        .zip(HeaderValue::try_from(value).ok())
-                        .ok_or(format!("the header \"{name}\" cannot be sent"))
-                };
-                let headers: HeaderMap = self
-                    .headers
-                    .iter()
-                    .flat_map(|Headers::Table(all)| all)
-                    .map(header)
-                    .collect::<Result<_, _>>()?;
-                let client = reqwest::Client::builder()
-                    .default_headers(headers)
-                    .redirect(reqwest::redirect::Policy::none());
-                let client = client.build().map_err(|error| error.to_string())?;
-                Service::function(name, move |call| http::post(client.post(url.clone()), call))
+                let headers = self.headers.map(|Headers::Table(all)| all).unwrap_or_default();
+                let endpoint = Arc::new(http::Endpoint::new(&url, &headers, &Matcher::from_env())?);
+                Service::function(name, move |call| http::post(endpoint.clone(), call))
             }
             _ => return Err("it needs either a command, or a url and any headers".into()),
         };
         let cost = self.cost.unwrap_or(service.description.cost);
-        if !(0.0..=1e15).contains(&cost) || self.floor.is_some_and(|it| !(0.0..=cost).contains(&it))
+        if !(0.0..=1e15).contains(&cost)
+            || self.floor.is_some_and(|floor| !(0.0..=cost).contains(&floor))
         {
             return Err("its cost must be a number from 0, and its floor from 0 to that".into());
         }
-        self.role.iter().try_for_each(|it| check_role(it)).map_err(|error| error.to_string())?;
+        self.role
+            .iter()
+            .try_for_each(|role| check_role(role))
+            .map_err(|error| error.to_string())?;
         let description = Description {
             name: name.into(),
             text: self.description,

@@ -179,7 +179,7 @@ impl<'a> Guardian<'a> {
         let mut announce_at = Instant::now();
         if !self.instance.is_over() {
             let seated = (0..self.instance.plan.seats.len())
-                .filter(|it| self.instance.node(*it).role().is_none());
+                .filter(|node| self.instance.node(*node).role().is_none());
             let inboxes = seated.map(|node| self.instance.seat(node).agent.inbox.clone());
             self.rescuer.place(&self.instance, inboxes.collect()).await?;
         }
@@ -194,8 +194,8 @@ impl<'a> Guardian<'a> {
             self.rescuer.rescue(&self.instance).await?;
             let due = self.steward.act(link, peer, &mut self.instance).await?;
             let due =
-                due.map(|it| Duration::from_millis(it.saturating_sub(now())).min(LONGEST_SLEEP));
-            let times = self.rescuer.retry_times().chain(due.map(|it| Instant::now() + it));
+                due.map(|at| Duration::from_millis(at.saturating_sub(now())).min(LONGEST_SLEEP));
+            let times = self.rescuer.retry_times().chain(due.map(|wait| Instant::now() + wait));
             let mut next = tokio::select! {
                 biased;
                 next = self.log.next() => Some(next),

@@ -11,6 +11,7 @@ mod guardian;
 mod handover;
 mod host;
 mod http;
+mod http_client;
 mod presence;
 mod rescuer;
 mod service;
@@ -162,8 +163,8 @@ impl Peer {
         executions: &Arc<Executions>,
         on_ready: impl FnOnce(),
     ) -> Result<(), Error> {
-        let has_roles = self.services.iter().any(|it| it.role.is_some());
-        let is_host = !has_roles || self.services.iter().any(|it| it.role.is_none());
+        let has_roles = self.services.iter().any(|service| service.role.is_some());
+        let is_host = !has_roles || self.services.iter().any(|service| service.role.is_none());
         let unready = Mutex::new((u8::from(has_roles) + u8::from(is_host), Some(on_ready)));
         let ready = || {
             let mut unready = unready.lock();
@@ -258,7 +259,7 @@ impl Peer {
                 },
                 None | Some(Err(_)) = roll.next() => break closed(),
                 // Going away is the one sure way to have others take over what could not be done.
-                Some(done) = tasks.join_next() => if let Err(error) = done.unwrap_or_else(|it| Err(Error::Unable(it.to_string()))) { break error },
+                Some(done) = tasks.join_next() => if let Err(error) = done.unwrap_or_else(|error| Err(Error::Unable(error.to_string()))) { break error },
                 () = session.link.lost.cancelled() => break closed(),
             }
         };
@@ -283,7 +284,7 @@ impl Peer {
         let offers = self
             .services
             .iter()
-            .filter(|it| it.role.is_none() && it.description.is_asked_for(ask))
+            .filter(|service| service.role.is_none() && service.description.is_asked_for(ask))
             .filter(|_| !is_finishing)
             .map(offer)
             .collect();

@@ -43,7 +43,7 @@ impl Presence {
         let pinging = tokio::spawn(async move {
             loop {
                 tokio::time::sleep(PING_EVERY).await;
-                all.lock().retain(|_, it| it.strong_count() > 0);
+                all.lock().retain(|_, flag| flag.strong_count() > 0);
                 let round = all.lock().clone();
                 for (inbox, flag) in round {
                     if let (Ok(is_there), Some(is_gone)) =

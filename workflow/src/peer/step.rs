@@ -19,7 +19,7 @@ pub fn key(instance: &str, node: &Node, round: u64) -> String {
 /// Those that leave the node, with their places in the process.
 pub fn edges(instance: &Instance, node: usize) -> Vec<(usize, Edge)> {
     let places = instance.graph.outgoing[node].iter();
-    places.map(|&it| (it, instance.plan.process.edges[it].clone())).collect()
+    places.map(|&edge| (edge, instance.plan.process.edges[edge].clone())).collect()
 }
 
 pub fn undoes(instance: &Instance, run: &Run) -> Option<Undoes> {
@@ -43,7 +43,7 @@ pub fn input(task: &Task, run: &Run) -> Result<Object, Failure> {
         let value = value.filter(|value| !(is_partial && value.is_null()));
         input.extend(value.map(|value| (name.clone(), value)));
     }
-    check_input(&input, task.inputs.iter().map(|(name, it)| (name, &it.pin)), is_partial)?;
+    check_input(&input, task.inputs.iter().map(|(name, input)| (name, &input.pin)), is_partial)?;
     pins::check_size("the input", &input.clone().into(), MAX_GATHERED_BYTES)
         .map_err(Failure::for_good)?;
     Ok(input)
@@ -86,7 +86,7 @@ pub fn choose_edges(
 ) -> Result<Vec<usize>, Failure> {
     let is_decision = node.kind == Kind::Decision;
     let mut scope = scope.clone();
-    if let Some(output) = output.filter(|_| edges.iter().any(|it| it.1.guard.is_some())) {
+    if let Some(output) = output.filter(|_| edges.iter().any(|(_, edge)| edge.guard.is_some())) {
         Arc::make_mut(&mut scope).record(&node.name, output.clone(), u64::MAX);
     }
     let mut chosen = Vec::new();
@@ -99,7 +99,7 @@ pub fn choose_edges(
             Some(_) if is_decision && has_held => {}
             Some(guard) => {
                 let holds = expression::evaluate(guard, &scope)
-                    .and_then(|it| it.as_bool().ok_or_else(|| "it is not boolean".into()));
+                    .and_then(|value| value.as_bool().ok_or_else(|| "it is not boolean".into()));
                 if holds.map_err(|why| {
                     Failure::for_good(format_args!("the guard \"{guard}\": {why}"))
                 })? {

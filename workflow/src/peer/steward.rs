@@ -26,7 +26,7 @@ pub struct Steward {
 }
 
 pub fn roles(plan: &Plan) -> BTreeSet<&str> {
-    plan.process.nodes.iter().filter_map(|it| Some(&*it.role()?.name)).collect()
+    plan.process.nodes.iter().filter_map(|node| Some(&*node.role()?.name)).collect()
 }
 
 impl Steward {
@@ -51,7 +51,9 @@ impl Steward {
         for id in instance.take_changes() {
             match self.notice(instance, id) {
                 Ok(notice) => {
-                    posts.extend(instance.node(id.0).role().map(|it| link.post(&it.name, &notice)));
+                    posts.extend(
+                        instance.node(id.0).role().map(|role| link.post(&role.name, &notice)),
+                    );
                 }
                 Err(event) => events.push(*event),
             }
@@ -60,7 +62,7 @@ impl Steward {
         let mut wake_at = None::<Millis>;
         let mut overdue = Vec::new();
         let now = now();
-        let mut wake = |at: Millis| wake_at = Some(wake_at.map_or(at, |it| it.min(at)));
+        let mut wake = |at: Millis| wake_at = Some(wake_at.map_or(at, |earlier| earlier.min(at)));
         for (id, run) in instance.runs() {
             for (at, event) in deadlines(instance, id, run) {
                 match at {
@@ -78,9 +80,9 @@ impl Steward {
         } else {
             wake(now + GRACE_MS / 2);
         }
-        let mut entries: Vec<Entry> = events.into_iter().map(|it| it.by(peer)).collect();
-        entries.retain(|it| it.id().is_none_or(|id| self.written.insert(id)));
-        try_join_all(entries.iter().map(|it| link.append(&instance.plan.id, it))).await?;
+        let mut entries: Vec<Entry> = events.into_iter().map(|event| event.by(peer)).collect();
+        entries.retain(|entry| entry.id().is_none_or(|id| self.written.insert(id)));
+        try_join_all(entries.iter().map(|entry| link.append(&instance.plan.id, entry))).await?;
         Ok(wake_at)
     }
 
@@ -113,14 +115,14 @@ impl Steward {
             state.attempt = run.attempt;
             state.due = run.due;
             if !self.briefed.contains(&id) {
-                let failed = |it| step::failed(node, id.1, run, it);
+                let failed = |failure| step::failed(node, id.1, run, failure);
                 brief = self::brief(instance, id, run).map_err(failed)?.map(Box::new);
                 self.briefed.insert(id);
             }
         } else {
             self.briefed.remove(&id);
-            state.leases.retain(|it| it.is_done);
-            state.leases.iter_mut().for_each(|it| it.output = None);
+            state.leases.retain(|lease| lease.is_done);
+            state.leases.iter_mut().for_each(|lease| lease.output = None);
         }
         Ok(Notice::Task { id: step::key(&instance.plan.id, node, id.1), brief, state, answers })
     }
@@ -152,7 +154,8 @@ fn deadlines<'a>(
     run: &Run,
 ) -> impl Iterator<Item = (Millis, impl Fn() -> Event + use<'a>)> + use<'a> {
     let leases = instance.leases(id).filter(|_| instance.is_open(id));
-    let lapses = leases.into_iter().flat_map(crate::Leases::held).map(|it| (it.until, Some(it)));
+    let lapses =
+        leases.into_iter().flat_map(crate::Leases::held).map(|lease| (lease.until, Some(lease)));
     // A quick attempt does not say that it has begun, so only a back-off rules one out.
     let is_outcome_unknown = run.is_assigned() && run.overdue_at.is_some_and(|at| run.due < at);
     lapses.chain(run.overdue_at.map(|at| (at, None))).map(move |(at, lease)| {

@@ -50,7 +50,8 @@ impl<'a> Taker<'a> {
 
     /// For as long as one connection lasts.
     pub async fn serve(&self, broker: &Broker, ready: oneshot::Sender<()>) -> Result<(), Error> {
-        let roles: Vec<_> = self.peer.services.iter().filter_map(|it| it.role.clone()).collect();
+        let roles: Vec<_> =
+            self.peer.services.iter().filter_map(|service| service.role.clone()).collect();
         let name = format!("lebre flow peer {}", self.peer.name);
         let board = Arc::new(Board::open(broker, &name, &roles).await?);
         self.connected.send_replace(Some(board.clone()));
@@ -70,13 +71,16 @@ impl<'a> Taker<'a> {
         let mut kept = self.post.device.all()?;
         loop {
             let board = connected.borrow_and_update().clone();
-            let mut worklist = board.as_ref().map(|it| it.worklist.clone());
+            let mut worklist = board.as_ref().map(|board| board.worklist.clone());
             worklist.iter_mut().for_each(watch::Receiver::mark_unchanged);
-            let is_own = |it: &mut Kept| it.is_for(&self.post.origin, board.as_deref());
+            let is_own = |kept: &mut Kept| kept.is_for(&self.post.origin, board.as_deref());
             let mut own: Vec<_> = kept.extract_if(.., is_own).collect();
             if board.is_some() && !std::mem::replace(&mut has_warned, true) {
-                for it in &kept {
-                    tracing::warn!(task = self.post.device.describe_foreign(it), "leaving a task");
+                for foreign in &kept {
+                    tracing::warn!(
+                        task = self.post.device.describe_foreign(foreign),
+                        "leaving a task"
+                    );
                 }
             }
             while let Some(next) = own.pop().or_else(|| self.pick(board.as_deref()?, &in_hand)) {
@@ -87,7 +91,7 @@ impl<'a> Taker<'a> {
                 _ = connected.changed() => {}
                 Some(()) = async { worklist.as_mut()?.changed().await.ok() } => {}
                 Some(done) = errands.join_next() => {
-                    in_hand.remove(&done.map_err(|it| Error::Unable(it.to_string()))?);
+                    in_hand.remove(&done.map_err(|error| Error::Unable(error.to_string()))?);
                 }
                 () = sleep(LOOK_EVERY) => {}
             }
@@ -105,11 +109,12 @@ impl<'a> Taker<'a> {
                 && *item.state.backoffs.get(&self.post.origin.user).unwrap_or(&item.state.due)
                     <= now
                 && item.may_be_taken_by(&self.post.origin.user)
-                && self.peer.services.iter().any(|it| can_do(it, brief))
+                && self.peer.services.iter().any(|service| can_do(service, brief))
         });
         let (_, brief, item) = possible.take(CHOICE).choose(&mut rand::rng())?;
         let mut kept = Kept::new(self.post.origin.clone(), brief.clone());
-        kept.is_delegated = item.state.leases.iter().any(|it| it.awaits(&self.post.origin.user));
+        kept.is_delegated =
+            item.state.leases.iter().any(|lease| lease.awaits(&self.post.origin.user));
         Some(kept)
     }
 }

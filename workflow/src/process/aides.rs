@@ -22,7 +22,7 @@ impl Process {
                     self.nodes[*owner]
                 )
             });
-            let resolver = graph.resolvers[place].and_then(|it| self.nodes[it].task());
+            let resolver = graph.resolvers[place].and_then(|resolver| self.nodes[resolver].task());
             let found = [
                 as_aide,
                 task.default
@@ -31,7 +31,7 @@ impl Process {
                     .map(|_| "it is a compensation, which a default would leave undone".into()),
                 fault_of_role(task),
                 fault_of_default(task),
-                resolver.and_then(|it| fault_of_resolver(task, it)),
+                resolver.and_then(|resolver| fault_of_resolver(task, resolver)),
             ];
             faults.extend(found.into_iter().flatten().map(|why| format!("{node}: {why}")));
         }
@@ -75,8 +75,8 @@ fn fault_of_default(task: &Task) -> Option<String> {
 fn fault_of_resolver(task: &Task, resolver: &Task) -> Option<String> {
     let given = resolver.outputs.as_ref()?;
     task.outputs.iter().flatten().find_map(|(name, wanted)| {
-        let fits = given.get(name).map_or(wanted.is_optional, |it| {
-            it.kind.fits(wanted.kind) && (wanted.is_optional || !it.is_optional)
+        let fits = given.get(name).map_or(wanted.is_optional, |pin| {
+            pin.kind.fits(wanted.kind) && (wanted.is_optional || !pin.is_optional)
         });
         (!fits)
             .then(|| format!("the task for its conflicts gives no \"{name}\" as {}", wanted.kind))

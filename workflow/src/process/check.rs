@@ -14,10 +14,10 @@ impl Process {
         let mut faults = self.faults_of_flow(&graph, &reach);
         faults.extend(self.faults_of_aid(&graph));
         for (place, node) in self.nodes.iter().enumerate() {
-            if node.task().is_some_and(|it| !it.inputs.is_empty()) {
+            if node.task().is_some_and(|task| !task.inputs.is_empty()) {
                 faults.extend(faults_of_inputs(node, &Visible::to(self, &graph, &reach, place)));
             }
-            if graph.outgoing[place].iter().any(|it| self.edges[*it].guard.is_some()) {
+            if graph.outgoing[place].iter().any(|edge| self.edges[*edge].guard.is_some()) {
                 faults.extend(self.faults_of_guards(
                     &graph.outgoing[place],
                     &Visible::after(self, &graph, &reach, place),
@@ -27,7 +27,7 @@ impl Process {
         if let Some(Err(why)) = self
             .result
             .as_ref()
-            .map(|it| expression::type_of(it, &Visible::at_end(self, &graph, &reach)))
+            .map(|result| expression::type_of(result, &Visible::at_end(self, &graph, &reach)))
         {
             faults.push(format!("the result: {why}"));
         }
@@ -50,9 +50,9 @@ impl Process {
         for (place, node) in self.nodes.iter().enumerate() {
             let incoming = &graph.incoming[place];
             let outgoing = &graph.outgoing[place];
-            let open = outgoing
-                .iter()
-                .filter(|it| self.edges[**it].guard.as_deref().is_none_or(|it| it == ELSE));
+            let open = outgoing.iter().filter(|edge| {
+                self.edges[**edge].guard.as_deref().is_none_or(|guard| guard == ELSE)
+            });
             let is_marked = |edge: &usize| reach.can_mark(&[*edge]);
             let fault = match node.kind {
                 Kind::Start if !incoming.is_empty() => "has an edge into it".into(),
@@ -74,7 +74,8 @@ impl Process {
                             || (incoming.iter().any(is_marked)
                                 && graph.walk(&[place], false).contains(&place))) =>
                 {
-                    let sources: Vec<_> = incoming.iter().map(|it| &self.edges[*it].from).collect();
+                    let sources: Vec<_> =
+                        incoming.iter().map(|edge| &self.edges[*edge].from).collect();
                     format!(
                         "can never fire: it waits for all of {}, which never come together. A merge goes on from any one",
                         quoted_list(sources)
@@ -85,7 +86,7 @@ impl Process {
             faults.push(format!("{node} {fault}"));
         }
         if faults.is_empty()
-            && let Some(edge) = (0..self.edges.len()).find(|it| !reach.can_mark(&[*it]))
+            && let Some(edge) = (0..self.edges.len()).find(|edge| !reach.can_mark(&[*edge]))
         {
             faults.push(format!("{} can never fire", self.nodes[graph.ends[edge].0]));
         }
@@ -95,7 +96,7 @@ impl Process {
     fn faults_of_guards(&self, edges: &[usize], names: &Visible<'_>) -> Vec<String> {
         let fault = |place: &usize| {
             let edge = &self.edges[*place];
-            let guard = edge.guard.as_deref().filter(|it| *it != ELSE)?;
+            let guard = edge.guard.as_deref().filter(|guard| *guard != ELSE)?;
             let why = match expression::type_of(guard, names) {
                 Ok(kind) if kind.fits(Type::Boolean) => return None,
                 Ok(kind) => format!("it must be boolean, and is {kind}"),

@@ -36,7 +36,7 @@ impl Process {
         }
         let lines = self.lines(&graph);
         for (place, Line { from, to, text, .. }) in lines.iter().enumerate() {
-            let (width, height) = text.as_ref().map_or((0.0, 0.0), |it| (width_of(it), 16.0));
+            let (width, height) = text.as_ref().map_or((0.0, 0.0), |text| (width_of(text), 16.0));
             let label = EdgeLabel { width, height, ..EdgeLabel::default() };
             layout.set_edge(
                 from.to_string(),
@@ -60,7 +60,7 @@ impl Process {
         let edges = self.edges.iter().zip(&graph.ends).map(|(edge, &(from, to))| Line {
             from,
             to,
-            text: edge.guard.as_ref().map(|it| format!("[{it}]")),
+            text: edge.guard.as_ref().map(|guard| format!("[{guard}]")),
             is_aid: false,
         });
         let aids = [(&graph.compensations, "to undo"), (&graph.resolvers, "on conflict")];
@@ -90,8 +90,8 @@ impl Process {
             let points: Vec<_> = line
                 .points
                 .iter()
-                .inspect(|it| reach(it.x, it.y))
-                .map(|it| format!("{:.1},{:.1}", it.x, it.y))
+                .inspect(|point| reach(point.x, point.y))
+                .map(|point| format!("{:.1},{:.1}", point.x, point.y))
                 .collect();
             writeln!(
                 body,
@@ -136,25 +136,28 @@ impl Process {
 
 /// XML has no way to write most control characters.
 fn escape(text: &str) -> String {
-    text.replace(|it: char| it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}'), " ")
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
+    text.replace(
+        |character: char| character.is_control() || matches!(character, '\u{fffe}' | '\u{ffff}'),
+        " ",
+    )
+    .replace('&', "&amp;")
+    .replace('<', "&lt;")
+    .replace('>', "&gt;")
 }
 
 fn width_of(text: &str) -> f64 {
-    text.chars().map(|it| if it.len_utf8() > 2 { 14.0 } else { 8.0 }).sum()
+    text.chars().map(|character| if character.len_utf8() > 2 { 14.0 } else { 8.0 }).sum()
 }
 
 /// What is written below its name.
 fn note(node: &Node) -> Option<String> {
     match &node.kind {
-        Kind::Task(_) if node.role().is_some() => node.role().map(|it| match it.replicas {
-            1 => format!("for {}", it.name),
-            replicas => format!("for {} ×{replicas}", it.name),
+        Kind::Task(_) if node.role().is_some() => node.role().map(|role| match role.replicas {
+            1 => format!("for {}", role.name),
+            replicas => format!("for {} ×{replicas}", role.name),
         }),
         Kind::Task(task) => {
-            task.find.clone().or(Some(task.service.clone())).filter(|it| *it != node.name)
+            task.find.clone().or(Some(task.service.clone())).filter(|service| *service != node.name)
         }
         Kind::Timer { after_ms } => {
             Some(format!("after {}", humantime::format_duration(Duration::from_millis(*after_ms))))
@@ -180,8 +183,8 @@ fn shape(node: &Node) -> String {
     match node.kind {
         Kind::Task(_) | Kind::Timer { .. } => {
             let name = escape(&node.name);
-            let below =
-                note(node).map(|it| format!(r#"<text class="note" y="10">{}</text>"#, escape(&it)));
+            let below = note(node)
+                .map(|note| format!(r#"<text class="note" y="10">{}</text>"#, escape(&note)));
             format!(
                 r#"<rect {frame} rx="10" fill="aliceblue"/><text y="{}">{name}</text>{}"#,
                 if below.is_some() { -6 } else { 0 },

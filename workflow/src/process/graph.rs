@@ -79,15 +79,18 @@ impl Graph {
         }
         for (place, node) in nodes.iter().enumerate() {
             let mut find = |name: &String| {
-                let aide = graph.places.get(name).copied().filter(|it| nodes[*it].task().is_some());
+                let aide =
+                    graph.places.get(name).copied().filter(|index| nodes[*index].task().is_some());
                 match aide {
                     Some(aide) => graph.owners[aide].push(place),
                     None => faults.push(format!("{node} names \"{name}\", which is no task")),
                 }
                 aide
             };
-            graph.compensations.push(node.task().and_then(|it| find(it.compensation.as_ref()?)));
-            graph.resolvers.push(node.task().and_then(|it| find(it.resolver()?)));
+            graph
+                .compensations
+                .push(node.task().and_then(|task| find(task.compensation.as_ref()?)));
+            graph.resolvers.push(node.task().and_then(|task| find(task.resolver()?)));
         }
         if faults.is_empty() { Ok(graph) } else { Err(Error::Invalid(faults)) }
     }

@@ -123,7 +123,7 @@ impl Process {
     pub fn load(path: &Path, activity: Option<&str>) -> Result<Self, Error> {
         let bytes = text_file::read(path)?;
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        if ["xmi", "uml", "xml"].iter().any(|it| extension == *it) {
+        if ["xmi", "uml", "xml"].iter().any(|known| extension == *known) {
             Self::from_xmi(&bytes, activity)
         } else {
             Self::from_toml(&text_file::decode(&bytes, encoding_rs::UTF_8)?)
@@ -131,7 +131,7 @@ impl Process {
     }
 
     pub(crate) fn starts(&self) -> Vec<usize> {
-        (0..self.nodes.len()).filter(|it| self.nodes[*it].kind == Kind::Start).collect()
+        (0..self.nodes.len()).filter(|node| self.nodes[*node].kind == Kind::Start).collect()
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = (&str, &Task)> {

@@ -45,9 +45,9 @@ impl<'a> Visible<'a> {
     }
 
     pub fn at_end(process: &'a Process, graph: &'a Graph, reach: &'a Reach) -> Self {
-        let all = (0..process.nodes.len()).filter(|it| graph.owners[*it].is_empty());
+        let all = (0..process.nodes.len()).filter(|node| graph.owners[*node].is_empty());
         let is_conditional =
-            |edge: &usize| process.edges[*edge].guard.as_ref().is_some_and(|it| it != ELSE);
+            |edge: &usize| process.edges[*edge].guard.as_ref().is_some_and(|guard| guard != ELSE);
         let may_end = |node: &usize| {
             process.nodes[*node].kind != Kind::Decision
                 && graph.outgoing[*node].iter().all(is_conditional)
@@ -71,7 +71,7 @@ impl<'a> Visible<'a> {
     }
 
     pub fn has_latest(&self, name: &str) -> bool {
-        let is_input = self.process.input.as_ref().is_some_and(|it| it.contains_key(name));
+        let is_input = self.process.input.as_ref().is_some_and(|input| input.contains_key(name));
         is_input || self.earlier.iter().any(|node| self.gives(*node, name).is_some())
     }
 
@@ -99,7 +99,7 @@ impl<'a> Visible<'a> {
                 (Some(None), _) => types.push(Type::Any),
                 (_, None) if incoming.is_empty() => types.push(Type::Any),
                 (_, Some(input)) if incoming.is_empty() => {
-                    types.extend(input.get(name).map(|it| it.kind));
+                    types.extend(input.get(name).map(|pin| pin.kind));
                 }
                 _ => {}
             }
@@ -107,10 +107,10 @@ impl<'a> Visible<'a> {
         // Which of two tasks in parallel is the latest would be a matter of chance.
         for &giver in &givers {
             if let Some(&rival) =
-                givers.iter().find(|it| **it != giver && self.are_parallel(giver, **it))
+                givers.iter().find(|other| **other != giver && self.are_parallel(giver, **other))
             {
                 let [giver, rival] =
-                    [giver, rival].map(|it| identifier(&self.process.nodes[it].name));
+                    [giver, rival].map(|node| identifier(&self.process.nodes[node].name));
                 return Err(format!(
                     "\"{name}\" is ambiguous: write {giver}.{name} or {rival}.{name}"
                 ));
@@ -135,7 +135,10 @@ impl Names for Visible<'_> {
         let pins = match (name, (0..self.process.nodes.len()).find(is_named)) {
             (INPUT, _) => self.process.input.as_ref().map(Cow::Borrowed),
             (RUNS, _) => Some(Cow::Owned(
-                self.process.tasks().map(|it| (identifier(it.0), Type::Integer.into())).collect(),
+                self.process
+                    .tasks()
+                    .map(|(name, _)| (identifier(name), Type::Integer.into()))
+                    .collect(),
             )),
             (_, Some(task)) if self.earlier.contains(&task) => {
                 self.outputs(task).and_then(Option::as_ref).map(Cow::Borrowed)

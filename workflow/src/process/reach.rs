@@ -22,7 +22,8 @@ impl Reach {
         let none = FixedBitSet::with_capacity(graph.ends.len());
         let mut reach = Self { beside: vec![none.clone(); graph.ends.len()], marked: none.clone() };
         let starts = process.starts();
-        let first: Vec<_> = starts.iter().flat_map(|it| &graph.outgoing[*it]).copied().collect();
+        let first: Vec<_> =
+            starts.iter().flat_map(|start| &graph.outgoing[*start]).copied().collect();
         reach.give(&first, &none);
         let mut moves = Vec::new();
         // In this order, most processes take two passes.
@@ -31,12 +32,13 @@ impl Reach {
             let incoming = &graph.incoming[place];
             let outgoing = &graph.outgoing[place];
             let has_guard = |edge: usize, is_else| {
-                process.edges[edge].guard.as_ref().is_some_and(|it| (it == ELSE) == is_else)
+                process.edges[edge].guard.as_ref().is_some_and(|guard| (guard == ELSE) == is_else)
             };
-            let without =
-                |is_else| outgoing.iter().copied().filter(|it| !has_guard(*it, is_else)).collect();
+            let without = |is_else| {
+                outgoing.iter().copied().filter(|edge| !has_guard(*edge, is_else)).collect()
+            };
             let ways: Vec<Vec<_>> = if *kind == Kind::Decision {
-                outgoing.iter().map(|it| vec![*it]).collect()
+                outgoing.iter().map(|edge| vec![*edge]).collect()
             } else {
                 vec![without(true), without(false)]
             };
@@ -62,7 +64,7 @@ impl Reach {
     }
 
     fn size(&self) -> usize {
-        self.beside.iter().chain([&self.marked]).map(|it| it.count_ones(..)).sum()
+        self.beside.iter().chain([&self.marked]).map(|edges| edges.count_ones(..)).sum()
     }
 
     fn give(&mut self, edges: &[usize], beside: &FixedBitSet) {
@@ -70,7 +72,7 @@ impl Reach {
             self.marked.insert(edge);
             let new: Vec<_> = beside
                 .difference(&self.beside[edge])
-                .chain(edges.iter().copied().filter(|it| *it != edge))
+                .chain(edges.iter().copied().filter(|other| *other != edge))
                 .collect();
             for other in new {
                 self.beside[edge].insert(other);

@@ -33,7 +33,8 @@ pub enum Conflict {
 
 /// A role's name becomes part of a queue's, and of permission patterns.
 pub fn check_name(role: &str) -> Result<(), Error> {
-    let is_plain = role.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
+    let is_plain =
+        role.chars().all(|character| character.is_alphanumeric() || "-_".contains(character));
     (is_plain && (1..=MAX_NAME_BYTES).contains(&role.len())).then_some(()).ok_or_else(|| {
         Error::invalid(format_args!(
             "the role \"{role}\" must be letters, digits, - and _, in up to {MAX_NAME_BYTES} bytes"

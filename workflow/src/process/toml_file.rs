@@ -108,7 +108,7 @@ impl Process {
             toml::from_str(text).map_err(|error| Error::invalid(error.to_string().trim_end()))?;
         let mut process =
             Self { input: file.input, result: file.result, ..Self::named(&file.name) };
-        process.patience_ms = file.patience.map_or(process.patience_ms, |it| it.0);
+        process.patience_ms = file.patience.map_or(process.patience_ms, |time| time.0);
         process.add("start".into(), Kind::Start, Some(file.start));
         let mut tasks = file.tasks;
         equip_resolvers(&mut tasks);
@@ -155,8 +155,8 @@ impl Process {
 
 /// A task that settles conflicts takes the results, and by default gives what they are.
 fn equip_resolvers(tasks: &mut BTreeMap<String, TaskTable>) {
-    let named = tasks.values().filter_map(|it| match it.conflict() {
-        Conflict::Task(name) => Some((name, it.outputs.clone())),
+    let named = tasks.values().filter_map(|table| match table.conflict() {
+        Conflict::Task(name) => Some((name, table.outputs.clone())),
         _ => None,
     });
     for (name, outputs) in named.collect::<Vec<_>>() {
@@ -187,7 +187,7 @@ impl TaskTable {
                 ("conflict", self.conflict.is_some()),
                 ("description", self.description.is_some()),
             ];
-            return keys.iter().find(|it| it.1).map_or(Ok(None), |(key, _)| {
+            return keys.iter().find(|(_, is_set)| *is_set).map_or(Ok(None), |(key, _)| {
                 Err(format!("has {key}, which needs a role, as does the service that is to do it"))
             });
         };
@@ -200,7 +200,7 @@ impl TaskTable {
         Ok(Some(Role {
             name,
             description: self.description.clone().unwrap_or_default(),
-            lease_ms: self.lease.map_or(usual_lease_ms, |it| it.0),
+            lease_ms: self.lease.map_or(usual_lease_ms, |time| time.0),
             is_disconnectable,
             replicas: self.replicas.unwrap_or(1),
             joint: is_joint.then(|| self.conflict()),
@@ -225,12 +225,12 @@ impl TaskTable {
             inputs: self.inputs.into_iter().map(|(name, value)| (name, input(value))).collect(),
             outputs: self.outputs.or_else(|| role.as_ref().map(|_| Pins::new())),
             role,
-            wait_ms: self.wait.map(|it| it.0),
+            wait_ms: self.wait.map(|time| time.0),
             default: self.default,
             compensation: self.compensation,
             retries: self.retries.unwrap_or(usual.retries),
-            backoff_ms: self.backoff.map_or(usual.backoff_ms, |it| it.0),
-            timeout_ms: self.timeout.map(|it| it.0),
+            backoff_ms: self.backoff.map_or(usual.backoff_ms, |time| time.0),
+            timeout_ms: self.timeout.map(|time| time.0),
             ..usual
         })
     }

@@ -45,13 +45,14 @@ struct Follower {
 impl Board {
     /// For these roles, or without any for all that the user may read. It returns up to date.
     pub async fn open(broker: &Broker, name: &str, roles: &[String]) -> Result<Self, Error> {
-        roles.iter().try_for_each(|it| check_role(it))?;
+        roles.iter().try_for_each(|role| check_role(role))?;
         let link = Arc::new(Link::connect(broker, name).await?);
         let (tell, worklist) = watch::channel(Worklist::default());
         let mut known = HashSet::new();
-        let names = link.catch_up(ROLES, |it| _ = known.insert(it)).await?.ok_or_else(|| {
-            Error::Lost("no peer has ever run in this vhost; see `lebre flow peer`".into())
-        })?;
+        let names =
+            link.catch_up(ROLES, |name| _ = known.insert(name)).await?.ok_or_else(|| {
+                Error::Lost("no peer has ever run in this vhost; see `lebre flow peer`".into())
+            })?;
         let mut follower = Follower {
             link: link.clone(),
             wanted: roles.into(),
@@ -100,7 +101,7 @@ impl Follower {
         if !is_wanted || self.followed.contains(&role) || check_role(&role).is_err() {
             return Ok(());
         }
-        match self.link.catch_up(&worklist_of(&role), |it| hear(&self.tell, &it)).await {
+        match self.link.catch_up(&worklist_of(&role), |body| hear(&self.tell, &body)).await {
             Ok(Some(rest)) => {
                 self.worklists.push(rest.chain(stream::once(async { Err(closed()) })).boxed());
                 self.followed.insert(role);

@@ -61,7 +61,8 @@ fn silence() -> Error {
 impl Desk {
     /// For these roles, or without any for all that the user has.
     pub fn new(broker: Broker, roles: Vec<String>, store: Option<&Path>) -> Result<Self, Error> {
-        let device = store.map_or_else(|| Device::usual("work"), |it| Ok(Device::at(it)))?;
+        let device =
+            store.map_or_else(|| Device::usual("work"), |folder| Ok(Device::at(folder)))?;
         Ok(Self { user: broker.origin().user, broker, roles, device })
     }
 
@@ -75,16 +76,17 @@ impl Desk {
     }
 
     fn kept(&self, id: &str, board: Option<&Board>) -> Result<Option<Kept>, Error> {
-        let own = self.device.all()?.into_iter().filter(|it| self.is_own(it, board));
-        Ok(own.filter(|it| it.brief.id() == id).max_by_key(|it| it.result.is_some()))
+        let own = self.device.all()?.into_iter().filter(|kept| self.is_own(kept, board));
+        Ok(own.filter(|kept| kept.brief.id() == id).max_by_key(|kept| kept.result.is_some()))
     }
 
     /// The user's lease on a task, be it one from this device or from elsewhere.
     fn held(&self, id: &str, board: Option<&Board>) -> Result<Kept, Error> {
         let kept = self.kept(id, board)?;
-        let item = board.and_then(|it| item(it, id));
+        let item = board.and_then(|board| item(board, id));
         let elsewhere = item.as_ref().and_then(|item| {
-            let own = item.state.leases.iter().find(|it| it.user == self.user && !it.is_done)?;
+            let own =
+                item.state.leases.iter().find(|lease| lease.user == self.user && !lease.is_done)?;
             let mut kept = Kept::new(self.broker.origin(), item.brief.clone()?);
             kept.lease = own.id.clone().unwrap_or(kept.lease);
             kept.is_granted = own.id.is_some();
@@ -95,7 +97,7 @@ impl Desk {
                 "{id} is done, and its result waits on this device; see `lebre flow work sync`"
             ))),
             (Some(kept), None) => Ok(kept),
-            (Some(kept), _) if item.is_some_and(|it| it.is_held_under(&kept.lease)) => Ok(kept),
+            (Some(kept), _) if item.is_some_and(|item| item.is_held_under(&kept.lease)) => Ok(kept),
             (_, Some(elsewhere)) => Ok(elsewhere),
             (None, None) => Err(Error::Unable(format!("you have not taken {id}"))),
         }
@@ -172,7 +174,7 @@ impl Desk {
 
     fn listed(&self, brief: &Arc<Brief>, item: &Item) -> Listed {
         let leases = item.state.leases.clone();
-        let standing = match leases.iter().find(|it| it.user == self.user && !it.is_done) {
+        let standing = match leases.iter().find(|lease| lease.user == self.user && !lease.is_done) {
             Some(Lease { id: None, .. }) => Standing::Delegated,
             Some(_) => Standing::Yours,
             None if item.may_be_taken_by(&self.user) => Standing::Free,
@@ -188,8 +190,8 @@ impl Desk {
         board: Option<&Board>,
     ) -> Result<(), Error> {
         let id = kept.brief.id();
-        let item = board.and_then(|it| item(it, &id)).unwrap_or_default();
-        let is_in = item.state.leases.iter().any(|it| it.is_done && it.user == self.user);
+        let item = board.and_then(|board| item(board, &id)).unwrap_or_default();
+        let is_in = item.state.leases.iter().any(|lease| lease.is_done && lease.user == self.user);
         let standing = match board {
             _ if kept.result.is_some() => Standing::Done,
             _ if !(self.roles.is_empty() || self.roles.contains(&kept.brief.role.name)) => {
@@ -200,7 +202,7 @@ impl Desk {
             Some(_) if kept.is_granted && !item.state.is_open => Standing::Lost,
             _ => return Ok(()),
         };
-        tasks.retain(|it| it.id != id);
+        tasks.retain(|task| task.id != id);
         tasks.push(Listed { id, standing, leases: item.state.leases, brief: kept.brief });
         Ok(())
     }
@@ -208,7 +210,7 @@ impl Desk {
     /// On the device that has it already, this renews the lease.
     pub async fn take(&self, id: &str) -> Result<Listed, Error> {
         let board = self.connect().await?;
-        let brief = item(&board, id).and_then(|it| it.brief).ok_or_else(|| {
+        let brief = item(&board, id).and_then(|item| item.brief).ok_or_else(|| {
             Error::Unable(format!("no worklist of yours has {id}; it may have closed"))
         })?;
         let mut kept = match self.kept(id, Some(&board))? {
@@ -229,7 +231,7 @@ impl Desk {
     }
 
     pub async fn done(&self, id: &str, output: Object) -> Result<Receipt, Error> {
-        let is_portable = |it: Kept| it.is_granted && it.brief.role.is_disconnectable;
+        let is_portable = |kept: Kept| kept.is_granted && kept.brief.role.is_disconnectable;
         let board = match self.connect().await {
             Err(error) if !self.kept(id, None)?.is_some_and(is_portable) => return Err(error),
             board => board,
@@ -254,7 +256,7 @@ impl Desk {
     pub async fn release(&self, id: &str) -> Result<(), Error> {
         let board = self.connect().await?;
         let kept = self.held(id, Some(&board))?;
-        if item(&board, id).is_some_and(|it| it.state.is_open) {
+        if item(&board, id).is_some_and(|item| item.state.is_open) {
             // If it is refused, the lease has gone as well.
             let _ = Self::ask(&board, &kept, Action::Release).await?;
         }

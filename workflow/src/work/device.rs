@@ -62,8 +62,9 @@ impl Device {
 
     /// Under the user's folder for state.
     pub fn usual(name: &str) -> Result<Self, Error> {
-        let state =
-            std::env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
+        let state = std::env::var_os("XDG_STATE_HOME")
+            .filter(|folder| !folder.is_empty())
+            .map(PathBuf::from);
         let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let state = state.ok_or_else(|| Error::Unable("there is no home; name a store".into()))?;
         Ok(Self::at(&state.join("lebre").join(name)))
@@ -86,11 +87,11 @@ impl Device {
         let mut all = Vec::new();
         for entry in entries {
             let path = entry.map_err(|error| failure(&self.0, error))?.path();
-            if path.extension().is_some_and(|it| it == "task") {
+            if path.extension().is_some_and(|extension| extension == "task") {
                 all.extend(read(&path).map_err(|error| failure(&path, error))?);
             }
         }
-        all.sort_by_key(|it: &Kept| it.brief.since);
+        all.sort_by_key(|kept: &Kept| kept.brief.since);
         Ok(all)
     }
 
@@ -140,7 +141,7 @@ impl Device {
         let folder = self.0.clone();
         let path = self.path(kept);
         let done = tokio::task::spawn_blocking(move || work(&folder, &path)).await;
-        done.unwrap_or_else(|it| Err(it.into())).map_err(|error| failure(&self.0, error))
+        done.unwrap_or_else(|error| Err(error.into())).map_err(|error| failure(&self.0, error))
     }
 }
 

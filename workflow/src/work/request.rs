@@ -65,7 +65,7 @@ impl Request {
             Action::Delegate { conflict: Some(Conflict::Task(_)), .. } => {
                 return Err("the rule for delegates is majority or first".into());
             }
-            Action::Delegate { to, .. } => to.iter().map(|it| it.len() + 1).sum(),
+            Action::Delegate { to, .. } => to.iter().map(|user| user.len() + 1).sum(),
             _ => 0,
         };
         if longest.max(self.node.len()) > MAX_TEXT_BYTES {

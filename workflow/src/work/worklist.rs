@@ -94,10 +94,10 @@ impl Brief {
 impl Item {
     pub fn may_be_taken_by(&self, user: &str) -> bool {
         let State { is_open, free, leases, .. } = &self.state;
-        let is_joint = self.brief.as_ref().is_some_and(|it| it.role.joint.is_some());
-        let has_part = (is_joint && leases.iter().any(|it| it.user == user))
-            || self.state.out.iter().any(|it| it == user);
-        *is_open && (leases.iter().any(|it| it.awaits(user)) || (*free > 0 && !has_part))
+        let is_joint = self.brief.as_ref().is_some_and(|brief| brief.role.joint.is_some());
+        let has_part = (is_joint && leases.iter().any(|lease| lease.user == user))
+            || self.state.out.iter().any(|barred| barred == user);
+        *is_open && (leases.iter().any(|lease| lease.awaits(user)) || (*free > 0 && !has_part))
     }
 
     /// Theirs, unless they are done.
@@ -117,12 +117,13 @@ impl Item {
     }
 
     pub fn is_held_under(&self, lease: &str) -> bool {
-        self.state.is_open && self.state.leases.iter().any(|it| it.is_named(lease) && !it.is_done)
+        self.state.is_open
+            && self.state.leases.iter().any(|held| held.is_named(lease) && !held.is_done)
     }
 
     /// Nothing, while the request may yet be applied.
     pub(crate) fn verdict(&self, request: &Request) -> Option<Result<(), String>> {
-        match self.answers.iter().find(|it| it.request == request.id) {
+        match self.answers.iter().find(|answer| answer.request == request.id) {
             Some(answer) => Some(answer.refusal.clone().map_or(Ok(()), Err)),
             None if self.state.is_open => None,
             None => Some(Err(CLOSED.into())),
@@ -131,8 +132,8 @@ impl Item {
 
     fn offer(&self, id: &str) -> Option<(Millis, String)> {
         let State { is_open, free, leases, .. } = &self.state;
-        let has_room = *is_open && (*free > 0 || leases.iter().any(|it| it.id.is_none()));
-        self.brief.as_ref().filter(|_| has_room).map(|it| (it.since, id.into()))
+        let has_room = *is_open && (*free > 0 || leases.iter().any(|lease| lease.id.is_none()));
+        self.brief.as_ref().filter(|_| has_room).map(|brief| (brief.since, id.into()))
     }
 }
 
@@ -150,7 +151,7 @@ impl Worklist {
     }
 
     pub fn open(&self) -> impl Iterator<Item = (&Arc<Brief>, &Item)> {
-        self.items.values().filter_map(|it| Some((it.brief.as_ref()?, it)))
+        self.items.values().filter_map(|item| Some((item.brief.as_ref()?, item)))
     }
 
     pub fn on_offer(&self) -> impl Iterator<Item = (&String, &Arc<Brief>, &Item)> {
@@ -166,7 +167,10 @@ impl Worklist {
         match notice {
             Notice::Task { id, brief, state, answers } => self.update(id, brief, state, answers),
             Notice::Gone { instance } => {
-                let ids = self.open().filter(|it| it.0.instance == instance).map(|it| it.0.id());
+                let ids = self
+                    .open()
+                    .filter(|(brief, _)| brief.instance == instance)
+                    .map(|(brief, _)| brief.id());
                 for id in ids.collect::<Vec<_>>() {
                     self.update(id, None, State { version: u64::MAX, ..State::default() }, vec![]);
                 }
@@ -177,7 +181,7 @@ impl Worklist {
     fn update(&mut self, id: String, brief: Option<Box<Brief>>, state: State, new: Vec<Answer>) {
         let item = self.items.entry(id.clone()).or_default();
         let was_closed = item.state.version > 0 && !item.state.is_open;
-        item.offer(&id).map(|it| self.on_offer.remove(&it));
+        item.offer(&id).map(|offer| self.on_offer.remove(&offer));
         item.answers.extend(new);
         item.answers.drain(..item.answers.len().saturating_sub(KEPT_ANSWERS));
         if state.version >= item.state.version {

@@ -74,9 +74,9 @@ fn the_largest_process_is_checked_and_a_larger_one_refused() {
     let wide = |count: usize| {
         let mut text = format!(
             "start = {:?}\njoins.j = {{}}\n",
-            (0..count).map(|it| format!("t{it}")).collect::<Vec<_>>()
+            (0..count).map(|index| format!("t{index}")).collect::<Vec<_>>()
         );
-        (0..count).for_each(|it| writeln!(text, "tasks.t{it}.next = 'j'").unwrap());
+        (0..count).for_each(|index| writeln!(text, "tasks.t{index}.next = 'j'").unwrap());
         process(&text).check()
     };
     wide(998).unwrap();
@@ -85,22 +85,23 @@ fn the_largest_process_is_checked_and_a_larger_one_refused() {
 
 /// Plays the tokens at random, and returns the nodes that fired.
 fn play(process: &Process, rng: &mut StdRng) -> Vec<String> {
-    let mut tokens: Vec<_> = process.edges.iter().map(|it| u32::from(it.from == "n0")).collect();
+    let mut tokens: Vec<_> =
+        process.edges.iter().map(|edge| u32::from(edge.from == "n0")).collect();
     let mut fired = Vec::new();
     for _ in 0..200 {
         let node = &process.nodes[rng.random_range(1..process.nodes.len())];
         let places = |is_own: &dyn Fn(&Edge) -> bool| {
-            (0..tokens.len()).filter(|it| is_own(&process.edges[*it])).collect::<Vec<_>>()
+            (0..tokens.len()).filter(|edge| is_own(&process.edges[*edge])).collect::<Vec<_>>()
         };
-        let mut takes = places(&|it| it.to == node.name);
-        let mut gives = places(&|it| it.from == node.name);
+        let mut takes = places(&|edge| edge.to == node.name);
+        let mut gives = places(&|edge| edge.from == node.name);
         if node.kind != Kind::Join {
             takes = takes.choose(rng).into_iter().copied().collect();
         }
         if node.kind == Kind::Decision {
             gives = gives.choose(rng).into_iter().copied().collect();
         }
-        if !takes.is_empty() && takes.iter().all(|it| tokens[*it] > 0) {
+        if !takes.is_empty() && takes.iter().all(|edge| tokens[*edge] > 0) {
             for edge in takes {
                 tokens[edge] -= 1;
             }
@@ -122,9 +123,13 @@ fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
         let size = rng.random_range(3..12);
         let kinds = [Kind::Join, Kind::Decision, Kind::Merge];
         graph.nodes = (0..size)
-            .map(|it| Node {
-                name: format!("n{it}"),
-                kind: if it == 0 { Kind::Start } else { kinds.choose(&mut rng).unwrap().clone() },
+            .map(|index| Node {
+                name: format!("n{index}"),
+                kind: if index == 0 {
+                    Kind::Start
+                } else {
+                    kinds.choose(&mut rng).unwrap().clone()
+                },
             })
             .collect();
         let edge = |from: usize, to: usize| Edge {
@@ -136,7 +141,7 @@ fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
         graph
             .edges
             .extend((0..size).map(|_| edge(rng.random_range(0..size), rng.random_range(1..size))));
-        let faults = graph.check().err().map(|it| it.to_string()).unwrap_or_default();
+        let faults = graph.check().err().map(|error| error.to_string()).unwrap_or_default();
         accused += usize::from(faults.contains("never fire"));
         for name in play(&graph, &mut rng) {
             assert!(!faults.contains(&format!("{name:?} can never fire")), "{graph:?}\n{faults}");
@@ -145,7 +150,9 @@ fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
         let arrows = roxmltree::Document::parse(&svg)
             .unwrap()
             .descendants()
-            .filter(|it| it.attribute("points").is_some_and(|it| it.contains(' ')))
+            .filter(|element| {
+                element.attribute("points").is_some_and(|points| points.contains(' '))
+            })
             .count();
         assert!(arrows == graph.edges.len() && !svg.contains("NaN"), "{svg}");
     }
@@ -156,6 +163,6 @@ fn what_is_said_never_to_fire_never_does_and_any_graph_can_be_drawn() {
 fn names_stay_text_in_a_picture() {
     let svg = process("start = [{ to = \"<script>\\u0001&\", when = \"a < '</text>'\" }]\ntasks.\"<script>\\u0001&\" = {}").draw().unwrap();
     let document = roxmltree::Document::parse(&svg).unwrap();
-    assert!(document.descendants().any(|it| it.text() == Some("<script> &")));
-    assert!(!document.descendants().any(|it| it.has_tag_name("script")));
+    assert!(document.descendants().any(|element| element.text() == Some("<script> &")));
+    assert!(!document.descendants().any(|element| element.has_tag_name("script")));
 }

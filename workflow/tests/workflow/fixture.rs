@@ -64,8 +64,8 @@ pub async fn reaches(count: &AtomicUsize, expected: usize) {
 pub fn firings<'a>(history: &'a [Entry], name: &str) -> Vec<&'a str> {
     history
         .iter()
-        .filter(|it| matches!(&it.event, Event::Fired { node, .. } if node == name))
-        .map(|it| &*it.by)
+        .filter(|entry| matches!(&entry.event, Event::Fired { node, .. } if node == name))
+        .map(|entry| &*entry.by)
         .collect()
 }
 

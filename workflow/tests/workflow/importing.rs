@@ -12,15 +12,20 @@ fn edges(process: &Process) -> Vec<String> {
         process
             .nodes
             .iter()
-            .find(|it| it.name == *name)
-            .map(|it| format!("{}:{name}", it.kind.name()))
+            .find(|node| node.name == *name)
+            .map(|node| format!("{}:{name}", node.kind.name()))
             .unwrap()
     };
     process
         .edges
         .iter()
-        .map(|it| {
-            format!("{} [{}] {}", node(&it.from), it.guard.as_deref().unwrap_or(""), node(&it.to))
+        .map(|edge| {
+            format!(
+                "{} [{}] {}",
+                node(&edge.from),
+                edge.guard.as_deref().unwrap_or(""),
+                node(&edge.to)
+            )
         })
         .collect()
 }

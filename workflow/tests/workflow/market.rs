@@ -20,7 +20,7 @@ impl Fixture {
         let (_, history) = self.finish(started).await;
         let Event::Started { plan } = &history[0].event else { panic!("{history:?}") };
         assert_eq!(firings(&history, "t"), [&plan.rankings["t"][0].address.peer]);
-        plan.rankings["t"].iter().map(|it| (it.address.peer.clone(), it.cost)).collect()
+        plan.rankings["t"].iter().map(|rank| (rank.address.peer.clone(), rank.cost)).collect()
     }
 
     async fn refusal(&self, text: &str) -> String {
@@ -98,7 +98,7 @@ async fn services_are_found_by_their_words_and_must_fit() {
             .await
             .unwrap()
             .into_iter()
-            .map(|it| it.service.name)
+            .map(|found| found.service.name)
             .collect::<Vec<_>>()
     };
     assert_eq!(found("PERSON greet").await, ["greet", "bill"]);

@@ -34,7 +34,7 @@ async fn the_runner_up_takes_over_from_a_peer_that_goes() {
         let (ending, history) = fixture.finish(started).await;
         assert_eq!((ending.outcome, firings(&history, "t")), (Outcome::Completed, vec!["second"]));
         assert!(history.iter().any(
-            |it| matches!(&it.event, Event::Moved { reason, .. } if reason == "winner has disconnected")
+            |entry| matches!(&entry.event, Event::Moved { reason, .. } if reason == "winner has disconnected")
         ));
     }
 }

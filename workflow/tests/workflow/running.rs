@@ -36,7 +36,7 @@ async fn a_loop_round_a_fork_and_a_join_has_its_agents_beside_their_tasks() {
         shares["b"].agents.iter().eq(["end", "meet", "more", "right", "stop", "sum"]),
         "{shares:?}"
     );
-    assert_eq!(shares.values().map(|it| it.messages).sum::<u64>(), history.len() as u64);
+    assert_eq!(shares.values().map(|share| share.messages).sum::<u64>(), history.len() as u64);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -55,7 +55,7 @@ async fn stop_ends_one_branch_and_end_ends_all() {
         )
         .await;
     assert_eq!(ending.outcome, Outcome::Completed);
-    assert!(history.iter().any(|it| matches!(it.event, Event::Began { .. })));
+    assert!(history.iter().any(|entry| matches!(entry.event, Event::Began { .. })));
     reaches(&running, 0).await;
 }
 
@@ -132,7 +132,7 @@ async fn an_id_starts_once_however_many_ask_at_once() {
         (started.is_new, started.ending().await.unwrap().result)
     };
     let first = soon(futures_util::future::join_all((0..8).map(|_| run()))).await;
-    assert!(first.iter().all(|it| it.1 == json!({"t": {"n": 0}})));
+    assert!(first.iter().all(|ending| ending.1 == json!({"t": {"n": 0}})));
     assert_eq!(soon(run()).await, (false, json!({"t": {"n": 0}})));
     assert_eq!((calls.load(Ordering::SeqCst), fixture.client.list().await.unwrap().len()), (1, 1));
 }
@@ -153,7 +153,7 @@ async fn a_peer_runs_only_so_many_at_once_and_a_cancel_stops_them() {
         Instance::replay(fixture.client.history(&started.id).await.unwrap())
             .unwrap()
             .runs()
-            .filter(|it| it.1.has_begun)
+            .filter(|(_, run)| run.has_begun)
             .count()
     };
     soon(async { while begun().await < 2 {} }).await;
@@ -197,11 +197,11 @@ async fn rounds_that_overlap_keep_their_own_values() {
     let (_, history) = fixture.run(text, json!({"x": 945.270_695_553_922_3})).await;
     let mut saved: Vec<_> = history
         .into_iter()
-        .filter_map(|it| match it.event {
+        .filter_map(|entry| match entry.event {
             Event::Fired { node, output, .. } if node == "save" => Some(json!(output)),
             _ => None,
         })
         .collect();
-    saved.sort_by_key(|it| it["i"].as_u64());
+    saved.sort_by_key(|output| output["i"].as_u64());
     assert_eq!(saved, [1, 2, 3].map(|i| json!({"i": i, "x": 945.270_695_553_922_3, "y": 0})));
 }

@@ -34,14 +34,14 @@ impl Process {
         let mut taken = HashSet::new();
         for &element in &members {
             let degree = |end: usize| {
-                flows.iter().filter(|it| it.ends[end].map(owner) == Some(element)).count()
+                flows.iter().filter(|flow| flow.ends[end].map(owner) == Some(element)).count()
             };
             let kind = kind_of(&model, element, degree(1), degree(0))?;
             let wanted = model.name(element).unwrap_or(kind.name().into());
             let mut candidates = [wanted.clone()]
                 .into_iter()
-                .chain((2..=members.len()).map(|it| format!("{wanted} {it}")));
-            let name = candidates.find(|it| taken.insert(identifier(it))).unwrap_or_default();
+                .chain((2..=members.len()).map(|number| format!("{wanted} {number}")));
+            let name = candidates.find(|name| taken.insert(identifier(name))).unwrap_or_default();
             names.insert(element, name.clone());
             process.nodes.push(Node { name, kind });
         }
@@ -52,7 +52,7 @@ impl Process {
                     None => reference(flow.element, key).unwrap_or_default().into(),
                 });
             let is_branch =
-                process.nodes.iter().any(|it| it.name == from && it.kind == Kind::Decision);
+                process.nodes.iter().any(|node| node.name == from && node.kind == Kind::Decision);
             process.connect_pins(&model, flow, &from, &to);
             process.edges.push(Edge { from, to, guard: guard_of(&model, flow.element, is_branch) });
         }
@@ -61,9 +61,9 @@ impl Process {
 
     fn connect_pins(&mut self, model: &Model<'_>, flow: &Flow<'_>, from: &str, to: &str) {
         if let [Some(output), Some(input)] =
-            flow.ends.map(|end| model.name(end.filter(|it| is_pin(*it))?))
+            flow.ends.map(|end| model.name(end.filter(|element| is_pin(*element))?))
             && let Some(Node { kind: Kind::Task(task), .. }) =
-                self.nodes.iter_mut().find(|it| it.name == to)
+                self.nodes.iter_mut().find(|node| node.name == to)
         {
             let field = if identifier(&output) == output {
                 format!(".{output}")
@@ -76,7 +76,7 @@ impl Process {
 }
 
 fn declared_encoding(bytes: &[u8]) -> Option<&'static encoding_rs::Encoding> {
-    let declaration = str::from_utf8(bytes.split(|it| *it == b'>').next()?).ok()?;
+    let declaration = str::from_utf8(bytes.split(|byte| *byte == b'>').next()?).ok()?;
     let label = declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
     // A declaration that reads as ASCII is not in UTF-16, whatever it says.
     Some(encoding_rs::Encoding::for_label(label.as_bytes())?.output_encoding())
@@ -93,7 +93,7 @@ fn owner(element: Element<'_>) -> Element<'_> {
 }
 
 fn activity_of(element: Element<'_>) -> Option<Element<'_>> {
-    element.ancestors().skip(1).find(|it| type_of(*it) == "Activity")
+    element.ancestors().skip(1).find(|ancestor| type_of(*ancestor) == "Activity")
 }
 
 /// The activity's name and nodes.
@@ -101,9 +101,10 @@ fn choose<'a>(
     model: &Model<'a>,
     wanted: Option<&str>,
 ) -> Result<(String, Vec<Element<'a>>), Error> {
-    let is_node = |it: &&Element<'_>| {
-        let is_lane = ["ActivityPartition", "InterruptibleActivityRegion"].contains(&type_of(**it));
-        NODE_TAGS.contains(&it.tag_name().name()) && has_id(**it) && !is_lane
+    let is_node = |element: &&Element<'_>| {
+        let is_lane =
+            ["ActivityPartition", "InterruptibleActivityRegion"].contains(&type_of(**element));
+        NODE_TAGS.contains(&element.tag_name().name()) && has_id(**element) && !is_lane
     };
     let mut activities: HashMap<_, Vec<_>> = HashMap::new();
     for &node in model.elements.iter().filter(is_node) {
@@ -113,11 +114,11 @@ fn choose<'a>(
     }
     let mut all: Vec<_> = activities
         .into_iter()
-        .map(|(it, nodes)| (model.name(it).unwrap_or("activity".into()), nodes))
+        .map(|(activity, nodes)| (model.name(activity).unwrap_or("activity".into()), nodes))
         .collect();
-    let mut names: Vec<_> = all.iter().map(|it| it.0.clone()).collect();
+    let mut names: Vec<_> = all.iter().map(|(name, _)| name.clone()).collect();
     names.sort();
-    all.retain(|it| wanted.is_none_or(|wanted| it.0 == wanted));
+    all.retain(|(name, _)| wanted.is_none_or(|wanted| name == wanted));
     match (all.pop(), all.is_empty()) {
         (Some(only), true) => Ok(only),
         _ if names.is_empty() => Err(Error::invalid("the file has no UML 2 activity with nodes")),
@@ -130,10 +131,10 @@ fn choose<'a>(
 
 /// Enterprise Architect keeps some flows, and some of what they connect, outside their activity.
 fn flows_of<'a>(model: &Model<'a>, members: &mut Vec<Element<'a>>) -> Vec<Flow<'a>> {
-    let is_flow = |it: &&Element<'_>| {
-        let is_edge = ["edge", "edges"].contains(&it.tag_name().name())
-            || matches!(type_of(**it), "ControlFlow" | "ObjectFlow");
-        is_edge && reference(**it, "source").or(reference(**it, "target")).is_some()
+    let is_flow = |element: &&Element<'_>| {
+        let is_edge = ["edge", "edges"].contains(&element.tag_name().name())
+            || matches!(type_of(**element), "ControlFlow" | "ObjectFlow");
+        is_edge && reference(**element, "source").or(reference(**element, "target")).is_some()
     };
     let flow = |&element: &Element<'a>| Flow {
         element,
@@ -144,7 +145,12 @@ fn flows_of<'a>(model: &Model<'a>, members: &mut Vec<Element<'a>>) -> Vec<Flow<'
         |flow: &Flow<'_>| flow.ends.iter().flatten().any(|end| known.contains(&owner(*end)));
     let flows: Vec<_> = model.elements.iter().filter(is_flow).map(flow).filter(touches).collect();
     members.extend(
-        flows.iter().flat_map(|it| it.ends).flatten().map(owner).filter(|it| known.insert(*it)),
+        flows
+            .iter()
+            .flat_map(|flow| flow.ends)
+            .flatten()
+            .map(owner)
+            .filter(|node| known.insert(*node)),
     );
     flows
 }
@@ -195,21 +201,22 @@ fn kind_of<'a>(
 
 /// From its time event, or from a name such as "after 5 min".
 fn delay_of<'a>(model: &Model<'a>, action: Element<'a>) -> Option<crate::Millis> {
-    let event = child(action, "trigger").and_then(|it| model.follow(it, "event"));
+    let event = child(action, "trigger").and_then(|trigger| model.follow(trigger, "event"));
     let texts = event
         .into_iter()
-        .flat_map(|it| it.descendants())
-        .filter_map(|it| model.value(it))
+        .flat_map(|event| event.descendants())
+        .filter_map(|element| model.value(element))
         .chain(model.name(action));
-    texts.map(|it| it.to_lowercase()).find_map(|it| {
-        text_file::parse_duration(it.trim_start_matches("after ").trim_start_matches("wait ")).ok()
+    texts.map(|text| text.to_lowercase()).find_map(|text| {
+        text_file::parse_duration(text.trim_start_matches("after ").trim_start_matches("wait "))
+            .ok()
     })
 }
 
 fn task_of<'a>(model: &Model<'a>, action: Element<'a>, service: &str) -> Task {
     let mut task = Task::of(service);
     let mut outputs = Pins::new();
-    for element in action.children().filter(|it| is_pin(*it)) {
+    for element in action.children().filter(|element| is_pin(*element)) {
         let Some(name) = model.name(element) else { continue };
         let pin = model.type_of_pin(element).into();
         if type_of(element) == "OutputPin"
@@ -219,11 +226,14 @@ fn task_of<'a>(model: &Model<'a>, action: Element<'a>, service: &str) -> Task {
         } else {
             task.inputs.insert(
                 name,
-                Input { from: child(element, "value").and_then(|it| literal(model, it)), pin },
+                Input {
+                    from: child(element, "value").and_then(|value| literal(model, value)),
+                    pin,
+                },
             );
         }
     }
-    Task { outputs: Some(outputs).filter(|it| !it.is_empty()), ..task }
+    Task { outputs: Some(outputs).filter(|pins| !pins.is_empty()), ..task }
 }
 
 /// A value pin's value, as an expression.
@@ -239,8 +249,10 @@ fn literal(model: &Model<'_>, value: Element<'_>) -> Option<String> {
 
 fn guard_of(model: &Model<'_>, edge: Element<'_>, is_branch: bool) -> Option<String> {
     // Tools give every edge the guard `true` unless told otherwise.
-    let guard = child(edge, "guard").and_then(|it| model.value(it)).filter(|it| it != "true");
+    let guard =
+        child(edge, "guard").and_then(|guard| model.value(guard)).filter(|guard| guard != "true");
     let guard = guard.or_else(|| model.name(edge).filter(|_| is_branch))?;
-    let bare = guard.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(&guard).trim();
+    let bare =
+        guard.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(&guard).trim();
     Some(if bare.eq_ignore_ascii_case(super::ELSE) { super::ELSE } else { bare }.into())
 }

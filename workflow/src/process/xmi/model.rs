@@ -18,8 +18,10 @@ pub struct Model<'a> {
 
 /// The namespace's address differs with each version, and a plain `type` is something else.
 fn xmi<'a>(element: Element<'a>, name: &str) -> Option<&'a str> {
-    let found = element.attributes().find(|it| it.name() == name && it.namespace().is_some());
-    found.map(|it| it.value())
+    let found = element
+        .attributes()
+        .find(|attribute| attribute.name() == name && attribute.namespace().is_some());
+    found.map(|attribute| attribute.value())
 }
 
 /// Such as `ForkNode`.
@@ -33,14 +35,17 @@ pub fn has_id(element: Element<'_>) -> bool {
 }
 
 pub fn child<'a>(element: Element<'a>, tag: &str) -> Option<Element<'a>> {
-    element.children().find(|it| it.tag_name().name() == tag)
+    element.children().find(|child| child.tag_name().name() == tag)
 }
 
 /// The id that an attribute or a child of that name points to.
 pub fn reference<'a>(element: Element<'a>, name: &str) -> Option<&'a str> {
-    let own = element.attributes().find(|it| it.name() == name && it.namespace().is_none());
-    own.map(|it| it.value())
-        .or_else(|| child(element, name).and_then(|it| xmi(it, "idref").or(it.attribute("href"))))
+    let own = element
+        .attributes()
+        .find(|attribute| attribute.name() == name && attribute.namespace().is_none());
+    own.map(|attribute| attribute.value()).or_else(|| {
+        child(element, name).and_then(|link| xmi(link, "idref").or(link.attribute("href")))
+    })
 }
 
 impl<'a> Model<'a> {
@@ -53,12 +58,13 @@ impl<'a> Model<'a> {
                 element
                     .children()
                     .rev()
-                    .filter(|it| it.is_element() && it.tag_name().name() != "Extension"),
+                    .filter(|child| child.is_element() && child.tag_name().name() != "Extension"),
             );
         }
-        let by_id = elements.iter().filter_map(|it| Some((xmi(*it, "id")?, *it))).collect();
+        let by_id =
+            elements.iter().filter_map(|element| Some((xmi(*element, "id")?, *element))).collect();
         let is_percent_encoded =
-            elements.iter().any(|it| it.attribute("exporter") == Some("StarUML"));
+            elements.iter().any(|element| element.attribute("exporter") == Some("StarUML"));
         Self { elements, by_id, is_percent_encoded }
     }
 
@@ -72,7 +78,7 @@ impl<'a> Model<'a> {
         } else {
             raw.into()
         };
-        Some(text.trim().to_owned()).filter(|it| !it.is_empty())
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
     /// On one line, since diagrams break names to fit their boxes.
@@ -93,7 +99,7 @@ impl<'a> Model<'a> {
     }
 
     pub fn type_of_pin(&self, pin: Element<'a>) -> Type {
-        let named = self.follow(pin, "type").and_then(|it| self.name(it));
+        let named = self.follow(pin, "type").and_then(|element| self.name(element));
         let name = named.as_deref().or(reference(pin, "type")).unwrap_or_default();
         match name.rsplit(['#', '_']).next().unwrap_or(name).to_ascii_lowercase().as_str() {
             "boolean" | "bool" => Type::Boolean,
