@@ -28,35 +28,35 @@ def square(inputs: Object) -> Object:
 
 
 def answer(call: Object) -> str:
-    mail = {"type": "answer", "id": call["id"]}
+    message = {"type": "answer", "id": call["id"]}
     try:
-        return json.dumps(mail | {"output": square(call["input"])}, allow_nan=False)
+        return json.dumps(message | {"output": square(call["input"])}, allow_nan=False)
     except Exception as error:
-        return json.dumps(mail | {"error": repr(error)})
+        return json.dumps(message | {"error": repr(error)})
 
 
 def serve(connection: pika.BlockingConnection, pool: ThreadPoolExecutor) -> None:
     channel, inbox = connection.channel(), f"flow.inbox.{secrets.token_hex(10)}"
     calls: set[str] = set()
 
-    def reply(request: Object, mail: str) -> None:
+    def reply(request: Object, message: str) -> None:
         calls.discard(request["id"])
-        channel.basic_publish("", request["reply_to"], mail)
+        channel.basic_publish("", request["reply_to"], message)
 
     def work(call: Object) -> None:
-        mail = answer(call)
-        connection.add_callback_threadsafe(lambda: reply(call, mail))
+        message = answer(call)
+        connection.add_callback_threadsafe(lambda: reply(call, message))
 
     def receive(_: BlockingChannel, __: object, ___: object, body: bytes) -> None:
-        mail = json.loads(body)
-        if mail["type"] == "ask":
-            bid = {"type": "bid", "id": mail["id"], "peer": "python", "inbox": inbox}
+        message = json.loads(body)
+        if message["type"] == "ask":
+            bid = {"type": "bid", "id": message["id"], "peer": "python", "inbox": inbox}
             room = {"load": len(calls) / CONCURRENCY, "concurrency": CONCURRENCY}
-            reply(mail, json.dumps(bid | room | {"offers": [OFFER]}))
-        elif mail["type"] == "call":
-            calls.add(mail["id"])
+            reply(message, json.dumps(bid | room | {"offers": [OFFER]}))
+        elif message["type"] == "call":
+            calls.add(message["id"])
             # On another thread, so that this one goes on with heartbeats and bids.
-            pool.submit(work, mail)
+            pool.submit(work, message)
 
     channel.exchange_declare("flow.peers", "fanout", durable=True)
     channel.queue_declare("flow.roll", durable=True, arguments={"x-queue-type": "classic"})

@@ -45,7 +45,7 @@ impl Worklists {
             });
         }
         let read = stream.read(followed.next_offset..u64::MAX, |offset, message| {
-            followed.worklist.hear(message.body);
+            followed.worklist.apply(message.body);
             followed.next_offset = offset + 1;
         });
         read.await?;

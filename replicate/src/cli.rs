@@ -12,9 +12,9 @@ use lebre_client_common::cli::{BrokerOption, exit_code, parse_time, stop_signal}
 use lebre_client_common::terminal::say;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Cursor, Endpoint, Gateway, Halt, Keeper, Position, RequestId};
+use crate::{Cursor, CursorError, Endpoint, Gateway, Position, PositionSource, RequestId};
 
-/// A supervisor should not start it again.
+/// The exit code after which a process supervisor should not restart the cursor.
 const NEEDS_AN_OPERATOR: u8 = 3;
 
 /// Make an unmodified Redis or HTTP server fault-tolerant, through a stream.
@@ -31,7 +31,7 @@ enum Verb {
     /// Take clients' requests into a service's log, and give them the first reply.
     Gateway {
         #[command(flatten)]
-        place: Place,
+        target: Target,
         /// How long a client waits for a reply. By default 3s for Redis, and 30s for HTTP.
         #[arg(long, value_name = "TIME", value_parser = parse_time)]
         timeout: Option<Duration>,
@@ -60,7 +60,7 @@ enum Verb {
 }
 
 #[derive(Args)]
-struct Place {
+struct Target {
     /// The name that its gateways and cursors share.
     service: String,
     /// Where the gateway or the replica listens. `$LEBRE_REDIS_PASSWORD` can stand for the password.
@@ -71,7 +71,7 @@ struct Place {
 #[derive(Args)]
 struct Replica {
     #[command(flatten)]
-    place: Place,
+    target: Target,
     /// For HTTP: where the server reports its position.
     #[arg(long, value_name = "/PATH", conflicts_with = "position_file")]
     position_path: Option<String>,
@@ -80,7 +80,7 @@ struct Replica {
     position_file: Option<PathBuf>,
 }
 
-impl Place {
+impl Target {
     fn endpoint(&self) -> Result<Endpoint> {
         let password =
             std::env::var("LEBRE_REDIS_PASSWORD").ok().filter(|password| !password.is_empty());
@@ -90,18 +90,22 @@ impl Place {
 
 impl Replica {
     fn cursor(self, broker: Broker, command: Vec<OsString>) -> Result<Cursor> {
-        let keeper = self.position_path.map(Keeper::Path).or(self.position_file.map(Keeper::File));
-        let keeper = keeper.or((!command.is_empty()).then_some(Keeper::Command(command)));
-        Ok(Cursor::new(broker, &self.place.service, self.place.endpoint()?, keeper)?)
+        let source = self
+            .position_path
+            .map(PositionSource::Path)
+            .or(self.position_file.map(PositionSource::File));
+        let source = source.or((!command.is_empty()).then_some(PositionSource::Command(command)));
+        Ok(Cursor::new(broker, &self.target.service, self.target.endpoint()?, source)?)
     }
 }
 
-// One thread gathers larger batches, and wakes no other.
+// The runtime has one thread, which gathers larger batches and has no other thread to wake.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(options: Options, start_logging: fn() -> Result<()>) -> ExitCode {
     let outcome = perform(options, start_logging).await;
-    let is_unsafe =
-        outcome.as_ref().is_err_and(|error| matches!(error.downcast_ref(), Some(Halt::Unsafe(_))));
+    let is_unsafe = outcome
+        .as_ref()
+        .is_err_and(|error| matches!(error.downcast_ref(), Some(CursorError::Unsafe(_))));
     let code = exit_code(outcome.map(|()| ExitCode::SUCCESS));
     if is_unsafe { NEEDS_AN_OPERATOR.into() } else { code }
 }
@@ -113,11 +117,12 @@ async fn perform(
     let broker = broker.resolve()?;
     start_logging()?;
     match verb {
-        Verb::Gateway { place, timeout } => {
+        Verb::Gateway { target, timeout } => {
             // Each client takes a file descriptor.
             let maximum = getrlimit(Resource::Nofile).maximum;
             let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-            let gateway = Gateway::bind(broker, &place.service, place.endpoint()?, timeout).await?;
+            let gateway =
+                Gateway::bind(broker, &target.service, target.endpoint()?, timeout).await?;
             let ready = || drop(say(format_args!("listening on {}", gateway.endpoint())));
             let stop = stop_signal()?;
             gateway.run(stop, ready).await?;

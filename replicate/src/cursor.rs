@@ -1,6 +1,5 @@
-//! Feeds the log to one replica, from where that is.
+//! Feeds the log to one replica, starting at the replica's position.
 
-use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
@@ -9,12 +8,16 @@ use lebre_client_common::{Broker, Error, LogThrottle, closed};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::endpoint::{Endpoint, Protocol};
+use crate::error::CursorError;
+use crate::limits::MAX_GROUP_REQUESTS;
 use crate::log::{Log, PREFETCH, Service, entry_of, verdict_of};
-use crate::position::{Position, Work};
-use crate::wire::{self, Replies, Reply, Verdict};
-use crate::{Endpoint, Keeper, MAX_GROUP_REQUESTS, Protocol, RequestId, http, redis, seed};
+use crate::position::{Position, RequestId};
+use crate::replies::ReplyBatcher;
+use crate::wire::Verdict;
+use crate::{PositionSource, http, redis, seed};
 
-/// Of requests that go to the replica at once, and of replies that go back in one message.
+/// How many bytes of entries go to the replica at once.
 const GROUP_BYTES: usize = 1024 * 1024;
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
@@ -32,69 +35,13 @@ enum Replica {
     Http(Box<http::Replica>),
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Halt {
-    /// To go on could make the replica wrong. It says what to do.
-    #[error("the replica cannot go on: {0}")]
-    Unsafe(String),
-    #[error(transparent)]
-    Other(#[from] Error),
-}
-
-impl Halt {
-    /// The cursor finds the replica's position anew, and goes on from there.
-    pub(crate) fn passing(why: impl Display) -> Self {
-        Self::Other(Error::Unable(format!("the replica: {why}")))
-    }
-}
-
-/// Gathers replies for their gateways. It never fails, since a replica must not be left midway.
-pub struct Outbox<'a> {
-    log: &'a Log,
-    replica: &'a str,
-    gathered: Option<(String, Replies)>,
-    bytes: usize,
-}
-
-impl Outbox<'_> {
-    pub async fn push(&mut self, work: &Work, request: usize, reply: Reply) {
-        let follows = |replies: &Replies| {
-            replies.offset == work.offset && replies.from + replies.each.len() == request
-        };
-        if self.bytes > GROUP_BYTES
-            || self.gathered.as_ref().is_some_and(|(_, replies)| !follows(replies))
-        {
-            self.flush().await;
-        }
-        self.bytes += reply.bytes.len();
-        let (_, gathered) = self.gathered.get_or_insert_with(|| {
-            let entry = work.entry.id;
-            let offset = work.offset;
-            let replica = self.replica.into();
-            (
-                work.entry.gateway.clone(),
-                Replies { entry, offset, replica, from: request, each: Vec::new() },
-            )
-        });
-        gathered.each.push(reply);
-    }
-
-    pub async fn flush(&mut self) {
-        self.bytes = 0;
-        if let Some((gateway, replies)) = self.gathered.take() {
-            // If the connection has gone, the cursor learns of that as it reads.
-            let _ = self.log.reply(&gateway, &wire::encode(&replies)).await;
-        }
-    }
-}
-
 impl Cursor {
-    /// An HTTP replica needs a `keeper`.
+    /// An HTTP replica needs a `source`.
     pub fn new(
         broker: Broker,
         service: &str,
         replica: Endpoint,
-        keeper: Option<Keeper>,
+        source: Option<PositionSource>,
     ) -> Result<Self, Error> {
         let service = Service::new(broker, replica.protocol, service)?;
         let name = format!(
@@ -102,10 +49,10 @@ impl Cursor {
             replica.address,
             rustix::system::uname().nodename().to_string_lossy()
         );
-        let replica = match (replica.protocol, keeper) {
+        let replica = match (replica.protocol, source) {
             (Protocol::Redis, None) => Replica::Redis(redis::Replica::new(replica).into()),
-            (Protocol::Http, Some(keeper)) => {
-                Replica::Http(http::Replica::new(replica.address, keeper)?.into())
+            (Protocol::Http, Some(source)) => {
+                Replica::Http(http::Replica::new(replica.address, source)?.into())
             }
             (Protocol::Redis, _) => return Err(Error::invalid("Redis keeps its own position")),
             (Protocol::Http, _) => {
@@ -117,24 +64,24 @@ impl Cursor {
         Ok(Self { service, name, replica })
     }
 
-    /// Where the replica is. It needs no broker.
-    pub async fn position(&mut self) -> Result<Position, Halt> {
+    /// Returns the replica's position, without connecting to the broker.
+    pub async fn position(&mut self) -> Result<Position, CursorError> {
         match &mut self.replica {
             Replica::Redis(replica) => replica.locate().await,
             Replica::Http(replica) => replica.locate().await,
         }
     }
 
-    /// For a position file whose cursor cannot know it.
-    pub fn set_position(&mut self, position: Position) -> Result<(), Halt> {
+    /// Overwrites a position file, for when the cursor cannot know the position.
+    pub fn set_position(&mut self, position: Position) -> Result<(), CursorError> {
         match &self.replica {
             Replica::Redis(_) => Err(Error::invalid("Redis keeps its own position").into()),
             Replica::Http(replica) => replica.position_file()?.write(&[position]),
         }
     }
 
-    /// Says that the replica has the data with which the service begins, and nothing more.
-    pub async fn seed(&mut self) -> Result<(), Halt> {
+    /// Records that the replica has the data with which the service begins, and nothing more.
+    pub async fn seed(&mut self) -> Result<(), CursorError> {
         match &self.replica {
             Replica::Redis(replica) => replica.seed(&self.service).await,
             Replica::Http(replica) => {
@@ -145,7 +92,7 @@ impl Cursor {
         }
     }
 
-    /// The replica is never sent these. Every cursor of the service must skip the same.
+    /// The replica is never sent these requests. Every cursor of the service must skip the same.
     pub fn skip(&mut self, requests: Vec<RequestId>) {
         match &mut self.replica {
             Replica::Http(replica) => replica.skipped = requests,
@@ -153,13 +100,14 @@ impl Cursor {
         }
     }
 
-    /// It waits for a broker or a replica that is away. `on_ready` is for when the replica first has all
-    /// of the log. After `stop`, it finishes what it has sent to the replica.
+    /// Runs until `stop`, and waits for a broker or a replica that is away. `on_ready` is called
+    /// when the replica first has all of the log. After `stop`, the cursor finishes what it has
+    /// sent to the replica.
     pub async fn run(
         mut self,
         stop: impl Future<Output = ()>,
         on_ready: impl FnOnce(),
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CursorError> {
         let stopping = CancellationToken::new();
         let work = async {
             let mut on_ready = Some(on_ready);
@@ -169,14 +117,16 @@ impl Cursor {
                 let ready = || {
                     throttle.clear();
                     pause = FIRST_RETRY;
-                    on_ready.take().into_iter().for_each(|tell| tell());
+                    on_ready.take().into_iter().for_each(|callback| callback());
                 };
                 match self.resume(&stopping, ready).await {
                     Ok(()) => break,
-                    Err(halt @ (Halt::Unsafe(_) | Halt::Other(Error::Invalid(_)))) => {
-                        return Err(halt);
+                    Err(
+                        error @ (CursorError::Unsafe(_) | CursorError::Other(Error::Invalid(_))),
+                    ) => {
+                        return Err(error);
                     }
-                    Err(refusal @ Halt::Other(Error::Refused(_))) if on_ready.is_some() => {
+                    Err(refusal @ CursorError::Other(Error::Refused(_))) if on_ready.is_some() => {
                         return Err(refusal);
                     }
                     Err(error) => throttle.log(&error),
@@ -197,9 +147,9 @@ impl Cursor {
         &mut self,
         stop: &CancellationToken,
         on_ready: impl FnOnce(),
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CursorError> {
         let opened = async {
-            Ok::<_, Halt>((self.position().await?, self.service.connect("cursor").await?))
+            Ok::<_, CursorError>((self.position().await?, self.service.connect("cursor").await?))
         };
         let Some((position, log)) = stop.run_until_cancelled(opened).await.transpose()? else {
             return Ok(());
@@ -215,15 +165,15 @@ impl Cursor {
         mut position: Position,
         stop: &CancellationToken,
         on_ready: impl FnOnce(),
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CursorError> {
         let Some(end) = stop.run_until_cancelled(log.end()).await.transpose()? else {
             return Ok(());
         };
-        position.check_within(end).map_err(Halt::Unsafe)?;
+        position.check_within(end).map_err(CursorError::Unsafe)?;
         let start = position;
         let mut deliveries = log.entries(position.anchor()).await?;
         tracing::info!(log = self.service.name, %position, end, "catching up");
-        let mut outbox = Outbox { log, replica: &self.name, gathered: None, bytes: 0 };
+        let mut batcher = ReplyBatcher::new(log, &self.name);
         let mut on_ready = Some(on_ready);
         let mut told_at = Instant::now();
         while let Some(first) =
@@ -237,7 +187,8 @@ impl Cursor {
             while let Some(delivery) = next {
                 let delivery = delivery.ok_or_else(closed)?.map_err(Error::from)?;
                 let (offset, entry) = entry_of(&delivery)?;
-                // An old verdict is void if the replica has been rebuilt, and so has had its entry anew.
+                // An old verdict is void if the replica has been rebuilt, and so has applied the
+                // disputed entry anew.
                 if let Some(verdict) = verdict_of(&delivery)
                     && verdict.replica == self.name
                     && (offset > end || start.has_begun(verdict.offset))
@@ -245,7 +196,7 @@ impl Cursor {
                     return Err(outvoted(&verdict));
                 }
                 requests += entry.requests.len();
-                group.extend(position.admit(offset, entry).map_err(Halt::Unsafe)?);
+                group.extend(position.admit(offset, entry).map_err(CursorError::Unsafe)?);
                 bytes += delivery.data.len();
                 if delivery.delivery_tag % u64::from(PREFETCH / 4) == 0 {
                     to_ack = Some(delivery.acker);
@@ -260,16 +211,16 @@ impl Cursor {
                 acker.ack(BasicAckOptions { multiple: true }).await.map_err(Error::from)?;
             }
             let applied = match &mut self.replica {
-                Replica::Redis(replica) => replica.apply(&group, &mut outbox).await,
-                Replica::Http(replica) => replica.apply(&group, &mut outbox, stop).await,
+                Replica::Redis(replica) => replica.apply(&group, &mut batcher).await,
+                Replica::Http(replica) => replica.apply(&group, &mut batcher, stop).await,
             };
-            outbox.flush().await;
+            batcher.flush().await;
             applied?;
-            if let Some(tell) =
+            if let Some(callback) =
                 on_ready.take_if(|_| group.last().is_some_and(|work| work.offset >= end))
             {
                 tracing::info!(%position, "caught up");
-                tell();
+                callback();
             } else if on_ready.is_some() && told_at.elapsed() > PROGRESS_EVERY {
                 tracing::info!(%position, end, "catching up");
                 told_at = Instant::now();
@@ -279,8 +230,8 @@ impl Cursor {
     }
 }
 
-fn outvoted(Verdict { offset, .. }: &Verdict) -> Halt {
-    Halt::Unsafe(format!(
+fn outvoted(Verdict { offset, .. }: &Verdict) -> CursorError {
+    CursorError::Unsafe(format!(
         "the other replicas have outvoted its reply to entry {offset}. Empty it to rebuild it from the log; or, once the service has had another request, give it a copy of another replica's data"
     ))
 }

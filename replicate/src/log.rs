@@ -11,8 +11,9 @@ use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind, Publis
 use lebre_client_common::amqp::{declare, declare_exchange, table, text};
 use lebre_client_common::{Broker, Error, amqp, closed};
 
+use crate::endpoint::Protocol;
+use crate::error::CursorError;
 use crate::wire::{self, Entry, Verdict};
-use crate::{Halt, Protocol};
 
 pub const PREFETCH: u16 = 64;
 /// The `type` of an entry, and that of a verdict. Anything else in the stream is passed over.
@@ -22,14 +23,15 @@ const LOG: &str = "log";
 const DIVERGENCES: &str = "divergences";
 const KEPT_DIVERGENCES: i32 = 1000;
 
-/// Its name is that of a stream, and of a direct exchange through which all its messages go.
+/// A replicated service. `name` names both its stream and the direct exchange through which all its
+/// messages go.
 #[derive(Clone)]
 pub struct Service {
     broker: Broker,
     pub name: String,
 }
 
-/// One connection. Only one task at a time may publish on it.
+/// One connection to a service's log. Only one task at a time may publish on it.
 pub struct Log {
     name: String,
     connection: Connection,
@@ -127,7 +129,7 @@ impl Log {
     }
 
     pub async fn replies(&self, gateway: &str) -> Result<Consumer, Error> {
-        // The queue of its last connection may still be there.
+        // The name is random because the queue of the gateway's last connection may still be there.
         let queue = format!("{}.gateway.{}", self.name, lebre_client_common::random_id());
         let exclusive = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
         self.confirmed
@@ -164,7 +166,8 @@ impl Log {
         is_taken.then_some(()).ok_or_else(|| Error::Lost("the log did not take an entry".into()))
     }
 
-    /// The offset of an entry that is newer than this call. It appends an empty one to be sure of that.
+    /// Returns the offset of an entry that is newer than this call. An empty entry is appended to
+    /// be sure of that.
     pub async fn end(&self) -> Result<u64, Error> {
         let channel = self.connection.create_channel().await?;
         let mut newest = self.read(&channel, text("next")).await?;
@@ -193,8 +196,9 @@ pub fn verdict_of(delivery: &Delivery) -> Option<Verdict> {
     is_of_type(delivery, VERDICT).then(|| wire::decode(&delivery.data)).flatten()
 }
 
-/// Any other message counts as an entry without requests.
-pub fn entry_of(delivery: &Delivery) -> Result<(u64, Entry), Halt> {
+/// Returns a delivery's offset and entry. A message that is no entry counts as an entry without
+/// requests.
+pub fn entry_of(delivery: &Delivery) -> Result<(u64, Entry), CursorError> {
     let offset = offset_of(delivery)?;
     if !is_of_type(delivery, ENTRY) {
         if !is_of_type(delivery, VERDICT) {
@@ -202,6 +206,7 @@ pub fn entry_of(delivery: &Delivery) -> Result<(u64, Entry), Halt> {
         }
         return Ok((offset, Entry::default()));
     }
-    let later = || Halt::Unsafe(format!("entry {offset} is from a later lebre; upgrade this one"));
+    let later =
+        || CursorError::Unsafe(format!("entry {offset} is from a later lebre; upgrade this one"));
     Ok((offset, wire::decode(&delivery.data).ok_or_else(later)?))
 }

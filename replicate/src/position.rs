@@ -5,13 +5,15 @@ use std::str::FromStr;
 
 use crate::wire::Entry;
 
-/// As text, `OFFSET.INDEX.ID`. That of an empty replica is `0`, or nothing.
+/// How far a replica has come. As text it is `OFFSET.INDEX.ID`, and an empty replica's is `0`, or
+/// nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
-    /// Of the next request's entry, and its place there.
+    /// The offset of the next request's entry. `index` is that request's index in the entry.
     offset: u64,
     index: usize,
-    /// Of the last entry that it has had anything of. It tells this log from another.
+    /// The id of the last entry that the replica has had anything of. The id tells this log from
+    /// another.
     id: u64,
 }
 
@@ -23,7 +25,7 @@ pub struct Work {
 }
 
 impl Work {
-    /// When so many of the entry's requests are applied.
+    /// The replica's position once `count` of the entry's requests are applied.
     pub fn position_after(&self, count: usize) -> Position {
         let (offset, index) = if count < self.entry.requests.len() {
             (self.offset, count)
@@ -39,7 +41,7 @@ impl Work {
 }
 
 impl Position {
-    /// Where to read from: at the entry whose id it knows.
+    /// The offset to read from: that of the entry whose id the position has.
     pub(crate) fn anchor(self) -> u64 {
         self.offset.saturating_sub(u64::from(self.index == 0))
     }
@@ -80,7 +82,7 @@ impl Position {
     }
 }
 
-/// As text, `OFFSET.INDEX`.
+/// Names a request by its entry's offset and its index there. As text it is `OFFSET.INDEX`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId(pub u64, pub usize);
 

@@ -1,16 +1,17 @@
-//! A service that begins with data. The log says so, or a replica that came back empty would be
-//! rebuilt without that data.
+//! Seeds a service that begins with data. The log must record the seed, or a replica that came back
+//! empty would be rebuilt without that data.
 
 use futures_util::StreamExt;
 use lapin::options::BasicAckOptions;
 use lebre_client_common::{Error, closed};
 
+use crate::error::CursorError;
 use crate::log::{Log, Service, entry_of};
-use crate::position::Work;
-use crate::{Halt, Position};
+use crate::position::{Position, Work};
 
-/// The position of a replica that has just that data. `old` is the one that it has.
-pub async fn position(service: &Service, old: Position) -> Result<Position, Halt> {
+/// Returns the position of a replica that has just the seed's data. `old` is the position that the
+/// replica has now.
+pub async fn position(service: &Service, old: Position) -> Result<Position, CursorError> {
     let log = service.connect("seed").await?;
     let mut end = Some(log.end().await?);
     let mut entries = log.entries(0).await?;
@@ -36,11 +37,11 @@ pub async fn position(service: &Service, old: Position) -> Result<Position, Halt
             log.mark(true).await?;
         }
     }
-    Err(Halt::Unsafe("the log has had requests, which this data may lack. Give it a copy of another replica's data, or choose a new name for the service".into()))
+    Err(CursorError::Unsafe("the log has had requests, which this data may lack. Give it a copy of another replica's data, or choose a new name for the service".into()))
 }
 
-/// Or else it is of another log.
-async fn is_in(log: &Log, mut position: Position) -> Result<bool, Halt> {
+/// Whether the position belongs to this log, and not to another.
+async fn is_in(log: &Log, mut position: Position) -> Result<bool, CursorError> {
     let anchor = log.first_from(position.anchor()).await?;
     let (offset, entry) = entry_of(&anchor)?;
     Ok(position.admit(offset, entry).is_ok())

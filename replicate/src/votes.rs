@@ -1,9 +1,9 @@
-//! Which replica's reply a client gets. It does no I/O.
+//! Decides which replica's reply a client gets. This module does no I/O.
 //!
-//! A reply needs a majority of the replicas that are prompt. One that is down or behind stops being
-//! prompt, so a single replica can serve. Once two have given different replies there is a dispute,
-//! and each reply needs a majority of all. A replica that a majority contradicts is outvoted, and
-//! counts no more.
+//! A reply needs a majority of the replicas that are prompt. A replica that is down or behind stops
+//! being prompt, so a single replica can serve. Once two have given different replies there is a
+//! dispute, and each reply needs a majority of all. A replica that a majority contradicts is
+//! outvoted, and counts no more.
 
 use std::time::{Duration, Instant};
 
@@ -17,26 +17,26 @@ const LIVE_FOR: Duration = Duration::from_mins(1);
 /// for this long must also end a dispute.
 const DISPUTE_LASTS: Duration = Duration::from_mins(10);
 
-/// A set of replicas, as one bit for each place in the electorate.
+/// A set of replicas, as one bit for each index of the [`ReplicaSet`].
 type Voters = u64;
 
 /// The replies to one request.
 #[derive(Clone, Default)]
 pub struct Ballot {
-    first: Camp,
+    first: VoteGroup,
     /// A slice is a word smaller than a vector, and there are a million ballots.
-    others: Box<[Camp]>,
+    others: Box<[VoteGroup]>,
     is_settled: bool,
 }
 
 /// The replicas that gave one reply.
 #[derive(Clone, Copy, Default)]
-struct Camp {
+struct VoteGroup {
     digest: u64,
     voters: Voters,
 }
 
-pub enum Ruling {
+pub enum Decision {
     /// The client gets this reply.
     Answer,
     /// The client gets this reply, unless another replica contradicts it within [`PROMPT_WITHIN`].
@@ -53,22 +53,22 @@ pub type Dissent = (String, String, bool);
 
 struct Replica {
     name: String,
-    /// `None` since it was outvoted.
+    /// This is `None` if the replica has not been heard since it was outvoted.
     heard_at: Option<Instant>,
-    /// The id of the entry that follows the last verdict on it. Its cursor stops at a verdict, so
-    /// its replies from there on come from new data.
+    /// The id of the entry that follows the last verdict on this replica. Its cursor stops at a
+    /// verdict, so its replies from there on come from new data.
     counts_from: Option<u64>,
 }
 
 struct Dispute {
     parties: Voters,
-    /// The entry's id and the request's place, for the latest difference.
+    /// The entry's id and the request's index, for the latest difference.
     request: (u64, usize),
     at: Instant,
 }
 
 #[derive(Default)]
-pub struct Electorate {
+pub struct ReplicaSet {
     replicas: Vec<Replica>,
     dispute: Option<Dispute>,
     prompt: Voters,
@@ -77,8 +77,8 @@ pub struct Electorate {
 }
 
 /// Counts one replica's replies to one entry.
-pub struct Count<'a> {
-    electorate: &'a mut Electorate,
+pub struct Tally<'a> {
+    replica_set: &'a mut ReplicaSet,
     voter: Voters,
     entry: u64,
     next_entry: u64,
@@ -88,7 +88,7 @@ pub struct Count<'a> {
 }
 
 impl Ballot {
-    fn camps(&self) -> impl Iterator<Item = &Camp> {
+    fn groups(&self) -> impl Iterator<Item = &VoteGroup> {
         std::iter::once(&self.first).chain(&self.others)
     }
 
@@ -97,25 +97,26 @@ impl Ballot {
     }
 
     fn voters(&self) -> Voters {
-        self.camps().fold(0, |all, camp| all | camp.voters)
+        self.groups().fold(0, |all, group| all | group.voters)
     }
 
-    /// Returns the voter's camp. A replica that has been rebuilt leaves the one that it was in.
+    /// Adds the voter to the group that gave this digest, and returns that group. A replica that
+    /// has been rebuilt leaves the group that it was in.
     fn join(&mut self, voter: Voters, digest: u64) -> Voters {
         if self.first.voters == 0 && self.others.is_empty() {
             self.first.digest = digest;
         }
         let mut joined = 0;
-        for camp in std::iter::once(&mut self.first).chain(&mut self.others) {
-            camp.voters &= !voter;
-            if camp.digest == digest {
-                camp.voters |= voter;
-                joined = camp.voters;
+        for group in std::iter::once(&mut self.first).chain(&mut self.others) {
+            group.voters &= !voter;
+            if group.digest == digest {
+                group.voters |= voter;
+                joined = group.voters;
             }
         }
         if joined == 0 {
-            let inhabited = self.others.iter().copied().filter(|camp| camp.voters != 0);
-            self.others = inhabited.chain([Camp { digest, voters: voter }]).collect();
+            let non_empty = self.others.iter().copied().filter(|group| group.voters != 0);
+            self.others = non_empty.chain([VoteGroup { digest, voters: voter }]).collect();
         }
         joined | voter
     }
@@ -128,8 +129,9 @@ impl Replica {
     }
 }
 
-impl Electorate {
-    /// `None` if the replica is outvoted. `next_entry` is the id that the next entry will have.
+impl ReplicaSet {
+    /// Returns `None` if the replica is outvoted. `next_entry` is the id that the next entry will
+    /// have.
     pub fn count(
         &mut self,
         name: String,
@@ -137,53 +139,53 @@ impl Electorate {
         next_entry: u64,
         first_reply_at: Instant,
         now: Instant,
-    ) -> Option<Count<'_>> {
-        let place = self.place_of(name);
-        if !self.replicas[place].counts_at(entry) {
+    ) -> Option<Tally<'_>> {
+        let index = self.index_of(name);
+        if !self.replicas[index].counts_at(entry) {
             return None;
         }
-        self.replicas[place].heard_at = Some(now);
+        self.replicas[index].heard_at = Some(now);
         if now - first_reply_at < PROMPT_WITHIN {
-            self.prompt |= 1 << place;
+            self.prompt |= 1 << index;
         }
         let live = self.those(|replica| replica.heard_at.is_some_and(|at| now - at < LIVE_FOR));
         let outvoted = self.those(|replica| !replica.counts_at(entry));
-        Some(Count { electorate: self, voter: 1 << place, entry, next_entry, now, live, outvoted })
+        Some(Tally { replica_set: self, voter: 1 << index, entry, next_entry, now, live, outvoted })
     }
 
     /// Ends the hold on a ballot's reply. The replicas that have not voted are no longer prompt.
-    pub fn release(&mut self, ballot: &mut Ballot) -> Ruling {
+    pub fn release(&mut self, ballot: &mut Ballot) -> Decision {
         if ballot.is_settled {
-            return Ruling::Settled;
+            return Decision::Settled;
         }
         self.prompt &= ballot.voters();
         self.knows_replicas = true;
         ballot.is_settled = self.dispute.is_none();
-        if ballot.is_settled { Ruling::Answer } else { Ruling::Wait }
+        if ballot.is_settled { Decision::Answer } else { Decision::Wait }
     }
 
     /// When there is no more room, a new replica takes the place of the one that was heard longest ago.
-    fn place_of(&mut self, name: String) -> usize {
-        if let Some(place) = self.replicas.iter().position(|replica| replica.name == name) {
-            return place;
+    fn index_of(&mut self, name: String) -> usize {
+        if let Some(index) = self.replicas.iter().position(|replica| replica.name == name) {
+            return index;
         }
         let new = Replica { name, heard_at: None, counts_from: None };
         if self.replicas.len() < Voters::BITS as usize {
             self.replicas.push(new);
             return self.replicas.len() - 1;
         }
-        let places = 0..self.replicas.len();
-        let oldest = places.min_by_key(|place| self.replicas[*place].heard_at).unwrap_or(0);
+        let indices = 0..self.replicas.len();
+        let oldest = indices.min_by_key(|index| self.replicas[*index].heard_at).unwrap_or(0);
         self.replicas[oldest] = new;
         oldest
     }
 
     fn those(&self, holds: impl Fn(&Replica) -> bool) -> Voters {
-        let places = self.replicas.iter().enumerate().filter(|(_, replica)| holds(replica));
-        places.map(|(place, _)| 1 << place).sum()
+        let indices = self.replicas.iter().enumerate().filter(|(_, replica)| holds(replica));
+        indices.map(|(index, _)| 1 << index).sum()
     }
 
-    /// That of the first of them.
+    /// Returns the name of the first of the voters.
     fn name_of(&self, voters: Voters) -> String {
         let replica = self.replicas.get(voters.trailing_zeros() as usize);
         replica.map(|replica| replica.name.clone()).unwrap_or_default()
@@ -194,53 +196,53 @@ impl Electorate {
     }
 }
 
-impl Count<'_> {
+impl Tally<'_> {
     pub fn cast(
         &mut self,
         ballot: &mut Ballot,
         request: usize,
         digest: u64,
-    ) -> (Ruling, Vec<Dissent>) {
+    ) -> (Decision, Vec<Dissent>) {
         if self.voter & self.outvoted != 0 {
-            return (Ruling::Settled, Vec::new());
+            return (Decision::Settled, Vec::new());
         }
-        let mut ruling = Ruling::Answer;
+        let mut decision = Decision::Answer;
         let mut dissents = Vec::new();
         if digest != Reply::NO_DIGEST {
             let own = ballot.join(self.voter, digest) & !self.outvoted;
             let heard = ballot.voters() & !self.outvoted;
-            let electors = (self.live | self.electorate.parties() | heard) & !self.outvoted;
-            let is_majority = |camp: Voters| 2 * camp.count_ones() > electors.count_ones();
+            let electors = (self.live | self.replica_set.parties() | heard) & !self.outvoted;
+            let is_majority = |group: Voters| 2 * group.count_ones() > electors.count_ones();
             if own == heard {
                 self.agree(own, request);
             } else {
-                let mut camps = ballot.camps().map(|camp| camp.voters & !self.outvoted);
-                dissents = match camps.find(|camp| is_majority(*camp)) {
+                let mut groups = ballot.groups().map(|group| group.voters & !self.outvoted);
+                dissents = match groups.find(|group| is_majority(*group)) {
                     Some(winners) => self.outvote(heard & !winners, winners),
                     None => vec![self.dispute(heard, own, request)],
                 };
             }
-            let is_disputed = self.electorate.dispute.is_some() || own != heard;
+            let is_disputed = self.replica_set.dispute.is_some() || own != heard;
             if is_disputed && !is_majority(own) {
-                ruling = if heard == electors { Ruling::Refuse } else { Ruling::Wait };
+                decision = if heard == electors { Decision::Refuse } else { Decision::Wait };
             } else if !is_disputed && !self.is_majority_of_prompt(own) {
-                ruling = Ruling::Hold;
+                decision = Decision::Hold;
             }
         }
         if ballot.is_settled || self.voter & self.outvoted != 0 {
-            return (Ruling::Settled, dissents);
+            return (Decision::Settled, dissents);
         }
-        ballot.is_settled = !matches!(ruling, Ruling::Wait | Ruling::Hold);
-        (ruling, dissents)
+        ballot.is_settled = !matches!(decision, Decision::Wait | Decision::Hold);
+        (decision, dissents)
     }
 
     fn is_majority_of_prompt(&self, voters: Voters) -> bool {
-        let prompt = (self.electorate.prompt | voters) & !self.outvoted;
-        self.electorate.knows_replicas && 2 * voters.count_ones() > prompt.count_ones()
+        let prompt = (self.replica_set.prompt | voters) & !self.outvoted;
+        self.replica_set.knows_replicas && 2 * voters.count_ones() > prompt.count_ones()
     }
 
     fn agree(&mut self, voters: Voters, request: usize) {
-        self.electorate.dispute.take_if(|dispute| {
+        self.replica_set.dispute.take_if(|dispute| {
             dispute.parties & !voters == 0
                 && (dispute.request == (self.entry, request)
                     || self.now - dispute.at > DISPUTE_LASTS)
@@ -248,26 +250,26 @@ impl Count<'_> {
     }
 
     fn dispute(&mut self, heard: Voters, own: Voters, request: usize) -> Dissent {
-        let parties = self.electorate.parties() | heard;
+        let parties = self.replica_set.parties() | heard;
         let request = (self.entry, request);
-        self.electorate.dispute = Some(Dispute { parties, request, at: self.now });
-        (self.electorate.name_of(self.voter), self.electorate.name_of(heard & !own), false)
+        self.replica_set.dispute = Some(Dispute { parties, request, at: self.now });
+        (self.replica_set.name_of(self.voter), self.replica_set.name_of(heard & !own), false)
     }
 
     fn outvote(&mut self, losers: Voters, winners: Voters) -> Vec<Dissent> {
         self.outvoted |= losers;
-        self.electorate.prompt &= !losers;
-        self.electorate.dispute.take_if(|dispute| {
+        self.replica_set.prompt &= !losers;
+        self.replica_set.dispute.take_if(|dispute| {
             dispute.parties &= !losers;
             dispute.parties & !winners == 0
         });
-        let winner = self.electorate.name_of(winners);
-        let replicas = self.electorate.replicas.iter_mut().enumerate();
+        let winner = self.replica_set.name_of(winners);
+        let replicas = self.replica_set.replicas.iter_mut().enumerate();
         let verdict = |(_, replica): (usize, &mut Replica)| {
             replica.heard_at = None;
             replica.counts_from = Some(self.next_entry);
             (replica.name.clone(), winner.clone(), true)
         };
-        replicas.filter(|(place, _)| losers & (1 << place) != 0).map(verdict).collect()
+        replicas.filter(|(index, _)| losers & (1 << index) != 0).map(verdict).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! What gateways append to the log, and what cursors send back: a format's number, and postcard.
+//! What gateways append to the log, and what cursors send back: a byte with the format's number,
+//! followed by postcard.
 
 use bytes::Bytes;
 use lebre_client_common::Millis;
@@ -7,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 const FORMAT: u8 = 1;
 
-/// The requests that came to a gateway together. One with none is a cursor's mark.
+/// The requests that came to a gateway together. An entry without requests is a cursor's mark.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
-    /// A gateway counts up from a random one.
+    /// A gateway counts up from a random id.
     pub id: u64,
-    /// By the gateway's clock. It is the time for every replica.
+    /// The time by the gateway's clock. Every replica takes this as the present time.
     pub at: Millis,
     /// The routing key for replies.
     pub gateway: String,
@@ -21,34 +22,35 @@ pub struct Entry {
     pub is_seed: bool,
 }
 
-/// To some of an entry's requests.
+/// One replica's replies to some of an entry's requests.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replies {
     pub entry: u64,
     pub offset: u64,
     pub replica: String,
-    /// The index of the first of them.
+    /// The index of the first of those requests.
     pub from: usize,
     pub each: Vec<Reply>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Reply {
-    /// Of what must be the same on every replica, or else [`Reply::NO_DIGEST`].
+    /// A hash of what must be the same on every replica, or else [`Reply::NO_DIGEST`].
     pub digest: u64,
     pub bytes: Bytes,
 }
 
 impl Reply {
-    /// For a reply that tells nothing of the replica's data, and so is compared with no other.
+    /// The digest of a reply that tells nothing of the replica's data, and so is compared with no
+    /// other.
     pub const NO_DIGEST: u64 = 0;
 }
 
-/// A gateway's word, in the log, that the other replicas have outvoted one.
+/// A gateway's record, in the log, that the other replicas have outvoted one.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
     pub replica: String,
-    /// Of the entry to which it gave a wrong reply.
+    /// The offset of the entry to which the replica gave a wrong reply.
     pub offset: u64,
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use crate::mail::{Bid, Description, Standing};
+use crate::message::{BestOffer, Bid, Description};
 
-/// What an open auction's bidder takes off the best cost, as a share of its own first one.
+/// What an open auction's bidder takes off the best cost, as a share of its own first cost.
 const UNDERCUT: f64 = 0.05;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Terms {
     pub rule: Rule,
     /// Bidders hear the best cost, and may go below it.
     pub is_open: bool,
-    /// It ends sooner when all the peers that the broker knows have had their say.
+    /// The auction ends sooner than this when all the peers that the broker knows have bid.
     pub deadline: Duration,
 }
 
@@ -36,28 +36,28 @@ impl Default for Terms {
 
 #[derive(Debug, Default)]
 pub struct Auction {
-    /// By inbox.
+    /// The latest bid from each inbox.
     bids: BTreeMap<String, Bid>,
     heard: HashSet<String>,
-    best: BTreeMap<String, Standing>,
+    best: BTreeMap<String, BestOffer>,
 }
 
 impl Auction {
-    /// It replaces the bidder's earlier one. Returns how many have bid in this round.
-    pub fn hear(&mut self, bid: Bid) -> usize {
+    /// A bid replaces the bidder's earlier one. Returns how many peers have bid in this round.
+    pub fn record(&mut self, bid: Bid) -> usize {
         self.heard.insert(bid.address.inbox.clone());
         self.bids.insert(bid.address.inbox.clone(), bid);
         self.heard.len()
     }
 
-    /// The best offers, if this round has bettered any.
-    pub fn next_round(&mut self) -> Option<BTreeMap<String, Standing>> {
+    /// Starts the next round, and returns the best offers if the last round has bettered any.
+    pub fn next_round(&mut self) -> Option<BTreeMap<String, BestOffer>> {
         self.heard.clear();
         let mut has_changed = false;
         for (inbox, bid) in &self.bids {
             for Description { name, cost, .. } in &bid.offers {
                 if self.best.get(name).is_none_or(|best| *cost < best.cost) {
-                    self.best.insert(name.clone(), Standing { cost: *cost, inbox: inbox.clone() });
+                    self.best.insert(name.clone(), BestOffer { cost: *cost, inbox: inbox.clone() });
                     has_changed = true;
                 }
             }
@@ -69,7 +69,7 @@ impl Auction {
         self.bids.values()
     }
 
-    /// Every offer, the best first. Chance orders equals, which spreads the work.
+    /// Returns every offer, the best first. Equal offers are shuffled, which spreads the work.
     pub fn ranking(&self, rule: Rule) -> Vec<(&Bid, &Description)> {
         let mut offers: Vec<_> =
             self.bids().flat_map(|bid| bid.offers.iter().map(move |offer| (bid, offer))).collect();
@@ -84,7 +84,7 @@ impl Auction {
 }
 
 /// What to bid, for a service that asks `cost` and will go down to `floor`.
-pub fn price(cost: f64, floor: f64, inbox: &str, best: Option<&Standing>) -> f64 {
+pub fn price(cost: f64, floor: f64, inbox: &str, best: Option<&BestOffer>) -> f64 {
     match best {
         None => cost,
         Some(best) if best.inbox == inbox => best.cost.clamp(floor.min(cost), cost),

@@ -3,13 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Millis, Object, Plan, Request, Seat};
+use crate::{Assignment, Millis, Object, Plan, Request, Setback};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
-    /// By its writer's clock.
+    /// The time by the writer's clock.
     pub at: Millis,
-    /// A peer's name, or for a request its user's. Empty for a publisher or an operator.
+    /// The writer: a peer's name, or for a request its user's. It is empty for a publisher or an
+    /// operator.
     pub by: String,
     #[serde(flatten)]
     pub event: Event,
@@ -22,12 +23,13 @@ pub enum Event {
     Started {
         plan: Box<Plan>,
     },
-    /// A task that is quick says so only if it has been moved.
+    /// An attempt has begun. A task that is quick writes this only if it has been moved.
     Began {
         node: String,
         round: u64,
         attempt: u32,
-        /// The attempt before it had only lost its connection, and this one carries on its call.
+        /// The attempt before this one had only lost its connection, and this one carries on the
+        /// same call.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_resumed: bool,
     },
@@ -56,10 +58,10 @@ pub enum Event {
     },
     Moved {
         node: String,
-        /// With it, only that run moves, and the node's later runs do not.
+        /// With a round, only that run moves, and the node's later runs do not.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         round: Option<u64>,
-        to: Seat,
+        to: Assignment,
         reason: String,
         /// The peer or worker that had the node has gone, with any attempt that it was making.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -75,11 +77,12 @@ pub enum Event {
         role: String,
         #[serde(flatten)]
         request: Request,
-        /// Why it was not applied. A history has this, and the instance's own stream does not.
+        /// Why the request was not applied. A history has this, and the instance's own stream does
+        /// not.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         refusal: Option<String>,
     },
-    /// It does not count if the lease has been renewed meanwhile.
+    /// A lease has run out. The event does not count if the lease has been renewed meanwhile.
     Lapsed {
         node: String,
         round: u64,
@@ -100,19 +103,9 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_outcome_unknown: bool,
     },
-    /// It ends so, once its compensations have run.
+    /// The instance will have this ending, once its compensations have run.
     Stopped(Ending),
     Ended(Ending),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Setback {
-    /// The same peer tries again.
-    Error,
-    /// The runner-up does.
-    Overrun,
-    Final,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,7 +125,7 @@ pub enum Outcome {
     Cancelled,
 }
 
-/// An instance in the index. Its last one counts.
+/// An instance's record in the index. The last summary of an instance counts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub id: String,
@@ -149,7 +142,8 @@ impl Event {
 }
 
 impl Entry {
-    /// The stream keeps only the first entry that has an id.
+    /// Returns the deduplication id. Of the entries that share one, the stream keeps only the
+    /// first.
     pub(crate) fn id(&self) -> Option<String> {
         Some(match &self.event {
             Event::Started { .. } => "started".into(),

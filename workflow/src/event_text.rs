@@ -5,14 +5,14 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use crate::{Action, Ending, Event, Millis, Outcome, Request, Seat, Setback};
+use crate::{Action, Assignment, Ending, Event, Millis, Outcome, Request, Setback};
 
-const GLIMPSE_CHARACTERS: usize = 100;
+const PREVIEW_CHARACTERS: usize = 100;
 
 /// The start of a value's JSON.
-pub fn glimpse(value: &impl Serialize) -> String {
+pub fn preview(value: &impl Serialize) -> String {
     let json = serde_json::to_string(value).unwrap_or_default();
-    match json.char_indices().nth(GLIMPSE_CHARACTERS) {
+    match json.char_indices().nth(PREVIEW_CHARACTERS) {
         Some((end, _)) => format!("{}…", &json[..end]),
         None => json,
     }
@@ -40,7 +40,7 @@ impl Display for Event {
             }
             Self::Fired { node, round, output: Some(output), is_default, .. } => {
                 let how = if *is_default { " by default" } else { "" };
-                write!(out, "{} gave {}{how}", run(node, *round), glimpse(output))
+                write!(out, "{} gave {}{how}", run(node, *round), preview(output))
             }
             Self::Fired { node, round, .. } => write!(out, "{} passed", run(node, *round)),
             Self::Failed { node, round, error, setback: Setback::Final, .. } => {
@@ -76,7 +76,7 @@ impl Display for Request {
         match &self.action {
             Action::Take { .. } => write!(out, "takes {task}"),
             Action::Renew { .. } => write!(out, "renews {task}"),
-            Action::Done { output } => write!(out, "hands in {} for {task}", glimpse(output)),
+            Action::Done { output } => write!(out, "hands in {} for {task}", preview(output)),
             Action::Release => write!(out, "releases {task}"),
             Action::Fail { error, .. } => write!(out, "fails at {task}: {error}"),
             Action::Delegate { to, .. } => write!(out, "delegates {task} to {}", to.join(", ")),
@@ -87,13 +87,13 @@ impl Display for Request {
 impl Display for Ending {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self.outcome {
-            Outcome::Completed => write!(out, "completed: {}", glimpse(&self.result)),
+            Outcome::Completed => write!(out, "completed: {}", preview(&self.result)),
             other => write!(out, "{}: {}", other.name(), self.reason),
         }
     }
 }
 
-impl Display for Seat {
+impl Display for Assignment {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match &self.worker {
             Some(worker) => write!(out, "{} (agent on {})", worker.peer, self.agent.peer),

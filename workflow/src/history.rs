@@ -1,4 +1,4 @@
-//! An instance's entries, for those who read them afterwards. It does no I/O.
+//! An instance's entries, for those who read them afterwards. This module does no I/O.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ use crate::{Entry, Event, Instance, Node, Plan};
 #[serde(untagged)]
 pub enum Record {
     Page(Vec<Entry>),
-    /// Of a result, which may have come after the end.
+    /// A copy of a result, which may have come after the end.
     Copy(Box<Entry>),
 }
 
@@ -37,8 +37,8 @@ pub fn annotate(entries: &mut [Entry]) -> Option<Instance> {
     annotator.0
 }
 
-/// The entries of an ended instance, given its messages in the history's stream. It is `None` if
-/// they lack its start.
+/// Returns the entries of an ended instance, given its messages in the history's stream. Returns
+/// `None` if they lack its start.
 pub fn from_archive<'a>(messages: impl Iterator<Item = &'a [u8]>) -> Option<Vec<Entry>> {
     assemble(messages.filter_map(|message| serde_json::from_slice(message).ok()))
 }
@@ -59,7 +59,8 @@ pub fn assemble(records: impl IntoIterator<Item = Record>) -> Option<Vec<Entry>>
     Some(entries)
 }
 
-/// A role may name any instance, whether or not it has a task there.
+/// Whether the copy is for a task that its role has in this plan. A role's member may name any
+/// instance, whether or not the role has a task there.
 fn is_for(copy: &Entry, plan: &Plan) -> bool {
     let Event::Asked { role, request, .. } = &copy.event else { return false };
     let node = plan.process.nodes.iter().find(|node| node.name == request.node);

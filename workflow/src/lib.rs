@@ -1,10 +1,10 @@
-//! Durable, branching processes across machines, with no coordinator. It is nothing but a client
-//! of the broker.
+//! Durable, branching processes across machines, with no coordinator. This crate is nothing but a
+//! client of the broker.
 //!
 //! A [`Peer`] offers services. A [`Client`] auctions the tasks of a [`Process`] among the peers,
 //! and starts an instance. Each element of the process then has an agent on some peer, and the
 //! agents pass tokens through the instance's own stream. [`Instance`] is what that stream means. A
-//! person takes the tasks of their roles at a [`Desk`].
+//! person takes the tasks of their roles through a [`WorklistClient`].
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), lebre_workflow::Error> {
@@ -31,34 +31,38 @@ mod client;
 mod event;
 mod event_text;
 mod expression;
+mod failure;
 mod history;
 mod instance;
 mod link;
-mod mail;
+mod message;
 pub mod names;
 mod peer;
 mod pins;
 mod plan;
 mod process;
 mod report;
+mod request;
 mod text_file;
 mod wording;
 mod work;
+mod worklist;
 
 pub use auction::{Rule, Terms};
 pub use client::{Client, Found, Start, Started};
-pub use event::{Ending, Entry, Event, Outcome, Setback, Summary};
-pub use event_text::{glimpse, time};
+pub use event::{Ending, Entry, Event, Outcome, Summary};
+pub use event_text::{preview, time};
+pub use failure::{Failure, Setback};
 pub use history::{annotate, from_archive};
 pub use instance::{Instance, Lease, Leases, Run, Stage, Step, StepState};
 pub use lebre_client_common::{Broker, Error, Millis};
 use lebre_client_common::{millis, now, random_id};
-pub use mail::{Address, Call, Description, Failure, Undoes};
+pub use message::{Address, Call, Description, Undoes};
 pub use peer::{Peer, RunningPeer, Service};
-pub use pins::{Pin, Pins, Type};
-pub use plan::{Plan, Rank, Seat};
+pub use pins::{Object, Pin, Pins, Type};
+pub use plan::{Assignment, Plan, Rank};
 pub use process::{Conflict, Edge, Input, Kind, Node, Process, Role, Task};
 pub use report::{Share, shares};
-pub use work::{Action, Brief, Desk, Item, Listed, Listing, Receipt, Request, Standing, Worklist};
-
-pub type Object = serde_json::Map<String, serde_json::Value>;
+pub use request::{Action, Request};
+pub use work::{Listed, Listing, Receipt, Standing, WorklistClient};
+pub use worklist::{Brief, Item, Worklist};

@@ -2,9 +2,9 @@
 
 /// A fanout to every peer's inbox.
 pub const PEERS: &str = "flow.peers";
-/// It never has a message. Every peer consumes it, so that the broker counts them.
+/// A queue that never has a message. Every peer consumes it, so that the broker counts them.
 pub const ROLL: &str = "flow.roll";
-/// The plan of each instance that has not ended, held unacked by its guardian.
+/// The plan of each instance that has not ended, held unacked by its supervisor.
 pub const INSTANCES: &str = "flow.instances";
 /// A stream of summaries.
 pub const INDEX: &str = "flow.index";
@@ -14,8 +14,8 @@ pub const HISTORY: &str = "flow.history";
 pub const ROLES: &str = "flow.roles";
 /// What executors ask, from every role's exchange.
 pub const REQUESTS: &str = "flow.requests";
-/// A direct exchange, from clerks to instances.
-pub const DESK: &str = "flow.desk";
+/// A direct exchange, from forwarders to instances.
+pub const FORWARDING: &str = "flow.desk";
 pub const STREAM_PREFIX: &str = "flow.instance.";
 const ROLE_PREFIX: &str = "flow.role.";
 

@@ -6,14 +6,13 @@ use std::fmt::{self, Display};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Object;
 use crate::wording::quoted_list;
 
-/// Of an instance's input or a task's output, as JSON.
+/// The limit on an instance's input or a task's output, as JSON.
 pub const MAX_VALUE_BYTES: usize = 256 * 1024;
-/// Of a task's inputs or a result, which can be made of several of those.
+/// The limit on a task's inputs or a result, which can be made of several such values.
 pub const MAX_GATHERED_BYTES: usize = 16 * MAX_VALUE_BYTES;
-/// A value is read again inside an entry, and parsers stop at 128.
+/// A value is read again inside an entry, and parsers stop at a depth of 128.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +37,8 @@ const NAMES: [(Type, &str); 7] = [
     (Type::Object, "object"),
 ];
 
-/// Written as a type's name, with a `?` if the value may be absent or null.
+/// A pin is the type of an input or an output, as in UML. It is written as a type's name, with a
+/// `?` if the value may be absent or null.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Pin {
@@ -46,10 +46,11 @@ pub struct Pin {
     pub is_optional: bool,
 }
 
+pub type Object = serde_json::Map<String, Value>;
 pub type Pins = BTreeMap<String, Pin>;
 
 impl Type {
-    /// Null has none.
+    /// Returns `None` for null, which has no type.
     pub fn of(value: &Value) -> Option<Self> {
         Some(match value {
             Value::Null => return None,
@@ -115,7 +116,7 @@ impl From<Pin> for String {
     }
 }
 
-/// `what` is such as "the input". Values that have no pin pass.
+/// `what` names the values in an error, as in "the input". Values that have no pin pass.
 pub fn check<'a>(
     what: &str,
     values: &Object,
@@ -136,7 +137,8 @@ pub fn check<'a>(
     Ok(())
 }
 
-/// For those who must not slip in a value that a later task would take for the latest of its name.
+/// Also refuses values that have no pin. An executor must not slip in a value that a later task
+/// would take for the latest of its name.
 pub fn check_exactly(what: &str, values: &Object, pins: &Pins) -> Result<(), String> {
     match values.keys().find(|name| !pins.contains_key(*name)) {
         Some(name) => Err(format!("{what} \"{name}\" is none of {}", quoted_list(pins.keys()))),

@@ -1,5 +1,5 @@
-//! All that an instance starts with: its process with each task tied to a service, the rankings, and
-//! where each agent lives.
+//! All that an instance starts with: its process with each task bound to a service, the rankings,
+//! and where each agent lives.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -8,12 +8,12 @@ use rand::seq::IteratorRandom;
 use serde::{Deserialize, Serialize};
 
 use crate::auction::{Auction, Rule};
-use crate::mail::{Address, Ask, Bid, Description};
-use crate::process::{Graph, Reach};
+use crate::message::{Address, Ask, Bid, Description};
+use crate::process::{Graph, Reachability};
 use crate::{Error, Input, Kind, Node, Object, Pin, Process, Task, Type, pins};
 
 const MAX_ID_BYTES: usize = 100;
-/// Beyond these, a takeover holds a new auction.
+/// A plan keeps this many providers for each task. Beyond them, a takeover holds a new auction.
 const MAX_RANKS: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,12 +22,14 @@ pub struct Plan {
     pub process: Process,
     pub input: Object,
     pub rule: Rule,
-    /// By task, the winner first.
+    /// Each task's providers, the winner first.
     pub rankings: BTreeMap<String, Vec<Rank>>,
-    /// For each node.
-    pub seats: Vec<Seat>,
+    /// There is one assignment for each node.
+    #[serde(rename = "seats")]
+    pub assignments: Vec<Assignment>,
 }
 
+/// A provider's bid in a task's ranking.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rank {
     #[serde(flatten)]
@@ -37,15 +39,16 @@ pub struct Rank {
     pub load: f64,
 }
 
+/// Where a node's agent runs, and who runs its service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Assignment {
     pub agent: Address,
     /// Who runs the service, if the agent's own peer does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<Address>,
 }
 
-impl Seat {
+impl Assignment {
     pub fn provider(&self) -> &Address {
         self.worker.as_ref().unwrap_or(&self.agent)
     }
@@ -61,12 +64,12 @@ impl Rank {
         }
     }
 
-    /// `host` keeps the agent if this is a worker.
-    pub(crate) fn seat(&self, host: &Address) -> Seat {
+    /// `host` keeps the agent if this provider is a worker.
+    pub(crate) fn assignment(&self, host: &Address) -> Assignment {
         if self.hosts_agents {
-            Seat { agent: self.address.clone(), worker: None }
+            Assignment { agent: self.address.clone(), worker: None }
         } else {
-            Seat { agent: host.clone(), worker: Some(self.address.clone()) }
+            Assignment { agent: host.clone(), worker: Some(self.address.clone()) }
         }
     }
 }
@@ -96,7 +99,7 @@ pub fn ask_for<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> Ask {
 }
 
 /// Why the service cannot do the task, as far as the two alone tell.
-fn misfit(task: &Task, offer: &Description) -> Option<String> {
+fn mismatch(task: &Task, offer: &Description) -> Option<String> {
     let of_inputs = offer
         .inputs
         .iter()
@@ -124,8 +127,8 @@ fn misfit(task: &Task, offer: &Description) -> Option<String> {
     of_inputs.or_else(of_outputs)
 }
 
-/// The task with all that the service says of itself.
-fn tied(task: &Task, offer: &Description) -> Task {
+/// Returns the task, completed with all that the service says of itself.
+fn bound(task: &Task, offer: &Description) -> Task {
     let mut task = Task { service: offer.name.clone(), find: None, ..task.clone() };
     for (name, &pin) in offer.inputs.iter().flatten() {
         let input = task.inputs.entry(name.clone()).or_insert(Input { from: None, pin });
@@ -151,27 +154,27 @@ fn unfed_input<'a>(task: &Task, offer: &'a Description) -> Option<&'a String> {
     needed.map(|(name, _)| name).find(|name| !task.inputs.contains_key(*name))
 }
 
-/// Whether the service can do a task that has been tied.
+/// Whether the service can do a task that has been bound.
 pub fn can_provide(task: &Task, offer: &Description) -> bool {
     offer.is_named(&task.service)
-        && misfit(task, offer).is_none()
+        && mismatch(task, offer).is_none()
         && unfed_input(task, offer).is_none()
 }
 
-/// Those that can stand in for each other at a task that has been tied.
+/// Returns the providers that can stand in for each other at a task that has been bound.
 pub fn providers(task: &Task, ranking: &[(&Bid, &Description)]) -> Vec<Rank> {
     let fit = ranking.iter().filter(|(_, offer)| can_provide(task, offer));
     fit.take(MAX_RANKS).copied().map(Rank::of).collect()
 }
 
-/// Why none of the offers can do the task. They are those that its name or its words find.
+/// Why none of the offers can do the task. The offers are those that the task's name or words find.
 pub fn why_unprovided<'a>(
     task: &Task,
     mut offers: impl Iterator<Item = &'a (&'a Bid, &'a Description)>,
 ) -> String {
     let unfit = offers.find_map(|(bid, offer)| {
         let lacking = || Some(format!("it needs \"{}\"", unfed_input(task, offer)?));
-        let why = misfit(task, offer).or_else(lacking)?;
+        let why = mismatch(task, offer).or_else(lacking)?;
         Some(format!("\"{}\" of peer \"{}\" does not fit: {why}", offer.name, bid.address.peer))
     });
     unfit.unwrap_or_else(|| match &task.find {
@@ -180,8 +183,8 @@ pub fn why_unprovided<'a>(
     })
 }
 
-/// The task, tied to the best service that fits it.
-fn tie(
+/// Returns the task, bound to the best service that fits it.
+fn bind(
     task: &Task,
     ranking: &[(&Bid, &Description)],
     can_feed: impl Fn(Task) -> bool,
@@ -193,12 +196,13 @@ fn tie(
     };
     let meant = || ranking.iter().filter(|(_, offer)| is_meant(offer));
     let mut fitting: Vec<_> =
-        meant().map(|(_, offer)| *offer).filter(|offer| misfit(task, offer).is_none()).collect();
-    // If none can be fed, the check of the whole process says why.
+        meant().map(|(_, offer)| *offer).filter(|offer| mismatch(task, offer).is_none()).collect();
+    // Prefer the services whose inputs the process can give. If there are none, the check of the
+    // whole process says why.
     if fitting.iter().any(|offer| offer.inputs != fitting[0].inputs)
-        && fitting.iter().any(|offer| can_feed(tied(task, offer)))
+        && fitting.iter().any(|offer| can_feed(bound(task, offer)))
     {
-        fitting.retain(|offer| can_feed(tied(task, offer)));
+        fitting.retain(|offer| can_feed(bound(task, offer)));
     }
     let Some(best) = fitting.first() else {
         let why = why_unprovided(task, meant());
@@ -210,12 +214,12 @@ fn tie(
             "finds both \"{}\" and \"{}\"; add a word, or name the service",
             best.name, other.name
         )),
-        None => Ok(tied(task, best)),
+        None => Ok(bound(task, best)),
     }
 }
 
-/// Whether tying `written` to some service gives `planned`.
-fn is_tied_from(planned: &Node, written: &Node) -> bool {
+/// Whether binding `written` to some service gives `planned`.
+fn is_bound_from(planned: &Node, written: &Node) -> bool {
     let (Some(planned_task), Some(task)) = (planned.task(), written.task()) else {
         return planned == written;
     };
@@ -228,19 +232,19 @@ fn is_tied_from(planned: &Node, written: &Node) -> bool {
     };
     planned.name == written.name
         && (task.find.is_some() || offer.is_named(&task.service))
-        && (task == planned_task || task.role.is_none() && tied(task, &offer) == *planned_task)
+        && (task == planned_task || task.role.is_none() && bound(task, &offer) == *planned_task)
 }
 
 impl Plan {
-    /// Fails unless it was made from this process and input. One who only wants the result need not
-    /// repeat the input.
+    /// Fails unless the plan was made from this process and input. A caller that only wants the
+    /// result need not repeat the input.
     pub(crate) fn check_is_of(&self, process: &Process, input: &Object) -> Result<(), Error> {
         let own = &self.process;
         let is_same_process = own.name == process.name
             && own.result == process.result
             && own.edges == process.edges
             && own.nodes.len() == process.nodes.len()
-            && own.nodes.iter().zip(&process.nodes).all(|(own, other)| is_tied_from(own, other));
+            && own.nodes.iter().zip(&process.nodes).all(|(own, other)| is_bound_from(own, other));
         let what = match (is_same_process, input.is_empty() || self.input == *input) {
             (true, true) => return Ok(()),
             (true, false) => "another input",
@@ -270,25 +274,27 @@ impl Plan {
         let mut faults = Vec::new();
         let graph = Graph::of(&process)?;
         let reach = OnceCell::new();
-        // In the order of the flow, so that each task knows what those before it give.
+        // Tasks are bound in the order of the flow, so that each task knows what those before it
+        // give.
         let flow = graph.walk(&process.starts(), false);
-        let aides = (0..process.nodes.len()).filter(|node| !graph.owners[*node].is_empty());
-        for place in flow.into_iter().chain(aides) {
-            let node = &process.nodes[place];
+        let auxiliaries = (0..process.nodes.len()).filter(|node| !graph.owners[*node].is_empty());
+        for index in flow.into_iter().chain(auxiliaries) {
+            let node = &process.nodes[index];
             let ranking = auction.ranking(rule);
             let Some(task) = node.task().filter(|task| task.role.is_none()) else { continue };
             let can_feed = |task| {
-                process.can_feed(
+                crate::process::can_feed(
+                    &process,
                     &graph,
-                    reach.get_or_init(|| Reach::of(&process, &graph)),
-                    place,
+                    reach.get_or_init(|| Reachability::of(&process, &graph)),
+                    index,
                     task,
                 )
             };
-            match tie(task, &ranking, can_feed) {
-                Ok(tied) => {
-                    rankings.insert(node.name.clone(), providers(&tied, &ranking));
-                    process.nodes[place].kind = Kind::Task(tied.into());
+            match bind(task, &ranking, can_feed) {
+                Ok(bound) => {
+                    rankings.insert(node.name.clone(), providers(&bound, &ranking));
+                    process.nodes[index].kind = Kind::Task(bound.into());
                 }
                 Err(why) => faults.push(format!("{node} {why}")),
             }
@@ -301,20 +307,21 @@ impl Plan {
         let host = host.ok_or_else(|| {
             Error::Unable("no peer can host agents; start one with `lebre flow peer`".into())
         })?;
-        let seats = place(&process, &graph, &rankings, &host.address);
-        Ok(Self { id, process, input, rule, rankings, seats })
+        let assignments = assign(&process, &graph, &rankings, &host.address);
+        Ok(Self { id, process, input, rule, rankings, assignments })
     }
 }
 
-/// Forks and decisions live with the task before them, and the rest with the task after.
-fn place(
+/// Forks and decisions are assigned with the task before them, and the rest with the task after.
+fn assign(
     process: &Process,
     graph: &Graph,
     rankings: &BTreeMap<String, Vec<Rank>>,
     host: &Address,
-) -> Vec<Seat> {
-    let won = |node: usize| Some(rankings.get(&process.nodes[node].name)?.first()?.seat(host));
-    let seat = |node: usize| {
+) -> Vec<Assignment> {
+    let won =
+        |node: usize| Some(rankings.get(&process.nodes[node].name)?.first()?.assignment(host));
+    let assignment = |node: usize| {
         let looks_back =
             matches!(process.nodes[node].kind, Kind::Fork | Kind::Decision | Kind::Timer { .. });
         let nearest = || {
@@ -322,10 +329,10 @@ fn place(
                 .into_iter()
                 .find_map(|back| graph.walk(&[node], back).into_iter().find_map(won))
         };
-        won(node).unwrap_or_else(|| Seat {
-            agent: nearest().map_or_else(|| host.clone(), |seat| seat.agent),
+        won(node).unwrap_or_else(|| Assignment {
+            agent: nearest().map_or_else(|| host.clone(), |assignment| assignment.agent),
             worker: None,
         })
     };
-    (0..process.nodes.len()).map(seat).collect()
+    (0..process.nodes.len()).map(assignment).collect()
 }

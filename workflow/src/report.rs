@@ -8,32 +8,32 @@ use crate::{Entry, Event};
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Share {
-    /// The nodes whose agents it has had.
+    /// The nodes whose agents the peer has had.
     pub agents: BTreeSet<String>,
-    /// The tasks that it has had as a worker, for an agent elsewhere.
+    /// The tasks that the peer has had as a worker, for an agent elsewhere.
     pub serves: BTreeSet<String>,
-    /// What it has written to the instance's stream.
+    /// How many entries the peer has written to the instance's stream.
     pub messages: u64,
 }
 
-/// By peer.
+/// Returns each peer's share, by the peer's name.
 pub fn shares(history: &[Entry]) -> BTreeMap<&str, Share> {
     let mut shares = BTreeMap::<&str, Share>::new();
     for entry in history {
-        let seated: Vec<_> = match &entry.event {
+        let assigned: Vec<_> = match &entry.event {
             Event::Started { plan } => {
-                let seated = plan.process.nodes.iter().zip(&plan.seats);
-                seated
+                let assigned = plan.process.nodes.iter().zip(&plan.assignments);
+                assigned
                     .filter(|(node, _)| node.role().is_none())
-                    .map(|(node, seat)| (&node.name, seat))
+                    .map(|(node, assignment)| (&node.name, assignment))
                     .collect()
             }
             Event::Moved { node, to, .. } => vec![(node, to)],
             _ => Vec::new(),
         };
-        for (node, seat) in seated {
-            shares.entry(&seat.agent.peer).or_default().agents.insert(node.clone());
-            if let Some(worker) = &seat.worker {
+        for (node, assignment) in assigned {
+            shares.entry(&assignment.agent.peer).or_default().agents.insert(node.clone());
+            if let Some(worker) = &assignment.worker {
                 shares.entry(&worker.peer).or_default().serves.insert(node.clone());
             }
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use crate::{Error, Millis, millis};
 
-/// A UML model holds much besides its activities.
+/// The limit is high because a UML model holds much besides its activities.
 const MAX_BYTES: u64 = 64 * 1024 * 1024;
 const LONGEST: Duration = Duration::from_hours(10 * 366 * 24);
 

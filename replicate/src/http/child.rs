@@ -1,4 +1,4 @@
-//! A replica that its cursor runs, and so knows to be empty at its start.
+//! A replica that is its cursor's child process, and so is known to start empty.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,7 +8,8 @@ use tokio::process::{self, Command};
 
 pub struct Child {
     service: process::Child,
-    /// It kills their process group when its input closes, which even SIGKILL of the cursor does.
+    /// A shell that kills the whole process group when its input closes. That happens even if the
+    /// cursor gets SIGKILL.
     reaper: process::Child,
 }
 

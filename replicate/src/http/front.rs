@@ -1,4 +1,4 @@
-//! A gateway's side: one client's connection.
+//! Serves one HTTP client's connection to a gateway.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -15,19 +15,20 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::{Headers, Request, Response, is_event_stream};
-use crate::gateway::Counter;
-use crate::{MAX_REQUEST_BYTES, wire};
+use crate::dispatcher::GatewayHandle;
+use crate::limits::MAX_REQUEST_BYTES;
+use crate::wire;
 
 const FORWARDED_FOR: &str = "x-forwarded-for";
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const BODY_WITHIN: Duration = Duration::from_mins(1);
 
-pub async fn serve(mut socket: TcpStream, client: IpAddr, counter: Counter) {
+pub async fn serve(mut socket: TcpStream, client: IpAddr, gateway: GatewayHandle) {
     let Ok(own) = socket.local_addr() else { return };
-    let counter = &counter;
+    let gateway = &gateway;
     let answer = service_fn(|request| async move {
         let response = match read(request, client, own).await {
-            Ok(request) => ask(counter, &request).await,
+            Ok(request) => ask(gateway, &request).await,
             Err(refusal) => refusal,
         };
         to_hyper(response).ok_or("a replica's reply is malformed")
@@ -40,7 +41,8 @@ pub async fn serve(mut socket: TcpStream, client: IpAddr, counter: Counter) {
         timeout(Duration::from_secs(5), tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
 }
 
-/// Takes event streams out of what the client accepts. Returns false if it accepts nothing else.
+/// Takes event streams out of what the client accepts. Returns false if the client accepts nothing
+/// else.
 fn forgo_events(headers: &mut HeaderMap) -> bool {
     let accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
     let (events, others): (Vec<_>, Vec<_>) =
@@ -65,7 +67,7 @@ async fn read(
 ) -> Result<Request, Response> {
     let (mut head, body) = request.into_parts();
     let wants_events = !forgo_events(&mut head.headers);
-    // An offer of HTTP/2 is one that a server may pass over.
+    // A server may ignore an offer of HTTP/2, so that offer is not refused.
     let wants_upgrade = head.headers.get(UPGRADE).is_some_and(|protocol| protocol != "h2c");
     if head.method == Method::CONNECT || wants_upgrade || wants_events {
         return Err(Response::error(
@@ -92,7 +94,8 @@ async fn read(
     let mut headers = Headers::of(&head.headers);
     headers.0.retain(|(name, _)| name != FORWARDED_FOR);
     headers.0.push((FORWARDED_FOR.into(), chain.into()));
-    // Without one, each replica would get its own address.
+    // Without a `Host` header, each replica would be sent its own address, and so a different
+    // request.
     if !headers.0.iter().any(|(name, _)| name == HOST.as_str()) {
         let host = head.uri.authority().map_or_else(|| own.to_string(), ToString::to_string);
         headers.0.push((HOST.to_string(), host.into()));
@@ -101,9 +104,9 @@ async fn read(
     Ok(Request { method: head.method.to_string(), target, headers, body })
 }
 
-async fn ask(counter: &Counter, request: &Request) -> Response {
-    match counter.submit(vec![wire::encode(request).into()]).await.pop() {
-        Some(Err(trouble)) => Response::error(trouble.status(), trouble.text()),
+async fn ask(gateway: &GatewayHandle, request: &Request) -> Response {
+    match gateway.submit(vec![wire::encode(request).into()]).await.pop() {
+        Some(Err(error)) => Response::error(error.status(), error.text()),
         reply => reply.and_then(|outcome| wire::decode(&outcome.ok()?)).unwrap_or_else(|| {
             Response::error(502, "the request is applied, but its reply cannot be read")
         }),

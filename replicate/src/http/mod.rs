@@ -1,4 +1,4 @@
-//! HTTP/1.1, at both ends.
+//! HTTP/1.1, as a gateway serves it and as a cursor speaks it to a replica.
 
 mod child;
 mod connection;
@@ -12,10 +12,10 @@ use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 pub use self::front::serve;
-pub use self::replica::{Keeper, Replica};
+pub use self::replica::{PositionSource, Replica};
 
 const POSITION: &str = "lebre-position";
-/// They are about one connection, and not about the message.
+/// These headers are about one connection and not about the message, so a proxy drops them.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "expect",
@@ -47,7 +47,7 @@ struct Response {
 struct Headers(Vec<(String, Bytes)>);
 
 impl Headers {
-    /// Those that a proxy passes on, but for the cursor's own.
+    /// Keeps the headers that a proxy passes on, except for the cursor's own `lebre-` headers.
     fn of(headers: &HeaderMap) -> Self {
         let named: Vec<_> = headers
             .get_all(CONNECTION)

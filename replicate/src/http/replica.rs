@@ -15,27 +15,29 @@ use super::child::Child;
 use super::connection::{Connection, UNREADABLE};
 use super::position_file::PositionFile;
 use super::{Headers, POSITION, Request, Response};
-use crate::cursor::{Halt, Outbox};
+use crate::error::CursorError;
 use crate::position::{Position, RequestId, Work};
+use crate::replies::ReplyBatcher;
 use crate::wire::{self, Reply};
 
 const AFTER: &str = "lebre-after";
 const TIME: &str = "lebre-time";
 const MISDIRECTED: u16 = 421;
-/// Another replica may have done what this one could not.
-const PASSING_TROUBLE: [u16; 7] = [408, 429, 500, 502, 503, 504, 507];
+/// After one of these statuses a request is sent again, since another replica may have done it.
+const TRANSIENT_STATUSES: [u16; 7] = [408, 429, 500, 502, 503, 504, 507];
 
-/// What knows an HTTP replica's position.
-pub enum Keeper {
-    /// The replica, which gives it at this path.
+/// Where a cursor learns an HTTP replica's position.
+pub enum PositionSource {
+    /// The replica reports its position at this path.
     Path(String),
-    /// A file. The replica keeps all that it has answered.
+    /// The cursor keeps the position in this file. The replica must keep all that it has answered.
     File(PathBuf),
-    /// The cursor, which runs this command, and does so again whenever it is in doubt.
+    /// The cursor runs the replica with this command, and restarts it from empty whenever it is in
+    /// doubt.
     Command(Vec<OsString>),
 }
 
-enum Keeping {
+enum PositionStore {
     Path(String),
     File(PositionFile),
     Command(Vec<OsString>, Option<Box<Child>>),
@@ -44,37 +46,41 @@ enum Keeping {
 pub struct Replica {
     connection: Connection,
     pub skipped: Vec<RequestId>,
-    keeping: Keeping,
-    /// As its keeper has it.
+    store: PositionStore,
+    /// The position as `store` has it.
     position: Position,
 }
 
 impl Replica {
-    pub fn new(address: String, keeper: Keeper) -> Result<Self, Error> {
-        let keeping = match keeper {
-            Keeper::Path(path) if path.starts_with('/') && path.parse::<hyper::Uri>().is_ok() => {
-                Keeping::Path(path)
+    pub fn new(address: String, source: PositionSource) -> Result<Self, Error> {
+        let store = match source {
+            PositionSource::Path(path)
+                if path.starts_with('/') && path.parse::<hyper::Uri>().is_ok() =>
+            {
+                PositionStore::Path(path)
             }
-            Keeper::Path(_) => return Err(Error::invalid("the position's path is like /position")),
-            Keeper::File(path) => Keeping::File(
+            PositionSource::Path(_) => {
+                return Err(Error::invalid("the position's path is like /position"));
+            }
+            PositionSource::File(path) => PositionStore::File(
                 PositionFile::open(&path)
                     .map_err(|error| Error::Unable(format!("{}: {error}", path.display())))?,
             ),
-            Keeper::Command(words) => Keeping::Command(words, None),
+            PositionSource::Command(words) => PositionStore::Command(words, None),
         };
         Ok(Self {
             connection: Connection::to(address),
             skipped: Vec::new(),
-            keeping,
+            store,
             position: Position::default(),
         })
     }
 
-    pub async fn locate(&mut self) -> Result<Position, Halt> {
-        self.position = match &mut self.keeping {
-            Keeping::Path(_) => self.reported().await?,
-            Keeping::File(file) => file.read()?,
-            Keeping::Command(words, child) => {
+    pub async fn locate(&mut self) -> Result<Position, CursorError> {
+        self.position = match &mut self.store {
+            PositionStore::Path(_) => self.reported().await?,
+            PositionStore::File(file) => file.read()?,
+            PositionStore::Command(words, child) => {
                 if child.as_mut().is_some_and(|child| child.is_running()) {
                     return Ok(self.position);
                 }
@@ -82,7 +88,7 @@ impl Replica {
                     child.kill().await;
                 }
                 if TcpStream::connect(&self.connection.address).await.is_ok() {
-                    return Err(Halt::Unsafe(format!(
+                    return Err(CursorError::Unsafe(format!(
                         "a server that this cursor did not start is at {}. Stop it",
                         self.connection.address
                     )));
@@ -98,40 +104,42 @@ impl Replica {
     }
 
     pub fn position_file(&self) -> Result<&PositionFile, Error> {
-        match &self.keeping {
-            Keeping::File(file) => Ok(file),
+        match &self.store {
+            PositionStore::File(file) => Ok(file),
             _ => Err(Error::invalid("this takes --position-file")),
         }
     }
 
-    async fn reported(&mut self) -> Result<Position, Halt> {
-        let Keeping::Path(path) = &self.keeping else { return Ok(self.position) };
+    async fn reported(&mut self) -> Result<Position, CursorError> {
+        let PositionStore::Path(path) = &self.store else { return Ok(self.position) };
         let ask = Request {
             method: "GET".into(),
             target: path.clone(),
             headers: Headers(Vec::new()),
             body: Bytes::new(),
         };
-        let ask =
-            self.connection.prepare(ask).ok_or_else(|| Halt::passing("its path is malformed"))?;
+        let ask = self
+            .connection
+            .prepare(ask)
+            .ok_or_else(|| CursorError::transient("its path is malformed"))?;
         let sender = self.connection.connect().await?;
         let Response { status, body, .. } = self.connection.exchange(sender, ask).await?.0;
         match (status, String::from_utf8_lossy(&body).parse()) {
             (200, Ok(position)) => Ok(position),
-            (500.., _) => Err(Halt::passing(format_args!("it answers {status}"))),
-            _ => Err(Halt::Unsafe(format!(
+            (500.., _) => Err(CursorError::transient(format_args!("it answers {status}"))),
+            _ => Err(CursorError::Unsafe(format!(
                 "its position's path answers {status}, with no position. It must give the last Lebre-Position that it has applied, or 0"
             ))),
         }
     }
 
-    /// With no work, it makes sure that the replica is still where it was.
+    /// Applies the entries. If they have no requests, this checks that the replica has not moved.
     pub async fn apply(
         &mut self,
         group: &[Work],
-        outbox: &mut Outbox<'_>,
+        batcher: &mut ReplyBatcher<'_>,
         stop: &CancellationToken,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), CursorError> {
         if group.iter().all(|work| work.entry.requests.is_empty()) {
             self.check().await?;
         }
@@ -147,26 +155,26 @@ impl Replica {
                     xxh3_64_with_seed(&body, status.into())
                 };
                 let bytes = wire::encode(&Response { status, headers, body }).into();
-                outbox.push(work, index, Reply { digest, bytes }).await;
-                outbox.flush().await;
+                batcher.push(work, index, Reply { digest, bytes }).await;
+                batcher.flush().await;
             }
         }
         Ok(())
     }
 
-    async fn check(&mut self) -> Result<(), Halt> {
-        if let Keeping::Command(_, child) = &mut self.keeping
+    async fn check(&mut self) -> Result<(), CursorError> {
+        if let PositionStore::Command(_, child) = &mut self.store
             && !child.as_mut().is_some_and(|child| child.is_running())
         {
-            return Err(Halt::passing("it has ended"));
+            return Err(CursorError::transient("it has ended"));
         }
         if self.reported().await? != self.position {
-            return Err(Halt::passing("its position has changed"));
+            return Err(CursorError::transient("its position has changed"));
         }
         self.connection.open().await
     }
 
-    async fn send(&mut self, work: &Work, index: usize) -> Result<Response, Halt> {
+    async fn send(&mut self, work: &Work, index: usize) -> Result<Response, CursorError> {
         let request = wire::decode(&work.entry.requests[index])
             .and_then(|request| self.connection.prepare(request));
         let Some(mut request) =
@@ -174,12 +182,13 @@ impl Replica {
         else {
             return Ok(Response::error(502, "the request is skipped, and not applied"));
         };
-        let after_it = work.position_after(index + 1);
+        let position_after = work.position_after(index + 1);
         let method = request.method().clone();
         request.headers_mut().insert(TIME, work.entry.at.into());
-        if let Keeping::Path(_) = self.keeping {
-            for (name, position) in [(AFTER, self.position), (POSITION, after_it)] {
-                let value = HeaderValue::try_from(position.to_string()).map_err(Halt::passing)?;
+        if let PositionStore::Path(_) = self.store {
+            for (name, position) in [(AFTER, self.position), (POSITION, position_after)] {
+                let value =
+                    HeaderValue::try_from(position.to_string()).map_err(CursorError::transient)?;
                 request.headers_mut().insert(name, value);
             }
         }
@@ -194,38 +203,40 @@ impl Replica {
                 "If no replica can ever do it, give every cursor --skip {}.{index}",
                 work.offset
             );
-            Halt::Other(Error::Unable(format!("{why}, at {method} {path:.200}. {advice}")))
+            CursorError::Other(Error::Unable(format!("{why}, at {method} {path:.200}. {advice}")))
         };
-        if let Keeping::File(file) = &self.keeping {
-            file.write(&[self.position, after_it])?;
+        if let PositionStore::File(file) = &self.store {
+            file.write(&[self.position, position_after])?;
         }
         let answered = self.connection.exchange(sender, request).await;
-        if let (Keeping::Command(_, child), Err(_)) = (&mut self.keeping, &answered)
+        if let (PositionStore::Command(_, child), Err(_)) = (&mut self.store, &answered)
             && let Some(child) = child.take()
         {
             child.kill().await;
         }
         let (response @ Response { status, .. }, echoed) = answered.map_err(|why| stuck(&why))?;
-        self.position = match &self.keeping {
-            Keeping::File(file) => file.write(&[after_it]).map(|()| after_it)?,
-            Keeping::Command(..) => after_it,
-            Keeping::Path(_) if echoed == Some(after_it) && status != MISDIRECTED => after_it,
-            Keeping::Path(_) => match self.reported().await? {
-                found if found == after_it && status != MISDIRECTED => found,
+        self.position = match &self.store {
+            PositionStore::File(file) => file.write(&[position_after]).map(|()| position_after)?,
+            PositionStore::Command(..) => position_after,
+            PositionStore::Path(_) if echoed == Some(position_after) && status != MISDIRECTED => {
+                position_after
+            }
+            PositionStore::Path(_) => match self.reported().await? {
+                found if found == position_after && status != MISDIRECTED => found,
                 found if found != self.position => {
-                    return Err(Halt::passing("its position has changed"));
+                    return Err(CursorError::transient("its position has changed"));
                 }
                 // A request that changes nothing need not be recorded.
                 found if status != MISDIRECTED && method.is_safe() => found,
                 found
                     if status >= 300
                         && status != MISDIRECTED
-                        && !PASSING_TROUBLE.contains(&status) =>
+                        && !TRANSIENT_STATUSES.contains(&status) =>
                 {
                     found
                 }
                 _ if status < 300 || status == MISDIRECTED => {
-                    return Err(Halt::Unsafe(format!(
+                    return Err(CursorError::Unsafe(format!(
                         "it answers {status} to {method} {path:.200}, and stays at position {}. Make it keep its position as the manual says, and empty it",
                         self.position
                     )));

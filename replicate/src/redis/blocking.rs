@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// Each time of asking adds to the log.
+/// The pause grows to this, since each retry adds to the log.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Wait {

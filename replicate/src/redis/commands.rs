@@ -13,16 +13,17 @@ const BY_LEX: &str = "if scores differ, what it takes depends on chance";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Read(Order),
-    /// It may change the key that is its first argument.
+    /// The command may change the key that is its first argument.
     Write,
-    /// It may change a key that is any of its arguments.
+    /// The command may change a key that is any of its arguments.
     WriteMany,
     Flush,
-    /// It waits for one of its keys, and then changes that. In a transaction Redis does not wait.
+    /// The command waits for one of its keys, and then changes that key. In a transaction Redis
+    /// does not wait.
     Blocking,
-    /// SCAN and its like, with so many strings to an item.
+    /// SCAN and its like, with the number of strings in each item.
     Scan(usize),
-    /// The script of [`super::script`] runs it.
+    /// The script of [`super::script`] runs the command.
     Scripted,
 }
 
@@ -30,9 +31,9 @@ pub enum Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
     Fixed,
-    /// Its elements, in groups of so many, come in the order of a hash table.
+    /// The reply's elements, in groups of this size, come in the order of a hash table.
     Any(usize),
-    /// It can differ between replicas that have the same data.
+    /// The reply can differ between replicas that have the same data.
     Unknown,
 }
 
@@ -75,10 +76,10 @@ pub fn all() -> impl Iterator<Item = (&'static str, Class)> {
 }
 
 /// `name` is the first word, in lower case.
-pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
+pub fn classify(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
     static KNOWN: LazyLock<HashMap<&[u8], Result<Class, &str>>> = LazyLock::new(|| {
-        let each = TABLE.iter().flat_map(|(verdict, names)| {
-            names.split_whitespace().map(|name| (name.as_bytes(), *verdict))
+        let each = TABLE.iter().flat_map(|(class, names)| {
+            names.split_whitespace().map(|name| (name.as_bytes(), *class))
         });
         each.collect()
     });
@@ -93,7 +94,8 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
     let has = |option: &str| {
         options.into_iter().flatten().any(|word| word.eq_ignore_ascii_case(option.as_bytes()))
     };
-    // Redis would read only up to there, and find an option that was not seen here.
+    // Redis would read an option only up to its NUL, and so could find an option that was not seen
+    // here.
     if each.any(|option| option.contains(&0)) {
         return Err("an option has a NUL in it");
     }
@@ -110,7 +112,7 @@ pub fn judge(name: &[u8], words: &[Bytes]) -> Result<Class, &'static str> {
     }
 }
 
-/// The one that a MOVE or a COPY names, if clients may use it.
+/// Returns the database that a MOVE or a COPY names, or an error if clients may not use it.
 pub fn target_database(name: &[u8], words: &[Bytes]) -> Option<Result<u8, ()>> {
     let number = match name {
         b"move" => words.get(2)?,

@@ -6,7 +6,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, sink};
 use tokio::net::TcpStream;
 
 use super::resp;
-use crate::MAX_REPLY_BYTES;
+use crate::limits::MAX_REPLY_BYTES;
 
 const BUFFER_BYTES: usize = 128 * 1024;
 const MAX_LINE_BYTES: u64 = 64 * 1024;
@@ -20,7 +20,7 @@ impl Connection {
         Ok(Self(BufReader::with_capacity(BUFFER_BYTES, socket)))
     }
 
-    /// Redis keeps its replies meanwhile, however many they are.
+    /// Redis buffers its replies meanwhile, however many they are, so a long write cannot deadlock.
     pub async fn send(&mut self, commands: &[u8]) -> io::Result<()> {
         self.0.write_all(commands).await
     }
@@ -70,7 +70,7 @@ impl Connection {
         Ok(is_whole)
     }
 
-    /// Gives a reply's text, which is empty for a null. An error of the server's is one here.
+    /// Returns a reply's text, which is empty for a null. An error reply becomes an `Err`.
     pub async fn read_text(&mut self) -> io::Result<String> {
         let mut reply = Vec::new();
         self.read_reply(&mut reply).await?;

@@ -1,5 +1,5 @@
-//! Keys expire by the time in the log, and never by a replica's clock. So one that replays the log
-//! later sees each key go just where the others did.
+//! Keys expire by the time in the log, and never by a replica's clock. So a replica that replays
+//! the log later sees each key go just where the others did.
 //!
 //! Redis keeps each deadline, and so clears, moves and copies it as ever, but has it some 30,000 years
 //! late. A sorted set says which keys to look at when, and a script removes them before each entry.
@@ -10,7 +10,7 @@ use super::OWN_DATABASE;
 use super::commands::target_database;
 
 const DELAY_MS: i64 = 1_000_000_000_000_000;
-/// With the delay, it is still exact as one of Lua's numbers.
+/// With the delay added, this deadline is still exact as one of Lua's numbers.
 const LATEST_MS: i64 = 7 * DELAY_MS;
 
 const SWEEP: &str = "local now, delay, own = ARGV[1], ARGV[2], ARGV[3]
@@ -36,7 +36,7 @@ local at = redis.call('PEXPIRETIME', key)
 redis.call('SELECT', own)
 if at > 0 then redis.call('ZADD', 'lebre:expiry', at - delay, database .. ' ' .. key) end";
 
-/// Gives an error if any key has a deadline that is not delayed.
+/// This script fails with an error if any key has a deadline that is not delayed.
 const AUDIT: &str = "for database = 0, ARGV[2] - 1 do
   redis.call('SELECT', database)
   local cursor = '0'
@@ -58,7 +58,7 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// The command's or option's name says which, as in `pexpireat` and `ex`.
+    /// The command's or option's name says which scale it has, as in `pexpireat` and `ex`.
     fn of(name: &[u8], now: i64) -> Self {
         let is_absolute = name.ends_with(b"at") || name.ends_with(b"time");
         Self {
@@ -67,7 +67,8 @@ impl Scale {
         }
     }
 
-    /// Nothing for a time that Redis will refuse. One that has passed stays in the past.
+    /// Returns the delayed deadline, or `None` for a time that Redis will refuse. A time that has
+    /// passed stays in the past.
     fn delay(self, time: &[u8], least: i64, now: i64) -> Option<Bytes> {
         let number: i64 = str::from_utf8(time).ok()?.parse().ok()?;
         let at = number.saturating_mul(self.unit_ms).saturating_add(self.origin).min(LATEST_MS);
@@ -75,7 +76,7 @@ impl Scale {
             .then(|| text(if at > now { at + DELAY_MS } else { 1 }))
     }
 
-    /// Redis's reply to PEXPIRETIME, as the one that the client asked for.
+    /// Turns Redis's reply to PEXPIRETIME into the reply that the client asked for.
     pub fn restore(self, reply: &[u8]) -> Option<String> {
         let at: i64 = str::from_utf8(reply).ok()?.strip_prefix(':')?.trim_end().parse().ok()?;
         let left = (at > 0).then(|| (at - DELAY_MS).saturating_sub(self.origin).max(0))?;
@@ -103,32 +104,34 @@ pub fn audit() -> Vec<Bytes> {
 }
 
 /// What else a command needs.
-pub enum Sequel {
+pub enum FollowUp {
     Nothing,
-    /// This command after it, which notes a key's deadline.
+    /// This command must follow, to note a key's deadline.
     Note(Vec<Bytes>),
     Restore(Scale),
 }
 
 /// `name` is the first word, in lower case.
-pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> Sequel {
+pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> FollowUp {
     let note =
-        |database: u8, key: &Bytes| Sequel::Note(script(NOTE, [text(database), key.clone()]));
+        |database: u8, key: &Bytes| FollowUp::Note(script(NOTE, [text(database), key.clone()]));
     match (name, &words.clone()[..]) {
         (b"ttl" | b"pttl" | b"expiretime" | b"pexpiretime", [_, _]) => {
             words[0] = "PEXPIRETIME".into();
-            Sequel::Restore(Scale::of(name, now))
+            FollowUp::Restore(Scale::of(name, now))
         }
         (b"expire" | b"pexpire" | b"expireat" | b"pexpireat", [_, key, time, ..]) => {
             let Some(at) = Scale::of(name, now).delay(time, i64::MIN, now) else {
-                return Sequel::Nothing;
+                return FollowUp::Nothing;
             };
             words[0] = "PEXPIREAT".into();
             words[2] = at;
             note(database, key)
         }
         (b"setex" | b"psetex", [_, key, time, value]) => {
-            let Some(at) = Scale::of(name, now).delay(time, 1, now) else { return Sequel::Nothing };
+            let Some(at) = Scale::of(name, now).delay(time, 1, now) else {
+                return FollowUp::Nothing;
+            };
             *words = vec!["SET".into(), key.clone(), value.clone(), "PXAT".into(), at];
             note(database, key)
         }
@@ -137,35 +140,35 @@ pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, database: u8, now: i64) -> S
         (b"move", [_, key, _]) | (b"rename" | b"renamenx" | b"copy", [_, _, key, ..]) => {
             note(target_database(name, words).and_then(Result::ok).unwrap_or(database), key)
         }
-        _ => Sequel::Nothing,
+        _ => FollowUp::Nothing,
     }
 }
 
-/// Returns whether any sets a deadline.
+/// Returns whether any of the options sets a deadline.
 fn delay_options(options: &mut [Bytes], now: i64) -> bool {
     let mut name = None;
-    let mut places = Vec::new();
-    let mut place = 0;
-    while place + 1 < options.len() {
-        let option = options[place].to_ascii_lowercase();
+    let mut indices = Vec::new();
+    let mut index = 0;
+    while index + 1 < options.len() {
+        let option = options[index].to_ascii_lowercase();
         // An option's value is no option, whatever it looks like.
         let is_timed = matches!(&*option, b"ex" | b"px" | b"exat" | b"pxat");
         let has_value = is_timed || option.starts_with(b"if");
         if is_timed {
-            // Redis refuses a mixture.
+            // Redis refuses a mixture of different expiry options.
             if *name.get_or_insert_with(|| option.clone()) != option {
                 return false;
             }
-            places.push(place);
+            indices.push(index);
         }
-        place += 1 + usize::from(has_value);
+        index += 1 + usize::from(has_value);
     }
-    // It takes the last, if one is repeated.
-    let Some((name, last)) = name.zip(places.last()) else { return false };
+    // Redis takes the last value of an option that is repeated.
+    let Some((name, last)) = name.zip(indices.last()) else { return false };
     let Some(at) = Scale::of(&name, now).delay(&options[last + 1], 1, now) else { return false };
-    for place in places {
-        options[place] = "PXAT".into();
-        options[place + 1] = at.clone();
+    for index in indices {
+        options[index] = "PXAT".into();
+        options[index + 1] = at.clone();
     }
     true
 }

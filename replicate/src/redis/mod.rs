@@ -1,4 +1,4 @@
-//! Redis's protocol, RESP, at both ends.
+//! Redis's protocol, RESP, as a gateway serves it and as a cursor speaks it to a replica.
 
 mod blocking;
 mod commands;
@@ -22,22 +22,24 @@ use tokio::net::TcpStream;
 pub use self::replica::Replica;
 use self::resp::{Parsed, Parser};
 use self::session::{Session, Step};
-use super::gateway::Counter;
-use super::ledger::Outcome;
-use super::{Endpoint, MAX_REQUEST_BYTES};
+use crate::dispatcher::GatewayHandle;
+use crate::endpoint::Endpoint;
+use crate::in_flight::Outcome;
+use crate::limits::MAX_REQUEST_BYTES;
 
-/// It has the position, the deadlines, the watches and the scripts, and clients cannot select it.
+/// This database has the position, the deadlines, the watches and the scripts, and clients cannot
+/// select it.
 const OWN_DATABASE: u8 = 15;
 const READ_BYTES: usize = 16 * 1024;
-/// Of one client's pipeline.
+/// How many commands of one client's pipeline are submitted together.
 const COMMANDS_AT_ONCE: usize = 512;
-/// In commands of the largest size.
+/// How much of a client's input is buffered, counted in commands of the largest size.
 const READ_AHEAD: usize = 64;
 
 pub async fn serve(
     mut socket: TcpStream,
     endpoint: &Endpoint,
-    counter: &Counter,
+    gateway: &GatewayHandle,
 ) -> io::Result<()> {
     let mut session = Session::new(endpoint);
     let mut parser = Parser::default();
@@ -77,7 +79,7 @@ pub async fn serve(
             continue;
         }
         let outcomes =
-            if requests.is_empty() { Vec::new() } else { counter.submit(requests).await };
+            if requests.is_empty() { Vec::new() } else { gateway.submit(requests).await };
         let mut outcomes = outcomes.into_iter();
         let max_input = READ_AHEAD * session.max_bytes();
         let is_closing = matches!(steps.last(), Some(Step::Close(_)));
@@ -92,7 +94,7 @@ pub async fn serve(
                         write(&mut socket, &std::mem::take(&mut output), &mut input, max_input)
                             .await?;
                         pause(&mut socket, time, &mut input, max_input).await?;
-                        reply = reply_of(counter.submit(vec![request.clone()]).await.pop())?;
+                        reply = reply_of(gateway.submit(vec![request.clone()]).await.pop())?;
                     }
                     reply
                 }
@@ -110,10 +112,11 @@ pub async fn serve(
 
 fn reply_of(outcome: Option<Outcome>) -> io::Result<Bytes> {
     let outcome = outcome.ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok(outcome.unwrap_or_else(|trouble| resp::error(trouble.error_code(), trouble.text())))
+    Ok(outcome.unwrap_or_else(|error| resp::error(error.error_code(), error.text())))
 }
 
-/// It fails if the client goes meanwhile, so that nothing is popped for one that has gone.
+/// Sleeps, and fails if the client goes meanwhile, so that nothing is popped for a client that has
+/// gone.
 async fn pause(
     socket: &mut TcpStream,
     time: Duration,
@@ -132,7 +135,8 @@ async fn pause(
     tokio::time::timeout(time, until_gone).await.unwrap_or(Ok(()))
 }
 
-/// It reads on meanwhile, since many clients send a whole pipeline before they read any reply.
+/// Writes the output and reads on meanwhile, since many clients send a whole pipeline before they
+/// read any reply.
 async fn write(
     socket: &mut TcpStream,
     output: &[u8],

@@ -1,8 +1,8 @@
 //! Applies the log to a Redis server.
 //!
 //! Each group of entries is one transaction, which also sets the position. So the position is saved
-//! and lost with the data. It is watched, so the transaction fails if anyone else has moved it, as the
-//! last transaction of a cursor that was killed still can.
+//! and lost with the data. The position is watched, so the transaction fails if anyone else has
+//! moved it, as the last transaction of a cursor that was killed still can.
 
 use std::io;
 use std::time::Duration;
@@ -15,34 +15,40 @@ use super::request::Request;
 use super::resp::{self, write_command};
 use super::session::ABORTED;
 use super::{OWN_DATABASE, expiry, watch};
-use crate::cursor::{Halt, Outbox};
+use crate::endpoint::Endpoint;
+use crate::error::CursorError;
 use crate::log::Service;
 use crate::position::{Position, RequestId, Work};
-use crate::{Endpoint, seed};
+use crate::replies::ReplyBatcher;
+use crate::seed;
 
 const KEY: &str = "lebre:position";
-/// With which a transaction ends.
+/// How many of the cursor's own commands end each transaction.
 const CLOSING_COMMANDS: usize = 3;
-const PATIENCE: Duration = Duration::from_mins(1);
+const REPLY_WITHIN: Duration = Duration::from_mins(1);
 const SILENT: &str = "it does not answer";
 const MOVED: &str = "something else has changed its position";
 
 pub struct Replica {
     endpoint: Endpoint,
-    /// It is in its own database, and watches the position, which is this.
+    /// A connection that is in the cursor's own database and watches the position key, and the
+    /// position that the key had.
     open: Option<(Connection, Position)>,
     /// Whether clients may be watching keys. If not, writes need not look for watches.
     has_watches: bool,
     pub skipped: Vec<RequestId>,
 }
 
-/// The lines of INFO for those that have keys.
+/// The lines of INFO for the databases that have keys.
 fn databases(info: &str) -> impl Iterator<Item = &str> {
     info.lines().filter(|line| line.starts_with("db") && line.contains(":keys="))
 }
 
-async fn patiently<T>(work: impl Future<Output = io::Result<T>>) -> Result<T, Halt> {
-    timeout(PATIENCE, work).await.map_err(|_| Halt::passing(SILENT))?.map_err(Halt::passing)
+async fn with_timeout<T>(work: impl Future<Output = io::Result<T>>) -> Result<T, CursorError> {
+    timeout(REPLY_WITHIN, work)
+        .await
+        .map_err(|_| CursorError::transient(SILENT))?
+        .map_err(CursorError::transient)
 }
 
 impl Replica {
@@ -64,9 +70,9 @@ impl Replica {
         Ok(connection)
     }
 
-    pub async fn locate(&mut self) -> Result<Position, Halt> {
+    pub async fn locate(&mut self) -> Result<Position, CursorError> {
         self.open = None;
-        let (connection, text, info, watches) = patiently(async {
+        let (connection, text, info, watches) = with_timeout(async {
             let mut connection = self.connect().await?;
             connection.call(&["WATCH", KEY]).await?;
             let text = connection.call(&["GET", KEY]).await?;
@@ -92,24 +98,28 @@ impl Replica {
         } else {
             "its position cannot be read. Empty it to rebuild it from the log"
         };
-        Err(Halt::Unsafe(fault.into()))
+        Err(CursorError::Unsafe(fault.into()))
     }
 
-    pub async fn seed(&self, service: &Service) -> Result<(), Halt> {
-        let mut connection = patiently(self.connect()).await?;
-        let old = patiently(connection.call(&["GET", KEY])).await?;
-        let info = patiently(connection.call(&["INFO"])).await?;
+    pub async fn seed(&self, service: &Service) -> Result<(), CursorError> {
+        let mut connection = with_timeout(self.connect()).await?;
+        let old = with_timeout(connection.call(&["GET", KEY])).await?;
+        let info = with_timeout(connection.call(&["INFO"])).await?;
         if databases(&info).any(|line| !line.contains(",expires=0,")) {
-            patiently(connection.call(&expiry::audit())).await?;
+            with_timeout(connection.call(&expiry::audit())).await?;
         }
         let position = seed::position(service, old.parse().unwrap_or_default()).await?.to_string();
-        patiently(connection.call(&["SET", KEY, &position])).await.map(drop)
+        with_timeout(connection.call(&["SET", KEY, &position])).await.map(drop)
     }
 
-    /// With no work, it makes sure that the replica is still where it was.
-    pub async fn apply(&mut self, group: &[Work], outbox: &mut Outbox<'_>) -> Result<(), Halt> {
+    /// Applies the entries. If there are none, this checks that the replica has not moved.
+    pub async fn apply(
+        &mut self,
+        group: &[Work],
+        replies: &mut ReplyBatcher<'_>,
+    ) -> Result<(), CursorError> {
         let (mut connection, mut position) =
-            self.open.take().ok_or_else(|| Halt::passing(MOVED))?;
+            self.open.take().ok_or_else(|| CursorError::transient(MOVED))?;
         let mut requests = Request::all_of(group, &mut self.has_watches)?;
         for request in &mut requests {
             if self.skipped.contains(&RequestId(request.work.offset, request.index)) {
@@ -127,8 +137,8 @@ impl Replica {
                 Some(last) if !is_last => Some(last.work.position_after(last.index + 1)),
                 _ => group.last().map(Work::end),
             };
-            let applied = apply_batch(&mut connection, batch, (position, end), outbox).await;
-            position = applied.map_err(|halt| with_advice(halt, batch))?;
+            let applied = apply_batch(&mut connection, batch, (position, end), replies).await;
+            position = applied.map_err(|error| with_advice(error, batch))?;
             if is_last {
                 self.open = Some((connection, position));
                 return Ok(());
@@ -137,47 +147,49 @@ impl Replica {
     }
 }
 
-/// A script can keep Redis busy for good, in one of Lua's own functions.
-fn with_advice(halt: Halt, requests: &[Request<'_>]) -> Halt {
-    match (halt, requests.iter().find(|request| request.has_script)) {
-        (Halt::Other(Error::Unable(why)), Some(request)) if why.ends_with(SILENT) => {
-            Halt::Other(Error::Unable(format!(
+/// Adds advice on `--skip` to a timeout, since a script can keep Redis busy for good in one of
+/// Lua's own functions.
+fn with_advice(error: CursorError, requests: &[Request<'_>]) -> CursorError {
+    match (error, requests.iter().find(|request| request.has_script)) {
+        (CursorError::Other(Error::Unable(why)), Some(request)) if why.ends_with(SILENT) => {
+            CursorError::Other(Error::Unable(format!(
                 "{why}. If the script of a request never ends, restart the replica, and give every cursor --skip with that request. The first that was under way is {}.{}",
                 request.work.offset, request.index
             )))
         }
-        (halt, _) => halt,
+        (error, _) => error,
     }
 }
 
-/// Takes the replica from `position` to `end`, if there is one, and returns where it then is.
+/// Takes the replica from `position` to `end`, if there is one, and returns where the replica then
+/// is.
 async fn apply_batch(
     connection: &mut Connection,
     requests: &mut [Request<'_>],
     (mut position, mut end): (Position, Option<Position>),
-    outbox: &mut Outbox<'_>,
-) -> Result<Position, Halt> {
+    replies: &mut ReplyBatcher<'_>,
+) -> Result<Position, CursorError> {
     if let Some(first) = requests.first_mut()
         && let Some(check) = &first.condition
-        && patiently(connection.call(check)).await? != watch::UNCHANGED
+        && with_timeout(connection.call(check)).await? != watch::UNCHANGED
     {
         first.abort();
     }
     Request::link(requests);
     loop {
-        let found = patiently(async {
+        let found = with_timeout(async {
             let mut commands = end.map(|end| transaction(requests, end)).unwrap_or_default();
             write_command(&mut commands, &["WATCH", KEY]);
             write_command(&mut commands, &["GET", KEY]);
             connection.send(&commands).await?;
-            if end.is_some() && conclude(connection, requests, outbox).await? {
+            if end.is_some() && conclude(connection, requests, replies).await? {
                 position = end.take().unwrap_or(position);
             }
             connection.read_text().await?;
             connection.read_text().await
         });
         if found.await?.parse() != Ok(position) {
-            return Err(Halt::passing(MOVED));
+            return Err(CursorError::transient(MOVED));
         }
         if end.is_none() {
             return Ok(position);
@@ -205,7 +217,7 @@ fn transaction(requests: &[Request<'_>], end: Position) -> Vec<u8> {
 async fn conclude(
     connection: &mut Connection,
     requests: &mut [Request<'_>],
-    outbox: &mut Outbox<'_>,
+    replies: &mut ReplyBatcher<'_>,
 ) -> io::Result<bool> {
     let mut line = Vec::new();
     let mut rejections = Vec::new();
@@ -213,13 +225,13 @@ async fn conclude(
         io::Error::other(String::from_utf8_lossy(line).trim().trim_start_matches('-'))
     };
     connection.read_text().await?;
-    for (place, request) in requests.iter().enumerate() {
+    for (index, request) in requests.iter().enumerate() {
         for _ in 0..request.prelude.len() + request.commands().count() {
             line.clear();
             connection.read_line(&mut line).await?;
             if line.starts_with(b"-ERR wrong number of arguments") {
                 rejections.push((
-                    place,
+                    index,
                     if request.is_transaction { ABORTED } else { line.clone().into() },
                 ));
             } else if line.starts_with(b"-OOM") {
@@ -237,8 +249,8 @@ async fn conclude(
     line.clear();
     connection.read_line(&mut line).await?;
     if line.starts_with(b"-EXECABORT") && !rejections.is_empty() {
-        for (place, reply) in rejections {
-            requests[place].rejection = Some(reply);
+        for (index, reply) in rejections {
+            requests[index].rejection = Some(reply);
         }
         return Ok(false);
     }
@@ -248,7 +260,7 @@ async fn conclude(
         _ => return Err(failure(&line)),
     }
     for request in requests {
-        outbox.push(request.work, request.index, request.reply(connection).await?).await;
+        replies.push(request.work, request.index, request.reply(connection).await?).await;
     }
     for _ in 0..CLOSING_COMMANDS {
         connection.read_text().await?;

@@ -7,13 +7,14 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::commands::{self, Class, Order};
 use super::connection::Connection;
-use super::expiry::{self, Scale, Sequel};
+use super::expiry::{self, FollowUp, Scale};
 use super::scan::{self, Scan};
 use super::session::{RESP3, TRANSACTION};
 use super::{OWN_DATABASE, resp, script, watch};
+use crate::error::CursorError;
+use crate::limits::{MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 use crate::position::Work;
 use crate::wire::Reply;
-use crate::{Halt, MAX_REPLY_BYTES, REPLY_TOO_LARGE};
 
 pub struct Request<'a> {
     pub work: &'a Work,
@@ -21,14 +22,14 @@ pub struct Request<'a> {
     database: u8,
     is_resp3: bool,
     now: i64,
-    /// The command that tells whether its watched keys are unchanged, if it has any.
+    /// The command that tells whether the request's watched keys are unchanged, if it has any.
     pub condition: Option<Vec<Bytes>>,
-    /// The cursor's own commands, which go before it even if it is rejected.
+    /// The cursor's own commands, which go before the request even if it is rejected.
     pub prelude: Vec<Vec<Bytes>>,
     pub is_transaction: bool,
     pub has_script: bool,
     commands: Vec<(Vec<Bytes>, Reading)>,
-    /// Its reply, if it is not to run.
+    /// The request's reply, if the request is not to run.
     pub rejection: Option<Bytes>,
 }
 
@@ -37,18 +38,18 @@ enum Reading {
     Passed(Order),
     Deadline(Scale),
     Paged(Scan),
-    /// It is passed, and may have scores.
+    /// The reply is passed to the client, and may have scores.
     Scored,
     Dropped,
 }
 
 impl<'a> Request<'a> {
     /// `has_watches` says whether any key may be watched, and is set by a WATCH among them.
-    pub fn all_of(group: &'a [Work], has_watches: &mut bool) -> Result<Vec<Self>, Halt> {
+    pub fn all_of(group: &'a [Work], has_watches: &mut bool) -> Result<Vec<Self>, CursorError> {
         let mut all = Vec::new();
         for work in group {
             let unknown = || {
-                Halt::Unsafe(format!(
+                CursorError::Unsafe(format!(
                     "entry {} has a command that this lebre does not know; upgrade it",
                     work.offset
                 ))
@@ -97,7 +98,7 @@ impl<'a> Request<'a> {
             self.commands.push((number, Reading::Passed(Order::Fixed)));
             return Some(());
         }
-        let class = commands::judge(&name, &words).ok()?;
+        let class = commands::classify(&name, &words).ok()?;
         self.has_script |= name.starts_with(b"eval");
         if *has_watches {
             let touch = watch::touch(class, &words, self.database);
@@ -118,15 +119,15 @@ impl<'a> Request<'a> {
             reading = Reading::Scored;
         }
         match expiry::rewrite(&name, &mut words, self.database, self.now) {
-            Sequel::Nothing => self.commands.push((words, reading)),
-            Sequel::Note(note) => self.commands.extend([(words, reading), dropped(note)]),
-            Sequel::Restore(scale) => self.commands.push((words, Reading::Deadline(scale))),
+            FollowUp::Nothing => self.commands.push((words, reading)),
+            FollowUp::Note(note) => self.commands.extend([(words, reading), dropped(note)]),
+            FollowUp::Restore(scale) => self.commands.push((words, Reading::Deadline(scale))),
         }
         Some(())
     }
 
-    /// Gives their preludes to requests that are to be one transaction. That begins in the cursor's
-    /// own database, and in RESP2.
+    /// Gives their preludes to requests that are to be one transaction. A transaction begins in the
+    /// cursor's own database, and in RESP2.
     pub fn link(requests: &mut [Self]) {
         let mut database = OWN_DATABASE;
         let mut is_resp3 = false;
@@ -141,7 +142,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// A watched key has changed.
+    /// Rejects the request because a watched key has changed.
     pub fn abort(&mut self) {
         self.rejection = Some(if self.is_resp3 { "_\r\n" } else { "*-1\r\n" }.into());
     }
@@ -150,7 +151,7 @@ impl<'a> Request<'a> {
         self.commands.iter().filter(|_| self.rejection.is_none()).map(|(words, _)| words)
     }
 
-    /// Reads its part of the reply to EXEC.
+    /// Reads this request's part of the reply to EXEC.
     pub async fn reply(&self, connection: &mut Connection) -> io::Result<Reply> {
         for _ in &self.prelude {
             connection.read_text().await?;

@@ -6,15 +6,15 @@ use bytes::{Buf, Bytes, BytesMut};
 
 const MAX_LINE_BYTES: usize = 64 * 1024;
 const MAX_NUMBER_BYTES: usize = 24;
-/// The least that a word takes in a command.
+/// The fewest bytes that a word takes in a command.
 const WORD_BYTES: usize = 6;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Parsed {
     Incomplete,
-    /// It has at least one word.
+    /// A command has at least one word.
     Command(Vec<Bytes>),
-    /// It has been read to its end, and dropped.
+    /// The command has been read to its end, and dropped.
     TooLarge,
     Malformed(&'static str),
 }
@@ -23,10 +23,10 @@ pub enum Parsed {
 pub struct Parser {
     words: Vec<Bytes>,
     words_left: usize,
-    /// Of the word whose head has been read, with its line end.
+    /// The bytes still to come of the word whose head has been read, with its line end.
     bytes_left: usize,
     size: usize,
-    /// So much of an inline command has no line end.
+    /// How many bytes of an inline command have been searched for a line end in vain.
     searched: usize,
 }
 
@@ -75,7 +75,7 @@ impl Parser {
         })
     }
 
-    /// As typed into telnet.
+    /// Parses an inline command, such as one typed into telnet.
     fn inline(&mut self, input: &mut BytesMut) -> Result<Vec<Bytes>, Parsed> {
         let window = &input[..input.len().min(MAX_LINE_BYTES)];
         let Some(end) = window.iter().skip(self.searched).position(|byte| *byte == b'\n') else {
@@ -106,12 +106,12 @@ fn number(input: &mut BytesMut, mark: u8) -> Result<usize, Parsed> {
     Ok(number)
 }
 
-/// From the digits and line end that follow a type's mark. Nothing if it is negative.
+/// Parses the digits and line end that follow a type's mark. Returns `None` for a negative length.
 pub fn length(line: &[u8]) -> Option<usize> {
     str::from_utf8(line.strip_suffix(b"\r\n")?).ok()?.parse().ok()
 }
 
-/// Nothing, unless the bytes are whole commands.
+/// Returns `None` unless the bytes are whole commands.
 pub fn commands(bytes: &[u8]) -> Option<Vec<Vec<Bytes>>> {
     let mut input = BytesMut::from(bytes);
     let mut parser = Parser::default();
@@ -123,7 +123,7 @@ pub fn commands(bytes: &[u8]) -> Option<Vec<Vec<Bytes>>> {
     Some(all)
 }
 
-/// Those of a reply that is a list, a set or a map of strings.
+/// Returns the strings of a reply that is a list, a set or a map of strings.
 pub fn strings(reply: &[u8]) -> impl Iterator<Item = &[u8]> {
     let line_of = |bytes: &[u8]| bytes.iter().position(|byte| *byte == b'\n').map(|end| end + 1);
     let mut rest = &reply[line_of(reply).unwrap_or(0)..];
@@ -160,7 +160,8 @@ pub fn string(bytes: &[u8]) -> Bytes {
     reply.into()
 }
 
-/// A client's words in it cannot begin another reply.
+/// Control characters are replaced, so that a client's words in the text cannot begin another
+/// reply.
 pub fn error(code: &str, text: &str) -> Bytes {
     format!("-{code} {}\r\n", text.replace(char::is_control, " ")).into()
 }

@@ -34,7 +34,7 @@ local function is_before(a, b)
   return #a < #b
 end
 
--- Sorts pairs by their names. It gives the names, the values or both.
+-- Sorts pairs by their names, and returns the names, the values or both.
 local function sorted_pairs(list, has_names, has_values)
   local names, values, sorted = {}, {}, {}
   for place = 1, #list, 2 do
@@ -155,7 +155,7 @@ local function read(name, class, words)
   return reply
 end
 
--- One page has everything.
+-- A script's scan gets everything in one page.
 local function scan(name, words)
   words[name == 'scan' and 2 or 3] = '0'
   words[#words + 1] = 'COUNT'
@@ -211,7 +211,7 @@ local function unsign_zero_scores(name, words, reply)
   return reply
 end
 
--- Gives a failure as its reply.
+-- Returns a failure as the error reply, and does not raise it.
 local function command(words)
   for place, word in ipairs(words) do
     if type(word) == 'number' then

@@ -26,16 +26,16 @@ pub struct Scan {
     has_scores: bool,
 }
 
-/// Makes the command one that asks for everything. `name` is its first word, in lower case.
+/// Rewrites the command to ask for everything. `name` is its first word, in lower case.
 pub fn rewrite(name: &[u8], words: &mut Vec<Bytes>, mut strings_per_item: usize) -> Scan {
-    let place = if name == b"scan" { 1 } else { 2 };
+    let index = if name == b"scan" { 1 } else { 2 };
     let has_scores = name == b"zscan";
-    let Some(cursor) = words.get_mut(place) else {
+    let Some(cursor) = words.get_mut(index) else {
         return Scan { from: 0, strings_per_item, has_scores };
     };
     let from = str::from_utf8(cursor).ok().and_then(|text| text.parse().ok());
     *cursor = if from.is_some() { "0" } else { "invalid" }.into();
-    let mut options = words[place + 1..].iter().step_by(2);
+    let mut options = words[index + 1..].iter().step_by(2);
     if options.any(|option| option.eq_ignore_ascii_case(b"novalues")) {
         strings_per_item = 1;
     }
@@ -83,17 +83,18 @@ impl Scan {
     }
 }
 
-/// Redis's own form depends on how the set is stored, which a restart can change.
+/// Writes a score in one fixed form. Redis's own form depends on how the set is stored, which a
+/// restart can change.
 fn write_score(out: &mut Vec<u8>, text: &str) {
     // Adding zero makes -0 into 0.
     let score = text.parse::<f64>().unwrap_or_default() + 0.0;
     resp::write_word(out, score.to_string().as_bytes());
 }
 
-/// What it holds in the end does not depend on the order in which the items came.
+/// What a page holds in the end does not depend on the order in which the items came.
 #[derive(Default)]
 struct Page {
-    /// By hash.
+    /// The items, by the hash of their names.
     items: BTreeMap<u64, Vec<Vec<u8>>>,
     bytes: usize,
     /// The lowest hash that is left out.

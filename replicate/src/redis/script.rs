@@ -7,10 +7,11 @@ use bytes::Bytes;
 use super::commands::{self, Class, Order};
 use super::expiry::{script, text};
 
-/// What the runner counts steps by.
+/// The call by which the runner counts a script's steps.
 const STEP: &[u8] = b" lebre_step(); ";
 
-/// With the table of commands, so that scripts and clients are held to the same one.
+/// The runner's source, with the table of commands, so that scripts and clients are held to the
+/// same table.
 static RUNNER: LazyLock<String> = LazyLock::new(|| {
     let entry = |(name, class)| {
         let letter = match class {
@@ -25,12 +26,13 @@ static RUNNER: LazyLock<String> = LazyLock::new(|| {
     };
     let classes: String = commands::all().filter_map(entry).collect();
     let source = include_str!("runner.lua").lines().map(str::trim_start);
-    // Redis hashes the whole text at each call.
+    // Comments and indents are stripped, since Redis hashes the whole text at each call.
     let code: Vec<_> = source.filter(|line| !line.is_empty() && !line.starts_with("--")).collect();
     format!("local CLASSES = '{classes}'\n{}", code.join("\n"))
 });
 
-/// The command that runs one of the class [`Class::Scripted`]. `name` is its first word, in lower case.
+/// Makes the call of the runner for a command of the class [`Class::Scripted`]. `name` is its first
+/// word, in lower case.
 pub fn call(name: &[u8], words: &[Bytes], database: u8, now: i64) -> Vec<Bytes> {
     let source = match (name, words) {
         (b"eval" | b"eval_ro", [_, source, ..]) => &source[..],
@@ -48,7 +50,7 @@ pub fn call(name: &[u8], words: &[Bytes], database: u8, now: i64) -> Vec<Bytes> 
 /// Puts a step into every loop and function. A script that never ends would otherwise hold up every
 /// replica for good, and Redis has no other way to stop one at the same place each time.
 fn with_steps(source: &[u8]) -> Vec<u8> {
-    // The flags of a first line are for Redis, which does not see it.
+    // The flags of a `#!` line are for Redis, which never sees the client's script as a script.
     let mut rest = if source.starts_with(b"#!") { &source[line_length(source)..] } else { source };
     let mut out = Vec::new();
     let mut is_in_signature = false;
@@ -66,7 +68,7 @@ fn with_steps(source: &[u8]) -> Vec<u8> {
     out
 }
 
-/// Of the comment, string, word or other byte with which the text begins.
+/// The length of the comment, string, word or other byte with which the text begins.
 fn token_length(text: &[u8]) -> usize {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     match text {
@@ -89,7 +91,7 @@ fn line_length(text: &[u8]) -> usize {
     text.iter().take_while(|byte| !b"\r\n".contains(byte)).count()
 }
 
-/// Of something like `[==[ text ]==]`, if the text begins with one.
+/// The length of something like `[==[ text ]==]`, if the text begins with one.
 fn long_bracket_length(text: &[u8]) -> Option<usize> {
     let level = text.strip_prefix(b"[")?.iter().take_while(|byte| **byte == b'=').count();
     let body = text[1 + level..].strip_prefix(b"[")?;

@@ -1,4 +1,5 @@
-//! One client's connection: what the gateway answers itself, and what goes to the log. It does no I/O.
+//! One client's connection: what the gateway answers itself, and what goes to the log. This module
+//! does no I/O.
 //!
 //! A request in the log is its database, its flags, and its commands.
 
@@ -12,7 +13,8 @@ use super::commands::Class;
 use super::resp::{self, error};
 use super::watch::Watches;
 use super::{OWN_DATABASE, commands};
-use crate::{Endpoint, MAX_REQUEST_BYTES};
+use crate::endpoint::Endpoint;
+use crate::limits::MAX_REQUEST_BYTES;
 
 pub const TRANSACTION: u8 = 1;
 pub const RESP3: u8 = 2;
@@ -20,7 +22,7 @@ pub const RESP3: u8 = 2;
 const OK: Bytes = Bytes::from_static(b"+OK\r\n");
 pub const ABORTED: Bytes =
     Bytes::from_static(b"-EXECABORT Transaction discarded because of previous errors.\r\n");
-/// What clients look for as they connect.
+/// The parts of INFO that clients look for as they connect.
 const INFO: &[u8] =
     b"# Server\r\nredis_version:7.0.0\r\nredis_mode:standalone\r\nlebre_gateway:1\r\n\r\n\
     # Persistence\r\nloading:0\r\n\r\n# Replication\r\nrole:master\r\n";
@@ -41,12 +43,12 @@ pub enum Step {
 enum Transaction {
     None,
     Open(Vec<u8>),
-    Spoilt,
+    Aborted,
 }
 
 pub struct Session<'a> {
     endpoint: &'a Endpoint,
-    is_let_in: bool,
+    is_authenticated: bool,
     database: u8,
     flags: u8,
     transaction: Transaction,
@@ -57,7 +59,7 @@ impl<'a> Session<'a> {
     pub fn new(endpoint: &'a Endpoint) -> Self {
         Self {
             endpoint,
-            is_let_in: endpoint.password.is_none(),
+            is_authenticated: endpoint.password.is_none(),
             database: 0,
             flags: 0,
             transaction: Transaction::None,
@@ -66,7 +68,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn max_bytes(&self) -> usize {
-        if self.is_let_in { MAX_REQUEST_BYTES } else { MAX_BYTES_BEFORE_LOGIN }
+        if self.is_authenticated { MAX_REQUEST_BYTES } else { MAX_BYTES_BEFORE_LOGIN }
     }
 
     pub fn refuse_as_too_large(&mut self) -> Step {
@@ -75,7 +77,7 @@ impl<'a> Session<'a> {
 
     fn refuse(&mut self, why: &str) -> Step {
         if let Transaction::Open(_) = self.transaction {
-            self.transaction = Transaction::Spoilt;
+            self.transaction = Transaction::Aborted;
         }
         Step::Reply(error("ERR", why))
     }
@@ -93,7 +95,7 @@ impl<'a> Session<'a> {
             (b"auth", [password]) if is_outside => self.log_in(b"default", password),
             (b"auth", [user, password]) if is_outside => self.log_in(user, password),
             (b"hello", _) if is_outside => self.hello(rest),
-            _ if !self.is_let_in => error("NOAUTH", "Authentication required."),
+            _ if !self.is_authenticated => error("NOAUTH", "Authentication required."),
             (b"multi", []) if is_outside => {
                 let mut request = vec![self.database, self.flags | TRANSACTION];
                 std::mem::take(&mut self.watches).write_condition(&mut request);
@@ -106,7 +108,7 @@ impl<'a> Session<'a> {
                     Transaction::None => error("ERR", "there was no MULTI"),
                     _ if name == b"discard" => OK,
                     Transaction::Open(request) => return Step::Log(request.into()),
-                    Transaction::Spoilt => ABORTED,
+                    Transaction::Aborted => ABORTED,
                 }
             }
             (b"watch", [_, ..]) if is_outside => return self.watch(words),
@@ -115,7 +117,8 @@ impl<'a> Session<'a> {
                 self.watches = Watches::default();
                 OK
             }
-            // Health checks would make the log grow with nothing in it.
+            // The gateway answers health checks itself, or they would make the log grow with
+            // nothing in it.
             (b"ping", []) if is_outside => Bytes::from_static(b"+PONG\r\n"),
             (b"ping" | b"echo", [word]) if is_outside => resp::string(word),
             (b"select", [number]) if is_outside => self.select(number),
@@ -158,7 +161,7 @@ impl<'a> Session<'a> {
     }
 
     fn queue(&mut self, name: &[u8], words: &[Bytes], now: Instant) -> Step {
-        let class = match commands::judge(name, words) {
+        let class = match commands::classify(name, words) {
             Ok(class) => class,
             Err(why) => {
                 let name = String::from_utf8_lossy(name).to_uppercase();
@@ -176,7 +179,7 @@ impl<'a> Session<'a> {
                     return self.refuse_as_too_large();
                 }
             }
-            Transaction::Spoilt => {}
+            Transaction::Aborted => {}
         }
         Step::Reply(Bytes::from_static(b"+QUEUED\r\n"))
     }
@@ -200,7 +203,7 @@ impl<'a> Session<'a> {
         // The time of comparing digests says nothing of the password.
         let is_right = Sha256::digest(password) == Sha256::digest(expected);
         if is_right && user == own.as_bytes() {
-            self.is_let_in = true;
+            self.is_authenticated = true;
             return OK;
         }
         error("WRONGPASS", "invalid username-password pair or user is disabled.")
@@ -217,7 +220,7 @@ impl<'a> Session<'a> {
             [_, option, user, password, ..] if option.eq_ignore_ascii_case(b"auth") => {
                 self.log_in(user, password)
             }
-            _ if self.is_let_in => OK,
+            _ if self.is_authenticated => OK,
             _ => error("NOAUTH", "Authentication required."),
         };
         if login != OK {
@@ -225,7 +228,7 @@ impl<'a> Session<'a> {
         }
         self.flags = flags;
         let (head, protocol) = if flags == RESP3 { ("%7", 3) } else { ("*14", 2) };
-        // The version is that whose commands it knows.
+        // The version is that of the Redis whose commands the gateway knows.
         format!(
             "{head}\r\n$6\r\nserver\r\n$5\r\nredis\r\n$7\r\nversion\r\n$5\r\n7.0.0\r\n$5\r\nproto\r\n:{protocol}\r\n$2\r\nid\r\n:0\r\n\
             $4\r\nmode\r\n$10\r\nstandalone\r\n$4\r\nrole\r\n$6\r\nmaster\r\n$7\r\nmodules\r\n*0\r\n"

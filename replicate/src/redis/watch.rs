@@ -11,15 +11,15 @@ use super::expiry::{script, text};
 use super::{OWN_DATABASE, resp};
 
 pub const KEY: &str = "lebre:watched";
-/// The command that begins a transaction in the log if it depends on watches. It is followed by the
-/// database, the key and the number for each.
+/// The command that begins a transaction in the log if it depends on watches. Its arguments are the
+/// database, the key and the number of each watch.
 pub const CONDITION: &[u8] = b"lebre.watched";
-/// Beyond it the oldest watches fail, and their clients try again.
+/// Beyond this many keys the oldest watches fail, and their clients try again.
 const MAX_KEYS: usize = 100_000;
-/// More than an entry has requests.
+/// This is more than the number of requests in any entry.
 const NUMBERS_PER_ENTRY: u64 = 4096;
 
-/// A key that is due has changed, though it is not yet removed.
+/// A key that is due to expire counts as changed, though it is not yet removed.
 const CHECK: &str = "local now, delay, own = ARGV[1] + 0, ARGV[#ARGV - 1], ARGV[#ARGV]
 for place = 2, #ARGV - 2, 3 do
   local database, key, number = unpack(ARGV, place, place + 2)
@@ -38,13 +38,14 @@ pub const UNCHANGED: &str = "unchanged";
 pub struct Watches(Vec<Bytes>);
 
 impl Watches {
-    /// `reply` is that to the WATCH. If it is an error, the keys count as changed.
+    /// `reply` is the reply to the WATCH. If that is an error, the keys count as changed, and this
+    /// returns false.
     pub fn add(&mut self, database: u8, keys: &[Bytes], reply: &[u8]) -> bool {
         let number =
             reply.strip_prefix(b"$").and_then(|rest| rest.split(|byte| *byte == b'\n').nth(1));
         let known = number.map_or(&b"0"[..], <[u8]>::trim_ascii);
         for key in keys {
-            // Copies, so that the buffer that they were read into is freed.
+            // The bytes are copied, so that the buffer that they were read into is freed.
             let [key, number] = [key, known].map(Bytes::copy_from_slice);
             self.0.extend([text(database), key, number]);
         }
@@ -63,7 +64,8 @@ impl Watches {
     }
 }
 
-/// The commands that run in `database` and keep there. The last gives the number.
+/// Returns the commands for a WATCH. They begin and end in `database`, and the last one replies
+/// with the watch's number.
 pub fn begin(keys: &[Bytes], (offset, index): (u64, usize), database: u8) -> [Vec<Bytes>; 5] {
     let number = text(offset.saturating_add(1).saturating_mul(NUMBERS_PER_ENTRY) + index as u64);
     let members = keys.iter().flat_map(|key| [number.clone(), key.clone()]);
@@ -81,8 +83,8 @@ pub fn begin(keys: &[Bytes], (offset, index): (u64, usize), database: u8) -> [Ve
     ]
 }
 
-/// What must go with a command so that the watches of its keys fail. It may name more keys than
-/// change, which only makes a client try again.
+/// Returns the commands that must go with a command so that the watches of its keys fail. They may
+/// name more keys than change, which only makes a client try again.
 pub fn touch(class: Class, words: &[Bytes], database: u8) -> Option<[Vec<Bytes>; 3]> {
     let removal = |keys: &[Bytes]| [&["ZREM", KEY].map(Bytes::from), keys].concat();
     let command = match class {
@@ -94,7 +96,8 @@ pub fn touch(class: Class, words: &[Bytes], database: u8) -> Option<[Vec<Bytes>;
     Some([select(OWN_DATABASE), command, select(database)])
 }
 
-/// Its reply is [`UNCHANGED`] if the transaction may run. `condition` is without its first word.
+/// Returns a command whose reply is [`UNCHANGED`] if the transaction may run. `condition` is
+/// without its first word.
 pub fn check(condition: &[Bytes], now: i64) -> Vec<Bytes> {
     script(CHECK, [text(now)].into_iter().chain(condition.iter().cloned()))
 }

@@ -29,7 +29,7 @@ fn n(value: impl Into<Value>) -> Value {
 }
 
 #[test]
-fn of_many_takers_one_wins_and_stays_the_winner_under_a_new_supervisor() {
+fn of_many_executors_one_wins_and_stays_the_winner_under_a_new_supervisor() {
     let mut deployment = posting("");
     let all = clerks::<6>(&deployment);
     all[0].sees(TASK, "free");

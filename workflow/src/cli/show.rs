@@ -1,4 +1,5 @@
-//! What `lebre flow` prints. Names, outputs and errors come from others, and stay text.
+//! What `lebre flow` prints. Names, outputs and errors come from others, so control characters in
+//! them are escaped.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -9,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    Ending, Entry, Event, Found, Instance, Node, Outcome, Pins, Seat, Summary, shares, time,
+    Assignment, Ending, Entry, Event, Found, Instance, Node, Outcome, Pins, Summary, shares, time,
 };
 
 pub fn say_json(value: &impl Serialize) -> io::Result<()> {
@@ -101,18 +102,18 @@ pub fn list(all: &[Summary], json: bool) -> io::Result<()> {
     table(["ID", "PROCESS", "STARTED", "STATE"], all.iter().map(row))
 }
 
-/// `absent` has the inboxes of those that have disconnected.
+/// `absent` has the inboxes of the peers and workers that have disconnected.
 pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::Result<()> {
     let plan = instance.plan();
     let ending = instance.ending();
-    let runs = instance.runs().map(|(id @ (place, round), run)| {
+    let runs = instance.runs().map(|(id @ (index, round), run)| {
         let (_, state) = instance.state_of(id, run, &|inbox| !absent.contains(inbox));
-        (instance.node(place), round, run.attempt, &*run.seat, state)
+        (instance.node(index), round, run.attempt, &*run.assignment, state)
     });
     if json {
-        let steps: Vec<_> = runs.map(|(node, round, attempt, seat, state)| {
+        let steps: Vec<_> = runs.map(|(node, round, attempt, assignment, state)| {
             let role = node.role().map(|role| &role.name);
-            let peer = &seat.provider().peer;
+            let peer = &assignment.provider().peer;
             json!({ "node": node.name, "round": round, "attempt": attempt, "role": role, "peer": role.is_none().then_some(peer), "state": state })
         }).collect();
         return say_json(
@@ -129,8 +130,8 @@ pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::
         .stopping()
         .iter()
         .try_for_each(|ending| say(format_args!("it is being undone, {ending}")))?;
-    let executor = |node: &Node, seat: &Seat| {
-        node.role().map_or_else(|| seat.to_string(), |role| format!("role {}", role.name))
+    let executor = |node: &Node, assignment: &Assignment| {
+        node.role().map_or_else(|| assignment.to_string(), |role| format!("role {}", role.name))
     };
     match ending {
         Some(Ending { outcome: Outcome::Completed, result, .. }) => {
@@ -139,12 +140,12 @@ pub fn status(instance: &Instance, absent: &HashSet<String>, json: bool) -> io::
         Some(ending) => say(ending),
         None => table(
             ["STEP", "ROUND", "ATTEMPT", "PEER", "STATE"],
-            runs.map(|(node, round, attempt, seat, state)| {
+            runs.map(|(node, round, attempt, assignment, state)| {
                 [
                     node.name.clone(),
                     round.to_string(),
                     attempt.to_string(),
-                    executor(node, seat),
+                    executor(node, assignment),
                     state,
                 ]
             }),

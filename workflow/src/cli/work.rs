@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::show::{pins, say_json, table};
 use super::{FAILED, read_json};
 use crate::{
-    Broker, Client, Conflict, Desk, Lease, Listed, Listing, Receipt, Standing, glimpse, time,
+    Broker, Client, Conflict, Lease, Listed, Listing, Receipt, Standing, WorklistClient, preview,
+    time,
 };
 
 #[derive(Args)]
@@ -67,8 +68,8 @@ enum Rule {
 }
 
 pub async fn perform(options: Options, broker: Broker, json: bool) -> Result<ExitCode> {
-    let desk = Desk::new(broker.clone(), options.roles, options.store.as_deref())?;
-    let tell = |task: &str, state: &str| {
+    let client = WorklistClient::new(broker.clone(), options.roles, options.store.as_deref())?;
+    let print_state = |task: &str, state: &str| {
         if json {
             say_json(&json!({ "id": task, "state": state }))
         } else {
@@ -76,37 +77,38 @@ pub async fn perform(options: Options, broker: Broker, json: bool) -> Result<Exi
         }
     };
     match options.verb {
-        Verb::List => list(&desk.list().await?, json)?,
-        Verb::Take { task } if json => say_json(&desk.take(&task).await?)?,
-        Verb::Take { task } => brief(&desk.take(&task).await?)?,
+        Verb::List => list(&client.list().await?, json)?,
+        Verb::Take { task } if json => say_json(&client.take(&task).await?)?,
+        Verb::Take { task } => brief(&client.take(&task).await?)?,
         Verb::Done { task, output } => {
             let Value::Object(output) = read_json("the output", output)? else {
                 bail!("the output must be a JSON object");
             };
-            let receipt = desk.done(&task, output).await?;
+            let receipt = client.done(&task, output).await?;
             return Ok(receipts(&[(task, receipt)], json)?);
         }
         Verb::Release { task, user: None } => {
-            desk.release(&task).await?;
-            tell(&task, "released")?;
+            client.release(&task).await?;
+            print_state(&task, "released")?;
         }
         Verb::Release { task, user: Some(user) } => {
             Client::new(broker).revoke(&task, &user).await?;
-            tell(&task, "released")?;
+            print_state(&task, "released")?;
         }
         Verb::Delegate { task, to, conflict } => {
             let rule =
                 |rule| if let Rule::First = rule { Conflict::First } else { Conflict::Majority };
-            desk.delegate(
-                &task,
-                to.iter().map(|user| user.trim().into()).collect(),
-                conflict.map(rule),
-            )
-            .await?;
-            tell(&task, "delegated")?;
+            client
+                .delegate(
+                    &task,
+                    to.iter().map(|user| user.trim().into()).collect(),
+                    conflict.map(rule),
+                )
+                .await?;
+            print_state(&task, "delegated")?;
         }
         Verb::Sync => {
-            let Listing { tasks, handed_in, offline, foreign } = desk.list().await?;
+            let Listing { tasks, handed_in, offline, foreign } = client.list().await?;
             let code = receipts(&handed_in, json)?;
             let left = tasks.iter().filter(|task| task.standing == Standing::Done).count();
             if left + foreign.len() > 0 {
@@ -155,7 +157,7 @@ fn receipts(all: &[(String, Receipt)], json: bool) -> io::Result<ExitCode> {
 fn holder(lease: &Lease) -> String {
     let user = &lease.user;
     match lease {
-        Lease { output: Some(output), .. } => format!("{user} gave {}", glimpse(output)),
+        Lease { output: Some(output), .. } => format!("{user} gave {}", preview(output)),
         Lease { is_done: true, .. } => format!("{user} is done"),
         Lease { under: Some(_), .. } => format!("{user} as a delegate"),
         _ => format!("{user} until {}Z", &time(lease.until)[..19]),
@@ -190,7 +192,7 @@ fn list(listing: &Listing, json: bool) -> io::Result<()> {
             task.id.clone(),
             brief.role.name.clone(),
             state.into(),
-            glimpse(&brief.input),
+            preview(&brief.input),
             pins(&brief.outputs),
             holders(task),
         ]

@@ -1,23 +1,23 @@
 //! Starting instances, and looking at them. Nothing depends on a client once an instance has started.
 
-mod operating;
 mod session;
+mod started;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use serde_json::Value;
 
-use self::session::{News, Session};
-use crate::history::Annotator;
-use crate::mail::Ask;
+use self::session::{Session, SummaryWatch};
+pub use self::started::Started;
+use crate::link::{bidding, records};
+use crate::message::Ask;
 use crate::pins::{MAX_VALUE_BYTES, check_size};
 use crate::plan::{ask_for, check_id};
 use crate::{
-    Broker, Description, Ending, Entry, Error, Event, Instance, Object, Plan, Process, Summary,
-    Terms, annotate, random_id,
+    Broker, Description, Ending, Entry, Error, Event, Instance, Object, Outcome, Plan, Process,
+    Summary, Terms, annotate, random_id,
 };
 
 /// How long a client that has had a connection tries for another.
@@ -36,19 +36,11 @@ struct Shared {
 
 #[derive(Clone, Debug, Default)]
 pub struct Start {
-    /// One that has been used starts nothing, and is refused with another process or input. By default
-    /// it is random.
+    /// The instance's id, which is random by default. An id that has been used starts nothing, and
+    /// is refused with another process or input.
     pub id: Option<String>,
     pub input: Object,
     pub terms: Terms,
-}
-
-pub struct Started {
-    pub id: String,
-    /// False if an instance had this id already, and this stands for that one.
-    pub is_new: bool,
-    client: Client,
-    news: News,
 }
 
 pub struct Found {
@@ -66,7 +58,7 @@ impl Start {
 }
 
 impl Client {
-    /// It connects when it is first used.
+    /// The client connects when it is first used.
     pub fn new(broker: Broker) -> Self {
         Self(Shared { broker, session: tokio::sync::Mutex::default() }.into())
     }
@@ -79,8 +71,8 @@ impl Client {
         Ok(slot.insert(Session::open(&self.0.broker).await?).clone())
     }
 
-    /// Does `work` again on a new connection if it loses one.
-    async fn persist<T, F: Future<Output = Result<T, Error>>>(
+    /// Runs `work`, and runs it again on a new connection if the connection is lost.
+    async fn with_reconnect<T, F: Future<Output = Result<T, Error>>>(
         &self,
         mut work: impl FnMut(Session) -> F,
     ) -> Result<T, Error> {
@@ -101,13 +93,14 @@ impl Client {
         }
     }
 
-    /// The services that have a word of the query, those with most first. An empty one finds all.
+    /// Returns the services that have a word of the query, those with most words first. An empty
+    /// query finds all.
     pub async fn services(&self, query: &str) -> Result<Vec<Found>, Error> {
         let ask = &Ask { queries: vec![query.into()], ..Ask::default() };
         let auction = self
-            .persist(
-                |session| async move { session.link.auction(ask.clone(), Terms::default()).await },
-            )
+            .with_reconnect(|session| async move {
+                bidding::auction(&session.link, ask.clone(), Terms::default()).await
+            })
             .await?;
         let offers =
             auction.bids().flat_map(|bid| bid.offers.iter().map(move |offer| (bid, offer)));
@@ -125,8 +118,8 @@ impl Client {
         Ok(found)
     }
 
-    /// Maps the tasks, holds the auctions and places the agents. When it returns, the instance is safe
-    /// in the broker and a peer has taken it up.
+    /// Binds the tasks to services, holds the auctions and places the agents. On return, the
+    /// instance is safe in the broker and a peer has taken it up.
     pub async fn start(
         &self,
         process: &Process,
@@ -134,64 +127,69 @@ impl Client {
     ) -> Result<Started, Error> {
         process.check()?;
         check_size("the input", &input.clone().into(), MAX_VALUE_BYTES).map_err(Error::invalid)?;
-        // It is kept, so that a start by someone else during the auction is not missed.
-        let mut so_far = None;
+        // The watch is kept, so that a start by someone else during the auction is not missed.
+        let mut earlier = None;
         if let Some(id) = &id {
             check_id(id)?;
-            so_far = Some(self.persist(|session| session.news_so_far(id)).await?);
+            earlier = Some(self.with_reconnect(|session| session.watch_with_latest(id)).await?);
         }
-        if let Some(news) = so_far.take_if(|news| news.latest.borrow().is_some()) {
-            self.check_reuse(&news, process, &input).await?;
-            return Ok(Started { id: news.id.clone(), is_new: false, client: self.clone(), news });
+        if let Some(summaries) = earlier.take_if(|summaries| summaries.latest.borrow().is_some()) {
+            self.check_reuse(&summaries, process, &input).await?;
+            return Ok(Started::new(self, summaries, false));
         }
         let ask = &ask_for(process.tasks().map(|(_, task)| task));
         let auction = self
-            .persist(|session| async move { session.link.auction(ask.clone(), terms).await })
+            .with_reconnect(|session| async move {
+                bidding::auction(&session.link, ask.clone(), terms).await
+            })
             .await?;
         let plan = &Plan::make(id.unwrap_or_else(random_id), process, input, &auction, terms.rule)?;
         let mut is_repeat = false;
         let submit = |session: Session| {
             let is_repeat = std::mem::replace(&mut is_repeat, true);
             async move {
-                let mut news = if is_repeat {
-                    session.clone().news_so_far(&plan.id).await?
+                let mut summaries = if is_repeat {
+                    session.clone().watch_with_latest(&plan.id).await?
                 } else {
-                    session.news(&plan.id)
+                    session.watch(&plan.id)
                 };
-                session.link.submit(plan).await?;
+                records::submit(&session.link, plan).await?;
                 let untaken = |_| {
                     Error::Unable(format!(
                         "no peer has taken up {}. It starts when one does, unless its id was used so long ago that its history has expired",
                         plan.id
                     ))
                 };
-                tokio::time::timeout(TAKE_UP_WITHIN, news.until(|_| Some(())))
+                tokio::time::timeout(TAKE_UP_WITHIN, summaries.until(|_| Some(())))
                     .await
                     .map_err(untaken)??;
-                Ok(news)
+                Ok(summaries)
             }
         };
-        let news = self.persist(submit).await?;
-        if so_far.is_some() {
+        let summaries = self.with_reconnect(submit).await?;
+        if earlier.is_some() {
             // Someone else may have started this id during the auction.
-            self.check_reuse(&news, process, &plan.input).await?;
+            self.check_reuse(&summaries, process, &plan.input).await?;
         }
-        Ok(Started { id: plan.id.clone(), is_new: true, client: self.clone(), news })
+        Ok(Started::new(self, summaries, true))
     }
 
     async fn check_reuse(
         &self,
-        news: &News,
+        summaries: &SummaryWatch,
         process: &Process,
         input: &Object,
     ) -> Result<(), Error> {
-        let id = &*news.id;
+        let id = &*summaries.id;
         let was_running =
-            news.latest.borrow().as_ref().is_some_and(|summary| summary.ending.is_none());
-        let entries = self.persist(|session| async move { session.link.history(id).await }).await?;
+            summaries.latest.borrow().as_ref().is_some_and(|summary| summary.ending.is_none());
+        let entries = self
+            .with_reconnect(|session| async move { records::history(&session.link, id).await })
+            .await?;
         match entries.iter().flatten().next() {
             Some(Entry { event: Event::Started { plan }, .. }) => plan.check_is_of(process, input),
-            // Its stream has been deleted, so it is about to fail, and gives no result to mistake.
+            // The instance's stream has been deleted, so the instance is about to fail, and gives
+            // no result to mistake.
             _ if was_running => Ok(()),
             _ => Err(Error::Unable(format!(
                 "the id {id} has been used, and its history has expired"
@@ -199,7 +197,8 @@ impl Client {
         }
     }
 
-    /// Those that run, and those whose history has not expired, in the order of their starts.
+    /// Returns the instances that run, and those whose history has not expired, in the order of
+    /// their starts.
     pub async fn list(&self) -> Result<Vec<Summary>, Error> {
         let read = |session: Session| async move {
             let mut all = HashMap::<String, Summary>::new();
@@ -208,20 +207,23 @@ impl Client {
                     all.insert(new.id.clone(), new);
                 }
             };
-            session.link.summaries(None, keep).await?;
+            records::summaries(&session.link, None, keep).await?;
             Ok(all)
         };
-        let mut all: Vec<_> = self.persist(read).await?.into_values().collect();
+        let mut all: Vec<_> = self.with_reconnect(read).await?.into_values().collect();
         all.sort_by(|a, b| (a.started_at, &a.id).cmp(&(b.started_at, &b.id)));
         Ok(all)
     }
 
-    /// A request that was not applied says why.
+    /// Returns the instance's entries. A request among them that was not applied says why.
     pub async fn history(&self, id: &str) -> Result<Vec<Entry>, Error> {
         check_id(id)?;
-        let entries = self.persist(|session| async move { session.link.history(id).await }).await?;
+        let entries = self
+            .with_reconnect(|session| async move { records::history(&session.link, id).await })
+            .await?;
         let Some(mut entries) = entries else {
-            let summary = self.persist(|session| async move { session.link.summary(id).await });
+            let summary = self
+                .with_reconnect(|session| async move { records::summary(&session.link, id).await });
             return Err(match summary.await? {
                 Some(Summary { ending: None, .. }) => Error::Unable(format!(
                     "the stream of {id} has been deleted, so it fails as soon as a peer sees that"
@@ -235,12 +237,17 @@ impl Client {
 
     /// The inboxes of the peers and workers that have the instance's runs, and have disconnected.
     pub async fn absent_inboxes(&self, instance: &Instance) -> Result<HashSet<String>, Error> {
-        let seats = instance.runs().filter(|(_, run)| run.is_assigned()).map(|(_, run)| &run.seat);
-        let inboxes: HashSet<_> =
-            seats.flat_map(|seat| [&seat.agent.inbox, &seat.provider().inbox]).collect();
+        let assignments =
+            instance.runs().filter(|(_, run)| run.is_assigned()).map(|(_, run)| &run.assignment);
+        let inboxes: HashSet<_> = assignments
+            .flat_map(|assignment| [&assignment.agent.inbox, &assignment.provider().inbox])
+            .collect();
         let mut absent = HashSet::new();
         for inbox in inboxes {
-            if !self.persist(|session| async move { session.link.is_there(inbox).await }).await? {
+            if !self
+                .with_reconnect(|session| async move { session.link.is_there(inbox).await })
+                .await?
+            {
                 absent.insert(inbox.clone());
             }
         }
@@ -250,57 +257,67 @@ impl Client {
     pub async fn ending(&self, id: &str) -> Result<Ending, Error> {
         check_id(id)?;
         let wait = |session: Session| async move {
-            let mut news = session.news_so_far(id).await?;
-            news.latest.borrow().as_ref().ok_or_else(|| unknown(id))?;
-            news.until(|summary| summary.ending.clone()).await
+            let mut summaries = session.watch_with_latest(id).await?;
+            summaries.latest.borrow().as_ref().ok_or_else(|| unknown(id))?;
+            summaries.until(|summary| summary.ending.clone()).await
         };
-        self.persist(wait).await
+        self.with_reconnect(wait).await
     }
+
+    /// Cancels the instance, and returns it as it then stands. The instance may have ended another
+    /// way first, or have compensations to run.
+    pub async fn cancel(&self, id: &str, reason: &str) -> Result<Instance, Error> {
+        self.end(id, Event::Stopped(cancellation(reason.into()))).await
+    }
+
+    /// Ends the instance at once, and runs no more compensations.
+    pub async fn abandon(&self, id: &str, reason: &str) -> Result<Instance, Error> {
+        self.end(id, Event::Ended(cancellation(format!("{reason}, by force")))).await
+    }
+
+    async fn end(&self, id: &str, event: Event) -> Result<Instance, Error> {
+        let instance = self.intervene(id, event).await?;
+        if instance.is_over() || instance.stopping().is_some() {
+            return Ok(instance);
+        }
+        Err(Error::Unable(format!("{id} was only starting; cancel it again")))
+    }
+
+    /// Ends a user's leases on a task, which is named as on its worklist.
+    pub async fn revoke(&self, task: &str, user: &str) -> Result<(), Error> {
+        let parts = task.split_once('/').and_then(|(id, rest)| {
+            let (node, round) = rest.rsplit_once('/')?;
+            Some((id, node, round.parse().ok()?))
+        });
+        let (id, node, round) =
+            parts.ok_or_else(|| Error::invalid("a task is named like INSTANCE/TASK/ROUND"))?;
+        let instance = Instance::replay(self.history(id).await?)?;
+        let run = instance.graph.indices.get(node).map(|index| (*index, round));
+        let leases = run.filter(|run| instance.is_open(*run)).and_then(|run| instance.leases(run));
+        if !leases.is_some_and(|leases| {
+            leases.all.iter().any(|lease| lease.user == user && !lease.is_done)
+        }) {
+            return Err(Error::Unable(format!("{user} has no lease on {task}")));
+        }
+        let event = Event::Revoked { node: node.into(), round, user: user.into() };
+        self.intervene(id, event).await.map(drop)
+    }
+
+    async fn intervene(&self, id: &str, event: Event) -> Result<Instance, Error> {
+        check_id(id)?;
+        let entry = &event.by("");
+        self.with_reconnect(
+            |session| async move { records::append(&session.link, id, entry).await },
+        )
+        .await?;
+        Instance::replay(self.history(id).await?)
+    }
+}
+
+fn cancellation(reason: String) -> Ending {
+    Ending { outcome: Outcome::Cancelled, result: Value::Null, reason }
 }
 
 fn unknown(id: &str) -> Error {
     Error::Unable(format!("there is no instance {id}, or its history has expired"))
-}
-
-impl Started {
-    pub async fn ending(mut self) -> Result<Ending, Error> {
-        match self.news.until(|summary| summary.ending.clone()).await {
-            Err(Error::Lost(_)) => self.client.ending(&self.id).await,
-            outcome => outcome,
-        }
-    }
-
-    /// Shows each entry once, from the first, and then gives the ending.
-    pub async fn follow(self, show: impl Fn(&Entry)) -> Result<Ending, Error> {
-        let client = self.client.clone();
-        let id = &self.id.clone();
-        let shown = &Mutex::new(0);
-        let show = &|number: usize, entry: &Entry| {
-            if number == *shown.lock() {
-                *shown.lock() += 1;
-                show(entry);
-            }
-        };
-        let watch = |session: Session| async move {
-            let (Some(mut log), mut number) = (session.link.log(id).await?, 0) else {
-                return Ok(());
-            };
-            let mut reader = Annotator::default();
-            while let Some((mut entry, _)) = log.next().await? {
-                reader.read(&mut entry);
-                show(number, &entry);
-                number += 1;
-            }
-            Ok(())
-        };
-        client.persist(watch).await?;
-        let ending = self.ending().await?;
-        client
-            .history(id)
-            .await?
-            .iter()
-            .enumerate()
-            .for_each(|(number, entry)| show(number, entry));
-        Ok(ending)
-    }
 }

@@ -1,4 +1,4 @@
-//! A client's connection, and what it hears from the index.
+//! A client's connection, and the summaries that it reads from the index.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use lebre_client_common::closed;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::link::{Link, Offset};
+use crate::link::{Link, Offset, records};
 use crate::names::INDEX;
 use crate::{Broker, Error, Summary};
 
@@ -20,8 +20,8 @@ pub struct Session {
     listeners: Listeners,
 }
 
-/// What the index says of one instance from now on.
-pub struct News {
+/// Follows the summaries of one instance in the index, from now on.
+pub struct SummaryWatch {
     session: Session,
     pub id: String,
     pub latest: watch::Receiver<Option<Summary>>,
@@ -33,31 +33,34 @@ impl Session {
         let mut index = link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?;
         let listeners = Listeners::default();
         let lost = link.lost.clone().drop_guard();
-        let to_tell = listeners.clone();
+        let notified = listeners.clone();
         tokio::spawn(link.lost.clone().run_until_cancelled_owned(async move {
             let _lost = lost;
             while let Ok(Some((_, body))) = index.try_next().await {
                 if let Ok(summary) = serde_json::from_slice(&body) {
-                    tell(&to_tell, summary);
+                    notify(&notified, summary);
                 }
             }
         }));
         Ok(Self { link, listeners })
     }
 
-    pub fn news(&self, id: &str) -> News {
+    pub fn watch(&self, id: &str) -> SummaryWatch {
         let latest = self.listeners.lock().entry(id.into()).or_default().subscribe();
-        News { session: self.clone(), id: id.into(), latest }
+        SummaryWatch { session: self.clone(), id: id.into(), latest }
     }
 
-    pub async fn news_so_far(self, id: &str) -> Result<News, Error> {
-        let news = self.news(id);
-        self.link.summary(id).await?.into_iter().for_each(|summary| tell(&self.listeners, summary));
-        Ok(news)
+    pub async fn watch_with_latest(self, id: &str) -> Result<SummaryWatch, Error> {
+        let summaries = self.watch(id);
+        records::summary(&self.link, id)
+            .await?
+            .into_iter()
+            .for_each(|summary| notify(&self.listeners, summary));
+        Ok(summaries)
     }
 }
 
-fn tell(listeners: &Listeners, summary: Summary) {
+fn notify(listeners: &Listeners, summary: Summary) {
     if let Some(listener) = listeners.lock().get(&summary.id)
         && listener.borrow().as_ref().is_none_or(|known| known.ending.is_none())
     {
@@ -65,7 +68,7 @@ fn tell(listeners: &Listeners, summary: Summary) {
     }
 }
 
-impl News {
+impl SummaryWatch {
     pub async fn until<T>(&mut self, pick: impl Fn(&Summary) -> Option<T>) -> Result<T, Error> {
         loop {
             if let Some(found) = self.latest.borrow_and_update().as_ref().and_then(&pick) {
@@ -82,7 +85,7 @@ impl News {
     }
 }
 
-impl Drop for News {
+impl Drop for SummaryWatch {
     fn drop(&mut self) {
         let mut listeners = self.session.listeners.lock();
         if listeners.get(&self.id).is_some_and(|sender| sender.receiver_count() == 1) {

@@ -1,5 +1,6 @@
-//! CEL keeps integers and decimals apart. JSON does not, so whether `total / 2` truncated, or
-//! `total * 1.5` failed, would depend on how some program had printed `total`.
+//! Arithmetic that mixes integers and decimals. CEL keeps the two apart. JSON does not, so whether
+//! `total / 2` truncated, or `total * 1.5` failed, would depend on how some program had printed
+//! `total`.
 
 use cel::common::ast::{CallExpr, Expr, operators};
 use cel::extractors::Arguments;
@@ -21,7 +22,8 @@ pub fn is_operation(function: &str) -> bool {
     OPERATIONS.iter().any(|operation| operation.1 == function)
 }
 
-/// A macro adds to its own result, which is best left to it.
+/// Whether the call is one by which a macro adds to its own result. Such calls are left as they
+/// are.
 fn is_a_macros(call: &CallExpr) -> bool {
     matches!(call.args.first().map(|argument| &argument.expr), Some(Expr::Ident(name)) if name.starts_with('@'))
 }
@@ -44,7 +46,7 @@ pub fn install(context: &mut Context<'_, '_>) {
             apply(operation, &operands)
                 .map_err(|why| ExecutionError::function_error(operation.1, why))
         };
-        // It fails only for a name that is taken.
+        // Adding a function fails only for a name that is taken.
         let _ = context.add_function(operation.1, function);
     }
 }

@@ -1,7 +1,7 @@
 //! Guards, inputs and results, in CEL.
 
 mod arithmetic;
-mod restraint;
+mod instrumentation;
 mod scope;
 mod typing;
 
@@ -22,7 +22,8 @@ const MAX_DEPTH: u16 = 32;
 const MAX_ITERATIONS: u64 = 100_000;
 const MAX_REMEMBERED: usize = 10_000;
 
-/// Parsing takes far longer than a step does, and instances share their expressions.
+/// Parsed trees are cached, since parsing takes far longer than a step does, and instances share
+/// their expressions.
 fn parse(text: &str) -> Result<Arc<IdedExpr>, String> {
     static PARSED: LazyLock<Mutex<HashMap<String, Arc<IdedExpr>>>> = LazyLock::new(Mutex::default);
     if let Some(known) = PARSED.lock().get(text) {
@@ -58,7 +59,7 @@ fn prepare(tree: &mut IdedExpr, depth_left: u16) -> Result<(), String> {
             call.target.as_deref_mut().into_iter().chain(&mut call.args).collect()
         }
         Expr::Comprehension(comprehension) => {
-            restraint::wrap(&mut comprehension.iter_range, restraint::IN_ORDER);
+            instrumentation::wrap(&mut comprehension.iter_range, instrumentation::IN_ORDER);
             vec![
                 &mut comprehension.iter_range,
                 &mut comprehension.loop_cond,
@@ -80,7 +81,7 @@ fn prepare(tree: &mut IdedExpr, depth_left: u16) -> Result<(), String> {
     for part in parts {
         prepare(part, depth_left)?;
         if builds {
-            restraint::wrap(part, restraint::COUNTED);
+            instrumentation::wrap(part, instrumentation::COUNTED);
         }
     }
     Ok(())
@@ -95,7 +96,7 @@ pub fn evaluate(text: &str, scope: &Scope) -> Result<Value, String> {
     let tree = parse(text)?;
     let mut context = Context::with_env(ENV.clone());
     arithmetic::install(&mut context);
-    restraint::install(&mut context);
+    instrumentation::install(&mut context);
     for name in tree.references().variables() {
         if let Some(value) = scope.get(name) {
             context.add_variable_from_value(name, to_cel(&value));
@@ -105,7 +106,8 @@ pub fn evaluate(text: &str, scope: &Scope) -> Result<Value, String> {
     value.json().map_err(|_| "its value has no form in JSON".into())
 }
 
-/// The crate's own conversion makes positive integers unsigned, which then mix with no literal.
+/// The `cel` crate's own conversion makes positive integers unsigned, which then mix with no
+/// literal.
 fn to_cel(value: &Value) -> cel::Value {
     match value {
         Value::Null => cel::Value::Null,

@@ -12,7 +12,7 @@ use crate::Object;
 
 pub const INPUT: &str = "input";
 pub const RUNS: &str = "runs";
-/// What the task that settles a conflict is given.
+/// The name under which a task that settles a conflict gets the results.
 pub const RESULTS: &str = "results";
 
 /// The input, or what one run of a task gave.
@@ -21,7 +21,7 @@ struct Record {
     task: String,
     object: Value,
     runs: u64,
-    /// A later one has a higher number.
+    /// A later record has a higher number.
     order: u64,
 }
 
@@ -29,11 +29,11 @@ struct Record {
 #[derive(Clone, Debug)]
 pub struct Scope {
     input: Arc<Record>,
-    /// By identifier.
+    /// Each task's latest record, by the task's identifier.
     tasks: BTreeMap<Arc<str>, Arc<Record>>,
-    /// The latest that had each name.
+    /// For each name, the latest record that had a value of that name.
     sources: BTreeMap<Arc<str>, Arc<Record>>,
-    /// Of all the process's tasks.
+    /// The identifiers of all the process's tasks.
     identifiers: Arc<[String]>,
 }
 
@@ -121,7 +121,7 @@ impl Scope {
         }
     }
 
-    /// Of each task that has run.
+    /// Returns the latest outputs of each task that has run.
     pub fn outputs(&self) -> Value {
         self.tasks.values().map(|record| (&record.task, record.object.clone())).collect()
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 
-use super::{arithmetic, restraint};
+use super::{arithmetic, instrumentation};
 use crate::wording::quoted_list;
 use crate::{Pins, Type};
 
@@ -131,7 +131,7 @@ impl Inference<'_> {
             (CONDITIONAL, &[condition, a, b]) => {
                 expect(condition, Type::Boolean, "?").map(|()| a.or(b))?
             }
-            (restraint::COUNTED, &[a]) => a,
+            (instrumentation::COUNTED, &[a]) => a,
             (NEGATE, &[a]) => expect(a, Type::Number, sign).map(|()| a)?,
             (arithmetic::ADD, &[a, b])
                 if [a, b].iter().any(|operand| matches!(operand, Type::String | Type::List)) =>

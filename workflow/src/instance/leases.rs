@@ -13,7 +13,7 @@ const NOT_HELD: &str = "the lease has run out, or was given up or revoked";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lease {
-    /// Absent while a delegate has yet to take it.
+    /// The id is absent while a delegate has yet to take the lease.
     pub id: Option<String>,
     pub user: String,
     pub until: Millis,
@@ -21,10 +21,10 @@ pub struct Lease {
     /// For a delegate, the lease of the secondary coordinator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub under: Option<String>,
-    /// A delegate's, for the coordinator to judge. Replicas do not see each other's.
+    /// A delegate's result, for the coordinator to judge. Replicas do not see each other's results.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output: Option<Object>,
-    /// A coordinator's rule.
+    /// The rule by which a coordinator's delegates' results are settled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<Conflict>,
 }
@@ -37,20 +37,20 @@ pub struct Answer {
 
 #[derive(Debug, Default)]
 pub struct Leases {
-    /// Those that are done stay, behind those that were done before them.
+    /// A lease that is done stays in the list, behind those that were done before it.
     pub all: Vec<Lease>,
-    /// One for each replica that is done, in the order in which they came.
+    /// One result for each replica that is done, in the order in which they came.
     pub results: Vec<Object>,
-    /// By user, for a task that has several replicas.
+    /// How often each user has failed, for a task that has several replicas.
     pub failures: BTreeMap<String, u32>,
     pub backoffs: BTreeMap<String, Millis>,
-    /// Those who have no retries left, once for each replica that they have used up.
+    /// The users who have no retries left, once for each replica that they have used up.
     pub out: Vec<String>,
-    /// Those who have it may finish, and nobody else may begin.
+    /// The instance is stopping. Users who have the task may finish it, and nobody else may begin.
     pub is_draining: bool,
-    /// When it was posted. That tells it from a task of the same name on another broker.
+    /// When the task was posted. That tells it from a task of the same name on another broker.
     pub since: Millis,
-    /// It rises with each change.
+    /// The version rises with each change.
     pub version: u64,
     pub answers: VecDeque<Answer>,
 }
@@ -64,14 +64,14 @@ impl Lease {
         self.id.as_deref() == Some(id)
     }
 
-    /// Whether it has been delegated to the user, who has not taken it.
+    /// Whether the lease has been delegated to the user, who has not taken it.
     pub fn awaits(&self, user: &str) -> bool {
         self.id.is_none() && self.user == user
     }
 }
 
 impl Leases {
-    /// Those that take up a replica, and are not done.
+    /// Returns the leases that take up a replica, and are not done.
     pub fn held(&self) -> impl Iterator<Item = &Lease> {
         self.all.iter().filter(|lease| lease.under.is_none() && !lease.is_done)
     }
@@ -81,7 +81,8 @@ impl Leases {
         if self.is_draining { 0 } else { role.replicas.saturating_sub(taken) }
     }
 
-    /// As the role sees them. Delegates' results show once all have come, so that each gives their own.
+    /// Returns the leases as the role's members see them. Delegates' results show once all have
+    /// come, so that each gives their own.
     pub fn public(&self) -> Vec<Lease> {
         let is_pending = |head| self.all.iter().any(|lease| lease.under == head && !lease.is_done);
         let shown = |lease: &Lease| Lease {
@@ -107,8 +108,8 @@ impl Leases {
             at.saturating_add(asked.map_or(role.lease_ms, |asked| asked.min(role.lease_ms)))
         };
         let own = self.all.iter().position(|lease| lease.is_named(&id) && lease.user == user);
-        let place = match (own, &action) {
-            (Some(place), _) if !self.all[place].is_done => place,
+        let index = match (own, &action) {
+            (Some(index), _) if !self.all[index].is_done => index,
             (Some(_), _) => return Err("a result has been handed in under this lease".into()),
             (None, Action::Take { .. }) => self.grant(role, user, id)?,
             (None, Action::Release) => {
@@ -118,15 +119,15 @@ impl Leases {
         };
         match action {
             Action::Take { lease_ms } | Action::Renew { lease_ms } => {
-                self.extend(place, until(lease_ms));
+                self.extend(index, until(lease_ms));
             }
             Action::Done { output } => {
                 pins::check_exactly("the output", &output, outputs)?;
-                self.finish(place, output);
+                self.finish(index, output);
             }
-            Action::Release | Action::Fail { .. } => self.end(place),
+            Action::Release | Action::Fail { .. } => self.end(index),
             Action::Delegate { to, conflict } => {
-                self.delegate(place, to, conflict, until(None))?;
+                self.delegate(index, to, conflict, until(None))?;
             }
         }
         Ok(())
@@ -136,9 +137,9 @@ impl Leases {
         if self.all.iter().any(|lease| lease.is_named(&id)) {
             return Err("another user's lease has that name".into());
         }
-        if let Some(place) = self.all.iter().position(|lease| lease.awaits(user)) {
-            self.all[place].id = Some(id);
-            return Ok(place);
+        if let Some(index) = self.all.iter().position(|lease| lease.awaits(user)) {
+            self.all[index].id = Some(id);
+            return Ok(index);
         }
         if role.joint.is_some() && self.all.iter().any(|lease| lease.user == user) {
             return Err(format!("it is joint, and {user} has a part in it already"));
@@ -159,17 +160,17 @@ impl Leases {
         Ok(self.all.len() - 1)
     }
 
-    /// A coordinator and its delegates have one term, which none of them can shorten.
-    fn extend(&mut self, place: usize, until: Millis) {
-        let lease = &self.all[place];
+    /// A coordinator and its delegates have one deadline, which none of them can shorten.
+    fn extend(&mut self, index: usize, until: Millis) {
+        let lease = &self.all[index];
         let head = lease.under.clone().or_else(|| lease.id.clone());
         for lease in self.all.iter_mut().filter(|other| other.id == head || other.under == head) {
             lease.until = lease.until.max(until);
         }
     }
 
-    fn finish(&mut self, place: usize, output: Object) {
-        let mut lease = Lease { is_done: true, ..self.all.remove(place) };
+    fn finish(&mut self, index: usize, output: Object) {
+        let mut lease = Lease { is_done: true, ..self.all.remove(index) };
         if let Some(head) = lease.under.clone() {
             self.all.push(Lease { output: Some(output), ..lease });
             self.report(&head);
@@ -185,8 +186,8 @@ impl Leases {
         }
     }
 
-    pub(super) fn end(&mut self, place: usize) {
-        let lease = self.all.remove(place);
+    pub(super) fn end(&mut self, index: usize) {
+        let lease = self.all.remove(index);
         match lease.under {
             Some(head) => self.report(&head),
             None => self.all.retain(|other| other.under != lease.id),
@@ -195,12 +196,12 @@ impl Leases {
 
     fn delegate(
         &mut self,
-        place: usize,
+        index: usize,
         mut to: Vec<String>,
         conflict: Option<Conflict>,
         until: Millis,
     ) -> Result<(), String> {
-        let (None, Some(head)) = (&self.all[place].under, self.all[place].id.clone()) else {
+        let (None, Some(head)) = (&self.all[index].under, self.all[index].id.clone()) else {
             return Err("a delegate cannot delegate".into());
         };
         to.retain(|user| !user.is_empty());
@@ -214,9 +215,9 @@ impl Leases {
         if others().filter(|lease| lease.under.is_some()).count() + to.len() > MAX_REPLICAS {
             return Err(format!("a task may have {MAX_REPLICAS} delegates"));
         }
-        self.all[place].conflict = conflict;
-        self.extend(place, until);
-        let until = self.all[place].until;
+        self.all[index].conflict = conflict;
+        self.extend(index, until);
+        let until = self.all[index].until;
         self.all.retain(|lease| !is_own(lease) || to.contains(&lease.user));
         to.retain(|user| !self.all.iter().any(|lease| lease.user == *user));
         self.all.extend(to.iter().map(|user| Lease::new(None, user, until, Some(head.clone()))));
@@ -224,29 +225,31 @@ impl Leases {
         Ok(())
     }
 
-    /// Hands in one result for a coordinator whose delegates are all done, if theirs give one.
+    /// Hands in one result for a coordinator whose delegates are all done, if their results settle
+    /// on one.
     fn report(&mut self, head: &str) {
         let delegates = self.all.iter().filter(|lease| lease.under.as_deref() == Some(head));
         let outputs: Option<Vec<_>> = delegates.map(|lease| lease.output.clone()).collect();
-        if let (Some(outputs), Some(place)) =
+        if let (Some(outputs), Some(index)) =
             (outputs, self.all.iter().position(|lease| lease.is_named(head)))
-            && let Some(output) = settle(&outputs, outputs.len(), self.all[place].conflict.as_ref())
+            && let Some(output) = settle(&outputs, outputs.len(), self.all[index].conflict.as_ref())
         {
-            self.finish(place, output.clone());
+            self.finish(index, output.clone());
         }
     }
 }
 
-/// The one result of an `electorate`, of whom some may have given none, unless it takes someone to judge.
+/// Picks one result by the rule, or returns `None` if someone must judge. Some of the `members` may
+/// have given no result.
 pub fn settle<'a>(
     results: &'a [Object],
-    electorate: usize,
+    members: usize,
     rule: Option<&Conflict>,
 ) -> Option<&'a Object> {
     let votes = |result: &Object| results.iter().filter(|other| are_alike(other, result)).count();
     match rule {
         Some(Conflict::First) => results.first(),
-        Some(Conflict::Majority) => results.iter().find(|result| 2 * votes(result) > electorate),
+        Some(Conflict::Majority) => results.iter().find(|result| 2 * votes(result) > members),
         Some(Conflict::Task(_)) | None => {
             results.first().filter(|result| votes(result) == results.len())
         }

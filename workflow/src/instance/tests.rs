@@ -13,15 +13,16 @@ fn instance(settings: &str) -> Instance {
         "name = 'p'\nstart = 't'\ntasks.undo.role = 'r'\n[tasks.t]\nrole = 'r'\nretries = 1\ncompensation = 'undo'\nwait = '1h'\noutputs.n = 'integer?'\n{settings}"
     );
     let process = Process::from_toml(&text).unwrap();
-    let seat = Seat { agent: Address { peer: String::new(), inbox: String::new() }, worker: None };
-    let seats = vec![seat; process.nodes.len()];
+    let assignment =
+        Assignment { agent: Address { peer: String::new(), inbox: String::new() }, worker: None };
+    let assignments = vec![assignment; process.nodes.len()];
     let plan = Plan {
         id: "i".into(),
         process,
         input: Object::new(),
         rule: Rule::default(),
         rankings: BTreeMap::new(),
-        seats,
+        assignments,
     };
     let start = Event::Fired {
         node: "start".into(),
@@ -59,13 +60,13 @@ fn no_order_of_requests_gives_out_more_than_there_is() {
         let mut rng = StdRng::seed_from_u64(seed);
         let (replicas, is_joint) = *[(1, false), (2, false), (3, true)].choose(&mut rng).unwrap();
         let mut instance = instance(&format!("replicas = {replicas}\njoint = {is_joint}"));
-        let id = (instance.graph.places["t"], 1);
+        let id = (instance.graph.indices["t"], 1);
         for _ in 0..80 {
             let event = any_event(&mut rng);
-            let before = instance.leases[&id].all.clone();
+            let before = instance.leases(id).unwrap().all.clone();
             let was_open = instance.is_open(id);
             let refusal = instance.apply(serde_json::from_value(event.clone()).unwrap(), 0);
-            let leases = &instance.leases[&id];
+            let leases = instance.leases(id).unwrap();
             assert!(leases.held().count() + leases.results.len() <= replicas, "seed {seed}");
             assert!(leases.all == before || (refusal.is_none() && was_open), "seed {seed}");
             if event["event"] == "asked" && event["action"] == "done" && refusal.is_none() {
@@ -83,16 +84,17 @@ fn no_order_of_requests_gives_out_more_than_there_is() {
             );
         }
         if let Some(Run { stage: Stage::Settled { output, .. }, .. }) = instance.run(id) {
-            assert!(instance.leases[&id].results.contains(output), "seed {seed}");
+            assert!(instance.leases(id).unwrap().results.contains(output), "seed {seed}");
             settled += 1;
-            by_delegates +=
-                usize::from(instance.leases[&id].all.iter().any(|lease| lease.under.is_some()));
+            by_delegates += usize::from(
+                instance.leases(id).unwrap().all.iter().any(|lease| lease.under.is_some()),
+            );
         }
     }
     assert!(settled > 100 && by_delegates > 5, "{settled} {by_delegates}");
 }
 
-/// Under a lease that is named after its user. Gives the refusal.
+/// Makes a request under a lease that is named after its user, and returns the refusal.
 fn ask(instance: &mut Instance, user: &str, action: &str, n: u8) -> Option<String> {
     let event = json!({
         "at": 0, "by": user, "event": "asked", "role": "r", "id": "x", "instance": "i", "node": "t",

@@ -1,11 +1,11 @@
 //! One connection to the broker, with its inbox.
 
-mod market;
+pub mod bidding;
 mod probe;
-mod records;
-mod roles;
+pub mod records;
 mod streams;
-mod topology;
+pub mod topology;
+pub mod worklists;
 
 use std::collections::HashMap;
 use std::future::poll_fn;
@@ -26,44 +26,44 @@ use serde::Serialize;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
-pub use self::records::Log;
-use self::streams::Lanes;
+use self::probe::Probe;
+use self::streams::ChannelPool;
 pub use self::streams::{Bodies, Offset};
-use crate::mail::{Answer, Bid, Mail};
+use crate::message::{Answer, Bid, Message};
 use crate::names::{INSTANCE_HEADER, INSTANCES, PEERS, ROLL, SUMMARY_HEADER};
 use crate::{Error, Failure, random_id};
 
-type Waiting = Arc<Mutex<HashMap<String, UnboundedSender<Mail>>>>;
+type Waiting = Arc<Mutex<HashMap<String, UnboundedSender<Message>>>>;
 
 pub struct Link {
     pub inbox: String,
     user: String,
-    /// Fires when the link is of no more use.
+    /// This token is cancelled when the link is of no more use.
     pub lost: CancellationToken,
     connection: Arc<Connection>,
-    /// For what can fail only with the connection.
+    /// The channel for operations that can fail only if the connection does.
     channel: Channel,
     /// lapin numbers a publish and queues its frames in two steps, which threads must not interleave.
     publishing: Arc<Mutex<()>>,
-    probe: tokio::sync::Mutex<Option<Channel>>,
-    lanes: Arc<Lanes>,
+    probe: Probe,
+    channels: Arc<ChannelPool>,
     waiting: Waiting,
 }
 
 /// The replies to one question, until this is dropped.
 pub struct Replies {
     pub id: String,
-    receiver: UnboundedReceiver<Mail>,
+    receiver: UnboundedReceiver<Message>,
     waiting: Waiting,
 }
 
-/// How the broker keeps a message.
+/// The headers by which the broker deduplicates and filters a message.
 #[derive(Default)]
-struct Marks<'a> {
-    /// It drops any later one with this id.
+struct Tags<'a> {
+    /// The broker drops any later message with this id.
     id: Option<&'a str>,
     filter: Option<&'a str>,
-    /// For a reader that would rather not have the body.
+    /// A short form of the body, for a reader that would rather not fetch the body.
     summary: Option<&'a str>,
 }
 
@@ -73,7 +73,7 @@ fn json(value: &impl Serialize) -> Vec<u8> {
 }
 
 impl Link {
-    /// It declares nothing, and so has no inbox yet.
+    /// Connects without declaring anything, so the inbox does not exist yet.
     pub async fn connect(broker: &Broker, name: &str) -> Result<Self, Error> {
         let connection = Arc::new(broker.connect(name).await?);
         let channel = connection.create_channel().await?;
@@ -82,35 +82,36 @@ impl Link {
             inbox: format!("flow.inbox.{}", random_id()),
             user: broker.origin().user,
             lost: CancellationToken::new(),
-            lanes: Lanes::new(connection.clone()).into(),
+            channels: ChannelPool::new(connection.clone()).into(),
+            probe: Probe::new(connection.clone()),
             connection,
             channel,
             publishing: Arc::default(),
-            probe: tokio::sync::Mutex::default(),
             waiting: Waiting::default(),
         })
     }
 
-    /// Also gives the mail that is no reply.
+    /// Connects, and declares the inbox and what all workflows share. The receiver gets the
+    /// messages of the inbox that are no replies.
     pub async fn open(
         broker: &Broker,
         name: &str,
-    ) -> Result<(Arc<Self>, UnboundedReceiver<Mail>), Error> {
+    ) -> Result<(Arc<Self>, UnboundedReceiver<Message>), Error> {
         let link = Self::connect(broker, name).await?;
-        link.declare_shared().await?;
+        topology::declare_shared(&link).await?;
         let exclusive = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::default() };
         link.channel
             .queue_declare(link.inbox.as_str().into(), exclusive, FieldTable::default())
             .await?;
         let consumer = link.consume_without_acks(&link.inbox).await?;
-        let (others, mail) = unbounded_channel();
-        tokio::spawn(link.lost.clone().run_until_cancelled_owned(sort_mail(
+        let (others, message) = unbounded_channel();
+        tokio::spawn(link.lost.clone().run_until_cancelled_owned(route_messages(
             consumer,
             link.waiting.clone(),
             others,
             link.lost.clone(),
         )));
-        Ok((link.into(), mail))
+        Ok((link.into(), message))
     }
 
     async fn consume_without_acks(&self, queue: &str) -> Result<Consumer, Error> {
@@ -121,8 +122,9 @@ impl Link {
             .await?)
     }
 
-    /// Makes it a peer's. Gives its place on the roll, and the plans of the instances that it is to guard.
-    pub async fn enrol(&self) -> Result<[Consumer; 2], Error> {
+    /// Makes this a peer's link. Returns the consumer by which the broker counts the peer, and the
+    /// consumer of the plans that the peer is to supervise.
+    pub async fn register_peer(&self) -> Result<[Consumer; 2], Error> {
         let inbox = self.inbox.as_str().into();
         let none = FieldTable::default();
         self.channel
@@ -136,20 +138,20 @@ impl Link {
         Ok([self.consume_without_acks(ROLL).await?, plans])
     }
 
-    /// Returns whether the broker took it. It goes out even if the caller stops waiting, since lapin
-    /// keeps for ever a confirm that nobody has awaited.
+    /// Returns whether the broker took the message. The message goes out even if the caller stops
+    /// waiting, since lapin keeps for ever a confirm that nobody has awaited.
     fn publish(
         &self,
         exchange: &str,
         key: &str,
         body: Vec<u8>,
-        marks: &Marks<'_>,
+        tags: &Tags<'_>,
     ) -> impl Future<Output = Result<bool, Error>> + use<> {
         let mut headers = FieldTable::default();
         for (name, value) in [
-            ("x-deduplication-header", marks.id),
-            (INSTANCE_HEADER, marks.filter),
-            (SUMMARY_HEADER, marks.summary),
+            ("x-deduplication-header", tags.id),
+            (INSTANCE_HEADER, tags.filter),
+            (SUMMARY_HEADER, tags.summary),
         ] {
             if let Some(value) = value {
                 headers.insert(name.into(), text(value));
@@ -160,8 +162,8 @@ impl Link {
             .with_delivery_mode(2)
             .with_headers(headers);
         let channel = self.channel.clone();
-        let turn = self.publishing.clone();
-        // A name that is too long for a queue is that of none.
+        let lock = self.publishing.clone();
+        // A key that is too long for a queue's name is replaced by one that names no queue.
         let exchange = exchange.into();
         let key = if key.len() > 255 { "" } else { key }.into();
         let sent = tokio::spawn(async move {
@@ -173,7 +175,7 @@ impl Link {
                 properties
             ));
             let confirm = poll_fn(|context| {
-                let _turn = turn.lock();
+                let _guard = lock.lock();
                 publish.as_mut().poll(context)
             });
             confirm.await?.await
@@ -186,14 +188,14 @@ impl Link {
         }
     }
 
-    /// To a durable queue or a stream.
+    /// Publishes to a durable queue or a stream, and fails unless the broker confirms.
     fn store(
         &self,
         queue: &str,
         body: Vec<u8>,
-        marks: &Marks<'_>,
+        tags: &Tags<'_>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
-        let is_taken = self.publish("", queue, body, marks);
+        let is_taken = self.publish("", queue, body, tags);
         let queue = queue.to_owned();
         async move {
             is_taken
@@ -203,13 +205,14 @@ impl Link {
         }
     }
 
-    /// It is sent whether or not the result is awaited. Mail for an inbox that has gone is dropped.
+    /// The message is sent whether or not the result is awaited. A message for an inbox that has
+    /// gone is dropped.
     pub fn send(
         &self,
         inbox: &str,
-        mail: &Mail,
+        message: &Message,
     ) -> impl Future<Output = Result<bool, Error>> + use<> {
-        self.publish("", inbox, json(mail), &Marks::default())
+        self.publish("", inbox, json(message), &Tags::default())
     }
 
     pub fn expect_replies(&self) -> Replies {
@@ -217,6 +220,29 @@ impl Link {
         let (sender, receiver) = unbounded_channel();
         self.waiting.lock().insert(id.clone(), sender);
         Replies { id, receiver, waiting: self.waiting.clone() }
+    }
+
+    /// Returns `None` if there is no such stream.
+    pub async fn read(
+        &self,
+        stream: &str,
+        offset: Offset,
+        filter: Option<&str>,
+    ) -> Result<Option<Bodies>, Error> {
+        streams::read(self.channels.clone(), stream, offset, filter).await
+    }
+
+    /// Returns `None` if there is no such queue.
+    pub async fn length_of(&self, queue: &str) -> Result<Option<u32>, Error> {
+        self.probe.length_of(queue).await
+    }
+
+    /// Whether the inbox exists, and so its owner is connected.
+    pub async fn is_there(&self, inbox: &str) -> Result<bool, Error> {
+        if inbox == self.inbox || inbox.len() > 255 {
+            return Ok(inbox == self.inbox);
+        }
+        self.probe.publish("", inbox, &json(&Message::Ping), BasicProperties::default()).await
     }
 
     pub fn is_open(&self) -> bool {
@@ -241,30 +267,30 @@ impl Drop for Link {
     }
 }
 
-async fn sort_mail(
+async fn route_messages(
     mut inbox: Consumer,
     waiting: Waiting,
-    others: UnboundedSender<Mail>,
+    others: UnboundedSender<Message>,
     lost: CancellationToken,
 ) {
     let _lost = lost.drop_guard();
     while let Some(Ok(delivery)) = inbox.next().await {
         match serde_json::from_slice(&delivery.data) {
-            Ok(Mail::Ping) => {}
-            Ok(mail) => {
-                let asker = match &mail {
-                    Mail::Bid(Bid { id, .. }) | Mail::Answer(Answer { id, .. }) => {
+            Ok(Message::Ping) => {}
+            Ok(message) => {
+                let asker = match &message {
+                    Message::Bid(Bid { id, .. }) | Message::Answer(Answer { id, .. }) => {
                         waiting.lock().get(id).cloned()
                     }
                     _ => Some(others.clone()),
                 };
                 if let Some(asker) = asker {
-                    let _ = asker.send(mail);
+                    let _ = asker.send(message);
                 }
             }
             Err(error) => {
-                tracing::warn!(%error, "some mail cannot be read");
-                // If it is a worker's answer, its agent must not wait for another.
+                tracing::warn!(%error, "a message in the inbox cannot be read");
+                // If the message is a worker's answer, its agent must not wait for another.
                 let text = String::from_utf8_lossy(&delivery.data);
                 if let Some((id, asker)) = waiting.lock().iter().find(|(id, _)| text.contains(*id))
                 {
@@ -275,7 +301,7 @@ async fn sort_mail(
                         )
                         .error,
                     );
-                    let _ = asker.send(Mail::Answer(Answer {
+                    let _ = asker.send(Message::Answer(Answer {
                         id: id.clone(),
                         output: None,
                         error,
@@ -289,7 +315,7 @@ async fn sort_mail(
 }
 
 impl Replies {
-    pub async fn next(&mut self) -> Option<Mail> {
+    pub async fn next(&mut self) -> Option<Message> {
         self.receiver.recv().await
     }
 }

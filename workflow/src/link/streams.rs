@@ -12,23 +12,23 @@ use lebre_client_common::amqp::{offset_of, reading_from, text};
 use lebre_client_common::closed;
 use tokio::sync::Mutex;
 
-use super::Link;
 use super::probe::is_absent;
 use crate::Error;
 
-/// Asking for a stream that has just gone closes the channel, and all who share it must ask again.
-const LANES: usize = 64;
+/// Readers are spread over this many channels. Asking for a stream that has just gone closes its
+/// channel, and all who share it must ask again.
+const CHANNELS: usize = 64;
 const PREFETCH: u16 = 1000;
 const ACK_EVERY: u64 = 250;
 const RETRY: Duration = Duration::from_millis(20);
 
-pub struct Lanes {
+pub struct ChannelPool {
     connection: Arc<Connection>,
     hasher: RandomState,
-    slots: Vec<Mutex<Option<Arc<Lane>>>>,
+    slots: Vec<Mutex<Option<Arc<PooledChannel>>>>,
 }
 
-pub struct Lane {
+pub struct PooledChannel {
     pub channel: Channel,
     acked: Mutex<u64>,
 }
@@ -37,44 +37,44 @@ pub struct Lane {
 pub enum Offset {
     At(i64),
     Next,
-    /// By the broker's clock.
+    /// An hour ago, by the broker's clock.
     LastHour,
 }
 
-/// Each with its offset. It ends when the stream is deleted.
+/// A stream's messages, each with its offset. The sequence ends when the stream is deleted.
 pub type Bodies = BoxStream<'static, Result<(i64, Vec<u8>), Error>>;
 
 struct Reader {
-    lanes: Arc<Lanes>,
+    channels: Arc<ChannelPool>,
     stream: String,
     offset: Offset,
     filter: Option<String>,
-    open: Option<(Consumer, Arc<Lane>)>,
+    open: Option<(Consumer, Arc<PooledChannel>)>,
 }
 
-impl Lanes {
+impl ChannelPool {
     pub fn new(connection: Arc<Connection>) -> Self {
         Self {
             connection,
             hasher: RandomState::new(),
-            slots: (0..LANES).map(|_| Mutex::default()).collect(),
+            slots: (0..CHANNELS).map(|_| Mutex::default()).collect(),
         }
     }
 
-    pub async fn get(&self, name: &str) -> Result<Arc<Lane>, Error> {
-        let index = usize::try_from(self.hasher.hash_one(name) % LANES as u64).unwrap_or(0);
+    pub async fn get(&self, name: &str) -> Result<Arc<PooledChannel>, Error> {
+        let index = usize::try_from(self.hasher.hash_one(name) % CHANNELS as u64).unwrap_or(0);
         let mut slot = self.slots[index].lock().await;
-        if let Some(lane) = slot.as_ref().filter(|lane| lane.channel.status().connected()) {
-            return Ok(lane.clone());
+        if let Some(pooled) = slot.as_ref().filter(|pooled| pooled.channel.status().connected()) {
+            return Ok(pooled.clone());
         }
         let channel = self.connection.create_channel().await?;
         channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
-        Ok(slot.insert(Lane { channel, acked: Mutex::new(0) }.into()).clone())
+        Ok(slot.insert(PooledChannel { channel, acked: Mutex::new(0) }.into()).clone())
     }
 }
 
-impl Lane {
-    /// An ack only makes room, so one does for all the lane's readers.
+impl PooledChannel {
+    /// An ack only makes room in the prefetch window, so one ack serves all the channel's readers.
     async fn took(&self, tag: u64) {
         let mut acked = self.acked.lock().await;
         if tag >= *acked + ACK_EVERY {
@@ -97,13 +97,14 @@ impl Reader {
         if let Some(filter) = &self.filter {
             arguments.insert("x-stream-filter".into(), text(filter));
         }
-        while self.lanes.connection.status().connected() {
-            let lane = self.lanes.get(&self.stream).await?;
+        while self.channels.connection.status().connected() {
+            let pooled = self.channels.get(&self.stream).await?;
             let stream = self.stream.as_str().into();
             let options = BasicConsumeOptions::default();
-            match lane.channel.basic_consume(stream, "".into(), options, arguments.clone()).await {
+            match pooled.channel.basic_consume(stream, "".into(), options, arguments.clone()).await
+            {
                 Ok(consumer) => {
-                    self.open = Some((consumer, lane));
+                    self.open = Some((consumer, pooled));
                     return Ok(true);
                 }
                 Err(error) if is_absent(&error, &self.stream) => return Ok(false),
@@ -118,12 +119,12 @@ impl Reader {
 
     async fn next(&mut self) -> Result<Option<(i64, Vec<u8>)>, Error> {
         loop {
-            if let Some((consumer, lane)) = &mut self.open
+            if let Some((consumer, pooled)) = &mut self.open
                 && let Some(Ok(delivery)) = consumer.next().await
             {
                 let offset = offset_of(&delivery);
                 self.offset = offset.map_or(self.offset, |read| Offset::At(read + 1));
-                lane.took(delivery.delivery_tag).await;
+                pooled.took(delivery.delivery_tag).await;
                 return Ok(Some((offset.unwrap_or(0), delivery.data)));
             }
             if !self.subscribe().await? {
@@ -134,13 +135,15 @@ impl Reader {
 }
 
 impl Drop for Reader {
-    /// lapin would cancel it too, but gives up the whole connection if the channel closes meanwhile.
+    /// lapin would cancel the consumer too, but gives up the whole connection if the channel closes
+    /// meanwhile.
     fn drop(&mut self) {
-        if let (Some((consumer, lane)), Ok(runtime)) =
+        if let (Some((consumer, pooled)), Ok(runtime)) =
             (self.open.take(), tokio::runtime::Handle::try_current())
         {
             runtime.spawn(async move {
-                lane.channel
+                pooled
+                    .channel
                     .basic_cancel(consumer.tag(), BasicCancelOptions::default())
                     .await
                     .ok()
@@ -150,28 +153,25 @@ impl Drop for Reader {
     }
 }
 
-impl Link {
-    /// `None` if there is no such stream.
-    pub async fn read(
-        &self,
-        stream: &str,
-        offset: Offset,
-        filter: Option<&str>,
-    ) -> Result<Option<Bodies>, Error> {
-        let mut reader = Reader {
-            lanes: self.lanes.clone(),
-            stream: stream.into(),
-            offset,
-            filter: filter.map(Into::into),
-            open: None,
-        };
-        let bodies = |reader| {
-            stream::try_unfold(reader, async |mut reader: Reader| {
-                Ok(reader.next().await?.map(|body| (body, reader)))
-            })
-            .fuse()
-            .boxed()
-        };
-        Ok(reader.subscribe().await?.then(|| bodies(reader)))
-    }
+pub async fn read(
+    channels: Arc<ChannelPool>,
+    stream: &str,
+    offset: Offset,
+    filter: Option<&str>,
+) -> Result<Option<Bodies>, Error> {
+    let mut reader = Reader {
+        channels,
+        stream: stream.into(),
+        offset,
+        filter: filter.map(Into::into),
+        open: None,
+    };
+    let bodies = |reader| {
+        stream::try_unfold(reader, async |mut reader: Reader| {
+            Ok(reader.next().await?.map(|body| (body, reader)))
+        })
+        .fuse()
+        .boxed()
+    };
+    Ok(reader.subscribe().await?.then(|| bodies(reader)))
 }

@@ -1,4 +1,4 @@
-//! One node's agent, for one attempt. It knows its node and the edges that leave it.
+//! One node's agent, for one attempt. An agent knows only its node and the edges that leave it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +7,16 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::executions::{Execution, Precautions, SUSPECT_CRASHES};
+use super::executions::{CallOptions, Execution, SUSPECT_CRASHES};
 use super::{Session, step};
 use crate::instance::{Run, RunId};
+use crate::link::records;
 use crate::{
-    Address, Call, Edge, Ending, Error, Event, Failure, Instance, Node, Object, Rule, Seat, Task,
-    Undoes, now,
+    Address, Assignment, Call, Edge, Ending, Error, Event, Failure, Instance, Node, Object, Rule,
+    Task, Undoes, now,
 };
 
-/// A task that takes longer says that it has begun.
+/// A task that takes longer than this writes that it has begun.
 const QUICK: Duration = Duration::from_millis(100);
 /// A long wait looks at the clock this often, in case the machine has slept.
 const LONGEST_SLEEP_MS: u64 = 60_000;
@@ -24,25 +25,26 @@ pub struct Agent {
     session: Arc<Session>,
     instance: String,
     node: Node,
-    /// With their places in the process.
+    /// The edges that leave the node, with their indices in the process.
     edges: Vec<(usize, Edge)>,
     rule: Rule,
     round: u64,
     run: Run,
     undoes: Option<Undoes>,
-    /// An attempt may be what made the node's last peer go, so each is recorded before it starts.
+    /// An attempt may be what made the node's last peer go, so each attempt of a moved run is
+    /// recorded before it starts.
     was_moved: bool,
-    /// Fires if there is no more point in beginning.
+    /// This token is cancelled if there is no more point in beginning the call.
     stopping: CancellationToken,
-    /// It is held until the result is in the stream.
+    /// The execution is held until the result is in the stream.
     execution: Option<Arc<Execution>>,
 }
 
 /// How an agent's part in an attempt ends.
 enum Attempt {
     Made(Result<Value, Failure>),
-    /// Its provider was busy, and this one has room.
-    HandedOver(Seat),
+    /// The run's provider was busy, and this other one has room.
+    HandedOver(Assignment),
 }
 
 impl Drop for Agent {
@@ -61,8 +63,9 @@ impl Agent {
         run: &Run,
         stopping: &CancellationToken,
     ) -> Self {
-        let was_moved = *run.seat != instance.plan.seats[node];
-        // One that may have had its effect must give a result to be undone by.
+        let was_moved = *run.assignment != instance.plan.assignments[node];
+        // A run that may have had its effect is not withdrawn, since its compensation needs its
+        // result.
         let is_fresh = run.attempt == 1 && !run.is_compensation() && !run.may_have_effect;
         Self {
             session: session.clone(),
@@ -87,7 +90,7 @@ impl Agent {
             None => Ok(None),
             Some(Err(failure)) => Err(failure),
             Some(Ok(call)) => {
-                let attempt = match &self.run.seat.worker {
+                let attempt = match &self.run.assignment.worker {
                     Some(worker) => self.call_worker(worker, call).await?,
                     None => self.execute(call).await?,
                 };
@@ -105,9 +108,8 @@ impl Agent {
     async fn execute(&mut self, call: Call) -> Result<Attempt, Error> {
         let (hold, gate) = oneshot::channel();
         let Run { lost_attempts, crashes, .. } = self.run;
-        let precautions =
-            Precautions { lost_attempts, crashes, gate: self.was_moved.then_some(gate) };
-        let (execution, is_resumed) = match self.session.executions.join(call, None, precautions) {
+        let options = CallOptions { lost_attempts, crashes, gate: self.was_moved.then_some(gate) };
+        let (execution, is_resumed) = match self.session.executions.join(call, None, options) {
             Ok(joined) => joined,
             Err(failure) => return Ok(Attempt::Made(Err(failure))),
         };
@@ -129,23 +131,23 @@ impl Agent {
         Ok(Attempt::Made(execution.output().await))
     }
 
-    /// If the worker goes, the guardian moves the task, and this is dropped.
+    /// If the worker goes, the supervisor moves the task, and this future is dropped.
     async fn call_worker(&self, worker: &Address, call: Call) -> Result<Attempt, Error> {
         let link = &*self.session.link;
-        let turn = tokio::select! {
+        let permit = tokio::select! {
             biased;
             () = self.stopping.cancelled() => return Ok(Attempt::Made(Err(Failure::withdrawn()))),
-            turn = self.session.workers.turn(link, &worker.inbox) => turn?,
+            permit = self.session.workers.permit(link, &worker.inbox) => permit?,
             idle = self.idle_provider() => return idle.map(Attempt::HandedOver),
         };
         if !self.was_moved {
-            return self.announcing(turn.call(link, call)).await.map(Attempt::Made);
+            return self.announcing(permit.call(link, call)).await.map(Attempt::Made);
         }
         self.announce(false).await?;
-        Ok(Attempt::Made(turn.call(link, call).await))
+        Ok(Attempt::Made(permit.call(link, call).await))
     }
 
-    async fn idle_provider(&self) -> Result<Seat, Error> {
+    async fn idle_provider(&self) -> Result<Assignment, Error> {
         let Some(task) = self.node.task() else { return std::future::pending().await };
         let Session { handovers, link, address, .. } = &*self.session;
         let rank = handovers
@@ -153,19 +155,19 @@ impl Agent {
                 link,
                 task,
                 self.rule,
-                self.run.seat.provider(),
+                self.run.assignment.provider(),
                 self.run.crashes >= SUSPECT_CRASHES,
             )
             .await?;
-        Ok(rank.seat(address))
+        Ok(rank.assignment(address))
     }
 
-    async fn hand_over(&self, to: Seat) -> Result<(), Error> {
+    async fn hand_over(&self, to: Assignment) -> Result<(), Error> {
         self.append(Event::Moved {
             node: self.node.name.clone(),
             round: Some(self.round),
             to,
-            reason: format!("it was waiting for {}", self.run.seat.provider().peer),
+            reason: format!("it was waiting for {}", self.run.assignment.provider().peer),
             has_gone: false,
         })
         .await
@@ -180,7 +182,7 @@ impl Agent {
         };
         let edges = match step::choose_edges(node, &self.edges, &self.run.scope, output.as_ref()) {
             Ok(edges) => edges,
-            // It has had its effect, which must be undone with the rest.
+            // The task has had its effect, which must be undone with the rest.
             Err(Failure { error, .. })
                 if node.task().is_some_and(|task| task.compensation.is_some()) =>
             {
@@ -209,7 +211,8 @@ impl Agent {
     }
 
     async fn append(&self, event: Event) -> Result<(), Error> {
-        self.session.link.append(&self.instance, &event.by(&self.session.address.peer)).await
+        records::append(&self.session.link, &self.instance, &event.by(&self.session.address.peer))
+            .await
     }
 
     async fn announcing<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {

@@ -15,10 +15,11 @@ use crate::{Call, Failure, Object};
 
 /// `EX_DATAERR` of sysexits.h.
 const FOR_GOOD: i32 = 65;
-/// A program that has ended may have left its pipes to one that goes on.
+/// A program that has ended may have left its pipes to a child that goes on, so the pipes are read
+/// for only this much longer.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(1);
 const KEPT_ERROR_BYTES: usize = 1000;
-/// Indented JSON is larger than what is kept of it.
+/// More is read than a value may have, since indented JSON is larger than what is kept of it.
 pub const MAX_READ_BYTES: usize = 4 * MAX_VALUE_BYTES;
 
 pub struct Program {
@@ -27,8 +28,9 @@ pub struct Program {
     pub folder: PathBuf,
 }
 
-/// Leads a program's process group, and ends the group if its input closes without a line: when the
-/// call is dropped, and also when the peer is killed, which no code in the peer could answer.
+/// A shell that leads a program's process group, and ends the group if its input closes without a
+/// line: when the call is dropped, and also when the peer is killed, which no code in the peer
+/// could answer.
 const WATCHDOG: &str = "trap '' TERM; read -r _ || { kill -TERM 0; sleep 5; kill -KILL 0; }";
 
 fn spawn(command: &mut Command) -> Result<Child, Failure> {
@@ -56,7 +58,7 @@ pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
     }
     let child = spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
     // A task of its own keeps the pipes open, so that a program which is told to stop can still write.
-    let ended = tokio::spawn(converse(child, call.input)).await.map_err(Failure::passing)?;
+    let ended = tokio::spawn(communicate(child, call.input)).await.map_err(Failure::passing)?;
     let Output { status, stdout, stderr } = ended.map_err(Failure::with_unknown_outcome)?;
     // What the program has left running is meant to go on. A watchdog that has gone needs no release.
     let _ = release.write_all(b"\n").await;
@@ -71,8 +73,8 @@ pub async fn run(program: Arc<Program>, call: Call) -> Result<Value, Failure> {
     }
 }
 
-/// Of standard error it keeps only the end.
-async fn converse(mut child: Child, input: Object) -> Result<Output, Failure> {
+/// Writes the input and reads the output. Of standard error only the end is kept.
+async fn communicate(mut child: Child, input: Object) -> Result<Output, Failure> {
     let (Some(mut stdin), Some(stdout), Some(stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -94,15 +96,15 @@ async fn converse(mut child: Child, input: Object) -> Result<Output, Failure> {
                 .map_err(Failure::passing)?;
             if output.len() > MAX_READ_BYTES { Err(too_large()) } else { Ok(()) }
         };
-        let mut talk =
+        let mut exchange =
             std::pin::pin!(async { tokio::try_join!(write, read, keep_end(stderr, &mut errors)) });
         tokio::select! {
-            talked = &mut talk => {
-                talked?;
+            exchanged = &mut exchange => {
+                exchanged?;
                 child.wait().await
             }
             status = child.wait() => {
-                tokio::time::timeout(LAST_OUTPUT_WAIT, talk).await.ok().transpose()?;
+                tokio::time::timeout(LAST_OUTPUT_WAIT, exchange).await.ok().transpose()?;
                 status
             }
         }

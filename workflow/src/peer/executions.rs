@@ -20,28 +20,28 @@ use crate::{Call, Failure};
 
 const LINGER: Duration = Duration::from_secs(30);
 
-/// A run that has seen this many peers go is given a peer to itself, so that if it is what kills
-/// them it takes no other run along.
+/// A run that has seen this many peers go is given a peer to itself, so that if the run is what
+/// kills them, it takes no other run along.
 pub const SUSPECT_CRASHES: u32 = 2;
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
-/// By key and attempt.
+/// The executions, by idempotency key and attempt.
 type Table = Mutex<HashMap<(String, u32), Weak<Execution>>>;
 
 pub struct Executions {
     services: Vec<Arc<Service>>,
     concurrency: NonZero<usize>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     table: Arc<Table>,
     lingering: Mutex<tokio::task::JoinSet<()>>,
 }
 
-/// What an attempt's past means for its call.
+/// How an attempt's past changes the way in which its call is made.
 #[derive(Default)]
-pub struct Precautions {
+pub struct CallOptions {
     pub lost_attempts: u32,
     pub crashes: u32,
-    /// Once the call has its turn, it waits until the sender of this has been dropped.
+    /// Once the call has its permit, it waits until the sender of this channel has been dropped.
     pub gate: Option<oneshot::Receiver<Infallible>>,
 }
 
@@ -52,7 +52,7 @@ enum Stage {
     Done(Result<Value, Failure>),
 }
 
-/// The call is stopped when the last of these is dropped.
+/// The call is stopped when the last reference to this is dropped.
 pub struct Execution {
     stage: watch::Sender<Stage>,
     id: (String, u32),
@@ -62,8 +62,8 @@ pub struct Execution {
 
 impl Executions {
     pub fn new(services: Vec<Arc<Service>>, concurrency: NonZero<usize>) -> Self {
-        let turns = Semaphore::new(concurrency.get().min(Semaphore::MAX_PERMITS)).into();
-        Self { services, concurrency, turns, table: Arc::default(), lingering: Mutex::default() }
+        let permits = Semaphore::new(concurrency.get().min(Semaphore::MAX_PERMITS)).into();
+        Self { services, concurrency, permits, table: Arc::default(), lingering: Mutex::default() }
     }
 
     #[expect(clippy::cast_precision_loss, reason = "they are small")]
@@ -73,7 +73,7 @@ impl Executions {
 
     /// No further call begins. Returns once those that have begun are reported.
     pub async fn finish(&self) {
-        self.turns.close();
+        self.permits.close();
         let has_begun =
             |execution: &Arc<Execution>| !matches!(*execution.stage.borrow(), Stage::Waiting);
         loop {
@@ -88,16 +88,16 @@ impl Executions {
     }
 
     pub fn is_finishing(&self) -> bool {
-        self.turns.is_closed()
+        self.permits.is_closed()
     }
 
-    /// Starts the call, unless it is here already from before a lost connection. Also returns whether
-    /// it was.
+    /// Starts the call, unless it is here already from before a lost connection. Also returns
+    /// whether it was here.
     pub fn join(
         &self,
         call: Call,
         role: Option<&str>,
-        Precautions { lost_attempts, crashes, gate }: Precautions,
+        CallOptions { lost_attempts, crashes, gate }: CallOptions,
     ) -> Result<(Arc<Execution>, bool), Failure> {
         let service = self
             .services
@@ -109,7 +109,8 @@ impl Executions {
         let service = service.ok_or_else(|| {
             Failure::for_good(format_args!("this peer does not offer \"{}\"", call.service))
         })?;
-        // The plan's word on the types is not this peer's own.
+        // The input is checked again, since the plan's types may differ from those of this peer's
+        // service.
         let is_partial = call.undoes.as_ref().is_some_and(|undoes| undoes.is_outcome_unknown);
         step::check_input(&call.input, service.description.inputs.iter().flatten(), is_partial)?;
         let id = (call.key.clone(), call.attempt - lost_attempts);
@@ -117,14 +118,14 @@ impl Executions {
         if let Some(running) = table.get(&id).and_then(Weak::upgrade) {
             return Ok((running, true));
         }
-        let turns = self.turns.clone();
+        let permits = self.permits.clone();
         let stage = watch::Sender::new(Stage::Waiting);
-        let tell = stage.clone();
-        let turn_count = if crashes < SUSPECT_CRASHES { 1 } else { self.concurrency.get() };
+        let sender = stage.clone();
+        let permit_count = if crashes < SUSPECT_CRASHES { 1 } else { self.concurrency.get() };
         let task = tokio::spawn(async move {
-            let turn_count = turn_count.try_into().unwrap_or(u32::MAX);
-            let Ok(_turn) = turns.acquire_many(turn_count).await else { return };
-            if !leave_waiting(&tell, Stage::Running) {
+            let permit_count = permit_count.try_into().unwrap_or(u32::MAX);
+            let Ok(_permits) = permits.acquire_many(permit_count).await else { return };
+            if !leave_waiting(&sender, Stage::Running) {
                 return;
             }
             OptionFuture::from(gate).await;
@@ -135,7 +136,7 @@ impl Executions {
                     Err(Failure::passing("the service panicked").with_unknown_outcome())
                 })
             });
-            tell.send_replace(Stage::Done(within(timeout_ms, work).await));
+            sender.send_replace(Stage::Done(within(timeout_ms, work).await));
         });
         let execution = Arc::new(Execution {
             stage,
@@ -148,7 +149,8 @@ impl Executions {
     }
 
     pub fn linger(&self, execution: Arc<Execution>) {
-        // One that has not begun loses nothing, and may be another peer's by the time that it would.
+        // A call that has not begun is not kept: it loses nothing, and may be another peer's by the
+        // time that it would begin.
         if !matches!(*execution.stage.borrow(), Stage::Waiting)
             && tokio::runtime::Handle::try_current().is_ok()
         {
@@ -174,7 +176,7 @@ async fn within(
 }
 
 impl Execution {
-    /// It fails, unless it has begun. Returns whether it does.
+    /// Fails the call unless it has begun, and returns whether it did so.
     pub fn withdraw(&self) -> bool {
         leave_waiting(&self.stage, Stage::Done(Err(Failure::withdrawn())))
     }

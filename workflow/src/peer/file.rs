@@ -57,38 +57,35 @@ enum Headers {
     Table(BTreeMap<String, String>),
 }
 
-impl Peer {
-    /// Commands run in the file's folder.
-    pub fn load(path: &Path) -> Result<Self, Error> {
-        let text = text_file::decode(&text_file::read(path)?, encoding_rs::UTF_8)?;
-        // The line at fault is not quoted, since it may hold a secret.
-        let file: File = toml::from_str(&text).map_err(|error| {
-            let line = text
-                .bytes()
-                .take(error.span().map_or(0, |span| span.start))
-                .filter(|byte| *byte == b'\n')
-                .count()
-                + 1;
-            Error::invalid(format_args!("line {line}: {}", error.message()))
+pub fn load(path: &Path) -> Result<Peer, Error> {
+    let text = text_file::decode(&text_file::read(path)?, encoding_rs::UTF_8)?;
+    // The line at fault is not quoted, since it may hold a secret.
+    let file: File = toml::from_str(&text).map_err(|error| {
+        let line = text
+            .bytes()
+            .take(error.span().map_or(0, |span| span.start))
+            .filter(|byte| *byte == b'\n')
+            .count()
+            + 1;
+        Error::invalid(format_args!("line {line}: {}", error.message()))
+    })?;
+    let path = path::absolute(path).map_err(Error::invalid)?;
+    let mut peer = file.name.as_deref().map_or_else(Peer::default, Peer::new);
+    peer.concurrency = file.concurrency.map_or(peer.concurrency, NonZero::from);
+    let folder = path.parent().unwrap_or(&path);
+    peer.store = file.store.map(|store| folder.join(store));
+    if let Some(text) = &file.grace {
+        peer.grace = humantime::parse_duration(text).map_err(|why| {
+            Error::invalid(format_args!("grace must be a time, such as \"2m\": {why}"))
         })?;
-        let path = path::absolute(path).map_err(Error::invalid)?;
-        let mut peer = file.name.as_deref().map_or_else(Self::default, Self::new);
-        peer.concurrency = file.concurrency.map_or(peer.concurrency, NonZero::from);
-        let folder = path.parent().unwrap_or(&path);
-        peer.store = file.store.map(|store| folder.join(store));
-        if let Some(text) = &file.grace {
-            peer.grace = humantime::parse_duration(text).map_err(|why| {
-                Error::invalid(format_args!("grace must be a time, such as \"2m\": {why}"))
-            })?;
-        }
-        for (name, table) in file.services {
-            let service = table.into_service(&name, folder);
-            peer = peer.offer(
-                service.map_err(|why| Error::invalid(format_args!("service \"{name}\": {why}")))?,
-            );
-        }
-        Ok(peer)
     }
+    for (name, table) in file.services {
+        let service = table.into_service(&name, folder);
+        peer = peer.offer(
+            service.map_err(|why| Error::invalid(format_args!("service \"{name}\": {why}")))?,
+        );
+    }
+    Ok(peer)
 }
 
 impl ServiceTable {
@@ -97,7 +94,8 @@ impl ServiceTable {
             (Some(Words::List(words)), None) if self.headers.is_none() => {
                 let (first, arguments) = words.split_first().ok_or("its command is empty")?;
                 let path = if first.contains('/') { folder.join(first) } else { first.into() };
-                // Otherwise it would win auctions, and fail every task.
+                // A missing program is refused now, or its service would win auctions and fail
+                // every task.
                 let path = which::which(&path)
                     .map_err(|_| format!("there is no program \"{first}\" that can be run"))?;
                 let program =

@@ -9,8 +9,8 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::link::Link;
-use crate::mail::{Bid, Description};
+use crate::link::{Link, bidding};
+use crate::message::{Bid, Description};
 use crate::plan::{ask_for, can_provide};
 use crate::{Address, Error, Rank, Rule, Task, Terms};
 
@@ -18,24 +18,25 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Handovers {
-    /// By service.
-    markets: Mutex<HashMap<String, Market>>,
+    /// The bids of the latest auction for each service.
+    cache: Mutex<HashMap<String, CachedBids>>,
 }
 
-struct Market {
+struct CachedBids {
     at: Instant,
     providers: Vec<Provider>,
 }
 
 struct Provider {
-    /// Its load is kept up to date with the calls that have been handed over since.
+    /// The bid's load is kept up to date with the calls that have been handed over since.
     bid: Bid,
     had_room: bool,
 }
 
 impl Handovers {
-    /// Returns once there is a provider to which the call should go instead of `present`. A suspect
-    /// runs alone, so only one that has no call at all is of use to it.
+    /// Returns once there is a provider to which the call should go instead of `present`. A call
+    /// that is suspected of killing peers runs alone, so it goes only to a provider that has no
+    /// call at all.
     pub async fn find(
         &self,
         link: &Link,
@@ -47,19 +48,19 @@ impl Handovers {
         let since = Instant::now();
         loop {
             sleep(LOOK_EVERY).await;
-            let mut markets = self.markets.lock().await;
-            markets.retain(|_, market| market.at.elapsed() < LOOK_EVERY);
-            if !markets.contains_key(&task.service) {
-                let auction = link.auction(ask_for([task]), Terms::default()).await?;
-                markets.insert(task.service.clone(), Market::of(auction.bids()));
+            let mut cache = self.cache.lock().await;
+            cache.retain(|_, cached| cached.at.elapsed() < LOOK_EVERY);
+            if !cache.contains_key(&task.service) {
+                let auction = bidding::auction(link, ask_for([task]), Terms::default()).await?;
+                cache.insert(task.service.clone(), CachedBids::of(auction.bids()));
             }
             // A provider that hangs must not keep a task for longer than an attempt could take.
             let is_late =
                 task.timeout_ms.is_some_and(|limit| crate::millis(since.elapsed()) > limit);
             let minds_cost = rule == Rule::LowestCost && !is_late;
-            let market = markets.get_mut(&task.service);
+            let cached = cache.get_mut(&task.service);
             if let Some(rank) =
-                market.and_then(|market| market.take(task, present, minds_cost, is_suspect))
+                cached.and_then(|cached| cached.take(task, present, minds_cost, is_suspect))
             {
                 return Ok(rank);
             }
@@ -77,13 +78,14 @@ impl Provider {
     }
 }
 
-impl Market {
+impl CachedBids {
     fn of<'a>(bids: impl Iterator<Item = &'a Bid>) -> Self {
         let providers = bids.map(|bid| Provider { had_room: bid.load < 1.0, bid: bid.clone() });
         Self { at: Instant::now(), providers: providers.collect() }
     }
 
-    /// Chooses the least loaded of those that had room, as long as that evens the loads out.
+    /// Chooses the least loaded of the providers that had room, as long as that evens the loads
+    /// out.
     fn take(
         &mut self,
         task: &Task,
@@ -91,7 +93,7 @@ impl Market {
         minds_cost: bool,
         is_suspect: bool,
     ) -> Option<Rank> {
-        // One that makes no offer any more is stopping, and any other is better.
+        // A provider that makes no offer any more is stopping, and any other is better.
         let own = self.providers.iter().find(|provider| provider.bid.address == *present);
         let (cost, load_without) = own
             .and_then(|own| Some((own.offer(task)?.cost, own.bid.load - own.load_of_one_call())))

@@ -10,8 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::Session;
 use super::agent::Agent;
 use crate::instance::RunId;
+use crate::link::records;
 use crate::plan::check_id;
-use crate::{Error, Instance, Seat};
+use crate::{Assignment, Error, Instance};
 
 pub async fn host(session: Arc<Session>, id: String) -> Result<(), Error> {
     let outcome = if check_id(&id).is_ok() { follow(&session, &id).await } else { Ok(()) };
@@ -20,34 +21,35 @@ pub async fn host(session: Arc<Session>, id: String) -> Result<(), Error> {
 }
 
 async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
-    let Some(mut log) = session.link.log(id).await? else { return Ok(()) };
+    let Some(mut log) = records::log(&session.link, id).await? else { return Ok(()) };
     let Some(Ok(mut instance)) = log.next().await?.map(|(entry, _)| Instance::start(entry)) else {
         return Ok(());
     };
     let mut agents = JoinSet::new();
-    let mut at_work = HashMap::<RunId, (u32, Arc<Seat>, AbortHandle)>::new();
+    let mut at_work = HashMap::<RunId, (u32, Arc<Assignment>, AbortHandle)>::new();
     let stopping = CancellationToken::new();
     while !instance.is_over() {
-        // What has arrived may already have made the work needless.
+        // Entries that have already arrived are applied first, since they may have made the work
+        // needless.
         let next = if let Some(next) = log.next().now_or_never() {
             next
         } else {
-            at_work.retain(|id, (attempt, seat, agent)| {
-                let is_current = instance
-                    .run(*id)
-                    .is_some_and(|run| run.attempt == *attempt && Arc::ptr_eq(&run.seat, seat));
+            at_work.retain(|id, (attempt, assignment, agent)| {
+                let is_current = instance.run(*id).is_some_and(|run| {
+                    run.attempt == *attempt && Arc::ptr_eq(&run.assignment, assignment)
+                });
                 if !is_current {
                     agent.abort();
                 }
                 is_current
             });
             for (id, run) in instance.runs().filter(|(_, run)| {
-                run.is_assigned() && run.seat.agent == session.address && !run.has_overrun
+                run.is_assigned() && run.assignment.agent == session.address && !run.has_overrun
             }) {
                 at_work.entry(id).or_insert_with(|| {
                     (
                         run.attempt,
-                        run.seat.clone(),
+                        run.assignment.clone(),
                         agents.spawn(Agent::new(session, &instance, id, run, &stopping).act()),
                     )
                 });

@@ -119,7 +119,7 @@ pub async fn post(endpoint: Arc<Endpoint>, call: Call) -> Result<Value, Failure>
         StatusCode::REQUEST_TIMEOUT | StatusCode::CONFLICT | StatusCode::TOO_MANY_REQUESTS => {
             Err(passing())
         }
-        // A proxy says so, and does not know what the service behind it has done.
+        // A proxy gives these statuses, and does not know what the service behind it has done.
         StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
             Err(passing().with_unknown_outcome())
         }

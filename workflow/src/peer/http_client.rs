@@ -32,18 +32,20 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 pub type HttpClient = Box<dyn Fn(Request<Full<Bytes>>) -> ResponseFuture + Send + Sync>;
 
 pub fn for_uri(uri: &Uri, proxies: &Matcher) -> Result<HttpClient, String> {
-    let mut tls = tls_config()?;
-    let to_proxy = HttpsConnector::from((tcp_connector(), tls.clone()));
+    let without_alpn = tls_config()?;
+    let mut tls = without_alpn.clone();
     tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+    let direct = HttpsConnector::from((tcp_connector(), tls.clone()));
     let Some(proxy) = proxies.intercept(uri) else {
-        return Ok(pooled(HttpsConnector::from((tcp_connector(), tls))));
+        return Ok(pooled(direct));
     };
     if uri.scheme_str() == Some("https") {
+        let to_proxy = HttpsConnector::from((tcp_connector(), without_alpn));
         let tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
         let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
         return Ok(pooled(HttpsConnector::from((tunnel, tls))));
     }
-    let send = pooled(ProxyConnector { proxy: proxy.uri().clone(), inner: to_proxy });
+    let send = pooled(ProxyConnector { proxy: proxy.uri().clone(), inner: direct });
     Ok(Box::new(move |mut request| {
         if let Some(login) = proxy.basic_auth() {
             request.headers_mut().entry(PROXY_AUTHORIZATION).or_insert_with(|| login.clone());
@@ -78,6 +80,7 @@ fn tls_config() -> Result<ClientConfig, String> {
     if let (0, 1..) = roots.add_parsable_certificates(found) {
         return Err("none of the system's root certificates can be read".into());
     }
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()

@@ -1,28 +1,28 @@
-//! A peer: it bids, runs its services, hosts agents and guards instances. One whose services all
-//! have roles only takes their tasks.
+//! A peer: it bids, runs its services, hosts agents and supervises instances. A peer whose services
+//! all have roles only takes their tasks.
 
 mod agent;
-mod clerk;
+mod claimed_task;
 mod command;
-mod errand;
 mod executions;
+mod executor;
+mod failover;
 mod file;
-mod guardian;
+mod forwarder;
 mod handover;
 mod host;
 mod http;
 mod http_client;
 mod presence;
-mod rescuer;
 mod service;
 mod step;
-mod steward;
-mod taker;
+mod supervisor;
+mod task_manager;
 mod workers;
 
 use std::collections::HashSet;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,18 +34,18 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::executions::Executions;
+use self::executor::Executor;
 use self::handover::Handovers;
 use self::presence::Presence;
 pub use self::service::Service;
-use self::taker::Taker;
 use self::workers::Workers;
-use crate::link::Link;
-use crate::mail::{Ask, Bid, Mail};
+use crate::link::{Link, worklists};
+use crate::message::{Ask, Bid, Message};
 use crate::wording::quoted_list;
 use crate::{Address, Broker, Description, Error, auction};
 
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
-/// Within the 30 seconds that Kubernetes gives a pod by default.
+/// This is within the 30 seconds that Kubernetes gives a pod by default.
 const DEFAULT_GRACE: Duration = Duration::from_secs(25);
 
 pub struct Peer {
@@ -61,7 +61,7 @@ pub struct RunningPeer(
     #[expect(dead_code, reason = "it is held for its drop")] AbortOnDropHandle<Result<(), Error>>,
 );
 
-/// What a peer's agents and guardians share, for as long as one connection lasts.
+/// What a peer's agents and supervisors share, for as long as one connection lasts.
 struct Session {
     link: Arc<Link>,
     address: Address,
@@ -69,11 +69,11 @@ struct Session {
     presence: Presence,
     workers: Workers,
     handovers: Handovers,
-    /// The instances whose streams it is reading for its agents.
+    /// The instances whose streams the peer is reading for its agents.
     hosted: Mutex<HashSet<String>>,
 }
 
-/// Named after the machine.
+/// The default peer is named after the machine.
 impl Default for Peer {
     fn default() -> Self {
         Self::new(&rustix::system::uname().nodename().to_string_lossy())
@@ -81,7 +81,7 @@ impl Default for Peer {
 }
 
 impl Peer {
-    /// With no service, and room for four calls at once.
+    /// Makes a peer with no service, and room for four calls at once.
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -92,18 +92,23 @@ impl Peer {
         }
     }
 
+    /// Reads a peer's TOML file. Its commands run in the file's folder.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        file::load(path)
+    }
+
     #[must_use]
     pub fn concurrency(self, concurrency: NonZero<usize>) -> Self {
         Self { concurrency, ..self }
     }
 
-    /// The folder in which it keeps disconnectable tasks.
+    /// Sets the folder in which the peer keeps disconnectable tasks.
     #[must_use]
     pub fn store(self, folder: PathBuf) -> Self {
         Self { store: Some(folder), ..self }
     }
 
-    /// How long its calls may go on once it is told to stop.
+    /// Sets how long the peer's calls may go on once it is told to stop.
     #[must_use]
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
@@ -115,7 +120,7 @@ impl Peer {
         self
     }
 
-    /// Returns once it can be found. It reconnects by itself.
+    /// Returns once the peer can be found. The peer reconnects by itself.
     pub async fn start(self, broker: &Broker) -> Result<RunningPeer, Error> {
         let (ready, is_ready) = oneshot::channel();
         let broker = broker.clone();
@@ -128,14 +133,14 @@ impl Peer {
         }
     }
 
-    /// Serves for ever, and waits for a broker that is away. It fails only if its first connection is
-    /// refused.
+    /// Serves for ever, and waits for a broker that is away. The peer fails only if its first
+    /// connection is refused.
     pub async fn run(self, broker: &Broker, on_ready: impl FnOnce()) -> Result<(), Error> {
         self.run_until(broker, on_ready, std::future::pending()).await
     }
 
-    /// The same until `stop`. It then begins no further call, and returns once those that have begun
-    /// are reported, or its grace is over.
+    /// Serves like [`run`](Self::run) until `stop`. The peer then begins no further call, and
+    /// returns once those that have begun are reported, or its grace is over.
     pub async fn run_until(
         self,
         broker: &Broker,
@@ -173,7 +178,7 @@ impl Peer {
                 .then(|| unready.1.take())
                 .flatten()
                 .into_iter()
-                .for_each(|tell| tell());
+                .for_each(|callback| callback());
         };
         let host = async {
             if !is_host {
@@ -185,9 +190,9 @@ impl Peer {
             if !has_roles {
                 return Ok(());
             }
-            let taker = Taker::new(self, broker, executions.clone())?;
-            let connect = self.reconnecting(&ready, |ready| taker.serve(broker, ready));
-            tokio::try_join!(connect, taker.work()).map(drop)
+            let executor = Executor::new(self, broker, executions.clone())?;
+            let connect = self.reconnecting(&ready, |ready| executor.serve(broker, ready));
+            tokio::try_join!(connect, executor.work()).map(drop)
         };
         tokio::try_join!(host, take).map(drop)
     }
@@ -207,7 +212,7 @@ impl Peer {
                     let names = self.services.iter().map(|service| &service.description.name);
                     tracing::info!(peer = self.name, services = %quoted_list(names), "connected");
                     throttle.clear();
-                    on_first.take().into_iter().for_each(|tell| tell());
+                    on_first.take().into_iter().for_each(|callback| callback());
                 }
             };
             match tokio::join!(serve(ready), greet).0 {
@@ -227,10 +232,10 @@ impl Peer {
         executions: &Arc<Executions>,
         ready: oneshot::Sender<()>,
     ) -> Result<(), Error> {
-        let (link, mut mail) =
+        let (link, mut message) =
             Link::open(broker, &format!("lebre flow peer {}", self.name)).await?;
-        let [mut roll, mut plans] = link.enrol().await?;
-        let mut requests = link.requests().await?;
+        let [mut roll, mut plans] = link.register_peer().await?;
+        let mut requests = worklists::requests(&link).await?;
         let _ = ready.send(());
         let session = Arc::new(Session {
             address: Address { peer: self.name.clone(), inbox: link.inbox.clone() },
@@ -244,21 +249,22 @@ impl Peer {
         let mut tasks = JoinSet::new();
         let error = loop {
             tokio::select! {
-                Some(mail) = mail.recv() => match mail {
-                    Mail::Ask(ask) => drop(session.link.send(&ask.reply_to, &Mail::Bid(self.bid(&ask, &session)))),
-                    Mail::Place { instance } if session.hosted.lock().insert(instance.clone()) => drop(tasks.spawn(host::host(session.clone(), instance))),
+                Some(message) = message.recv() => match message {
+                    Message::Ask(ask) => drop(session.link.send(&ask.reply_to, &Message::Bid(self.bid(&ask, &session)))),
+                    Message::Place { instance } if session.hosted.lock().insert(instance.clone()) => drop(tasks.spawn(host::host(session.clone(), instance))),
                     _ => {}
                 },
                 plan = plans.next() => match plan {
-                    Some(Ok(delivery)) => drop(tasks.spawn(guardian::guard(session.clone(), delivery))),
+                    Some(Ok(delivery)) => drop(tasks.spawn(supervisor::supervise(session.clone(), delivery))),
                     _ => break closed(),
                 },
                 request = requests.next() => match request {
-                    Some(Ok(delivery)) => drop(tasks.spawn(clerk::pass_on(session.clone(), delivery))),
+                    Some(Ok(delivery)) => drop(tasks.spawn(forwarder::forward(session.clone(), delivery))),
                     _ => break closed(),
                 },
                 None | Some(Err(_)) = roll.next() => break closed(),
-                // Going away is the one sure way to have others take over what could not be done.
+                // Disconnecting is the one sure way to have others take over what could not be
+                // done.
                 Some(done) = tasks.join_next() => if let Err(error) = done.unwrap_or_else(|error| Err(Error::Unable(error.to_string()))) { break error },
                 () = session.link.lost.cancelled() => break closed(),
             }

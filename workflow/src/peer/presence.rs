@@ -21,7 +21,7 @@ pub struct Presence {
     _pinging: AbortOnDropHandle<()>,
 }
 
-/// An inbox is pinged while any of these stands for it.
+/// An inbox is pinged while any watch of it exists.
 pub struct Watch(Arc<AtomicBool>);
 
 impl Watch {
@@ -29,7 +29,7 @@ impl Watch {
         self.0.load(Relaxed)
     }
 
-    /// For one that has just been heard from.
+    /// Marks as present an inbox that has just been heard from.
     pub fn revive(&self) {
         self.0.store(false, Relaxed);
     }
@@ -38,7 +38,7 @@ impl Watch {
 impl Presence {
     pub fn start(link: Arc<Link>) -> Self {
         let watched = Watched::default();
-        let (tell, changes) = watch::channel(());
+        let (sender, changes) = watch::channel(());
         let all = watched.clone();
         let pinging = tokio::spawn(async move {
             loop {
@@ -50,7 +50,7 @@ impl Presence {
                         (link.is_there(&inbox).await, flag.upgrade())
                         && is_gone.swap(!is_there, Relaxed) == is_there
                     {
-                        tell.send_replace(());
+                        sender.send_replace(());
                     }
                 }
             }

@@ -35,7 +35,7 @@ impl Service {
         }
     }
 
-    /// The words by which it is found.
+    /// Sets the words by which the service is found.
     #[must_use]
     pub fn text(mut self, text: &str) -> Self {
         self.description.text = text.into();
@@ -60,13 +60,13 @@ impl Service {
         self
     }
 
-    /// It makes no bids, and takes its tasks from the role's worklist.
+    /// Makes the service one that does not bid, and takes its tasks from the role's worklist.
     #[must_use]
     pub fn role(self, role: &str) -> Self {
         Self { role: Some(role.into()), ..self }
     }
 
-    /// What it bids, and how low it will go in an open auction.
+    /// Sets what the service bids, and how low it will go in an open auction.
     #[must_use]
     pub fn cost(mut self, cost: f64, floor: f64) -> Self {
         self.description.cost = cost;
@@ -75,7 +75,7 @@ impl Service {
     }
 }
 
-/// What a command or an endpoint has answered. Nothing at all stands for an empty object.
+/// Parses what a command or an endpoint has answered. Nothing at all stands for an empty object.
 pub fn parse_output(bytes: &[u8]) -> Result<Value, Failure> {
     match encoding_rs::UTF_8.decode_with_bom_removal(bytes) {
         (text, true) => Err(Failure::bad_output("the output is not UTF-8", &text)),

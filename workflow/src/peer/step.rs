@@ -1,4 +1,4 @@
-//! What goes into one run of a node, and where its tokens go. It does no I/O.
+//! What goes into one run of a node, and where its tokens go. This module does no I/O.
 
 use std::sync::Arc;
 
@@ -16,10 +16,10 @@ pub fn key(instance: &str, node: &Node, round: u64) -> String {
     format!("{instance}/{}/{round}", node.name)
 }
 
-/// Those that leave the node, with their places in the process.
+/// Returns the edges that leave the node, with their indices in the process.
 pub fn edges(instance: &Instance, node: usize) -> Vec<(usize, Edge)> {
-    let places = instance.graph.outgoing[node].iter();
-    places.map(|&edge| (edge, instance.plan.process.edges[edge].clone())).collect()
+    let indices = instance.graph.outgoing[node].iter();
+    indices.map(|&edge| (edge, instance.plan.process.edges[edge].clone())).collect()
 }
 
 pub fn undoes(instance: &Instance, run: &Run) -> Option<Undoes> {
@@ -92,10 +92,10 @@ pub fn choose_edges(
     let mut chosen = Vec::new();
     let mut otherwise = Vec::new();
     let mut has_held = false;
-    for (place, edge) in edges {
+    for (index, edge) in edges {
         match edge.guard.as_deref() {
-            None if !is_decision => chosen.push(*place),
-            None | Some(ELSE) => otherwise.push(*place),
+            None if !is_decision => chosen.push(*index),
+            None | Some(ELSE) => otherwise.push(*index),
             Some(_) if is_decision && has_held => {}
             Some(guard) => {
                 let holds = expression::evaluate(guard, &scope)
@@ -103,7 +103,7 @@ pub fn choose_edges(
                 if holds.map_err(|why| {
                     Failure::for_good(format_args!("the guard \"{guard}\": {why}"))
                 })? {
-                    chosen.push(*place);
+                    chosen.push(*index);
                     has_held = true;
                 }
             }

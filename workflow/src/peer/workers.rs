@@ -1,7 +1,7 @@
 //! Calling workers, which cannot be told to drop a call.
 //!
-//! So a call is sent only once the worker's bid shows room for it. Until then it can go to another
-//! provider or be withdrawn, and its timeout has not begun.
+//! So a call is sent only once the worker's bid shows room for it. Until then the call can go to
+//! another provider or be withdrawn, and its timeout has not begun.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -13,7 +13,7 @@ use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::link::Link;
-use crate::mail::{Answer, Ask, Mail};
+use crate::message::{Answer, Ask, Message};
 use crate::{Call, Error, Failure};
 
 /// How often a full worker is asked again, since another peer's call may have ended.
@@ -21,32 +21,33 @@ const ASK_FULL_EVERY: Duration = Duration::from_millis(100);
 /// An ask can be lost with a broker's node.
 const ASK_SILENT_EVERY: Duration = Duration::from_secs(2);
 
-/// By inbox.
+/// The workers that are being called, by inbox.
 #[derive(Default)]
 pub struct Workers(Mutex<HashMap<String, Weak<Worker>>>);
 
 struct Worker {
     inbox: String,
-    /// Held from asking for room until the call is sent, so that each ask sees the call before it.
+    /// This lock is held from asking for room until the call is sent, so that each ask sees the
+    /// call before it.
     order: Arc<tokio::sync::Mutex<()>>,
     answered: Notify,
 }
 
 /// The right to send a worker one call.
-pub struct Turn {
+pub struct Permit {
     worker: Arc<Worker>,
     order: OwnedMutexGuard<()>,
 }
 
 impl Workers {
-    /// Waits until the worker has room. Calls get their turns in the order in which they came.
-    pub async fn turn(&self, link: &Link, inbox: &str) -> Result<Turn, Error> {
+    /// Waits until the worker has room. Calls get their permits in the order in which they came.
+    pub async fn permit(&self, link: &Link, inbox: &str) -> Result<Permit, Error> {
         let worker = self.get(inbox);
         let order = worker.order.clone().lock_owned().await;
         while worker.load(link).await? >= 1.0 {
             let _ = timeout(ASK_FULL_EVERY, worker.answered.notified()).await;
         }
-        Ok(Turn { worker, order })
+        Ok(Permit { worker, order })
     }
 
     fn get(&self, inbox: &str) -> Arc<Worker> {
@@ -67,9 +68,9 @@ impl Worker {
         let mut replies = link.expect_replies();
         let ask = Ask { id: replies.id.clone(), reply_to: link.inbox.clone(), ..Ask::default() };
         loop {
-            link.send(&self.inbox, &Mail::Ask(ask.clone())).await?;
+            link.send(&self.inbox, &Message::Ask(ask.clone())).await?;
             if let Ok(reply) = timeout(ASK_SILENT_EVERY, replies.next()).await {
-                return Ok(if let Some(Mail::Bid(bid)) = reply { bid.load } else { 0.0 });
+                return Ok(if let Some(Message::Bid(bid)) = reply { bid.load } else { 0.0 });
             }
         }
     }
@@ -86,13 +87,13 @@ impl Worker {
     }
 }
 
-impl Turn {
+impl Permit {
     pub async fn call(self, link: &Link, call: Call) -> Result<Value, Failure> {
         let Self { worker, order } = self;
         let mut replies = link.expect_replies();
         let timeout_ms = call.timeout_ms;
-        let mail = Mail::Call { id: replies.id.clone(), reply_to: link.inbox.clone(), call };
-        if !link.send(&worker.inbox, &mail).await.map_err(Failure::passing)? {
+        let message = Message::Call { id: replies.id.clone(), reply_to: link.inbox.clone(), call };
+        if !link.send(&worker.inbox, &message).await.map_err(Failure::passing)? {
             return Err(Failure::passing("the worker cannot be reached"));
         }
         drop(order);
@@ -106,7 +107,7 @@ impl Turn {
             },
         };
         worker.answered.notify_one();
-        let Some(Mail::Answer(Answer { output, error, is_final, is_unreadable, .. })) = reply
+        let Some(Message::Answer(Answer { output, error, is_final, is_unreadable, .. })) = reply
         else {
             return Err(Failure::passing("the worker's reply is no answer").with_unknown_outcome());
         };

@@ -17,121 +17,106 @@ struct Line {
     from: usize,
     to: usize,
     text: Option<String>,
-    /// It leads to an aide, and carries no token.
-    is_aid: bool,
+    /// A dashed line leads to an auxiliary task, and carries no token.
+    is_dashed: bool,
 }
 
-impl Process {
-    /// As SVG. Only dangling edges and clashing names stand in the way.
-    pub fn draw(&self) -> Result<String, Error> {
-        let graph = Graph::of(self)?;
-        let mut layout =
-            Layout::with_options(GraphOptions { directed: true, multigraph: true, compound: true });
-        for (place, node) in self.nodes.iter().enumerate() {
-            let (width, height) = size(node);
-            layout.set_node(
-                place.to_string(),
-                Some(NodeLabel { width, height, ..NodeLabel::default() }),
-            );
-        }
-        let lines = self.lines(&graph);
-        for (place, Line { from, to, text, .. }) in lines.iter().enumerate() {
-            let (width, height) = text.as_ref().map_or((0.0, 0.0), |text| (width_of(text), 16.0));
-            let label = EdgeLabel { width, height, ..EdgeLabel::default() };
-            layout.set_edge(
-                from.to_string(),
-                to.to_string(),
-                Some(label),
-                Some(&place.to_string()),
-            );
-        }
-        let options = LayoutOptions {
-            nodesep: 30.0,
-            ranksep: 36.0,
-            marginx: MARGIN,
-            marginy: MARGIN,
-            ..LayoutOptions::default()
+pub fn draw(process: &Process) -> Result<String, Error> {
+    let graph = Graph::of(process)?;
+    let mut layout =
+        Layout::with_options(GraphOptions { directed: true, multigraph: true, compound: true });
+    for (index, node) in process.nodes.iter().enumerate() {
+        let (width, height) = size(node);
+        layout
+            .set_node(index.to_string(), Some(NodeLabel { width, height, ..NodeLabel::default() }));
+    }
+    let lines = lines(process, &graph);
+    for (index, Line { from, to, text, .. }) in lines.iter().enumerate() {
+        let (width, height) = text.as_ref().map_or((0.0, 0.0), |text| (width_of(text), 16.0));
+        let label = EdgeLabel { width, height, ..EdgeLabel::default() };
+        layout.set_edge(from.to_string(), to.to_string(), Some(label), Some(&index.to_string()));
+    }
+    let options = LayoutOptions {
+        nodesep: 30.0,
+        ranksep: 36.0,
+        marginx: MARGIN,
+        marginy: MARGIN,
+        ..LayoutOptions::default()
+    };
+    dagre::layout(&mut layout, Some(options));
+    render(process, &lines, &layout).map_err(Error::invalid)
+}
+
+fn lines(process: &Process, graph: &Graph) -> Vec<Line> {
+    let edges = process.edges.iter().zip(&graph.ends).map(|(edge, &(from, to))| Line {
+        from,
+        to,
+        text: edge.guard.as_ref().map(|guard| format!("[{guard}]")),
+        is_dashed: false,
+    });
+    let dashed = [(&graph.compensations, "to undo"), (&graph.resolvers, "on conflict")];
+    let dashed = dashed.into_iter().flat_map(|(auxiliaries, text)| {
+        auxiliaries.iter().enumerate().filter_map(move |(from, to)| {
+            Some(Line { from, to: (*to)?, text: Some(text.into()), is_dashed: true })
+        })
+    });
+    edges.chain(dashed).collect()
+}
+
+fn render(
+    process: &Process,
+    lines: &[Line],
+    layout: &Layout<NodeLabel, EdgeLabel>,
+) -> Result<String, fmt::Error> {
+    let mut body = String::new();
+    let mut corner = (0.0_f64, 0.0_f64);
+    let mut extend_to =
+        |x: f64, y: f64| corner = (corner.0.max(x + MARGIN), corner.1.max(y + MARGIN));
+    for (index, Line { from, to, text, is_dashed }) in lines.iter().enumerate() {
+        let Some(line) = layout.edge(&from.to_string(), &to.to_string(), Some(&index.to_string()))
+        else {
+            continue;
         };
-        dagre::layout(&mut layout, Some(options));
-        self.render(&lines, &layout).map_err(Error::invalid)
-    }
-
-    fn lines(&self, graph: &Graph) -> Vec<Line> {
-        let edges = self.edges.iter().zip(&graph.ends).map(|(edge, &(from, to))| Line {
-            from,
-            to,
-            text: edge.guard.as_ref().map(|guard| format!("[{guard}]")),
-            is_aid: false,
-        });
-        let aids = [(&graph.compensations, "to undo"), (&graph.resolvers, "on conflict")];
-        let aids = aids.into_iter().flat_map(|(aides, text)| {
-            aides.iter().enumerate().filter_map(move |(from, to)| {
-                Some(Line { from, to: (*to)?, text: Some(text.into()), is_aid: true })
-            })
-        });
-        edges.chain(aids).collect()
-    }
-
-    fn render(
-        &self,
-        lines: &[Line],
-        layout: &Layout<NodeLabel, EdgeLabel>,
-    ) -> Result<String, fmt::Error> {
-        let mut body = String::new();
-        let mut corner = (0.0_f64, 0.0_f64);
-        let mut reach =
-            |x: f64, y: f64| corner = (corner.0.max(x + MARGIN), corner.1.max(y + MARGIN));
-        for (place, Line { from, to, text, is_aid }) in lines.iter().enumerate() {
-            let Some(line) =
-                layout.edge(&from.to_string(), &to.to_string(), Some(&place.to_string()))
-            else {
-                continue;
-            };
-            let points: Vec<_> = line
-                .points
-                .iter()
-                .inspect(|point| reach(point.x, point.y))
-                .map(|point| format!("{:.1},{:.1}", point.x, point.y))
-                .collect();
-            writeln!(
-                body,
-                r#"<polyline points="{}" fill="none" marker-end="url(#arrow)"{}/>"#,
-                points.join(" "),
-                if *is_aid { r#" stroke-dasharray="4""# } else { "" }
-            )?;
-            if let (Some(text), Some(x), Some(y)) = (text, line.x, line.y) {
-                reach(x + line.width / 2.0, y);
-                writeln!(
-                    body,
-                    r#"<text class="guard" x="{x:.1}" y="{y:.1}">{}</text>"#,
-                    escape(text)
-                )?;
-            }
+        let points: Vec<_> = line
+            .points
+            .iter()
+            .inspect(|point| extend_to(point.x, point.y))
+            .map(|point| format!("{:.1},{:.1}", point.x, point.y))
+            .collect();
+        writeln!(
+            body,
+            r#"<polyline points="{}" fill="none" marker-end="url(#arrow)"{}/>"#,
+            points.join(" "),
+            if *is_dashed { r#" stroke-dasharray="4""# } else { "" }
+        )?;
+        if let (Some(text), Some(x), Some(y)) = (text, line.x, line.y) {
+            extend_to(x + line.width / 2.0, y);
+            writeln!(body, r#"<text class="guard" x="{x:.1}" y="{y:.1}">{}</text>"#, escape(text))?;
         }
-        for (place, node) in self.nodes.iter().enumerate() {
-            let Some(&NodeLabel { x: Some(x), y: Some(y), width, height, .. }) =
-                layout.node(&place.to_string())
-            else {
-                continue;
-            };
-            reach(x + width / 2.0, y + height / 2.0);
-            writeln!(
-                body,
-                r#"<g transform="translate({x:.1},{y:.1})"><title>{}</title>{}</g>"#,
-                escape(&node.to_string()),
-                shape(node)
-            )?;
-        }
-        let (width, height) = corner;
-        Ok(format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height:.0}" viewBox="0 0 {width:.0} {height:.0}">
+    }
+    for (index, node) in process.nodes.iter().enumerate() {
+        let Some(&NodeLabel { x: Some(x), y: Some(y), width, height, .. }) =
+            layout.node(&index.to_string())
+        else {
+            continue;
+        };
+        extend_to(x + width / 2.0, y + height / 2.0);
+        writeln!(
+            body,
+            r#"<g transform="translate({x:.1},{y:.1})"><title>{}</title>{}</g>"#,
+            escape(&node.to_string()),
+            shape(node)
+        )?;
+    }
+    let (width, height) = corner;
+    Ok(format!(
+        r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0}" height="{height:.0}" viewBox="0 0 {width:.0} {height:.0}">
 <title>{}</title><style>{STYLE}</style><rect width="100%" height="100%" fill="white"/>
 <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" orient="auto"><path d="M0,0L8,4L0,8z"/></marker>
 <g stroke="black">
 {body}</g></svg>"#,
-            escape(&self.name)
-        ))
-    }
+        escape(&process.name)
+    ))
 }
 
 /// XML has no way to write most control characters.
@@ -149,7 +134,7 @@ fn width_of(text: &str) -> f64 {
     text.chars().map(|character| if character.len_utf8() > 2 { 14.0 } else { 8.0 }).sum()
 }
 
-/// What is written below its name.
+/// What is written below the node's name.
 fn note(node: &Node) -> Option<String> {
     match &node.kind {
         Kind::Task(_) if node.role().is_some() => node.role().map(|role| match role.replicas {

@@ -1,4 +1,4 @@
-//! A process's nodes and edges by their places in its lists.
+//! A process's nodes and edges by their indices in its lists.
 
 use std::collections::HashMap;
 
@@ -12,16 +12,17 @@ const MAX_NAME_BYTES: usize = 200;
 
 #[derive(Debug)]
 pub struct Graph {
-    pub places: HashMap<String, usize>,
+    pub indices: HashMap<String, usize>,
     /// The two nodes of each edge.
     pub ends: Vec<(usize, usize)>,
     /// The edges of each node.
     pub incoming: Vec<Vec<usize>>,
     pub outgoing: Vec<Vec<usize>>,
-    /// By node, its two aides: tasks that no edge leads to.
+    /// For each node, its two auxiliary tasks, to which no edge leads: the one that undoes it, and
+    /// the one that settles its conflicts.
     pub compensations: Vec<Option<usize>>,
     pub resolvers: Vec<Option<usize>>,
-    /// For each aide, the tasks that it serves.
+    /// For each auxiliary task, the tasks that it serves.
     pub owners: Vec<Vec<usize>>,
 }
 
@@ -35,7 +36,7 @@ impl Graph {
         }
         let lists = vec![Vec::new(); nodes.len()];
         let mut graph = Self {
-            places: HashMap::new(),
+            indices: HashMap::new(),
             ends: Vec::new(),
             incoming: lists.clone(),
             outgoing: lists.clone(),
@@ -48,10 +49,10 @@ impl Graph {
         if !(1..=MAX_NAME_BYTES).contains(&process.name.len()) {
             faults.push(format!("the process needs a name of 1 to {MAX_NAME_BYTES} bytes"));
         }
-        for (place, node) in nodes.iter().enumerate() {
+        for (index, node) in nodes.iter().enumerate() {
             if !(1..=MAX_NAME_BYTES).contains(&node.name.len()) {
                 faults.push(format!("{node} needs a name of 1 to {MAX_NAME_BYTES} bytes"));
-            } else if let Some(other) = graph.places.insert(node.name.clone(), place) {
+            } else if let Some(other) = graph.indices.insert(node.name.clone(), index) {
                 faults.push(format!("{node} has the same name as {}", nodes[other]));
             } else if let Kind::Task(_) = node.kind {
                 if [INPUT, RUNS].contains(&&*node.name) {
@@ -65,27 +66,27 @@ impl Graph {
                 }
             }
         }
-        for (place, edge) in edges.iter().enumerate() {
-            match [&edge.from, &edge.to].map(|name| graph.places.get(name).copied().ok_or(name)) {
+        for (index, edge) in edges.iter().enumerate() {
+            match [&edge.from, &edge.to].map(|name| graph.indices.get(name).copied().ok_or(name)) {
                 [Ok(from), Ok(to)] => {
                     graph.ends.push((from, to));
-                    graph.outgoing[from].push(place);
-                    graph.incoming[to].push(place);
+                    graph.outgoing[from].push(index);
+                    graph.incoming[to].push(index);
                 }
                 [Err(name), _] | [_, Err(name)] => {
                     faults.push(format!("{edge} dangles: nothing is named \"{name}\""));
                 }
             }
         }
-        for (place, node) in nodes.iter().enumerate() {
+        for (index, node) in nodes.iter().enumerate() {
             let mut find = |name: &String| {
-                let aide =
-                    graph.places.get(name).copied().filter(|index| nodes[*index].task().is_some());
-                match aide {
-                    Some(aide) => graph.owners[aide].push(place),
+                let auxiliary =
+                    graph.indices.get(name).copied().filter(|index| nodes[*index].task().is_some());
+                match auxiliary {
+                    Some(auxiliary) => graph.owners[auxiliary].push(index),
                     None => faults.push(format!("{node} names \"{name}\", which is no task")),
                 }
-                aide
+                auxiliary
             };
             graph
                 .compensations
@@ -95,7 +96,7 @@ impl Graph {
         if faults.is_empty() { Ok(graph) } else { Err(Error::Invalid(faults)) }
     }
 
-    pub fn aides(&self, node: usize) -> impl Iterator<Item = usize> + use<> {
+    pub fn auxiliaries(&self, node: usize) -> impl Iterator<Item = usize> + use<> {
         self.compensations[node].into_iter().chain(self.resolvers[node])
     }
 

@@ -1,14 +1,15 @@
 //! A process: a UML activity, whatever file it came from.
 
-mod aides;
 mod check;
 mod draw;
 mod graph;
 mod names;
 mod reach;
 mod role;
+mod task_checks;
 mod toml_file;
-mod xmi;
+mod xmi_file;
+mod xmi_model;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -16,8 +17,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::check::can_feed;
 pub(crate) use self::graph::Graph;
-pub(crate) use self::reach::Reach;
+pub(crate) use self::reach::Reachability;
 pub use self::role::{Conflict, Role};
 pub(crate) use self::role::{MAX_REPLICAS, check_name as check_role};
 use crate::{Error, Millis, Object, Pin, Pins, text_file};
@@ -28,9 +30,9 @@ const MAX_BACKOFF_MS: Millis = 5 * 60 * 1000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub name: String,
-    /// Absent if it takes anything.
+    /// The input's types are absent if the process takes anything.
     pub input: Option<Pins>,
-    /// Without one, the result is every task's latest outputs.
+    /// Without this expression, the result is every task's latest outputs.
     pub result: Option<String>,
     /// How long a task may be without a provider.
     pub patience_ms: Millis,
@@ -66,31 +68,33 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {
     pub service: String,
-    /// Words by which to find the service instead. A plan has none left.
+    /// Words by which to find the service instead. In a plan the service has been found, and this
+    /// is absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub find: Option<String>,
     pub inputs: BTreeMap<String, Input>,
-    /// Absent if they can be anything.
+    /// The outputs' types are absent if they can be anything.
     pub outputs: Option<Pins>,
     pub retries: u32,
-    /// Before the first retry. It doubles for each further one.
+    /// The wait before the first retry. It doubles for each further retry.
     pub backoff_ms: Millis,
     pub timeout_ms: Option<Millis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
-    /// From when it has its tokens. Then its output is the default, or it fails.
+    /// The longest wait, counted from when the task has its tokens. After it the output is the
+    /// default, or the task fails.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_ms: Option<Millis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<Object>,
-    /// The task that undoes it.
+    /// The task that undoes this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compensation: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Input {
-    /// Without an expression, it is the latest value that has the input's name.
+    /// Without an expression, the input is the latest value that has the input's name.
     pub from: Option<String>,
     #[serde(rename = "type")]
     pub pin: Pin,
@@ -130,6 +134,24 @@ impl Process {
         }
     }
 
+    pub fn from_toml(text: &str) -> Result<Self, Error> {
+        toml_file::parse(text)
+    }
+
+    pub fn from_xmi(bytes: &[u8], activity: Option<&str>) -> Result<Self, Error> {
+        xmi_file::parse(bytes, activity)
+    }
+
+    /// Fails with every fault that can be found without a broker. Each names the element at fault.
+    pub fn check(&self) -> Result<(), Error> {
+        check::check(self)
+    }
+
+    /// Draws the process as SVG. Of its faults, only dangling edges and clashing names prevent that.
+    pub fn draw(&self) -> Result<String, Error> {
+        draw::draw(self)
+    }
+
     pub(crate) fn starts(&self) -> Vec<usize> {
         (0..self.nodes.len()).filter(|node| self.nodes[*node].kind == Kind::Start).collect()
     }
@@ -162,7 +184,7 @@ impl Task {
         doubled.min(MAX_BACKOFF_MS.max(self.backoff_ms))
     }
 
-    /// The task that settles its conflicts.
+    /// The task that settles this one's conflicts.
     pub(crate) fn resolver(&self) -> Option<&String> {
         if let Some(Conflict::Task(name)) = &self.role.as_ref()?.joint { Some(name) } else { None }
     }
@@ -193,7 +215,7 @@ impl Kind {
         }
     }
 
-    /// Whether it needs a token from each incoming edge, and not just from one.
+    /// Whether such a node needs a token from each incoming edge, and not just from one.
     pub(crate) fn waits_for_all(&self) -> bool {
         matches!(self, Self::Task(_) | Self::Timer { .. } | Self::Fork | Self::Join)
     }

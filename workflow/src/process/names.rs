@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::reach::Reach;
+use super::reach::Reachability;
 use super::{ELSE, Graph, Kind, Process};
 use crate::expression::{INPUT, Names, RESULTS, RUNS, Shape, identifier};
 use crate::{Pins, Type};
@@ -10,17 +10,22 @@ use crate::{Pins, Type};
 pub struct Visible<'a> {
     process: &'a Process,
     graph: &'a Graph,
-    reach: &'a Reach,
+    reach: &'a Reachability,
     /// The nodes that can have run.
     earlier: Vec<usize>,
-    /// Where the last of them are.
+    /// The nodes that can have run last.
     last: Vec<usize>,
     has_results: bool,
 }
 
 impl<'a> Visible<'a> {
-    /// At each place from which a task can be begun.
-    pub fn to(process: &'a Process, graph: &'a Graph, reach: &'a Reach, task: usize) -> Vec<Self> {
+    /// Returns what is visible at each place from which the task can be begun.
+    pub fn to(
+        process: &'a Process,
+        graph: &'a Graph,
+        reach: &'a Reachability,
+        task: usize,
+    ) -> Vec<Self> {
         let from = |&owner: &usize| {
             if graph.resolvers[owner] == Some(task) {
                 Self { has_results: true, ..Self::before(process, graph, reach, owner) }
@@ -34,17 +39,27 @@ impl<'a> Visible<'a> {
         }
     }
 
-    fn before(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
+    fn before(
+        process: &'a Process,
+        graph: &'a Graph,
+        reach: &'a Reachability,
+        node: usize,
+    ) -> Self {
         let last = graph.incoming[node].iter().map(|edge| graph.ends[*edge].0).collect();
         Self { process, graph, reach, earlier: graph.walk(&[node], true), last, has_results: false }
     }
 
-    pub fn after(process: &'a Process, graph: &'a Graph, reach: &'a Reach, node: usize) -> Self {
+    pub fn after(
+        process: &'a Process,
+        graph: &'a Graph,
+        reach: &'a Reachability,
+        node: usize,
+    ) -> Self {
         let earlier = graph.walk(&[node], true).into_iter().chain([node]).collect();
         Self { process, graph, reach, earlier, last: vec![node], has_results: false }
     }
 
-    pub fn at_end(process: &'a Process, graph: &'a Graph, reach: &'a Reach) -> Self {
+    pub fn at_end(process: &'a Process, graph: &'a Graph, reach: &'a Reachability) -> Self {
         let all = (0..process.nodes.len()).filter(|node| graph.owners[*node].is_empty());
         let is_conditional =
             |edge: &usize| process.edges[*edge].guard.as_ref().is_some_and(|guard| guard != ELSE);

@@ -1,12 +1,13 @@
-//! Which edges can ever hold tokens at the same time, after Kovalyov and Esparza. Any guard is taken
-//! to be able to go either way, so what it finds impossible is impossible.
+//! Which edges can ever hold tokens at the same time, after Kovalyov and Esparza. Any guard is
+//! taken to be able to go either way, so what this analysis finds impossible is impossible.
 
 use fixedbitset::FixedBitSet;
 
 use super::{ELSE, Graph, Kind, Process};
 
-pub struct Reach {
-    /// For each edge, those that can be marked with it. It is among them if it can hold two tokens.
+pub struct Reachability {
+    /// For each edge, the edges that can hold a token while it does. An edge is among its own if it
+    /// can hold two tokens.
     beside: Vec<FixedBitSet>,
     marked: FixedBitSet,
 }
@@ -17,7 +18,7 @@ struct Move<'a> {
     gives: Vec<usize>,
 }
 
-impl Reach {
+impl Reachability {
     pub fn of(process: &Process, graph: &Graph) -> Self {
         let none = FixedBitSet::with_capacity(graph.ends.len());
         let mut reach = Self { beside: vec![none.clone(); graph.ends.len()], marked: none.clone() };
@@ -27,10 +28,10 @@ impl Reach {
         reach.give(&first, &none);
         let mut moves = Vec::new();
         // In this order, most processes take two passes.
-        for place in graph.walk(&starts, false) {
-            let kind = &process.nodes[place].kind;
-            let incoming = &graph.incoming[place];
-            let outgoing = &graph.outgoing[place];
+        for index in graph.walk(&starts, false) {
+            let kind = &process.nodes[index].kind;
+            let incoming = &graph.incoming[index];
+            let outgoing = &graph.outgoing[index];
             let has_guard = |edge: usize, is_else| {
                 process.edges[edge].guard.as_ref().is_some_and(|guard| (guard == ELSE) == is_else)
             };
@@ -81,7 +82,7 @@ impl Reach {
         }
     }
 
-    /// Whether all of them can hold a token at once.
+    /// Whether all of the edges can hold a token at once.
     pub fn can_mark(&self, edges: &[usize]) -> bool {
         edges.iter().all(|&edge| {
             self.marked[edge]

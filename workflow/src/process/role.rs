@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Millis};
 
-/// So many outputs of the largest size still fit into one input.
+/// This many outputs of the largest size still fit into one input.
 pub const MAX_REPLICAS: usize = 15;
 const MAX_NAME_BYTES: usize = 100;
 
@@ -15,9 +15,10 @@ pub struct Role {
     pub description: String,
     pub lease_ms: Millis,
     pub is_disconnectable: bool,
-    /// How many may have the task at once.
+    /// How many users may have the task at once.
     pub replicas: usize,
-    /// With one, every replica's result is awaited. Without, the first wins.
+    /// With a rule for conflicts, every replica's result is awaited. Without one, the first result
+    /// wins.
     pub joint: Option<Conflict>,
 }
 
@@ -27,7 +28,7 @@ pub struct Role {
 pub enum Conflict {
     Majority,
     First,
-    /// A task, which gets them all.
+    /// The task of this name gets all the results, and gives one.
     Task(String),
 }
 

@@ -102,55 +102,53 @@ enum Target {
     Guarded { to: String, when: Option<String> },
 }
 
-impl Process {
-    pub fn from_toml(text: &str) -> Result<Self, Error> {
-        let file: File =
-            toml::from_str(text).map_err(|error| Error::invalid(error.to_string().trim_end()))?;
-        let mut process =
-            Self { input: file.input, result: file.result, ..Self::named(&file.name) };
-        process.patience_ms = file.patience.map_or(process.patience_ms, |time| time.0);
-        process.add("start".into(), Kind::Start, Some(file.start));
-        let mut tasks = file.tasks;
-        equip_resolvers(&mut tasks);
-        for (name, mut table) in tasks {
-            let next = table.next.take();
-            let task = table.into_task(&name)?;
-            process.add(name, Kind::Task(task.into()), next);
-        }
-        for (name, TimerTable { after, next }) in file.timers {
-            process.add(name, Kind::Timer { after_ms: after.0 }, next);
-        }
-        let controls = [
-            (Kind::Fork, file.forks),
-            (Kind::Join, file.joins),
-            (Kind::Decision, file.decisions),
-            (Kind::Merge, file.merges),
-        ];
-        for (kind, tables) in controls {
-            for (name, table) in tables {
-                process.add(name, kind.clone(), table.next);
-            }
-        }
-        for kind in [Kind::Stop, Kind::End] {
-            if process.edges.iter().any(|edge| edge.to == kind.name()) {
-                process.add(kind.name().into(), kind, None);
-            }
-        }
-        Ok(process)
+pub fn parse(text: &str) -> Result<Process, Error> {
+    let file: File =
+        toml::from_str(text).map_err(|error| Error::invalid(error.to_string().trim_end()))?;
+    let mut process =
+        Process { input: file.input, result: file.result, ..Process::named(&file.name) };
+    process.patience_ms = file.patience.map_or(process.patience_ms, |time| time.0);
+    add(&mut process, "start".into(), Kind::Start, Some(file.start));
+    let mut tasks = file.tasks;
+    equip_resolvers(&mut tasks);
+    for (name, mut table) in tasks {
+        let next = table.next.take();
+        let task = table.into_task(&name)?;
+        add(&mut process, name, Kind::Task(task.into()), next);
     }
+    for (name, TimerTable { after, next }) in file.timers {
+        add(&mut process, name, Kind::Timer { after_ms: after.0 }, next);
+    }
+    let controls = [
+        (Kind::Fork, file.forks),
+        (Kind::Join, file.joins),
+        (Kind::Decision, file.decisions),
+        (Kind::Merge, file.merges),
+    ];
+    for (kind, tables) in controls {
+        for (name, table) in tables {
+            add(&mut process, name, kind.clone(), table.next);
+        }
+    }
+    for kind in [Kind::Stop, Kind::End] {
+        if process.edges.iter().any(|edge| edge.to == kind.name()) {
+            add(&mut process, kind.name().into(), kind, None);
+        }
+    }
+    Ok(process)
+}
 
-    fn add(&mut self, name: String, kind: Kind, next: Option<Next>) {
-        let targets = match next {
-            Some(Next::Many(targets)) => targets,
-            Some(Next::One(target)) => vec![target],
-            None => Vec::new(),
-        };
-        self.edges.extend(targets.into_iter().map(|target| match target {
-            Target::Name(to) => Edge { from: name.clone(), to, guard: None },
-            Target::Guarded { to, when } => Edge { from: name.clone(), to, guard: when },
-        }));
-        self.nodes.push(Node { name, kind });
-    }
+fn add(process: &mut Process, name: String, kind: Kind, next: Option<Next>) {
+    let targets = match next {
+        Some(Next::Many(targets)) => targets,
+        Some(Next::One(target)) => vec![target],
+        None => Vec::new(),
+    };
+    process.edges.extend(targets.into_iter().map(|target| match target {
+        Target::Name(to) => Edge { from: name.clone(), to, guard: None },
+        Target::Guarded { to, when } => Edge { from: name.clone(), to, guard: when },
+    }));
+    process.nodes.push(Node { name, kind });
 }
 
 /// A task that settles conflicts takes the results, and by default gives what they are.

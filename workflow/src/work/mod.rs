@@ -1,13 +1,9 @@
 //! Tasks for a role: its worklist, and the executors' side of it.
 
-mod board;
-mod desk;
-mod device;
-mod request;
-mod worklist;
+mod client;
+mod connection;
+mod offline_store;
 
-pub use self::board::{Board, Receipt};
-pub use self::desk::{Desk, Listed, Listing, Standing};
-pub use self::device::{Device, Kept};
-pub use self::request::{Action, Request};
-pub use self::worklist::{Brief, Item, Notice, State, Worklist};
+pub use self::client::{Listed, Listing, Standing, WorklistClient};
+pub use self::connection::{Receipt, WorklistConnection};
+pub use self::offline_store::{OfflineStore, StoredTask};

@@ -22,7 +22,7 @@ async fn the_runner_up_takes_over_from_a_peer_that_goes() {
         fixture.peer("third", [echo("t").cost(3.0, 3.0)]).await,
         fixture.peer("second", [echo("t").cost(2.0, 2.0)]).await,
     );
-    // Each peer is the guardian of one.
+    // Each peer is the supervisor of one.
     let all = [
         fixture.start(TASK, json!({})).await,
         fixture.start(TASK, json!({})).await,

@@ -36,7 +36,7 @@ async fn the_first_replica_to_finish_cancels_the_others_and_a_lease_is_renewed_m
     let text =
         "start = 't'\n[tasks.t]\nrole = 'r'\nreplicas = 2\nlease = '3s'\noutputs.n = 'integer'";
     let started = fixture.start(text, json!({})).await;
-    let is_renewal = |it: &Event| matches!(it, Event::Asked { request, refusal: None, .. } if matches!(request.action, Action::Renew { .. }));
+    let is_renewal = |event: &Event| matches!(event, Event::Asked { request, refusal: None, .. } if matches!(request.action, Action::Renew { .. }));
     soon(async {
         while !fixture
             .client
@@ -44,7 +44,7 @@ async fn the_first_replica_to_finish_cancels_the_others_and_a_lease_is_renewed_m
             .await
             .unwrap()
             .iter()
-            .any(|it| is_renewal(&it.event))
+            .any(|entry| is_renewal(&entry.event))
         {}
     })
     .await;
@@ -72,7 +72,7 @@ async fn a_device_that_fails_is_retried_and_then_fails_the_instance() {
 }
 
 #[test]
-fn the_faults_of_roles_and_aides_are_named() {
+fn the_faults_of_roles_and_auxiliary_tasks_are_named() {
     for (settings, words) in [
         ("role = 'a.b'", "must be letters"),
         ("role = 'r'\nreplicas = 16", "1 to 15 replicas"),

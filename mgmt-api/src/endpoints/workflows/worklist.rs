@@ -136,7 +136,7 @@ pub async fn submit(
     let deadline = Instant::now() + OUTCOME_TIMEOUT;
     while Instant::now() < deadline {
         let followed = current(&context, &streams, &role).await?;
-        let verdict = followed.ok_or(ApiError::NotFound)?.worklist.verdict(&request);
+        let verdict = followed.ok_or(ApiError::NotFound)?.worklist.outcome(&request);
         match verdict {
             Some(Ok(())) => return Ok(Json(json!({ "outcome": "applied" }))),
             Some(Err(why)) => return Ok(Json(json!({ "outcome": "refused", "reason": why }))),

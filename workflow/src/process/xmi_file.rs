@@ -1,10 +1,8 @@
 //! A process from a UML activity in XMI.
 
-mod model;
-
 use std::collections::{HashMap, HashSet};
 
-use self::model::{Element, Model, child, has_id, reference, type_of};
+use super::xmi_model::{Element, Model, child, has_id, reference, type_of};
 use super::{Edge, Input, Kind, Node, Process, Task};
 use crate::expression::identifier;
 use crate::wording::quoted_list;
@@ -15,63 +13,59 @@ const NODE_TAGS: [&str; 6] =
 
 struct Flow<'a> {
     element: Element<'a>,
-    /// Either may be a pin.
+    /// The source and the target, either of which may be a pin.
     ends: [Option<Element<'a>>; 2],
 }
 
-impl Process {
-    pub fn from_xmi(bytes: &[u8], activity: Option<&str>) -> Result<Self, Error> {
-        let text =
-            text_file::decode(bytes, declared_encoding(bytes).unwrap_or(encoding_rs::UTF_8))?;
-        let document = roxmltree::Document::parse(text.trim_start())
-            .map_err(|error| Error::invalid(format_args!("the file is not XML: {error}")))?;
-        let model = Model::of(&document);
-        let (name, mut members) = choose(&model, activity)?;
-        let flows = flows_of(&model, &mut members);
+pub fn parse(bytes: &[u8], activity: Option<&str>) -> Result<Process, Error> {
+    let text = text_file::decode(bytes, declared_encoding(bytes).unwrap_or(encoding_rs::UTF_8))?;
+    let document = roxmltree::Document::parse(text.trim_start())
+        .map_err(|error| Error::invalid(format_args!("the file is not XML: {error}")))?;
+    let model = Model::of(&document);
+    let (name, mut members) = choose(&model, activity)?;
+    let flows = flows_of(&model, &mut members);
 
-        let mut process = Self::named(&name);
-        let mut names = HashMap::new();
-        let mut taken = HashSet::new();
-        for &element in &members {
-            let degree = |end: usize| {
-                flows.iter().filter(|flow| flow.ends[end].map(owner) == Some(element)).count()
-            };
-            let kind = kind_of(&model, element, degree(1), degree(0))?;
-            let wanted = model.name(element).unwrap_or(kind.name().into());
-            let mut candidates = [wanted.clone()]
-                .into_iter()
-                .chain((2..=members.len()).map(|number| format!("{wanted} {number}")));
-            let name = candidates.find(|name| taken.insert(identifier(name))).unwrap_or_default();
-            names.insert(element, name.clone());
-            process.nodes.push(Node { name, kind });
-        }
-        for flow in &flows {
-            let [from, to] =
-                [(0, "source"), (1, "target")].map(|(end, key)| match flow.ends[end] {
-                    Some(element) => names.get(&owner(element)).cloned().unwrap_or_default(),
-                    None => reference(flow.element, key).unwrap_or_default().into(),
-                });
-            let is_branch =
-                process.nodes.iter().any(|node| node.name == from && node.kind == Kind::Decision);
-            process.connect_pins(&model, flow, &from, &to);
-            process.edges.push(Edge { from, to, guard: guard_of(&model, flow.element, is_branch) });
-        }
-        Ok(process)
+    let mut process = Process::named(&name);
+    let mut names = HashMap::new();
+    let mut taken = HashSet::new();
+    for &element in &members {
+        let degree = |end: usize| {
+            flows.iter().filter(|flow| flow.ends[end].map(owner) == Some(element)).count()
+        };
+        let kind = kind_of(&model, element, degree(1), degree(0))?;
+        let wanted = model.name(element).unwrap_or(kind.name().into());
+        let mut candidates = [wanted.clone()]
+            .into_iter()
+            .chain((2..=members.len()).map(|number| format!("{wanted} {number}")));
+        let name = candidates.find(|name| taken.insert(identifier(name))).unwrap_or_default();
+        names.insert(element, name.clone());
+        process.nodes.push(Node { name, kind });
     }
+    for flow in &flows {
+        let [from, to] = [(0, "source"), (1, "target")].map(|(end, key)| match flow.ends[end] {
+            Some(element) => names.get(&owner(element)).cloned().unwrap_or_default(),
+            None => reference(flow.element, key).unwrap_or_default().into(),
+        });
+        let is_branch =
+            process.nodes.iter().any(|node| node.name == from && node.kind == Kind::Decision);
+        connect_pins(&mut process, &model, flow, &from, &to);
+        process.edges.push(Edge { from, to, guard: guard_of(&model, flow.element, is_branch) });
+    }
+    Ok(process)
+}
 
-    fn connect_pins(&mut self, model: &Model<'_>, flow: &Flow<'_>, from: &str, to: &str) {
-        if let [Some(output), Some(input)] =
-            flow.ends.map(|end| model.name(end.filter(|element| is_pin(*element))?))
-            && let Some(Node { kind: Kind::Task(task), .. }) =
-                self.nodes.iter_mut().find(|node| node.name == to)
-        {
-            let field = if identifier(&output) == output {
-                format!(".{output}")
-            } else {
-                format!("[{}]", serde_json::Value::from(output))
-            };
-            task.inputs.entry(input).or_default().from = Some(identifier(from) + &field);
-        }
+fn connect_pins(process: &mut Process, model: &Model<'_>, flow: &Flow<'_>, from: &str, to: &str) {
+    if let [Some(output), Some(input)] =
+        flow.ends.map(|end| model.name(end.filter(|element| is_pin(*element))?))
+        && let Some(Node { kind: Kind::Task(task), .. }) =
+            process.nodes.iter_mut().find(|node| node.name == to)
+    {
+        let field = if identifier(&output) == output {
+            format!(".{output}")
+        } else {
+            format!("[{}]", serde_json::Value::from(output))
+        };
+        task.inputs.entry(input).or_default().from = Some(identifier(from) + &field);
     }
 }
 
@@ -96,7 +90,7 @@ fn activity_of(element: Element<'_>) -> Option<Element<'_>> {
     element.ancestors().skip(1).find(|ancestor| type_of(*ancestor) == "Activity")
 }
 
-/// The activity's name and nodes.
+/// Returns the name and the nodes of the wanted activity, or of the only one.
 fn choose<'a>(
     model: &Model<'a>,
     wanted: Option<&str>,
@@ -199,7 +193,7 @@ fn kind_of<'a>(
     })
 }
 
-/// From its time event, or from a name such as "after 5 min".
+/// Reads an action's delay from its time event, or from a name such as "after 5 min".
 fn delay_of<'a>(model: &Model<'a>, action: Element<'a>) -> Option<crate::Millis> {
     let event = child(action, "trigger").and_then(|trigger| model.follow(trigger, "event"));
     let texts = event

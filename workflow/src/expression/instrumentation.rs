@@ -1,5 +1,5 @@
-//! What CEL leaves open: how much an expression may build, and the order of a map's keys. Calls to
-//! these functions are put into each expression. No user can write their names.
+//! Settles what CEL leaves open: how much an expression may build, and the order of a map's keys.
+//! Calls to these functions are put into each expression. No user can write their names.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -42,6 +42,7 @@ pub fn install(context: &mut Context<'_, '_>) {
         keys.sort();
         Ok::<_, ExecutionError>(Value::List(Arc::new(keys.into_iter().map(Value::from).collect())))
     };
-    // They fail only for a name that is taken.
-    let _ = (context.add_function(COUNTED, counted), context.add_function(IN_ORDER, in_order));
+    // Adding a function fails only for a name that is taken.
+    let _ = context.add_function(COUNTED, counted);
+    let _ = context.add_function(IN_ORDER, in_order);
 }

@@ -7,56 +7,57 @@ use lebre_client_common::Origin;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::executions::{Execution, Executions, Precautions};
+use super::executions::{CallOptions, Execution, Executions};
 use super::step;
-use crate::work::{Board, Device, Kept};
+use crate::work::{OfflineStore, StoredTask, WorklistConnection};
 use crate::{Action, Call, Error, Failure, Millis, Object, Request, Setback};
 
-/// For a task that needs a connection, so that a peer which goes is soon replaced.
+/// The longest lease on a task that needs a connection, so that a peer which goes is soon replaced.
 const SHORT_LEASE_MS: Millis = 30_000;
-const PAUSE_AFTER_TROUBLE: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
 
-/// What a peer's errands share.
-pub struct Post {
+/// What a peer's claimed tasks share.
+pub struct ExecutorContext {
     pub origin: Origin,
-    pub device: Device,
+    pub store: OfflineStore,
     pub executions: Arc<Executions>,
-    pub board: watch::Receiver<Option<Arc<Board>>>,
+    pub connection: watch::Receiver<Option<Arc<WorklistConnection>>>,
 }
 
-pub struct Errand {
-    post: Arc<Post>,
+pub struct ClaimedTask {
+    context: Arc<ExecutorContext>,
     id: String,
-    kept: Kept,
-    /// It is held until the result is handed in, so that a peer which is stopping waits for that.
+    stored: StoredTask,
+    /// The execution is held until the result is handed in, so that a peer which is stopping waits
+    /// for that.
     execution: OnceLock<Arc<Execution>>,
 }
 
-impl Errand {
-    pub fn new(post: Arc<Post>, kept: Kept) -> Self {
-        Self { post, id: kept.brief.id(), kept, execution: OnceLock::new() }
+impl ClaimedTask {
+    pub fn new(context: Arc<ExecutorContext>, stored: StoredTask) -> Self {
+        Self { context, id: stored.brief.id(), stored, execution: OnceLock::new() }
     }
 
     /// Returns the task's id.
     pub async fn run(mut self) -> String {
-        if let Err(error) = self.see_through().await {
+        if let Err(error) = self.run_to_end().await {
             tracing::error!(task = self.id, %error, "cannot go on with a task");
-            sleep(PAUSE_AFTER_TROUBLE).await;
+            sleep(PAUSE_AFTER_ERROR).await;
         }
         self.id
     }
 
-    async fn see_through(&mut self) -> Result<(), Error> {
-        if !self.kept.is_granted {
+    async fn run_to_end(&mut self) -> Result<(), Error> {
+        if !self.stored.is_granted {
             self.save().await?;
             let take = self.request(Action::Take { lease_ms: Some(self.lease_ms()) });
             if self.ask(&take).await.is_err() {
-                return self.post.device.forget(&self.kept).await;
+                return self.context.store.forget(&self.stored).await;
             }
-            self.kept.is_granted = true;
+            self.stored.is_granted = true;
             self.save().await?;
         }
-        if self.kept.result.is_none() {
+        if self.stored.result.is_none() {
             let action = tokio::select! {
                 output = self.perform() => match output {
                     Ok(output) => Action::Done { output },
@@ -66,41 +67,43 @@ impl Errand {
                         Action::Fail { error, is_final: setback == Setback::Final, is_outcome_unknown }
                     }
                 },
-                () = self.hold() => return self.post.device.forget(&self.kept).await,
+                () = self.keep_lease() => return self.context.store.forget(&self.stored).await,
             };
-            self.kept.result = Some(self.request(action));
+            self.stored.result = Some(self.request(action));
             if let Err(error) = self.save().await {
                 tracing::error!(task = self.id, %error, "a result is in memory only");
             }
         }
-        if let Some(result) = &self.kept.result
+        if let Some(result) = &self.stored.result
             && let Err(why) = self.ask(result).await
         {
             tracing::info!(task = self.id, why, "a result is not applied");
         }
-        self.post.device.forget(&self.kept).await
+        self.context.store.forget(&self.stored).await
     }
 
     async fn save(&self) -> Result<(), Error> {
-        let is_kept = self.kept.brief.role.is_disconnectable;
-        if is_kept { self.post.device.save(&self.kept).await } else { Ok(()) }
+        let is_stored = self.stored.brief.role.is_disconnectable;
+        if is_stored { self.context.store.save(&self.stored).await } else { Ok(()) }
     }
 
     fn lease_ms(&self) -> Millis {
-        let role = &self.kept.brief.role;
+        let role = &self.stored.brief.role;
         role.lease_ms.min(if role.is_disconnectable { Millis::MAX } else { SHORT_LEASE_MS })
     }
 
     fn request(&self, action: Action) -> Request {
-        self.kept.brief.request(&self.kept.lease, action)
+        self.stored.brief.request(&self.stored.lease, action)
     }
 
-    async fn board(&self) -> Arc<Board> {
-        let mut connected = self.post.board.clone();
+    async fn connection(&self) -> Arc<WorklistConnection> {
+        let mut connected = self.context.connection.clone();
         loop {
-            let board = connected.borrow_and_update().clone();
-            if let Some(board) = board.filter(|board| !board.link.lost.is_cancelled()) {
-                return board;
+            let connection = connected.borrow_and_update().clone();
+            if let Some(connection) =
+                connection.filter(|connection| !connection.link.lost.is_cancelled())
+            {
+                return connection;
             }
             if connected.changed().await.is_err() {
                 std::future::pending::<()>().await;
@@ -108,30 +111,30 @@ impl Errand {
         }
     }
 
-    /// It is sent again on each connection, until its verdict is known.
+    /// Sends the request, again on each new connection, until its outcome is known.
     async fn ask(&self, request: &Request) -> Result<(), String> {
         loop {
-            let board = self.board().await;
-            let verdict = async {
-                board.send(&self.kept.brief, request).await?;
-                if board.worklist.borrow().get(&self.id).is_none() {
+            let connection = self.connection().await;
+            let outcome = async {
+                connection.send(&self.stored.brief, request).await?;
+                if connection.worklist.borrow().get(&self.id).is_none() {
                     return Ok(Err("the worklist has forgotten the task".into()));
                 }
-                board.verdict(&self.id, request).await
+                connection.outcome(&self.id, request).await
             };
-            match verdict.await {
-                Ok(verdict) => return verdict,
+            match outcome.await {
+                Ok(outcome) => return outcome,
                 Err(error @ Error::Refused(_)) => {
                     tracing::error!(task = self.id, %error, "trying again");
-                    sleep(PAUSE_AFTER_TROUBLE).await;
+                    sleep(PAUSE_AFTER_ERROR).await;
                 }
-                Err(_) => board.link.lost.cancel(),
+                Err(_) => connection.link.lost.cancel(),
             }
         }
     }
 
     /// Renews the lease, and returns once that is known to be lost.
-    async fn hold(&self) {
+    async fn keep_lease(&self) {
         let renew = async {
             loop {
                 sleep(Duration::from_millis(self.lease_ms() / 3)).await;
@@ -141,9 +144,9 @@ impl Errand {
             }
         };
         let watch = async {
-            let is_lost = |item: &crate::work::Item| !item.is_held_under(&self.kept.lease);
+            let is_lost = |item: &crate::worklist::Item| !item.is_held_under(&self.stored.lease);
             while self
-                .board()
+                .connection()
                 .await
                 .until(|all| is_lost(all.get(&self.id)?).then_some(()))
                 .await
@@ -157,16 +160,18 @@ impl Errand {
     }
 
     async fn perform(&self) -> Result<Object, Failure> {
-        let brief = &self.kept.brief;
-        let board = self.post.board.borrow().clone();
-        let item = board.and_then(|board| board.worklist.borrow().get(&self.id).cloned());
-        // Those who each give their own result must not be taken for repeats of each other.
-        let is_one_of_many = brief.role.joint.is_some() || self.kept.is_delegated;
+        let brief = &self.stored.brief;
+        let connection = self.context.connection.borrow().clone();
+        let item =
+            connection.and_then(|connection| connection.worklist.borrow().get(&self.id).cloned());
+        // Executors that each give their own result get their own keys, so that their calls cannot
+        // be taken for repeats of each other.
+        let is_one_of_many = brief.role.joint.is_some() || self.stored.is_delegated;
         let call = Call {
             service: brief.service.clone(),
             input: brief.input.clone(),
             key: if is_one_of_many {
-                format!("{}/{}", self.id, self.kept.origin.user)
+                format!("{}/{}", self.id, self.stored.origin.user)
             } else {
                 self.id.clone()
             },
@@ -177,7 +182,7 @@ impl Errand {
             undoes: brief.undoes.clone(),
         };
         let role = Some(brief.role.name.as_str());
-        let (execution, _) = self.post.executions.join(call, role, Precautions::default())?;
+        let (execution, _) = self.context.executions.join(call, role, CallOptions::default())?;
         let output = self.execution.get_or_init(|| execution).output().await?;
         let mut output = step::accept(output, Some(&brief.outputs))?;
         output.retain(|name, _| brief.outputs.contains_key(name));

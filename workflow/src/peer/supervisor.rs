@@ -1,7 +1,8 @@
-//! One peer guards each instance. It opens the instance's stream, moves the work of peers that
-//! have gone, stewards the tasks that no agent has, and tidies up at the end.
+//! One peer supervises each instance. The supervisor opens the instance's stream, moves the work of
+//! peers that have gone, manages the tasks that no agent has, and tidies up at the end.
 //!
-//! It holds the plan unacked. So if it goes too, the broker gives the plan to any other peer.
+//! The supervisor holds the plan unacked. So if it goes too, the broker gives the plan to any other
+//! peer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,23 +13,24 @@ use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use tokio::time::{Instant, sleep_until};
 
 use super::Session;
-use super::rescuer::Rescuer;
-use super::steward::{self, Steward};
-use crate::link::{Link, Log};
+use super::failover::Failover;
+use super::task_manager::{self, TaskManager};
+use crate::link::records::Log;
+use crate::link::{Link, records, topology, worklists};
 use crate::names::stream_of;
 use crate::plan::check_id;
-use crate::work::Notice;
+use crate::worklist::Notice;
 use crate::{Ending, Error, Event, Instance, Plan, Summary, now};
 
 const ANNOUNCE_EVERY: Duration = Duration::from_hours(12);
 /// A long wait looks at the clock this often, in case the machine has slept.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
-/// Of requests that changed nothing. The history has its own copy of each result.
+/// How many bytes of refused requests are archived. The history has its own copy of each result.
 const KEPT_REFUSED_BYTES: usize = 16 * 1024 * 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
-pub async fn guard(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
+pub async fn supervise(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
     let start = serde_json::from_slice::<Box<Plan>>(&delivery.data)
         .map_err(Error::invalid)
         .and_then(|plan| {
@@ -48,11 +50,13 @@ pub async fn guard(session: Arc<Session>, delivery: Delivery) -> Result<(), Erro
     let mut is_repeat = delivery.redelivered;
     let mut pause = FIRST_RETRY;
     loop {
-        match see_through(&session, &id, &start, is_repeat).await {
+        match run_to_end(&session, &id, &start, is_repeat).await {
             Ok(()) => return Ok(delivery.ack(BasicAckOptions::default()).await.map(drop)?),
-            // Others must not suffer for one instance, whose trouble may be a limit on queues.
+            // One instance's error, which may come from a limit on queues, must not end the
+            // connection that the others share.
             Err(error) => {
-                // If it is the connection, this task is gone by then.
+                // If the connection is at fault, this task is aborted during the pause, and logs
+                // nothing.
                 tokio::time::sleep(pause).await;
                 tracing::warn!(instance = id, %error, "trying again");
                 pause = LONGEST_RETRY.min(2 * pause);
@@ -62,87 +66,100 @@ pub async fn guard(session: Arc<Session>, delivery: Delivery) -> Result<(), Erro
     }
 }
 
-async fn see_through(
+async fn run_to_end(
     session: &Session,
     id: &str,
     start: &crate::Entry,
     is_repeat: bool,
 ) -> Result<(), Error> {
     let link = &*session.link;
-    // A stream that has been is never made again, or its tasks would run a second time.
+    // A stream that has existed is never made again, or its tasks would run a second time.
     let existing = if is_repeat { link.length_of(&stream_of(id)).await? } else { None };
     let length = match existing {
         Some(length @ 1..) => length,
-        _ => match if is_repeat { link.summary(id).await? } else { None } {
-            Some(summary) => return write_off(session, start, summary).await,
-            None => link.declare_stream(id).await?,
+        _ => match if is_repeat { records::summary(link, id).await? } else { None } {
+            Some(summary) => return end_lost_instance(session, start, summary).await,
+            None => topology::declare_stream(link, id).await?,
         },
     };
     let vanished = || Error::Lost(format!("the stream of {id} has gone"));
-    let ((), log) = tokio::try_join!(link.append(id, start), link.log(id))?;
+    let ((), log) = tokio::try_join!(records::append(link, id, start), records::log(link, id))?;
     let mut log = log.ok_or_else(vanished)?;
     let Some((first, json)) = log.next().await? else {
-        return match link.summary(id).await?.filter(|_| log.has_gap) {
-            Some(summary) => write_off(session, start, summary).await,
+        return match records::summary(link, id).await?.filter(|_| log.has_gap) {
+            Some(summary) => end_lost_instance(session, start, summary).await,
             None => Err(vanished()),
         };
     };
-    let mut guardian = Guardian {
+    let mut supervisor = Supervisor {
         session,
         instance: Instance::start(first)?,
         log,
         entries: vec![json],
         refused_bytes: 0,
         has_ended_entry: false,
-        steward: Steward::default(),
-        rescuer: Rescuer::new(session),
+        task_manager: TaskManager::default(),
+        failover: Failover::new(session),
     };
-    while guardian.log.position < length && !guardian.instance.is_over() {
-        let next = guardian.log.next().await?;
-        guardian.take(next.ok_or_else(vanished)?);
+    while supervisor.log.position < length && !supervisor.instance.is_over() {
+        let next = supervisor.log.next().await?;
+        supervisor.take(next.ok_or_else(vanished)?);
     }
-    let ending = guardian.watch().await?.ok_or_else(vanished)?;
-    let last =
-        (!guardian.has_ended_entry).then(|| Event::Ended(ending.clone()).by(&session.address.peer));
-    link.archive(id, &guardian.entries, last.as_ref()).await?;
-    link.announce(&guardian.summary(Some(ending))).await?;
-    drop(guardian);
-    link.delete_stream(id).await
+    let ending = supervisor.watch().await?.ok_or_else(vanished)?;
+    let last = (!supervisor.has_ended_entry)
+        .then(|| Event::Ended(ending.clone()).by(&session.address.peer));
+    records::archive(link, id, &supervisor.entries, last.as_ref()).await?;
+    records::announce(link, &supervisor.summary(Some(ending))).await?;
+    drop(supervisor);
+    topology::delete_stream(link, id).await
 }
 
-/// For an instance whose entries have gone. Unless it had ended, someone has removed them.
-async fn write_off(session: &Session, start: &crate::Entry, summary: Summary) -> Result<(), Error> {
+/// Ends an instance whose entries have gone. Unless it had ended already, someone has removed them.
+async fn end_lost_instance(
+    session: &Session,
+    start: &crate::Entry,
+    summary: Summary,
+) -> Result<(), Error> {
     let link = &session.link;
     let id = summary.id.clone();
     if summary.ending.is_none() {
         let ending = Ending::failed("its stream was deleted or has lost entries".into());
         let first = serde_json::to_vec(&crate::Entry { at: summary.started_at, ..start.clone() })
             .unwrap_or_default();
-        link.archive(&id, &[first], Some(&Event::Ended(ending.clone()).by(&session.address.peer)))
-            .await?;
+        records::archive(
+            link,
+            &id,
+            &[first],
+            Some(&Event::Ended(ending.clone()).by(&session.address.peer)),
+        )
+        .await?;
         if let Event::Started { plan } = &start.event {
-            for role in steward::roles(plan) {
-                link.post(role, &Notice::Gone { instance: id.clone() }).await?;
+            for role in task_manager::roles(plan) {
+                worklists::post(link, role, &Notice::Gone { instance: id.clone() }).await?;
             }
         }
-        link.announce(&Summary { ended_at: Some(now()), ending: Some(ending), ..summary }).await?;
+        records::announce(
+            link,
+            &Summary { ended_at: Some(now()), ending: Some(ending), ..summary },
+        )
+        .await?;
     }
-    link.delete_stream(&id).await
+    topology::delete_stream(link, &id).await
 }
 
-struct Guardian<'a> {
+struct Supervisor<'a> {
     session: &'a Session,
     instance: Instance,
     log: Log,
-    /// As JSON, for the history.
+    /// The entries so far as JSON, for the history.
     entries: Vec<Vec<u8>>,
     refused_bytes: usize,
     has_ended_entry: bool,
-    steward: Steward,
-    rescuer: Rescuer<'a>,
+    task_manager: TaskManager,
+    failover: Failover<'a>,
 }
 
-impl<'a> Guardian<'a> {
+impl<'a> Supervisor<'a> {
     fn link(&self) -> &'a Link {
         &self.session.link
     }
@@ -156,7 +173,7 @@ impl<'a> Guardian<'a> {
 
     fn take(&mut self, (mut entry, json): (crate::Entry, Vec<u8>)) {
         match &entry.event {
-            Event::Moved { node, round, .. } => self.rescuer.note_move(node, *round),
+            Event::Moved { node, round, .. } => self.failover.note_move(node, *round),
             Event::Ended(_) => self.has_ended_entry = true,
             _ => {}
         }
@@ -173,29 +190,29 @@ impl<'a> Guardian<'a> {
         }
     }
 
-    /// `None` if the stream goes first.
+    /// Supervises the instance to its ending. Returns `None` if the stream goes first.
     async fn watch(&mut self) -> Result<Option<Ending>, Error> {
         let mut changes = self.session.presence.changes();
         let mut announce_at = Instant::now();
         if !self.instance.is_over() {
-            let seated = (0..self.instance.plan.seats.len())
+            let assigned = (0..self.instance.plan.assignments.len())
                 .filter(|node| self.instance.node(*node).role().is_none());
-            let inboxes = seated.map(|node| self.instance.seat(node).agent.inbox.clone());
-            self.rescuer.place(&self.instance, inboxes.collect()).await?;
+            let inboxes = assigned.map(|node| self.instance.assignment(node).agent.inbox.clone());
+            self.failover.notify(&self.instance, inboxes.collect()).await?;
         }
         let link = self.link();
         let peer = &self.session.address.peer;
         while !self.instance.is_over() {
             if announce_at <= Instant::now() {
-                self.steward.admit(link, &mut self.instance).await?;
-                link.announce(&self.summary(None)).await?;
+                self.task_manager.admit(link, &mut self.instance).await?;
+                records::announce(link, &self.summary(None)).await?;
                 announce_at += ANNOUNCE_EVERY;
             }
-            self.rescuer.rescue(&self.instance).await?;
-            let due = self.steward.act(link, peer, &mut self.instance).await?;
+            self.failover.reassign(&self.instance).await?;
+            let due = self.task_manager.act(link, peer, &mut self.instance).await?;
             let due =
                 due.map(|at| Duration::from_millis(at.saturating_sub(now())).min(LONGEST_SLEEP));
-            let times = self.rescuer.retry_times().chain(due.map(|wait| Instant::now() + wait));
+            let times = self.failover.retry_times().chain(due.map(|wait| Instant::now() + wait));
             let mut next = tokio::select! {
                 biased;
                 next = self.log.next() => Some(next),
@@ -208,7 +225,7 @@ impl<'a> Guardian<'a> {
                 next = if self.instance.is_over() { None } else { self.log.next().now_or_never() };
             }
         }
-        self.steward.act(link, peer, &mut self.instance).await?;
+        self.task_manager.act(link, peer, &mut self.instance).await?;
         Ok(self.instance.ending())
     }
 }

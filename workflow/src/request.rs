@@ -10,12 +10,12 @@ const MAX_TEXT_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
-    /// One that is sent again under the same id counts once.
+    /// A request that is sent again under the same id counts once.
     pub id: String,
     pub instance: String,
     pub node: String,
     pub round: u64,
-    /// Its taker chooses the name.
+    /// The executor that takes a lease chooses its name.
     pub lease: String,
     #[serde(flatten)]
     pub action: Action,
@@ -24,7 +24,7 @@ pub struct Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum Action {
-    /// `lease_ms` can only shorten the task's own.
+    /// `lease_ms` can only shorten the task's own lease.
     Take {
         lease_ms: Option<Millis>,
     },
@@ -51,7 +51,7 @@ pub enum Action {
 }
 
 impl Request {
-    /// What must hold before it may go into an instance's stream.
+    /// Checks what must hold before the request may go into an instance's stream.
     pub fn check(&self) -> Result<(), String> {
         for id in [&self.id, &self.instance, &self.lease] {
             check_id(id).map_err(|error| error.to_string())?;

@@ -1,5 +1,5 @@
-//! Passes requests from worklists on to their instances, with the broker's word on who sent them.
-//! So an executor needs no right to any instance's stream.
+//! Passes requests from worklists on to their instances, with the sender's name as the broker
+//! checked it. So an executor needs no permission on any instance's stream.
 
 use std::sync::Arc;
 
@@ -7,19 +7,21 @@ use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
 
 use super::Session;
+use crate::link::{records, worklists};
 use crate::names::role_of;
 use crate::{Action, Error, Event, Request};
 
-pub async fn pass_on(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
+pub async fn forward(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
     match read(&delivery) {
         Ok((role, user, request)) => {
             let link = &session.link;
             let instance = request.instance.clone();
             let is_result = matches!(request.action, Action::Done { .. });
             let entry = Event::Asked { role: role.into(), request, refusal: None }.by(user);
-            let keep =
-                async { if is_result { link.keep_copy(&instance, &entry).await } else { Ok(()) } };
-            tokio::try_join!(keep, link.forward(role, &instance, &entry))?;
+            let keep = async {
+                if is_result { records::keep_copy(link, &instance, &entry).await } else { Ok(()) }
+            };
+            tokio::try_join!(keep, worklists::forward(link, role, &instance, &entry))?;
         }
         Err(why) => {
             tracing::warn!(exchange = delivery.exchange.as_str(), why, "dropping a request");

@@ -1,4 +1,5 @@
-//! An executor's connection: it follows worklists, and sends requests. It needs no right beyond those.
+//! An executor's connection: it follows worklists, and sends requests. It needs no permission
+//! beyond those.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,26 +10,24 @@ use lebre_client_common::closed;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::worklist::Worklist;
-use super::{Brief, Request};
-use crate::link::{Bodies, Link};
+use crate::link::{Bodies, Link, worklists};
 use crate::names::{ROLES, worklist_of};
 use crate::process::check_role;
-use crate::{Broker, Error};
+use crate::{Brief, Broker, Error, Request, Worklist};
 
 /// What has become of a result.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Receipt {
     Applied,
-    /// It is in the instance's history.
+    /// The result was refused for this reason, and is in the instance's history.
     NotApplied(String),
-    /// The broker has it, and no peer has judged it yet.
+    /// The broker has the result, and no peer has judged it yet.
     Unanswered,
-    /// It is on the device, for this reason.
+    /// The result stays in the offline store, for this reason.
     Kept(String),
 }
 
-pub struct Board {
+pub struct WorklistConnection {
     pub link: Arc<Link>,
     pub worklist: watch::Receiver<Worklist>,
     _following: AbortOnDropHandle<()>,
@@ -39,26 +38,27 @@ struct Follower {
     wanted: Vec<String>,
     followed: HashSet<String>,
     worklists: SelectAll<Bodies>,
-    tell: watch::Sender<Worklist>,
+    sender: watch::Sender<Worklist>,
 }
 
-impl Board {
-    /// For these roles, or without any for all that the user may read. It returns up to date.
+impl WorklistConnection {
+    /// Follows these roles, or all that the user may read if none is given. The worklist is up to
+    /// date on return.
     pub async fn open(broker: &Broker, name: &str, roles: &[String]) -> Result<Self, Error> {
         roles.iter().try_for_each(|role| check_role(role))?;
         let link = Arc::new(Link::connect(broker, name).await?);
-        let (tell, worklist) = watch::channel(Worklist::default());
+        let (sender, worklist) = watch::channel(Worklist::default());
         let mut known = HashSet::new();
         let names =
-            link.catch_up(ROLES, |name| _ = known.insert(name)).await?.ok_or_else(|| {
-                Error::Lost("no peer has ever run in this vhost; see `lebre flow peer`".into())
-            })?;
+            worklists::catch_up(&link, ROLES, |name| _ = known.insert(name)).await?.ok_or_else(
+                || Error::Lost("no peer has ever run in this vhost; see `lebre flow peer`".into()),
+            )?;
         let mut follower = Follower {
             link: link.clone(),
             wanted: roles.into(),
             followed: HashSet::new(),
             worklists: SelectAll::new(),
-            tell,
+            sender,
         };
         for name in known {
             follower.add(&name).await?;
@@ -71,15 +71,19 @@ impl Board {
         Ok(Self { link, worklist, _following: AbortOnDropHandle::new(following) })
     }
 
-    /// When it returns, the request is safe in the broker.
+    /// On return, the request is safe in the broker.
     pub async fn send(&self, brief: &Brief, request: &Request) -> Result<(), Error> {
-        let sent = self.link.lost.run_until_cancelled(self.link.request(&brief.role.name, request));
+        let sent = self.link.lost.run_until_cancelled(worklists::request(
+            &self.link,
+            &brief.role.name,
+            request,
+        ));
         sent.await.ok_or_else(closed)?
     }
 
-    /// Of one that has been sent.
-    pub async fn verdict(&self, id: &str, request: &Request) -> Result<Result<(), String>, Error> {
-        self.until(|all| all.get(id)?.verdict(request)).await
+    /// Waits until a request that has been sent is applied or refused.
+    pub async fn outcome(&self, id: &str, request: &Request) -> Result<Result<(), String>, Error> {
+        self.until(|all| all.get(id)?.outcome(request)).await
     }
 
     pub async fn until<T>(&self, pick: impl Fn(&Worklist) -> Option<T>) -> Result<T, Error> {
@@ -101,7 +105,11 @@ impl Follower {
         if !is_wanted || self.followed.contains(&role) || check_role(&role).is_err() {
             return Ok(());
         }
-        match self.link.catch_up(&worklist_of(&role), |body| hear(&self.tell, &body)).await {
+        match worklists::catch_up(&self.link, &worklist_of(&role), |body| {
+            apply(&self.sender, &body);
+        })
+        .await
+        {
             Ok(Some(rest)) => {
                 self.worklists.push(rest.chain(stream::once(async { Err(closed()) })).boxed());
                 self.followed.insert(role);
@@ -116,12 +124,12 @@ impl Follower {
         loop {
             tokio::select! {
                 name = names.try_next() => self.add(&name?.ok_or_else(closed)?.1).await?,
-                Some(notice) = self.worklists.next() => hear(&self.tell, &notice?.1),
+                Some(notice) = self.worklists.next() => apply(&self.sender, &notice?.1),
             }
         }
     }
 }
 
-fn hear(worklist: &watch::Sender<Worklist>, body: &[u8]) {
-    worklist.send_modify(|worklist| worklist.hear(body));
+fn apply(worklist: &watch::Sender<Worklist>, body: &[u8]) {
+    worklist.send_modify(|worklist| worklist.apply(body));
 }

@@ -1,5 +1,5 @@
-//! The faults of roles, defaults, and tasks that aid others: compensations, and those that settle
-//! conflicts.
+//! The faults of roles, defaults and auxiliary tasks. An auxiliary task is a compensation, or a
+//! task that settles conflicts.
 
 use super::role::{MAX_REPLICAS, check_name};
 use super::{Graph, Process, Task};
@@ -8,35 +8,33 @@ use crate::pins::{self, MAX_VALUE_BYTES};
 const SHORTEST_LEASE_MS: u64 = 1000;
 const MAX_DESCRIPTION_BYTES: usize = 10_000;
 
-impl Process {
-    pub(super) fn faults_of_aid(&self, graph: &Graph) -> Vec<String> {
-        let mut faults = Vec::new();
-        for (place, node) in self.nodes.iter().enumerate() {
-            let Some(task) = node.task() else { continue };
-            let has_edges = !(graph.incoming[place].is_empty() && graph.outgoing[place].is_empty());
-            let has_aides = graph.aides(place).next().is_some();
-            let as_aide = graph.owners[place].first().filter(|_| has_edges || has_aides);
-            let as_aide = as_aide.map(|owner| {
-                format!(
-                    "it serves {}, so it can have no edges, no compensation and no task for conflicts",
-                    self.nodes[*owner]
-                )
-            });
-            let resolver = graph.resolvers[place].and_then(|resolver| self.nodes[resolver].task());
-            let found = [
-                as_aide,
-                task.default
-                    .as_ref()
-                    .filter(|_| graph.compensations.contains(&Some(place)))
-                    .map(|_| "it is a compensation, which a default would leave undone".into()),
-                fault_of_role(task),
-                fault_of_default(task),
-                resolver.and_then(|resolver| fault_of_resolver(task, resolver)),
-            ];
-            faults.extend(found.into_iter().flatten().map(|why| format!("{node}: {why}")));
-        }
-        faults
+pub fn faults(process: &Process, graph: &Graph) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (index, node) in process.nodes.iter().enumerate() {
+        let Some(task) = node.task() else { continue };
+        let has_edges = !(graph.incoming[index].is_empty() && graph.outgoing[index].is_empty());
+        let has_auxiliaries = graph.auxiliaries(index).next().is_some();
+        let as_auxiliary = graph.owners[index].first().filter(|_| has_edges || has_auxiliaries);
+        let as_auxiliary = as_auxiliary.map(|owner| {
+            format!(
+                "it serves {}, so it can have no edges, no compensation and no task for conflicts",
+                process.nodes[*owner]
+            )
+        });
+        let resolver = graph.resolvers[index].and_then(|resolver| process.nodes[resolver].task());
+        let found = [
+            as_auxiliary,
+            task.default
+                .as_ref()
+                .filter(|_| graph.compensations.contains(&Some(index)))
+                .map(|_| "it is a compensation, which a default would leave undone".into()),
+            fault_of_role(task),
+            fault_of_default(task),
+            resolver.and_then(|resolver| fault_of_resolver(task, resolver)),
+        ];
+        faults.extend(found.into_iter().flatten().map(|why| format!("{node}: {why}")));
     }
+    faults
 }
 
 fn fault_of_role(task: &Task) -> Option<String> {

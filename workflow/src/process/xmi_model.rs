@@ -10,13 +10,14 @@ use crate::Type;
 pub type Element<'a> = Node<'a, 'a>;
 
 pub struct Model<'a> {
-    /// In the order of the file, without what extensions repeat.
+    /// The elements in the order of the file, without those that extensions repeat.
     pub elements: Vec<Element<'a>>,
     by_id: HashMap<&'a str, Element<'a>>,
     is_percent_encoded: bool,
 }
 
-/// The namespace's address differs with each version, and a plain `type` is something else.
+/// Reads an attribute of the XMI namespace. Any namespace will do, since its address differs with
+/// each version, and a plain `type` is something else.
 fn xmi<'a>(element: Element<'a>, name: &str) -> Option<&'a str> {
     let found = element
         .attributes()
@@ -24,7 +25,7 @@ fn xmi<'a>(element: Element<'a>, name: &str) -> Option<&'a str> {
     found.map(|attribute| attribute.value())
 }
 
-/// Such as `ForkNode`.
+/// Returns the element's UML type, such as `ForkNode`.
 pub fn type_of(element: Element<'_>) -> &str {
     let full = xmi(element, "type").unwrap_or(element.tag_name().name());
     full.rsplit(':').next().unwrap_or(full)
@@ -81,7 +82,7 @@ impl<'a> Model<'a> {
         Some(text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
-    /// On one line, since diagrams break names to fit their boxes.
+    /// Returns the element's name on one line, since diagrams break names to fit their boxes.
     pub fn name(&self, element: Element<'_>) -> Option<String> {
         Some(
             self.text(element.attribute("name")?)?.split_whitespace().collect::<Vec<_>>().join(" "),

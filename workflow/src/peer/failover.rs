@@ -1,4 +1,5 @@
-//! What a guardian does for runs whose provider has gone or has overrun: it finds another.
+//! The part of a supervisor that finds another provider for runs whose provider has gone or has
+//! overrun.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
@@ -8,41 +9,47 @@ use tokio::time::Instant;
 use super::presence::Watch;
 use super::{Session, step};
 use crate::instance::Run;
-use crate::mail::Mail;
+use crate::link::{bidding, records};
+use crate::message::Message;
 use crate::plan::{ask_for, providers, why_unprovided};
-use crate::{Address, Error, Event, Failure, Instance, Rank, Seat, Terms, now};
+use crate::{Address, Assignment, Error, Event, Failure, Instance, Rank, Terms, now};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
-/// What one move is for: a node, or with a round a run that sits apart from its node.
-type Occupant = (usize, Option<u64>);
+/// What one move is for: a node, or with a round a run that is assigned apart from its node.
+type MoveKey = (usize, Option<u64>);
 
-pub struct Rescuer<'a> {
+pub struct Failover<'a> {
     session: &'a Session,
     /// The inboxes that have been told to read the stream.
-    placed: HashSet<String>,
+    notified: HashSet<String>,
     watches: HashMap<String, Watch>,
-    unprovided: HashMap<Occupant, Unprovided>,
-    /// The moves that it has written and not yet read, by the node's name.
+    unprovided: HashMap<MoveKey, Unprovided>,
+    /// The moves that have been written and not yet read back, by the node's name.
     moving: HashSet<(String, Option<u64>)>,
 }
 
 struct Unprovided {
     since: Instant,
     retry_at: Instant,
-    /// As it was last written to the stream.
+    /// The reason as it was last written to the stream.
     reason: String,
 }
 
-fn occupant(instance: &Instance, (node, round): (usize, u64), run: &Run) -> Occupant {
-    (node, (*run.seat != *instance.seat(node)).then_some(round))
+fn move_key(instance: &Instance, (node, round): (usize, u64), run: &Run) -> MoveKey {
+    (node, (*run.assignment != *instance.assignment(node)).then_some(round))
 }
 
-impl<'a> Rescuer<'a> {
+impl<'a> Failover<'a> {
     pub fn new(session: &'a Session) -> Self {
-        let (placed, watches, unprovided, moving) = Default::default();
-        Self { session, placed, watches, unprovided, moving }
+        Self {
+            session,
+            notified: HashSet::new(),
+            watches: HashMap::new(),
+            unprovided: HashMap::new(),
+            moving: HashSet::new(),
+        }
     }
 
     pub fn note_move(&mut self, node: &str, round: Option<u64>) {
@@ -54,18 +61,18 @@ impl<'a> Rescuer<'a> {
     }
 
     /// Tells the peers that have not been told to read the instance's stream.
-    pub async fn place(
+    pub async fn notify(
         &mut self,
         instance: &Instance,
         inboxes: HashSet<String>,
     ) -> Result<(), Error> {
-        let mail = Mail::Place { instance: instance.plan.id.clone() };
-        let new = inboxes.into_iter().filter(|inbox| !self.placed.contains(inbox));
+        let message = Message::Place { instance: instance.plan.id.clone() };
+        let new = inboxes.into_iter().filter(|inbox| !self.notified.contains(inbox));
         let sent: Vec<_> =
-            new.map(|inbox| (self.session.link.send(&inbox, &mail), inbox)).collect();
+            new.map(|inbox| (self.session.link.send(&inbox, &message), inbox)).collect();
         for (is_taken, inbox) in sent {
             if is_taken.await? {
-                self.placed.insert(inbox);
+                self.notified.insert(inbox);
             }
         }
         Ok(())
@@ -77,56 +84,65 @@ impl<'a> Rescuer<'a> {
             .or_insert_with(|| self.session.presence.watch(&address.inbox))
     }
 
-    /// Why nothing can stay at the seat, and whether that is because someone has gone.
-    fn trouble(&mut self, seat: &Seat, has_overrun: bool) -> Option<(String, bool)> {
-        let is_placed = self.placed.contains(&seat.agent.inbox);
-        let gone = [&seat.agent, seat.provider()]
+    /// Returns why nothing can stay on the assignment, and whether that is because a peer or worker
+    /// has gone.
+    fn reason_to_move(
+        &mut self,
+        assignment: &Assignment,
+        has_overrun: bool,
+    ) -> Option<(String, bool)> {
+        let is_notified = self.notified.contains(&assignment.agent.inbox);
+        let gone = [&assignment.agent, assignment.provider()]
             .into_iter()
-            .find(|address| !is_placed || self.watch_of(address).is_gone());
+            .find(|address| !is_notified || self.watch_of(address).is_gone());
         match gone {
             Some(address) => Some((format!("{} has disconnected", address.peer), true)),
-            None => has_overrun.then(|| (format!("it overran on {}", seat.provider().peer), false)),
+            None => has_overrun
+                .then(|| (format!("it overran on {}", assignment.provider().peer), false)),
         }
     }
 
     /// Moves whatever has work and nobody to do it.
-    pub async fn rescue(&mut self, instance: &Instance) -> Result<(), Error> {
-        let mut waiting = BTreeMap::<Occupant, (&Seat, bool)>::new();
+    pub async fn reassign(&mut self, instance: &Instance) -> Result<(), Error> {
+        let mut waiting = BTreeMap::<MoveKey, (&Assignment, bool)>::new();
         for (id, run) in instance.runs().filter(|(_, run)| run.is_assigned()) {
-            let entry = waiting.entry(occupant(instance, id, run)).or_insert((&run.seat, false));
+            let entry =
+                waiting.entry(move_key(instance, id, run)).or_insert((&run.assignment, false));
             entry.1 |= run.has_overrun;
         }
         // An agent may have handed its run to a peer that is new to the instance.
-        let agents = waiting.values().map(|(seat, _)| &seat.agent.inbox);
-        let new = agents.filter(|inbox| !self.placed.contains(*inbox)).cloned().collect();
-        self.place(instance, new).await?;
+        let agents = waiting.values().map(|(assignment, _)| &assignment.agent.inbox);
+        let new = agents.filter(|inbox| !self.notified.contains(*inbox)).cloned().collect();
+        self.notify(instance, new).await?;
 
         let mut earlier = std::mem::take(&mut self.unprovided);
-        for (occupant @ (node, round), (seat, has_overrun)) in waiting {
-            let Some((reason, has_gone)) = self.trouble(seat, has_overrun) else { continue };
+        for (move_key @ (node, round), (assignment, has_overrun)) in waiting {
+            let Some((reason, has_gone)) = self.reason_to_move(assignment, has_overrun) else {
+                continue;
+            };
             let name = instance.node(node).name.clone();
             if self.moving.contains(&(name.clone(), round)) {
                 continue;
             }
-            let mut unprovided = earlier.remove(&occupant).unwrap_or_else(|| {
+            let mut unprovided = earlier.remove(&move_key).unwrap_or_else(|| {
                 let now = Instant::now();
                 Unprovided { since: now, retry_at: now, reason: String::new() }
             });
             if unprovided.retry_at <= Instant::now() {
-                match self.successor(instance, node, seat, has_overrun).await? {
+                match self.successor(instance, node, assignment, has_overrun).await? {
                     Ok(to) => {
                         self.watch_of(&to.agent).revive();
                         self.watch_of(to.provider()).revive();
-                        self.place(instance, [to.agent.inbox.clone()].into()).await?;
+                        self.notify(instance, [to.agent.inbox.clone()].into()).await?;
                         self.moving.insert((name.clone(), round));
                         let event = Event::Moved { node: name, round, to, reason, has_gone };
                         self.append(instance, event).await?;
                         continue;
                     }
-                    Err(why) => self.wait(instance, occupant, &mut unprovided, why).await?,
+                    Err(why) => self.wait(instance, move_key, &mut unprovided, why).await?,
                 }
             }
-            self.unprovided.insert(occupant, unprovided);
+            self.unprovided.insert(move_key, unprovided);
         }
         Ok(())
     }
@@ -135,11 +151,11 @@ impl<'a> Rescuer<'a> {
     async fn wait(
         &self,
         instance: &Instance,
-        occupant: Occupant,
+        move_key: MoveKey,
         unprovided: &mut Unprovided,
         why: String,
     ) -> Result<(), Error> {
-        let node = instance.node(occupant.0);
+        let node = instance.node(move_key.0);
         let waited = unprovided.since.elapsed();
         unprovided.retry_at = Instant::now() + waited.clamp(FIRST_RETRY, LONGEST_RETRY);
         if unprovided.reason != why {
@@ -148,15 +164,16 @@ impl<'a> Rescuer<'a> {
             unprovided.reason = why;
         }
         let patience = Duration::from_millis(instance.plan.process.patience_ms);
-        // A task that has a longest wait is given all of that.
+        // A task that has a longest wait is given all of that wait, whatever the process's
+        // patience.
         let late = instance.runs().find(|(id, run)| {
-            self::occupant(instance, *id, run) == occupant
+            self::move_key(instance, *id, run) == move_key
                 && run.is_assigned()
                 && run.overdue_at.is_none()
         });
         let Some((id, run)) = late.filter(|_| waited >= patience) else { return Ok(()) };
         let failure = Failure {
-            // Its peer may have gone in the middle of an attempt.
+            // The run's peer may have gone in the middle of an attempt.
             is_outcome_unknown: run.due <= now(),
             ..Failure::for_good(format_args!(
                 "it has had no provider for {}: {}",
@@ -168,41 +185,47 @@ impl<'a> Rescuer<'a> {
     }
 
     async fn append(&self, instance: &Instance, event: Event) -> Result<(), Error> {
-        self.session.link.append(&instance.plan.id, &event.by(&self.session.address.peer)).await
+        records::append(
+            &self.session.link,
+            &instance.plan.id,
+            &event.by(&self.session.address.peer),
+        )
+        .await
     }
 
-    /// The best of the ranking that is still there, or else the winner of a new auction, or else why
-    /// there is none.
+    /// Returns the best provider of the ranking that is still there, or else the winner of a new
+    /// auction, or else why there is none.
     async fn successor(
         &mut self,
         instance: &Instance,
         node: usize,
-        present: &Seat,
+        present: &Assignment,
         has_overrun: bool,
-    ) -> Result<Result<Seat, String>, Error> {
+    ) -> Result<Result<Assignment, String>, Error> {
         let plan = &instance.plan;
         let Session { link, address: own, .. } = self.session;
         let node = instance.node(node);
         let Some(task) = node.task() else {
-            return Ok(Ok(Seat { agent: own.clone(), worker: None }));
+            return Ok(Ok(Assignment { agent: own.clone(), worker: None }));
         };
         let is_passed_over = |rank: &Rank| has_overrun && rank.address == *present.provider();
         let ranking = plan.rankings.get(&node.name).map_or(&[][..], Vec::as_slice);
-        let after = ranking.iter().position(is_passed_over).map_or(0, |place| place + 1);
+        let after = ranking.iter().position(is_passed_over).map_or(0, |index| index + 1);
         for rank in ranking[after..].iter().chain(&ranking[..after]) {
             if !is_passed_over(rank)
                 && !self.watch_of(&rank.address).is_gone()
                 && link.is_there(&rank.address.inbox).await?
             {
-                return Ok(Ok(rank.seat(own)));
+                return Ok(Ok(rank.assignment(own)));
             }
         }
         let auction =
-            link.auction(ask_for([task]), Terms { rule: plan.rule, ..Terms::default() }).await?;
+            bidding::auction(link, ask_for([task]), Terms { rule: plan.rule, ..Terms::default() })
+                .await?;
         let offers = auction.ranking(plan.rule);
         let ranking = providers(task, &offers);
         let best = ranking.iter().find(|rank| !is_passed_over(rank)).or(ranking.first());
         let namesakes = offers.iter().filter(|(_, offer)| offer.is_named(&task.service));
-        Ok(best.map(|rank| rank.seat(own)).ok_or_else(|| why_unprovided(task, namesakes)))
+        Ok(best.map(|rank| rank.assignment(own)).ok_or_else(|| why_unprovided(task, namesakes)))
     }
 }

@@ -1,5 +1,6 @@
-//! What a guardian does for tasks that no agent has: it posts those of roles, keeps the time of
-//! leases and longest waits, and fires a task whose result has been settled.
+//! The part of a supervisor that manages the tasks which no agent has. It posts roles' tasks to
+//! their worklists, keeps the time of leases and longest waits, and fires a task whose result has
+//! been settled.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -7,19 +8,19 @@ use futures_util::future::try_join_all;
 
 use super::step;
 use crate::instance::{Run, RunId, Stage};
-use crate::link::Link;
+use crate::link::{Link, records, worklists};
 use crate::names::REQUESTS;
-use crate::work::{Notice, State};
+use crate::worklist::{Notice, State};
 use crate::{Brief, Entry, Error, Event, Failure, Instance, Millis, Plan, now};
 
 const GRACE_MS: Millis = 250;
 const LONGEST_GRACE_MS: Millis = 60_000;
 
 #[derive(Default)]
-pub struct Steward {
-    /// The open tasks whose briefs it has posted.
+pub struct TaskManager {
+    /// The open tasks whose briefs have been posted.
     briefed: HashSet<RunId>,
-    /// The ids of the entries that it has written.
+    /// The ids of the entries that have been written.
     written: HashSet<String>,
     /// While a deadline is held back: since when, and when requests were last seen waiting.
     grace: Option<(Millis, Millis)>,
@@ -29,17 +30,19 @@ pub fn roles(plan: &Plan) -> BTreeSet<&str> {
     plan.process.nodes.iter().filter_map(|node| Some(&*node.role()?.name)).collect()
 }
 
-impl Steward {
-    /// Worklists forget, so this is repeated. All open tasks are posted again.
+impl TaskManager {
+    /// Declares the roles' worklists, and has all open tasks posted again. This is repeated, since
+    /// worklists drop old notices.
     pub async fn admit(&mut self, link: &Link, instance: &mut Instance) -> Result<(), Error> {
         for role in roles(&instance.plan) {
-            link.admit(role, &instance.plan.id).await?;
+            worklists::admit(link, role, &instance.plan.id).await?;
         }
-        self.briefed.drain().for_each(|id| instance.mark_changed(id));
+        self.briefed.drain().for_each(|id| instance.role_tasks().mark_changed(id));
         Ok(())
     }
 
-    /// Returns when there will be more to do.
+    /// Posts what has changed and writes the events that are due. Returns when there will be more
+    /// to do.
     pub async fn act(
         &mut self,
         link: &Link,
@@ -48,11 +51,14 @@ impl Steward {
     ) -> Result<Option<Millis>, Error> {
         let mut events = Vec::new();
         let mut posts = Vec::new();
-        for id in instance.take_changes() {
+        for id in instance.role_tasks().take_changes() {
             match self.notice(instance, id) {
                 Ok(notice) => {
                     posts.extend(
-                        instance.node(id.0).role().map(|role| link.post(&role.name, &notice)),
+                        instance
+                            .node(id.0)
+                            .role()
+                            .map(|role| worklists::post(link, &role.name, &notice)),
                     );
                 }
                 Err(event) => events.push(*event),
@@ -75,19 +81,21 @@ impl Steward {
         }
         if overdue.is_empty() {
             self.grace = None;
-        } else if self.has_heard_all(link, now).await? {
+        } else if self.has_all_requests(link, now).await? {
             events.extend(overdue);
         } else {
             wake(now + GRACE_MS / 2);
         }
         let mut entries: Vec<Entry> = events.into_iter().map(|event| event.by(peer)).collect();
         entries.retain(|entry| entry.id().is_none_or(|id| self.written.insert(id)));
-        try_join_all(entries.iter().map(|entry| link.append(&instance.plan.id, entry))).await?;
+        try_join_all(entries.iter().map(|entry| records::append(link, &instance.plan.id, entry)))
+            .await?;
         Ok(wake_at)
     }
 
-    /// A result that reached the broker in time may still be on its way, above all after an outage.
-    async fn has_heard_all(&mut self, link: &Link, now: Millis) -> Result<bool, Error> {
+    /// Whether deadlines may now be enforced. A result that reached the broker in time may still be
+    /// on its way, above all after an outage.
+    async fn has_all_requests(&mut self, link: &Link, now: Millis) -> Result<bool, Error> {
         let (since, busy_at) = self.grace.get_or_insert((now, now));
         if link.length_of(REQUESTS).await?.unwrap_or(0) > 0 {
             *busy_at = now;
@@ -95,9 +103,9 @@ impl Steward {
         Ok(now >= (*busy_at + GRACE_MS).min(*since + LONGEST_GRACE_MS))
     }
 
-    /// Or else the failure of a task whose inputs cannot be had.
+    /// Makes the notice of a run, or else the failure of a task whose inputs cannot be had.
     fn notice(&mut self, instance: &mut Instance, id: RunId) -> Result<Notice, Box<Event>> {
-        let answers = instance.take_answers(id);
+        let answers = instance.role_tasks().take_answers(id);
         let node = instance.node(id.0);
         let run = instance.run(id).filter(|_| instance.is_open(id));
         let mut state = State::default();
@@ -128,8 +136,8 @@ impl Steward {
     }
 }
 
-fn brief(instance: &Instance, (place, round): RunId, run: &Run) -> Result<Option<Brief>, Failure> {
-    let node = instance.node(place);
+fn brief(instance: &Instance, (index, round): RunId, run: &Run) -> Result<Option<Brief>, Failure> {
+    let node = instance.node(index);
     let (Some(task), Some(role)) = (node.task(), node.role()) else { return Ok(None) };
     Ok(Some(Brief {
         instance: instance.plan.id.clone(),
@@ -147,10 +155,10 @@ fn brief(instance: &Instance, (place, round): RunId, run: &Run) -> Result<Option
     }))
 }
 
-/// Each with the event that is due then.
+/// Returns the run's deadlines, each with the event that is due then.
 fn deadlines<'a>(
     instance: &'a Instance,
-    id @ (place, round): RunId,
+    id @ (index, round): RunId,
     run: &Run,
 ) -> impl Iterator<Item = (Millis, impl Fn() -> Event + use<'a>)> + use<'a> {
     let leases = instance.leases(id).filter(|_| instance.is_open(id));
@@ -160,7 +168,7 @@ fn deadlines<'a>(
     let is_outcome_unknown = run.is_assigned() && run.overdue_at.is_some_and(|at| run.due < at);
     lapses.chain(run.overdue_at.map(|at| (at, None))).map(move |(at, lease)| {
         let event = move || {
-            let node = instance.node(place).name.clone();
+            let node = instance.node(index).name.clone();
             match lease {
                 Some(lease) => {
                     let user = lease.user.clone();
@@ -174,12 +182,12 @@ fn deadlines<'a>(
     })
 }
 
-fn firing(instance: &Instance, (place, round): RunId, run: &Run) -> Option<Event> {
+fn firing(instance: &Instance, (index, round): RunId, run: &Run) -> Option<Event> {
     let Stage::Settled { output, is_default } = run.stage.clone() else { return None };
-    let node = instance.node(place);
+    let node = instance.node(index);
     let output = Some(output);
     Some(
-        match step::choose_edges(node, &step::edges(instance, place), &run.scope, output.as_ref()) {
+        match step::choose_edges(node, &step::edges(instance, index), &run.scope, output.as_ref()) {
             Ok(edges) => Event::Fired { node: node.name.clone(), round, output, edges, is_default },
             Err(failure) => step::failed(node, round, run, failure),
         },

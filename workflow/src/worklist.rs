@@ -1,13 +1,12 @@
-//! What guardians post for a role, and what that adds up to.
+//! The notices that supervisors post for a role, and the worklist that they add up to.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Request};
 use crate::instance::{Answer, CLOSED};
-use crate::{Lease, Millis, Object, Pins, Role, random_id};
+use crate::{Action, Lease, Millis, Object, Pins, Request, Role, random_id};
 
 const KEPT_ANSWERS: usize = 1000;
 const KEPT_CLOSED: usize = 10_000;
@@ -33,19 +32,20 @@ pub struct Brief {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct State {
-    /// A guardian that has been replaced may still post an earlier one.
+    /// The highest version counts, since a supervisor that has been replaced may still post an
+    /// earlier one.
     pub version: u64,
     pub since: Millis,
     pub is_open: bool,
-    /// How many more may take it.
+    /// How many more users may take the task.
     pub free: usize,
     pub attempt: u32,
-    /// The end of its back-off.
+    /// The end of the task's back-off.
     pub due: Millis,
-    /// With several replicas, that of each user.
+    /// With several replicas, the end of each user's back-off.
     pub backoffs: BTreeMap<String, Millis>,
     pub leases: Vec<Lease>,
-    /// The users who have failed at it too often.
+    /// The users who have failed at the task too often.
     pub out: Vec<String>,
 }
 
@@ -54,13 +54,13 @@ pub struct State {
 pub enum Notice {
     Task {
         id: String,
-        /// Only the first has it, and one now and then.
+        /// A task's first notice has the brief, and then only one now and again.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         brief: Option<Box<Brief>>,
         state: State,
         answers: Vec<Answer>,
     },
-    /// Its entries are lost, and all its tasks have closed.
+    /// The instance's entries are lost, and all its tasks have closed.
     Gone { instance: String },
 }
 
@@ -74,7 +74,7 @@ pub struct Item {
 #[derive(Debug, Default)]
 pub struct Worklist {
     items: HashMap<String, Item>,
-    /// Those with room for an executor, the oldest first.
+    /// The tasks with room for an executor, the oldest first.
     on_offer: BTreeSet<(Millis, String)>,
     closed: VecDeque<String>,
 }
@@ -100,7 +100,7 @@ impl Item {
         *is_open && (leases.iter().any(|lease| lease.awaits(user)) || (*free > 0 && !has_part))
     }
 
-    /// Theirs, unless they are done.
+    /// Returns the user's lease, unless it is done.
     pub fn lease_of(&self, user: &str) -> Option<&Lease> {
         self.state.leases.iter().find(|lease| lease.user == user && !lease.is_done)
     }
@@ -121,8 +121,8 @@ impl Item {
             && self.state.leases.iter().any(|held| held.is_named(lease) && !held.is_done)
     }
 
-    /// Nothing, while the request may yet be applied.
-    pub(crate) fn verdict(&self, request: &Request) -> Option<Result<(), String>> {
+    /// Returns `None` while the request may yet be applied.
+    pub(crate) fn outcome(&self, request: &Request) -> Option<Result<(), String>> {
         match self.answers.iter().find(|answer| answer.request == request.id) {
             Some(answer) => Some(answer.refusal.clone().map_or(Ok(()), Err)),
             None if self.state.is_open => None,
@@ -142,10 +142,10 @@ impl Worklist {
         self.items.get(id)
     }
 
-    /// Nothing, while the request may yet be applied.
-    pub fn verdict(&self, request: &Request) -> Option<Result<(), String>> {
+    /// Returns `None` while the request may yet be applied.
+    pub fn outcome(&self, request: &Request) -> Option<Result<(), String>> {
         match self.get(&format!("{}/{}/{}", request.instance, request.node, request.round)) {
-            Some(item) => item.verdict(request),
+            Some(item) => item.outcome(request),
             None => Some(Err("the worklist has no such task".into())),
         }
     }
@@ -161,8 +161,8 @@ impl Worklist {
         })
     }
 
-    /// Takes a message of a role's stream. One that is no notice changes nothing.
-    pub fn hear(&mut self, message: &[u8]) {
+    /// Takes a message of a role's stream. A message that is no notice changes nothing.
+    pub fn apply(&mut self, message: &[u8]) {
         let Ok(notice) = serde_json::from_slice(message) else { return };
         match notice {
             Notice::Task { id, brief, state, answers } => self.update(id, brief, state, answers),

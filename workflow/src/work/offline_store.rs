@@ -9,25 +9,26 @@ use std::sync::Arc;
 use lebre_client_common::Origin;
 use serde::{Deserialize, Serialize};
 
-use super::{Board, Brief, Request};
-use crate::{Error, random_id};
+use super::WorklistConnection;
+use crate::{Brief, Error, Request, random_id};
 
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct StoredTask {
     format: u32,
     pub origin: Origin,
     pub brief: Arc<Brief>,
     pub lease: String,
     pub is_delegated: bool,
-    /// It is saved before it is asked for, or a crash could leave a lease that nobody knows of.
+    /// The task is saved before its lease is asked for, or a crash could leave a lease that nobody
+    /// knows of. This says whether the lease was then granted.
     pub is_granted: bool,
-    /// It is sent under one id until the broker confirms it, and so counts once.
+    /// The result is sent under one id until the broker confirms it, and so counts once.
     pub result: Option<Request>,
 }
 
-impl Kept {
+impl StoredTask {
     pub fn new(origin: Origin, brief: Arc<Brief>) -> Self {
         Self {
             format: FORMAT,
@@ -40,27 +41,28 @@ impl Kept {
         }
     }
 
-    /// A broker that has moved is known by the task.
-    pub fn is_for(&self, origin: &Origin, board: Option<&Board>) -> bool {
-        let since = || Some(board?.worklist.borrow().get(&self.brief.id())?.state.since);
+    /// Whether the task belongs to this user and broker. A broker whose address has changed is
+    /// recognised by having posted the task at the same moment.
+    pub fn is_for(&self, origin: &Origin, connection: Option<&WorklistConnection>) -> bool {
+        let since = || Some(connection?.worklist.borrow().get(&self.brief.id())?.state.since);
         self.origin.is_same(origin)
             || (self.origin.user == origin.user && since() == Some(self.brief.since))
     }
 }
 
 #[derive(Clone)]
-pub struct Device(Arc<Path>);
+pub struct OfflineStore(Arc<Path>);
 
 fn failure(path: &Path, error: impl std::fmt::Display) -> Error {
     Error::Unable(format!("{}: {error}", path.display()))
 }
 
-impl Device {
+impl OfflineStore {
     pub fn at(folder: &Path) -> Self {
         Self(folder.into())
     }
 
-    /// Under the user's folder for state.
+    /// Names a store under the user's folder for state.
     pub fn usual(name: &str) -> Result<Self, Error> {
         let state = std::env::var_os("XDG_STATE_HOME")
             .filter(|folder| !folder.is_empty())
@@ -70,7 +72,8 @@ impl Device {
         Ok(Self::at(&state.join("lebre").join(name)))
     }
 
-    /// For as long as the file is open, no other peer can do the same tasks.
+    /// Locks the store. For as long as the returned file is open, no other peer can do the same
+    /// tasks.
     pub fn lock(&self) -> Result<File, Error> {
         let folder = make(&self.0).and_then(|()| File::open(&self.0));
         let folder = folder.map_err(|error| failure(&self.0, error))?;
@@ -78,8 +81,8 @@ impl Device {
         folder.try_lock().map_err(taken).map(|()| folder)
     }
 
-    /// In the order in which they were posted.
-    pub fn all(&self) -> Result<Vec<Kept>, Error> {
+    /// Returns the tasks in the order in which they were posted.
+    pub fn all(&self) -> Result<Vec<StoredTask>, Error> {
         let entries = match fs::read_dir(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|error| failure(&self.0, error))?,
@@ -91,28 +94,28 @@ impl Device {
                 all.extend(read(&path).map_err(|error| failure(&path, error))?);
             }
         }
-        all.sort_by_key(|kept: &Kept| kept.brief.since);
+        all.sort_by_key(|stored: &StoredTask| stored.brief.since);
         Ok(all)
     }
 
-    fn path(&self, kept: &Kept) -> PathBuf {
-        self.0.join(format!("{}.task", kept.lease))
+    fn path(&self, stored: &StoredTask) -> PathBuf {
+        self.0.join(format!("{}.task", stored.lease))
     }
 
     /// What to tell of a task that is not for the present user and broker.
-    pub fn describe_foreign(&self, kept: &Kept) -> String {
-        let id = kept.brief.id();
-        let path = self.path(kept);
+    pub fn describe_foreign(&self, stored: &StoredTask) -> String {
+        let id = stored.brief.id();
+        let path = self.path(stored);
         format!(
             "{id} is for another user or broker, {}, and stays in {}",
-            kept.origin,
+            stored.origin,
             path.display()
         )
     }
 
-    pub async fn save(&self, kept: &Kept) -> Result<(), Error> {
-        let json = serde_json::to_vec(kept).unwrap_or_default();
-        self.change(kept, move |folder, path| {
+    pub async fn save(&self, stored: &StoredTask) -> Result<(), Error> {
+        let json = serde_json::to_vec(stored).unwrap_or_default();
+        self.change(stored, move |folder, path| {
             make(folder)?;
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(&json)?;
@@ -123,8 +126,8 @@ impl Device {
         .await
     }
 
-    pub async fn forget(&self, kept: &Kept) -> Result<(), Error> {
-        self.change(kept, |_, path| match fs::remove_file(path) {
+    pub async fn forget(&self, stored: &StoredTask) -> Result<(), Error> {
+        self.change(stored, |_, path| match fs::remove_file(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed,
         })
@@ -133,13 +136,14 @@ impl Device {
 
     async fn change(
         &self,
-        kept: &Kept,
+        stored: &StoredTask,
         work: impl FnOnce(&Path, &Path) -> io::Result<()> + Send + 'static,
     ) -> Result<(), Error> {
-        // A lease that was taken elsewhere has a name of another's choosing.
-        crate::plan::check_id(&kept.lease)?;
+        // A lease that was taken elsewhere has a name of another's choosing, so it is checked
+        // before it becomes a file's name.
+        crate::plan::check_id(&stored.lease)?;
         let folder = self.0.clone();
-        let path = self.path(kept);
+        let path = self.path(stored);
         let done = tokio::task::spawn_blocking(move || work(&folder, &path)).await;
         done.unwrap_or_else(|error| Err(error.into())).map_err(|error| failure(&self.0, error))
     }
@@ -149,16 +153,16 @@ fn make(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// Nothing, if another command has just removed it.
-fn read(path: &Path) -> io::Result<Option<Kept>> {
-    let kept: Kept = match fs::read(path) {
+/// Returns `None` if another command has just removed the file.
+fn read(path: &Path) -> io::Result<Option<StoredTask>> {
+    let stored: StoredTask = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         bytes => serde_json::from_slice(&bytes?).map_err(|error| {
             io::Error::other(format!("it is damaged, or from a later lebre: {error}"))
         })?,
     };
-    if kept.format == FORMAT {
-        Ok(Some(kept))
+    if stored.format == FORMAT {
+        Ok(Some(stored))
     } else {
         Err(io::Error::other("it is from a later lebre"))
     }

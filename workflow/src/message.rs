@@ -1,20 +1,16 @@
-//! What peers, workers and publishers send to each other's inboxes. `docs/flow-protocol.md` has it
-//! for other languages.
+//! What peers, workers and publishers send to each other's inboxes. `docs/flow-protocol.md`
+//! describes it for other languages.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::num::NonZero;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Millis, Object, Pins, Setback};
-
-const SHOWN_OUTPUT_BYTES: usize = 500;
+use crate::{Millis, Object, Pins};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Mail {
+pub enum Message {
     Ask(Ask),
     Bid(Bid),
     Call {
@@ -28,7 +24,7 @@ pub enum Mail {
     Place {
         instance: String,
     },
-    /// Comes back if the inbox is gone.
+    /// The broker returns a ping if its inbox is gone.
     Ping,
 }
 
@@ -45,12 +41,12 @@ pub struct Ask {
     pub reply_to: String,
     pub services: Vec<String>,
     pub queries: Vec<String>,
-    /// In the later rounds of an open auction, by service.
-    pub best: BTreeMap<String, Standing>,
+    /// The best offer for each service, in the later rounds of an open auction.
+    pub best: BTreeMap<String, BestOffer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct BestOffer {
     pub cost: f64,
     pub inbox: String,
 }
@@ -61,13 +57,13 @@ pub struct Bid {
     pub id: String,
     #[serde(flatten)]
     pub address: Address,
-    /// If not, it is a worker, which only answers calls.
+    /// A bidder that hosts no agents is a worker, which only answers calls.
     #[serde(default)]
     pub hosts_agents: bool,
-    /// Its calls, running and waiting, over the number that it runs at once.
+    /// The bidder's calls, running and waiting, over the number that it runs at once.
     #[serde(default)]
     pub load: f64,
-    /// The number of calls that it runs at once.
+    /// The number of calls that the bidder runs at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub concurrency: Option<NonZero<u32>>,
     pub offers: Vec<Description>,
@@ -78,7 +74,7 @@ pub struct Bid {
 pub struct Description {
     pub name: String,
     pub text: String,
-    /// Absent if they can be anything.
+    /// Inputs and outputs are absent if they can be anything.
     pub inputs: Option<Pins>,
     pub outputs: Option<Pins>,
     pub cost: f64,
@@ -88,11 +84,11 @@ pub struct Description {
 pub struct Call {
     pub service: String,
     pub input: Object,
-    /// The same for every attempt at one run of a task, on any peer.
+    /// The idempotency key, which is the same for every attempt at one run of a task, on any peer.
     pub key: String,
     pub instance: String,
     pub task: String,
-    /// From 1.
+    /// Attempts count from 1.
     pub attempt: u32,
     pub timeout_ms: Option<Millis>,
     /// Present if the task is a compensation.
@@ -103,15 +99,15 @@ pub struct Call {
 /// The run that a compensation undoes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Undoes {
-    /// Its idempotency key.
+    /// The idempotency key of that run.
     pub key: String,
-    /// It gave no result, and may or may not have had its effect. Inputs that would have come from
-    /// that result are left out.
+    /// That run gave no result, and may or may not have had its effect. Inputs that would have come
+    /// from that result are left out.
     pub is_outcome_unknown: bool,
 }
 
 impl Undoes {
-    /// As a command or an endpoint is told it.
+    /// The outcome in the word that a command or an endpoint is told.
     pub(crate) fn outcome(&self) -> &'static str {
         if self.is_outcome_unknown { "unknown" } else { "done" }
     }
@@ -124,64 +120,9 @@ pub struct Answer {
     pub error: Option<String>,
     #[serde(default, rename = "final")]
     pub is_final: bool,
-    /// This stands for an answer that could not be parsed.
+    /// This answer was made up in place of one that could not be parsed.
     #[serde(skip)]
     pub is_unreadable: bool,
-}
-
-/// Why a service gave no output.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub(crate) error: String,
-    pub(crate) setback: Setback,
-    pub(crate) is_outcome_unknown: bool,
-    pub(crate) retry_after_ms: Option<Millis>,
-}
-
-impl Failure {
-    fn new(error: impl Display, setback: Setback) -> Self {
-        Self { error: error.to_string(), setback, is_outcome_unknown: false, retry_after_ms: None }
-    }
-
-    /// The task is tried again, if it has retries left.
-    pub fn passing(error: impl Display) -> Self {
-        Self::new(error, Setback::Error)
-    }
-
-    /// Trying again would not help, so the instance fails.
-    pub fn for_good(error: impl Display) -> Self {
-        Self::new(error, Setback::Final)
-    }
-
-    /// The call may have had its effect all the same, so its compensation runs if the instance fails.
-    #[must_use]
-    pub fn with_unknown_outcome(self) -> Self {
-        Self { is_outcome_unknown: true, ..self }
-    }
-
-    /// The next attempt waits at least this long.
-    #[must_use]
-    pub fn retry_after(self, wait: Duration) -> Self {
-        Self { retry_after_ms: Some(crate::millis(wait)).filter(|ms| *ms > 0), ..self }
-    }
-
-    pub(crate) fn withdrawn() -> Self {
-        Self::for_good("it had not begun")
-    }
-
-    pub(crate) fn overrun(timeout_ms: Millis) -> Self {
-        let limit = humantime::format_duration(Duration::from_millis(timeout_ms));
-        Self::new(format_args!("it took longer than {limit}"), Setback::Overrun)
-            .with_unknown_outcome()
-    }
-
-    /// The service has run to its end, and what it gave is of no use.
-    pub(crate) fn bad_output(fault: impl Display, output: &str) -> Self {
-        let shown = &output[..output.floor_char_boundary(SHOWN_OUTPUT_BYTES)];
-        let rest = if shown.len() < output.len() { "…" } else { "" };
-        Self::for_good(format_args!("{fault}. It gave: {}{rest}", shown.trim()))
-            .with_unknown_outcome()
-    }
 }
 
 fn words(text: &str) -> impl Iterator<Item = String> {
@@ -196,7 +137,7 @@ impl Description {
         self.name == name || words(&self.name).eq(words(name))
     }
 
-    /// How many of the query's words begin a word of its name, text or pins.
+    /// How many of the query's words begin a word of the service's name, text or pins.
     pub(crate) fn score(&self, query: &str) -> usize {
         let pins = [&self.inputs, &self.outputs].into_iter().flatten().flat_map(Pins::keys);
         let own: Vec<_> =
