@@ -1,5 +1,8 @@
-//! Deduplication. Ids live in an index on disk. The shard looks up those of a request batch before it
-//! acts on it, and what has changed since is known here, so the check is atomic with the append.
+//! Deduplication by a message's id.
+//!
+//! Ids live in an index on disk. The shard looks up the ids of a request batch before it acts on
+//! the batch. [`Dedup`] remembers the ids that were written while such a lookup was under way, so
+//! the check is atomic with the append.
 
 use std::collections::VecDeque;
 
@@ -14,7 +17,7 @@ const HEADER: &str = "x-deduplication-header";
 
 #[derive(Debug, Default)]
 pub struct Dedup {
-    /// Until when each recently written id is remembered, and where it was written.
+    /// For each recently written id, when it expires and the batch that wrote it.
     recent: HashMap<IdHash, (Millis, Position)>,
     order: VecDeque<(Position, IdHash)>,
     cleared_at: Position,
@@ -60,36 +63,41 @@ impl Dedup {
         };
     }
 
-    /// Forgets every id if they will now be forgotten by another rule, since one that waits for its
-    /// message to leave would otherwise stay for ever. Returns whether it did.
+    /// Forgets every id if deduplication is switched on or off, or gains or loses its TTL, and
+    /// returns whether it did. An id that waits for its message to leave would otherwise stay for
+    /// ever.
     pub fn reconfigure(
         &mut self,
         old: Option<Deduplication>,
         new: Option<Deduplication>,
         position: Position,
     ) -> bool {
-        let has_changed = old.map(|it| it.ttl.is_some()) != new.map(|it| it.ttl.is_some());
+        let has_changed =
+            old.map(|dedup| dedup.ttl.is_some()) != new.map(|dedup| dedup.ttl.is_some());
         if has_changed {
             self.clear(position);
         }
         has_changed
     }
 
-    /// Whether it knows nothing that the disk does not.
+    /// Whether the index on disk alone describes the ids.
     pub fn is_blank(&self) -> bool {
         self.order.is_empty() && self.cleared_at == 0
     }
 
     pub fn collect(&mut self, turn: &Turn<'_>, work: &mut Work) {
         work.writes.extend(std::mem::take(&mut self.writes));
-        while let Some(&(position, id)) = self.order.front().filter(|it| it.0 <= turn.looked_up) {
+        while let Some(&(position, id)) =
+            self.order.front().filter(|oldest| oldest.0 <= turn.looked_up)
+        {
             self.order.pop_front();
             if self.recent.get(&id).is_some_and(|(_, latest)| *latest == position) {
                 self.recent.remove(&id);
             }
         }
         if self.order.is_empty() {
-            (self.recent, self.order) = Default::default();
+            self.recent = HashMap::default();
+            self.order = VecDeque::new();
         }
     }
 }

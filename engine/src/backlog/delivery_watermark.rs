@@ -1,8 +1,8 @@
-//! What a lane may deliver without a write.
+//! The range of messages that a lane may deliver without a write.
 //!
-//! After a crash, whatever may have been delivered must be flagged `redelivered`. Recording each
-//! delivery would cost a sync. Instead the lane stores a range that reaches a bounded way ahead,
-//! delivers only within it, and after a restart flags everything within it.
+//! After a crash, every message that may have been delivered must be flagged `redelivered`.
+//! Recording each delivery would cost a sync. Instead the lane stores a range that reaches a
+//! bounded way ahead, delivers only within that range, and after a restart flags all of it.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -11,20 +11,24 @@ use crate::data::Seq;
 use crate::turn::Position;
 
 #[derive(Debug, Default)]
-pub struct Horizon {
-    /// What an earlier run may have delivered.
-    pub suspect: Range<Seq>,
+pub struct DeliveryWatermark {
+    /// The range that was stored when the lane opened, which an earlier process may have delivered.
+    maybe_delivered: Range<Seq>,
     durable: Range<Seq>,
-    /// Wider horizons, each durable once the journal reaches its position.
+    /// Wider ranges, each of which is durable once the journal reaches its position.
     requested: VecDeque<(Position, Range<Seq>)>,
 }
 
-impl Horizon {
+impl DeliveryWatermark {
     pub fn restored(stored: Range<Seq>) -> Self {
-        Self { suspect: stored.clone(), durable: stored, requested: VecDeque::new() }
+        Self { maybe_delivered: stored.clone(), durable: stored, requested: VecDeque::new() }
     }
 
-    /// The durable messages that may be delivered.
+    pub fn maybe_delivered(&self) -> &Range<Seq> {
+        &self.maybe_delivered
+    }
+
+    /// The range of durable messages that may be delivered now.
     pub fn durable(&mut self, committed: Position) -> &Range<Seq> {
         while self.requested.front().is_some_and(|(position, _)| *position <= committed)
             && let Some((_, range)) = self.requested.pop_front()
@@ -34,7 +38,7 @@ impl Horizon {
         &self.durable
     }
 
-    /// The value to store.
+    /// The widest range so far, which is the one to store.
     pub fn latest(&self) -> &Range<Seq> {
         self.requested.back().map_or(&self.durable, |(_, range)| range)
     }
@@ -43,20 +47,25 @@ impl Horizon {
         self.latest().start <= range.start && range.end <= self.latest().end
     }
 
-    /// Takes in `range` with the batch at `position`, which must be synced.
+    /// Extends the watermark over `range` with the batch at `position`, which must be synced.
     pub fn widen(&mut self, mut range: Range<Seq>, position: Position) {
         let latest = self.latest();
         if !latest.is_empty() {
             range = range.start.min(latest.start)..range.end.max(latest.end);
         }
+        debug_assert!(
+            self.requested.back().is_none_or(|(last, _)| *last <= position),
+            "journal positions never go back"
+        );
         self.requested.push_back((position, range));
     }
 
-    /// Gives back what this run took, when all that it delivered is settled or marked as returned.
-    /// That needs no sync: the stored horizon only errs wide. Returns whether anything changed.
+    /// Shrinks the watermark to what it was when the lane opened, and returns whether it changed.
+    /// Every message delivered since must be settled or marked as returned. No sync is needed,
+    /// because a stored range that is too wide only flags more messages.
     pub fn retract(&mut self) -> bool {
-        let changed = *self.latest() != self.suspect;
-        self.durable = self.suspect.clone();
+        let changed = *self.latest() != self.maybe_delivered;
+        self.durable = self.maybe_delivered.clone();
         self.requested.clear();
         changed
     }

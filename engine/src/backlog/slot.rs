@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
-use crate::data::{Chunk, ChunkIndex, Marks, Millis, StoredChunk, Tally, Tier};
+use crate::data::{Chunk, ChunkIndex, Marks, Millis, Seq, StoredChunk, Tally, Tier};
 use crate::turn::Position;
 
 #[derive(Debug)]
@@ -13,19 +13,19 @@ pub struct Slot {
     pub count: u32,
     body_bytes: u32,
     pub enqueued_at: Millis,
-    /// Absent when memory was short. The chunk is then on disk.
+    /// `None` after an eviction. The chunk is then on disk.
     pub body: Option<Chunk>,
-    /// Built when part of the chunk is first needed, and before the body goes.
+    /// Built when part of the chunk is first needed, and before the body is dropped.
     index: Option<ChunkIndex>,
-    /// Where it is on disk, if it is.
+    /// Where the chunk is on disk, or `None` if it is only in memory.
     pub tier: Option<Tier>,
-    /// On disk, other queues share it.
+    /// Other queues share the chunk on disk.
     pub is_shared: bool,
-    /// A durable chunk is delivered only once the journal has reached this.
+    /// A durable chunk is delivered only once the journal has reached this position.
     pub committed_at: Position,
     pub ready: u32,
     pub unsettled: u32,
-    /// None of it has been taken since it came into memory.
+    /// No message has been taken since the chunk came into memory.
     pub is_fresh: bool,
     settled: RangeSet<u32>,
     returned: RangeMap<u32, u32>,
@@ -93,6 +93,7 @@ impl Slot {
     }
 
     pub fn drop_body(&mut self) {
+        debug_assert!(self.tier.is_some(), "a body leaves memory only if it is on disk");
         self.index();
         self.body = None;
     }
@@ -116,6 +117,10 @@ impl Slot {
 
     /// `range` must be held.
     pub fn settle(&mut self, range: Range<u32>) {
+        debug_assert!(
+            range.end - range.start <= self.unsettled - self.ready,
+            "only held messages are settled"
+        );
         self.unsettled -= range.end - range.start;
         if self.unsettled > 0 {
             self.returned.remove(range.clone());
@@ -124,7 +129,8 @@ impl Slot {
         }
     }
 
-    /// How often the first of `range` has come back, and how far that holds for the rest.
+    /// The return count of the first message of `range`, and the leading part of `range` that has
+    /// the same count.
     pub fn returns(&self, range: Range<u32>) -> (u32, Range<u32>) {
         match self.returned.overlapping(&range).next() {
             None => (0, range),
@@ -143,7 +149,8 @@ impl Slot {
         Marks { settled: self.settled.iter().cloned().collect(), returned: returned.collect() }
     }
 
-    /// The start of `range`, up to the message that reaches `max_bytes`, if the body is in memory.
+    /// The first messages of `range`, up to the one that reaches `max_bytes`. `None` if the body is
+    /// not in memory.
     pub fn part(&mut self, range: Range<u32>, max_bytes: usize) -> Option<Chunk> {
         let body = self.body.as_ref()?;
         if range == (0..self.count) && max_bytes >= body.size() {
@@ -152,4 +159,14 @@ impl Slot {
         let index = self.index.get_or_insert_with(|| body.index());
         Some(body.part(index, index.fit(range, max_bytes)))
     }
+}
+
+/// Turns an offset from the start of a chunk into an index.
+pub fn narrow(count: u64) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
+}
+
+/// Turns indexes in the chunk that starts at `first` into the numbers of its messages.
+pub fn widen(first: Seq, within: &Range<u32>) -> Range<Seq> {
+    first + Seq::from(within.start)..first + Seq::from(within.end)
 }

@@ -1,8 +1,8 @@
-//! Messages that leave because they are too old or too many.
+//! Expiry and length limits: removing messages that are too old or too many.
 
 use std::ops::Range;
 
-use super::Queue;
+use super::contents::Contents;
 use crate::backlog::Piece;
 use crate::catalog::settings::{Discipline, Overflow};
 use crate::data::{Message, Millis, Seq, Tally};
@@ -10,7 +10,8 @@ use crate::message;
 use crate::message::death::Reason;
 use crate::turn::Turn;
 
-/// The clock's last millisecond may be nearly over, so any TTL but zero gets one more.
+/// When a message expires. The clock's current millisecond may be nearly over, so any TTL but zero
+/// gets one more.
 fn expiry(enqueued_at: Millis, ttl: Option<Millis>) -> Millis {
     ttl.map_or(Millis::MAX, |ttl| enqueued_at.saturating_add(ttl + ttl.min(1)))
 }
@@ -19,7 +20,8 @@ fn lower_ttl(message: &Message<'_>, queue_ttl: Option<Millis>) -> Option<Millis>
     message::own_ttl(&message::properties(message)).into_iter().chain(queue_ttl).min()
 }
 
-/// Whether the first message has expired, and how far the rest are like it in that.
+/// Whether the first message has expired, and the run of messages from there of which the same is
+/// true.
 pub fn leading(
     piece: &Piece,
     queue_ttl: Option<Millis>,
@@ -35,20 +37,25 @@ pub fn leading(
     (first, piece.first..piece.first + 1 + all.take_while(|other| *other == first).count() as Seq)
 }
 
-impl Queue {
-    /// Unless it waits for a read, it leaves each lane knowing when it next has to expire.
-    pub(super) fn keep_house(&mut self, turn: &mut Turn<'_>) {
+impl Contents {
+    /// Expires messages and drops those over the length limit. Afterwards each lane knows its next
+    /// expiry, unless it waits for a read. `is_awaited` says that a consumer with room waits only
+    /// for the broker.
+    pub fn enforce_limits(&mut self, is_awaited: bool, turn: &mut Turn<'_>) {
         // Messages that are already leaving get the lane's reads first.
-        self.see_off(turn);
-        // Nothing is dropped to make room that an expiry may be about to make.
-        while self.leaving.is_empty() && self.expire(turn) && self.drop_heads(turn) {
-            self.see_off(turn);
+        self.flush_leaving(false, turn);
+        // No message is dropped for the length limit while an expiry may be about to make room.
+        while !self.has_leaving()
+            && self.expire(is_awaited, turn)
+            && self.drop_heads(is_awaited, turn)
+        {
+            self.flush_leaving(false, turn);
         }
     }
 
     /// Expires from the oldest end of each lane, as RabbitMQ does from the head. Returns false if
     /// that waits for a read.
-    fn expire(&mut self, turn: &mut Turn<'_>) -> bool {
+    fn expire(&mut self, is_awaited: bool, turn: &mut Turn<'_>) -> bool {
         let mut index = 0;
         let mut is_done = true;
         while let Some(lane) = self.lanes.at(index) {
@@ -63,51 +70,54 @@ impl Queue {
             if oldest.as_ref().is_some_and(|oldest| oldest.start >= lane.unoffered_from) {
                 continue;
             }
-            let first =
-                oldest.as_ref().and_then(|it| lane.peek(it.start..it.start + 1, usize::MAX));
+            let first = oldest
+                .as_ref()
+                .and_then(|range| lane.peek(range.start..range.start + 1, usize::MAX));
             let Some((oldest, first)) = oldest.zip(first) else {
                 is_done = false;
                 continue;
             };
             let ttl = self.ttls.at(first.enqueued_at);
-            let ttl_of_first = first.messages.messages().find_map(|it| lower_ttl(&it, ttl));
+            let ttl_of_first =
+                first.messages.messages().find_map(|message| lower_ttl(&message, ttl));
             lane.oldest_expiry = Some(expiry(first.enqueued_at, ttl_of_first));
             if lane.oldest_expiry > Some(turn.now) {
                 continue;
             }
             // RabbitMQ applies a length limit before a TTL of 0.
-            let is_too_long = ttl_of_first == Some(0) && self.must_drop();
+            let is_too_long = ttl_of_first == Some(0) && self.must_drop(is_awaited);
             let lane = self.lanes.of(oldest.start);
             if is_too_long {
                 lane.hold(first.range());
-                self.bury(first.range(), Reason::TooLong, turn);
+                self.dead_letter_or_drop(first.range(), Reason::TooLong, turn);
                 index -= 1;
             } else if let Some(piece) = lane.peek(oldest, usize::MAX) {
                 let (_, expired) = leading(&piece, ttl, lane.has_expiring, turn.now);
                 lane.hold(expired.clone());
-                self.bury(expired, Reason::Expired, turn);
+                self.dead_letter_or_drop(expired, Reason::Expired, turn);
                 index -= 1;
             }
         }
         is_done
     }
 
-    /// Whether it is over its limit, and makes room by dropping.
-    pub(super) fn must_drop(&self) -> bool {
+    /// Whether the queue is over its length limit, and must drop messages to get under it.
+    pub fn must_drop(&self, is_awaited: bool) -> bool {
         let settings = &self.entry.settings;
         settings.overflow == Overflow::DropHead
-            && !self.is_awaited
+            && !is_awaited
             && settings.is_over_limit(self.lanes.ready())
     }
 
     /// Drops the oldest messages of the highest priority, as RabbitMQ does. Returns whether it
     /// dropped any.
-    fn drop_heads(&mut self, turn: &mut Turn<'_>) -> bool {
+    fn drop_heads(&mut self, is_awaited: bool, turn: &mut Turn<'_>) -> bool {
         let mut has_dropped = false;
-        while self.must_drop() {
+        while self.must_drop(is_awaited) {
             let mut ready = self.lanes.ready();
             let Some(lane) = self.lanes.first_ready() else { break };
-            let Some(piece) = lane.next(Discipline::Fifo).and_then(|it| lane.peek(it, usize::MAX))
+            let Some(piece) =
+                lane.next(Discipline::Fifo).and_then(|range| lane.peek(range, usize::MAX))
             else {
                 break;
             };
@@ -118,7 +128,7 @@ impl Queue {
             });
             let dropped = piece.first..piece.first + excess.count() as Seq;
             lane.hold(dropped.clone());
-            self.bury(dropped, Reason::TooLong, turn);
+            self.dead_letter_or_drop(dropped, Reason::TooLong, turn);
             has_dropped = true;
         }
         has_dropped

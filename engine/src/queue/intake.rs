@@ -2,32 +2,45 @@
 
 use lebre_codec::Properties;
 
+use super::contents::Contents;
 use super::{Queue, lanes};
-use crate::backlog::{Backlog, Entry};
-use crate::catalog::settings::{Discipline, Overflow};
-use crate::data::{Chunk, ChunkBuilder, Lane, Message, Millis, Tally};
+use crate::backlog::Entry;
+use crate::catalog::settings::{Discipline, Overflow, QueueSettings};
+use crate::data::{Chunk, ChunkBuilder, Delayed, Lane, Message, Tally, Tier};
 use crate::dedup;
 use crate::message;
 use crate::message::death::{self, Reason};
-use crate::queue::Machine;
 use crate::status::DropReason;
 use crate::turn::{Arrival, Intake, Origin, Turn};
 
-/// How long publishers may be held back for a consumer. After that it counts as slow.
-const PACING_MS: Millis = 100;
+/// The lane that a message goes to, and whether it is durable there.
+type Placement = (Lane, bool);
 
-/// Where a message goes, and whether durably.
-type Place = (Lane, bool);
-
-/// What would be waiting if consumers had taken all that they have room for.
+/// How full the queue would be if its consumers had taken all that they have room for.
 struct Occupancy {
     waiting: Tally,
+    /// How many more messages the consumers have room for.
     spare: u64,
 }
 
+impl Occupancy {
+    /// Counts the message in if there is room for it, and returns whether there was.
+    fn admit(&mut self, settings: &QueueSettings, message: &Message<'_>) -> bool {
+        let after = self.waiting + Tally { count: 1, body_bytes: message.body.len() as u64 };
+        if settings.is_over_limit(if settings.overshoots { self.waiting } else { after }) {
+            return false;
+        }
+        match self.spare.checked_sub(1) {
+            Some(spare) => self.spare = spare,
+            None => self.waiting = after,
+        }
+        true
+    }
+}
+
 impl Queue {
-    pub(super) fn take_in(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
-        let settings = &self.entry.settings;
+    pub fn accept(&mut self, arrival: Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
+        let settings = &self.contents.entry.settings;
         if settings.holds_delayed {
             self.delay(&arrival, turn);
             return Intake { needs_batch: true, ..Intake::default() };
@@ -36,37 +49,55 @@ impl Queue {
             Some(flags)
                 if !settings.looks_at_each_message() && !self.may_refuse(arrival.origin) =>
             {
-                let place =
-                    (lanes::for_priority(0), self.entry.keeps(flags.persistent, turn.catalog));
-                let needs_batch = self.append(place, arrival.chunk, flags.has_expiring, turn);
+                let placement = (
+                    lanes::for_priority(0),
+                    self.contents.entry.keeps(flags.persistent, turn.catalog),
+                );
+                let needs_batch = self.append(placement, arrival.chunk, flags.has_expiring, turn);
                 Intake { needs_batch, ..Intake::default() }
             }
-            _ => self.sort(&arrival, turn),
+            _ => self.accept_each(&arrival, turn),
         }
+    }
+
+    /// Takes in delayed messages that have fallen due.
+    pub(super) fn accept_due(&mut self, delayed: Delayed, turn: &Turn<'_>) {
+        let Delayed { tier, enqueued_at, returns, chunk, .. } = delayed;
+        let durable = tier == Tier::Durable;
+        if self.contents.entry.settings.holds_delayed {
+            let outbox = Contents::open_outbox(&mut self.contents.outbox);
+            return chunk.messages().for_each(|message| outbox.push(&message, durable, turn));
+        }
+        let all: Vec<_> = chunk.messages().map(|message| message::properties(&message)).collect();
+        let has_expiring = all.iter().any(|properties| properties.expiration.is_some());
+        // The messages left one lane together, so the first one's priority holds for all.
+        let lane = lanes::for_retry(self.lane_for(&all.first().copied().unwrap_or_default()));
+        self.enqueue(lane, Entry { chunk, durable, enqueued_at, returns, has_expiring }, turn);
+        self.contents.lanes.get(lane).mark_offered();
     }
 
     fn append(
         &mut self,
-        (lane, durable): Place,
+        (lane, durable): Placement,
         chunk: Chunk,
         has_expiring: bool,
         turn: &Turn<'_>,
     ) -> bool {
-        let enqueued_at = self.ttls.arrival(turn.now);
+        let enqueued_at = self.contents.ttls.arrival(turn.now);
         let entry = Entry { chunk, durable, enqueued_at, returns: 0, has_expiring };
         self.enqueue(lane, entry, turn)
     }
 
-    /// Returns whether that takes a write.
-    pub(super) fn enqueue(&mut self, lane: Lane, entry: Entry, turn: &Turn<'_>) -> bool {
+    /// Appends messages to a lane, in memory or on disk. Returns whether that takes a write.
+    fn enqueue(&mut self, lane: Lane, entry: Entry, turn: &Turn<'_>) -> bool {
         self.update_pacing(turn);
         let limit = turn.limits.queue_memory_bytes;
-        let may_keep_more = self.is_pacing;
-        let lane = self.lanes.get(lane);
+        let may_keep_more = self.pacing.is_on();
+        let lane = self.contents.lanes.get(lane);
         let is_full =
             lane.is_paged_beyond(limit) || (lane.fresh_memory() > limit && !may_keep_more);
-        // The newest messages of a stack are needed first, so it is the others that make room.
-        let is_stack = self.entry.settings.discipline == Discipline::Lifo;
+        // A stack needs its newest messages first, so the older ones go to disk instead.
+        let is_stack = self.contents.entry.settings.discipline == Discipline::Lifo;
         let evicts = is_stack && lane.fresh_memory() > limit && !may_keep_more;
         if evicts {
             lane.evict();
@@ -74,24 +105,8 @@ impl Queue {
         lane.append(entry, is_full && !is_stack, turn.position) || evicts
     }
 
-    /// Publishers wait while a consumer is behind and may yet catch up. Without that they would
-    /// outrun even a fast consumer, and everything would go through the disk.
-    pub(super) fn update_pacing(&mut self, turn: &Turn<'_>) {
-        let limit = turn.limits.queue_memory_bytes;
-        self.is_pacing = false;
-        if self.is_spilling(turn.limits) {
-            return;
-        }
-        let fresh: usize = self.lanes.iter().map(Backlog::fresh_memory).sum();
-        if !self.has_takers() || fresh <= limit {
-            self.paced_until = None;
-        } else {
-            self.is_pacing = turn.now < *self.paced_until.get_or_insert(turn.now + PACING_MS);
-        }
-    }
-
     fn may_refuse(&self, origin: Origin) -> bool {
-        let settings = &self.entry.settings;
+        let settings = &self.contents.entry.settings;
         match origin {
             Origin::Move => settings.has_length_limit(),
             // As in RabbitMQ, a full quorum queue takes a dead letter that would otherwise be lost.
@@ -100,20 +115,20 @@ impl Queue {
         }
     }
 
-    /// Decides on each message in turn.
-    fn sort(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
-        let entry = self.entry.clone();
+    /// The slow path, which decides for each message whether it is accepted and where it goes.
+    fn accept_each(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Intake {
+        let entry = self.contents.entry.clone();
         let settings = &entry.settings;
         let mut occupancy = self.may_refuse(arrival.origin).then(|| self.occupancy(arrival, turn));
         let mut intake = Intake { needs_batch: settings.dedup.is_some(), ..Intake::default() };
-        let mut places: Vec<Option<Place>> = vec![None; arrival.chunk.count() as usize];
+        let mut placements: Vec<Option<Placement>> = vec![None; arrival.chunk.count() as usize];
         let mut has_expiring = false;
         for (index, message) in (0..).zip(arrival.chunk.messages()) {
             let properties = message::properties(&message);
             let durable =
                 entry.keeps(arrival.is_durable || properties.is_persistent(), turn.catalog);
-            // One that returns through a retry queue is no duplicate of itself. Nor is one that is
-            // moved, wherever dead-lettering then takes it.
+            // A message that comes back through a retry queue is not a duplicate of itself. Nor is
+            // a moved one, wherever dead-lettering then takes it.
             let is_moved = arrival.origin == Origin::Move;
             let is_back = || {
                 is_moved
@@ -122,52 +137,58 @@ impl Queue {
             };
             let dedup = settings.dedup.filter(|dedup| dedup.ttl.is_none() || !is_back());
             let id = dedup.and_then(|_| dedup::id_of(&properties));
-            if id.is_some_and(|id| self.dedup.is_known(&id, arrival.known_ids, turn.now)) {
+            if id.is_some_and(|id| self.contents.dedup.is_known(&id, arrival.known_ids, turn.now)) {
                 intake.refused.extend(is_moved.then_some(index..index + 1));
                 intake.has_duplicates = true;
-                self.discards.dropped[DropReason::Duplicate] += u64::from(!is_moved);
+                self.contents.discards.dropped[DropReason::Duplicate] += u64::from(!is_moved);
                 continue;
             }
-            if occupancy.as_mut().is_some_and(|it| !self.has_room(it, &message)) {
+            if occupancy.as_mut().is_some_and(|occupancy| !occupancy.admit(settings, &message)) {
                 if arrival.origin == Origin::AtLeastOnceOutbox {
                     intake.refused.push(index..arrival.chunk.count());
                     break;
                 }
                 intake.refused.push(index..index + 1);
                 if settings.overflow == Overflow::RejectAndDeadLetter && !is_moved {
-                    self.dead_letter(&message, Reason::TooLong, durable, turn);
+                    self.contents.dead_letter(&message, Reason::TooLong, durable, turn);
                     intake.needs_batch = true;
                 } else {
-                    self.discards.dropped[DropReason::Refused] += u64::from(!is_moved);
+                    self.contents.discards.dropped[DropReason::Refused] += u64::from(!is_moved);
                 }
                 continue;
             }
             if let Some((id, dedup)) = id.zip(dedup) {
-                self.dedup.remember(id, durable, dedup.ttl, turn);
+                self.contents.dedup.remember(id, durable, dedup.ttl, turn);
             }
             has_expiring |= properties.expiration.is_some();
-            places[index as usize] = Some((self.lane_for(&properties), durable));
+            placements[index as usize] = Some((self.lane_for(&properties), durable));
         }
-        for (place, chunk) in split(&arrival.chunk, &places) {
-            intake.needs_batch |= self.append(place, chunk, has_expiring, turn);
+        for (placement, chunk) in split(&arrival.chunk, &placements) {
+            intake.needs_batch |= self.append(placement, chunk, has_expiring, turn);
         }
         intake
     }
 
-    pub(super) fn lane_for(&self, properties: &Properties<'_>) -> Lane {
-        let priorities = self.entry.settings.priorities;
+    fn lane_for(&self, properties: &Properties<'_>) -> Lane {
+        let priorities = self.contents.entry.settings.priorities;
         lanes::for_priority(
-            priorities.map_or(0, |it| properties.priority.unwrap_or(it.default).min(it.max)),
+            priorities
+                .map_or(0, |range| properties.priority.unwrap_or(range.default).min(range.max)),
         )
     }
 
-    /// A durable message is ready while it waits for its sync, though a consumer may be waiting for
-    /// it. It must not count against the limit, since in RabbitMQ it would have left at once.
+    /// A durable message counts as ready while it waits for its sync, though a consumer may have
+    /// room for it. Such a message must not count against the limit, since in RabbitMQ it would
+    /// have left at once.
     fn occupancy(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Occupancy {
         self.serve(turn);
-        let mut waiting = self.lanes.ready();
+        let mut waiting = self.contents.lanes.ready();
         let enough = waiting.count + u64::from(arrival.chunk.count());
-        let room = if self.has_takers() { self.consumers.room(enough, turn.sessions) } else { 0 };
+        let room = if self.has_consumers_to_serve() {
+            self.consumers.room(enough, turn.sessions)
+        } else {
+            0
+        };
         let spare = room.saturating_sub(waiting.count);
         let left = waiting.count.saturating_sub(room);
         waiting.body_bytes = (u128::from(waiting.body_bytes) * u128::from(left)
@@ -175,38 +196,27 @@ impl Queue {
         .try_into()
         .unwrap_or(u64::MAX);
         waiting.count = left;
-        // Letters that must wait for their target still take room, or they could fill the disk.
-        if let Some(outbox) =
-            self.outbox.as_ref().filter(|_| self.entry.settings.is_at_least_once())
+        // Dead letters that wait for their target still take room, or they could fill the disk.
+        if let Some(outbox) = self
+            .contents
+            .outbox
+            .as_ref()
+            .filter(|_| self.contents.entry.settings.is_at_least_once())
         {
             waiting += outbox.lane.ready();
         }
         Occupancy { waiting, spare }
     }
 
-    /// If there is room, takes it.
-    fn has_room(&self, occupancy: &mut Occupancy, message: &Message<'_>) -> bool {
-        let settings = &self.entry.settings;
-        let after = occupancy.waiting + Tally { count: 1, body_bytes: message.body.len() as u64 };
-        if settings.is_over_limit(if settings.overshoots { occupancy.waiting } else { after }) {
-            return false;
-        }
-        match occupancy.spare.checked_sub(1) {
-            Some(spare) => occupancy.spare = spare,
-            None => occupancy.waiting = after,
-        }
-        true
-    }
-
-    /// Schedules messages for a delayed exchange, with `x-delay` negated so that it is not delayed
-    /// again.
+    /// Schedules messages for a delayed exchange. `x-delay` is negated, so that they are not
+    /// delayed again.
     fn delay(&mut self, arrival: &Arrival<'_>, turn: &Turn<'_>) {
-        let durable = self.entry.is_stored();
+        let durable = self.contents.entry.is_stored();
         let mut open: Option<(i64, ChunkBuilder)> = None;
         let mut seal = |open: Option<(i64, ChunkBuilder)>| {
             if let Some((delay, builder)) = open {
                 let due = turn.now.saturating_add_signed(delay).saturating_add(1);
-                self.schedule.add(builder.finish(), due, durable, turn.now, 0);
+                self.contents.schedule.add(builder.finish(), due, durable, turn.now, 0);
             }
         };
         for message in arrival.chunk.messages() {
@@ -220,25 +230,27 @@ impl Queue {
     }
 }
 
-/// The messages that have a place, in chunks that keep each lane's order.
-fn split(chunk: &Chunk, places: &[Option<Place>]) -> Vec<(Place, Chunk)> {
-    if let Some(&Some(place)) = places.first()
-        && places.iter().all(|other| *other == Some(place))
+/// The accepted messages, in chunks that keep each lane's order.
+fn split(chunk: &Chunk, placements: &[Option<Placement>]) -> Vec<(Placement, Chunk)> {
+    if let Some(&Some(placement)) = placements.first()
+        && placements.iter().all(|other| *other == Some(placement))
     {
-        return vec![(place, chunk.clone())];
+        return vec![(placement, chunk.clone())];
     }
-    let mut builders: Vec<(Place, ChunkBuilder)> = Vec::new();
-    for (message, place) in
-        chunk.messages().zip(places).filter_map(|(it, place)| Some((it, (*place)?)))
+    let mut builders: Vec<(Placement, ChunkBuilder)> = Vec::new();
+    for (message, placement) in chunk
+        .messages()
+        .zip(placements)
+        .filter_map(|(message, placement)| Some((message, (*placement)?)))
     {
-        match builders.iter_mut().rev().find(|((lane, _), _)| *lane == place.0) {
-            Some((same, builder)) if *same == place => builder.push(&message),
+        match builders.iter_mut().rev().find(|((lane, _), _)| *lane == placement.0) {
+            Some((same, builder)) if *same == placement => builder.push(&message),
             _ => {
                 let mut builder = ChunkBuilder::default();
                 builder.push(&message);
-                builders.push((place, builder));
+                builders.push((placement, builder));
             }
         }
     }
-    builders.into_iter().map(|(place, builder)| (place, builder.finish())).collect()
+    builders.into_iter().map(|(placement, builder)| (placement, builder.finish())).collect()
 }

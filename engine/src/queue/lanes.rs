@@ -1,10 +1,10 @@
-//! A queue's lanes: two for each priority that is in use. One has its new messages, and the other,
-//! which is served first, those that come back from a delayed retry.
+//! A queue's lanes: two for each priority that is in use. One has new messages. The other has those
+//! that come back from a delayed retry, and is served first.
 
 use crate::backlog::Backlog;
 use crate::data::{Lane, Seq, Tally};
 
-/// In order of service.
+/// The lanes, in the order in which they are served.
 #[derive(Debug, Default)]
 pub struct Lanes(Vec<Backlog>);
 

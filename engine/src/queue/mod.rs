@@ -1,167 +1,434 @@
 //! One queue: a state machine with no sockets, files or clock.
+//!
+//! A message comes in through `intake` and joins the queue's `contents`, in one of its `lanes`.
+//! `delivery` hands it to one of the `consumers`, and `holders` records which channel has it. An
+//! ack removes it. A message that is rejected, or that `expiry` finds too old or surplus, is
+//! dropped or dead-lettered through the `outbox`. One that must wait for a time is in the
+//! `schedule`.
+//!
+//! - `pacing` holds publishers back for a consumer, and `ttls` remembers earlier message TTLs.
+//! - `claims` hands messages to an operator who moves them.
+//! - `reclaims` gives consumers their unacked messages back after a failover.
 
 mod claims;
 mod consumers;
+mod contents;
 mod delivery;
-mod departure;
-mod dormant;
 mod expiry;
+mod holders;
 mod intake;
 mod lanes;
-mod machine;
 mod outbox;
+mod pacing;
 mod reclaims;
 mod schedule;
-mod state_machine;
 mod ttls;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rangemap::RangeMap;
-
-use self::claims::Claim;
+use self::claims::Claims;
 use self::consumers::Consumers;
-use self::departure::Fate;
-pub(crate) use self::dormant::Dormant;
-use self::lanes::Lanes;
+use self::contents::Contents;
+use self::holders::Holders;
+use self::outbox::ForwardPolicy;
 pub use self::outbox::LANE as OUTBOX_LANE;
-use self::outbox::Outbox;
-use self::reclaims::{Owner, Reclaim};
-use self::schedule::Schedule;
+use self::pacing::Pacing;
+use self::reclaims::{Reclaimer, Reclaims};
 use self::ttls::Ttls;
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, IdleLane};
 use crate::catalog::QueueEntry;
-use crate::data::{IdHash, Lane, Millis, Seq, State, Tally};
-use crate::dedup::Dedup;
+use crate::catalog::settings::{Discipline, Overflow};
+use crate::data::{Loaded, Millis, Query, QueueKey, Seq, State, StoredChunk, Tally, Write};
 use crate::ids::{ConsumerId, SessionId};
-use crate::status::{Counters, DropReason};
-use crate::turn::{AllowanceWait, Discards, Holder, Phase, Reservation, Turn, Work};
+use crate::limits::Limits;
+use crate::rpc::delayed::DelayedRequest;
+use crate::rpc::{
+    Answer, ConsumerEvent, Holding, Outcome, Page, QueueRequest, ShardEvent, Span, Subscription,
+};
+use crate::status::{Counters, QueueStatus};
+use crate::turn::{
+    AllowanceWait, ConsumerKey, Counts, Holder, Needed, Phase, Purpose, ReadAhead, Sessions, Turn,
+    Work,
+};
 
+/// The methods that a shard calls are described on its `Machine`.
 #[derive(Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub(crate) struct Queue {
-    entry: Arc<QueueEntry>,
-    is_closed: bool,
-    /// Its last known consumer has gone, and it is to be deleted unless another turns up.
-    is_deserted: bool,
-    lanes: Lanes,
+    contents: Contents,
     consumers: Consumers,
-    /// Gets whose message awaits a read or a sync, and whether each is no-ack.
+    holders: Holders,
+    /// The gets whose message waits for a read, a sync or an allowance, and whether each is no-ack.
     getters: VecDeque<(Holder, bool)>,
-    claims: Vec<Claim>,
-    /// The next is last.
-    reclaims: Vec<Reclaim>,
-    /// Messages that `holders` has, and that have not been read since a failover.
-    reserved_for: RangeMap<Seq, Owner>,
-    /// Each open channel that has used the queue, and the unacked messages that it holds, with the
-    /// serial of the consumer that has each.
-    holders: BTreeMap<Holder, RangeMap<Seq, Option<u64>>>,
-    /// Messages that the queue itself holds until it has their bodies.
-    leaving: VecDeque<(Range<Seq>, Fate)>,
-    /// For the copies of messages that leave, and of those whose delay is over.
-    leaving_reservation: Reservation,
-    waking_reservation: Reservation,
-    schedule: Schedule,
-    outbox: Option<Box<Outbox>>,
-    dedup: Dedup,
-    /// The ids of held messages, and whether each is durable.
-    held_ids: BTreeMap<Seq, (IdHash, bool)>,
-    /// A consumer has room, and waits only for the broker.
-    is_awaited: bool,
+    claims: Claims,
+    reclaims: Reclaims,
+    pacing: Pacing,
     allowance_wait: AllowanceWait,
-    is_pacing: bool,
-    paced_until: Option<Millis>,
+    /// A consumer has room, and waits only for the broker's reads, syncs or allowances.
+    is_awaited: bool,
+    /// The queue is auto-delete and its last known consumer has gone. It is closed once all
+    /// consumers are known, unless another has turned up.
+    is_auto_delete_due: bool,
+    is_closed: bool,
     last_used: Millis,
-    ttls: Ttls,
     counters: Counters,
-    discards: Discards,
+}
+
+/// All that is kept of a queue while it has no message and no client.
+#[derive(Debug)]
+pub(crate) struct IdleState {
+    pub counters: Counters,
+    lanes: Box<[IdleLane]>,
+    ttls: Ttls,
+    last_used: Millis,
 }
 
 impl Queue {
     pub fn open(entry: Arc<QueueEntry>, states: Vec<State>, now: Millis) -> Self {
-        let mut queue = Self {
+        Self {
             consumers: Consumers::new(entry.settings.single_active),
-            ttls: Ttls::declared(&entry),
-            counters: Counters::default(),
-            discards: Discards::default(),
-            claims: Vec::new(),
-            entry,
-            is_closed: false,
-            is_deserted: false,
-            reclaims: Vec::new(),
-            reserved_for: RangeMap::new(),
-            lanes: Lanes::default(),
+            contents: Contents::open(entry, states, now),
+            holders: Holders::default(),
             getters: VecDeque::new(),
-            holders: BTreeMap::new(),
-            leaving: VecDeque::new(),
-            leaving_reservation: Reservation::default(),
-            waking_reservation: Reservation::default(),
-            schedule: Schedule::default(),
-            outbox: None,
-            dedup: Dedup::default(),
-            held_ids: BTreeMap::new(),
-            is_awaited: false,
+            claims: Claims::default(),
+            reclaims: Reclaims::default(),
+            pacing: Pacing::default(),
             allowance_wait: AllowanceWait::default(),
-            is_pacing: false,
-            paced_until: None,
+            is_awaited: false,
+            is_auto_delete_due: false,
+            is_closed: false,
             last_used: now,
-        };
-        for state in states {
-            match state {
-                State::Lane(state) if Lane::of(state.tail) == outbox::LANE => {
-                    queue.outbox = Some(Outbox::new(Backlog::restored(state)).into());
-                }
-                State::Lane(state) => {
-                    queue.lanes.get_or_insert(Lane::of(state.tail), || Backlog::restored(state));
-                }
-                State::Schedule { next_serial } => {
-                    queue.schedule = Schedule::restored(next_serial, None);
-                }
-                State::CountedSchedule { next_serial, count, body_bytes } => {
-                    let stored = Tally { count, body_bytes };
-                    queue.schedule = Schedule::restored(next_serial, Some(stored));
-                }
-                State::Ttls { current, earlier } => queue.ttls = Ttls::restored(current, earlier),
-                _ => {}
-            }
+            counters: Counters::default(),
         }
-        queue.ttls.set(queue.entry.settings.message_ttl, now);
+    }
+
+    pub fn from_idle(entry: Arc<QueueEntry>, state: IdleState) -> Self {
+        let IdleState { counters, lanes, ttls, last_used } = state;
+        let mut queue = Self { counters, ..Self::open(entry, Vec::new(), last_used) };
+        queue.contents.ttls = ttls;
+        for backlog in lanes.into_iter().map(Backlog::from_idle) {
+            queue.contents.lanes.get_or_insert(backlog.lane(), || backlog);
+        }
         queue
     }
 
-    fn open_outbox(outbox: &mut Option<Box<Outbox>>) -> &mut Outbox {
-        outbox.get_or_insert_with(|| Outbox::new(Backlog::new(outbox::LANE)).into())
+    pub fn idle_state(&self) -> Option<IdleState> {
+        let Contents { lanes, schedule, outbox, ttls, dedup, .. } = &self.contents;
+        // Channels that consume, get or claim are all holders.
+        let is_unused = self.holders.is_empty()
+            && self.consumers.have_all_gone()
+            && !self.contents.has_leaving()
+            && !(self.is_closed || self.is_auto_delete_due)
+            && outbox.is_none()
+            && schedule.is_unused()
+            && dedup.is_blank();
+        is_unused.then_some(())?;
+        debug_assert!(
+            self.getters.is_empty() && !self.reclaims.has_pending(),
+            "every channel that waits for a queue is one of its holders"
+        );
+        let lanes = lanes.iter().map(Backlog::to_idle).collect::<Option<_>>()?;
+        Some(IdleState {
+            counters: self.counters,
+            lanes,
+            ttls: ttls.clone(),
+            last_used: self.last_used,
+        })
     }
 
-    fn all_lanes(&mut self) -> impl Iterator<Item = &mut Backlog> {
-        self.lanes.iter_mut().chain(self.outbox.as_mut().map(|outbox| &mut outbox.lane))
-    }
-
-    /// The outbox, if the message with this number is in it.
-    fn outbox_of(&mut self, seq: Seq) -> Option<&mut Outbox> {
-        (Lane::of(seq) == outbox::LANE).then(|| Self::open_outbox(&mut self.outbox))
-    }
-
-    /// The lane that has the message with this number, which may be the outbox's.
-    fn backlog_of(&mut self, seq: Seq) -> &mut Backlog {
-        if Lane::of(seq) == outbox::LANE {
-            return &mut Self::open_outbox(&mut self.outbox).lane;
+    pub fn request(
+        &mut self,
+        session: SessionId,
+        request: QueueRequest,
+        turn: &mut Turn<'_>,
+    ) -> Option<Answer> {
+        match request {
+            QueueRequest::Settle(settlement) => self.settle(session, &settlement, turn),
+            QueueRequest::Consume(id, options) => {
+                let is_added = self.consumers.add((session, id), &options);
+                if is_added {
+                    self.register((session, id.channel), turn);
+                }
+                // The answer must precede the first delivery, so it does not wait for the request
+                // batch to be done.
+                let answer = if is_added { Answer::Done } else { Answer::InUse };
+                turn.sessions.notify(session, ShardEvent::Answer(answer));
+            }
+            QueueRequest::Cancel(id) => {
+                self.remove_consumers(session, id, id, turn);
+                return Some(Answer::Done);
+            }
+            QueueRequest::Get { channel, no_ack } => {
+                self.register((session, channel), turn);
+                self.getters.push_back(((session, channel), no_ack));
+            }
+            QueueRequest::Inspect => {
+                self.last_used = turn.now;
+                let counts = Counts { consumers: self.consumers.declared_len(), ..self.counts() };
+                return Some(counts.into());
+            }
+            QueueRequest::Purge => {
+                let counts = self.counts();
+                self.reclaimer().forget_reserved(|_| true, turn);
+                self.contents.purge(turn);
+                return Some(counts.into());
+            }
+            QueueRequest::Meter(id, metered) => {
+                self.consumers.meter((session, id), metered, turn.sessions);
+            }
+            QueueRequest::Grant(id, count) => self.consumers.grant((session, id), count),
+            QueueRequest::Extent => {
+                let outbox = self.contents.outbox.as_ref().map(|outbox| &outbox.lane);
+                let lanes = self.contents.lanes.iter().chain(outbox);
+                return Some(Answer::Extent(
+                    lanes.map(Backlog::extent).collect(),
+                    turn.timeline.clone().into(),
+                ));
+            }
+            QueueRequest::Claim { channel, range, max_count } => {
+                self.register((session, channel), turn);
+                self.claims.add((session, channel), range, max_count);
+            }
+            QueueRequest::PurgeDeadLetters => {
+                let messages = self.contents.purge_outbox(turn);
+                return Some(Counts { messages, ..self.counts() }.into());
+            }
+            QueueRequest::Delayed(request) => {
+                if let DelayedRequest::Claim(channel, _) = request {
+                    self.register((session, channel), turn);
+                }
+                return self.contents.schedule.request(session, request);
+            }
+            QueueRequest::Append(_) | QueueRequest::Delete { .. } | QueueRequest::Browse(_) => {}
         }
-        self.lanes.of(seq)
+        None
     }
 
-    fn find_backlog(&self, seq: Seq) -> Option<&Backlog> {
-        if Lane::of(seq) == outbox::LANE {
-            return self.outbox.as_ref().map(|outbox| &outbox.lane);
+    pub fn release(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
+        let [first, last] = [0, u64::MAX].map(|serial| ConsumerId { channel, serial });
+        self.remove_consumers(session, first, last, turn);
+        self.getters.retain(|(getter, _)| *getter != holder);
+        self.claims.release(holder);
+        self.reclaimer().release(holder, turn);
+        self.contents.schedule.release(holder);
+        for range in self.holders.release(holder) {
+            turn.sessions.settled(session, range.end - range.start);
+            self.contents.settle(range, Outcome::Return { failed: true }, turn);
         }
-        self.lanes.find(seq)
     }
 
-    fn enrol(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
-        self.holders.entry(holder).or_default();
-        turn.sessions.enrol(session, channel, self.entry.record.key);
+    pub fn resume(
+        &mut self,
+        session: SessionId,
+        subscription: &Subscription,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        self.apply_phase(turn.phase);
+        self.register((session, subscription.id.channel), turn);
+        self.consumers.resume(session, subscription)
+    }
+
+    pub fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
+        self.register((session, holding.channel), turn);
+        self.reclaimer().begin(session, holding, turn);
+    }
+
+    pub fn must_read(&mut self, needed: &Needed) -> bool {
+        self.reclaimer().read_reserved(needed)
+    }
+
+    pub fn is_reclaiming(&self) -> bool {
+        self.reclaims.has_pending()
+    }
+
+    pub fn unstall(&mut self, consumer: ConsumerKey) {
+        self.consumers.unstall(consumer);
+    }
+
+    pub fn loaded(&mut self, purpose: Purpose, loaded: Loaded, turn: &mut Turn<'_>) {
+        match (purpose, loaded) {
+            (Purpose::Lane(lane), Loaded::Chunks { covered, chunks }) => {
+                let end =
+                    chunks.iter().map(|stored| stored.range().end).fold(covered.end, Seq::max);
+                let span = covered.start..end;
+                if let Some(lane) = self.contents.all_lanes().find(|backlog| backlog.lane() == lane)
+                {
+                    lane.finish_read(covered, chunks);
+                }
+                self.reclaimer().hold_reserved(lane, span, turn);
+            }
+            (_, Loaded::Due { mut messages, mut next }) => {
+                if self.contents.schedule.is_reading_due() {
+                    self.contents.admit_due(&mut messages, &mut next, turn);
+                }
+                let taken = self.contents.schedule.finish_read(messages, next, turn.sessions);
+                for delayed in taken.due {
+                    self.accept_due(delayed, turn);
+                }
+                for delayed in taken.moved {
+                    self.contents.forget_ids_of(&delayed, turn);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn forwarded(&mut self, target: QueueKey, next: Seq, catalog_index: u64) {
+        if let Some(outbox) = &mut self.contents.outbox {
+            outbox.forwarded(target, next, catalog_index);
+        }
+    }
+
+    pub fn dispatch(&mut self, turn: &mut Turn<'_>) {
+        self.apply_phase(turn.phase);
+        if turn.phase == Phase::Gathering {
+            // A dead letter must be written in the batch that removes its message from the lane.
+            if let Some(outbox) = &mut self.contents.outbox {
+                outbox.seal(turn);
+            }
+            return self.reclaimer().serve(turn);
+        }
+        if self.is_closed {
+            self.contents.flush_leaving(self.is_closed, turn);
+        } else {
+            self.serve(turn);
+        }
+        let is_claim_waiting = !self.is_closed && self.claims.wants_outbox();
+        if let Some(outbox) = &mut self.contents.outbox {
+            outbox.is_claim_waiting = is_claim_waiting;
+            let policy = match self.contents.entry.settings.is_at_least_once() {
+                _ if self.is_closed || self.contents.entry.owner.is_some() => {
+                    ForwardPolicy::NeverWait
+                }
+                true => ForwardPolicy::AtLeastOnce,
+                false => ForwardPolicy::AtMostOnce,
+            };
+            outbox.forward(&self.contents.entry, policy, turn);
+        }
+    }
+
+    pub fn collect(&mut self, mut read_ahead: ReadAhead, turn: &Turn<'_>, work: &mut Work) {
+        if turn.phase == Phase::Complete {
+            self.close_if_expired(turn.now, work);
+        }
+        self.update_pacing(turn);
+        if let Some(time) = self.pacing.deadline() {
+            work.wake_by(time);
+        }
+        self.move_watermarks(turn);
+        if self.contents.entry.settings.discipline != Discipline::Fifo
+            || !self.has_consumers_to_serve()
+        {
+            read_ahead.ahead_bytes = 0;
+        }
+        self.contents.collect(read_ahead, turn, work);
+    }
+
+    pub fn counts(&self) -> Counts {
+        // Messages over the limit are about to be delivered or dropped.
+        let settings = &self.contents.entry.settings;
+        let limit = settings.max_length.filter(|_| settings.overflow == Overflow::DropHead);
+        let messages = self.contents.lanes.ready().count.min(limit.unwrap_or(u64::MAX));
+        Counts { messages, consumers: self.consumers.len() }
+    }
+
+    pub fn status(&mut self) -> QueueStatus {
+        let outbox =
+            self.contents.outbox.as_mut().map(|outbox| outbox.lane.ready() + outbox.lane.held());
+        let durable = self.contents.all_lanes().map(|lane| lane.durable()).sum::<Tally>();
+        QueueStatus {
+            ready: Tally { count: self.counts().messages, ..self.contents.lanes.ready() },
+            unacked: self.contents.lanes.iter_mut().map(Backlog::held).sum(),
+            delayed: self.contents.schedule.waiting(),
+            persistent: durable + self.contents.schedule.durable(),
+            forwarding: outbox.unwrap_or_default(),
+            consumers: self.consumers.len(),
+            active_consumer: self.consumers.active(),
+            counters: self.counters,
+            ..QueueStatus::default()
+        }
+    }
+
+    pub fn browse(&self, span: &Span) -> Result<Page, Query> {
+        self.contents
+            .find_backlog(span.range.start)
+            .map_or(Ok(Page::default()), |lane| lane.browser().browse(span))
+    }
+
+    pub fn add_runs(&self, stored: StoredChunk, range: &Range<Seq>, page: &mut Page) {
+        if let Some(lane) = self.contents.find_backlog(stored.first) {
+            lane.browser().add_runs(stored, range, page);
+        }
+    }
+
+    pub fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
+        if entry.settings.expires != self.contents.entry.settings.expires {
+            self.last_used = turn.now;
+        }
+        self.contents.reconfigure(entry, turn);
+    }
+
+    pub fn holds_back_publishers(&self) -> bool {
+        !self.is_closed && (self.pacing.is_on() || self.must_drop())
+    }
+
+    pub fn is_spilling(&self, limits: &Limits) -> bool {
+        self.contents.is_spilling(limits)
+    }
+
+    pub fn is_forwarding(&self) -> bool {
+        self.contents.is_forwarding()
+    }
+
+    pub fn has_waiting_messages(&self) -> bool {
+        self.contents.has_waiting_messages()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.contents.memory()
+    }
+
+    pub fn evict(&mut self) {
+        self.contents.all_lanes().for_each(Backlog::evict);
+    }
+
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn remove(self, sessions: &mut Sessions, writes: &mut Vec<Write>) {
+        for (session, id) in self.consumers.keys() {
+            sessions.notify(session, ShardEvent::Consumer(id, ConsumerEvent::Cancelled));
+        }
+        let getters = self.getters.into_iter().map(|(holder, _)| holder);
+        for (session, _) in getters.chain(self.claims.holders()) {
+            sessions.notify(session, ShardEvent::Answer(Answer::Gone));
+        }
+        self.holders.discard(self.contents.entry.record.key, sessions);
+        self.contents.discard(sessions, writes);
+    }
+
+    fn reclaimer(&mut self) -> Reclaimer<'_> {
+        let Self { reclaims, contents, holders, consumers, .. } = self;
+        Reclaimer { reclaims, contents, holders, consumers }
+    }
+
+    fn must_drop(&self) -> bool {
+        self.contents.must_drop(self.is_awaited)
+    }
+
+    fn update_pacing(&mut self, turn: &Turn<'_>) {
+        self.pacing.update(&self.contents, self.has_consumers_to_serve(), turn);
+    }
+
+    fn register(&mut self, holder @ (session, channel): Holder, turn: &mut Turn<'_>) {
+        self.holders.register(holder);
+        turn.sessions.register(session, channel, self.contents.entry.record.key);
         self.last_used = turn.now;
     }
 
@@ -173,71 +440,44 @@ impl Queue {
         turn: &Turn<'_>,
     ) {
         if self.consumers.remove((session, first), (session, last)) {
-            self.is_deserted |= self.entry.record.auto_delete
+            self.is_auto_delete_due |= self.contents.entry.record.auto_delete
                 && self.consumers.have_all_gone()
-                && !(self.entry.is_stored() && turn.sessions.is_shutting_down(session));
-            self.follow(turn.phase);
+                && !(self.contents.entry.is_stored() && turn.sessions.is_shutting_down(session));
+            self.apply_phase(turn.phase);
             self.last_used = turn.now;
         }
     }
 
-    /// Decides what waited for all consumers to be known.
-    fn follow(&mut self, phase: Phase) {
+    /// Elects a single active consumer and decides on an auto-delete, both of which wait until all
+    /// consumers are known.
+    fn apply_phase(&mut self, phase: Phase) {
         self.consumers.suspend_elections(phase != Phase::Complete);
         if phase == Phase::Complete {
             self.is_closed |=
-                std::mem::take(&mut self.is_deserted) && self.consumers.have_all_gone();
+                std::mem::take(&mut self.is_auto_delete_due) && self.consumers.have_all_gone();
         }
     }
 
-    fn is_mirrored(&self, turn: &Turn<'_>) -> bool {
-        turn.catalog.is_clustered() && self.entry.is_stored()
+    fn has_consumers_to_serve(&self) -> bool {
+        !self.consumers.is_empty() && !self.contents.entry.record.is_paused
     }
 
-    fn has_takers(&self) -> bool {
-        !self.consumers.is_empty() && !self.entry.record.is_paused
-    }
-
-    fn purge(&mut self, turn: &mut Turn<'_>) {
-        self.forget_reserved(|_| true, turn);
-        let purged = self.lanes.ready() + self.schedule.waiting();
-        self.discards.dropped[DropReason::Purged] += purged.count;
-        self.lanes.iter_mut().for_each(Backlog::purge);
-        self.schedule.purge();
-        // The outbox of a delayed exchange has its own messages, and a queue's has dead letters.
-        if self.entry.settings.holds_delayed {
-            self.purge_outbox(turn);
-        }
-        if self.entry.settings.dedup.is_some_and(|dedup| dedup.ttl.is_none()) {
-            self.dedup.clear(turn.position);
-            for &(id, durable) in self.held_ids.values() {
-                self.dedup.remember(id, durable, None, turn);
-            }
-        }
-    }
-
-    /// Returns how many messages that dropped.
-    fn purge_outbox(&mut self, turn: &Turn<'_>) -> u64 {
-        let count = self.outbox.as_mut().map_or(0, |outbox| outbox.purge(turn));
-        self.discards.dropped[DropReason::Purged] += count;
-        count
-    }
-
-    fn move_horizons(&mut self, turn: &Turn<'_>) {
-        let discipline = self.entry.settings.discipline;
+    fn move_watermarks(&mut self, turn: &Turn<'_>) {
+        let discipline = self.contents.entry.settings.discipline;
         let lookahead = self.consumers.lookahead();
-        for lane in self.lanes.iter_mut() {
+        let has_leaving = self.contents.has_leaving();
+        for lane in self.contents.lanes.iter_mut() {
             if !self.holders.is_empty() {
-                lane.advance_horizon(discipline, lookahead, turn.position);
-            } else if self.leaving.is_empty() {
-                lane.retract_horizon();
+                lane.advance_watermark(discipline, lookahead, turn.position);
+            } else if !has_leaving {
+                lane.retract_watermark();
             }
         }
     }
 
     /// Closes the queue if `x-expires` says so.
-    fn check_use(&mut self, now: Millis, work: &mut Work) {
-        if let Some(expires) = self.entry.settings.expires
+    fn close_if_expired(&mut self, now: Millis, work: &mut Work) {
+        if let Some(expires) = self.contents.entry.settings.expires
             && self.consumers.is_empty()
             && self.getters.is_empty()
         {
@@ -246,5 +486,3 @@ impl Queue {
         }
     }
 }
-
-pub use self::state_machine::Machine;

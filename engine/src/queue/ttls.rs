@@ -1,5 +1,5 @@
-//! A queue's message TTL over time. As in RabbitMQ, a message keeps the TTL that held when it came,
-//! so a new policy never drops what is already waiting.
+//! A queue's message TTL over time. As in RabbitMQ, a message keeps the TTL that applied when it
+//! arrived, so a new policy never drops messages that are already waiting.
 
 use lebre_codec::Table;
 
@@ -12,16 +12,16 @@ const MAX_EARLIER: usize = 32;
 #[derive(Clone, Debug)]
 pub struct Ttls {
     current: Option<Millis>,
-    /// Each held until its time. Oldest first.
+    /// The earlier TTLs, oldest first, each with the time until which it applied.
     earlier: Vec<(Millis, Option<Millis>)>,
-    /// The millisecond after the last message came.
+    /// The millisecond after the last message arrived.
     quiet_from: Millis,
     is_stored: bool,
     has_changed: bool,
 }
 
 impl Ttls {
-    /// Until a queue stores another, its TTL is that of its own arguments.
+    /// Until a queue stores another TTL, it has that of its own arguments.
     pub fn declared(entry: &QueueEntry) -> Self {
         let own = QueueSettings::of(entry.record.kind, Table::trusted(&entry.record.arguments));
         Self {
@@ -43,15 +43,15 @@ impl Ttls {
         }
         self.earlier.push((now.max(self.quiet_from), std::mem::replace(&mut self.current, ttl)));
         self.has_changed = true;
-        // The two oldest become one, with the longer TTL, so that nothing expires early.
+        // The two oldest periods become one, with the longer TTL, so that no message expires early.
         if self.earlier.len() > MAX_EARLIER {
             let (_, oldest) = self.earlier.remove(0);
             self.earlier[0].1 = oldest.zip(self.earlier[0].1).map(|(a, b)| a.max(b));
         }
     }
 
-    /// The time to give a message that comes now. It is a millisecond ahead where that is needed to
-    /// tell it from one that came just before a change.
+    /// The arrival time for a message that comes now. That is a millisecond ahead where needed to
+    /// tell the message from one that came just before a change of the TTL.
     pub fn arrival(&mut self, now: Millis) -> Millis {
         let time = self.earlier.last().map_or(now, |(until, _)| now.max(*until));
         self.quiet_from = time + 1;
@@ -64,7 +64,10 @@ impl Ttls {
     }
 
     pub fn at(&self, enqueued_at: Millis) -> Option<Millis> {
-        self.earlier.iter().find(|(until, _)| enqueued_at < *until).map_or(self.current, |it| it.1)
+        self.earlier
+            .iter()
+            .find(|(until, _)| enqueued_at < *until)
+            .map_or(self.current, |period| period.1)
     }
 
     pub fn collect(

@@ -1,8 +1,8 @@
-//! Which of a shard's waiting events its next turn takes.
+//! Which of a shard's waiting inputs its next turn takes.
 //!
 //! The journal completes batches in order, so every client of a shard waits for the messages that
-//! were taken before its own request. Large request batches therefore stay here while the journal has
-//! enough to do, and the small requests of other connections pass them.
+//! were taken before its own request. Large request batches therefore wait here while the journal
+//! has enough to do, and the small requests of other connections pass them.
 
 use std::collections::VecDeque;
 
@@ -11,26 +11,27 @@ use foldhash::HashSet;
 use crate::ids::SessionId;
 use crate::seams::ShardInput;
 
-/// An event with no more than this of messages waits only for its own connection's earlier ones.
+/// An input with no more than this many bytes of messages waits only for earlier ones of its own
+/// connection.
 const SMALL_BYTES: usize = 16 * 1024;
-/// A turn takes no further large event once this much is on its way to the disk. That also bounds a
-/// batch, which is copied several times, and which every replica must be able to hold.
+/// A turn takes no further large input once this much is on its way to the disk. That also bounds a
+/// journal batch, which is copied several times, and which every replica must be able to hold.
 const MAX_UNSTORED_BYTES: usize = 4 * 1024 * 1024;
 
 #[derive(Default)]
 pub struct Admission {
     waiting: Vec<ShardInput>,
     order: Order,
-    /// For each batch that the journal has not completed, what its large events brought.
+    /// For each batch that the journal has not completed, the bytes of its large inputs.
     batches: VecDeque<usize>,
 }
 
-/// Decides on events one after the other, oldest first.
+/// Decides on inputs one after the other, oldest first.
 #[derive(Default)]
 struct Order {
     is_any_waiting: bool,
     waiting_sessions: HashSet<SessionId>,
-    /// What the large events of the current turn have brought.
+    /// The bytes of the large inputs of the current turn.
     turn_bytes: usize,
     /// The same for the turns whose batches are not complete.
     earlier_bytes: usize,
@@ -41,8 +42,8 @@ impl Order {
         self.earlier_bytes + self.turn_bytes < MAX_UNSTORED_BYTES
     }
 
-    fn must_wait(&mut self, event: &ShardInput, free_bytes: usize) -> bool {
-        let (session, concerns_all) = match event {
+    fn must_wait(&mut self, input: &ShardInput, free_bytes: usize) -> bool {
+        let (session, concerns_all) = match input {
             ShardInput::RequestBatch(request_batch) => (Some(request_batch.session), false),
             ShardInput::Resumed(resume) => (Some(resume.session), false),
             ShardInput::Detached(session) => (Some(*session), false),
@@ -55,7 +56,7 @@ impl Order {
             | ShardInput::QueueChanged(_)
             | ShardInput::QueueRemoved(_) => (None, false),
         };
-        let bytes = event.message_bytes();
+        let bytes = input.message_bytes();
         let is_large = bytes > free_bytes;
         let follows_one = self.is_any_waiting
             && (concerns_all || session.is_some_and(|id| self.waiting_sessions.contains(&id)));
@@ -71,21 +72,22 @@ impl Order {
 }
 
 impl Admission {
-    /// Replaces the events that have just arrived with those that the turn takes.
-    pub fn begin_turn(&mut self, events: &mut Vec<ShardInput>) {
-        for _ in events.iter().filter(|event| matches!(event, ShardInput::Committed)) {
+    /// Replaces the inputs that have just arrived with those that the turn takes.
+    pub fn begin_turn(&mut self, inputs: &mut Vec<ShardInput>) {
+        for _ in inputs.iter().filter(|input| matches!(input, ShardInput::Committed)) {
             self.order.earlier_bytes -= self.batches.pop_front().unwrap_or(0);
         }
         let mut released = Vec::new();
         if self.can_release() {
             self.order.is_any_waiting = false;
             self.order.waiting_sessions.clear();
-            // Thousands of small events can have gathered behind large ones, so none of them is free.
-            released.extend(self.waiting.extract_if(.., |event| !self.order.must_wait(event, 0)));
+            // Thousands of small inputs can have gathered behind large ones, so here they all count
+            // as large.
+            released.extend(self.waiting.extract_if(.., |input| !self.order.must_wait(input, 0)));
         }
         self.waiting
-            .extend(events.extract_if(.., |event| self.order.must_wait(event, SMALL_BYTES)));
-        events.splice(..0, released);
+            .extend(inputs.extract_if(.., |input| self.order.must_wait(input, SMALL_BYTES)));
+        inputs.splice(..0, released);
     }
 
     pub fn end_turn(&mut self, has_batch: bool) {
@@ -123,37 +125,37 @@ mod tests {
         ShardInput::RequestBatch(RequestBatch::new(SessionId(session), 1, 0, false, vec![request]))
     }
 
-    /// Runs a turn, and names the events that it took.
-    fn turn(admission: &mut Admission, mut events: Vec<ShardInput>, has_batch: bool) -> String {
-        admission.begin_turn(&mut events);
+    /// Runs a turn, and names the inputs that it took.
+    fn turn(admission: &mut Admission, mut inputs: Vec<ShardInput>, has_batch: bool) -> String {
+        admission.begin_turn(&mut inputs);
         admission.end_turn(has_batch);
-        let name = |event: &ShardInput| match event {
+        let name = |input: &ShardInput| match input {
             ShardInput::RequestBatch(request_batch) => format!("from {}", request_batch.session.0),
             other => format!("{other:?}"),
         };
-        events.iter().map(name).collect::<Vec<_>>().join(", ")
+        inputs.iter().map(name).collect::<Vec<_>>().join(", ")
     }
 
     #[test]
     fn a_small_publish_passes_the_large_ones_of_other_connections() {
         let mut admission = Admission::default();
-        let events = vec![publish(1, LARGE), publish(2, LARGE), publish(3, LARGE), publish(4, 9)];
-        assert_eq!(turn(&mut admission, events, true), "from 1, from 4");
+        let inputs = vec![publish(1, LARGE), publish(2, LARGE), publish(3, LARGE), publish(4, 9)];
+        assert_eq!(turn(&mut admission, inputs, true), "from 1, from 4");
         assert!(!admission.can_release());
         assert_eq!(turn(&mut admission, vec![ShardInput::Committed], true), "from 2, Committed");
     }
 
     #[test]
-    fn nothing_passes_its_own_connection_and_a_lease_ends_after_its_handoffs() {
+    fn nothing_passes_its_own_connection_and_a_lease_ends_after_its_request_batches() {
         let mut admission = Admission::default();
         assert_eq!(turn(&mut admission, vec![publish(1, LARGE)], true), "from 1");
-        let events = vec![
+        let inputs = vec![
             publish(2, 2 * SMALL_BYTES),
             publish(2, 9),
             ShardInput::Detached(SessionId(2)),
             ShardInput::LeaseEnded(LeaseId(7)),
         ];
-        assert_eq!(turn(&mut admission, events, false), "");
+        assert_eq!(turn(&mut admission, inputs, false), "");
         assert_eq!(
             turn(&mut admission, vec![ShardInput::Committed], true),
             "from 2, from 2, Detached(SessionId(2)), LeaseEnded(LeaseId(7)), Committed"
@@ -163,8 +165,8 @@ mod tests {
     #[test]
     fn messages_that_need_no_write_hold_nothing_up() {
         let mut admission = Admission::default();
-        let events = vec![publish(1, LARGE), publish(2, LARGE)];
-        assert_eq!(turn(&mut admission, events, false), "from 1");
+        let inputs = vec![publish(1, LARGE), publish(2, LARGE)];
+        assert_eq!(turn(&mut admission, inputs, false), "from 1");
         assert!(admission.can_release());
         assert_eq!(turn(&mut admission, Vec::new(), false), "from 2");
         assert!(!admission.can_release());

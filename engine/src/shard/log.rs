@@ -13,7 +13,7 @@ const MAX_READS: usize = 4;
 
 /// Who gets the result of a read.
 #[derive(Clone, Copy, Debug)]
-pub enum Asker {
+pub enum Requester {
     Queue(QueueKey, Purpose),
     Lookup(QueueKey, Ticket),
 }
@@ -21,19 +21,21 @@ pub enum Asker {
 #[derive(Debug, Default)]
 pub struct Log {
     committed: Position,
-    /// The size of each batch that has been submitted and is not complete, and its shares.
+    /// For each batch that has been submitted and is not complete, its size and its shares of the
+    /// copy budget.
     outstanding: VecDeque<(usize, Vec<Share>)>,
-    /// What the copies in the open batch have of the node's budget.
+    /// The shares of the node's copy budget that the open batch holds.
     pub open_shares: Vec<Share>,
     outstanding_bytes: usize,
     open: Batch,
     open_bytes: usize,
-    /// Something waits for the open position, even if nothing is written in it.
+    /// A request waits for the open batch, which must therefore be completed even if it has no
+    /// writes.
     is_required: bool,
     /// Queues that can do more once the journal reaches a position.
-    sleepers: VecDeque<(Position, QueueKey)>,
-    waiting_reads: VecDeque<(Position, Asker, Read)>,
-    running_reads: BTreeMap<ReadId, Asker>,
+    sync_waiters: VecDeque<(Position, QueueKey)>,
+    waiting_reads: VecDeque<(Position, Requester, Read)>,
+    running_reads: BTreeMap<ReadId, Requester>,
     reads_started: u64,
 }
 
@@ -46,12 +48,12 @@ impl Log {
         self.committed
     }
 
-    /// The bodies that wait in memory for the disk.
+    /// The bytes of the submitted batches, which stay in memory until they are complete.
     pub fn outstanding_bytes(&self) -> usize {
         self.outstanding_bytes
     }
 
-    /// Returns the open position, which is now sure to be committed.
+    /// Returns the position of the open batch, and makes sure that the batch will be completed.
     pub fn require(&mut self, sync: bool) -> Position {
         self.is_required = true;
         self.open.sync |= sync;
@@ -61,7 +63,7 @@ impl Log {
     pub fn add(&mut self, queue: QueueKey, writes: Vec<Write>, sync: bool) {
         if sync {
             self.open.sync = true;
-            self.sleepers.push_back((self.open_position(), queue));
+            self.sync_waiters.push_back((self.open_position(), queue));
         }
         for write in &writes {
             self.open_bytes += match write {
@@ -97,14 +99,19 @@ impl Log {
 
     /// Notes that the oldest batch is complete, and returns the queues that waited for it.
     pub fn commit(&mut self) -> impl Iterator<Item = QueueKey> {
+        debug_assert!(
+            !self.outstanding.is_empty(),
+            "the journal completes only batches that were submitted"
+        );
         self.committed += 1;
         self.outstanding_bytes -= self.outstanding.pop_front().map_or(0, |(bytes, _)| bytes);
-        let due = self.sleepers.partition_point(|(position, _)| *position <= self.committed);
-        self.sleepers.drain(..due).map(|(_, queue)| queue)
+        let due = self.sync_waiters.partition_point(|(position, _)| *position <= self.committed);
+        self.sync_waiters.drain(..due).map(|(_, queue)| queue)
     }
 
-    pub fn request_read(&mut self, after: Position, asker: Asker, read: Read) {
-        self.waiting_reads.push_back((after, asker, read));
+    pub fn request_read(&mut self, after: Position, requester: Requester, read: Read) {
+        debug_assert!(after <= self.open_position(), "a read waits only for a batch that exists");
+        self.waiting_reads.push_back((after, requester, read));
     }
 
     pub fn next_read(&mut self) -> Option<(ReadId, Read)> {
@@ -112,13 +119,13 @@ impl Log {
         if *after > self.committed || self.running_reads.len() == MAX_READS {
             return None;
         }
-        let (_, asker, read) = self.waiting_reads.pop_front()?;
+        let (_, requester, read) = self.waiting_reads.pop_front()?;
         self.reads_started += 1;
-        self.running_reads.insert(ReadId(self.reads_started), asker);
+        self.running_reads.insert(ReadId(self.reads_started), requester);
         Some((ReadId(self.reads_started), read))
     }
 
-    pub fn finish_read(&mut self, id: ReadId) -> Option<Asker> {
+    pub fn finish_read(&mut self, id: ReadId) -> Option<Requester> {
         self.running_reads.remove(&id)
     }
 }

@@ -8,13 +8,13 @@ use crate::rpc::{RequestBatch, Transfer};
 use crate::turn::{KnownIds, Position};
 
 #[derive(Debug)]
-pub enum Errand {
+pub enum PendingInput {
     RequestBatch(RequestBatch),
-    /// All from one source.
+    /// Transfers that are all from one source.
     Transfers(Vec<Transfer>),
 }
 
-/// Each sender's errands are acted on in order.
+/// The inputs of one sender are acted on in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sender {
     Session(SessionId),
@@ -27,7 +27,7 @@ pub type Known = BTreeMap<QueueKey, KnownIds>;
 #[derive(Debug)]
 struct Waiting {
     number: u64,
-    errand: Errand,
+    input: PendingInput,
     since: Position,
     missing: usize,
     known: Known,
@@ -35,11 +35,11 @@ struct Waiting {
 
 #[derive(Debug, Default)]
 pub struct Lookups {
-    lines: BTreeMap<Sender, VecDeque<Waiting>>,
+    by_sender: BTreeMap<Sender, VecDeque<Waiting>>,
     parked: u64,
 }
 
-impl Errand {
+impl PendingInput {
     pub fn sender(&self) -> Sender {
         match self {
             Self::RequestBatch(request_batch) => Sender::Session(request_batch.session),
@@ -49,49 +49,50 @@ impl Errand {
 }
 
 impl Lookups {
-    pub fn has_line(&self, sender: Sender) -> bool {
-        self.lines.contains_key(&sender)
+    pub fn has_waiting(&self, sender: Sender) -> bool {
+        self.by_sender.contains_key(&sender)
     }
 
     /// The oldest journal position that a lookup still in use may have read at.
     pub fn oldest(&self) -> Option<Position> {
-        self.lines.values().filter_map(|line| Some(line.front()?.since)).min()
+        self.by_sender.values().filter_map(|inputs| Some(inputs.front()?.since)).min()
     }
 
-    pub fn park(&mut self, errand: Errand, lookups: usize, since: Position) -> Ticket {
+    pub fn park(&mut self, input: PendingInput, lookups: usize, since: Position) -> Ticket {
         self.parked += 1;
-        let sender = errand.sender();
+        let sender = input.sender();
         let number = self.parked;
-        let waiting = Waiting { number, errand, since, missing: lookups, known: Known::new() };
-        self.lines.entry(sender).or_default().push_back(waiting);
+        let waiting = Waiting { number, input, since, missing: lookups, known: Known::new() };
+        self.by_sender.entry(sender).or_default().push_back(waiting);
         (sender, number)
     }
 
     pub fn found(&mut self, (sender, number): Ticket, queue: QueueKey, ids: Vec<(IdHash, Millis)>) {
-        let mut line = self.lines.get_mut(&sender).into_iter().flatten();
-        let Some(waiting) = line.find(|waiting| waiting.number == number) else { return };
+        let mut inputs = self.by_sender.get_mut(&sender).into_iter().flatten();
+        let Some(waiting) = inputs.find(|waiting| waiting.number == number) else { return };
         let mut known = KnownIds { since: waiting.since, ..KnownIds::default() };
-        // An id can be in both tiers, if one of the two has expired.
+        // An id can be in both storage tiers, if one of its two entries has expired.
         for (id, until) in ids {
             let latest = known.until.entry(id).or_default();
             *latest = until.max(*latest);
         }
         waiting.known.insert(queue, known);
+        debug_assert!(waiting.missing > 0, "each lookup is answered once");
         waiting.missing -= 1;
     }
 
-    /// The sender's next errand, if it has all that it waited for.
-    pub fn take_ready(&mut self, sender: Sender) -> Option<(Errand, Known)> {
-        let line = self.lines.get_mut(&sender)?;
-        line.front().filter(|waiting| waiting.missing == 0)?;
-        let waiting = line.pop_front()?;
-        if line.is_empty() {
-            self.lines.remove(&sender);
+    /// The sender's next input, if all its lookups have finished.
+    pub fn take_ready(&mut self, sender: Sender) -> Option<(PendingInput, Known)> {
+        let inputs = self.by_sender.get_mut(&sender)?;
+        inputs.front().filter(|waiting| waiting.missing == 0)?;
+        let waiting = inputs.pop_front()?;
+        if inputs.is_empty() {
+            self.by_sender.remove(&sender);
         }
-        Some((waiting.errand, waiting.known))
+        Some((waiting.input, waiting.known))
     }
 
     pub fn forget(&mut self, sender: Sender) {
-        self.lines.remove(&sender);
+        self.by_sender.remove(&sender);
     }
 }

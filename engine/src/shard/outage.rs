@@ -1,43 +1,45 @@
-//! How much time a shard counts for the while that it was not running.
+//! How much time a shard counts for the period in which it was not running.
 //!
-//! To count too much expires messages that should live. To count too little only keeps them longer.
-//! So an outage counts only as far as something besides one machine's wall clock bears it out.
+//! Counting too much expires messages that should live, while counting too little only keeps them
+//! longer. So an outage counts only as far as something besides one machine's wall clock confirms
+//! it.
 
 use crate::data::{ClockRecord, Millis, Uptime};
 
-/// A shard stores its time with any write that comes this long after it last did.
+/// A shard stores its time with the first write that comes this long after it last did so.
 pub const RECORD_INTERVAL_MS: Millis = 1000;
 
-/// What a node knows of the time.
+/// What a node knows of the time at one moment.
 #[derive(Clone, Debug, Default)]
 pub struct ClockReading {
     pub wall: Millis,
     /// The clocks of a majority of a cluster's nodes show `wall`.
     pub is_agreed: bool,
-    /// Of this machine, and of those of its cluster that are in reach.
+    /// The uptimes of this machine, and of the reachable machines of its cluster.
     pub uptimes: Vec<Uptime>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outage {
-    /// What the wall clock makes of it. That is negative if the clock has been set back.
+    /// The outage's length by the wall clock, which is negative if the clock has been set back.
     pub wall_clock_ms: i64,
     pub counted: Millis,
     pub corroboration: Corroboration,
 }
 
-/// What bears an outage out.
+/// What confirms the length of an outage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Corroboration {
-    /// A machine has not been restarted meanwhile.
+    /// A machine has kept running, so its uptime measures the outage.
     Uptime,
-    /// The clocks of a majority agreed before it, and agree now.
+    /// The clocks of a majority agreed before the outage, and agree now.
     Majority,
     None,
 }
 
 impl Outage {
-    /// With no witness, the clock is believed about an outage that is shorter than `max_trusted`.
+    /// If nothing confirms the outage, the wall clock is believed only about one that is shorter
+    /// than `max_trusted`.
     pub fn since(record: &ClockRecord, now: &ClockReading, max_trusted: Millis) -> Self {
         let then = record.time.saturating_add_signed(record.timeline.offset);
         let apparent = now.wall.saturating_sub(then);
@@ -46,7 +48,8 @@ impl Outage {
             now.millis.checked_sub(then.millis)
         };
         let (counted, corroboration) = match now.uptimes.iter().filter_map(elapsed).min() {
-            // Copies of a running virtual machine share a boot id, so the clock bounds it too.
+            // Copies of a running virtual machine share a boot id, so the wall clock bounds the
+            // outage too.
             Some(elapsed) => (elapsed.min(apparent.max(RECORD_INTERVAL_MS)), Corroboration::Uptime),
             None if record.is_agreed && now.is_agreed => (apparent, Corroboration::Majority),
             None if apparent < max_trusted => {

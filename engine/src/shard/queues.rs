@@ -1,4 +1,5 @@
-//! A shard's queues: which need attention this turn, when, and the memory that they take.
+//! A shard's queues: which of them need attention in this turn, their timers, and the memory that
+//! they take.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -7,17 +8,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::tenant::{IdleQueue, Tenant};
+use super::hosted::{HostedQueue, IdleQueue};
 use crate::catalog::{Catalog, QueueEntry};
-use crate::data::{Millis, QueueKey, State};
-use crate::queue::Dormant;
+use crate::data::{Millis, QueueKey, State, Timeline};
+use crate::queue::IdleState;
+use crate::rpc::Answer;
 use crate::status::QueueStatus;
 
 #[derive(Debug)]
 pub struct Queues {
-    awake: HashMap<QueueKey, Box<Tenant>>,
-    asleep: HashMap<QueueKey, Box<IdleQueue>>,
-    /// In the order in which they were first touched in this turn.
+    active: HashMap<QueueKey, Box<HostedQueue>>,
+    idle: HashMap<QueueKey, Box<IdleQueue>>,
+    /// The queues that need attention, in the order in which they were first touched in this turn.
     touched: Vec<QueueKey>,
     timers: BTreeSet<(Millis, QueueKey)>,
     turn: u64,
@@ -26,47 +28,65 @@ pub struct Queues {
 
 impl Queues {
     pub fn new() -> Self {
-        let (awake, asleep) = Default::default();
-        Self { awake, asleep, touched: Vec::new(), timers: BTreeSet::new(), turn: 1, memory: 0 }
+        Self {
+            active: HashMap::default(),
+            idle: HashMap::default(),
+            touched: Vec::new(),
+            timers: BTreeSet::new(),
+            turn: 1,
+            memory: 0,
+        }
     }
 
     pub fn restore(&mut self, entry: &Arc<QueueEntry>, states: Vec<State>, now: Millis) {
-        self.awake.insert(entry.record.key, Tenant::open(entry, states, now));
+        assert!(!self.contains(entry.record.key), "a queue is restored once");
+        self.active.insert(entry.record.key, HostedQueue::open(entry, states, now));
         self.touch(entry.record.key);
     }
 
     pub fn contains(&self, key: QueueKey) -> bool {
-        self.awake.contains_key(&key) || self.asleep.contains_key(&key)
+        self.active.contains_key(&key) || self.idle.contains_key(&key)
     }
 
-    /// Whether it is closed, and the catalog has yet to let go of it.
+    /// Whether the queue is closed, and the catalog has yet to remove it.
     pub fn is_closed(&self, key: QueueKey) -> bool {
-        self.awake.get(&key).is_some_and(|tenant| tenant.machine.is_closed())
+        self.active.get(&key).is_some_and(|hosted| hosted.machine.is_closed())
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = QueueKey> {
-        self.awake.keys().chain(self.asleep.keys()).copied()
+    fn keys(&self) -> impl Iterator<Item = QueueKey> {
+        self.active.keys().chain(self.idle.keys()).copied()
     }
 
-    pub fn status(&mut self, key: QueueKey) -> Option<QueueStatus> {
-        self.get(key).map(Tenant::status).or_else(|| Some(self.asleep.get(&key)?.status()))
-    }
-
-    /// The queue, unless it is asleep.
-    pub fn get(&mut self, key: QueueKey) -> Option<&mut Tenant> {
-        self.awake.get_mut(&key).map(Box::as_mut)
-    }
-
-    /// The queue, marked for attention at the end of the turn.
-    pub fn touch(&mut self, key: QueueKey) -> Option<&mut Tenant> {
-        let tenant = match self.awake.entry(key) {
-            Entry::Occupied(awake) => awake.into_mut(),
-            Entry::Vacant(vacant) => vacant.insert(self.asleep.remove(&key)?.wake()),
+    /// The status of each of these queues, or of all.
+    pub fn stats(&mut self, keys: Option<Vec<QueueKey>>, timeline: &Timeline) -> Answer {
+        let keys = keys.unwrap_or_else(|| self.keys().collect());
+        let status = |key| {
+            let mut status = self.status(key)?;
+            status.last_active = status.last_active.map(|time| timeline.wall_time(time));
+            Some((key, status))
         };
-        if std::mem::replace(&mut tenant.turn, self.turn) != self.turn {
+        Answer::QueueStats(keys.into_iter().filter_map(status).collect())
+    }
+
+    fn status(&mut self, key: QueueKey) -> Option<QueueStatus> {
+        self.get(key).map(HostedQueue::status).or_else(|| Some(self.idle.get(&key)?.status()))
+    }
+
+    /// The queue, unless it is idle.
+    pub fn get(&mut self, key: QueueKey) -> Option<&mut HostedQueue> {
+        self.active.get_mut(&key).map(Box::as_mut)
+    }
+
+    /// The queue, marked for attention at the end of the turn. An idle queue becomes active.
+    pub fn touch(&mut self, key: QueueKey) -> Option<&mut HostedQueue> {
+        let hosted = match self.active.entry(key) {
+            Entry::Occupied(active) => active.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.idle.remove(&key)?.into_hosted()),
+        };
+        if std::mem::replace(&mut hosted.turn, self.turn) != self.turn {
             self.touched.push(key);
         }
-        Some(tenant)
+        Some(hosted)
     }
 
     pub fn touch_all(&mut self) {
@@ -77,26 +97,32 @@ impl Queues {
         }
     }
 
-    /// As `touch`, but a queue that is in the catalog comes to life when it is first used.
-    pub fn open(&mut self, key: QueueKey, catalog: &Catalog, now: Millis) -> Option<&mut Tenant> {
+    /// Like `touch`, but also creates the state of a queue that so far is only in the catalog.
+    pub fn open(
+        &mut self,
+        key: QueueKey,
+        catalog: &Catalog,
+        now: Millis,
+    ) -> Option<&mut HostedQueue> {
         if !self.contains(key) {
-            self.awake.insert(key, Tenant::open(catalog.queue(key)?, Vec::new(), now));
+            self.active.insert(key, HostedQueue::open(catalog.queue(key)?, Vec::new(), now));
         }
         self.touch(key)
     }
 
-    pub fn remove(&mut self, key: QueueKey) -> Option<Box<Tenant>> {
-        let tenant = self.awake.remove(&key).or_else(|| Some(self.asleep.remove(&key)?.wake()))?;
-        self.memory -= tenant.accounted_memory;
-        if let Some(time) = tenant.wake_at {
+    pub fn remove(&mut self, key: QueueKey) -> Option<Box<HostedQueue>> {
+        let hosted =
+            self.active.remove(&key).or_else(|| Some(self.idle.remove(&key)?.into_hosted()))?;
+        self.memory -= hosted.accounted_memory;
+        if let Some(time) = hosted.wake_at {
             self.timers.remove(&(time, key));
         }
-        Some(tenant)
+        Some(hosted)
     }
 
-    pub fn put_to_sleep(&mut self, key: QueueKey, dormant: Dormant) {
-        if let Some(tenant) = self.remove(key) {
-            self.asleep.insert(key, tenant.sleep(dormant));
+    pub fn make_idle(&mut self, key: QueueKey, state: IdleState) {
+        if let Some(hosted) = self.remove(key) {
+            self.idle.insert(key, hosted.into_idle(state));
         }
     }
 
@@ -108,14 +134,16 @@ impl Queues {
         self.timers.first().map(|(time, _)| *time)
     }
 
-    /// Holds its publishers back until `time`, unless it is doing so already.
-    pub fn yield_until(&mut self, key: QueueKey, time: Millis) {
-        let Some(tenant) = self.awake.get_mut(&key).filter(|it| it.yields_until.is_none()) else {
+    /// Holds the queue's publishers back until `time`, unless the queue is throttled already.
+    pub fn throttle_until(&mut self, key: QueueKey, time: Millis) {
+        let Some(hosted) =
+            self.active.get_mut(&key).filter(|hosted| hosted.throttled_until.is_none())
+        else {
             return;
         };
-        tenant.yields_until = Some(time);
-        if tenant.wake_at.is_none_or(|earlier| time < earlier) {
-            tenant.wake_at.replace(time).inspect(|later| _ = self.timers.remove(&(*later, key)));
+        hosted.throttled_until = Some(time);
+        if hosted.wake_at.is_none_or(|earlier| time < earlier) {
+            hosted.wake_at.replace(time).inspect(|later| _ = self.timers.remove(&(*later, key)));
             self.timers.insert((time, key));
         }
     }
@@ -123,45 +151,46 @@ impl Queues {
     pub fn touch_due(&mut self, now: Millis) {
         while let Some(&(_, key)) = self.timers.first().filter(|(time, _)| *time <= now) {
             self.timers.pop_first();
-            if let Some(tenant) = self.touch(key) {
-                tenant.wake_at = None;
+            if let Some(hosted) = self.touch(key) {
+                hosted.wake_at = None;
             }
         }
     }
 
     /// Visits the touched queues, and accounts for the memory and the timer that they then have.
-    pub fn for_each_touched(&mut self, mut visit: impl FnMut(QueueKey, &mut Tenant)) {
+    pub fn for_each_touched(&mut self, mut visit: impl FnMut(QueueKey, &mut HostedQueue)) {
         for &key in &self.touched {
-            let Some(tenant) = self.awake.get_mut(&key) else { continue };
-            let old_timer = tenant.wake_at;
-            visit(key, tenant);
-            if tenant.wake_at != old_timer {
+            let Some(hosted) = self.active.get_mut(&key) else { continue };
+            let old_timer = hosted.wake_at;
+            visit(key, hosted);
+            if hosted.wake_at != old_timer {
                 old_timer.inspect(|time| _ = self.timers.remove(&(*time, key)));
-                self.timers.extend(tenant.wake_at.map(|time| (time, key)));
+                self.timers.extend(hosted.wake_at.map(|time| (time, key)));
             }
-            let memory = tenant.machine.memory();
+            let memory = hosted.machine.memory();
             self.memory += memory;
-            self.memory -= std::mem::replace(&mut tenant.accounted_memory, memory);
+            self.memory -= std::mem::replace(&mut hosted.accounted_memory, memory);
         }
     }
 
-    /// If memory is over `budget`, evicts the queues that have been quiet longest. It frees a
-    /// quarter more than it must, so that the search is rare.
+    /// If memory is over `budget`, evicts the queues that have been quiet longest, down to three
+    /// quarters of the budget so that the search is rare.
     pub fn evict_to_fit(&mut self, budget: usize) {
         if self.memory <= budget {
             return;
         }
-        let in_memory = self.awake.iter().filter(|(_, tenant)| tenant.accounted_memory > 0);
-        let mut candidates: Vec<_> =
-            in_memory.map(|(key, it)| (it.turn, Reverse(it.accounted_memory), *key)).collect();
+        let in_memory = self.active.iter().filter(|(_, hosted)| hosted.accounted_memory > 0);
+        let mut candidates: Vec<_> = in_memory
+            .map(|(key, hosted)| (hosted.turn, Reverse(hosted.accounted_memory), *key))
+            .collect();
         candidates.sort_unstable();
         for (_, _, key) in candidates {
             if self.memory <= budget / 4 * 3 {
                 break;
             }
-            if let Some(tenant) = self.touch(key) {
-                tenant.machine.evict();
-                self.memory -= std::mem::take(&mut tenant.accounted_memory);
+            if let Some(hosted) = self.touch(key) {
+                hosted.machine.evict();
+                self.memory -= std::mem::take(&mut hosted.accounted_memory);
             }
         }
     }

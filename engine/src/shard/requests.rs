@@ -1,39 +1,43 @@
-//! Acting on request batches from connections and transfers from other queues.
+//! Acting on request batches from connections and on transfers from other queues.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::log::Asker;
-use super::lookups::{Errand, Known};
-use super::repeats::Weight;
+use super::idempotence::RequestEffect;
+use super::log::Requester;
+use super::lookups::{Known, PendingInput};
 use super::{Moment, Shard};
 use crate::data::{Chunk, IdHash, Query, QueueKey, Read, Seq};
 use crate::ids::{ChannelId, SessionId};
 use crate::rpc::delayed::DelayedRequest;
-use crate::rpc::{Answer, Append, QueueRequest, Receipt, Request, RequestBatch};
+use crate::rpc::{
+    Answer, Append, Forward, QueueRequest, Receipt, Request, RequestBatch, ShardEvent, Transfer,
+};
 use crate::status::DropReason;
 use crate::turn::{Arrival, Origin, Pending, Phase};
 use crate::{dedup, message};
 
 impl Shard {
-    /// Acts on an errand, at once unless it has ids to look up or one before it has.
-    pub(super) fn receive(&mut self, errand: Errand, moment: Moment<'_>) {
+    /// Acts on an input at once, unless it or an earlier input of its sender has deduplication ids
+    /// to look up.
+    pub(super) fn receive(&mut self, input: PendingInput, moment: Moment<'_>) {
         let mut ids = BTreeMap::<QueueKey, Vec<IdHash>>::new();
         let mut scan = |key: QueueKey, chunk: &Chunk| {
-            let tenant = self.queues.open(key, moment.catalog, moment.now);
-            if tenant.is_some_and(|tenant| tenant.entry.settings.dedup.is_some()) {
-                let found =
-                    chunk.messages().filter_map(|it| dedup::id_of(&message::properties(&it)));
+            let hosted = self.queues.open(key, moment.catalog, moment.now);
+            if hosted.is_some_and(|hosted| hosted.entry.settings.dedup.is_some()) {
+                let found = chunk
+                    .messages()
+                    .filter_map(|message| dedup::id_of(&message::properties(&message)));
                 ids.entry(key).or_default().extend(found);
             }
         };
-        match &errand {
-            Errand::Transfers(transfers) => {
+        match &input {
+            PendingInput::Transfers(transfers) => {
                 for transfer in transfers {
                     transfer.chunks.iter().for_each(|chunk| scan(transfer.target, chunk));
                 }
             }
-            Errand::RequestBatch(request_batch) => {
+            PendingInput::RequestBatch(request_batch) => {
                 for request in &request_batch.requests {
                     if let Request::Queue(key, QueueRequest::Append(append)) = request {
                         scan(*key, &append.chunk);
@@ -42,24 +46,26 @@ impl Shard {
             }
         }
         ids.retain(|_, ids| !ids.is_empty());
-        if ids.is_empty() && !self.lookups.has_line(errand.sender()) {
-            return self.act(errand, &Known::new(), moment);
+        if ids.is_empty() && !self.lookups.has_waiting(input.sender()) {
+            return self.act(input, &Known::new(), moment);
         }
         let log = &mut self.services.log;
-        let ticket = self.lookups.park(errand, ids.len(), log.committed());
+        let ticket = self.lookups.park(input, ids.len(), log.committed());
         for (queue, ids) in ids {
             log.request_read(
                 0,
-                Asker::Lookup(queue, ticket),
+                Requester::Lookup(queue, ticket),
                 Read { queue, query: Query::Ids(ids) },
             );
         }
     }
 
-    pub(super) fn act(&mut self, errand: Errand, known: &Known, moment: Moment<'_>) {
-        match errand {
-            Errand::RequestBatch(request_batch) => self.request_batch(request_batch, known, moment),
-            Errand::Transfers(transfers) => {
+    pub(super) fn act(&mut self, input: PendingInput, known: &Known, moment: Moment<'_>) {
+        match input {
+            PendingInput::RequestBatch(request_batch) => {
+                self.request_batch(request_batch, known, moment);
+            }
+            PendingInput::Transfers(transfers) => {
                 for transfer in transfers {
                     self.transfer(transfer, known, moment);
                 }
@@ -70,8 +76,11 @@ impl Shard {
     fn request_batch(&mut self, request_batch: RequestBatch, known: &Known, moment: Moment<'_>) {
         let RequestBatch { session, seq, known_done, awaited, mut requests, .. } = request_batch;
         let mut pending = Pending { awaited, ..Pending::default() };
-        self.skip_journalled(session, seq, &mut requests, &mut pending);
-        let weight = self.mirror.as_ref().and_then(|_| requests.iter().map(Weight::of).max());
+        if let Some(idempotence) = &self.idempotence {
+            idempotence.skip_journalled(session, seq, &mut requests, &mut pending, &self.queues);
+        }
+        let effect =
+            self.idempotence.as_ref().and_then(|_| requests.iter().map(RequestEffect::of).max());
         for request in requests {
             match request {
                 Request::Queue(key, QueueRequest::Append(append)) => {
@@ -88,16 +97,47 @@ impl Shard {
                 Request::ShuttingDown => self.services.sessions.note_shutdown(session),
                 Request::Window(update) => self.services.sessions.update_window(session, update),
                 Request::Flush { sync } => pending.position = self.services.log.require(sync),
-                Request::QueueStats(keys) => pending.answer = Some(self.survey(keys)),
+                Request::QueueStats(keys) => {
+                    let timeline = &self.services.timekeeping.timeline;
+                    pending.answer = Some(self.queues.stats(keys, timeline));
+                }
             }
         }
-        if let Some(weight) = weight {
-            self.journal_progress((session, seq, known_done), weight, &mut pending);
+        if let Some((idempotence, effect)) = self.idempotence.as_mut().zip(effect) {
+            let log = &mut self.services.log;
+            idempotence.record((session, seq, known_done), effect, &mut pending, log);
         }
         self.services.sessions.push(session, pending);
     }
 
-    /// Returns the queue's key if it is now closed.
+    /// Takes in what another queue's outbox has sent, and answers with a receipt once that is
+    /// committed.
+    fn transfer(&mut self, transfer: Transfer, known: &Known, moment: Moment<'_>) {
+        let Transfer { source, target, catalog_index, .. } = transfer;
+        // This is a late copy from a deleted queue. The target may no longer know how much it has
+        // received from that source.
+        if moment.catalog.queue(source).is_none() {
+            return;
+        }
+        let mut next = transfer.seqs.last().map_or(0, |last| last + 1);
+        if let Some(hosted) = self.queues.touch(target).filter(|hosted| !hosted.machine.is_closed())
+        {
+            let is_mirrored = self.idempotence.is_some();
+            let turn = &mut self.services.turn(moment);
+            next = hosted
+                .accept_transfer(transfer, known.get(&target), is_mirrored, turn)
+                .unwrap_or(next);
+        } else if transfer.is_at_least_once {
+            // The source routes the messages anew once it sees that the target is gone.
+            return;
+        } else {
+            self.services.count_deleted(transfer.seqs.len() as u64);
+        }
+        let receipt = Forward::Receipt { source, target, next, catalog_index };
+        self.receipts.push_back((self.services.log.require(false), receipt));
+    }
+
+    /// Releases what a channel has in a queue. Returns the queue's key if the queue is now closed.
     pub(super) fn release(
         &mut self,
         session: SessionId,
@@ -123,8 +163,9 @@ impl Shard {
             Some((last, bytes)) if *last == key => *bytes += chunk.cost(),
             _ => pending.credit.push((key, chunk.cost())),
         }
-        let Some(tenant) = self.queues.touch(key).filter(|it| !it.machine.is_closed()) else {
-            self.count_deleted(if is_moved { 0 } else { chunk.count().into() });
+        let Some(hosted) = self.queues.touch(key).filter(|hosted| !hosted.machine.is_closed())
+        else {
+            self.services.count_deleted(if is_moved { 0 } else { chunk.count().into() });
             return pending.removals.push(key);
         };
         let known_ids = known.get(&key);
@@ -135,8 +176,9 @@ impl Shard {
             origin: if is_moved { Origin::Move } else { Origin::Publisher },
             known_ids,
         };
-        let intake = tenant.accept(arrival, &mut self.services.turn(moment));
-        // Evictions are nobody's writes, so when the disk falls behind, every publisher waits.
+        let intake = hosted.accept(arrival, &mut self.services.turn(moment));
+        // No publisher waits for the writes of an eviction, so when the disk falls behind, every
+        // publisher is made to wait.
         let log = &mut self.services.log;
         if intake.needs_batch
             || log.outstanding_bytes() > 4 * self.services.limits.publish_credit_bytes
@@ -149,7 +191,8 @@ impl Shard {
         pending.declined.extend(reason.filter(|_| !receipts.is_empty()).map(|why| (key, why)));
     }
 
-    pub(super) fn ask(
+    /// Handles any request to a queue but an append.
+    fn ask(
         &mut self,
         session: SessionId,
         key: QueueKey,
@@ -157,22 +200,22 @@ impl Shard {
         pending: &mut Pending,
         moment: Moment<'_>,
     ) {
-        let Some(tenant) = self.queues.open(key, moment.catalog, moment.now) else {
+        let Some(hosted) = self.queues.open(key, moment.catalog, moment.now) else {
             pending.answer =
                 request.is_question().then_some(Answer::Gone).or(pending.answer.take());
             return;
         };
         match &request {
             QueueRequest::Browse(span) => {
-                pending.answer = tenant.browse(session, span);
+                pending.answer = hosted.browse(session, span);
                 return;
             }
             QueueRequest::Extent
             | QueueRequest::Inspect
             | QueueRequest::Delayed(DelayedRequest::Browse(_)) => {}
-            _ => tenant.note_use(moment.now),
+            _ => hosted.note_use(moment.now),
         }
-        let machine = &mut tenant.machine;
+        let machine = &mut hosted.machine;
         if !request.is_question() {
             machine.request(session, request, &mut self.services.turn(moment));
             return;
@@ -185,7 +228,7 @@ impl Shard {
             _ => {}
         }
         let turn = &mut self.services.turn(moment);
-        // What was published earlier in this turn goes to waiting consumers first.
+        // Messages that were published earlier in this turn go to waiting consumers first.
         machine.dispatch(turn);
         let counts = machine.counts();
         pending.answer = match request {
@@ -211,6 +254,29 @@ impl Shard {
             pending.removals.push(key);
         }
     }
+
+    /// Repeats a request whose answer was lost with the previous leader.
+    pub(super) fn ask_again(
+        &mut self,
+        session: SessionId,
+        key: QueueKey,
+        question: QueueRequest,
+        moment: Moment<'_>,
+    ) {
+        if !self.services.sessions.contains(session) {
+            return;
+        }
+        let mut pending = Pending::default();
+        self.ask(session, key, question.clone(), &mut pending, moment);
+        match pending.answer {
+            // No client is told that a queue is gone until the catalog has removed it.
+            Some(Answer::Gone) if self.queues.is_closed(key) => {
+                self.takeover.keep_question((session, key, question));
+            }
+            Some(answer) => self.services.sessions.notify(session, ShardEvent::Answer(answer)),
+            None => {}
+        }
+    }
 }
 
 /// The publish numbers of the refused messages of a chunk. Both lists are in order.
@@ -218,7 +284,8 @@ fn refused_publishes(receipts: &[Receipt], refused: &[Range<u32>]) -> Vec<(Chann
     let mut publishes: Vec<(ChannelId, Range<u64>)> = Vec::new();
     for index in refused.iter().cloned().flatten() {
         let found = receipts.partition_point(|receipt| receipt.messages.end <= index);
-        let Some(receipt) = receipts.get(found).filter(|it| it.messages.contains(&index)) else {
+        let Some(receipt) = receipts.get(found).filter(|receipt| receipt.messages.contains(&index))
+        else {
             continue;
         };
         let number = receipt.first_publish + u64::from(index - receipt.messages.start);

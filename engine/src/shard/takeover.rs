@@ -1,46 +1,68 @@
-//! How a shard's new leader learns who consumes and what they hold, before it serves.
+//! How a shard's new leader learns who consumes and which messages they hold, before it serves.
 //!
-//! It *gathers* until every node that can be reached has attached its sessions and their messages
-//! are held again. Meanwhile nothing is delivered, dropped or confirmed. A node that comes later
-//! makes it gather once more. Until the last node has come or its lease has ended, no queue is
-//! deleted for want of consumers and no standby consumer is made active.
+//! The journal has the messages but not the consumers, so each session sends the new leader a
+//! [`Resume`]. The leader is in [`Phase::Gathering`] until every reachable node has resumed its
+//! sessions and their messages are held again. Meanwhile nothing is delivered, dropped or
+//! confirmed. A node that resumes later makes the leader gather once more. Until the last node has
+//! resumed or its lease has ended, no queue is deleted for having no consumers and no standby
+//! consumer is made active.
 //!
-//! Held messages that are on disk are only reserved while it gathers, and are read afterwards. A
-//! request batch that acts on them waits for that, and holds up no other session.
+//! Held messages that are on disk are only reserved while the leader gathers, and are read
+//! afterwards. A request batch that acts on them waits for that read, and holds up no other
+//! session.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::lookups::Errand;
-use super::mirror::Mirror;
-use super::{Moment, Shard};
-use crate::data::{Millis, QueueKey, State};
-use crate::ids::{LeaderEpoch, LeaseId, SessionId};
-use crate::limits::Limits;
+use super::idempotence::IdempotenceState;
+use super::queues::Queues;
+use super::services::{Moment, Services};
+use crate::data::{Millis, QueueKey};
+use crate::ids::{LeaseId, SessionId};
 use crate::rpc::{
-    Answer, ConsumerEvent, QueueRequest, Request, RequestBatch, Resume, ShardEvent, Subscription,
+    ConsumerEvent, QueueRequest, Request, RequestBatch, Resume, ShardEvent, Subscription,
 };
 use crate::seams::ShardInput;
-use crate::turn::{Needed, Pending, Phase};
+use crate::turn::{Needed, Phase, Sessions};
 
 /// How long a node that seems reachable may keep the others waiting.
-const PATIENCE_MS: Millis = 1000;
+const GATHER_TIMEOUT_MS: Millis = 1000;
+
+/// A request whose answer was lost with the previous leader.
+pub type Question = (SessionId, QueueKey, QueueRequest);
 
 #[derive(Debug, Default)]
 pub struct Takeover {
-    /// The leases that have yet to attach, and those of them that are worth gathering for.
+    /// The leases whose sessions have yet to resume.
     absent: BTreeSet<LeaseId>,
+    /// The absent leases for which the leader still gathers.
     awaited: BTreeSet<LeaseId>,
-    pub deadline: Option<Millis>,
+    deadline: Option<Millis>,
+    /// The queues that are reading messages in order to hold them again.
     reclaiming: BTreeSet<QueueKey>,
-    /// The queues that may have reserved messages, and the request batches that wait for their reads.
+    /// The queues that may have reserved messages.
     reading: BTreeSet<QueueKey>,
-    pub unread: BTreeMap<SessionId, VecDeque<RequestBatch>>,
-    questions: Vec<(SessionId, QueueKey, QueueRequest)>,
-    pub deferred: Vec<ShardInput>,
+    /// The request batches that wait for reserved messages to be read.
+    unread: BTreeMap<SessionId, VecDeque<RequestBatch>>,
+
+    questions: Vec<Question>,
+    /// The inputs that arrived while the leader was gathering.
+    deferred: Vec<ShardInput>,
 }
 
 impl Takeover {
+    /// Starts to gather for every lease in the catalog.
+    pub fn begin(moment: Moment<'_>) -> Self {
+        let absent: BTreeSet<_> = moment.catalog.leases().map(|(lease_id, _)| lease_id).collect();
+        let awaited = absent.clone();
+        Self { absent, awaited, deadline: Some(moment.now + GATHER_TIMEOUT_MS), ..Self::default() }
+    }
+
+    pub fn deadline(&self) -> Option<Millis> {
+        self.deadline
+    }
+
     fn phase(&self) -> Phase {
+        debug_assert!(self.awaited.is_subset(&self.absent), "only absent leases are awaited");
         if !self.awaited.is_empty() || !self.reclaiming.is_empty() {
             Phase::Gathering
         } else if self.absent.is_empty() {
@@ -49,155 +71,154 @@ impl Takeover {
             Phase::Incomplete
         }
     }
-}
 
-impl Shard {
-    /// Opens a mirrored shard. `moment` must have reached its [`Watermark`](super::Footing).
-    pub fn lead(
-        number: u16,
-        leader_epoch: LeaderEpoch,
-        limits: Limits,
-        states: Vec<(QueueKey, State)>,
+    /// Takes over one session: its consumers, the messages that it holds, and its open question.
+    pub fn resume(
+        &mut self,
+        resume: Resume,
+        idempotence: Option<&IdempotenceState>,
+        queues: &mut Queues,
+        services: &mut Services,
         moment: Moment<'_>,
-    ) -> Self {
-        let mirror = Mirror::restored(number, &states);
-        let mut shard = Self::open(number, limits, states, moment);
-        let absent: BTreeSet<_> = moment.catalog.leases().map(|(lease_id, _)| lease_id).collect();
-        let awaited = absent.clone();
-        let deadline = Some(moment.now + PATIENCE_MS);
-        shard.takeover = Takeover { absent, awaited, deadline, ..Takeover::default() };
-        shard.leader_epoch = leader_epoch;
-        shard.mirror = Some(mirror);
-        shard.services.phase = Phase::Gathering;
-        shard.forget_progress(|lease_id| !moment.catalog.is_live(lease_id));
-        shard
-    }
-
-    /// Of those leases' sessions that have not attached.
-    fn forget_progress(&mut self, is_over: impl Fn(LeaseId) -> bool) {
-        let Some(mirror) = &mut self.mirror else { return };
-        let over = mirror.sessions().filter(|(lease_id, _)| is_over(*lease_id));
-        for (_, session) in over.collect::<Vec<_>>() {
-            if !self.services.sessions.contains(session) {
-                mirror.forget(session);
-            }
-        }
-    }
-
-    pub(super) fn attach(&mut self, resume: Resume, moment: Moment<'_>) {
+    ) {
         let Resume { session, done, subscriptions, mut holdings, question, .. } = resume;
-        self.services.sessions.attach(session, done);
+        services.sessions.resume(session, done);
         for subscription in subscriptions {
             let Subscription { id, is_leaving, .. } = subscription;
-            let turn = &mut self.services.turn(moment);
-            let tenant = self.queues.open(subscription.queue, moment.catalog, moment.now);
-            if !tenant.is_some_and(|it| it.machine.attach(session, subscription, turn))
+            let turn = &mut services.turn(moment);
+            let hosted = queues.open(subscription.queue, moment.catalog, moment.now);
+            if !hosted.is_some_and(|hosted| hosted.machine.resume(session, subscription, turn))
                 && !is_leaving
             {
                 turn.sessions.notify(session, ShardEvent::Consumer(id, ConsumerEvent::Cancelled));
             }
         }
-        // Last first, so that a queue takes them in the order in which they lie on disk.
-        holdings.sort_by_key(|it| std::cmp::Reverse(it.messages.start));
+        // A queue reclaims the last holding first, and so reads the messages in the order in which
+        // they lie on disk.
+        holdings.sort_by_key(|holding| std::cmp::Reverse(holding.messages.start));
         for holding in holdings {
-            if !holding.until.is_some_and(|seq| self.has_acted(session, seq))
-                && let Some(tenant) = self.queues.touch(holding.queue)
+            if !holding
+                .until
+                .is_some_and(|seq| idempotence.is_some_and(|state| state.has_acted(session, seq)))
+                && let Some(hosted) = queues.touch(holding.queue)
             {
-                self.takeover.reclaiming.insert(holding.queue);
-                self.takeover.reading.insert(holding.queue);
-                self.services.phase = Phase::Gathering;
-                tenant.machine.reclaim(session, holding, &mut self.services.turn(moment));
+                self.reclaiming.insert(holding.queue);
+                self.reading.insert(holding.queue);
+                services.phase = Phase::Gathering;
+                hosted.machine.reclaim(session, holding, &mut services.turn(moment));
             }
         }
-        // It must be asked before the request batches that follow are acted on.
+        // The question must be asked again before the request batches that follow are acted on.
         if let Some((key, question)) = question {
-            self.takeover.questions.push((session, key, question));
-            self.services.phase = Phase::Gathering;
+            self.questions.push((session, key, question));
+            services.phase = Phase::Gathering;
         }
     }
 
-    fn has_acted(&self, session: SessionId, seq: u64) -> bool {
-        self.mirror.as_ref().is_some_and(|mirror| mirror.has_acted(session, seq))
+    pub fn stop_awaiting(&mut self, lease_id: LeaseId) {
+        self.awaited.remove(&lease_id);
     }
 
-    pub(super) fn stop_awaiting(&mut self, lease_id: LeaseId) {
-        self.takeover.awaited.remove(&lease_id);
-    }
-
-    /// All of the lease's sessions that are still open have attached.
-    pub(super) fn account_for(&mut self, lease_id: LeaseId) {
+    /// Records that all of the lease's open sessions have resumed.
+    pub fn mark_resumed(&mut self, lease_id: LeaseId) {
         self.stop_awaiting(lease_id);
-        self.takeover.absent.remove(&lease_id);
-        self.forget_progress(|own| own == lease_id);
+        self.absent.remove(&lease_id);
     }
 
-    pub(super) fn end_lease(&mut self, lease_id: LeaseId, moment: Moment<'_>) {
-        for session in self.services.sessions.of(lease_id) {
-            self.services.sessions.note_shutdown(session);
-            self.detach(session, moment);
+    /// Lets the queues reclaim what they can, and moves the shard on to the phase that is due.
+    pub fn advance(&mut self, queues: &mut Queues, services: &mut Services, moment: Moment<'_>) {
+        if self.deadline.take_if(|time| *time <= moment.now || self.awaited.is_empty()).is_some() {
+            self.awaited.clear();
         }
-        self.account_for(lease_id);
-    }
-
-    /// Moves on to the phase that is due, and catches up with what waited for it.
-    pub(super) fn take_over(&mut self, moment: Moment<'_>) {
-        let Self { takeover, queues, services, .. } = self;
-        if takeover
-            .deadline
-            .take_if(|it| *it <= moment.now || takeover.awaited.is_empty())
-            .is_some()
-        {
-            takeover.awaited.clear();
-        }
-        takeover.reclaiming.retain(|&key| {
-            queues.touch(key).is_some_and(|tenant| {
-                tenant.machine.dispatch(&mut services.turn(moment));
-                tenant.machine.is_reclaiming()
+        self.reclaiming.retain(|&key| {
+            queues.touch(key).is_some_and(|hosted| {
+                hosted.machine.dispatch(&mut services.turn(moment));
+                hosted.machine.is_reclaiming()
             })
         });
-        if std::mem::replace(&mut services.phase, takeover.phase()) != services.phase {
+        if std::mem::replace(&mut services.phase, self.phase()) != services.phase {
             queues.touch_all();
         }
-        if services.phase == Phase::Gathering {
-            return;
+    }
+
+    pub fn defer(&mut self, input: ShardInput) {
+        self.deferred.push(input);
+    }
+
+    pub fn take_deferred(&mut self) -> Vec<ShardInput> {
+        std::mem::take(&mut self.deferred)
+    }
+
+    pub fn keep_question(&mut self, question: Question) {
+        self.questions.push(question);
+    }
+
+    pub fn take_questions(&mut self) -> Vec<Question> {
+        std::mem::take(&mut self.questions)
+    }
+
+    /// Returns the request batch, unless it or an earlier one of its session must wait for a read.
+    #[inline]
+    pub fn pass_or_park(
+        &mut self,
+        request_batch: RequestBatch,
+        queues: &mut Queues,
+        sessions: &Sessions,
+    ) -> Option<RequestBatch> {
+        if self.unread.contains_key(&request_batch.session)
+            || self.must_read_for(&request_batch, queues, sessions)
+        {
+            self.unread.entry(request_batch.session).or_default().push_back(request_batch);
+            return None;
         }
-        for (session, key, question) in std::mem::take(&mut self.takeover.questions) {
-            self.ask_again(session, key, question, moment);
+        Some(request_batch)
+    }
+
+    pub fn parked_sessions(&self) -> Vec<SessionId> {
+        self.unread.keys().copied().collect()
+    }
+
+    /// The session's next parked request batch, if the messages that it acts on have been read.
+    pub fn unpark(
+        &mut self,
+        session: SessionId,
+        queues: &mut Queues,
+        sessions: &Sessions,
+    ) -> Option<RequestBatch> {
+        if self.must_read_for(self.unread.get(&session)?.front()?, queues, sessions) {
+            return None;
         }
-        for (session, mut waiting) in std::mem::take(&mut self.takeover.unread) {
-            while waiting.front().is_some_and(|request_batch| !self.must_read_for(request_batch))
-                && let Some(request_batch) = waiting.pop_front()
-            {
-                self.receive(Errand::RequestBatch(request_batch), moment);
-            }
-            self.takeover.unread.extend((!waiting.is_empty()).then_some((session, waiting)));
+        let parked = self.unread.get_mut(&session)?;
+        let request_batch = parked.pop_front();
+        if parked.is_empty() {
+            self.unread.remove(&session);
         }
-        for event in std::mem::take(&mut self.takeover.deferred) {
-            self.handle(event, moment);
-        }
-        self.takeover.reading.retain(|&key| {
-            self.queues.get(key).is_some_and(|tenant| tenant.machine.must_read(&Needed::All))
+        request_batch
+    }
+
+    pub fn forget_parked(&mut self, session: SessionId) {
+        self.unread.remove(&session);
+    }
+
+    /// Forgets the queues that have read all their reserved messages.
+    pub fn forget_read_queues(&mut self, queues: &mut Queues) {
+        self.reading.retain(|&key| {
+            queues.get(key).is_some_and(|hosted| hosted.machine.must_read(&Needed::All))
         });
     }
 
-    #[inline]
-    pub(super) fn receive_once_read(&mut self, request_batch: RequestBatch, moment: Moment<'_>) {
-        if self.takeover.unread.contains_key(&request_batch.session)
-            || self.must_read_for(&request_batch)
-        {
-            self.takeover.unread.entry(request_batch.session).or_default().push_back(request_batch);
-        } else {
-            self.receive(Errand::RequestBatch(request_batch), moment);
-        }
-    }
-
-    fn must_read_for(&mut self, request_batch: &RequestBatch) -> bool {
-        let Self { takeover, queues, services, .. } = self;
+    /// Whether the request batch acts on reserved messages. If so, they are read next.
+    fn must_read_for(
+        &self,
+        request_batch: &RequestBatch,
+        queues: &mut Queues,
+        sessions: &Sessions,
+    ) -> bool {
         let mut must_read = |key, needed| {
-            takeover.reading.contains(&key)
-                && queues.touch(key).is_some_and(|tenant| tenant.machine.must_read(&needed))
+            self.reading.contains(&key)
+                && queues.touch(key).is_some_and(|hosted| hosted.machine.must_read(&needed))
         };
-        !takeover.reading.is_empty()
+        !self.reading.is_empty()
             && request_batch.requests.iter().any(|request| match request {
                 Request::Queue(key, QueueRequest::Settle(settlement)) => {
                     must_read(*key, Needed::Messages(settlement.messages.clone()))
@@ -205,33 +226,10 @@ impl Shard {
                 Request::Queue(key, QueueRequest::Purge | QueueRequest::Delete { .. }) => {
                     must_read(*key, Needed::All)
                 }
-                Request::Release(channel) => services
-                    .sessions
+                Request::Release(channel) => sessions
                     .queues_of(request_batch.session, *channel)
                     .any(|key| must_read(key, Needed::HeldBy((request_batch.session, *channel)))),
                 _ => false,
             })
-    }
-
-    fn ask_again(
-        &mut self,
-        session: SessionId,
-        key: QueueKey,
-        question: QueueRequest,
-        moment: Moment<'_>,
-    ) {
-        if !self.services.sessions.contains(session) {
-            return;
-        }
-        let mut pending = Pending::default();
-        self.ask(session, key, question.clone(), &mut pending, moment);
-        match pending.answer {
-            // Nobody hears that a queue is gone until the catalog has let go of it.
-            Some(Answer::Gone) if self.queues.is_closed(key) => {
-                self.takeover.questions.push((session, key, question));
-            }
-            Some(answer) => self.services.sessions.notify(session, ShardEvent::Answer(answer)),
-            None => {}
-        }
     }
 }

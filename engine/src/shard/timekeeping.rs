@@ -1,4 +1,5 @@
-//! A shard follows the wall clock with its [`Timeline`], and stores its time so that it can go on.
+//! A shard follows the wall clock with its [`Timeline`], and stores its own time so that it can
+//! continue from there after a restart.
 
 use super::log::Log;
 use super::{OWN_QUEUE_ID, Watermark};
@@ -15,13 +16,13 @@ const IDLE_RECORD_INTERVAL_MS: Millis = 600_000;
 #[derive(Debug, Default)]
 pub struct Timekeeping {
     pub timeline: Timeline,
-    /// Absent for a shard that nobody has told the wall time.
+    /// `None` for a shard that has never been told the wall time.
     recorder: Option<Recorder>,
 }
 
 #[derive(Debug)]
 struct Recorder {
-    /// The queues of some shards end with their node's process, and need no record.
+    /// False for a shard whose queues end with their node's process, and so need no record.
     is_stored: bool,
     /// What the node last knew of the time, and the shard's time then.
     reading: (ClockReading, Millis),
@@ -30,11 +31,11 @@ struct Recorder {
     is_outdated: bool,
 }
 
-/// Where a shard's time goes on from.
+/// The time with which a shard opens.
 pub struct ClockStart {
     pub time: Millis,
     pub timekeeping: Timekeeping,
-    /// Absent if the shard has never stored its time.
+    /// `None` if the shard has never stored its time.
     pub outage: Option<Outage>,
 }
 
@@ -89,7 +90,8 @@ impl Timekeeping {
         }
     }
 
-    /// A machine that has not been heard of is recorded at once, since it can vouch for an outage.
+    /// Takes a new reading of the clocks. A machine that is new in it is recorded at once, since
+    /// its uptime can confirm an outage.
     pub fn learn(&mut self, now: Millis, reading: ClockReading) {
         let Some(recorder) = self.recorder.as_mut().filter(|recorder| recorder.is_stored) else {
             return;
@@ -124,7 +126,7 @@ impl Timekeeping {
             };
             writes.push(Write::PutState(State::Clock(record.into())));
         }
-        // A step that a power cut undid would count as part of the outage.
+        // If a power cut undid the record of a step, the step would count as part of the outage.
         let must_sync = has_stepped && recorder.is_stored;
         log.add(QueueKey { shard, id: OWN_QUEUE_ID }, writes, must_sync);
     }

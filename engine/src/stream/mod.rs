@@ -1,6 +1,10 @@
 //! A stream: a queue from which reading removes nothing. A message's offset is its number.
+//!
+//! - `reader` is one consumer, with its own position and its own reads.
+//! - `cache` has the latest chunks, which the readers that keep up share.
+//! - `retention` knows which offsets exist, and drops the oldest chunks.
 
-mod machine;
+mod cache;
 mod reader;
 mod retention;
 
@@ -10,48 +14,42 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use self::cache::Cache;
 use self::reader::Reader;
 use self::retention::Retention;
 use crate::catalog::QueueEntry;
-use crate::data::{Chunk, ChunkBuilder, ChunkIndex, LaneState, Millis, Seq, State, Tier, Write};
+use crate::data::{
+    Chunk, ChunkBuilder, Index, LaneState, Loaded, Millis, Query, Seq, State, StoredChunk, Tally,
+    Tier, Write,
+};
 use crate::dedup::{self, Dedup};
+use crate::ids::SessionId;
 use crate::message;
 use crate::message::death::was_moved;
-use crate::rpc::{Answer, ConsumerOptions, StreamStart};
-use crate::status::{Counters, DropReason};
-use crate::turn::{Arrival, ConsumerKey, Discards, Position, Turn};
+use crate::rpc::{
+    Answer, BrowsedRun, ConsumerEvent, ConsumerOptions, Holding, Outcome, Page, QueueRequest,
+    ShardEvent, Span, StreamStart, Subscription,
+};
+use crate::status::{Counter, Counters, DropReason, QueueStatus};
+use crate::turn::{
+    Arrival, ConsumerKey, Counts, Discards, Holder, Intake, Origin, Position, Purpose, ReadAhead,
+    Sessions, Turn, Work,
+};
 
 /// Cursors are kept in memory, and clients choose their names.
 const MAX_CURSORS: usize = 10_000;
 
-#[derive(Debug)]
-struct Cached {
-    first: Seq,
-    chunk: Chunk,
-    index: ChunkIndex,
-}
-
-impl Cached {
-    fn new(first: Seq, chunk: Chunk) -> Self {
-        Self { first, index: chunk.index(), chunk }
-    }
-
-    fn end(&self) -> Seq {
-        self.first + Seq::from(self.chunk.count())
-    }
-}
-
+/// The methods that a shard calls are described on its `Machine`.
 #[derive(Debug)]
 pub(crate) struct Stream {
     entry: Arc<QueueEntry>,
     is_closed: bool,
     retention: Retention,
-    /// Readers see messages only below this.
+    /// Readers see only the messages below this offset.
     committed_tail: Seq,
+    /// For each append that is not committed yet, its journal batch and the tail after it.
     uncommitted: VecDeque<(Position, Seq)>,
-    /// The latest chunks, which readers that keep up share.
-    recent: VecDeque<Cached>,
-    recent_memory: usize,
+    cache: Cache,
     readers: BTreeMap<ConsumerKey, Reader>,
     cursors: BTreeMap<Bytes, Seq>,
     dedup: Dedup,
@@ -78,8 +76,7 @@ impl Stream {
             committed_tail: lane.tail,
             retention: Retention::restored(&lane),
             uncommitted: VecDeque::new(),
-            recent: VecDeque::new(),
-            recent_memory: 0,
+            cache: Cache::default(),
             readers: BTreeMap::new(),
             cursors,
             dedup: Dedup::default(),
@@ -90,6 +87,245 @@ impl Stream {
         }
     }
 
+    pub fn accept(&mut self, arrival: Arrival<'_>, turn: &Turn<'_>) -> Intake {
+        let ttl = self.entry.settings.dedup.and_then(|dedup| dedup.ttl);
+        let count = arrival.chunk.count();
+        let new = if ttl.is_none() || arrival.origin == Origin::Move {
+            Some(arrival.chunk)
+        } else {
+            self.without_duplicates(&arrival, ttl, turn)
+        };
+        let has_duplicates = new.as_ref().is_none_or(|new| new.count() < count);
+        if let Some(chunk) = new {
+            self.append(chunk, turn);
+        }
+        Intake { needs_batch: true, has_duplicates, ..Intake::default() }
+    }
+
+    pub fn request(
+        &mut self,
+        session: SessionId,
+        request: QueueRequest,
+        turn: &mut Turn<'_>,
+    ) -> Option<Answer> {
+        match request {
+            QueueRequest::Consume(id, options) => {
+                let answer = self.consume((session, id), options, turn);
+                turn.sessions.notify(session, ShardEvent::Answer(answer));
+                None
+            }
+            QueueRequest::Settle(settlement) => {
+                let count =
+                    self.readers.get_mut(&(session, settlement.consumer?))?.settle(&settlement);
+                turn.sessions.settled(session, count);
+                self.counters[Counter::Ack] +=
+                    if settlement.outcome == Outcome::Ack { count } else { 0 };
+                None
+            }
+            QueueRequest::Cancel(id) => {
+                if let Some(reader) = self.readers.get_mut(&(session, id)) {
+                    reader.is_cancelled = true;
+                }
+                Some(Answer::Done)
+            }
+            QueueRequest::Inspect => Some(self.counts().into()),
+            QueueRequest::Extent => {
+                Some(Answer::Extent(vec![self.readable()], turn.timeline.clone().into()))
+            }
+            other => other.is_question().then_some(Answer::Gone),
+        }
+    }
+
+    pub fn release(&mut self, holder: Holder, turn: &mut Turn<'_>) {
+        let is_gone = |&(session, id): &ConsumerKey| (session, id.channel) == holder;
+        let gone = self.readers.iter().filter(|(key, _)| is_gone(key));
+        turn.sessions.settled(holder.0, gone.map(|(_, reader)| reader.unacked_count).sum());
+        self.save_cursors(|key, _| is_gone(key));
+    }
+
+    pub fn resume(
+        &mut self,
+        session: SessionId,
+        subscription: Subscription,
+        turn: &mut Turn<'_>,
+    ) -> bool {
+        let stream = subscription.options.stream.unwrap_or_default();
+        if let Some(name) = &stream.cursor {
+            // A consumer that is being cancelled leaves the cursor to any other.
+            let has_rival = self.readers.values().any(|other| other.cursor() == Some(name));
+            if (subscription.is_leaving && has_rival) || !self.take_cursor(name) {
+                return false;
+            }
+        }
+        let mut reader = Reader::new(
+            subscription.options.prefetch,
+            *stream,
+            None,
+            &self.retention.offsets,
+            turn,
+        );
+        reader.first_returned = subscription.first_returned;
+        reader.is_cancelled = subscription.is_leaving;
+        self.readers.insert((session, subscription.id), reader);
+        turn.sessions.register(session, subscription.id.channel, self.entry.record.key);
+        true
+    }
+
+    pub fn reclaim(&mut self, session: SessionId, holding: Holding, turn: &mut Turn<'_>) {
+        if let Some(reader) = holding.consumer.and_then(|id| self.readers.get_mut(&(session, id))) {
+            turn.sessions
+                .hold(session, holding.messages.end.saturating_sub(holding.messages.start));
+            reader.hold(holding.messages);
+        }
+    }
+
+    pub fn unstall(&mut self, consumer: ConsumerKey) {
+        if let Some(reader) = self.readers.get_mut(&consumer) {
+            reader.is_stalled = false;
+        }
+    }
+
+    pub fn loaded(&mut self, purpose: Purpose, loaded: Loaded) {
+        match (purpose, loaded) {
+            (Purpose::Retention, Loaded::Chunks { covered, chunks }) => {
+                self.retention.finish_read(covered, &chunks);
+            }
+            (Purpose::Reader(key), loaded) => {
+                if let Some(reader) = self.readers.get_mut(&key) {
+                    reader.finish_read(loaded, self.retention.offsets.start);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn dispatch(&mut self, turn: &mut Turn<'_>) {
+        while let Some(&(_, tail)) =
+            self.uncommitted.front().filter(|oldest| oldest.0 <= turn.committed)
+        {
+            debug_assert!(self.committed_tail <= tail, "a committed offset stays committed");
+            self.committed_tail = tail;
+            self.uncommitted.pop_front();
+        }
+        if self.is_closed {
+            return;
+        }
+        let readable = self.readable();
+        for (&key, reader) in self.readers.iter_mut().filter(|_| !self.entry.record.is_paused) {
+            let before = reader.unacked_count;
+            reader.deliver(
+                key,
+                self.entry.record.key,
+                &readable,
+                &self.cache,
+                turn.sessions,
+                turn.now,
+            );
+            self.counters[Counter::Deliver] += reader.unacked_count - before;
+        }
+        let limit = if self.readers.is_empty() { 0 } else { turn.limits.queue_memory_bytes };
+        self.cache.trim(limit, self.committed_tail);
+        self.save_cursors(|_, reader| reader.is_finished());
+    }
+
+    pub fn collect(&mut self, read_ahead: ReadAhead, turn: &Turn<'_>, work: &mut Work) {
+        work.writes.extend(std::mem::take(&mut self.writes));
+        work.sync |= std::mem::take(&mut self.has_appended);
+        work.discards = std::mem::take(&mut self.discards);
+        self.dedup.collect(turn, work);
+        self.retention.collect(
+            &self.entry.settings,
+            self.committed_tail,
+            read_ahead.max_bytes,
+            turn.now,
+            work,
+        );
+        let readable = self.readable();
+        for (&key, reader) in &mut self.readers {
+            let query = reader.start_read(&readable, read_ahead.max_bytes);
+            work.reads.extend(query.map(|query| (Purpose::Reader(key), query)));
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        let Range { start, end } = self.retention.offsets;
+        let consumers = self.readers.values().filter(|reader| !reader.is_cancelled).count();
+        Counts { messages: end - start, consumers }
+    }
+
+    pub fn status(&mut self) -> QueueStatus {
+        let Counts { messages, consumers } = self.counts();
+        let ready = Tally { count: messages, body_bytes: self.retention.body_bytes };
+        QueueStatus {
+            ready,
+            persistent: ready,
+            consumers,
+            counters: self.counters,
+            ..QueueStatus::default()
+        }
+    }
+
+    pub fn browse(&self, span: &Span) -> Result<Page, Query> {
+        let readable = self.readable();
+        if readable.start >= span.range.end.min(readable.end) {
+            return Ok(Page::default());
+        }
+        Err(span.query_within(&readable))
+    }
+
+    pub fn add_runs(stored: &StoredChunk, range: &Range<Seq>, page: &mut Page) {
+        let within = |seq: Seq| u32::try_from(seq.saturating_sub(stored.first)).unwrap_or(u32::MAX);
+        let part = within(range.start)..within(range.end).min(stored.chunk.count());
+        if !part.is_empty() {
+            page.push(BrowsedRun {
+                first: stored.first + Seq::from(part.start),
+                messages: stored.chunk.part(&stored.chunk.index(), part),
+                enqueued_at: stored.enqueued_at,
+                redelivered: false,
+                is_durable: true,
+                is_held: false,
+            });
+        }
+    }
+
+    pub fn reconfigure(&mut self, entry: Arc<QueueEntry>, turn: &Turn<'_>) {
+        self.dedup.reconfigure(self.entry.settings.dedup, entry.settings.dedup, turn.position);
+        self.entry = entry;
+    }
+
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn memory(&self) -> usize {
+        self.cache.memory() + self.readers.values().map(Reader::memory).sum::<usize>()
+    }
+
+    pub fn evict(&mut self) {
+        self.cache = Cache::default();
+        self.readers.values_mut().for_each(Reader::evict);
+    }
+
+    pub fn remove(self, sessions: &mut Sessions, writes: &mut Vec<Write>) {
+        for ((session, id), reader) in self.readers {
+            sessions.settled(session, reader.unacked_count);
+            sessions.notify(session, ShardEvent::Consumer(id, ConsumerEvent::Cancelled));
+            sessions.unregister(session, id.channel, self.entry.record.key);
+        }
+        writes.push(Write::DeleteRange {
+            tier: Tier::Durable,
+            range: 0..self.retention.offsets.end + 1,
+        });
+        writes.push(Write::DeleteState(self.retention.state()));
+        let cursors = self.cursors.into_iter().map(|(name, offset)| State::Cursor { name, offset });
+        writes.extend(cursors.map(Write::DeleteState));
+        writes.extend(self.entry.settings.dedup.map(|_| Write::Clear(Index::Ids)));
+    }
+
     fn append(&mut self, chunk: Chunk, turn: &Turn<'_>) {
         let first = self.retention.offsets.end;
         let enqueued_at = turn.now;
@@ -97,14 +333,13 @@ impl Stream {
         self.uncommitted.push_back((turn.position, self.retention.offsets.end));
         self.has_appended = true;
         if !self.readers.is_empty() {
-            self.recent_memory += chunk.cost();
-            self.recent.push_back(Cached::new(first, chunk.clone()));
+            self.cache.push(first, chunk.clone());
         }
         self.writes.push(Write::PutChunk { tier: Tier::Durable, first, enqueued_at, chunk });
     }
 
-    /// The messages that are new, as one chunk.
-    fn without_repeats(
+    /// The messages that are not duplicates, as one chunk.
+    fn without_duplicates(
         &mut self,
         arrival: &Arrival<'_>,
         ttl: Option<Millis>,
@@ -147,8 +382,9 @@ impl Stream {
                 return Answer::TooManyCursors(MAX_CURSORS);
             }
         }
-        // After a failover, what is not committed yet may have other offsets.
-        let again = match resume_at.map_or(stream.start, StreamStart::Offset) {
+        // Where the consumer starts again after a failover. Messages that are not committed yet may
+        // then have other offsets, so it must not depend on them.
+        let restart_at = match resume_at.map_or(stream.start, StreamStart::Offset) {
             StreamStart::Next => StreamStart::Offset(self.committed_tail),
             StreamStart::Last => StreamStart::Offset(self.committed_tail.saturating_sub(1)),
             StreamStart::Age(age) => {
@@ -159,20 +395,22 @@ impl Stream {
         let reader =
             Reader::new(options.prefetch, *stream, resume_at, &self.retention.offsets, turn);
         self.readers.insert(key, reader);
-        turn.sessions.enrol(session, id.channel, self.entry.record.key);
-        Answer::Reading(again)
+        turn.sessions.register(session, id.channel, self.entry.record.key);
+        Answer::Reading(restart_at)
     }
 
-    /// Returns false if the cursor is in use.
+    /// Frees the named cursor for a new reader. Returns false if a live reader has it.
     fn take_cursor(&mut self, name: &Bytes) -> bool {
         // A cancelled reader's late acks must not move the cursor under the new one.
-        let cancelled =
-            self.readers.values_mut().filter(|it| it.is_cancelled && it.cursor() == Some(name));
+        let cancelled = self
+            .readers
+            .values_mut()
+            .filter(|reader| reader.is_cancelled && reader.cursor() == Some(name));
         cancelled.for_each(Reader::drop_cursor);
         self.readers.values().all(|reader| reader.cursor() != Some(name))
     }
 
-    /// Records where readers' cursors stand, and forgets the readers that `is_gone` accepts.
+    /// Stores the readers' cursors that have moved, and forgets the readers that `is_gone` selects.
     fn save_cursors(&mut self, is_gone: impl Fn(&ConsumerKey, &Reader) -> bool) {
         self.readers.retain(|key, reader| {
             if let Some((name, offset)) = reader.cursor().zip(reader.acked_below())

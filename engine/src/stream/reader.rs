@@ -7,7 +7,7 @@ use bytes::Bytes;
 use lebre_codec::Value;
 use rangemap::RangeSet;
 
-use super::Cached;
+use super::cache::{Cache, Cached};
 use crate::data::{Loaded, Message, Millis, Query, QueueKey, Seq};
 use crate::message;
 use crate::rpc::{
@@ -18,9 +18,9 @@ use crate::turn::{AllowanceWait, ConsumerKey, Sessions, Turn};
 const FILTER_HEADER: &str = "x-stream-filter-value";
 
 #[derive(Debug)]
-enum Place {
+enum ReadPosition {
     At(Seq),
-    /// Where this query finds.
+    /// The offset has yet to be found by this query.
     Unknown(Query),
 }
 
@@ -29,7 +29,7 @@ enum Reading {
     #[default]
     No,
     Wanted,
-    /// For the chunk that has the next offset, which may start before it.
+    /// A read of the chunk that has the next offset, and may start before it.
     Around,
     Onwards,
 }
@@ -38,15 +38,15 @@ enum Reading {
 pub struct Reader {
     options: StreamOptions,
     prefetch: u64,
-    place: Place,
-    /// A chunk is known to start here.
+    position: ReadPosition,
+    /// An offset at which a chunk is known to start.
     boundary: Option<Seq>,
-    /// What it has read for itself, while it is behind the shared chunks.
+    /// The chunks that the reader has read for itself, while it is behind the shared ones.
     buffer: VecDeque<Cached>,
     reading: Reading,
     unacked: RangeSet<Seq>,
     pub unacked_count: u64,
-    /// The first offset that it asked to have again. Its cursor stays there.
+    /// The first offset that the consumer has returned. Its cursor stays there.
     pub first_returned: Option<Seq>,
     pub is_stalled: bool,
     allowance_wait: AllowanceWait,
@@ -61,12 +61,12 @@ impl Reader {
         offsets: &Range<Seq>,
         turn: &Turn<'_>,
     ) -> Self {
-        let seek = |time| Place::Unknown(Query::Seek { range: offsets.clone(), time });
-        let place = match resume_at.map_or(options.start, StreamStart::Offset) {
-            StreamStart::Offset(offset) => Place::At(offset),
-            _ if offsets.is_empty() => Place::At(offsets.end),
-            StreamStart::Next => Place::At(offsets.end),
-            StreamStart::Last => Place::Unknown(Query::Chunks {
+        let seek = |time| ReadPosition::Unknown(Query::Seek { range: offsets.clone(), time });
+        let position = match resume_at.map_or(options.start, StreamStart::Offset) {
+            StreamStart::Offset(offset) => ReadPosition::At(offset),
+            _ if offsets.is_empty() => ReadPosition::At(offsets.end),
+            StreamStart::Next => ReadPosition::At(offsets.end),
+            StreamStart::Last => ReadPosition::Unknown(Query::Chunks {
                 range: offsets.clone(),
                 backwards: true,
                 max_bytes: 1,
@@ -77,7 +77,7 @@ impl Reader {
         Self {
             options,
             prefetch: prefetch.into(),
-            place,
+            position,
             boundary: None,
             buffer: VecDeque::new(),
             reading: Reading::No,
@@ -94,9 +94,9 @@ impl Reader {
         self.options.cursor.as_ref()
     }
 
-    /// Where its cursor stands.
+    /// The offset to store as the reader's cursor.
     pub fn acked_below(&self) -> Option<Seq> {
-        let Place::At(next) = self.place else { return None };
+        let ReadPosition::At(next) = self.position else { return None };
         let unacked = self.unacked.first().map(|range| range.start);
         [next].into_iter().chain(unacked).chain(self.first_returned).min()
     }
@@ -116,7 +116,7 @@ impl Reader {
         }
     }
 
-    /// Returns how many it held of them.
+    /// Returns how many of the settled messages the reader held.
     pub fn settle(&mut self, Settlement { messages, outcome, .. }: &Settlement) -> u64 {
         if messages.is_empty() {
             return 0;
@@ -137,7 +137,7 @@ impl Reader {
         (session, id): ConsumerKey,
         queue: QueueKey,
         readable: &Range<Seq>,
-        recent: &VecDeque<Cached>,
+        cache: &Cache,
         sessions: &mut Sessions,
         now: Millis,
     ) {
@@ -145,7 +145,7 @@ impl Reader {
             if self.allowance_wait.must_wait(sessions, (session, queue), now) {
                 return;
             }
-            let Place::At(next) = &mut self.place else { return };
+            let ReadPosition::At(next) = &mut self.position else { return };
             *next = readable.start.max(*next);
             while self.buffer.front().is_some_and(|cached| cached.end() <= *next) {
                 self.buffer.pop_front();
@@ -153,9 +153,9 @@ impl Reader {
             if *next >= readable.end {
                 return;
             }
-            let shared = recent.get(recent.partition_point(|cached| cached.end() <= *next));
+            let shared = cache.at_or_after(*next);
             let Some(cached) =
-                self.buffer.front().into_iter().chain(shared).find(|it| it.first <= *next)
+                self.buffer.front().into_iter().chain(shared).find(|cached| cached.first <= *next)
             else {
                 if self.reading == Reading::No {
                     self.reading = Reading::Wanted;
@@ -170,7 +170,7 @@ impl Reader {
                 window.min(u32::try_from(self.prefetch - self.unacked_count).unwrap_or(u32::MAX));
             let from = u32::try_from(*next - cached.first).unwrap_or(u32::MAX);
             let mut wanted =
-                cached.index.fit(self.options.next_wanted(cached, from, max_count), max_bytes);
+                cached.index.fit(next_wanted(&self.options, cached, from, max_count), max_bytes);
             if !wanted.is_empty() {
                 let offered = cached.chunk.part(&cached.index, wanted.clone());
                 match self.allowance_wait.admit(sessions, (session, queue), &offered, now) {
@@ -198,15 +198,15 @@ impl Reader {
     }
 
     pub fn start_read(&mut self, readable: &Range<Seq>, max_bytes: usize) -> Option<Query> {
-        let (reading, query) = match (&self.place, &self.reading) {
-            (Place::Unknown(query), Reading::No) => (Reading::Around, query.clone()),
-            (&Place::At(next), Reading::Wanted)
+        let (reading, query) = match (&self.position, &self.reading) {
+            (ReadPosition::Unknown(query), Reading::No) => (Reading::Around, query.clone()),
+            (&ReadPosition::At(next), Reading::Wanted)
                 if next <= readable.start || self.boundary == Some(next) =>
             {
                 let range = next.max(readable.start)..readable.end;
                 (Reading::Onwards, Query::Chunks { range, backwards: false, max_bytes })
             }
-            (&Place::At(next), Reading::Wanted) => {
+            (&ReadPosition::At(next), Reading::Wanted) => {
                 let range = readable.start..next + 1;
                 (Reading::Around, Query::Chunks { range, backwards: true, max_bytes: 1 })
             }
@@ -216,17 +216,20 @@ impl Reader {
         Some(query)
     }
 
-    /// `head` is the stream's first offset. What lies below it was dropped on purpose.
+    /// `head` is the stream's first offset. Messages below it were dropped on purpose, and are not
+    /// damage.
     pub fn finish_read(&mut self, loaded: Loaded, head: Seq) {
         let reading = std::mem::take(&mut self.reading);
         match loaded {
-            Loaded::Seek(offset) => self.place = Place::At(offset),
+            Loaded::Seek(offset) => self.position = ReadPosition::At(offset),
             Loaded::Chunks { covered, chunks } => {
                 let found = chunks.first().map_or(covered.end, |stored| stored.first);
-                match &mut self.place {
-                    Place::Unknown(_) => self.place = Place::At(found),
-                    Place::At(next) if reading == Reading::Around => self.boundary = Some(*next),
-                    Place::At(next) if found > head.max(*next) => {
+                match &mut self.position {
+                    ReadPosition::Unknown(_) => self.position = ReadPosition::At(found),
+                    ReadPosition::At(next) if reading == Reading::Around => {
+                        self.boundary = Some(*next);
+                    }
+                    ReadPosition::At(next) if found > head.max(*next) => {
                         tracing::error!(
                             next,
                             found,
@@ -234,10 +237,12 @@ impl Reader {
                         );
                         *next = found;
                     }
-                    Place::At(_) => {}
+                    ReadPosition::At(_) => {}
                 }
-                self.buffer =
-                    chunks.into_iter().map(|it| Cached::new(it.first, it.chunk)).collect();
+                self.buffer = chunks
+                    .into_iter()
+                    .map(|stored| Cached::new(stored.first, stored.chunk))
+                    .collect();
             }
             Loaded::Due { .. } | Loaded::Ids(_) => {}
         }
@@ -248,8 +253,8 @@ impl Reader {
     }
 
     pub fn evict(&mut self) {
-        // Its place may be within the chunk that goes.
-        if let (Place::At(next), Some(cached)) = (&self.place, self.buffer.front())
+        // The next offset may be within the chunk that is dropped.
+        if let (ReadPosition::At(next), Some(cached)) = (&self.position, self.buffer.front())
             && (cached.first + 1..cached.end()).contains(next)
         {
             self.boundary = None;
@@ -258,24 +263,25 @@ impl Reader {
     }
 }
 
-impl StreamOptions {
-    /// The next messages in the chunk that pass the filter. If none does, it is empty and at the end.
-    fn next_wanted(&self, cached: &Cached, from: u32, max_count: u32) -> Range<u32> {
-        let end = cached.chunk.count();
-        if self.filter.is_empty() {
-            return from..end.min(from.saturating_add(max_count));
-        }
-        let rest = cached.chunk.part(&cached.index, from..end);
-        let mut passes = (from..).zip(rest.messages()).map(|(index, it)| (index, self.passes(&it)));
-        let Some((start, _)) = passes.find(|(_, passes)| *passes) else { return end..end };
-        let more = passes.take(max_count as usize - 1).take_while(|(_, passes)| *passes).last();
-        start..more.map_or(start, |(index, _)| index) + 1
+/// The next run of messages in the chunk that pass the filter. If none does, the range is empty
+/// and at the chunk's end.
+fn next_wanted(options: &StreamOptions, cached: &Cached, from: u32, max_count: u32) -> Range<u32> {
+    let end = cached.chunk.count();
+    if options.filter.is_empty() {
+        return from..end.min(from.saturating_add(max_count));
     }
+    let rest = cached.chunk.part(&cached.index, from..end);
+    let mut passes = (from..)
+        .zip(rest.messages())
+        .map(|(index, message)| (index, passes_filter(options, &message)));
+    let Some((start, _)) = passes.find(|(_, passes)| *passes) else { return end..end };
+    let more = passes.take(max_count as usize - 1).take_while(|(_, passes)| *passes).last();
+    start..more.map_or(start, |(index, _)| index) + 1
+}
 
-    fn passes(&self, message: &Message<'_>) -> bool {
-        let value = message::properties(message).headers.and_then(|all| all.get(FILTER_HEADER));
-        value
-            .and_then(Value::as_string)
-            .map_or(self.match_unfiltered, |it| self.filter.contains(it))
-    }
+fn passes_filter(options: &StreamOptions, message: &Message<'_>) -> bool {
+    let value = message::properties(message).headers.and_then(|all| all.get(FILTER_HEADER));
+    value
+        .and_then(Value::as_string)
+        .map_or(options.match_unfiltered, |value| options.filter.contains(value))
 }

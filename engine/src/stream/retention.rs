@@ -8,11 +8,12 @@ use crate::data::{Chunk, LaneState, Millis, Query, Seq, State, StoredChunk, Tier
 use crate::status::DropReason;
 use crate::turn::{Purpose, Work};
 
-/// A stream of up to this many chunks never reads in order to drop.
+/// How many of its oldest chunks a stream describes in memory. A stream with no more never needs a
+/// read in order to drop.
 const MAX_KNOWN_CHUNKS: usize = 256;
 
 #[derive(Debug)]
-struct Known {
+struct ChunkSummary {
     offsets: Range<Seq>,
     body_bytes: u64,
     enqueued_at: Millis,
@@ -22,8 +23,8 @@ struct Known {
 pub struct Retention {
     pub offsets: Range<Seq>,
     pub body_bytes: u64,
-    /// The first chunks.
-    oldest: VecDeque<Known>,
+    /// The stream's first chunks.
+    oldest: VecDeque<ChunkSummary>,
     is_reading: bool,
     has_changed: bool,
 }
@@ -44,13 +45,13 @@ impl Retention {
         if known_below == first && self.oldest.len() < MAX_KNOWN_CHUNKS {
             let offsets = first..self.offsets.end;
             let body_bytes = chunk.body_bytes().into();
-            self.oldest.push_back(Known { offsets, body_bytes, enqueued_at });
+            self.oldest.push_back(ChunkSummary { offsets, body_bytes, enqueued_at });
         }
     }
 
     pub fn finish_read(&mut self, covered: Range<Seq>, chunks: &[StoredChunk]) {
         self.is_reading = false;
-        self.oldest.extend(chunks.iter().map(|stored| Known {
+        self.oldest.extend(chunks.iter().map(|stored| ChunkSummary {
             offsets: stored.range(),
             body_bytes: stored.chunk.body_bytes().into(),
             enqueued_at: stored.enqueued_at,
@@ -73,7 +74,8 @@ impl Retention {
         })
     }
 
-    /// Size never takes a stream below its limit, nor its last chunk.
+    /// Drops the chunks that are too old or too many. The size limit never takes a stream below
+    /// that limit, and never takes its last chunk.
     pub fn collect(
         &mut self,
         settings: &QueueSettings,
@@ -82,7 +84,9 @@ impl Retention {
         now: Millis,
         work: &mut Work,
     ) {
-        while let Some(oldest) = self.oldest.front().filter(|it| it.offsets.end <= committed_tail) {
+        while let Some(oldest) =
+            self.oldest.front().filter(|chunk| chunk.offsets.end <= committed_tail)
+        {
             let left = self.body_bytes.saturating_sub(oldest.body_bytes);
             let is_surplus = oldest.offsets.end < self.offsets.end
                 && settings.max_bytes.is_some_and(|max| left >= max);

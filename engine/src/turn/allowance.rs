@@ -1,5 +1,5 @@
-//! A shard's side of a connection's allowance: the deliveries for which the connection's node has
-//! set memory aside. [`Windows`](crate::connection) is the other side.
+//! A shard's side of a connection's allowance: the bytes of deliveries for which the connection's
+//! node has set memory aside.
 //!
 //! A queue whose next message does not fit asks for more, and waits for the answer as it would for
 //! a read. So a consumer keeps its turn, and a message with a TTL of 0 still reaches it.
@@ -11,35 +11,35 @@ use crate::data::{Chunk, Millis, QueueKey};
 use crate::ids::SessionId;
 
 /// How long queues wait for a connection's answer. Its node may be paused or cut off.
-pub const PATIENCE_MS: Millis = 250;
+pub const ANSWER_TIMEOUT_MS: Millis = 250;
 
 #[derive(Debug, Default)]
 pub struct Allowance {
-    /// What the connection has granted, if it has. Each starts with a small one.
+    /// What the connection has granted. Until it grants, the shard assumes a small free allowance.
     pub bytes: Option<usize>,
-    pub standing: Standing,
+    pub state: AllowanceState,
     /// The queues that wait for the answer.
     pub waiting: BTreeSet<QueueKey>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
+pub enum AllowanceState {
     #[default]
     Open,
     Asked {
         until: Millis,
     },
-    /// The connection takes nothing until it says so.
+    /// The connection takes no delivery until it sends a window update.
     Full,
 }
 
-/// The size of a queue's or a reader's next message, while that waits for an allowance. The body
-/// may be evicted meanwhile, and reading it for each consumer that is asked would keep the disk busy.
+/// The size of a queue's or a reader's next message, while that message waits for an allowance. Its
+/// body may be evicted meanwhile, and reading it again for each consumer would keep the disk busy.
 #[derive(Debug, Default)]
 pub struct AllowanceWait(Option<usize>);
 
 impl AllowanceWait {
-    /// Whether there is no point in looking at the next message for this session.
+    /// Whether the message that waits still does not fit into this session's allowance.
     #[inline]
     pub fn must_wait(
         &mut self,
@@ -51,7 +51,8 @@ impl AllowanceWait {
         self.0.is_some()
     }
 
-    /// How many of `messages` the session may have now. Only the last one may exceed its room.
+    /// How many of `messages` the session may have now. The caller has cut them so that only the
+    /// last one can exceed the allowance.
     #[inline]
     pub fn admit(
         &mut self,

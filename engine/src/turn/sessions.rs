@@ -1,12 +1,12 @@
-//! What a shard knows of each connection: its request batches in progress, how much more it can take,
-//! and what it has yet to be told.
+//! What a shard knows of each connection: its request batches in progress, how many more deliveries
+//! it can take, and the events that it has yet to be sent.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::allowance::{self, Allowance, Standing};
+use super::allowance::{self, Allowance, AllowanceState};
 use crate::data::{Millis, QueueKey};
 use crate::ids::{ChannelId, ConsumerId, LeaderEpoch, LeaseId, SessionId};
 use crate::limits::Limits;
@@ -14,21 +14,22 @@ use crate::rpc::{Answer, EventBatch, Run, ShardEvent, WindowUpdate};
 use crate::status::DropReason;
 use crate::turn::Position;
 
-/// A connection that waits for nothing is not woken for fewer request batches than this, or for less
-/// than this share of its credit.
+/// A connection that waits for nothing is not woken until this many of its request batches are
+/// done, or enough of its credit has come back.
 const QUIET_REQUEST_BATCHES: u64 = 64;
 
-/// A request batch that has been acted on, and is not done until what it depends on is.
+/// A request batch that has been acted on. It is done once the journal has reached `position` and
+/// the queues in `removals` are gone.
 #[derive(Debug, Default)]
 pub struct Pending {
     pub awaited: bool,
     pub position: Position,
-    /// Closed queues that it touched. It is not done until the catalog has let go of them.
+    /// The closed queues that the request batch touched, which the catalog has yet to remove.
     pub removals: Vec<QueueKey>,
-    /// The credit that it took, by queue.
+    /// The publishing credit that the request batch took, by queue.
     pub credit: Vec<(QueueKey, usize)>,
     pub answer: Option<Answer>,
-    /// Told only once it is done, since another leader might decide otherwise.
+    /// Sent only once the request batch is done, since another leader might decide otherwise.
     pub refusals: Vec<(ChannelId, Range<u64>)>,
     pub declined: Vec<(QueueKey, DropReason)>,
 }
@@ -36,7 +37,7 @@ pub struct Pending {
 #[derive(Debug, Default)]
 struct Session {
     received: u64,
-    /// The latest request batch that came again before it was done.
+    /// The latest request batch that was resent before it was done.
     repeated: u64,
     done: u64,
     pending: VecDeque<Pending>,
@@ -48,7 +49,7 @@ struct Session {
     events: Vec<ShardEvent>,
     credit: usize,
     reported: u64,
-    is_owed_report: bool,
+    must_report: bool,
     is_listed: bool,
     is_shutting_down: bool,
 }
@@ -57,11 +58,11 @@ struct Session {
 pub struct Sessions {
     limits: Limits,
     all: HashMap<SessionId, Session>,
-    /// Those that may have something to hear, now or once a pending request batch is done.
+    /// The sessions that may have events to be sent, now or once a pending request batch is done.
     listed: Vec<SessionId>,
-    /// Those that have been asked for an allowance, by when they must answer.
+    /// The sessions that have been asked for an allowance, by when they must answer.
     asked: BTreeSet<(Millis, SessionId)>,
-    /// Queues whose wait for an answer is over.
+    /// The queues whose wait for an allowance is over.
     answered: Vec<QueueKey>,
 }
 
@@ -92,8 +93,8 @@ impl Sessions {
         self.all.get(&id).map_or(0, |session| session.allowed_bytes(&self.limits))
     }
 
-    /// Whether a message of this size may go to the session now. If not, the session is asked for
-    /// more, and `queue` is woken by its answer.
+    /// Whether a message of this size may go to the session now. If not, the session is asked for a
+    /// larger allowance, and its answer wakes `queue`.
     #[inline]
     pub(super) fn admit(
         &mut self,
@@ -107,25 +108,25 @@ impl Sessions {
             return true;
         }
         session.allowance.waiting.insert(queue);
-        if session.allowance.standing == Standing::Open {
-            let until = now + allowance::PATIENCE_MS;
-            session.allowance.standing = Standing::Asked { until };
+        if session.allowance.state == AllowanceState::Open {
+            let until = now + allowance::ANSWER_TIMEOUT_MS;
+            session.allowance.state = AllowanceState::Asked { until };
             self.asked.insert((until, id));
             self.notify(id, ShardEvent::NeedsAllowance(bytes));
         }
         false
     }
 
-    /// Whether the session takes nothing for now. If so, `queue` is woken when that changes.
+    /// Whether the session takes no deliveries for now. If so, `queue` is woken when that changes.
     pub fn is_full(&mut self, id: SessionId, queue: QueueKey) -> bool {
         let full =
-            self.all.get_mut(&id).filter(|session| session.allowance.standing == Standing::Full);
+            self.all.get_mut(&id).filter(|session| session.allowance.state == AllowanceState::Full);
         full.map(|session| session.allowance.waiting.insert(queue)).is_some()
     }
 
-    fn set_standing(&mut self, id: SessionId, standing: Standing) {
+    fn set_allowance_state(&mut self, id: SessionId, state: AllowanceState) {
         let Some(Session { allowance, .. }) = self.all.get_mut(&id) else { return };
-        if let Standing::Asked { until } = std::mem::replace(&mut allowance.standing, standing) {
+        if let AllowanceState::Asked { until } = std::mem::replace(&mut allowance.state, state) {
             self.asked.remove(&(until, id));
         }
         self.answered.extend(std::mem::take(&mut allowance.waiting));
@@ -136,7 +137,7 @@ impl Sessions {
         while self.deadline().is_some_and(|until| until <= now)
             && let Some((_, id)) = self.asked.pop_first()
         {
-            self.set_standing(id, Standing::Full);
+            self.set_allowance_state(id, AllowanceState::Full);
         }
         std::mem::take(&mut self.answered)
     }
@@ -149,13 +150,13 @@ impl Sessions {
         Some(session)
     }
 
-    /// Whether this is the session's next request batch. A repeat is reported again once it is done,
-    /// and one that comes after a gap is left for the reach to resend.
+    /// Whether this is the session's next request batch. A repeat is only reported as done again,
+    /// and a batch that comes after a gap is left for the transport to resend.
     pub fn accept(&mut self, id: SessionId, seq: u64) -> bool {
         self.all.entry(id).or_default();
         let Some(session) = self.list(id) else { return false };
         if seq <= session.done {
-            session.is_owed_report = true;
+            session.must_report = true;
         } else if seq <= session.received {
             session.repeated = session.repeated.max(seq);
         }
@@ -164,8 +165,8 @@ impl Sessions {
         is_next
     }
 
-    /// Takes over a session whose request batches up to `done` are done.
-    pub fn attach(&mut self, id: SessionId, done: u64) {
+    /// Takes over a session from the previous leader. Its request batches up to `done` are done.
+    pub fn resume(&mut self, id: SessionId, done: u64) {
         self.all.insert(id, Session { received: done, done, reported: done, ..Session::default() });
     }
 
@@ -180,6 +181,10 @@ impl Sessions {
     pub fn push(&mut self, id: SessionId, pending: Pending) {
         if let Some(session) = self.list(id) {
             session.pending.push_back(pending);
+            debug_assert!(
+                session.done + session.pending.len() as u64 <= session.received,
+                "a request batch is accepted before it is acted on, and is acted on once"
+            );
         }
     }
 
@@ -187,12 +192,12 @@ impl Sessions {
     pub fn close_channels(&mut self, id: SessionId) -> BTreeMap<ChannelId, BTreeSet<QueueKey>> {
         self.all
             .get_mut(&id)
-            .map(|it| std::mem::take(&mut it.queues_by_channel))
+            .map(|session| std::mem::take(&mut session.queues_by_channel))
             .unwrap_or_default()
     }
 
     pub fn remove(&mut self, id: SessionId) {
-        self.set_standing(id, Standing::Full);
+        self.set_allowance_state(id, AllowanceState::Full);
         self.all.remove(&id);
     }
 
@@ -202,13 +207,14 @@ impl Sessions {
         }
     }
 
-    pub fn enrol(&mut self, id: SessionId, channel: ChannelId, queue: QueueKey) {
+    /// Records that a channel uses a queue, so that closing the channel reaches that queue.
+    pub fn register(&mut self, id: SessionId, channel: ChannelId, queue: QueueKey) {
         if let Some(session) = self.all.get_mut(&id) {
             session.queues_by_channel.entry(channel).or_default().insert(queue);
         }
     }
 
-    pub fn withdraw(&mut self, id: SessionId, channel: ChannelId, queue: QueueKey) {
+    pub fn unregister(&mut self, id: SessionId, channel: ChannelId, queue: QueueKey) {
         if let Some(session) = self.all.get_mut(&id)
             && let Some(queues) = session.queues_by_channel.get_mut(&channel)
         {
@@ -243,9 +249,10 @@ impl Sessions {
         self.all.get(&id).is_some_and(|session| session.unacked < self.limits.unacked_messages)
     }
 
-    /// How many messages and bytes the session can take, unless that is none.
+    /// How many messages and bytes the session can take now. `None` if it can take none.
     pub fn room(&self, id: SessionId, no_ack: bool) -> Option<(u32, usize)> {
-        let session = self.all.get(&id).filter(|own| own.allowance.standing != Standing::Full)?;
+        let session =
+            self.all.get(&id).filter(|own| own.allowance.state != AllowanceState::Full)?;
         let bytes = self.limits.delivery_window_bytes.saturating_sub(session.window_used);
         let mut count = bytes.div_ceil(Run::MESSAGE_OVERHEAD_BYTES) as u64;
         if !no_ack {
@@ -271,6 +278,10 @@ impl Sessions {
 
     pub fn settled(&mut self, id: SessionId, count: u64) {
         if let Some(session) = self.list(id) {
+            debug_assert!(
+                count <= session.unacked,
+                "a session settles only messages that it holds"
+            );
             session.unacked -= count;
         }
     }
@@ -280,7 +291,10 @@ impl Sessions {
             session.window_used = session.window_used.saturating_sub(update.sent);
             session.allowance.bytes = Some(update.allowance);
         }
-        self.set_standing(id, if update.is_full { Standing::Full } else { Standing::Open });
+        self.set_allowance_state(
+            id,
+            if update.is_full { AllowanceState::Full } else { AllowanceState::Open },
+        );
     }
 
     pub fn stall(&mut self, id: SessionId, queue: QueueKey, consumer: ConsumerId) {
@@ -301,7 +315,7 @@ impl Sessions {
         for id in &self.listed {
             if let Some(session) = self.all.get_mut(id)
                 && !session.stalled.is_empty()
-                && session.allowance.standing != Standing::Full
+                && session.allowance.state != AllowanceState::Full
                 && session.window_used < self.limits.delivery_window_bytes
             {
                 resumable.push((*id, std::mem::take(&mut session.stalled)));
@@ -328,7 +342,7 @@ impl Sessions {
                 && let Some(pending) = session.pending.pop_front()
             {
                 session.done += 1;
-                session.is_owed_report |= pending.awaited || session.done == session.repeated;
+                session.must_report |= pending.awaited || session.done == session.repeated;
                 let refusals = pending.refusals.into_iter();
                 session
                     .events
@@ -344,17 +358,17 @@ impl Sessions {
         credit
     }
 
-    /// Collects what connections should hear.
-    pub fn report(
+    /// Collects an event batch for each session that has something to be told.
+    pub fn collect_event_batches(
         &mut self,
         shard: u16,
         leader_epoch: LeaderEpoch,
-        reports: &mut Vec<(SessionId, EventBatch)>,
+        event_batches: &mut Vec<(SessionId, EventBatch)>,
     ) {
         let quiet_credit = self.limits.unreported_credit_bytes();
         self.listed.retain(|&id| {
             let Some(session) = self.all.get_mut(&id) else { return false };
-            if std::mem::take(&mut session.is_owed_report)
+            if std::mem::take(&mut session.must_report)
                 || !session.events.is_empty()
                 || session.credit > quiet_credit
                 || session.done - session.reported >= QUIET_REQUEST_BATCHES
@@ -362,7 +376,7 @@ impl Sessions {
                 session.reported = session.done;
                 let credit = std::mem::take(&mut session.credit);
                 let events = std::mem::take(&mut session.events);
-                reports.push((
+                event_batches.push((
                     id,
                     EventBatch { shard, leader_epoch, done: session.done, credit, events },
                 ));

@@ -94,13 +94,13 @@ fn a_resting_backlog_holds_up_its_own_publisher_and_only_for_the_rest() {
 }
 
 #[test]
-fn a_queue_sleeps_when_it_is_empty_and_unused_and_wakes_as_it_was() {
+fn an_empty_and_unused_queue_becomes_idle_and_comes_back_as_it_was() {
     for_each_seed(CASES, |seed| {
         let (mut sim, client) = node(seed, LIMITS);
         for _ in 0..2 {
             publish(&mut sim, client, "q", 30, seed % 2 == 0);
             sim.settle();
-            assert_eq!(sim.sleeping_queues(), 0);
+            assert_eq!(sim.idle_queues(), 0);
             let deliveries = sim.drain("q");
             assert!(
                 deliveries
@@ -109,7 +109,7 @@ fn a_queue_sleeps_when_it_is_empty_and_unused_and_wakes_as_it_was() {
                     .eq((0..30).map(|id| (id, false)))
             );
             sim.settle();
-            assert_eq!(sim.sleeping_queues(), 1);
+            assert_eq!(sim.idle_queues(), 1);
         }
         sim.delete_everything(&["q"], &[]);
         sim.assert_nothing_is_left();

@@ -1,4 +1,4 @@
-//! A queue's consumers, and whose turn it is.
+//! A queue's consumers, and the choice of the one that gets the next message.
 
 mod single;
 
@@ -12,7 +12,8 @@ use crate::ids::SessionId;
 use crate::rpc::{ConsumerEvent, ConsumerOptions, ShardEvent, Subscription};
 use crate::turn::{ConsumerKey, Sessions};
 
-/// The bounds on how many messages a crash can flag `redelivered` needlessly.
+/// The bounds on the lookahead, and so on how many messages a crash can needlessly flag
+/// `redelivered`.
 const MIN_LOOKAHEAD: Seq = 64;
 const MAX_LOOKAHEAD: Seq = 16_384;
 
@@ -22,14 +23,15 @@ struct Consumer {
     prefetch: Option<u16>,
     priority: i64,
     unacked: u32,
-    /// Present if it is metered.
+    /// The deliveries that its channel has granted. `None` unless the channel has a global
+    /// prefetch.
     grant: Option<u32>,
     has_asked: bool,
-    place: Place,
+    state: ConsumerState,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
+enum ConsumerState {
     InRotation,
     /// Waiting for an ack, a grant, or to become the active consumer.
     Full,
@@ -40,24 +42,24 @@ enum Place {
 #[derive(Debug, Default)]
 pub struct Consumers {
     all: BTreeMap<ConsumerKey, Consumer>,
-    /// Those of the shard's previous leader whose cancel is on its way. They only put off an
-    /// auto-delete.
+    /// Consumers from the shard's previous leader whose cancel is on its way. They get no messages,
+    /// and only put off an auto-delete.
     leaving: BTreeSet<ConsumerKey>,
     has_exclusive: bool,
-    /// Those that may have room, by priority and in turn. One that has none leaves when its turn
-    /// comes.
+    /// The consumers that may have room, by priority and in turn. One that has no room is taken out
+    /// when its turn comes.
     rotations: BTreeMap<Reverse<i64>, VecDeque<ConsumerKey>>,
-    /// How many have gone since the rotations were last cleared of those who have.
-    departures: usize,
+    /// How many consumers have been removed since the rotations were last swept.
+    removals: usize,
     with_grant: BTreeSet<ConsumerKey>,
-    /// Those whose channel has not yet said whether it has credit, by priority.
+    /// The consumers whose channel has not yet answered their request for a grant, by priority.
     awaiting_grant: BTreeSet<(Reverse<i64>, ConsumerKey)>,
     lookahead: Seq,
     single: Option<Single>,
 }
 
 /// What the consumer whose turn it is can take.
-pub struct Taker {
+pub struct Recipient {
     pub consumer: ConsumerKey,
     pub no_ack: bool,
     pub max_count: u32,
@@ -98,7 +100,7 @@ impl Consumers {
     }
 
     fn is_single_on_quorum(&self) -> bool {
-        matches!(self.single, Some(Single { rule: SingleActive::ByPriority, .. }))
+        self.single.as_ref().is_some_and(Single::is_by_priority)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -110,7 +112,7 @@ impl Consumers {
     }
 
     pub fn active(&self) -> Option<ConsumerKey> {
-        self.single.as_ref()?.active
+        self.single.as_ref()?.active()
     }
 
     pub fn any_awaits_grant(&self) -> bool {
@@ -121,12 +123,12 @@ impl Consumers {
         self.all.keys().copied()
     }
 
-    /// How far ahead the horizon must be for deliveries not to wait on it.
+    /// How far ahead the delivery watermark must be so that deliveries do not wait for it.
     pub fn lookahead(&self) -> Seq {
         self.lookahead.clamp(MIN_LOOKAHEAD, MAX_LOOKAHEAD)
     }
 
-    /// How many messages they could take now, counted only until it is `enough`.
+    /// How many messages the consumers could take now. The count stops once it reaches `enough`.
     pub fn room(&self, enough: u64, sessions: &Sessions) -> u64 {
         let mut room = 0;
         for &key in
@@ -138,7 +140,7 @@ impl Consumers {
             if let Some(consumer) = self
                 .all
                 .get(&key)
-                .filter(|_| self.single.as_ref().is_none_or(|it| it.lets_take(key)))
+                .filter(|_| self.single.as_ref().is_none_or(|single| single.may_receive(key)))
                 && let Some((window, _)) = sessions.room(key.0, consumer.no_ack)
             {
                 room += u64::from(consumer.prefetch_room().min(window));
@@ -147,7 +149,7 @@ impl Consumers {
         room
     }
 
-    /// Returns false if that would clash with an exclusive consumer.
+    /// Adds a consumer. Returns false if it would clash with an exclusive one.
     pub fn add(&mut self, key: ConsumerKey, options: &ConsumerOptions) -> bool {
         // A quorum queue with a single active consumer ignores the flag, as in RabbitMQ.
         let is_exclusive = options.exclusive && !self.is_single_on_quorum();
@@ -162,11 +164,11 @@ impl Consumers {
             unacked: 0,
             grant: options.metered.then_some(0),
             has_asked: false,
-            place: Place::Full,
+            state: ConsumerState::Full,
         };
         self.lookahead += consumer.lookahead();
         self.all.insert(key, consumer);
-        self.change(key, Place::Full, |_| ());
+        self.change(key, ConsumerState::Full, |_| ());
         if let Some(single) = &mut self.single {
             single.add(key, options.priority);
             self.elect();
@@ -181,7 +183,7 @@ impl Consumers {
         for (key, consumer) in self.all.extract_if(first..=last, |_, _| true) {
             self.lookahead -= consumer.lookahead();
             self.with_grant.remove(&key);
-            self.departures += 1;
+            self.removals += 1;
             if let Some(single) = &mut self.single {
                 single.remove(key);
             }
@@ -191,9 +193,9 @@ impl Consumers {
             return were_leaving;
         }
         self.has_exclusive = false;
-        // Searching the rotations at each departure would make many departures quadratic.
-        if self.departures > self.all.len() / 2 {
-            self.departures = 0;
+        // Sweeping the rotations at each removal would make many removals quadratic.
+        if self.removals > self.all.len() / 2 {
+            self.removals = 0;
             self.rotations.retain(|_, rotation| {
                 rotation.retain(|key| self.all.contains_key(key));
                 !rotation.is_empty()
@@ -203,43 +205,70 @@ impl Consumers {
         true
     }
 
-    /// Like `add`, for one that the shard's previous leader had.
-    pub fn attach(&mut self, session: SessionId, it: &Subscription) -> bool {
-        let key = (session, it.id);
-        if it.is_leaving {
+    /// Like `add`, for a consumer that the shard's previous leader had.
+    pub fn resume(&mut self, session: SessionId, subscription: &Subscription) -> bool {
+        let key = (session, subscription.id);
+        if subscription.is_leaving {
             self.leaving.insert(key);
-        } else if !self.add(key, &it.options) {
+        } else if !self.add(key, &subscription.options) {
             return false;
-        } else if let Some(single) = self.single.as_mut().filter(|_| it.is_active) {
-            single.reinstate(key, it.has_unacked);
+        } else if let Some(single) = self.single.as_mut().filter(|_| subscription.is_active) {
+            single.reinstate(key, subscription.has_unacked);
         }
         true
     }
 
-    pub fn holds(&mut self, key: ConsumerKey, count: u32) {
+    pub fn announce_active(&mut self, sessions: &mut Sessions) {
+        if let Some(single) = &mut self.single {
+            single.announce(sessions);
+        }
+    }
+
+    pub fn suspend_elections(&mut self, is_suspended: bool) {
+        if self.single.as_mut().is_some_and(|single| single.set_suspended(is_suspended)) {
+            self.elect();
+        }
+    }
+
+    fn elect(&mut self) {
+        let has_unacked = |key| self.all.get(&key).is_some_and(|consumer| consumer.unacked > 0);
+        if let Some(active) = self.single.as_mut().and_then(|single| single.elect(has_unacked)) {
+            self.change(active, ConsumerState::Full, |_| ());
+        }
+    }
+
+    pub fn add_unacked(&mut self, key: ConsumerKey, count: u32) {
         if let Some(consumer) = self.all.get_mut(&key) {
             consumer.unacked = consumer.unacked.saturating_add(count);
         }
     }
 
-    fn change(&mut self, key: ConsumerKey, waited_at: Place, change: impl FnOnce(&mut Consumer)) {
+    /// Changes a consumer, and puts it back into its rotation if it was in the state `waited_in`.
+    fn change(
+        &mut self,
+        key: ConsumerKey,
+        waited_in: ConsumerState,
+        change: impl FnOnce(&mut Consumer),
+    ) {
         let Some(consumer) = self.all.get_mut(&key) else { return };
         change(consumer);
-        if consumer.place == waited_at {
-            consumer.place = Place::InRotation;
+        if consumer.state == waited_in {
+            consumer.state = ConsumerState::InRotation;
             self.rotations.entry(Reverse(consumer.priority)).or_default().push_back(key);
         }
     }
 
     pub fn settled(&mut self, key: ConsumerKey, count: u32) {
-        self.change(key, Place::Full, |it| it.unacked = it.unacked.saturating_sub(count));
-        if self.single.as_ref().is_some_and(|single| single.is_outranked) {
+        self.change(key, ConsumerState::Full, |consumer| {
+            consumer.unacked = consumer.unacked.saturating_sub(count);
+        });
+        if self.single.as_ref().is_some_and(Single::is_outranked) {
             self.elect();
         }
     }
 
-    pub fn resume(&mut self, key: ConsumerKey) {
-        self.change(key, Place::Stalled, |_| ());
+    pub fn unstall(&mut self, key: ConsumerKey) {
+        self.change(key, ConsumerState::Stalled, |_| ());
     }
 
     fn stop_awaiting_grant(&mut self, key: ConsumerKey) {
@@ -248,12 +277,12 @@ impl Consumers {
         }
     }
 
-    /// A grant of nothing says that the channel is full, and will grant when it is not.
+    /// A grant of zero means that the channel is full, and will grant again when it has room.
     pub fn grant(&mut self, key: ConsumerKey, count: u32) {
         self.stop_awaiting_grant(key);
         if count > 0 && self.all.contains_key(&key) {
             self.with_grant.insert(key);
-            self.change(key, Place::Full, |consumer| {
+            self.change(key, ConsumerState::Full, |consumer| {
                 consumer.grant = consumer.grant.map(|grant| grant.saturating_add(count));
                 consumer.has_asked = false;
             });
@@ -262,14 +291,14 @@ impl Consumers {
 
     pub fn meter(&mut self, key: ConsumerKey, metered: bool, sessions: &mut Sessions) {
         self.stop_awaiting_grant(key);
-        self.change(key, Place::Full, |consumer| {
+        self.change(key, ConsumerState::Full, |consumer| {
             consumer.return_grant(key, sessions);
             consumer.grant = metered.then_some(0);
             consumer.has_asked = false;
         });
     }
 
-    /// To be called when the queue has run empty.
+    /// Gives unused grants back to their channels. To be called when the queue has run empty.
     pub fn return_grants(&mut self, sessions: &mut Sessions) {
         while let Some(key) = self.with_grant.pop_first() {
             if let Some(consumer) = self.all.get_mut(&key) {
@@ -280,7 +309,11 @@ impl Consumers {
 
     /// The first consumer of the highest priority that has room. To be called when messages are
     /// ready.
-    pub fn next_taker(&mut self, queue: QueueKey, sessions: &mut Sessions) -> Option<Taker> {
+    pub fn next_recipient(
+        &mut self,
+        queue: QueueKey,
+        sessions: &mut Sessions,
+    ) -> Option<Recipient> {
         loop {
             let mut level = self.rotations.first_entry()?;
             if self.awaiting_grant.first().is_some_and(|(higher, _)| higher < level.key()) {
@@ -296,19 +329,20 @@ impl Consumers {
                 continue;
             };
             let no_ack = consumer.no_ack;
-            consumer.place = Place::Full;
+            consumer.state = ConsumerState::Full;
             if consumer.prefetch_room() > 0
-                && self.single.as_ref().is_none_or(|it| it.lets_take(key))
+                && self.single.as_ref().is_none_or(|single| single.may_receive(key))
             {
                 let room = consumer.prefetch_room().min(consumer.grant.unwrap_or(u32::MAX));
                 match sessions.room(session, no_ack) {
                     Some((window, max_bytes)) if room > 0 => {
-                        consumer.place = Place::InRotation;
-                        // Alone, a consumer takes a whole run. In company, each takes one message.
+                        consumer.state = ConsumerState::InRotation;
+                        // A lone consumer takes a whole run. Several take one message each in turn.
                         let max_count = if rotation.len() == 1 { room.min(window) } else { 1 };
-                        return Some(Taker { consumer: key, no_ack, max_count, max_bytes });
+                        return Some(Recipient { consumer: key, no_ack, max_count, max_bytes });
                     }
-                    // It asks only for what it can use, or grants would go to and fro for ever.
+                    // A consumer asks for a grant only when its session has room, or grants would
+                    // go to and fro for ever.
                     Some(_) if !consumer.has_asked => {
                         consumer.has_asked = true;
                         self.awaiting_grant.insert((Reverse(consumer.priority), key));
@@ -316,7 +350,7 @@ impl Consumers {
                     }
                     Some(_) => {}
                     None => {
-                        consumer.place = Place::Stalled;
+                        consumer.state = ConsumerState::Stalled;
                         sessions.stall(session, queue, id);
                     }
                 }
@@ -329,16 +363,48 @@ impl Consumers {
         }
     }
 
-    /// Ends the turn that `next_taker` gave.
-    pub fn took(&mut self, taker: &Taker, count: u32) {
-        if let Some(consumer) = self.all.get_mut(&taker.consumer) {
+    /// Records a delivery to the consumer that `next_recipient` chose, and moves on to the next.
+    pub fn record_delivery(&mut self, recipient: &Recipient, count: u32) {
+        debug_assert!(count <= recipient.max_count, "a consumer gets no more than it has room for");
+        if let Some(consumer) = self.all.get_mut(&recipient.consumer) {
             consumer.grant = consumer.grant.map(|grant| grant.saturating_sub(count));
-            if !taker.no_ack {
+            if !recipient.no_ack {
                 consumer.unacked = consumer.unacked.saturating_add(count);
             }
         }
         if let Some(rotation) = self.rotations.values_mut().next() {
             rotation.rotate_left(1);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::{ChannelId, ConsumerId};
+
+    /// With this many standbys, the test would not finish if each step searched them all.
+    #[test]
+    fn standbys_take_over_by_priority_and_then_as_they_came() {
+        const COUNT: u64 = 200_000;
+        let channel = ChannelId { number: 1, generation: 0 };
+        let key = |serial| (SessionId(COUNT - serial), ConsumerId { channel, serial });
+        let mut consumers = Consumers::new(Some(SingleActive::ByPriority));
+        for serial in 0..COUNT {
+            let options = ConsumerOptions {
+                no_ack: false,
+                exclusive: false,
+                prefetch: 0,
+                metered: false,
+                priority: (serial % 2 == 0).into(),
+                stream: None,
+            };
+            assert!(consumers.add(key(serial), &options));
+        }
+        for serial in (0..COUNT).step_by(2).chain((1..COUNT).step_by(2)) {
+            assert_eq!(consumers.active(), Some(key(serial)));
+            assert!(consumers.remove(key(serial), key(serial)));
+        }
+        assert!(consumers.active().is_none() && consumers.rotations.is_empty());
     }
 }

@@ -62,7 +62,8 @@ impl Count {
         *self.of(tier) += messages;
     }
 
-    /// For messages that leave the chunk with this key.
+    /// Subtracts messages that leave the chunk with this key, unless that chunk has not been
+    /// counted yet.
     pub fn subtract(&mut self, tier: Tier, key: DueKey, messages: Tally) {
         if !self.uncounted.is_some_and(|uncounted| uncounted.contains(key)) {
             *self.of(tier) -= messages;

@@ -1,5 +1,5 @@
-//! Messages that wait for a time. They are on disk in order of it. Memory has only their count and
-//! the time of the next.
+//! Messages that wait for a time: delayed messages and delayed retries. They are on disk in order
+//! of their due times. Memory has only their count and the next due time.
 //!
 //! One read is under way at a time, and only its result or a purge removes messages. So a message
 //! can never both fall due and be moved.
@@ -10,15 +10,16 @@ mod operators;
 use self::count::Count;
 use self::operators::{Operators, Task};
 use crate::data::{Chunk, Delayed, DueKey, Index, Millis, Query, State, Tally, Tier, Write};
-use crate::rpc::PAGE_BYTES;
-use crate::rpc::delayed::{self, MessageId};
-use crate::turn::{Purpose, Sessions, Work};
+use crate::ids::SessionId;
+use crate::rpc::delayed::{self, DelayedPage, DelayedRequest, MessageId};
+use crate::rpc::{Answer, PAGE_BYTES, ShardEvent};
+use crate::turn::{Holder, Purpose, Sessions, Work};
 
 #[derive(Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Schedule {
     next_serial: u64,
-    /// No message comes before this, apart from those that are being read as due.
+    /// No message is due before this, apart from those that the read under way brings.
     next: Option<DueKey>,
     count: Count,
     operators: Operators,
@@ -45,12 +46,12 @@ enum Reading {
 #[derive(Debug, Default)]
 pub struct Taken {
     pub due: Vec<Delayed>,
-    /// An operator has put them into another queue.
+    /// The messages that an operator has put into another queue.
     pub moved: Vec<Delayed>,
 }
 
 impl Schedule {
-    /// Without a stored count, the messages are counted from the disk, and that count is stored.
+    /// Without a stored count, the messages are counted by reading them, and the result is stored.
     pub fn restored(next_serial: u64, stored: Option<Tally>) -> Self {
         Self {
             next_serial,
@@ -73,7 +74,7 @@ impl Schedule {
         let key = DueKey { due, serial: self.next_serial };
         let delayed = Delayed { tier: Tier::of(durable), key, enqueued_at, returns, chunk };
         self.next_serial += 1;
-        self.expect(Some(key));
+        self.lower_next(Some(key));
         self.is_used = true;
         self.has_state_changed |= durable;
         self.needs_sync |= durable;
@@ -93,7 +94,7 @@ impl Schedule {
         self.count.all()
     }
 
-    /// Those of the waiting messages that outlive a restart.
+    /// The waiting messages that outlive a restart.
     pub fn durable(&self) -> Tally {
         self.count.durable()
     }
@@ -102,7 +103,7 @@ impl Schedule {
         matches!(self.reading, Some(Reading::Due))
     }
 
-    fn expect(&mut self, key: Option<DueKey>) {
+    fn lower_next(&mut self, key: Option<DueKey>) {
         self.next = self.next.into_iter().chain(key).min();
     }
 
@@ -119,7 +120,7 @@ impl Schedule {
         let mut taken = Taken::default();
         match self.reading.take() {
             Some(Reading::Due) => {
-                self.expect(next);
+                self.lower_next(next);
                 taken.due = self.take(&chunks, |_| true);
                 // A salvage can lose messages that the stored count still includes.
                 if self.next.is_none() && !self.is_empty() {
@@ -134,6 +135,48 @@ impl Schedule {
         }
         self.next.take_if(|_| self.count.is_known_to_be_zero());
         taken
+    }
+
+    /// Answers an operator's request, or returns `None` if the answer needs a read.
+    pub fn request(&mut self, session: SessionId, request: DelayedRequest) -> Option<Answer> {
+        self.operators.request(session, request, self.is_empty())
+    }
+
+    pub fn release(&mut self, holder: Holder) {
+        self.operators.release(holder);
+    }
+
+    /// Takes the result of a task's read, and returns the messages that the task removed.
+    fn finish_task(
+        &mut self,
+        task: Task,
+        chunks: Vec<Delayed>,
+        next: Option<DueKey>,
+        sessions: &mut Sessions,
+    ) -> Vec<Delayed> {
+        let next = next.map(delayed::first_id);
+        let Task::Remove(holder @ (session, _), mut ids) = task else {
+            if let (Task::Claim(holder, _), []) = (&task, &chunks[..]) {
+                self.operators.end_claim(*holder);
+            }
+            let page = DelayedPage { chunks, next };
+            sessions.notify(task.session(), ShardEvent::Answer(Answer::Delayed(page)));
+            return Vec::new();
+        };
+        let removed = self.take(&chunks, |id| ids.contains(&id));
+        self.needs_sync |= !removed.is_empty();
+        // A read waits for the writes before it. So a page is read once more after a removal, and
+        // when that read finds nothing to remove, the removal has been committed.
+        if removed.is_empty() {
+            ids.remove(0..next.unwrap_or(MessageId::MAX).max(1));
+        }
+        if ids.is_empty() {
+            self.operators.end_claim(holder);
+            sessions.notify(session, ShardEvent::Answer(Answer::Done));
+        } else {
+            self.operators.continue_task(Task::Remove(holder, ids));
+        }
+        removed
     }
 
     /// Removes the chosen messages of chunks that have just been read, and returns them.
@@ -168,7 +211,8 @@ impl Schedule {
         self.is_read_purged = self.reading.is_some();
     }
 
-    /// Without `max_bytes`, no due message is read.
+    /// Adds the pending writes, the next read and the timer to `work`. Without `max_bytes`, no due
+    /// message is read.
     pub fn collect(
         &mut self,
         max_bytes: Option<usize>,
@@ -232,6 +276,6 @@ impl Schedule {
             Some(Reading::Operator(task)) => Some(task),
             _ => None,
         };
-        self.operators.dismiss(under_way, sessions);
+        self.operators.answer_gone(under_way, sessions);
     }
 }

@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 
 use rangemap::RangeSet;
 
-use super::Schedule;
-use crate::data::{Delayed, DueKey};
+use crate::data::DueKey;
 use crate::ids::SessionId;
 use crate::rpc::delayed::{self, DelayedPage, DelayedRequest, MessageId};
 use crate::rpc::{Answer, ShardEvent};
@@ -14,7 +13,7 @@ use crate::turn::{Holder, Sessions};
 #[derive(Debug, Default)]
 pub struct Operators {
     tasks: VecDeque<Task>,
-    /// The channel that is moving a page. Meanwhile nothing falls due, and other claims wait.
+    /// The channel that is moving a page. Meanwhile no message falls due, and other claims wait.
     claimant: Option<Holder>,
 }
 
@@ -23,12 +22,12 @@ pub struct Operators {
 pub enum Task {
     Browse(SessionId, MessageId),
     Claim(Holder, MessageId),
-    /// The set is not empty.
+    /// Removes the messages that have been moved. The set is not empty.
     Remove(Holder, RangeSet<MessageId>),
 }
 
 impl Task {
-    fn session(&self) -> SessionId {
+    pub fn session(&self) -> SessionId {
         match *self {
             Self::Browse(session, _)
             | Self::Claim((session, _), _)
@@ -49,7 +48,45 @@ impl Operators {
         self.claimant.is_some()
     }
 
-    fn end_claim(&mut self, holder: Holder) {
+    /// Answers an operator's request, or returns `None` if the answer needs a read.
+    pub fn request(
+        &mut self,
+        session: SessionId,
+        request: DelayedRequest,
+        is_empty: bool,
+    ) -> Option<Answer> {
+        let task = match request {
+            DelayedRequest::Browse(_) | DelayedRequest::Claim(..) if is_empty => {
+                return Some(Answer::Delayed(DelayedPage::default()));
+            }
+            DelayedRequest::Browse(from) => Task::Browse(session, from),
+            DelayedRequest::Claim(channel, from) => Task::Claim((session, channel), from),
+            DelayedRequest::Remove(channel, ids) => {
+                let ids: RangeSet<_> = ids.into_iter().filter(|range| !range.is_empty()).collect();
+                if ids.is_empty() {
+                    self.end_claim((session, channel));
+                    return Some(Answer::Done);
+                }
+                Task::Remove((session, channel), ids)
+            }
+        };
+        self.tasks.push_back(task);
+        None
+    }
+
+    /// Ends a channel's claim. A removal that the channel asked for still goes ahead, since the
+    /// target already has those messages.
+    pub fn release(&mut self, holder: Holder) {
+        self.end_claim(holder);
+        self.tasks.retain(|task| !matches!(task, Task::Claim(own, _) if *own == holder));
+    }
+
+    /// Makes a task that is not finished the next to be read for.
+    pub fn continue_task(&mut self, task: Task) {
+        self.tasks.push_front(task);
+    }
+
+    pub fn end_claim(&mut self, holder: Holder) {
         self.claimant.take_if(|claimant| *claimant == holder);
     }
 
@@ -67,73 +104,10 @@ impl Operators {
         Some((task, from))
     }
 
-    /// Tells all who wait for an answer that the queue is gone.
-    pub fn dismiss(self, under_way: Option<Task>, sessions: &mut Sessions) {
+    /// Tells every operator who waits for an answer that the queue is gone.
+    pub fn answer_gone(self, under_way: Option<Task>, sessions: &mut Sessions) {
         for task in self.tasks.into_iter().chain(under_way) {
             sessions.notify(task.session(), ShardEvent::Answer(Answer::Gone));
         }
-    }
-}
-
-impl Schedule {
-    /// Answers, unless that takes a read.
-    pub fn request(&mut self, session: SessionId, request: DelayedRequest) -> Option<Answer> {
-        let task = match request {
-            DelayedRequest::Browse(_) | DelayedRequest::Claim(..) if self.is_empty() => {
-                return Some(Answer::Delayed(DelayedPage::default()));
-            }
-            DelayedRequest::Browse(from) => Task::Browse(session, from),
-            DelayedRequest::Claim(channel, from) => Task::Claim((session, channel), from),
-            DelayedRequest::Remove(channel, ids) => {
-                let ids: RangeSet<_> = ids.into_iter().filter(|range| !range.is_empty()).collect();
-                if ids.is_empty() {
-                    self.operators.end_claim((session, channel));
-                    return Some(Answer::Done);
-                }
-                Task::Remove((session, channel), ids)
-            }
-        };
-        self.operators.tasks.push_back(task);
-        None
-    }
-
-    /// Ends a channel's claim. A removal that it asked for goes on, since the target has those
-    /// messages.
-    pub fn release(&mut self, holder: Holder) {
-        self.operators.end_claim(holder);
-        self.operators.tasks.retain(|task| !matches!(task, Task::Claim(own, _) if *own == holder));
-    }
-
-    /// Takes the result of a task's read, and returns the messages that the task removed.
-    pub(super) fn finish_task(
-        &mut self,
-        task: Task,
-        chunks: Vec<Delayed>,
-        next: Option<DueKey>,
-        sessions: &mut Sessions,
-    ) -> Vec<Delayed> {
-        let next = next.map(delayed::first_id);
-        let Task::Remove(holder @ (session, _), mut ids) = task else {
-            if let (Task::Claim(holder, _), []) = (&task, &chunks[..]) {
-                self.operators.end_claim(*holder);
-            }
-            let page = DelayedPage { chunks, next };
-            sessions.notify(task.session(), ShardEvent::Answer(Answer::Delayed(page)));
-            return Vec::new();
-        };
-        let removed = self.take(&chunks, |id| ids.contains(&id));
-        self.needs_sync |= !removed.is_empty();
-        // A read waits for the writes before it. So a page is read once more after a removal, and
-        // when that finds nothing to remove, the removal is committed.
-        if removed.is_empty() {
-            ids.remove(0..next.unwrap_or(MessageId::MAX).max(1));
-        }
-        if ids.is_empty() {
-            self.operators.end_claim(holder);
-            sessions.notify(session, ShardEvent::Answer(Answer::Done));
-        } else {
-            self.operators.tasks.push_front(Task::Remove(holder, ids));
-        }
-        removed
     }
 }

@@ -198,7 +198,7 @@ impl Sim {
         self.hosts().map(|host| host.shard.memory()).sum()
     }
 
-    pub fn sleeping_queues(&self) -> usize {
+    pub fn idle_queues(&self) -> usize {
         self.shards
             .iter()
             .map(|host| format!("{:?}", host.shard).matches("IdleQueue").count())

@@ -1,21 +1,23 @@
 //! A queue's wait for the node's budget for copies.
 //!
-//! A queue copies a message to dead-letter it, to delay it or to forward it. Thousands of queues can
-//! do so at one moment, with no publisher whose credit would hold them back.
+//! A queue copies a message to dead-letter it, to delay it or to forward it. Thousands of queues
+//! can do so at one moment, with no publisher whose credit would hold them back.
 
 use crate::budget::Share;
 use crate::data::Millis;
 use crate::turn::{Turn, Work};
 
-/// A queue that has waited long asks less often, so that many of them cost little.
+/// The bounds on the pause between attempts. A queue that has waited long tries less often, so that
+/// many waiting queues cost little.
 const RETRY_MS: std::ops::RangeInclusive<Millis> = 2..=200;
 /// How long a share is kept for a message that is being read, and may have gone meanwhile.
 const KEEP_MS: Millis = 5000;
 
-/// It remembers the size that was refused, and takes the share before the body is read again.
-/// Otherwise every waiting queue would read its message whenever there was room for one.
+/// Remembers the size that the budget refused, and takes a share of that size before the body is
+/// read again. Otherwise every waiting queue would read its message whenever there was room for
+/// one.
 #[derive(Debug, Default)]
-pub struct Reservation(Option<Box<State>>);
+pub struct CopyBudgetWait(Option<Box<State>>);
 
 #[derive(Debug)]
 enum State {
@@ -24,8 +26,8 @@ enum State {
     AwaitsDisk,
 }
 
-impl Reservation {
-    /// Whether there is no point in looking at the next message.
+impl CopyBudgetWait {
+    /// Whether the queue still waits for the budget or for the disk alarm to end.
     pub fn must_wait(&mut self, turn: &Turn<'_>) -> bool {
         self.0.take_if(|state| matches!(**state, State::AwaitsDisk) && !turn.is_disk_short);
         let Some(state @ &mut State::Refused { bytes, .. }) = self.0.as_deref_mut() else {

@@ -1,41 +1,43 @@
 //! Messages on their way to other queues: dead letters, and delayed messages that are due.
 //!
-//! A message enters the outbox in the same write that takes it out of its queue, and leaves it
-//! when every target has committed it. One batch is under way at a time and is resent until then.
-//! A target remembers what it has had from each outbox, so nothing is lost and nothing repeated.
+//! A message enters the outbox in the same write that takes it out of its queue, and leaves the
+//! outbox when every target has committed it. One batch is under way at a time, and is resent until
+//! then. A target remembers what it has received from each outbox, so no message is lost or
+//! repeated.
 //!
-//! A batch that causes many copies goes out in *waves*, each when the last has been answered.
+//! A batch that causes many copies goes out in *waves*: its targets get it a few at a time, and
+//! each wave starts when the one before has been answered.
 
-mod claims;
+mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use lebre_codec::content::Address;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::targets::{Bundle, find_targets, must_wait};
 use crate::backlog::{Backlog, Entry};
-use crate::bindings::Envelope;
+
 use crate::budget::Share;
 use crate::catalog::QueueEntry;
 use crate::catalog::settings::Discipline;
 use crate::data::{Chunk, ChunkBuilder, Lane, Message, Millis, QueueKey, Seq};
-use crate::message::{self, Annotations, death};
 use crate::routing::Route;
 use crate::routing::fan_out::{self, Copies, is_shared};
 use crate::rpc::{Forward, Transfer};
 use crate::status::{DropReason, Drops};
-use crate::turn::{Reservation, Turn, Work};
+use crate::turn::{CopyBudgetWait, Turn, Work};
 
 pub const LANE: Lane = Lane(512);
 /// A batch ends at this size, counted after fan-out.
 const BATCH_BYTES: usize = 1024 * 1024;
-/// A batch that may be refused stays in memory for as long as that lasts, so it is small.
-const INSISTENT_BATCH_BYTES: usize = 32 * 1024;
+/// An at-least-once batch stays in memory for as long as its target refuses it, so it is small.
+const AT_LEAST_ONCE_BATCH_BYTES: usize = 32 * 1024;
 /// A batch up to this size takes nothing from the node's budget for copies.
-const FREE_BYTES: usize = INSISTENT_BATCH_BYTES;
+const FREE_BYTES: usize = AT_LEAST_ONCE_BATCH_BYTES;
 const RETRY_MS: Millis = 1000;
-/// A large wave gets longer, or a slow disk would be sent it again while it still writes it.
+/// A large wave gets more time, or a slow disk would be sent the wave again while it is still
+/// writing it.
 const RETRY_BYTES_PER_MS: Millis = 2048;
 /// The longest that a large batch waits before it tries a silent target again.
 const MAX_BACKOFF_MS: Millis = 16_000;
@@ -45,64 +47,41 @@ pub struct Outbox {
     pub lane: Backlog,
     /// Messages that have not entered the lane yet, and whether they are durable.
     staged: Option<(ChunkBuilder, bool)>,
-    /// What is under way, to which targets it still is, and the first that each has not had.
+    /// The messages of the batch that is under way.
     held: Vec<Range<Seq>>,
+    /// For each target that has not taken all of the batch, its transfer and the first number that
+    /// it lacks.
     transfers: BTreeMap<QueueKey, (Transfer, Seq)>,
     /// The targets of the last wave that have not answered, and the first target of the next one.
     unanswered: BTreeSet<QueueKey>,
     next_wave: Option<QueueKey>,
     retry_at: Option<Millis>,
-    /// What the transfers have of the node's budget.
+    /// The transfers' share of the node's budget for copies.
     share: Option<Share>,
-    reservation: Reservation,
+    budget_wait: CopyBudgetWait,
     /// A target has let a wave go unanswered until it was due to be sent again.
     is_target_silent: bool,
-    /// How often that has happened since a batch was last taken.
+    /// How often a target has been silent since a batch was last completed.
     silences: u32,
     /// The held messages that have nowhere to go. They count as dropped when they are settled.
     undeliverable: Vec<(Seq, DropReason)>,
     dropped: Drops,
-    /// How many messages operators hold.
+    /// How many messages operators have claimed.
     claimed: u64,
+    /// An operator waits for messages of the outbox, so no new batch may start.
     pub is_claim_waiting: bool,
 }
 
-/// What a letter that cannot go on now does.
+/// What happens to a message that cannot be forwarded now.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    /// Its queue is going, and must not be kept from that.
-    None,
-    /// It waits unless it is unroutable or refused.
-    Usual,
-    /// It waits for a route and for room too.
-    Insistent,
-}
-
-/// The messages of a batch for one target.
-#[derive(Default)]
-struct Bundle {
-    chunks: Vec<Chunk>,
-    open: ChunkBuilder,
-    seqs: Vec<Seq>,
-}
-
-impl Bundle {
-    fn seal(&mut self) {
-        if self.open.count() > 0 {
-            self.chunks.push(std::mem::take(&mut self.open).finish());
-        }
-    }
-
-    fn push(&mut self, seq: Seq, message: &Message<'_>, shared: Option<&Chunk>) {
-        if shared.is_some() || !self.open.has_room_for(message) {
-            self.seal();
-        }
-        match shared {
-            Some(chunk) => self.chunks.push(chunk.clone()),
-            None => self.open.push(message),
-        }
-        self.seqs.push(seq);
-    }
+pub enum ForwardPolicy {
+    /// The outbox does not back off or wait for a route, room or the disk, because it must not hold
+    /// up the deletion of its queue.
+    NeverWait,
+    /// The message waits, but is dropped if it is unroutable or refused.
+    AtMostOnce,
+    /// The message waits, even for a route or for room in its target.
+    AtLeastOnce,
 }
 
 impl Outbox {
@@ -116,7 +95,7 @@ impl Outbox {
             next_wave: None,
             retry_at: None,
             share: None,
-            reservation: Reservation::default(),
+            budget_wait: CopyBudgetWait::default(),
             is_target_silent: false,
             silences: 0,
             undeliverable: Vec::new(),
@@ -138,6 +117,7 @@ impl Outbox {
         self.staged.get_or_insert_with(|| (ChunkBuilder::default(), durable)).0.push(message);
     }
 
+    /// Appends the staged messages to the lane.
     pub fn seal(&mut self, turn: &Turn<'_>) {
         let Some((builder, durable)) = self.staged.take() else { return };
         let limit = turn.limits.queue_memory_bytes;
@@ -148,11 +128,14 @@ impl Outbox {
         self.lane.append(entry, page, turn.position);
     }
 
+    /// Takes a target's receipt: the target has committed its part of the batch below `next`.
     pub fn forwarded(&mut self, target: QueueKey, next: Seq, catalog_index: u64) {
-        let sent =
-            self.transfers.get_mut(&target).filter(|(it, _)| it.catalog_index == catalog_index);
-        let Some((transfer, owed_from)) = sent else { return };
-        *owed_from = next.max(*owed_from);
+        let sent = self
+            .transfers
+            .get_mut(&target)
+            .filter(|(transfer, _)| transfer.catalog_index == catalog_index);
+        let Some((transfer, missing_from)) = sent else { return };
+        *missing_from = next.max(*missing_from);
         self.unanswered.remove(&target);
         if transfer.seqs.last() < Some(&next) {
             self.transfers.remove(&target);
@@ -163,38 +146,41 @@ impl Outbox {
         }
     }
 
-    pub fn forward(&mut self, source: &QueueEntry, patience: Patience, turn: &mut Turn<'_>) {
+    /// Does what is due: sends the next wave, resends after a timeout, or settles a finished batch
+    /// and starts the next.
+    pub fn forward(&mut self, source: &QueueEntry, policy: ForwardPolicy, turn: &mut Turn<'_>) {
         self.seal(turn);
         let is_answered = self.unanswered.is_empty() && !self.transfers.is_empty();
         let has_next_wave = self.next_wave.is_some() && !self.transfers.is_empty();
         // A large batch gives its memory back while it waits for a full target or for the disk.
         let is_refused = is_answered && !has_next_wave && self.share.is_some();
-        if is_refused || (has_next_wave && turn.is_disk_short && patience != Patience::None) {
+        if is_refused || (has_next_wave && turn.is_disk_short && policy != ForwardPolicy::NeverWait)
+        {
             self.recall();
         } else if is_answered && has_next_wave {
-            return self.send_wave(patience, turn);
+            return self.send_wave(policy, turn);
         } else if is_answered {
             self.settle_taken();
         }
         if self.retry_at.is_some_and(|time| turn.now < time)
-            && (patience != Patience::None || !self.transfers.is_empty())
+            && (policy != ForwardPolicy::NeverWait || !self.transfers.is_empty())
         {
             return;
         }
         self.retry_at = None;
-        if patience == Patience::Insistent
+        if policy == ForwardPolicy::AtLeastOnce
             && self.transfers.keys().all(|&target| turn.catalog.queue(target).is_none())
         {
             self.recall();
         }
         self.is_target_silent = !self.transfers.is_empty() && !self.unanswered.is_empty();
         self.silences = self.silences.saturating_add(self.is_target_silent.into());
-        // One resend gets over a failover. A target that stays silent has no majority, and must not
+        // One resend covers a failover. A target that stays silent has no majority, and must not
         // keep the node's budget from the queues whose targets work.
         if self.is_target_silent
             && self.silences > 1
             && self.share.is_some()
-            && patience != Patience::None
+            && policy != ForwardPolicy::NeverWait
         {
             self.recall();
             let backoff = RETRY_MS.saturating_mul(2_u64.saturating_pow(self.silences - 1));
@@ -205,20 +191,21 @@ impl Outbox {
             self.settle_held();
             self.next_wave = None;
             self.share = None;
-            // Targets take no letter from below a later batch, so none may overtake a claimed one.
+            // A target ignores numbers below the start of its latest batch, so no message may
+            // overtake a claimed one.
             if self.claimed > 0 || self.is_claim_waiting {
                 return;
             }
-            self.start_batch(source, patience, turn);
+            self.start_batch(source, policy, turn);
             if self.held.is_empty() {
                 return;
             }
         }
-        self.send_wave(patience, turn);
+        self.send_wave(policy, turn);
     }
 
     /// Sends the transfers from `next_wave` on, or from the start, up to the limit on copies.
-    fn send_wave(&mut self, patience: Patience, turn: &mut Turn<'_>) {
+    fn send_wave(&mut self, policy: ForwardPolicy, turn: &mut Turn<'_>) {
         let first = self.next_wave.take().unwrap_or(QueueKey { shard: 0, id: 0 });
         let mut copies = Copies::default();
         let mut forwards: Vec<Vec<Transfer>> = Vec::new();
@@ -235,8 +222,10 @@ impl Outbox {
             }
             transfer.chunks.iter().for_each(|chunk| copies.add(target, chunk, turn.catalog));
             self.unanswered.insert(target);
-            let transfer =
-                Transfer { is_at_least_once: patience == Patience::Insistent, ..transfer.clone() };
+            let transfer = Transfer {
+                is_at_least_once: policy == ForwardPolicy::AtLeastOnce,
+                ..transfer.clone()
+            };
             match forwards.last_mut().filter(|last| last[0].target.shard == target.shard) {
                 Some(same_shard) => same_shard.push(transfer),
                 None => forwards.push(vec![transfer]),
@@ -251,21 +240,21 @@ impl Outbox {
         self.undeliverable.drain(..).for_each(|(_, reason)| self.dropped[reason] += 1);
     }
 
-    /// Settles the start of a refused batch, as far as every target has had it, so that only
-    /// letters which still wait are counted.
+    /// Settles the start of a refused batch, as far as every target has taken it, so that only the
+    /// messages which still wait are counted.
     fn settle_taken(&mut self) {
-        let Some(owed_from) = self.transfers.values().map(|(_, seq)| *seq).min() else { return };
+        let Some(missing_from) = self.transfers.values().map(|(_, seq)| *seq).min() else { return };
         for range in &mut self.held {
-            let middle = owed_from.clamp(range.start, range.end);
+            let middle = missing_from.clamp(range.start, range.end);
             self.lane.settle(range.start..middle);
             range.start = middle;
         }
-        for (_, reason) in self.undeliverable.extract_if(.., |(seq, _)| *seq < owed_from) {
+        for (_, reason) in self.undeliverable.extract_if(.., |(seq, _)| *seq < missing_from) {
             self.dropped[reason] += 1;
         }
     }
 
-    /// Takes back what targets have not had, to be routed again.
+    /// Takes back the messages that some target lacks, so that they are routed again.
     fn recall(&mut self) {
         self.share = None;
         if self.transfers.is_empty() {
@@ -277,16 +266,20 @@ impl Outbox {
         self.held.drain(..).for_each(|range| self.lane.requeue(range));
     }
 
-    fn start_batch(&mut self, source: &QueueEntry, patience: Patience, turn: &Turn<'_>) {
-        let is_at_least_once = patience == Patience::Insistent;
+    fn start_batch(&mut self, source: &QueueEntry, policy: ForwardPolicy, turn: &Turn<'_>) {
+        debug_assert!(
+            self.held.is_empty() && self.transfers.is_empty(),
+            "one batch is under way at a time"
+        );
+        let is_at_least_once = policy == ForwardPolicy::AtLeastOnce;
         let mut bundles = BTreeMap::<QueueKey, Bundle>::new();
         let mut route = Route::default();
         let mut bytes = 0;
         let mut durable = None;
         let mut is_stuck = false;
-        let max_bytes = if is_at_least_once { INSISTENT_BATCH_BYTES } else { BATCH_BYTES };
+        let max_bytes = if is_at_least_once { AT_LEAST_ONCE_BATCH_BYTES } else { BATCH_BYTES };
         let mut memory_bytes = 0;
-        let mut lacks_memory = self.reservation.must_wait(turn);
+        let mut lacks_memory = self.budget_wait.must_wait(turn);
         while bytes < max_bytes
             && !is_stuck
             && !lacks_memory
@@ -297,12 +290,13 @@ impl Outbox {
         {
             let mut taken = piece.first..piece.first;
             for message in piece.messages.messages() {
-                // After a restart it must go the same way, or a target would miss or repeat it.
+                // After a restart the message must take the same route, or a target would miss or
+                // repeat it.
                 route.random_seed =
                     Some(xxh3_64_with_seed(&taken.end.to_le_bytes(), source.record.key.id));
                 let cycles = find_targets(&mut route, &message, source, turn);
                 is_stuck = (is_at_least_once && !route.is_routed)
-                    || (patience != Patience::None && must_wait(&route, turn));
+                    || (policy != ForwardPolicy::NeverWait && must_wait(&route, turn));
                 if is_stuck || bytes >= max_bytes {
                     break;
                 }
@@ -335,9 +329,9 @@ impl Outbox {
         }
         self.retry_at = is_stuck.then_some(turn.now + RETRY_MS);
         let batch_start = self.held.first().map_or(0, |range| range.start);
-        let transfer = |(target, mut bundle): (QueueKey, Bundle)| {
-            bundle.seal();
-            let first = bundle.seqs.first().copied().unwrap_or_default();
+        let transfer = |(target, bundle): (QueueKey, Bundle)| {
+            let (chunks, seqs) = bundle.finish();
+            let first = seqs.first().copied().unwrap_or_default();
             let transfer = Transfer {
                 source: source.record.key,
                 target,
@@ -345,26 +339,71 @@ impl Outbox {
                 batch_start,
                 durable: durable == Some(true),
                 is_at_least_once,
-                chunks: bundle.chunks,
-                seqs: bundle.seqs,
+                chunks,
+                seqs,
             };
             (target, (transfer, first))
         };
         self.transfers = bundles.into_iter().map(transfer).collect();
     }
 
-    /// Whether the batch may take this much memory. Only its first message waits for that.
+    /// Whether the batch may grow to this much memory. Only a batch's first message waits for the
+    /// budget.
     fn reserve(&mut self, bytes: usize, is_first: bool, turn: &Turn<'_>) -> bool {
         if bytes <= FREE_BYTES {
             return true;
         }
-        // In steps, so that small messages do not each touch the budget.
+        // The share grows in steps, so that small messages do not each touch the budget.
         let bytes = bytes.next_multiple_of(Chunk::FULL_BYTES);
         if is_first {
-            self.share = self.reservation.take(bytes, turn);
+            self.share = self.budget_wait.take(bytes, turn);
             return self.share.is_some();
         }
         self.share.get_or_insert_with(|| Share::empty(turn.copy_budget)).require(bytes)
+    }
+
+    /// Whether the outbox has messages that might not reach a target if its queue were deleted now.
+    pub fn has_waiting_messages(&self, is_at_least_once: bool) -> bool {
+        let is_stuck = self.retry_at.is_some() && self.transfers.is_empty();
+        !self.is_empty() && (is_at_least_once || is_stuck)
+    }
+
+    /// Takes back the messages that their targets have refused, so that a claim can have them.
+    /// Returns false while an answer is awaited. Messages whose target is silent stay under way,
+    /// since the target may have taken them.
+    pub fn recall_for_claim(&mut self) -> bool {
+        let is_under_way = !self.unanswered.is_empty() || self.next_wave.is_some();
+        if is_under_way && !self.transfers.is_empty() {
+            return self.is_target_silent;
+        }
+        self.recall();
+        self.settle_held();
+        true
+    }
+
+    pub fn claim(&mut self, range: Range<Seq>) {
+        self.claimed += range.end - range.start;
+        self.lane.hold(range);
+    }
+
+    pub fn end_claim(&mut self, range: Range<Seq>, is_moved: bool) {
+        debug_assert!(
+            range.end - range.start <= self.claimed,
+            "only claimed messages are given back"
+        );
+        self.claimed -= range.end - range.start;
+        if is_moved { self.lane.settle(range) } else { self.lane.requeue(range) }
+    }
+
+    /// Drops every message that no operator holds, and returns how many that was.
+    pub fn purge(&mut self, turn: &Turn<'_>) -> u64 {
+        self.seal(turn);
+        self.recall();
+        self.settle_held();
+        self.retry_at = None;
+        let count = self.lane.ready().count;
+        self.lane.purge();
+        count
     }
 
     pub fn collect(&mut self, now: Millis, work: &mut Work) {
@@ -372,42 +411,6 @@ impl Outbox {
         if let Some(time) = self.retry_at {
             work.wake_by(time);
         }
-        self.reservation.collect(now, work);
+        self.budget_wait.collect(now, work);
     }
-}
-
-/// Letters that multiply can fill a disk with no publisher for its alarm to block.
-fn must_wait(route: &Route, turn: &Turn<'_>) -> bool {
-    (turn.is_disk_short && route.queues.len() > 1) || route.is_too_costly
-}
-
-/// Returns how many targets it left out because they would close a cycle.
-fn find_targets(
-    route: &mut Route,
-    message: &Message<'_>,
-    source: &QueueEntry,
-    turn: &Turn<'_>,
-) -> usize {
-    let (exchange, key) = Address(message.address).split();
-    let properties = message::properties(message);
-    let annotations = Annotations::parse(message.annotations);
-    let envelope = Envelope { key, further_keys: &annotations.keys, properties: &properties };
-    route.clear();
-    let Some(vhost) = turn.catalog.vhost(source.record.vhost) else { return 0 };
-    // A delayed message goes on from the exchange that held it, whatever it was published to.
-    let is_delayed = source.settings.holds_delayed;
-    let name = if is_delayed { source.record.name.as_bytes() } else { exchange };
-    if name.is_empty() {
-        route.find_by_name(vhost, &envelope);
-    } else if let Some(exchange) = str::from_utf8(name).ok().and_then(|name| vhost.exchange(name)) {
-        route.find(vhost, exchange, &envelope);
-    }
-    let routed = route.queues.len();
-    route.queues.retain(|&target| {
-        let visible =
-            turn.catalog.queue(target).filter(|it| !is_delayed && !it.settings.holds_delayed);
-        !visible
-            .is_some_and(|target| death::is_cycle(&properties, &annotations, &target.record.name))
-    });
-    routed - route.queues.len()
 }
