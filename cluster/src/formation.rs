@@ -25,7 +25,8 @@ fn list<'a>(names: impl IntoIterator<Item = &'a Name>) -> String {
 /// A cluster is founded only if every listed node says that it belongs to none.
 fn decide(node: &Name, heartbeats: &Heartbeats) -> Option<Decision> {
     let own = heartbeats.get(node)?;
-    let with_data = heartbeats.iter().filter(|(_, it)| it.folder == Folder::Standalone);
+    let with_data =
+        heartbeats.iter().filter(|(_, heartbeat)| heartbeat.folder == Folder::Standalone);
     let with_data: Vec<_> = with_data.map(|(name, _)| name).collect();
     let cluster = heartbeats.values().find_map(|heartbeat| match heartbeat.folder {
         Folder::Member { cluster, .. } => Some(cluster),
@@ -33,7 +34,8 @@ fn decide(node: &Name, heartbeats: &Heartbeats) -> Option<Decision> {
     });
     let listed = || own.directory.1.keys();
     let missing: Vec<_> = listed().filter(|name| !heartbeats.contains_key(*name)).collect();
-    let mismatched = heartbeats.iter().find(|(_, it)| !it.directory.1.keys().eq(listed()));
+    let mismatched =
+        heartbeats.iter().find(|(_, heartbeat)| !heartbeat.directory.1.keys().eq(listed()));
     Some(match (cluster, mismatched) {
         (Some(_), _) if own.folder == Folder::Standalone => Decision::Refuse(
             "this data folder has a single node's data, and the other nodes already form a \

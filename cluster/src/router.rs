@@ -38,8 +38,10 @@ impl Router {
     pub fn open_mailbox(&self, shard: u16) -> Mailbox {
         let mailbox = Mailbox::default();
         self.mailboxes.rcu(|old| {
-            let open =
-                old.iter().filter(|(_, it)| !it.is_closed()).chain([(&shard, &mailbox.sender)]);
+            let open = old
+                .iter()
+                .filter(|(_, sender)| !sender.is_closed())
+                .chain([(&shard, &mailbox.sender)]);
             open.map(|(shard, sender)| (*shard, sender.clone())).collect::<BTreeMap<_, _>>()
         });
         mailbox

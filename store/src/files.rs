@@ -42,7 +42,7 @@ pub fn load<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<T, Error> 
 }
 
 pub fn sync_folder(folder: &Path) -> Result<(), Error> {
-    File::open(folder).and_then(|it| it.sync_all()).map_err(failed(folder))
+    File::open(folder).and_then(|file| file.sync_all()).map_err(failed(folder))
 }
 
 pub fn remove_if_present(folder: &Path) -> io::Result<()> {

@@ -102,8 +102,9 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             entries => entries.map_err(|cause| Error::Folder { path: path.to_owned(), cause })?,
         };
-        let has_log =
-            entries.iter().any(|entry| entry.path().extension().is_some_and(|it| it == "log"));
+        let has_log = entries
+            .iter()
+            .any(|entry| entry.path().extension().is_some_and(|extension| extension == "log"));
         let damage = || Error::Damaged(format!("{} has no write-ahead log", database.display()));
         has_log.then_some(()).ok_or_else(damage)
     }

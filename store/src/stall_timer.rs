@@ -23,8 +23,9 @@ impl StallTimer {
     pub fn end(&self, jobs: usize) {
         let mut stall_timer = self.0.lock();
         if jobs > 0 {
-            *stall_timer =
-                stall_timer.filter(|it| it.0 > jobs).map(|it| (it.0 - jobs, Instant::now()));
+            *stall_timer = stall_timer
+                .filter(|pending| pending.0 > jobs)
+                .map(|pending| (pending.0 - jobs, Instant::now()));
         }
     }
 

@@ -43,13 +43,15 @@ pub fn margin(voters: usize, reachable: usize) -> i64 {
 
 /// The leader's view, or else the one that knows most. Without any, the roster has to do.
 fn best_view(snapshot: &StatusSnapshot, group: Group, placement: &Placement) -> View {
-    let views = snapshot.statuses.values().filter_map(|it| it.views.get(&group));
+    let views = snapshot.statuses.values().filter_map(|status| status.views.get(&group));
     let views = views.filter(|view| !view.nodes.is_empty());
-    views.max_by_key(|it| (it.term, it.is_leader(), it.last_log)).cloned().unwrap_or_else(|| {
-        let nodes: BTreeMap<_, _> =
-            placement.wanted.iter().map(|(node, id)| (*id, node.clone())).collect();
-        View { voters: vec![nodes.keys().copied().collect()], nodes, ..View::default() }
-    })
+    views.max_by_key(|view| (view.term, view.is_leader(), view.last_log)).cloned().unwrap_or_else(
+        || {
+            let nodes: BTreeMap<_, _> =
+                placement.wanted.iter().map(|(node, id)| (*id, node.clone())).collect();
+            View { voters: vec![nodes.keys().copied().collect()], nodes, ..View::default() }
+        },
+    )
 }
 
 pub fn examine(
@@ -72,10 +74,10 @@ pub fn examine(
     // One that is far behind, or whose disk has stalled, could not make up for a loss at once.
     let is_ready = |id| {
         let own = view.nodes.get(&id).and_then(|node| snapshot.statuses.get(node));
-        own.filter(|it| runs(id) && !it.heartbeat.is_stalled).is_some_and(|it| {
+        own.filter(|status| runs(id) && !status.heartbeat.is_stalled).is_some_and(|status| {
             // A new leader has yet to learn what the others have.
             let has_log = |own: &View| own.last_log.1.saturating_add(SLACK) >= view.committed;
-            view.keeps_up(id) || it.views.get(&group).is_some_and(has_log)
+            view.keeps_up(id) || status.views.get(&group).is_some_and(has_log)
         })
     };
     let spare = |voters: &BTreeSet<ReplicaId>| {

@@ -15,7 +15,7 @@ pub fn of(context: &Context) -> Layout {
     let presence = |(name, entry): (&Name, &NodeEntry)| {
         let heartbeat = heartbeats.get(name);
         let is_drained = entry.is_drained;
-        let alarms = heartbeat.map(|it| it.alarms).unwrap_or_default();
+        let alarms = heartbeat.map(|heartbeat| heartbeat.alarms).unwrap_or_default();
         (name.clone(), Presence { is_heard: heartbeat.is_some(), is_drained, alarms })
     };
     let mirror = |(group, placement): (&Group, &Placement)| {
@@ -25,8 +25,9 @@ pub fn of(context: &Context) -> Layout {
         let mut members: Vec<_> =
             placement.wanted.keys().chain(placement.retiring.keys()).cloned().collect();
         members.sort();
-        let runs =
-            |node: &&Name| heartbeats.get(*node).is_some_and(|it| it.groups.contains_key(group));
+        let runs = |node: &&Name| {
+            heartbeats.get(*node).is_some_and(|heartbeat| heartbeat.groups.contains_key(group))
+        };
         let online = members.iter().filter(runs).cloned().collect();
         let leader = leader_epochs.max().map(|(_, node)| node.clone());
         Some((shard, Mirror { leader, members, online }))

@@ -14,7 +14,7 @@ use crate::ids::Group;
 use crate::net::NOT_A_MEMBER;
 
 fn is_refused(context: &Context) -> bool {
-    let mut problems = context.mesh.peers().into_values().filter_map(|it| it.problem);
+    let mut problems = context.mesh.peers().into_values().filter_map(|peer| peer.problem);
     problems.any(|problem| problem.starts_with(NOT_A_MEMBER))
 }
 
@@ -39,9 +39,9 @@ pub fn unavailable_reason(context: &Context) -> String {
         format!("{NOT_A_MEMBER}; run `lebre cluster join {name}=HOST:PORT` on a member")
     } else if let Some(why) = formation::obstacle(name, &heartbeats) {
         format!("there is no cluster yet: {why}")
-    } else if own.is_some_and(|it| it.is_drained) {
+    } else if own.is_some_and(|entry| entry.is_drained) {
         "this node is drained".into()
-    } else if own.is_some_and(|it| it.is_leaving) && !cluster_map.may_serve(name) {
+    } else if own.is_some_and(|entry| entry.is_leaving) && !cluster_map.may_serve(name) {
         "this node is leaving the cluster".into()
     } else if own.is_some() && !cluster_map.is_formed {
         "the cluster is still forming".into()
@@ -71,7 +71,7 @@ pub fn examine(
         None => MemberState::Down,
         Some(_) if !entry.is_drained && serves => MemberState::Running,
         Some(_) if !entry.is_drained => MemberState::OutOfService,
-        Some(_) if serves || reports.iter().any(|it| leads(&it)) => MemberState::Draining,
+        Some(_) if serves || reports.iter().any(|report| leads(&report)) => MemberState::Draining,
         Some(_) => MemberState::Drained,
     };
     let problem = match node_status {
@@ -86,7 +86,8 @@ pub fn examine(
             it.unavailable_reason.clone().or(skew)
         }
     };
-    let has = |it: &&GroupReport| it.status.replicas.iter().any(|replica| replica.node == *name);
+    let has =
+        |report: &&GroupReport| report.status.replicas.iter().any(|replica| replica.node == *name);
     MemberStatus {
         name: name.clone(),
         address: Some(entry.address.clone()),

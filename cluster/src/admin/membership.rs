@@ -91,7 +91,7 @@ fn warning(
     let now = tolerance(snapshot, before)?;
     let then = tolerance(snapshot, after)?;
     let is_removal = matches!(change, MembershipChange::Remove(_));
-    let hosts = after.nodes.values().filter(|it| !it.is_leaving).count();
+    let hosts = after.nodes.values().filter(|entry| !entry.is_leaving).count();
     if then < 0 && then < now {
         Some("this cannot be completed until the nodes that are down are back or removed".into())
     } else if then == 0 && then < now {

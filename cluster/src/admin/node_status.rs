@@ -57,7 +57,8 @@ impl StatusSnapshot {
         let answers = ask_peers(context, AdminRequest::Status).await.into_iter();
         let own = (context.name().clone(), NodeStatus::of(context));
         let statuses: BTreeMap<_, _> = answers.chain([own]).collect();
-        let newest = statuses.values().map(|it| &it.cluster_map).max_by_key(|(index, _)| *index);
+        let newest =
+            statuses.values().map(|status| &status.cluster_map).max_by_key(|(index, _)| *index);
         let mut cluster_map =
             newest.map(|(_, cluster_map)| cluster_map.clone()).unwrap_or_default();
         if cluster_map.nodes.is_empty() {
@@ -70,7 +71,7 @@ impl StatusSnapshot {
 
     /// Whether the node answered, and still has that very replica.
     pub fn runs(&self, node: &str, group: Group, id: ReplicaId) -> bool {
-        let view = self.statuses.get(node).and_then(|it| it.views.get(&group));
+        let view = self.statuses.get(node).and_then(|status| status.views.get(&group));
         view.is_some_and(|view| view.id == id)
     }
 }

@@ -13,7 +13,7 @@ use crate::raft::SnapshotCopy;
 pub fn of(snapshot: &StatusSnapshot) -> ClusterStatus {
     let StatusSnapshot { node, cluster_map, statuses, .. } = snapshot;
     let heartbeats: Heartbeats =
-        statuses.iter().map(|(name, it)| (name.clone(), it.heartbeat.clone())).collect();
+        statuses.iter().map(|(name, status)| (name.clone(), status.heartbeat.clone())).collect();
     let examine =
         |(group, placement): (&Group, _)| groups::examine(snapshot, &heartbeats, *group, placement);
     let reports: Vec<_> = cluster_map.groups.iter().map(examine).collect();
@@ -21,19 +21,19 @@ pub fn of(snapshot: &StatusSnapshot) -> ClusterStatus {
     let nodes: Vec<_> =
         nodes.map(|(name, entry)| members::examine(snapshot, &reports, name, entry)).collect();
 
-    let is_whole = |it: &GroupReport| {
-        it.is_in_place
-            && it.behind.is_empty()
-            && it.status.leader.is_some()
-            && it.status.replicas.iter().all(|replica| replica.is_reachable)
+    let is_whole = |report: &GroupReport| {
+        report.is_in_place
+            && report.behind.is_empty()
+            && report.status.leader.is_some()
+            && report.status.replicas.iter().all(|replica| replica.is_reachable)
     };
-    let is_in_transit = |it: &MemberStatus| {
-        matches!(it.state, MemberState::Joining | MemberState::Leaving | MemberState::Removed)
+    let is_in_transit = |member: &MemberStatus| {
+        matches!(member.state, MemberState::Joining | MemberState::Leaving | MemberState::Removed)
     };
     // One that is about to serve will take its share.
-    let is_coming = |it: &MemberStatus| {
-        matches!(it.state, MemberState::Running | MemberState::OutOfService)
-            && heartbeats.get(&it.name).is_some_and(|heartbeat| {
+    let is_coming = |member: &MemberStatus| {
+        matches!(member.state, MemberState::Running | MemberState::OutOfService)
+            && heartbeats.get(&member.name).is_some_and(|heartbeat| {
                 !heartbeat.can_lead && !heartbeat.is_stalled && !heartbeat.skew.bars_leading()
             })
     };
@@ -41,23 +41,25 @@ pub fn of(snapshot: &StatusSnapshot) -> ClusterStatus {
         Folder::Member { cluster, .. } => Some(format!("{cluster:016x}")),
         Folder::Empty | Folder::Standalone => None,
     });
-    let copies = statuses.iter().flat_map(|(from, it)| it.copies.iter().map(|it| copy(from, it)));
+    let copies = statuses
+        .iter()
+        .flat_map(|(from, status)| status.copies.iter().map(|sent| copy(from, sent)));
     ClusterStatus {
         node: node.clone(),
         id,
         is_in_service: statuses.get(node).is_some_and(|it| it.unavailable_reason.is_none()),
         replicas: cluster_map.replica_count,
-        tolerates_losses: reports.iter().map(|it| it.status.tolerates_losses).min(),
+        tolerates_losses: reports.iter().map(|report| report.status.tolerates_losses).min(),
         is_settled: cluster_map.is_formed
             && reports.iter().all(is_whole)
             && !nodes.iter().any(is_in_transit),
-        is_moving_replicas: reports.iter().any(|it| !it.is_in_place),
+        is_moving_replicas: reports.iter().any(|report| !report.is_in_place),
         is_balanced: cluster_map.is_formed
-            && reports.iter().all(|it| it.stays && it.behind.is_empty())
+            && reports.iter().all(|report| report.stays && report.behind.is_empty())
             && !nodes.iter().any(is_coming),
         problems: problems(snapshot, &nodes, &reports),
         copies: copies.collect(),
-        groups: reports.into_iter().map(|it| it.status).collect(),
+        groups: reports.into_iter().map(|report| report.status).collect(),
         nodes,
     }
 }
@@ -79,18 +81,19 @@ fn problems(
         return vec![format!("node {} has been removed from the cluster", snapshot.node)];
     }
     let some = |is_it: &dyn Fn(&GroupReport) -> bool| {
-        words::groups(reports.iter().filter(|it| is_it(it)).map(|it| it.group))
+        words::groups(reports.iter().filter(|report| is_it(report)).map(|report| report.group))
     };
     let mut problems: Vec<_> = nodes.iter().filter_map(node_problem).collect();
     problems.extend(beyond_repair(reports));
     problems.extend(out_of_reach(snapshot, reports));
-    let unled = some(&|it| it.status.tolerates_losses >= 0 && it.status.leader.is_none());
+    let unled =
+        some(&|report| report.status.tolerates_losses >= 0 && report.status.leader.is_none());
     problems.extend(unled.map(|groups| format!("a leader is being elected for {groups}")));
     for MemberStatus { name, .. } in nodes {
-        let behind = some(&|it| it.behind.contains(name));
+        let behind = some(&|report| report.behind.contains(name));
         problems.extend(behind.map(|groups| format!("node {name} is catching up on {groups}")));
     }
-    let moving = some(&|it| !it.is_in_place && it.status.tolerates_losses >= 0);
+    let moving = some(&|report| !report.is_in_place && report.status.tolerates_losses >= 0);
     problems.extend(moving.map(|groups| format!("the replicas of {groups} are being changed")));
     let answered = || snapshot.statuses.iter();
     for (name, node_status) in answered().filter(|(name, _)| **name != snapshot.node) {

@@ -38,7 +38,7 @@ pub async fn call_leader(context: &Context, request: &LeaderRequest) -> LeaderRe
     let mut heartbeats = context.heartbeats.subscribe();
     let Some(leader) = catalog_leader(context) else { return LeaderResponse::NoLeader };
     let has_changed =
-        heartbeats.wait_for(|it| heartbeat::leader_of(Group::Catalog, it) != Some(&leader));
+        heartbeats.wait_for(|latest| heartbeat::leader_of(Group::Catalog, latest) != Some(&leader));
     tokio::select! {
         response = call_node(context, &leader, request) => response,
         _ = has_changed => LeaderResponse::NoLeader,

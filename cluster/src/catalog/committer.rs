@@ -85,7 +85,8 @@ impl Proposer {
                 Err(_) => tokio::time::sleep(RETRY).await,
             }
         };
-        let own = context.results.send_replace(None).filter(|it| it.batch == self.batch)?;
+        let own =
+            context.results.send_replace(None).filter(|results| results.batch == self.batch)?;
         context.member.count(&own.counts);
         Some(own.each)
     }

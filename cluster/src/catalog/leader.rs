@@ -69,7 +69,7 @@ async fn grant(context: &Context, raft: &Raft, lease_id: LeaseId) -> Option<Lead
     let index = read.read_log_id().index();
     // A lease that is ending in this term is in the grants, or has stopped asking. So only
     // earlier terms must be applied, and a large import holds up no lease.
-    if read.applied().is_none_or(|it| it.leader_id.term != term) {
+    if read.applied().is_none_or(|applied| applied.leader_id.term != term) {
         read.await_ready(raft).await.ok()?;
     }
     let mut lease_table = context.lease_table.lock().unwrap_or_else(PoisonError::into_inner);
@@ -80,12 +80,13 @@ async fn grant(context: &Context, raft: &Raft, lease_id: LeaseId) -> Option<Lead
 
 async fn admit(context: &Context, raft: &Raft, node: &Name, folder: u64) -> Option<LeaderResponse> {
     read(raft).await?;
-    if context.state().cluster_map.nodes.get(node).is_some_and(|it| it.folder != Some(folder)) {
+    if context.state().cluster_map.nodes.get(node).is_some_and(|entry| entry.folder != Some(folder))
+    {
         let enter = Op::Membership(MembershipChange::Enter { node: node.clone(), folder });
         commit(context, raft, encoding::encode(&enter), false).await?;
     }
     let cluster_map = &context.state().cluster_map;
-    let is_own = cluster_map.nodes.get(node).is_some_and(|it| it.folder == Some(folder));
+    let is_own = cluster_map.nodes.get(node).is_some_and(|entry| entry.folder == Some(folder));
     let replica = cluster_map.replica(Group::Catalog, node).filter(|_| is_own);
     Some(replica.map_or(LeaderResponse::Refused, LeaderResponse::Replica))
 }
@@ -105,7 +106,9 @@ pub async fn end_lapsed_leases(context: Arc<Context>, raft: Raft) {
         let lapsed = {
             let mut lease_table =
                 context.lease_table.lock().unwrap_or_else(PoisonError::into_inner);
-            lease_table.of_term(leader.leader_id().term).map(|it| it.lapsed(&live, Instant::now()))
+            lease_table
+                .of_term(leader.leader_id().term)
+                .map(|leases| leases.lapsed(&live, Instant::now()))
         };
         for lease_id in lapsed.into_iter().flatten() {
             let end = Proposal(encoding::encode(&Op::EndLease(lease_id)));

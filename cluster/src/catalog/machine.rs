@@ -96,8 +96,8 @@ impl Interpreter for CatalogMachine {
     fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
         let context = self.0.clone();
         Box::pin(async move {
-            let is_large = |(_, it): &(u64, Option<Proposal>)| {
-                it.as_ref().is_some_and(|Proposal(bytes)| bytes.len() > LARGE_BYTES)
+            let is_large = |(_, proposal): &(u64, Option<Proposal>)| {
+                proposal.as_ref().is_some_and(|Proposal(bytes)| bytes.len() > LARGE_BYTES)
             };
             let ops = if entries.iter().any(is_large) {
                 run_blocking(&context, move |_| decode(entries)).await??
@@ -147,8 +147,8 @@ pub fn replay(
 }
 
 fn decode(entries: Vec<(u64, Option<Proposal>)>) -> io::Result<Vec<(u64, Option<Op>)>> {
-    let decode = |(index, it): (u64, Option<Proposal>)| {
-        Ok((index, it.map(|Proposal(bytes)| encoding::decode(&bytes)).transpose()?))
+    let decode = |(index, proposal): (u64, Option<Proposal>)| {
+        Ok((index, proposal.map(|Proposal(bytes)| encoding::decode(&bytes)).transpose()?))
     };
     entries.into_iter().map(decode).collect()
 }

@@ -118,7 +118,8 @@ impl ClusterMap {
 
     /// A node that is leaving serves until it has no shard left, since it may be a shard's only one.
     pub fn may_serve(&self, node: &str) -> bool {
-        let serves = |it: &NodeEntry| !it.is_drained && (!it.is_leaving || self.has_shards(node));
+        let serves =
+            |entry: &NodeEntry| !entry.is_drained && (!entry.is_leaving || self.has_shards(node));
         self.is_formed && self.nodes.get(node).is_some_and(serves)
     }
 
@@ -127,7 +128,7 @@ impl ClusterMap {
     }
 
     fn entry(&mut self, node: &str) -> Result<&mut NodeEntry, String> {
-        let names = self.nodes.keys().map(|it| &**it).collect::<Vec<_>>().join(", ");
+        let names = self.nodes.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
         self.nodes.get_mut(node).ok_or_else(|| format!("{node:?} is not one of the nodes {names}"))
     }
 
@@ -156,8 +157,12 @@ impl ClusterMap {
             }
             MembershipChange::Drain(node, is_drained) => {
                 self.entry(node)?.is_drained = *is_drained;
-                let may_lead = |name: &Name| self.nodes.get(name).is_some_and(|it| !it.is_drained);
-                let stranded = self.groups.iter().find(|(_, it)| !it.wanted.keys().any(may_lead));
+                let may_lead =
+                    |name: &Name| self.nodes.get(name).is_some_and(|entry| !entry.is_drained);
+                let stranded = self
+                    .groups
+                    .iter()
+                    .find(|(_, placement)| !placement.wanted.keys().any(may_lead));
                 if let Some((group, _)) = stranded.filter(|_| *is_drained) {
                     return Err(format!("no other node could lead {group}"));
                 }
@@ -168,7 +173,9 @@ impl ClusterMap {
                 self.place();
             }
             MembershipChange::Settled(group, version) => {
-                if let Some(it) = self.groups.get_mut(group).filter(|it| it.version == *version) {
+                if let Some(it) =
+                    self.groups.get_mut(group).filter(|placement| placement.version == *version)
+                {
                     it.is_settled = true;
                     it.retiring = BTreeMap::new();
                 }
@@ -186,7 +193,8 @@ impl ClusterMap {
     }
 
     fn admit(&mut self, node: &Name, address: &str) -> Result<(), String> {
-        let is_other = |(name, it): &(&Name, &NodeEntry)| *name != node && it.address == address;
+        let is_other =
+            |(name, entry): &(&Name, &NodeEntry)| *name != node && entry.address == address;
         if let Some((other, _)) = self.nodes.iter().find(is_other) {
             return Err(format!("{address} is the address of {other}"));
         }
@@ -204,7 +212,7 @@ impl ClusterMap {
     /// Takes the steps that were waiting for groups to settle.
     fn conclude(&mut self) {
         let emptied =
-            self.nodes.iter().filter(|(name, it)| it.is_leaving && !self.has_shards(name));
+            self.nodes.iter().filter(|(name, entry)| entry.is_leaving && !self.has_shards(name));
         for node in emptied.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.retire(Group::Catalog, &node);
             if self.replica(Group::Catalog, &node).is_none() {
@@ -212,7 +220,8 @@ impl ClusterMap {
                 self.edition += 1;
             }
         }
-        self.is_formed |= self.is_complete() && self.groups.values().all(|it| it.is_settled);
+        self.is_formed |=
+            self.is_complete() && self.groups.values().all(|placement| placement.is_settled);
     }
 
     fn is_complete(&self) -> bool {

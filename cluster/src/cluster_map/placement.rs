@@ -15,12 +15,13 @@ impl Placement {
 impl ClusterMap {
     /// The nodes that can be given replicas.
     pub(super) fn hosts(&self) -> Vec<Name> {
-        let hosts = self.nodes.iter().filter(|(_, it)| it.folder.is_some() && !it.is_leaving);
+        let hosts =
+            self.nodes.iter().filter(|(_, entry)| entry.folder.is_some() && !entry.is_leaving);
         hosts.map(|(name, _)| name.clone()).collect()
     }
 
     fn wants(&self, group: Group, node: &str) -> bool {
-        self.groups.get(&group).is_some_and(|it| it.wanted.contains_key(node))
+        self.groups.get(&group).is_some_and(|placement| placement.wanted.contains_key(node))
     }
 
     fn load(&self, node: &str) -> usize {
@@ -76,7 +77,7 @@ impl ClusterMap {
             && let Some(most) = hosts.iter().max_by_key(|node| self.load(node))
             && self.load(most) > self.load(least) + 1
             && let Some(group) =
-                Group::shards().find(|it| self.wants(*it, most) && !self.wants(*it, least))
+                Group::shards().find(|group| self.wants(*group, most) && !self.wants(*group, least))
         {
             self.retire(group, most);
             self.want(group, least);

@@ -12,7 +12,9 @@ fn enter(node: &str, folder: u64) -> MembershipChange {
 }
 
 fn settled(mut cluster_map: ClusterMap) -> ClusterMap {
-    while let Some((group, it)) = cluster_map.groups.iter().find(|(_, it)| !it.is_settled) {
+    while let Some((group, it)) =
+        cluster_map.groups.iter().find(|(_, placement)| !placement.is_settled)
+    {
         cluster_map =
             cluster_map.with_change(&MembershipChange::Settled(*group, it.version)).unwrap();
     }
@@ -20,7 +22,7 @@ fn settled(mut cluster_map: ClusterMap) -> ClusterMap {
 }
 
 fn founded(size: usize) -> ClusterMap {
-    let peers = NAMES[..size].iter().map(|it| ((*it).into(), format!("{it}:1"))).collect();
+    let peers = NAMES[..size].iter().map(|name| ((*name).into(), format!("{name}:1"))).collect();
     ClusterMap::founded(&"a".into(), 0, &peers, 3)
 }
 
@@ -109,24 +111,24 @@ proptest! {
                 }
                 None => settled(cluster_map),
             };
-            for (group, node) in Group::all().flat_map(|it| NAMES.map(|node| (it, node))) {
+            for (group, node) in Group::all().flat_map(|group| NAMES.map(|node| (group, node))) {
                 if let Some(id) = cluster_map.replica(group, node) {
                     let owner = (group, node, cluster_map.nodes[node].folder);
                     prop_assert_eq!(*given.entry(id).or_insert(owner), owner);
                     prop_assert!(!dropped.contains(&id));
                 }
             }
-            let gone = given.iter().filter(|(id, it)| cluster_map.is_done_with(it.0, it.1, **id));
+            let gone = given.iter().filter(|(id, owner)| cluster_map.is_done_with(owner.0, owner.1, **id));
             dropped.extend(gone.map(|(id, _)| *id));
         }
         let cluster_map = settled(cluster_map);
         let hosts = cluster_map.hosts();
-        prop_assert!(cluster_map.nodes.values().all(|it| !it.is_leaving));
+        prop_assert!(cluster_map.nodes.values().all(|entry| !entry.is_leaving));
         prop_assert!(cluster_map.groups[&Group::Catalog].wanted.keys().eq(&hosts));
         for group in Group::shards() {
             prop_assert_eq!(cluster_map.groups[&group].wanted.len(), cluster_map.replica_count.min(hosts.len()));
         }
-        let load = |node| Group::shards().filter_map(|it| cluster_map.replica(it, node)).count();
+        let load = |node| Group::shards().filter_map(|group| cluster_map.replica(group, node)).count();
         let loads: Vec<_> = hosts.iter().map(|node| load(node)).collect();
         prop_assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1);
     }

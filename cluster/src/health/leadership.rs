@@ -67,13 +67,19 @@ pub fn transfer_target<'a>(
     // No node is fit until the cluster has formed, which waits for the founder to give shards away.
     let must_go = !own.can_lead && !is_wanted(view.id);
     let candidates = view.nodes.iter().filter_map(|(&id, node)| {
-        let heartbeat =
-            heartbeats.get(node).filter(|it| it.groups.get(&group) == Some(&Role::Follower))?;
+        let heartbeat = heartbeats
+            .get(node)
+            .filter(|heartbeat| heartbeat.groups.get(&group) == Some(&Role::Follower))?;
         let is_able = heartbeat.can_lead || (must_go && is_wanted(id) && !heartbeat.is_stalled);
         (is_able && view.is_voter(id) && view.keeps_up(id)).then_some((id, node, heartbeat))
     });
-    let (id, node, best) = candidates.min_by_key(|(id, _, it)| {
-        (!it.can_lead, !is_wanted(*id), Reverse(it.hears.len()), it.shards_led())
+    let (id, node, best) = candidates.min_by_key(|(id, _, heartbeat)| {
+        (
+            !heartbeat.can_lead,
+            !is_wanted(*id),
+            Reverse(heartbeat.hears.len()),
+            heartbeat.shards_led(),
+        )
     })?;
     let reach = best.hears.len();
     let own_reach = own.hears.len();

@@ -44,10 +44,10 @@ impl View {
             id: server.id,
             term: server.vote.leader_id.term,
             leader: server.current_leader,
-            last_log: data.last_log.map_or((0, 0), |it| (it.leader_id.term, it.index)),
-            committed: data.cluster_committed.max(data.local_committed).map_or(0, |it| it.index),
+            last_log: data.last_log.map_or((0, 0), |id| (id.leader_id.term, id.index)),
+            committed: data.cluster_committed.max(data.local_committed).map_or(0, |id| id.index),
             has_heard_commit: data.cluster_committed.is_some(),
-            applied: data.last_applied.map_or(0, |it| it.index),
+            applied: data.last_applied.map_or(0, |id| id.index),
             voters: membership.get_joint_config().clone(),
             nodes: membership.nodes().map(|(id, node)| (*id, node.addr.as_str().into())).collect(),
             is_membership_committed: membership.log_id()

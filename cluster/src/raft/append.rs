@@ -142,7 +142,10 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
     }
 
     fn is_too_old(&self, append: &Append) -> bool {
-        append.entries.first().is_some_and(|it| self.retention_floor.has_passed(it.log_id.index))
+        append
+            .entries
+            .first()
+            .is_some_and(|entry| self.retention_floor.has_passed(entry.log_id.index))
     }
 
     fn send(&mut self, append: Append, turn: Option<OwnedSemaphorePermit>) {

@@ -138,7 +138,8 @@ impl Disk {
         interpreter: Box<dyn Interpreter>,
     ) -> io::Result<(LogStore, StateMachine)> {
         let group = convert::group_id(group);
-        let (replica, applied) = self.blocking(move |it| it.open_replica(group, id)).await?;
+        let (replica, applied) =
+            self.blocking(move |member| member.open_replica(group, id)).await?;
         let machine = StateMachine::open(self.clone(), replica, applied, interpreter).await?;
         Ok((LogStore::new(self.member.clone(), group), machine))
     }

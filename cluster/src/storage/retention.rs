@@ -99,10 +99,12 @@ impl Ages {
     }
 
     fn first_recent(&mut self, next_index: u64) -> u64 {
-        if self.recent.back().map_or(self.first_recent, |it| it.1) != next_index {
+        if self.recent.back().map_or(self.first_recent, |newest| newest.1) != next_index {
             self.recent.push_back((Instant::now(), next_index));
         }
-        while let Some(&(_, index)) = self.recent.front().filter(|it| it.0.elapsed() >= KEPT_AGE) {
+        while let Some(&(_, index)) =
+            self.recent.front().filter(|oldest| oldest.0.elapsed() >= KEPT_AGE)
+        {
             self.first_recent = index;
             self.recent.pop_front();
         }
@@ -160,8 +162,10 @@ impl Disk {
         let usual = first_within(self.retention.kept_bytes)?;
         let progress =
             self.retention.update(group, |progress| progress.note_floor(own_floor, usual));
-        let heard_floor =
-            progress.heard_floor.filter(|it| it.1.elapsed() < PROGRESS_AGE).map(|it| it.0);
+        let heard_floor = progress
+            .heard_floor
+            .filter(|heard| heard.1.elapsed() < PROGRESS_AGE)
+            .map(|heard| heard.0);
         let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
         let wider = self.retention.kept_bytes.saturating_mul(COPY_FACTOR);
         let is_sending = progress.sent_at.is_some_and(|time| time.elapsed() < STOPPED_AGE);

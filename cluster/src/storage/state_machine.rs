@@ -48,10 +48,11 @@ impl StateMachine {
         applied: Option<Applied>,
         interpreter: Box<dyn Interpreter>,
     ) -> io::Result<Self> {
-        let membership = applied.as_ref().map(|it| convert::decode_membership(&it.membership));
+        let membership =
+            applied.as_ref().map(|applied| convert::decode_membership(&applied.membership));
         let membership = membership.transpose()?.unwrap_or_default();
         let encoded_membership = convert::encode_membership(&membership)?;
-        let applied = applied.map(|it| convert::log_id(it.id));
+        let applied = applied.map(|applied| convert::log_id(applied.id));
         let mut machine =
             Self { disk, replica, interpreter, applied, membership, encoded_membership };
         machine.restore().await?;
@@ -61,7 +62,7 @@ impl StateMachine {
     async fn restore(&mut self) -> io::Result<()> {
         let catalog = match self.replica.group() {
             GroupId::CATALOG => {
-                self.disk.blocking(|it| it.contents(GroupId::CATALOG)).await?.catalog
+                self.disk.blocking(|member| member.contents(GroupId::CATALOG)).await?.catalog
             }
             _ => Vec::new(),
         };

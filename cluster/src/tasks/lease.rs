@@ -122,7 +122,7 @@ async fn renew(context: &Context, lease_id: LeaseId) -> Option<Instant> {
                 let mut is_applying_heavy_entry = context.is_applying_heavy_entry.subscribe();
                 tokio::select! {
                     () = context.applied(index) => {}
-                    _ = is_applying_heavy_entry.wait_for(|it| *it) => {}
+                    _ = is_applying_heavy_entry.wait_for(|is_applying| *is_applying) => {}
                 }
                 return Some(asked_at + LEASE);
             }

@@ -71,8 +71,11 @@ pub async fn handed_over(context: &Context) {
     context.heartbeat_changed.notify_one();
     let is_done = |heartbeats: &Arc<Heartbeats>| {
         let Some(own) = heartbeats.get(context.name()) else { return true };
-        let has_target =
-            |group| heartbeats.values().any(|it| it.can_lead && it.groups.contains_key(group));
+        let has_target = |group| {
+            heartbeats
+                .values()
+                .any(|heartbeat| heartbeat.can_lead && heartbeat.groups.contains_key(group))
+        };
         let leads = |role: &Role| matches!(role, Role::Leader { .. });
         !own.can_lead && !own.groups.iter().any(|(group, role)| leads(role) && has_target(group))
     };
@@ -124,7 +127,7 @@ impl Monitor {
         let stays = cluster_map
             .nodes
             .get(context.name())
-            .is_some_and(|it| !it.is_drained && !it.is_leaving);
+            .is_some_and(|entry| !entry.is_drained && !entry.is_leaving);
         Heartbeat {
             folder: match context.disk.origin() {
                 Origin::Empty => Folder::Empty,
@@ -175,13 +178,17 @@ impl Monitor {
         let others = heartbeats.iter().filter(|(node, _)| *node != context.name());
         let alarms = others.map(|(_, heartbeat)| heartbeat.alarms).reduce(Alarms::or);
         context.member.node().set_alarms_elsewhere(alarms.unwrap_or_default());
-        if !before.values().map(|it| &it.hears).eq(heartbeats.values().map(|it| &it.hears)) {
+        if !before
+            .values()
+            .map(|heartbeat| &heartbeat.hears)
+            .eq(heartbeats.values().map(|heartbeat| &heartbeat.hears))
+        {
             self.paused_until = Instant::now() + SETTLE_TIME;
         }
         let mut directory =
             heartbeat::directory(heartbeats).unwrap_or(&context.settings.peers).clone();
         // While it was away, all the nodes that it knows may have been replaced.
-        let is_lost = directory.keys().filter(|it| heartbeats.contains_key(*it)).count() == 1;
+        let is_lost = directory.keys().filter(|node| heartbeats.contains_key(*node)).count() == 1;
         for (node, address) in &context.settings.peers {
             if is_lost || directory.contains_key(node) {
                 directory.insert(node.clone(), address.clone());

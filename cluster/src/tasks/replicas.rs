@@ -98,7 +98,7 @@ impl Replicas {
         let cluster_map = &context.state().cluster_map;
         let node = context.name();
         if !self.is_current
-            || cluster_map.nodes.get(node).is_none_or(|it| it.folder != Some(self.folder))
+            || cluster_map.nodes.get(node).is_none_or(|entry| entry.folder != Some(self.folder))
         {
             return Ok(());
         }
@@ -179,7 +179,7 @@ async fn follow_role(context: &Context, group: Group, raft: &Raft, changes: &Not
         }
         let leader = role.current_leader.and_then(|id| role.membership_config.get_node(&id));
         if let Some(leader) =
-            leader.filter(|_| known.as_ref().is_none_or(|it| it.vote != role.vote))
+            leader.filter(|_| known.as_ref().is_none_or(|before| before.vote != role.vote))
         {
             tracing::debug!(%group, node = leader.addr, term = role.vote.leader_id.term, "a new leader");
         }
@@ -188,5 +188,5 @@ async fn follow_role(context: &Context, group: Group, raft: &Raft, changes: &Not
         context.heartbeat_changed.notify_one();
     }
     let cause = raft.metrics().borrow_watched().running_state.clone().err();
-    Error::Raft(group, cause.map_or_else(|| "it has stopped".into(), |it| it.to_string()))
+    Error::Raft(group, cause.map_or_else(|| "it has stopped".into(), |error| error.to_string()))
 }

@@ -38,7 +38,7 @@ pub fn write(database: &Database, out: impl Write) -> Result<(), Error> {
     let checkpoint = place.path().join(DATABASE);
     // The logs are copied instead of flushed, because a flush that failed would stop all writing.
     Checkpoint::new(&database.db)
-        .and_then(|it| it.create_checkpoint_with_log_size(&checkpoint, u64::MAX))
+        .and_then(|maker| maker.create_checkpoint_with_log_size(&checkpoint, u64::MAX))
         .map_err(|cause| Error::Backup(format!("cannot make a checkpoint: {cause}")))?;
     send(&checkpoint, out).map_err(|cause| Error::Backup(format!("cannot send it: {cause}")))
 }
@@ -52,7 +52,8 @@ pub fn verify(backup: impl Read) -> Result<(), Error> {
 fn make_place(database: &Path) -> io::Result<TempDir> {
     // Tables are linked, and the rest is copied. A file may go while it is looked at.
     let copied = files_in(database)?.into_iter().filter(|file| !is_table(file));
-    let copied_bytes: u64 = copied.filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum();
+    let copied_bytes: u64 =
+        copied.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let disk = rustix::fs::statvfs(database)?;
     let needed = copied_bytes + SPARE_BYTES;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
@@ -66,7 +67,7 @@ fn make_place(database: &Path) -> io::Result<TempDir> {
 }
 
 fn is_table(file: &Path) -> bool {
-    file.extension().is_some_and(|it| it == "sst")
+    file.extension().is_some_and(|extension| extension == "sst")
 }
 
 fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {

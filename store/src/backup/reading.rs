@@ -70,7 +70,8 @@ fn belongs(name: &str) -> bool {
         file.starts_with(|first: char| first.is_ascii_alphanumeric())
             && file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
     };
-    name == MARK || name.split_once('/').is_some_and(|(it, file)| it == DATABASE && is_plain(file))
+    name == MARK
+        || name.split_once('/').is_some_and(|(parent, file)| parent == DATABASE && is_plain(file))
 }
 
 fn compare(sums: &Sums, recorded: impl Read) -> Result<(), String> {

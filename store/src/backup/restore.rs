@@ -21,7 +21,7 @@ pub fn restore(backup: impl Read, folder: &Path) -> Result<(), Error> {
 
 /// The same with the data folder that `prepare` makes, at the path that it is given.
 pub fn build(folder: &Path, prepare: impl FnOnce(&Path) -> Result<(), Error>) -> Result<(), Error> {
-    let missing = |it: &&Path| !it.as_os_str().is_empty() && it.symlink_metadata().is_err();
+    let missing = |path: &&Path| !path.as_os_str().is_empty() && path.symlink_metadata().is_err();
     let made: Vec<_> = folder.ancestors().take_while(missing).collect();
     let result = claim(folder).and_then(|lock| {
         let draft = folder.join(RESTORING);
@@ -70,7 +70,7 @@ fn prepare(backup: impl Read, draft: &Path) -> Result<(), Error> {
     let database = draft.join(DATABASE);
     DirBuilder::new().recursive(true).mode(0o700).create(&database).map_err(unusable(draft))?;
     read(backup, |name, content| save(content, &draft.join(name))).map_err(Error::Restore)?;
-    File::open(database).and_then(|it| it.sync_all()).map_err(unusable(draft))?;
+    File::open(database).and_then(|folder| folder.sync_all()).map_err(unusable(draft))?;
     Database::open(Folder::open(draft)?)?.contents().map(drop)
 }
 

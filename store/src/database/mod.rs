@@ -158,7 +158,7 @@ impl Database {
         family: &ColumnFamily,
         options: &FlushOptions,
     ) -> Result<(), Error> {
-        if self.is_atomic && self.durable().iter().any(|it| std::ptr::eq(*it, family)) {
+        if self.is_atomic && self.durable().iter().any(|durable| std::ptr::eq(*durable, family)) {
             return Ok(self.db.flush_cfs_opt(&self.durable(), options)?);
         }
         Ok(self.db.flush_cf_opt(family, options)?)

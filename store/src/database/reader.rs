@@ -88,7 +88,7 @@ impl<'a> Reader<'a> {
         let mut covered = range;
         loop {
             let [durable, scratch] =
-                [0, 1].map(|it| self.peek(&iterators[it], format::parse_chunk_key));
+                [0, 1].map(|tier| self.peek(&iterators[tier], format::parse_chunk_key));
             let candidates = Tier::BOTH.into_iter().zip([durable?, scratch?]);
             let candidates = candidates.filter_map(|(tier, key)| Some((key?.0, tier)));
             let nearness = |&(first, _): &(Seq, Tier)| if backwards { !first } else { first };
@@ -192,10 +192,11 @@ impl<'a> Reader<'a> {
         let mut bytes = 0;
         loop {
             let [durable, scratch] =
-                [0, 1].map(|it| self.peek(&iterators[it], format::parse_due_key));
+                [0, 1].map(|tier| self.peek(&iterators[tier], format::parse_due_key));
             let candidates = Tier::BOTH.into_iter().zip([durable?, scratch?]);
-            let next =
-                candidates.filter_map(|(tier, key)| Some((key?, tier))).min_by_key(|it| it.0);
+            let next = candidates
+                .filter_map(|(tier, key)| Some((key?, tier)))
+                .min_by_key(|candidate| candidate.0);
             let Some((key, tier)) = next.filter(|(key, _)| key.due <= until && bytes < max_bytes)
             else {
                 return Ok(Loaded::Due { messages, next: next.map(|(key, _)| key) });

@@ -59,8 +59,8 @@ fn load(path: &Path) -> Result<u64, Error> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
         read => read.map_err(failed(path))?,
     };
-    let sequence = bytes.first_chunk().map(|it| u64::from_be_bytes(*it));
-    sequence.filter(|it| bytes == encode(*it)).ok_or_else(|| {
+    let sequence = bytes.first_chunk().map(|number| u64::from_be_bytes(*number));
+    sequence.filter(|sequence| bytes == encode(*sequence)).ok_or_else(|| {
         Error::Damaged(format!(
             "{} is unreadable; it holds no message, and may be deleted",
             path.display()

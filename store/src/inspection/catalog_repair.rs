@@ -38,7 +38,7 @@ fn next_id(record: &Record) -> u64 {
         Record::Binding { id, .. } => *id,
         _ => 0,
     };
-    own.max(vhost_of(record).map_or(0, |it| it.0)).saturating_add(1)
+    own.max(vhost_of(record).map_or(0, |vhost| vhost.0)).saturating_add(1)
 }
 
 fn queue(key: QueueKey, vhost: VhostId, name: Name, kind: QueueKind) -> Record {
@@ -63,7 +63,9 @@ fn queue(key: QueueKey, vhost: VhostId, name: Name, kind: QueueKind) -> Record {
 fn queue_keys(catalog: &[Record]) -> BTreeSet<QueueKey> {
     catalog
         .iter()
-        .filter_map(|it| if let Record::Queue(it) = it { Some(it.key) } else { None })
+        .filter_map(
+            |record| if let Record::Queue(record) = record { Some(record.key) } else { None },
+        )
         .collect()
 }
 
@@ -91,9 +93,9 @@ impl RepairedCatalog {
 
     fn adopt(&mut self, holders: &BTreeSet<QueueKey>) {
         self.adopted = holders - &queue_keys(&self.catalog);
-        let ids = self.adopted.iter().map(|it| it.id.saturating_add(1));
+        let ids = self.adopted.iter().map(|key| key.id.saturating_add(1));
         let new_vhost = VhostId(self.catalog.iter().map(next_id).chain(ids).max().unwrap_or(1));
-        self.catalog.retain(|it| !matches!(it, Record::NextId(_)));
+        self.catalog.retain(|record| !matches!(record, Record::NextId(_)));
         self.catalog.push(Record::NextId(new_vhost.0.saturating_add(1)));
         for &key in &self.adopted {
             let name = salvaged_name(key.id);
@@ -107,9 +109,12 @@ impl RepairedCatalog {
 
     /// Also the exchanges that each must have. Of two records with one key, the later is kept.
     fn add_vhosts(&mut self) {
-        let own_id = |it: &Record| if let Record::Vhost(it) = it { Some(it.id.0) } else { None };
+        let own_id = |record: &Record| {
+            if let Record::Vhost(record) = record { Some(record.id.0) } else { None }
+        };
         let known: BTreeSet<_> = self.catalog.iter().filter_map(own_id).collect();
-        let used: BTreeSet<_> = self.catalog.iter().filter_map(vhost_of).map(|it| it.0).collect();
+        let used: BTreeSet<_> =
+            self.catalog.iter().filter_map(vhost_of).map(|vhost| vhost.0).collect();
         for id in &used - &known {
             self.changes.push(format!(
                 "vhost {:?} is new, and has what was left without one",
@@ -204,7 +209,7 @@ mod tests {
         for (key, name) in keys.into_iter().zip(["salvaged-2", "jobs"]) {
             assert!(repaired.contains(&queue(key, vhost, name.into(), QueueKind::Classic)));
         }
-        assert_eq!(bindings.map(|it| repaired.contains(&it)), [false, true]);
+        assert_eq!(bindings.map(|binding| repaired.contains(&binding)), [false, true]);
         assert!(repaired.contains(&Record::NextId(7)));
     }
 }

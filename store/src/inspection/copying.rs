@@ -43,7 +43,8 @@ pub fn copy(
     });
     // Without damage, messages that have no queue are those of one that was being deleted, or of
     // one that is newer than a member's catalog.
-    let holders = inventory.found.keys().map(|it| it.0).chain(inventory.delayed.keys().copied());
+    let holders =
+        inventory.found.keys().map(|lane| lane.0).chain(inventory.delayed.keys().copied());
     let holders: BTreeSet<_> =
         holders.filter(|queue| is_damaged || Some(queue.id) >= next_id).collect();
     let RepairedCatalog { catalog, changes, adopted } =
@@ -97,7 +98,7 @@ pub fn copy(
         target.make_room()
     })?;
 
-    for (key, claimed) in inventory.claimed.iter().filter(|it| !adopted.contains(&it.0.0)) {
+    for (key, claimed) in inventory.claimed.iter().filter(|lane| !adopted.contains(&lane.0.0)) {
         let empty = LaneState { head: claimed.tail, ..LaneState::default() };
         let lane = lanes.entry(*key).or_insert(empty);
         // Numbers are never used twice, so a stream's offsets keep their meaning.

@@ -86,8 +86,11 @@ impl Inventory {
         let mut inventory = Self::default();
         inventory.read_records(db)?;
         let mut found = BTreeMap::new();
-        let mut damage = inventory.chunks(db, progress, |it| {
-            it.add_to(found.entry((it.queue, Lane::of(it.first))).or_default(), it.first);
+        let mut damage = inventory.chunks(db, progress, |chunk| {
+            chunk.add_to(
+                found.entry((chunk.queue, Lane::of(chunk.first))).or_default(),
+                chunk.first,
+            );
             Ok(())
         })?;
         damage.extend(index_entries(db, progress, |queue, key, _| {
@@ -141,8 +144,9 @@ impl Inventory {
         let skipped = db.walk(Family::Chunks, |key, value| {
             progress(value.len());
             let parsed = format::parse_queue(key).zip(format::parse_chunk_key(key));
-            let head =
-                |queue, first| self.claimed.get(&(queue, Lane::of(first))).map_or(0, |it| it.head);
+            let head = |queue, first| {
+                self.claimed.get(&(queue, Lane::of(first))).map_or(0, |lane| lane.head)
+            };
             let mut cause = None;
             let is_whole = match parsed {
                 // It is checked with each reference to it.
@@ -158,9 +162,12 @@ impl Inventory {
                     pending.is_some()
                 }
                 Some((queue, (first, Part::Marks))) => {
-                    let own = pending.as_mut().filter(|it| (it.queue, it.first) == (queue, first));
-                    own.and_then(|it| {
-                        format::parse_marks(value, it.chunk.count()).map(|marks| it.marks = marks)
+                    let own = pending
+                        .as_mut()
+                        .filter(|found| (found.queue, found.first) == (queue, first));
+                    own.and_then(|found| {
+                        format::parse_marks(value, found.chunk.count())
+                            .map(|marks| found.marks = marks)
                     })
                     .is_some()
                 }

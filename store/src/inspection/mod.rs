@@ -87,7 +87,7 @@ pub fn salvage(
         let mut db = Source { db, spare: None };
         let mut inventory;
         (inventory, findings) = examine(&db, damage.clone(), true, progress)?;
-        if inventory.damage.iter().any(|it| it.contains(".sst")) {
+        if inventory.damage.iter().any(|cause| cause.contains(".sst")) {
             let spare = working_copy(folder, &draft.join("spare"), false, &inventory.damage)?;
             if is_member {
                 CatchUp::new(&spare, entries, progress).run(folder, false)?;
@@ -185,9 +185,9 @@ fn examine(
     let mut missing = BTreeMap::<_, u64>::new();
     for (lane @ (key, _), claimed) in &inventory.claimed {
         let (count, body_bytes) =
-            inventory.found.get(lane).map_or((0, 0), |it| (it.count, it.body_bytes));
+            inventory.found.get(lane).map_or((0, 0), |found| (found.count, found.body_bytes));
         // A stream that was salvaged before counts the offsets in its gaps too.
-        let has_old_gaps = queues.get(key).is_some_and(|it| it.kind == QueueKind::Stream)
+        let has_old_gaps = queues.get(key).is_some_and(|queue| queue.kind == QueueKind::Stream)
             && body_bytes == claimed.body_bytes;
         if compares_counts && count < claimed.count && !has_old_gaps {
             *missing.entry(key).or_default() += claimed.count - count;
@@ -203,7 +203,7 @@ fn examine(
     }
     let losses = missing.into_iter().filter_map(|(key, count)| {
         let queue = queues.get(key)?;
-        let vhost = vhosts.get(&queue.vhost).map_or("", |it| it);
+        let vhost = vhosts.get(&queue.vhost).map_or("", |name| name);
         Some(format!("queue {:?} in vhost {vhost:?} has lost {count} of its messages", queue.name))
     });
     let damage: Vec<_> =
@@ -217,6 +217,6 @@ fn examine(
 fn count_queues(catalog: &[Record]) -> usize {
     catalog
         .iter()
-        .filter(|it| matches!(it, Record::Queue(queue) if queue.kind != QueueKind::Delay))
+        .filter(|record| matches!(record, Record::Queue(queue) if queue.kind != QueueKind::Delay))
         .count()
 }

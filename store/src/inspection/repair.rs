@@ -30,8 +30,8 @@ pub fn copy_database(folder: &Path, copy: &Path, damage: &[String]) -> Result<()
         let name = from.file_name().unwrap_or_default().to_string_lossy();
         let to = copy.join(&*name);
         // Tables are never written to, so a link will do where there can be one.
-        let is_table = from.extension().is_some_and(|it| it == "sst");
-        if is_table && damage.iter().any(|it| it.contains(&*name)) {
+        let is_table = from.extension().is_some_and(|extension| extension == "sst");
+        if is_table && damage.iter().any(|cause| cause.contains(&*name)) {
             continue;
         }
         if from.is_file() && !(is_table && fs::hard_link(&from, &to).is_ok()) {

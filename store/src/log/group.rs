@@ -122,7 +122,8 @@ impl GroupLog {
 
     pub fn truncate(&mut self, from: u64) {
         let kept = self.count_before(from.max(EntryId::next(self.purged)));
-        self.cached_bytes -= self.slots.drain(kept..).map(|it| it.cached_bytes()).sum::<usize>();
+        self.cached_bytes -=
+            self.slots.drain(kept..).map(|slot| slot.cached_bytes()).sum::<usize>();
         self.head.live.end = self.head.live.start + kept as u64;
     }
 
@@ -166,7 +167,8 @@ impl GroupLog {
 
     /// The first index that is not in `segment` or an older one.
     pub fn first_after(&self, segment: u64) -> u64 {
-        let is_old = |slot: &Slot| slot.place.as_ref().is_some_and(|it| it.0.number <= segment);
+        let is_old =
+            |slot: &Slot| slot.place.as_ref().is_some_and(|place| place.0.number <= segment);
         self.head.live.start + self.slots.partition_point(is_old) as u64
     }
 

@@ -98,7 +98,7 @@ impl Log {
 
     pub(crate) fn note_flushed(&self, group: GroupId, replica: u64, flushed: EntryId) {
         let mut index = self.shared.index.lock();
-        if let Some(log) = index.groups.get_mut(&group).filter(|it| it.head.replica == replica) {
+        if let Some(log) = index.groups.get_mut(&group).filter(|log| log.head.replica == replica) {
             log.unflushed = log.unflushed.max(EntryId::next(Some(flushed)));
             if log.release() {
                 index.submit_head(group, None);
@@ -120,9 +120,11 @@ impl Log {
         self.shared.manifest.lock().preallocate()?;
         if !unused.is_empty() {
             // What made them unused must be durable before they go.
-            self.checkpoint(&unused.iter().map(|it| it.number).collect::<Vec<_>>())?;
+            self.checkpoint(&unused.iter().map(|segment| segment.number).collect::<Vec<_>>())?;
         }
-        unused.iter().try_for_each(|it| fs::remove_file(&it.path).map_err(failed(&it.path)))
+        unused
+            .iter()
+            .try_for_each(|segment| fs::remove_file(&segment.path).map_err(failed(&segment.path)))
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {

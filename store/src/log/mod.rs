@@ -182,7 +182,7 @@ impl Log {
         let mut index = self.shared.index.lock();
         let job = index.next_job;
         let log = index.group(group)?;
-        let first = log.next_index().or(entries.first().map(|it| it.id.index)).unwrap_or(0);
+        let first = log.next_index().or(entries.first().map(|entry| entry.id.index)).unwrap_or(0);
         let indexes = entries.iter().map(|entry| entry.id.index);
         if !indexes.eq((first..u64::MAX).take(entries.len())) {
             return Err(Error::Failed(format!("entries for {group} do not go on from {first}")));
@@ -271,6 +271,6 @@ pub(crate) fn read_record(input: &[u8]) {
         let _ = (record::span(header.body_bytes), header.is_torn(body, 0));
         header
             .record(Bytes::copy_from_slice(body))
-            .inspect(|it| it.update(&mut record::Heads::new()));
+            .inspect(|record| record.update(&mut record::Heads::new()));
     }
 }

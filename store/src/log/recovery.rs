@@ -149,7 +149,8 @@ fn written_blocks(segment: &Segment, end: u64) -> Result<Vec<(u64, usize)>, Erro
         segment.file.read_exact_at(block, offset).map_err(needed(&segment.path))?;
         if !record::is_blank(block) {
             let places = block.as_chunks().0.iter().zip((offset..).step_by(HEADER_BYTES));
-            let mut headers = places.filter_map(|(it, at)| Header::parse(it, segment.salt, at));
+            let mut headers =
+                places.filter_map(|(bytes, at)| Header::parse(bytes, segment.salt, at));
             if headers.any(|header| header.synced > end) {
                 return Err(segment.damaged("lost records", end));
             }

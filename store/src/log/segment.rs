@@ -53,8 +53,11 @@ impl Segment {
     pub fn read_entry(&self, offset: u64, id: EntryId, body_bytes: usize) -> Result<Entry, Error> {
         let mut bytes = vec![0; HEADER_BYTES + body_bytes];
         self.file.read_exact_at(&mut bytes, offset).map_err(needed(&self.path))?;
-        let header = bytes.first_chunk().and_then(|it| Header::parse(it, self.salt, offset));
-        match header.and_then(|it| it.record(bytes::Bytes::from(bytes).slice(HEADER_BYTES..))) {
+        let header =
+            bytes.first_chunk().and_then(|header| Header::parse(header, self.salt, offset));
+        match header
+            .and_then(|header| header.record(bytes::Bytes::from(bytes).slice(HEADER_BYTES..)))
+        {
             Some(Record::Entry(_, entry)) if entry.id == id => Ok(entry),
             _ => Err(self.damaged("a bad entry", offset)),
         }
@@ -114,7 +117,9 @@ impl Manifest {
         for entry in fs::read_dir(&self.folder).map_err(failed(&self.folder))? {
             let path = entry.map_err(failed(&self.folder))?.path();
             let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
-            if number.is_some_and(|it| path == self.path(it) && !self.list.numbers.contains(&it)) {
+            if number.is_some_and(|number| {
+                path == self.path(number) && !self.list.numbers.contains(&number)
+            }) {
                 fs::remove_file(&path).map_err(failed(&path))?;
             }
         }

@@ -72,7 +72,7 @@ impl Syncer {
     /// Waits until all that was requested, which reaches to `end`, is synced.
     pub fn wait_for(&self, end: Position) -> Result<(), Error> {
         let mut state = self.state.lock();
-        self.progress.wait_while(&mut state, |it| it.is_running && !it.has_failed);
+        self.progress.wait_while(&mut state, |state| state.is_running && !state.has_failed);
         if state.has_failed || state.synced < end { Err(super::stopped()) } else { Ok(()) }
     }
 

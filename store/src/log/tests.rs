@@ -59,7 +59,8 @@ fn put_back(files: &BTreeMap<PathBuf, Vec<u8>>) {
 impl Run {
     fn new(seed: u64) -> (Self, Log) {
         let folder = TempDir::new().unwrap();
-        let log = Log::create(folder.path(), SEGMENT_BYTES as u64, Arc::new(|it| it)).unwrap();
+        let log =
+            Log::create(folder.path(), SEGMENT_BYTES as u64, Arc::new(|error| error)).unwrap();
         log.reset(GROUP, Some(0));
         let models = Models::from([(GROUP, Model::default())]);
         (Self { folder, random: StdRng::seed_from_u64(seed), models, term: 0 }, log)
@@ -67,7 +68,7 @@ impl Run {
 
     fn append(&mut self, log: &Log, group: GroupId, count: usize, max_bytes: usize) {
         let model = self.models.get_mut(&group).unwrap();
-        let first = EntryId::next(model.entries.last().map(|it| it.id).or(model.purged));
+        let first = EntryId::next(model.entries.last().map(|entry| entry.id).or(model.purged));
         let entry = |index| {
             // Zeros in a body must not pass for a torn write.
             let mut body = vec![0; self.random.random_range(0..max_bytes)];
@@ -88,7 +89,7 @@ impl Run {
             return log.reset(group, Some(self.term));
         };
         let at = self.random.random_range(0..=model.entries.len());
-        match (self.random.random_range(0..20), model.entries.get(at).map(|it| it.id)) {
+        match (self.random.random_range(0..20), model.entries.get(at).map(|entry| entry.id)) {
             (0, _) if group != GROUP => {
                 self.models.remove(&group);
                 log.reset(group, None);
@@ -134,7 +135,9 @@ impl Run {
         drop(log);
         let is_segment = |path: &PathBuf| path.extension().is_some();
         let changed = files(self.folder.path()).into_iter().rfind(|(path, bytes)| {
-            is_segment(path) && before.get(path) != Some(bytes) && bytes.iter().any(|it| *it != 0)
+            is_segment(path)
+                && before.get(path) != Some(bytes)
+                && bytes.iter().any(|byte| *byte != 0)
         });
         let (path, mut bytes) = changed.unwrap();
         let mut old = before.get(&path).cloned().unwrap_or_default();
@@ -203,7 +206,7 @@ fn a_missing_short_or_blank_file_is_damage() {
     for (path, bytes) in &sound {
         let half = &bytes[..bytes.len() / 2];
         for content in [None, Some(half), Some(&[]), Some(&vec![0; bytes.len()])] {
-            content.map_or_else(|| fs::remove_file(path), |it| fs::write(path, it)).unwrap();
+            content.map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes)).unwrap();
             let outcome = open(run.folder.path());
             assert!(matches!(outcome, Err(Error::Damaged(_))), "{}", path.display());
             put_back(&sound);

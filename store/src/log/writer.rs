@@ -192,7 +192,7 @@ impl Appender {
         let parts = self.staged.iter().flat_map(|(header, body)| {
             [header, &body[..], &ZEROS[..body.len().next_multiple_of(HEADER_BYTES) - body.len()]]
         });
-        let mut slices: Vec<_> = parts.filter(|it| !it.is_empty()).map(IoSlice::new).collect();
+        let mut slices: Vec<_> = parts.filter(|part| !part.is_empty()).map(IoSlice::new).collect();
         let mut rest = &mut slices[..];
         let mut offset = self.written;
         while !rest.is_empty() {

@@ -72,7 +72,7 @@ pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
     mark(folder, cause)?;
     let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let mut names = (now..u64::MAX).map(|time| folder.join(format!("damaged-{time}")));
-    let aside = names.find(|it| !it.exists()).unwrap_or_default();
+    let aside = names.find(|path| !path.exists()).unwrap_or_default();
     fs::create_dir(&aside).map_err(failed(&aside))?;
     if folder.join(KEEP).exists() {
         keep(&aside)?;

@@ -62,7 +62,7 @@ pub fn all_applied(db: &DB) -> Result<BTreeMap<GroupId, (u64, Applied)>, Error> 
     records
         .map(|record| {
             let (key, value) = record?;
-            let group = key.last_chunk().map(|it| GroupId(u16::from_be_bytes(*it)));
+            let group = key.last_chunk().map(|bytes| GroupId(u16::from_be_bytes(*bytes)));
             let unreadable = || Error::Damaged("an applied index is unreadable".into());
             group.zip(format::parse_cbor(&value)).ok_or_else(unreadable)
         })

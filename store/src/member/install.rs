@@ -45,7 +45,8 @@ impl Member {
         }
         let plan = Plan { group, replica: replica.id, applied, tables };
         let place = self.shared.commit_install(folder.path(), &plan);
-        let installed = place.and_then(|it| self.shared.finish_install(&it, &plan, folder.path()));
+        let installed =
+            place.and_then(|place| self.shared.finish_install(&place, &plan, folder.path()));
         installed.map_err(&*self.shared.report)
     }
 }

@@ -83,7 +83,7 @@ impl Shared {
         damage::check_marker(path)?;
         let identity_file = was_member.then(|| IdentityFile::load(path)).transpose()?;
         let folder = Folder::check(path, lock)?;
-        if folder.is_new() && identity_file.as_ref().is_some_and(|it| it.founding.is_none()) {
+        if folder.is_new() && identity_file.as_ref().is_some_and(|file| file.founding.is_none()) {
             return Err(Error::Damaged(format!("{} has lost its FORMAT", path.display())));
         }
         let database = Arc::new(Database::open_atomic(folder)?);

@@ -63,7 +63,7 @@ impl Member {
                 log.reset(group, Some(id));
                 log.sync()?;
             }
-            Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|it| it.1))
+            Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|record| record.1))
         };
         let applied = open().map_err(&*self.shared.report)?;
         Ok((Replica { group, id, group_lock: group_lock.clone(), opening }, applied))
@@ -128,7 +128,7 @@ pub(super) fn applied_up_to(
     match (applied, purged) {
         (None, None) => Ok(None),
         (Some((replica, applied)), purged)
-            if replica == id && purged.is_none_or(|it| it.index <= applied.id.index) =>
+            if replica == id && purged.is_none_or(|purged| purged.index <= applied.id.index) =>
         {
             Ok(Some(applied.id))
         }

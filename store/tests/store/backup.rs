@@ -56,7 +56,7 @@ fn layout(backup: &[u8]) -> Vec<(String, [usize; 3])> {
         let entry = entry.unwrap();
         let content = entry.raw_file_position();
         let places = [entry.raw_header_position(), content, content + entry.size()];
-        (entry.path().unwrap().display().to_string(), places.map(|it| it.try_into().unwrap()))
+        (entry.path().unwrap().display().to_string(), places.map(|place| place.try_into().unwrap()))
     });
     entries.collect()
 }
@@ -187,7 +187,9 @@ fn nothing_is_written_outside_the_folder() {
     let absolute = outside.path().join("x").display().to_string();
     let regular = ["../../../x", "rocksdb/../../../../x", "rocksdb/..", "rocksdb/", &absolute];
     let linked = [tar::EntryType::Symlink, tar::EntryType::Link].map(|kind| ("rocksdb/LOG", kind));
-    for (name, kind) in regular.map(|it| (it, tar::EntryType::Regular)).into_iter().chain(linked) {
+    for (name, kind) in
+        regular.map(|name| (name, tar::EntryType::Regular)).into_iter().chain(linked)
+    {
         let mut header = tar::Header::new_gnu();
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_entry_type(kind);

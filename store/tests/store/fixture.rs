@@ -59,7 +59,10 @@ impl Fixture {
     /// Where each chunk of [`QUEUE`] starts. Each is checked to be what `put` wrote.
     pub fn firsts(&self) -> Result<Vec<Seq>, Error> {
         let chunks = self.chunks(0..Seq::MAX)?;
-        assert!(chunks.iter().all(|it| it.chunk == chunk(it.first)), "a wrong chunk was served");
+        assert!(
+            chunks.iter().all(|stored| stored.chunk == chunk(stored.first)),
+            "a wrong chunk was served"
+        );
         Ok(chunks.iter().map(|stored| stored.first).collect())
     }
 }
@@ -101,7 +104,7 @@ pub fn mark(tier: Tier, first: Seq) -> Write {
 pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder.join("rocksdb")).unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> =
-        paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect();
+        paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
     paths.sort_by_key(|path| path.metadata().unwrap().len());
     paths
 }

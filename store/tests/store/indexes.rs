@@ -68,14 +68,15 @@ fn due_messages_come_in_order_from_both_tiers() {
     let folder = tempdir().unwrap();
     let store = filled(folder.path());
     let size = chunk(0).size();
-    for from in delayed().map(|it| it.key).into_iter().chain([DueKey::default()]) {
+    for from in delayed().map(|delayed| delayed.key).into_iter().chain([DueKey::default()]) {
         for until in [0, 5, 6, 255, 256, Millis::MAX] {
             for max_bytes in [1, size + 1, usize::MAX] {
                 let mut messages: Vec<_> =
-                    delayed().into_iter().filter(|it| it.key >= from).collect();
-                let due = messages.partition_point(|it| it.key.due <= until);
+                    delayed().into_iter().filter(|delayed| delayed.key >= from).collect();
+                let due = messages.partition_point(|delayed| delayed.key.due <= until);
                 let rest = messages.split_off(due.min(max_bytes.div_ceil(size)));
-                let expected = Loaded::Due { messages, next: rest.first().map(|it| it.key) };
+                let expected =
+                    Loaded::Due { messages, next: rest.first().map(|delayed| delayed.key) };
                 assert_eq!(store.query(Query::Due { from, until, max_bytes }).unwrap(), expected);
             }
         }
@@ -87,7 +88,7 @@ fn a_delete_takes_one_entry_of_one_tier() {
     let folder = tempdir().unwrap();
     let store = filled(folder.path());
     assert_ids(&store, &IDS);
-    let delete = |it: &Delayed| Write::DeleteDelayed { tier: it.tier, key: it.key };
+    let delete = |delayed: &Delayed| Write::DeleteDelayed { tier: delayed.tier, key: delayed.key };
     store.write(QUEUE, delayed()[..2].iter().map(delete));
     store.write(QUEUE, [Write::DeleteId { tier: Tier::Durable, id: [0; 16] }]);
     assert_eq!(all_delayed(&store), delayed()[2..]);
@@ -119,7 +120,8 @@ fn only_durable_entries_outlive_a_reopening() {
     let folder = tempdir().unwrap();
     drop(filled(folder.path()));
     let store = Fixture::open(folder.path()).unwrap();
-    let durable: Vec<_> = delayed().into_iter().filter(|it| it.tier == Tier::Durable).collect();
+    let durable: Vec<_> =
+        delayed().into_iter().filter(|delayed| delayed.tier == Tier::Durable).collect();
     assert_eq!(all_delayed(&store), durable);
     assert_ids(&store, &IDS[..2]);
 }

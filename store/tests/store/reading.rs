@@ -37,7 +37,7 @@ fn a_read_from_either_end_merges_both_tiers_within_its_bounds() {
     for (range, backwards) in ranges.flat_map(|range| [(range.clone(), false), (range, true)]) {
         for max_bytes in [1, size, size + 1, 3 * size, usize::MAX] {
             let mut expected: Vec<_> =
-                CHUNKS.into_iter().filter(|it| range.contains(&it.0)).collect();
+                CHUNKS.into_iter().filter(|chunk| range.contains(&chunk.0)).collect();
             if backwards {
                 expected.reverse();
             }
@@ -46,7 +46,7 @@ fn a_read_from_either_end_merges_both_tiers_within_its_bounds() {
             let Ok(Loaded::Chunks { covered, chunks }) = store.query(query.clone()) else {
                 panic!("{query:?} failed");
             };
-            let found: Vec<_> = chunks.iter().map(|it| (it.first, it.tier)).collect();
+            let found: Vec<_> = chunks.iter().map(|stored| (stored.first, stored.tier)).collect();
             assert_eq!(found, expected, "{query:?}");
             let expected_cover = match rest.first() {
                 None => range.clone(),
@@ -78,8 +78,8 @@ fn a_seek_finds_the_first_durable_chunk_of_a_time() {
     let times = [(10, 10), (20, 20), (270, 270), same_time[0], same_time[1]];
     for range in BOUNDS.iter().flat_map(|&start| BOUNDS.map(|end| start..end.max(start))) {
         for time in BOUNDS {
-            let found = times.iter().find(|it| range.contains(&it.0) && it.1 >= time);
-            let expected = Loaded::Seek(found.map_or(range.end, |it| it.0));
+            let found = times.iter().find(|stamp| range.contains(&stamp.0) && stamp.1 >= time);
+            let expected = Loaded::Seek(found.map_or(range.end, |stamp| stamp.0));
             let query = Query::Seek { range: range.clone(), time };
             assert_eq!(store.query(query).unwrap(), expected, "{time} in {range:?}");
         }
@@ -92,7 +92,8 @@ fn marks_are_replaced_and_deleted_without_their_chunk() {
     let new = Marks { settled: Vec::new(), returned: vec![(0..10, 2)] };
     let replace = Write::PutMarks { tier: Tier::Durable, first: 10, marks: new.clone() };
     store.write(QUEUE, [replace, Write::DeleteMarks { tier: Tier::Scratch, first: 250 }]);
-    let found: Vec<_> = store.chunks(10..251).unwrap().into_iter().map(|it| it.marks).collect();
+    let found: Vec<_> =
+        store.chunks(10..251).unwrap().into_iter().map(|stored| stored.marks).collect();
     assert_eq!(found, [Some(new), Some(marks()), None]);
 }
 

@@ -99,7 +99,8 @@ impl Member {
 
 impl Replica {
     async fn lead(&self, voters: &[Member]) {
-        let nodes: BTreeMap<_, _> = voters.iter().map(|it| (it.id, it.basic_node())).collect();
+        let nodes: BTreeMap<_, _> =
+            voters.iter().map(|voter| (voter.id, voter.basic_node())).collect();
         self.raft.initialize(nodes).await.unwrap();
         self.follows(*self.raft.node_id()).await;
         self.raft.wait(Some(PATIENCE)).applied_index_at_least(Some(1), "opens").await.unwrap();
@@ -134,7 +135,8 @@ async fn members() -> [Member; 3] {
     let [a, b, c] = NAMES;
     let all = [Member::start(1, a).await, Member::start(2, b).await, Member::start(3, c).await];
     for member in &all {
-        let peers = all.iter().map(|it| (it.node.name().clone(), it.proxy.address().to_owned()));
+        let peers =
+            all.iter().map(|peer| (peer.node.name().clone(), peer.proxy.address().to_owned()));
         member.node.mesh.set_peers(peers.collect());
     }
     for member in &all {

@@ -28,8 +28,9 @@ pub struct Messages(pub QueueKey);
 
 impl Interpreter for Messages {
     fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
-        let batches =
-            entries.into_iter().filter_map(|(index, it)| Some(put(self.0, index, &it?.0)));
+        let batches = entries
+            .into_iter()
+            .filter_map(|(index, proposal)| Some(put(self.0, index, &proposal?.0)));
         future::ready(Ok(batches.collect())).boxed()
     }
 
@@ -76,15 +77,16 @@ pub fn entry(term: u64, index: u64, body: Bytes) -> Entry {
 }
 
 pub async fn apply(machine: &mut StateMachine, entries: Vec<Entry>) {
-    machine.apply(stream::iter(entries.into_iter().map(|it| Ok((it, None))))).await.unwrap();
+    machine.apply(stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await.unwrap();
 }
 
 /// Logs, commits and applies them as the next entries.
 pub async fn commit((log, machine): &mut (LogStore, StateMachine), bodies: &[Bytes]) {
     let first = log.get_log_state().await.unwrap().last_log_id.map_or(0, |id| id.index + 1);
-    let entries: Vec<_> = (first..).zip(bodies).map(|(at, it)| entry(1, at, it.clone())).collect();
+    let entries: Vec<_> =
+        (first..).zip(bodies).map(|(at, body)| entry(1, at, body.clone())).collect();
     log.blocking_append(entries.clone()).await.unwrap();
-    log.save_committed(entries.last().map(|it| it.log_id)).await.unwrap();
+    log.save_committed(entries.last().map(|entry| entry.log_id)).await.unwrap();
     apply(machine, entries).await;
 }
 
@@ -104,7 +106,7 @@ pub async fn stored(disk: &Disk, queue: QueueKey) -> Vec<Bytes> {
 pub fn files(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> =
-        paths.flat_map(|it| if it.is_dir() { files(&it) } else { vec![it] }).collect();
+        paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
     files.sort();
     files
 }

@@ -155,7 +155,7 @@ async fn replicas_catch_up_from_the_log_and_beyond_its_bound_from_a_snapshot() {
     first.found(identity(), vec![(SHARD, 1)], Vec::new()).await.unwrap();
     let leading = network.start(1, first.clone()).await;
     let leader = network.node(1).unwrap().0;
-    until(async || leader.metrics().borrow_watched().last_applied.is_some_and(|it| it.index > 1))
+    until(async || leader.metrics().borrow_watched().last_applied.is_some_and(|id| id.index > 1))
         .await;
     network.write(&mut written, bodies(5, 100)).await;
 

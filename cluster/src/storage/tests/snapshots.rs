@@ -60,7 +60,8 @@ async fn a_snapshot_that_is_not_whole_is_refused_and_removed() {
     let mut flipped = pages[1].to_vec();
     flipped[999] ^= 1;
     let pages = [pages, vec![flipped.into(), Bytes::new()]].concat();
-    let pick = |order: &[usize]| arriving(order.iter().map(|it| pages[*it].clone()).collect());
+    let pick =
+        |order: &[usize]| arriving(order.iter().map(|number| pages[*number].clone()).collect());
     for order in [&[][..], &[0, 1], &[0, 2], &[1, 0, 2], &[0, 3, 2], &[0, 4], &[0, 1, 2, 2]] {
         assert!(disk.stage(SHARD, pick(order)).await.is_err(), "{order:?}");
     }
