@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::{BINARY, start};
 
-const COUNTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/replicate/counter.py");
+pub const COUNTER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/replicate/counter.py");
 
 /// A gateway, a cursor or a server, with the command that starts it again.
 struct Daemon {
@@ -32,7 +32,7 @@ struct Fixture {
 
 /// A loopback address of its own for a server, so that no other socket takes the port while the
 /// server is down.
-fn own_address() -> String {
+pub fn own_address() -> String {
     let [a, b, c] = [(); 3].map(|()| rand::random_range(1..255));
     format!("127.{a}.{b}.{c}:26379")
 }

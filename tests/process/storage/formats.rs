@@ -1,7 +1,11 @@
-//! Every release opens the folders in `folders/`, which hold each kind of thing that is stored.
+//! Every release opens the archives in `folders/`, which hold each kind of thing that is stored.
 //!
-//! They are never rewritten. For a new format, add one:
-//! `LEBRE_WRITE_FORMAT=N cargo test --test process formats`
+//! An archive is named for its format, or for the commit whose build wrote it: `56da913` is the
+//! first release. Archives are never rewritten. To add those of another build, run
+//! `LEBRE_WRITE_FORMAT=NAME LEBRE_BIN=THAT_BUILD cargo test --test process formats`.
+
+mod clients;
+mod commands;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,18 +15,31 @@ use lapin::BasicProperties;
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::raw::Raw;
 use lebre_conformance::raw::method::bind;
-use lebre_conformance::{Http, Lebre, Message, Session, integer, queue, string, to, via};
+use lebre_conformance::{
+    Http, Lebre, Message, Run, Session, integer, lebre_binary, queue, string, to, via,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::assert_sound;
-use crate::{connect, http, start};
+use crate::{connect, http};
 
 const DEFINITIONS: &str = include_str!("folders/definitions.json");
 const SHARED_BYTES: usize = 100_000;
+/// From format 2 on, a message of this size is stored in pieces.
+const LARGE_BYTES: usize = 3_000_000;
+
+fn start(data_dir: &Path) -> Lebre {
+    Lebre::start(lebre_binary(), data_dir, &[])
+}
+
+/// Whether the archive has one of these names, after its kind.
+fn is_one_of(archive: &Path, names: &[&str]) -> bool {
+    names.iter().any(|name| archive.to_str().unwrap().ends_with(&format!("-{name}.tar.gz")))
+}
 
 fn persistent(message: Message) -> Message {
-    message.with(|it: BasicProperties| it.with_delivery_mode(2))
+    message.with(|properties: BasicProperties| properties.with_delivery_mode(2))
 }
 
 fn tar(arguments: &str, archive: &Path, folder: &Path) {
@@ -32,14 +49,21 @@ fn tar(arguments: &str, archive: &Path, folder: &Path) {
     assert!(command.args((arguments == "-czf").then_some(".")).status().unwrap().success());
 }
 
-/// Those whose name starts so. With `LEBRE_WRITE_FORMAT`, `make` first adds one, unless it is there.
+/// The archives of one kind. With `LEBRE_WRITE_FORMAT`, `make` adds one unless it exists, and none
+/// is returned, since the build that writes may be too old to open the others.
 fn archives(kind: &str, make: impl FnOnce(&Path)) -> Vec<PathBuf> {
     let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/storage/folders"));
-    let new = env::var("LEBRE_WRITE_FORMAT").map(|it| folder.join(format!("{kind}-{it}.tar.gz")));
-    new.iter().find(|it| !it.exists()).inspect(|it| make(it));
-    let all = fs::read_dir(folder).unwrap().map(|it| it.unwrap().path());
-    let archives: Vec<_> =
-        all.filter(|it| it.file_name().unwrap().to_str().unwrap().starts_with(kind)).collect();
+    if let Ok(name) = env::var("LEBRE_WRITE_FORMAT") {
+        let archive = folder.join(format!("{kind}-{name}.tar.gz"));
+        if !archive.exists() {
+            make(&archive);
+        }
+        return Vec::new();
+    }
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let archives: Vec<_> = paths
+        .filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with(kind))
+        .collect();
     assert!(!archives.is_empty());
     archives
 }
@@ -52,9 +76,11 @@ fn restart(cluster: &mut Cluster) -> Lebre {
     cluster.nodes[0].process.take().unwrap()
 }
 
-/// Half goes into tables at a restart, and the rest is in the log at a kill.
-fn write(mut start: impl FnMut() -> Lebre) {
+/// Half goes into tables at a restart, and the rest is in the log when `finish` ends the broker.
+fn write(mut start: impl FnMut() -> Lebre, finish: impl FnOnce(Lebre)) {
     let mut lebre = start();
+    clients::start_workflow(&lebre);
+    clients::count_visits(&lebre, &["1", "2"]);
     let http = Http::new(lebre.http_address());
     assert_eq!(http.request("POST", "definitions", DEFINITIONS).status, 204);
     let mut session = Session::new(connect(&lebre));
@@ -72,7 +98,8 @@ fn write(mut start: impl FnMut() -> Lebre) {
     http.write("queues/%2F/paused/pause", &json!({}));
     lebre.kill();
 
-    let mut lebre = start();
+    let lebre = start();
+    let _owner = commands::write(&lebre);
     let mut session = Session::new(connect(&lebre));
     session.publish(to("counted", "again"));
     session.requeue_next("counted");
@@ -83,7 +110,7 @@ fn write(mut start: impl FnMut() -> Lebre) {
         session.discard_next(name);
     }
     session.expect_ready("dead", 1);
-    write_format_2(&mut session);
+    write_fan_out_and_drop(&mut session);
     session.get("plain");
     let cursor = [("x-stream-cursor", string("reader")), ("x-stream-offset", string("first"))];
     session.consume("events", "tag", 1, cursor);
@@ -92,7 +119,10 @@ fn write(mut start: impl FnMut() -> Lebre) {
     session.delivery();
     session.reopen();
     session.publish(persistent(to("plain", "last")));
-    lebre.kill();
+    let large = "x".repeat(LARGE_BYTES);
+    session.publish(persistent(to("imported", &large)));
+    session.publish(persistent(via("later", "", &large).header("x-delay", integer(2000))));
+    finish(lebre);
 }
 
 fn wide_queues() -> impl Iterator<Item = String> {
@@ -100,7 +130,7 @@ fn wide_queues() -> impl Iterator<Item = String> {
 }
 
 /// A message that many queues share, and a count of drops.
-fn write_format_2(session: &mut Session) {
+fn write_fan_out_and_drop(session: &mut Session) {
     for name in wide_queues() {
         session.call(queue(&name).durable());
         session.call(bind(&name, "amq.fanout", ""));
@@ -112,28 +142,43 @@ fn write_format_2(session: &mut Session) {
     }
 }
 
-fn assert_format_2_is_whole(lebre: &Lebre) {
+fn assert_whole(lebre: &Lebre, archive: &Path) {
+    assert_basics_are_whole(lebre);
     let mut session = Session::new(connect(lebre));
-    for name in wide_queues() {
-        assert!(session.drain(&name) == ["x".repeat(SHARED_BYTES)], "{name} has other messages");
+    if !is_one_of(archive, &["1"]) {
+        for name in wide_queues() {
+            assert!(
+                session.drain(&name) == ["x".repeat(SHARED_BYTES)],
+                "{name} has other messages"
+            );
+        }
     }
-    assert_eq!(http(lebre).read("queues/%2F/bounded")["messages_dropped"], 1);
+    // The first release did not count drops.
+    if !is_one_of(archive, &["1", "56da913"]) {
+        assert_eq!(http(lebre).read("queues/%2F/bounded")["messages_dropped"], 1);
+    }
+    if !is_one_of(archive, &["1", "2"]) {
+        for name in ["imported", "arrivals"] {
+            assert!(session.take(name).body == "x".repeat(LARGE_BYTES), "{name} has another body");
+        }
+        commands::assert_applied(lebre);
+        clients::assert_workflow_ends(lebre);
+        clients::count_visits(lebre, &["3"]);
+    }
 }
 
-fn assert_whole(lebre: &Lebre, archive: &Path) {
-    if !archive.to_str().unwrap().ends_with("-1.tar.gz") {
-        assert_format_2_is_whole(lebre);
-    }
+/// What every archive has.
+fn assert_basics_are_whole(lebre: &Lebre) {
     let http = http(lebre);
     let exported = http.read("definitions");
     let defined = serde_json::from_str::<Value>(DEFINITIONS).unwrap();
     for (section, items) in defined.as_object().unwrap() {
         for item in items.as_array().unwrap() {
-            let has_all = |it: &Value| {
+            let has_all = |found: &Value| {
                 item.as_object()
                     .unwrap()
                     .iter()
-                    .all(|(key, value)| key == "password" || it[key] == *value)
+                    .all(|(key, value)| key == "password" || found[key] == *value)
             };
             assert!(
                 exported[section].as_array().unwrap().iter().any(has_all),
@@ -170,7 +215,7 @@ fn assert_whole(lebre: &Lebre, archive: &Path) {
 fn a_folder_of_each_format_opens_whole() {
     let make = |archive: &Path| {
         let folder = TempDir::new().unwrap();
-        write(|| start(folder.path()));
+        write(|| start(folder.path()), |mut lebre| lebre.kill());
         tar("-czf", archive, folder.path());
     };
     for archive in archives("format", make) {
@@ -185,11 +230,35 @@ fn a_folder_of_each_format_opens_whole() {
 }
 
 #[test]
+fn a_backup_of_each_format_is_restored_whole() {
+    let run = |script: &str, archive: &Path, target: &std::ffi::OsStr| {
+        let mut command = Command::new("bash");
+        command.args(["-o", "pipefail", "-c", script]).arg(lebre_binary()).arg(archive).arg(target);
+        Run::of(command.env("LEBRE_PASSWORD", "guest")).says("");
+    };
+    let make = |archive: &Path| {
+        let folder = TempDir::new().unwrap();
+        let back_up = |lebre: Lebre| {
+            let url = format!("http://guest@{}", lebre.http_address());
+            run(r#""$0" ctl --url "$2" backup - | gzip -n > "$1""#, archive, url.as_ref());
+        };
+        write(|| start(folder.path()), back_up);
+    };
+    for archive in archives("backup", make) {
+        let folder = TempDir::new().unwrap();
+        let restore = r#"gzip -dc "$1" | "$0" ctl restore - --data-dir "$2""#;
+        run(restore, &archive, folder.path().as_ref());
+        assert_sound(folder.path());
+        assert_whole(&start(folder.path()), &archive);
+    }
+}
+
+#[test]
 fn the_folders_of_a_cluster_of_each_format_open_whole() {
     let root = |cluster: &Cluster| cluster.nodes[0].data_dir.parent().unwrap().to_owned();
     let make = |archive: &Path| {
         let mut cluster = Cluster::plan(3);
-        write(|| restart(&mut cluster));
+        write(|| restart(&mut cluster), |mut lebre| lebre.kill());
         cluster.nodes.iter_mut().for_each(|node| node.process = None);
         tar("-czf", archive, &root(&cluster));
     };
@@ -200,6 +269,16 @@ fn the_folders_of_a_cluster_of_each_format_open_whole() {
         let salvaged = TempDir::new().unwrap();
         let (is_done, words) = super::check(&cluster.nodes[0].data_dir, Some(salvaged.path()));
         assert!(is_done, "{words}");
+        if !is_one_of(&archive, &["1", "2"]) {
+            for group in ["catalog", "shard"] {
+                let has_unapplied = |line: &str| {
+                    line.starts_with(group)
+                        && line.contains("from the log")
+                        && !line.contains("(0 from")
+                };
+                assert!(words.lines().any(has_unapplied), "{words}");
+            }
+        }
         assert_whole(&start(salvaged.path()), &archive);
         assert_whole(&restart(&mut cluster), &archive);
     }
