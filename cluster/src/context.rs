@@ -116,6 +116,10 @@ impl Context {
     pub fn install(&self, catalog: Catalog, effects: &Effects, state: AppliedState) {
         let has_new_leases = !catalog.leases().eq(self.catalog().leases());
         self.member.install(catalog, effects, |shard, event| self.router.tell(shard, event));
+        // A node without a cluster map knows nothing of the cluster's version.
+        if !state.cluster_map.nodes.is_empty() {
+            self.mesh.set_cluster_version(state.cluster_map.version.current());
+        }
         self.state.send_replace(Arc::new(state));
         if has_new_leases {
             self.router.moved.notify_one();

@@ -4,11 +4,11 @@ use lebre_engine::data::records::{CatalogWrite, Leases, Name, Record};
 
 use crate::cluster_map::ClusterMap;
 use crate::context::Context;
-use crate::encoding;
 use crate::error::Error;
 use crate::health::heartbeat::{Folder, Heartbeats};
 use crate::ids::Group;
 use crate::storage::{Identity, Origin};
+use crate::version::ClusterVersion;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Decision {
@@ -101,16 +101,19 @@ pub async fn establish(context: &Context) -> Result<Identity, Error> {
 
 async fn found(context: &Context, identity: Identity) -> Result<(), Error> {
     let settings = &context.settings;
-    let cluster_map =
+    let mut cluster_map =
         ClusterMap::founded(&identity.node, identity.folder, &settings.peers, settings.replicas);
+    // The version rises once every node has stated its range.
+    cluster_map.version = ClusterVersion::new(context.mesh.versions().oldest);
     let mut writes = Vec::new();
     if matches!(context.disk.origin(), Origin::Empty) {
         let initial = context.member.node().options().initial_catalog();
-        writes =
-            initial.map_err(|it| Error::Refused(format!("cannot create {}", it.detail)))?.1.writes;
+        writes = initial
+            .map_err(|error| Error::Refused(format!("cannot create {}", error.detail)))?
+            .1
+            .writes;
     }
-    let records =
-        [Record::Leases(Leases::default()), Record::ClusterMap(encoding::encode(&cluster_map))];
+    let records = [Record::Leases(Leases::default()), Record::ClusterMap(cluster_map.to_stored())];
     writes.extend(records.map(CatalogWrite::Put));
     let replica = |group| Some((group, cluster_map.replica(group, &identity.node)?));
     let replicas = Group::all().filter_map(replica).collect();

@@ -1,10 +1,13 @@
 //! What names groups and their replicas, and the types that openraft works with.
 
 use std::fmt::{self, Display};
+use std::io;
 
 use bytes::Bytes;
 use lebre_engine::ids::SHARDS;
 use serde::{Deserialize, Serialize};
+
+use crate::version::{Version, VersionRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Group {
@@ -35,9 +38,24 @@ impl Display for Group {
 /// that it never votes as one that has forgotten what it promised.
 pub type ReplicaId = u64;
 
-/// What is proposed to a group. Only its state machine reads it.
+/// What is proposed to a group: the tag of a [`Version`], and a body that only the group's state
+/// machine reads.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Proposal(pub Bytes);
+
+impl Proposal {
+    pub fn new(version: Version, body: &[u8]) -> Self {
+        Self([&version.tag(), body].concat().into())
+    }
+
+    /// The body of the entry at `index`, unless it is of a version that this node does not know.
+    pub fn body(&self, index: u64, known: VersionRange) -> io::Result<Bytes> {
+        let (version, body) = Version::split_tag(&self.0)
+            .ok_or_else(|| io::Error::other(format!("entry {index} has no version")))?;
+        known.check_readable(format_args!("entry {index}"), version).map_err(io::Error::other)?;
+        Ok(self.0.slice_ref(body))
+    }
+}
 
 impl Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

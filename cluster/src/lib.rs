@@ -39,6 +39,7 @@ mod shards;
 pub mod snapshot;
 pub mod storage;
 mod tasks;
+mod version;
 
 pub use error::Error;
 pub use running::Cluster;

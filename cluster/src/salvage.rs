@@ -8,9 +8,10 @@ use lebre_store::member::EntryReader;
 
 use crate::catalog::machine;
 use crate::cluster_map::ClusterMap;
-use crate::ids::{Group, Proposal};
+use crate::ids::Group;
 use crate::shards::entry;
-use crate::{encoding, storage};
+use crate::storage;
+use crate::version::VersionRange;
 
 /// Reads entries as a running replica does.
 pub struct ClusterEntries;
@@ -18,9 +19,8 @@ pub struct ClusterEntries;
 impl EntryReader for ClusterEntries {
     fn shard_writes(&self, entry: Entry) -> Result<Batch, String> {
         match storage::proposal(entry).map_err(|error| error.to_string())? {
-            (index, Some(Proposal(bytes))) => {
-                entry::parse(&bytes).ok_or_else(|| format!("entry {index} is unreadable"))
-            }
+            (index, Some(proposal)) => entry::decode(index, &proposal, VersionRange::THIS_BUILD)
+                .map_err(|error| error.to_string()),
             (_, None) => Ok(Batch::default()),
         }
     }
@@ -39,7 +39,9 @@ impl EntryReader for ClusterEntries {
 
 /// The nodes that a stored roster gives a replica of the shard.
 pub fn replica_nodes(cluster_map: &Bytes, shard: u16) -> Vec<Name> {
-    let Ok(cluster_map) = encoding::decode::<ClusterMap>(cluster_map) else { return Vec::new() };
+    let Ok(cluster_map) = ClusterMap::from_stored(cluster_map, VersionRange::THIS_BUILD) else {
+        return Vec::new();
+    };
     let has_replica = |node: &&Name| cluster_map.replica(Group::Shard(shard), node).is_some();
     cluster_map.nodes.keys().filter(has_replica).cloned().collect()
 }

@@ -116,9 +116,9 @@ pub fn examine(
     let wanted: BTreeSet<_> = placement.wanted.values().copied().collect();
     let is_open = |node: &Name| match group {
         Group::Catalog => true,
-        Group::Shard(shard) => {
-            heartbeats.get(node).is_some_and(|it| it.leader_epochs.contains_key(&shard))
-        }
+        Group::Shard(shard) => heartbeats
+            .get(node)
+            .is_some_and(|heartbeat| heartbeat.leader_epochs.contains_key(&shard)),
     };
     let is_announced = leader.is_some_and(|node| {
         is_open(node) && role_on(node) == Some(Role::Leader { term: view.term })

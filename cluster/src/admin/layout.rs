@@ -20,8 +20,9 @@ pub fn of(context: &Context) -> Layout {
     };
     let mirror = |(group, placement): (&Group, &Placement)| {
         let Group::Shard(shard) = *group else { return None };
-        let leader_epochs =
-            heartbeats.iter().filter_map(|(node, it)| Some((it.leader_epochs.get(&shard)?, node)));
+        let leader_epochs = heartbeats
+            .iter()
+            .filter_map(|(node, heartbeat)| Some((heartbeat.leader_epochs.get(&shard)?, node)));
         let mut members: Vec<_> =
             placement.wanted.keys().chain(placement.retiring.keys()).cloned().collect();
         members.sort();

@@ -61,9 +61,9 @@ pub fn examine(
     entry: &NodeEntry,
 ) -> MemberStatus {
     let node_status = snapshot.statuses.get(name);
-    let leads = |it: &&GroupReport| it.status.leader.as_ref() == Some(name);
-    let shards = || reports.iter().filter(|it| it.group != Group::Catalog);
-    let serves = node_status.is_some_and(|it| it.unavailable_reason.is_none());
+    let leads = |report: &&GroupReport| report.status.leader.as_ref() == Some(name);
+    let shards = || reports.iter().filter(|report| report.group != Group::Catalog);
+    let serves = node_status.is_some_and(|status| status.unavailable_reason.is_none());
     let state = match node_status {
         _ if snapshot.is_removed && *name == snapshot.node => MemberState::Removed,
         _ if entry.is_leaving => MemberState::Leaving,
@@ -79,11 +79,11 @@ pub fn examine(
             let problem = snapshot.links.get(name).and_then(|link| link.problem.clone());
             Some(problem.unwrap_or_else(|| "it has not answered".into()))
         }
-        Some(it) if it.heartbeat.is_stalled => Some("its disk has stalled".into()),
+        Some(status) if status.heartbeat.is_stalled => Some("its disk has stalled".into()),
         Some(_) if entry.is_drained || entry.is_leaving => None,
-        Some(it) => {
-            let skew = it.heartbeat.skew.in_words().map(|error| format!("its clock {error}"));
-            it.unavailable_reason.clone().or(skew)
+        Some(status) => {
+            let skew = status.heartbeat.skew.in_words().map(|error| format!("its clock {error}"));
+            status.unavailable_reason.clone().or(skew)
         }
     };
     let has =

@@ -46,8 +46,8 @@ pub fn listen(context: &Arc<Context>) -> Arc<dyn Peers> {
         async move {
             match encoding::decode(&bytes) {
                 Ok(AdminRequest::Status) => encoding::encode(&NodeStatus::of(&context)),
-                Ok(AdminRequest::Broker(it)) => {
-                    encoding::encode(&context.member.node().respond(&it).await)
+                Ok(AdminRequest::Broker(question)) => {
+                    encoding::encode(&context.member.node().respond(&question).await)
                 }
                 Err(_) => Bytes::new(),
             }

@@ -47,7 +47,7 @@ pub fn of(snapshot: &StatusSnapshot) -> ClusterStatus {
     ClusterStatus {
         node: node.clone(),
         id,
-        is_in_service: statuses.get(node).is_some_and(|it| it.unavailable_reason.is_none()),
+        is_in_service: statuses.get(node).is_some_and(|status| status.unavailable_reason.is_none()),
         replicas: cluster_map.replica_count,
         tolerates_losses: reports.iter().map(|report| report.status.tolerates_losses).min(),
         is_settled: cluster_map.is_formed

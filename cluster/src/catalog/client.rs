@@ -64,6 +64,7 @@ pub async fn catch_up(context: &Context) -> Result<u64, NoLeader> {
 pub async fn propose(context: &Context, op: &Op) -> Result<u64, NoLeader> {
     // A shard's new leader waits only for the leases that it knows of.
     let must_propagate = matches!(op, Op::StartLease { .. });
-    let request = LeaderRequest::Propose(encoding::encode(op), must_propagate);
+    let request =
+        LeaderRequest::Propose(op.to_proposal(context.mesh.cluster_version()), must_propagate);
     timeout(LEADER_TIMEOUT, call_and_apply(context, &request)).await.unwrap_or(Err(NoLeader))
 }

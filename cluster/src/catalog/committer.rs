@@ -11,7 +11,6 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::{LeaderRequest, Op, client};
 use crate::context::{CommandResult, Context};
-use crate::encoding;
 use crate::settings::RETRY;
 
 const MAX_BATCH: usize = 256;
@@ -75,10 +74,8 @@ impl Proposer {
         }
         let serial = if self.batch.0 == lease_id { self.batch.1 + 1 } else { 1 };
         self.batch = (lease_id, serial);
-        let request = LeaderRequest::Propose(
-            encoding::encode(&Op::Commands { lease_id, serial, commands }),
-            true,
-        );
+        let op = Op::Commands { lease_id, serial, commands };
+        let request = LeaderRequest::Propose(op.to_proposal(context.mesh.cluster_version()), true);
         self.propagated = loop {
             match client::call_and_apply(context, &request).await {
                 Ok(index) => break index,

@@ -3,7 +3,6 @@
 use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
-use bytes::Bytes;
 use lebre_engine::data::records::Name;
 use lebre_engine::ids::LeaseId;
 use openraft::ReadPolicy;
@@ -35,8 +34,8 @@ pub async fn answer(context: &Context, from: &Name, request: LeaderRequest) -> L
     response.unwrap_or(LeaderResponse::NoLeader)
 }
 
-async fn commit(context: &Context, raft: &Raft, op: Bytes, must_propagate: bool) -> Option<u64> {
-    let index = raft.client_write(Proposal(op)).await.ok()?.log_id.index;
+async fn commit(context: &Context, raft: &Raft, op: Proposal, must_propagate: bool) -> Option<u64> {
+    let index = raft.client_write(op).await.ok()?.log_id.index;
     if must_propagate {
         let catalog = context.catalog();
         let holders = catalog
@@ -83,7 +82,7 @@ async fn admit(context: &Context, raft: &Raft, node: &Name, folder: u64) -> Opti
     if context.state().cluster_map.nodes.get(node).is_some_and(|entry| entry.folder != Some(folder))
     {
         let enter = Op::Membership(MembershipChange::Enter { node: node.clone(), folder });
-        commit(context, raft, encoding::encode(&enter), false).await?;
+        commit(context, raft, enter.to_proposal(context.mesh.cluster_version()), false).await?;
     }
     let cluster_map = &context.state().cluster_map;
     let is_own = cluster_map.nodes.get(node).is_some_and(|entry| entry.folder == Some(folder));
@@ -111,9 +110,9 @@ pub async fn end_lapsed_leases(context: Arc<Context>, raft: Raft) {
                 .map(|leases| leases.lapsed(&live, Instant::now()))
         };
         for lease_id in lapsed.into_iter().flatten() {
-            let end = Proposal(encoding::encode(&Op::EndLease(lease_id)));
+            let end = Op::EndLease(lease_id).to_proposal(context.mesh.cluster_version());
             if commit_as(&raft, leader.leader_id().to_committed(), end).await.is_some() {
-                let node = catalog.node_of(lease_id).map(|it| &**it);
+                let node = catalog.node_of(lease_id).map(|name| &**name);
                 tracing::warn!(node, "a node's lease has ended; what its clients held is requeued");
             }
         }

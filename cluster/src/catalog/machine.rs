@@ -10,11 +10,12 @@ use lebre_engine::data::records::{CatalogWrite, Name, Record};
 use lebre_engine::ids::LeaseId;
 
 use super::Op;
-use crate::cluster_map::MembershipChange;
+use crate::cluster_map::{ClusterMap, MembershipChange};
 use crate::context::{AppliedState, BatchResults, Context};
 use crate::encoding;
 use crate::ids::Proposal;
 use crate::storage::Interpreter;
+use crate::version::VersionRange;
 
 const LARGE_BYTES: usize = 256 * 1024;
 
@@ -55,7 +56,9 @@ impl Draft {
 
     fn start_lease(&mut self, node: &Name, folder: u64, after: LeaseId) {
         let entry = self.state.cluster_map.nodes.get_mut(node);
-        if let Some(entry) = entry.filter(|it| (it.folder, it.lease_id) == (Some(folder), after)) {
+        if let Some(entry) =
+            entry.filter(|entry| (entry.folder, entry.lease_id) == (Some(folder), after))
+        {
             entry.lease_id = self.catalog.start_lease(node, &mut self.effects);
             entry.serial = 0;
         }
@@ -64,7 +67,8 @@ impl Draft {
     fn run(&mut self, lease_id: LeaseId, serial: u64, commands: Vec<Command>) {
         let Some(node) = self.catalog.node_of(lease_id).cloned() else { return };
         let entry = self.state.cluster_map.nodes.get_mut(&node);
-        let Some(entry) = entry.filter(|it| (it.lease_id, it.serial + 1) == (lease_id, serial))
+        let Some(entry) =
+            entry.filter(|entry| (entry.lease_id, entry.serial + 1) == (lease_id, serial))
         else {
             return;
         };
@@ -82,45 +86,40 @@ impl Draft {
     }
 }
 
-impl Op {
-    fn is_heavy(&self) -> bool {
-        match self {
-            Self::Commands { commands, .. } => commands.iter().any(Command::is_heavy),
-            Self::Membership(_) => false,
-            Self::StartLease { .. } | Self::EndLease(_) => true,
-        }
-    }
-}
-
 impl Interpreter for CatalogMachine {
     fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
         let context = self.0.clone();
+        let versions = context.mesh.versions();
         Box::pin(async move {
             let is_large = |(_, proposal): &(u64, Option<Proposal>)| {
                 proposal.as_ref().is_some_and(|Proposal(bytes)| bytes.len() > LARGE_BYTES)
             };
             let ops = if entries.iter().any(is_large) {
-                run_blocking(&context, move |_| decode(entries)).await??
+                run_blocking(&context, move |_| decode(entries, versions)).await??
             } else {
-                decode(entries)?
+                decode(entries, versions)?
             };
             let is_heavy = ops.iter().filter_map(|(_, op)| op.as_ref()).any(Op::is_heavy);
-            let apply = move |context: &Context| vec![apply_all(context, ops)];
-            if is_heavy { run_blocking(&context, apply).await } else { Ok(apply(&context)) }
+            let apply = move |context: &Context| apply_all(context, ops).map(|batch| vec![batch]);
+            if is_heavy { run_blocking(&context, apply).await? } else { apply(&context) }
         })
     }
 
     fn restore(&mut self, index: Option<u64>, records: Vec<Record>) -> io::Result<()> {
-        let (catalog, state) = restored(index.unwrap_or(0), records)?;
+        let (catalog, state) = restored(index.unwrap_or(0), records, self.0.mesh.versions())?;
         let effects = catalog.differences(&self.0.catalog());
         self.0.install(catalog, &effects, state);
         Ok(())
     }
 }
 
-fn restored(index: u64, records: Vec<Record>) -> io::Result<(Catalog, AppliedState)> {
+fn restored(
+    index: u64,
+    records: Vec<Record>,
+    versions: VersionRange,
+) -> io::Result<(Catalog, AppliedState)> {
     let cluster_map = records.iter().find_map(|record| match record {
-        Record::ClusterMap(bytes) => Some(encoding::decode(bytes)),
+        Record::ClusterMap(bytes) => Some(ClusterMap::from_stored(bytes, versions)),
         _ => None,
     });
     let cluster_map = cluster_map.transpose()?.unwrap_or_default();
@@ -135,20 +134,25 @@ pub fn replay(
     index: u64,
     entries: Vec<(u64, Option<Proposal>)>,
 ) -> io::Result<Vec<CatalogWrite>> {
-    let (catalog, state) = restored(index, records)?;
+    let versions = VersionRange::THIS_BUILD;
+    let (catalog, state) = restored(index, records, versions)?;
     let effects = Effects::default();
     let mut draft = Draft { node: Name::default(), catalog, state, effects, own: None };
-    for (index, op) in decode(entries)? {
+    for (index, op) in decode(entries, versions)? {
         draft.apply(index, op);
     }
     let mut writes = draft.effects.writes;
-    writes.push(CatalogWrite::Put(Record::ClusterMap(encoding::encode(&draft.state.cluster_map))));
+    writes.push(CatalogWrite::Put(Record::ClusterMap(draft.state.cluster_map.to_stored())));
     Ok(writes)
 }
 
-fn decode(entries: Vec<(u64, Option<Proposal>)>) -> io::Result<Vec<(u64, Option<Op>)>> {
+fn decode(
+    entries: Vec<(u64, Option<Proposal>)>,
+    known: VersionRange,
+) -> io::Result<Vec<(u64, Option<Op>)>> {
     let decode = |(index, proposal): (u64, Option<Proposal>)| {
-        Ok((index, proposal.map(|Proposal(bytes)| encoding::decode(&bytes)).transpose()?))
+        let op = proposal.map(|proposal| encoding::decode(&proposal.body(index, known)?));
+        Ok((index, op.transpose()?))
     };
     entries.into_iter().map(decode).collect()
 }
@@ -168,7 +172,7 @@ async fn run_blocking<T: Send + 'static>(
     Ok(tokio::task::spawn_blocking(work).await?)
 }
 
-fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
+fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> io::Result<Batch> {
     let before = context.state();
     let mut draft = Draft {
         node: context.name().clone(),
@@ -181,13 +185,16 @@ fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> Batch {
         draft.apply(index, op);
     }
     let Draft { catalog, state, mut effects, own, .. } = draft;
+    // A node that is rolled back can be overtaken by the last upgrade before it has said so.
+    let version = state.cluster_map.version.current();
+    context.mesh.versions().check_readable("the cluster", version).map_err(io::Error::other)?;
     let mut writes = std::mem::take(&mut effects.writes);
     if state.cluster_map != before.cluster_map {
-        writes.push(CatalogWrite::Put(Record::ClusterMap(encoding::encode(&state.cluster_map))));
+        writes.push(CatalogWrite::Put(Record::ClusterMap(state.cluster_map.to_stored())));
     }
     if let Some(own) = own {
         context.results.send_replace(Some(own));
     }
     context.install(catalog, &effects, state);
-    Batch { catalog: writes, ..Batch::default() }
+    Ok(Batch { catalog: writes, ..Batch::default() })
 }

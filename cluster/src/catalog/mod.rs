@@ -11,7 +11,9 @@ use lebre_engine::ids::LeaseId;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster_map::MembershipChange;
-use crate::ids::ReplicaId;
+use crate::encoding;
+use crate::ids::{Proposal, ReplicaId};
+use crate::version::Version;
 
 /// An entry of its log. Each may be proposed more than once.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,11 +34,25 @@ pub enum Op {
     },
 }
 
+impl Op {
+    fn is_heavy(&self) -> bool {
+        match self {
+            Self::Commands { commands, .. } => commands.iter().any(Command::is_heavy),
+            Self::Membership(_) => false,
+            Self::StartLease { .. } | Self::EndLease(_) => true,
+        }
+    }
+
+    pub fn to_proposal(&self, version: Version) -> Proposal {
+        Proposal::new(version, &encoding::encode(self))
+    }
+}
+
 /// What nodes ask of the group's leader, and it of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LeaderRequest {
     /// An [`Op`], and whether every node with a lease must have applied it before the answer.
-    Propose(bytes::Bytes, bool),
+    Propose(Proposal, bool),
     /// For an index that has all that was committed before.
     Read,
     /// Like `Read`. The lease runs from when this was sent.

@@ -2,16 +2,20 @@
 //! each group's leader makes that group's membership match.
 
 mod placement;
+mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::io;
 
+use bytes::Bytes;
 use lebre_engine::data::records::Name;
 use lebre_engine::ids::LeaseId;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Group, ReplicaId};
+use crate::version::{ClusterVersion, VersionRange};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterMap {
@@ -25,6 +29,8 @@ pub struct ClusterMap {
     pub next_replica: ReplicaId,
     /// Rises when a node is added or removed.
     pub edition: u64,
+    /// Last, because a map that was stored without a version ends before it.
+    pub version: ClusterVersion,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +79,8 @@ pub enum MembershipChange {
         node: Name,
         replica: ReplicaId,
     },
+    /// The node now speaks these versions.
+    StateVersions(Name, VersionRange),
 }
 
 impl ClusterMap {
@@ -99,6 +107,14 @@ impl ClusterMap {
             cluster_map.nodes.entry(name.clone()).or_default().address.clone_from(address);
         }
         cluster_map
+    }
+
+    pub fn to_stored(&self) -> Bytes {
+        stored::encode(self)
+    }
+
+    pub fn from_stored(bytes: &Bytes, known: VersionRange) -> io::Result<Self> {
+        stored::decode(bytes, known)
     }
 
     pub fn addresses(&self) -> BTreeMap<Name, String> {
@@ -173,12 +189,16 @@ impl ClusterMap {
                 self.place();
             }
             MembershipChange::Settled(group, version) => {
-                if let Some(it) =
+                if let Some(placement) =
                     self.groups.get_mut(group).filter(|placement| placement.version == *version)
                 {
-                    it.is_settled = true;
-                    it.retiring = BTreeMap::new();
+                    placement.is_settled = true;
+                    placement.retiring = BTreeMap::new();
                 }
+            }
+            MembershipChange::StateVersions(node, range) => {
+                self.entry(node)?;
+                self.version.state(node, *range);
             }
             MembershipChange::Renew { group, node, replica } => {
                 if let Some(placement) = self.groups.get_mut(group)
@@ -220,6 +240,7 @@ impl ClusterMap {
                 self.edition += 1;
             }
         }
+        self.version.advance(&self.nodes);
         self.is_formed |=
             self.is_complete() && self.groups.values().all(|placement| placement.is_settled);
     }

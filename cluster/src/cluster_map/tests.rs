@@ -12,11 +12,11 @@ fn enter(node: &str, folder: u64) -> MembershipChange {
 }
 
 fn settled(mut cluster_map: ClusterMap) -> ClusterMap {
-    while let Some((group, it)) =
+    while let Some((group, placement)) =
         cluster_map.groups.iter().find(|(_, placement)| !placement.is_settled)
     {
         cluster_map =
-            cluster_map.with_change(&MembershipChange::Settled(*group, it.version)).unwrap();
+            cluster_map.with_change(&MembershipChange::Settled(*group, placement.version)).unwrap();
     }
     cluster_map
 }

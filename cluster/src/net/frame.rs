@@ -6,8 +6,10 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::encoding::malformed;
+use crate::version::Version;
 
-const HEADER_BYTES: usize = 18;
+/// A version, a kind, a service, a number, and the length of the body.
+const HEADER_BYTES: usize = 20;
 
 /// A lane lets other work run after moving this much.
 pub const TURN_BYTES: usize = 256 << 10;
@@ -40,7 +42,7 @@ pub enum Header {
 }
 
 impl Header {
-    pub fn put(self, body_bytes: usize, out: &mut BytesMut) {
+    pub fn put(self, version: Version, body_bytes: usize, out: &mut BytesMut) {
         let (kind, service, number) = match self {
             Self::Ping(count) => (0, 0, count),
             Self::Pong(count) => (1, 0, count),
@@ -56,13 +58,18 @@ impl Header {
             Self::Last(channel) => (11, 0, channel),
             Self::Close(channel) => (12, 0, channel),
         };
+        out.put_u16(version.0);
         out.put_slice(&[kind, service]);
         out.put_u64(number);
         out.put_u64(body_bytes as u64);
     }
 
-    pub(super) fn parse(bytes: &[u8; HEADER_BYTES]) -> io::Result<(Self, u64)> {
+    pub(super) fn parse(bytes: &[u8; HEADER_BYTES], expected: Version) -> io::Result<(Self, u64)> {
         let mut bytes = &bytes[..];
+        let version = Version(bytes.get_u16());
+        if version != expected {
+            return Err(malformed(format_args!("a frame of {version} on a link of {expected}")));
+        }
         let kind = bytes.get_u8();
         let service = bytes.get_u8();
         let number = bytes.get_u64();
@@ -90,19 +97,20 @@ impl Header {
 /// lane holds nothing.
 pub struct Reader<R> {
     source: R,
+    version: Version,
     turn_bytes: usize,
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
-    pub fn new(source: R) -> Self {
-        Self { source, turn_bytes: 0 }
+    pub fn new(source: R, version: Version) -> Self {
+        Self { source, version, turn_bytes: 0 }
     }
 
     /// Calls `on_progress` whenever bytes arrive, since a large frame takes long.
     pub async fn next(&mut self, on_progress: impl Fn()) -> io::Result<(Header, Bytes)> {
         let mut header = [0; HEADER_BYTES];
         self.source.read_exact(&mut header).await?;
-        let (header, length) = Header::parse(&header)?;
+        let (header, length) = Header::parse(&header, self.version)?;
         let mut body = Vec::new();
         let length = usize::try_from(length)
             .ok()

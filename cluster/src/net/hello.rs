@@ -2,23 +2,23 @@
 
 use std::io;
 
+use bytes::Bytes;
 use lebre_engine::data::records::Name;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::tls::Connection;
-use crate::encoding::{decode, encode};
+use crate::encoding::{decode, decode_front, encode};
+use crate::version::{Version, VersionRange};
 
-/// Nodes link only if theirs are equal.
-pub const PROTOCOL_VERSION: u32 = 2;
 /// How the problem with a peer begins, if that does not list this node.
 pub const NOT_A_MEMBER: &str = "this node is not a member";
 
-/// Sent after a 16-bit length. Every version must be able to read it, to say why there is no link:
-/// add fields at the end only.
+/// Sent after a 16-bit length. Every release must be able to read it, to say why there is no link,
+/// so fields are added only at its end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
-    pub version: u32,
+    pub newest_version: Version,
     pub from: Name,
     pub to: Name,
     /// Drawn at random when the process starts.
@@ -27,6 +27,9 @@ pub struct Hello {
     /// The same on both lanes of a link.
     pub attempt: u64,
     pub kind: HelloKind,
+    /// This field and the next are missing before version 3.
+    pub oldest_version: Version,
+    pub cluster_version: Option<Version>,
 }
 
 /// What the dialling side wants, or what the other side answers. Not an enum, so that a hello with
@@ -58,22 +61,37 @@ impl Hello {
     pub async fn read(connection: &mut Connection) -> io::Result<Self> {
         let mut body = vec![0; connection.read_u16().await?.into()];
         connection.read_exact(&mut body).await?;
-        decode(&body.into())
+        Self::decode(&body.into())
+    }
+
+    pub fn decode(bytes: &Bytes) -> io::Result<Self> {
+        let (newest, _) = decode_front::<Version>(bytes)?;
+        if newest >= Version::FIRST_NEGOTIATED {
+            return decode(bytes);
+        }
+        // Those releases spoke one version each.
+        let missing_fields = encode(&(newest, None::<Version>));
+        decode(&[&bytes[..], &missing_fields].concat().into())
+    }
+
+    pub fn versions(&self) -> VersionRange {
+        VersionRange { oldest: self.oldest_version, newest: self.newest_version }
+    }
+
+    /// The version of a link to the node that says `theirs`. Both ends arrive at the same.
+    pub fn negotiate(&self, theirs: &Self) -> Result<Version, String> {
+        self.versions()
+            .negotiate(theirs.versions(), self.cluster_version.max(theirs.cluster_version))
     }
 
     /// Why the node that says this hello cannot link with the one that says `theirs`.
     pub fn mismatch(&self, theirs: &Self) -> Option<String> {
-        if theirs.version != self.version {
-            Some(format!(
-                "it speaks version {} of the cluster protocol, and this node speaks version {}",
-                theirs.version, self.version
-            ))
-        } else if theirs.from != self.to {
+        if theirs.from != self.to {
             Some(format!("the node at that address is named {:?}, not {:?}", theirs.from, self.to))
         } else if theirs.to != self.from {
             Some(format!("it expects a node named {:?} at this node's address", theirs.to))
         } else {
-            other_cluster(self.cluster, theirs.cluster)
+            other_cluster(self.cluster, theirs.cluster).or_else(|| self.negotiate(theirs).err())
         }
     }
 
@@ -103,16 +121,27 @@ mod tests {
     #[test]
     fn the_layout_is_fixed_and_may_grow() {
         let hello = Hello {
-            version: 1,
+            newest_version: Version(1),
             from: "a".into(),
             to: "bc".into(),
             incarnation: 300,
             cluster: Some(7),
             attempt: 9,
             kind: HelloKind::BULK,
+            oldest_version: Version(1),
+            cluster_version: None,
         };
         let bytes = b"\x01\x01a\x02bc\xac\x02\x01\x07\x09\x02";
+        assert_eq!(Hello::decode(&bytes[..].into()).unwrap(), hello);
+
+        let hello = Hello {
+            newest_version: Version(5),
+            oldest_version: Version(3),
+            cluster_version: Some(Version(4)),
+            ..hello
+        };
+        let bytes = b"\x05\x01a\x02bc\xac\x02\x01\x07\x09\x02\x03\x01\x04";
         assert_eq!(encode(&hello), bytes[..]);
-        assert_eq!(decode::<Hello>(&[bytes, &b"more"[..]].concat().into()).unwrap(), hello);
+        assert_eq!(Hello::decode(&[bytes, &b"more"[..]].concat().into()).unwrap(), hello);
     }
 }

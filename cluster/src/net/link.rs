@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::frame::Header;
 use super::send_queue::SendQueue;
+use crate::version::Version;
 
 const MAX_URGENT_BYTES: usize = 8 << 10;
 /// How much of large appends a peer may have been sent and not have answered, over all groups.
@@ -32,6 +33,8 @@ impl TrafficClass {
 pub struct Link {
     /// The peer's.
     pub incarnation: u64,
+    /// Every frame in either direction is in this version.
+    pub version: Version,
     /// A permit for each of `LARGE_APPEND_BYTES`.
     pub large_appends: Arc<Semaphore>,
     urgent: SendQueue,
@@ -44,9 +47,10 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(incarnation: u64, was_dialled_here: bool) -> Self {
+    pub fn new(incarnation: u64, version: Version, was_dialled_here: bool) -> Self {
         Self {
             incarnation,
+            version,
             large_appends: Semaphore::new(LARGE_APPEND_BYTES as usize).into(),
             urgent: SendQueue::default(),
             bulk: SendQueue::default(),
@@ -67,7 +71,7 @@ impl Link {
 
     pub fn send(&self, class: TrafficClass, header: Header, parts: &[Bytes]) {
         if !self.has_ended() {
-            self.send_queue(class).push(header, parts);
+            self.send_queue(class).push(self.version, header, parts);
         }
     }
 

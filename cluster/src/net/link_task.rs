@@ -13,12 +13,13 @@ use tokio::time::MissedTickBehavior;
 
 use super::channel::Channel;
 use super::frame::{Header, Reader};
-use super::hello::other_cluster;
+use super::hello::{Hello, HelloKind, other_cluster};
 use super::link::{Link, TrafficClass};
 use super::mesh::Shared;
 use super::relay::Relay;
 use super::remote::{Connections, Remote};
 use super::tls::Connection;
+use crate::version::Version;
 
 const PING_INTERVAL: Duration = Duration::from_millis(100);
 // Silence is counted in this node's own beats and not by the clock. A pause of this process then
@@ -31,6 +32,7 @@ struct LinkTask {
     shared: Arc<Shared>,
     remote: Arc<Remote>,
     link: Arc<Link>,
+    peer_hello: Hello,
     cluster: Mutex<Option<u64>>,
     /// The peer's latest beat.
     heard: AtomicU64,
@@ -43,12 +45,18 @@ struct LinkTask {
 
 /// Returns once the link has ended and nothing more of it will be handled.
 pub async fn run(shared: &Arc<Shared>, remote: &Arc<Remote>, connections: Connections) {
-    let link = Arc::new(Link::new(connections.hello.incarnation, shared.dials(&remote.name)));
+    let version = match negotiate(shared, remote, &connections.hello) {
+        Ok(version) => version,
+        Err(problem) => return remote.report(&problem),
+    };
+    let link =
+        Arc::new(Link::new(connections.hello.incarnation, version, shared.dials(&remote.name)));
     let task = Arc::new(LinkTask {
         shared: shared.clone(),
         remote: remote.clone(),
         link: link.clone(),
         cluster: Mutex::new(connections.hello.cluster),
+        peer_hello: connections.hello,
         heard: AtomicU64::new(0),
         echoed: AtomicU64::new(0),
         silent_pings: AtomicU32::new(0),
@@ -74,6 +82,11 @@ pub async fn run(shared: &Arc<Shared>, remote: &Arc<Remote>, connections: Connec
     }
     remote.detach();
     bulk.await.ok();
+}
+
+/// The link's version. The cluster's may have risen since the handshake, and left the peer behind.
+fn negotiate(shared: &Shared, remote: &Remote, peer_hello: &Hello) -> Result<Version, String> {
+    shared.hello(&remote.name, peer_hello.attempt, HelloKind::WELCOME).negotiate(peer_hello)
 }
 
 impl LinkTask {
@@ -102,7 +115,7 @@ impl LinkTask {
         class: TrafficClass,
         source: impl AsyncRead + Unpin,
     ) -> io::Result<Infallible> {
-        let mut reader = Reader::new(source);
+        let mut reader = Reader::new(source, self.link.version);
         let on_progress = || {
             if class == TrafficClass::Bulk {
                 self.bulk_silent_pings.store(0, Relaxed);
@@ -212,6 +225,8 @@ impl LinkTask {
     fn check_cluster(&self) {
         let ours = self.shared.local_state.borrow().cluster;
         if let Some(problem) = other_cluster(ours, *self.cluster.lock()) {
+            self.link.end(problem);
+        } else if let Err(problem) = negotiate(&self.shared, &self.remote, &self.peer_hello) {
             self.link.end(problem);
         }
     }

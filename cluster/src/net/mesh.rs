@@ -18,13 +18,14 @@ use tokio_util::task::TaskTracker;
 
 use super::channel::{CallError, Channel, Server, Service};
 use super::frame::Header;
-use super::hello::{Hello, HelloKind, PROTOCOL_VERSION};
+use super::hello::{Hello, HelloKind};
 use super::inbox::Inbox;
 use super::link::{Link, TrafficClass};
 use super::remote::Remote;
 use super::secret::Secret;
 use super::tls::Tls;
 use super::{accept, dial};
+use crate::version::{Version, VersionRange};
 
 /// A link with more than this to write drops casts.
 const BACKED_UP_BYTES: usize = 16 << 20;
@@ -37,6 +38,8 @@ pub struct Peer {
     pub heartbeat: Option<Bytes>,
     /// Why there is no pulse, in an operator's words.
     pub problem: Option<String>,
+    /// The version in which to send to this peer, while there is a link.
+    pub version: Option<Version>,
 }
 
 /// Dropping the last clone ends every link at once.
@@ -49,6 +52,7 @@ pub struct Mesh {
 /// What the mesh's tasks share.
 pub(super) struct Shared {
     name: Name,
+    versions: VersionRange,
     incarnation: u64,
     pub tls: Tls,
     pub local_state: watch::Sender<LocalState>,
@@ -67,14 +71,21 @@ pub(super) struct Shared {
 #[derive(Clone, Default)]
 pub(super) struct LocalState {
     pub cluster: Option<u64>,
+    pub cluster_version: Option<Version>,
     pub heartbeat: Bytes,
 }
 
 impl Mesh {
     /// Must be called within a tokio runtime. Nobody is let in before [`Self::set_peers`].
-    pub fn start(name: Name, secret: &Secret, listener: TcpListener) -> Self {
+    pub fn start(
+        name: Name,
+        versions: VersionRange,
+        secret: &Secret,
+        listener: TcpListener,
+    ) -> Self {
         let shared = Arc::new(Shared {
             name,
+            versions,
             incarnation: rand::random(),
             tls: secret.tls.clone(),
             local_state: watch::Sender::default(),
@@ -120,6 +131,27 @@ impl Mesh {
         self.shared
             .local_state
             .send_if_modified(|local_state| local_state.cluster.replace(id) != Some(id));
+    }
+
+    /// The versions that this node speaks.
+    pub fn versions(&self) -> VersionRange {
+        self.shared.versions
+    }
+
+    /// Ends the links to peers that do not speak this version, and refuses them from now on.
+    pub fn set_cluster_version(&self, version: Version) {
+        let known = self.shared.local_state.borrow().cluster_version;
+        if Some(version) > known {
+            self.shared.local_state.send_modify(|state| state.cluster_version = Some(version));
+            tracing::info!("the cluster is at {version} of its protocol");
+        }
+    }
+
+    /// The version in which to write entries and snapshots. A node that is catching up may know of none
+    /// that it speaks. It then writes its oldest, since it has links only if the cluster has reached that.
+    pub fn cluster_version(&self) -> Version {
+        let oldest = self.shared.versions.oldest;
+        self.shared.local_state.borrow().cluster_version.map_or(oldest, |known| known.max(oldest))
     }
 
     /// Peers see the latest value, and perhaps not those before it.
@@ -254,14 +286,17 @@ impl Shared {
     }
 
     pub fn hello(&self, to: &Name, attempt: u64, kind: HelloKind) -> Hello {
+        let local_state = self.local_state.borrow();
         Hello {
-            version: PROTOCOL_VERSION,
+            newest_version: self.versions.newest,
             from: self.name.clone(),
             to: to.clone(),
             incarnation: self.incarnation,
-            cluster: self.local_state.borrow().cluster,
+            cluster: local_state.cluster,
             attempt,
             kind,
+            oldest_version: self.versions.oldest,
+            cluster_version: local_state.cluster_version,
         }
     }
 }

@@ -26,13 +26,15 @@ mod tls;
 
 pub use channel::{CallError, Service};
 
-pub use hello::{NOT_A_MEMBER, PROTOCOL_VERSION};
+pub use hello::NOT_A_MEMBER;
 pub use mesh::{Mesh, Peer};
 
 pub use secret::{Secret, SecretError};
 
 #[cfg(feature = "fuzzing")]
 pub(crate) fn read_any(bytes: &bytes::Bytes) {
-    let _ = crate::encoding::decode::<hello::Hello>(bytes);
-    let _ = bytes.first_chunk().map(frame::Header::parse);
+    let _ = hello::Hello::decode(bytes);
+    let _ = bytes
+        .first_chunk()
+        .map(|header| frame::Header::parse(header, crate::version::Version::FIRST_NEGOTIATED));
 }

@@ -82,6 +82,7 @@ impl Remote {
             address: state.address.clone()?,
             heartbeat: state.heartbeat.clone(),
             problem: state.heartbeat.is_none().then(problem),
+            version: state.link.as_ref().map(|link| link.version),
         })
     }
 

@@ -12,6 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
 
 use super::frame::{Header, TURN_BYTES};
+use crate::version::Version;
 
 /// A smaller part is cheaper to copy than to refer to.
 const SHARE_BYTES: usize = 2 << 10;
@@ -41,12 +42,12 @@ impl Queue {
 
 impl SendQueue {
     /// The frame's body is `parts`, joined.
-    pub fn push(&self, header: Header, parts: &[Bytes]) {
+    pub fn push(&self, version: Version, header: Header, parts: &[Bytes]) {
         let length = parts.iter().map(Bytes::len).sum();
         let mut queue = self.queue.lock();
         let was_empty = queue.chunks.is_empty() && queue.tail.is_empty();
         let before = queue.tail.len();
-        header.put(length, &mut queue.tail);
+        header.put(version, length, &mut queue.tail);
         self.unwritten_bytes.fetch_add(queue.tail.len() - before + length, Relaxed);
         for part in parts {
             if part.len() < SHARE_BYTES {

@@ -47,7 +47,7 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Rafts<SM> {
         guard: Arc<dyn Guard>,
         stage: impl Fn(Group, Pages) -> Boxed<io::Result<SnapshotData>> + Send + Sync + 'static,
     ) -> Self {
-        let replicas = Arc::new(Replicas::new(guard, Box::new(stage)));
+        let replicas = Arc::new(Replicas::new(guard, mesh.versions(), Box::new(stage)));
         let served = replicas.clone();
         mesh.serve_channels(
             Service::Raft,

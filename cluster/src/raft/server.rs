@@ -20,12 +20,14 @@ use crate::encoding::{decode, encode};
 use crate::ids::{Group, Types};
 use crate::net::channel::Channel;
 use crate::snapshot::{Pages, SnapshotData};
+use crate::version::VersionRange;
 
 type Stage = Box<dyn Fn(Group, Pages) -> Boxed<io::Result<SnapshotData>> + Send + Sync>;
 
 pub struct Replicas<SM: RaftStateMachine<Types>> {
     running: RwLock<HashMap<Group, Arc<Replica<SM>>>>,
     pub guard: Arc<dyn Guard>,
+    versions: VersionRange,
     stage: Stage,
     /// Held from a snapshot's first page until it is installed or given up.
     staging: Mutex<HashMap<Group, Arc<tokio::sync::Mutex<()>>>>,
@@ -37,8 +39,8 @@ struct Replica<SM: RaftStateMachine<Types>> {
 }
 
 impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
-    pub fn new(guard: Arc<dyn Guard>, stage: Stage) -> Self {
-        Self { running: RwLock::default(), guard, stage, staging: Mutex::default() }
+    pub fn new(guard: Arc<dyn Guard>, versions: VersionRange, stage: Stage) -> Self {
+        Self { running: RwLock::default(), guard, versions, stage, staging: Mutex::default() }
     }
 
     pub fn insert(&self, group: Group, raft: Raft<Types, SM>) {
@@ -109,7 +111,7 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
         &self,
         group: Group,
         replica: &Replica<SM>,
-        Offer { vote, meta, estimated_bytes }: Offer,
+        Offer { version, vote, meta, estimated_bytes }: Offer,
         channel: Channel,
     ) {
         let turn = self.staging.lock().entry(group).or_default().clone();
@@ -120,6 +122,7 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
         }
         let (incoming, pages) = snapshot::receive(channel, replica.removed.clone());
         let install = async {
+            self.versions.check_readable("the snapshot", version).map_err(io::Error::other)?;
             let snapshot = (self.stage)(group, Pages { estimated_bytes, pages }).await?;
             if !incoming.is_whole() || replica.removed.is_cancelled() {
                 return Err(io::Error::other("it was broken off"));

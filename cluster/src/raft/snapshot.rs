@@ -124,7 +124,8 @@ pub async fn send(
         client.turn = turns.acquire_owned().await.ok();
         return Err(io::Error::other("the snapshot has waited for its turn"));
     };
-    let offer = Offer { vote, meta: snapshot.meta, estimated_bytes };
+    let version = client.mesh.cluster_version();
+    let offer = Offer { version, vote, meta: snapshot.meta, estimated_bytes };
     let mut channel = client.open(TrafficClass::Bulk, &Request::Snapshot(offer))?;
     let SnapshotAck::Ready = timeout(STALL_TIMEOUT, next_ack(&mut channel)).await?? else {
         return Err(malformed("an acknowledgement out of turn"));

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::{decode_front, encode, malformed};
 use crate::ids::{Group, ReplicaId, Types};
+use crate::version::Version;
 
 pub type Append = AppendEntriesRequest<Types>;
 
@@ -36,6 +37,8 @@ pub enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
+    /// The version of the snapshot's pages.
+    pub version: Version,
     pub vote: VoteOf<Types>,
     pub meta: SnapshotMetaOf<Types>,
     pub estimated_bytes: u64,

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::Proposal;
 use crate::storage::Interpreter;
+use crate::version::{Version, VersionRange};
 
 #[derive(Default, Serialize, Deserialize)]
 struct Head {
@@ -27,8 +28,8 @@ enum Step {
     PutDelayed { key: DueKey, enqueued_at: Millis, returns: u32, chunk: usize },
 }
 
-#[derive(Default)]
 pub struct Builder {
+    version: Version,
     head: Head,
     chunks: Vec<Chunk>,
     /// Each chunk's place, by where its bytes are in memory.
@@ -37,6 +38,11 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub fn new(version: Version) -> Self {
+        let places = foldhash::HashMap::default();
+        Self { version, head: Head::default(), chunks: Vec::new(), places, size: 0 }
+    }
+
     /// About that of the entry.
     pub fn size(&self) -> usize {
         self.size
@@ -77,11 +83,18 @@ impl Builder {
     }
 
     pub fn finish(self) -> Proposal {
-        let mut bytes = Vec::with_capacity(self.size + 2);
+        let mut bytes = Vec::with_capacity(self.size + 4);
+        bytes.extend_from_slice(&self.version.tag());
         bytes.extend_from_slice(&crate::encoding::encode(&self.head));
         self.chunks.iter().for_each(|chunk| bytes.extend_from_slice(chunk.bytes()));
         Proposal(bytes.into())
     }
+}
+
+/// The writes of the entry at `index`.
+pub fn decode(index: u64, proposal: &Proposal, known: VersionRange) -> io::Result<Batch> {
+    parse(&proposal.body(index, known)?)
+        .ok_or_else(|| io::Error::other(format!("entry {index} is unreadable")))
 }
 
 pub fn parse(bytes: &Bytes) -> Option<Batch> {
@@ -114,18 +127,32 @@ pub fn parse(bytes: &Bytes) -> Option<Batch> {
     Some(Batch { queues, ..Batch::default() })
 }
 
-pub struct ShardMachine;
+pub struct ShardMachine {
+    pub versions: VersionRange,
+}
 
 impl Interpreter for ShardMachine {
     fn apply(&mut self, entries: Vec<(u64, Option<Proposal>)>) -> Boxed<io::Result<Vec<Batch>>> {
         let batch = |(index, proposal): (u64, Option<Proposal>)| {
-            let unreadable = || io::Error::other(format!("entry {index} is unreadable"));
-            proposal.map(|Proposal(bytes)| parse(&bytes).ok_or_else(unreadable))
+            proposal.map(|proposal| decode(index, &proposal, self.versions))
         };
         Box::pin(std::future::ready(entries.into_iter().filter_map(batch).collect()))
     }
 
     fn restore(&mut self, _: Option<u64>, _: Vec<Record>) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_of_a_later_version_is_named_even_if_it_would_parse() {
+        let proposal = Builder::new(Version(4)).finish();
+        assert_eq!(decode(7, &proposal, VersionRange::new(4, 5)).unwrap(), Batch::default());
+        let error = decode(7, &proposal, VersionRange::new(3, 3)).unwrap_err().to_string();
+        assert!(error.starts_with("entry 7 is in version 4 of the cluster protocol"), "{error}");
     }
 }

@@ -15,6 +15,7 @@ use super::entry::Builder;
 use crate::context::{Context, commit_as};
 use crate::error::Error;
 use crate::ids::Types;
+use crate::net::Mesh;
 use crate::settings::RETRY;
 use crate::storage::Raft;
 
@@ -104,7 +105,9 @@ pub async fn lead(
 
 async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Result<(), Error> {
     // Once this is applied, the store has all that any earlier leader epoch will ever commit.
-    let Some(index) = commit_as(raft, leader, Builder::default().finish()).await else {
+    let Some(index) =
+        commit_as(raft, leader, Builder::new(context.mesh.cluster_version()).finish()).await
+    else {
         return Ok(());
     };
     let leader_epoch = LeaderEpoch(index);
@@ -135,16 +138,16 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
     context.heartbeat_changed.notify_one();
     let _announcement = Announcement(context, shard);
     tracing::debug!(shard, index, "leading");
-    commit_all(raft, leader, waiting).await;
+    commit_all(&context.mesh, raft, leader, waiting).await;
     Ok(())
 }
 
 /// One entry is under way at a time. Raft can refuse one and take the next in the same term, which
 /// would leave a gap in the journal.
-async fn commit_all(raft: &Raft, leader: Leader, mut jobs: UnboundedReceiver<Job>) {
+async fn commit_all(mesh: &Mesh, raft: &Raft, leader: Leader, mut jobs: UnboundedReceiver<Job>) {
     let mut replies = Vec::new();
     while let Some(first) = jobs.recv().await {
-        let mut entry = Builder::default();
+        let mut entry = Builder::new(mesh.cluster_version());
         let mut next = Some(first);
         while let Some((batch, reply)) = next {
             entry.add(batch);

@@ -12,6 +12,7 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, MembershipOf, StoredMembers
 use openraft::{BasicNode, EntryPayload};
 
 use crate::ids::{Group, Proposal, ReplicaId, Types};
+use crate::version::Version;
 
 pub type Entry = EntryOf<Types>;
 pub type LogId = LogIdOf<Types>;
@@ -21,9 +22,13 @@ type Membership = MembershipOf<Types>;
 /// The sets of voters, and every replica's node.
 type Members = (Vec<BTreeSet<ReplicaId>>, BTreeMap<ReplicaId, String>);
 
+// The kinds of entry. Blank and membership entries are Raft's own, so a kind stands for their
+// version: another layout takes another kind.
 const BLANK: u8 = 0;
-const PROPOSAL: u8 = 1;
+/// A proposal's body alone, as releases before version 3 logged it. It is only read.
+const UNTAGGED_PROPOSAL: u8 = 1;
 const MEMBERSHIP: u8 = 2;
+const PROPOSAL: u8 = 3;
 
 pub fn group_id(group: Group) -> GroupId {
     match group {
@@ -69,6 +74,7 @@ pub fn entry(entry: log::Entry) -> io::Result<Entry> {
     let payload = match entry.kind {
         BLANK => EntryPayload::Blank,
         PROPOSAL => EntryPayload::Normal(Proposal(entry.body)),
+        UNTAGGED_PROPOSAL => EntryPayload::Normal(Proposal::new(Version::UNTAGGED, &entry.body)),
         MEMBERSHIP => EntryPayload::Membership(membership(decode(&entry.body)?)?),
         kind => {
             return Err(io::Error::other(format!("the log has an entry of unknown kind {kind}")));

@@ -144,6 +144,11 @@ impl Disk {
         Ok((LogStore::new(self.member.clone(), group), machine))
     }
 
+    #[cfg(test)]
+    pub fn log_store(&self, group: Group) -> LogStore {
+        LogStore::new(self.member.clone(), convert::group_id(group))
+    }
+
     /// Frees a replica's log and data, after its Raft has shut down.
     pub async fn drop_replica(&self, group: Group) -> io::Result<()> {
         self.blocking(move |member| member.drop_replica(convert::group_id(group))).await

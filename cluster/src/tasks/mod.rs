@@ -7,3 +7,4 @@ pub mod membership;
 pub mod monitor;
 pub mod replicas;
 pub mod reversion;
+pub mod versions;

@@ -118,7 +118,7 @@ impl Replicas {
         let context = &self.context;
         let interpreter: Box<dyn Interpreter> = match group {
             Group::Catalog => Box::new(CatalogMachine(context.clone())),
-            Group::Shard(_) => Box::new(ShardMachine),
+            Group::Shard(_) => Box::new(ShardMachine { versions: context.mesh.versions() }),
         };
         let (log, machine) = context.disk.open_replica(group, id, interpreter).await?;
         let config = settings::raft().into();

@@ -23,8 +23,8 @@ fn vhost_of(record: &Record) -> Option<VhostId> {
         | Record::TopicPermission(id, _)
         | Record::Parameter(Some(id), _)
         | Record::Policy(id, _) => Some(*id),
-        Record::Exchange(it) => Some(it.vhost),
-        Record::Queue(it) => Some(it.vhost),
+        Record::Exchange(exchange) => Some(exchange.vhost),
+        Record::Queue(queue) => Some(queue.vhost),
         Record::Binding { binding, .. } => Some(binding.vhost),
         _ => None,
     }
@@ -33,8 +33,8 @@ fn vhost_of(record: &Record) -> Option<VhostId> {
 fn next_id(record: &Record) -> u64 {
     let own = match record {
         Record::NextId(id) => return *id,
-        Record::Vhost(it) => it.id.0,
-        Record::Queue(it) => it.key.id,
+        Record::Vhost(vhost) => vhost.id.0,
+        Record::Queue(queue) => queue.key.id,
         Record::Binding { id, .. } => *id,
         _ => 0,
     };
@@ -63,9 +63,7 @@ fn queue(key: QueueKey, vhost: VhostId, name: Name, kind: QueueKind) -> Record {
 fn queue_keys(catalog: &[Record]) -> BTreeSet<QueueKey> {
     catalog
         .iter()
-        .filter_map(
-            |record| if let Record::Queue(record) = record { Some(record.key) } else { None },
-        )
+        .filter_map(|record| if let Record::Queue(queue) = record { Some(queue.key) } else { None })
         .collect()
 }
 
@@ -84,9 +82,9 @@ impl RepairedCatalog {
     fn add_delay_queues(&mut self) {
         let known = queue_keys(&self.catalog);
         let lost = self.catalog.iter().filter_map(|record| {
-            let Record::Exchange(it) = record else { return None };
-            let key = it.delay_queue.filter(|key| !known.contains(key))?;
-            Some(queue(key, it.vhost, it.name.clone(), QueueKind::Delay))
+            let Record::Exchange(exchange) = record else { return None };
+            let key = exchange.delay_queue.filter(|key| !known.contains(key))?;
+            Some(queue(key, exchange.vhost, exchange.name.clone(), QueueKind::Delay))
         });
         self.catalog.extend(lost.collect::<Vec<_>>());
     }
@@ -110,7 +108,7 @@ impl RepairedCatalog {
     /// Also the exchanges that each must have. Of two records with one key, the later is kept.
     fn add_vhosts(&mut self) {
         let own_id = |record: &Record| {
-            if let Record::Vhost(record) = record { Some(record.id.0) } else { None }
+            if let Record::Vhost(vhost) = record { Some(vhost.id.0) } else { None }
         };
         let known: BTreeSet<_> = self.catalog.iter().filter_map(own_id).collect();
         let used: BTreeSet<_> =
@@ -140,9 +138,9 @@ impl RepairedCatalog {
         let mut outdated = BTreeSet::new();
         for record in self.catalog.iter_mut().rev() {
             let (scope, name, id, key) = match record {
-                Record::Vhost(it) => (None, &mut it.name, it.id.0, None),
-                Record::Queue(it) if it.kind != QueueKind::Delay => {
-                    (Some(it.vhost), &mut it.name, it.key.id, Some(it.key))
+                Record::Vhost(vhost) => (None, &mut vhost.name, vhost.id.0, None),
+                Record::Queue(queue) if queue.kind != QueueKind::Delay => {
+                    (Some(queue.vhost), &mut queue.name, queue.key.id, Some(queue.key))
                 }
                 _ => continue,
             };
@@ -160,8 +158,8 @@ impl RepairedCatalog {
         let queues = &queue_keys(&self.catalog) - outdated;
         let mut exchanges = HashSet::new();
         self.catalog.retain(|record| {
-            if let Record::Exchange(it) = record {
-                exchanges.insert((it.vhost, it.name.clone()));
+            if let Record::Exchange(exchange) = record {
+                exchanges.insert((exchange.vhost, exchange.name.clone()));
             }
             let Record::Binding { binding, .. } = record else { return true };
             let has = |name: &Name| exchanges.contains(&(binding.vhost, name.clone()));

@@ -177,8 +177,8 @@ fn examine(
     let mut queues = BTreeMap::new();
     for record in &inventory.catalog {
         match record {
-            Record::Vhost(it) => drop(vhosts.insert(it.id, &it.name)),
-            Record::Queue(it) => drop(queues.insert(it.key, it)),
+            Record::Vhost(vhost) => drop(vhosts.insert(vhost.id, &vhost.name)),
+            Record::Queue(queue) => drop(queues.insert(queue.key, queue)),
             _ => {}
         }
     }

@@ -4,20 +4,33 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::{Node, SECRET, linked_pair, soon};
+use crate::net::Secret;
 use crate::net::accept::MAX_HANDSHAKES;
 use crate::net::hello::{Hello, HelloKind};
 use crate::net::tls::Connection;
-use crate::net::{PROTOCOL_VERSION, Secret};
+use crate::version::{Version, VersionRange};
+
+const PROTOCOL_VERSION: Version = VersionRange::THIS_BUILD.newest;
 
 fn introduce(a: &Node, b: &Node) {
     a.knows(b.name(), &b.address);
     b.knows(a.name(), &a.address);
 }
 
-fn hello(version: u32, kind: HelloKind) -> Hello {
+fn hello(version: Version, kind: HelloKind) -> Hello {
     let from = "a".into();
     let to = "b".into();
-    Hello { version, from, to, incarnation: 1, cluster: None, attempt: 1, kind }
+    Hello {
+        newest_version: version,
+        from,
+        to,
+        incarnation: 1,
+        cluster: None,
+        attempt: 1,
+        kind,
+        oldest_version: version,
+        cluster_version: None,
+    }
 }
 
 async fn greet(node: &Node, hello: Hello) -> (Hello, Connection) {
@@ -70,17 +83,32 @@ async fn another_version_is_refused_and_named() {
     let b = Node::start("b").await;
     let (listener, address) = silent_port().await;
     b.knows("a", &address);
-    let (answer, _) = greet(&b, hello(99, HelloKind::URGENT)).await;
-    assert_eq!((answer.version, answer.kind), (PROTOCOL_VERSION, HelloKind::MISMATCH));
+    let (answer, _) = greet(&b, hello(Version(99), HelloKind::URGENT)).await;
+    assert_eq!((answer.newest_version, answer.kind), (PROTOCOL_VERSION, HelloKind::MISMATCH));
 
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {
             let Ok(mut connection) = SECRET.tls.accept(socket).await else { continue };
             Hello::read(&mut connection).await.ok();
-            hello(99, HelloKind::MISMATCH).write(&mut connection).await.ok();
+            hello(Version(99), HelloKind::MISMATCH).write(&mut connection).await.ok();
         }
     });
     b.reports("a", "version 99").await;
+}
+
+#[tokio::test]
+async fn a_link_uses_what_both_ends_speak_until_the_cluster_leaves_one_behind() {
+    let a = Node::speaking("a", VersionRange::new(3, 5), &SECRET).await;
+    let b = Node::speaking("b", VersionRange::new(3, 4), &SECRET).await;
+    introduce(&a, &b);
+    a.hears("b").await;
+    b.hears("a").await;
+    assert_eq!(a.mesh.peers()["b"].version, Some(Version(4)));
+    assert_eq!(b.mesh.peers()["a"].version, Some(Version(4)));
+
+    a.mesh.set_cluster_version(Version(5));
+    a.reports("b", "that node speaks only versions 3 to 4; upgrade that node").await;
+    b.reports("a", "this node speaks only versions 3 to 4; upgrade this node").await;
 }
 
 #[tokio::test]
@@ -155,10 +183,16 @@ async fn a_peer_that_sends_nonsense_loses_its_link() {
     let b = Node::start("b").await;
     let (_listener, address) = silent_port().await;
     b.knows("a", &address);
-    let unknown_kind = [0xff; 18];
+    let unknown_version = [0xff; 20];
+    let mut unknown_kind = unknown_version;
+    unknown_kind[..2].copy_from_slice(&PROTOCOL_VERSION.tag());
     let mut endless = unknown_kind;
-    endless[0] = 6;
-    for (frame, problem) in [(unknown_kind, "kind 255"), (endless, "615 bytes")] {
+    endless[2] = 6;
+    for (frame, problem) in [
+        (unknown_version, "a frame of version 65535"),
+        (unknown_kind, "kind 255"),
+        (endless, "615 bytes"),
+    ] {
         let (_, _urgent) = greet(&b, hello(PROTOCOL_VERSION, HelloKind::URGENT)).await;
         let (_, mut bulk) = greet(&b, hello(PROTOCOL_VERSION, HelloKind::BULK)).await;
         bulk.write_all(&frame).await.unwrap();

@@ -16,6 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use super::{Mesh, Secret};
+use crate::version::VersionRange;
 
 static SECRET: LazyLock<Secret> = LazyLock::new(|| Secret::new("a secret for the tests").unwrap());
 
@@ -30,9 +31,13 @@ impl Node {
     }
 
     async fn with_secret(name: &str, secret: &Secret) -> Self {
+        Self::speaking(name, VersionRange::THIS_BUILD, secret).await
+    }
+
+    async fn speaking(name: &str, versions: VersionRange, secret: &Secret) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        Self { mesh: Mesh::start(name.into(), secret, listener), address }
+        Self { mesh: Mesh::start(name.into(), versions, secret, listener), address }
     }
 
     fn name(&self) -> &Name {

@@ -1,5 +1,8 @@
 //! Starting a node of a cluster, and stopping it.
 
+#[cfg(test)]
+mod tests;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -22,7 +25,8 @@ use crate::raft::Rafts;
 use crate::router::Router;
 use crate::settings::Settings;
 use crate::storage::{Disk, Origin};
-use crate::tasks::{clocks, lease, monitor, replicas, reversion};
+use crate::tasks::{clocks, lease, monitor, replicas, reversion, versions};
+use crate::version::VersionRange;
 use crate::{admin, encoding};
 
 /// For telling the others that this node's lease is over, which spares them its lease.
@@ -45,6 +49,17 @@ impl Cluster {
         settings: Settings,
         listener: TcpListener,
     ) -> Result<Self, Error> {
+        Self::open_speaking(VersionRange::THIS_BUILD, data_dir, options, settings, listener)
+    }
+
+    /// Tests give other versions than this build's, to stand in for other releases.
+    fn open_speaking(
+        versions: VersionRange,
+        data_dir: &Path,
+        options: Options,
+        settings: Settings,
+        listener: TcpListener,
+    ) -> Result<Self, Error> {
         let failure = Failure::default();
         let report = failure.clone();
         let has_peers = settings.peers.len() > 1;
@@ -56,7 +71,7 @@ impl Cluster {
             let node = identity.node;
             return Err(Error::Refused(format!("{folder} is the data folder of node {node}")));
         }
-        let mesh = Mesh::start(settings.node.clone(), &settings.secret, listener);
+        let mesh = Mesh::start(settings.node.clone(), versions, &settings.secret, listener);
         if let Origin::Member(identity) = disk.origin() {
             mesh.set_cluster(identity.cluster);
         }
@@ -104,6 +119,7 @@ impl Cluster {
         let own = || context.clone();
         context.spawn(monitor::run(own()));
         context.spawn(clocks::run(own()));
+        context.spawn(versions::run(own()));
         context.spawn(lease::run(own()));
         context.spawn(committer::run(own(), jobs));
         context.spawn(context.router.clone().keep_sessions_attached(context.member.clone()));
