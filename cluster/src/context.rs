@@ -39,7 +39,7 @@ pub struct AppliedState {
 
 pub type CommandResult = Result<CommandOutcome, lebre_engine::Error>;
 
-/// Of one batch of commands from this node.
+/// The results of one batch of commands that this node has proposed.
 pub struct BatchResults {
     pub batch: (LeaseId, u64),
     pub each: Vec<CommandResult>,
@@ -55,9 +55,9 @@ pub struct Context {
     pub member: Member,
     pub router: Arc<Router>,
     pub state: watch::Sender<Arc<AppliedState>>,
-    /// Of the nodes that are heard, and this one.
+    /// The heartbeats of this node and of the nodes that it hears.
     pub heartbeats: watch::Sender<Arc<Heartbeats>>,
-    /// The lease that is being served, and what ends it.
+    /// The lease under which this node serves, and the token that ends the service.
     pub service: watch::Sender<Option<(LeaseId, CancellationToken)>>,
     /// The shards that are open here.
     pub leader_epochs: watch::Sender<BTreeMap<u16, LeaderEpoch>>,
@@ -68,7 +68,7 @@ pub struct Context {
     /// The catalog is in the middle of an entry that can take longer than a lease.
     pub is_applying_heavy_entry: watch::Sender<bool>,
     pub lease_table: Mutex<LeaseTable>,
-    /// Something that the node's pulse tells of has changed.
+    /// Wakes the monitor when something that this node's heartbeat reports has changed.
     pub heartbeat_changed: Notify,
     pub is_handing_over: AtomicBool,
     pub failure: Failure,
@@ -138,7 +138,7 @@ impl Context {
     }
 }
 
-/// Commits and applies a proposal as that leader only, and returns its index.
+/// Commits and applies a proposal, and returns its index. It fails unless `leader` still leads.
 pub async fn commit_as(
     raft: &Raft,
     leader: CommittedLeaderIdOf<Types>,

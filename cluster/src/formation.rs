@@ -43,7 +43,8 @@ fn decide(node: &Name, heartbeats: &Heartbeats) -> Option<Decision> {
                 .into(),
         ),
         (Some(cluster), _) => Decision::Enter { cluster },
-        // It may be a member that has lost its disk, and would take clients as a second cluster.
+        // This node may be a member that has lost its disk. If it founded a cluster, it would take
+        // clients as a second one.
         _ if listed().count() == 1 && own.folder == Folder::Empty => Decision::Refuse(
             "this node has no data, and no peer but itself; list the cluster's other nodes in \
              --peers too, or leave --peers out to run alone"

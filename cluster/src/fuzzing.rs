@@ -1,4 +1,4 @@
-//! A way in to the parsers of what nodes send each other, for the fuzzer.
+//! An entry point for the fuzzer, to the parsers of what nodes send each other.
 
 use bytes::Bytes;
 

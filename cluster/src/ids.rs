@@ -1,4 +1,4 @@
-//! What names groups and their replicas, and the types that openraft works with.
+//! The ids of groups and replicas, and the types that openraft works with.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -63,7 +63,7 @@ impl Display for Proposal {
     }
 }
 
-/// It holds messages and passwords, which must not reach a log.
+/// Shows only the size, because a proposal holds messages and passwords, which must not be logged.
 impl fmt::Debug for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Display::fmt(self, f)

@@ -7,12 +7,13 @@ use lebre_engine::ids::LeaseId;
 
 use crate::settings::{LEASE, LEASE_MARGIN};
 
-/// Of one term. An earlier leader's grants all began before it.
+/// The leases of one term. A new leader starts with an empty table, because every lease that an
+/// earlier leader granted began before the new term did.
 #[derive(Debug, Default)]
 pub struct LeaseTable {
     term: u64,
     renewed: BTreeMap<LeaseId, Instant>,
-    /// Their end has been proposed, and may yet be committed.
+    /// The leases whose end has been proposed, and may still be committed.
     ending: BTreeSet<LeaseId>,
 }
 
@@ -29,14 +30,15 @@ impl LeaseTable {
         !self.ending.contains(&lease_id)
     }
 
-    /// Those of `live` whose nodes have surely stopped serving.
+    /// Returns the leases among `live` whose nodes have certainly stopped serving.
     pub fn lapsed(&mut self, live: &BTreeSet<LeaseId>, now: Instant) -> BTreeSet<LeaseId> {
         for &lease_id in live {
             if now > *self.renewed.entry(lease_id).or_insert(now) + LEASE + LEASE_MARGIN {
                 self.ending.insert(lease_id);
             }
         }
-        // One that is newer than `live` may have been renewed already.
+        // A lease that is newer than all of `live` may have been renewed already, so its time is
+        // kept.
         let newest = live.last().copied().unwrap_or_default();
         self.renewed.retain(|lease_id, _| live.contains(lease_id) || *lease_id > newest);
         self.ending.intersection(live).copied().collect()

@@ -14,10 +14,10 @@ pub enum PeerMessage {
     EventBatch(SessionId, EventBatch),
 }
 
-/// For a shard.
+/// A message for a shard.
 #[derive(Serialize, Deserialize)]
 pub enum ShardMessage {
-    /// Its requests are apart from it.
+    /// A batch whose requests have been taken out of it and packed.
     Packed(RequestBatch, Vec<Packed>),
     Resume(Resume),
     AllResumed(LeaseId, LeaderEpoch),
@@ -44,7 +44,8 @@ impl ShardMessage {
         let pack = |(index, request): (usize, Request)| match request {
             Request::Queue(queue, QueueRequest::Append(append)) => {
                 let bytes = append.chunk.bytes();
-                // The clone keeps the address from being used again.
+                // The map keeps a clone of the bytes, so that no other chunk can get the same
+                // address.
                 let first = (index, bytes.clone());
                 match seen.entry((bytes.as_ptr(), bytes.len())).or_insert(first).0 {
                     earlier if earlier < index => {

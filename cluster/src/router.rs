@@ -1,4 +1,5 @@
-//! Reaching a shard on whichever node it is, and its sessions on whichever they are.
+//! Routes messages to a shard on whichever node leads it, and to a session on whichever node has
+//! it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -22,9 +23,10 @@ pub struct Router {
     pub member: OnceLock<Member>,
     /// The latest leader epoch of each mirrored shard that has been heard of.
     leaders: ArcSwap<BTreeMap<u16, (LeaderEpoch, Name)>>,
-    /// Of the shards that run here.
+    /// The mailboxes of the shards that run on this node.
     mailboxes: ArcSwap<BTreeMap<u16, UnboundedSender<ShardInput>>>,
-    /// Sessions may have shards to follow.
+    /// Signals that a shard has moved, or that the leases have changed, so that sessions must
+    /// resume.
     pub moved: Notify,
 }
 
@@ -34,7 +36,8 @@ impl Router {
         Arc::new(Self { mesh, member, leaders, mailboxes, moved })
     }
 
-    /// It takes the place of any earlier one, and of those whose shards have ended.
+    /// Opens a mailbox in place of the shard's earlier one, and forgets those of shards that have
+    /// ended.
     pub fn open_mailbox(&self, shard: u16) -> Mailbox {
         let mailbox = Mailbox::default();
         self.mailboxes.rcu(|old| {
@@ -47,7 +50,8 @@ impl Router {
         mailbox
     }
 
-    /// What finds no shard here is for a leader epoch that has ended, and will be sent to the next.
+    /// An event that finds no mailbox is for a leader epoch that has ended. Its sender repeats it
+    /// to the next leader.
     pub fn tell(&self, shard: u16, event: ShardInput) {
         if let Some(mailbox) = self.mailboxes.load().get(&shard) {
             let _ = mailbox.send(event);
@@ -58,7 +62,7 @@ impl Router {
         self.leaders.load().get(&shard).map(|(leader_epoch, _)| *leader_epoch).unwrap_or_default()
     }
 
-    /// One task calls this.
+    /// Records where a shard is led. Only one task may call this, since the update is not atomic.
     pub fn learn(&self, shard: u16, leader_epoch: LeaderEpoch, node: &Name) {
         if leader_epoch > self.leader_epoch(shard) {
             let mut leaders = BTreeMap::clone(&self.leaders.load());
@@ -80,7 +84,8 @@ impl Router {
             Some(node) if node == *self.mesh.name() => {
                 self.deliver(PeerMessage::Shard(shard, message));
             }
-            // Its queue resends it, so a node that is away would have it queued up many times.
+            // The source queue resends a forward. If that were relayed, it would be queued many
+            // times for a node that is away.
             Some(node)
                 if matches!(message, ShardMessage::Forward(_) | ShardMessage::Transfers(..)) =>
             {
@@ -146,7 +151,8 @@ impl Transport for Router {
     fn forward(&self, forward: Forward) {
         let shard = forward.shard();
         match forward {
-            // As a shard answers for a queue that has been deleted.
+            // The target is gone for good, so the answer is the one that a shard gives for a
+            // deleted queue.
             Forward::Transfers(transfers) if self.location(shard) == Location::Lost => {
                 for transfer in transfers.iter().filter(|transfer| !transfer.is_at_least_once) {
                     self.forward(transfer.receipt());

@@ -1,4 +1,4 @@
-//! What the salvage of a member's folder needs to know of a cluster's entries and roster.
+//! What the salvage of a member's folder needs to know of a cluster's entries and its map.
 
 use bytes::Bytes;
 use lebre_engine::data::Batch;
@@ -37,7 +37,7 @@ impl EntryReader for ClusterEntries {
     }
 }
 
-/// The nodes that a stored roster gives a replica of the shard.
+/// The nodes to which a stored cluster map gives a replica of the shard.
 pub fn replica_nodes(cluster_map: &Bytes, shard: u16) -> Vec<Name> {
     let Ok(cluster_map) = ClusterMap::from_stored(cluster_map, VersionRange::THIS_BUILD) else {
         return Vec::new();

@@ -10,15 +10,15 @@ use crate::net::Secret;
 
 pub struct Settings {
     pub node: Name,
-    /// Each as `HOST:PORT`, this node too. They found a new cluster. Later they are where to look
-    /// for it, and override the addresses that it has.
+    /// The address of each node as `HOST:PORT`, including this one. These nodes found a new
+    /// cluster. For an existing cluster they say where to look, and override the stored addresses.
     pub peers: BTreeMap<Name, String>,
     pub secret: Secret,
     /// How many nodes have each shard, in a new cluster.
     pub replicas: usize,
 }
 
-/// It outlasts an election, so that losing the catalog's leader closes no client.
+/// A lease outlasts an election, so that losing the catalog's leader closes no client.
 pub const LEASE: Duration = Duration::from_secs(5);
 /// Allows for clocks that run at different rates.
 pub const LEASE_MARGIN: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ pub const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 /// How often a node looks over its groups if nothing prompts it.
 pub const TICK: Duration = Duration::from_millis(100);
 pub const RETRY: Duration = Duration::from_millis(20);
-/// A disk that takes longer than this costs its node the lead.
+/// A node whose disk stalls for longer than this gives up the groups that it leads.
 pub const STALL: Duration = Duration::from_secs(2);
 
 /// These timers are the fallback. A leader whose node is no longer heard is replaced at once.
@@ -51,7 +51,7 @@ pub fn parse_node_name(name: &str) -> Result<Name, String> {
     Err(format!("{name:?} is no name for a node: use up to 128 letters, digits and - _ . @"))
 }
 
-/// `NAME=HOST:PORT`.
+/// Parses `NAME=HOST:PORT`.
 pub fn parse_peer(entry: &str) -> Result<(Name, String), String> {
     let malformed = || format!("expected NAME=HOST:PORT, and found {entry:?}");
     let (name, address) = entry.split_once('=').ok_or_else(malformed)?;

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use futures_lite::stream::Boxed;
 
-/// Read as it is sent, so it takes bounded memory. An error or a gap makes it void.
+/// A snapshot's pages, which are read as they are sent, in bounded memory. An error or a gap voids
+/// the snapshot.
 pub struct Pages {
     /// For showing progress.
     pub estimated_bytes: u64,
@@ -17,12 +18,13 @@ pub struct Pages {
 
 pub enum SnapshotData {
     Outgoing(Pages),
-    /// It has arrived whole, and waits on disk for the state machine that staged it.
+    /// The snapshot has arrived whole, and waits on disk for the state machine that staged it.
     Staged(Box<dyn Any + Send>),
 }
 
 /// The first index that a group's leader means to keep. openraft purges nothing while it streams
-/// earlier entries to a follower, so one that is too slow has to be let go, and gets a snapshot.
+/// earlier entries to a follower. So the stream to a follower that falls below this floor is ended,
+/// and the follower gets a snapshot.
 #[derive(Clone, Default)]
 pub struct RetentionFloor(Arc<AtomicU64>);
 

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub struct Version(pub u16);
 
 impl Version {
-    /// Of an entry that was logged without a version. Version 2 only added to version 1.
+    /// The version of an entry that was logged without one. Version 2 only added to version 1.
     pub const UNTAGGED: Self = Self(2);
     /// The first version that nodes negotiate. A cluster that has recorded none has this one.
     pub const FIRST_NEGOTIATED: Self = Self(3);

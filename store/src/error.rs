@@ -35,13 +35,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether it may only follow from another thread's failure. RocksDB tells of a system call that
-    /// failed as "While ...", and has several other wordings for what then fails too.
+    /// Whether this error may only follow from another thread's failure. RocksDB reports a failed
+    /// system call as "While ...", and has several other wordings for what then fails too.
     pub fn is_secondary(&self) -> bool {
         matches!(self, Self::Failed(cause) if !cause.contains("While "))
     }
 
-    /// Without the words that say what kind it is.
+    /// The cause, without the words that say what kind of error it is.
     pub(crate) fn into_cause(self) -> String {
         match self {
             Self::Damaged(cause) | Self::Failed(cause) => cause,
@@ -49,7 +49,8 @@ impl Error {
         }
     }
 
-    /// Whether a folder has a real version, and not a mark that is damaged.
+    /// Whether the folder is marked with another release's format, as opposed to having a damaged
+    /// mark.
     pub(crate) fn is_other_version(&self) -> bool {
         let version = |mark: &str| mark.strip_prefix("lebre data format ")?.parse::<u32>().ok();
         matches!(self, Self::Format { found, .. } if version(found).is_some())
@@ -60,7 +61,7 @@ impl From<rocksdb::Error> for Error {
     fn from(error: rocksdb::Error) -> Self {
         let kind = error.kind();
         let cause = error.into_string();
-        // RocksDB tells of a file that it misses in these words alone.
+        // RocksDB reports a missing file only in these words, and with no kind of its own.
         let is_missing = cause.starts_with("IO error: No such file or directory")
             || cause.contains("does not exist (create_if_missing is false)");
         if is_missing || kind == rocksdb::ErrorKind::Corruption {

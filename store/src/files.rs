@@ -17,7 +17,7 @@ pub fn save(folder: &Path, name: &str, value: &impl Serialize) -> Result<(), Err
     replace(folder, name, &[&crc32fast::hash(&body).to_be_bytes()[..], &body].concat())
 }
 
-/// The same for bytes as they are.
+/// Like [`save`], for raw bytes.
 pub fn replace(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {
     let path = folder.join(name);
     let draft = folder.join(format!("{name}.new"));
@@ -62,7 +62,8 @@ pub fn failed(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::Failed(format!("{}: {cause}", path.display()))
 }
 
-/// For reading a file that must be there, and whole.
+/// Converts an error from reading a file that must exist and be whole. A missing or short file is
+/// damage.
 pub fn needed(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| match cause.kind() {
         ErrorKind::NotFound => Error::Damaged(format!("{} is missing", path.display())),

@@ -14,7 +14,7 @@ pub const READABLE_FORMATS: [&str; 2] = ["lebre data format 1", FORMAT];
 pub const MARK: &str = "FORMAT";
 pub const DATABASE: &str = "rocksdb";
 
-/// While a data folder holds this, it is not whole.
+/// A data folder that holds a folder of this name is not whole yet.
 pub const RESTORING: &str = "restoring";
 
 /// The folder of the checkpoints that are being sent. Hard links need the same file system.
@@ -71,7 +71,8 @@ impl Folder {
             remove_if_present(&path.join(CHECKPOINTS)).map_err(unusable)?;
         }
         let folder = Self { path: path.to_owned(), is_new, lock };
-        // Before any write, so that an earlier release never meets what it cannot read.
+        // The mark is raised before any write, so that an earlier release never meets what it
+        // cannot read.
         if let Some(old) = Self::read_mark(path)?.filter(|mark| mark != FORMAT) {
             folder.mark_initialised()?;
             tracing::info!("the data folder has gone from '{old}' to '{FORMAT}'");
@@ -109,7 +110,8 @@ impl Folder {
         has_log.then_some(()).ok_or_else(damage)
     }
 
-    /// Only a new folder may lack its database. In any other, that is lost data.
+    /// Only a new folder may lack its database. In any other folder, a missing database is lost
+    /// data.
     pub fn is_new(&self) -> bool {
         self.is_new
     }

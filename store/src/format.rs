@@ -125,7 +125,7 @@ pub fn shared_bounds(shard: u16) -> Range<[u8; QUEUE_BYTES + PLACE_BYTES]> {
     key(0, 0)..key(u64::MAX, Seq::MAX)
 }
 
-/// Of a shared chunk in `chunks`, and of its list of references in `index`.
+/// The key of a shared chunk in `chunks`, and of its list of references in `index`.
 pub fn shared_key(name: Place) -> [u8; QUEUE_BYTES + PLACE_BYTES] {
     queue_key(QueueKey { shard: name.queue.shard, id: SHARED_QUEUE_ID }, &[&place_bytes(name)])
 }

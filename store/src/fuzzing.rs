@@ -1,4 +1,4 @@
-//! A way in to the parsers of stored bytes, for the fuzzer.
+//! An entry point for the fuzzer, to the parsers of stored bytes.
 
 use bytes::Bytes;
 use lebre_engine::data::Chunk;

@@ -13,7 +13,8 @@ impl StallTimer {
         self.0.lock().get_or_insert_with(|| (0, Instant::now())).0 += 1;
     }
 
-    /// The job in hand is so large that this much of its time is not the disk's.
+    /// Excuses this much of the current job's time, because the job is so large that the time is
+    /// not the disk's.
     pub fn allow(&self, time: Duration) {
         if let Some((_, since)) = &mut *self.0.lock() {
             *since += time;

@@ -26,7 +26,7 @@ pub struct Store {
     writes: Sender<Job>,
     reads: Sender<ReadJob>,
     releases: SyncSender<ReleaseMemory>,
-    /// Last, because the threads end when the channels above close.
+    /// The threads are dropped last, because they end when the channels above close.
     _threads: [JoinOnDrop; 4],
 }
 
@@ -89,8 +89,8 @@ impl Store {
         let _ = self.releases.try_send(ReleaseMemory);
     }
 
-    /// Moves what has completed from the log into tables. There any damage is found, while the log's
-    /// end cannot be told from one that a crash tore.
+    /// Moves the completed writes from the log into tables. Any damage to a table is detected,
+    /// whereas damage at the log's end looks like a write that a crash tore.
     pub fn settle(&self) -> Result<(), Error> {
         self.database.flush_durable()
     }

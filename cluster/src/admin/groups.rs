@@ -1,4 +1,4 @@
-//! How one group stands, from the views of its replicas.
+//! The status of one group, worked out from the views of its replicas.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,16 +16,16 @@ use crate::ids::{Group, ReplicaId};
 pub struct GroupReport {
     pub group: Group,
     pub status: GroupStatus,
-    /// Its voters are those that the roster wants, and nobody else is in it.
+    /// The group's voters are the replicas that the cluster map wants, and the group has no others.
     pub is_in_place: bool,
     /// Nodes that answer, and whose replica has yet to catch up.
     pub behind: Vec<Name>,
-    /// Its leader has no reason to hand over.
+    /// The group's leader has no reason to transfer the leadership.
     pub stays: bool,
-    /// The nodes of its voters: those that have lost their replica, and the rest.
+    /// The nodes whose voter has lost its data. `kept` has the nodes of the other voters.
     pub lost: Vec<Name>,
     pub kept: Vec<Name>,
-    /// It would have no majority even if all nodes were up.
+    /// The group would have no majority even if all nodes were up.
     pub is_beyond_repair: bool,
 }
 
@@ -41,7 +41,8 @@ pub fn margin(voters: usize, reachable: usize) -> i64 {
     reachable.cast_signed() as i64 - (voters / 2 + 1).cast_signed() as i64
 }
 
-/// The leader's view, or else the one that knows most. Without any, the roster has to do.
+/// The leader's view, or else the most advanced one. If no replica has a view, one is made up from
+/// the cluster map.
 fn best_view(snapshot: &StatusSnapshot, group: Group, placement: &Placement) -> View {
     let views = snapshot.statuses.values().filter_map(|status| status.views.get(&group));
     let views = views.filter(|view| !view.nodes.is_empty());
@@ -62,7 +63,7 @@ pub fn examine(
 ) -> GroupReport {
     let view = best_view(snapshot, group, placement);
     let lost = readiness::lost_voters(group, &view, &snapshot.cluster_map, heartbeats);
-    // A replica that has yet to be sent anything knows of no voters, and is none.
+    // A replica that has not been sent anything yet knows of no voters, and is not a voter itself.
     let is_known = view.last_log > (0, 0);
     let runs =
         |id| is_known && view.nodes.get(&id).is_some_and(|node| snapshot.runs(node, group, id));
@@ -71,11 +72,12 @@ pub fn examine(
         let voters = voters.filter(|(id, _)| lost.contains(id) == is_lost);
         voters.map(|(_, node)| node.clone()).collect()
     };
-    // One that is far behind, or whose disk has stalled, could not make up for a loss at once.
+    // A replica that is far behind, or whose disk has stalled, could not make up for a loss at
+    // once.
     let is_ready = |id| {
         let own = view.nodes.get(&id).and_then(|node| snapshot.statuses.get(node));
         own.filter(|status| runs(id) && !status.heartbeat.is_stalled).is_some_and(|status| {
-            // A new leader has yet to learn what the others have.
+            // A new leader does not know yet how far the other replicas' logs reach.
             let has_log = |own: &View| own.last_log.1.saturating_add(SLACK) >= view.committed;
             view.keeps_up(id) || status.views.get(&group).is_some_and(has_log)
         })

@@ -1,4 +1,4 @@
-//! Where things are, from the roster and the pulses.
+//! Which nodes are up and where the shards are, from the cluster map and the heartbeats.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! How one node stands, and why it does not serve.
+//! The status of one node, and the reason why it does not serve.
 
 use lebre_broker::peers::{MemberState, MemberStatus};
 use lebre_engine::data::records::Name;
@@ -18,7 +18,8 @@ fn is_refused(context: &Context) -> bool {
     problems.any(|problem| problem.starts_with(NOT_A_MEMBER))
 }
 
-/// The entry that removes a node never reaches it, so it has only the others' word.
+/// The entry that removes a node never reaches that node, which learns of its removal only when its
+/// peers refuse it.
 pub fn is_removed(context: &Context) -> bool {
     let cluster_map = &context.state().cluster_map;
     match cluster_map.nodes.get(context.name()) {

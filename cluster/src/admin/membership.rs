@@ -1,4 +1,4 @@
-//! Changing the roster on an operator's word, and saying what that does to safety.
+//! Changes of membership that an operator requests, and the warnings about their effect on safety.
 
 use std::time::Instant;
 
@@ -35,14 +35,16 @@ pub async fn change(
         warning(&StatusSnapshot::collect(context).await, &change, &before.cluster_map, &after);
     let op = Op::Membership(change.clone());
     retry(|| client::propose(context, &op)).await?;
-    // Another change may have come first, and made this one void. A repeat is refused as it was.
+    // Another change may have been committed first and made this one invalid. Applying this one to
+    // the new map then gives the same refusal.
     match with_change(&context.state().cluster_map, &change) {
         Err(refusal @ Refusal::Invalid(_)) => Err(refusal),
         _ => Ok(warning),
     }
 }
 
-/// Outlasts an election, which the operator's last change may well have caused.
+/// Retries for long enough to outlast an election, which the operator's last change may have
+/// caused.
 async fn retry<F: Future<Output = Result<u64, NoLeader>>>(
     attempt: impl Fn() -> F,
 ) -> Result<(), Refusal> {
@@ -67,7 +69,7 @@ fn with_change(cluster_map: &ClusterMap, change: &MembershipChange) -> Result<Cl
     })
 }
 
-/// How many nodes can be lost once the replicas are where the roster wants them.
+/// How many nodes can be lost once the replicas are where the cluster map wants them.
 fn tolerance(snapshot: &StatusSnapshot, cluster_map: &ClusterMap) -> Option<i64> {
     let spare = |placement: &Placement| {
         let is_up = |node: &&Name| snapshot.statuses.contains_key(*node);

@@ -27,7 +27,8 @@ use crate::context::Context;
 use crate::encoding;
 use crate::net::Service;
 
-/// For a node that is heard and does not answer. The link to a silent one ends sooner.
+/// How long to wait for a node that sends heartbeats but does not answer. The link to a silent node
+/// ends sooner.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]

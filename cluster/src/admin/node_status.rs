@@ -17,9 +17,10 @@ use crate::raft::SnapshotCopy;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub heartbeat: Heartbeat,
-    /// Why it is out of service or not ready, if it is.
+    /// Why the node is out of service or not ready, if it is.
     pub unavailable_reason: Option<String>,
-    /// With the index that it is as of.
+    /// The index of the last catalog entry that the node has applied, and the cluster map at that
+    /// index.
     pub cluster_map: (u64, ClusterMap),
     pub views: BTreeMap<Group, View>,
     pub copies: Vec<SnapshotCopy>,
@@ -40,14 +41,14 @@ impl NodeStatus {
     }
 }
 
-/// All that one node could find out.
+/// The statuses that one node has collected from the whole cluster.
 #[derive(Debug, Default)]
 pub struct StatusSnapshot {
     pub node: Name,
     pub is_removed: bool,
-    /// The newest that any node has.
+    /// The newest cluster map that any node has.
     pub cluster_map: ClusterMap,
-    /// Of the nodes that answered, and this one.
+    /// The status of this node, and of each node that answered.
     pub statuses: BTreeMap<Name, NodeStatus>,
     pub links: BTreeMap<Name, Peer>,
 }

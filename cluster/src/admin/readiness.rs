@@ -14,8 +14,8 @@ use crate::ids::{Group, ReplicaId};
 
 pub const CATCHING_UP: &str = "this node is catching up with the cluster";
 
-/// Follows this node's replicas from its start until all of them have had their data and votes.
-/// Replicas that it is given after that do not count, or a rebalance would make every node unready.
+/// Tracks this node's replicas from its start until each has had its data and its vote. Replicas
+/// that the node is given later do not count, or a rebalance would make every node unready.
 #[derive(Default)]
 pub struct InitialSync {
     synced: BTreeSet<ReplicaId>,
@@ -23,7 +23,8 @@ pub struct InitialSync {
 }
 
 impl InitialSync {
-    /// The groups that are still to be filled. The roster is current once the node serves.
+    /// Returns the groups that are not synced yet. Nothing counts before the node serves, because
+    /// only then is its cluster map current.
     pub fn update<'a>(
         &mut self,
         context: &Context,

@@ -1,4 +1,4 @@
-//! How the cluster stands as a whole, and what is wrong with it.
+//! The status of the whole cluster, and the list of its problems.
 
 use lebre_broker::peers::{ClusterStatus, CopyStatus, MemberState, MemberStatus};
 use lebre_engine::data::records::Name;
@@ -30,7 +30,7 @@ pub fn of(snapshot: &StatusSnapshot) -> ClusterStatus {
     let is_in_transit = |member: &MemberStatus| {
         matches!(member.state, MemberState::Joining | MemberState::Leaving | MemberState::Removed)
     };
-    // One that is about to serve will take its share.
+    // A node that is about to serve will take its share of the leaders.
     let is_coming = |member: &MemberStatus| {
         matches!(member.state, MemberState::Running | MemberState::OutOfService)
             && heartbeats.get(&member.name).is_some_and(|heartbeat| {
@@ -107,7 +107,7 @@ fn problems(
     problems
 }
 
-/// The groups that have lost a majority's data, and the way out.
+/// Names the groups that have lost the data of a majority, and says how to recover.
 fn beyond_repair(reports: &[GroupReport]) -> Option<String> {
     let reports = reports.iter().filter(|report| report.is_beyond_repair);
     let groups = words::groups(reports.clone().map(|report| report.group))?;

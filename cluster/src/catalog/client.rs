@@ -1,4 +1,4 @@
-//! Asking the catalog's leader, wherever it is.
+//! Calls to the catalog's leader, on whichever node it is.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::ids::Group;
 use crate::net::Service;
 use crate::settings::LEASE;
 
-/// For a leader that has lost its majority and does not know it yet.
+/// Ends a call to a leader that has lost its majority and does not know that yet.
 const LEADER_TIMEOUT: Duration = LEASE;
 
 /// What was proposed may or may not be committed.
@@ -33,7 +33,7 @@ async fn call_node(context: &Context, node: &Name, request: &LeaderRequest) -> L
     answer.ok().and_then(|bytes| encoding::decode(&bytes).ok()).unwrap_or(LeaderResponse::NoLeader)
 }
 
-/// One attempt, which is given up if the leader changes.
+/// Makes one attempt, and gives it up if the leader changes.
 pub async fn call_leader(context: &Context, request: &LeaderRequest) -> LeaderResponse {
     let mut heartbeats = context.heartbeats.subscribe();
     let Some(leader) = catalog_leader(context) else { return LeaderResponse::NoLeader };
@@ -45,7 +45,7 @@ pub async fn call_leader(context: &Context, request: &LeaderRequest) -> LeaderRe
     }
 }
 
-/// Returns the index that it is told, once this node has applied that.
+/// Returns the index in the leader's response, once this node has applied the log up to it.
 pub async fn call_and_apply(context: &Context, request: &LeaderRequest) -> Result<u64, NoLeader> {
     let LeaderResponse::Index(index) = call_leader(context, request).await else {
         return Err(NoLeader);
@@ -62,7 +62,8 @@ pub async fn catch_up(context: &Context) -> Result<u64, NoLeader> {
 }
 
 pub async fn propose(context: &Context, op: &Op) -> Result<u64, NoLeader> {
-    // A shard's new leader waits only for the leases that it knows of.
+    // Every node must learn of a new lease, because a shard's new leader waits only for the leases
+    // that it knows of.
     let must_propagate = matches!(op, Op::StartLease { .. });
     let request =
         LeaderRequest::Propose(op.to_proposal(context.mesh.cluster_version()), must_propagate);

@@ -34,7 +34,7 @@ pub fn channel() -> (Arc<ClusterCommitter>, UnboundedReceiver<Job>) {
 struct Proposer {
     /// The last batch that was proposed.
     batch: (LeaseId, u64),
-    /// Every node with a lease has applied this.
+    /// Every node with a lease has applied the catalog's log up to this index.
     propagated: u64,
 }
 
@@ -50,7 +50,8 @@ pub async fn run(context: Arc<Context>, mut jobs: UnboundedReceiver<Job>) {
         if let Some((lease_id, ended)) = context.serving() {
             let commit = proposer.commit(&context, lease_id, commands);
             results = ended.run_until_cancelled(commit).await.flatten();
-            // The catalog came as a snapshot, so nobody here can tell what the commands did.
+            // The batch reached this node in a snapshot, so the results of its commands are
+            // unknown. Ending the lease closes the clients that wait for them.
             if results.is_none() {
                 ended.cancel();
             }
@@ -88,9 +89,11 @@ impl Proposer {
         Some(own.each)
     }
 
-    /// Most declares find what they ask for. If every node has that too, there is nothing to commit.
-    /// A refusal is committed all the same: a shard answers a delete once its own node has applied
-    /// it, so the queue that is in the way here may be one that the client has just deleted.
+    /// Returns the results of commands that change nothing, without committing them. Most declares
+    /// find what they ask for, and need no commit if every node has the same catalog.
+    ///
+    /// A refusal is always committed. A shard answers a delete once its own node has applied it, so
+    /// the queue that causes the refusal here may be one that the client has just deleted.
     fn without_change(
         &self,
         context: &Context,

@@ -66,8 +66,9 @@ async fn grant(context: &Context, raft: &Raft, lease_id: LeaseId) -> Option<Lead
     let read = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
     let term = read.read_log_id().committed_leader_id().term;
     let index = read.read_log_id().index();
-    // A lease that is ending in this term is in the grants, or has stopped asking. So only
-    // earlier terms must be applied, and a large import holds up no lease.
+    // A lease that is being ended in this term is in the lease table, or its node has stopped
+    // renewing it. So only the entries of earlier terms must be applied first, and a large import
+    // delays no renewal.
     if read.applied().is_none_or(|applied| applied.leader_id.term != term) {
         read.await_ready(raft).await.ok()?;
     }
@@ -90,7 +91,7 @@ async fn admit(context: &Context, raft: &Raft, node: &Name, folder: u64) -> Opti
     Some(replica.map_or(LeaderResponse::Refused, LeaderResponse::Replica))
 }
 
-/// An index that this leader has applied, once a majority has just confirmed it.
+/// Confirms the leadership with a majority, and returns an index that this leader has applied.
 async fn read(raft: &Raft) -> Option<u64> {
     Some(raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?.index())
 }

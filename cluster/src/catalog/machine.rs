@@ -1,4 +1,4 @@
-//! Applying the catalog's entries. Every node does it alike.
+//! The state machine of the catalog's group. Every node applies its entries with the same result.
 
 use std::io;
 use std::sync::Arc;
@@ -157,7 +157,7 @@ fn decode(
     entries.into_iter().map(decode).collect()
 }
 
-/// Works off the runtime, which goes on renewing the lease.
+/// Runs `work` on a blocking thread, so that the runtime can go on renewing this node's lease.
 async fn run_blocking<T: Send + 'static>(
     context: &Arc<Context>,
     work: impl FnOnce(&Context) -> T + Send + 'static,
@@ -185,7 +185,8 @@ fn apply_all(context: &Context, ops: Vec<(u64, Option<Op>)>) -> io::Result<Batch
         draft.apply(index, op);
     }
     let Draft { catalog, state, mut effects, own, .. } = draft;
-    // A node that is rolled back can be overtaken by the last upgrade before it has said so.
+    // If this node was rolled back, the last upgrade of another can be committed before this node
+    // has stated its lower range.
     let version = state.cluster_map.version.current();
     context.mesh.versions().check_readable("the cluster", version).map_err(io::Error::other)?;
     let mut writes = std::mem::take(&mut effects.writes);

@@ -1,4 +1,4 @@
-//! The catalog's group, which also keeps the roster and says which nodes hold a lease.
+//! The catalog's group, which also keeps the cluster map and records which nodes hold a lease.
 
 pub mod client;
 pub mod committer;
@@ -15,18 +15,19 @@ use crate::encoding;
 use crate::ids::{Proposal, ReplicaId};
 use crate::version::Version;
 
-/// An entry of its log. Each may be proposed more than once.
+/// An entry of the catalog's log. Each may be proposed more than once, so applying a repeat must do
+/// no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
     Membership(MembershipChange),
-    /// Void unless `after` is the node's latest lease.
+    /// Has no effect unless `after` is the node's latest lease.
     StartLease {
         node: Name,
         folder: u64,
         after: LeaseId,
     },
     EndLease(LeaseId),
-    /// A lease's batches count from 1.
+    /// `serial` counts the batches of one lease, from 1.
     Commands {
         lease_id: LeaseId,
         serial: u64,
@@ -48,18 +49,19 @@ impl Op {
     }
 }
 
-/// What nodes ask of the group's leader, and it of them.
+/// What nodes ask of the catalog's leader, and what the leader asks of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum LeaderRequest {
-    /// An [`Op`], and whether every node with a lease must have applied it before the answer.
+    /// Commits an [`Op`]. The flag asks that every node with a lease has applied it before the
+    /// response.
     Propose(Proposal, bool),
-    /// For an index that has all that was committed before.
+    /// Asks for an index that covers all that was committed before the request.
     Read,
-    /// Like `Read`. The lease runs from when this was sent.
+    /// Does what `Read` does, and renews the lease from the time at which the request was sent.
     Renew(LeaseId),
-    /// For the asking node's replica of the catalog.
+    /// Asks for the id of the calling node's replica of the catalog.
     Enter { folder: u64 },
-    /// Of any node: to answer once it has applied this index.
+    /// The leader asks a node to respond once it has applied this index.
     Await(u64),
 }
 
@@ -69,6 +71,6 @@ pub enum LeaderResponse {
     Replica(ReplicaId),
     /// The lease has ended, or the node is no member.
     Refused,
-    /// It may be asked again.
+    /// No leader could be reached, and the request may be repeated.
     NoLeader,
 }

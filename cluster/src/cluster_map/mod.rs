@@ -1,5 +1,5 @@
-//! A cluster's nodes, and the replicas that each should have. The catalog's group keeps it, and
-//! each group's leader makes that group's membership match.
+//! The cluster map: a cluster's nodes, and the replicas that each should have. The catalog's group
+//! keeps the map, and each group's leader makes that group's membership match it.
 
 mod placement;
 mod stored;
@@ -29,30 +29,30 @@ pub struct ClusterMap {
     pub next_replica: ReplicaId,
     /// Rises when a node is added or removed.
     pub edition: u64,
-    /// Last, because a map that was stored without a version ends before it.
+    /// This field comes last, because a map that was stored without a version ends before it.
     pub version: ClusterVersion,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeEntry {
     pub address: String,
-    /// Its data folder's id. Absent until it has first been heard from.
+    /// The id of the node's data folder, once the node has entered the cluster.
     pub folder: Option<u64>,
     pub is_drained: bool,
     pub is_leaving: bool,
-    /// Its latest, which may have ended.
+    /// The node's latest lease, which may have ended.
     pub lease_id: LeaseId,
-    /// The last of that lease's batches of commands that was applied.
+    /// The serial number of the last batch of commands that was applied under that lease.
     pub serial: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     pub wanted: BTreeMap<Name, ReplicaId>,
-    /// They must go on running until the group has let go of them.
+    /// Replicas that are no longer wanted. They must run until the group has removed them.
     pub retiring: BTreeMap<Name, ReplicaId>,
     pub version: u64,
-    /// Whether its voters are those that are wanted.
+    /// Whether the group's voters are the replicas in `wanted`.
     pub is_settled: bool,
 }
 
@@ -62,7 +62,8 @@ pub enum MembershipChange {
         node: Name,
         address: String,
     },
-    /// A node has turned up with this data folder. What it had in another is lost.
+    /// A node has started with this data folder. The replicas that it had in any other folder are
+    /// lost.
     Enter {
         node: Name,
         folder: u64,
@@ -100,7 +101,7 @@ impl ClusterMap {
         cluster_map
     }
 
-    /// Stands in for the roster on a node that has none yet.
+    /// A stand-in made of the configured peers, for a node that has no cluster map yet.
     pub fn expected(peers: &BTreeMap<Name, String>, replica_count: usize) -> Self {
         let mut cluster_map = Self { replica_count, ..Self::default() };
         for (name, address) in peers {
@@ -127,7 +128,7 @@ impl ClusterMap {
         placement.wanted.get(node).or(placement.retiring.get(node)).copied()
     }
 
-    /// Whether no later roster can have a use for it either.
+    /// Whether the replica has been dropped for good, so that no later map can want it again.
     pub fn is_done_with(&self, group: Group, node: &str, id: ReplicaId) -> bool {
         id < self.next_replica && self.replica(group, node) != Some(id)
     }
@@ -148,7 +149,8 @@ impl ClusterMap {
         self.nodes.get_mut(node).ok_or_else(|| format!("{node:?} is not one of the nodes {names}"))
     }
 
-    /// One that is refused changes nothing, and nor does a repeat.
+    /// Returns the changed map, or why the change is refused. Repeating a change has no further
+    /// effect.
     pub fn with_change(&self, change: &MembershipChange) -> Result<Self, String> {
         let mut cluster_map = self.clone();
         cluster_map.apply_change(change)?;

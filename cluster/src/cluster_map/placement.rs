@@ -1,4 +1,4 @@
-//! Which nodes have which shards: evenly many each, reached with few moves.
+//! Places the shards' replicas evenly on the nodes, with few moves.
 
 use lebre_engine::data::records::Name;
 
@@ -31,7 +31,8 @@ impl ClusterMap {
     pub(super) fn want(&mut self, group: Group, node: &Name) {
         let placement = self.groups.entry(group).or_default();
         if !placement.wanted.contains_key(node) {
-            // One that is retiring has not been dropped yet, and so has forgotten nothing.
+            // A retiring replica has not been dropped yet, so it has forgotten no vote and can keep
+            // its id.
             let id = placement.retiring.remove(node).unwrap_or_else(|| {
                 self.next_replica += 1;
                 self.next_replica - 1
@@ -66,7 +67,8 @@ impl ClusterMap {
         for node in &hosts {
             self.want(Group::Catalog, node);
         }
-        // While founders are missing, copies would only have to be moved again.
+        // While some founding nodes are missing, replicas that were placed now would have to move
+        // again.
         if hosts.is_empty() || !(self.is_formed || self.is_complete()) {
             return;
         }

@@ -1,4 +1,4 @@
-//! Keeps Raft's messages from and to a data folder that may have gone back in time.
+//! Blocks Raft's messages from and to a data folder that may have gone back in time.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,7 +16,7 @@ use crate::storage::{Disk, Origin};
 pub struct Fence {
     mesh: Mesh,
     disk: Disk,
-    /// Never ahead of the disk.
+    /// These are never ahead of what is on disk.
     generations: Mutex<Generations>,
     /// A majority of the nodes has found this folder in step since the process started.
     is_checked: AtomicBool,
@@ -25,7 +25,7 @@ pub struct Fence {
 }
 
 impl Fence {
-    /// Blocks.
+    /// Blocks while it reads the stored generations.
     pub fn new(mesh: Mesh, disk: Disk) -> Result<Self, lebre_store::Error> {
         let generations = Mutex::new(Generations::restored(disk.generations()?));
         let is_checked = AtomicBool::new(false);
@@ -57,14 +57,15 @@ impl Fence {
 }
 
 impl Guard for Fence {
-    /// This reads the pulse of the present link, and remembers nothing of earlier ones: a machine
-    /// that is resumed from a snapshot goes back in time without a restart.
+    /// Reads the heartbeat of the present link and remembers nothing of earlier links, because a
+    /// machine that is resumed from a snapshot goes back in time without a restart.
     fn admits(&self, node: &Name) -> bool {
         let Origin::Member(identity) = self.disk.origin() else { return false };
         if !self.is_checked.load(Ordering::Relaxed) || self.rebuild_reason.initialized() {
             return false;
         }
-        // Locked first, so that neither side of the comparison is older than the other knows.
+        // The lock is taken first, so that neither side of the comparison is older than what the
+        // other side has seen of it.
         let own = self.generations.lock();
         let heartbeat =
             self.mesh.heartbeat(node).and_then(|bytes| encoding::decode::<Heartbeat>(&bytes).ok());

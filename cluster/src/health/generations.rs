@@ -1,8 +1,9 @@
-//! The count by which two data folders tell that one of them has gone back in time.
+//! The counters with which two data folders detect that one of them has gone back in time.
 //!
-//! Each of the two stores a generation. It goes to one more than the other's, and is told to the
-//! other only once it is synced. No crash can therefore put them more than one apart, and neither
-//! can advance without the other. A folder that is two or more behind is an older copy.
+//! Each of the two folders stores a generation. A folder advances to one more than the other's
+//! generation, and announces that only after the sync. No crash can therefore put the two more than
+//! one apart, and neither can advance without the other. A folder that is two or more behind is an
+//! older copy.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ const PROOF: u64 = 3;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Generation {
     pub reached: u64,
-    /// Both folders advance without a pause until they have reached this. It is not stored.
+    /// Both folders advance without a pause until they reach the goal, which is not stored.
     pub goal: u64,
 }
 

@@ -1,4 +1,4 @@
-//! What each node keeps telling the others of itself.
+//! The heartbeat: the status that each node keeps sending to the others.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,28 +13,30 @@ use crate::encoding;
 use crate::ids::Group;
 use crate::net::{Mesh, Peer};
 
-/// Of the nodes that are heard.
+/// The latest heartbeat of each node that is heard.
 pub type Heartbeats = BTreeMap<Name, Heartbeat>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub folder: Folder,
     pub generations: Generations,
-    /// The newest list of nodes that it knows, or with edition 0 the one that it was started with.
-    /// It lets a node that was away find members that have joined since.
+    /// The edition and the addresses of the node's cluster map, or with edition 0 the peers that
+    /// the node was started with. From this, a node that was away finds the members that have
+    /// joined since.
     pub directory: (u64, BTreeMap<Name, String>),
     pub hears: BTreeSet<Name>,
     pub is_serving: bool,
-    /// While it serves: the groups whose data or vote it has lacked since it started.
+    /// The groups whose data or vote the node has lacked since it started. It is empty until the
+    /// node serves.
     pub unsynced: BTreeSet<Group>,
-    /// It serves, means to go on, its disk keeps up, and its clock is right.
+    /// The node serves and is not about to stop, its disk keeps up, and its clock is right.
     pub can_lead: bool,
     pub is_stalled: bool,
     pub skew: Skew,
     pub alarms: Alarms,
     pub groups: BTreeMap<Group, Role>,
     pub leader_epochs: BTreeMap<u16, LeaderEpoch>,
-    /// For the groups that it leads, the first entry that some replica may still need.
+    /// For each group that the node leads, the first entry that some replica may still need.
     pub match_floors: BTreeMap<Group, u64>,
 }
 
@@ -42,7 +44,7 @@ pub struct Heartbeat {
 pub enum Folder {
     #[default]
     Empty,
-    /// It has a single node's data.
+    /// The folder has a single node's data.
     Standalone,
     Member {
         cluster: u64,
@@ -61,10 +63,11 @@ pub enum Role {
     Leader {
         term: u64,
     },
-    /// It has applied about all that it knows to be committed.
+    /// The replica has applied nearly all that it knows to be committed.
     Follower,
     Behind,
-    /// The leader of this term is lost to it. Its log ends with this term and index.
+    /// The replica has lost the leader of this term. `last_log` is the term and index of its last
+    /// entry.
     Leaderless {
         term: u64,
         last_log: (u64, u64),

@@ -1,4 +1,5 @@
-//! Who should lead a group. Each node decides for itself, from the pulses that it hears and its own.
+//! Who should lead a group. Each node decides for itself, from its own heartbeat and those that it
+//! hears.
 
 use std::cmp::Reverse;
 
@@ -39,7 +40,7 @@ pub fn should_campaign(group: Group, view: &View, heartbeats: &Heartbeats) -> bo
             _ => None,
         }
     };
-    // Equals take turns by shard, so that the lost node's share is spread.
+    // Equally good candidates take turns by shard, so that the lost node's shards are spread out.
     let candidates: Vec<_> =
         view.nodes.keys().filter_map(|id| Some((leaderless(*id)?, *id))).collect();
     let turn = if let Group::Shard(number) = group { usize::from(number) } else { 0 };
@@ -51,11 +52,11 @@ pub fn should_campaign(group: Group, view: &View, heartbeats: &Heartbeats) -> bo
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Now,
-    /// Only to spread the load.
+    /// The transfer only spreads the load, and can wait.
     Rebalance,
 }
 
-/// The replica that this one, which leads, should hand over to.
+/// The replica to which this one, the leader, should transfer the leadership, if any.
 pub fn transfer_target<'a>(
     group: Group,
     view: &'a View,
@@ -64,7 +65,8 @@ pub fn transfer_target<'a>(
 ) -> Option<(ReplicaId, &'a Name, Urgency)> {
     let is_wanted = |id: ReplicaId| placement.wanted.values().any(|wanted| *wanted == id);
     let own = heartbeats.get(view.nodes.get(&view.id)?)?;
-    // No node is fit until the cluster has formed, which waits for the founder to give shards away.
+    // No node can lead until the cluster has formed, and forming waits for the founder to give
+    // shards away. So that transfer must not depend on `can_lead`.
     let must_go = !own.can_lead && !is_wanted(view.id);
     let candidates = view.nodes.iter().filter_map(|(&id, node)| {
         let heartbeat = heartbeats

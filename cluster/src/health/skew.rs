@@ -4,10 +4,10 @@ use lebre_broker::member::{WallTime, span_in_words};
 use lebre_engine::data::Millis;
 use serde::{Deserialize, Serialize};
 
-/// Clocks agree if they are no further apart.
+/// Two clocks agree if they are at most this far apart.
 pub const TOLERANCE_MS: Millis = 10_000;
 
-/// How a node's clock stands to the others'.
+/// How a node's clock compares with the cluster's time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Skew {
     #[default]
@@ -40,7 +40,7 @@ impl Skew {
         matches!(self, Self::Fast { .. } | Self::Slow { .. })
     }
 
-    /// What follows "its clock".
+    /// Describes the skew in words that follow "its clock".
     pub fn in_words(self) -> Option<String> {
         const BARRED: &str = "the majority's, so the node leads nothing that another can";
         let (seconds, rest) = match self {

@@ -1,4 +1,4 @@
-//! How a group stands, as one of its replicas sees it.
+//! The state of a group, as one of its replicas sees it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,15 +17,15 @@ pub struct View {
     pub id: ReplicaId,
     pub term: u64,
     pub leader: Option<ReplicaId>,
-    /// Its term and index.
+    /// The term and index of the last entry in the replica's log.
     pub last_log: (u64, u64),
     pub committed: u64,
     /// A leader has said what is committed, so that `committed` is not only what was stored.
     pub has_heard_commit: bool,
     pub applied: u64,
-    /// Two sets while they are being changed.
+    /// There are two sets of voters while the membership is being changed.
     pub voters: Vec<BTreeSet<ReplicaId>>,
-    /// Learners too.
+    /// The node of every replica, including the learners.
     pub nodes: BTreeMap<ReplicaId, Name>,
     pub is_membership_committed: bool,
     /// On the leader, the last index that each replica is known to have.
@@ -68,7 +68,7 @@ impl View {
         self.voters.iter().all(|voters| is_majority(voters, &agrees))
     }
 
-    /// Only the leader knows.
+    /// Whether a replica's log is nearly complete. Only the leader's view can tell.
     pub fn keeps_up(&self, id: ReplicaId) -> bool {
         id == self.id || self.matched.get(&id).is_some_and(|last| last + SLACK >= self.committed)
     }

@@ -1,4 +1,4 @@
-//! Lets peers in, and nobody else.
+//! Accepts connections from peers, and refuses all others.
 
 use std::collections::HashMap;
 use std::io;
@@ -20,7 +20,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const WAIT_FOR_PEER_SET: Duration = Duration::from_millis(500);
 pub const MAX_HANDSHAKES: usize = 64;
 const MAX_REMEMBERED_REFUSALS: usize = 256;
-/// Such as after running out of file descriptors.
+/// The pause after a failed `accept`, such as for lack of file descriptors.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 struct Acceptor {
@@ -43,7 +43,8 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener) {
             return;
         }
         handshakes.retain(|(_, handshake)| !handshake.is_finished());
-        // The oldest from the busiest address gives way, or strangers would keep peers out.
+        // The oldest handshake from the busiest address is dropped, or strangers could keep peers
+        // out.
         let from_same = |ip: &IpAddr| handshakes.iter().filter(|(other, _)| other == ip).count();
         if handshakes.len() >= MAX_HANDSHAKES
             && let Some((index, _)) =

@@ -1,7 +1,7 @@
-//! Conversations within a link: calls, append streams and snapshots.
+//! Channels: the calls, append streams and snapshots that share a link.
 //!
-//! A channel is ordered, and ends with its link. It never holds up the link's reader, so whoever
-//! sends on one must bound what is in flight.
+//! A channel is ordered, and ends with its link. A channel never holds up the link's reader, so its
+//! sender must bound what is in flight.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::link::{Link, TrafficClass};
 pub enum Service {
     Control = 0,
     Admin = 1,
-    /// Served by [`Rafts`](super::Rafts).
+    /// Served by `raft::Rafts`.
     Raft = 2,
     Clock = 3,
 }
@@ -66,7 +66,7 @@ impl Channel {
     }
 }
 
-/// Dropping it closes the channel on both sides.
+/// Dropping the sender closes the channel on both sides.
 pub struct Sender {
     link: Arc<Link>,
     class: TrafficClass,

@@ -1,7 +1,8 @@
 //! Keeps a link to one peer.
 //!
-//! Of two nodes, the one whose name sorts first dials the link, so two links never compete. The
-//! other knocks while there is none: that tells it what is wrong, and has it dialled at once.
+//! Of two nodes, the one whose name sorts first dials the link, so two links never compete. While
+//! there is no link, the other node keeps asking to be dialled. The answers tell it what is wrong,
+//! and the request makes the first node dial at once.
 
 use std::convert::Infallible;
 use std::io;
@@ -21,7 +22,7 @@ const RETRY_MILLIS: std::ops::Range<u64> = 100..200;
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
-/// A peer that has welcomed this many knocks and has not dialled is unable to.
+/// A peer that has accepted this many requests to dial, and has not dialled, is unable to.
 const MAX_DIAL_REQUESTS: u32 = 10;
 const NO_LISTENER: &str = "nothing listens at its address";
 
@@ -50,7 +51,7 @@ pub async fn keep_linked(shared: Arc<Shared>, remote: Arc<Remote>) {
 struct Backoff(Instant);
 
 impl Backoff {
-    /// Waits for it, and gives the address to try.
+    /// Waits until the next attempt is due, and returns the address to try.
     async fn next(&mut self, remote: &Remote) -> String {
         tokio::select! {
             biased;

@@ -1,4 +1,4 @@
-//! The units that a lane carries.
+//! The frames that a link's connections carry.
 
 use std::io;
 
@@ -11,21 +11,21 @@ use crate::version::Version;
 /// A version, a kind, a service, a number, and the length of the body.
 const HEADER_BYTES: usize = 20;
 
-/// A lane lets other work run after moving this much.
+/// A connection lets other tasks run after it has moved this many bytes.
 pub const TURN_BYTES: usize = 256 << 10;
 
 /// A frame's kind, with the one number that it carries beside its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
-    /// Counts the sender's beats.
+    /// Carries the count of the sender's pings.
     Ping(u64),
-    /// The latest beat that the sender has heard.
+    /// Carries the count of the latest ping that the sender has received.
     Pong(u64),
     Heartbeat,
     Cluster(u64),
-    /// Shows that the bulk lane works.
+    /// Shows that the bulk connection works.
     Idle,
-    /// The sender is shutting down, and has written all that it had for this lane.
+    /// The sender is shutting down, and has written all that it had for this connection.
     Goodbye,
     Relay(u64),
     /// Every relayed message up to this one has arrived.
@@ -93,8 +93,8 @@ impl Header {
     }
 }
 
-/// Each body gets a buffer of its own size: a slice that is kept pins nothing else, and an idle
-/// lane holds nothing.
+/// Reads frames. Each body gets a buffer of its own size, so a slice that is kept pins nothing
+/// else, and an idle connection holds no buffer.
 pub struct Reader<R> {
     source: R,
     version: Version,

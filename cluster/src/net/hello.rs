@@ -11,7 +11,7 @@ use super::tls::Connection;
 use crate::encoding::{decode, decode_front, encode};
 use crate::version::{Version, VersionRange};
 
-/// How the problem with a peer begins, if that does not list this node.
+/// The start of the problem that is reported when a peer does not list this node.
 pub const NOT_A_MEMBER: &str = "this node is not a member";
 
 /// Sent after a 16-bit length. Every release must be able to read it, to say why there is no link,
@@ -24,7 +24,7 @@ pub struct Hello {
     /// Drawn at random when the process starts.
     pub incarnation: u64,
     pub cluster: Option<u64>,
-    /// The same on both lanes of a link.
+    /// Equal on both connections of a link, which pairs them.
     pub attempt: u64,
     pub kind: HelloKind,
     /// This field and the next are missing before version 3.
@@ -32,8 +32,8 @@ pub struct Hello {
     pub cluster_version: Option<Version>,
 }
 
-/// What the dialling side wants, or what the other side answers. Not an enum, so that a hello with
-/// a later version's word can still be read.
+/// What the dialling side wants, or what the other side answers. It is not an enum, so that a hello
+/// of a kind from a later version can still be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HelloKind(u8);
 
@@ -69,7 +69,7 @@ impl Hello {
         if newest >= Version::FIRST_NEGOTIATED {
             return decode(bytes);
         }
-        // Those releases spoke one version each.
+        // A release before version 3 spoke one version, and knew of no cluster version.
         let missing_fields = encode(&(newest, None::<Version>));
         decode(&[&bytes[..], &missing_fields].concat().into())
     }

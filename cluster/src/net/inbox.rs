@@ -12,7 +12,7 @@ pub struct Inbox(RwLock<State>);
 #[derive(Default)]
 struct State {
     handler: Option<Handler>,
-    /// They wait here and not in the socket, where they would hold up Raft.
+    /// Messages that arrived before there was a handler. In the socket they would hold up Raft.
     early: Vec<(Name, Bytes)>,
 }
 

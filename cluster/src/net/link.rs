@@ -1,4 +1,4 @@
-//! A link, as those who send on it see it.
+//! The sending side of a link, and its open channels.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,7 +14,7 @@ use super::send_queue::SendQueue;
 use crate::version::Version;
 
 const MAX_URGENT_BYTES: usize = 8 << 10;
-/// How much of large appends a peer may have been sent and not have answered, over all groups.
+/// The most bytes of large appends that may be unanswered on one link, over all groups.
 pub const LARGE_APPEND_BYTES: u32 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,14 +24,14 @@ pub enum TrafficClass {
 }
 
 impl TrafficClass {
-    /// For a message whose order does not matter.
+    /// Chooses by size, for a message whose order does not matter.
     pub fn for_size(message: &Bytes) -> Self {
         if message.len() <= MAX_URGENT_BYTES { Self::Urgent } else { Self::Bulk }
     }
 }
 
 pub struct Link {
-    /// The peer's.
+    /// The incarnation of the peer's process.
     pub incarnation: u64,
     /// Every frame in either direction is in this version.
     pub version: Version,
@@ -110,7 +110,7 @@ impl Link {
         }
     }
 
-    /// Gives nothing if it was closed already.
+    /// Returns `None` if the channel was closed already.
     pub fn remove_channel(&self, id: u64) -> Option<mpsc::UnboundedSender<Bytes>> {
         self.channels.lock().as_mut()?.remove(&id)
     }

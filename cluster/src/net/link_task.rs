@@ -1,4 +1,4 @@
-//! Runs one link: reads and writes its lanes, and beats.
+//! Runs one link: reads and writes its two connections, and sends pings.
 
 use std::convert::Infallible;
 use std::io;
@@ -22,8 +22,8 @@ use super::tls::Connection;
 use crate::version::Version;
 
 const PING_INTERVAL: Duration = Duration::from_millis(100);
-// Silence is counted in this node's own beats and not by the clock. A pause of this process then
-// counts as one beat, and what waits is read long before the peer could be blamed.
+// Silence is counted in this node's own pings, and not by the clock. A pause of this process then
+// counts as one ping, and the input that waits is read long before the peer could be blamed.
 const SILENT_PINGS: u32 = 10;
 const BULK_SILENT_PINGS: u32 = 50;
 const PINGS_PER_BULK_PING: u64 = 10;
@@ -34,9 +34,10 @@ struct LinkTask {
     link: Arc<Link>,
     peer_hello: Hello,
     cluster: Mutex<Option<u64>>,
-    /// The peer's latest beat.
+    /// The count of the peer's latest ping.
     heard: AtomicU64,
-    /// This node's latest beat that the peer has heard. Only a link that works both ways moves it.
+    /// The count of this node's latest ping that the peer has answered. It rises only while the
+    /// link works in both directions.
     echoed: AtomicU64,
     silent_pings: AtomicU32,
     bulk_silent_pings: AtomicU32,
@@ -67,7 +68,7 @@ pub async fn run(shared: &Arc<Shared>, remote: &Arc<Remote>, connections: Connec
     if !link.has_ended() {
         remote.attach(&link);
     }
-    // The bulk lane has a task of its own, so that its work delays no beat.
+    // The bulk connection has a task of its own, so that its work delays no ping.
     let bulk = shared.spawn({
         let task = task.clone();
         async move { task.carry(TrafficClass::Bulk, connections.bulk).await }
@@ -91,7 +92,7 @@ fn negotiate(shared: &Shared, remote: &Remote, peer_hello: &Hello) -> Result<Ver
 
 impl LinkTask {
     async fn carry(&self, class: TrafficClass, connection: Connection) {
-        // If a handler panics, the link must not live on with one lane.
+        // If a handler panics, the link must not live on with only one connection.
         struct EndOnDrop<'a>(&'a Link);
         impl Drop for EndOnDrop<'_> {
             fn drop(&mut self) {

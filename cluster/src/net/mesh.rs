@@ -34,9 +34,10 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
     pub address: String,
-    /// `Some` while the link works in both directions. Empty until the peer has set one.
+    /// The peer's latest heartbeat, while the link works in both directions. It is empty until the
+    /// peer has set one.
     pub heartbeat: Option<Bytes>,
-    /// Why there is no pulse, in an operator's words.
+    /// Why there is no heartbeat, in an operator's words.
     pub problem: Option<String>,
     /// The version in which to send to this peer, while there is a link.
     pub version: Option<Version>,
@@ -107,8 +108,8 @@ impl Mesh {
         &self.shared.name
     }
 
-    /// Only these are let in, and links to others end. An address is `HOST:PORT`, and is resolved
-    /// at each dial. This node's own name is ignored.
+    /// Accepts only these peers from now on, and ends the links to others. An address is
+    /// `HOST:PORT`, and is resolved at each dial. This node's own name is ignored.
     pub fn set_peers(&self, mut peers: BTreeMap<Name, String>) {
         let shared = &self.shared;
         peers.remove(&shared.name);
@@ -126,7 +127,7 @@ impl Mesh {
         shared.peers_set.notify_one();
     }
 
-    /// Two nodes that both have an id, and differ, refuse each other.
+    /// Sets the cluster's id. Two nodes with different ids refuse each other.
     pub fn set_cluster(&self, id: u64) {
         self.shared
             .local_state
@@ -147,8 +148,9 @@ impl Mesh {
         }
     }
 
-    /// The version in which to write entries and snapshots. A node that is catching up may know of none
-    /// that it speaks. It then writes its oldest, since it has links only if the cluster has reached that.
+    /// The version in which to write entries and snapshots. A node that is catching up may know
+    /// only of a cluster version below its range. It then writes its oldest version, which is safe
+    /// because it gets links only once the cluster has reached that.
     pub fn cluster_version(&self) -> Version {
         let oldest = self.shared.versions.oldest;
         self.shared.local_state.borrow().cluster_version.map_or(oldest, |known| known.max(oldest))
@@ -166,7 +168,7 @@ impl Mesh {
         remotes.iter().filter_map(|(name, remote)| Some((name.clone(), remote.peer()?))).collect()
     }
 
-    /// The pulse that came over the present link to that node.
+    /// The heartbeat that came over the present link to that node.
     pub fn heartbeat(&self, of: &Name) -> Option<Bytes> {
         self.shared.remote(of)?.peer()?.heartbeat
     }
@@ -176,15 +178,17 @@ impl Mesh {
         self.shared.changes.subscribe()
     }
 
-    /// Delivers once and in order, whatever happens to links. What is queued is dropped only when
-    /// the peer turns out to have restarted or is not in the peer set. The caller bounds it.
+    /// Delivers the message once and in order, across any loss of links. Queued messages are
+    /// dropped only if the peer has restarted or has left the peer set. The caller must bound the
+    /// queue.
     pub fn relay(&self, to: &Name, message: Bytes) {
         if let Some(remote) = self.shared.remotes.read().get(to) {
             remote.relay(message);
         }
     }
 
-    /// Dropped if there is no link or it is backed up. It never overtakes a relayed message.
+    /// Sends the message at most once: it is dropped if there is no link, or the link is backed up.
+    /// A cast never overtakes a relayed message.
     pub fn cast(&self, to: &Name, message: Bytes) {
         if let Ok(link) = self.link(to)
             && link.send_queue(TrafficClass::Bulk).unwritten_bytes() < BACKED_UP_BYTES
@@ -199,8 +203,9 @@ impl Mesh {
         self.shared.inbox.open(Box::new(handler));
     }
 
-    /// Has no timeout, and no order among calls or relayed messages. If the caller gives up, the
-    /// peer's handler still runs to its end.
+    /// Sends a request and waits for its answer, with no timeout. Calls are not ordered with each
+    /// other or with relayed messages. If the caller gives up, the peer's handler still runs to its
+    /// end.
     pub async fn call(
         &self,
         to: &Name,
@@ -232,7 +237,8 @@ impl Mesh {
         shared.is_closing.store(true, SeqCst);
         let remotes: Vec<_> = shared.remotes.read().values().cloned().collect();
         let links: Vec<_> = remotes.iter().filter_map(|remote| remote.link()).collect();
-        // The peer closes, once it has read both lanes. A close from here could reset them unread.
+        // The peer closes the link once it has read both connections. Closing from this side could
+        // reset them before they are read.
         for link in &links {
             link.send(TrafficClass::Urgent, Header::Goodbye, &[]);
             link.send(TrafficClass::Bulk, Header::Goodbye, &[]);

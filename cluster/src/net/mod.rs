@@ -1,9 +1,10 @@
 //! The connections between nodes.
 //!
-//! Two nodes share one *link*: two TLS connections, its *lanes*, that begin and end together. The
-//! urgent lane carries only small frames, so that nothing on it waits behind the bulk lane's data.
+//! Two nodes share one *link*: two TLS connections, one for each traffic class, that begin and end
+//! together. The urgent connection carries only small frames, so that nothing on it waits behind
+//! the data of the bulk connection. The two nodes agree on the link's version in their hellos.
 //!
-//! Lock order: the mesh's map of remotes, a remote's state, then a link's channels or outboxes.
+//! Lock order: the mesh's map of remotes, a remote's state, then a link's channels or send queues.
 
 mod accept;
 pub(crate) mod channel;

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-/// Beats carry acknowledgements too, but at full load they are megabytes apart.
+/// An acknowledgement also goes with each ping, but at full load pings are megabytes apart.
 const ACK_AFTER_BYTES: usize = 256 << 10;
 /// What keeping a message costs beside its bytes.
 const OVERHEAD_BYTES: usize = 64;
@@ -17,7 +17,8 @@ const IDLE_CAPACITY: usize = 64;
 #[derive(Default)]
 pub struct Relay {
     incarnation: Option<u64>,
-    /// The number of the newest message. It never starts again, so no ack can be misread.
+    /// The number of the newest message. Numbering never restarts, so no acknowledgement can be
+    /// misread.
     sent: u64,
     unacked: VecDeque<Bytes>,
     received: u64,
@@ -26,7 +27,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// A link begins. Gives what must go on it first.
+    /// Starts a new link, and returns the messages that must be sent on it first.
     pub fn link(&mut self, incarnation: u64) -> impl Iterator<Item = (u64, &Bytes)> {
         if self.incarnation.replace(incarnation).is_some_and(|known| known != incarnation) {
             self.drop_queued();
@@ -68,7 +69,7 @@ impl Relay {
         (std::mem::take(&mut self.owed_bytes) > 0).then_some(self.received)
     }
 
-    /// An acknowledgement that should not wait for the next beat.
+    /// Returns an acknowledgement that should not wait for the next ping.
     pub fn take_urgent_ack(&mut self) -> Option<u64> {
         if self.owed_bytes >= ACK_AFTER_BYTES { self.take_ack() } else { None }
     }

@@ -1,5 +1,5 @@
-//! What this node knows of one peer. It outlives links, and also the peer's membership, so that a
-//! peer that leaves and comes back has nothing delivered twice.
+//! What this node knows of one peer. This state outlives links and also the peer's membership, so
+//! that a peer that leaves and comes back has nothing delivered twice.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use super::tls::Connection;
 const NOT_TRIED: &str = "it has not answered yet";
 const NOT_A_PEER: &str = "it is not a member";
 
-/// Both connections of a link to be.
+/// The two connections of a link that is about to start.
 pub struct Connections {
     pub hello: Hello,
     pub urgent: Connection,
@@ -36,13 +36,13 @@ pub struct Remote {
 
 #[derive(Default)]
 struct State {
-    /// `None` while it is not in the peer set.
+    /// `None` while the node is not in the peer set.
     address: Option<String>,
     link: Option<Arc<Link>>,
     heartbeat: Option<Bytes>,
     problem: Option<String>,
     relay: Relay,
-    /// A lane that the peer has dialled, until the other comes.
+    /// The first connection that the peer has dialled, which waits here for the second.
     half: Option<(Hello, Connection)>,
     arrived: Option<Connections>,
 }
@@ -150,7 +150,7 @@ impl Remote {
         }
     }
 
-    /// Takes a lane that the peer has dialled.
+    /// Takes a connection that the peer has dialled.
     pub fn offer(&self, hello: Hello, connection: Connection) {
         let mut state = self.state.lock();
         match state.half.take() {
@@ -168,7 +168,7 @@ impl Remote {
         }
     }
 
-    /// Waits until the peer has dialled both lanes. Cancel-safe.
+    /// Waits until the peer has dialled both connections. Cancel-safe.
     pub async fn arrival(&self) -> Connections {
         loop {
             if let Some(connections) = self.state.lock().arrived.take() {

@@ -15,8 +15,8 @@ const MAX_FILE_BYTES: u64 = 64 << 10;
 const ADVICE: &str = "make one with `(umask 077; openssl rand -hex 32 > FILE)` and copy that \
                       file to every node";
 
-// Whoever reaches a node's port can test guesses at home, so each guess must cost something.
-// Nodes that differ in these two cannot even tell each other their versions.
+// Whoever reaches a node's port can test guesses of the secret offline, so each guess must be slow.
+// These two constants must never change: nodes that differ in them cannot even exchange hellos.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(100_000).unwrap();
 const SALT: &[u8] = b"lebre cluster key";
 

@@ -1,4 +1,4 @@
-//! The frames that wait to be written to one lane.
+//! The frames that wait to be written to one connection.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -67,7 +67,8 @@ impl SendQueue {
         self.unwritten_bytes.load(Relaxed)
     }
 
-    /// Each round takes all that is queued, and its buffers go with it.
+    /// Writes for as long as the connection works. Each round takes all that is queued, and frees
+    /// its buffers afterwards.
     pub async fn write_to(&self, mut sink: impl AsyncWrite + Unpin) -> io::Result<Infallible> {
         let mut turn_bytes = 0;
         loop {

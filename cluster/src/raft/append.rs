@@ -46,7 +46,7 @@ const MAX_UNAPPLIED: u64 = 8;
 struct Pipeline<S> {
     channel: Channel,
     retention_floor: RetentionFloor,
-    /// `None` once it has ended.
+    /// `None` once openraft's stream of appends has ended.
     input: Option<S>,
     large_appends: Arc<Semaphore>,
     /// A large append that waits for its turn.
@@ -188,7 +188,8 @@ pub async fn receive<SM: RaftStateMachine<Types>>(
             let append =
                 append.inspect_err(|error| tracing::warn!("a leader sent {error}")).ok()?;
             while unapplied(&metrics.borrow_watched()) > MAX_UNAPPLIED {
-                // A leader that has given up sends it all again, and both would be held.
+                // A leader that has given up on this stream sends its entries again, so this one
+                // must end, or both copies would stay in memory.
                 if frames.is_closed()
                     || matches!(timeout(STALL_TIMEOUT, metrics.changed()).await, Ok(Err(_)))
                 {

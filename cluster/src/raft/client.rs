@@ -44,7 +44,7 @@ type Rpc<T> = Result<T, RPCError<Types>>;
 /// Gives the last index that a replica has acknowledged to this one.
 type Matched = Arc<dyn Fn(ReplicaId) -> Option<u64> + Send + Sync>;
 
-/// One group's way to its other replicas.
+/// The network of one group, with which openraft reaches the group's other replicas.
 #[derive(Clone)]
 pub struct Network {
     pub(super) mesh: Mesh,
@@ -83,7 +83,7 @@ pub struct Client {
     guard: Arc<dyn Guard>,
     matched: Matched,
     retention_floor: RetentionFloor,
-    /// Kept from one attempt at a copy for the next.
+    /// The permit to send a snapshot, which is kept from one attempt for the next.
     pub(super) turn: Option<OwnedSemaphorePermit>,
     pub(super) to: Name,
     pub(super) target: Target,
@@ -99,15 +99,15 @@ impl Client {
         Ok(Channel::open(link, class, Service::Raft, encode(&(self.target, request))))
     }
 
-    /// Every failure is reported as this, since it is the one after which openraft backs off.
+    /// Reports a failure as `Unreachable`, the only error after which openraft backs off.
     fn unreachable(&self, error: impl Display) -> Unreachable<Types> {
         let group = self.target.group;
         let node = self.to.escape_debug();
         Unreachable::from_string(format_args!("{group} on node {node}: {error}"))
     }
 
-    /// Keeps from openraft a refusal of what the replica has acknowledged. The replica finds out
-    /// from the next heartbeat that its log has gone back, and is replaced.
+    /// Hides from openraft a conflict at an index that the replica has acknowledged. The replica
+    /// learns from Raft's next heartbeat that its log has gone back in time, and is replaced.
     fn unless_reverted(&self, answer: AppendResult<Types>) -> io::Result<AppendResult<Types>> {
         if let Err(AppendError::Conflict { log_id, .. }) = &answer
             && Some(log_id.index) <= (self.matched)(self.target.replica)

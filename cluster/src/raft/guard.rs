@@ -1,5 +1,5 @@
-//! What keeps a replica whose log has gone back in time from doing harm. Raft assumes that no log
-//! does, and openraft, which is not allowed to overlook it, would stall or fail an assertion.
+//! Checks that keep a replica whose log has gone back in time from doing harm. Raft assumes that no
+//! log does, and openraft, with `allow_log_reversion` off, would stall or fail an assertion.
 
 use std::fmt::Display;
 
@@ -20,7 +20,8 @@ pub trait Guard: Send + Sync + 'static {
     fn require_rebuild(&self, cause: String);
 }
 
-/// Why a sound folder is rebuilt, once the others have made a history of their own from `base`.
+/// The reason for rebuilding a sound folder, after the other nodes have gone on from `base` without
+/// it.
 pub fn left_behind(base: impl Display) -> String {
     format!(
         "the other nodes have gone on from {base}, so this folder may have confirmed messages that \
@@ -34,8 +35,8 @@ pub fn matched<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, id: ReplicaI
     Some(last?.index)
 }
 
-/// Whether a leader that is not out of date has an entry of its own in the place of one that this
-/// replica knows to be committed. Only a majority with a reverted log can have elected it.
+/// Whether a current leader has an entry of its own where this replica has a committed one. Only a
+/// majority that includes a reverted log can have elected such a leader.
 pub fn contradicts<SM: RaftStateMachine<Types>>(raft: &Raft<Types, SM>, append: &Append) -> bool {
     let Some(committed) = raft.data_metrics().borrow_watched().local_committed else {
         return false;

@@ -60,7 +60,7 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Rafts<SM> {
 
     /// For [`Raft::new`].
     pub fn network(&self, group: Group) -> Network {
-        // Weak, because the replica owns its network.
+        // The reference is weak, because the replica owns its network.
         let replicas = Arc::downgrade(&self.replicas);
         let matched = move |id| guard::matched(&replicas.upgrade()?.get(group)?, id);
         Network {
@@ -77,7 +77,8 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Rafts<SM> {
         self.replicas.insert(group, raft);
     }
 
-    /// Also ends the streams that feed the replica. The caller shuts it down.
+    /// Removes the replica, and ends the streams that feed it. The caller must shut the replica
+    /// down.
     pub fn remove(&self, group: Group) -> Option<Raft<Types, SM>> {
         self.replicas.remove(group)
     }

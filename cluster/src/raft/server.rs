@@ -1,4 +1,5 @@
-//! Hands each request to the very replica that it names. Any other is closed unanswered.
+//! Hands each request to the replica that it names. A request for any other replica is closed
+//! unanswered.
 
 use std::collections::HashMap;
 use std::io;
@@ -116,7 +117,7 @@ impl<SM: RaftStateMachine<Types, SnapshotData = SnapshotData>> Replicas<SM> {
     ) {
         let turn = self.staging.lock().entry(group).or_default().clone();
         let _turn = turn.lock().await;
-        // Its sender may have given up meanwhile.
+        // The leader may have given up while this snapshot waited for its turn.
         if channel.receiver.is_closed() || replica.removed.is_cancelled() {
             return;
         }

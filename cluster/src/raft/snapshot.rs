@@ -27,10 +27,12 @@ use crate::net::link::TrafficClass;
 use crate::snapshot::SnapshotData;
 
 const MAX_COPIES: usize = 2;
-/// Also the most that a copy puts ahead of an append on the link, beside one page.
+/// The most unacknowledged bytes of a snapshot. With one page more, it is also the most that a
+/// snapshot puts ahead of an append on the link.
 const WINDOW_BYTES: u64 = 2 << 20;
 const STALL_TIMEOUT: Duration = Duration::from_mins(1);
-/// A cause such as a full disk lasts, and each attempt reads the snapshot from its start.
+/// The pause before a retry. A cause such as a full disk lasts, and each attempt reads the snapshot
+/// from its start.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,15 +43,15 @@ pub struct SnapshotCopy {
     pub estimated_bytes: u64,
 }
 
-/// From the sender.
+/// What the sender of a snapshot sends.
 #[derive(Serialize, Deserialize)]
 enum Part {
-    /// Its bytes follow.
+    /// The page's bytes follow.
     Page,
     End,
 }
 
-/// From the receiver.
+/// What the receiver of a snapshot answers.
 #[derive(Serialize, Deserialize)]
 enum SnapshotAck {
     Ready,
@@ -119,7 +121,8 @@ pub async fn send(
         client.copies.add(SnapshotCopy { group, to: to.clone(), sent_bytes: 0, estimated_bytes });
     let turns = client.copies.turns.clone();
     let Some(turn) = kept_turn.or_else(|| turns.clone().try_acquire_owned().ok()) else {
-        // By then the log may no longer go on from this snapshot. openraft retries with a new one.
+        // When the turn comes, the log may no longer go on from this snapshot. So this attempt
+        // fails, and openraft retries with a new snapshot.
         drop(source);
         client.turn = turns.acquire_owned().await.ok();
         return Err(io::Error::other("the snapshot has waited for its turn"));

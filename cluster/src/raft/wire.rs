@@ -92,7 +92,7 @@ pub fn decode_append(frame: &Bytes) -> io::Result<Append> {
         let length = lengths.next().filter(|&length| length <= rest.len());
         *proposal = rest.split_to(length.ok_or_else(|| malformed("an entry is cut short"))?);
     }
-    // openraft asserts this.
+    // openraft would panic on entries that are out of order.
     let mut previous = append.prev_log_id.as_ref();
     for entry in &append.entries {
         let expected = previous.map_or(Some(0), |id| id.index.checked_add(1));

@@ -29,7 +29,8 @@ use crate::tasks::{clocks, lease, monitor, replicas, reversion, versions};
 use crate::version::VersionRange;
 use crate::{admin, encoding};
 
-/// For telling the others that this node's lease is over, which spares them its lease.
+/// How long a stopping node tries to end its lease, so that the others need not wait for it to
+/// lapse.
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -137,8 +138,8 @@ impl Cluster {
         self.context.member.acceptor().clone()
     }
 
-    /// Runs until `stop` completes or the node fails. It hands over what it leads, closes clients
-    /// with 320, and returns once everything is on disk.
+    /// Runs until `stop` completes or the node fails. The node then hands over what it leads and
+    /// closes its clients with 320, and the call returns once everything is on disk.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let context = self.context;
         if context.failure.stopping.run_until_cancelled(stop).await.is_some() {

@@ -27,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 
 struct Nodes {
     secret: Secret,
-    /// They stay bound, so that each node keeps its address across restarts.
+    /// The listeners stay bound, so that each node keeps its address across restarts.
     listeners: [TcpListener; 3],
     folders: [TempDir; 3],
     running: [Option<Cluster>; 3],

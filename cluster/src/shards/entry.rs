@@ -43,7 +43,7 @@ impl Builder {
         Self { version, head: Head::default(), chunks: Vec::new(), places, size: 0 }
     }
 
-    /// About that of the entry.
+    /// The approximate size of the entry.
     pub fn size(&self) -> usize {
         self.size
     }

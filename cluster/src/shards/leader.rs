@@ -38,7 +38,8 @@ impl Journal for MirroredJournal {
     }
 
     fn read(&self, read: Read, reply: Reply<Loaded>) {
-        // Once it is deposed the store follows its successor, and would seem to have lost messages.
+        // Once this leader is deposed, the store follows its successor, and a read would seem to
+        // have lost messages.
         let raft = self.raft.clone();
         let leader = self.leader;
         self.store.read(read, move |loaded| {
@@ -49,7 +50,8 @@ impl Journal for MirroredJournal {
     }
 }
 
-/// Not `Raft::as_leader`: it reads metrics that change only after the server's have woken `lead`.
+/// This replica as a leader, if it is one. `Raft::as_leader` would not do: the metrics that it
+/// reads change only after the server metrics have woken `lead`.
 fn as_leader(raft: &Raft) -> Option<Leader> {
     let roles = raft.server_metrics();
     let role = roles.borrow_watched();
@@ -60,7 +62,7 @@ fn still_leads(raft: &Raft, leader: Leader) -> bool {
     as_leader(raft) == Some(leader)
 }
 
-/// Announces a leader epoch for as long as it lives.
+/// Keeps a leader epoch in this node's heartbeat until it is dropped.
 struct Announcement<'a>(&'a Context, u16);
 
 impl Drop for Announcement<'_> {
@@ -70,7 +72,8 @@ impl Drop for Announcement<'_> {
     }
 }
 
-/// `changes` tells of the replica's role.
+/// Runs the shard whenever this replica leads and the node serves. `changes` signals each change of
+/// the replica's role.
 pub async fn lead(
     context: &Context,
     shard: u16,
@@ -104,7 +107,8 @@ pub async fn lead(
 }
 
 async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Result<(), Error> {
-    // Once this is applied, the store has all that any earlier leader epoch will ever commit.
+    // Once this empty entry is applied, the store has all that any earlier leader epoch will ever
+    // commit.
     let Some(index) =
         commit_as(raft, leader, Builder::new(context.mesh.cluster_version()).finish()).await
     else {

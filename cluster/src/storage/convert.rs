@@ -1,5 +1,5 @@
-//! Between openraft's types and the store's. A proposal is stored as it is, and a membership as
-//! postcard of plain collections, so that no change in openraft changes the format.
+//! Conversions between openraft's types and the store's. A proposal is stored as it is, and a
+//! membership as postcard of plain collections, so that no change in openraft changes the format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

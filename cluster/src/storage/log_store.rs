@@ -59,7 +59,7 @@ impl Disk {
         self.blocking(move |member| member.save_generations(&generations)).await
     }
 
-    /// Has the next opening set the folder aside.
+    /// Makes the next opening set the folder aside.
     pub async fn mark_damaged(&self, cause: String) -> io::Result<()> {
         self.blocking(move |member| member.mark_damaged(&cause)).await
     }

@@ -192,7 +192,7 @@ impl Disk {
 
     /// Flushes, after all Rafts have shut down, so that the next start replays little.
     pub async fn close(self) {
-        // A failure has gone to `on_failure`.
+        // A failure has been reported to `on_failure` already.
         let _ = blocking(move || self.member.flush()).await;
     }
 

@@ -1,11 +1,12 @@
-//! How much log is kept.
+//! How much of the Raft log is kept.
 //!
-//! An entry goes once it is flushed, and either every replica has it or the log is over its bound.
-//! Only a leader knows what the replicas have: the floor. A follower needs it too, since it may
-//! come to lead a replica that is down. If it is not told, it goes by the age of entries.
+//! An entry is purged once it is flushed, and either every replica has it or the log is over its
+//! bound. Only a leader knows the *match floor*: the first index that some replica may lack. A
+//! follower needs that too, since it may come to lead a replica that is down. A follower that hears
+//! no match floor goes by the age of its entries.
 //!
-//! For a replica that has stopped, the bound is also twice the node's data, since a snapshot is then
-//! the cheaper way back. So the log of a backlog goes when the backlog does.
+//! For a replica that has stopped, the log is also bounded by twice the node's data, since a
+//! snapshot is then the cheaper way back. So the log of a backlog is freed when the backlog is.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -24,11 +25,12 @@ use crate::snapshot::RetentionFloor;
 
 /// How long a follower that hears no floor keeps entries: enough for a node to restart.
 const KEPT_AGE: Duration = Duration::from_mins(5);
-/// How long a floor, or a page of a long copy, counts.
+/// How long a leader's match floor, or the last page of a long copy, counts as current.
 const PROGRESS_AGE: Duration = Duration::from_mins(1);
 /// A replica that has lacked the same entry for this long has stopped.
 const STOPPED_AGE: Duration = Duration::from_secs(10);
-/// The bound is this much wider around a long copy, or it would end too far behind to go on.
+/// The bound is this many times wider during a long copy, or the copy would end too far behind the
+/// log.
 const COPY_FACTOR: u64 = 8;
 
 pub struct Retention {
@@ -39,7 +41,7 @@ pub struct Retention {
 
 #[derive(Clone, Copy, Default)]
 struct GroupProgress {
-    /// While this replica leads.
+    /// The match floor, while this replica leads.
     own_floor: Option<u64>,
     heard_floor: Option<(u64, Instant)>,
     copied_at: Option<Instant>,
@@ -52,7 +54,9 @@ impl GroupProgress {
         self.copied_at.is_some_and(|at| at.elapsed() < PROGRESS_AGE)
     }
 
-    /// A copy lasts while its replica works through what was written meanwhile, up to `usual`.
+    /// Notes the match floor. A copy counts as under way while its replica works through what was
+    /// written meanwhile, until that replica reaches `usual`, the start of the log under the usual
+    /// bound.
     fn note_floor(&mut self, floor: Option<u64>, usual: u64) {
         if self.is_copying() && floor > self.own_floor && floor < Some(usual) {
             self.copied_at = Some(Instant::now());
@@ -82,12 +86,12 @@ impl Retention {
     }
 }
 
-/// When the log had which length.
+/// Records when the log had which length, which gives the age of its entries.
 #[derive(Default)]
 struct Ages {
     recent: VecDeque<(Instant, u64)>,
     first_recent: u64,
-    /// The floor, and since when it has kept an applied entry in the log.
+    /// The match floor, and since when it has kept an applied entry in the log.
     stuck: Option<(u64, Instant)>,
 }
 
@@ -135,7 +139,8 @@ impl Disk {
         self.retention.update(convert::group_id(group), |_| ()).own_floor
     }
 
-    /// Takes the leader's [`match_floor`](Self::match_floor). A wrong one costs disk space or a snapshot.
+    /// Notes the leader's [`match_floor`](Self::match_floor). A wrong value costs disk space or a
+    /// snapshot, and never data.
     pub fn note_match_floor(&self, group: Group, floor: u64) {
         let heard = Some((floor, Instant::now()));
         self.retention.update(convert::group_id(group), |progress| progress.heard_floor = heard);

@@ -21,7 +21,7 @@ struct State {
     shortfalls: BTreeMap<GroupId, u64>,
 }
 
-/// The room of one copy. Dropping it gives back what the copy has not used.
+/// The disk space of one copy. Dropping the reservation gives back what the copy has not used.
 pub struct Reservation<'a> {
     space: &'a Space,
     group: GroupId,

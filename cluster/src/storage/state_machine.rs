@@ -29,7 +29,7 @@ pub struct StateMachine {
     interpreter: Box<dyn Interpreter>,
     applied: Option<LogId>,
     membership: StoredMembership,
-    /// Stored with every run.
+    /// The membership as it is stored with every run.
     encoded_membership: Bytes,
 }
 
@@ -160,7 +160,8 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 }
 
-/// A snapshot that only lets openraft purge. It never reads the data of one that it has built.
+/// Builds snapshots without data, which only let openraft purge. openraft never reads the data of a
+/// snapshot that it has built.
 pub struct EmptySnapshotBuilder(Meta);
 
 impl RaftSnapshotBuilder<Types> for EmptySnapshotBuilder {

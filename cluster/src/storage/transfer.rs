@@ -9,7 +9,7 @@ use lebre_store::member::{Member, Replica, StagedSnapshot};
 use super::{Disk, blocking};
 use crate::snapshot::Pages;
 
-/// A peer that has taken this many pages is there, and its copy may take a while.
+/// A peer that has taken this many pages is alive, and its copy counts as a long one.
 const LONG_COPY_PAGES: u64 = 16;
 
 pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result<Pages> {

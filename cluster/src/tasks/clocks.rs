@@ -1,5 +1,6 @@
-//! The cluster's wall time: what the clocks of a majority of its nodes show. Every node goes by
-//! that, so one wrong clock stamps nothing, and its node gives up what it leads.
+//! The cluster's wall time, which is what the clocks of a majority of its nodes show. Every node
+//! uses that time, so one wrong clock stamps no message. A node with a wrong clock gives up what it
+//! leads.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Answer {
     system: Millis,
-    /// The last time that it knew a majority to agree on, plus what has passed since.
+    /// The last time that the node knew a majority to agree on, plus what has passed since.
     agreed: Option<Millis>,
 }
 
@@ -35,8 +36,9 @@ impl Answer {
         Self { system: system_time(), agreed: wall.is_agreed.then_some(wall.time) }
     }
 
-    /// What the node would say now, given that it spoke between `least` and `most` ago. Within
-    /// that margin it is taken to agree with this node's clock, which shows `own`.
+    /// What the peer would answer now, given that it answered between `least` and `most`
+    /// milliseconds ago. Within that margin, its clock is taken to agree with this node's, which
+    /// shows `own`.
     fn aged(self, least: Millis, most: Millis, own: Millis) -> Self {
         let age = |time: Millis| own.max(time.saturating_add(least)).min(time.saturating_add(most));
         Self { system: age(self.system), agreed: self.agreed.map(age) }

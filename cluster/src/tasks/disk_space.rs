@@ -39,7 +39,7 @@ async fn make_room(context: &Context) -> std::io::Result<()> {
     if shortfalls.is_empty() && set_aside.is_empty() {
         return Ok(());
     }
-    // In the order of `Group::all`. A node that has no roster yet gets none.
+    // The statuses are in the order of `Group::all`. A node that has no cluster map yet gets none.
     let groups = admin::cluster_status(context).await.groups;
     let safe: Vec<_> = (Group::all().zip(&groups))
         .filter_map(|(group, status)| is_held_by_others(status, node).then_some(group))
@@ -64,7 +64,7 @@ async fn make_room(context: &Context) -> std::io::Result<()> {
                 "the disk is short, so this node's old data of {group} makes way for a copy"
             );
             let change = MembershipChange::Renew { group, node: node.clone(), replica };
-            // If this fails, the copy is refused again and leads here again.
+            // If the proposal fails, the next copy is refused too, and this step is repeated.
             let _ = client::propose(context, &Op::Membership(change)).await;
         }
     }

@@ -1,4 +1,4 @@
-//! Serving clients, one lease after another, each for as long as its lease is renewed.
+//! Serves clients under one lease after another, each for as long as it is renewed.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -90,8 +90,8 @@ async fn serve(context: &Context, lease_id: LeaseId) {
     }
 }
 
-/// A lease runs from when it was asked for. If each renewal waited for the last, two slow ones
-/// would have to fit into it.
+/// Renews the lease until that fails. A lease runs from when it was requested, so renewals overlap:
+/// if each waited for the last, two slow ones would have to fit into one lease.
 async fn keep_lease(context: &Context, lease_id: LeaseId, mut until: Instant) {
     let mut renewals = FuturesUnordered::new();
     let mut due = Instant::now() + RENEWAL_INTERVAL;
@@ -112,8 +112,9 @@ async fn keep_lease(context: &Context, lease_id: LeaseId, mut until: Instant) {
     }
 }
 
-/// When the lease now ends, unless it is refused. A node that cannot apply the catalog gets no
-/// further, so commands do not wait for it for ever. One that is busy applying it is only slow.
+/// Returns when the renewed lease ends, or `None` if the renewal is refused. A node that cannot
+/// apply the catalog's log gets no renewal, so that commands do not wait for it for ever. A node
+/// that is busy with a heavy entry is only slow, and gets one.
 async fn renew(context: &Context, lease_id: LeaseId) -> Option<Instant> {
     loop {
         let asked_at = Instant::now();
@@ -132,7 +133,7 @@ async fn renew(context: &Context, lease_id: LeaseId) -> Option<Instant> {
     }
 }
 
-/// Returns once the roster no longer lets this node serve, and it has handed over.
+/// Returns once the cluster map no longer lets this node serve, and the node has handed over.
 async fn drained_or_removed(context: &Context) {
     let is_over =
         |state: &Arc<crate::context::AppliedState>| !state.cluster_map.may_serve(context.name());

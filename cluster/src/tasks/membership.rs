@@ -1,4 +1,4 @@
-//! How a group's leader brings its voters to those that the roster wants.
+//! How a group's leader brings its voters to those that the cluster map wants.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -36,7 +36,7 @@ fn next_step(view: &View, placement: &Placement, is_heard: impl Fn(&Name) -> boo
     if !missing.is_empty() {
         return Some(Step::AddLearners(missing));
     }
-    // A leader that is not wanted hands over, and its heir removes it.
+    // A leader that is not wanted transfers the leadership, and its successor removes it.
     let voters: BTreeSet<_> = wanted.iter().copied().chain([view.id]).collect();
     if view.voters[..] == [voters.clone()] {
         let is_news = voters == wanted && !placement.is_settled;
@@ -56,7 +56,8 @@ pub async fn maintain(context: Arc<Context>, group: Group, raft: Raft) {
         next_step(&View::of(&raft), placement, |node| heartbeats.contains_key(node))
     };
     loop {
-        // With a roster older than its predecessor's, a leader could bring back dropped replicas.
+        // With an older cluster map than its predecessor had, a leader could bring back dropped
+        // replicas. So it catches up before each step.
         if plan().is_some()
             && client::catch_up(&context).await.is_ok()
             && let Some(step) = plan()

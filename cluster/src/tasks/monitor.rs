@@ -1,5 +1,5 @@
-//! Keeping watch over this node's groups: telling the others how it stands, replacing leaders that
-//! are lost, and handing over where another node would lead better.
+//! Monitors this node's groups: sends the node's heartbeat, campaigns where a leader is lost, and
+//! transfers the leadership where another node would lead better.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,17 +21,20 @@ use crate::ids::Group;
 use crate::settings::{STALL, TICK};
 use crate::storage::{Origin, Raft};
 
-/// Between hand-overs that only spread the load, which also wait until the last has been seen.
+/// The pause between transfers that only spread the load. Each also waits until the last has shown
+/// in a heartbeat.
 const TRANSFER_INTERVAL: Duration = Duration::from_millis(100);
-/// Pulses tell of a lost or new link one after the other, which is no reason to move.
+/// The pause in rebalancing after a link has come or gone. The nodes' heartbeats report such a
+/// change one after the other, and the difference meanwhile is no reason to move a leader.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
-/// Floors change with every entry, and each change of a pulse wakes every node.
+/// Match floors are sent only this often, because they change with every entry and each changed
+/// heartbeat wakes every node.
 const FLOOR_INTERVAL: Duration = Duration::from_secs(1);
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Monitor {
     context: Arc<Context>,
-    /// The last term in which this node stood for each group, or handed it over.
+    /// For each group, the last term in which this node campaigned or transferred the leadership.
     acted: BTreeMap<Group, u64>,
     paused_until: Instant,
     /// The last group that was handed over, and when.
@@ -66,7 +69,7 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
-/// Returns once this node, which is no longer fit, leads nothing that another could.
+/// Returns once this node, which is stopping or drained, leads nothing that another node could.
 pub async fn handed_over(context: &Context) {
     context.heartbeat_changed.notify_one();
     let is_done = |heartbeats: &Arc<Heartbeats>| {
@@ -187,7 +190,8 @@ impl Monitor {
         }
         let mut directory =
             heartbeat::directory(heartbeats).unwrap_or(&context.settings.peers).clone();
-        // While it was away, all the nodes that it knows may have been replaced.
+        // While this node was away, all the nodes that it knows may have been replaced. It then
+        // also tries its configured peers.
         let is_lost = directory.keys().filter(|node| heartbeats.contains_key(*node)).count() == 1;
         for (node, address) in &context.settings.peers {
             if is_lost || directory.contains_key(node) {
@@ -200,8 +204,9 @@ impl Monitor {
         }
     }
 
-    /// Acts as if the lost leader had handed over, which voids the lease that its followers would
-    /// otherwise wait out. No shard reads under that lease, and the catalog asks a majority.
+    /// Campaigns as if the lost leader had transferred the leadership. That voids Raft's leader
+    /// lease, which the followers would otherwise wait out. It is safe because no shard reads under
+    /// that lease, and the catalog's reads ask a majority.
     fn campaign(&mut self, group: Group, view: &View, raft: Raft) {
         self.acted.insert(group, view.term);
         let vote = raft.server_metrics().borrow_watched().vote;
@@ -212,8 +217,9 @@ impl Monitor {
         }
     }
 
-    /// A hand-over that is under way is in nobody's count. Choosing the next by those counts would
-    /// overshoot, and on busy nodes the leaders would never come to rest.
+    /// Whether rebalancing must wait. A transfer that is under way is in no node's count of
+    /// leaders. Choosing the next by those counts would overshoot, and on busy nodes the leaders
+    /// would never come to rest.
     fn is_paused(&self, heartbeats: &Heartbeats) -> bool {
         let is_under_way = |(group, since): (Group, Instant)| {
             let is_new_leader = |heartbeat: &Heartbeat| {
@@ -246,7 +252,7 @@ impl Monitor {
         self.paused_until = self.paused_until.max(Instant::now() + TRANSFER_INTERVAL);
         self.acted.insert(group, view.term);
         self.handed = Some((group, Instant::now()));
-        // So that the next group goes elsewhere.
+        // The target counts as the leader already, so that the next group goes elsewhere.
         if let Some(heartbeat) = heartbeats.get_mut(node) {
             heartbeat.groups.insert(group, Role::Leader { term: view.term });
         }

@@ -1,4 +1,5 @@
-//! Running the replicas that the roster gives this node, and dropping those that it is done with.
+//! Runs the replicas that the cluster map gives this node, and drops those that the map is done
+//! with.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,10 +27,11 @@ use crate::storage::Raft;
 struct Replicas {
     context: Arc<Context>,
     folder: u64,
-    /// Each with the tasks that go with it.
+    /// The id of each running replica, and its tasks.
     running: BTreeMap<Group, (ReplicaId, JoinSet<()>)>,
-    /// The roster has been current since this process started. After a crash it can be older than
-    /// a replica's drop, and making that again would give a voter that has forgotten its votes.
+    /// The cluster map has been current at some time since this process started. After a crash, the
+    /// stored map can be older than a replica's drop, and making that replica again would give a
+    /// voter that has forgotten its votes.
     is_current: bool,
     is_refused: bool,
 }
@@ -66,8 +68,8 @@ impl Replicas {
         self.running.get(&group).map(|(id, _)| *id)
     }
 
-    /// The catalog's leader says which replica of the catalog this node has, since only that
-    /// replica can bring it the roster.
+    /// Asks the catalog's leader which replica of the catalog this node has. The cluster map cannot
+    /// tell, since it reaches the node only through that replica.
     async fn enter(&mut self) -> Result<(), Error> {
         let context = self.context.clone();
         match timeout(
@@ -171,7 +173,7 @@ async fn follow_role(context: &Context, group: Group, raft: &Raft, changes: &Not
     let mut metrics = raft.server_metrics();
     let mut known = None::<RaftServerMetrics<Types>>;
     while metrics.changed().await.is_ok() {
-        // That time changes with every entry, and nothing here needs it.
+        // The time of the last contact changes with every entry, and nothing here needs it.
         let role =
             RaftServerMetrics { last_leader_contact: None, ..metrics.borrow_watched().clone() };
         if known.as_ref() == Some(&role) {

@@ -19,7 +19,8 @@ use crate::health::heartbeat::{self, Heartbeat, Heartbeats};
 use crate::raft::{Guard, left_behind};
 use crate::settings::TICK;
 
-/// Between generations. A copy is known to be old two of these after it was taken.
+/// The time between two generations. A copy can be recognised as old two intervals after it was
+/// taken.
 const INTERVAL: Duration = Duration::from_millis(500);
 const LAST_ADVANCE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -33,7 +34,7 @@ struct Peer<'a> {
 }
 
 impl Peer<'_> {
-    /// How this node's folder stands to the peer's.
+    /// How this node's folder compares with the peer's.
     fn order(&self) -> Order {
         self.own.compare(self.theirs)
     }
@@ -81,13 +82,14 @@ fn is_checked(node: &Name, peers: &[Peer<'_>], nodes: &[&Name], cluster_map: &Cl
     is_majority(nodes) || is_majority(&entered)
 }
 
-/// Judges the folder by each pulse, and fails once it is marked to be rebuilt.
+/// Checks the folder against each heartbeat, and fails once the folder is marked to be rebuilt.
 pub async fn detect(context: Arc<Context>) -> Result<(), Error> {
     let fence = &context.fence;
     let mut changes = context.heartbeats.subscribe();
     let cause = loop {
         let heartbeats = changes.borrow_and_update().clone();
-        // The fence's generations may have advanced beyond these pulses, and would seem ahead.
+        // The generations come from this node's own heartbeat. The fence's may have advanced since,
+        // and would seem ahead.
         let own = heartbeats.get(context.name()).cloned().unwrap_or_default();
         let peers = peers(context.name(), &own.generations, &heartbeats);
         let nodes: Vec<_> =
@@ -160,7 +162,8 @@ fn expedite(context: &Context, folders: impl Iterator<Item = u64>) {
     }
 }
 
-/// Before the node stops: makes it able to tell every copy of a peer's folder that exists now.
+/// Advances before the node stops, so that it can later recognise every copy of a peer's folder
+/// that exists now.
 pub async fn advance_once_more(context: &Context) {
     expedite(context, other_folders(context, &context.heartbeats()).into_iter());
     let is_done = |heartbeats: &Arc<Heartbeats>| {

@@ -9,7 +9,8 @@ use crate::cluster_map::MembershipChange;
 use crate::context::{AppliedState, Context};
 use crate::settings::TICK;
 
-/// It never ends, because a statement of this node's previous process may still be on its way.
+/// Runs for as long as the node does, because a statement of its previous process may be committed
+/// late.
 pub async fn run(context: Arc<Context>) {
     let node = context.name();
     let range = context.mesh.versions();

@@ -1,8 +1,8 @@
 //! Backups of a running store, and data folders made from them.
 //!
 //! A backup is a tar of `FORMAT`, the files of a RocksDB checkpoint under `rocksdb/`, and last
-//! `SHA256SUMS`, which covers all that came before it. To the broker that opens it, it is the
-//! folder that a crash at the moment of the checkpoint would have left.
+//! `SHA256SUMS`, which covers all the files before it. A restored backup is the folder that a crash
+//! at the moment of the checkpoint would have left.
 
 mod reading;
 mod restore;
@@ -50,7 +50,8 @@ pub fn verify(backup: impl Read) -> Result<(), Error> {
 }
 
 fn make_place(database: &Path) -> io::Result<TempDir> {
-    // Tables are linked, and the rest is copied. A file may go while it is looked at.
+    // Tables are linked, and the other files are copied. RocksDB may delete a file while it is
+    // measured.
     let copied = files_in(database)?.into_iter().filter(|file| !is_table(file));
     let copied_bytes: u64 =
         copied.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
@@ -92,7 +93,8 @@ fn send(checkpoint: &Path, out: impl Write) -> io::Result<()> {
         let file = File::open(&path)?;
         let size = file.metadata()?.len();
         append_summed(&name, size, &mut file.take(size))?;
-        // The link may be all that keeps the space of a table that has been compacted since.
+        // The checkpoint's link may be all that keeps a compacted table on disk, so it is removed
+        // at once.
         fs::remove_file(path)?;
     }
     append(&mut archive, SUMS, sums.as_bytes().len() as u64, sums.as_bytes())?;

@@ -10,7 +10,8 @@ const MAX_MARK_BYTES: usize = 64;
 const BLOCK_BYTES: usize = 512;
 const MAX_PADDING_BYTES: u64 = 64 * 1024;
 
-/// Hands each file to `take`, which must read all of it. Only a success means that they were sound.
+/// Hands each file to `take`, which must read all of it. The files are known to be sound only once
+/// this has succeeded.
 pub fn read(
     backup: impl Read,
     mut take: impl FnMut(&str, &mut dyn Read) -> io::Result<()>,
@@ -22,7 +23,7 @@ pub fn read(
 
     let mut archive = tar::Archive::new(start.as_slice().chain(&mut backup).chain(CutShort));
     let mut sums = Sums::default();
-    // Raw, or an extended header of any size would be read into memory.
+    // The entries are read raw, or an extended header of any size would be read into memory.
     for entry in archive.entries().map_err(failure)?.raw(true) {
         let entry = entry.map_err(failure)?;
         let name = entry.path_bytes().escape_ascii().to_string();
@@ -64,7 +65,7 @@ fn recognise(start: &[u8]) -> Result<(), String> {
     refuse(&format!("it is marked '{}', which this release cannot read", found.escape_ascii()))
 }
 
-/// No name that passes can lead out of the folder.
+/// Whether a backup may have a file of this name. No such name leads out of the folder.
 fn belongs(name: &str) -> bool {
     let is_plain = |file: &str| {
         file.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -90,13 +91,14 @@ fn failure(cause: io::Error) -> String {
     match cause.kind() {
         ErrorKind::UnexpectedEof => "the backup is incomplete: it ends too soon".to_owned(),
         ErrorKind::AlreadyExists => "the backup is damaged: it holds a file twice".to_owned(),
-        // The tar crate's own errors, which can quote the header.
+        // These are the tar crate's own errors, which can quote the header and so must be escaped.
         ErrorKind::Other => format!("the backup is damaged: {}", cause.to_string().escape_debug()),
         _ => cause.to_string(),
     }
 }
 
-/// Follows the backup. Reading stops at the checksums, so only a truncated one gets this far.
+/// A reader that fails, chained after the backup. Reading stops at the checksums, so only a
+/// truncated backup gets this far.
 struct CutShort;
 
 impl Read for CutShort {

@@ -1,5 +1,5 @@
-//! Makes a data folder from a backup. It is unpacked, checked and opened in a folder of its own
-//! within the target, which may be a mount point, and only then moved into place.
+//! Makes a data folder from a backup. The backup is unpacked, checked and opened in a subfolder of
+//! the target, which may be a mount point, and only then moved into place.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, BufWriter, Read, Write as _};
@@ -19,7 +19,7 @@ pub fn restore(backup: impl Read, folder: &Path) -> Result<(), Error> {
     build(folder, |draft| prepare(backup, draft))
 }
 
-/// The same with the data folder that `prepare` makes, at the path that it is given.
+/// Like [`restore`], for the data folder that `prepare` makes at the path that it is given.
 pub fn build(folder: &Path, prepare: impl FnOnce(&Path) -> Result<(), Error>) -> Result<(), Error> {
     let missing = |path: &&Path| !path.as_os_str().is_empty() && path.symlink_metadata().is_err();
     let made: Vec<_> = folder.ancestors().take_while(missing).collect();
@@ -42,7 +42,7 @@ fn unusable(folder: &Path) -> impl Fn(io::Error) -> Error {
     |cause| Error::Folder { path: folder.to_owned(), cause }
 }
 
-/// Takes the lock that a broker would, on a folder that has nothing to lose.
+/// Takes the lock that a broker would take, provided that the folder holds no data.
 fn claim(folder: &Path) -> Result<File, Error> {
     let unusable = unusable(folder);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(&unusable)?;

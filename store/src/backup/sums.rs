@@ -39,7 +39,7 @@ impl Sums {
         self.0.as_bytes()
     }
 
-    /// The name of the first file that `recorded` has no like line for.
+    /// The name of the first file whose line differs in `recorded`.
     pub fn first_difference(&self, recorded: &[u8]) -> Option<&str> {
         let mut recorded = recorded.split(|byte| *byte == b'\n');
         let line = self.0.lines().find(|line| recorded.next() != Some(line.as_bytes()))?;

@@ -38,7 +38,8 @@ impl Family {
 pub struct DeletedRange {
     family: Family,
     keys: Range<Vec<u8>>,
-    /// Until its second measuring, its data may be on the way from memory into a file.
+    /// A range is new until it is measured the second time. Its data may still be on the way from
+    /// memory into a file.
     is_new: bool,
 }
 
@@ -65,7 +66,8 @@ impl DeletedRange {
         database.db.get_approximate_sizes_cf(self.family.handle(database), &[range]).iter().sum()
     }
 
-    /// RocksDB first flushes the record of the deletion. A failure shows in the next write.
+    /// Compacts the range. RocksDB first flushes the record of the deletion. A failure shows in the
+    /// next write.
     pub fn compact(&self, database: &Database) {
         let mut options = CompactOptions::default();
         options.set_bottommost_level_compaction(BottommostLevelCompaction::Skip);
@@ -74,7 +76,8 @@ impl DeletedRange {
         database.db.compact_range_cf_opt(self.family.handle(database), start, end, &options);
     }
 
-    /// Whether no key in it is left. If damage hides the answer, it is left to the reader to find.
+    /// Whether no key is left in the range. Damage counts as not empty, and is left for a read to
+    /// report.
     fn is_empty(&self, database: &Database) -> bool {
         let mut options = ReadOptions::default();
         options.set_iterate_range(self.keys.clone());
@@ -125,7 +128,8 @@ impl DeletedRanges {
         Ok(())
     }
 
-    /// Takes the ranges that are to be compacted now. There are none while they hold too little.
+    /// Takes the ranges that are to be compacted now. None is due while together they hold too
+    /// little.
     pub fn take_due(&self, database: &Database) -> Vec<DeletedRange> {
         let ranges = std::mem::take(&mut *self.0.lock()).into_values();
         let sized: Vec<_> = ranges.map(|range| (range.stored_bytes(database), range)).collect();

@@ -54,7 +54,7 @@ pub struct Database {
     /// Held by whoever follows references to shared chunks, so that none is deleted under them. A
     /// snapshot would do that too, but releasing one makes RocksDB rewrite a whole backlog.
     pub reading: RwLock<()>,
-    /// A member has none: what it confirms is in a log of lebre's own.
+    /// A cluster's member has no marker, because what it confirms is in the Raft log.
     pub sync_marker: Option<SyncMarker>,
     is_atomic: bool,
     /// Dropped after `db`, so that the lock outlasts the last write.
@@ -152,7 +152,8 @@ impl Database {
         self.flush_family_with(family, &FlushOptions::default())
     }
 
-    /// Even an atomic flush takes only the families that it is given, so none may go alone.
+    /// Flushes a family. On a member all durable families are flushed together, because even an
+    /// atomic flush takes only the families that it is given.
     fn flush_family_with(
         &self,
         family: &ColumnFamily,
@@ -175,7 +176,8 @@ impl Database {
         }
     }
 
-    /// Small ones stay, or a long memory alarm would make a file of every few acks.
+    /// Flushes only the large memory tables, or a long memory alarm would make a file of every few
+    /// acks.
     pub fn flush_large_memory_tables(&self) -> Result<(), Error> {
         let scratch = [self.chunks(Tier::Scratch), self.index(Tier::Scratch)];
         let mut families = self.durable().into_iter().chain(scratch);
@@ -202,7 +204,8 @@ pub fn uncached() -> ReadOptions {
     options
 }
 
-/// Changes nothing on disk. It reads the end of every table, so that a missing one is an error.
+/// Opens a database without changing it. The end of every table is read, so that a missing table is
+/// an error.
 pub fn open_read_only(path: &Path, skips_log_damage: bool) -> Result<DB, Error> {
     let mut options = database_options(false);
     options.set_max_open_files(-1);
@@ -214,7 +217,8 @@ pub fn open_read_only(path: &Path, skips_log_damage: bool) -> Result<DB, Error> 
     Ok(DB::open_cf_with_opts_for_read_only(&options, path, families, false)?)
 }
 
-/// A repair forgets the families that have no table.
+/// Opens a repaired database, and makes again the families that the repair forgot because they had
+/// no table.
 pub fn open_repaired(path: &Path) -> Result<DB, Error> {
     let mut families = DB::list_cf(&Options::default(), path)?;
     families.extend(DURABLE.map(String::from));

@@ -86,7 +86,7 @@ pub fn run(database: &Database, requests: &Receiver<ReleaseMemory>) -> Result<()
     let ranges = &database.garbage.ranges;
     let mut has_leftovers = true;
     while await_period(database, requests)? {
-        // Here, since no confirm should wait for it.
+        // The marker is synced on this thread, so that no confirm waits for that sync.
         database.sync_marker.iter().try_for_each(SyncMarker::sync)?;
         if std::mem::take(&mut has_leftovers) {
             ranges.add_leftovers(database)?;

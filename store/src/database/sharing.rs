@@ -21,7 +21,7 @@ use crate::format::{self, Part, Place};
 
 /// The references to a smaller chunk would take nearly as much room as its copies.
 const MIN_CHUNK_BYTES: usize = 512;
-/// Less is not worth the further read at each delivery from disk.
+/// A smaller saving is not worth the further read at each delivery from disk.
 const MIN_SAVED_BYTES: usize = 64 * 1024;
 const MIN_COMPACTED_BYTES: u64 = 16 * 1024 * 1024;
 /// How long a sweep works at a time. A pass over a deep backlog takes many such turns.
@@ -86,7 +86,8 @@ pub struct Sweep {
     tier: Tier,
     /// Where the pass that is under way goes on.
     next_key: Option<Vec<u8>>,
-    /// The queue that kept the last shared chunk alive. It is likely to keep the next one too.
+    /// The queue whose reference kept the last shared chunk alive. That queue is likely to refer to
+    /// the next one too, so it is checked first.
     slowest_queue: Option<QueueKey>,
     /// What has been deleted since the last compaction, and from which shards.
     deleted_bytes: u64,
@@ -156,7 +157,8 @@ impl Sweep {
         }
         // Waits for the reads that began while the references were still there.
         drop(database.reading.write());
-        // Logged wherever the references' deletes were, so that a crash keeps them in order.
+        // These deletes are logged if the references' deletes were, so that a crash keeps the two
+        // in order.
         let mut options = WriteOptions::default();
         options.disable_wal(self.tier == Tier::Scratch || database.sync_marker.is_none());
         Ok(database.db.write_opt(deletes, &options)?)

@@ -15,7 +15,7 @@ const FULL_BYTES: usize = 1024 * 1024;
 
 pub struct Staged<'a> {
     database: &'a Database,
-    /// By tier.
+    /// One batch for each tier.
     batches: [WriteBatch; 2],
     /// By tier: whether the batch deletes a chunk.
     deletes_chunks: [bool; 2],
@@ -216,7 +216,7 @@ impl<'a> Staged<'a> {
         self.write_logging(true)
     }
 
-    /// What it writes is durable only after a flush.
+    /// Writes without RocksDB's log, so the writes are durable only after a flush.
     pub fn write_unlogged(&mut self) -> Result<(), Error> {
         self.write_logging(false)
     }

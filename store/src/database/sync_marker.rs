@@ -14,7 +14,7 @@ use rocksdb::DB;
 use crate::error::Error;
 use crate::files::{self, failed};
 
-/// Within RocksDB's folder, since it is true of that one alone.
+/// The file lies within RocksDB's folder, because it describes that database alone.
 const NAME: &str = "SYNCED";
 
 pub struct SyncMarker {
@@ -23,7 +23,7 @@ pub struct SyncMarker {
 }
 
 impl SyncMarker {
-    /// For a database that has just been opened.
+    /// Verifies a database that has just been opened, and opens its marker.
     pub fn open(db: &DB) -> Result<Self, Error> {
         let sequence = verify(db)?;
         let path = db.path().join(NAME);

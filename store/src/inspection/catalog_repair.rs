@@ -105,7 +105,8 @@ impl RepairedCatalog {
         }
     }
 
-    /// Also the exchanges that each must have. Of two records with one key, the later is kept.
+    /// Adds the missing vhosts, and the built-in exchanges of every vhost. The exchanges go first,
+    /// because of two records with one key the later is kept.
     fn add_vhosts(&mut self) {
         let own_id = |record: &Record| {
             if let Record::Vhost(vhost) = record { Some(vhost.id.0) } else { None }
@@ -132,7 +133,8 @@ impl RepairedCatalog {
         self.catalog.splice(..0, built_in.map(Record::Exchange));
     }
 
-    /// Where a deletion is lost, the newer keeps the name. Returns the queues that were renamed.
+    /// Where a deletion is lost and two records have one name, the newer keeps the name. Returns
+    /// the queues that were renamed.
     fn rename_duplicates(&mut self) -> BTreeSet<QueueKey> {
         let mut taken = HashSet::new();
         let mut outdated = BTreeSet::new();

@@ -1,4 +1,4 @@
-//! Writes what is whole into a new database, with states that are true of it.
+//! Copies the undamaged data into a new database, with states that match what was copied.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -56,7 +56,8 @@ pub fn copy(
     }
 
     let mut lanes = BTreeMap::<_, LaneState>::new();
-    // By its old name, each shared chunk's size and its references, which give it a new name.
+    // Each shared chunk's size and references, by its old name. The first reference becomes its new
+    // name.
     let mut shared = BTreeMap::<Place, (usize, Vec<Place>)>::new();
     inventory.chunks(from, progress, |found| {
         // An adopted queue has no priorities and no outbox, so all goes into one lane.
@@ -91,7 +92,8 @@ pub fn copy(
         target.make_room()?;
     }
     index_entries(from, progress, |_, key, value| {
-        // The id of a lost message would have it dropped when it is published again.
+        // After damage no id is copied, because the id of a lost message would have that message
+        // dropped when it is published again.
         if !(is_damaged && format::is_id_key(key)) {
             target.0.durable().put_cf(to.index(Tier::Durable), key, value);
         }

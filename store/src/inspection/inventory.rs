@@ -1,4 +1,4 @@
-//! What a database really holds, beside what it says that it holds.
+//! An inventory of what a database really holds, beside what its states claim.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use crate::contents::Contents;
 use crate::error::Error;
 use crate::format::{self, ChunkValue, Part, Place};
 
-/// Is told of the bytes that are read.
+/// A callback that is told how many bytes have been read.
 pub type Progress<'a> = &'a dyn Fn(usize);
 
 /// A whole chunk that the engine would read.
@@ -28,7 +28,7 @@ pub struct Found {
 #[derive(Default)]
 pub struct Inventory {
     pub catalog: Vec<Record>,
-    /// Those of lanes are in `claimed`.
+    /// All states but those of lanes, which are in `claimed`.
     pub states: Vec<(QueueKey, State)>,
     pub claimed: BTreeMap<(QueueKey, Lane), LaneState>,
     pub found: BTreeMap<(QueueKey, Lane), LaneState>,
@@ -65,7 +65,7 @@ impl Found {
         Ok(Self { queue, first, enqueued_at, chunk, marks: Marks::default(), shared_as })
     }
 
-    /// Counts it into a lane, as if it started at `first`.
+    /// Adds the chunk to a lane's counts, as if the chunk started at `first`.
     pub fn add_to(&self, lane: &mut LaneState, first: Seq) {
         if lane.head == lane.tail {
             lane.head = first;
@@ -131,14 +131,14 @@ impl Inventory {
         Ok(())
     }
 
-    /// Visits them in order, and returns the damage.
+    /// Visits the whole chunks in order, and returns the damage.
     pub fn chunks(
         &self,
         db: &Source,
         progress: Progress<'_>,
         mut visit: impl FnMut(Found) -> Result<(), Error>,
     ) -> Result<Vec<String>, Error> {
-        // Its marks, if it has any, are the next key.
+        // A chunk waits here for the next key, which holds its marks if it has any.
         let mut pending = None::<Found>;
         let mut damage = Vec::new();
         let skipped = db.walk(Family::Chunks, |key, value| {
@@ -149,9 +149,9 @@ impl Inventory {
             };
             let mut cause = None;
             let is_whole = match parsed {
-                // It is checked with each reference to it.
+                // A shared chunk is checked with each reference to it.
                 _ if format::is_shared_key(key) => true,
-                // It was consumed, and its deletion is what has been lost.
+                // This chunk was consumed, and only its deletion has been lost.
                 Some((queue, (first, _))) if first < head(queue, first) => true,
                 Some((queue, (first, Part::Messages))) => {
                     pending.take().map(&mut visit).transpose()?;
@@ -205,7 +205,7 @@ pub fn index_entries(
             damage.extend(format::parse_references(0, value).is_none().then(|| unreadable(key)));
             return Ok(());
         }
-        // It is checked with the first piece.
+        // A later piece is checked with the first piece.
         if format::is_later_piece(key) {
             return Ok(());
         }

@@ -31,7 +31,7 @@ pub struct Findings {
     /// Empty if the folder is sound.
     pub damage: Vec<String>,
     pub queues: usize,
-    /// Those that are whole.
+    /// The number of undamaged messages.
     pub messages: u64,
     /// What a salvage made up or left out, in words.
     pub changes: Vec<String>,
@@ -124,7 +124,7 @@ fn working_copy(
     if opens {
         repair::copy_database(folder, &copy, damage)?;
         match Database::open_copy(Folder::open(place)?) {
-            // It opened only because the damaged parts of RocksDB's own log were skipped.
+            // The original opened only because the damaged parts of RocksDB's own log were skipped.
             Err(Error::Damaged(_)) => files::remove_if_present(place).map_err(failed(place))?,
             opened => return opened,
         }
@@ -145,7 +145,7 @@ fn lock(folder: &Path) -> Result<File, Error> {
     }
 }
 
-/// As a broker would open it or, failing that, without the damaged parts of its log.
+/// Opens the database as a broker would or, failing that, without the damaged parts of its log.
 fn open(folder: &Path) -> (Option<DB>, Vec<String>) {
     let path = folder.join(folder::DATABASE);
     let mut damage = Vec::new();

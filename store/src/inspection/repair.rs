@@ -1,4 +1,5 @@
-//! For a database that does not open: RocksDB's repair lists anew the files that are whole.
+//! RocksDB's repair, for a database that does not open. The repair lists anew the files that are
+//! whole.
 
 use std::fs;
 use std::path::Path;

@@ -33,8 +33,8 @@ pub struct ShardSummary {
     pub catalog_index: u64,
 }
 
-/// Removes from the census what only a cluster stores. Returns what the member had, and the changes
-/// that a user should know of.
+/// Removes from the inventory what only a cluster stores. Returns what the member had, and the
+/// changes that a user should know of.
 pub fn convert(
     inventory: &mut Inventory,
     extents: &BTreeMap<GroupId, Extent>,

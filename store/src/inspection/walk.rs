@@ -20,8 +20,8 @@ pub enum Family {
 
 pub struct Source {
     pub db: DB,
-    /// The same without the tables that are damaged. A bad block hides the keys of its range in
-    /// every other table too, and this has those.
+    /// A copy of `db` without the damaged tables. A bad block hides the keys of its range in every
+    /// other table too, and the copy can read those.
     pub spare: Option<DB>,
 }
 
@@ -92,8 +92,8 @@ fn walk(
     }
 }
 
-/// The least key above `after` at which reading works again. With keys taken as numbers, it doubles
-/// its stride until it is past the damage, and then halves its way back.
+/// The least key above `after` at which reading works again. The search takes keys as numbers,
+/// doubles its stride until it is past the damage, and then halves its way back.
 fn first_readable(after: &[u8], is_readable: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
     let mut bad = after.to_vec();
     bad.resize(after.len().max(PROBE_BYTES), 0);

@@ -11,13 +11,14 @@ use super::segment::Segment;
 use super::{Entry, EntryId};
 use crate::error::Error;
 
-/// Has its body, its place, or both.
+/// An entry, with its body in memory, its place in a segment, or both.
 #[derive(Clone)]
 pub struct Slot {
     pub id: EntryId,
     kind: u8,
     pub body_bytes: usize,
-    /// The job that writes it, which tells it from an entry that it has replaced.
+    /// The number of the job that writes the entry, which tells it from an entry that it has
+    /// replaced.
     job: u64,
     place: Option<(Arc<Segment>, u64)>,
     body: Option<Bytes>,
@@ -60,10 +61,11 @@ pub struct GroupLog {
     pub purged: Option<EntryId>,
     /// The first index that no flush covers.
     pub unflushed: u64,
-    /// The first index that is not applied: now, and at the last tidying.
+    /// The first index that is not applied. `unapplied_before` is its value at the last garbage
+    /// collection.
     pub unapplied: u64,
     pub unapplied_before: u64,
-    /// No entry before this has its body.
+    /// No entry before this index has its body in memory.
     cached_from: u64,
     pub cached_bytes: usize,
 }

@@ -17,7 +17,7 @@ use crate::threads::Done;
 /// Applied entries stay in memory up to this, for a follower that is just behind.
 const APPLIED_CACHE_BYTES: usize = 16 * 1024 * 1024;
 const CACHE_BYTES: usize = 64 * 1024 * 1024;
-/// Less is not worth a new segment.
+/// A smaller segment is not worth replacing, even if none of its entries is needed.
 const SPENT_BYTES: u64 = 4 * 1024 * 1024;
 
 pub struct Index {
@@ -71,7 +71,7 @@ impl Index {
         for log in self.groups.values_mut() {
             bytes -= log.evict(log.unapplied, bytes.saturating_sub(APPLIED_CACHE_BYTES));
         }
-        // The newest entry stays: each of its readers would load a copy of its own.
+        // The newest entry stays cached, or each of its readers would load a copy of its own.
         for log in self.groups.values_mut() {
             let newest = log.head.live.end.saturating_sub(1);
             bytes -= log.evict(newest, bytes.saturating_sub(CACHE_BYTES));

@@ -1,5 +1,5 @@
-//! What the folder's owner does with the log: opening it, making and dropping groups, and freeing
-//! space. Most of it blocks.
+//! Maintenance of the log: opening it, making and dropping groups, and freeing space. Most of these
+//! methods block.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -50,7 +50,8 @@ impl Log {
             next_job: 1,
             stall_timer: stall_timer.clone(),
         };
-        // A crash may have torn those that the segment began with.
+        // The heads are written again, because a crash may have torn those at the start of the
+        // segment.
         index.submit(vec![Record::Heads(heads)], None);
         let shared =
             Shared { index: Mutex::new(index), manifest: Mutex::new(manifest), syncer, report };
@@ -64,7 +65,7 @@ impl Log {
         Ok(log)
     }
 
-    /// Gives the group an empty log, or with `None` no log. It is durable after a sync.
+    /// Gives the group an empty log, or with `None` no log. The change is durable after a sync.
     pub(crate) fn reset(&self, group: GroupId, replica: Option<u64>) {
         let mut index = self.shared.index.lock();
         index.groups.remove(&group);
@@ -112,14 +113,16 @@ impl Log {
         index.submit_dirty_heads();
         index.age_cache();
         if index.is_last_segment_spent() {
-            // Without traffic it would never fill. Once it is sealed, the next tidying removes it.
+            // Without traffic the segment would never fill. Once it is sealed, the next collection
+            // removes it.
             index.submit(vec![Record::Seal], None);
         }
         let unused = index.take_unused_segments();
         drop(index);
         self.shared.manifest.lock().preallocate()?;
         if !unused.is_empty() {
-            // What made them unused must be durable before they go.
+            // The records that made these segments unused must be durable before the segments are
+            // deleted.
             self.checkpoint(&unused.iter().map(|segment| segment.number).collect::<Vec<_>>())?;
         }
         unused
@@ -136,7 +139,8 @@ impl Log {
         synced.recv().map_err(|_| stopped())
     }
 
-    /// Syncs, and lists how far, so that no loss up to here can pass for a torn tail.
+    /// Syncs, and records in the manifest how far, so that no loss up to here can pass for a torn
+    /// tail.
     pub(crate) fn checkpoint(&self, unused: &[u64]) -> Result<(), Error> {
         self.sync()?;
         let mut files = self.shared.manifest.lock();

@@ -60,7 +60,7 @@ impl Display for GroupId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EntryId {
     pub term: u64,
-    /// The leader that made it.
+    /// The leader that made the entry.
     pub node: u64,
     pub index: u64,
 }
@@ -111,7 +111,7 @@ impl PendingRead {
         self.slots.iter().map(Slot::cached).collect()
     }
 
-    /// Blocks.
+    /// Returns the entries, and blocks while it reads those that are not cached.
     pub fn load(self) -> Result<Vec<Entry>, Error> {
         self.slots.iter().map(Slot::load).collect::<Result<_, _>>().map_err(&*self.report)
     }
@@ -207,7 +207,7 @@ impl Log {
         Ok(())
     }
 
-    /// It is written a moment later, so a crash may leave an older mark.
+    /// Sets the commit mark. The mark is written a moment later, so a crash may leave an older one.
     pub fn commit(&self, group: GroupId, committed: Option<EntryId>) -> Result<(), Error> {
         let mut index = self.shared.index.lock();
         let log = index.group(group)?;
@@ -237,7 +237,7 @@ impl Log {
         Ok(())
     }
 
-    /// The group's entries before this index have `bytes` of log, of all groups, after them.
+    /// The group's first index that lies within about the newest `bytes` of the log of all groups.
     pub fn first_within(&self, group: GroupId, bytes: u64) -> Result<u64, Error> {
         let mut index = self.shared.index.lock();
         let segment = index.segment_beyond(bytes);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Entry, EntryId, GroupId, Vote};
 use crate::format;
 
-/// Also what records are aligned to, so that no header lies across two sectors.
+/// Records are also aligned to this size, so that no header lies across two sectors.
 pub const HEADER_BYTES: usize = 64;
 const SECTOR_BYTES: usize = 512;
 
@@ -181,7 +181,7 @@ fn count_blanks(body: &[u8], record_offset: u64) -> u64 {
     sectors.filter(|sector| is_blank(sector)).count() as u64
 }
 
-/// Or a fuzzer would get no further than the sums.
+/// Corrects a header's checksums, or a fuzzer would get no further than those.
 #[cfg(feature = "fuzzing")]
 pub fn with_right_sums(mut header: [u8; HEADER_BYTES], body: &[u8]) -> [u8; HEADER_BYTES] {
     header[8..12].copy_from_slice(&crc32fast::hash(body).to_be_bytes());

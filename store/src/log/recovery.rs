@@ -18,7 +18,7 @@ const BLOCK_BYTES: usize = 256 * 1024;
 
 pub struct Recovered {
     pub groups: BTreeMap<GroupId, GroupLog>,
-    /// Without the spares.
+    /// The segments in use, without the spares.
     pub segments: Vec<Arc<Segment>>,
     /// The last of the segments, and where its records end.
     pub active: Arc<Segment>,
@@ -39,7 +39,7 @@ pub fn recover(manifest: &mut Manifest) -> Result<Recovered, Error> {
     for &(offset, bytes) in torn_blocks {
         active.file.write_all_at(&vec![0; bytes], offset).map_err(failed(&active.path))?;
     }
-    // After a kill, what was read may be in memory only.
+    // After a kill, the records that were just read may be only in the page cache.
     for segment in segments.iter().rev().take(2) {
         segment.file.sync_data().map_err(failed(&segment.path))?;
     }
@@ -136,8 +136,8 @@ impl Replay {
     }
 }
 
-/// The offsets and sizes of what is not zero from `end` on. It is the debris of writes that no
-/// sync completed, unless a record in it says otherwise.
+/// The offsets and sizes of the blocks that are not zero, from `end` on. They are left from writes
+/// that no sync completed, unless a record in them shows that the log had been synced beyond `end`.
 fn written_blocks(segment: &Segment, end: u64) -> Result<Vec<(u64, usize)>, Error> {
     let mut blocks = Vec::new();
     let mut buffer = vec![0; BLOCK_BYTES];

@@ -24,7 +24,8 @@ pub struct Position {
     pub offset: u64,
 }
 
-/// Each entry holds its segment, so one that nothing holds can go.
+/// A file of the log. Each entry holds a reference to its segment, so a segment without one can be
+/// deleted.
 pub struct Segment {
     pub number: u64,
     pub salt: u64,
@@ -74,7 +75,8 @@ pub struct SegmentList {
     pub synced: Position,
 }
 
-/// Makes and removes segments. One is listed before it is written, and until it is not needed.
+/// Makes and removes segments. A segment is listed before it is written, and stays listed while it
+/// is needed.
 pub struct Manifest {
     folder: PathBuf,
     is_writable: bool,

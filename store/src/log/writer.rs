@@ -30,14 +30,15 @@ pub struct Job {
     pub done: Option<Done>,
 }
 
-/// What the thread that writes holds.
+/// The state of the log's end, which the thread that writes holds.
 pub struct Appender {
     jobs: Receiver<Job>,
-    /// As of the last record staged.
+    /// The heads as of the last staged record.
     heads: Heads,
     segment: Arc<Segment>,
     size: u64,
-    /// Where what is written ends, what is staged, and the zeros ahead.
+    /// The offset at which the written records end. `end` and `zeroed` are the ends of the staged
+    /// records and of the zeros written ahead.
     written: u64,
     end: u64,
     zeroed: u64,
@@ -80,7 +81,7 @@ impl Appender {
         Ok(Self { jobs, heads, segment, size, written, end, zeroed, synced, staged, places })
     }
 
-    /// Returns whether it is this thread's turn to sync. If not, the log has stopped.
+    /// Returns true when this thread must sync, and false when the log has stopped.
     fn write_until_sync(&mut self, shared: &Shared) -> Result<bool, Error> {
         while let Ok(first) = self.jobs.recv() {
             let Some(synced) = shared.syncer.synced() else { break };

@@ -14,7 +14,8 @@ use crate::error::Error;
 use crate::log::GroupId;
 use crate::threads::Done;
 
-/// Generous. An import can have half a million records, which must be written as one.
+/// A generous allowance, so that a large write is not taken for a stall. An import can have half a
+/// million records, which must be written as one.
 const TIME_PER_RECORD: Duration = Duration::from_micros(30);
 
 pub struct Job {
@@ -34,7 +35,8 @@ impl Member {
         done: impl FnOnce() + Send + 'static,
     ) -> Result<(), Error> {
         let group = replica.group;
-        // A stray key would be in no snapshot of this group, and go with another.
+        // A key of another group would be in no snapshot of this one, and would be dropped with the
+        // other.
         let is_own = |batch: &Batch| {
             (batch.catalog.is_empty() || group == GroupId::CATALOG)
                 && batch.queues.iter().all(|update| update.queue.shard == group.0)

@@ -62,7 +62,8 @@ pub fn check_marker(folder: &Path) -> Result<(), Error> {
     }
 }
 
-/// The marker comes first and goes last, so a crash on the way leads here again.
+/// Moves the folder's data into `damaged-<time>/`. The marker is written first and moved last, so
+/// after a crash on the way the next start does this again.
 pub fn set_aside(folder: &Path, cause: &str) -> Result<(), Error> {
     let identity = match IdentityFile::load(folder) {
         Ok(identity_file) => Some(identity_file.identity),

@@ -17,7 +17,7 @@ use crate::log::{EntryId, GroupId};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {
     pub id: EntryId,
-    /// The store does not read it.
+    /// The group's membership, which is opaque to the store.
     pub membership: Bytes,
 }
 
@@ -56,7 +56,7 @@ pub fn put_applied(batch: &mut WriteBatch, group: GroupId, replica: u64, applied
     batch.put(applied_key(group), value);
 }
 
-/// Each with the id of the replica that applied it.
+/// How far each group is applied, with the id of the replica that applied it.
 pub fn all_applied(db: &DB) -> Result<BTreeMap<GroupId, (u64, Applied)>, Error> {
     let records = db.iterator_opt(IteratorMode::Start, bounded(prefixed(APPLIED_PREFIX)));
     records

@@ -19,7 +19,7 @@ pub fn load(folder: &Path) -> Result<BTreeMap<u64, u64>, Error> {
 }
 
 impl Member {
-    /// What is returned outlasts a power cut.
+    /// Reads the generations. What is returned is durable, even across a power cut.
     pub fn generations(&self) -> Result<BTreeMap<u64, u64>, Error> {
         let generations = load(&self.shared.path)?;
         if !generations.is_empty() {
@@ -34,8 +34,8 @@ impl Member {
         files::save(&self.shared.path.join(LOG), GENERATIONS, generations)
     }
 
-    /// Has the next opening treat the folder as damaged. Its history differs from the cluster's,
-    /// so only an operator may delete it.
+    /// Makes the next opening treat the folder as damaged. The folder's history differs from the
+    /// cluster's, so only an operator may delete it.
     pub fn mark_damaged(&self, cause: &str) -> Result<(), Error> {
         damage::keep(&self.shared.path)?;
         damage::mark(&self.shared.path, cause)

@@ -26,7 +26,7 @@ pub struct Identity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Empty,
-    /// It has a single node's catalog.
+    /// The folder has a single node's catalog.
     Standalone,
     Member(Identity),
 }

@@ -1,7 +1,8 @@
 //! Replacing a group's data with a snapshot.
 //!
-//! Moving the snapshot's folder into `installing/` decides it. Before that the old data is whole;
-//! after it, the steps can be repeated from the top until the folder has left again.
+//! Moving the snapshot's folder into `installing/` commits the install. Before that the old data is
+//! whole. After it, the steps can be repeated from the top until the folder has left `installing/`
+//! again.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -78,7 +79,8 @@ impl Shared {
         plan: &Plan,
         bin: &Path,
     ) -> Result<(), Error> {
-        // RocksDB takes the names that it is given, and a second attempt needs the files again.
+        // RocksDB removes the paths that it is given, and a second attempt needs the files again.
+        // So it is given links.
         let links = place.join("links");
         files::renew_folder(&links)?;
         for name in (0..plan.tables.len()).map(table_name) {
@@ -91,7 +93,8 @@ impl Shared {
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         replace_data(&self.database, &links, plan, &options)?;
-        // Gone for good before anything else is applied, which a repeat would undo.
+        // The folder must be gone durably before anything else is applied, because a repeated
+        // install would undo that.
         fs::rename(place, bin).map_err(failed(place))?;
         files::sync_folder(&self.path.join(INSTALLING))?;
         self.log()?.note_flushed(plan.group, plan.replica, plan.applied.id);

@@ -62,12 +62,12 @@ const KEEP: &str = "KEEP";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Holds for a log from when it is made.
+    /// The size of a segment. An existing log keeps the size with which it was made.
     pub segment_bytes: u64,
     /// What is applied is flushed at this size or age, which bounds what a restart replays.
     pub flush_bytes: u64,
     pub flush_age: Duration,
-    /// How often that is checked, and the log tidied.
+    /// How often the two limits above are checked, and the log's garbage is collected.
     pub period: Duration,
 }
 
@@ -86,14 +86,15 @@ impl Default for Limits {
 pub struct Member {
     applies: Sender<applier::Job>,
     _stop_maintenance: Sender<()>,
-    /// They end when the channels above close.
+    /// The threads end when the channels above close.
     _threads: [JoinOnDrop; 2],
     store: Arc<Store>,
     shared: Arc<Shared>,
 }
 
 struct Shared {
-    /// A folder has none until it is a member's. Dropped first, while the folder is locked.
+    /// A folder has no log until it is a member's. The log is dropped first, while the folder is
+    /// still locked.
     log: OnceLock<Log>,
     database: Arc<Database>,
     path: PathBuf,
@@ -144,7 +145,7 @@ impl Shared {
 
     fn flush(&self) -> Result<(), Error> {
         self.unflushed_bytes.store(0, Ordering::Relaxed);
-        // Read first: the flush then covers at least this.
+        // The applied indexes are read first, so that the flush covers at least those.
         let applied = data::all_applied(&self.database.db)?;
         self.database.flush_durable()?;
         for (group, (replica, applied)) in applied {
@@ -173,7 +174,7 @@ impl Shared {
     }
 }
 
-/// What a member has beside its database.
+/// Checks what a member has beside its database.
 pub(crate) fn check(folder: &Path, db: Option<&rocksdb::DB>) -> Result<(), Error> {
     damage::check_marker(folder)?;
     if identity::IdentityFile::load(folder)?.founding.is_some() {

@@ -55,7 +55,8 @@ impl Member {
             let shared = shared.clone();
             JoinOnDrop::spawn(name, move || drop(work(&shared).map_err(&*shared.report)))
         };
-        // Declared first, so that on an error the channels close before these are waited for.
+        // The threads are declared first, so that on an error the channels close before the threads
+        // are joined.
         let (writer, maintenance);
         let (applies, jobs) = mpsc::channel();
         let (stop_maintenance, stop) = mpsc::channel();

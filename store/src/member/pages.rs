@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use crate::error::Error;
 
 pub const PAGE_BYTES: usize = 1024 * 1024;
-/// In place of a family. Its value is the group and the last entry applied, as CBOR.
+/// The family of the first item, whose value is the group and its last applied entry, as CBOR.
 pub const LABEL: u8 = u8::MAX;
 const ITEM_HEADER_BYTES: usize = 9;
 

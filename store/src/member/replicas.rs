@@ -1,5 +1,5 @@
-//! Making, opening and dropping replicas. The log says which exist; data without a log is the
-//! rest of one that was being dropped.
+//! Making, opening and dropping replicas. The log says which replicas exist. Data without a log is
+//! left from a replica that was being dropped.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,8 +20,8 @@ pub struct GroupLock {
     openings: AtomicU64,
 }
 
-/// The right to write a group's data. It ends when the replica is dropped or opened again, so
-/// that a task that outlives its group can do no harm.
+/// The right to write a group's data. The right ends when the replica is dropped or opened again,
+/// so that a task that outlives its group can do no harm.
 #[derive(Clone)]
 pub struct Replica {
     pub(super) group: GroupId,

@@ -38,7 +38,7 @@ pub struct Extent {
     pub replayed: u64,
 }
 
-/// The work on one copy, and its results.
+/// Applies the log to one copy of the database, and keeps the results.
 pub struct CatchUp<'a> {
     database: &'a Database,
     reader: &'a dyn EntryReader,
@@ -64,7 +64,8 @@ impl<'a> CatchUp<'a> {
         }
         let applied = self.note_damage(data::all_applied(&self.database.db))?;
         let mut logs = match log::salvage(&folder.join(LOG)) {
-            // The check of the folder has named this, unless the member has yet to make its log.
+            // The check of the folder has reported this damage, unless the member has not made its
+            // log yet.
             Err(Error::Damaged(_)) => BTreeMap::new(),
             logs => logs?,
         };

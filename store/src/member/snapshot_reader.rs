@@ -32,7 +32,8 @@ pub struct SnapshotReader {
 }
 
 impl Member {
-    /// The replica's data as it is now. `applied` is its last entry, and no other is on its way.
+    /// Starts to read the replica's data as it is now. `applied` must be its last entry, with no
+    /// other on its way to being applied.
     pub fn read_snapshot(
         &self,
         replica: &Replica,
@@ -57,12 +58,12 @@ impl Member {
 }
 
 impl SnapshotReader {
-    /// It leaves out what has not been flushed.
+    /// The estimate leaves out what has not been flushed.
     pub fn estimated_bytes(&self) -> u64 {
         self.estimated_bytes
     }
 
-    /// Blocks.
+    /// Blocks while it reads the next page.
     pub fn next_page(&mut self) -> Result<Option<Bytes>, Error> {
         if self.pager.is_finished() {
             return Ok(None);
@@ -71,7 +72,8 @@ impl SnapshotReader {
         Ok(Some(self.pager.take_page()))
     }
 
-    /// An iterator that lasted would pin memtables and files for as long as the peer takes.
+    /// Reads one page's items with a new iterator. A lasting iterator would pin memory tables and
+    /// files for as long as the peer takes.
     fn fill(&mut self) -> Result<(), Error> {
         while !self.pager.has_page()
             && let Some((number, keys)) = self.rest.pop_front()

@@ -22,7 +22,8 @@ const TABLE_BYTES: u64 = 64 * 1024 * 1024;
 static OPTIONS: LazyLock<[Options; 3]> =
     LazyLock::new(|| database::durable_options(&Cache::new_lru_cache(0)));
 
-/// Dropping it removes its files. Its failures are not the node's: nothing depends on it yet.
+/// Writes an arriving snapshot to files, which are removed on drop. A failure here does not stop
+/// the node, because nothing depends on the snapshot yet.
 pub struct SnapshotWriter {
     group: GroupId,
     keys: Vec<Keys>,
@@ -34,7 +35,7 @@ pub struct SnapshotWriter {
     folder: TempDir,
 }
 
-/// A whole snapshot. Dropping it removes its files.
+/// A snapshot that has arrived whole. Its files are removed on drop.
 pub struct StagedSnapshot {
     pub(super) group: GroupId,
     pub(super) applied: EntryId,
@@ -68,7 +69,7 @@ impl Member {
 }
 
 impl SnapshotWriter {
-    /// Blocks.
+    /// Blocks while it writes the page's items.
     pub fn add_page(&mut self, page: &[u8]) -> Result<(), Error> {
         self.pager.put_page(page)?;
         while let Some(item) = self.pager.take_item() {
@@ -83,7 +84,7 @@ impl SnapshotWriter {
         Ok(())
     }
 
-    /// Blocks.
+    /// Blocks while it syncs the last table.
     pub fn finish(mut self) -> Result<StagedSnapshot, Error> {
         let applied = self.applied.filter(|_| self.pager.is_finished());
         let applied = applied.ok_or_else(|| malformed("its end missing"))?;
@@ -97,7 +98,7 @@ impl SnapshotWriter {
         if !is_own || self.last.replace((family, key.clone())) >= Some((family, key.clone())) {
             return Err(malformed("a stray key"));
         }
-        // Start-up reads these, and would take a bad one for damage.
+        // Start-up reads these records, and would take an unreadable one for damage.
         if family == 0 && Contents::default().add(&key, &value).is_err() {
             return Err(malformed("an unreadable record"));
         }

@@ -125,7 +125,7 @@ fn marks_that_fit_no_chunk_are_damage() {
     }
 }
 
-/// Its log has only the last chunk, which was synced.
+/// A folder whose log has only the last chunk, which was synced.
 fn synced() -> TempDir {
     let folder = flushed();
     Fixture::open(folder.path()).unwrap().commit(batch(

@@ -87,7 +87,7 @@ pub fn chunk(first: Seq) -> Chunk {
     builder.finish()
 }
 
-/// Its time is its number.
+/// Writes a chunk whose time is its number.
 pub fn put(tier: Tier, first: Seq) -> Write {
     Write::PutChunk { tier, first, enqueued_at: first, chunk: chunk(first) }
 }

@@ -17,7 +17,7 @@ fn large(filler: u8) -> Chunk {
     Chunk::of(&Message { body: &vec![filler; 4 << 20], ..plain() })
 }
 
-/// The last of them is [`QUEUE`].
+/// The last of these queues is [`QUEUE`].
 fn queues() -> impl Iterator<Item = QueueKey> {
     (QUEUE.id - 99..=QUEUE.id).map(|id| QueueKey { id, ..QUEUE })
 }

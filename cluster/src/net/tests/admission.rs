@@ -71,7 +71,7 @@ async fn a_wrong_secret_is_named_on_both_sides() {
 async fn a_client_that_cannot_prove_the_key_gets_no_hello() {
     let b = Node::start("b").await;
     b.mesh.set_peers([].into());
-    // It shows the right public key, which anyone can learn, and signs with another.
+    // The client shows the right public key, which anyone can learn, and signs with another key.
     let socket = TcpStream::connect(&b.address).await.unwrap();
     let mut connection = SECRET.tls.impostor().connect(socket).await.unwrap();
     hello(PROTOCOL_VERSION, HelloKind::DIAL_BACK).write(&mut connection).await.ok();

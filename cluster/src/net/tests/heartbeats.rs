@@ -78,7 +78,7 @@ async fn heartbeats_and_small_calls_do_not_wait_behind_data() {
     soon(a.mesh.call(b.name(), Service::Control, "small".into())).await.unwrap();
     assert!(inbox.is_empty());
 
-    // A bulk lane that stays silent is replaced, with its link.
+    // A bulk connection that stays silent is replaced, together with its link.
     a.mesh.relay(b.name(), "next".into());
     eventually(|| inbox.len() == 2).await;
     assert_eq!(inbox.try_recv().unwrap().len(), 64 << 20);

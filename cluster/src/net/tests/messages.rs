@@ -56,7 +56,7 @@ async fn relayed_messages_wait_for_the_link_and_the_handler() {
     a.mesh.relay(b.name(), "early".into());
     b.knows("a", &a.address);
     a.hears("b").await;
-    // A large call follows the relayed message on its lane.
+    // A large call follows the relayed message on the bulk connection.
     let large = a.mesh.call(b.name(), Service::Control, vec![0; 1 << 20].into());
     assert_eq!(soon(large).await, Err(CallError::NotServed));
     let mut inbox = b.inbox();

@@ -41,7 +41,7 @@ struct Member {
     node: Node,
     proxy: Proxy,
     rafts: Rafts<Store>,
-    /// Snapshots are staged only while it is true.
+    /// Snapshots are staged only while this is true.
     stages: watch::Sender<bool>,
     broken_copies: Arc<AtomicUsize>,
 }

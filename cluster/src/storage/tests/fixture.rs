@@ -52,7 +52,7 @@ pub fn identity() -> Identity {
     Identity { cluster: 1, node: "a".into(), folder: 2 }
 }
 
-/// It flushes only when told to.
+/// Opens a folder that flushes only when it is told to.
 pub fn open(folder: &Path, may_rebuild: bool) -> Result<Disk, Error> {
     let hour = Duration::from_hours(1);
     let limits = Limits { segment_bytes: 64 * 1024, period: hour, ..Limits::default() };
@@ -111,7 +111,7 @@ pub fn files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// Of a folder in use, it is what a kill would leave.
+/// A copy of a folder that is in use is what a kill would leave.
 pub fn copy(folder: &Path) -> TempDir {
     let copy = TempDir::new().unwrap();
     for file in files(folder) {
