@@ -1,9 +1,8 @@
 //! What the tasks of one node have in common.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use lebre_broker::member::Member;
 use lebre_engine::catalog::{Catalog, CommandOutcome, Effects};
@@ -61,13 +60,11 @@ pub struct Context {
     pub service: watch::Sender<Option<(LeaseId, CancellationToken)>>,
     /// The shards that are open here.
     pub leader_epochs: watch::Sender<BTreeMap<u16, LeaderEpoch>>,
-    /// When each shard was last heard to be open on some node.
-    pub last_open: parking_lot::Mutex<BTreeMap<u16, Instant>>,
     pub skew: parking_lot::Mutex<Skew>,
     pub results: watch::Sender<Option<BatchResults>>,
     /// The catalog is in the middle of an entry that can take longer than a lease.
     pub is_applying_heavy_entry: watch::Sender<bool>,
-    pub lease_table: Mutex<LeaseTable>,
+    pub lease_table: parking_lot::Mutex<LeaseTable>,
     /// Wakes the monitor when something that this node's heartbeat reports has changed.
     pub heartbeat_changed: Notify,
     pub is_handing_over: AtomicBool,

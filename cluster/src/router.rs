@@ -32,8 +32,13 @@ pub struct Router {
 
 impl Router {
     pub fn new(mesh: Mesh) -> Arc<Self> {
-        let (member, leaders, mailboxes, moved) = Default::default();
-        Arc::new(Self { mesh, member, leaders, mailboxes, moved })
+        Arc::new(Self {
+            mesh,
+            member: OnceLock::new(),
+            leaders: ArcSwap::default(),
+            mailboxes: ArcSwap::default(),
+            moved: Notify::new(),
+        })
     }
 
     /// Opens a mailbox in place of the shard's earlier one, and forgets those of shards that have

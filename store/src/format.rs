@@ -66,6 +66,7 @@ fn queue_key<const N: usize>(queue: QueueKey, parts: &[&[u8]]) -> [u8; N] {
         key[len..len + part.len()].copy_from_slice(part);
         len += part.len();
     }
+    debug_assert_eq!(len, N, "the parts fill the key");
     key
 }
 

@@ -1,6 +1,6 @@
 //! The catalog's leader: it commits for the others, and grants and ends their leases.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use lebre_engine::data::records::Name;
@@ -72,7 +72,7 @@ async fn grant(context: &Context, raft: &Raft, lease_id: LeaseId) -> Option<Lead
     if read.applied().is_none_or(|applied| applied.leader_id.term != term) {
         read.await_ready(raft).await.ok()?;
     }
-    let mut lease_table = context.lease_table.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut lease_table = context.lease_table.lock();
     let is_granted = context.catalog().is_live(lease_id)
         && lease_table.of_term(term)?.renew(lease_id, Instant::now());
     Some(if is_granted { LeaderResponse::Index(index) } else { LeaderResponse::Refused })
@@ -104,8 +104,7 @@ pub async fn end_lapsed_leases(context: Arc<Context>, raft: Raft) {
         let catalog = context.catalog();
         let live = catalog.leases().map(|(lease_id, _)| lease_id).collect();
         let lapsed = {
-            let mut lease_table =
-                context.lease_table.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut lease_table = context.lease_table.lock();
             lease_table
                 .of_term(leader.leader_id().term)
                 .map(|leases| leases.lapsed(&live, Instant::now()))

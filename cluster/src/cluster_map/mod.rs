@@ -155,6 +155,11 @@ impl ClusterMap {
         let mut cluster_map = self.clone();
         cluster_map.apply_change(change)?;
         cluster_map.conclude();
+        assert!(cluster_map.next_replica >= self.next_replica, "no replica id is given out twice");
+        assert!(
+            cluster_map.version.current() >= self.version.current(),
+            "the version never goes down"
+        );
         Ok(cluster_map)
     }
 

@@ -38,7 +38,10 @@ impl Fence {
 
     /// Records a generation with another folder. The generation must be on disk already.
     pub fn set_generation(&self, folder: u64, reached: u64) {
-        self.generations.lock().with_mut(folder).reached = reached;
+        let mut generations = self.generations.lock();
+        let generation = generations.with_mut(folder);
+        assert!(reached >= generation.reached, "a generation never goes down");
+        generation.reached = reached;
     }
 
     pub fn expedite(&self, folder: u64) {

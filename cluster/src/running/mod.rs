@@ -5,7 +5,7 @@ mod tests;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use lebre_broker::member::Member;
@@ -13,7 +13,10 @@ use lebre_broker::peers::Peers;
 use lebre_broker::{Acceptor, Node};
 use lebre_engine::options::Options;
 use tokio::net::TcpListener;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::catalog::{LeaderResponse, Op, client, committer, leader};
 use crate::context::Context;
@@ -88,9 +91,7 @@ impl Cluster {
         let member =
             Member::new(data_dir, options, disk.store(), (commits, router.clone()), stopping);
         let _ = router.member.set(member.clone());
-        let (state, heartbeats, service, leader_epochs, results, is_applying_heavy_entry) =
-            Default::default();
-        let (lease_table, heartbeat_changed, is_handing_over, tasks, stop) = Default::default();
+
         let context = Arc::new(Context {
             settings,
             mesh,
@@ -99,20 +100,20 @@ impl Cluster {
             rafts,
             member,
             router,
-            state,
-            heartbeats,
-            service,
-            leader_epochs,
-            last_open: parking_lot::Mutex::default(),
+            state: watch::Sender::default(),
+            heartbeats: watch::Sender::default(),
+            service: watch::Sender::default(),
+            leader_epochs: watch::Sender::default(),
+
             skew: parking_lot::Mutex::default(),
-            results,
-            is_applying_heavy_entry,
-            lease_table,
-            heartbeat_changed,
-            is_handing_over,
+            results: watch::Sender::default(),
+            is_applying_heavy_entry: watch::Sender::default(),
+            lease_table: parking_lot::Mutex::default(),
+            heartbeat_changed: Notify::new(),
+            is_handing_over: AtomicBool::new(false),
             failure,
-            tasks,
-            stop,
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new(),
         });
         listen(&context);
         let admin = admin::listen(&context);

@@ -6,12 +6,11 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lebre_broker::Options;
 use openraft::{EntryPayload, RaftLogReader};
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use super::Cluster;
+use super::{Cluster, Options};
 use crate::catalog::{Op, client};
 use crate::cluster_map::MembershipChange;
 use crate::context::Context;

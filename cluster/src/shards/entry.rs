@@ -49,6 +49,7 @@ impl Builder {
     }
 
     pub fn add(&mut self, batch: Batch) {
+        assert!(batch.catalog.is_empty(), "a shard's journal never writes to the catalog");
         for QueueUpdate { queue, writes } in batch.queues {
             let steps = writes.into_iter().map(|write| self.step(write)).collect();
             self.head.updates.push((queue, steps));

@@ -1,6 +1,5 @@
 //! One group's part of the node's log.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
@@ -13,7 +12,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 
 use super::convert::{self, Entry, LogId, Vote};
-use super::{Disk, blocking, completion};
+use super::{blocking, completion};
 use crate::ids::Types;
 
 /// What one message to a follower carries, unless a single entry is larger.
@@ -45,23 +44,6 @@ impl LogStore {
             None => blocking(move || reading.load()).await?,
         };
         entries.into_iter().map(convert::entry).collect()
-    }
-}
-
-/// The evidence that the logs have not gone back in time.
-impl Disk {
-    /// Blocks.
-    pub fn generations(&self) -> Result<BTreeMap<u64, u64>, Error> {
-        self.member.generations()
-    }
-
-    pub async fn save_generations(&self, generations: BTreeMap<u64, u64>) -> io::Result<()> {
-        self.blocking(move |member| member.save_generations(&generations)).await
-    }
-
-    /// Makes the next opening set the folder aside.
-    pub async fn mark_damaged(&self, cause: String) -> io::Result<()> {
-        self.blocking(move |member| member.mark_damaged(&cause)).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! A node's data folder as openraft's storage. The formats are the store's.
 //!
-//! openraft must leave snapshots and purges to [`Disk::maintain_log`]: see [`configure`].
+//! openraft must leave snapshots and purges to [`Retention::maintain_log`]: see [`configure`].
 
 mod convert;
 mod log_store;
@@ -11,6 +11,7 @@ mod state_machine;
 mod tests;
 mod transfer;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,13 +21,13 @@ use futures_lite::future::Boxed;
 use lebre_engine::data::records::{CatalogWrite, Record};
 use lebre_engine::data::{Batch, QueueKey, State};
 use lebre_store::log::{GroupId, Log};
-use lebre_store::member::Member;
+use lebre_store::member::{self, Member};
 pub use lebre_store::member::{Identity, Limits, Origin};
 use lebre_store::{Error, Store};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 
 pub use self::log_store::LogStore;
-use self::retention::Retention;
+pub use self::retention::Retention;
 use self::space::Space;
 pub use self::state_machine::StateMachine;
 use crate::ids::{Group, Proposal, ReplicaId, Types};
@@ -91,7 +92,7 @@ impl Disk {
         on_failure: impl Fn(Error) + Clone + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let member = Arc::new(Member::open(dir, may_rebuild, limits, on_failure)?);
-        let retention = Arc::new(Retention::new(kept_log_bytes, limits.period * 2));
+        let retention = Arc::new(Retention::new(member.clone(), kept_log_bytes, limits.period * 2));
         Ok(Self { member, retention, space: Arc::default() })
     }
 
@@ -173,16 +174,37 @@ impl Disk {
 
     /// About what the group takes in RocksDB's files.
     pub async fn stored_bytes(&self, group: Group) -> io::Result<u64> {
-        self.blocking(move |member| Ok(member.stored_bytes(convert::group_id(group)))).await
+        self.blocking(move |member| {
+            Ok(member::space::stored_bytes(member, convert::group_id(group)))
+        })
+        .await
     }
 
     /// The folders that were set aside, and that hold nothing but a replica of this cluster's data.
     pub async fn set_aside_replicas(&self) -> io::Result<Vec<PathBuf>> {
-        self.blocking(Member::set_aside_replicas).await
+        self.blocking(member::space::set_aside_replicas).await
     }
 
     pub async fn delete_set_aside(&self, folder: PathBuf) -> io::Result<()> {
-        blocking(move || lebre_store::member::delete_set_aside(&folder)).await
+        blocking(move || member::space::delete_set_aside(&folder)).await
+    }
+
+    /// Blocks while it reads the generations, which show whether a folder has gone back in time.
+    pub fn generations(&self) -> Result<BTreeMap<u64, u64>, Error> {
+        self.member.generations()
+    }
+
+    pub async fn save_generations(&self, generations: BTreeMap<u64, u64>) -> io::Result<()> {
+        self.blocking(move |member| member.save_generations(&generations)).await
+    }
+
+    /// Makes the next opening set the folder aside.
+    pub async fn mark_damaged(&self, cause: String) -> io::Result<()> {
+        self.blocking(move |member| member.mark_damaged(&cause)).await
+    }
+
+    pub fn retention(&self) -> &Retention {
+        &self.retention
     }
 
     /// How long log writes, syncs or applies have waited with none finishing.

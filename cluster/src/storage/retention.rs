@@ -10,16 +10,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use lebre_store::log::GroupId;
-use lebre_store::member::Member;
+use lebre_store::member::{Member, space};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{LogIdOptionExt, Raft};
 use tokio::time::{Instant, sleep};
 
-use super::{Disk, StateMachine, convert};
+use super::{StateMachine, blocking, convert};
 use crate::ids::{Group, Types};
 use crate::snapshot::RetentionFloor;
 
@@ -34,6 +34,7 @@ const STOPPED_AGE: Duration = Duration::from_secs(10);
 const COPY_FACTOR: u64 = 8;
 
 pub struct Retention {
+    member: Arc<Member>,
     kept_bytes: u64,
     period: Duration,
     groups: Mutex<BTreeMap<GroupId, GroupProgress>>,
@@ -66,15 +67,98 @@ impl GroupProgress {
 }
 
 impl Retention {
-    pub fn new(kept_bytes: u64, period: Duration) -> Self {
-        Self { kept_bytes, period, groups: Mutex::default() }
+    pub(super) fn new(member: Arc<Member>, kept_bytes: u64, period: Duration) -> Self {
+        Self { member, kept_bytes, period, groups: Mutex::default() }
     }
 
-    pub fn note_sending(&self, group: GroupId) {
+    /// Triggers the group's snapshots and purges, for as long as its Raft runs.
+    pub async fn maintain_log(
+        &self,
+        group: Group,
+        raft: Raft<Types, StateMachine>,
+        retention_floor: RetentionFloor,
+    ) {
+        let group = convert::group_id(group);
+        let mut ages = Ages::default();
+        while raft.metrics().borrow_watched().running_state.is_ok()
+            && self.purge(group, &raft, &retention_floor, &mut ages).await.is_ok()
+        {
+            sleep(self.period).await;
+        }
+        self.update(group, |progress| *progress = GroupProgress::default());
+    }
+
+    /// If this node leads the group: the first index that some replica may lack.
+    pub fn match_floor(&self, group: Group) -> Option<u64> {
+        self.update(convert::group_id(group), |_| ()).own_floor
+    }
+
+    /// Notes the leader's [`match_floor`](Self::match_floor). A wrong value costs disk space or a
+    /// snapshot, and never data.
+    pub fn note_match_floor(&self, group: Group, floor: u64) {
+        let heard = Some((floor, Instant::now()));
+        self.update(convert::group_id(group), |progress| progress.heard_floor = heard);
+    }
+
+    async fn purge(
+        &self,
+        group: GroupId,
+        raft: &Raft<Types, StateMachine>,
+        retention_floor: &RetentionFloor,
+        ages: &mut Ages,
+    ) -> io::Result<()> {
+        let (own_floor, [applied, snapshot, purged]) = {
+            let metrics = raft.metrics();
+            let metrics = metrics.borrow_watched();
+            let matched = metrics.replication.as_ref().map(BTreeMap::values);
+            let floor = matched.map(|all| all.map(LogIdOptionExt::next_index).min());
+            let marks = [metrics.last_applied, metrics.snapshot, metrics.purged];
+            let marks = marks.map(|id| id.next_index());
+            (floor.map(|floor| floor.unwrap_or(marks[0])), marks)
+        };
+        let log = self.member.log().map_err(io::Error::other)?;
+        let first_within = |bytes| log.first_within(group, bytes).map_err(io::Error::other);
+        let usual = first_within(self.kept_bytes)?;
+        let progress = self.update(group, |progress| progress.note_floor(own_floor, usual));
+        let heard_floor = progress
+            .heard_floor
+            .filter(|heard| heard.1.elapsed() < PROGRESS_AGE)
+            .map(|heard| heard.0);
+        let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
+        let wider = self.kept_bytes.saturating_mul(COPY_FACTOR);
+        let is_sending = progress.sent_at.is_some_and(|time| time.elapsed() < STOPPED_AGE);
+        let has_stopped = ages.has_stopped(floor, applied) && !is_sending;
+        let within = if progress.is_copying() {
+            first_within(wider)?
+        } else if has_stopped {
+            // A bound of zero would also drop what is in the segment in use, and free nothing.
+            let member = self.member.clone();
+            let data_bytes = blocking(move || space::table_bytes(&member)).await?;
+            usual.max(first_within(data_bytes.saturating_mul(2).max(1))?)
+        } else {
+            usual
+        };
+        let keep_from =
+            floor.max(within).min(log.status(group).map_err(io::Error::other)?.unflushed);
+        if keep_from > snapshot.max(purged) {
+            raft.trigger().snapshot().await.map_err(io::Error::other)?;
+        }
+        // openraft purges only what a snapshot covers; the rest goes in the next round.
+        if keep_from.min(snapshot) > purged {
+            raft.trigger()
+                .purge_log(keep_from.min(snapshot) - 1)
+                .await
+                .map_err(io::Error::other)?;
+            retention_floor.advance(keep_from.min(snapshot));
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_sending(&self, group: GroupId) {
         self.update(group, |progress| progress.sent_at = Some(Instant::now()));
     }
 
-    pub fn note_copying(&self, group: GroupId) {
+    pub(super) fn note_copying(&self, group: GroupId) {
         self.update(group, |progress| progress.copied_at = Some(Instant::now()));
     }
 
@@ -113,90 +197,5 @@ impl Ages {
             self.recent.pop_front();
         }
         self.first_recent
-    }
-}
-
-impl Disk {
-    /// Triggers the group's snapshots and purges, for as long as its Raft runs.
-    pub async fn maintain_log(
-        &self,
-        group: Group,
-        raft: Raft<Types, StateMachine>,
-        retention_floor: RetentionFloor,
-    ) {
-        let group = convert::group_id(group);
-        let mut ages = Ages::default();
-        while raft.metrics().borrow_watched().running_state.is_ok()
-            && self.purge(group, &raft, &retention_floor, &mut ages).await.is_ok()
-        {
-            sleep(self.retention.period).await;
-        }
-        self.retention.update(group, |progress| *progress = GroupProgress::default());
-    }
-
-    /// If this node leads the group: the first index that some replica may lack.
-    pub fn match_floor(&self, group: Group) -> Option<u64> {
-        self.retention.update(convert::group_id(group), |_| ()).own_floor
-    }
-
-    /// Notes the leader's [`match_floor`](Self::match_floor). A wrong value costs disk space or a
-    /// snapshot, and never data.
-    pub fn note_match_floor(&self, group: Group, floor: u64) {
-        let heard = Some((floor, Instant::now()));
-        self.retention.update(convert::group_id(group), |progress| progress.heard_floor = heard);
-    }
-
-    async fn purge(
-        &self,
-        group: GroupId,
-        raft: &Raft<Types, StateMachine>,
-        retention_floor: &RetentionFloor,
-        ages: &mut Ages,
-    ) -> io::Result<()> {
-        let (own_floor, [applied, snapshot, purged]) = {
-            let metrics = raft.metrics();
-            let metrics = metrics.borrow_watched();
-            let matched = metrics.replication.as_ref().map(BTreeMap::values);
-            let floor = matched.map(|all| all.map(LogIdOptionExt::next_index).min());
-            let marks = [metrics.last_applied, metrics.snapshot, metrics.purged];
-            let marks = marks.map(|id| id.next_index());
-            (floor.map(|floor| floor.unwrap_or(marks[0])), marks)
-        };
-        let log = self.member.log().map_err(io::Error::other)?;
-        let first_within = |bytes| log.first_within(group, bytes).map_err(io::Error::other);
-        let usual = first_within(self.retention.kept_bytes)?;
-        let progress =
-            self.retention.update(group, |progress| progress.note_floor(own_floor, usual));
-        let heard_floor = progress
-            .heard_floor
-            .filter(|heard| heard.1.elapsed() < PROGRESS_AGE)
-            .map(|heard| heard.0);
-        let floor = own_floor.or(heard_floor).unwrap_or(ages.first_recent(applied));
-        let wider = self.retention.kept_bytes.saturating_mul(COPY_FACTOR);
-        let is_sending = progress.sent_at.is_some_and(|time| time.elapsed() < STOPPED_AGE);
-        let has_stopped = ages.has_stopped(floor, applied) && !is_sending;
-        let within = if progress.is_copying() {
-            first_within(wider)?
-        } else if has_stopped {
-            // A bound of zero would also drop what is in the segment in use, and free nothing.
-            let data_bytes = self.blocking(Member::table_bytes).await?;
-            usual.max(first_within(data_bytes.saturating_mul(2).max(1))?)
-        } else {
-            usual
-        };
-        let keep_from =
-            floor.max(within).min(log.status(group).map_err(io::Error::other)?.unflushed);
-        if keep_from > snapshot.max(purged) {
-            raft.trigger().snapshot().await.map_err(io::Error::other)?;
-        }
-        // openraft purges only what a snapshot covers; the rest goes in the next round.
-        if keep_from.min(snapshot) > purged {
-            raft.trigger()
-                .purge_log(keep_from.min(snapshot) - 1)
-                .await
-                .map_err(io::Error::other)?;
-            retention_floor.advance(keep_from.min(snapshot));
-        }
-        Ok(())
     }
 }

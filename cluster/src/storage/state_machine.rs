@@ -87,7 +87,8 @@ impl StateMachine {
         let Some(last) = run.last else { return Ok(()) };
         let batches = self.interpreter.apply(run.entries).await?;
         let (done, written) = completion();
-        let submitted = self.disk.member.apply(&self.replica, batches, self.applied_at(last), done);
+        let submitted =
+            self.disk.member.applier().apply(&self.replica, batches, self.applied_at(last), done);
         submitted.map_err(io::Error::other)?;
         written.await?;
         self.applied = Some(last);
@@ -148,7 +149,7 @@ impl RaftStateMachine<Types> for StateMachine {
         self.set_membership(meta.last_membership.clone())?;
         let replica = self.replica.clone();
         let applied = self.applied_at(id);
-        self.disk.blocking(move |member| member.install(&replica, received, applied)).await?;
+        self.disk.blocking(move |member| received.install(member, &replica, applied)).await?;
         self.applied = Some(id);
         self.restore().await
     }

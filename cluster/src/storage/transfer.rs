@@ -4,7 +4,7 @@ use std::io;
 
 use futures_lite::{StreamExt, stream};
 use lebre_store::log::{EntryId, GroupId};
-use lebre_store::member::{Member, Replica, StagedSnapshot};
+use lebre_store::member::{self, Replica, SnapshotReader, SnapshotWriter, StagedSnapshot};
 
 use super::{Disk, blocking};
 use crate::snapshot::Pages;
@@ -15,7 +15,8 @@ const LONG_COPY_PAGES: u64 = 16;
 pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result<Pages> {
     let group = replica.group();
     let retention = disk.retention.clone();
-    let reader = disk.blocking(move |member| member.read_snapshot(&replica, applied)).await?;
+    let reader =
+        disk.blocking(move |member| SnapshotReader::new(member, &replica, applied)).await?;
     let estimated_bytes = reader.estimated_bytes();
     let pages = stream::try_unfold((reader, 0), move |(mut reader, sent)| {
         retention.note_sending(group);
@@ -28,9 +29,9 @@ pub async fn send(disk: &Disk, replica: Replica, applied: EntryId) -> io::Result
 }
 
 pub async fn receive(disk: &Disk, group: GroupId, mut pages: Pages) -> io::Result<StagedSnapshot> {
-    let free_bytes = || disk.blocking(Member::free_bytes);
+    let free_bytes = || disk.blocking(member::space::free_bytes);
     let mut reservation = disk.space.reserve(group, pages.estimated_bytes, free_bytes().await?)?;
-    let mut writer = disk.blocking(move |member| member.receive(group)).await?;
+    let mut writer = disk.blocking(move |member| SnapshotWriter::new(member, group)).await?;
     while let Some(page) = pages.pages.try_next().await? {
         reservation.spend(page.len() as u64, free_bytes().await?)?;
         writer = blocking(move || writer.add_page(&page).map(|()| writer)).await?;

@@ -47,13 +47,13 @@ struct Monitor {
 
 pub async fn run(context: Arc<Context>) {
     let mut changes = context.mesh.changes();
-    let (acted, directory, match_floors) = Default::default();
+
     let now = Instant::now();
     let mut monitor = Monitor {
         context: context.clone(),
-        acted,
-        directory,
-        match_floors,
+        acted: BTreeMap::new(),
+        directory: BTreeMap::new(),
+        match_floors: BTreeMap::new(),
         paused_until: now,
         handed: None,
         match_floors_due: now,
@@ -101,9 +101,7 @@ impl Monitor {
             context.mesh.set_heartbeat(encoding::encode(&own));
         }
         heartbeats.insert(context.name().clone(), own);
-        let open = heartbeats.values().flat_map(|heartbeat| heartbeat.leader_epochs.keys());
-        let now = Instant::now();
-        context.last_open.lock().extend(open.map(|shard| (*shard, now)));
+
         if heartbeats != *before {
             self.on_heartbeats(&before, &heartbeats);
             context.heartbeats.send_replace(Arc::new(heartbeats.clone()));
@@ -163,10 +161,11 @@ impl Monitor {
 
     fn exchange_match_floors(&mut self, others: &Heartbeats) {
         let disk = &self.context.disk;
-        self.match_floors =
-            Group::all().filter_map(|group| Some((group, disk.match_floor(group)?))).collect();
+        self.match_floors = Group::all()
+            .filter_map(|group| Some((group, disk.retention().match_floor(group)?)))
+            .collect();
         for (&group, &floor) in others.values().flat_map(|heartbeat| &heartbeat.match_floors) {
-            disk.note_match_floor(group, floor);
+            disk.retention().note_match_floor(group, floor);
         }
         self.match_floors_due = Instant::now() + FLOOR_INTERVAL;
     }

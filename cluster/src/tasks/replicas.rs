@@ -145,7 +145,7 @@ Ok(())
                 }
             };
             let maintain_log = async {
-                context.disk.maintain_log(group, raft.clone(), retention_floor).await;
+                context.disk.retention().maintain_log(group, raft.clone(), retention_floor).await;
                 std::future::pending::<()>().await;
             };
             tokio::select! {

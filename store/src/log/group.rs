@@ -108,6 +108,7 @@ impl GroupLog {
         let id = entry.id;
         let kind = entry.kind;
         let body_bytes = entry.body.len();
+        assert!(self.next_index().is_none_or(|next| next == id.index), "a log has no gaps");
         let body = Some(entry.body.clone());
         self.slots.push_back(Slot { id, kind, body_bytes, job, place: None, body });
         self.head.extend(id.index);

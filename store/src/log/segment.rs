@@ -87,8 +87,13 @@ pub struct Manifest {
 impl Manifest {
     pub fn create(folder: &Path, segment_bytes: u64) -> Result<(), Error> {
         files::renew_folder(folder)?;
-        let (numbers, synced) = Default::default();
-        let list = SegmentList { salt: rand::random(), segment_bytes, numbers, synced };
+
+        let list = SegmentList {
+            salt: rand::random(),
+            segment_bytes,
+            numbers: BTreeSet::new(),
+            synced: Position::default(),
+        };
         Self { folder: folder.to_owned(), is_writable: true, list, spares: VecDeque::new() }
             .make()
             .map(drop)

@@ -1,14 +1,15 @@
 //! The thread that writes committed entries to RocksDB, where a write may stall.
 
 use std::iter;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use lebre_engine::data::Batch;
 
 use super::data::{self, Applied};
-use super::{Member, Replica, Shared};
+use super::{Replica, Shared};
 use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::log::GroupId;
@@ -23,7 +24,17 @@ pub struct Job {
     done: Done,
 }
 
-impl Member {
+/// Submits writes to the thread, which ends when this is dropped.
+pub struct Applier {
+    jobs: Sender<Job>,
+    shared: Arc<Shared>,
+}
+
+impl Applier {
+    pub(super) fn new(jobs: Sender<Job>, shared: Arc<Shared>) -> Self {
+        Self { jobs, shared }
+    }
+
     /// Submits writes that a crash keeps together with `applied`, or not at all. `done` runs on
     /// another thread once reads see them. It is dropped instead after a failure, or if the
     /// replica has been dropped or opened again. Does not block.
@@ -48,7 +59,8 @@ impl Member {
         Ok(())
     }
 
-    pub(super) fn finish_applying(&self) -> Result<(), Error> {
+    /// Waits until all that has been submitted is written.
+    pub(super) fn drain(&self) -> Result<(), Error> {
         let (done, finished) = mpsc::channel();
         self.submit(Job { work: None, done: Box::new(move || done.send(()).unwrap_or(())) });
         finished.recv().map_err(|_| Error::Failed("the store has stopped".into()))
@@ -57,7 +69,7 @@ impl Member {
     fn submit(&self, job: Job) {
         self.shared.applying.begin();
         // The channel closes only after a failure, which has been reported.
-        let _ = self.applies.send(job);
+        let _ = self.jobs.send(job);
     }
 }
 

@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 
 use rocksdb::{IngestExternalFileOptions, WriteBatch};
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use super::data::{self, Applied};
-use super::snapshot_writer::{StagedSnapshot, table_name};
 use super::{INCOMING, INSTALLING, Member, Replica, Shared};
 use crate::database::Database;
 use crate::error::Error;
 use crate::files::{self, failed, needed};
-use crate::log::GroupId;
+use crate::log::{EntryId, GroupId};
 
 const PLAN: &str = "PLAN";
 
@@ -30,76 +30,82 @@ pub struct Plan {
     pub tables: Vec<u8>,
 }
 
-impl Member {
-    /// Durable on return. No entry of the replica may be on its way to being applied.
+/// A snapshot that has arrived whole. Its files are removed on drop.
+pub struct StagedSnapshot {
+    pub(super) group: GroupId,
+    pub(super) applied: EntryId,
+    /// The family of each table file.
+    pub(super) tables: Vec<u8>,
+    pub(super) folder: TempDir,
+}
+
+pub fn table_name(number: usize) -> String {
+    format!("{number}.sst")
+}
+
+impl StagedSnapshot {
+    /// Replaces the replica's data, durably. No entry of the replica may be on its way to being applied.
     pub fn install(
-        &self,
+        self,
+        member: &Member,
         replica: &Replica,
-        snapshot: StagedSnapshot,
         applied: Applied,
     ) -> Result<(), Error> {
         let _held = replica.group_lock.lock.lock();
         replica.check()?;
-        let StagedSnapshot { group, applied: id, tables, folder } = snapshot;
+        let Self { group, applied: id, tables, folder } = self;
         if (group, id) != (replica.group, applied.id) {
             return Err(Error::Failed(format!("the snapshot of {group} is not the one announced")));
         }
         let plan = Plan { group, replica: replica.id, applied, tables };
-        let place = self.shared.commit_install(folder.path(), &plan);
+        let place = commit(&member.shared, folder.path(), &plan);
         let installed =
-            place.and_then(|place| self.shared.finish_install(&place, &plan, folder.path()));
-        installed.map_err(&*self.shared.report)
+            place.and_then(|place| finish(&member.shared, &place, &plan, folder.path()));
+        installed.map_err(&*member.shared.report)
     }
 }
 
-impl Shared {
-    pub(super) fn commit_install(&self, snapshot: &Path, plan: &Plan) -> Result<PathBuf, Error> {
-        let installing = self.path.join(INSTALLING);
-        let place = installing.join(plan.group.0.to_string());
-        files::save(snapshot, PLAN, plan)?;
-        fs::create_dir_all(&installing).map_err(failed(&installing))?;
-        files::sync_folder(&self.path)?;
-        fs::rename(snapshot, &place).map_err(failed(&place))?;
-        files::sync_folder(&installing).map(|()| place)
-    }
+pub(super) fn commit(shared: &Shared, snapshot: &Path, plan: &Plan) -> Result<PathBuf, Error> {
+    let installing = shared.path.join(INSTALLING);
+    let place = installing.join(plan.group.0.to_string());
+    files::save(snapshot, PLAN, plan)?;
+    fs::create_dir_all(&installing).map_err(failed(&installing))?;
+    files::sync_folder(&shared.path)?;
+    fs::rename(snapshot, &place).map_err(failed(&place))?;
+    files::sync_folder(&installing).map(|()| place)
+}
 
-    pub(super) fn resume_installs(&self) -> Result<(), Error> {
-        let incoming = self.path.join(INCOMING);
-        files::renew_folder(&incoming)?;
-        for place in unfinished(&self.path)? {
-            let plan: Plan = files::load(&place, PLAN)?;
-            self.finish_install(&place, &plan, &incoming.join(plan.group.0.to_string()))?;
-        }
-        Ok(())
+pub(super) fn resume(shared: &Shared) -> Result<(), Error> {
+    let incoming = shared.path.join(INCOMING);
+    files::renew_folder(&incoming)?;
+    for place in unfinished(&shared.path)? {
+        let plan: Plan = files::load(&place, PLAN)?;
+        finish(shared, &place, &plan, &incoming.join(plan.group.0.to_string()))?;
     }
+    Ok(())
+}
 
-    pub(super) fn finish_install(
-        &self,
-        place: &Path,
-        plan: &Plan,
-        bin: &Path,
-    ) -> Result<(), Error> {
-        // RocksDB removes the paths that it is given, and a second attempt needs the files again.
-        // So it is given links.
-        let links = place.join("links");
-        files::renew_folder(&links)?;
-        for name in (0..plan.tables.len()).map(table_name) {
-            let table = place.join(&name);
-            fs::hard_link(&table, links.join(name)).map_err(needed(&table))?;
-        }
-        if data::wipe(&self.database, plan.group)? {
-            data::compact(&self.database, plan.group);
-        }
-        let mut options = IngestExternalFileOptions::default();
-        options.set_move_files(true);
-        replace_data(&self.database, &links, plan, &options)?;
-        // The folder must be gone durably before anything else is applied, because a repeated
-        // install would undo that.
-        fs::rename(place, bin).map_err(failed(place))?;
-        files::sync_folder(&self.path.join(INSTALLING))?;
-        self.log()?.note_flushed(plan.group, plan.replica, plan.applied.id);
-        files::remove_if_present(bin).map_err(failed(bin))
+pub(super) fn finish(shared: &Shared, place: &Path, plan: &Plan, bin: &Path) -> Result<(), Error> {
+    // RocksDB removes the paths that it is given, and a second attempt needs the files again.
+    // So it is given links.
+    let links = place.join("links");
+    files::renew_folder(&links)?;
+    for name in (0..plan.tables.len()).map(table_name) {
+        let table = place.join(&name);
+        fs::hard_link(&table, links.join(name)).map_err(needed(&table))?;
     }
+    if data::wipe(&shared.database, plan.group)? {
+        data::compact(&shared.database, plan.group);
+    }
+    let mut options = IngestExternalFileOptions::default();
+    options.set_move_files(true);
+    replace_data(&shared.database, &links, plan, &options)?;
+    // The folder must be gone durably before anything else is applied, because a repeated
+    // install would undo that.
+    fs::rename(place, bin).map_err(failed(place))?;
+    files::sync_folder(&shared.path.join(INSTALLING))?;
+    shared.log()?.note_flushed(plan.group, plan.replica, plan.applied.id);
+    files::remove_if_present(bin).map_err(failed(bin))
 }
 
 /// The folders of the snapshots whose install has been decided, and has not finished.

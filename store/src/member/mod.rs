@@ -26,7 +26,7 @@ mod replicas;
 mod salvage;
 mod snapshot_reader;
 mod snapshot_writer;
-mod space;
+pub mod space;
 #[cfg(test)]
 mod tests;
 
@@ -37,17 +37,22 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use lebre_engine::data::records::CatalogWrite;
 use parking_lot::Mutex;
 
+pub use self::applier::Applier;
 pub use self::data::Applied;
+use self::identity::Founding;
 pub use self::identity::{Identity, Origin};
-use self::replicas::GroupLock;
+pub use self::install::StagedSnapshot;
+use self::replicas::GroupLocks;
 pub use self::replicas::Replica;
 pub(crate) use self::salvage::CatchUp;
 pub use self::salvage::{EntryReader, Extent};
 pub use self::snapshot_reader::SnapshotReader;
-pub use self::snapshot_writer::{SnapshotWriter, StagedSnapshot};
-pub use self::space::delete_set_aside;
+pub use self::snapshot_writer::SnapshotWriter;
+use crate::contents::Contents;
+
 use crate::database::Database;
 use crate::error::{Error, FailureHandler};
 use crate::folder::{DAMAGED, IDENTITY, LOG, is_member};
@@ -84,7 +89,7 @@ impl Default for Limits {
 
 /// A data folder that is, or can become, a member's. Methods block unless they say otherwise.
 pub struct Member {
-    applies: Sender<applier::Job>,
+    applier: Applier,
     _stop_maintenance: Sender<()>,
     /// The threads end when the channels above close.
     _threads: [JoinOnDrop; 2],
@@ -103,7 +108,7 @@ struct Shared {
     origin: Mutex<Origin>,
     /// Held while the folder becomes a member's.
     founding: Mutex<()>,
-    group_locks: Mutex<BTreeMap<GroupId, Arc<GroupLock>>>,
+    group_locks: GroupLocks,
     unflushed_bytes: AtomicU64,
     applying: StallTimer,
 }
@@ -115,6 +120,11 @@ impl Member {
     }
 
     /// Does not block.
+    pub fn applier(&self) -> &Applier {
+        &self.applier
+    }
+
+    /// Does not block.
     pub fn origin(&self) -> Origin {
         self.shared.origin.lock().clone()
     }
@@ -122,6 +132,86 @@ impl Member {
     /// Does not block.
     pub fn log(&self) -> Result<&Log, Error> {
         self.shared.log()
+    }
+
+    pub fn generations(&self) -> Result<BTreeMap<u64, u64>, Error> {
+        generations::load_synced(&self.shared.path)
+    }
+
+    /// After a failure the file is the old one or the new one, and the call may be repeated.
+    pub fn save_generations(&self, generations: &BTreeMap<u64, u64>) -> Result<(), Error> {
+        generations::save(&self.shared.path, generations)
+    }
+
+    /// Makes the next opening treat the folder as damaged. The folder's history differs from the
+    /// cluster's, so only an operator may delete it.
+    pub fn mark_damaged(&self, cause: &str) -> Result<(), Error> {
+        damage::keep(&self.shared.path)?;
+        damage::mark(&self.shared.path, cause)
+    }
+
+    /// Writes `catalog`, and makes what the folder holds the state of `replicas` as of their
+    /// `Applied`. Each has voted for the leader of that entry, and has purged its log up to it.
+    pub fn found(
+        &self,
+        identity: Identity,
+        replicas: Vec<(GroupId, u64, Applied)>,
+        catalog: Vec<CatalogWrite>,
+    ) -> Result<(), Error> {
+        let _held = self.shared.founding.lock();
+        if matches!(self.origin(), Origin::Member(_)) {
+            return Err(Error::Failed("this node belongs to a cluster already".into()));
+        }
+        identity::begin(&self.shared, identity, Founding { replicas, catalog })
+    }
+
+    /// Makes an empty folder a member's, with no replicas.
+    pub fn enter(&self, identity: Identity) -> Result<(), Error> {
+        let _held = self.shared.founding.lock();
+        if self.origin() != Origin::Empty {
+            return Err(Error::Failed("only an empty data folder can join a cluster".into()));
+        }
+        identity::begin(&self.shared, identity, Founding::default())
+    }
+
+    /// Opens the replica, or durably makes it empty in place of any other of that group.
+    pub fn open_replica(
+        &self,
+        group: GroupId,
+        id: u64,
+    ) -> Result<(Replica, Option<Applied>), Error> {
+        let log = self.log()?;
+        let group_lock = self.shared.group_locks.of(group);
+        let _held = group_lock.lock.lock();
+        let replica = Replica::new(group, id, group_lock.clone());
+        let open = || {
+            self.applier.drain()?;
+            if !log.replicas().contains(&(group, id)) {
+                replicas::remove(&self.shared, group)?;
+                log.reset(group, Some(id));
+                log.sync()?;
+            }
+            Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|record| record.1))
+        };
+        let applied = open().map_err(&*self.shared.report)?;
+        Ok((replica, applied))
+    }
+
+    pub fn drop_replica(&self, group: GroupId) -> Result<(), Error> {
+        self.log()?;
+        let group_lock = self.shared.group_locks.of(group);
+        let _held = group_lock.lock.lock();
+        group_lock.revoke();
+        let removed = self.applier.drain().and_then(|()| replicas::remove(&self.shared, group));
+        removed.map_err(&*self.shared.report)
+    }
+
+    /// The group's catalog records or states, as applied so far.
+    pub fn contents(&self, group: GroupId) -> Result<Contents, Error> {
+        let group_lock = self.shared.group_locks.of(group);
+        let _held = group_lock.lock.lock();
+        let records = data::keys(group).swap_remove(0);
+        data::contents(&self.shared.database, records).map_err(&*self.shared.report)
     }
 
     /// How long appends, votes or applies have waited with none finishing. Does not block.

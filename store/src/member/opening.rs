@@ -8,7 +8,11 @@ use std::sync::{Arc, OnceLock, mpsc};
 use parking_lot::Mutex;
 
 use super::identity::IdentityFile;
-use super::{Limits, Member, Origin, Shared, applier, damage, data, generations, is_member};
+use super::replicas::GroupLocks;
+use super::{
+    Applier, Limits, Member, Origin, Shared, applier, damage, data, generations, identity, install,
+    is_member, replicas,
+};
 use crate::database::Database;
 use crate::error::{Error, FailureHandler};
 use crate::files::failed;
@@ -64,7 +68,7 @@ impl Member {
         maintenance = spawn("lebre-upkeep", Box::new(move |shared| shared.run_maintenance(&stop)))?;
         let store = Arc::new(store);
         Ok(Self {
-            applies,
+            applier: Applier::new(applies, shared.clone()),
             _stop_maintenance: stop_maintenance,
             _threads: [writer, maintenance],
             store,
@@ -103,15 +107,15 @@ impl Shared {
             report,
             origin: Mutex::new(if has_catalog { Origin::Standalone } else { Origin::Empty }),
             founding: Mutex::default(),
-            group_locks: Mutex::default(),
+            group_locks: GroupLocks::default(),
             unflushed_bytes: AtomicU64::new(0),
             applying: StallTimer::default(),
         };
         if let Some(identity_file) = identity_file {
-            shared.open_log(identity_file)?;
+            identity::open_log(&shared, identity_file)?;
             generations::load(path)?;
-            shared.resume_installs()?;
-            shared.reconcile()?;
+            install::resume(&shared)?;
+            replicas::reconcile(&shared)?;
         }
         Ok(shared)
     }

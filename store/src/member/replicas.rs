@@ -1,14 +1,15 @@
 //! Making, opening and dropping replicas. The log says which replicas exist. Data without a log is
 //! left from a replica that was being dropped.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::Shared;
 use super::data::{self, Applied};
-use super::{Member, Shared};
-use crate::contents::Contents;
+
 use crate::error::Error;
 use crate::log::EntryId;
 use crate::log::GroupId;
@@ -18,6 +19,22 @@ pub struct GroupLock {
     /// Held while the group's data is replaced, and by whoever must not see that half done.
     pub lock: Mutex<()>,
     openings: AtomicU64,
+}
+
+impl GroupLock {
+    /// Ends the right of every existing [`Replica`] of the group, and returns the number of the next.
+    pub fn revoke(&self) -> u64 {
+        self.openings.fetch_add(1, Ordering::AcqRel) + 1
+    }
+}
+
+#[derive(Default)]
+pub struct GroupLocks(Mutex<BTreeMap<GroupId, Arc<GroupLock>>>);
+
+impl GroupLocks {
+    pub fn of(&self, group: GroupId) -> Arc<GroupLock> {
+        self.0.lock().entry(group).or_default().clone()
+    }
 }
 
 /// The right to write a group's data. The right ends when the replica is dropped or opened again,
@@ -31,6 +48,12 @@ pub struct Replica {
 }
 
 impl Replica {
+    /// Takes the right from whoever had it. The caller must hold the group's lock.
+    pub(super) fn new(group: GroupId, id: u64, group_lock: Arc<GroupLock>) -> Self {
+        let opening = group_lock.revoke();
+        Self { group, id, group_lock, opening }
+    }
+
     pub fn group(&self) -> GroupId {
         self.group
     }
@@ -45,77 +68,29 @@ impl Replica {
     }
 }
 
-impl Member {
-    /// Opens the replica, or durably makes it empty in place of any other of that group.
-    pub fn open_replica(
-        &self,
-        group: GroupId,
-        id: u64,
-    ) -> Result<(Replica, Option<Applied>), Error> {
-        let log = self.log()?;
-        let group_lock = self.shared.group_lock(group);
-        let _held = group_lock.lock.lock();
-        let opening = group_lock.openings.fetch_add(1, Ordering::AcqRel) + 1;
-        let open = || {
-            self.finish_applying()?;
-            if !log.replicas().contains(&(group, id)) {
-                self.shared.remove(group)?;
-                log.reset(group, Some(id));
-                log.sync()?;
-            }
-            Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|record| record.1))
-        };
-        let applied = open().map_err(&*self.shared.report)?;
-        Ok((Replica { group, id, group_lock: group_lock.clone(), opening }, applied))
+pub(super) fn remove(shared: &Shared, group: GroupId) -> Result<(), Error> {
+    let log = shared.log()?;
+    if log.status(group).is_ok() {
+        log.reset(group, None);
+        log.checkpoint(&[])?;
     }
-
-    pub fn drop_replica(&self, group: GroupId) -> Result<(), Error> {
-        self.log()?;
-        let group_lock = self.shared.group_lock(group);
-        let _held = group_lock.lock.lock();
-        group_lock.openings.fetch_add(1, Ordering::AcqRel);
-        let removed = self.finish_applying().and_then(|()| self.shared.remove(group));
-        removed.map_err(&*self.shared.report)
+    if data::wipe(&shared.database, group)? {
+        data::compact(&shared.database, group);
     }
-
-    /// The group's catalog records or states, as applied so far.
-    pub fn contents(&self, group: GroupId) -> Result<Contents, Error> {
-        let group_lock = self.shared.group_lock(group);
-        let _held = group_lock.lock.lock();
-        let records = data::keys(group).swap_remove(0);
-        data::contents(&self.shared.database, records).map_err(&*self.shared.report)
-    }
+    Ok(())
 }
 
-impl Shared {
-    fn group_lock(&self, group: GroupId) -> Arc<GroupLock> {
-        self.group_locks.lock().entry(group).or_default().clone()
+/// Brings the log and the data into step after a restart.
+pub(super) fn reconcile(shared: &Shared) -> Result<(), Error> {
+    let log = shared.log()?;
+    let mut applied = data::all_applied(&shared.database.db)?;
+    let mut marks = Vec::new();
+    for (group, id) in log.replicas() {
+        let mark = applied_up_to(group, id, log.status(group)?.purged, applied.remove(&group))?;
+        marks.extend(mark.map(|id| (group, id)));
     }
-
-    fn remove(&self, group: GroupId) -> Result<(), Error> {
-        let log = self.log()?;
-        if log.status(group).is_ok() {
-            log.reset(group, None);
-            log.checkpoint(&[])?;
-        }
-        if data::wipe(&self.database, group)? {
-            data::compact(&self.database, group);
-        }
-        Ok(())
-    }
-
-    /// Brings the log and the data into step after a restart.
-    pub(super) fn reconcile(&self) -> Result<(), Error> {
-        let log = self.log()?;
-        let mut applied = data::all_applied(&self.database.db)?;
-        let mut marks = Vec::new();
-        for (group, id) in log.replicas() {
-            let mark = applied_up_to(group, id, log.status(group)?.purged, applied.remove(&group))?;
-            marks.extend(mark.map(|id| (group, id)));
-        }
-        marks.into_iter().try_for_each(|(group, id)| log.align(group, id))?;
-        applied.into_keys().try_for_each(|group| self.remove(group))
-    }
+    marks.into_iter().try_for_each(|(group, id)| log.align(group, id))?;
+    applied.into_keys().try_for_each(|group| remove(shared, group))
 }
 
 /// How far a replica's data is applied. Its log must reach back to there.

@@ -8,7 +8,7 @@ use rocksdb::Snapshot;
 
 use super::data::{self, Keys};
 use super::pages::{LABEL, Pager};
-use super::{Member, Replica};
+use super::{Member, Replica, space};
 use crate::database::Database;
 use crate::error::{Error, FailureHandler};
 use crate::format;
@@ -31,33 +31,27 @@ pub struct SnapshotReader {
     report: FailureHandler,
 }
 
-impl Member {
+impl SnapshotReader {
     /// Starts to read the replica's data as it is now. `applied` must be its last entry, with no
     /// other on its way to being applied.
-    pub fn read_snapshot(
-        &self,
-        replica: &Replica,
-        applied: EntryId,
-    ) -> Result<SnapshotReader, Error> {
+    pub fn new(member: &Member, replica: &Replica, applied: EntryId) -> Result<Self, Error> {
         let _held = replica.group_lock.lock.lock();
         replica.check()?;
-        let database = &self.shared.database;
+        let database = &member.shared.database;
         let keys = data::keys(replica.group);
         let mut pager = Pager::default();
         let mut label = Vec::new();
         format::write_cbor(&mut label, &(replica.group, applied));
         pager.put_item(LABEL, &[], &label);
-        Ok(SnapshotReader {
+        Ok(Self {
             snapshot: OwnedSnapshot::new(database.clone(), |database| database.db.snapshot()),
-            estimated_bytes: self.stored_bytes(replica.group),
+            estimated_bytes: space::stored_bytes(member, replica.group),
             rest: (0..).zip(keys).collect(),
             pager,
-            report: self.shared.report.clone(),
+            report: member.shared.report.clone(),
         })
     }
-}
 
-impl SnapshotReader {
     /// The estimate leaves out what has not been flushed.
     pub fn estimated_bytes(&self) -> u64 {
         self.estimated_bytes

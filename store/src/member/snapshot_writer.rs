@@ -8,6 +8,7 @@ use rocksdb::{Cache, Options, SstFileWriter};
 use tempfile::TempDir;
 
 use super::data::{self, Keys};
+use super::install::{StagedSnapshot, table_name};
 use super::pages::{Item, LABEL, Pager, malformed};
 use super::{INCOMING, Member};
 use crate::contents::Contents;
@@ -35,27 +36,14 @@ pub struct SnapshotWriter {
     folder: TempDir,
 }
 
-/// A snapshot that has arrived whole. Its files are removed on drop.
-pub struct StagedSnapshot {
-    pub(super) group: GroupId,
-    pub(super) applied: EntryId,
-    /// The family of each table file.
-    pub(super) tables: Vec<u8>,
-    pub(super) folder: TempDir,
-}
-
-pub fn table_name(number: usize) -> String {
-    format!("{number}.sst")
-}
-
-impl Member {
-    pub fn receive(&self, group: GroupId) -> Result<SnapshotWriter, Error> {
-        self.log()?;
-        let incoming = self.shared.path.join(INCOMING);
+impl SnapshotWriter {
+    pub fn new(member: &Member, group: GroupId) -> Result<Self, Error> {
+        member.log()?;
+        let incoming = member.shared.path.join(INCOMING);
         let folder = fs::create_dir_all(&incoming)
             .and_then(|()| TempDir::with_prefix_in("snapshot-", &incoming))
             .map_err(failed(&incoming))?;
-        Ok(SnapshotWriter {
+        Ok(Self {
             group,
             keys: data::keys(group),
             pager: Pager::default(),
@@ -66,9 +54,7 @@ impl Member {
             folder,
         })
     }
-}
 
-impl SnapshotWriter {
     /// Blocks while it writes the page's items.
     pub fn add_page(&mut self, page: &[u8]) -> Result<(), Error> {
         self.pager.put_page(page)?;

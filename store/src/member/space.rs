@@ -12,55 +12,51 @@ use crate::files::{self, failed};
 use crate::folder::Folder;
 use crate::log::GroupId;
 
-impl Member {
-    /// What the folder's file system has free.
-    pub fn free_bytes(&self) -> Result<u64, Error> {
-        let path = &self.shared.path;
-        let disk = rustix::fs::statvfs(path).map_err(|error| failed(path)(error.into()))?;
-        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
-    }
+/// What the folder's file system has free.
+pub fn free_bytes(member: &Member) -> Result<u64, Error> {
+    let path = &member.shared.path;
+    let disk = rustix::fs::statvfs(path).map_err(|error| failed(path)(error.into()))?;
+    Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+}
 
-    /// About what the group takes in RocksDB's files.
-    pub fn stored_bytes(&self, group: GroupId) -> u64 {
-        let database = &self.shared.database;
-        let sizes =
-            database.durable().into_iter().zip(data::keys(group)).flat_map(|(family, keys)| {
-                let range = rocksdb::Range::new(&keys.start, &keys.end);
-                database.db.get_approximate_sizes_cf(family, &[range])
-            });
-        sizes.sum()
-    }
+/// About what the group takes in RocksDB's files.
+pub fn stored_bytes(member: &Member, group: GroupId) -> u64 {
+    let database = &member.shared.database;
+    let sizes = database.durable().into_iter().zip(data::keys(group)).flat_map(|(family, keys)| {
+        let range = rocksdb::Range::new(&keys.start, &keys.end);
+        database.db.get_approximate_sizes_cf(family, &[range])
+    });
+    sizes.sum()
+}
 
-    /// What all groups take in RocksDB's files.
-    pub fn table_bytes(&self) -> Result<u64, Error> {
-        let database = &self.shared.database;
-        let size = |family| database.db.property_int_value_cf(family, LIVE_SST_FILES_SIZE);
-        database.durable().into_iter().map(|family| Ok(size(family)?.unwrap_or(0))).sum()
-    }
+/// What all groups take in RocksDB's files.
+pub fn table_bytes(member: &Member) -> Result<u64, Error> {
+    let database = &member.shared.database;
+    let size = |family| database.db.property_int_value_cf(family, LIVE_SST_FILES_SIZE);
+    database.durable().into_iter().map(|family| Ok(size(family)?.unwrap_or(0))).sum()
+}
 
-    /// The folders that were set aside, and that hold nothing but a replica of this cluster's data.
-    /// One of another or an unknown cluster, or with another history, may be a last copy.
-    pub fn set_aside_replicas(&self) -> Result<Vec<PathBuf>, Error> {
-        let Origin::Member(own) = self.origin() else { return Ok(Vec::new()) };
-        let path = &self.shared.path;
-        let mut replicas = Vec::new();
-        for entry in fs::read_dir(path).map_err(failed(path))? {
-            let entry = entry.map_err(failed(path))?;
-            let is_ours =
-                |identity_file: IdentityFile| identity_file.identity.cluster == own.cluster;
-            if entry.file_name().to_string_lossy().starts_with("damaged-")
-                && entry.path().join(KEEP).try_exists().is_ok_and(|is_kept| !is_kept)
-                && IdentityFile::load(&entry.path()).is_ok_and(is_ours)
-            {
-                replicas.push(entry.path());
-            }
+/// The folders that were set aside, and that hold nothing but a replica of this cluster's data.
+/// One of another or an unknown cluster, or with another history, may be a last copy.
+pub fn set_aside_replicas(member: &Member) -> Result<Vec<PathBuf>, Error> {
+    let Origin::Member(own) = member.origin() else { return Ok(Vec::new()) };
+    let path = &member.shared.path;
+    let mut replicas = Vec::new();
+    for entry in fs::read_dir(path).map_err(failed(path))? {
+        let entry = entry.map_err(failed(path))?;
+        let is_ours = |identity_file: IdentityFile| identity_file.identity.cluster == own.cluster;
+        if entry.file_name().to_string_lossy().starts_with("damaged-")
+            && entry.path().join(KEEP).try_exists().is_ok_and(|is_kept| !is_kept)
+            && IdentityFile::load(&entry.path()).is_ok_and(is_ours)
+        {
+            replicas.push(entry.path());
         }
-        Ok(replicas)
     }
+    Ok(replicas)
 }
 
 /// Deletes a folder that was set aside, unless a salvage is reading it. Its identity goes last, so
-/// that a crash leaves a folder that [`Member::set_aside_replicas`] still lists.
+/// that a crash leaves a folder that [`set_aside_replicas`] still lists.
 pub fn delete_set_aside(folder: &Path) -> Result<(), Error> {
     let _lock = Folder::lock(folder)?;
     for entry in fs::read_dir(folder).map_err(failed(folder))? {
@@ -93,14 +89,14 @@ mod tests {
         member.enter(identity(1)).unwrap();
         member.mark_damaged("the others have gone on without it").unwrap();
         drop(member);
-        assert_eq!(open(&folder).set_aside_replicas().unwrap().len(), 0);
+        assert_eq!(set_aside_replicas(&open(&folder)).unwrap().len(), 0);
 
         damage::mark(folder.path(), "a bad checksum").unwrap();
-        assert_eq!(open(&folder).set_aside_replicas().unwrap().len(), 1);
+        assert_eq!(set_aside_replicas(&open(&folder)).unwrap().len(), 1);
 
         fs::remove_file(folder.path().join(IDENTITY)).unwrap();
         let member = open(&folder);
         member.enter(identity(2)).unwrap();
-        assert_eq!(member.set_aside_replicas().unwrap().len(), 0);
+        assert_eq!(set_aside_replicas(&member).unwrap().len(), 0);
     }
 }

@@ -9,9 +9,12 @@ use lebre_engine::data::{Batch, Chunk, Message, QueueKey, QueueUpdate, State, Ti
 use tempfile::TempDir;
 
 use super::identity::{Founding, IdentityFile};
-use super::install::Plan;
+use super::install::{self, Plan};
 use super::pages::{LABEL, Pager};
-use super::{Applied, INCOMING, Identity, LOG, Limits, Member, Origin, StagedSnapshot, data};
+use super::{
+    Applied, INCOMING, Identity, LOG, Limits, Member, Origin, SnapshotReader, SnapshotWriter,
+    StagedSnapshot, data,
+};
 use crate::format;
 use crate::log::{EntryId, GroupId};
 
@@ -43,21 +46,21 @@ fn filled(index: u64) -> (TempDir, Member) {
     let update = QueueUpdate { queue: QueueKey { shard: GROUP.0, id: index }, writes };
     let batch = Batch { queues: vec![update], ..Batch::default() };
     let replica = member.open_replica(GROUP, 1).unwrap().0;
-    member.apply(&replica, vec![batch], applied(index), || ()).unwrap();
-    member.finish_applying().unwrap();
+    member.applier().apply(&replica, vec![batch], applied(index), || ()).unwrap();
+    member.applier.drain().unwrap();
     (folder, member)
 }
 
 fn pages(member: &Member) -> Vec<Bytes> {
     let (replica, applied) = member.open_replica(GROUP, 1).unwrap();
-    let mut view = member.read_snapshot(&replica, applied.unwrap().id).unwrap();
+    let mut view = SnapshotReader::new(member, &replica, applied.unwrap().id).unwrap();
     std::iter::from_fn(|| view.next_page().unwrap()).collect()
 }
 
 fn receive(member: &Member, pages: &[Bytes]) -> Result<StagedSnapshot, crate::Error> {
-    let mut intake = member.receive(GROUP)?;
-    pages.iter().try_for_each(|page| intake.add_page(page))?;
-    intake.finish()
+    let mut writer = SnapshotWriter::new(member, GROUP)?;
+    pages.iter().try_for_each(|page| writer.add_page(page))?;
+    writer.finish()
 }
 
 #[test]
@@ -70,7 +73,7 @@ fn an_interrupted_install_is_undone_or_finished() {
         let plan = Plan { group: GROUP, replica: 1, applied: applied(9), tables: received.tables };
         let snapshot = received.folder.keep();
         if steps > 0 {
-            let place = member.shared.commit_install(&snapshot, &plan).unwrap();
+            let place = install::commit(&member.shared, &snapshot, &plan).unwrap();
             if steps == 2 {
                 data::wipe(&member.shared.database, GROUP).unwrap();
             } else if steps == 3 {
@@ -79,7 +82,7 @@ fn an_interrupted_install_is_undone_or_finished() {
                 for file in fs::read_dir(&place).unwrap().map(Result::unwrap) {
                     fs::hard_link(file.path(), copy.join(file.file_name())).unwrap();
                 }
-                member.shared.finish_install(&place, &plan, &snapshot).unwrap();
+                install::finish(&member.shared, &place, &plan, &snapshot).unwrap();
                 fs::rename(copy, place).unwrap();
             }
         }

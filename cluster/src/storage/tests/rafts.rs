@@ -59,7 +59,9 @@ impl Network {
         let raft = Raft::new(id, config, self.clone(), log, machine).await.unwrap();
         self.nodes.lock().unwrap().insert(id, (raft.clone(), disk.clone()));
         tokio::spawn(async move {
-            disk.maintain_log(SHARD, raft, crate::snapshot::RetentionFloor::default()).await;
+            disk.retention()
+                .maintain_log(SHARD, raft, crate::snapshot::RetentionFloor::default())
+                .await;
         })
     }
 
@@ -186,12 +188,12 @@ async fn replicas_catch_up_from_the_log_and_beyond_its_bound_from_a_snapshot() {
     assert_eq!(snapshots(), 3);
 
     until(async || {
-        second.note_match_floor(SHARD, first.match_floor(SHARD).unwrap());
+        second.retention().note_match_floor(SHARD, first.retention().match_floor(SHARD).unwrap());
         let files = |at: usize| fixture::files(&folders[at].path().join("raft-log")).len();
         network.kept(1) + network.kept(2) == 0 && files(0).max(files(1)) <= 3
     })
     .await;
-    assert_eq!(second.match_floor(SHARD), None);
+    assert_eq!(second.retention().match_floor(SHARD), None);
     for (id, maintenance) in (1..).zip([leading].into_iter().chain(maintenance)) {
         network.stop(id, maintenance).await.close().await;
     }
