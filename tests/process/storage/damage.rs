@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use lebre_conformance::{Lebre, Session, queue, stream, string, to};
-use lebre_engine::data::{Batch, Chunk, Message, QueueUpdate, Tier, Write};
+use lebre_engine::data::{Batch, Chunk, Message, QueueUpdate, State, Tier, Write};
 use tempfile::TempDir;
 
 use super::{assert_sound, check};
@@ -229,7 +229,8 @@ fn properties_that_cannot_be_parsed_are_named() {
     let (store, contents) = lebre_store::Store::open(&fixture.data(), drop).unwrap();
     let chunk = Chunk::of(&Message { properties: b"\x80\0\x05a", ..Message::default() });
     let write = Write::PutChunk { tier: Tier::Durable, first: 1000, enqueued_at: 0, chunk };
-    let update = QueueUpdate { queue: contents.queues[0].0, writes: vec![write] };
+    let with_lane = contents.queues.iter().find(|(_, state)| matches!(state, State::Lane(_)));
+    let update = QueueUpdate { queue: with_lane.unwrap().0, writes: vec![write] };
     let (done, written) = std::sync::mpsc::channel();
     let batch = Batch { queues: vec![update], sync: true, ..Batch::default() };
     store.write(batch, move || done.send(()).unwrap());
