@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{env, process};
 
 use anyhow::Result;
+use lebre_amqp091::Connection;
 use lebre_broker::{Acceptor, Node, OpenError};
 use lebre_engine::catalog::{Catalog, Command, PolicyChange, PolicyKind};
 use lebre_engine::status::{self, Peer};
@@ -228,7 +229,7 @@ async fn log_policy_changes(node: &Node) {
 fn warn_of_too_few_replicas(node: &Node, wanted: usize) {
     let layout = node.layout();
     let wanted = wanted.min(layout.nodes.len());
-    if layout.mirrors.values().any(|mirror| mirror.members.len() < wanted) {
+    if layout.placements.values().any(|mirror| mirror.members.len() < wanted) {
         tracing::warn!(
             "queues have fewer copies than the quorum_queue keys ask for; run `lebre cluster rebalance --replicas {wanted}`"
         );
@@ -277,10 +278,10 @@ impl Handler for Dispatcher {
             Service::Amqp if self.node.is_in_service() && !self.prepared.initialized() => {
                 tokio::spawn(async move {
                     self.prepared.wait().await;
-                    self.amqp.serve(socket, peer);
+                    self.amqp.serve::<Connection>(socket, peer);
                 });
             }
-            Service::Amqp => self.amqp.serve(socket, peer),
+            Service::Amqp => self.amqp.serve::<Connection>(socket, peer),
             Service::Management => {
                 tokio::spawn(self.api.serve(socket, Client::Remote(peer.remote)));
             }

@@ -1,33 +1,37 @@
-//! Refusals, with RabbitMQ's codes and texts. Client libraries match on those texts.
+//! Why the engine refuses something. The texts are RabbitMQ's, because client libraries match on them.
 
 use std::fmt::{self, Display};
 
-use lebre_codec::{MethodId, ReplyCode};
-
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} - {detail}", code.name())]
+#[error("{detail}")]
 pub struct Error {
-    pub code: ReplyCode,
+    pub kind: ErrorKind,
     pub detail: String,
-    /// Whether the close names the method that was being handled.
-    names_method: bool,
-    is_conflict: bool,
+}
+
+/// Each protocol maps these to its own codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// A permission is missing.
+    AccessRefused,
+    NotFound,
+    /// The queue is exclusive to another connection.
+    Locked,
+    /// A queue or an exchange of that name exists, and differs.
+    Conflict,
+    /// The request is invalid, or does not fit the state of what it names.
+    PreconditionFailed,
+    /// The client may not open the vhost, or has reached a limit on connections, channels or consumers.
+    NotAllowed,
+    NotImplemented,
+    /// The broker ends the connection, or cannot serve it, through no fault of the request.
+    Unavailable,
 }
 
 impl Error {
     #[cold]
-    pub fn new(code: ReplyCode, detail: impl Display) -> Self {
-        Self { code, detail: detail.to_string(), names_method: true, is_conflict: false }
-    }
-
-    #[must_use]
-    pub fn without_method(self) -> Self {
-        Self { names_method: false, ..self }
-    }
-
-    /// The ids for the close, given the method that was being handled.
-    pub fn method(&self, handled: MethodId) -> MethodId {
-        if self.names_method { handled } else { MethodId::default() }
+    pub fn new(kind: ErrorKind, detail: impl Display) -> Self {
+        Self { kind, detail: detail.to_string() }
     }
 
     /// Says which of several things was refused.
@@ -38,50 +42,51 @@ impl Error {
         Self { detail: format!("{label}: {}", self.detail), ..self }
     }
 
-    /// A queue or an exchange of that name exists, and differs.
     pub fn conflict(detail: impl Display) -> Self {
-        Self { is_conflict: true, ..Self::precondition(detail) }
+        Self::new(ErrorKind::Conflict, detail)
     }
 
     pub fn is_conflict(&self) -> bool {
-        self.is_conflict || self.code == ReplyCode::ResourceLocked
+        matches!(self.kind, ErrorKind::Conflict | ErrorKind::Locked)
     }
 
     pub fn not_allowed(detail: impl Display) -> Self {
-        Self::new(ReplyCode::NotAllowed, detail)
+        Self::new(ErrorKind::NotAllowed, detail)
     }
 
     pub fn refused(detail: impl Display) -> Self {
-        Self::new(ReplyCode::AccessRefused, detail)
+        Self::new(ErrorKind::AccessRefused, detail)
     }
 
     pub fn precondition(detail: impl Display) -> Self {
-        Self::new(ReplyCode::PreconditionFailed, detail)
+        Self::new(ErrorKind::PreconditionFailed, detail)
     }
 
     pub fn not_implemented(detail: impl Display) -> Self {
-        Self::new(ReplyCode::NotImplemented, detail)
+        Self::new(ErrorKind::NotImplemented, detail)
     }
 
-    pub fn forced(detail: impl Display) -> Self {
-        Self::new(ReplyCode::ConnectionForced, detail).without_method()
+    pub fn unavailable(detail: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, detail)
     }
 
     pub fn stopping() -> Self {
-        Self::forced("the broker is stopping")
+        Self::unavailable("the broker is stopping")
     }
 
-    /// What was asked may or may not have been done.
+    /// Whatever was asked may or may not have been done.
     pub fn cut_off() -> Self {
-        Self::forced("this node is drained, or has lost touch with its cluster; connect to another")
+        Self::unavailable(
+            "this node is drained, or has lost touch with its cluster; connect to another",
+        )
     }
 
     pub fn no_vhost(name: &str) -> Self {
-        Self::new(ReplyCode::NotFound, format_args!("no vhost '{name}'"))
+        Self::new(ErrorKind::NotFound, format_args!("no vhost '{name}'"))
     }
 
     pub fn not_found(resource: Resource<'_>) -> Self {
-        Self::new(ReplyCode::NotFound, format_args!("no {resource}"))
+        Self::new(ErrorKind::NotFound, format_args!("no {resource}"))
     }
 
     pub fn locked(queue: Resource<'_>) -> Self {
@@ -90,21 +95,11 @@ impl Error {
              on another connection or the exclusive property value does not match that of the \
              original declaration."
         );
-        Self::new(ReplyCode::ResourceLocked, detail)
+        Self::new(ErrorKind::Locked, detail)
     }
 
     pub fn default_exchange() -> Self {
         Self::refused("operation not permitted on the default exchange")
-    }
-
-    /// The text on the wire, which is a short string.
-    pub fn reply_text(&self) -> String {
-        let mut text = self.to_string();
-        if text.len() > 255 {
-            text.truncate(text.floor_char_boundary(252));
-            text.push_str("...");
-        }
-        text
     }
 }
 

@@ -6,9 +6,7 @@ mod backlog;
 mod bindings;
 pub mod budget;
 pub mod catalog;
-pub mod channel;
 pub mod client;
-pub mod connection;
 pub mod data;
 mod dedup;
 mod display_value;
@@ -29,7 +27,7 @@ mod stream;
 mod turn;
 pub mod workflows;
 
-pub use error::{Error, Resource};
+pub use error::{Error, ErrorKind, Resource};
 pub use limits::Limits;
 pub use mechanism::Mechanism;
 

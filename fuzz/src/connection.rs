@@ -18,7 +18,7 @@ pub fn run(input: &[u8]) {
     sim.run();
     sim.peers[client].hang_up();
     sim.run();
-    assert!(sim.peers[client].connection.is_closed());
+    assert!(sim.peers[client].is_closed());
 
     let other = sim.connect();
     let name = format!("{:x}", rand::random::<u128>());

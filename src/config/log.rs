@@ -20,8 +20,8 @@ const LEVELS: &[(&str, LevelFilter)] = &[
 
 /// RabbitMQ's categories, and the modules that log what they cover.
 const CATEGORIES: &[(&str, &[&str])] = &[
-    ("connection", &["lebre_engine::connection", "lebre::listener"]),
-    ("channel", &["lebre_engine::connection::calls"]),
+    ("connection", &["lebre_amqp091", "lebre_engine::client::sasl", "lebre::listener"]),
+    ("channel", &["lebre_amqp091::channel"]),
 ];
 
 pub fn read(reader: &mut Reader) -> Settings {

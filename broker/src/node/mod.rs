@@ -1,27 +1,13 @@
-//! A running node: the tasks that drive the state machines, and what they share.
+//! What all the tasks of a node share.
 
-mod broker;
-mod clock;
-mod committer;
-mod connection_task;
-pub mod descriptors;
-mod embedded;
-mod everywhere;
-mod input_buffer;
-mod ledger;
-mod line;
-mod local;
-pub mod member;
+mod all_nodes;
+pub mod clock;
+mod lease;
 mod monitoring;
-pub mod operator;
-mod published;
-mod resume_states;
-mod service;
-mod sessions;
-mod shard_task;
-mod spill;
-mod spill_throttle;
-mod survey;
+mod published_catalog;
+pub mod sessions;
+pub mod spill_throttle;
+mod traffic_stats;
 pub mod web_sessions;
 
 use std::io;
@@ -33,7 +19,7 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use lebre_engine::Error;
 use lebre_engine::catalog::{Catalog, Command, CommandOutcome, Effects};
-use lebre_engine::connection::NodeContext;
+use lebre_engine::client::NodeContext;
 use lebre_engine::data::{Millis, QueueKey, State};
 use lebre_engine::options::Options;
 use lebre_engine::seams::{Committer, ShardInput, Transport};
@@ -43,58 +29,61 @@ use lebre_store::Store;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-pub use self::broker::{Acceptor, Broker, OpenError};
 use self::clock::{Clock, WallClock};
-pub use self::embedded::Embedded;
-use self::ledger::Ledger;
-use self::published::PublishedCatalog;
-use self::service::Service;
-use self::sessions::{SessionInput, Sessions};
+use self::lease::Lease;
+use self::published_catalog::PublishedCatalog;
+use self::sessions::Sessions;
 use self::spill_throttle::SpillThrottle;
-pub use self::survey::QueueStats;
+use self::traffic_stats::TrafficStats;
 use crate::node::web_sessions::WebSessions;
 use crate::peers::Peers;
 
 /// What connections, shards and the HTTP API have in common.
 pub struct Node {
-    context: Arc<NodeContext>,
+    pub(crate) context: Arc<NodeContext>,
     data_dir: PathBuf,
     clock: Clock,
-    wall_clock: WallClock,
-    catalog: PublishedCatalog,
-    sessions: Arc<Sessions>,
-    committer: Arc<dyn Committer>,
-    transport: Arc<dyn Transport>,
-    /// Weak, so that the broker alone decides when the folder is free.
+    pub(crate) wall_clock: WallClock,
+    pub(crate) catalog: PublishedCatalog,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) committer: Arc<dyn Committer>,
+    pub(crate) transport: Arc<dyn Transport>,
+    /// This is weak, so that the broker alone decides when the folder is free.
     store: Weak<Store>,
-    /// The bodies that all shards have in memory.
-    shard_memory: AtomicUsize,
-    spill_throttle: Arc<Mutex<SpillThrottle>>,
-    ledger: Ledger,
+    /// The bytes of the bodies that all shards have in memory.
+    pub(crate) shard_memory: AtomicUsize,
+    pub(crate) spill_throttle: Arc<Mutex<SpillThrottle>>,
+    pub(crate) traffic_stats: TrafficStats,
     resources: ArcSwap<Resources>,
     alarms_elsewhere: ArcSwap<Alarms>,
-    /// Held from when the other nodes are asked for their seats until one is taken here.
+    /// Held from when the other nodes are asked how many permits they have given out until one is given
+    /// out here.
     quota_lock: Arc<tokio::sync::Mutex<()>>,
     listeners: Mutex<Vec<Listener>>,
     web_sessions: Mutex<WebSessions>,
-    /// Weak, because the cluster owns the node.
+    /// This is weak, because the cluster owns the node.
     peers: OnceLock<Weak<dyn Peers>>,
-    service: Service,
-    stopping: CancellationToken,
+    pub(crate) lease: Lease,
+    pub(crate) stopping: CancellationToken,
 }
 
 /// What differs between a single node and a cluster's.
-struct Wiring {
-    catalog: Catalog,
-    sessions: Arc<Sessions>,
-    committer: Arc<dyn Committer>,
-    transport: Arc<dyn Transport>,
-    needs_lease: bool,
-    stopping: CancellationToken,
+pub struct Wiring {
+    pub(crate) catalog: Catalog,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) committer: Arc<dyn Committer>,
+    pub(crate) transport: Arc<dyn Transport>,
+    pub(crate) needs_lease: bool,
+    pub(crate) stopping: CancellationToken,
 }
 
 impl Node {
-    fn new(data_dir: &Path, options: Options, store: &Arc<Store>, wiring: Wiring) -> Arc<Self> {
+    pub(crate) fn new(
+        data_dir: &Path,
+        options: Options,
+        store: &Arc<Store>,
+        wiring: Wiring,
+    ) -> Arc<Self> {
         let Wiring { catalog, sessions, committer, transport, needs_lease, stopping } = wiring;
         Arc::new(Self {
             context: NodeContext::new(options),
@@ -108,20 +97,25 @@ impl Node {
             store: Arc::downgrade(store),
             shard_memory: 0.into(),
             spill_throttle: Arc::default(),
-            ledger: Ledger::default(),
+            traffic_stats: TrafficStats::default(),
             resources: ArcSwap::default(),
             alarms_elsewhere: ArcSwap::default(),
             quota_lock: Arc::default(),
             listeners: Mutex::default(),
             web_sessions: Mutex::default(),
             peers: OnceLock::new(),
-            service: Service::new(needs_lease),
+            lease: Lease::new(needs_lease),
             stopping,
         })
     }
 
     /// Makes a catalog the current one, and tells those whom it concerns.
-    fn install(&self, catalog: Catalog, effects: &Effects, tell: impl Fn(u16, ShardInput)) {
+    pub(crate) fn install(
+        &self,
+        catalog: Catalog,
+        effects: &Effects,
+        tell: impl Fn(u16, ShardInput),
+    ) {
         let has_new_rules =
             catalog.revalidation_index() != self.catalog.borrow().revalidation_index();
         let shards: Vec<_> = effects
@@ -145,7 +139,7 @@ impl Node {
             }
         }
         if has_new_rules {
-            self.sessions.broadcast(|| SessionInput::Wake);
+            self.sessions.wake_all();
         }
     }
 
@@ -169,7 +163,7 @@ impl Node {
     }
 
     /// Where the time of the shard with these states goes on from.
-    fn resume(&self, states: &[(QueueKey, State)]) -> ClockStart {
+    pub(crate) fn resume(&self, states: &[(QueueKey, State)]) -> ClockStart {
         ClockStart::of(states, self.wall_clock.reading(), self.options().max_trusted_outage_ms)
     }
 
@@ -200,12 +194,12 @@ impl Node {
     /// False once the node has begun to stop, on request or because its store failed, and while a
     /// cluster's node has no lease.
     pub fn is_in_service(&self) -> bool {
-        !self.is_stopping() && self.service.lease_id(Instant::now()).is_some()
+        !self.is_stopping() && self.lease.id(Instant::now()).is_some()
     }
 
     /// Completes when the node has a lease, or needs none.
     pub async fn in_service(&self) {
-        self.service.begun().await;
+        self.lease.begun().await;
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -32,17 +32,18 @@ impl Node {
 
     /// This node's own.
     pub async fn connections(&self) -> Vec<ConnectionStatus> {
-        self.call_to_account(true).await
+        self.gather_activity(true).await
     }
 
     pub async fn traffic(&self) -> Traffic {
-        self.call_to_account(false).await;
-        self.ledger.read(&self.catalog())
+        self.gather_activity(false).await;
+        self.traffic_stats.read(&self.catalog())
     }
 
-    async fn call_to_account(&self, wants_status: bool) -> Vec<ConnectionStatus> {
+    async fn gather_activity(&self, wants_status: bool) -> Vec<ConnectionStatus> {
         let (reply, mut replies) = mpsc::unbounded_channel();
-        self.sessions.broadcast(|| SessionInput::Account { reply: reply.clone(), wants_status });
+        self.sessions
+            .tell_connections(|| SessionInput::Account { reply: reply.clone(), wants_status });
         drop(reply);
         let mut statuses = Vec::new();
         while replies.recv_many(&mut statuses, usize::MAX).await > 0 {}
@@ -69,7 +70,7 @@ impl Node {
             store.release_memory();
         }
         if self.resources.swap(resources.into()).alarms() != resources.alarms() {
-            self.sessions.broadcast(|| SessionInput::Wake);
+            self.sessions.wake_all();
         }
     }
 
@@ -80,12 +81,12 @@ impl Node {
 
     pub fn set_alarms_elsewhere(&self, alarms: Alarms) {
         if *self.alarms_elsewhere.swap(alarms.into()) != alarms {
-            self.sessions.broadcast(|| SessionInput::Wake);
+            self.sessions.wake_all();
         }
     }
 
     pub fn count_api_login(&self, is_accepted: bool) {
-        self.ledger.enter_api_login(is_accepted);
+        self.traffic_stats.add_api_login(is_accepted);
     }
 
     pub fn listeners(&self) -> Vec<Listener> {

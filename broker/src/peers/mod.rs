@@ -45,7 +45,7 @@ pub trait Peers: Send + Sync {
 pub struct Layout {
     /// This one too.
     pub nodes: BTreeMap<Name, Presence>,
-    pub mirrors: BTreeMap<u16, Mirror>,
+    pub placements: BTreeMap<u16, ShardPlacement>,
 }
 
 impl Layout {
@@ -54,7 +54,7 @@ impl Layout {
         if !catalog.is_clustered() {
             return self.nodes.keys().next();
         }
-        let Some(mirror) = self.mirrors.get(&shard) else {
+        let Some(mirror) = self.placements.get(&shard) else {
             let is_heard = |node: &&Name| self.nodes.get(*node).is_some_and(|it| it.is_heard);
             return catalog.lease_of_shard(shard).map(|(_, node)| node).filter(is_heard);
         };
@@ -71,7 +71,7 @@ pub struct Presence {
 
 /// Where a mirrored shard is.
 #[derive(Clone, Debug, Default)]
-pub struct Mirror {
+pub struct ShardPlacement {
     /// The node that is heard to have it open.
     pub leader: Option<Name>,
     pub members: Vec<Name>,

@@ -1,7 +1,7 @@
 //! What one node asks of another.
 
 use lebre_engine::Mechanism;
-use lebre_engine::connection::Quota;
+use lebre_engine::client::Quota;
 use lebre_engine::data::Millis;
 use lebre_engine::data::records::Name;
 use lebre_engine::ids::SessionId;

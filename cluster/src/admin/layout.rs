@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lebre_broker::peers::{Layout, Mirror, Presence};
+use lebre_broker::peers::{Layout, Presence, ShardPlacement};
 use lebre_engine::data::records::Name;
 
 use crate::cluster_map::{NodeEntry, Placement};
@@ -31,11 +31,11 @@ pub fn of(context: &Context) -> Layout {
         };
         let online = members.iter().filter(runs).cloned().collect();
         let leader = leader_epochs.max().map(|(_, node)| node.clone());
-        Some((shard, Mirror { leader, members, online }))
+        Some((shard, ShardPlacement { leader, members, online }))
     };
     let mut nodes: BTreeMap<_, _> = state.cluster_map.nodes.iter().map(presence).collect();
     let own = nodes.entry(context.name().clone()).or_default();
     own.is_heard = true;
     own.alarms = context.member.node().resources().alarms();
-    Layout { nodes, mirrors: state.cluster_map.groups.iter().filter_map(mirror).collect() }
+    Layout { nodes, placements: state.cluster_map.groups.iter().filter_map(mirror).collect() }
 }

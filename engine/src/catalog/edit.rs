@@ -188,7 +188,7 @@ impl<'a> Edit<'a> {
 }
 
 fn vhost_is_deleted() -> Error {
-    Error::forced("the vhost is deleted")
+    Error::unavailable("the vhost is deleted")
 }
 
 fn vhost_mut(catalog: &mut Catalog, id: VhostId) -> Result<&mut Vhost, Error> {

@@ -1,5 +1,5 @@
-//! A session's memory of one shard that can move to another node or be lost with its own. It sees
-//! all that passes between them, so the connection itself never learns of a failover.
+//! What a client must tell a shard's next leader after a failover. It is worked out from all the
+//! requests and events that pass between the two, so the rest of the client never learns of a failover.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -12,24 +12,77 @@ use crate::rpc::{
     Answer, Append, ConsumerEvent, EventBatch, Holding, Outcome, QueueRequest, Request,
     RequestBatch, Resume, Run, Settlement, ShardEvent, StreamStart, Subscription,
 };
+use crate::seams::{Location, Transport};
 
-/// No leader has it, so what a lost shard had sent counts as stale.
+/// No leader has this epoch, so what a lost shard had sent counts as stale.
 const LOST: LeaderEpoch = LeaderEpoch(u64::MAX);
 
 type Holder = (ChannelId, Option<ConsumerId>, QueueKey);
 
+/// A state for each shard that can move to another node, or be lost with its own.
+#[derive(Debug, Default)]
+pub struct ResumeStates {
+    by_shard: BTreeMap<u16, ResumeState>,
+    has_lost_shard: bool,
+}
+
+impl ResumeStates {
+    #[inline]
+    pub fn send(&mut self, transport: &dyn Transport, shard: u16, mut batch: RequestBatch) {
+        let location = transport.location(shard);
+        let leader_epoch = match location {
+            Location::Here => return transport.send(shard, batch),
+            Location::Led(leader_epoch) => leader_epoch,
+            Location::Lost => LeaderEpoch::default(),
+        };
+        let new = || ResumeState::new(batch.session, shard, leader_epoch);
+        self.by_shard.entry(shard).or_insert_with(new).send(&mut batch);
+        if location == Location::Lost {
+            self.has_lost_shard = true;
+        } else {
+            transport.send(shard, batch);
+        }
+    }
+
+    /// Whether a request has found its shard lost since the last call. `follow` then answers it.
+    pub fn take_lost_shard(&mut self) -> bool {
+        std::mem::take(&mut self.has_lost_shard)
+    }
+
+    /// Notes what a batch says, and leaves in it what the client should hear.
+    #[inline]
+    pub fn observe(&mut self, batch: &mut EventBatch) {
+        if let Some(state) = self.by_shard.get_mut(&batch.shard) {
+            state.observe(batch);
+        }
+    }
+
+    /// Turns to the new leaders of shards that have moved, and gives up those that are lost. Returns
+    /// what the client must hear of them.
+    pub fn follow(&mut self, transport: &dyn Transport) -> Vec<EventBatch> {
+        let follow = |(&shard, state): (&u16, &mut ResumeState)| match transport.location(shard) {
+            Location::Led(leader_epoch) if leader_epoch != state.leader_epoch => {
+                Some(state.resume(leader_epoch, transport))
+            }
+            Location::Lost => Some(state.lose()),
+            _ => None,
+        };
+        self.by_shard.iter_mut().filter_map(follow).collect()
+    }
+}
+
 #[derive(Debug)]
-pub struct ResumeState {
+struct ResumeState {
     session: SessionId,
     shard: u16,
     leader_epoch: LeaderEpoch,
     catalog_index: u64,
     done: u64,
-    /// Publishing credit bounds them.
+    /// The batches that the shard has yet to do. Publishing credit bounds them.
     undone: VecDeque<RequestBatch>,
-    /// What the shard has yet to give back.
+    /// The publishing credit that the shard has yet to give back.
     credit: usize,
-    /// The one that awaits its answer, and its request batch.
+    /// The request that awaits its answer, and the number of its batch.
     question: Option<(u64, Request)>,
     subscriptions: BTreeMap<ConsumerId, Subscription>,
     /// Global prefetch that consumers have neither used nor returned, as their channels count it.
@@ -37,17 +90,8 @@ pub struct ResumeState {
     held: BTreeMap<Holder, RangeSet<Seq>>,
 }
 
-/// What follows from a new leader.
-#[derive(Debug)]
-pub struct Failover {
-    /// For the session itself: what the old leader still owed it.
-    pub report: EventBatch,
-    pub resume: Resume,
-    pub resends: Vec<RequestBatch>,
-}
-
 impl ResumeState {
-    pub fn new(session: SessionId, shard: u16, leader_epoch: LeaderEpoch) -> Self {
+    fn new(session: SessionId, shard: u16, leader_epoch: LeaderEpoch) -> Self {
         Self {
             session,
             shard,
@@ -63,16 +107,12 @@ impl ResumeState {
         }
     }
 
-    pub fn leader_epoch(&self) -> LeaderEpoch {
-        self.leader_epoch
-    }
-
     /// Addresses a request batch, and keeps it until it is done.
-    pub fn send(&mut self, request_batch: &mut RequestBatch) {
-        request_batch.leader_epoch = self.leader_epoch;
-        request_batch.known_done = self.done;
-        self.catalog_index = request_batch.catalog_index;
-        for request in &request_batch.requests {
+    fn send(&mut self, batch: &mut RequestBatch) {
+        batch.leader_epoch = self.leader_epoch;
+        batch.known_done = self.done;
+        self.catalog_index = batch.catalog_index;
+        for request in &batch.requests {
             match request {
                 Request::Queue(_, QueueRequest::Append(it)) => self.credit += it.chunk.cost(),
                 Request::Queue(queue, QueueRequest::Settle(it)) => self.settled(*queue, it),
@@ -95,10 +135,10 @@ impl ResumeState {
                 _ => {}
             }
             if request.is_question() {
-                self.question = Some((request_batch.seq, request.clone()));
+                self.question = Some((batch.seq, request.clone()));
             }
         }
-        self.undone.push_back(request_batch.clone());
+        self.undone.push_back(batch.clone());
     }
 
     fn change(&mut self, id: ConsumerId, change: impl FnOnce(&mut Subscription)) {
@@ -137,18 +177,18 @@ impl ResumeState {
         self.held.entry(holder).or_default().insert(messages);
     }
 
-    /// Notes what a report says, and leaves in it what the session should hear.
-    pub fn hear(&mut self, report: &mut EventBatch) {
-        if report.leader_epoch != self.leader_epoch {
-            // No leader will deliver again what needed no ack.
-            report.events.retain(|event| {
+    fn observe(&mut self, batch: &mut EventBatch) {
+        if batch.leader_epoch != self.leader_epoch {
+            // An earlier leader's events are stale, apart from deliveries that need no ack: no leader will
+            // repeat those.
+            batch.events.retain(|event| {
                 matches!(event, ShardEvent::Consumer(id, ConsumerEvent::Deliver(_))
                     if self.subscriptions.get(id).is_some_and(|it| it.options.no_ack))
             });
-            report.done = self.done;
-            report.credit = 0;
+            batch.done = self.done;
+            batch.credit = 0;
         }
-        for event in &report.events {
+        for event in &batch.events {
             match event {
                 ShardEvent::Consumer(id, ConsumerEvent::Deliver(run)) => self.delivered(*id, run),
                 ShardEvent::Consumer(id, ConsumerEvent::Unused(count)) => {
@@ -162,10 +202,10 @@ impl ResumeState {
                 _ => {}
             }
         }
-        self.credit = self.credit.saturating_sub(report.credit);
-        self.done = report.done;
-        let done = self.undone.partition_point(|request_batch| request_batch.seq <= report.done);
-        for request in self.undone.drain(..done).flat_map(|request_batch| request_batch.requests) {
+        self.credit = self.credit.saturating_sub(batch.credit);
+        self.done = batch.done;
+        let done = self.undone.partition_point(|sent| sent.seq <= batch.done);
+        for request in self.undone.drain(..done).flat_map(|batch| batch.requests) {
             if let Request::Release(channel) = request {
                 self.subscriptions.retain(|id, _| id.channel != channel);
                 self.grants.retain(|id, _| id.channel != channel);
@@ -193,10 +233,8 @@ impl ResumeState {
 
     fn answered(&mut self, answer: &Answer) {
         let Some((seq, question)) = self.question.take() else { return };
-        if let Some(request_batch) =
-            self.undone.iter_mut().rfind(|request_batch| request_batch.seq == seq)
-        {
-            request_batch.requests.retain(|request| !request.is_question());
+        if let Some(batch) = self.undone.iter_mut().rfind(|batch| batch.seq == seq) {
+            batch.requests.retain(|request| !request.is_question());
         }
         let Request::Queue(queue, question) = question else { return };
         match (question, answer) {
@@ -204,8 +242,7 @@ impl ResumeState {
                 if let (Some(stream), Answer::Reading(start)) = (&mut options.stream, answer) {
                     stream.start = *start;
                 }
-                let mut later =
-                    self.undone.iter().flat_map(|request_batch| &request_batch.requests);
+                let mut later = self.undone.iter().flat_map(|batch| &batch.requests);
                 let subscription = Subscription {
                     id,
                     queue,
@@ -230,28 +267,31 @@ impl ResumeState {
         }
     }
 
-    /// Turns to a new leader.
-    pub fn reattach(&mut self, leader_epoch: LeaderEpoch) -> Failover {
+    /// Turns to a new leader, and returns what the old one still owed the client.
+    fn resume(&mut self, leader_epoch: LeaderEpoch, transport: &dyn Transport) -> EventBatch {
         self.leader_epoch = leader_epoch;
-        for request_batch in &mut self.undone {
-            request_batch.leader_epoch = leader_epoch;
-            request_batch.known_done = self.done;
+        for batch in &mut self.undone {
+            batch.leader_epoch = leader_epoch;
+            batch.known_done = self.done;
             // Windows and grants start afresh.
-            request_batch.requests.retain(|request| {
+            batch.requests.retain(|request| {
                 use QueueRequest::{Grant, Meter};
                 !matches!(request, Request::Window(_) | Request::Queue(_, Grant(..) | Meter(..)))
             });
         }
         let resent = self.appends().map(|append| append.chunk.cost()).sum();
         let credit = std::mem::replace(&mut self.credit, resent).saturating_sub(resent);
-        // No more than was granted, since the channel may grant again between two of these.
+        // Exactly what was granted comes back, since the channel may grant again between two of these events.
         let unused = |(id, count)| ShardEvent::Consumer(id, ConsumerEvent::Unused(count));
         let grants = std::mem::take(&mut self.grants);
-        let report = self.report(credit, grants.into_iter().map(unused).collect());
-        Failover { report, resume: self.resume(), resends: self.undone.clone().into() }
+        transport.attach(self.shard, self.to_resume());
+        for batch in &self.undone {
+            transport.send(self.shard, batch.clone());
+        }
+        self.event_batch(credit, grants.into_iter().map(unused).collect())
     }
 
-    fn resume(&self) -> Resume {
+    fn to_resume(&self) -> Resume {
         let subscription = |it: &Subscription| Subscription {
             has_unacked: self.held.contains_key(&(it.id.channel, Some(it.id), it.queue)),
             ..it.clone()
@@ -276,16 +316,16 @@ impl ResumeState {
     fn holdings(&self) -> Vec<Holding> {
         let mut holdings = Vec::new();
         let mut releases = BTreeMap::new();
-        for request_batch in &self.undone {
-            for request in &request_batch.requests {
+        for batch in &self.undone {
+            for request in &batch.requests {
                 match request {
-                    Request::Release(channel) => drop(releases.insert(*channel, request_batch.seq)),
+                    Request::Release(channel) => drop(releases.insert(*channel, batch.seq)),
                     Request::Queue(queue, QueueRequest::Settle(it)) => holdings.push(Holding {
                         queue: *queue,
                         channel: it.channel,
                         consumer: it.consumer,
                         messages: it.messages.clone(),
-                        until: Some(request_batch.seq),
+                        until: Some(batch.seq),
                     }),
                     _ => {}
                 }
@@ -299,8 +339,8 @@ impl ResumeState {
         holdings
     }
 
-    /// The shard has gone with its node. Ends all that waited for it.
-    pub fn lose(&mut self) -> EventBatch {
+    /// Ends all that waited for the shard, which has gone with its node.
+    fn lose(&mut self) -> EventBatch {
         let receipts = self.appends().flat_map(|append| &append.receipts);
         let mut events: Vec<_> = receipts
             .map(|it| {
@@ -316,19 +356,17 @@ impl ResumeState {
         self.grants.clear();
         self.leader_epoch = LOST;
         let credit = std::mem::take(&mut self.credit);
-        self.report(credit, events)
+        self.event_batch(credit, events)
     }
 
     fn appends(&self) -> impl Iterator<Item = &Append> {
-        self.undone.iter().flat_map(|request_batch| &request_batch.requests).filter_map(|it| {
-            match it {
-                Request::Queue(_, QueueRequest::Append(append)) => Some(append),
-                _ => None,
-            }
+        self.undone.iter().flat_map(|batch| &batch.requests).filter_map(|it| match it {
+            Request::Queue(_, QueueRequest::Append(append)) => Some(append),
+            _ => None,
         })
     }
 
-    fn report(&self, credit: usize, events: Vec<ShardEvent>) -> EventBatch {
+    fn event_batch(&self, credit: usize, events: Vec<ShardEvent>) -> EventBatch {
         EventBatch {
             shard: self.shard,
             leader_epoch: self.leader_epoch,

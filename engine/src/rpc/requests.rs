@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
+use lebre_codec::Properties;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{Chunk, Millis, QueueKey, Seq};
@@ -164,6 +165,16 @@ pub struct ChunkFlags {
     pub persistent: bool,
     /// Whether any has an `expiration`.
     pub has_expiring: bool,
+}
+
+impl ChunkFlags {
+    #[inline]
+    pub fn of(properties: &Properties<'_>) -> Self {
+        Self {
+            persistent: properties.is_persistent(),
+            has_expiring: properties.expiration.is_some(),
+        }
+    }
 }
 
 /// Consecutive messages of a chunk that are consecutive publishes of a channel.

@@ -66,7 +66,7 @@ fn a_consumer_that_never_reads_is_sent_one_window() {
         publish(&mut sim, publisher, "q", FLOOD, seed % 2 == 0);
         sim.settle();
         assert!(sim.peers[publisher].sent.is_empty(), "the publisher is held up");
-        let unread = sim.peers[consumer].connection.output().remaining();
+        let unread = sim.peers[consumer].output().remaining();
         assert!(unread <= LIMITS.delivery_window_bytes * 3 / 2 + SLACK_BYTES, "{unread}");
         sim.peers[consumer].reading = Reading::Parses;
         sim.settle();

@@ -129,7 +129,7 @@ fn acks_pass_a_fan_out_that_waits_for_the_disk_alarm() {
         sim.journal.is_stalled = true;
         sim.peers[client].publish(2, None, Message { id: 2, size: BODY_BYTES, persistent: true });
         sim.settle();
-        sim.peers[client].connection.set_alarms(Alarms { disk: true, memory: false });
+        sim.peers[client].set_alarms(Alarms { disk: true, memory: false });
         sim.journal.is_stalled = false;
         sim.peers[client].send(1, requests::ack(3, true));
         sim.wait(A_WHILE);
@@ -140,7 +140,7 @@ fn acks_pass_a_fan_out_that_waits_for_the_disk_alarm() {
         };
         assert!(!is_confirmed(&mut sim));
 
-        sim.peers[client].connection.set_alarms(Alarms::default());
+        sim.peers[client].set_alarms(Alarms::default());
         sim.peers[client].send(1, requests::qos(1, false));
         sim.wait(A_WHILE);
         assert!(is_confirmed(&mut sim));

@@ -103,7 +103,7 @@ fn bad_bytes_harm_only_their_own_connection() {
             sim.settle();
             sim.peers[client].hang_up();
             sim.settle();
-            assert!(sim.peers[client].connection.is_closed());
+            assert!(sim.peers[client].is_closed());
             let delivered = sim.take_deliveries(bystander);
             assert!(delivered.iter().map(|delivery| delivery.message).eq([message]));
             assert_eq!(sim.peers[bystander].take_events(), []);

@@ -33,9 +33,9 @@ fn a_handshake_gets_ten_seconds_however_far_it_came() {
             sim.peers[client].sent.extend(part);
             sim.wait(Duration::from_millis(4_999));
         }
-        assert!(!sim.peers[client].connection.is_closed());
+        assert!(!sim.peers[client].is_closed());
         sim.wait(2 * MOMENT);
-        assert!(sim.peers[client].connection.is_closed());
+        assert!(sim.peers[client].is_closed());
     });
 }
 
@@ -54,9 +54,9 @@ fn a_silent_peer_is_dropped_and_its_messages_requeued() {
             sim.peers[client].sent.extend(HEARTBEAT);
         }
         sim.wait(2 * INTERVAL);
-        assert!(!sim.peers[client].connection.is_closed());
+        assert!(!sim.peers[client].is_closed());
         sim.wait(INTERVAL);
-        assert!(sim.peers[client].connection.is_closed());
+        assert!(sim.peers[client].is_closed());
         assert!(sim.drain("q")[0].redelivered);
     });
 }
@@ -81,7 +81,7 @@ fn a_publisher_that_is_held_back_is_not_blamed_for_its_silence() {
             sim.peers[client].publish(1, Some("q"), Message { id, size: 1000, persistent: true });
         }
         sim.wait(20 * INTERVAL);
-        assert!(!sim.peers[client].connection.is_closed());
+        assert!(!sim.peers[client].is_closed());
         sim.journal.is_stalled = false;
         sim.settle();
         assert_eq!(sim.drain("q").len(), 100);
@@ -95,8 +95,8 @@ fn a_peer_that_never_answers_a_close_is_dropped() {
     sim.peers[client].send(1, requests::OPEN);
     sim.wait(SECOND);
     assert_eq!(sim.peers[client].take_events(), [(0, Event::ConnectionClosed(504))]);
-    assert!(!sim.peers[client].connection.is_closed());
+    assert!(!sim.peers[client].is_closed());
     sim.peers[client].reading = Reading::Never;
     sim.wait(2 * SECOND);
-    assert!(sim.peers[client].connection.is_closed());
+    assert!(sim.peers[client].is_closed());
 }

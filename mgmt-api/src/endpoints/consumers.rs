@@ -90,7 +90,7 @@ impl ConsumerRows {
             (consumers, Vec::from_iter(keys))
         })
         .await?;
-        Ok(Self { consumers, statuses: node.queue_statuses(Some(&keys)).await })
+        Ok(Self { consumers, statuses: QueueStats::of(node, Some(&keys)).await })
     }
 }
 

@@ -86,7 +86,7 @@ pub async fn queues_without_leaders(
         other => (None, other.get(1..).unwrap_or_default()),
     };
     let pattern = rest.get(1).map(ToString::to_string).unwrap_or_default();
-    let mut leaderless = node.layout().mirrors;
+    let mut leaderless = node.layout().placements;
     leaderless.retain(|_, mirror| mirror.leader.is_none());
     if leaderless.is_empty() {
         return Ok(respond(&node, None, json!({})));

@@ -11,7 +11,7 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use headers::{ETag, HeaderMapExt, IfMatch, IfNoneMatch};
 use lebre_broker::Node;
-use lebre_codec::ReplyCode;
+use lebre_engine::ErrorKind;
 use lebre_engine::catalog::{Command, CommandOutcome, Expectation, Name, Object, PolicyKind};
 use serde::Deserialize;
 use xxhash_rust::xxh3::xxh3_128;
@@ -111,7 +111,7 @@ impl Condition {
         };
         node.commit(command).await.map_err(|error| {
             // RabbitMQ also answers 412 for a vhost that is protected from deletion.
-            let is_protected = is_deletion_of_vhost && error.code == ReplyCode::PreconditionFailed;
+            let is_protected = is_deletion_of_vhost && error.kind == ErrorKind::PreconditionFailed;
             if is_protected || error.detail == Expectation::UNMET {
                 ApiError::PreconditionFailed(error.detail)
             } else {

@@ -5,9 +5,8 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use lebre_codec::ReplyCode;
-use lebre_engine::Error;
 use lebre_engine::catalog::CommandOutcome;
+use lebre_engine::{Error, ErrorKind};
 use serde_json::{Value, json};
 
 pub const VALIDATION_FAILED: &str = "Validation failed\n\n";
@@ -81,12 +80,10 @@ impl ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        match error.code {
-            ReplyCode::AccessRefused => Self::NotAuthorised(error.detail),
-            ReplyCode::NotFound => Self::MissingTarget(error.detail),
-            ReplyCode::ConnectionForced | ReplyCode::InternalError => {
-                Self::Unavailable(error.detail)
-            }
+        match error.kind {
+            ErrorKind::AccessRefused => Self::NotAuthorised(error.detail),
+            ErrorKind::NotFound => Self::MissingTarget(error.detail),
+            ErrorKind::Unavailable => Self::Unavailable(error.detail),
             _ => Self::BadRequest(error.detail),
         }
     }

@@ -69,8 +69,12 @@ async fn scrape(context: Context, endpoint: Endpoint) -> Answer {
     let is_here = |shard: &u16| layout.host(&catalog, *shard) == Some(&node.options().node_name);
     let shards = catalog.shards().filter(is_here).collect();
     let cluster = async { Some(node.peers()?.status().await) };
-    let (queues, connections, traffic, cluster) =
-        tokio::join!(node.queue_statuses_in(&shards), node.connections(), node.traffic(), cluster);
+    let (queues, connections, traffic, cluster) = tokio::join!(
+        QueueStats::of_shards(&node, &shards),
+        node.connections(),
+        node.traffic(),
+        cluster
+    );
     let shards = &shards - &queues.unanswered;
     let readings = Scrape {
         context,

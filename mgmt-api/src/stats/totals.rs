@@ -33,7 +33,7 @@ pub struct Totals {
 
 impl ClusterStats {
     pub async fn gather(node: &Arc<Node>) -> Self {
-        let (queues, reports) = tokio::join!(node.queue_statuses(None), node.all_reports());
+        let (queues, reports) = tokio::join!(QueueStats::of(node, None), node.all_reports());
         let mut traffic = Traffic::default();
         for report in &reports {
             traffic.add(&report.traffic);

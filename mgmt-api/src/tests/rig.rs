@@ -72,7 +72,8 @@ impl Rig {
         runtime.spawn(async move {
             while let Ok((socket, remote)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();
-                acceptor.serve(socket, Peer { remote, local, tls: None });
+                acceptor
+                    .serve::<lebre_amqp091::Connection>(socket, Peer { remote, local, tls: None });
             }
         });
         let api = runtime.block_on(async { Api::with_settings(node.clone(), settings) });

@@ -12,7 +12,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use self::state::{Channel, ChannelKey, Consumer, Mode, Model, Queue};
 use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Message, Sim};
+use crate::sim::{AMPLE, Event, Message, Peer, Sim};
 
 const CLIENTS: usize = 2;
 const QUEUES: usize = 3;
@@ -283,7 +283,7 @@ impl Case {
             self.disconnect(client);
             self.model.check(&mut self.sim, true);
         }
-        assert!(self.sim.peers.iter().all(|peer| peer.connection.is_closed()));
+        assert!(self.sim.peers.iter().all(Peer::is_closed));
         let client = self.sim.connect();
         for name in self.model.queues.keys().cloned().collect::<Vec<_>>() {
             if self.sim.rng.random() {

@@ -11,7 +11,6 @@ mod mailbox;
 mod operator;
 mod peer;
 mod publisher;
-mod resume_states;
 mod shard_host;
 mod shortcuts;
 mod stored_queue;
@@ -23,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use lebre_engine::Limits;
 use lebre_engine::catalog::Catalog;
-use lebre_engine::connection::NodeContext;
+use lebre_engine::client::{NodeContext, Protocol};
 use lebre_engine::data::Millis;
 use lebre_engine::ids::{LeaseId, SHARDS, SessionId};
 use lebre_engine::options::Options;

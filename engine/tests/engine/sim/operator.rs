@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use lebre_codec::TableBuilder;
 use lebre_engine::catalog::{ApplyTo, Change, Policy, PolicyKind};
+use lebre_engine::client::ResumeStates;
 use lebre_engine::ids::ChannelId;
 use lebre_engine::rpc::{Answer, EventBatch, QueueRequest, Request, RequestBatch, ShardEvent};
 use lebre_engine::seams::{Committer, Transport};
@@ -11,7 +12,6 @@ use lebre_engine::status::QueueStatus;
 
 use super::Sim;
 use super::committer::as_owner;
-use super::resume_states::ResumeStates;
 
 pub const CLAIMANT: ChannelId = ChannelId { number: 1, generation: 0 };
 const SERIAL: u64 = 1 << 30;
@@ -24,8 +24,9 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn hear(&mut self, report: EventBatch) {
-        self.events.extend(self.resume_states.hear(report).events);
+    pub fn hear(&mut self, mut batch: EventBatch) {
+        self.resume_states.observe(&mut batch);
+        self.events.extend(batch.events);
     }
 
     pub fn follow(&mut self, transport: &dyn Transport) {

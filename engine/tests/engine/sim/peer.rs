@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Buf;
+use lebre_amqp091::Connection;
 use lebre_codec::Method;
 use lebre_engine::catalog::{Catalog, CommandOutcome};
-use lebre_engine::connection::{Connection, NodeContext};
+use lebre_engine::client::{Client, NodeContext, Output, Protocol};
 use lebre_engine::ids::{LeaseId, SessionId};
 use lebre_engine::rpc::EventBatch;
 use lebre_engine::seams::{Committer, Transport};
@@ -16,7 +17,6 @@ use rand::Rng;
 use rand::rngs::StdRng;
 
 use super::mailbox::Mailbox;
-use super::resume_states::ResumeStates;
 use super::wire::{Event, Message};
 
 /// As in the real driver.
@@ -35,13 +35,15 @@ enum Mail {
     Committed(Result<CommandOutcome, Error>),
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct Peer {
     pub reading: Reading,
     /// Written by the client, and not yet read by the broker.
     pub sent: Vec<u8>,
     pub events: Vec<(u16, Event)>,
     pub connection: Connection,
-    pub(super) resume_states: ResumeStates,
+    /// A shard may have moved or been lost since the client last followed.
+    pub(super) must_follow: bool,
     is_dead: bool,
     session: SessionId,
     input: Vec<u8>,
@@ -59,8 +61,8 @@ impl Peer {
             reading: Reading::Parses,
             sent: Vec::new(),
             events: Vec::new(),
-            connection: Connection::new(session, peer, context, now),
-            resume_states: ResumeStates::default(),
+            connection: Connection::accept(Client::new(session, context), peer, now),
+            must_follow: false,
             is_dead: false,
             session,
             input: Vec::new(),
@@ -100,7 +102,19 @@ impl Peer {
     }
 
     pub(super) fn must_follow(&self) -> bool {
-        self.resume_states.must_follow && !self.is_over()
+        self.must_follow && !self.is_over()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.connection.is_closed()
+    }
+
+    pub fn output(&mut self) -> &mut Output {
+        &mut self.connection.client().egress().output
+    }
+
+    pub fn set_alarms(&mut self, alarms: status::Alarms) {
+        self.connection.client().set_alarms(alarms);
     }
 
     pub fn take_events(&mut self) -> Vec<(u16, Event)> {
@@ -124,11 +138,11 @@ impl Peer {
     }
 
     pub(super) fn can_write(&mut self) -> bool {
-        self.reading != Reading::Never && !self.is_dead && self.connection.output().has_remaining()
+        self.reading != Reading::Never && !self.is_dead && self.output().has_remaining()
     }
 
     pub(super) fn write(&mut self, rng: &mut StdRng) {
-        let output = self.connection.output();
+        let output = self.output();
         let bytes = output.copy_to_bytes(portion(output.remaining(), rng));
         if self.reading == Reading::Parses {
             self.received.extend_from_slice(&bytes);
@@ -144,7 +158,7 @@ impl Peer {
 
     pub(super) fn needs_turn(&self, now: Instant) -> bool {
         let is_due = self.connection.deadline().is_some_and(|deadline| deadline <= now);
-        !self.is_over() && (is_due || self.mail.has_mail() || self.resume_states.must_follow)
+        !self.is_over() && (is_due || self.mail.has_mail() || self.must_follow)
     }
 
     pub(super) fn turn(
@@ -155,32 +169,26 @@ impl Peer {
         rng: &mut StdRng,
         now: Instant,
     ) {
-        let Self { connection, resume_states, .. } = self;
+        let connection = &mut self.connection;
         if connection.is_closed() {
             return;
         }
-        // What is in its mailbox may have come before the news or after.
-        let early = if resume_states.must_follow {
-            rng.random_range(0..=self.mail.items().len())
-        } else {
-            0
-        };
+        // What is in the mailbox may have come before the news of a failover or after.
+        let early =
+            if self.must_follow { rng.random_range(0..=self.mail.items().len()) } else { 0 };
         for index in 0.. {
-            if index == early && resume_states.must_follow {
-                connection.flush(catalog, |shard, request_batch| {
-                    resume_states.send(transport, shard, request_batch);
-                });
-                for report in resume_states.follow(transport) {
-                    connection.report(report, catalog, now);
-                }
+            if index == early && std::mem::take(&mut self.must_follow) {
+                connection.client().follow_shards(transport, catalog, now);
+                connection.handle_events(now);
             }
-            let Some(mail) = self.mail.pop() else { break };
-            match mail {
-                Mail::EventBatch(report) => {
-                    connection.report(resume_states.hear(report), catalog, now);
+            match self.mail.pop() {
+                Some(Mail::EventBatch(batch)) => connection.client().receive(batch, catalog, now),
+                Some(Mail::Committed(result)) => {
+                    connection.client().committed(result, catalog, now);
                 }
-                Mail::Committed(result) => connection.committed(result, catalog, now),
+                None => break,
             }
+            connection.handle_events(now);
         }
         let used = connection.receive(&self.input, catalog, now);
         self.input.drain(..used);
@@ -188,14 +196,16 @@ impl Peer {
             connection.disconnected();
         }
         connection.tick(now);
-        connection.flush(catalog, |shard, request_batch| {
-            resume_states.send(transport, shard, request_batch);
-        });
-        for command in connection.take_commands() {
+        let client = connection.client();
+        client.flush(catalog, transport);
+        self.must_follow |= client.take_lost_shard();
+        for command in client.take_commands() {
             committer.commit(command, self.mail.reply(Mail::Committed));
         }
+        connection.handle_events(now);
         if connection.is_closed() {
-            connection.shards_used().for_each(|shard| transport.detach(shard, self.session));
+            let shards = connection.client().shards_used();
+            shards.for_each(|shard| transport.detach(shard, self.session));
         }
     }
 }

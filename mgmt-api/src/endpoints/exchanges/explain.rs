@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use lebre_broker::Node;
+use lebre_broker::{Node, QueueStats};
 use lebre_codec::Table;
 use lebre_engine::catalog::{BindingTarget, Right, Vhost};
 use lebre_engine::routing::{Explanation, Hop, Via};
@@ -53,7 +53,7 @@ pub async fn explain(
         answer["refusal"] = format!("publishing is blocked: the broker is {reason}").into();
     }
     let keys: Vec<_> = limited.iter().map(|queue| queue.record.key).collect();
-    let statuses = node.queue_statuses(Some(&keys)).await;
+    let statuses = QueueStats::of(&node, Some(&keys)).await;
     let full = limited.iter().filter(|queue| {
         statuses.get(&queue.record.key).is_some_and(|status| queue.settings.is_full(status.ready))
     });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use lebre_broker::operator::Source;
+use lebre_broker::operator::{Operator, Source};
 use lebre_broker::{Node, QueueStats};
 use lebre_engine::catalog::{Change, Exchange, ExchangeDeclaration, Name, Vhost, VhostId};
 use lebre_engine::data::QueueKey;
@@ -56,7 +56,7 @@ impl View {
         delay_queues: &[QueueKey],
     ) -> Self {
         let (traffic, delay_queues) = if trends.is_enabled() {
-            tokio::join!(node.all_traffic(), node.queue_statuses(Some(delay_queues)))
+            tokio::join!(node.all_traffic(), QueueStats::of(node, Some(delay_queues)))
         } else {
             Default::default()
         };
@@ -173,7 +173,7 @@ pub async fn purge(
     Path((vhost, name)): Path<(String, String)>,
     caller: Caller,
 ) -> Answer<StatusCode> {
-    node.operator(&vhost, caller.principal())?.purge(Source::Exchange(name.into())).await?;
+    Operator::new(&node, &vhost, caller.principal())?.purge(Source::Exchange(name.into())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -6,10 +6,11 @@ use axum::Json;
 use axum::extract::{Path, State};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use lebre_amqp091::Exception;
 use lebre_broker::Node;
-use lebre_broker::operator::Publication;
-use lebre_codec::{Properties, ReplyCode};
-use lebre_engine::Error;
+use lebre_broker::operator::{Operator, Publication};
+use lebre_codec::Properties;
+use lebre_engine::{Error, ErrorKind};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -78,7 +79,7 @@ pub async fn publish(
     RawBody(json): RawBody,
 ) -> Answer<Json<Value>> {
     caller.check_may_open(target(&node.catalog(), &vhost)?)?;
-    let operator = node.operator(&vhost, caller.principal())?;
+    let operator = Operator::new(&node, &vhost, caller.principal())?;
     let Message { routing_key, properties, body } =
         offload(move || Message::parse(&json)).await??;
     let properties = Properties::parse(&properties).map_err(ApiError::bad)?;
@@ -98,11 +99,12 @@ pub async fn publish(
 
 /// RabbitMQ answers 400 with the close of the channel that it published on.
 fn refusal(error: Error) -> ApiError {
-    match error.code {
-        ReplyCode::AccessRefused | ReplyCode::PreconditionFailed => {
-            ApiError::bad(format_args!("{} {error}", error.code as u16))
+    match error.kind {
+        ErrorKind::AccessRefused | ErrorKind::PreconditionFailed => {
+            let close = Exception::from(error);
+            ApiError::bad(format_args!("{} {}", close.code as u16, close.reply_text()))
         }
-        ReplyCode::NotFound => ApiError::MissingTarget("exchange_not_found".into()),
+        ErrorKind::NotFound => ApiError::MissingTarget("exchange_not_found".into()),
         _ => error.into(),
     }
 }

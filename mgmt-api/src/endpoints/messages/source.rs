@@ -26,7 +26,7 @@ struct Segments {
 
 impl SourcePath {
     pub fn operator(&self, node: &Arc<Node>, caller: &Caller) -> Answer<Operator> {
-        Ok(node.operator(&self.vhost, caller.principal())?)
+        Ok(Operator::new(node, &self.vhost, caller.principal())?)
     }
 }
 

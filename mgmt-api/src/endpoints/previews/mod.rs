@@ -6,7 +6,7 @@ mod remarks;
 
 use std::sync::Arc;
 
-use lebre_broker::Node;
+use lebre_broker::{Node, QueueStats};
 use lebre_engine::catalog::{
     AppliedPolicies, Catalog, Command, Effects, Name, Policy, QueueEntry, Vhost,
 };
@@ -73,7 +73,7 @@ impl Preview {
                 .map(|(_, queue, _)| queue.record.key)
                 .collect::<Vec<_>>()
         });
-        let statuses = node.queue_statuses(Some(&keys.await?)).await;
+        let statuses = QueueStats::of(node, Some(&keys.await?)).await;
         let preview = self.clone();
         offload(move || {
             let queues = preview.changed_queues();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use lebre_broker::Node;
-use lebre_broker::operator::GetMode;
+use lebre_broker::operator::{GetMode, Operator};
 
 use super::existing;
 use crate::endpoints::changes::target;
@@ -39,7 +39,8 @@ pub async fn get(
     let found = existing(target(&node.catalog(), &vhost)?, &queue).map(drop);
     found.map_err(|_| ApiError::MissingTarget("queue_not_found".into()))?;
     let permit = message_permit().await;
-    let messages = node.operator(&vhost, caller.principal())?.get(&queue, count, mode).await?;
+    let messages =
+        Operator::new(&node, &vhost, caller.principal())?.get(&queue, count, mode).await?;
     let answer = Page::whole(messages).answer(move |message, out| {
         let _held = &permit;
         content::describe(message, rendering, out);

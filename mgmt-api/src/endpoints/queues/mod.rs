@@ -11,7 +11,7 @@ use std::sync::Arc;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use lebre_broker::Node;
-use lebre_broker::operator::Source;
+use lebre_broker::operator::{Operator, Source};
 use lebre_engine::catalog::{Change, QueueDeclaration, QueueEntry, QueueKind, Vhost};
 
 pub use self::view::arguments;
@@ -107,7 +107,9 @@ pub async fn delete(
     existing(scope.vhost()?, &name)?;
     let if_unused = query.condition("if-unused")?;
     let if_empty = query.condition("if-empty")?;
-    node.operator(&vhost, caller.principal())?.delete_queue(&name, if_unused, if_empty).await?;
+    Operator::new(&node, &vhost, caller.principal())?
+        .delete_queue(&name, if_unused, if_empty)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -119,7 +121,7 @@ pub async fn purge(
     query: Query,
 ) -> Answer<StatusCode> {
     existing(scope.vhost()?, &name)?;
-    let operator = node.operator(&vhost, caller.principal())?;
+    let operator = Operator::new(&node, &vhost, caller.principal())?;
     if query.condition("dead-lettered")? {
         operator.purge_dead_letters(&name).await?;
     } else {

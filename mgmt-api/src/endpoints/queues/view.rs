@@ -60,7 +60,7 @@ impl View {
 
     pub async fn with_statuses(mut self, keys: Option<&[QueueKey]>) -> Self {
         if self.trends.is_enabled() || self.wants_totals {
-            self.statuses = self.node.queue_statuses(keys).await;
+            self.statuses = QueueStats::of(&self.node, keys).await;
             self.layout = self.node.layout();
         }
         self
@@ -160,7 +160,7 @@ impl View {
         let was_asked = self.trends.is_enabled() || self.wants_totals;
         let runs = if was_asked { self.statuses.get(&key).is_some() } else { host.is_some() };
         out.put("state", if runs { "running" } else { "down" });
-        if let Some(mirror) = self.layout.mirrors.get(&key.shard) {
+        if let Some(mirror) = self.layout.placements.get(&key.shard) {
             // Tools take it for granted that a queue has a node.
             out.put("node", host.or(mirror.members.first()));
             out.put("leader", host);

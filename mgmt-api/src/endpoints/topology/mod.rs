@@ -52,7 +52,7 @@ pub async fn show(
         BindingTarget::Exchange(_) => None,
     };
     let keys: Vec<_> = vertices.iter().filter_map(key).collect();
-    let (queues, traffic) = tokio::join!(node.queue_statuses(Some(&keys)), node.all_traffic());
+    let (queues, traffic) = tokio::join!(QueueStats::of(&node, Some(&keys)), node.all_traffic());
     let figures = Figures { vhost, queues, traffic, trends };
     Ok(listing.one(|out| {
         out.put_objects("places", vertices.iter().zip(hidden), |(vertex, hidden), out| {

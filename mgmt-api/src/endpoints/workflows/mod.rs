@@ -11,7 +11,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use lebre_broker::operator::{Operator, StreamReader};
-use lebre_codec::ReplyCode;
+use lebre_engine::ErrorKind;
 use lebre_engine::catalog::Catalog;
 use lebre_engine::data::Message;
 use serde::Deserialize;
@@ -33,7 +33,7 @@ pub struct Streams {
 impl Streams {
     async fn open(&self, name: &str) -> Answer<Option<StreamReader>> {
         match self.operator.open_stream(name.into()).await {
-            Err(error) if error.code == ReplyCode::NotFound => Ok(None),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             opened => Ok(Some(opened?)),
         }
     }
@@ -64,7 +64,7 @@ impl FromRequestParts<Context> for Streams {
         let caller = Caller::from_request_parts(parts, context).await?;
         let Path(Segments { vhost }) =
             Path::from_request_parts(parts, context).await.map_err(ApiError::bad)?;
-        let operator = context.node.operator(&vhost, caller.principal())?;
+        let operator = Operator::new(&context.node, &vhost, caller.principal())?;
         Ok(Self { vhost, operator, catalog: context.node.catalog() })
     }
 }

@@ -157,7 +157,7 @@ impl Sim {
         node.leader_epochs = self.cluster.leader_epochs;
         node.has_news = false;
         for peer in self.peers.iter_mut().filter(|peer| peer.lease_id() == node.lease_id) {
-            peer.resume_states.must_follow = true;
+            peer.must_follow = true;
         }
         if index == 0 {
             self.line.follow(node);

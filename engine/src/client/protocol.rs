@@ -1,0 +1,66 @@
+//! What a node needs of a wire protocol.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::session::Client;
+use crate::catalog::Catalog;
+use crate::mechanism::Mechanism;
+use crate::status::Peer;
+
+/// One connection, as a state machine around a [`Client`]. It writes to the client's output.
+///
+/// In each turn, its driver first gives the client what the node has for it, then calls `receive` and
+/// `tick`, and then flushes the client. It calls `handle_events` after each use of the client.
+pub trait Protocol: Send + 'static {
+    fn accept(client: Client, peer: Peer, now: Instant) -> Self;
+
+    fn client(&mut self) -> &mut Client;
+
+    /// Acts on every event that the client has.
+    fn handle_events(&mut self, now: Instant);
+
+    /// Handles what it can of `input`, and returns how much that was. The driver offers the rest
+    /// again in every turn.
+    fn receive(&mut self, input: &[u8], catalog: &Catalog, now: Instant) -> usize;
+
+    /// Whether the last `receive` stopped for another reason than that it needs more bytes.
+    fn is_paused(&self) -> bool;
+
+    /// Whether more bytes would let `receive` do more.
+    fn wants_input(&self) -> bool;
+
+    /// Notes that bytes have arrived, which shows that the peer is alive.
+    fn heard(&mut self);
+
+    /// When `tick` is next due.
+    fn deadline(&self) -> Option<Instant>;
+
+    /// Ticks the client too.
+    fn tick(&mut self, now: Instant);
+
+    /// The socket has ended, and all that it brought has been handled.
+    fn disconnected(&mut self);
+
+    /// Whether nothing is left but to send the remaining output and drop the socket.
+    fn is_closed(&self) -> bool;
+
+    /// Whether the peer asked to close, and so should be the one to hang up.
+    fn peer_hangs_up(&self) -> bool;
+
+    /// `None` until the peer has logged in.
+    fn details(&self) -> Option<ProtocolDetails>;
+}
+
+/// What a handshake settled, for the API to show.
+#[derive(Clone, Debug)]
+pub struct ProtocolDetails {
+    pub peer: Peer,
+    pub mechanism: Mechanism,
+    /// The entries of an AMQP table.
+    pub client_properties: Bytes,
+    pub heartbeat_seconds: u16,
+    pub channel_max: u16,
+    pub frame_max: u32,
+}
