@@ -53,7 +53,10 @@ impl LocalTransport {
     pub fn new(sessions: Arc<Sessions>) -> (Self, Vec<Mailbox>) {
         let mailboxes: Vec<_> = (0..SHARDS).map(|_| Mailbox::default()).collect();
         (
-            Self { sessions, shards: mailboxes.iter().map(|it| it.sender.clone()).collect() },
+            Self {
+                sessions,
+                shards: mailboxes.iter().map(|mailbox| mailbox.sender.clone()).collect(),
+            },
             mailboxes,
         )
     }
@@ -78,7 +81,7 @@ impl Transport for LocalTransport {
         self.tell(shard, ShardInput::Detached(session));
     }
 
-    fn report(&self, session: SessionId, report: EventBatch) {
-        self.sessions.send(session, SessionInput::EventBatch(report));
+    fn send_events(&self, session: SessionId, events: EventBatch) {
+        self.sessions.send(session, SessionInput::EventBatch(events));
     }
 }

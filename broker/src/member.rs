@@ -90,8 +90,8 @@ impl Member {
         self.node.sessions.wake_all();
     }
 
-    pub fn deliver(&self, session: SessionId, report: EventBatch) {
-        self.node.sessions.send(session, SessionInput::EventBatch(report));
+    pub fn deliver(&self, session: SessionId, events: EventBatch) {
+        self.node.sessions.send(session, SessionInput::EventBatch(events));
     }
 
     /// Has every session follow the shards whose whereabouts have changed, and returns once all

@@ -176,11 +176,11 @@ impl Transport for Router {
         self.send_to_shard(shard, ShardMessage::Detached(session));
     }
 
-    fn attach(&self, shard: u16, resume: Resume) {
+    fn resume(&self, shard: u16, resume: Resume) {
         self.send_to_shard(shard, ShardMessage::Resume(resume));
     }
 
-    fn report(&self, session: SessionId, report: EventBatch) {
+    fn send_events(&self, session: SessionId, report: EventBatch) {
         let Some(member) = self.member.get() else { return };
         match member.node().catalog().node_of(session.lease_id()) {
             Some(node) if node == self.mesh.name() => member.deliver(session, report),

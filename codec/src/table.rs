@@ -1,9 +1,7 @@
 //! Field tables, with the type letters that RabbitMQ uses.
 
+pub use crate::wire::MAX_DEPTH;
 use crate::wire::{Parsed, Reader, SyntaxError, Writer};
-
-/// How deep tables and arrays may nest. Validation recurses, so the sender must not choose.
-pub const MAX_DEPTH: usize = 64;
 
 /// The entries of a table, in wire order and without the length that precedes them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -251,5 +249,19 @@ impl TableBuilder {
 
     pub fn into_bytes(self) -> Vec<u8> {
         self.0
+    }
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn table(&mut self) -> Parsed<Table<'a>> {
+        Table::parse(self.longstr()?)
+    }
+}
+
+impl Writer<'_> {
+    #[inline]
+    pub fn table(&mut self, value: Table<'_>) {
+        self.longstr(value.as_bytes());
     }
 }

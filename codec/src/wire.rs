@@ -1,6 +1,7 @@
 //! The protocol's primitive types.
 
-use crate::table::{MAX_DEPTH, Table};
+/// How deep tables and arrays may nest. Validation recurses, so the sender must not choose.
+pub const MAX_DEPTH: usize = 64;
 
 /// Why the payload of a frame could not be parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -98,11 +99,6 @@ impl<'a> Reader<'a> {
         let len = self.long()?;
         self.take(len as usize)
     }
-
-    #[inline]
-    pub fn table(&mut self) -> Parsed<Table<'a>> {
-        Table::parse(self.longstr()?)
-    }
 }
 
 pub(crate) struct Writer<'a> {
@@ -160,11 +156,6 @@ impl<'a> Writer<'a> {
     pub fn longstr(&mut self, value: &[u8]) {
         self.out.extend_from_slice(&length(value.len()));
         self.out.extend_from_slice(value);
-    }
-
-    #[inline]
-    pub fn table(&mut self, value: Table<'_>) {
-        self.longstr(value.as_bytes());
     }
 }
 

@@ -21,15 +21,15 @@ pub trait Journal: Send + Sync {
     /// it or any batch before it. A batch that cannot be completed never replies.
     fn append(&self, batch: Batch, reply: Reply<()>);
 
-    /// Sees every batch that has completed.
+    /// A read sees every batch that has completed.
     fn read(&self, read: Read, reply: Reply<Loaded>);
 }
 
-/// How a connection, or another shard, reaches a shard.
+/// How a client, or another shard, reaches a shard.
 pub trait Transport: Send + Sync {
-    /// A request batch may be delayed, lost or repeated, if it is resent until a report says that it is
-    /// done. Reports must come back once each and in order.
-    fn send(&self, shard: u16, request_batch: RequestBatch);
+    /// A request batch may be delayed, lost or repeated, if it is resent until an event batch says that
+    /// it is done. Event batches must come back once each and in order.
+    fn send(&self, shard: u16, batch: RequestBatch);
 
     /// A forward may be delayed, lost or repeated. Its queue resends it.
     fn forward(&self, forward: Forward);
@@ -37,25 +37,25 @@ pub trait Transport: Send + Sync {
     /// Lets a shard forget a session. No request batch of that session may arrive after this.
     fn detach(&self, shard: u16, session: SessionId);
 
-    /// From a shard on this node.
-    fn report(&self, session: SessionId, report: EventBatch);
+    /// Carries the events of a shard on this node to their session.
+    fn send_events(&self, session: SessionId, batch: EventBatch);
 
     fn location(&self, _shard: u16) -> Location {
         Location::Here
     }
 
-    /// Only a shard that is [`Location::Led`] is sent one.
-    fn attach(&self, _shard: u16, _attachment: Resume) {}
+    /// Resumes a session on a shard's new leader. Only a shard that is [`Location::Led`] has one.
+    fn resume(&self, _shard: u16, _resume: Resume) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Location {
-    /// It lasts as long as this node's sessions do.
+    /// The shard lasts as long as this node's sessions do.
     Here,
-    /// It can move or be lost, so a session needs a [`ResumeState`](crate::tether::Tether) to it. What
-    /// is sent to an earlier leader epoch is dropped.
+    /// The shard can move or be lost, so a client must keep what it needs to resume there. What is
+    /// sent to an earlier leader epoch is dropped.
     Led(LeaderEpoch),
-    /// It went with its node.
+    /// The shard has gone with its node.
     Lost,
 }
 
@@ -73,9 +73,9 @@ pub enum ShardInput {
     /// The catalog no longer has this queue.
     QueueRemoved(QueueKey),
     Resumed(Resume),
-    /// Each of the lease's sessions that used the shard has attached to this leader epoch.
+    /// Each of the lease's sessions that used the shard has resumed in this leader epoch.
     AllResumed(LeaseId, LeaderEpoch),
-    /// The lease's node is not heard, and so is not worth waiting for.
+    /// The lease's node cannot be reached, so the shard need not wait for its sessions to resume.
     Unreachable(LeaseId),
     /// The catalog no longer has this lease.
     LeaseEnded(LeaseId),
@@ -88,7 +88,7 @@ impl ShardInput {
     /// The catalog that the shard must have before it handles this.
     pub fn catalog_index(&self) -> u64 {
         match self {
-            Self::RequestBatch(request_batch) => request_batch.catalog_index,
+            Self::RequestBatch(batch) => batch.catalog_index,
             Self::Resumed(resume) => resume.catalog_index,
             Self::Forward(Forward::Transfers(all)) => {
                 all.iter().map(|transfer| transfer.catalog_index).max().unwrap_or(0)
@@ -97,14 +97,14 @@ impl ShardInput {
         }
     }
 
-    /// The size of the messages that it brings.
+    /// The size of the messages that the input brings.
     pub fn message_bytes(&self) -> usize {
         let appended = |request: &Request| match request {
             Request::Queue(_, QueueRequest::Append(append)) => append.chunk.size(),
             _ => 0,
         };
         match self {
-            Self::RequestBatch(request_batch) => request_batch.requests.iter().map(appended).sum(),
+            Self::RequestBatch(batch) => batch.requests.iter().map(appended).sum(),
             Self::Forward(Forward::Transfers(all)) => {
                 all.iter().flat_map(|transfer| &transfer.chunks).map(Chunk::size).sum()
             }

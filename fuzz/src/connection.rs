@@ -4,9 +4,8 @@
 use lebre_codec::method::{BasicConsume, BasicPublish, ExchangeDeclare, QueueBind, QueueDeclare};
 use lebre_codec::{Method, PROTOCOL_HEADER, Properties, TableBuilder, content};
 use lebre_engine::Limits;
-
-use crate::requests::{self, Kind};
-use crate::sim::{Message, Reading, Sim, handshake};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Message, Reading, Sim, handshake};
 
 pub fn run(input: &[u8]) {
     let limits =

@@ -6,13 +6,6 @@ mod frames;
 mod http;
 mod records;
 
-#[path = "../../engine/tests/engine/requests.rs"]
-#[allow(dead_code, reason = "the engine's tests use the rest")]
-mod requests;
-#[path = "../../engine/tests/engine/sim/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the engine's tests use the rest")]
-mod sim;
-
 pub struct Target {
     pub name: &'static str,
     pub run: fn(&[u8]),

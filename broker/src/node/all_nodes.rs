@@ -68,7 +68,8 @@ impl Node {
             Question::Report => Response::Report(self.report().await.into()),
             Question::Connections => Response::Connections(self.connections().await),
             Question::Close { sessions, reason } => {
-                join_all(sessions.iter().map(|it| self.close_connection(*it, reason))).await;
+                join_all(sessions.iter().map(|session| self.close_connection(*session, reason)))
+                    .await;
                 Response::Done
             }
             Question::Permits(quotas) => Response::Permits(self.context.quotas.count(quotas)),
@@ -95,7 +96,9 @@ impl Node {
     }
 
     pub async fn all_reports(&self) -> Vec<NodeReport> {
-        let report = |(_, it)| if let Response::Report(report) = it { Some(*report) } else { None };
+        let report = |(_, response)| {
+            if let Response::Report(report) = response { Some(*report) } else { None }
+        };
         self.ask_all(&Question::Report).await.into_iter().filter_map(report).collect()
     }
 
@@ -128,10 +131,11 @@ impl Node {
         which: &[ConnectionStatus],
         reason: &str,
     ) -> Result<(), Name> {
-        let sessions = which.iter().map(|it| it.session).collect();
+        let sessions = which.iter().map(|connection| connection.session).collect();
         let done = self.ask_all(&Question::Close { sessions, reason: reason.into() }).await;
-        let left = which.iter().find(|it| done.iter().all(|(node, _)| *node != it.node));
-        left.map_or(Ok(()), |it| Err(it.node.clone()))
+        let left =
+            which.iter().find(|connection| done.iter().all(|(node, _)| *node != connection.node));
+        left.map_or(Ok(()), |connection| Err(connection.node.clone()))
     }
 
     /// Tells a connection how many permits the other nodes have given out. One connection of a node

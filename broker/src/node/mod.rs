@@ -121,7 +121,7 @@ impl Node {
         let shards: Vec<_> = effects
             .ended_leases
             .iter()
-            .flat_map(|it| it.shards())
+            .flat_map(|lease_id| lease_id.shards())
             .chain(catalog.shards())
             .collect();
         self.web_sessions().forget_outdated(&catalog);

@@ -55,7 +55,8 @@ impl Layout {
             return self.nodes.keys().next();
         }
         let Some(mirror) = self.placements.get(&shard) else {
-            let is_heard = |node: &&Name| self.nodes.get(*node).is_some_and(|it| it.is_heard);
+            let is_heard =
+                |node: &&Name| self.nodes.get(*node).is_some_and(|presence| presence.is_heard);
             return catalog.lease_of_shard(shard).map(|(_, node)| node).filter(is_heard);
         };
         mirror.leader.as_ref()

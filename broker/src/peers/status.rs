@@ -123,15 +123,15 @@ impl ClusterStatus {
     }
 
     pub fn member(&self, name: &str) -> Option<&MemberStatus> {
-        self.nodes.iter().find(|it| &*it.name == name)
+        self.nodes.iter().find(|member| &*member.name == name)
     }
 
     /// The groups that would have no majority without this node.
     pub fn groups_that_need(&self, node: &str) -> impl Iterator<Item = &GroupStatus> {
-        let votes = move |it: &ReplicaStatus| {
-            &*it.node == node && it.is_reachable && it.role != ReplicaRole::Learner
+        let votes = move |replica: &ReplicaStatus| {
+            &*replica.node == node && replica.is_reachable && replica.role != ReplicaRole::Learner
         };
         let groups = self.groups.iter();
-        groups.filter(move |it| it.tolerates_losses < 1 && it.replicas.iter().any(votes))
+        groups.filter(move |group| group.tolerates_losses < 1 && group.replicas.iter().any(votes))
     }
 }

@@ -143,8 +143,8 @@ impl ShardTask {
         for forward in effects.forwards.drain(..) {
             node.transport.forward(forward);
         }
-        for (session, report) in effects.event_batches.drain(..) {
-            node.transport.report(session, report);
+        for (session, events) in effects.event_batches.drain(..) {
+            node.transport.send_events(session, events);
         }
         has_batch
     }

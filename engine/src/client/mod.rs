@@ -9,14 +9,16 @@
 //! |---|---|
 //! | `session`, `event`, `protocol`, `call` | The client and its interface |
 //! | `sasl`, `open_vhost`, `quota` | Logging in, and the limits on connections and channels |
-//! | `channel`, `queues` | One channel, and the calls that it makes |
+//! | `channels`, `channel`, `calls`, `queues` | Channels, and the calls that they make |
 //! | `publish_checks`, `route_cache`, `confirms`, `transaction` | Publishing |
 //! | `consumers`, `prefetch`, `unacked`, `holders`, `stream_options` | Consuming |
-//! | `shard_buffers`, `resume_state` | The requests for each shard, and what is resent after a failover |
+//! | `shard_buffers`, `inbox`, `resume_state` | The requests for each shard, its events, and what is resent after a failover |
 //! | `credit`, `ingress`, `egress`, `windows`, `output` | The bounds on memory |
 
 mod call;
+mod calls;
 mod channel;
+mod channels;
 mod confirms;
 mod consumers;
 mod context;

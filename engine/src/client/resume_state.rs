@@ -117,7 +117,7 @@ impl ResumeState {
                 Request::Queue(_, QueueRequest::Append(it)) => self.credit += it.chunk.cost(),
                 Request::Queue(queue, QueueRequest::Settle(it)) => self.settled(*queue, it),
                 Request::Queue(_, QueueRequest::Meter(id, metered)) => {
-                    self.change(*id, |it| it.options.metered = *metered);
+                    self.change(*id, |subscription| subscription.options.metered = *metered);
                 }
                 Request::Queue(_, QueueRequest::Grant(id, count))
                     if self.subscriptions.contains_key(id) =>
@@ -125,12 +125,14 @@ impl ResumeState {
                     *self.grants.entry(*id).or_default() += count;
                 }
                 Request::Queue(_, QueueRequest::Cancel(id)) => {
-                    self.change(*id, |it| it.is_leaving = true);
+                    self.change(*id, |subscription| subscription.is_leaving = true);
                 }
                 Request::Release(channel) => {
-                    let own =
-                        self.subscriptions.values_mut().filter(|it| it.id.channel == *channel);
-                    own.for_each(|it| it.is_leaving = true);
+                    let own = self
+                        .subscriptions
+                        .values_mut()
+                        .filter(|subscription| subscription.id.channel == *channel);
+                    own.for_each(|subscription| subscription.is_leaving = true);
                 }
                 _ => {}
             }
@@ -167,8 +169,9 @@ impl ResumeState {
             }
         }
         if let (Some(id), Outcome::Return { .. }) = (consumer, outcome) {
-            self.change(id, |it| {
-                it.first_returned = it.first_returned.into_iter().chain([messages.start]).min();
+            self.change(id, |subscription| {
+                subscription.first_returned =
+                    subscription.first_returned.into_iter().chain([messages.start]).min();
             });
         }
     }
@@ -183,7 +186,7 @@ impl ResumeState {
             // repeat those.
             batch.events.retain(|event| {
                 matches!(event, ShardEvent::Consumer(id, ConsumerEvent::Deliver(_))
-                    if self.subscriptions.get(id).is_some_and(|it| it.options.no_ack))
+                    if self.subscriptions.get(id).is_some_and(|subscription| subscription.options.no_ack))
             });
             batch.done = self.done;
             batch.credit = 0;
@@ -195,7 +198,7 @@ impl ResumeState {
                     self.spend_grant(*id, *count);
                 }
                 ShardEvent::Consumer(id, ConsumerEvent::Active(is_active)) => {
-                    self.change(*id, |it| it.is_active = *is_active);
+                    self.change(*id, |subscription| subscription.is_active = *is_active);
                 }
                 ShardEvent::Consumer(id, ConsumerEvent::Cancelled) => self.forget(*id),
                 ShardEvent::Answer(answer) => self.answered(answer),
@@ -210,8 +213,8 @@ impl ResumeState {
                 self.subscriptions.retain(|id, _| id.channel != channel);
                 self.grants.retain(|id, _| id.channel != channel);
                 self.held.retain(|(own, ..), _| *own != channel);
-                self.question.take_if(|(_, it)| {
-                    matches!(it, Request::Queue(_, QueueRequest::Get { channel: own, .. })
+                self.question.take_if(|(_, question)| {
+                    matches!(question, Request::Queue(_, QueueRequest::Get { channel: own, .. })
                         if *own == channel)
                 });
             }
@@ -249,7 +252,7 @@ impl ResumeState {
                     options,
                     is_active: false,
                     has_unacked: false,
-                    is_leaving: later.any(|it| *it == Request::Release(id.channel)),
+                    is_leaving: later.any(|request| *request == Request::Release(id.channel)),
                     first_returned: None,
                 };
                 self.subscriptions.insert(id, subscription);
@@ -284,7 +287,7 @@ impl ResumeState {
         // Exactly what was granted comes back, since the channel may grant again between two of these events.
         let unused = |(id, count)| ShardEvent::Consumer(id, ConsumerEvent::Unused(count));
         let grants = std::mem::take(&mut self.grants);
-        transport.attach(self.shard, self.to_resume());
+        transport.resume(self.shard, self.to_resume());
         for batch in &self.undone {
             transport.send(self.shard, batch.clone());
         }
@@ -292,9 +295,13 @@ impl ResumeState {
     }
 
     fn to_resume(&self) -> Resume {
-        let subscription = |it: &Subscription| Subscription {
-            has_unacked: self.held.contains_key(&(it.id.channel, Some(it.id), it.queue)),
-            ..it.clone()
+        let subscription = |subscription: &Subscription| Subscription {
+            has_unacked: self.held.contains_key(&(
+                subscription.id.channel,
+                Some(subscription.id),
+                subscription.queue,
+            )),
+            ..subscription.clone()
         };
         let question = match &self.question {
             Some((seq, Request::Queue(queue, question))) if *seq <= self.done => {
@@ -343,9 +350,12 @@ impl ResumeState {
     fn lose(&mut self) -> EventBatch {
         let receipts = self.appends().flat_map(|append| &append.receipts);
         let mut events: Vec<_> = receipts
-            .map(|it| {
-                let count = u64::from(it.messages.end - it.messages.start);
-                ShardEvent::Refused(it.channel, it.first_publish..it.first_publish + count)
+            .map(|receipt| {
+                let count = u64::from(receipt.messages.end - receipt.messages.start);
+                ShardEvent::Refused(
+                    receipt.channel,
+                    receipt.first_publish..receipt.first_publish + count,
+                )
             })
             .collect();
         let consumers = std::mem::take(&mut self.subscriptions).into_keys();
@@ -360,7 +370,7 @@ impl ResumeState {
     }
 
     fn appends(&self) -> impl Iterator<Item = &Append> {
-        self.undone.iter().flat_map(|batch| &batch.requests).filter_map(|it| match it {
+        self.undone.iter().flat_map(|batch| &batch.requests).filter_map(|request| match request {
             Request::Queue(_, QueueRequest::Append(append)) => Some(append),
             _ => None,
         })

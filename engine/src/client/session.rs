@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Buf;
 
-use super::call::{Call, Reply, Step, Then, Wait};
+use super::call::{Call, Reply};
+use super::calls::{Calls, Opening, Scope, Waiting};
 use super::channel::{Channel, Publish};
+use super::channels::Channels;
 use super::confirms::Rounds;
 use super::context::NodeContext;
 use super::credit::Credit;
@@ -21,15 +23,14 @@ use super::protocol::ProtocolDetails;
 use super::quota::{Elsewhere, Quota};
 use super::resume_state::ResumeStates;
 use super::shared::Shared;
-use super::sorted_map::SortedMap;
 use crate::budget::Budget;
-use crate::catalog::{Actor, Catalog, Command, CommandOutcome, Principal, Vhost, VhostRef};
+use crate::catalog::{Catalog, Command, CommandOutcome, Principal, Vhost};
 use crate::data::records::Name;
 use crate::data::{Message, Millis, QueueKey, Seq};
 use crate::error::Error;
 use crate::ids::{ChannelId, LeaseId, SessionId};
 use crate::routing::fan_out;
-use crate::rpc::{Answer, EventBatch, Outcome, QueueRequest, Request, Settlement, ShardEvent};
+use crate::rpc::{EventBatch, Outcome, QueueRequest, Request, Settlement, ShardEvent};
 use crate::seams::Transport;
 use crate::status::{Alarms, ConnectionState, ConnectionStatus};
 
@@ -42,11 +43,8 @@ const ACK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Client {
     state: State,
     shared: Shared,
-    channels: SortedMap<Box<Channel>>,
-    channels_opened: u32,
-    waiting: Option<Box<Waiting>>,
-    commands: Vec<Command>,
-    commands_in_flight: usize,
+    channels: Channels,
+    calls: Calls,
     inbox: Inbox,
     rounds: Rounds,
     credit: Credit,
@@ -69,31 +67,14 @@ enum State {
     },
 }
 
-/// The call that has yet to be answered.
-#[derive(Debug)]
-enum Waiting {
-    /// `quotas` is empty once the other nodes have been asked about them.
-    Open {
-        opening: Opening,
-        quotas: Vec<Quota>,
-    },
-    Call {
-        channel: ChannelId,
-        then: Then,
-        awaits_barrier: bool,
-    },
-    Ask,
-    Flush,
+impl State {
+    fn vhost(&self) -> Option<&OpenVhost> {
+        if let Self::Open(vhost) = self { Some(vhost) } else { None }
+    }
 }
 
-#[derive(Debug)]
-enum Opening {
-    Vhost { vhost: Name, user: Name },
-    Channel(u16),
-}
-
-fn not_open(channel: u16) -> Error {
-    Error::not_allowed(format_args!("channel {channel} is not open"))
+fn no_vhost() -> Error {
+    Error::not_allowed("no vhost is open")
 }
 
 /// Opening, and closing.
@@ -113,11 +94,8 @@ impl Client {
         let shared = Shared::new(session, context);
         Self {
             state: State::New,
-            channels: SortedMap::default(),
-            channels_opened: 0,
-            waiting: None,
-            commands: Vec::new(),
-            commands_in_flight: 0,
+            channels: Channels::default(),
+            calls: Calls::default(),
             inbox: Inbox::default(),
             rounds: Rounds::default(),
             credit: Credit::new(&shared),
@@ -148,7 +126,7 @@ impl Client {
 
     /// A call that opens a channel, whose number must be free.
     pub fn open_channel(&mut self, number: u16, catalog: &Catalog) {
-        let State::Open(open) = &self.state else { return self.answer(Err(not_open(number))) };
+        let State::Open(open) = &self.state else { return self.shared.answer(Err(no_vhost())) };
         self.open(Opening::Channel(number), open.limited_channel_quotas(), catalog);
     }
 
@@ -156,19 +134,17 @@ impl Client {
     pub fn open_for_operator(&mut self, vhost: &Vhost, principal: Principal) -> ChannelId {
         self.shared.activity.vhost = Some(vhost.record.id);
         self.state = State::Open(OpenVhost::uncounted(vhost, principal));
-        let id = ChannelId { number: 1, generation: 0 };
-        self.channels.get_or_insert_with(id.number, || Channel::new(id, Vec::new()).into());
-        id
+        self.channels.open(1, Vec::new())
     }
 
     /// Under a limit, a cluster's node first asks the others how many permits they have given out.
     fn open(&mut self, opening: Opening, quotas: Vec<Quota>, catalog: &Catalog) {
         let is_clustered = self.shared.session.lease_id() != LeaseId::default();
         if is_clustered && !quotas.is_empty() {
-            return self.wait(Waiting::Open { opening, quotas });
+            return self.calls.wait(Waiting::Open { opening, quotas });
         }
         let result = self.admit(opening, catalog, &[]);
-        self.answer(result);
+        self.shared.answer(result);
     }
 
     fn admit(
@@ -186,13 +162,10 @@ impl Client {
                 self.state = State::Open(open);
             }
             Opening::Channel(number) => {
-                debug_assert!(self.channels.get(number).is_none(), "the channel's number is free");
-                let State::Open(open) = &self.state else { return Err(not_open(number)) };
+                let State::Open(open) = &self.state else { return Err(no_vhost()) };
                 let permits = open.admit_channel(context, elsewhere)?;
                 activity.churn.channels_opened += 1;
-                self.channels_opened = self.channels_opened.wrapping_add(1);
-                let id = ChannelId { number, generation: self.channels_opened };
-                self.channels.get_or_insert_with(number, || Channel::new(id, permits).into());
+                self.channels.open(number, permits);
             }
         }
         Ok(Reply::Done)
@@ -221,12 +194,12 @@ impl Client {
         let State::Open(open) = &mut self.state else { return Ok(()) };
         open.refresh_user(catalog)?;
         // The call may be one that starts a consumer, so consumers are checked only after it.
-        if self.waiting.is_none() {
+        if !self.calls.is_waiting() {
             self.revalidated_at = Some(catalog.revalidation_index());
             let view = open.view(vhost, catalog, now);
-            for (number, channel) in self.channels.iter_mut() {
+            for channel in self.channels.iter_mut() {
                 if let Err(error) = channel.recheck(catalog, &self.shared.limits, &view) {
-                    self.shared.events.push_back(Event::ChannelFailed(number, error));
+                    self.shared.events.push_back(Event::ChannelFailed(channel.id().number, error));
                 }
             }
         }
@@ -251,8 +224,8 @@ impl Client {
         if let State::Open(open) = std::mem::replace(&mut self.state, closing) {
             self.shared.activity.churn.connections_closed += u64::from(open.is_counted());
         }
-        self.waiting = None;
-        for (_, channel) in std::mem::take(&mut self.channels).iter_mut() {
+        self.calls.abandon();
+        for channel in std::mem::take(&mut self.channels).iter_mut() {
             channel.release(&mut self.shared);
         }
         self.shared.shards.raise_barrier(false);
@@ -263,7 +236,7 @@ impl Client {
             return;
         };
         let shards = &mut self.shared.shards;
-        if self.is_cut_off || !shards.is_barrier_passed() || self.commands_in_flight > 0 {
+        if self.is_cut_off || !shards.is_barrier_passed() || self.calls.has_commands_in_flight() {
             return;
         }
         // The shards delete exclusive queues, so that what those have dead-lettered arrives first.
@@ -334,7 +307,7 @@ impl Client {
         publish: &Publish<'_>,
         view: &View<'_>,
     ) -> Result<usize, Error> {
-        let channel = self.channels.get_mut(channel).ok_or_else(|| not_open(channel))?;
+        let channel = self.channels.get_mut(channel)?;
         channel.publish(publish, &mut self.shared, view)
     }
 
@@ -348,12 +321,12 @@ impl Client {
         multiple: bool,
         outcome: Outcome,
     ) -> Result<(), Error> {
-        let channel = self.channels.get_mut(channel).ok_or_else(|| not_open(channel))?;
+        let channel = self.channels.get_mut(channel)?;
         channel.settle(tag, multiple, outcome, &mut self.shared)
     }
 
     pub fn has_unacked(&self) -> bool {
-        self.channels.iter().any(|(_, channel)| channel.has_unacked())
+        self.channels.iter().any(Channel::has_unacked)
     }
 
     /// How many publishes the channel's open transaction has, if the channel is transactional.
@@ -363,86 +336,25 @@ impl Client {
 
     /// The result comes as [`Event::Answered`], at once or after shards or the catalog have acted.
     pub fn call(&mut self, channel: u16, call: Call<'_>, view: &View<'_>) {
-        let Some(open) = self.channels.get_mut(channel) else {
-            return self.answer(Err(not_open(channel)));
+        let channel = match self.channels.get_mut(channel) {
+            Ok(channel) => channel,
+            Err(error) => return self.shared.answer(Err(error)),
         };
-        let id = open.id();
-        let step = open.start(call, &mut self.shared, view);
-        self.proceed(id, step, view.now);
+        let id = channel.id();
+        let step = channel.start(call, &mut self.shared, view);
+        let (calls, scope) = self.calls(view.now);
+        calls.proceed(id, step, scope);
     }
 
     #[inline]
     pub fn is_waiting(&self) -> bool {
-        self.waiting.is_some()
+        self.calls.is_waiting()
     }
 
-    fn wait(&mut self, waiting: Waiting) {
-        debug_assert!(self.waiting.is_none(), "a client makes one call at a time");
-        self.waiting = Some(waiting.into());
-    }
-
-    fn answer(&mut self, result: Result<Reply, Error>) {
-        self.shared.events.push_back(Event::Answered(result));
-    }
-
-    fn proceed(&mut self, channel: ChannelId, step: Result<Step, Error>, now: Instant) {
-        let (wait, then) = match step {
-            Ok(Step::Wait(wait, then)) => (wait, then),
-            Ok(Step::Done(reply)) => return self.answer(Ok(reply)),
-            Ok(Step::Closed) => {
-                self.channels.remove(channel.number);
-                return self.answer(Ok(Reply::Done));
-            }
-            Err(error) => return self.answer(Err(error)),
-        };
-        let awaits_barrier = matches!(wait, Wait::Barrier { .. });
-        self.wait(Waiting::Call { channel, then, awaits_barrier });
-        match wait {
-            Wait::Commit(change) => {
-                let State::Open(open) = &self.state else { unreachable!("it has a channel") };
-                let principal = open.principal.clone();
-                let actor = Actor { principal, session: Some(self.shared.session) };
-                self.commands.push(Command::In(VhostRef::Id(open.id), actor, change));
-                self.commands_in_flight += 1;
-            }
-            Wait::Ask(queue, question) => {
-                self.shared.shards.request(queue.shard, Request::Queue(queue, question));
-            }
-            Wait::Barrier { sync } => {
-                self.shared.shards.raise_barrier(sync);
-                self.resume_at_barrier(now);
-            }
-        }
-    }
-
-    fn resume_at_barrier(&mut self, now: Instant) {
-        let awaits_barrier = matches!(
-            self.waiting.as_deref(),
-            Some(Waiting::Call { awaits_barrier: true, .. } | Waiting::Flush)
-        );
-        if awaits_barrier && self.shared.shards.is_barrier_passed() {
-            self.resume(Ok(Wakeup::Answer(Answer::Done)), now);
-        }
-    }
-
-    fn resume(&mut self, wakeup: Result<Wakeup, Error>, now: Instant) {
-        let Some(waiting) = self.waiting.take() else { return };
-        let (id, then) = match (*waiting, &wakeup) {
-            (Waiting::Call { channel, then, .. }, _) => (channel, then),
-            (Waiting::Ask, Ok(Wakeup::Answer(_))) => {
-                return self.answer(wakeup.map(|wakeup| Reply::Answer(wakeup.into_answer())));
-            }
-            _ => return self.answer(wakeup.map(|_| Reply::Done)),
-        };
-        let State::Open(open) = &self.state else { return };
-        let Some(channel) = find_channel(&mut self.channels, id) else { return };
-        let step = wakeup.and_then(|wakeup| match wakeup {
-            Wakeup::Queue(key) => Ok(channel.resume_with_queue(then, key)),
-            Wakeup::Answer(answer) => {
-                channel.resume(then, answer, &open.name, &mut self.shared, now)
-            }
-        });
-        self.proceed(id, step, now);
+    #[inline]
+    fn calls(&mut self, now: Instant) -> (&mut Calls, Scope<'_>) {
+        let Self { state, channels, shared, calls, .. } = self;
+        (calls, Scope { vhost: state.vhost(), channels, shared, now })
     }
 }
 
@@ -451,13 +363,13 @@ impl Client {
     /// A call that puts a question to a shard, and is answered with [`Reply::Answer`].
     pub fn ask(&mut self, shard: u16, question: Request) {
         debug_assert!(question.is_question(), "only a question is answered");
-        self.wait(Waiting::Ask);
+        self.calls.wait(Waiting::Answer);
         self.shared.shards.request(shard, question);
     }
 
     /// A call that waits for all earlier requests and their writes, and has `shard` sync if `sync`.
     pub fn await_writes(&mut self, shard: u16, sync: bool) {
-        self.wait(Waiting::Flush);
+        self.calls.wait(Waiting::Barrier);
         self.shared.shards.request(shard, Request::Flush { sync });
         self.shared.shards.raise_barrier(false);
     }
@@ -482,7 +394,7 @@ impl Client {
         message: &Message<'_>,
         is_durable: bool,
     ) {
-        if let Some(channel) = self.channels.get_mut(channel) {
+        if let Ok(channel) = self.channels.get_mut(channel) {
             channel.append_moved(queue, message, is_durable, &mut self.shared);
         }
     }
@@ -513,7 +425,7 @@ impl Client {
 
     /// Each command must be answered, in order, through `committed`.
     pub fn take_commands(&mut self) -> impl Iterator<Item = Command> {
-        self.commands.drain(..)
+        self.calls.take_commands()
     }
 
     pub fn committed(
@@ -522,27 +434,20 @@ impl Client {
         catalog: &Catalog,
         now: Instant,
     ) {
-        self.commands_in_flight -= 1;
-        if self.revalidate(catalog, now).is_some() {
-            let wakeup = result.map(|outcome| match outcome {
-                CommandOutcome::Queue { key, .. } => Wakeup::Queue(key),
-                _ => Wakeup::Answer(Answer::Done),
-            });
-            self.resume(wakeup, now);
-        }
+        self.revalidate(catalog, now);
+        let (calls, scope) = self.calls(now);
+        calls.committed(result, scope);
     }
 
     /// The other nodes must be asked about these quotas, and the result given to `counted`.
     pub fn take_quotas_to_count(&mut self) -> Option<Vec<Quota>> {
-        let Waiting::Open { quotas, .. } = self.waiting.as_deref_mut()? else { return None };
-        Some(std::mem::take(quotas)).filter(|quotas| !quotas.is_empty())
+        self.calls.take_quotas_to_count()
     }
 
     pub fn counted(&mut self, elsewhere: Elsewhere<'_>, catalog: &Catalog) {
-        let waiting = self.waiting.take_if(|waiting| matches!(**waiting, Waiting::Open { .. }));
-        if let Some(Waiting::Open { opening, .. }) = waiting.map(|waiting| *waiting) {
+        if let Some(opening) = self.calls.take_opening() {
             let result = self.admit(opening, catalog, elsewhere);
-            self.answer(result);
+            self.shared.answer(result);
         }
     }
 
@@ -617,7 +522,8 @@ impl Client {
                         self.egress.delivered(shard, delivery_cost, now);
                     }
                     self.confirm();
-                    self.resume_at_barrier(now);
+                    let (calls, scope) = self.calls(now);
+                    calls.check_barrier(scope);
                 }
             }
         }
@@ -628,14 +534,17 @@ impl Client {
         match event {
             // What was on its way to a channel that has closed since was requeued with the rest.
             ShardEvent::Consumer(consumer, event) => {
-                let channel = find_channel(&mut self.channels, consumer.channel)?;
+                let channel = self.channels.find(consumer.channel)?;
                 return channel.handle(consumer, event, &mut self.shared, now);
             }
             ShardEvent::Declined(queue, reason) => return Some(Event::Declined { queue, reason }),
-            ShardEvent::Answer(answer) => self.resume(Ok(Wakeup::Answer(answer)), now),
+            ShardEvent::Answer(answer) => {
+                let (calls, scope) = self.calls(now);
+                calls.answered(answer, scope);
+            }
             ShardEvent::NeedsAllowance(bytes) => self.egress.ask(shard, bytes),
             ShardEvent::Refused(id, publishes) => {
-                find_channel(&mut self.channels, id)?.refused(publishes);
+                self.channels.find(id)?.refused(publishes);
             }
         }
         None
@@ -644,7 +553,7 @@ impl Client {
     /// Confirms the publishes that are now safe.
     fn confirm(&mut self) {
         for (id, last) in self.rounds.take_done(&self.shared.shards) {
-            if let Some(channel) = find_channel(&mut self.channels, id) {
+            if let Some(channel) = self.channels.find(id) {
                 channel.confirm(last, &mut self.shared);
             }
         }
@@ -681,9 +590,9 @@ impl Client {
         if is_held_up {
             self.shared.check_acks_by(now);
         } else {
-            for (number, channel) in self.channels.iter() {
+            for channel in self.channels.iter() {
                 if let Err(error) = channel.check_acks(&mut self.shared, now) {
-                    self.shared.events.push_back(Event::ChannelFailed(number, error));
+                    self.shared.events.push_back(Event::ChannelFailed(channel.id().number, error));
                 }
             }
         }
@@ -710,7 +619,7 @@ impl Client {
         let is_confirming = !confirming.is_empty();
         let tickets = shards.flush(*session, catalog.index(), is_confirming, copy_limit, &mut send);
         if is_confirming {
-            let last = |number| self.channels.get_mut(number)?.end_confirm_round();
+            let last = |number| self.channels.get_mut(number).ok()?.end_confirm_round();
             self.rounds.push(tickets, confirming.drain(..).filter_map(last).collect());
             self.confirm();
         }
@@ -723,7 +632,7 @@ impl Client {
 
     pub fn take_activity(&mut self) -> Activity {
         let activity = &mut self.shared.activity;
-        self.channels.iter_mut().for_each(|(_, channel)| channel.account(activity));
+        self.channels.iter_mut().for_each(|channel| channel.account(activity));
         let vhost = activity.vhost;
         std::mem::replace(activity, Activity { vhost, ..Activity::default() })
     }
@@ -750,7 +659,7 @@ impl Client {
             None => ConnectionState::Running,
         };
         let activity = &mut self.shared.activity;
-        let channels = self.channels.iter_mut().map(|(_, channel)| channel.status(activity, now));
+        let channels = self.channels.iter_mut().map(|channel| channel.status(activity, now));
         Some(ConnectionStatus {
             channels: channels.collect(),
             node: self.shared.context.options.node_name.clone(),
@@ -770,26 +679,4 @@ impl Client {
             sent_bytes,
         })
     }
-}
-
-/// What ends the wait of a call.
-enum Wakeup {
-    /// The catalog has declared this queue.
-    Queue(QueueKey),
-    Answer(Answer),
-}
-
-impl Wakeup {
-    fn into_answer(self) -> Answer {
-        match self {
-            Self::Answer(answer) => answer,
-            Self::Queue(_) => Answer::Done,
-        }
-    }
-}
-
-/// The channel, unless it has been closed since it had this id.
-#[inline]
-fn find_channel(channels: &mut SortedMap<Box<Channel>>, id: ChannelId) -> Option<&mut Channel> {
-    channels.get_mut(id.number).map(Box::as_mut).filter(|channel| channel.id() == id)
 }

@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::call::Reply;
 use super::context::NodeContext;
 use super::event::Event;
 use super::ingress::Ingress;
 use super::meter::Activity;
 use super::shard_buffers::ShardBuffers;
+use crate::error::Error;
 use crate::ids::SessionId;
 use crate::limits::Limits;
 
@@ -42,6 +44,10 @@ impl Shared {
             confirming: Vec::new(),
             next_ack_check: None,
         }
+    }
+
+    pub fn answer(&mut self, result: Result<Reply, Error>) {
+        self.events.push_back(Event::Answered(result));
     }
 
     pub fn check_acks_by(&mut self, time: Instant) {

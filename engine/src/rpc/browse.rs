@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Chunk, Millis, Query, Seq};
 
-/// A page ends at this size, so that it keeps a shard from its clients only briefly.
+/// A page ends at this size, so that reading it keeps a shard from its clients only briefly.
 pub const PAGE_BYTES: usize = 256 * 1024;
 
 /// Messages of one lane.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     pub range: Range<Seq>,
-    /// No chunk that starts earlier reaches into it.
+    /// No chunk that starts before the range reaches into the range.
     pub is_aligned: bool,
 }
 
@@ -28,7 +28,7 @@ pub struct BrowsedRun {
     pub is_held: bool,
 }
 
-/// The start of a span. It may be empty although the rest is not.
+/// The first messages of a span. A page may be empty although `rest` is not.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Page {
     pub runs: Vec<BrowsedRun>,
@@ -42,7 +42,7 @@ impl Span {
         Query::Chunks { range: first..first + 1, backwards: true, max_bytes: 1 }
     }
 
-    /// Reads its first chunks among those that start in `stored`.
+    /// Reads the span's first chunks among those that start in `stored`.
     pub(crate) fn query_within(&self, stored: &Range<Seq>) -> Query {
         let Range { start, end } = self.range;
         if self.is_aligned || start <= stored.start {
@@ -70,7 +70,7 @@ impl Page {
         self.bytes >= PAGE_BYTES
     }
 
-    /// Ends it where a chunk does.
+    /// Ends the page, at the boundary of a chunk.
     pub(crate) fn until(self, rest: Range<Seq>) -> Self {
         Self { rest: Span { range: rest, is_aligned: true }, ..self }
     }

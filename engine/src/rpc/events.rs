@@ -26,19 +26,19 @@ pub struct EventBatch {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ShardEvent {
     Consumer(ConsumerId, ConsumerEvent),
-    /// A connection asks one question at a time, so an answer needs no id.
+    /// A client asks one question at a time, so an answer needs no id.
     Answer(Answer),
-    /// A queue had no room for these publishes. It comes before their request batch is done.
+    /// A queue had no room for these publishes. This event comes before their request batch is done.
     Refused(ChannelId, Range<u64>),
-    /// A message of this size waits, because it does not fit the connection's allowance.
+    /// A message of this size waits, because it does not fit the client's allowance.
     NeedsAllowance(usize),
-    /// A queue did not keep some publishes that are to be confirmed. It comes before their request batch
-    /// is done, and unlike `Refused` it may be lost in a failover.
+    /// A queue did not keep some publishes that are to be confirmed. This event comes before their
+    /// request batch is done, and unlike `Refused` it may be lost in a failover.
     Declined(QueueKey, DropReason),
 }
 
 impl ShardEvent {
-    /// What it takes from the delivery window.
+    /// What the event takes from the delivery window.
     #[inline]
     pub fn delivery_cost(&self) -> usize {
         match self {
@@ -52,13 +52,13 @@ impl ShardEvent {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConsumerEvent {
     Deliver(Run),
-    /// Its queue was deleted.
+    /// The consumer's queue was deleted.
     Cancelled,
-    /// It is metered, and has messages waiting and no grant.
+    /// The consumer needs a grant, because it is metered and has messages waiting.
     Wants,
     /// Part of a grant comes back, so that a quiet queue never sits on its channel's credit.
     Unused(u32),
-    /// Whether it is now the single active consumer, for the shard's next leader to know.
+    /// Whether this is now the single active consumer. The client keeps that for the shard's next leader.
     Active(bool),
 }
 
@@ -86,7 +86,7 @@ impl Run {
         self.first..self.first + Seq::from(self.messages.count())
     }
 
-    /// What it takes from the delivery window.
+    /// What the run takes from the delivery window.
     pub fn cost(&self) -> usize {
         self.messages.size() + self.messages.count() as usize * Self::MESSAGE_OVERHEAD_BYTES
     }
@@ -113,8 +113,8 @@ pub enum Answer {
     TooManyUnacked,
     TooManyCursors(usize),
     QueueStats(Vec<(QueueKey, QueueStatus)>),
-    /// In order of service, and then the outbox.
-    /// The numbers of each lane, and what turns the times in the queue's pages into wall times.
+    /// The message numbers of each lane, in order of service and then those of the outbox. The timeline
+    /// turns the times in the queue's pages into wall times.
     Extent(Vec<Range<Seq>>, Box<Timeline>),
     Page(Page),
     Delayed(DelayedPage),

@@ -4,17 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Chunk, QueueKey, Seq};
 
-/// From one queue to another.
+/// What one queue sends to others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Forward {
-    /// From one outbox to queues of one shard, which then store a shared chunk once.
+    /// Messages from one outbox for queues of one shard. They travel together so that the shard stores
+    /// a shared chunk once.
     Transfers(Vec<Transfer>),
     /// `target` has committed all that it was sent from below `next` in the outbox of `source`.
     Receipt {
         source: QueueKey,
         target: QueueKey,
         next: Seq,
-        /// The transfer's. After a failover the same numbers may have been routed another way.
+        /// The catalog index of the transfer. After a failover the same numbers may have been routed another way.
         catalog_index: u64,
     },
 }
@@ -27,7 +28,7 @@ pub struct Transfer {
     pub catalog_index: u64,
     /// Every target has had what it was sent from below this in the outbox.
     pub batch_start: Seq,
-    /// Whether they outlive a restart in the outbox.
+    /// Whether the messages outlive a restart in the outbox.
     pub durable: bool,
     /// What the target refuses will be sent again.
     pub is_at_least_once: bool,
@@ -37,7 +38,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// As if its target had taken all of it.
+    /// The receipt that the target sends if it takes every message.
     pub fn receipt(&self) -> Forward {
         let Self { source, target, catalog_index, .. } = *self;
         Forward::Receipt {
@@ -50,7 +51,7 @@ impl Transfer {
 }
 
 impl Forward {
-    /// The shard that it is for.
+    /// The shard that must get this.
     pub fn shard(&self) -> u16 {
         match self {
             Self::Transfers(all) => all.first().map_or(0, |transfer| transfer.target.shard),

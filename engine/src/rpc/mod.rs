@@ -1,7 +1,7 @@
-//! What connections and shards say to each other. They share nothing else.
+//! What clients and shards say to each other. They share nothing else.
 //!
-//! A connection sends each shard one [`RequestBatch`] for all that a socket read brought, and a shard
-//! sends each connection one [`EventBatch`] a turn. Both serialise, so a shard can be on another node.
+//! A client sends each shard one [`RequestBatch`] for all that a socket read brought, and a shard
+//! sends each client one [`EventBatch`] a turn. Both can be serialised, so a shard can be on another node.
 
 mod browse;
 pub mod delayed;

@@ -15,16 +15,16 @@ use crate::rpc::delayed::DelayedRequest;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestBatch {
     pub session: SessionId,
-    /// Counts from 1 for each session and shard, so that a resend is recognised and a gap refused.
+    /// The batches are numbered from 1 for each session and shard, so that a resend is recognised and a gap refused.
     pub seq: u64,
     /// The shard must have this catalog, or a later one, before it acts.
     pub catalog_index: u64,
-    /// Whether the connection waits to hear that this is done. If not, it hears in due course.
+    /// Whether the client waits to hear that this batch is done. If not, it hears in due course.
     pub awaited: bool,
     pub requests: Vec<Request>,
-    /// A [`ResumeState`](crate::tether::Tether) sets these: whom it is for, and the last request batch that
-    /// the session knows to be done.
+    /// The leader that the batch is for, if the shard is mirrored.
     pub leader_epoch: LeaderEpoch,
+    /// The last batch that the client knows to be done, if the shard is mirrored.
     pub known_done: u64,
 }
 
@@ -53,29 +53,30 @@ pub enum Request {
     Queue(QueueKey, QueueRequest),
     /// Cancels a channel's consumers and requeues all that it holds, as one step.
     Release(ChannelId),
-    /// The connection's node is shutting down. Its consumers have not chosen to leave, so their
-    /// going deletes no durable auto-delete queue.
+    /// The client's node is shutting down. Its consumers have not chosen to leave, so their
+    /// end deletes no durable auto-delete queue.
     ShuttingDown,
     Window(WindowUpdate),
     /// Keeps the request batch from being done until all earlier writes are, and synced if `sync`.
     Flush {
         sync: bool,
     },
-    /// Asks how those queues stand, or all.
+    /// Asks for the status of those queues, or of all.
     QueueStats(Option<Vec<QueueKey>>),
 }
 
-/// How much a shard may deliver. It also answers [`ShardEvent::NeedsAllowance`].
+/// How much a shard may deliver. This also answers [`NeedsAllowance`](super::ShardEvent::NeedsAllowance).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WindowUpdate {
     /// Deliveries of this cost have gone to the socket since the last update.
     pub sent: usize,
     /// How much may be on its way to the socket.
     pub allowance: usize,
-    /// The connection takes nothing until a later update says otherwise.
+    /// The client takes nothing until a later update says otherwise.
     pub is_full: bool,
 }
 
+/// A request that [is a question](Self::is_question) gets exactly one answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueRequest {
     Append(Append),
@@ -92,11 +93,11 @@ pub enum QueueRequest {
         if_unused: bool,
         if_empty: bool,
     },
-    /// Sets whether a consumer needs grants, and takes back any that it has.
+    /// Sets whether a consumer needs grants, and takes back any grant that it has.
     Meter(ConsumerId, bool),
     /// Lets a metered consumer have this many deliveries.
     Grant(ConsumerId, u32),
-    /// Asks for the numbers that its lanes have used.
+    /// Asks for the message numbers that the queue's lanes have used.
     Extent,
     Browse(Span),
     /// Takes the first ready messages of a range within one lane, to be settled like a get's.
@@ -105,7 +106,7 @@ pub enum QueueRequest {
         range: Range<Seq>,
         max_count: u64,
     },
-    /// Drops the dead letters in its outbox.
+    /// Drops the dead letters in the queue's outbox.
     PurgeDeadLetters,
     Delayed(DelayedRequest),
 }
@@ -120,7 +121,7 @@ impl Request {
 }
 
 impl QueueRequest {
-    /// Whether the connection waits for an [`Answer`].
+    /// Whether the client waits for an [`Answer`](super::Answer).
     pub fn is_question(&self) -> bool {
         !matches!(self, Self::Append(_) | Self::Settle(_) | Self::Meter(..) | Self::Grant(..))
     }
@@ -129,7 +130,7 @@ impl QueueRequest {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settlement {
     pub channel: ChannelId,
-    /// Whose prefetch this frees. A get has none.
+    /// The consumer whose prefetch this frees, unless the messages were taken by a get.
     pub consumer: Option<ConsumerId>,
     pub messages: Range<Seq>,
     pub outcome: Outcome,
@@ -140,11 +141,11 @@ pub enum Outcome {
     Ack,
     /// A reject or nack without requeue.
     Discard,
-    /// `failed` for a reject, as against a nack or a recover.
+    /// The messages are requeued. `failed` is true for a reject, and false for a nack or a recover.
     Return {
         failed: bool,
     },
-    /// What was claimed goes back as it was.
+    /// Claimed messages go back as they were, and do not count as delivered.
     Restore,
 }
 
@@ -152,18 +153,18 @@ pub enum Outcome {
 pub struct Append {
     pub chunk: Chunk,
     pub flags: ChunkFlags,
-    /// For the messages whose publisher must hear of a refusal.
+    /// These cover the messages whose publisher must hear of a refusal.
     pub receipts: Vec<Receipt>,
-    /// An operator brings them from another queue, where those that are refused will stay.
+    /// An operator brings the messages from another queue, where those that are refused will stay.
     pub is_moved: bool,
 }
 
-/// What a queue needs to know of messages in order not to look at them.
+/// What a queue needs to know of a chunk's messages, so that it need not parse them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ChunkFlags {
-    /// The same for all.
+    /// All the messages of a chunk agree in this.
     pub persistent: bool,
-    /// Whether any has an `expiration`.
+    /// Whether any message has an `expiration`.
     pub has_expiring: bool,
 }
 
@@ -191,7 +192,7 @@ pub struct ConsumerOptions {
     pub exclusive: bool,
     /// Zero for no limit.
     pub prefetch: u16,
-    /// Its channel has a global prefetch, so each delivery needs a grant.
+    /// The consumer's channel has a global prefetch, so each delivery needs a grant.
     pub metered: bool,
     pub priority: i64,
     pub stream: Option<Box<StreamOptions>>,

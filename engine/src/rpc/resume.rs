@@ -8,7 +8,7 @@ use crate::data::{QueueKey, Seq};
 use crate::ids::{ChannelId, ConsumerId, LeaderEpoch, SessionId};
 use crate::rpc::{ConsumerOptions, QueueRequest};
 
-/// The request batches after `done` follow it.
+/// The session sends the request batches after `done` again, behind this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resume {
     pub session: SessionId,
@@ -17,22 +17,22 @@ pub struct Resume {
     pub done: u64,
     pub subscriptions: Vec<Subscription>,
     pub holdings: Vec<Holding>,
-    /// Its request batch was done, and its answer never came.
+    /// A question whose request batch was done, and whose answer never came.
     pub question: Option<(QueueKey, QueueRequest)>,
 }
 
-/// A consumer that had started. A stream's options say where it goes on.
+/// A consumer that had started. A stream's options say where it continues.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscription {
     pub id: ConsumerId,
     pub queue: QueueKey,
     pub options: ConsumerOptions,
-    /// It was the single active consumer.
+    /// The consumer was the single active consumer.
     pub is_active: bool,
     pub has_unacked: bool,
-    /// A request batch that follows ends it. Another consumer may already have taken its place.
+    /// One of the resent batches cancels the consumer. Another consumer may already have taken its place.
     pub is_leaving: bool,
-    /// The first message that it asked to have again.
+    /// The first message that the consumer has requeued.
     pub first_returned: Option<Seq>,
 }
 
@@ -43,6 +43,6 @@ pub struct Holding {
     pub channel: ChannelId,
     pub consumer: Option<ConsumerId>,
     pub messages: Range<Seq>,
-    /// The request batch that lets go of them, if one has been sent.
+    /// The request batch that settles or releases them, if one has been sent.
     pub until: Option<u64>,
 }

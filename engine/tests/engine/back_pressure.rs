@@ -7,10 +7,10 @@ use lebre_codec::method::BasicPublish;
 use lebre_codec::{Properties, content};
 use lebre_engine::Limits;
 use lebre_engine::ids::SessionId;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{AMPLE, Event, Message, Reading, Sim};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Message, Reading, Sim};
 
 const KIB: usize = 1024;
 const BODY_BYTES: usize = 500;
@@ -70,7 +70,12 @@ fn a_consumer_that_never_reads_is_sent_one_window() {
         assert!(unread <= LIMITS.delivery_window_bytes * 3 / 2 + SLACK_BYTES, "{unread}");
         sim.peers[consumer].reading = Reading::Parses;
         sim.settle();
-        assert!(sim.take_deliveries(consumer).iter().map(|it| it.message.id).eq(0..FLOOD as u64));
+        assert!(
+            sim.take_deliveries(consumer)
+                .iter()
+                .map(|delivery| delivery.message.id)
+                .eq(0..FLOOD as u64)
+        );
         sim.assert_nothing_is_left();
     });
 }
@@ -105,7 +110,7 @@ fn an_empty_and_unused_queue_becomes_idle_and_comes_back_as_it_was() {
             assert!(
                 deliveries
                     .iter()
-                    .map(|it| (it.message.id, it.redelivered))
+                    .map(|delivery| (delivery.message.id, delivery.redelivered))
                     .eq((0..30).map(|id| (id, false)))
             );
             sim.settle();
@@ -158,7 +163,7 @@ fn a_global_prefetch_holds_from_its_answer_on() {
         sim.stalled_link = None;
         sim.settle();
         let events = sim.peers[consumer].take_events();
-        let before = events.iter().position(|(_, it)| matches!(it, Event::Other(_))).unwrap();
+        let before = events.iter().position(|(_, event)| matches!(event, Event::Other(_))).unwrap();
         assert_eq!(events.len() - 1, before.max(LIMIT.into()), "{before} came before the answer");
     });
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use lebre_codec::TableBuilder;
 use lebre_engine::Limits;
 use lebre_engine::status::Alarms;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Message, Sim};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Message, Sim};
 
 const QUEUES: usize = 20;
 const BODY_BYTES: usize = 70_000;

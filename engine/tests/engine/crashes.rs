@@ -2,11 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Message, Sim};
 use rand::Rng;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Message, Sim};
 use crate::traffic::Traffic;
 
 /// The ledger also checks order, flags, transactions, and that nothing transient returns.

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lebre_codec::TableBuilder;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Delivery, Extras, Faults, Message, Publisher, Sim};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Delivery, Extras, Faults, Message, Publisher, Sim};
 
 /// Each dead-letters into the next. Nobody consumes from the last.
 const STAGES: [&str; 4] = ["0", "1", "2", "end"];
@@ -221,7 +221,7 @@ impl Chain {
         assert!(self.refused.iter().all(|id| !self.reached.contains_key(id)), "a nack was wrong");
         self.sim.assert_nothing_is_left();
         let mut stored = self.sim.journal.image().queues.values();
-        assert!(stored.all(|it| it.ids.is_empty()), "an id outlived its message");
+        assert!(stored.all(|queue| queue.ids.is_empty()), "an id outlived its message");
         self.sim.delete_everything(&STAGES, &[DELAYED]);
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use lebre_codec::method::ExchangeDeclare;
 use lebre_codec::{Method, TableBuilder};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Extras, Message, Publisher, Sim};
 use rand::Rng;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Extras, Message, Publisher, Sim};
 
 const LETTERS: u64 = 30;
 const CASES: u64 = 15;

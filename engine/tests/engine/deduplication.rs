@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lebre_codec::TableBuilder;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Extras, Message, Publisher, Sim};
 use rand::Rng;
 use rand::seq::{IndexedMutRandom, IndexedRandom, IteratorRandom};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Extras, Message, Publisher, Sim};
 
 /// A message's deduplication id is its own, modulo this.
 const STRIDE: u64 = 1_000;
@@ -38,7 +38,8 @@ fn an_id_with_a_cache_ttl_is_stored_exactly_once() {
             let mut publishers = [(); 3].map(|()| Publisher::connect(&mut sim));
             for _ in 0..sim.rng.random_range(0..800) {
                 let publisher = publishers.choose_mut(&mut sim.rng).unwrap();
-                confirmed.extend(publisher.answers(&mut sim).iter().map(|it| it.0.id % STRIDE));
+                confirmed
+                    .extend(publisher.answers(&mut sim).iter().map(|answer| answer.0.id % STRIDE));
                 if !sim.advance() || sim.rng.random_ratio(1, 6) {
                     sent += 1;
                     let id = sent * STRIDE + sent / 4 + sim.rng.random_range(0..4);

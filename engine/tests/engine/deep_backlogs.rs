@@ -2,10 +2,10 @@
 
 use lebre_codec::TableBuilder;
 use lebre_engine::Limits;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Message, Sim};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Message, Sim};
 
 const LIMITS: Limits = Limits {
     max_message_bytes: 1024,

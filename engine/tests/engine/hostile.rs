@@ -4,13 +4,13 @@ use lebre_codec::method::{
     ConnectionClose, ExchangeBind, ExchangeDeclare, QueueBind, QueueDeclare,
 };
 use lebre_codec::{Frame, Method, PROTOCOL_HEADER, TableBuilder};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Message, Reading, Sim, handshake};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Message, Reading, Sim, handshake};
 
 /// The protocol header and then the frames of a session that uses most of the protocol.
 fn session(rng: &mut StdRng) -> Vec<Vec<u8>> {

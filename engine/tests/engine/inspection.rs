@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use lebre_codec::{Properties, TableBuilder};
 use lebre_engine::rpc::{Answer, BrowsedRun, Outcome, QueueRequest, Settlement, Span};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{CLAIMANT, Extras, Message, Sim};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{CLAIMANT, Extras, Message, Sim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Seen {
@@ -136,13 +136,14 @@ fn any_part_of_a_queue_can_be_browsed_and_claimed() {
             let status = sim.status("q");
             assert_eq!(
                 [status.unacked.count, status.ready.count],
-                [tags.len(), model.len() - tags.len()].map(|it| it as u64)
+                [tags.len(), model.len() - tags.len()].map(|count| count as u64)
             );
             for id in claim(&mut sim, &shown) {
                 model.remove(&id);
             }
         }
-        let left = sim.drain("q").into_iter().map(|it| (it.message.id, it.redelivered));
+        let left =
+            sim.drain("q").into_iter().map(|delivery| (delivery.message.id, delivery.redelivered));
         let ready =
             model.values().filter(|seen| !seen.is_held).map(|seen| (seen.id, seen.redelivered));
         assert_eq!(left.collect::<BTreeSet<_>>(), ready.collect());

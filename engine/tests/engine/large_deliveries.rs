@@ -5,10 +5,10 @@ use std::time::Duration;
 use lebre_codec::method::{BasicConsume, QueueDeclare};
 use lebre_codec::{Method, TableBuilder};
 use lebre_engine::Limits;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Message, Reading, Sim};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Message, Reading, Sim};
 
 fn declare(sim: &mut Sim, client: usize, name: &str, arguments: &TableBuilder) {
     let queue = name.as_bytes();
@@ -26,7 +26,7 @@ fn declare(sim: &mut Sim, client: usize, name: &str, arguments: &TableBuilder) {
 }
 
 fn ids(sim: &mut Sim, client: usize) -> Vec<u64> {
-    sim.take_deliveries(client).iter().map(|it| it.message.id).collect()
+    sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()
 }
 
 #[test]

@@ -10,12 +10,12 @@ use lebre_engine::catalog::{
 use lebre_engine::data::QueueKey;
 use lebre_engine::ids::{LeaseId, SHARDS};
 use lebre_engine::options::Options;
+use lebre_simulator::sim::Image;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
 use crate::seeds::for_each_seed;
-use crate::sim::Image;
 
 fn first_catalog() -> (Catalog, Effects) {
     Options::default().initial_catalog().unwrap()
@@ -58,7 +58,7 @@ const QUEUES: [&str; 5] = ["q0", "q1", "q2", "q3", "q4"];
 const EXCHANGES: [&str; 2] = ["x0", "x1"];
 
 fn contents(catalog: &Catalog) -> BTreeSet<String> {
-    let mut all: BTreeSet<_> = catalog.leases().map(|it| format!("{it:?}")).collect();
+    let mut all: BTreeSet<_> = catalog.leases().map(|lease| format!("{lease:?}")).collect();
     for (lease_id, _) in catalog.leases() {
         all.extend(
             catalog
@@ -66,12 +66,12 @@ fn contents(catalog: &Catalog) -> BTreeSet<String> {
                 .map(|key| format!("{lease_id:?} {key:?}")),
         );
     }
-    all.extend(catalog.queues().map(|it| format!("{:?} {:?}", it.record, it.owner)));
+    all.extend(catalog.queues().map(|queue| format!("{:?} {:?}", queue.record, queue.owner)));
     let vhost = catalog.vhost_named("/").unwrap();
     for name in EXCHANGES {
-        all.extend(vhost.exchange(name).map(|it| format!("{:?}", it.record)));
+        all.extend(vhost.exchange(name).map(|exchange| format!("{:?}", exchange.record)));
         for (queue, (lease_id, _)) in
-            QUEUES.iter().flat_map(|it| catalog.leases().map(move |lease_id| (it, lease_id)))
+            QUEUES.iter().flat_map(|queue| catalog.leases().map(move |lease_id| (queue, lease_id)))
         {
             let unbind = Change::Unbind(bind(queue, name));
             let outcome = apply(&mut catalog.clone(), lease_id, unbind, &mut Effects::default());
@@ -148,7 +148,7 @@ fn a_lease_takes_its_own_queues_and_no_others() {
         assert_eq!(effects.ended_leases, [a]);
         assert_eq!(BTreeSet::from_iter(effects.removed_queues), own.into());
     }
-    let left: BTreeSet<_> = catalog.queues().map(|it| it.record.key).collect();
+    let left: BTreeSet<_> = catalog.queues().map(|queue| queue.record.key).collect();
     assert_eq!(left, [mirrored, others].into());
     assert_eq!(catalog.exclusive_queues(a.session(1)).count(), 0);
     assert!(catalog.shards().all(|shard| !a.shards().contains(&shard)));

@@ -1,4 +1,4 @@
-//! The engine's state machines, wired together in virtual time over an unreliable reach and a
+//! The engine's state machines, wired together in virtual time over an unreliable transport and a
 //! journal that forgets what it has not synced.
 //!
 //! A failure prints its seed. `LEBRE_SEED` runs that case alone, and `LEBRE_CASES` sets how many
@@ -19,9 +19,7 @@ mod large_deliveries;
 mod leases;
 mod model;
 mod policies;
-mod requests;
 mod seeds;
-mod sim;
 mod streams;
 mod timeouts;
 mod traffic;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use lebre_codec::TableBuilder;
 use lebre_engine::catalog::Change;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Extras, Message, Sim};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Extras, Message, Sim};
 
 const MINUTE: Duration = Duration::from_mins(1);
 
@@ -44,7 +44,9 @@ fn a_message_keeps_the_ttl_that_it_came_under_across_crashes() {
         for (id, minutes) in (0..).zip([None, Some(5), Some(60), Some(5), None]) {
             let empty = TableBuilder::default;
             sim.set_policy(
-                minutes.map_or(empty(), |it: i64| empty().integer("message-ttl", it * 60_000)),
+                minutes.map_or(empty(), |minutes: i64| {
+                    empty().integer("message-ttl", minutes * 60_000)
+                }),
             );
             if seed % 3 == id % 3 {
                 sim.crash();
@@ -104,7 +106,8 @@ fn a_paused_queue_takes_messages_and_delivers_none_even_after_a_crash() {
         publish(&mut sim, 1, Extras::default());
         assert!(sim.take_deliveries(client).is_empty());
         sim.change(Change::SetPaused { queue: "q".into(), is_paused: false });
-        let ids: Vec<_> = sim.take_deliveries(client).iter().map(|it| it.message.id).collect();
+        let ids: Vec<_> =
+            sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect();
         assert_eq!(ids, [0, 1]);
     });
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use lebre_codec::TableBuilder;
 use lebre_engine::data::{Lane, LaneState, Millis};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Delivery, Event, Extras, Faults, Message, Publisher, Sim, handshake};
 use rand::Rng;
 use rand::seq::{IndexedMutRandom, IndexedRandom, IteratorRandom};
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Delivery, Event, Extras, Faults, Message, Publisher, Sim, handshake};
 
 const STREAM: &str = "s";
 const MAX_READERS: usize = 4;
@@ -118,7 +118,7 @@ impl Case {
             match self.sim.rng.random_range(0..100) {
                 0..25 if !self.publisher.is_backed_up(&self.sim) => self.publish(),
                 25..32 if self.readers.len() < MAX_READERS => self.add_reader(),
-                32..34 if self.readers.first().is_some_and(|it| !it.has_cursor) => {
+                32..34 if self.readers.first().is_some_and(|reader| !reader.has_cursor) => {
                     self.sim.peers[self.readers.remove(0).client].hang_up();
                 }
                 34..38 => self.sim.now += Duration::from_millis(100),
@@ -143,7 +143,7 @@ impl Case {
         let now = self.sim.millis();
         let rng = &mut self.sim.rng;
         let table = TableBuilder::default();
-        let has_cursor = rng.random() && self.readers.iter().all(|it| !it.has_cursor);
+        let has_cursor = rng.random() && self.readers.iter().all(|reader| !reader.has_cursor);
         let is_filtered = !has_cursor && rng.random_ratio(1, 3);
         let name = "x-stream-offset";
         let offset = rng.random_range(0..self.log.len() + 5);
@@ -158,7 +158,7 @@ impl Case {
             3 => {
                 // What was sent from that second on arrived no sooner.
                 let second = now / 1000 - rng.random_range(0..2);
-                let sent = self.log.partition_point(|it| it.sent_at < second * 1000);
+                let sent = self.log.partition_point(|entry| entry.sent_at < second * 1000);
                 (table.timestamp(name, second), 0, Some(sent), false)
             }
             _ => (table.integer(name, offset.try_into().unwrap()), offset, Some(offset), false),
@@ -233,7 +233,7 @@ impl Case {
     }
 
     fn may_be_dropped(&self, offset: usize) -> bool {
-        let later = || self.log[offset + 1..].iter().map(|it| it.message.size).sum::<usize>();
+        let later = || self.log[offset + 1..].iter().map(|entry| entry.message.size).sum::<usize>();
         self.max_bytes.is_some_and(|max| later() >= max)
             || self.max_age.is_some_and(|age| self.log[offset].sent_at + age < self.sim.millis())
     }
@@ -254,7 +254,7 @@ impl Case {
     }
 
     fn finish(mut self) {
-        while self.sim.advance() || self.readers.iter().any(|it| !it.held.is_empty()) {
+        while self.sim.advance() || self.readers.iter().any(|reader| !reader.held.is_empty()) {
             self.listen();
             self.ack_one();
         }
@@ -265,8 +265,8 @@ impl Case {
         let state = self.stored();
         let image = self.sim.journal.image();
         assert!(self.max_age.is_none() || state.count == 0, "old messages are kept");
-        let oldest = image.queues.values().flat_map(|it| it.chunks.values()).next();
-        let rest = state.body_bytes - oldest.map_or(0, |it| it.chunk.body_bytes().into());
+        let oldest = image.queues.values().flat_map(|queue| queue.chunks.values()).next();
+        let rest = state.body_bytes - oldest.map_or(0, |stored| stored.chunk.body_bytes().into());
         let is_within = self.max_bytes.is_none_or(|max| rest < max as u64);
         assert!(is_within || image.chunk_count() <= 1, "{state:?} is too large");
         self.sim.delete_everything(&[STREAM], &[]);

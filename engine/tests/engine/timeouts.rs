@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use lebre_codec::frame::HEARTBEAT;
 use lebre_engine::Limits;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Message, Reading, Sim, handshake};
 use rand::Rng;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Message, Reading, Sim, handshake};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MOMENT: Duration = Duration::from_millis(1);

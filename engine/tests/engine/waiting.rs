@@ -10,11 +10,11 @@ use lebre_engine::rpc::delayed::{self, DelayedRequest, MessageId};
 use lebre_engine::rpc::{Answer, Outcome, QueueRequest, Request, Settlement};
 use lebre_engine::seams::Journal;
 use lebre_engine::status::QueueStatus;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{CLAIMANT, Extras, Faults, Message, Publisher, Sim};
 use rand::Rng;
 
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{CLAIMANT, Extras, Faults, Message, Publisher, Sim};
 
 const ROUND: Duration = Duration::from_secs(1000);
 
@@ -25,7 +25,7 @@ fn start(seed: u64) -> Sim {
 
 /// Lets a shard fail over while the request is under way.
 fn ask(sim: &mut Sim, key: QueueKey, request: Request) -> Option<Answer> {
-    sim.send_on_line(key.shard, request);
+    sim.send_as_operator(key.shard, request);
     if sim.is_clustered() && sim.rng.random_ratio(1, 3) {
         for _ in 0..sim.rng.random_range(0..20) {
             sim.step();
@@ -43,7 +43,7 @@ fn ask_queue(sim: &mut Sim, key: QueueKey, request: QueueRequest) -> Option<Answ
 fn status(sim: &mut Sim, key: QueueKey) -> QueueStatus {
     let Some(Answer::QueueStats(found)) = ask(sim, key, Request::QueueStats(Some(vec![key])))
     else {
-        panic!("the survey was not answered");
+        panic!("the query was not answered");
     };
     found[0].1
 }

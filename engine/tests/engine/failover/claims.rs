@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use lebre_codec::Properties;
 use lebre_engine::rpc::{Answer, Outcome, QueueRequest, Request, Settlement, Span};
+use lebre_simulator::requests::Kind;
+use lebre_simulator::sim::{CLAIMANT, Extras, Faults, Message, Publisher};
 use rand::Rng;
 use rand::seq::IndexedMutRandom;
 
 use super::{cluster, is_time_to_act};
-use crate::requests::Kind;
 use crate::seeds::for_each_seed;
-use crate::sim::{CLAIMANT, Extras, Faults, Message, Publisher};
 
 #[test]
 fn an_operator_removes_just_the_messages_that_it_was_given() {
@@ -37,7 +37,7 @@ pub fn run(seed: u64, faults: Faults) {
         }
         if let Some(answer) = sim.take_answer() {
             let Answer::Page(page) = answer else { panic!("{answer:?}") };
-            for run in page.runs.iter().filter(|it| it.is_held) {
+            for run in page.runs.iter().filter(|run| run.is_held) {
                 let outcome =
                     if sim.rng.random_ratio(3, 4) { Outcome::Ack } else { Outcome::Restore };
                 for message in run.messages.messages() {
@@ -48,7 +48,7 @@ pub fn run(seed: u64, faults: Faults) {
                 let messages = run.range();
                 let settlement =
                     Settlement { channel: CLAIMANT, consumer: None, messages, outcome };
-                sim.send_on_line(0, Request::Queue(key, QueueRequest::Settle(settlement)));
+                sim.send_as_operator(0, Request::Queue(key, QueueRequest::Settle(settlement)));
             }
             is_asking = false;
         }
@@ -62,7 +62,7 @@ pub fn run(seed: u64, faults: Faults) {
             } else {
                 QueueRequest::Claim { channel: CLAIMANT, range, max_count: 3 }
             };
-            sim.send_on_line(0, Request::Queue(key, question));
+            sim.send_as_operator(0, Request::Queue(key, question));
             is_asking = true;
         }
     }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use lebre_codec::method::{BasicCancelOk, BasicConsume, BasicConsumeOk};
 use lebre_codec::{Method, TableBuilder};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Faults, Message, Sim};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::{cluster, is_time_to_act};
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Faults, Message, Sim};
 
 const OFTEN: Faults = Faults { steps_per_failover: 60, ..Faults::LATE };
 
@@ -129,10 +129,13 @@ pub fn exclusive(seed: u64, faults: Faults) {
                 }
             }
         }
-        let count = standings.iter().filter(|it| **it == Standing::In).count();
+        let count = standings.iter().filter(|standing| **standing == Standing::In).count();
         assert!(count <= 1, "two consumers are exclusive");
     }
-    assert!(standings.iter().all(|it| matches!(it, Standing::In | Standing::Out)), "{standings:?}");
+    assert!(
+        standings.iter().all(|standing| matches!(standing, Standing::In | Standing::Out)),
+        "{standings:?}"
+    );
     sim.assert_no_session_is_left();
 }
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Extras, Faults, Message, Publisher};
 use rand::Rng;
 
 use super::cluster;
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Extras, Faults, Message, Publisher};
 
 const DELAY: Duration = Duration::from_secs(100);
 
@@ -37,7 +37,7 @@ fn a_delayed_message_comes_once_and_not_early() {
             }
         }
         sim.calm();
-        let ids: Vec<_> = sim.drain("q").iter().map(|it| it.message.id).collect();
+        let ids: Vec<_> = sim.drain("q").iter().map(|delivery| delivery.message.id).collect();
         assert_eq!(ids, (0..10).collect::<Vec<_>>());
         sim.assert_nothing_is_left();
     });

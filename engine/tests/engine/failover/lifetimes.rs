@@ -5,12 +5,12 @@ use std::time::Duration;
 use lebre_codec::TableBuilder;
 use lebre_engine::Limits;
 use lebre_engine::data::State;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Extras, Faults, Message, Publisher, Sim};
 use rand::Rng;
 
 use super::cluster;
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Extras, Faults, Message, Publisher, Sim};
 
 const EXPIRES: Duration = Duration::from_secs(100);
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use lebre_codec::TableBuilder;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Extras, Faults, Message, Publisher};
 use rand::Rng;
 
 use super::{cluster, is_time_to_act};
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Extras, Faults, Message, Publisher};
 
 #[test]
 fn nobody_is_left_waiting_for_a_dead_nodes_queue() {
@@ -72,7 +72,7 @@ fn nobody_is_left_waiting_for_a_dead_nodes_queue() {
         let limit = usize::try_from(sim.limits.unacked_messages).unwrap().min(3);
         assert_eq!(sim.take_deliveries(consumer).len(), kept.len().min(limit));
         sim.call_ok(consumer, 1, requests::CLOSE);
-        assert!(sim.drain("mirrored").iter().map(|it| it.message.id).eq(kept));
+        assert!(sim.drain("mirrored").iter().map(|delivery| delivery.message.id).eq(kept));
         sim.assert_nothing_is_left();
         sim.assert_no_session_is_left();
     });

@@ -10,10 +10,10 @@ mod publishes;
 mod sabotage;
 mod unacked;
 
+use lebre_simulator::sim::{Faults, Sim};
 use rand::Rng;
 
 use crate::seeds::for_each_seed;
-use crate::sim::{Faults, Sim};
 use crate::traffic::Traffic;
 
 fn cluster(seed: u64, faults: Faults) -> Sim {

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lebre_codec::TableBuilder;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Event, Extras, Faults, Message, Publisher, Sim};
 use rand::Rng;
 use rand::seq::IndexedMutRandom;
 
 use super::{cluster, is_time_to_act};
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{Event, Extras, Faults, Message, Publisher, Sim};
 
 const OFTEN: Faults = Faults { steps_per_failover: 60, ..Faults::LATE };
 
@@ -66,7 +66,7 @@ pub fn refuse(seed: u64, faults: Faults) {
     let ids: BTreeSet<_> = places.keys().map(|id| id / twins).collect();
     assert_eq!(ids.len(), places.len(), "a duplicate is stored");
     for answers in answers {
-        assert!(answers.iter().filter_map(|(it, _)| places.get(&it.id)).is_sorted());
+        assert!(answers.iter().filter_map(|(message, _)| places.get(&message.id)).is_sorted());
         for (Message { id, .. }, is_confirmed) in answers {
             assert!(!is_confirmed || ids.contains(&(id / twins)), "{id} is confirmed and lost");
             assert!(is_confirmed || !places.contains_key(&id), "{id} is refused and stored");

@@ -2,8 +2,9 @@
 
 use std::panic::catch_unwind;
 
+use lebre_simulator::sim::{Faults, Sabotage};
+
 use super::{claims, consumers, lifetimes, publishes, run_traffic};
-use crate::sim::{Faults, Sabotage};
 use crate::{dead_letter_chains, streams};
 
 fn assert_is_caught(sabotage: Sabotage, case: fn(u64, Faults), complaint: &str) {
@@ -11,7 +12,7 @@ fn assert_is_caught(sabotage: Sabotage, case: fn(u64, Faults), complaint: &str) 
     let is_caught = |seed| {
         let Err(panic) = catch_unwind(|| case(seed, faults)) else { return false };
         let text = panic.downcast_ref::<String>().map(String::as_str);
-        text.or(panic.downcast_ref::<&str>().copied()).is_some_and(|it| it.contains(complaint))
+        text.or(panic.downcast_ref::<&str>().copied()).is_some_and(|text| text.contains(complaint))
     };
     assert!((0..40).any(is_caught), "{sabotage:?} never led to {complaint:?}");
 }

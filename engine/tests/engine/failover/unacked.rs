@@ -1,8 +1,9 @@
 //! A failover takes no longer for all that consumers hold.
 
-use crate::requests::{self, Kind};
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{Extras, Faults, Message, Publisher, Sim};
+
 use crate::seeds::for_each_seed;
-use crate::sim::{Extras, Faults, Message, Publisher, Sim};
 
 const HELD: u64 = 50;
 

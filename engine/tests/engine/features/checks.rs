@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use lebre_engine::data::State;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{AMPLE, Delivery};
 
 use super::queue::Place;
 use super::{Case, Held, QUEUE};
-use crate::requests::{self, Kind};
-use crate::sim::{AMPLE, Delivery};
 
 impl Case {
     pub fn check(&mut self) {
@@ -35,7 +35,7 @@ impl Case {
         dead.retain(|_| self.queue.recipe.dead_letters);
         dead.sort_by_key(|(message, _)| message.id);
         let found: Vec<_> = letters.iter().map(|letter| letter.message).collect();
-        assert_eq!(found, dead.iter().map(|it| it.0).collect::<Vec<_>>(), "the dead letters");
+        assert_eq!(found, dead.iter().map(|dead| dead.0).collect::<Vec<_>>(), "the dead letters");
         for (letter, (_, reasons)) in letters.iter().zip(dead) {
             let is_right = reasons.contains(&letter.death.as_deref().unwrap());
             assert!(is_right, "{letter:?} should have died of {reasons:?}");
@@ -49,9 +49,9 @@ impl Case {
             State::Lane(lane) if Some(queue) == key => lane.count,
             _ => 0,
         });
-        let entries = self.queue.ready.values().chain(self.held.values().map(|it| &it.entry));
-        let kept = entries.filter(|it| {
-            self.sim.is_clustered() || self.queue.recipe.kind.keeps(it.message.persistent)
+        let entries = self.queue.ready.values().chain(self.held.values().map(|held| &held.entry));
+        let kept = entries.filter(|entry| {
+            self.sim.is_clustered() || self.queue.recipe.kind.keeps(entry.message.persistent)
         });
         assert_eq!(stored.sum::<u64>(), kept.count() as u64, "the messages on disk");
     }
@@ -63,7 +63,7 @@ impl Case {
 
     /// The consumers of which one gets the next message.
     pub fn takers(&mut self) -> Vec<String> {
-        let held = |tag: &str| self.held.values().filter(|it| it.consumer == tag).count();
+        let held = |tag: &str| self.held.values().filter(|held| held.consumer == tag).count();
         let mut takers: Vec<_> = self.consumers.iter().collect();
         if self.queue.recipe.single_active {
             // The first is the active one, and the rest stand by in order of arrival.
@@ -79,17 +79,18 @@ impl Case {
             }
             takers.truncate(1);
         }
-        takers.retain(|it| held(&it.tag) < it.prefetch.into());
+        takers.retain(|taker| held(&taker.tag) < taker.prefetch.into());
         // While the window is full, consumers lose their turns, but all on one connection alike.
-        let top = takers.iter().map(|it| it.priority).max();
+        let top = takers.iter().map(|taker| taker.priority).max();
         let is_strict = self.sim.limits.delivery_window_bytes == AMPLE;
-        takers.retain(|it| Some(it.priority) == top || !is_strict);
-        takers.into_iter().map(|it| it.tag.clone()).collect()
+        takers.retain(|taker| Some(taker.priority) == top || !is_strict);
+        takers.into_iter().map(|taker| taker.tag.clone()).collect()
     }
 
     pub fn hand_over(&mut self, places: &[Place], delivery: &Delivery) {
         let ready = &mut self.queue.ready;
-        let Some(&place) = places.iter().find(|it| ready[*it].message == delivery.message) else {
+        let Some(&place) = places.iter().find(|place| ready[*place].message == delivery.message)
+        else {
             panic!("{delivery:?} came before {:?}", ready[&places[0]]);
         };
         let mut entry = ready.remove(&place).unwrap();

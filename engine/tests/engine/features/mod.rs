@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 
 use lebre_codec::TableBuilder;
 use lebre_codec::method::BasicGetEmpty;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{AMPLE, Event, Extras, Faults, Message, Publisher, Sim};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
 use self::queue::{Entry, Place, Queue};
 use self::recipe::{PERIODS, Recipe, TICK_MS, TICKS_PER_OPERATION};
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Extras, Faults, Message, Publisher, Sim};
 
 const QUEUE: &str = "q";
 const DEAD: &str = "dead";
@@ -257,6 +257,6 @@ impl Case {
         (self.publisher, self.client, self.undertaker) = connect(&mut self.sim);
         self.consumers.clear();
         let held = std::mem::take(&mut self.held).into_values();
-        self.queue.restart(held.map(|it| (it.place, it.entry)));
+        self.queue.restart(held.map(|held| (held.place, held.entry)));
     }
 }

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use lebre_simulator::requests::Kind;
+use lebre_simulator::sim::Message;
+
 use super::recipe::{MAX_RETRY_STEPS, RETRY_TICKS, Recipe};
-use crate::requests::Kind;
-use crate::sim::Message;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -45,7 +46,7 @@ impl Queue {
     }
 
     fn load(&self) -> (u64, u64) {
-        (self.ready.len() as u64, self.ready.values().map(|it| it.message.size as u64).sum())
+        (self.ready.len() as u64, self.ready.values().map(|entry| entry.message.size as u64).sum())
     }
 
     /// Returns whether the publish is confirmed.
@@ -95,7 +96,7 @@ impl Queue {
         let cause = if failed { "failed" } else { "returned" };
         if self.recipe.most_returns().is_some_and(|most| entry.returns > most) {
             self.bury(&entry, &["delivery_limit"]);
-        } else if self.recipe.retry.is_some_and(|it| it == "all" || it == cause) {
+        } else if self.recipe.retry.is_some_and(|retry| retry == "all" || retry == cause) {
             let due = self.now + RETRY_TICKS * entry.returns.min(MAX_RETRY_STEPS);
             assert!(self.retries.insert(due, entry).is_none(), "two retries in a tick");
         } else {
@@ -120,8 +121,9 @@ impl Queue {
                 "lifo" => places.next_back().into_iter().collect(),
                 _ => places.collect(),
             };
-            let has_expired =
-                |it: &&Place| self.ready[*it].expires_at <= self.now && self.newcomer != Some(**it);
+            let has_expired = |place: &&Place| {
+                self.ready[*place].expires_at <= self.now && self.newcomer != Some(**place)
+            };
             let Some(expired) = places.iter().find(has_expired) else { return places };
             let entry = self.ready.remove(expired).unwrap();
             self.bury(&entry, &["expired"]);
@@ -135,8 +137,8 @@ impl Queue {
         loop {
             let mut last_lane = None;
             let mut heads =
-                self.ready.iter().filter(|(it, _)| last_lane.replace(it.0) != Some(it.0));
-            if let Some((&place, &entry)) = heads.find(|(_, it)| it.expires_at <= self.now) {
+                self.ready.iter().filter(|(place, _)| last_lane.replace(place.0) != Some(place.0));
+            if let Some((&place, &entry)) = heads.find(|(_, entry)| entry.expires_at <= self.now) {
                 self.ready.remove(&place);
                 self.bury(&entry, &reasons);
             } else if self.recipe.drops_heads() && self.recipe.is_over_limit(self.load()) {

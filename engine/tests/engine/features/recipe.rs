@@ -1,11 +1,10 @@
 //! A random combination of queue arguments.
 
 use lebre_codec::TableBuilder;
+use lebre_simulator::requests::Kind;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-
-use crate::requests::Kind;
 
 /// The model's unit of time. It is so long that no delay within the node adds up to half of one.
 pub const TICK_MS: u64 = 1_000_000;
@@ -91,10 +90,11 @@ impl Recipe {
         let mut table = TableBuilder::default()
             .bool("x-message-deduplication", self.deduplicates)
             .bool("x-single-active-consumer", self.single_active);
-        for (name, number) in numbers.into_iter().filter_map(|(name, it)| Some((name, it?))) {
+        for (name, number) in numbers.into_iter().filter_map(|(name, number)| Some((name, number?)))
+        {
             table = table.integer(name, number.try_into().unwrap());
         }
-        for (name, text) in texts.into_iter().filter_map(|(name, it)| Some((name, it?))) {
+        for (name, text) in texts.into_iter().filter_map(|(name, text)| Some((name, text?))) {
             table = table.string(name, text);
         }
         table

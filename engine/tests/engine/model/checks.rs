@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use lebre_simulator::sim::{AMPLE, Delivery, Event, Sim};
+
 use super::state::{ChannelKey, Mode, Model};
-use crate::sim::{AMPLE, Delivery, Event, Sim};
 
 impl Model {
     /// `is_atomic` says that the last operation changed each queue in one step, so that the

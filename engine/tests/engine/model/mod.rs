@@ -6,13 +6,13 @@ mod state;
 
 use lebre_codec::Method;
 use lebre_codec::method::BasicGetEmpty;
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{AMPLE, Event, Message, Peer, Sim};
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use self::state::{Channel, ChannelKey, Consumer, Mode, Model, Queue};
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Message, Peer, Sim};
 
 const CLIENTS: usize = 2;
 const QUEUES: usize = 3;
@@ -182,8 +182,9 @@ impl Case {
         let Mode::Transaction(publishes) = &mut state.mode else { return };
         let publishes = std::mem::take(publishes);
         let unacked = state.unacked.iter_mut();
-        let settlements: Vec<_> =
-            unacked.filter_map(|(tag, it)| Some((*tag, it.pending_requeue.take()?))).collect();
+        let settlements: Vec<_> = unacked
+            .filter_map(|(tag, unacked)| Some((*tag, unacked.pending_requeue.take()?)))
+            .collect();
         if self.sim.rng.random_ratio(1, 4) {
             return self.call_ok(channel, requests::ROLLBACK);
         }

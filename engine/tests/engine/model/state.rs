@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::requests::Kind;
-use crate::sim::{Delivery, Message};
+use lebre_simulator::requests::Kind;
+use lebre_simulator::sim::{Delivery, Message};
 
 /// A client and a channel number.
 pub type ChannelKey = (usize, u16);
@@ -110,7 +110,10 @@ impl Model {
     /// The tags that a client may still settle.
     pub fn open_tags(&self, channel: ChannelKey) -> Vec<u64> {
         let unacked = self.channels[&channel].unacked.iter();
-        unacked.filter(|(_, it)| it.pending_requeue.is_none()).map(|(tag, _)| *tag).collect()
+        unacked
+            .filter(|(_, unacked)| unacked.pending_requeue.is_none())
+            .map(|(tag, _)| *tag)
+            .collect()
     }
 
     pub fn cancel(&mut self, tag: &str) {
@@ -121,7 +124,7 @@ impl Model {
     }
 
     pub fn consumers_on(&self, channel: ChannelKey) -> Vec<String> {
-        let on_channel = self.consumers.iter().filter(|(_, it)| it.channel == channel);
+        let on_channel = self.consumers.iter().filter(|(_, consumer)| consumer.channel == channel);
         on_channel.map(|(tag, _)| tag.clone()).collect()
     }
 
@@ -155,7 +158,9 @@ impl Model {
         let shard = self.queues[queue].shard;
         let channels = self.channels.range((client, 0)..(client + 1, 0));
         let held = channels.flat_map(|(_, channel)| channel.unacked.values());
-        let held = held.filter(|it| self.queues.get(&it.queue).is_some_and(|it| it.shard == shard));
+        let held = held.filter(|unacked| {
+            self.queues.get(&unacked.queue).is_some_and(|queue| queue.shard == shard)
+        });
         (held.count() as u64) < self.max_unacked
     }
 
@@ -164,7 +169,7 @@ impl Model {
         let consumer = &self.consumers[tag];
         let channel = &self.channels[&consumer.channel];
         let is_below = |limit: u16, counts: &dyn Fn(&str) -> bool| {
-            let held = channel.unacked.values().filter(|it| counts(&it.consumer));
+            let held = channel.unacked.values().filter(|unacked| counts(&unacked.consumer));
             limit == 0 || held.count() < limit.into()
         };
         is_below(channel.global_prefetch, &|holder| !holder.is_empty())

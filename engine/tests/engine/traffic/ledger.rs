@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use lebre_simulator::sim::{Delivery, Message};
+
 use super::{QUEUES, RECEIPTS, VOLATILE};
-use crate::sim::{Delivery, Message};
 
 /// A queue's index in [`QUEUES`], and a message id.
 pub type Placed = (usize, u64);

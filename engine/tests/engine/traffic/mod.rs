@@ -5,14 +5,14 @@ mod worker;
 
 use std::ops::Range;
 
+use lebre_simulator::requests::{self, Kind};
+use lebre_simulator::sim::{AMPLE, Event, Peer, Sim, handshake};
 use rand::Rng;
 use rand::seq::IndexedMutRandom;
 
 use self::ledger::Ledger;
 use self::worker::Worker;
-use crate::requests::{self, Kind};
 use crate::seeds::for_each_seed;
-use crate::sim::{AMPLE, Event, Peer, Sim, handshake};
 
 const QUEUES: [(&str, Kind); 5] = [
     ("durable", Kind::Durable),
@@ -111,7 +111,7 @@ impl Traffic {
             for (channel, event) in self.sim.peers[client].take_events() {
                 has_heard = true;
                 let mut workers = self.workers.iter_mut();
-                match workers.find(|it| (it.client, it.channel) == (client, channel)) {
+                match workers.find(|worker| (worker.client, worker.channel) == (client, channel)) {
                     Some(worker) => worker.hear(event, &mut self.sim, &mut self.ledger),
                     None => assert!(matches!(event, Event::Other(_)), "{event:?}"),
                 }
@@ -145,7 +145,7 @@ impl Traffic {
             self.sim.settle();
         }
         let queues: Vec<_> = self.workers.iter().flat_map(Worker::queues_with_room).collect();
-        for queue in queues.into_iter().filter(|it| *it != VOLATILE) {
+        for queue in queues.into_iter().filter(|queue| *queue != VOLATILE) {
             let name = QUEUES[queue].0;
             let is_limited = self.sim.limits.unacked_messages != AMPLE as u64;
             assert!(

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use lebre_codec::Method;
 use lebre_codec::method::{ChannelCloseOk, TxCommitOk};
+use lebre_simulator::requests;
+use lebre_simulator::sim::{AMPLE, Delivery, Event, Message, Sim};
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::ledger::{Fate, Ledger, Placed};
 use super::{QUEUES, RECEIPTS, SHARED, VOLATILE};
-use crate::requests;
-use crate::sim::{AMPLE, Delivery, Event, Message, Sim};
 
 const MAX_UNREAD_BYTES: usize = 20_000;
 const MAX_CALLS: usize = 4;
@@ -194,7 +194,8 @@ impl Worker {
 
     fn let_go(&mut self, tag: u64, multiple: bool, fate: Fate, ledger: &mut Ledger) -> Vec<Placed> {
         let tags = if multiple { 0..=tag } else { tag..=tag };
-        let placed: Vec<_> = self.held.extract_if(tags, |_, _| true).map(|(_, it)| it.0).collect();
+        let placed: Vec<_> =
+            self.held.extract_if(tags, |_, _| true).map(|(_, held)| held.0).collect();
         for &placed in &placed {
             ledger.set_fate(placed, fate);
         }
@@ -267,7 +268,7 @@ impl Worker {
         let own = holders().filter(|holder| *holder == consumer).count();
         assert!(prefetch == 0 || own <= prefetch.into(), "{own} held on a prefetch of {prefetch}");
         let is_changing = self.calls.iter().any(|call| matches!(call, Call::Qos { .. }));
-        let all = holders().filter(|it| !it.is_empty()).count();
+        let all = holders().filter(|tag| !tag.is_empty()).count();
         let limit = self.global_prefetch;
         assert!(
             is_changing || limit == 0 || all <= limit.into(),
@@ -278,12 +279,13 @@ impl Worker {
     /// For when the node is at rest. The queues from which a consumer could take more.
     pub fn queues_with_room(&self) -> impl Iterator<Item = usize> {
         let is_below = |limit: u16, counts: &dyn Fn(&str) -> bool| {
-            limit == 0 || self.held.values().filter(|(_, it)| counts(it)).count() < limit.into()
+            limit == 0
+                || self.held.values().filter(|(_, holder)| counts(holder)).count() < limit.into()
         };
         self.active.iter().filter_map(move |tag| {
             let (queue, prefetch) = self.consumers[tag];
-            (is_below(prefetch, &|it| it == tag)
-                && is_below(self.global_prefetch, &|it| !it.is_empty()))
+            (is_below(prefetch, &|holder| holder == tag)
+                && is_below(self.global_prefetch, &|holder| !holder.is_empty()))
             .then_some(queue)
         })
     }

@@ -121,8 +121,8 @@ impl Peer {
         std::mem::take(&mut self.events)
     }
 
-    pub(super) fn post(&self, report: EventBatch) {
-        self.mail.push(Mail::EventBatch(report));
+    pub(super) fn post(&self, events: EventBatch) {
+        self.mail.push(Mail::EventBatch(events));
     }
 
     pub(super) fn can_read(&self) -> bool {

@@ -1,7 +1,7 @@
 //! A reach that carries nothing but bytes.
 //!
 //! Every link is delayed on its own. An unreliable one also loses, repeats and reorders request batches,
-//! and resends all that no report has called done. Reports come back once each and in order.
+//! and resends all that no events has called done. Reports come back once each and in order.
 //! Parcels suffer the same, and nobody but their queue resends them.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -31,8 +31,8 @@ pub struct WireTransport {
 struct Link {
     not_done: BTreeMap<u64, Vec<u8>>,
     in_flight: VecDeque<Vec<u8>>,
-    /// Resends stop once all has arrived in order. Each causes a report, which would otherwise
-    /// hide a report that the shard forgot to send.
+    /// Resends stop once all has arrived in order. Each causes a events, which would otherwise
+    /// hide a events that the shard forgot to send.
     arrived: u64,
     reports: VecDeque<Vec<u8>>,
     is_detaching: bool,
@@ -52,9 +52,9 @@ impl Transport for WireTransport {
         self.forwards.push(encode(&forward));
     }
 
-    fn report(&self, session: SessionId, report: EventBatch) {
-        if let Some(link) = self.links.lock().unwrap().get_mut(&(session, report.shard)) {
-            link.reports.push_back(encode(&report));
+    fn send_events(&self, session: SessionId, events: EventBatch) {
+        if let Some(link) = self.links.lock().unwrap().get_mut(&(session, events.shard)) {
+            link.reports.push_back(encode(&events));
         }
     }
 
@@ -129,10 +129,10 @@ impl WireTransport {
 
     pub fn carry_to_connection(&mut self, id: LinkId) -> EventBatch {
         let link = self.links().get_mut(&id).unwrap();
-        let report: EventBatch =
+        let events: EventBatch =
             ciborium::from_reader(&link.reports.pop_front().unwrap()[..]).unwrap();
-        link.not_done = link.not_done.split_off(&(report.done + 1));
-        report
+        link.not_done = link.not_done.split_off(&(events.done + 1));
+        events
     }
 }
 

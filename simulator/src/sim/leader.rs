@@ -9,10 +9,10 @@ use lebre_engine::seams::{Journal, Reply, ShardInput};
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use crate::sim::image::Image;
-use crate::sim::journal::MemoryJournal;
-use crate::sim::mailbox::Mailbox;
-use crate::sim::shard_host::ShardHost;
+use super::image::Image;
+use super::journal::MemoryJournal;
+use super::mailbox::Mailbox;
+use super::shard_host::ShardHost;
 
 pub struct Leader {
     pub number: u16,

@@ -6,8 +6,8 @@ use lebre_engine::ids::{LeaderEpoch, LeaseId, SHARDS, SessionId};
 use lebre_engine::rpc::{EventBatch, Forward, RequestBatch, Resume};
 use lebre_engine::seams::{Location, ShardInput, Transport};
 
-use crate::sim::mailbox::Mailbox;
-use crate::sim::transport::{encode, remove_hash_order};
+use super::mailbox::Mailbox;
+use super::transport::{encode, remove_hash_order};
 
 pub type LeaderEpochs = [LeaderEpoch; SHARDS as usize];
 
@@ -46,7 +46,9 @@ impl Node {
 
     pub fn announce(&mut self) {
         let told = std::mem::replace(&mut self.told, self.leader_epochs);
-        for shard in (0..SHARDS).filter(|&it| told[usize::from(it)] != self.leader_epoch(it)) {
+        for shard in
+            (0..SHARDS).filter(|&shard| told[usize::from(shard)] != self.leader_epoch(shard))
+        {
             self.sent
                 .push((shard, ShardInput::AllResumed(self.lease_id, self.leader_epoch(shard))));
         }
@@ -59,7 +61,7 @@ impl Transport for Node {
         self.sent.push((shard, ShardInput::RequestBatch(request_batch)));
     }
 
-    fn attach(&self, shard: u16, resume: Resume) {
+    fn resume(&self, shard: u16, resume: Resume) {
         let resume = ciborium::from_reader(&encode(&resume)[..]).unwrap();
         self.sent.push((shard, ShardInput::Resumed(resume)));
     }
@@ -82,7 +84,7 @@ impl Transport for Node {
         unreachable!("only a shard forwards");
     }
 
-    fn report(&self, _: SessionId, _: EventBatch) {
+    fn send_events(&self, _: SessionId, _: EventBatch) {
         unreachable!("only a shard reports");
     }
 }

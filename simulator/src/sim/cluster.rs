@@ -2,10 +2,6 @@
 //!
 //! Between a node and one leader epoch of a shard all travels in order. [`faults`] has what goes wrong.
 
-mod faults;
-mod leader;
-mod node;
-
 use std::time::Duration;
 
 use lebre_engine::catalog::Effects;
@@ -16,13 +12,13 @@ use lebre_engine::shard::{Moment, Shard};
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
-pub use self::faults::{Faults, Sabotage};
-use self::leader::{Leader, Log, take};
-use self::node::{LeaderEpochs, Node};
 use super::Sim;
+use super::faults::{Faults, Sabotage};
+use super::leader::{Leader, Log, take};
+use super::node::{LeaderEpochs, Node};
 use super::shard_host::{ShardHost, events_of};
 
-const NODES: [&str; 3] = ["a", "b", "c"];
+pub(super) const NODES: [&str; 3] = ["a", "b", "c"];
 
 /// Empty for a single node.
 #[derive(Default)]
@@ -30,10 +26,10 @@ pub struct Cluster {
     pub faults: Faults,
     /// The first never dies.
     pub(super) nodes: Vec<Node>,
-    leaders: Vec<Leader>,
-    leader_epochs: LeaderEpochs,
+    pub(super) leaders: Vec<Leader>,
+    pub(super) leader_epochs: LeaderEpochs,
     /// Every node that serves has applied the catalog up to the start of the latest lease.
-    leased_index: u64,
+    pub(super) leased_index: u64,
 }
 
 /// Each names a leader or a node by its index.
@@ -51,7 +47,7 @@ pub enum Step {
 
 impl Cluster {
     pub fn hosts(&self) -> impl Iterator<Item = &ShardHost> {
-        self.leaders.iter().filter_map(|it| it.host.as_ref())
+        self.leaders.iter().filter_map(|leader| leader.host.as_ref())
     }
 
     pub(super) fn node_of(&self, lease_id: LeaseId) -> Option<&Node> {
@@ -61,6 +57,7 @@ impl Cluster {
 
 impl Sim {
     /// Makes a new node the first of three.
+    #[must_use]
     pub fn clustered(mut self, faults: Faults) -> Self {
         self.shards.clear();
         // A node that is only slow must not outlast a new leader's patience.
@@ -116,7 +113,10 @@ impl Sim {
             } else if node.has_news {
                 offer(Step::Learn(index), news);
             } else if node.told != node.leader_epochs
-                && !self.peers.iter().any(|it| it.lease_id() == node.lease_id && it.must_follow())
+                && !self
+                    .peers
+                    .iter()
+                    .any(|peer| peer.lease_id() == node.lease_id && peer.must_follow())
             {
                 offer(Step::Announce(index), news);
             }
@@ -131,8 +131,8 @@ impl Sim {
                 leaders[index].host.as_ref().unwrap().tell(event);
             }
             Step::ToNode(index, lease_id) => {
-                let (session, report) = take(&mut leaders[index].outbound, lease_id);
-                self.deliver(session, report);
+                let (session, events) = take(&mut leaders[index].outbound, lease_id);
+                self.deliver(session, events);
             }
             Step::Turn(index) => self.leader_turn(index),
             Step::Replicate(index) => {
@@ -149,10 +149,10 @@ impl Sim {
             Step::Learn(index) => self.learn(index),
             Step::Announce(index) => nodes[index].announce(),
         }
-        self.cluster.leaders.retain(|it| it.host.is_some() || !it.outbound.is_empty());
+        self.cluster.leaders.retain(|leader| leader.host.is_some() || !leader.outbound.is_empty());
     }
 
-    fn learn(&mut self, index: usize) {
+    pub(super) fn learn(&mut self, index: usize) {
         let node = &mut self.cluster.nodes[index];
         node.leader_epochs = self.cluster.leader_epochs;
         node.has_news = false;
@@ -160,7 +160,7 @@ impl Sim {
             peer.must_follow = true;
         }
         if index == 0 {
-            self.line.follow(node);
+            self.operator.follow(node);
         }
     }
 
@@ -169,8 +169,9 @@ impl Sim {
         let Cluster { nodes, leaders, faults, .. } = &mut self.cluster;
         for node in nodes {
             while let Some((shard, event)) = node.sent.pop() {
-                let is_meant = |it: &&mut Leader| {
-                    (it.number, it.epoch) == (shard, node.leader_epoch(shard)) && it.host.is_some()
+                let is_meant = |leader: &&mut Leader| {
+                    (leader.number, leader.epoch) == (shard, node.leader_epoch(shard))
+                        && leader.host.is_some()
                 };
                 if let Some(leader) = leaders.iter_mut().find(is_meant) {
                     let event = faults.tamper_with(event);
@@ -184,8 +185,8 @@ impl Sim {
     pub(super) fn route_forward(&mut self, forward: Forward) {
         let shard = forward.shard();
         let catalog = self.committer.latest();
-        let leaders = self.cluster.leaders.iter().filter(|it| it.number == shard);
-        match (leaders.filter_map(|it| it.host.as_ref()).choose(&mut self.rng), forward) {
+        let leaders = self.cluster.leaders.iter().filter(|leader| leader.number == shard);
+        match (leaders.filter_map(|leader| leader.host.as_ref()).choose(&mut self.rng), forward) {
             (Some(host), forward) => host.tell(ShardInput::Forward(forward)),
             // As a shard answers for a queue that has been deleted.
             (None, Forward::Transfers(all)) if catalog.lease_of_shard(shard).is_none() => {
@@ -204,10 +205,11 @@ impl Sim {
         let Cluster { nodes, leaders, leader_epochs, leased_index, .. } = &mut self.cluster;
         for leader in &*leaders {
             let Some(host) = &leader.host else { continue };
-            events_of(effects, leader.number).for_each(|it| host.tell_at(catalog.index(), it));
+            events_of(effects, leader.number)
+                .for_each(|input| host.tell_at(catalog.index(), input));
         }
         for (lease_id, name) in catalog.leases() {
-            let index = NODES.iter().position(|it| **it == **name).unwrap();
+            let index = NODES.iter().position(|known| **known == **name).unwrap();
             if nodes.get(index).is_some_and(|node| node.lease_id == lease_id) {
                 continue;
             }
@@ -225,7 +227,7 @@ impl Sim {
         }
     }
 
-    fn leader_turn(&mut self, index: usize) {
+    pub(super) fn leader_turn(&mut self, index: usize) {
         let now = self.millis();
         let Cluster { leaders, nodes, faults, .. } = &mut self.cluster;
         let Leader { host: Some(host), proposals, replica, outbound, .. } = &mut leaders[index]
@@ -241,10 +243,10 @@ impl Sim {
             Log { proposals, replica: replica.as_ref(), store: &self.journal, completes_early };
         let budget = self.limits.shard_memory_bytes;
         let reports = host.finish_turn(budget, &log, &self.committer, &self.transport, now);
-        for (session, mut report) in reports {
-            faults.tamper_with_report(&mut report);
+        for (session, mut events) in reports {
+            faults.tamper_with_events(&mut events);
             if nodes.iter().any(|node| node.lease_id == session.lease_id() && !node.is_dead) {
-                outbound.entry(session.lease_id()).or_default().push_back((session, report));
+                outbound.entry(session.lease_id()).or_default().push_back((session, events));
             }
         }
     }

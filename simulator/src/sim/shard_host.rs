@@ -70,7 +70,8 @@ impl ShardHost {
             journal.append(batch, self.events.reply(|()| (0, ShardInput::Committed)));
         }
         for (id, read) in effects.reads {
-            journal.read(read, self.events.reply(move |it| (0, ShardInput::Loaded(id, it))));
+            journal
+                .read(read, self.events.reply(move |loaded| (0, ShardInput::Loaded(id, loaded))));
         }
         for forward in effects.forwards {
             transport.forward(forward);

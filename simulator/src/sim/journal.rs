@@ -65,8 +65,11 @@ impl MemoryJournal {
     /// The chunks that wait to be written.
     pub fn waiting_bytes(&self) -> usize {
         let batches = self.submitted.items();
-        let writes = batches.iter().flat_map(|(batch, _)| &batch.queues).flat_map(|it| &it.writes);
-        writes.map(|it| if let Write::PutChunk { chunk, .. } = it { chunk.size() } else { 0 }).sum()
+        let writes =
+            batches.iter().flat_map(|(batch, _)| &batch.queues).flat_map(|update| &update.writes);
+        writes
+            .map(|write| if let Write::PutChunk { chunk, .. } = write { chunk.size() } else { 0 })
+            .sum()
     }
 
     pub fn can_write(&self) -> bool {

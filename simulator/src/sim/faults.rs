@@ -15,10 +15,10 @@ use lebre_engine::shard::{Moment, Shard, Watermark};
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
+use super::cluster::{Cluster, NODES};
 use super::leader::{Leader, cut};
-use super::{Cluster, NODES};
-use crate::sim::shard_host::{ShardHost, events_of};
-use crate::sim::{Peer, Sim};
+use super::shard_host::{ShardHost, events_of};
+use super::{Peer, Sim};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
@@ -68,7 +68,9 @@ impl Faults {
                     }
                 }
                 Sabotage::DropsOffsets => {
-                    it.subscriptions.iter_mut().for_each(|it| it.options.stream = None);
+                    it.subscriptions
+                        .iter_mut()
+                        .for_each(|subscription| subscription.options.stream = None);
                 }
                 _ => {}
             },
@@ -77,9 +79,9 @@ impl Faults {
         Some(event)
     }
 
-    pub(super) fn tamper_with_report(self, report: &mut EventBatch) {
-        if self.sabotage == Some(Sabotage::DropsCredit) && report.leader_epoch > LeaderEpoch(1) {
-            report.credit = 0;
+    pub(super) fn tamper_with_events(self, events: &mut EventBatch) {
+        if self.sabotage == Some(Sabotage::DropsCredit) && events.leader_epoch > LeaderEpoch(1) {
+            events.credit = 0;
         }
     }
 
@@ -116,8 +118,8 @@ impl Sim {
 
     /// Gives one of the shards that have queues a new leader.
     pub fn fail_over(&mut self) {
-        let keys = self.committer.latest().queues().map(|it| it.record.key.shard);
-        let used: BTreeSet<_> = keys.filter(|it| *it < SHARDS).collect();
+        let keys = self.committer.latest().queues().map(|queue| queue.record.key.shard);
+        let used: BTreeSet<_> = keys.filter(|shard| *shard < SHARDS).collect();
         if let Some(shard) = used.into_iter().choose(&mut self.rng) {
             self.fail_over_shard(shard);
         }
@@ -125,7 +127,7 @@ impl Sim {
 
     pub fn fail_over_shard(&mut self, shard: u16) {
         let mut leaders = self.cluster.leaders.iter_mut();
-        let old = leaders.find(|it| it.number == shard && it.is_current()).unwrap();
+        let old = leaders.find(|leader| leader.number == shard && leader.is_current()).unwrap();
         let mut proposals = std::mem::take(&mut *old.proposals.items());
         cut(&mut proposals, &mut self.rng);
         for (batch, _) in proposals {
@@ -213,12 +215,12 @@ impl Sim {
     /// Disconnects everyone, which must leave no session's progress in the store.
     pub fn assert_no_session_is_left(&mut self) {
         self.peers.iter_mut().for_each(Peer::hang_up);
-        self.close_line();
+        self.close_operator();
         self.settle();
         assert!(self.peers.iter().all(Peer::is_over), "a connection never closed");
         let mut states = self.journal.image().states();
         assert_eq!(
-            states.find(|(_, it)| matches!(it, State::Session(..))),
+            states.find(|(_, state)| matches!(state, State::Session(..))),
             None,
             "a session is left"
         );

@@ -17,21 +17,22 @@ pub const CLAIMANT: ChannelId = ChannelId { number: 1, generation: 0 };
 const SERIAL: u64 = 1 << 30;
 
 #[derive(Default)]
-pub struct Line {
+pub struct OperatorSession {
     sent: BTreeMap<u16, u64>,
     resume_states: ResumeStates,
     events: Vec<ShardEvent>,
 }
 
-impl Line {
+impl OperatorSession {
     pub fn hear(&mut self, mut batch: EventBatch) {
         self.resume_states.observe(&mut batch);
         self.events.extend(batch.events);
     }
 
     pub fn follow(&mut self, transport: &dyn Transport) {
-        self.events
-            .extend(self.resume_states.follow(transport).into_iter().flat_map(|it| it.events));
+        self.events.extend(
+            self.resume_states.follow(transport).into_iter().flat_map(|batch| batch.events),
+        );
     }
 }
 
@@ -73,42 +74,45 @@ impl Sim {
         let Some(Answer::QueueStats(found)) =
             self.hand_off(key.shard, Request::QueueStats(Some(vec![key])))
         else {
-            panic!("the survey was not answered");
+            panic!("the query was not answered");
         };
         found.first().map(|(_, status)| *status).unwrap_or_default()
     }
 
     fn hand_off(&mut self, shard: u16, request: Request) -> Option<Answer> {
-        self.send_on_line(shard, request);
+        self.send_as_operator(shard, request);
         self.run();
         self.take_answer()
     }
 
     /// Does not wait.
-    pub fn send_on_line(&mut self, shard: u16, request: Request) {
+    pub fn send_as_operator(&mut self, shard: u16, request: Request) {
         let session = self.lasting_lease().session(SERIAL);
-        let seq = *self.line.sent.entry(shard).and_modify(|seq| *seq += 1).or_insert(1);
+        let seq = *self.operator.sent.entry(shard).and_modify(|seq| *seq += 1).or_insert(1);
         let index = self.committer.latest().index();
         let request_batch = RequestBatch::new(session, seq, index, true, vec![request]);
         match self.cluster.nodes.first() {
-            Some(node) => self.line.resume_states.send(node, shard, request_batch),
+            Some(node) => self.operator.resume_states.send(node, shard, request_batch),
             None => self.transport.send(shard, request_batch),
         }
         self.post();
     }
 
     pub fn take_answer(&mut self) -> Option<Answer> {
-        assert!(self.line.events.len() <= 1, "{:?}", self.line.events);
-        self.line.events.pop().map(|event| match event {
+        assert!(self.operator.events.len() <= 1, "{:?}", self.operator.events);
+        self.operator.events.pop().map(|event| match event {
             ShardEvent::Answer(answer) => answer,
             other => panic!("an operator was told {other:?}"),
         })
     }
 
-    pub(super) fn close_line(&mut self) {
+    pub(super) fn close_operator(&mut self) {
         let node = &self.cluster.nodes[0];
-        let line = std::mem::take(&mut self.line);
-        line.sent.into_keys().for_each(|shard| node.detach(shard, node.lease_id.session(SERIAL)));
+        let operator = std::mem::take(&mut self.operator);
+        operator
+            .sent
+            .into_keys()
+            .for_each(|shard| node.detach(shard, node.lease_id.session(SERIAL)));
         self.post();
     }
 }

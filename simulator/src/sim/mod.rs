@@ -5,9 +5,12 @@
 
 mod cluster;
 mod committer;
+mod faults;
 mod image;
 mod journal;
+mod leader;
 mod mailbox;
+mod node;
 mod operator;
 mod peer;
 mod publisher;
@@ -34,12 +37,12 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use self::cluster::Cluster;
-pub use self::cluster::{Faults, Sabotage};
 use self::committer::SlowCommitter;
+pub use self::faults::{Faults, Sabotage};
 pub use self::image::Image;
 use self::journal::MemoryJournal;
 pub use self::operator::CLAIMANT;
-use self::operator::Line;
+use self::operator::OperatorSession;
 pub use self::peer::{Peer, Reading};
 pub use self::publisher::Publisher;
 use self::shard_host::{ShardHost, events_of};
@@ -70,7 +73,7 @@ pub struct Sim {
     pub forwards_are_stalled: bool,
     pub catalog_is_stalled: bool,
     pub cluster: Cluster,
-    line: Line,
+    operator: OperatorSession,
     transport: WireTransport,
     committer: SlowCommitter,
     shards: Vec<ShardHost>,
@@ -154,7 +157,7 @@ impl Sim {
             forwards_are_stalled: false,
             catalog_is_stalled: false,
             cluster: Cluster::default(),
-            line: Line::default(),
+            operator: OperatorSession::default(),
             transport,
             committer: SlowCommitter::new(catalog),
             shards,
@@ -318,8 +321,8 @@ impl Sim {
                 }
             }
             Step::ToConnection(link) => {
-                let report = self.transport.carry_to_connection(link);
-                self.deliver(link.0, report);
+                let events = self.transport.carry_to_connection(link);
+                self.deliver(link.0, events);
             }
             Step::Forward => match self.transport.carry_forward(&mut self.rng) {
                 Some(forward) if self.is_clustered() => self.route_forward(forward),
@@ -341,16 +344,16 @@ impl Sim {
             let transport = self
                 .cluster
                 .node_of(peer.lease_id())
-                .map_or(&self.transport as &dyn Transport, |it| it);
+                .map_or(&self.transport as &dyn Transport, |node| node);
             peer.turn(committer.latest(), transport, committer, &mut self.rng, self.now);
         }
     }
 
-    fn deliver(&mut self, session: SessionId, report: EventBatch) {
+    fn deliver(&mut self, session: SessionId, events: EventBatch) {
         let serial = session.0 - session.lease_id().session(0).0;
         match self.peers.get(usize::try_from(serial).unwrap()) {
-            Some(peer) => peer.post(report),
-            None => self.line.hear(report),
+            Some(peer) => peer.post(events),
+            None => self.operator.hear(events),
         }
     }
 
@@ -373,10 +376,10 @@ impl Sim {
             host.catch_up(&self.committer);
         }
         host.handle_events(1 << self.rng.random_range(0..7), &self.committer, now);
-        for (session, report) in
+        for (session, events) in
             host.finish_turn(budget, &self.journal, &self.committer, &self.transport, now)
         {
-            self.transport.report(session, report);
+            self.transport.send_events(session, events);
         }
     }
 }

@@ -29,7 +29,10 @@ impl StoredQueue {
                 let stored =
                     StoredChunk { tier, first, enqueued_at, chunk, marks: None, is_shared: false };
                 let before = self.chunks.range(..stored.range().end).next_back();
-                assert!(before.is_none_or(|(_, it)| it.range().end <= first), "{first} overlaps");
+                assert!(
+                    before.is_none_or(|(_, before)| before.range().end <= first),
+                    "{first} overlaps"
+                );
                 self.chunks.insert(first, stored);
             }
             Write::DeleteChunk { tier, first } => {
@@ -44,14 +47,18 @@ impl StoredQueue {
                 }
             }
             Write::DeleteRange { tier, range } => {
-                self.chunks.retain(|first, it| it.tier != tier || !range.contains(first));
+                self.chunks.retain(|first, chunk| chunk.tier != tier || !range.contains(first));
             }
             Write::PutDelayed(delayed) => {
                 let old = self.delayed.insert(delayed.key, delayed);
                 assert!(old.is_none(), "a delayed message was overwritten");
             }
             Write::DeleteDelayed { tier, key } | Write::DeleteDelayedPieces { tier, key, .. } => {
-                assert_eq!(self.delayed.remove(&key).map(|it| it.tier), Some(tier), "{key:?}");
+                assert_eq!(
+                    self.delayed.remove(&key).map(|delayed| delayed.tier),
+                    Some(tier),
+                    "{key:?}"
+                );
             }
             Write::PutId { tier, id, until } => {
                 self.ids.insert((id, tier == Tier::Durable), until);
@@ -66,7 +73,7 @@ impl StoredQueue {
     }
 
     fn chunk(&mut self, tier: Tier, first: Seq) -> &mut StoredChunk {
-        let stored = self.chunks.get_mut(&first).filter(|it| it.tier == tier);
+        let stored = self.chunks.get_mut(&first).filter(|chunk| chunk.tier == tier);
         stored.unwrap_or_else(|| panic!("chunk {first} is not in {tier:?}"))
     }
 
@@ -100,7 +107,7 @@ impl StoredQueue {
             }
             _ => 0,
         };
-        for delayed in self.delayed.values().filter(|it| it.tier == Tier::Durable) {
+        for delayed in self.delayed.values().filter(|delayed| delayed.tier == Tier::Durable) {
             assert!(delayed.key.serial < next_serial, "{:?} could be used again", delayed.key);
         }
     }
@@ -118,8 +125,9 @@ impl StoredQueue {
         let state = self.lane(lane);
         let mut count = 0;
         let mut body_bytes = 0;
-        let chunks = self.chunks.range(lane.start()..Lane(lane.0 + 1).start()).map(|(_, it)| it);
-        for stored in chunks.filter(|it| it.tier == Tier::Durable) {
+        let chunks =
+            self.chunks.range(lane.start()..Lane(lane.0 + 1).start()).map(|(_, chunk)| chunk);
+        for stored in chunks.filter(|chunk| chunk.tier == Tier::Durable) {
             let Range { start, end } = stored.range();
             assert!(state.head <= start && end <= state.tail, "{start} is outside {state:?}");
             count += stored.chunk.count();
@@ -147,7 +155,7 @@ impl StoredQueue {
             }
             Query::Seek { range, time } => {
                 let mut chunks = self.chunks.range(range.clone());
-                let found = chunks.find(|(_, it)| it.enqueued_at >= *time);
+                let found = chunks.find(|(_, chunk)| chunk.enqueued_at >= *time);
                 Loaded::Seek(found.map_or(range.end, |(first, _)| *first))
             }
             Query::Due { from, until, max_bytes } => {

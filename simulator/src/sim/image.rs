@@ -44,9 +44,10 @@ impl Image {
         self.queues.retain(|_, queue| *queue != StoredQueue::default());
     }
 
+    #[must_use]
     pub fn of_shard(&self, shard: u16) -> Self {
         let own = self.queues.iter().filter(|(key, _)| key.shard == shard);
-        Self { queues: own.map(|(key, it)| (*key, it.clone())).collect(), ..Self::default() }
+        Self { queues: own.map(|(key, queue)| (*key, queue.clone())).collect(), ..Self::default() }
     }
 
     /// Without what mirrored shards store for themselves.
@@ -59,7 +60,9 @@ impl Image {
     }
 
     pub fn states(&self) -> impl Iterator<Item = (QueueKey, State)> {
-        self.queues.iter().flat_map(|(key, it)| it.states.values().map(|it| (*key, it.clone())))
+        self.queues
+            .iter()
+            .flat_map(|(key, queue)| queue.states.values().map(|state| (*key, state.clone())))
     }
 
     pub fn chunk_count(&self) -> usize {
