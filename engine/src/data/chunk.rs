@@ -5,9 +5,9 @@
 //!
 //! | Field | Holds |
 //! |---|---|
-//! | `u16` | The length of the address |
+//! | `u16` | The tag of the [`Format`] in the top 4 bits, and the length of the address in the other 12 |
 //! | `u16` | The length of the annotations |
-//! | `u32` | The tag of the [`Format`] in the top 4 bits, and the length of the properties in the other 28 |
+//! | `u32` | The length of the properties |
 //! | `u32` | The length of the body |
 //!
 //! The properties of every message in a chunk can be parsed. A publish is validated before it enters
@@ -20,9 +20,10 @@ use lebre_codec::{Properties, SyntaxError};
 use serde::{Deserialize, Serialize};
 
 const LENGTHS_BYTES: usize = 12;
-/// Where the format's tag starts, in the field that it shares with the length of the properties.
-const FORMAT_SHIFT: u32 = 28;
-const PROPERTIES_LEN_MASK: u32 = (1 << FORMAT_SHIFT) - 1;
+/// Where the format's tag starts, in the field that it shares with the length of the address. An
+/// address is two short strings, so it takes at most 512 bytes.
+const FORMAT_SHIFT: u32 = 12;
+const ADDRESS_LEN_MASK: u32 = (1 << FORMAT_SHIFT) - 1;
 
 /// The protocol in whose encoding a message's properties and body are kept. The discriminant is the
 /// stored tag, which is below 16.
@@ -69,9 +70,6 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub const MAX_ANNOTATION_BYTES: usize = u16::MAX as usize;
-    /// Just under 256 MiB. A client's properties fit one frame, of 128 MiB at most, and
-    /// dead-lettering bounds what it adds to them.
-    pub const MAX_PROPERTIES_BYTES: usize = PROPERTIES_LEN_MASK as usize;
 
     /// Keeps the place of a delayed message that has been moved away. Every published message has an
     /// address, so none is equal to this.
@@ -103,13 +101,13 @@ impl<'a> Message<'a> {
         let (lengths, mut rest) =
             bytes.split_first_chunk::<LENGTHS_BYTES>().ok_or(ChunkError::Truncated)?;
         let [a0, a1, n0, n1, p0, p1, p2, p3, b0, b1, b2, b3] = *lengths;
-        let tagged_len = u32::from_le_bytes([p0, p1, p2, p3]);
+        let tagged_len = u32::from(u16::from_le_bytes([a0, a1]));
         let mut take = |len: u32| rest.split_off(..len as usize).ok_or(ChunkError::Truncated);
         let message = Self {
             format: Format::from_tag(tagged_len >> FORMAT_SHIFT)?,
-            address: take(u16::from_le_bytes([a0, a1]).into())?,
+            address: take(tagged_len & ADDRESS_LEN_MASK)?,
             annotations: take(u16::from_le_bytes([n0, n1]).into())?,
-            properties: take(tagged_len & PROPERTIES_LEN_MASK)?,
+            properties: take(u32::from_le_bytes([p0, p1, p2, p3]))?,
             body: take(u32::from_le_bytes([b0, b1, b2, b3]))?,
         };
         *bytes = rest;
@@ -127,16 +125,12 @@ impl<'a> Message<'a> {
     /// Writes all that precedes a body of `body_len` bytes.
     #[inline(always)]
     fn write_head(&self, out: &mut Vec<u8>, body_len: usize) {
-        assert!(
-            self.properties.len() <= Self::MAX_PROPERTIES_BYTES,
-            "the length would reach the tag"
-        );
-        let tagged_len =
-            (self.format as u32) << FORMAT_SHIFT | narrow::<u32>(self.properties.len());
+        assert!(self.address.len() <= ADDRESS_LEN_MASK as usize, "the length would reach the tag");
+        let tagged_len = (self.format as u16) << FORMAT_SHIFT | narrow::<u16>(self.address.len());
         let mut lengths = [0; LENGTHS_BYTES];
-        lengths[..2].copy_from_slice(&narrow::<u16>(self.address.len()).to_le_bytes());
+        lengths[..2].copy_from_slice(&tagged_len.to_le_bytes());
         lengths[2..4].copy_from_slice(&narrow::<u16>(self.annotations.len()).to_le_bytes());
-        lengths[4..8].copy_from_slice(&tagged_len.to_le_bytes());
+        lengths[4..8].copy_from_slice(&narrow::<u32>(self.properties.len()).to_le_bytes());
         lengths[8..].copy_from_slice(&narrow::<u32>(body_len).to_le_bytes());
         out.extend_from_slice(&lengths);
         out.extend_from_slice(self.address);
@@ -395,7 +389,7 @@ mod tests {
     fn an_unknown_format_is_refused() {
         for tag in 1..16 {
             let mut bytes = [STORED, STORED].concat();
-            bytes[STORED.len() + 7] = tag << 4;
+            bytes[STORED.len() + 1] = tag << 4;
             let expected = ChunkError::UnknownFormat(tag.into());
             assert_eq!(Chunk::try_from(Bytes::from(bytes)), Err(expected));
         }

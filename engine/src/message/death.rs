@@ -13,13 +13,6 @@ use crate::status::DropReason;
 /// that of the message's very first death.
 const EARLIER_DEATHS: &str = "x-death-before-move";
 
-/// A chain of thousands of queues could make `x-death` grow without end, so its oldest entries
-/// beyond this size are dropped. With `EARLIER_DEATHS` of the same size and a client's largest
-/// header frame, that stays within [`Message::MAX_PROPERTIES_BYTES`].
-pub(super) const MAX_HISTORY_BYTES: usize = 60 * 1024 * 1024;
-/// The type and the length that precede a table in an array.
-const ENTRY_OVERHEAD_BYTES: usize = 5;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Rejected,
@@ -158,7 +151,7 @@ pub fn start_afresh(message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
     send(&Message {
         format: Format::Amqp091,
         annotations: &annotations.to_bytes(),
-        properties: &message::encode(&new),
+        properties: &new.to_bytes(),
         ..*message
     });
 }
@@ -183,11 +176,7 @@ impl Death<'_> {
             Some(&entry) => recount(entry),
             None => self.first_entry(exchange, key, &old, &annotations),
         };
-        let mut history_bytes = 0;
-        let entries = [entry.as_table()].into_iter().chain(others).take_while(|entry| {
-            history_bytes += entry.as_bytes().len() + ENTRY_OVERHEAD_BYTES;
-            history_bytes <= MAX_HISTORY_BYTES
-        });
+        let entries = [entry.as_table()].into_iter().chain(others);
 
         let is_replaced = |name: &[u8]| {
             is_death_header(name) && !(annotations.has_died && name.starts_with(b"x-first-death-"))
@@ -216,7 +205,7 @@ impl Death<'_> {
             format: Format::Amqp091,
             address: &Address::join(&self.target.exchange, key),
             annotations: &annotations.to_bytes(),
-            properties: &message::encode(&new),
+            properties: &new.to_bytes(),
             body: message.body,
         });
     }

@@ -17,16 +17,6 @@ pub fn properties<'a>(message: &Message<'a>) -> Properties<'a> {
     }
 }
 
-/// Encodes properties to which the broker has added headers. Nothing that a client publishes can
-/// outgrow a chunk. What came from a faulty peer or file could, and then loses its headers.
-fn encode(properties: &Properties<'_>) -> Vec<u8> {
-    let bytes = properties.to_bytes();
-    if bytes.len() <= Message::MAX_PROPERTIES_BYTES {
-        return bytes;
-    }
-    Properties { headers: None, ..*properties }.to_bytes()
-}
-
 /// The `expiration` property.
 pub fn own_ttl(properties: &Properties<'_>) -> Option<Millis> {
     let ttl: i64 = str::from_utf8(properties.expiration?).ok()?.parse().ok()?;
@@ -50,7 +40,7 @@ pub fn mark_delayed(message: &Message<'_>, send: impl FnOnce(&Message<'_>, i64))
     let headers = TableBuilder::default()
         .copy(old.headers.unwrap_or_default(), |name| name != DELAY_HEADER.as_bytes())
         .integer(DELAY_HEADER, -delay);
-    let properties = &encode(&Properties { headers: Some(headers.as_table()), ..old });
+    let properties = &Properties { headers: Some(headers.as_table()), ..old }.to_bytes();
     send(&Message { format: Format::Amqp091, properties, ..*message }, delay);
 }
 

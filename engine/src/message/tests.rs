@@ -8,7 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::death::{self, Death, MAX_HISTORY_BYTES, Reason};
+use super::death::{self, Death, Reason};
 use super::{Annotations, mark_delayed, properties};
 use crate::catalog::settings::DeadLetter;
 use crate::data::{Chunk, Message};
@@ -108,31 +108,6 @@ fn the_generated_headers_reach_the_nesting_limit() {
         let deeper = nested("own", MAX_DEPTH + 1, has_array).into_bytes();
         assert_eq!(Table::parse(&deeper), Err(SyntaxError::TooDeep));
     }
-}
-
-#[test]
-fn the_oldest_deaths_are_dropped_before_they_outgrow_a_chunk() {
-    let entry = TableBuilder::default().string("queue", vec![b'q'; MAX_HISTORY_BYTES / 3]);
-    let entry = Value { kind: b'F', bytes: entry.as_table().as_bytes() };
-    let headers = TableBuilder::default().array("x-death", [entry; 3]).into_bytes();
-    let chunk = published(&headers, &Annotations { has_died: true, ..Annotations::default() });
-
-    let chunk = take(&Step::Die { queue: "last".into(), reason: Reason::Expired }, &chunk);
-    let message = chunk.messages().next().unwrap();
-    let deaths = properties(&message).headers.unwrap().get("x-death").unwrap();
-    assert_eq!(deaths.as_array().unwrap().count(), 3);
-    assert_eq!(death::last_place(&message).unwrap().0, "last");
-}
-
-#[test]
-fn properties_of_the_largest_size_can_still_be_rewritten() {
-    let with_padding = |len| {
-        let headers = TableBuilder::default().string("own", vec![0; len]);
-        published(headers.as_table().as_bytes(), &Annotations::default())
-    };
-    let overhead = with_padding(0).messages().next().unwrap().properties.len();
-    let chunk = take(&Step::Delay, &with_padding(Message::MAX_PROPERTIES_BYTES - overhead));
-    assert!(properties(&chunk.messages().next().unwrap()).headers.is_none());
 }
 
 #[test]

@@ -197,7 +197,7 @@ fn a_message_of_an_unknown_format_is_damage() {
         for (key, mut value) in db.iterator_cf(family, rocksdb::IteratorMode::Start).flatten() {
             if value.ends_with(stored.bytes()) {
                 let start = value.len() - stored.size();
-                value[start + 7] = 5 << 4;
+                value[start + 1] = 5 << 4;
                 db.put_cf(family, key, value).unwrap();
             }
         }
