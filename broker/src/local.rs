@@ -1,4 +1,4 @@
-//! The journal and the reach of a single node.
+//! The journal and the transport of a single node.
 
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub fn write(store: &Store, batch: Batch) -> oneshot::Receiver<()> {
     written
 }
 
-/// Unbounded because publishing credit bounds what is sent to it.
+/// A shard's mailbox. It is unbounded because publishing credit bounds what is sent to it.
 pub struct Mailbox {
     pub sender: UnboundedSender<ShardInput>,
     pub receiver: UnboundedReceiver<ShardInput>,

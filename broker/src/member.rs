@@ -24,7 +24,7 @@ use crate::node::sessions::SessionInput;
 use crate::node::{Node, Wiring};
 use crate::tasks::shard::ShardTask;
 
-/// The cluster's hold on its node.
+/// The handle through which a cluster runs its node.
 #[derive(Clone)]
 pub struct Member {
     node: Arc<Node>,
@@ -79,13 +79,13 @@ impl Member {
         self.node.wall_clock.now()
     }
 
-    /// From now on the node's wall time runs from this, and not with the system's clock. `uptimes`
+    /// From now on the node's wall time runs from `now`, and not with the system's clock. `uptimes`
     /// are those of the other nodes' machines.
     pub fn set_wall_time(&self, now: WallTime, uptimes: Vec<Uptime>) {
         self.node.wall_clock.set(now, uptimes);
     }
 
-    /// Has every connection look at whether it is still served.
+    /// Has every connection look at whether its lease still holds.
     pub fn wake_connections(&self) {
         self.node.sessions.wake_all();
     }
@@ -94,7 +94,7 @@ impl Member {
         self.node.sessions.send(session, SessionInput::EventBatch(events));
     }
 
-    /// Has every session follow the shards whose whereabouts have changed, and returns once all
+    /// Has every session follow the shards that have moved or been lost, and returns once all
     /// have.
     pub async fn follow_shards(&self) {
         let (done, mut dropped) = mpsc::channel(1);
@@ -103,7 +103,7 @@ impl Member {
         dropped.recv().await;
     }
 
-    /// Runs a shard of this node's lease, until the catalog has let go of that lease.
+    /// Runs a shard of this node's lease, until the catalog has ended that lease.
     pub async fn host(
         self,
         (lease_id, number): (LeaseId, u16),

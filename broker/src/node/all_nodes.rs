@@ -87,7 +87,7 @@ impl Node {
         }
     }
 
-    /// In the order of the nodes' names, without those that do not respond.
+    /// The responses, in the order of the nodes' names. A node that does not respond is left out.
     async fn ask_all(&self, question: &Question) -> Vec<(Name, Response)> {
         let (own, mut all) = tokio::join!(self.respond(question), self.ask_others(question));
         all.push((self.options().node_name.clone(), own));
@@ -109,12 +109,13 @@ impl Node {
         sum
     }
 
-    /// Without those of nodes that do not respond.
+    /// The connections of the nodes that respond.
     pub async fn all_connections(&self) -> Vec<ConnectionStatus> {
         connections_in(self.ask_all(&Question::Connections).await)
     }
 
-    /// The error is a node that has not responded, and may still be serving clients.
+    /// The connections of all nodes. The error is a node that has not responded, and
+    /// may still be serving clients.
     pub async fn every_connection(&self) -> Result<Vec<ConnectionStatus>, Name> {
         let responses = self.ask_all(&Question::Connections).await;
         let has_responded = |node: &Name| responses.iter().any(|(name, _)| name == node);
@@ -124,7 +125,7 @@ impl Node {
         }
     }
 
-    /// Closes them with 320, and returns once they are no longer among the connections. The error
+    /// Closes connections by force, and returns once they are no longer among the connections. The error
     /// is a node that has not said so.
     pub async fn close_connections(
         &self,

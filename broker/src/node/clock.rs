@@ -29,7 +29,8 @@ pub fn uptime() -> Option<Uptime> {
     Some(Uptime { boot_id: BOOT_ID.as_ref()?.trim().into(), millis: millis(elapsed) })
 }
 
-/// Says so if `subject` has counted its outage by clocks alone, or not as they would have it.
+/// Logs an outage of `subject` that was measured by the wall clock alone, or that the wall clock
+/// makes longer or shorter than it was counted.
 pub fn log_outage(subject: &str, outage: Outage) {
     if outage.discrepancy() <= LOGGED_SPAN_MS {
         if outage.corroboration != Corroboration::Uptime && outage.counted > LOGGED_SPAN_MS {
@@ -57,12 +58,12 @@ pub fn log_outage(subject: &str, outage: Outage) {
     }
 }
 
-/// To the nearest second, such as "1day 2h 5s".
+/// A span of time to the nearest second, such as "1day 2h 5s".
 pub fn span_in_words(span: Millis) -> String {
     humantime::format_duration(Duration::from_secs(span.saturating_add(500) / 1000)).to_string()
 }
 
-/// Runs on from a given time, whatever the system's clock is set to.
+/// A monotonic clock, which runs on from a given time, whatever the system's clock is set to.
 #[derive(Clone, Copy)]
 pub struct Clock {
     started: Instant,
@@ -78,7 +79,7 @@ impl Clock {
         self.started_at.saturating_add(millis(self.started.elapsed()))
     }
 
-    /// `None` if that is too far off to wait for.
+    /// `None` if the time is too far off to wait for.
     pub fn instant(self, time: Millis) -> Option<Instant> {
         self.started.checked_add(Duration::from_millis(time.saturating_sub(self.started_at)))
     }
@@ -99,7 +100,7 @@ pub struct WallClock {
 struct ClusterClock {
     clock: Clock,
     is_agreed: bool,
-    /// Those of the other nodes' machines, when `clock` started.
+    /// The uptimes of the other nodes' machines, when `clock` started.
     uptimes: Vec<Uptime>,
 }
 

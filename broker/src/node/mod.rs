@@ -151,18 +151,18 @@ impl Node {
         &self.data_dir
     }
 
-    /// The time to tell people. In a cluster it is the majority's. It steps when clocks are set.
+    /// The wall time, which people are shown. In a cluster it is the majority's. It jumps when clocks are set.
     pub fn wall_time(&self) -> Millis {
         self.wall_clock.now().time
     }
 
-    /// The system's time at start-up, plus what has passed since. It never steps, and means nothing
+    /// The system's time at start-up, plus what has passed since. It never jumps, and means nothing
     /// to another node.
     pub fn now(&self) -> Millis {
         self.clock.now()
     }
 
-    /// Where the time of the shard with these states goes on from.
+    /// The time at which the shard with these stored states continues.
     pub(crate) fn resume(&self, states: &[(QueueKey, State)]) -> ClockStart {
         ClockStart::of(states, self.wall_clock.reading(), self.options().max_trusted_outage_ms)
     }

@@ -1,4 +1,4 @@
-//! Asking a node how it stands. Every answer is current: nothing is collected ahead of time.
+//! A node's status. Every answer is current: nothing is collected ahead of time.
 
 use std::num::NonZero;
 use std::path;
@@ -30,7 +30,7 @@ impl Node {
         }
     }
 
-    /// This node's own.
+    /// The connections of this node alone.
     pub async fn connections(&self) -> Vec<ConnectionStatus> {
         self.gather_activity(true).await
     }
@@ -50,7 +50,7 @@ impl Node {
         statuses
     }
 
-    /// Closes it with 320, and returns once it is no longer among the connections.
+    /// Closes a connection by force, and returns once it is no longer among the connections.
     pub(super) async fn close_connection(&self, session: SessionId, reason: &str) {
         let (reply, closed) = oneshot::channel();
         self.sessions.send(session, SessionInput::Close(reason.into(), reply));
@@ -74,7 +74,7 @@ impl Node {
         }
     }
 
-    /// Those of all nodes, since any of them may get what is published here.
+    /// The alarms of all nodes, since any node may have to store what is published here.
     pub fn alarms(&self) -> Alarms {
         self.resources().alarms().or(**self.alarms_elsewhere.load())
     }

@@ -1,44 +1,45 @@
 //! Shares the disk between queues that wait for syncs and backlogs that spill.
 //!
-//! A spilling backlog writes as fast as the disk goes, and every sync then waits behind it. So for
-//! each moment that a sync takes longer than usual, backlogs rest for two. That needs no knowledge
-//! of the disk, and costs a backlog nothing while nobody is held up.
+//! A spilling backlog writes as fast as the disk goes, and every sync then waits behind it. So when
+//! a sync is late, the publishers of spilling queues are paused for twice the length of the delay.
+//! That needs no knowledge of the disk, and costs a backlog nothing while nobody is held up.
 
 use std::time::{Duration, Instant};
 
-const REST_PER_DELAY: u32 = 2;
+const PAUSE_PER_DELAY: u32 = 2;
 /// A sync is not late until it takes this many times the usual.
 const TOLERANCE: u32 = 2;
-/// With each sync the usual time rises by this part, unless one is as quick again.
-const FORGETTING: u32 = 1024;
-const MAX_DEBT: Duration = Duration::from_millis(200);
+/// With each sync the usual time rises by one part in this many, unless the sync was as quick again.
+const USUAL_TIME_DECAY: u32 = 1024;
+const MAX_OWED_PAUSE: Duration = Duration::from_millis(200);
 /// A backlog's publisher has its credit back at least this often.
-const MAX_REST: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct SpillThrottle {
     usual: Option<Duration>,
     /// Syncs overlap, and a moment counts once however many waited through it.
     counted_until: Option<Instant>,
-    rest_until: Option<Instant>,
+    pause_until: Option<Instant>,
 }
 
 impl SpillThrottle {
     pub fn synced(&mut self, asked: Instant, now: Instant) {
         let took = now - asked;
-        let usual = self.usual.map_or(took, |usual| took.min(usual + usual / FORGETTING));
+        let usual = self.usual.map_or(took, |usual| took.min(usual + usual / USUAL_TIME_DECAY));
         self.usual = Some(usual);
         let late_from = (asked + usual * TOLERANCE).max(self.counted_until.unwrap_or(asked));
         if now > late_from {
-            let owed = self.rest_until.unwrap_or(now).max(now) + (now - late_from) * REST_PER_DELAY;
+            let owed =
+                self.pause_until.unwrap_or(now).max(now) + (now - late_from) * PAUSE_PER_DELAY;
             self.counted_until = Some(now);
-            self.rest_until = Some(owed.min(now + MAX_DEBT));
+            self.pause_until = Some(owed.min(now + MAX_OWED_PAUSE));
         }
     }
 
     /// For how long a backlog should now keep its publishers waiting.
-    pub fn rest(&self, now: Instant) -> Duration {
-        self.rest_until.map_or(Duration::ZERO, |until| (until - now).min(MAX_REST))
+    pub fn pause(&self, now: Instant) -> Duration {
+        self.pause_until.map_or(Duration::ZERO, |until| (until - now).min(MAX_PAUSE))
     }
 }
 
@@ -46,36 +47,36 @@ impl SpillThrottle {
 mod tests {
     use super::*;
 
-    /// The rest that is owed after syncs that began and ended at these milliseconds.
-    fn rest_after(syncs: impl IntoIterator<Item = (u64, u64)>) -> u128 {
+    /// The pause that is owed after syncs that began and ended at these milliseconds.
+    fn pause_after(syncs: impl IntoIterator<Item = (u64, u64)>) -> u128 {
         let start = Instant::now();
-        let mut way = SpillThrottle::default();
+        let mut throttle = SpillThrottle::default();
         let at = |millis| start + Duration::from_millis(millis);
         let last = syncs.into_iter().map(|(asked, done)| {
-            way.synced(at(asked), at(done));
+            throttle.synced(at(asked), at(done));
             at(done)
         });
         let now = last.fold(start, Instant::max);
-        (way.rest(now) + Duration::from_micros(500)).as_millis()
+        (throttle.pause(now) + Duration::from_micros(500)).as_millis()
     }
 
     #[test]
     fn only_lateness_is_paid_for_and_only_once() {
-        assert_eq!(rest_after([(0, 1), (1, 3)]), 0);
-        assert_eq!(rest_after([(0, 1), (1, 13)]), 20);
-        assert_eq!(rest_after([(0, 1), (1, 13), (2, 13), (3, 13)]), 20);
-        assert_eq!(rest_after([(0, 1), (1, 13), (40, 41)]), 0);
+        assert_eq!(pause_after([(0, 1), (1, 3)]), 0);
+        assert_eq!(pause_after([(0, 1), (1, 13)]), 20);
+        assert_eq!(pause_after([(0, 1), (1, 13), (2, 13), (3, 13)]), 20);
+        assert_eq!(pause_after([(0, 1), (1, 13), (40, 41)]), 0);
     }
 
     #[test]
     fn a_long_stall_does_not_stop_backlogs() {
-        assert_eq!(rest_after([(0, 1), (1, 60_000)]), 50);
-        assert_eq!(rest_after([(0, 1), (1, 60_000), (60_199, 60_200)]), 0);
+        assert_eq!(pause_after([(0, 1), (1, 60_000)]), 50);
+        assert_eq!(pause_after([(0, 1), (1, 60_000), (60_199, 60_200)]), 0);
     }
 
     #[test]
     fn a_disk_that_stays_slow_becomes_the_usual() {
         let slow = (0..3000).map(|sync| (1 + sync * 10, 11 + sync * 10));
-        assert_eq!(rest_after([(0, 1)].into_iter().chain(slow)), 0);
+        assert_eq!(pause_after([(0, 1)].into_iter().chain(slow)), 0);
     }
 }

@@ -1,5 +1,5 @@
-//! Adding up what connections have done. Each counts for itself, and comes here only when it is
-//! asked to or ends.
+//! Adding up what connections have done. Each counts for itself, and adds its counts here only when
+//! it is asked to or ends.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -15,14 +15,14 @@ use sha2::{Digest, Sha256};
 
 use crate::node::Node;
 
-/// Stands for a secret, which cannot be had from it.
+/// A hash of a session's secret. Only this is stored, so the catalog reveals no secret.
 pub fn token_of(secret: &[u8]) -> Name {
     BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(secret)).into()
 }
 
 pub enum WebSession<'a> {
     Open(&'a UserRecord),
-    /// It was open when this node last served, and may have been ended since.
+    /// The session was open when this node last served, and may have been ended since.
     Unconfirmed(&'a UserRecord),
     Unknown,
 }
@@ -30,9 +30,9 @@ pub enum WebSession<'a> {
 /// What a node knows of sessions beyond the catalog.
 #[derive(Default)]
 pub(crate) struct WebSessions {
-    /// Those that were opened while the node was out of service.
+    /// The sessions that were opened while the node was out of service.
     local: SessionTable,
-    /// Of the catalog that `local` was checked against.
+    /// The revalidation index of the catalog that `local` was checked against.
     revalidation_index: u64,
     latest_lease: u32,
     /// The tokens of logouts that have yet to be committed.
@@ -78,7 +78,7 @@ impl Node {
         Ok(())
     }
 
-    /// Once it has succeeded, no node that serves accepts the session. If it fails, this node ends
+    /// Once this has succeeded, no node that serves accepts the session. If it fails, this node ends
     /// the session when it serves again, provided that it has heard of the login.
     pub async fn end_web_session(self: &Arc<Self>, token: Name) -> Result<(), Error> {
         if self.web_sessions().local.get(&token).is_some() {

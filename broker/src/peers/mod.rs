@@ -19,7 +19,7 @@ pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Every future ends within seconds, whatever has become of the other nodes.
 pub trait Peers: Send + Sync {
-    /// From what is known here already.
+    /// The nodes and shards, from what this node knows already.
     fn layout(&self) -> Layout;
 
     /// Why this node is out of service, in an operator's words.
@@ -43,13 +43,13 @@ pub trait Peers: Send + Sync {
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
-    /// This one too.
+    /// All the nodes, this one included.
     pub nodes: BTreeMap<Name, Presence>,
     pub placements: BTreeMap<u16, ShardPlacement>,
 }
 
 impl Layout {
-    /// The node on which a shard runs, if that is heard.
+    /// The node on which a shard runs, if that node's heartbeats arrive.
     pub fn host<'a>(&'a self, catalog: &'a Catalog, shard: u16) -> Option<&'a Name> {
         if !catalog.is_clustered() {
             return self.nodes.keys().next();
@@ -73,7 +73,7 @@ pub struct Presence {
 /// Where a mirrored shard is.
 #[derive(Clone, Debug, Default)]
 pub struct ShardPlacement {
-    /// The node that is heard to have it open.
+    /// The node whose heartbeats say that it runs the shard.
     pub leader: Option<Name>,
     pub members: Vec<Name>,
     pub online: Vec<Name>,
@@ -91,6 +91,6 @@ pub enum MembershipRequest {
 pub enum Refusal {
     NoSuchNode(String),
     Invalid(String),
-    /// It may have been decided all the same.
+    /// No answer came, and the change may have been decided all the same.
     Unavailable(String),
 }

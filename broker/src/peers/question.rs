@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 pub enum Question {
     Report,
     Connections,
-    /// Those of the sessions that are the node's.
+    /// Closes those of the sessions that are on the node.
     Close {
         sessions: Vec<SessionId>,
         reason: String,
     },
-    /// How many places are taken in each.
+    /// Asks how many permits the node has given out for each quota.
     Permits(Vec<Quota>),
 }
 
@@ -32,7 +32,7 @@ pub enum Response {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: Name,
-    /// Its counters began then.
+    /// The node's counters began at this time.
     pub started_at: Millis,
     pub uptime_ms: Millis,
     pub is_stopping: bool,

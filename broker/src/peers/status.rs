@@ -1,4 +1,4 @@
-//! How a cluster stands, as one of its nodes sees it.
+//! The status of a cluster, as one of its nodes sees it.
 
 use lebre_engine::data::records::Name;
 use serde::{Deserialize, Serialize};
@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct ClusterStatus {
-    /// The node that tells this.
+    /// The node that gives this status.
     pub node: Name,
     /// Absent on a single node, and until a cluster has been founded.
     pub id: Option<String>,
     pub is_in_service: bool,
     /// How many nodes should have each shard.
     pub replicas: usize,
-    /// The least over the groups. Absent until there are groups.
+    /// How many more nodes the weakest group can lose. Absent until there are groups.
     pub tolerates_losses: Option<i64>,
     /// Every group has a leader and the replicas that it should, caught up, and no node is leaving
-    /// or has yet to enter.
+    /// or has yet to join.
     pub is_settled: bool,
     /// Some group is gaining or losing a replica.
     pub is_moving_replicas: bool,
@@ -36,7 +36,7 @@ pub struct MemberStatus {
     pub state: MemberState,
     pub is_reachable: bool,
     pub problem: Option<String>,
-    /// Both count shards, without the catalog.
+    /// This and `replicas` count shards, and not the catalog's group.
     pub leaders: usize,
     pub replicas: usize,
 }
@@ -45,15 +45,15 @@ pub struct MemberStatus {
 #[serde(rename_all = "snake_case")]
 pub enum MemberState {
     Running,
-    /// It answers, and has no lease.
+    /// The node answers, and has no lease.
     OutOfService,
     Down,
-    /// It is listed, and has yet to enter.
+    /// The node is listed, and has yet to join.
     Joining,
     Draining,
     Drained,
     Leaving,
-    /// Only a node itself can say so.
+    /// Only the removed node itself reports this state.
     Removed,
 }
 
@@ -72,7 +72,7 @@ pub struct ReplicaStatus {
     pub node: Name,
     pub role: ReplicaRole,
     pub is_reachable: bool,
-    /// In entries of the log. Only a leader knows it.
+    /// How many log entries the replica is behind. Only a leader knows that.
     pub lag: Option<u64>,
 }
 
@@ -81,11 +81,11 @@ pub struct ReplicaStatus {
 pub enum ReplicaRole {
     Leader,
     Follower,
-    /// It is being filled, and has no vote yet.
+    /// The replica is being filled, and has no vote yet.
     Learner,
 }
 
-/// A whole replica on its way.
+/// A snapshot that is being sent to build a replica.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CopyStatus {
     pub group: String,

@@ -29,7 +29,8 @@ pub struct ShardTask {
     pub clock: Clock,
     /// When the shard is next told what the node knows of the time.
     pub clock_reading_due: Millis,
-    /// The task ends with this lease, once it has removed its queues.
+    /// For an unmirrored shard, the lease that it belongs to. When that ends, the task removes the
+    /// shard's queues and ends too.
     pub home: Option<LeaseId>,
 }
 
@@ -38,7 +39,7 @@ fn lock(spill_throttle: &Mutex<SpillThrottle>) -> MutexGuard<'_, SpillThrottle> 
 }
 
 impl ShardTask {
-    /// `open` makes the shard, at the moment from which its time goes on.
+    /// `open` makes the shard, and is given the moment at which the shard's time continues.
     pub fn new(
         node: Arc<Node>,
         ClockStart { time, timekeeping, .. }: ClockStart,
@@ -95,7 +96,7 @@ impl ShardTask {
         }
     }
 
-    /// Returns whether it gave the journal a batch.
+    /// Returns whether the turn gave the journal a batch.
     fn turn(&mut self, events: impl Iterator<Item = ShardInput>, effects: &mut Effects) -> bool {
         let node = &self.node;
         let catalog = node.catalog.borrow();
@@ -109,8 +110,8 @@ impl ShardTask {
         for event in events {
             self.shard.handle(event, moment);
         }
-        let rest = lock(&node.spill_throttle).rest(Instant::now());
-        self.shard.throttle_spills_until(moment.now + millis(rest));
+        let pause = lock(&node.spill_throttle).pause(Instant::now());
+        self.shard.throttle_spills_until(moment.now + millis(pause));
         self.shard.set_disk_alarm(node.alarms().disk);
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
         let limits = &node.options().limits;

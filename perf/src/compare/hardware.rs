@@ -25,7 +25,7 @@ pub struct Hardware {
 }
 
 impl Hardware {
-    pub fn survey(data_dir: &Path) -> Result<Self> {
+    pub fn measure(data_dir: &Path) -> Result<Self> {
         refuse_memory_disk(data_dir)?;
         let kinds = RefreshKind::nothing()
             .with_cpu(CpuRefreshKind::nothing())

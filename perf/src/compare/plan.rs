@@ -33,7 +33,7 @@ impl Plan<'_> {
     }
 
     pub(super) fn open_record(&self) -> Result<Record> {
-        let hardware = Hardware::survey(&self.data_dir)?;
+        let hardware = Hardware::measure(&self.data_dir)?;
         if !self.file.exists() {
             return Ok(Record {
                 format: FORMAT,

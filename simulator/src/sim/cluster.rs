@@ -60,7 +60,7 @@ impl Sim {
     #[must_use]
     pub fn clustered(mut self, faults: Faults) -> Self {
         self.shards.clear();
-        // A node that is only slow must not outlast a new leader's patience.
+        // A node that is only slow must not outlast a new leader's wait for it.
         self.time_per_step = self.time_per_step.min(Duration::from_micros(16));
         for name in NODES {
             self.committer.start_lease(name);
@@ -242,8 +242,8 @@ impl Sim {
         let log =
             Log { proposals, replica: replica.as_ref(), store: &self.journal, completes_early };
         let budget = self.limits.shard_memory_bytes;
-        let reports = host.finish_turn(budget, &log, &self.committer, &self.transport, now);
-        for (session, mut events) in reports {
+        let event batches = host.finish_turn(budget, &log, &self.committer, &self.transport, now);
+        for (session, mut events) in event batches {
             faults.tamper_with_events(&mut events);
             if nodes.iter().any(|node| node.lease_id == session.lease_id() && !node.is_dead) {
                 outbound.entry(session.lease_id()).or_default().push_back((session, events));

@@ -17,7 +17,7 @@ use super::shard_host::ShardHost;
 pub struct Leader {
     pub number: u16,
     pub epoch: LeaderEpoch,
-    /// Absent once it has stopped. Its reports may still be on their way.
+    /// Absent once it has stopped. Its event batches may still be on their way.
     pub host: Option<ShardHost>,
     /// If it is deposed, what its replica held then.
     pub replica: Option<Image>,

@@ -54,7 +54,7 @@ pub const AMPLE: usize = 1 << 30;
 /// Far more than any test needs between two crashes.
 const MAX_STEPS: usize = 300_000;
 /// How far ahead `settle` meets timers: past any pacing, and many resends of a forward.
-const PATIENCE: Duration = Duration::from_secs(30);
+const LOOKAHEAD: Duration = Duration::from_secs(30);
 const EPOCH_MS: Millis = 1_800_000_000_000;
 
 pub struct Sim {
@@ -68,7 +68,7 @@ pub struct Sim {
     pub context: Arc<NodeContext>,
     /// Indexed by session.
     pub peers: Vec<Peer>,
-    /// Its reports wait meanwhile.
+    /// Its event batches wait meanwhile.
     pub stalled_link: Option<LinkId>,
     pub forwards_are_stalled: bool,
     pub catalog_is_stalled: bool,
@@ -220,7 +220,7 @@ impl Sim {
     /// Takes a step, or else skips to a timer that is near. Returns false if neither can be done.
     pub fn advance(&mut self) -> bool {
         self.step() || {
-            let near = self.shard_deadline().filter(|deadline| *deadline < self.now + PATIENCE);
+            let near = self.shard_deadline().filter(|deadline| *deadline < self.now + LOOKAHEAD);
             near.inspect(|deadline| self.now = *deadline).is_some()
         }
     }
@@ -251,7 +251,7 @@ impl Sim {
     /// Runs until nothing more would happen but a connection's timeout or a distant timer.
     pub fn settle(&mut self) {
         self.run();
-        let end = self.now + PATIENCE;
+        let end = self.now + LOOKAHEAD;
         while let Some(deadline) = self.shard_deadline().filter(|deadline| *deadline < end) {
             self.now = deadline;
             self.run();

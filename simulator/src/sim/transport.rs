@@ -1,8 +1,8 @@
 //! A reach that carries nothing but bytes.
 //!
 //! Every link is delayed on its own. An unreliable one also loses, repeats and reorders request batches,
-//! and resends all that no events has called done. Reports come back once each and in order.
-//! Parcels suffer the same, and nobody but their queue resends them.
+//! and resends all that no events has called done. Event batches come back once each and in order.
+//! Forwards suffer the same, and nobody but their queue resends them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
@@ -34,7 +34,7 @@ struct Link {
     /// Resends stop once all has arrived in order. Each causes a events, which would otherwise
     /// hide a events that the shard forgot to send.
     arrived: u64,
-    reports: VecDeque<Vec<u8>>,
+    event batches: VecDeque<Vec<u8>>,
     is_detaching: bool,
 }
 
@@ -54,7 +54,7 @@ impl Transport for WireTransport {
 
     fn send_events(&self, session: SessionId, events: EventBatch) {
         if let Some(link) = self.links.lock().unwrap().get_mut(&(session, events.shard)) {
-            link.reports.push_back(encode(&events));
+            link.event batches.push_back(encode(&events));
         }
     }
 
@@ -75,7 +75,7 @@ impl WireTransport {
             let has_gap =
                 link.not_done.last_key_value().is_some_and(|(seq, _)| *seq > link.arrived);
             let for_shard = link.is_detaching || has_gap || !link.in_flight.is_empty();
-            (*id, for_shard, !link.reports.is_empty())
+            (*id, for_shard, !link.event batches.is_empty())
         })
     }
 
@@ -130,7 +130,7 @@ impl WireTransport {
     pub fn carry_to_connection(&mut self, id: LinkId) -> EventBatch {
         let link = self.links().get_mut(&id).unwrap();
         let events: EventBatch =
-            ciborium::from_reader(&link.reports.pop_front().unwrap()[..]).unwrap();
+            ciborium::from_reader(&link.event batches.pop_front().unwrap()[..]).unwrap();
         link.not_done = link.not_done.split_off(&(events.done + 1));
         events
     }

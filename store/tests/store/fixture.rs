@@ -13,7 +13,7 @@ use lebre_engine::data::{
 use lebre_store::{Contents, Error, Store};
 
 pub const QUEUE: QueueKey = QueueKey { shard: 3, id: 255 };
-pub const PATIENCE: Duration = Duration::from_mins(1);
+pub const TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Fixture {
     pub store: Store,
@@ -34,7 +34,7 @@ impl Fixture {
     pub fn commit(&self, batch: Batch) {
         let sender = self.sender.clone();
         self.store.write(batch, move || drop(sender.send(Ok(None))));
-        self.outcomes.recv_timeout(PATIENCE).unwrap().unwrap();
+        self.outcomes.recv_timeout(TIMEOUT).unwrap().unwrap();
     }
 
     pub fn write(&self, queue: QueueKey, writes: impl IntoIterator<Item = Write>) {
@@ -45,7 +45,7 @@ impl Fixture {
         let sender = self.sender.clone();
         let read = Read { queue: QUEUE, query };
         self.store.read(read, move |loaded| drop(sender.send(Ok(Some(loaded)))));
-        self.outcomes.recv_timeout(PATIENCE).unwrap().map(Option::unwrap)
+        self.outcomes.recv_timeout(TIMEOUT).unwrap().map(Option::unwrap)
     }
 
     /// The chunks that start in `range`.

@@ -9,7 +9,7 @@ use lebre_engine::data::{
 };
 use tempfile::TempDir;
 
-use crate::fixture::{Fixture, PATIENCE, QUEUE, files, plain};
+use crate::fixture::{Fixture, QUEUE, TIMEOUT, files, plain};
 
 const MIB: u64 = 1 << 20;
 
@@ -51,7 +51,7 @@ fn table_bytes(folder: &Path) -> u64 {
 }
 
 fn await_tables_below(folder: &Path, bytes: u64) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while table_bytes(folder) > bytes {
         assert!(Instant::now() < deadline, "the disk is never given back");
         thread::sleep(Duration::from_millis(50));

@@ -11,7 +11,7 @@ use lebre_engine::data::records::{
 use lebre_engine::data::{Batch, Chunk, Lane, LaneState, Message, QueueKey, State, Tier, Write};
 use tempfile::tempdir;
 
-use crate::fixture::{Fixture, PATIENCE, QUEUE, batch, mark, marks, plain, put};
+use crate::fixture::{Fixture, QUEUE, TIMEOUT, batch, mark, marks, plain, put};
 
 const OTHER: QueueKey = QueueKey { id: QUEUE.id + 1, ..QUEUE };
 
@@ -202,7 +202,7 @@ fn batches_complete_in_order_whether_or_not_they_sync() {
         }
     }
     for index in 0..BATCHES {
-        assert_eq!(completed.recv_timeout(PATIENCE), Ok(index));
+        assert_eq!(completed.recv_timeout(TIMEOUT), Ok(index));
     }
     assert_eq!(store.firsts().unwrap().len() as u64, BATCHES - 8);
 }

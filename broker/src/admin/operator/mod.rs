@@ -41,7 +41,7 @@ pub struct Operator {
 #[derive(Clone, Debug)]
 pub enum Source {
     Queue(Name),
-    /// It must be a delayed exchange.
+    /// The exchange must be a delayed one.
     Exchange(Name),
 }
 
@@ -63,11 +63,11 @@ pub enum GetMode {
 /// One message, as it was when it was looked at.
 #[derive(Clone, Debug)]
 pub struct BrowsedMessage {
-    /// Its place in its queue, which it keeps until it is delayed, falls due or dies. In a
-    /// stream, its offset.
+    /// The message's place in its queue, which it keeps until it is delayed, falls due or dies. In
+    /// a stream this is its offset.
     pub id: MessageId,
     pub state: MessageState,
-    /// When a delayed message goes on.
+    /// When a delayed message is due.
     pub due_at: Option<Millis>,
     /// Unknown after a get.
     pub enqueued_at: Option<Millis>,
@@ -176,7 +176,7 @@ impl Operator {
         self.remove(Action::Take("purge"), source, QueueRequest::PurgeDeadLetters).await.map(drop)
     }
 
-    /// Returns how many messages were ready in it.
+    /// Returns how many messages were ready in the queue.
     pub async fn delete_queue(
         &self,
         queue: &str,
@@ -199,7 +199,7 @@ impl Operator {
         answer.count_removed(self.resource(&source))?.ok_or_else(|| self.gone(&source))
     }
 
-    /// Gives fewer than `count` if they would not fit one answer.
+    /// Gives fewer than `count` messages if they would not fit one answer.
     pub async fn get(
         &self,
         queue: &str,

@@ -28,7 +28,7 @@ type Target = (Name, QueueKey);
 #[derive(Clone, Debug)]
 pub enum Destination {
     Queue(Name),
-    /// Where each last died, with the exchange and routing key that it had there.
+    /// The queue in which each message last died, with the exchange and routing key that it had there.
     LastDeath,
     /// The same for where each first died.
     FirstDeath,
@@ -37,7 +37,7 @@ pub enum Destination {
 /// Unacked messages are always passed over.
 #[derive(Clone, Debug)]
 pub struct Selection {
-    /// By id. Without them, all that are ready at the start, and all that are delayed.
+    /// The ids to move. Without them, all the messages move that are ready at the start or delayed.
     pub ranges: Option<Vec<Range<MessageId>>>,
     /// Only messages in this state. Dead letters go only if this or their ids name them.
     pub state: Option<MessageState>,
@@ -51,7 +51,7 @@ pub struct Moved {
     pub left: u64,
     /// Why the first of those could not.
     pub reason: Option<String>,
-    /// What there was no time for.
+    /// The ids that this call had no time for.
     pub rest: Vec<Range<MessageId>>,
 }
 
@@ -62,7 +62,7 @@ struct Mover {
     channel: ChannelId,
     source: OpenSource,
     destination: Destination,
-    /// What has yet to be looked at, in order. The ids of delayed messages are last.
+    /// The ids that have yet to be looked at, in order. The ids of delayed messages are last.
     remaining: VecDeque<Range<MessageId>>,
     /// What the source has yet to hear of the messages that were claimed.
     outcomes: Vec<(Range<MessageId>, Outcome)>,
@@ -72,7 +72,8 @@ struct Mover {
 }
 
 impl Operator {
-    /// It takes what moving them by hand would: to read the queue and to write to `amq.default`.
+    /// This needs the permissions that moving the messages by hand would: to read the queue, and to
+    /// write to `amq.default`.
     pub async fn relocate(
         &self,
         source: Source,

@@ -19,13 +19,13 @@ use crate::admin::client::OperatorClient;
 pub enum MessageState {
     Ready,
     Unacked,
-    /// It waits for a retry, or in a delayed exchange.
+    /// The message waits for a retry, or in a delayed exchange.
     Delayed,
-    /// It has died, and its queue keeps it until the dead-letter exchange's targets have it.
+    /// The message has died, and its queue keeps it until the dead-letter exchange's targets have it.
     DeadLettered,
 }
 
-/// In the order in which they are browsed.
+/// The parts of a queue, in the order in which they are browsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Lane(Reverse<Lane>),
@@ -42,7 +42,7 @@ impl Part {
         }
     }
 
-    /// The state of its messages that no consumer holds.
+    /// The state of the part's messages that no consumer holds.
     pub fn state(self, kind: QueueKind) -> MessageState {
         match self {
             Self::Lane(_) => MessageState::Ready,

@@ -15,7 +15,7 @@ pub struct StreamReader {
     operator: Operator,
     client: OperatorClient,
     stream: OpenSource,
-    /// Of the messages that it had when it was opened.
+    /// The offsets of the messages that the stream had when this reader was opened.
     pub offsets: Range<Seq>,
 }
 
@@ -33,12 +33,12 @@ impl Operator {
 }
 
 impl StreamReader {
-    /// It tells the stream from an earlier one of its name.
+    /// The key tells the stream from an earlier one of its name.
     pub fn key(&self) -> QueueKey {
         self.stream.key
     }
 
-    /// Visits the messages that it still has at these offsets, each with its own.
+    /// Visits the messages that the stream still has at these offsets, each with its offset.
     pub async fn read(
         &mut self,
         offsets: Range<Seq>,

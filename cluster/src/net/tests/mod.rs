@@ -66,7 +66,7 @@ impl Node {
                 changes.changed().await.unwrap();
             }
         };
-        let result = tokio::time::timeout(PATIENCE, met).await;
+        let result = tokio::time::timeout(TIMEOUT, met).await;
         assert!(result.is_ok(), "{} still sees {:?}", self.name(), self.mesh.peers());
     }
 
@@ -84,10 +84,10 @@ impl Node {
     }
 }
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it took too long")
+    tokio::time::timeout(TIMEOUT, future).await.expect("it took too long")
 }
 
 async fn eventually(mut condition: impl FnMut() -> bool) {

@@ -15,7 +15,7 @@ use openraft::{BasicNode, Config, Raft, SnapshotPolicy, Vote};
 use tokio::sync::watch;
 
 use super::memory_store::Store;
-use super::{Node, PATIENCE, eventually, soon};
+use super::{Node, TIMEOUT, eventually, soon};
 use crate::ids::{Group, Proposal, ReplicaId, Types};
 use crate::raft::{Guard, Rafts};
 use crate::snapshot::{RetentionFloor, SnapshotData};
@@ -103,11 +103,11 @@ impl Replica {
             voters.iter().map(|voter| (voter.id, voter.basic_node())).collect();
         self.raft.initialize(nodes).await.unwrap();
         self.follows(*self.raft.node_id()).await;
-        self.raft.wait(Some(PATIENCE)).applied_index_at_least(Some(1), "opens").await.unwrap();
+        self.raft.wait(Some(TIMEOUT)).applied_index_at_least(Some(1), "opens").await.unwrap();
     }
 
     async fn follows(&self, leader: ReplicaId) {
-        self.raft.wait(Some(PATIENCE)).current_leader(leader, "follows").await.unwrap();
+        self.raft.wait(Some(TIMEOUT)).current_leader(leader, "follows").await.unwrap();
     }
 
     async fn write(&self, count: u8, bytes: usize) {
@@ -121,7 +121,7 @@ impl Replica {
     async fn forget_log(&self) {
         let last = self.store.0.lock().log.values().last().unwrap().log_id;
         self.raft.trigger().snapshot().await.unwrap();
-        self.raft.wait(Some(PATIENCE)).purged(Some(last), "purges").await.unwrap();
+        self.raft.wait(Some(TIMEOUT)).purged(Some(last), "purges").await.unwrap();
     }
 
     async fn catches_up_with(&self, leader: &Self) {
