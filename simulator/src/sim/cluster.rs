@@ -242,8 +242,8 @@ impl Sim {
         let log =
             Log { proposals, replica: replica.as_ref(), store: &self.journal, completes_early };
         let budget = self.limits.shard_memory_bytes;
-        let event batches = host.finish_turn(budget, &log, &self.committer, &self.transport, now);
-        for (session, mut events) in event batches {
+        let event_batches = host.finish_turn(budget, &log, &self.committer, &self.transport, now);
+        for (session, mut events) in event_batches {
             faults.tamper_with_events(&mut events);
             if nodes.iter().any(|node| node.lease_id == session.lease_id() && !node.is_dead) {
                 outbound.entry(session.lease_id()).or_default().push_back((session, events));

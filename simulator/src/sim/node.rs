@@ -85,6 +85,6 @@ impl Transport for Node {
     }
 
     fn send_events(&self, _: SessionId, _: EventBatch) {
-        unreachable!("only a shard event batches");
+        unreachable!("only a shard event_batches");
     }
 }

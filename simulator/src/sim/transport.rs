@@ -34,7 +34,7 @@ struct Link {
     /// Resends stop once all has arrived in order. Each causes a events, which would otherwise
     /// hide a events that the shard forgot to send.
     arrived: u64,
-    event batches: VecDeque<Vec<u8>>,
+    event_batches: VecDeque<Vec<u8>>,
     is_detaching: bool,
 }
 
@@ -54,7 +54,7 @@ impl Transport for WireTransport {
 
     fn send_events(&self, session: SessionId, events: EventBatch) {
         if let Some(link) = self.links.lock().unwrap().get_mut(&(session, events.shard)) {
-            link.event batches.push_back(encode(&events));
+            link.event_batches.push_back(encode(&events));
         }
     }
 
@@ -75,7 +75,7 @@ impl WireTransport {
             let has_gap =
                 link.not_done.last_key_value().is_some_and(|(seq, _)| *seq > link.arrived);
             let for_shard = link.is_detaching || has_gap || !link.in_flight.is_empty();
-            (*id, for_shard, !link.event batches.is_empty())
+            (*id, for_shard, !link.event_batches.is_empty())
         })
     }
 
@@ -130,7 +130,7 @@ impl WireTransport {
     pub fn carry_to_connection(&mut self, id: LinkId) -> EventBatch {
         let link = self.links().get_mut(&id).unwrap();
         let events: EventBatch =
-            ciborium::from_reader(&link.event batches.pop_front().unwrap()[..]).unwrap();
+            ciborium::from_reader(&link.event_batches.pop_front().unwrap()[..]).unwrap();
         link.not_done = link.not_done.split_off(&(events.done + 1));
         events
     }
