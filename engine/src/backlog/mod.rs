@@ -43,6 +43,8 @@ pub struct Backlog {
     /// The number that the next message gets.
     tail: Seq,
     delivery_watermark: DeliveryWatermark,
+    /// The message that a delivery has found outside the watermark in this turn.
+    outside_watermark: Option<Seq>,
     /// Whether any message may have an expiry of its own.
     pub has_expiring: bool,
     /// When the oldest ready message expires. `None` until the queue has worked that out for the
@@ -287,8 +289,11 @@ impl Backlog {
             return Some(range);
         }
         let delivery_watermark = self.delivery_watermark.durable(committed);
-        (slot.committed_at <= committed && delivery_watermark.contains(&range.start))
-            .then(|| range.start..range.end.min(delivery_watermark.end))
+        if !delivery_watermark.contains(&range.start) {
+            self.outside_watermark = Some(range.start);
+            return None;
+        }
+        (slot.committed_at <= committed).then(|| range.start..range.end.min(delivery_watermark.end))
     }
 
     /// The first messages of `range`, which must be unsettled. `None` if their chunk must be read
@@ -432,6 +437,9 @@ impl Backlog {
         lookahead: Seq,
         position: Position,
     ) {
+        // Of a chunk that has just been evicted, only the bounds are known, and the message that a
+        // delivery waits for can be far from them. Nothing else would wake the queue for it.
+        let evicted = self.outside_watermark.take().filter(|seq| self.paged.ranges().contains(seq));
         let oldest_on_disk = self.paged.oldest_ready(self.tail);
         let ready = [self.resident.ready(), self.paged.ranges()];
         let oldest = self
@@ -447,8 +455,8 @@ impl Backlog {
             return;
         };
         let ahead = |count: Seq| match discipline {
-            Discipline::Fifo => start..end.min(start + count),
-            Discipline::Lifo => start.max(end.saturating_sub(count))..end,
+            Discipline::Fifo => start..end.min(evicted.unwrap_or(start) + count),
+            Discipline::Lifo => start.max(evicted.unwrap_or(end).saturating_sub(count))..end,
             Discipline::Random => start..end,
         };
         // The watermark moves fully if the batch is synced anyway, and otherwise only when half of

@@ -8,10 +8,10 @@ use crate::backlog::Entry;
 use crate::catalog::settings::{Discipline, Overflow, QueueSettings};
 use crate::data::{Chunk, ChunkBuilder, Delayed, Lane, Message, Tally, Tier};
 use crate::dedup;
-use crate::message;
 use crate::message::death::{self, Reason};
+use crate::message::{self};
 use crate::status::DropReason;
-use crate::turn::{Arrival, Intake, Origin, Turn};
+use crate::turn::{Arrival, Intake, Origin, Phase, Turn};
 
 /// The lane that a message goes to, and whether it is durable there.
 type Placement = (Lane, bool);
@@ -181,7 +181,10 @@ impl Queue {
     /// room for it. Such a message must not count against the limit, since in RabbitMQ it would
     /// have left at once.
     fn occupancy(&mut self, arrival: &Arrival<'_>, turn: &mut Turn<'_>) -> Occupancy {
-        self.serve(turn);
+        // A publish whose ids were being looked up can arrive while a new leader gathers.
+        if turn.phase != Phase::Gathering {
+            self.serve(turn);
+        }
         let mut waiting = self.contents.lanes.ready();
         let enough = waiting.count + u64::from(arrival.chunk.count());
         let room = if self.has_consumers_to_serve() {

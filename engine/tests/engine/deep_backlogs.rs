@@ -3,7 +3,7 @@
 use lebre_codec::TableBuilder;
 use lebre_engine::Limits;
 use lebre_simulator::requests::{self, Kind};
-use lebre_simulator::sim::{Message, Sim};
+use lebre_simulator::sim::{AMPLE, Message, Sim};
 
 use crate::seeds::for_each_seed;
 
@@ -55,5 +55,25 @@ fn a_shard_keeps_nothing_for_each_paged_chunk() {
             }
         }
         sim.delete_everything(&["q"], &[]);
+    });
+}
+
+/// A paged chunk is known only by where it starts. Its first ready message can be far from there.
+#[test]
+fn a_consumer_is_served_from_a_chunk_that_is_mostly_dropped_and_does_not_fit_memory() {
+    for_each_seed(8, |seed| {
+        let mut sim = Sim::new(seed, Limits { publish_credit_bytes: AMPLE, ..LIMITS });
+        let client = sim.connect();
+        let arguments = TableBuilder::default().integer("x-max-length", 5);
+        sim.declare_with(client, "q", Kind::Durable, 0, arguments);
+        for id in 0..BACKLOG {
+            sim.peers[client].publish(1, Some("q"), Message { id, size: 0, persistent: true });
+        }
+        sim.call_ok(client, 1, requests::qos(5, false));
+        sim.settle();
+        sim.call_ok(client, 1, requests::consume("q", "c", false));
+        sim.settle();
+        let ids = sim.take_deliveries(client).into_iter().map(|delivery| delivery.message.id);
+        assert_eq!(ids.collect::<Vec<_>>(), Vec::from_iter(BACKLOG - 5..BACKLOG));
     });
 }
