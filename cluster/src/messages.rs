@@ -3,7 +3,7 @@
 use lebre_engine::data::{Chunk, QueueKey};
 use lebre_engine::ids::{LeaderEpoch, LeaseId, SessionId};
 use lebre_engine::rpc::{
-    Append, EventBatch, Forward, QueueRequest, Receipt, Request, RequestBatch, Resume, Transfer,
+    Append, EventBatch, Forward, PublishSpan, QueueRequest, Request, RequestBatch, Resume, Transfer,
 };
 use lebre_engine::seams::ShardInput;
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,7 @@ pub enum Packed {
     Again {
         earlier: usize,
         queue: QueueKey,
-        receipts: Vec<Receipt>,
+        publishes: Vec<PublishSpan>,
     },
 }
 
@@ -49,7 +49,7 @@ impl ShardMessage {
                 let first = (index, bytes.clone());
                 match seen.entry((bytes.as_ptr(), bytes.len())).or_insert(first).0 {
                     earlier if earlier < index => {
-                        Packed::Again { earlier, queue, receipts: append.receipts }
+                        Packed::Again { earlier, queue, publishes: append.publishes }
                     }
                     _ => Packed::Whole(Request::Queue(queue, QueueRequest::Append(append))),
                 }
@@ -107,11 +107,11 @@ impl Packed {
     fn unpack(self, before: &[Request]) -> Option<Request> {
         match self {
             Self::Whole(request) => Some(request),
-            Self::Again { earlier, queue, receipts } => {
+            Self::Again { earlier, queue, publishes } => {
                 let Request::Queue(_, QueueRequest::Append(same)) = before.get(earlier)? else {
                     return None;
                 };
-                let append = Append { receipts, ..same.clone() };
+                let append = Append { publishes, ..same.clone() };
                 Some(Request::Queue(queue, QueueRequest::Append(append)))
             }
         }

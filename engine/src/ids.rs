@@ -12,7 +12,7 @@ pub const SHARDS: u16 = 16;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LeaderEpoch(pub u64);
 
-/// One client connection. Never reused while a single node runs, or in a cluster.
+/// Names one client, of a connection or of an operator. It is never reused while a single node runs, or in a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub u64);
 

@@ -59,7 +59,7 @@ pub enum Location {
     Lost,
 }
 
-/// All that happens to a shard, apart from the passing of time.
+/// What a shard's mailbox takes.
 #[derive(Debug)]
 pub enum ShardInput {
     RequestBatch(RequestBatch),

@@ -4,9 +4,9 @@ mod all_nodes;
 pub mod clock;
 mod lease;
 mod monitoring;
+pub mod paging_throttle;
 mod published_catalog;
 pub mod sessions;
-pub mod spill_throttle;
 mod traffic_stats;
 pub mod web_sessions;
 
@@ -31,9 +31,9 @@ use tokio_util::sync::CancellationToken;
 
 use self::clock::{Clock, WallClock};
 use self::lease::Lease;
+use self::paging_throttle::PagingThrottle;
 use self::published_catalog::PublishedCatalog;
 use self::sessions::Sessions;
-use self::spill_throttle::SpillThrottle;
 use self::traffic_stats::TrafficStats;
 use crate::node::web_sessions::WebSessions;
 use crate::peers::Peers;
@@ -52,7 +52,7 @@ pub struct Node {
     store: Weak<Store>,
     /// The bytes of the bodies that all shards have in memory.
     pub(crate) shard_memory: AtomicUsize,
-    pub(crate) spill_throttle: Arc<Mutex<SpillThrottle>>,
+    pub(crate) paging_throttle: Arc<Mutex<PagingThrottle>>,
     pub(crate) traffic_stats: TrafficStats,
     resources: ArcSwap<Resources>,
     alarms_elsewhere: ArcSwap<Alarms>,
@@ -96,7 +96,7 @@ impl Node {
             transport,
             store: Arc::downgrade(store),
             shard_memory: 0.into(),
-            spill_throttle: Arc::default(),
+            paging_throttle: Arc::default(),
             traffic_stats: TrafficStats::default(),
             resources: ArcSwap::default(),
             alarms_elsewhere: ArcSwap::default(),

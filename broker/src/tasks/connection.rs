@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use lebre_engine::Error;
 use lebre_engine::catalog::Catalog;
 use lebre_engine::client::{Client, Egress, Protocol};
 use lebre_engine::data::Millis;
@@ -128,14 +129,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Task<S, P> {
     }
 
     fn handle(&mut self, input: SessionInput, catalog: &Catalog, now: Instant) {
-        if let SessionInput::Account { reply, wants_status } = input {
-            if wants_status && let Some(status) = self.status() {
-                let _ = reply.send(status);
+        match input {
+            SessionInput::Account { reply, wants_status } => {
+                if wants_status && let Some(status) = self.status() {
+                    let _ = reply.send(status);
+                }
+                self.account(catalog);
             }
-            return self.account(catalog);
+            SessionInput::Close(reason, _done) => {
+                self.connection.client().fail(Error::unavailable(reason));
+                self.connection.handle_events(now);
+            }
+            input => {
+                self.session.apply(input, self.connection.client(), catalog, now);
+                self.connection.handle_events(now);
+            }
         }
-        self.session.apply(input, self.connection.client(), catalog, now);
-        self.connection.handle_events(now);
     }
 
     fn status(&mut self) -> Option<ConnectionStatus> {
@@ -175,7 +184,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Task<S, P> {
         connection.handle_events(now);
         if self.trim.is_due(now) {
             self.input.trim();
-            self.egress().output.trim();
+            self.connection.client().trim();
         }
         if self.connection.client().has_much_activity() {
             self.account(&catalog);

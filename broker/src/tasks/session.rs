@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use lebre_engine::Error;
 use lebre_engine::catalog::Catalog;
 use lebre_engine::client::Client;
 use lebre_engine::ids::SessionId;
@@ -33,10 +32,9 @@ impl Session {
             SessionInput::Committed(result) => client.committed(result, catalog, now),
             SessionInput::Wake if self.node.is_stopping() => client.shut_down(),
             SessionInput::Wake => client.set_alarms(self.node.alarms()),
-            SessionInput::Close(reason, _done) => client.fail(Error::unavailable(reason)),
             SessionInput::Permits(elsewhere, _quota_lock) => client.counted(&elsewhere, catalog),
-            // Only a connection is sent this, and its task answers it.
-            SessionInput::Account { .. } => {}
+            // Only a connection is sent these, and its task acts on them.
+            SessionInput::Account { .. } | SessionInput::Close(..) => {}
         }
     }
 

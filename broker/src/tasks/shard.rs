@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::local::Mailbox;
 use crate::node::Node;
 use crate::node::clock::{Clock, millis};
-use crate::node::spill_throttle::SpillThrottle;
+use crate::node::paging_throttle::PagingThrottle;
 
 const MAX_EVENTS_PER_TURN: usize = 256;
 /// An idle shard takes a turn this often, to see whether the wall clock has been set.
@@ -34,8 +34,8 @@ pub struct ShardTask {
     pub home: Option<LeaseId>,
 }
 
-fn lock(spill_throttle: &Mutex<SpillThrottle>) -> MutexGuard<'_, SpillThrottle> {
-    spill_throttle.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(paging_throttle: &Mutex<PagingThrottle>) -> MutexGuard<'_, PagingThrottle> {
+    paging_throttle.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl ShardTask {
@@ -110,8 +110,8 @@ impl ShardTask {
         for event in events {
             self.shard.handle(event, moment);
         }
-        let pause = lock(&node.spill_throttle).pause(Instant::now());
-        self.shard.throttle_spills_until(moment.now + millis(pause));
+        let pause = lock(&node.paging_throttle).pause(Instant::now());
+        self.shard.throttle_paging_until(moment.now + millis(pause));
         self.shard.set_disk_alarm(node.alarms().disk);
         let others = node.shard_memory.load(Ordering::Relaxed) - memory_before;
         let limits = &node.options().limits;
@@ -123,10 +123,10 @@ impl ShardTask {
         let is_urgent = std::mem::take(&mut effects.is_batch_urgent);
         let has_batch = effects.batch.is_some();
         if let Some(batch) = effects.batch.take() {
-            let timed = is_urgent.then(|| (node.spill_throttle.clone(), Instant::now()));
+            let timed = is_urgent.then(|| (node.paging_throttle.clone(), Instant::now()));
             let committed = move |()| {
-                if let Some((spill_throttle, asked)) = timed {
-                    lock(&spill_throttle).synced(asked, Instant::now());
+                if let Some((paging_throttle, asked)) = timed {
+                    lock(&paging_throttle).synced(asked, Instant::now());
                 }
                 ShardInput::Committed
             };

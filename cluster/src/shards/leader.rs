@@ -95,7 +95,7 @@ pub async fn lead(
             }
         };
         tokio::select! {
-            // Raft refused an entry, as it does until a majority has answered a new leader.
+            // `serve` returns when Raft refuses an entry, as Raft does until a majority has answered a new leader.
             result = serve(context, shard, raft, leader) => {
                 result?;
                 tokio::time::sleep(RETRY / 4).await;

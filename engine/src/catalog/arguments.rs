@@ -37,7 +37,7 @@ pub enum Rule {
     OneOf(&'static [&'static str], &'static str),
 }
 
-/// Where an argument may be used. Classic and quorum queues take each other's.
+/// Where an argument may be used. Classic and quorum queues accept each other's arguments.
 #[derive(Clone, Copy)]
 pub enum Scope {
     All,

@@ -1,5 +1,5 @@
-//! The arguments that have a meaning, in the order in which RabbitMQ checks them. Any other
-//! argument is stored and ignored.
+//! The arguments that a declare validates and compares, in the order in which RabbitMQ checks them.
+//! Any other argument is stored as it came.
 
 use lebre_codec::{Table, Value};
 

@@ -8,7 +8,7 @@ use crate::budget::Budget;
 use crate::catalog::Catalog;
 use crate::options::Options;
 
-/// The copies of every node can be bound for one shard, whose other queues wait behind them.
+/// This is small because all nodes may send their copies to one shard, whose other queues then wait.
 const MAX_COPY_BYTES: usize = 4 * 1024 * 1024;
 /// More publishes at once would only make each wait longer for the disk.
 const MAX_PUBLISH_BYTES: usize = 64 * 1024 * 1024;

@@ -9,7 +9,7 @@ use crate::ids::ConsumerId;
 use crate::rpc::Run;
 use crate::status::DropReason;
 
-/// An event stands for a run of messages wherever there can be many, so its cost is not a message's.
+/// One delivery or confirm covers many messages, so there is no event for each message.
 #[derive(Debug)]
 pub enum Event {
     /// The result of the call that was made last.

@@ -39,6 +39,10 @@ impl Inbox {
         self.batches.push_back(batch);
     }
 
+    pub fn trim(&mut self) {
+        self.batches.shrink_to_fit();
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.current.is_none() && self.batches.is_empty()

@@ -75,7 +75,7 @@ impl Output {
     }
 
     /// Frees buffers that a burst made large.
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         self.tail.shrink_to_fit();
         self.segments.shrink_to_fit();
     }

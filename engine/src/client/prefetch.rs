@@ -1,5 +1,5 @@
-//! A prefetch for all the consumers of a channel together. Their queues may be on any shard, so it is
-//! credit that the channel grants to the consumers that ask for it.
+//! A prefetch for all the consumers of a channel together. Their queues may be on any shard, so the
+//! channel hands it out in grants to the consumers that ask for it.
 
 use std::collections::{BTreeMap, VecDeque};
 

@@ -13,6 +13,16 @@ use crate::status::Peer;
 ///
 /// In each turn, its driver first gives the client what the node has for it, then calls `receive` and
 /// `tick`, and then flushes the client. It calls `handle_events` after each use of the client.
+///
+/// The protocol has these duties towards its client:
+/// - It logs its peer in with [`sasl`](super::sasl), and calls `count_login` and `open_vhost`.
+/// - In `receive` it calls `begin_input`, and takes a `view` for that turn's publishes and calls.
+/// - It pauses while the client `is_waiting` for a call, and while `egress().is_full()`.
+/// - Before a publish it checks `has_credit`. If there is none, it calls `await_credit` and pauses.
+/// - Before it buffers a message that arrives in parts, it asks `room_for` and tells `ingress`.
+/// - It writes deliveries through `egress().write_deliveries`, and all else to `egress().output`.
+/// - However the connection ends, it calls `close`. It is closed once the client `is_released` or
+///   `is_cut_off`.
 pub trait Protocol: Send + 'static {
     fn accept(client: Client, peer: Peer, now: Instant) -> Self;
 
@@ -37,7 +47,7 @@ pub trait Protocol: Send + 'static {
     /// When `tick` is next due.
     fn deadline(&self) -> Option<Instant>;
 
-    /// Ticks the client too.
+    /// Runs the timers that are due. It must call [`Client::tick`].
     fn tick(&mut self, now: Instant);
 
     /// The socket has ended, and all that it brought has been handled.

@@ -7,7 +7,7 @@ use super::open_vhost::View;
 use crate::bindings::REPLY_TO;
 use crate::catalog::arguments::MAX_TTL_MS;
 use crate::catalog::{Exchange, Right};
-use crate::data::Message;
+use crate::data::{Format, Message};
 use crate::error::Error;
 use crate::limits::Limits;
 use crate::message::Annotations;
@@ -119,7 +119,11 @@ pub fn rewrite<T>(
     let headers =
         properties.headers.map(|all| TableBuilder::default().copy(all, |name| name != b"BCC"));
     properties.headers = headers.as_ref().map(TableBuilder::as_table);
-    let message =
-        Message { annotations: &annotation_bytes, properties: &properties.to_bytes(), ..*message };
+    let message = Message {
+        format: Format::Amqp091,
+        annotations: &annotation_bytes,
+        properties: &properties.to_bytes(),
+        ..*message
+    };
     publish(&message, &properties, &annotations.keys)
 }

@@ -17,7 +17,7 @@ use crate::seams::{Location, Transport};
 /// No leader has this epoch, so what a lost shard had sent counts as stale.
 const LOST: LeaderEpoch = LeaderEpoch(u64::MAX);
 
-type Holder = (ChannelId, Option<ConsumerId>, QueueKey);
+type HoldingKey = (ChannelId, Option<ConsumerId>, QueueKey);
 
 /// A state for each shard that can move to another node, or be lost with its own.
 #[derive(Debug, Default)]
@@ -87,7 +87,7 @@ struct ResumeState {
     subscriptions: BTreeMap<ConsumerId, Subscription>,
     /// Global prefetch that consumers have neither used nor returned, as their channels count it.
     grants: BTreeMap<ConsumerId, u32>,
-    held: BTreeMap<Holder, RangeSet<Seq>>,
+    held: BTreeMap<HoldingKey, RangeSet<Seq>>,
 }
 
 impl ResumeState {
@@ -176,7 +176,7 @@ impl ResumeState {
         }
     }
 
-    fn hold(&mut self, holder: Holder, messages: Range<Seq>) {
+    fn hold(&mut self, holder: HoldingKey, messages: Range<Seq>) {
         self.held.entry(holder).or_default().insert(messages);
     }
 
@@ -348,14 +348,11 @@ impl ResumeState {
 
     /// Ends all that waited for the shard, which has gone with its node.
     fn lose(&mut self) -> EventBatch {
-        let receipts = self.appends().flat_map(|append| &append.receipts);
-        let mut events: Vec<_> = receipts
-            .map(|receipt| {
-                let count = u64::from(receipt.messages.end - receipt.messages.start);
-                ShardEvent::Refused(
-                    receipt.channel,
-                    receipt.first_publish..receipt.first_publish + count,
-                )
+        let publishes = self.appends().flat_map(|append| &append.publishes);
+        let mut events: Vec<_> = publishes
+            .map(|span| {
+                let count = u64::from(span.messages.end - span.messages.start);
+                ShardEvent::Refused(span.channel, span.first_publish..span.first_publish + count)
             })
             .collect();
         let consumers = std::mem::take(&mut self.subscriptions).into_keys();

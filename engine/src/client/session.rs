@@ -117,14 +117,14 @@ impl Client {
         churn.logins_refused += u64::from(!is_accepted);
     }
 
-    /// A call that opens a vhost for a user who has logged in.
+    /// Opens a vhost for a user who has logged in. The result comes as [`Event::Answered`].
     pub fn open_vhost(&mut self, vhost: &str, user: Name, catalog: &Catalog) {
         debug_assert!(matches!(self.state, State::New), "a client opens one vhost");
         let quotas = OpenVhost::limited_quotas(vhost, &user, catalog);
         self.open(Opening::Vhost { vhost: vhost.into(), user }, quotas, catalog);
     }
 
-    /// A call that opens a channel, whose number must be free.
+    /// Opens a channel, whose number must be free. The result comes as [`Event::Answered`].
     pub fn open_channel(&mut self, number: u16, catalog: &Catalog) {
         let State::Open(open) = &self.state else { return self.shared.answer(Err(no_vhost())) };
         self.open(Opening::Channel(number), open.limited_channel_quotas(), catalog);
@@ -236,11 +236,11 @@ impl Client {
             return;
         };
         let shards = &mut self.shared.shards;
-        if self.is_cut_off || !shards.is_barrier_passed() || self.calls.has_commands_in_flight() {
+        if !shards.is_barrier_passed() || self.calls.has_commands_in_flight() {
             return;
         }
         // The shards delete exclusive queues, so that what those have dead-lettered arrives first.
-        for queue in catalog.exclusive_queues(self.shared.session) {
+        for queue in catalog.exclusive_queues(self.shared.session).filter(|_| !self.is_cut_off) {
             let delete = QueueRequest::Delete { if_unused: false, if_empty: false };
             shards.request(queue.shard, Request::Queue(queue, delete));
             shards.raise_barrier(false);
@@ -410,7 +410,7 @@ impl Client {
 
     /// Turns to the new leaders of the shards that have moved.
     pub fn follow_shards(&mut self, transport: &dyn Transport, catalog: &Catalog, now: Instant) {
-        // A grant that is still a draft would reach the new leader after it was taken back.
+        // Resuming cancels all grants of prefetch, so none may be left unsent to reach the new leader later.
         self.flush(catalog, transport);
         self.revalidate(catalog, now);
         for batch in self.resume_states.follow(transport) {
@@ -623,6 +623,13 @@ impl Client {
             self.rounds.push(tickets, confirming.drain(..).filter_map(last).collect());
             self.confirm();
         }
+    }
+
+    /// Frees the buffers that a burst has made large.
+    pub fn trim(&mut self) {
+        self.egress.output.trim();
+        self.shared.events.shrink_to_fit();
+        self.inbox.trim();
     }
 
     /// The shards to detach from once the client has ended.

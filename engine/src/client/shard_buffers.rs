@@ -12,7 +12,7 @@ use crate::ids::{ChannelId, SessionId};
 use crate::limits::Limits;
 use crate::routing::fan_out::{self, Copies, is_shared};
 use crate::rpc::{
-    Append, ChunkFlags, EventBatch, QueueRequest, Receipt, Request, RequestBatch, Settlement,
+    Append, ChunkFlags, EventBatch, PublishSpan, QueueRequest, Request, RequestBatch, Settlement,
 };
 
 /// A request batch with part of a wide fan-out, which waits until earlier parts are done.
@@ -103,7 +103,7 @@ impl ShardBuffer {
 struct OpenChunk {
     builder: ChunkBuilder,
     flags: ChunkFlags,
-    receipts: Vec<Receipt>,
+    publishes: Vec<PublishSpan>,
     is_moved: bool,
 }
 
@@ -122,16 +122,16 @@ pub struct Publication<'a> {
 
 impl Publication<'_> {
     #[inline]
-    fn add_receipt(&self, index: u32, receipts: &mut Vec<Receipt>) {
+    fn add_span(&self, index: u32, publishes: &mut Vec<PublishSpan>) {
         let Some((channel, number)) = self.number else { return };
-        match receipts.last_mut() {
+        match publishes.last_mut() {
             Some(last)
                 if (last.channel, last.messages.end) == (channel, index)
                     && last.first_publish + u64::from(index - last.messages.start) == number =>
             {
                 last.messages.end += 1;
             }
-            _ => receipts.push(Receipt {
+            _ => publishes.push(PublishSpan {
                 messages: index..index + 1,
                 channel,
                 first_publish: number,
@@ -143,7 +143,7 @@ impl Publication<'_> {
 impl OpenChunk {
     #[inline(always)]
     fn push(&mut self, publication: &Publication<'_>) {
-        publication.add_receipt(self.builder.count(), &mut self.receipts);
+        publication.add_span(self.builder.count(), &mut self.publishes);
         self.flags.has_expiring |= publication.flags.has_expiring;
         self.builder.push(publication.message);
     }
@@ -152,7 +152,7 @@ impl OpenChunk {
         Append {
             chunk: self.builder.finish(),
             flags: self.flags,
-            receipts: self.receipts,
+            publishes: self.publishes,
             is_moved: self.is_moved,
         }
     }
@@ -215,10 +215,10 @@ impl ShardBuffers {
         let mut append = Append {
             chunk,
             flags: publication.flags,
-            receipts: Vec::new(),
+            publishes: Vec::new(),
             is_moved: publication.is_moved,
         };
-        publication.add_receipt(0, &mut append.receipts);
+        publication.add_span(0, &mut append.publishes);
         for &queue in queues {
             if let Some(open) = self.open.remove(&queue) {
                 self.push_chunk(queue, open.finish());
@@ -239,7 +239,7 @@ impl ShardBuffers {
         let mut open = OpenChunk {
             builder,
             flags: publication.flags,
-            receipts: Vec::new(),
+            publishes: Vec::new(),
             is_moved: publication.is_moved,
         };
         open.push(publication);

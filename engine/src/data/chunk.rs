@@ -25,16 +25,23 @@ const LENGTHS_BYTES: usize = 12;
 const FORMAT_SHIFT: u32 = 12;
 const ADDRESS_LEN_MASK: u32 = (1 << FORMAT_SHIFT) - 1;
 
-/// The protocol in whose encoding a message's properties and body are kept. The discriminant is the
-/// stored tag, which is below 16.
+/// The protocol in whose encoding a message's properties and body are kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
     /// The properties are the flags and values of an AMQP 0-9-1 content header.
     #[default]
-    Amqp091 = 0,
+    Amqp091,
 }
 
 impl Format {
+    /// The stored tag, which is below 16. `from_tag` must know it too.
+    #[inline]
+    fn tag(self) -> u16 {
+        match self {
+            Self::Amqp091 => 0,
+        }
+    }
+
     #[inline]
     fn from_tag(tag: u32) -> Result<Self, ChunkError> {
         match tag {
@@ -126,7 +133,7 @@ impl<'a> Message<'a> {
     #[inline(always)]
     fn write_head(&self, out: &mut Vec<u8>, body_len: usize) {
         assert!(self.address.len() <= ADDRESS_LEN_MASK as usize, "the length would reach the tag");
-        let tagged_len = (self.format as u16) << FORMAT_SHIFT | narrow::<u16>(self.address.len());
+        let tagged_len = self.format.tag() << FORMAT_SHIFT | narrow::<u16>(self.address.len());
         let mut lengths = [0; LENGTHS_BYTES];
         lengths[..2].copy_from_slice(&tagged_len.to_le_bytes());
         lengths[2..4].copy_from_slice(&narrow::<u16>(self.annotations.len()).to_le_bytes());

@@ -125,7 +125,7 @@ impl Contents {
         turn.catalog.is_clustered() && self.entry.is_stored()
     }
 
-    pub fn is_spilling(&self, limits: &Limits) -> bool {
+    pub fn is_paging(&self, limits: &Limits) -> bool {
         self.lanes.iter().any(|lane| lane.is_paged_beyond(limits.queue_memory_bytes))
     }
 

@@ -373,8 +373,8 @@ impl Queue {
         !self.is_closed && (self.pacing.is_on() || self.must_drop())
     }
 
-    pub fn is_spilling(&self, limits: &Limits) -> bool {
-        self.contents.is_spilling(limits)
+    pub fn is_paging(&self, limits: &Limits) -> bool {
+        self.contents.is_paging(limits)
     }
 
     pub fn is_forwarding(&self) -> bool {

@@ -29,7 +29,7 @@ impl Pacing {
 
     pub fn update(&mut self, contents: &Contents, has_consumers: bool, turn: &Turn<'_>) {
         self.is_on = false;
-        if contents.is_spilling(turn.limits) {
+        if contents.is_paging(turn.limits) {
             return;
         }
         let fresh: usize = contents.lanes.iter().map(Backlog::fresh_memory).sum();

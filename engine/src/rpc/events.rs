@@ -56,7 +56,7 @@ pub enum ConsumerEvent {
     Cancelled,
     /// The consumer needs a grant, because it is metered and has messages waiting.
     Wants,
-    /// Part of a grant comes back, so that a quiet queue never sits on its channel's credit.
+    /// Part of a grant comes back, so that a quiet queue never keeps its channel's prefetch.
     Unused(u32),
     /// Whether this is now the single active consumer. The client keeps that for the shard's next leader.
     Active(bool),

@@ -14,7 +14,7 @@ pub use self::browse::{BrowsedRun, PAGE_BYTES, Page, Span};
 pub use self::events::{Answer, ConsumerEvent, DeliveryHeader, EventBatch, Run, ShardEvent};
 pub use self::forward::{Forward, Transfer};
 pub use self::requests::{
-    Append, ChunkFlags, ConsumerOptions, Outcome, QueueRequest, Receipt, Request, RequestBatch,
+    Append, ChunkFlags, ConsumerOptions, Outcome, PublishSpan, QueueRequest, Request, RequestBatch,
     Settlement, StreamOptions, StreamStart, WindowUpdate,
 };
 pub use self::resume::{Holding, Resume, Subscription};

@@ -154,7 +154,7 @@ pub struct Append {
     pub chunk: Chunk,
     pub flags: ChunkFlags,
     /// These cover the messages whose publisher must hear of a refusal.
-    pub receipts: Vec<Receipt>,
+    pub publishes: Vec<PublishSpan>,
     /// An operator brings the messages from another queue, where those that are refused will stay.
     pub is_moved: bool,
 }
@@ -180,7 +180,7 @@ impl ChunkFlags {
 
 /// Consecutive messages of a chunk that are consecutive publishes of a channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct PublishSpan {
     pub messages: Range<u32>,
     pub channel: ChannelId,
     pub first_publish: u64,

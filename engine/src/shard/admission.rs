@@ -118,7 +118,7 @@ mod tests {
         let append = Append {
             chunk: Chunk::of(&Message { body: &body, ..Message::default() }),
             flags: ChunkFlags { persistent: true, has_expiring: false },
-            receipts: Vec::new(),
+            publishes: Vec::new(),
             is_moved: false,
         };
         let request = Request::Queue(QueueKey { shard: 0, id: 1 }, QueueRequest::Append(append));

@@ -193,9 +193,9 @@ impl Machine {
     }
 
     /// Whether new messages go to the disk behind many that wait there.
-    pub fn is_spilling(&self, limits: &Limits) -> bool {
+    pub fn is_paging(&self, limits: &Limits) -> bool {
         match self {
-            Self::Queue(queue) => queue.is_spilling(limits),
+            Self::Queue(queue) => queue.is_paging(limits),
             Self::Stream(_) => false,
         }
     }

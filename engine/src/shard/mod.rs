@@ -68,7 +68,7 @@ pub struct Shard {
     lookups: Lookups,
     /// The receipts for transfers, each sent once the journal reaches its position.
     receipts: VecDeque<(Position, Forward)>,
-    /// Until this time, queues that spill to disk hold their publishers back.
+    /// Until this time, queues that page hold their publishers back.
     throttled_until: Millis,
 }
 
@@ -77,7 +77,7 @@ pub struct Shard {
 pub struct Effects {
     /// For the journal, which answers with [`ShardInput::Committed`].
     pub batch: Option<Batch>,
-    /// Whether a queue that is not spilling waits for the batch to be synced.
+    /// Whether a queue that is not paging waits for the batch to be synced.
     pub is_batch_urgent: bool,
     /// For the journal, which answers each with [`ShardInput::Loaded`].
     pub reads: Vec<(ReadId, Read)>,
@@ -361,7 +361,7 @@ impl Shard {
         let looked_up = self.lookups.oldest().unwrap_or(services.log.committed());
         self.queues.for_each_touched(|key, hosted| {
             let work = hosted.collect(read_ahead, &Turn { looked_up, ..services.turn(moment) });
-            effects.is_batch_urgent |= work.sync && !hosted.machine.is_spilling(&services.limits);
+            effects.is_batch_urgent |= work.sync && !hosted.machine.is_paging(&services.limits);
             hosted.submit(work, self.idempotence.is_some(), moment.now, services);
             if hosted.request_removal() {
                 effects.closed_queues.push(key);
@@ -385,7 +385,7 @@ impl Shard {
         for (session, key, bytes) in finished {
             let is_throttling = moment.now < self.throttled_until;
             if is_throttling
-                && self.queues.get(key).is_some_and(|hosted| hosted.machine.is_spilling(limits))
+                && self.queues.get(key).is_some_and(|hosted| hosted.machine.is_paging(limits))
             {
                 self.queues.throttle_until(key, self.throttled_until);
             }
@@ -397,9 +397,9 @@ impl Shard {
         sessions.collect_event_batches(self.number, self.leader_epoch, &mut effects.event_batches);
     }
 
-    /// Makes queues that spill to disk hold their publishers back until `time`, which leaves the
+    /// Makes queues that page hold their publishers back until `time`, which leaves the
     /// disk to other queues' syncs.
-    pub fn throttle_spills_until(&mut self, time: Millis) {
+    pub fn throttle_paging_until(&mut self, time: Millis) {
         self.throttled_until = time;
     }
 

@@ -11,7 +11,7 @@ use crate::data::{Chunk, IdHash, Query, QueueKey, Read, Seq};
 use crate::ids::{ChannelId, SessionId};
 use crate::rpc::delayed::DelayedRequest;
 use crate::rpc::{
-    Answer, Append, Forward, QueueRequest, Receipt, Request, RequestBatch, ShardEvent, Transfer,
+    Answer, Append, Forward, PublishSpan, QueueRequest, Request, RequestBatch, ShardEvent, Transfer,
 };
 use crate::status::DropReason;
 use crate::turn::{Arrival, Origin, Pending, Phase};
@@ -158,7 +158,7 @@ impl Shard {
         pending: &mut Pending,
         moment: Moment<'_>,
     ) {
-        let Append { chunk, flags, receipts, is_moved } = append;
+        let Append { chunk, flags, publishes, is_moved } = append;
         match pending.credit.last_mut() {
             Some((last, bytes)) if *last == key => *bytes += chunk.cost(),
             _ => pending.credit.push((key, chunk.cost())),
@@ -185,10 +185,10 @@ impl Shard {
         {
             pending.position = log.require(false);
         }
-        pending.refusals.extend(refused_publishes(&receipts, &intake.refused));
+        pending.refusals.extend(refused_publishes(&publishes, &intake.refused));
         let duplicate = intake.has_duplicates.then_some(DropReason::Duplicate);
         let reason = duplicate.or((!intake.refused.is_empty()).then_some(DropReason::Refused));
-        pending.declined.extend(reason.filter(|_| !receipts.is_empty()).map(|why| (key, why)));
+        pending.declined.extend(reason.filter(|_| !publishes.is_empty()).map(|why| (key, why)));
     }
 
     /// Handles any request to a queue but an append.
@@ -280,20 +280,22 @@ impl Shard {
 }
 
 /// The publish numbers of the refused messages of a chunk. Both lists are in order.
-fn refused_publishes(receipts: &[Receipt], refused: &[Range<u32>]) -> Vec<(ChannelId, Range<Seq>)> {
+fn refused_publishes(
+    spans: &[PublishSpan],
+    refused: &[Range<u32>],
+) -> Vec<(ChannelId, Range<Seq>)> {
     let mut publishes: Vec<(ChannelId, Range<u64>)> = Vec::new();
     for index in refused.iter().cloned().flatten() {
-        let found = receipts.partition_point(|receipt| receipt.messages.end <= index);
-        let Some(receipt) = receipts.get(found).filter(|receipt| receipt.messages.contains(&index))
-        else {
+        let found = spans.partition_point(|span| span.messages.end <= index);
+        let Some(span) = spans.get(found).filter(|span| span.messages.contains(&index)) else {
             continue;
         };
-        let number = receipt.first_publish + u64::from(index - receipt.messages.start);
+        let number = span.first_publish + u64::from(index - span.messages.start);
         match publishes.last_mut() {
-            Some((channel, last)) if (*channel, last.end) == (receipt.channel, number) => {
+            Some((channel, last)) if (*channel, last.end) == (span.channel, number) => {
                 last.end += 1;
             }
-            _ => publishes.push((receipt.channel, number..number + 1)),
+            _ => publishes.push((span.channel, number..number + 1)),
         }
     }
     publishes

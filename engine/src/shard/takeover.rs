@@ -3,7 +3,8 @@
 //! The journal has the messages but not the consumers, so each session sends the new leader a
 //! [`Resume`]. The leader is in [`Phase::Gathering`] until every reachable node has resumed its
 //! sessions and their messages are held again. Meanwhile nothing is delivered, dropped or
-//! confirmed. A node that resumes later makes the leader gather once more. Until the last node has
+//! confirmed. It waits for a node for one second at most. A node that resumes later makes the leader
+//! gather once more, and what its consumers held may have gone to others meanwhile. Until the last node has
 //! resumed or its lease has ended, no queue is deleted for having no consumers and no standby
 //! consumer is made active.
 //!

@@ -74,6 +74,6 @@ fn a_consumer_is_served_from_a_chunk_that_is_mostly_dropped_and_does_not_fit_mem
         sim.call_ok(client, 1, requests::consume("q", "c", false));
         sim.settle();
         let ids = sim.take_deliveries(client).into_iter().map(|delivery| delivery.message.id);
-        assert_eq!(ids.collect::<Vec<_>>(), Vec::from_iter(BACKLOG - 5..BACKLOG));
+        assert_eq!(ids.collect::<Vec<_>>(), (BACKLOG - 5..BACKLOG).collect::<Vec<_>>());
     });
 }

@@ -111,7 +111,8 @@ impl MessageWriter {
         self.headers = headers.copy(others, |other| other != name.as_bytes()).integer(name, value);
         self.properties.clear();
         Properties { headers: Some(self.headers.as_table()), ..old }.write(&mut self.properties);
-        self.content(output, channel, &Message { properties: &self.properties, ..*message }, chunk);
+        let message = Message { format: Format::Amqp091, properties: &self.properties, ..*message };
+        self.content(output, channel, &message, chunk);
     }
 
     /// Writes the header and body of a message whose body lies within `chunk`.

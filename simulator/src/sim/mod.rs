@@ -209,7 +209,7 @@ impl Sim {
 
     pub fn throttle_spills(&mut self, millis: Millis) {
         let until = self.millis() + millis;
-        self.shards.iter_mut().for_each(|host| host.shard.throttle_spills_until(until));
+        self.shards.iter_mut().for_each(|host| host.shard.throttle_paging_until(until));
     }
 
     /// The length of the shards' printed state. It grows with anything that they keep.

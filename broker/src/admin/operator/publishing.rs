@@ -59,6 +59,8 @@ impl Operator {
             ));
         }
         check_not_blocked(self.node.alarms())?;
+        // Only properties that parse may enter a queue, and the caller may have built these by hand.
+        let properties = &Properties::parse(&property_bytes).map_err(Error::precondition)?;
         let address = Address::join(exchange.as_bytes(), routing_key.as_bytes());
         let message = Message {
             format: Format::Amqp091,
@@ -74,10 +76,15 @@ impl Operator {
             let published = client.publish(channel.number, &publish, view);
             published.inspect(|_| client.ingress().await_store(message.size()))
         })??;
-        let publication = self.await_confirm(&mut client, queues_reached).await?;
-        let activity = client.with(Client::take_activity)?;
-        self.node.traffic_stats.add(activity, [0; 2], &self.node.catalog());
-        Ok(publication)
+        // If the caller gave up halfway, a wide fan-out would reach only some of its queues.
+        let operator = self.clone();
+        let finish = async move {
+            let publication = operator.await_confirm(&mut client, queues_reached).await?;
+            let activity = client.with(Client::take_activity)?;
+            operator.node.traffic_stats.add(activity, [0; 2], &operator.node.catalog());
+            Ok(publication)
+        };
+        tokio::spawn(finish).await.unwrap_or_else(|_| Err(Error::stopping()))
     }
 
     async fn await_confirm(

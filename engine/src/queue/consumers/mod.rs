@@ -123,7 +123,8 @@ impl Consumers {
         self.all.keys().copied()
     }
 
-    /// How far ahead the delivery watermark must be so that deliveries do not wait for it.
+    /// How far ahead the delivery watermark must be so that deliveries do not wait for it. After a
+    /// crash or a failover, up to this many messages are flagged although they were never delivered.
     pub fn lookahead(&self) -> Seq {
         self.lookahead.clamp(MIN_LOOKAHEAD, MAX_LOOKAHEAD)
     }

@@ -1,7 +1,7 @@
-//! Shares the disk between queues that wait for syncs and backlogs that spill.
+//! Shares the disk between queues that wait for syncs and backlogs that page.
 //!
-//! A spilling backlog writes as fast as the disk goes, and every sync then waits behind it. So when
-//! a sync is late, the publishers of spilling queues are paused for twice the length of the delay.
+//! A paging backlog writes as fast as the disk goes, and every sync then waits behind it. So when
+//! a sync is late, the publishers of paging queues are paused for twice the length of the delay.
 //! That needs no knowledge of the disk, and costs a backlog nothing while nobody is held up.
 
 use std::time::{Duration, Instant};
@@ -16,14 +16,14 @@ const MAX_OWED_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct SpillThrottle {
+pub struct PagingThrottle {
     usual: Option<Duration>,
     /// Syncs overlap, and a moment counts once however many waited through it.
     counted_until: Option<Instant>,
     pause_until: Option<Instant>,
 }
 
-impl SpillThrottle {
+impl PagingThrottle {
     pub fn synced(&mut self, asked: Instant, now: Instant) {
         let took = now - asked;
         let usual = self.usual.map_or(took, |usual| took.min(usual + usual / USUAL_TIME_DECAY));
@@ -50,7 +50,7 @@ mod tests {
     /// The pause that is owed after syncs that began and ended at these milliseconds.
     fn pause_after(syncs: impl IntoIterator<Item = (u64, u64)>) -> u128 {
         let start = Instant::now();
-        let mut throttle = SpillThrottle::default();
+        let mut throttle = PagingThrottle::default();
         let at = |millis| start + Duration::from_millis(millis);
         let last = syncs.into_iter().map(|(asked, done)| {
             throttle.synced(at(asked), at(done));
