@@ -41,7 +41,10 @@ pub fn check_properties(properties: &Properties<'_>, view: &View<'_>) -> Result<
     if let Some(expiration) = properties.expiration {
         check_expiration(expiration)?;
     }
-    properties.user_id.map_or(Ok(()), |claimed| check_user_id(claimed, view))
+    if let Some(claimed) = properties.user_id {
+        check_user_id(claimed, view)?;
+    }
+    Ok(())
 }
 
 fn check_user_id(claimed: &[u8], view: &View<'_>) -> Result<(), Error> {

@@ -31,7 +31,8 @@ pub fn whole_message<'a>(
 }
 
 /// `own` is the chunk that holds the message alone, if there is one.
-#[inline(always)]
+// Within the large frame loop, the compiler stops inlining the small steps of a publish.
+#[inline(never)]
 pub fn publish(
     channel: u16,
     method: &BasicPublish<'_>,
