@@ -191,6 +191,10 @@ fn a_dead_letter_that_is_put_back_still_reaches_its_target() {
         }
         sim.wait(Duration::from_secs(10));
         assert_eq!(status(&mut sim, key).forwarding.count, 33);
+        // A failover would end the claim, and the claimed letters would be forwarded.
+        if sim.is_clustered() {
+            sim.calm();
+        }
 
         let Some(Answer::Extent(mut lanes, _)) = ask_queue(&mut sim, key, QueueRequest::Extent)
         else {
@@ -201,9 +205,6 @@ fn a_dead_letter_that_is_put_back_still_reaches_its_target() {
         let Some(Answer::Page(page)) = ask_queue(&mut sim, key, claim) else { panic!() };
         assert!(!page.runs.is_empty());
         // The target has room again, and the letters behind the claimed ones must not overtake them.
-        if sim.is_clustered() {
-            sim.calm();
-        }
         sim.call_ok(client, 1, requests::consume("target", "c", true));
         let mut all = Vec::new();
         sim.wait(Duration::from_secs(10));
