@@ -1,5 +1,5 @@
-//! A map for a client's few shards or channels. Every message looks one up, and a binary search
-//! over a few numbers is quicker than a hash.
+//! A map for a client's few shards or channels. Every message looks one up. Their numbers usually
+//! count up without a gap, so that a number's place is found with no search and no hash.
 
 #[derive(Debug)]
 pub struct SortedMap<V>(Vec<(u16, V)>);
@@ -13,6 +13,11 @@ impl<V> Default for SortedMap<V> {
 impl<V> SortedMap<V> {
     #[inline]
     fn search(&self, key: u16) -> Result<usize, usize> {
+        let first = self.0.first().map_or(0, |(first, _)| *first);
+        let place = usize::from(key.wrapping_sub(first));
+        if self.0.get(place).is_some_and(|(own, _)| *own == key) {
+            return Ok(place);
+        }
         self.0.binary_search_by_key(&key, |(own, _)| *own)
     }
 

@@ -1,7 +1,5 @@
 //! One channel: which call of the client each method makes, and which frames answer it.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 use lebre_codec::content::DeliverWriter;
 use lebre_codec::method::{
@@ -31,7 +29,7 @@ pub struct Channel {
     incoming: Option<Incoming>,
     last_queue: Option<Name>,
     /// By the serials that the client gave them.
-    consumers: BTreeMap<u64, Consumer>,
+    consumers: HashMap<u64, Consumer>,
     serials_by_tag: HashMap<Box<[u8]>, u64>,
     /// How to answer the call that the channel has made.
     awaited: Option<Awaited>,
@@ -79,7 +77,7 @@ impl Channel {
             has_failed: false,
             incoming: None,
             last_queue: None,
-            consumers: BTreeMap::new(),
+            consumers: HashMap::default(),
             serials_by_tag: HashMap::default(),
             awaited: None,
         }
