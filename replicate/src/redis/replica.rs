@@ -74,9 +74,11 @@ impl Replica {
         self.open = None;
         let (connection, text, info, watches) = with_timeout(async {
             let mut connection = self.connect().await?;
+            // Another cursor may write the first data and the position at any moment. INFO is read
+            // before the position, so that such data is never seen without it.
+            let info = connection.call(&["INFO"]).await?;
             connection.call(&["WATCH", KEY]).await?;
             let text = connection.call(&["GET", KEY]).await?;
-            let info = connection.call(&["INFO"]).await?;
             let watches = connection.call(&["ZRANGE", watch::KEY, "0", "0"]).await?;
             Ok((connection, text, info, watches))
         })

@@ -1,7 +1,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use lebre_conformance::{Run, TIMEOUT, wait_until};
+use lebre_conformance::{Proxy, Run, TIMEOUT, wait_until};
 use serde_json::{Value, json};
 
 use super::{Daemon, Fixture};
@@ -171,12 +171,15 @@ fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing()
     let fixture = Fixture::new();
     let replica = fixture.redis(&[]);
     let gateway = fixture.gateway("redis://", "1s");
-    let [first, second] = [(); 2].map(|()| fixture.feed(&replica));
+    let [first, second] =
+        [(); 2].map(|()| fixture.feed(&replica)).map(|cursor| cursor.says("ready"));
     let mut client = Client::connect(&gateway.address).unwrap();
     (0..300).for_each(|_| drop(client.try_all("INCR n").unwrap()));
     let has = |count: &str| wait_until("all is applied", || ask(&gateway, "GET n")[0] == count);
     has("300");
-    assert!((first.output() + &second.output()).contains("changed its position"));
+    wait_until("a cursor notices the other", || {
+        (first.output() + &second.output()).contains("changed its position")
+    });
     drop(second);
 
     ask(&replica, "CONFIG SET maxmemory 1");
@@ -184,6 +187,30 @@ fn two_cursors_on_one_replica_apply_nothing_twice_and_a_full_one_skips_nothing()
     let _first = first.says("maxmemory is raised");
     ask(&replica, "CONFIG SET maxmemory 0");
     has("301");
+}
+
+#[test]
+#[ignore = "make test-replicate"]
+fn a_replica_that_gets_its_first_entry_while_it_is_examined_is_not_refused() {
+    let fixture = Fixture::new();
+    let replica = fixture.redis(&[]);
+    for replies_before in 0..5 {
+        ask(&replica, "FLUSHALL");
+        let mut other_cursor = Client::connect(&replica.address).unwrap();
+        let mut replies = 0;
+        let proxy = Proxy::to(&replica.address).with_rewrite(move |from, to| {
+            if replies == replies_before {
+                let entry =
+                    "MULTI; INCR n; SELECT 15; SET lebre:position 2.0.680c6ccc89073a51; EXEC";
+                other_cursor.try_all(entry).unwrap();
+            }
+            replies += 1;
+            to.append(from);
+        });
+        let url = format!("redis://{}", proxy.address());
+        Run::of(&mut fixture.replicate("position", &url, &[])).says("0");
+        assert_eq!(ask(&replica, "GET n")[0], "1");
+    }
 }
 
 #[test]
