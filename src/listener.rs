@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lebre_broker::descriptors;
-use lebre_engine::status::Peer;
+use lebre_engine::status::Endpoints;
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -51,7 +51,11 @@ pub struct SocketOptions {
 
 /// Takes over a client's socket once any TLS handshake is complete.
 pub trait Handler: Clone + Send + 'static {
-    fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer);
+    fn serve(
+        self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        endpoints: Endpoints,
+    );
 }
 
 impl Listener {
@@ -139,11 +143,13 @@ fn admit(socket: TcpStream, remote: SocketAddr, tls: Option<tls::Acceptor>, hand
     let Ok(local) = socket.local_addr() else { return };
     let remote = canonical(remote);
     let local = canonical(local);
-    let Some(tls) = tls else { return handler.serve(socket, Peer { remote, local, tls: None }) };
+    let Some(tls) = tls else {
+        return handler.serve(socket, Endpoints { remote, local, tls: None });
+    };
     tokio::spawn(async move {
         match tls.accept(socket).await {
             Ok((socket, session)) => {
-                handler.serve(socket, Peer { remote, local, tls: Some(Box::new(session)) });
+                handler.serve(socket, Endpoints { remote, local, tls: Some(Box::new(session)) });
             }
             // A load balancer's probe connects and hangs up.
             Err(error) if is_hang_up(&error) => {}

@@ -10,8 +10,8 @@ use anyhow::Result;
 use lebre_amqp091::Connection;
 use lebre_broker::{Acceptor, Node, OpenError};
 use lebre_engine::catalog::{Catalog, Command, PolicyChange, PolicyKind};
-use lebre_engine::status::{self, Peer};
-use lebre_mgmt_api::{Api, Client};
+use lebre_engine::status::{self, Endpoints};
+use lebre_mgmt_api::{Api, CallerAddress};
 use lebre_store::Error as StoreError;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::signal::unix::{SignalKind, signal};
@@ -273,17 +273,21 @@ struct Dispatcher {
 }
 
 impl Handler for Dispatcher {
-    fn serve(self, socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, peer: Peer) {
+    fn serve(
+        self,
+        socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        endpoints: Endpoints,
+    ) {
         match self.service {
             Service::Amqp if self.node.is_in_service() && !self.prepared.initialized() => {
                 tokio::spawn(async move {
                     self.prepared.wait().await;
-                    self.amqp.serve::<Connection>(socket, peer);
+                    self.amqp.serve::<Connection>(socket, endpoints);
                 });
             }
-            Service::Amqp => self.amqp.serve::<Connection>(socket, peer),
+            Service::Amqp => self.amqp.serve::<Connection>(socket, endpoints),
             Service::Management => {
-                tokio::spawn(self.api.serve(socket, Client::Remote(peer.remote)));
+                tokio::spawn(self.api.serve(socket, CallerAddress::Remote(endpoints.remote)));
             }
             Service::Prometheus => {
                 tokio::spawn(self.api.serve_metrics(socket));

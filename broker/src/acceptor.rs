@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lebre_engine::client::Protocol;
-use lebre_engine::status::Peer;
+use lebre_engine::status::Endpoints;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::TaskTracker;
 
 use crate::node::Node;
 use crate::tasks::connection;
 
-/// How long clients get to answer the close at shutdown.
+/// How long applications get to answer the close at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
-/// Gives a broker its clients.
+/// Gives a broker its applications.
 #[derive(Clone)]
 pub struct Acceptor {
     node: Arc<Node>,
@@ -26,7 +26,7 @@ impl Acceptor {
         Self { node, connections: TaskTracker::new() }
     }
 
-    /// Begins the node's shutdown, and closes its clients as forced.
+    /// Begins the node's shutdown, and closes its applications as forced.
     pub async fn close_all(&self) {
         self.node.stopping.cancel();
         self.node.sessions.wake_all();
@@ -34,12 +34,12 @@ impl Acceptor {
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.connections.wait()).await;
     }
 
-    /// Serves a client of the protocol `P` in a task of its own. A TCP socket should have `nodelay` set.
+    /// Serves an application of the protocol `P` in a task of its own. A TCP socket should have `nodelay` set.
     pub fn serve<P: Protocol>(
         &self,
         socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        peer: Peer,
+        endpoints: Endpoints,
     ) {
-        self.connections.spawn(connection::run::<_, P>(self.node.clone(), socket, peer));
+        self.connections.spawn(connection::run::<_, P>(self.node.clone(), socket, endpoints));
     }
 }

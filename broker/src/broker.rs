@@ -114,7 +114,7 @@ impl Broker {
         self.acceptor.clone()
     }
 
-    /// Runs until `stop` completes or the store fails. Then it closes clients with 320, and
+    /// Runs until `stop` completes or the store fails. Then it closes applications with 320, and
     /// returns once everything is on disk.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), StoreError> {
         self.node().stopping.run_until_cancelled(stop).await;

@@ -1,5 +1,5 @@
 //! The limit on open files. The store stops the broker if it cannot open one, so a part is kept from
-//! all that clients can cause to be opened.
+//! all that applications can cause to be opened.
 
 use std::os::fd::AsRawFd;
 

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use lebre_amqp091::Connection;
 use lebre_engine::options::Options;
-use lebre_engine::status::Peer;
+use lebre_engine::status::Endpoints;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::runtime::Builder;
@@ -80,7 +80,7 @@ fn serve(
         let accept = async move {
             while let Ok((socket, remote)) = listener.accept().await {
                 let _ = socket.set_nodelay(true);
-                acceptor.serve::<Connection>(socket, Peer { remote, local, tls: None });
+                acceptor.serve::<Connection>(socket, Endpoints { remote, local, tls: None });
             }
         };
         let until = async {

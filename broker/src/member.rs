@@ -10,7 +10,7 @@ use lebre_engine::ids::{LeaderEpoch, LeaseId, SessionId};
 use lebre_engine::options::Options;
 use lebre_engine::rpc::EventBatch;
 use lebre_engine::seams::{Committer, Journal, ShardInput, Transport};
-use lebre_engine::shard::{ClockStart, Moment, Shard, Watermark};
+use lebre_engine::shard::{ClockStart, EpochFloor, Moment, Shard};
 use lebre_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -130,9 +130,8 @@ impl Member {
         stop: CancellationToken,
     ) {
         let node = self.node;
-        let watermark = Watermark::of(&states);
-        if stop.run_until_cancelled(node.catalog.wait_for(watermark.catalog_index)).await.is_none()
-        {
+        let floor = EpochFloor::of(&states);
+        if stop.run_until_cancelled(node.catalog.wait_for(floor.catalog_index)).await.is_none() {
             return;
         }
         let clock_start = node.resume(&states);

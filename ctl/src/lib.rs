@@ -1,12 +1,13 @@
 //! `lebre ctl`: rabbitmqctl's verbs and lebre's own, as a client of the HTTP API.
 //!
 //! ```text
-//! verb → session → client → the local socket, or a URL
+//! verb → context → client → the local socket, or a URL
 //!           └→ output
 //! ```
 
 mod client;
 pub mod cluster;
+mod context;
 mod failure;
 mod files;
 mod local;
@@ -15,7 +16,6 @@ mod output;
 mod progress;
 mod remote;
 mod request;
-mod session;
 mod table;
 mod target;
 mod terms;
@@ -27,10 +27,10 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 
+use self::context::Context;
 use self::failure::Code;
 pub use self::local::listen;
 use self::output::{EVERY_VERB, Output};
-use self::session::Session;
 use self::target::Target;
 use self::verbs::Verb;
 
@@ -70,7 +70,7 @@ pub fn explain(error: &clap::Error) -> ExitCode {
 /// Runs one verb. `program` describes the whole command line that `options` is part of, from which
 /// the verb `completions` makes its script.
 pub fn run(options: Options, program: fn() -> clap::Command) -> ExitCode {
-    let session = Session::new(options.vhost, options.output, options.target);
+    let context = Context::new(options.vhost, options.output, options.target);
     let program = if is_aliased() { Options::command } else { program };
-    session.conclude(options.verb.run(&session, program))
+    context.conclude(options.verb.run(&context, program))
 }

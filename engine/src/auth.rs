@@ -65,7 +65,7 @@ pub fn is_password_of(user: &UserRecord, password: &[u8]) -> bool {
 
 #[derive(Clone, Debug)]
 pub struct Login {
-    /// The mechanisms, in the order in which they are offered. `External` is offered only to a client that has
+    /// The mechanisms, in the order in which they are offered. `External` is offered only to an application that has
     /// shown a certificate.
     pub mechanisms: Vec<Mechanism>,
     /// The users who may log in from this machine only.
@@ -91,24 +91,25 @@ impl Default for Login {
 }
 
 impl Login {
-    /// The user, if the password is right and they may log in from `peer`.
+    /// The user, if the password is right and they may log in from `remote`.
     pub fn authenticate<'a>(
         &self,
         catalog: &'a Catalog,
         name: &str,
         password: &[u8],
-        peer: IpAddr,
+        remote: IpAddr,
     ) -> Option<&'a UserRecord> {
         let Some(user) = catalog.user(name) else {
             // Hashing anyway keeps the response time from revealing which users exist.
             std::hint::black_box(digest(Hashing::Sha256, &[0; SALT_BYTES], password));
             return None;
         };
-        (is_password_of(user, password) && self.admits(name, peer)).then_some(user)
+        (is_password_of(user, password) && self.admits(name, remote)).then_some(user)
     }
 
-    pub fn admits(&self, name: &str, peer: IpAddr) -> bool {
-        peer.to_canonical().is_loopback() || !self.loopback_users.iter().any(|user| &**user == name)
+    pub fn admits(&self, name: &str, remote: IpAddr) -> bool {
+        remote.to_canonical().is_loopback()
+            || !self.loopback_users.iter().any(|user| &**user == name)
     }
 }
 
@@ -120,10 +121,10 @@ mod tests {
     fn guest_logs_in_from_loopback_only() {
         let options = Options::default();
         let (catalog, _) = options.initial_catalog().unwrap();
-        let login = |password: &str, peer: &str| {
+        let login = |password: &str, remote: &str| {
             let password = password.as_bytes();
-            let peer = peer.parse().unwrap();
-            options.login.authenticate(&catalog, "guest", password, peer).is_some()
+            let remote = remote.parse().unwrap();
+            options.login.authenticate(&catalog, "guest", password, remote).is_some()
         };
         assert!(login("guest", "127.0.0.1"));
         assert!(login("guest", "::1"));

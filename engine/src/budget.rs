@@ -1,6 +1,6 @@
 //! A bound on the memory that one kind of work takes on the whole node.
 //!
-//! A bound for each connection, queue or shard is no bound for the node, because clients choose how
+//! A bound for each connection, queue or shard is no bound for the node, because applications choose how
 //! many of those there are.
 
 use std::sync::Arc;

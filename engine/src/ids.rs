@@ -37,7 +37,7 @@ const LOCAL_SHARDS: u16 = 4;
 const CYCLE: u32 = ((u16::MAX - SHARDS) / LOCAL_SHARDS) as u32;
 const SESSION_BITS: u32 = 40;
 
-/// Names a stretch of time in which one node of a cluster serves clients. It ends when the node stops
+/// Names a stretch of time in which one node of a cluster serves applications. It ends when the node stops
 /// or fails to renew it, and the node's connections and unmirrored queues end with it. A single node
 /// has only the default one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -32,6 +32,6 @@ pub use limits::Limits;
 pub use mechanism::Mechanism;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Clients and tools choose their features by the version, so they are told that of the RabbitMQ
+/// Applications and tools choose their features by the version, so they are told that of the RabbitMQ
 /// release that lebre is compatible with.
 pub const RABBITMQ_VERSION: &str = "4.2.0";

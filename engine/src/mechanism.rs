@@ -1,4 +1,4 @@
-//! The SASL mechanisms with which a client can log in.
+//! The SASL mechanisms with which an application can log in.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Mechanism {

@@ -30,18 +30,18 @@ pub struct Options {
     pub max_trusted_outage_ms: Millis,
 }
 
-/// What clients are offered. Zero stands for no heartbeats, or no limit.
+/// What applications are offered. Zero stands for no heartbeats, or no limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     pub heartbeat_seconds: u16,
     pub channel_max: u16,
     pub frame_max: u32,
-    /// The limit until the client has logged in and tuned.
+    /// The limit until the application has logged in and tuned.
     pub initial_frame_max: u32,
     pub handshake_timeout: Duration,
 }
 
-/// Node-wide limits on what clients open.
+/// Node-wide limits on what applications open.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caps {
     pub connections: Option<u64>,

@@ -12,17 +12,17 @@ pub fn run(input: &[u8]) {
         Limits { max_message_bytes: 64 * 1024, queue_memory_bytes: 256, ..Limits::default() };
     let mut sim = Sim::new(1, limits);
     let client = sim.accept();
-    sim.peers[client].sent = [&PROTOCOL_HEADER[..], input].concat();
-    sim.peers[client].reading = Reading::Discards;
+    sim.sockets[client].sent = [&PROTOCOL_HEADER[..], input].concat();
+    sim.sockets[client].reading = Reading::Discards;
     sim.run();
-    sim.peers[client].hang_up();
+    sim.sockets[client].hang_up();
     sim.run();
-    assert!(sim.peers[client].is_closed());
+    assert!(sim.sockets[client].is_closed());
 
     let other = sim.connect();
     let name = format!("{:x}", rand::random::<u128>());
     sim.declare(other, &name, Kind::Durable, 0);
-    sim.peers[other].publish(1, Some(&name), Message { id: 0, size: 8, persistent: true });
+    sim.sockets[other].publish(1, Some(&name), Message { id: 0, size: 8, persistent: true });
     assert_eq!(sim.ready_count(other, &name), 1);
 }
 

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use lebre_broker::Broker;
 use lebre_engine::options::Options;
-use lebre_mgmt_api::{Api, Client};
+use lebre_mgmt_api::{Api, CallerAddress};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::{Builder, Runtime};
@@ -40,7 +40,7 @@ impl Node {
         self.requests += 1;
         let (mut near, far) = tokio::io::duplex(request.len());
         let mut answer = Vec::new();
-        self.runtime.spawn(self.api.serve(far, Client::Local));
+        self.runtime.spawn(self.api.serve(far, CallerAddress::Local));
         self.runtime.block_on(async {
             near.write_all(request).await.unwrap();
             let mut start = (&mut near).take(1 << 16);

@@ -8,7 +8,7 @@ use lebre_broker::Node;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::context::Context;
-use crate::http::server::{Client, serve};
+use crate::http::server::{CallerAddress, serve};
 use crate::http::settings::Settings;
 use crate::routes;
 use crate::stats::history;
@@ -45,10 +45,11 @@ impl Api {
     pub fn serve<S: AsyncRead + AsyncWrite + Send + 'static>(
         &self,
         socket: S,
-        client: Client,
+        address: CallerAddress,
     ) -> impl Future<Output = ()> + Send + use<S> {
-        let prefix = if client == Client::Local { "".into() } else { self.path_prefix.clone() };
-        serve(socket, self.management.clone(), prefix, Some(client), self.client_timeout)
+        let prefix =
+            if address == CallerAddress::Local { "".into() } else { self.path_prefix.clone() };
+        serve(socket, self.management.clone(), prefix, Some(address), self.client_timeout)
     }
 
     /// Like [`Self::serve`], for Prometheus's own port, which has only `/metrics*` and asks for no

@@ -23,5 +23,5 @@ mod worklists;
 pub use api::Api;
 pub use definitions::{DefinitionsError, load_definitions};
 pub use http::notices::NOTHING_IMPORTED;
-pub use http::server::Client;
+pub use http::server::CallerAddress;
 pub use http::settings::{CertificateExpiry, Settings};

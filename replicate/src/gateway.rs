@@ -89,7 +89,7 @@ impl Gateway {
         let permits = Arc::new(Semaphore::new(MAX_CLIENTS));
         let endpoint = Arc::new(self.endpoint.clone());
         loop {
-            let (socket, peer) = match self.listener.accept().await {
+            let (socket, remote) = match self.listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a client");
@@ -104,7 +104,7 @@ impl Gateway {
                 let _ = socket.set_nodelay(true);
                 match endpoint.protocol {
                     Protocol::Redis => drop(redis::serve(socket, &endpoint, &gateway).await),
-                    Protocol::Http => http::serve(socket, peer.ip(), gateway).await,
+                    Protocol::Http => http::serve(socket, remote.ip(), gateway).await,
                 }
                 drop(permit);
             });

@@ -19,7 +19,7 @@ pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_
     }
 
     let verifies_clients =
-        amqp.any(|listener| listener.tls.as_ref().is_some_and(|tls| tls.clients.is_some()));
+        amqp.any(|listener| listener.tls.as_ref().is_some_and(|tls| tls.client_auth.is_some()));
     if options.login.mechanisms.contains(&Mechanism::External) && !verifies_clients {
         let advice =
             "EXTERNAL is offered only on listeners.ssl with ssl_options.verify = verify_peer";

@@ -8,7 +8,7 @@ use rustls::{ProtocolVersion, SupportedCipherSuite};
 
 use super::reader::Reader;
 use super::values::{self, boolean, choice, number};
-use crate::tls::{AltName, Clients, Handshake, LoginFrom, Settings};
+use crate::tls::{AltName, ClientAuth, Handshake, LoginFrom, Settings};
 
 /// rustls never renegotiates, and has no finite-field key exchange.
 const IRRELEVANT_KEYS: &str = "bypass_pem_cache client_renegotiation dh dhfile honor_ecc_order \
@@ -42,7 +42,7 @@ pub fn read(reader: &mut Reader, prefix: &str, listener: Option<&str>) -> Option
         path
     });
     let authorities = reader.take(&key("cacertfile"), values::readable);
-    let clients = clients(reader, prefix);
+    let client_auth = client_auth(reader, prefix);
     let suites = suites(reader, prefix);
     let prefers_own_order = reader.take(&key("honor_cipher_order"), boolean).unwrap_or(false);
     let resumes_sessions = reader.take(&key("reuse_sessions"), boolean).unwrap_or(true);
@@ -53,7 +53,7 @@ pub fn read(reader: &mut Reader, prefix: &str, listener: Option<&str>) -> Option
         certificate,
         private_key,
         authorities,
-        clients,
+        client_auth,
         suites,
         prefers_own_order,
         resumes_sessions,
@@ -97,7 +97,7 @@ fn refuse_what_is_missing(reader: &mut Reader, prefix: &str) {
     reader.take_list(&format!("{prefix}.key"), refuse("put it in a PEM file, and use keyfile"));
 }
 
-fn clients(reader: &mut Reader, prefix: &str) -> Option<Clients> {
+fn client_auth(reader: &mut Reader, prefix: &str) -> Option<ClientAuth> {
     let [verify, fail, authorities_key, depth] =
         ["verify", "fail_if_no_peer_cert", "cacertfile", "depth"].map(|k| format!("{prefix}.{k}"));
     let verifies = reader.take(&verify, choice(&[("verify_peer", true), ("verify_none", false)]));
@@ -114,7 +114,7 @@ fn clients(reader: &mut Reader, prefix: &str) -> Option<Clients> {
         reader.refuse(&verify, &format!("verify_peer needs {authorities_key}"));
     }
     let is_required = is_required.unwrap_or(true);
-    Some(Clients { is_required, max_intermediates })
+    Some(ClientAuth { is_required, max_intermediates })
 }
 
 /// Returns the suites that both `versions` and `ciphers` allow. It is safe to offer fewer than

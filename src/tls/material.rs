@@ -144,7 +144,7 @@ impl Material {
     }
 
     fn client_authorities(&self, settings: &Settings) -> Result<Vec<CertificateDer<'static>>> {
-        match settings.authorities.as_ref().filter(|_| settings.clients.is_some()) {
+        match settings.authorities.as_ref().filter(|_| settings.client_auth.is_some()) {
             Some(path) => certificates(&self.authorities, path),
             None => Ok(Vec::new()),
         }
@@ -156,7 +156,7 @@ fn verifier(
     authorities: Vec<CertificateDer<'static>>,
     provider: &CryptoProvider,
 ) -> Result<Option<Arc<Verifier>>> {
-    let Some(clients) = &settings.clients else { return Ok(None) };
+    let Some(client_auth) = &settings.client_auth else { return Ok(None) };
     let path = settings.authorities.as_ref().context("no authority vouches for clients")?;
     let mut verifier = Verifier::new(Purpose::Clients, provider.signature_verification_algorithms);
     let total = authorities.len();
@@ -170,7 +170,7 @@ fn verifier(
         ensure!(is_any_readable, "cannot trust {path}: {error}");
         tracing::warn!("certificate {number} in {path} vouches for nobody: {error}");
     }
-    if !clients.is_required {
+    if !client_auth.is_required {
         verifier.allow_unauthenticated();
     }
     Ok(Some(Arc::new(verifier)))

@@ -30,7 +30,7 @@ pub struct Settings {
     /// `certificate` needs.
     pub authorities: Option<PathBuf>,
     /// If this is `None`, clients are not asked for certificates.
-    pub clients: Option<Clients>,
+    pub client_auth: Option<ClientAuth>,
     /// The cipher suites, which also decide the TLS versions.
     pub suites: Vec<SupportedCipherSuite>,
     pub prefers_own_order: bool,
@@ -38,7 +38,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Clients {
+pub struct ClientAuth {
     pub is_required: bool,
     pub max_intermediates: usize,
 }
@@ -72,7 +72,7 @@ impl Acceptor {
         std::thread::Builder::new()
             .name("certificates".into())
             .spawn(move || reloader.run(&sender))?;
-        let max_intermediates = settings.clients.as_ref().map_or(0, |c| c.max_intermediates);
+        let max_intermediates = settings.client_auth.as_ref().map_or(0, |c| c.max_intermediates);
         Ok(Self { current, handshake, max_intermediates })
     }
 

@@ -256,7 +256,7 @@ pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
         State::Cursor { name, .. } => (3, 0, name),
         State::Ttls { .. } => (4, 0, &[]),
         State::Closed => (5, 0, &[]),
-        State::Watermark { .. } => (6, 0, &[]),
+        State::EpochFloor { .. } => (6, 0, &[]),
         State::Session(id, _) => (7, *id, &[]),
         State::Drops(_) => (8, 0, &[]),
         State::Clock(_) => (9, 0, &[]),

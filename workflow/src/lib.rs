@@ -54,7 +54,7 @@ pub use event::{Ending, Entry, Event, Outcome, Summary};
 pub use event_text::{preview, time};
 pub use failure::{Failure, Setback};
 pub use history::{annotate, from_archive};
-pub use instance::{Instance, Lease, Leases, Run, Stage, Step, StepState};
+pub use instance::{Instance, Run, Stage, Step, StepState, TaskLease, TaskLeases};
 pub use lebre_client_common::{Broker, Error, Millis};
 use lebre_client_common::{millis, now, random_id};
 pub use message::{Address, Call, Description, Undoes};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::instance::{Answer, CLOSED};
-use crate::{Action, Lease, Millis, Object, Pins, Request, Role, random_id};
+use crate::{Action, Millis, Object, Pins, Request, Role, TaskLease, random_id};
 
 const KEPT_ANSWERS: usize = 1000;
 const KEPT_CLOSED: usize = 10_000;
@@ -44,7 +44,7 @@ pub struct State {
     pub due: Millis,
     /// With several replicas, the end of each user's back-off.
     pub backoffs: BTreeMap<String, Millis>,
-    pub leases: Vec<Lease>,
+    pub leases: Vec<TaskLease>,
     /// The users who have failed at the task too often.
     pub out: Vec<String>,
 }
@@ -101,7 +101,7 @@ impl Item {
     }
 
     /// Returns the user's lease, unless it is done.
-    pub fn lease_of(&self, user: &str) -> Option<&Lease> {
+    pub fn lease_of(&self, user: &str) -> Option<&TaskLease> {
         self.state.leases.iter().find(|lease| lease.user == user && !lease.is_done)
     }
 
@@ -110,8 +110,8 @@ impl Item {
         match self.lease_of(user) {
             None if self.may_be_taken_by(user) => vec!["take"],
             None => Vec::new(),
-            Some(Lease { id: None, .. }) => vec!["take", "release"],
-            Some(Lease { under: Some(_), .. }) => vec!["done", "renew", "release"],
+            Some(TaskLease { id: None, .. }) => vec!["take", "release"],
+            Some(TaskLease { under: Some(_), .. }) => vec!["done", "renew", "release"],
             Some(_) => vec!["done", "renew", "delegate", "release"],
         }
     }

@@ -40,7 +40,7 @@ impl Node {
         })
     }
 
-    /// Why the node fails its health checks, if it does. It may take clients before it is ready.
+    /// Why the node fails its health checks, if it does. It may take applications before it is ready.
     pub fn not_ready_reason(&self) -> Option<String> {
         self.unavailable_reason().or_else(|| self.peers()?.not_ready_reason())
     }
@@ -115,7 +115,7 @@ impl Node {
     }
 
     /// The connections of all nodes. The error is a node that has not responded, and
-    /// may still be serving clients.
+    /// may still be serving applications.
     pub async fn every_connection(&self) -> Result<Vec<ConnectionStatus>, Name> {
         let responses = self.ask_all(&Question::Connections).await;
         let has_responded = |node: &Name| responses.iter().any(|(name, _)| name == node);

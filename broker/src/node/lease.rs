@@ -1,4 +1,4 @@
-//! Whether the node may serve clients. In a cluster that takes a lease, without which its catalog
+//! Whether the node may serve applications. In a cluster that takes a lease, without which its catalog
 //! could be behind what other nodes have acknowledged.
 
 use std::sync::Arc;

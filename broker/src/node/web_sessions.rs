@@ -1,37 +1,37 @@
 //! Logging a browser in and out, also on a cluster's node that is out of service.
 //!
 //! Such a node cannot commit a login, and an operator needs one to see what is wrong. So it keeps
-//! sessions of its own, which hold only there and only until it serves again.
+//! web sessions of its own, which hold only there and only until it serves again.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use lebre_engine::Error;
-use lebre_engine::catalog::{Catalog, Command, SessionTable, WebSessionRecord};
+use lebre_engine::catalog::{Catalog, Command, WebSessionRecord, WebSessionTable};
 use lebre_engine::data::Millis;
 use lebre_engine::data::records::{Name, UserRecord};
 use sha2::{Digest, Sha256};
 
 use crate::node::Node;
 
-/// A hash of a session's secret. Only this is stored, so the catalog reveals no secret.
+/// A hash of a web session's secret. Only this is stored, so the catalog reveals no secret.
 pub fn token_of(secret: &[u8]) -> Name {
     BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(secret)).into()
 }
 
 pub enum WebSession<'a> {
     Open(&'a UserRecord),
-    /// The session was open when this node last served, and may have been ended since.
+    /// The web session was open when this node last served, and may have been ended since.
     Unconfirmed(&'a UserRecord),
     Unknown,
 }
 
-/// What a node knows of sessions beyond the catalog.
+/// What a node knows of web sessions beyond the catalog.
 #[derive(Default)]
 pub(crate) struct WebSessions {
-    /// The sessions that were opened while the node was out of service.
-    local: SessionTable,
+    /// The web sessions that were opened while the node was out of service.
+    local: WebSessionTable,
     /// The revalidation index of the catalog that `local` was checked against.
     revalidation_index: u64,
     latest_lease: u32,
@@ -46,7 +46,7 @@ impl WebSessions {
         if latest_lease > self.latest_lease
             || catalog.revalidation_index() != self.revalidation_index
         {
-            self.local = SessionTable::default();
+            self.local = WebSessionTable::default();
         }
         self.latest_lease = latest_lease;
         self.revalidation_index = catalog.revalidation_index();
@@ -78,8 +78,8 @@ impl Node {
         Ok(())
     }
 
-    /// Once this has succeeded, no node that serves accepts the session. If it fails, this node ends
-    /// the session when it serves again, provided that it has heard of the login.
+    /// Once this has succeeded, no node that serves accepts the web session. If it fails, this node ends
+    /// the web session when it serves again, provided that it has heard of the login.
     pub async fn end_web_session(self: &Arc<Self>, token: Name) -> Result<(), Error> {
         if self.web_sessions().local.get(&token).is_some() {
             self.web_sessions().local.remove(&token);

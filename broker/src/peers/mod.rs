@@ -25,7 +25,7 @@ pub trait Peers: Send + Sync {
     /// Why this node is out of service, in an operator's words.
     fn unavailable_reason(&self) -> String;
 
-    /// Why this node, which takes clients, is not ready: it lacks its data, its votes or a majority.
+    /// Why this node, which takes applications, is not ready: it lacks its data, its votes or a majority.
     fn not_ready_reason(&self) -> Option<String>;
 
     /// The responses of the other nodes that give one.

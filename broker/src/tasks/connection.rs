@@ -11,7 +11,7 @@ use lebre_engine::Error;
 use lebre_engine::catalog::Catalog;
 use lebre_engine::client::{Client, Egress, Protocol};
 use lebre_engine::data::Millis;
-use lebre_engine::status::{ConnectionStatus, Peer};
+use lebre_engine::status::{ConnectionStatus, Endpoints};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Sleep, timeout};
@@ -64,10 +64,10 @@ struct Trim {
 pub fn run<S: AsyncRead + AsyncWrite + Unpin, P: Protocol>(
     node: Arc<Node>,
     socket: S,
-    peer: Peer,
+    endpoints: Endpoints,
 ) -> impl Future<Output = ()> {
     // The task is made out here and boxed, or the future would have room for several copies of it.
-    let task = Task::<S, P>::open(node, socket, peer);
+    let task = Task::<S, P>::open(node, socket, endpoints);
     async move {
         // A node without a lease hangs up at once, which sends the client to another node.
         if let Some(mut task) = task {
@@ -78,7 +78,7 @@ pub fn run<S: AsyncRead + AsyncWrite + Unpin, P: Protocol>(
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Task<S, P> {
-    fn open(node: Arc<Node>, socket: S, peer: Peer) -> Option<Box<Self>> {
+    fn open(node: Arc<Node>, socket: S, endpoints: Endpoints) -> Option<Box<Self>> {
         let (session, mailbox) = Session::open(node, Kind::Connection)?;
         let node = &session.node;
         let client = Client::new(session.id, node.context.clone());
@@ -87,7 +87,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Task<S, P> {
             input: InputBuffer::new(&node.context.input_budget),
             session,
             socket,
-            connection: P::accept(client, peer, Instant::now()),
+            connection: P::accept(client, endpoints, Instant::now()),
             mailbox,
             mail: Vec::new(),
             spill: None,
@@ -273,16 +273,16 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Task<S, P> {
         }
     }
 
-    /// Sends the last bytes. Closing with input unread would reset the connection, and the peer
+    /// Sends the last bytes. Closing with input unread would reset the connection, and the application
     /// might never see why it was closed.
     async fn hang_up(&mut self) {
         let _ = timeout(LAST_WRITE_TIMEOUT, self.write_the_rest()).await;
         self.egress().discard();
         self.spill = None;
         let _ = timeout(LINGER, self.socket.flush()).await;
-        let peer_hangs_up = self.connection.peer_hangs_up();
+        let application_hangs_up = self.connection.application_hangs_up();
         let drain = async {
-            if !peer_hangs_up {
+            if !application_hangs_up {
                 self.socket.shutdown().await?;
             }
             tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await

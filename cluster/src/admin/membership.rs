@@ -9,7 +9,7 @@ use super::groups::margin;
 use super::node_status::StatusSnapshot;
 use super::{ANSWER_TIMEOUT, status};
 use crate::catalog::Op;
-use crate::catalog::client::{self, NoLeader};
+use crate::catalog::calls::{self, NoLeader};
 use crate::cluster_map::{ClusterMap, MembershipChange, Placement};
 use crate::context::Context;
 use crate::settings::{RETRY, parse_peer};
@@ -28,13 +28,13 @@ pub async fn change(
         MembershipRequest::Drain(node, is_drained) => MembershipChange::Drain(node, is_drained),
         MembershipRequest::Rebalance { replicas } => MembershipChange::Rebalance(replicas),
     };
-    retry(|| client::catch_up(context)).await?;
+    retry(|| calls::catch_up(context)).await?;
     let before = context.state();
     let after = with_change(&before.cluster_map, &change)?;
     let warning =
         warning(&StatusSnapshot::collect(context).await, &change, &before.cluster_map, &after);
     let op = Op::Membership(change.clone());
-    retry(|| client::propose(context, &op)).await?;
+    retry(|| calls::propose(context, &op)).await?;
     // Another change may have been committed first and made this one invalid. Applying this one to
     // the new map then gives the same refusal.
     match with_change(&context.state().cluster_map, &change) {

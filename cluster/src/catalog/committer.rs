@@ -9,7 +9,7 @@ use lebre_engine::ids::LeaseId;
 use lebre_engine::seams::{Committer, Reply};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use super::{LeaderRequest, Op, client};
+use super::{LeaderRequest, Op, calls};
 use crate::context::{CommandResult, Context};
 use crate::settings::RETRY;
 
@@ -78,7 +78,7 @@ impl Proposer {
         let op = Op::Commands { lease_id, serial, commands };
         let request = LeaderRequest::Propose(op.to_proposal(context.mesh.cluster_version()), true);
         self.propagated = loop {
-            match client::call_and_apply(context, &request).await {
+            match calls::call_and_apply(context, &request).await {
                 Ok(index) => break index,
                 Err(_) => tokio::time::sleep(RETRY).await,
             }

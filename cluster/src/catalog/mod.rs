@@ -1,6 +1,6 @@
 //! The catalog's group, which also keeps the cluster map and records which nodes hold a lease.
 
-pub mod client;
+pub mod calls;
 pub mod committer;
 pub mod leader;
 pub mod machine;

@@ -1,8 +1,8 @@
 //! Raft over the mesh.
 
 mod append;
-mod client;
 mod guard;
+mod network;
 mod server;
 mod snapshot;
 pub mod wire;
@@ -14,8 +14,8 @@ use futures_lite::future::Boxed;
 use openraft::Raft;
 use openraft::storage::RaftStateMachine;
 
-use self::client::Network;
 pub use self::guard::{Guard, left_behind};
+use self::network::Network;
 use self::server::Replicas;
 use self::snapshot::Copies;
 pub use self::snapshot::SnapshotCopy;

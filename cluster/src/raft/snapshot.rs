@@ -18,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::client::Client;
+use super::network::ReplicaLink;
 use super::wire::{Offer, Request};
 use crate::encoding::{decode, decode_front, encode, malformed};
 use crate::ids::{Group, Types};
@@ -104,32 +104,32 @@ impl Drop for Listing<'_> {
 }
 
 pub async fn send(
-    client: &mut Client,
+    replica: &mut ReplicaLink,
     vote: VoteOf<Types>,
     snapshot: SnapshotOf<Types, SnapshotData>,
 ) -> io::Result<SnapshotResponse<Types>> {
     let SnapshotData::Outgoing(source) = snapshot.snapshot else {
         return Err(io::Error::other("a staged snapshot cannot be sent"));
     };
-    let kept_turn = client.turn.take();
+    let kept_turn = replica.turn.take();
     // A copy to a node that is down is not listed, and takes nobody's turn.
-    client.mesh.link(&client.to).map_err(io::Error::other)?;
-    let group = client.target.group;
-    let to = &client.to;
+    replica.mesh.link(&replica.to).map_err(io::Error::other)?;
+    let group = replica.target.group;
+    let to = &replica.to;
     let estimated_bytes = source.estimated_bytes;
     let listing =
-        client.copies.add(SnapshotCopy { group, to: to.clone(), sent_bytes: 0, estimated_bytes });
-    let turns = client.copies.turns.clone();
+        replica.copies.add(SnapshotCopy { group, to: to.clone(), sent_bytes: 0, estimated_bytes });
+    let turns = replica.copies.turns.clone();
     let Some(turn) = kept_turn.or_else(|| turns.clone().try_acquire_owned().ok()) else {
         // When the turn comes, the log may no longer go on from this snapshot. So this attempt
         // fails, and openraft retries with a new snapshot.
         drop(source);
-        client.turn = turns.acquire_owned().await.ok();
+        replica.turn = turns.acquire_owned().await.ok();
         return Err(io::Error::other("the snapshot has waited for its turn"));
     };
-    let version = client.mesh.cluster_version();
+    let version = replica.mesh.cluster_version();
     let offer = Offer { version, vote, meta: snapshot.meta, estimated_bytes };
-    let mut channel = client.open(TrafficClass::Bulk, &Request::Snapshot(offer))?;
+    let mut channel = replica.open(TrafficClass::Bulk, &Request::Snapshot(offer))?;
     let SnapshotAck::Ready = timeout(STALL_TIMEOUT, next_ack(&mut channel)).await?? else {
         return Err(malformed("an acknowledgement out of turn"));
     };

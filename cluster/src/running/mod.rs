@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::{LeaderResponse, Op, client, committer, leader};
+use crate::catalog::{LeaderResponse, Op, calls, committer, leader};
 use crate::context::Context;
 use crate::error::{Error, Failure};
 use crate::health::fence::Fence;
@@ -154,7 +154,7 @@ impl Cluster {
         if let Some((lease_id, ended)) = context.serving() {
             ended.cancel();
             let _ =
-                timeout(GOODBYE_TIMEOUT, client::propose(&context, &Op::EndLease(lease_id))).await;
+                timeout(GOODBYE_TIMEOUT, calls::propose(&context, &Op::EndLease(lease_id))).await;
         }
         context.stop.cancel();
         context.tasks.close();

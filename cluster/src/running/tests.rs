@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use super::{Cluster, Options};
-use crate::catalog::{Op, client};
+use crate::catalog::{Op, calls};
 use crate::cluster_map::MembershipChange;
 use crate::context::Context;
 use crate::ids::Group;
@@ -134,7 +134,7 @@ async fn the_version_rises_only_with_the_last_node_and_then_keeps_old_nodes_out(
     // The old node counts while it is down.
     nodes.stop(2).await;
     let no_change = Op::Membership(MembershipChange::Rebalance(None));
-    until("a change commits", async || client::propose(&first, &no_change).await.is_ok()).await;
+    until("a change commits", async || calls::propose(&first, &no_change).await.is_ok()).await;
     nodes.assert_version(3);
     assert_eq!(nodes.logged_version(Group::all()).await, Some(Version(3)));
 

@@ -10,7 +10,7 @@ use lebre_broker::peers::{GroupStatus, ReplicaRole};
 
 use crate::admin;
 use crate::catalog::Op;
-use crate::catalog::client;
+use crate::catalog::calls;
 use crate::cluster_map::MembershipChange;
 use crate::context::Context;
 use crate::health::view::SLACK;
@@ -65,7 +65,7 @@ async fn make_room(context: &Context) -> std::io::Result<()> {
             );
             let change = MembershipChange::Renew { group, node: node.clone(), replica };
             // If the proposal fails, the next copy is refused too, and this step is repeated.
-            let _ = client::propose(context, &Op::Membership(change)).await;
+            let _ = calls::propose(context, &Op::Membership(change)).await;
         }
     }
     Ok(())

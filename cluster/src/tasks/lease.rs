@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::clocks;
-use crate::catalog::{LeaderRequest, LeaderResponse, Op, client};
+use crate::catalog::{LeaderRequest, LeaderResponse, Op, calls};
 use crate::cluster_map::MembershipChange;
 use crate::context::Context;
 use crate::settings::{LEASE, RENEWAL_INTERVAL, RETRY, TICK};
@@ -30,9 +30,9 @@ pub async fn run(context: Arc<Context>) {
 }
 
 async fn undrain(context: &Context) -> Option<()> {
-    client::catch_up(context).await.ok()?;
+    calls::catch_up(context).await.ok()?;
     if context.state().cluster_map.nodes.get(context.name())?.is_drained {
-        client::propose(
+        calls::propose(
             context,
             &Op::Membership(MembershipChange::Drain(context.name().clone(), false)),
         )
@@ -48,11 +48,11 @@ async fn start(context: &Context) -> Option<LeaseId> {
     let latest = || Some(context.state().cluster_map.nodes.get(node)?.lease_id);
     let may_serve = || context.state().cluster_map.may_serve(node).then_some(());
     may_serve()?;
-    client::catch_up(context).await.ok()?;
+    calls::catch_up(context).await.ok()?;
     // Nothing is stamped before the node has the cluster's time.
     clocks::compare(context).await;
     let after = may_serve().and(latest())?;
-    client::propose(context, &Op::StartLease { node: node.clone(), folder, after }).await.ok()?;
+    calls::propose(context, &Op::StartLease { node: node.clone(), folder, after }).await.ok()?;
     latest().filter(|lease_id| *lease_id != after)
 }
 
@@ -84,7 +84,7 @@ async fn serve(context: &Context, lease_id: LeaseId) {
     context.heartbeat_changed.notify_one();
     if is_drained_or_removed {
         tracing::info!("out of service: this node is drained or removed");
-        let _ = client::propose(context, &Op::EndLease(lease_id)).await;
+        let _ = calls::propose(context, &Op::EndLease(lease_id)).await;
     } else if !context.member.node().is_stopping() {
         tracing::warn!("out of service: this node has lost touch with a majority of the cluster");
     }
@@ -118,7 +118,7 @@ async fn keep_lease(context: &Context, lease_id: LeaseId, mut until: Instant) {
 async fn renew(context: &Context, lease_id: LeaseId) -> Option<Instant> {
     loop {
         let asked_at = Instant::now();
-        match client::call_leader(context, &LeaderRequest::Renew(lease_id)).await {
+        match calls::call_leader(context, &LeaderRequest::Renew(lease_id)).await {
             LeaderResponse::Index(index) => {
                 let mut is_applying_heavy_entry = context.is_applying_heavy_entry.subscribe();
                 tokio::select! {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lebre_engine::data::records::Name;
 use openraft::{BasicNode, ChangeMembers};
 
-use crate::catalog::{Op, client};
+use crate::catalog::{Op, calls};
 use crate::cluster_map::{MembershipChange, Placement};
 use crate::context::Context;
 use crate::health::view::{View, is_majority};
@@ -59,7 +59,7 @@ pub async fn maintain(context: Arc<Context>, group: Group, raft: Raft) {
         // With an older cluster map than its predecessor had, a leader could bring back dropped
         // replicas. So it catches up before each step.
         if plan().is_some()
-            && client::catch_up(&context).await.is_ok()
+            && calls::catch_up(&context).await.is_ok()
             && let Some(step) = plan()
             && take(&context, group, &raft, step).await
         {
@@ -79,7 +79,7 @@ async fn take(context: &Context, group: Group, raft: &Raft, step: Step) -> bool 
         Step::RemoveLearners(ids) => ChangeMembers::RemoveNodes(ids),
         Step::SetVoters(ids) => ChangeMembers::ReplaceAllVoters(ids),
         Step::Settle(version) => {
-            return client::propose(
+            return calls::propose(
                 context,
                 &Op::Membership(MembershipChange::Settled(group, version)),
             )

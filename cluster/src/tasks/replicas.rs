@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::{disk_space, membership};
-use crate::catalog::client;
+use crate::catalog::calls;
 use crate::catalog::machine::CatalogMachine;
 use crate::catalog::{LeaderRequest, LeaderResponse, leader};
 use crate::context::Context;
@@ -74,7 +74,7 @@ impl Replicas {
         let context = self.context.clone();
         match timeout(
             LEASE,
-            client::call_leader(&context, &LeaderRequest::Enter { folder: self.folder }),
+            calls::call_leader(&context, &LeaderRequest::Enter { folder: self.folder }),
         )
         .await
         {
@@ -84,7 +84,7 @@ impl Replicas {
                     self.close(Group::Catalog).await;
                     self.open(Group::Catalog, id).await?;
                 }
-                self.is_current = self.is_current || client::catch_up(&context).await.is_ok();
+                self.is_current = self.is_current || calls::catch_up(&context).await.is_ok();
                 self.is_refused = false;
             }
             Ok(LeaderResponse::Refused) if !std::mem::replace(&mut self.is_refused, true) => {

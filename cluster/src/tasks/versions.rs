@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::sleep;
 
-use crate::catalog::{Op, client};
+use crate::catalog::{Op, calls};
 use crate::cluster_map::MembershipChange;
 use crate::context::{AppliedState, Context};
 use crate::settings::TICK;
@@ -21,7 +21,7 @@ pub async fn run(context: Arc<Context>) {
     };
     let mut states = context.state.subscribe();
     while states.wait_for(is_outdated).await.is_ok() {
-        if client::propose(&context, &op).await.is_err() {
+        if calls::propose(&context, &op).await.is_err() {
             sleep(TICK).await;
         }
     }

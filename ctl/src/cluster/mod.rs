@@ -10,10 +10,10 @@ use lebre_engine::data::records::Name;
 use serde_json::json;
 
 pub(crate) use self::report::safety;
+use crate::context::Context;
 use crate::failure::Outcome;
 use crate::output::{self, EVERY_VERB, Output};
 use crate::request::{self, Request, delete, post, put};
-use crate::session::Session;
 use crate::target::Target;
 
 /// See how a cluster stands, and change its nodes.
@@ -74,12 +74,12 @@ struct Wait {
 }
 
 pub fn run(options: Options) -> ExitCode {
-    let session = Session::new(None, options.output, options.target);
-    session.conclude(options.verb.run(&session))
+    let context = Context::new(None, options.output, options.target);
+    context.conclude(options.verb.run(&context))
 }
 
-pub(crate) fn status(session: &Session) -> Outcome<ClusterStatus> {
-    session.send(request::get("cluster", &[]))?.parsed()
+pub(crate) fn status(context: &Context) -> Outcome<ClusterStatus> {
+    context.send(request::get("cluster", &[]))?.parsed()
 }
 
 fn state_of(status: &ClusterStatus, node: &str) -> Option<MemberState> {
@@ -91,15 +91,15 @@ fn is_spread(status: &ClusterStatus) -> bool {
 }
 
 impl Verb {
-    fn run(&self, session: &Session) -> Outcome {
+    fn run(&self, context: &Context) -> Outcome {
         if !matches!(self, Self::Drain { name: None, .. }) {
-            session.accept_any_member();
+            context.accept_any_member();
         }
         match self {
-            Self::Status => report::print(session, &status(session)?),
+            Self::Status => report::print(context, &status(context)?),
             Self::Join { peer: (node, address), wait } => {
                 let request = put("cluster/nodes/{}", &[node]).json(&json!({ "address": address }));
-                wait.request_and_wait(session, &format!("Adding node {node}"), request, |status| {
+                wait.request_and_wait(context, &format!("Adding node {node}"), request, |status| {
                     let is_in = matches!(
                         state_of(status, node),
                         Some(MemberState::Running | MemberState::Drained)
@@ -110,7 +110,7 @@ impl Verb {
             Self::Remove { name, wait } => {
                 let request = delete("cluster/nodes/{}", &[name]);
                 wait.request_and_wait(
-                    session,
+                    context,
                     &format!("Removing node {name}"),
                     request,
                     |status| {
@@ -125,12 +125,12 @@ impl Verb {
                 )
             }
             Self::Drain { name, undo, wait } => {
-                let node = name.clone().map_or_else(|| session.node(), Ok)?;
-                if *undo { undrain(session, &node, wait) } else { drain(session, &node, wait) }
+                let node = name.clone().map_or_else(|| context.node(), Ok)?;
+                if *undo { undrain(context, &node, wait) } else { drain(context, &node, wait) }
             }
             Self::Rebalance { replicas, wait } => {
                 let request = post("cluster/rebalance", &[]).json(&json!({ "replicas": replicas }));
-                wait.request_and_wait(session, "Rebalancing", request, |status| {
+                wait.request_and_wait(context, "Rebalancing", request, |status| {
                     is_spread(status).then(|| "The replicas and leaders are spread evenly.".into())
                 })
             }
@@ -138,9 +138,9 @@ impl Verb {
     }
 }
 
-fn drain(session: &Session, node: &str, wait: &Wait) -> Outcome {
+fn drain(context: &Context, node: &str, wait: &Wait) -> Outcome {
     let request = put("cluster/nodes/{}/drain", &[node]);
-    wait.request_and_wait(session, &format!("Draining node {node}"), request, |status| {
+    wait.request_and_wait(context, &format!("Draining node {node}"), request, |status| {
         let is_led =
             status.groups.iter().all(|group| group.leader.is_some() || group.tolerates_losses < 0);
         match state_of(status, node) {
@@ -154,9 +154,9 @@ fn drain(session: &Session, node: &str, wait: &Wait) -> Outcome {
     })
 }
 
-fn undrain(session: &Session, node: &str, wait: &Wait) -> Outcome {
+fn undrain(context: &Context, node: &str, wait: &Wait) -> Outcome {
     let request = delete("cluster/nodes/{}/drain", &[node]);
-    wait.request_and_wait(session, &format!("Ending the drain of node {node}"), request, |status| {
+    wait.request_and_wait(context, &format!("Ending the drain of node {node}"), request, |status| {
         let serves = state_of(status, node) == Some(MemberState::Running);
         serves.then(|| format!("Node {node} is in service."))
     })
@@ -167,24 +167,24 @@ impl Wait {
     /// done.
     fn request_and_wait(
         &self,
-        session: &Session,
+        context: &Context,
         doing: &str,
         request: Request,
         result: impl Fn(&ClusterStatus) -> Option<String>,
     ) -> Outcome {
-        session.announce(format_args!("{doing} ..."));
-        session.send(request)?;
+        context.announce(format_args!("{doing} ..."));
+        context.send(request)?;
         if self.no_wait {
-            return session.done();
+            return context.done();
         }
-        let (message, status) = waiting::until(session, result)?;
-        if session.output.is_json() {
+        let (message, status) = waiting::until(context, result)?;
+        if context.output.is_json() {
             return output::json(&json!({ "result": "ok", "message": message, "cluster": status }));
         }
-        session.announce(message);
+        context.announce(message);
         // A node that has been removed no longer knows how safe the cluster is.
         if state_of(&status, &status.node) != Some(MemberState::Removed) {
-            session.announce(safety(&status));
+            context.announce(safety(&status));
         }
         Ok(())
     }

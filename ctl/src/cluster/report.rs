@@ -5,29 +5,29 @@ use lebre_broker::peers::{ClusterStatus, CopyStatus, MemberState, MemberStatus};
 use lebre_client_common::terminal::printable;
 use serde_json::json;
 
+use crate::context::Context;
 use crate::failure::Outcome;
 use crate::output::{self, Formatter};
-use crate::session::Session;
 use crate::table::{Column, Table};
 use crate::terms::plain;
 
 const COLUMNS: [&str; 5] = ["name", "address", "state", "leaders", "replicas"];
 
-pub fn print(session: &Session, status: &ClusterStatus) -> Outcome {
-    if session.output.is_json() {
+pub fn print(context: &Context, status: &ClusterStatus) -> Outcome {
+    if context.output.is_json() {
         return output::json(&json!(status));
     }
     if status.nodes.iter().all(|node| node.address.is_none()) {
         return output::line(format_args!("Node {} runs alone, and mirrors nothing.", status.node));
     }
-    session.announce(format_args!("The cluster, as node {} sees it ...", status.node));
-    if session.output.formatter == Formatter::PrettyTable {
+    context.announce(format_args!("The cluster, as node {} sees it ...", status.node));
+    if context.output.formatter == Formatter::PrettyTable {
         let columns = COLUMNS.map(Column::plain);
-        let mut table = Table::new(&session.output, &columns);
+        let mut table = Table::new(&context.output, &columns);
         status.nodes.iter().try_for_each(|node| table.push(&json!(node)))?;
         table.finish()?;
     } else {
-        aligned(session, &status.nodes)?;
+        aligned(context, &status.nodes)?;
     }
     let problems = status.problems.iter().map(|problem| format!("- {problem}"));
     // A copy that has sent nothing is still queued, and is not shown.
@@ -44,12 +44,12 @@ pub fn print(session: &Session, status: &ClusterStatus) -> Outcome {
     [String::new(), safety(status)].into_iter().chain(findings).try_for_each(output::line)
 }
 
-fn aligned(session: &Session, nodes: &[MemberStatus]) -> Outcome {
+fn aligned(context: &Context, nodes: &[MemberStatus]) -> Outcome {
     let cells = |node: &MemberStatus| {
         let node = json!(node);
         COLUMNS.map(|column| printable(&plain(&node[column])).into_owned())
     };
-    let header = session.output.shows_headers().then(|| COLUMNS.map(str::to_owned));
+    let header = context.output.shows_headers().then(|| COLUMNS.map(str::to_owned));
     let rows: Vec<_> = header.into_iter().chain(nodes.iter().map(cells)).collect();
     let width = |index: usize| rows.iter().map(|row| row[index].len()).max().unwrap_or(0);
     rows.iter().try_for_each(|row| {

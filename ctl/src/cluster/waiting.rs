@@ -9,8 +9,8 @@ use lebre_broker::peers::ClusterStatus;
 use lebre_client_common::terminal::note;
 use lebre_engine::data::records::Name;
 
+use crate::context::Context;
 use crate::failure::{Code, Failure, Outcome};
-use crate::session::Session;
 
 const POLL: Duration = Duration::from_millis(100);
 /// The user is told about obstacles that have not changed for this long.
@@ -21,19 +21,19 @@ const BAR: &str = "Copying {wide_bar} {bytes} of about {total_bytes}, {bytes_per
 
 /// Polls the cluster's status until `result` returns a value.
 pub fn until<T>(
-    session: &Session,
+    context: &Context,
     result: impl Fn(&ClusterStatus) -> Option<T>,
 ) -> Outcome<(T, ClusterStatus)> {
     let began = Instant::now();
-    let mut reporter = ProgressReporter::new(session);
+    let mut reporter = ProgressReporter::new(context);
     loop {
-        let status = super::status(session).map_err(|failure| {
+        let status = super::status(context).map_err(|failure| {
             failure.and("The change goes on. Ask another node how it stands.")
         })?;
         if let Some(result) = result(&status) {
             return Ok((result, status));
         }
-        if let Some(timeout) = session.target.timeout.filter(|timeout| began.elapsed() >= *timeout)
+        if let Some(timeout) = context.target.timeout.filter(|timeout| began.elapsed() >= *timeout)
         {
             let seconds = timeout.as_secs();
             let failure = Code::TimedOut
@@ -53,7 +53,7 @@ fn obstacles(status: &ClusterStatus) -> Vec<String> {
 }
 
 struct ProgressReporter<'a> {
-    session: &'a Session,
+    context: &'a Context,
     /// The bytes sent and expected of each copy, by its group and its target node.
     copies: BTreeMap<(String, Name), (u64, u64)>,
     bar: Option<ProgressBar>,
@@ -64,9 +64,9 @@ struct ProgressReporter<'a> {
 }
 
 impl<'a> ProgressReporter<'a> {
-    fn new(session: &'a Session) -> Self {
+    fn new(context: &'a Context) -> Self {
         Self {
-            session,
+            context,
             copies: BTreeMap::new(),
             bar: None,
             progress_due: Instant::now() + PROGRESS_INTERVAL,
@@ -81,7 +81,7 @@ impl<'a> ProgressReporter<'a> {
         self.count_copies(status);
         let (sent, all) = self.bytes();
         if self.bar.is_none() && !status.copies.is_empty() {
-            self.bar = Some(self.session.progress(BAR)?);
+            self.bar = Some(self.context.progress(BAR)?);
         }
         if let Some(bar) = &self.bar {
             bar.set_length(all);
@@ -116,7 +116,7 @@ impl<'a> ProgressReporter<'a> {
 
     fn say(&self, text: &str) {
         match &self.bar {
-            _ if self.session.output.is_quiet() => {}
+            _ if self.context.output.is_quiet() => {}
             Some(bar) => bar.suspend(|| note(text)),
             None => note(text),
         }

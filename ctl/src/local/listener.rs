@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use lebre_broker::Node;
-use lebre_mgmt_api::{Api, Client};
+use lebre_mgmt_api::{Api, CallerAddress};
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
@@ -55,7 +55,7 @@ async fn accept(listener: UnixListener, api: Api) {
         // The peer's user is checked, because the file got its mode only after the socket began to
         // listen.
         if socket.peer_cred().is_ok_and(|peer| [ROOT, own_user()].contains(&peer.uid())) {
-            tokio::spawn(api.serve(socket, Client::Local));
+            tokio::spawn(api.serve(socket, CallerAddress::Local));
         }
     }
 }

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use indicatif::{HumanBytes, ProgressBar};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use crate::context::Context;
 use crate::failure::{Code, Failure, IfMissing, Outcome};
 use crate::request::get;
-use crate::session::Session;
 use crate::{files, progress};
 
 const COUNTING: &str = "{spinner} {bytes}, {bytes_per_sec}";
@@ -30,48 +30,48 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         match self {
-            Self::Backup { file } => back_up(session, file),
-            Self::Restore { file } => restore(session, file),
+            Self::Backup { file } => back_up(context, file),
+            Self::Restore { file } => restore(context, file),
         }
     }
 }
 
-fn back_up(session: &Session, file: &Path) -> Outcome {
+fn back_up(context: &Context, file: &Path) -> Outcome {
     let is_piped = files::is_standard(file);
     if is_piped && io::stdout().is_terminal() {
         return Err(Code::Usage.because("a backup is not text; send it to a file or a pipe"));
     }
     if !is_piped {
-        session.announce(format_args!("Backing up to \"{}\" ...", file.display()));
+        context.announce(format_args!("Backing up to \"{}\" ...", file.display()));
     }
-    let answer = session.send(get("backup", &[]));
+    let answer = context.send(get("backup", &[]));
     let answer = answer.if_missing(|| Code::Unavailable.because("that broker makes no backups"))?;
     let is_interrupted = catch_interruption()?;
     let size = files::create(file, |out| {
         let mut transfer =
-            Transfer::new(answer, out, progress::bar(&session.output, COUNTING), is_interrupted);
+            Transfer::new(answer, out, progress::bar(&context.output, COUNTING), is_interrupted);
         let verified = lebre_store::verify(&mut transfer);
         transfer.finish(verified)
     })?;
     if is_piped {
         return Ok(());
     }
-    session.output.message(format_args!("Saved and verified {}", HumanBytes(size)))
+    context.output.message(format_args!("Saved and verified {}", HumanBytes(size)))
 }
 
-fn restore(session: &Session, file: &Path) -> Outcome {
-    let folder = session.target.data_dir.as_ref();
+fn restore(context: &Context, file: &Path) -> Outcome {
+    let folder = context.target.data_dir.as_ref();
     let folder = folder.ok_or_else(|| Code::Usage.because("give the new folder in --data-dir"))?;
     let (input, size) = files::open(file)?;
-    session.announce(format_args!(
+    context.announce(format_args!(
         "Restoring \"{}\" to \"{}\" ...",
         file.display(),
         folder.display()
     ));
     let bar = progress::bar(
-        &session.output,
+        &context.output,
         size.map_or(COUNTING, |_| "{bar:30} {bytes}/{total_bytes}, {eta}"),
     );
     bar.set_length(size.unwrap_or(0));
@@ -79,7 +79,7 @@ fn restore(session: &Session, file: &Path) -> Outcome {
     let restored = lebre_store::restore(&mut transfer, folder);
     transfer.finish(restored)?;
     let folder = folder.display();
-    session.output.message(format_args!("Restored. Start it with: lebre serve --data-dir {folder}"))
+    context.output.message(format_args!("Restored. Start it with: lebre serve --data-dir {folder}"))
 }
 
 /// The first signal lets the work clean up after itself. A second ends it at once.

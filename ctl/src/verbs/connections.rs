@@ -7,9 +7,9 @@ use indicatif::ProgressIterator;
 use lebre_client_common::terminal::note;
 
 use super::items_of;
+use crate::context::Context;
 use crate::failure::{IfMissing, Outcome};
 use crate::request::{delete, get};
-use crate::session::Session;
 use crate::terms::{connection_name, plain};
 
 #[derive(clap::Subcommand)]
@@ -40,58 +40,58 @@ pub struct All {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         match self {
             Self::One { connection, explanation } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Closing connection {connection}, reason: {explanation}..."
                 ));
-                if !close(session, &connection_name(connection), explanation)? {
+                if !close(context, &connection_name(connection), explanation)? {
                     note("There is no such connection.");
                 }
-                session.done()
+                context.done()
             }
             Self::OfUser { user, explanation } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Closing connections of user {user}, reason: {explanation}..."
                 ));
-                session.remove(delete("connections/username/{}", &[user]).because(explanation))
+                context.remove(delete("connections/username/{}", &[user]).because(explanation))
             }
-            Self::All(all) => all.close(session),
+            Self::All(all) => all.close(context),
         }
     }
 }
 
 /// Returns whether the connection was still open.
-fn close(session: &Session, name: &str, explanation: &str) -> Outcome<bool> {
+fn close(context: &Context, name: &str, explanation: &str) -> Outcome<bool> {
     let request = delete("connections/{}", &[name]).because(explanation);
-    Ok(session.send(request).if_present()?.is_some())
+    Ok(context.send(request).if_present()?.is_some())
 }
 
 impl All {
-    fn close(&self, session: &Session) -> Outcome {
+    fn close(&self, context: &Context) -> Outcome {
         let Self { explanation, global, limit, .. } = self;
-        let vhost = &session.vhost;
+        let vhost = &context.vhost;
         let count = if *limit == 0 || *global { "all".to_owned() } else { limit.to_string() };
         let place = if *global {
-            format!("to node {} (across all vhosts)", session.node()?)
+            format!("to node {} (across all vhosts)", context.node()?)
         } else {
             format!("in vhost {vhost}")
         };
-        session.announce(format_args!(
+        context.announce(format_args!(
             "Closing {count} connections {place}, reason: {explanation}..."
         ));
-        let open = session.read(get("connections", &[]).with("columns", "name,vhost"))?;
+        let open = context.read(get("connections", &[]).with("columns", "name,vhost"))?;
         let open =
             items_of(&open).iter().filter(|connection| *global || connection["vhost"] == *vhost);
         let chosen: Vec<_> = open.take(if *limit == 0 { usize::MAX } else { *limit }).collect();
-        let bar = session.progress("{bar:30} {pos}/{len}")?;
+        let bar = context.progress("{bar:30} {pos}/{len}")?;
         let mut closed = 0;
         bar.set_length(chosen.len() as u64);
         for connection in chosen.into_iter().progress_with(bar) {
-            closed += usize::from(close(session, &plain(&connection["name"]), explanation)?);
+            closed += usize::from(close(context, &plain(&connection["name"]), explanation)?);
             thread::sleep(Duration::from_millis(self.per_connection_delay));
         }
-        session.output.message(format_args!("Closed {closed} connections"))
+        context.output.message(format_args!("Closed {closed} connections"))
     }
 }

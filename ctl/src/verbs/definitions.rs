@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use hyper::StatusCode;
 
+use crate::context::{Context, no_vhost};
 use crate::failure::{Code, Failure, IfMissing, Outcome};
 use crate::files;
 use crate::request::{get, post};
-use crate::session::{Session, no_vhost};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -41,56 +41,56 @@ pub struct Format {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         match self {
-            Self::Export { file, .. } => export(session, file),
-            Self::Import { file, .. } => import(session, file),
+            Self::Export { file, .. } => export(context, file),
+            Self::Import { file, .. } => import(context, file),
         }
     }
 }
 
 /// Returns the route of the definitions, and the words for them in a banner. With `-p` they are
 /// those of one vhost.
-fn scope(session: &Session) -> (&'static str, String) {
-    if session.is_vhost_given {
-        ("definitions/{}", format!("definitions of vhost \"{}\"", session.vhost))
+fn scope(context: &Context) -> (&'static str, String) {
+    if context.is_vhost_given {
+        ("definitions/{}", format!("definitions of vhost \"{}\"", context.vhost))
     } else {
         ("definitions", "definitions".to_owned())
     }
 }
 
-fn export(session: &Session, file: &Path) -> Outcome {
-    let (route, what) = scope(session);
+fn export(context: &Context, file: &Path) -> Outcome {
+    let (route, what) = scope(context);
     let is_piped = files::is_standard(file);
-    let answer = session.send(get(route, &[&session.vhost]));
-    let mut answer = answer.if_missing(|| no_vhost(&session.vhost))?;
+    let answer = context.send(get(route, &[&context.vhost]));
+    let mut answer = answer.if_missing(|| no_vhost(&context.vhost))?;
     files::create(file, |out| {
         if !is_piped {
             let file = file.display();
-            session.announce(format_args!("Exporting {what} in JSON to a file at \"{file}\" ..."));
+            context.announce(format_args!("Exporting {what} in JSON to a file at \"{file}\" ..."));
         }
         io::copy(&mut answer, out)?;
         Ok(writeln!(out)?)
     })?;
-    if is_piped { Ok(()) } else { session.done() }
+    if is_piped { Ok(()) } else { context.done() }
 }
 
-fn import(session: &Session, file: &Path) -> Outcome {
-    let (route, what) = scope(session);
+fn import(context: &Context, file: &Path) -> Outcome {
+    let (route, what) = scope(context);
     let (mut input, _) = files::open(file)?;
     let source = if files::is_standard(file) {
         "standard input".to_owned()
     } else {
         format!("a file at \"{}\"", file.display())
     };
-    session.announce(format_args!("Importing {what} in JSON from {source} ..."));
+    context.announce(format_args!("Importing {what} in JSON from {source} ..."));
     // The broker reads the bytes as they were saved, whatever their encoding.
-    let mut content = Vec::new();
-    input.read_to_end(&mut content).map_err(Failure::of_file(file))?;
-    let bar = session.progress("{spinner} importing, {elapsed}")?;
-    let imported = session.send(post(route, &[&session.vhost]).bytes(content));
+    let mut body = Vec::new();
+    input.read_to_end(&mut body).map_err(Failure::of_file(file))?;
+    let bar = context.progress("{spinner} importing, {elapsed}")?;
+    let imported = context.send(post(route, &[&context.vhost]).bytes(body));
     drop(bar);
-    let answer = imported.if_missing(|| no_vhost(&session.vhost)).map_err(|mut failure| {
+    let answer = imported.if_missing(|| no_vhost(&context.vhost)).map_err(|mut failure| {
         if failure.status == Some(StatusCode::BAD_REQUEST) {
             failure.code = Code::Data;
         }
@@ -101,6 +101,6 @@ fn import(session: &Session, file: &Path) -> Outcome {
             Code::Data.because(format_args!("there are no definitions to import in {source}"))
         );
     }
-    session.announce("Successfully imported the definitions.");
-    session.done()
+    context.announce("Successfully imported the definitions.");
+    context.done()
 }

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 use super::parameters::no_parameter;
 use super::parse_json;
 use super::users::{self, no_user};
+use crate::context::{Context, no_vhost};
 use crate::failure::{Code, IfMissing, Outcome};
 use crate::output;
 use crate::request::{delete, get, put};
-use crate::session::{Session, no_vhost};
 use crate::table::Column;
 use crate::terms::Form;
 
@@ -49,65 +49,65 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
-        let vhost = &session.vhost;
+    pub fn run(&self, context: &Context) -> Outcome {
+        let vhost = &context.vhost;
         match self {
             Self::SetUserLimits { user, definition } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Setting user limits to \"{definition}\" for user \"{user}\" ..."
                 ));
-                users::update(session, user, "limits", parse_json(definition)?, Code::Unavailable)
+                users::update(context, user, "limits", parse_json(definition)?, Code::Unavailable)
             }
-            Self::ClearUserLimits { user, limit } => clear_of_user(session, user, limit),
-            Self::ListUserLimits { global: true, .. } => list_all(session, "user"),
+            Self::ClearUserLimits { user, limit } => clear_of_user(context, user, limit),
+            Self::ListUserLimits { global: true, .. } => list_all(context, "user"),
             Self::ListUserLimits { user, .. } => {
-                session.announce(format_args!("Listing limits for user \"{user}\" ..."));
-                let user = users::existing(session, user, Code::Unavailable)?;
-                session.output.message(&user["limits"])
+                context.announce(format_args!("Listing limits for user \"{user}\" ..."));
+                let user = users::existing(context, user, Code::Unavailable)?;
+                context.output.message(&user["limits"])
             }
             Self::SetVhostLimits { definition } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Setting vhost limits to \"{definition}\" for vhost \"{vhost}\" ..."
                 ));
                 let body = json!({ "value": parse_json(definition)? });
-                session.change(put(OF_VHOST, &[vhost]).json(&body)).if_missing(|| no_vhost(vhost))
+                context.change(put(OF_VHOST, &[vhost]).json(&body)).if_missing(|| no_vhost(vhost))
             }
             Self::ClearVhostLimits => {
-                session.announce(format_args!("Clearing vhost \"{vhost}\" limits ..."));
-                session.change(delete(OF_VHOST, &[vhost])).if_missing(|| no_parameter(session))
+                context.announce(format_args!("Clearing vhost \"{vhost}\" limits ..."));
+                context.change(delete(OF_VHOST, &[vhost])).if_missing(|| no_parameter(context))
             }
-            Self::ListVhostLimits { global: true } => list_all(session, "vhost"),
-            Self::ListVhostLimits { .. } => show_of_vhost(session),
+            Self::ListVhostLimits { global: true } => list_all(context, "vhost"),
+            Self::ListVhostLimits { .. } => show_of_vhost(context),
         }
     }
 }
 
-fn clear_of_user(session: &Session, user: &str, limit: &str) -> Outcome {
+fn clear_of_user(context: &Context, user: &str, limit: &str) -> Outcome {
     let (which, limits) = match limit {
         "all" => ("all limits".to_owned(), vec!["max-connections", "max-channels"]),
         _ => (format!("\"{limit}\" limit"), vec![limit]),
     };
-    session.announce(format_args!("Clearing {which} for user \"{user}\" ..."));
+    context.announce(format_args!("Clearing {which} for user \"{user}\" ..."));
     for limit in limits {
-        let cleared = session.send(delete("user-limits/{}/{}", &[user, limit]));
+        let cleared = context.send(delete("user-limits/{}/{}", &[user, limit]));
         cleared.if_missing(|| no_user(user, Code::Unavailable))?;
     }
-    session.done()
+    context.done()
 }
 
-fn list_all(session: &Session, kind: &'static str) -> Outcome {
-    session.announce(format_args!("Listing limits for all {kind}s ..."));
-    session.list(get(&format!("{kind}-limits"), &[]), &[Column::plain(kind), LIMITS])
+fn list_all(context: &Context, kind: &'static str) -> Outcome {
+    context.announce(format_args!("Listing limits for all {kind}s ..."));
+    context.list(get(&format!("{kind}-limits"), &[]), &[Column::plain(kind), LIMITS])
 }
 
-fn show_of_vhost(session: &Session) -> Outcome {
-    let vhost = &session.vhost;
-    session.announce(format_args!("Listing limits for vhost \"{vhost}\" ..."));
-    let listed = session.read(get("vhost-limits/{}", &[vhost])).if_missing(|| no_vhost(vhost))?;
+fn show_of_vhost(context: &Context) -> Outcome {
+    let vhost = &context.vhost;
+    context.announce(format_args!("Listing limits for vhost \"{vhost}\" ..."));
+    let listed = context.read(get("vhost-limits/{}", &[vhost])).if_missing(|| no_vhost(vhost))?;
     let limits = listed[0].get("value").map(Value::to_string);
-    if session.output.is_json() {
+    if context.output.is_json() {
         let limits = limits.unwrap_or_else(|| "{}".to_owned());
-        return output::json(&json!({ "node": session.node()?, "result": "ok", "value": limits }));
+        return output::json(&json!({ "node": context.node()?, "result": "ok", "value": limits }));
     }
     limits.map_or(Ok(()), output::line)
 }

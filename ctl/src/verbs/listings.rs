@@ -4,9 +4,9 @@ use lebre_client_common::terminal::note;
 
 use super::items::{self, ItemSet, Items, narrowed};
 use crate::client::DEFAULT_TIMEOUT;
+use crate::context::{Context, no_vhost};
 use crate::failure::{IfMissing, Outcome};
 use crate::request::get;
-use crate::session::{Session, no_vhost};
 use crate::table::{Column, Table};
 
 #[derive(clap::Subcommand)]
@@ -54,10 +54,10 @@ pub struct QueueFilter {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
-        let vhost = &session.vhost;
+    pub fn run(&self, context: &Context) -> Outcome {
+        let vhost = &context.vhost;
         let (item_set, items, route, banner) = match self {
-            Self::Queues { items, filter } => return list_queues(session, items, filter),
+            Self::Queues { items, filter } => return list_queues(context, items, filter),
             Self::Exchanges(chosen) => {
                 (&items::EXCHANGES, chosen, "exchanges/{}", format!("exchanges for vhost {vhost} "))
             }
@@ -76,32 +76,32 @@ impl Verb {
             }
         };
         let columns = ItemSet::choose(item_set, items)?;
-        session.announce(format_args!("Listing {banner}..."));
-        let listed = session.list(narrowed(get(route, &[vhost]), &columns), &columns);
-        empty_if_missing(session, listed)
+        context.announce(format_args!("Listing {banner}..."));
+        let listed = context.list(narrowed(get(route, &[vhost]), &columns), &columns);
+        empty_if_missing(context, listed)
     }
 }
 
-fn list_queues(session: &Session, items: &Items, filter: &QueueFilter) -> Outcome {
+fn list_queues(context: &Context, items: &Items, filter: &QueueFilter) -> Outcome {
     let columns = items::QUEUES.choose(items)?;
-    let vhost = &session.vhost;
-    let timeout = session.target.timeout.unwrap_or(DEFAULT_TIMEOUT);
+    let vhost = &context.vhost;
+    let timeout = context.target.timeout.unwrap_or(DEFAULT_TIMEOUT);
     if timeout != std::time::Duration::MAX {
-        session.announce(format_args!("Timeout: {}.0 seconds ...", timeout.as_secs()));
+        context.announce(format_args!("Timeout: {}.0 seconds ...", timeout.as_secs()));
     }
-    session.announce(format_args!("Listing queues for vhost {vhost} ..."));
+    context.announce(format_args!("Listing queues for vhost {vhost} ..."));
     let is_detailed = columns.iter().any(|column: &Column| column.name.ends_with("consumer_tag"));
     let request = get(if is_detailed { "queues/detailed" } else { "queues/{}" }, &[vhost]);
     let shows_online = !filter.offline || filter.online || filter.local;
     let is_wanted = |row: &serde_json::Value| shows_online && row["vhost"] == *vhost;
-    empty_if_missing(session, session.list_where(narrowed(request, &columns), &columns, is_wanted))
+    empty_if_missing(context, context.list_where(narrowed(request, &columns), &columns, is_wanted))
 }
 
 /// rabbitmqctl lists a vhost that does not exist as an empty one.
-fn empty_if_missing(session: &Session, listed: Outcome) -> Outcome {
+fn empty_if_missing(context: &Context, listed: Outcome) -> Outcome {
     if listed.if_present()?.is_some() {
         return Ok(());
     }
-    note(no_vhost(&session.vhost));
-    Table::new(&session.output, &[]).finish()
+    note(no_vhost(&context.vhost));
+    Table::new(&context.output, &[]).finish()
 }

@@ -7,10 +7,10 @@ use super::items::{self, Items};
 use super::moving::Selection;
 use super::source::Source;
 use super::{items_of, parse_json};
+use crate::context::Context;
 use crate::failure::{IfMissing, Outcome};
 use crate::output;
 use crate::request::{get, post};
-use crate::session::Session;
 use crate::table::{Column, Table};
 use crate::terms::plain;
 
@@ -97,52 +97,52 @@ pub struct Browse {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
-        let vhost = &session.vhost;
+    pub fn run(&self, context: &Context) -> Outcome {
+        let vhost = &context.vhost;
         match self {
-            Self::BrowseQueue { queue, browse } => browse.run(session, Source::Queue(queue)),
+            Self::BrowseQueue { queue, browse } => browse.run(context, Source::Queue(queue)),
             Self::BrowseExchange { exchange, browse } => {
-                browse.run(session, Source::Exchange(exchange))
+                browse.run(context, Source::Exchange(exchange))
             }
             Self::MoveMessages { source, destination, from_exchange, selection } => {
                 let source =
                     if *from_exchange { Source::Exchange(source) } else { Source::Queue(source) };
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Moving messages from {source} to '{destination}' in vhost '{vhost}' ..."
                 ));
-                selection.send(session, source, "/move", json!({ "to": destination }))
+                selection.send(context, source, "/move", json!({ "to": destination }))
             }
             Self::ReplayMessages { queue, first, selection } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Replaying messages from queue '{queue}' in vhost '{vhost}' ..."
                 ));
-                selection.send(session, Source::Queue(queue), "/replay", json!({ "first": first }))
+                selection.send(context, Source::Queue(queue), "/replay", json!({ "first": first }))
             }
             Self::ExplainRoute { exchange, routing_key, headers } => {
-                explain(session, exchange, routing_key, headers.as_deref())
+                explain(context, exchange, routing_key, headers.as_deref())
             }
         }
     }
 }
 
 impl Browse {
-    fn run(&self, session: &Session, source: Source<'_>) -> Outcome {
+    fn run(&self, context: &Context, source: Source<'_>) -> Outcome {
         let items = &self.items;
-        let is_json = session.output.is_json();
+        let is_json = context.output.is_json();
         let columns = if is_json && items.names.is_empty() {
             items::MESSAGES.all().collect()
         } else {
             items::MESSAGES.choose(items)?
         };
-        session.announce(format_args!("Browsing {source} in vhost '{}' ...", session.vhost));
+        context.announce(format_args!("Browsing {source} in vhost '{}' ...", context.vhost));
         let mut from = self.from.clone();
         let mut skip = self.skip;
         let mut wanted = if self.all { u64::MAX } else { self.count };
-        let mut table = Table::new(&session.output, &columns);
-        let bar = session.progress("{spinner} searching, at {msg}")?;
+        let mut table = Table::new(&context.output, &columns);
+        let bar = context.progress("{spinner} searching, at {msg}")?;
         while wanted > 0 {
             let request = source
-                .request(session, get, "/messages")
+                .request(context, get, "/messages")
                 .with_any("state", self.state.as_ref())
                 .with_any("from", from.as_ref())
                 .with("skip", skip)
@@ -150,7 +150,7 @@ impl Browse {
                 .with_any("contains", self.contains.as_ref())
                 .with_any("truncate", self.truncate.or((!is_json).then_some(PREVIEW_BYTES)))
                 .with("encoding", &self.encoding);
-            let page = session.read(request).if_missing(|| source.missing(session))?;
+            let page = context.read(request).if_missing(|| source.missing(context))?;
             let messages = items_of(&page["items"]);
             bar.suspend(|| {
                 messages.iter().try_for_each(|message| table.push(message)).and(table.flush())
@@ -163,24 +163,24 @@ impl Browse {
         }
         drop(bar);
         table.finish()?;
-        if let Some(next) = from.filter(|_| !session.output.is_quiet()) {
+        if let Some(next) = from.filter(|_| !context.output.is_quiet()) {
             note(format_args!("To go on from here, add --from {next}"));
         }
         Ok(())
     }
 }
 
-fn explain(session: &Session, exchange: &str, key: &str, headers: Option<&str>) -> Outcome {
-    let vhost = &session.vhost;
+fn explain(context: &Context, exchange: &str, key: &str, headers: Option<&str>) -> Outcome {
+    let vhost = &context.vhost;
     let exchange = if exchange.is_empty() { "amq.default" } else { exchange };
-    session.announce(format_args!(
+    context.announce(format_args!(
         "Explaining routing key '{key}' at exchange '{exchange}' in vhost '{vhost}' ..."
     ));
     let body = json!({ "routing_key": key, "headers": parse_json(headers.unwrap_or("{}"))? });
     let request = post("exchanges/{}/{}/explain", &[vhost, exchange]).json(&body);
     let answer =
-        session.read(request).if_missing(|| Source::Exchange(exchange).missing(session))?;
-    if session.output.is_json() {
+        context.read(request).if_missing(|| Source::Exchange(exchange).missing(context))?;
+    if context.output.is_json() {
         return output::json(&answer);
     }
     let columns = [
@@ -193,7 +193,7 @@ fn explain(session: &Session, exchange: &str, key: &str, headers: Option<&str>) 
         "by_chance",
     ];
     let columns = columns.map(Column::plain);
-    let mut table = Table::new(&session.output, &columns);
+    let mut table = Table::new(&context.output, &columns);
     items_of(&answer["steps"]).iter().try_for_each(|step| table.push(step))?;
     table.finish()?;
     match items_of(&answer["queues"]) {

@@ -20,8 +20,8 @@ mod vhosts;
 
 use serde_json::Value;
 
+use crate::context::Context;
 use crate::failure::{Code, Outcome};
-use crate::session::Session;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -54,21 +54,21 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session, program: fn() -> clap::Command) -> Outcome {
+    pub fn run(&self, context: &Context, program: fn() -> clap::Command) -> Outcome {
         match self {
-            Self::Node(verb) => verb.run(session, program),
-            Self::Users(verb) => verb.run(session),
-            Self::Vhosts(verb) => verb.run(session),
-            Self::Permissions(verb) => verb.run(session),
-            Self::Limits(verb) => verb.run(session),
-            Self::Policies(verb) => verb.run(session),
-            Self::Parameters(verb) => verb.run(session),
-            Self::Listings(verb) => verb.run(session),
-            Self::Connections(verb) => verb.run(session),
-            Self::Queues(verb) => verb.run(session),
-            Self::Messages(verb) => verb.run(session),
-            Self::Definitions(verb) => verb.run(session),
-            Self::Backup(verb) => verb.run(session),
+            Self::Node(verb) => verb.run(context, program),
+            Self::Users(verb) => verb.run(context),
+            Self::Vhosts(verb) => verb.run(context),
+            Self::Permissions(verb) => verb.run(context),
+            Self::Limits(verb) => verb.run(context),
+            Self::Policies(verb) => verb.run(context),
+            Self::Parameters(verb) => verb.run(context),
+            Self::Listings(verb) => verb.run(context),
+            Self::Connections(verb) => verb.run(context),
+            Self::Queues(verb) => verb.run(context),
+            Self::Messages(verb) => verb.run(context),
+            Self::Definitions(verb) => verb.run(context),
+            Self::Backup(verb) => verb.run(context),
         }
     }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::source::Source;
+use crate::context::Context;
 use crate::failure::{Code, Failure, Outcome};
 use crate::output;
 use crate::request::{get, post};
-use crate::session::Session;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -33,16 +33,16 @@ struct Total {
 impl Selection {
     pub fn send(
         &self,
-        session: &Session,
+        context: &Context,
         source: Source<'_>,
         suffix: &str,
         body: Value,
     ) -> Outcome {
         let name = source.name();
         let mut total = Total::default();
-        self.move_all(session, source, suffix, body, &mut total)
-            .map_err(|failure| explain(session, source, failure, total.moved))?;
-        if session.output.is_json() {
+        self.move_all(context, source, suffix, body, &mut total)
+            .map_err(|failure| explain(context, source, failure, total.moved))?;
+        if context.output.is_json() {
             output::json(&json!(total))?;
         } else {
             output::line(format_args!("Moved {} messages", total.moved))?;
@@ -62,7 +62,7 @@ impl Selection {
     /// the next is to resume.
     fn move_all(
         &self,
-        session: &Session,
+        context: &Context,
         source: Source<'_>,
         suffix: &str,
         mut body: Value,
@@ -74,10 +74,10 @@ impl Selection {
         if let Some(state) = &self.state {
             body["state"] = json!(state);
         }
-        let bar = session.progress("{spinner} {human_pos} moved")?;
+        let bar = context.progress("{spinner} {human_pos} moved")?;
         loop {
             body["count"] = json!(self.count.map(|count| count.saturating_sub(total.moved)));
-            let step = session.read(source.request(session, post, suffix).json(&body))?;
+            let step = context.read(source.request(context, post, suffix).json(&body))?;
             total.moved += step["moved"].as_u64().unwrap_or(0);
             total.left += step["left"].as_u64().unwrap_or(0);
             total.reason = total.reason.take().or(step["reason"].as_str().map(str::to_owned));
@@ -90,15 +90,15 @@ impl Selection {
     }
 }
 
-fn explain(session: &Session, source: Source<'_>, failure: Failure, moved: u64) -> Failure {
+fn explain(context: &Context, source: Source<'_>, failure: Failure, moved: u64) -> Failure {
     if moved > 0 {
         return failure.and(format_args!("At least {moved} messages had been moved."));
     }
     if !failure.is_missing() {
         return failure;
     }
-    match session.send(source.request(session, get, "")) {
+    match context.send(source.request(context, get, "")) {
         Ok(_) => Code::Data.because(failure),
-        Err(_) => source.missing(session),
+        Err(_) => source.missing(context),
     }
 }

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::status;
 use crate::client::DEFAULT_TIMEOUT;
+use crate::context::Context;
 use crate::failure::{Code, Outcome};
 use crate::output;
 use crate::request::get;
-use crate::session::Session;
 
 const IN_SERVICE: &str = "health/checks/is-in-service";
 const STARTUP_TIMEOUT: Duration = Duration::from_mins(5);
@@ -36,23 +36,23 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session, program: fn() -> clap::Command) -> Outcome {
+    pub fn run(&self, context: &Context, program: fn() -> clap::Command) -> Outcome {
         match self {
-            Self::Status => status::of_node(session),
-            Self::ClusterStatus => status::of_cluster(session),
+            Self::Status => status::of_node(context),
+            Self::ClusterStatus => status::of_cluster(context),
             Self::Ping => {
-                let timeout = session.target.timeout.unwrap_or(DEFAULT_TIMEOUT).as_millis();
-                session.announce(format_args!(
+                let timeout = context.target.timeout.unwrap_or(DEFAULT_TIMEOUT).as_millis();
+                context.announce(format_args!(
                     "Will ping {}. Timeout: {timeout} ms.",
-                    session.node()?
+                    context.node()?
                 ));
-                match session.send(get("whoami", &[])) {
+                match context.send(get("whoami", &[])) {
                     Err(failure) if !failure.is_out_of_service() => Err(failure),
-                    _ => session.output.message("Ping succeeded"),
+                    _ => context.output.message("Ping succeeded"),
                 }
             }
-            Self::AwaitStartup => await_startup(session),
-            Self::Version if session.output.is_json() => {
+            Self::AwaitStartup => await_startup(context),
+            Self::Version if context.output.is_json() => {
                 let value = json!({ "version": RABBITMQ_VERSION, "lebre_version": VERSION });
                 output::json(&json!({ "result": "ok", "value": value }))
             }
@@ -68,12 +68,12 @@ impl Verb {
     }
 }
 
-fn await_startup(session: &Session) -> Outcome {
+fn await_startup(context: &Context) -> Outcome {
     let began = Instant::now();
-    let timeout = session.target.timeout.unwrap_or(STARTUP_TIMEOUT);
+    let timeout = context.target.timeout.unwrap_or(STARTUP_TIMEOUT);
     loop {
-        match session.send(get(IN_SERVICE, &[])) {
-            Ok(_) => return session.done(),
+        match context.send(get(IN_SERVICE, &[])) {
+            Ok(_) => return context.done(),
             Err(failure) if failure.code != Code::Unavailable => return Err(failure),
             Err(failure) if began.elapsed() >= timeout => {
                 return Err(

@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::parse_json;
+use crate::context::{Context, no_vhost};
 use crate::failure::{Code, Failure, IfMissing, Outcome};
 use crate::request::{delete, get, put};
-use crate::session::{Session, no_vhost};
 use crate::table::Column;
 use crate::terms::Form;
 
@@ -32,58 +32,58 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
-        let vhost = &session.vhost;
+    pub fn run(&self, context: &Context) -> Outcome {
+        let vhost = &context.vhost;
         match self {
             Self::SetParameter { component, name, value } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Setting runtime parameter \"{name}\" for component \"{component}\" \
                      to \"{value}\" in vhost \"{vhost}\" ..."
                 ));
                 let request = put("parameters/{}/{}/{}", &[component, vhost, name]);
                 let body = json!({ "value": parse_json(value)? });
-                session.change(request.json(&body)).if_missing(|| no_vhost(vhost))
+                context.change(request.json(&body)).if_missing(|| no_vhost(vhost))
             }
             Self::ClearParameter { component, name } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Clearing runtime parameter \"{name}\" for component \"{component}\" \
                      on vhost \"{vhost}\" ..."
                 ));
                 let request = delete("parameters/{}/{}/{}", &[component, vhost, name]);
-                session.change(request).if_missing(|| no_parameter(session))
+                context.change(request).if_missing(|| no_parameter(context))
             }
             Self::ListParameters => {
-                session
+                context
                     .announce(format_args!("Listing runtime parameters for vhost \"{vhost}\" ..."));
-                session.send(get("policies/{}", &[vhost])).if_missing(|| no_vhost(vhost))?;
+                context.send(get("policies/{}", &[vhost])).if_missing(|| no_vhost(vhost))?;
                 let columns = [Column::plain("component"), Column::plain("name"), VALUE];
-                session.list_where(get("parameters", &[]), &columns, |row| row["vhost"] == *vhost)
+                context.list_where(get("parameters", &[]), &columns, |row| row["vhost"] == *vhost)
             }
             Self::SetGlobalParameter { name, value } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Setting global runtime parameter \"{name}\" to \"{value}\" ..."
                 ));
                 let body = json!({ "value": parse_json(value)? });
-                session.change(put("global-parameters/{}", &[name]).json(&body))
+                context.change(put("global-parameters/{}", &[name]).json(&body))
             }
             Self::ClearGlobalParameter { name } => {
-                session.announce(format_args!("Clearing global runtime parameter \"{name}\" ..."));
+                context.announce(format_args!("Clearing global runtime parameter \"{name}\" ..."));
                 let request = delete("global-parameters/{}", &[name]);
-                session.change(request).if_missing(|| Code::Unavailable.because(MISSING))
+                context.change(request).if_missing(|| Code::Unavailable.because(MISSING))
             }
             Self::ListGlobalParameters => {
-                session.announce("Listing global runtime parameters ...");
-                session.list(get("global-parameters", &[]), &[Column::plain("name"), VALUE])
+                context.announce("Listing global runtime parameters ...");
+                context.list(get("global-parameters", &[]), &[Column::plain("name"), VALUE])
             }
             Self::SetClusterName { name } => {
-                session.announce(format_args!("Setting cluster name to {name} ..."));
-                session.change(put("cluster-name", &[]).json(&json!({ "name": name })))
+                context.announce(format_args!("Setting cluster name to {name} ..."));
+                context.change(put("cluster-name", &[]).json(&json!({ "name": name })))
             }
         }
     }
 }
 
 /// rabbitmqctl reports a missing policy or limit as a missing parameter too.
-pub fn no_parameter(session: &Session) -> Failure {
-    session.missing(Code::Unavailable.because(MISSING))
+pub fn no_parameter(context: &Context) -> Failure {
+    context.missing(Code::Unavailable.because(MISSING))
 }

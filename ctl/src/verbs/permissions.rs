@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::items_of;
 use super::users::{existing, no_user};
+use crate::context::{Context, no_vhost};
 use crate::failure::{Code, IfMissing, Outcome};
 use crate::request::{delete, get, put};
-use crate::session::{Session, no_vhost};
 use crate::table::Column;
 use crate::terms::plain;
 
@@ -59,43 +59,43 @@ const TOPIC: Kind =
     Kind { route: "topic-permissions", noun: "topic permissions", first_column: "exchange" };
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         match self {
-            Self::SetPermissions(grant) => PLAIN.set(session, &grant.user, None, &grant.body()),
-            Self::SetPermissionsGlobally(grant) => set_globally(session, grant),
-            Self::ClearPermissions { user } => PLAIN.clear(session, user, None),
-            Self::ListPermissions => PLAIN.list_of_vhost(session),
-            Self::ListUserPermissions { user } => PLAIN.list_of_user(session, user),
+            Self::SetPermissions(grant) => PLAIN.set(context, &grant.user, None, &grant.body()),
+            Self::SetPermissionsGlobally(grant) => set_globally(context, grant),
+            Self::ClearPermissions { user } => PLAIN.clear(context, user, None),
+            Self::ListPermissions => PLAIN.list_of_vhost(context),
+            Self::ListUserPermissions { user } => PLAIN.list_of_user(context, user),
             Self::SetTopicPermissions { user, exchange, write, read } => {
                 let body = json!({ "exchange": exchange, "write": write, "read": read });
-                TOPIC.set(session, user, Some(exchange), &body)
+                TOPIC.set(context, user, Some(exchange), &body)
             }
             Self::ClearTopicPermissions { user, exchange } => {
-                TOPIC.clear(session, user, exchange.as_deref())
+                TOPIC.clear(context, user, exchange.as_deref())
             }
-            Self::ListTopicPermissions => TOPIC.list_of_vhost(session),
-            Self::ListUserTopicPermissions { user } => TOPIC.list_of_user(session, user),
+            Self::ListTopicPermissions => TOPIC.list_of_vhost(context),
+            Self::ListUserTopicPermissions { user } => TOPIC.list_of_user(context, user),
         }
     }
 }
 
 impl Kind {
-    fn announce(self, session: &Session, doing: &str, user: &str, exchange: Option<&str>) {
+    fn announce(self, context: &Context, doing: &str, user: &str, exchange: Option<&str>) {
         let noun = self.noun;
-        let vhost = &session.vhost;
+        let vhost = &context.vhost;
         let on = exchange.map(|name| format!(" on \"{name}\"")).unwrap_or_default();
-        session.announce(format_args!(
+        context.announce(format_args!(
             "{doing} {noun}{on} for user \"{user}\" in vhost \"{vhost}\" ..."
         ));
     }
 
-    fn set(self, session: &Session, user: &str, exchange: Option<&str>, body: &Value) -> Outcome {
-        self.announce(session, "Setting", user, exchange);
-        existing(session, user, Code::NoUser)?;
+    fn set(self, context: &Context, user: &str, exchange: Option<&str>, body: &Value) -> Outcome {
+        self.announce(context, "Setting", user, exchange);
+        existing(context, user, Code::NoUser)?;
         let route = format!("{}/{{}}/{{}}", self.route);
-        let vhost = &session.vhost;
-        session.change(put(&route, &[vhost, user]).json(body)).map_err(|failure| {
-            let mut failure = session.missing(failure);
+        let vhost = &context.vhost;
+        context.change(put(&route, &[vhost, user]).json(body)).map_err(|failure| {
+            let mut failure = context.missing(failure);
             if failure.code == Code::Data {
                 failure.code = Code::Unavailable;
             }
@@ -103,40 +103,40 @@ impl Kind {
         })
     }
 
-    fn clear(self, session: &Session, user: &str, exchange: Option<&str>) -> Outcome {
-        self.announce(session, "Clearing", user, exchange);
-        let names: Vec<_> = [&session.vhost, user].into_iter().chain(exchange).collect();
-        session.remove(delete(&format!("{}{}", self.route, "/{}".repeat(names.len())), &names))
+    fn clear(self, context: &Context, user: &str, exchange: Option<&str>) -> Outcome {
+        self.announce(context, "Clearing", user, exchange);
+        let names: Vec<_> = [&context.vhost, user].into_iter().chain(exchange).collect();
+        context.remove(delete(&format!("{}{}", self.route, "/{}".repeat(names.len())), &names))
     }
 
     fn columns(self, subject: &'static str) -> [Column; 4] {
         [subject, self.first_column, "write", "read"].map(Column::plain)
     }
 
-    fn list_of_vhost(self, session: &Session) -> Outcome {
-        let vhost = &session.vhost;
-        session.announce(format_args!("Listing {} for vhost \"{vhost}\" ...", self.noun));
+    fn list_of_vhost(self, context: &Context) -> Outcome {
+        let vhost = &context.vhost;
+        context.announce(format_args!("Listing {} for vhost \"{vhost}\" ...", self.noun));
         let request = get(&format!("vhosts/{{}}/{}", self.route), &[vhost]);
-        session.list(request, &self.columns("user")).if_missing(|| no_vhost(vhost))
+        context.list(request, &self.columns("user")).if_missing(|| no_vhost(vhost))
     }
 
-    fn list_of_user(self, session: &Session, user: &str) -> Outcome {
-        session.announce(format_args!("Listing {} for user \"{user}\" ...", self.noun));
+    fn list_of_user(self, context: &Context, user: &str) -> Outcome {
+        context.announce(format_args!("Listing {} for user \"{user}\" ...", self.noun));
         let request = get(&format!("users/{{}}/{}", self.route), &[user]);
-        session
+        context
             .list(request, &self.columns("vhost"))
             .if_missing(|| no_user(user, Code::Unavailable))
     }
 }
 
-fn set_globally(session: &Session, grant: &Grant) -> Outcome {
+fn set_globally(context: &Context, grant: &Grant) -> Outcome {
     let user = &grant.user;
-    session
+    context
         .announce(format_args!("Setting permissions for user \"{user}\" in all virtual hosts ..."));
-    existing(session, user, Code::NoUser)?;
-    for vhost in items_of(&session.read(get("vhosts", &[]).with("columns", "name"))?) {
-        session
+    existing(context, user, Code::NoUser)?;
+    for vhost in items_of(&context.read(get("vhosts", &[]).with("columns", "name"))?) {
+        context
             .send(put("permissions/{}/{}", &[&plain(&vhost["name"]), user]).json(&grant.body()))?;
     }
-    session.done()
+    context.done()
 }

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::parameters::no_parameter;
 use super::parse_json;
+use crate::context::{Context, no_vhost};
 use crate::failure::{IfMissing, Outcome};
 use crate::request::{delete, get, put};
-use crate::session::{Session, no_vhost};
 use crate::table::Column;
 use crate::terms::Form;
 
@@ -52,27 +52,27 @@ pub struct Policy {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         let plain = "policies";
         let operator = "operator-policies";
         match self {
-            Self::SetPolicy(policy) => policy.set(session, plain, "policy"),
-            Self::ClearPolicy { name } => clear(session, plain, "policy", name),
-            Self::ListPolicies => list(session, plain, "policies"),
+            Self::SetPolicy(policy) => policy.set(context, plain, "policy"),
+            Self::ClearPolicy { name } => clear(context, plain, "policy", name),
+            Self::ListPolicies => list(context, plain, "policies"),
             Self::SetOperatorPolicy(policy) => {
-                policy.set(session, operator, "operator policy override")
+                policy.set(context, operator, "operator policy override")
             }
-            Self::ClearOperatorPolicy { name } => clear(session, operator, "operator policy", name),
-            Self::ListOperatorPolicies => list(session, operator, "operator policy overrides"),
+            Self::ClearOperatorPolicy { name } => clear(context, operator, "operator policy", name),
+            Self::ListOperatorPolicies => list(context, operator, "operator policy overrides"),
         }
     }
 }
 
 impl Policy {
-    fn set(&self, session: &Session, route: &str, noun: &str) -> Outcome {
+    fn set(&self, context: &Context, route: &str, noun: &str) -> Outcome {
         let Self { name, pattern, definition, priority, apply_to } = self;
-        let vhost = &session.vhost;
-        session.announce(format_args!(
+        let vhost = &context.vhost;
+        context.announce(format_args!(
             "Setting {noun} \"{name}\" for pattern \"{pattern}\" to \"{definition}\" \
              with priority \"{priority}\" for vhost \"{vhost}\" ..."
         ));
@@ -83,19 +83,19 @@ impl Policy {
             "apply-to": apply_to,
         });
         let request = put(&format!("{route}/{{}}/{{}}"), &[vhost, name]).json(&body);
-        session.change(request).if_missing(|| no_vhost(vhost))
+        context.change(request).if_missing(|| no_vhost(vhost))
     }
 }
 
-fn clear(session: &Session, route: &str, noun: &str, name: &str) -> Outcome {
-    let vhost = &session.vhost;
-    session.announce(format_args!("Clearing {noun} \"{name}\" on vhost \"{vhost}\" ..."));
+fn clear(context: &Context, route: &str, noun: &str, name: &str) -> Outcome {
+    let vhost = &context.vhost;
+    context.announce(format_args!("Clearing {noun} \"{name}\" on vhost \"{vhost}\" ..."));
     let request = delete(&format!("{route}/{{}}/{{}}"), &[vhost, name]);
-    session.change(request).if_missing(|| no_parameter(session))
+    context.change(request).if_missing(|| no_parameter(context))
 }
 
-fn list(session: &Session, route: &str, noun: &str) -> Outcome {
-    let vhost = &session.vhost;
-    session.announce(format_args!("Listing {noun} for vhost \"{vhost}\" ..."));
-    session.list(get(&format!("{route}/{{}}"), &[vhost]), &COLUMNS).if_missing(|| no_vhost(vhost))
+fn list(context: &Context, route: &str, noun: &str) -> Outcome {
+    let vhost = &context.vhost;
+    context.announce(format_args!("Listing {noun} for vhost \"{vhost}\" ..."));
+    context.list(get(&format!("{route}/{{}}"), &[vhost]), &COLUMNS).if_missing(|| no_vhost(vhost))
 }

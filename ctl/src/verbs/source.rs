@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use crate::context::Context;
 use crate::failure::{Code, Failure};
 use crate::request::Request;
-use crate::session::Session;
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
@@ -21,7 +21,7 @@ impl<'a> Source<'a> {
     /// Makes a request for the path of this queue or exchange, followed by `suffix`.
     pub fn request(
         self,
-        session: &Session,
+        context: &Context,
         method: fn(&str, &[&str]) -> Request,
         suffix: &str,
     ) -> Request {
@@ -29,16 +29,16 @@ impl<'a> Source<'a> {
             Self::Queue(_) => "queues/{}/{}",
             Self::Exchange(_) => "exchanges/{}/{}",
         };
-        method(&format!("{route}{suffix}"), &[&session.vhost, self.name()])
+        method(&format!("{route}{suffix}"), &[&context.vhost, self.name()])
     }
 
-    pub fn missing(self, session: &Session) -> Failure {
+    pub fn missing(self, context: &Context) -> Failure {
         let kind = match self {
             Self::Queue(_) => "Queue",
             Self::Exchange(_) => "Exchange",
         };
-        let reason = format!("{kind} '{}' was not found in vhost '{}'", self.name(), session.vhost);
-        session.missing(Code::Data.because(reason))
+        let reason = format!("{kind} '{}' was not found in vhost '{}'", self.name(), context.vhost);
+        context.missing(Code::Data.because(reason))
     }
 }
 

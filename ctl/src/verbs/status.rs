@@ -4,9 +4,9 @@ use lebre_broker::peers::{ClusterStatus, MemberState, MemberStatus};
 use serde_json::{Value, json};
 
 use super::items_of;
+use crate::context::Context;
 use crate::failure::Outcome;
 use crate::request::get;
-use crate::session::Session;
 use crate::terms::plain;
 use crate::{cluster, output};
 
@@ -18,9 +18,9 @@ struct NodeInfo {
 }
 
 impl NodeInfo {
-    fn gather(session: &Session) -> Outcome<Self> {
-        let nodes = session.read(get("nodes", &[]))?;
-        Ok(Self { overview: session.read(get("overview", &[]))?, nodes })
+    fn gather(context: &Context) -> Outcome<Self> {
+        let nodes = context.read(get("nodes", &[]))?;
+        Ok(Self { overview: context.read(get("overview", &[]))?, nodes })
     }
 
     /// A node that is out of service answers only `/api/cluster`, so the rest is derived from that.
@@ -99,11 +99,11 @@ fn print(sections: impl IntoIterator<Item = Section>) -> Outcome {
     Ok(())
 }
 
-pub fn of_node(session: &Session) -> Outcome {
-    let info = NodeInfo::gather(session)?;
+pub fn of_node(context: &Context) -> Outcome {
+    let info = NodeInfo::gather(context)?;
     let node = info.own_node();
     let overview = &info.overview;
-    let vhosts = session.read(get("vhosts", &[]).with("columns", "name"))?;
+    let vhosts = context.read(get("vhosts", &[]).with("columns", "name"))?;
     let status = json!({
         "pid": plain(&node["os_pid"]).parse::<u64>().ok(),
         "uptime": node["uptime"].as_u64().map(|milliseconds| milliseconds / 1000),
@@ -128,8 +128,8 @@ pub fn of_node(session: &Session) -> Outcome {
         },
         "listeners": info.listeners(node),
     });
-    session.announce(format_args!("Status of node {} ...", plain(&node["name"])));
-    if session.output.is_json() { output::json(&status) } else { print(node_sections(&status)) }
+    context.announce(format_args!("Status of node {} ...", plain(&node["name"])));
+    if context.output.is_json() { output::json(&status) } else { print(node_sections(&status)) }
 }
 
 fn node_sections(status: &Value) -> [Section; 8] {
@@ -174,10 +174,10 @@ fn node_sections(status: &Value) -> [Section; 8] {
     ]
 }
 
-pub fn of_cluster(session: &Session) -> Outcome {
-    session.accept_any_member();
-    let status = cluster::status(session)?;
-    let info = match NodeInfo::gather(session) {
+pub fn of_cluster(context: &Context) -> Outcome {
+    context.accept_any_member();
+    let status = cluster::status(context)?;
+    let info = match NodeInfo::gather(context) {
         Err(failure) if failure.is_out_of_service() => NodeInfo::while_out_of_service(&status),
         info => info?,
     };
@@ -194,7 +194,7 @@ pub fn of_cluster(session: &Session) -> Outcome {
             "not under maintenance"
         }
     };
-    if session.output.is_json() {
+    if context.output.is_json() {
         let by_node = |of: &dyn Fn(&Value) -> Value| -> Value {
             nodes.iter().map(|node| (name(node), of(node))).collect()
         };
@@ -219,7 +219,7 @@ pub fn of_cluster(session: &Session) -> Outcome {
     let listener = |listener: Value| {
         format!("Node: {}, interface: {}", plain(&listener["node"]), listener_line(&listener))
     };
-    session.announce(format_args!("Cluster status of node {} ...", plain(&overview["node"])));
+    context.announce(format_args!("Cluster status of node {} ...", plain(&overview["node"])));
     let findings = [cluster::safety(&status)].into_iter().chain(status.problems.iter().cloned());
     let safety = status.id.as_ref().map(|_| ("Safety", findings.collect()));
     let sections = [

@@ -6,11 +6,11 @@ use lebre_engine::auth;
 use lebre_engine::catalog::{Hashing, LimitValues, Password, UserRecord};
 use serde_json::{Value, json};
 
+use crate::context::Context;
 use crate::failure::{Code, Failure, IfMissing, Outcome};
 use crate::files::password_from_stdin;
 use crate::output;
 use crate::request::{delete, get, put};
-use crate::session::Session;
 use crate::table::Column;
 use crate::terms::{Form, plain};
 
@@ -93,45 +93,45 @@ impl From<Algorithm> for Hashing {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         match self {
             Self::AddUser { user, password, pre_hashed_password } => {
-                session.announce(format_args!("Adding user \"{user}\" ..."));
+                context.announce(format_args!("Adding user \"{user}\" ..."));
                 let key = if *pre_hashed_password { "password_hash" } else { "password" };
-                add(session, user, &json!({ key: password.read()?, "tags": [] }))
+                add(context, user, &json!({ key: password.read()?, "tags": [] }))
             }
             Self::AuthenticateUser { user, password } => {
-                session.announce(format_args!("Authenticating user \"{user}\" ..."));
-                authenticate(session, user, &password.read()?)
+                context.announce(format_args!("Authenticating user \"{user}\" ..."));
+                authenticate(context, user, &password.read()?)
             }
             Self::ChangePassword { user, password } => {
-                session.announce(format_args!("Changing password for user \"{user}\" ..."));
-                set_password(session, user, ("password", &password.read()?), Code::NoUser)
+                context.announce(format_args!("Changing password for user \"{user}\" ..."));
+                set_password(context, user, ("password", &password.read()?), Code::NoUser)
             }
             Self::ClearPassword { user } => {
-                session.announce(format_args!("Clearing password for user \"{user}\" ..."));
-                set_password(session, user, ("password_hash", ""), Code::Unavailable)
+                context.announce(format_args!("Clearing password for user \"{user}\" ..."));
+                set_password(context, user, ("password_hash", ""), Code::Unavailable)
             }
             Self::DeleteUser { user } => {
-                session.announce(format_args!("Deleting user \"{user}\" ..."));
-                session.remove(delete("users/{}", &[user]))
+                context.announce(format_args!("Deleting user \"{user}\" ..."));
+                context.remove(delete("users/{}", &[user]))
             }
             Self::HashPassword { password, hashing_algorithm } => {
-                session.announce("Will hash provided password");
+                context.announce("Will hash provided password");
                 let password = password.read()?;
                 let hashed = auth::hash_password((*hashing_algorithm).into(), password.as_bytes());
-                session.output.message(BASE64_STANDARD.encode(hashed.hash))
+                context.output.message(BASE64_STANDARD.encode(hashed.hash))
             }
             Self::ListUsers => {
-                session.announce("Listing users ...");
+                context.announce("Listing users ...");
                 let columns = [Column::new("user", "name", Form::Plain), Column::plain("tags")];
-                session.list(get("users", &[]).with("columns", "name,tags"), &columns)
+                context.list(get("users", &[]).with("columns", "name,tags"), &columns)
             }
             Self::SetUserTags { user, tags } => {
                 let listed = tags.join(", ");
-                session
+                context
                     .announce(format_args!("Setting tags for user \"{user}\" to [{listed}] ..."));
-                update(session, user, "tags", json!(tags), Code::NoUser)
+                update(context, user, "tags", json!(tags), Code::NoUser)
             }
         }
     }
@@ -142,38 +142,38 @@ pub fn no_user(name: &str, code: Code) -> Failure {
 }
 
 /// rabbitmqctl's code for a missing user differs from verb to verb.
-pub fn existing(session: &Session, name: &str, if_missing: Code) -> Outcome<Value> {
-    session.read(get("users/{}", &[name])).if_missing(|| no_user(name, if_missing))
+pub fn existing(context: &Context, name: &str, if_missing: Code) -> Outcome<Value> {
+    context.read(get("users/{}", &[name])).if_missing(|| no_user(name, if_missing))
 }
 
 /// Replaces one field. The API keeps the password unless it is given, but always takes the tags.
-pub fn update(session: &Session, name: &str, key: &str, value: Value, if_missing: Code) -> Outcome {
-    let mut user = json!({ "tags": existing(session, name, if_missing)?["tags"] });
+pub fn update(context: &Context, name: &str, key: &str, value: Value, if_missing: Code) -> Outcome {
+    let mut user = json!({ "tags": existing(context, name, if_missing)?["tags"] });
     user[key] = value;
-    session.change(put("users/{}", &[name]).json(&user))
+    context.change(put("users/{}", &[name]).json(&user))
 }
 
-fn set_password(session: &Session, name: &str, field: (&str, &str), if_missing: Code) -> Outcome {
-    update(session, name, field.0, field.1.into(), if_missing)
+fn set_password(context: &Context, name: &str, field: (&str, &str), if_missing: Code) -> Outcome {
+    update(context, name, field.0, field.1.into(), if_missing)
 }
 
-fn add(session: &Session, name: &str, user: &Value) -> Outcome {
-    if session.send(get("users/{}", &[name])).if_present()?.is_some() {
+fn add(context: &Context, name: &str, user: &Value) -> Outcome {
+    if context.send(get("users/{}", &[name])).if_present()?.is_some() {
         return Err(Code::Software.because(format_args!("User \"{name}\" already exists")));
     }
-    session.send(put("users/{}", &[name]).json(user))?;
-    if session.output.is_json() {
-        return output::json(&json!({ "status": "ok", "node": session.node()?, "message": ADDED }));
+    context.send(put("users/{}", &[name]).json(user))?;
+    if context.output.is_json() {
+        return output::json(&json!({ "status": "ok", "node": context.node()?, "message": ADDED }));
     }
-    session.announce(ADDED);
+    context.announce(ADDED);
     Ok(())
 }
 
-fn authenticate(session: &Session, name: &str, password: &str) -> Outcome {
-    let user = session.read(get("users/{}", &[name])).if_present()?;
+fn authenticate(context: &Context, name: &str, password: &str) -> Outcome {
+    let user = context.read(get("users/{}", &[name])).if_present()?;
     let user = user.and_then(|user| record(name, &user));
     if user.is_some_and(|user| auth::is_password_of(&user, password.as_bytes())) {
-        return session.output.message("Success");
+        return context.output.message("Success");
     }
     Err(Code::Data
         .because(format_args!("failed to authenticate user \"{name}\""))

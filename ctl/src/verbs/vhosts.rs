@@ -4,9 +4,9 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::items::{self, Items};
+use crate::context::{Context, no_vhost};
 use crate::failure::{Code, IfMissing, Outcome};
 use crate::request::{Request, delete, get, post, put};
-use crate::session::{Session, no_vhost};
 
 const PROTECTION: &str = "vhosts/{}/deletion/protection";
 
@@ -55,23 +55,23 @@ impl Metadata {
 }
 
 impl Verb {
-    pub fn run(&self, session: &Session) -> Outcome {
+    pub fn run(&self, context: &Context) -> Outcome {
         match self {
             Self::AddVhost(metadata @ Metadata { name, .. }) => {
-                session.announce(format_args!("Adding vhost \"{name}\" ..."));
-                match session.send(get("vhosts/{}", &[name])).if_present()? {
-                    Some(_) => session.done(),
-                    None => session.change(metadata.over(&Value::Null)),
+                context.announce(format_args!("Adding vhost \"{name}\" ..."));
+                match context.send(get("vhosts/{}", &[name])).if_present()? {
+                    Some(_) => context.done(),
+                    None => context.change(metadata.over(&Value::Null)),
                 }
             }
             Self::UpdateVhostMetadata(metadata @ Metadata { name, .. }) => {
-                session.announce(format_args!("Updating metadata of vhost \"{name}\" ..."));
-                let old = session.read(get("vhosts/{}", &[name])).if_missing(|| no_vhost(name))?;
-                session.change(metadata.over(&old))
+                context.announce(format_args!("Updating metadata of vhost \"{name}\" ..."));
+                let old = context.read(get("vhosts/{}", &[name])).if_missing(|| no_vhost(name))?;
+                context.change(metadata.over(&old))
             }
             Self::DeleteVhost { name } => {
-                session.announce(format_args!("Deleting vhost \"{name}\" ..."));
-                match session.change(delete("vhosts/{}", &[name])) {
+                context.announce(format_args!("Deleting vhost \"{name}\" ..."));
+                match context.change(delete("vhosts/{}", &[name])) {
                     Err(failure) if failure.status == Some(StatusCode::PRECONDITION_FAILED) => {
                         Err(Code::Data
                             .because(
@@ -83,22 +83,22 @@ impl Verb {
                 }
             }
             Self::EnableVhostDeletionProtection { name } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Protecting virtual host \"{name}\" from removal by updating its metadata..."
                 ));
-                session.change(post(PROTECTION, &[name])).if_missing(|| no_vhost(name))
+                context.change(post(PROTECTION, &[name])).if_missing(|| no_vhost(name))
             }
             Self::DisableVhostDeletionProtection { name } => {
-                session.announce(format_args!(
+                context.announce(format_args!(
                     "Removing deletion protection from virtual host \"{name}\" by updating its \
                      metadata..."
                 ));
-                session.change(delete(PROTECTION, &[name])).if_missing(|| no_vhost(name))
+                context.change(delete(PROTECTION, &[name])).if_missing(|| no_vhost(name))
             }
             Self::ListVhosts(items) => {
                 let columns = items::VHOSTS.choose(items)?;
-                session.announce("Listing vhosts ...");
-                session.list(items::narrowed(get("vhosts", &[]), &columns), &columns)
+                context.announce("Listing vhosts ...");
+                context.list(items::narrowed(get("vhosts", &[]), &columns), &columns)
             }
         }
     }

@@ -58,7 +58,7 @@ pub enum Command {
     Expect(Expectation),
 }
 
-/// Lists within lists, from a file or a peer, could overflow the stack.
+/// Lists within lists, from a file or another node, could overflow the stack.
 fn unnested<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<(String, Command)>, D::Error> {
     thread_local!(static IS_WITHIN: Cell<bool> = const { Cell::new(false) });
     if IS_WITHIN.replace(true) {
@@ -142,7 +142,7 @@ pub enum Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeDeclaration {
     pub name: Name,
-    /// The type as clients name it, such as `topic`.
+    /// The type as applications name it, such as `topic`.
     pub kind: Name,
     pub durable: bool,
     pub auto_delete: bool,

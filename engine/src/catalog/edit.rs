@@ -296,7 +296,7 @@ fn delete_queue(catalog: &mut Catalog, key: QueueKey) {
 }
 
 /// The vhost that finds the queue by its name. The queue of a delayed exchange has none, because it
-/// has its exchange's name, which a client's queue may have too.
+/// has its exchange's name, which an application's queue may have too.
 fn listing_vhost<'a>(catalog: &'a mut Catalog, queue: &QueueEntry) -> Option<&'a mut Vhost> {
     catalog.vhosts.get_mut(&queue.record.vhost).filter(|_| queue.record.kind != QueueKind::Delay)
 }

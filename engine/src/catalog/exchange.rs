@@ -40,7 +40,7 @@ impl Exchange {
         self.applied = applied;
     }
 
-    /// The exchange's type, as clients name it.
+    /// The exchange's type, as applications name it.
     pub fn kind_name(&self) -> &'static str {
         match self.record.delay_queue {
             Some(_) => known::DELAYED_EXCHANGE,

@@ -54,7 +54,7 @@ pub use principal::Principal;
 pub use queue_entry::QueueEntry;
 pub use upgrade::PolicyChange;
 pub use vhost::Vhost;
-pub use web_sessions::{SessionTable, WebSessionRecord};
+pub use web_sessions::{WebSessionRecord, WebSessionTable};
 
 use self::edit::Edit;
 use crate::data::QueueKey;
@@ -77,7 +77,7 @@ pub struct Catalog {
     /// The id that the next vhost, queue or binding gets.
     next_id: u64,
     users: Map<Name, UserRecord>,
-    web_sessions: SessionTable,
+    web_sessions: WebSessionTable,
     /// The version of the rules for choosing policies that the catalog was last used under.
     policy_rules: u32,
     global_parameters: Map<Name, Parameter>,
@@ -103,7 +103,7 @@ impl Catalog {
         }
         // A single node that was made from a member's data may have missed logouts.
         if !catalog.is_clustered() {
-            catalog.web_sessions = SessionTable::default();
+            catalog.web_sessions = WebSessionTable::default();
         }
         Ok(catalog)
     }
@@ -180,7 +180,7 @@ impl Catalog {
         self.users.values()
     }
 
-    pub fn web_sessions(&self) -> &SessionTable {
+    pub fn web_sessions(&self) -> &WebSessionTable {
         &self.web_sessions
     }
 

@@ -28,7 +28,7 @@ pub fn declare_queue(
     if !new.server_named {
         resource.check_not_reserved()?;
     }
-    // Direct reply-to gives a client nothing but its own replies, and so takes no permission.
+    // Direct reply-to gives an application nothing but its own replies, and so takes no permission.
     let is_hidden = bindings::is_reply_address(&new.name);
     if !is_hidden {
         access.check(Right::Configure, resource)?;

@@ -34,7 +34,7 @@ impl QueueEntry {
         self.record.durable && self.owner.is_none()
     }
 
-    /// Whether the queue serves a delayed exchange or direct reply-to. Clients and operators are not
+    /// Whether the queue serves a delayed exchange or direct reply-to. Applications and operators are not
     /// shown such a queue, and no limit counts it.
     pub fn is_hidden(&self) -> bool {
         self.record.kind == QueueKind::Delay || bindings::is_reply_address(&self.record.name)

@@ -1,6 +1,6 @@
 //! Who has logged in with a browser.
 //!
-//! Sessions are in the catalog so that a logout reaches the nodes as any revocation does: it is
+//! Web sessions are in the catalog so that a logout reaches the nodes as any revocation does: it is
 //! answered only once each node has applied it or has stopped serving.
 
 use serde::{Deserialize, Serialize};
@@ -12,11 +12,11 @@ use crate::data::records::{Name, Parameter, Password, Record, UserRecord};
 use crate::error::Error;
 use crate::persistent::Map;
 
-/// A login beyond this ends the user's session that has the least time left. That is also how expired
+/// A login beyond this ends the user's web session that has the least time left. That is also how expired
 /// sessions are removed.
 const MAX_PER_USER: usize = 100;
 
-/// The component of the hidden parameters that hold sessions.
+/// The component of the hidden parameters that hold web sessions.
 pub(super) const COMPONENT: &str = "web_session";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,11 +37,11 @@ impl WebSessionRecord {
     }
 }
 
-/// The sessions, by token.
+/// The web sessions, by token.
 #[derive(Clone, Default)]
-pub struct SessionTable(Map<Name, WebSessionRecord>);
+pub struct WebSessionTable(Map<Name, WebSessionRecord>);
 
-impl SessionTable {
+impl WebSessionTable {
     pub fn get(&self, token: &str) -> Option<&WebSessionRecord> {
         self.0.get(token)
     }
@@ -58,7 +58,7 @@ impl SessionTable {
         self.0.values().filter(|session| &*session.user == user).collect()
     }
 
-    /// The token of the session that must end before the user opens another.
+    /// The token of the web session that must end before the user opens another.
     pub fn session_to_evict(&self, user: &str) -> Option<Name> {
         let own = Some(self.of_user(user)).filter(|own| own.len() >= MAX_PER_USER)?;
         // The token breaks ties, since every node must choose the same.

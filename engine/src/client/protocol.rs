@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::session::Client;
 use crate::catalog::Catalog;
 use crate::mechanism::Mechanism;
-use crate::status::Peer;
+use crate::status::Endpoints;
 
 /// One connection, as a state machine around a [`Client`]. It writes to the client's output.
 ///
@@ -15,7 +15,7 @@ use crate::status::Peer;
 /// `tick`, and then flushes the client. It calls `handle_events` after each use of the client.
 ///
 /// The protocol has these duties towards its client:
-/// - It logs its peer in with [`sasl`](super::sasl), and calls `count_login` and `open_vhost`.
+/// - It logs its application in with [`sasl`](super::sasl), and calls `count_login` and `open_vhost`.
 /// - In `receive` it calls `begin_input`, and takes a `view` for that turn's publishes and calls.
 /// - It pauses while the client `is_waiting` for a call, and while `egress().is_full()`.
 /// - Before a publish it checks `has_credit`. If there is none, it calls `await_credit` and pauses.
@@ -24,7 +24,7 @@ use crate::status::Peer;
 /// - However the connection ends, it calls `close`. It is closed once the client `is_released` or
 ///   `is_cut_off`.
 pub trait Protocol: Send + 'static {
-    fn accept(client: Client, peer: Peer, now: Instant) -> Self;
+    fn accept(client: Client, endpoints: Endpoints, now: Instant) -> Self;
 
     fn client(&mut self) -> &mut Client;
 
@@ -41,7 +41,7 @@ pub trait Protocol: Send + 'static {
     /// Whether more bytes would let `receive` do more.
     fn wants_input(&self) -> bool;
 
-    /// Notes that bytes have arrived, which shows that the peer is alive.
+    /// Notes that bytes have arrived, which shows that the application is alive.
     fn heard(&mut self);
 
     /// When `tick` is next due.
@@ -56,17 +56,17 @@ pub trait Protocol: Send + 'static {
     /// Whether nothing is left but to send the remaining output and drop the socket.
     fn is_closed(&self) -> bool;
 
-    /// Whether the peer asked to close, and so should be the one to hang up.
-    fn peer_hangs_up(&self) -> bool;
+    /// Whether the application asked to close, and so should be the one to hang up.
+    fn application_hangs_up(&self) -> bool;
 
-    /// `None` until the peer has logged in.
+    /// `None` until the application has logged in.
     fn details(&self) -> Option<ProtocolDetails>;
 }
 
 /// What a handshake settled, for the API to show.
 #[derive(Clone, Debug)]
 pub struct ProtocolDetails {
-    pub peer: Peer,
+    pub endpoints: Endpoints,
     pub mechanism: Mechanism,
     /// The entries of an AMQP table.
     pub client_properties: Bytes,

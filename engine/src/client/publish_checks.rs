@@ -26,7 +26,7 @@ pub fn check_write(exchange: &str, view: &View<'_>) -> Result<(), Error> {
     view.access().check(Right::Write, view.vhost.exchange_resource(exchange))
 }
 
-/// The exchange of that name, if clients may publish to it.
+/// The exchange of that name, if applications may publish to it.
 pub fn public_exchange<'a>(name: &str, view: &View<'a>) -> Result<&'a Exchange, Error> {
     let exchange = view.vhost.existing_exchange(name)?;
     if exchange.record.internal {

@@ -7,11 +7,11 @@ use crate::catalog::Catalog;
 use crate::data::records::Name;
 use crate::error::Error;
 use crate::mechanism::Mechanism;
-use crate::status::Peer;
+use crate::status::Endpoints;
 
-/// The mechanisms that this peer may use, in order of preference.
-pub fn offered(login: &Login, peer: &Peer) -> impl Iterator<Item = Mechanism> {
-    let has_certificate = peer.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
+/// The mechanisms that this application may use, in order of preference.
+pub fn offered(login: &Login, endpoints: &Endpoints) -> impl Iterator<Item = Mechanism> {
+    let has_certificate = endpoints.tls.as_ref().is_some_and(|tls| tls.certificate.is_some());
     let all = login.mechanisms.iter().copied();
     all.filter(move |mechanism| *mechanism != Mechanism::External || has_certificate)
 }
@@ -21,16 +21,16 @@ pub fn log_in(
     mechanism: &[u8],
     response: &[u8],
     login: &Login,
-    peer: &Peer,
+    endpoints: &Endpoints,
     catalog: &Catalog,
 ) -> Result<Option<(Name, Mechanism)>, Error> {
-    let mechanism = offered(login, peer).find(|offer| offer.name().as_bytes() == mechanism);
+    let mechanism = offered(login, endpoints).find(|offer| offer.name().as_bytes() == mechanism);
     let Some(mechanism) = mechanism else { return Ok(None) };
-    let Some((name, password)) = credentials(mechanism, response, login, peer) else {
+    let Some((name, password)) = credentials(mechanism, response, login, endpoints) else {
         return Ok(None);
     };
     let name = String::from_utf8_lossy(name);
-    let address = peer.remote.ip();
+    let address = endpoints.remote.ip();
     let user = match password {
         Some(password) => login.authenticate(catalog, &name, password, address),
         None => catalog.user(&name).filter(|_| login.admits(&name, address)),
@@ -39,7 +39,7 @@ pub fn log_in(
         return Ok(Some((user.name.clone(), mechanism)));
     }
     tracing::warn!(
-        peer = %peer.remote,
+        peer = %endpoints.remote,
         // A name that is nobody's may be a password typed in the wrong place.
         user = catalog.user(&name).map(|user| &*user.name),
         "login refused: unknown user, wrong password, or a loopback user from another machine"
@@ -55,7 +55,7 @@ fn credentials<'a>(
     mechanism: Mechanism,
     response: &'a [u8],
     login: &'a Login,
-    peer: &'a Peer,
+    endpoints: &'a Endpoints,
 ) -> Option<(&'a [u8], Option<&'a [u8]>)> {
     Some(match mechanism {
         Mechanism::Plain => {
@@ -72,7 +72,7 @@ fn credentials<'a>(
             (name.as_bytes(), Some(password.as_bytes()))
         }
         Mechanism::External => {
-            let certificate = peer.tls.as_ref()?.certificate.as_ref()?;
+            let certificate = endpoints.tls.as_ref()?.certificate.as_ref()?;
             (certificate.user.as_deref().unwrap_or_default().as_bytes(), None)
         }
     })

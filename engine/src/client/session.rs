@@ -61,7 +61,7 @@ enum State {
     New,
     Open(OpenVhost),
     Closing {
-        /// A peer waits to hear that its publishes have been handled.
+        /// An application waits to hear that its publishes have been handled.
         is_awaited: bool,
         is_released: bool,
     },
@@ -214,7 +214,7 @@ impl Client {
     }
 
     /// Starts the client's end: its channels are released, its writes awaited and its exclusive queues
-    /// deleted. `is_awaited` says whether a peer waits for that. A later call only changes the flag.
+    /// deleted. `is_awaited` says whether an application waits for that. A later call only changes the flag.
     pub fn close(&mut self, is_awaited: bool) {
         if let State::Closing { is_awaited: flag, .. } = &mut self.state {
             *flag = is_awaited;
@@ -460,7 +460,7 @@ impl Client {
         self.credit.set_alarms(alarms, &mut self.shared);
     }
 
-    /// Whether the client can do nothing until an alarm ends or its peer reads.
+    /// Whether the client can do nothing until an alarm ends or its application reads.
     pub fn is_stuck(&self) -> bool {
         self.egress.is_full() || self.credit.is_blocked()
     }
@@ -576,7 +576,7 @@ impl Client {
         self.egress.update_windows(is_closing, now, |shard, update| {
             self.shared.shards.tell_shard(shard, Request::Window(update));
         });
-        // While the broker does not read, what the peer owes it may be waiting in the socket.
+        // While the broker does not read, what the application owes it may be waiting in the socket.
         let is_held_up = is_paused && !self.egress.is_full();
         if let Err(error) = self.shared.ingress.tick(is_held_up, now) {
             self.shared.events.push_back(Event::UploadFailed(error));
@@ -673,7 +673,7 @@ impl Client {
             session: self.shared.session,
             user: open.principal.user()?.clone(),
             vhost: open.name.clone(),
-            peer: details.peer,
+            endpoints: details.endpoints,
             mechanism: details.mechanism,
             client_properties: details.client_properties,
             heartbeat_seconds: details.heartbeat_seconds,

@@ -101,7 +101,7 @@ pub enum State {
     Closed,
     /// The catalog and the time that a mirrored shard last wrote under.
     #[serde(rename = "Footing")]
-    Watermark {
+    EpochFloor {
         catalog_index: u64,
         time: Millis,
     },

@@ -11,7 +11,7 @@
 //! | `u32` | The length of the body |
 //!
 //! The properties of every message in a chunk can be parsed. A publish is validated before it enters
-//! a queue, and bytes from a disk or a peer become a chunk only through `Chunk::try_from`.
+//! a queue, and bytes from a disk or another node become a chunk only through `Chunk::try_from`.
 
 use std::ops::Range;
 
@@ -51,7 +51,7 @@ impl Format {
     }
 }
 
-/// Why bytes from a disk or a peer are not a chunk.
+/// Why bytes from a disk or another node are not a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChunkError {
     #[error("a chunk is too large")]

@@ -171,7 +171,7 @@ pub enum QueueKind {
     Classic,
     Quorum,
     Stream,
-    /// Belongs to the delayed exchange of the same name. Clients cannot see it.
+    /// Belongs to the delayed exchange of the same name. Applications cannot see it.
     Delay,
 }
 

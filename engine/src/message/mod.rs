@@ -48,7 +48,7 @@ pub fn mark_delayed(message: &Message<'_>, send: impl FnOnce(&Message<'_>, i64))
 /// a byte of flags, and then for each key a byte for whether it is blind, its length and its bytes.
 #[derive(Debug, Default)]
 pub struct Annotations<'a> {
-    /// The message's `x-death` header is the broker's own. One from a client is not trusted.
+    /// The message's `x-death` header is the broker's own. One from an application is not trusted.
     pub has_died: bool,
     /// The message's `x-death-before-move` header is the broker's own.
     pub has_earlier_deaths: bool,

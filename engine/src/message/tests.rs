@@ -1,4 +1,4 @@
-//! Whatever the broker makes of a valid publish can be read back from a disk or a peer.
+//! Whatever the broker makes of a valid publish can be read back from a disk or another node.
 
 use bytes::Bytes;
 use lebre_codec::content::Address;
@@ -13,7 +13,7 @@ use super::{Annotations, mark_delayed, properties};
 use crate::catalog::settings::DeadLetter;
 use crate::data::{Chunk, Message};
 
-/// The headers that the broker reads or writes, which a client can set as well, and one other.
+/// The headers that the broker reads or writes, which an application can set as well, and one other.
 const NAMES: [&str; 7] = [
     "x-death",
     "x-death-before-move",
@@ -57,7 +57,7 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![3 => death, 1 => Just(Step::Delay), 1 => Just(Step::Move)]
 }
 
-/// Rewrites the chunk's one message, and reads the result as a store or a peer would.
+/// Rewrites the chunk's one message, and reads the result as a store or another node would.
 fn take(step: &Step, chunk: &Chunk) -> Chunk {
     let message = chunk.messages().next().unwrap();
     let mut stored = Bytes::new();

@@ -4,7 +4,7 @@ use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::log::Requester;
+use super::journal::Requester;
 use super::machine::Machine;
 use super::services::{Moment, Services};
 use super::sources::Sources;
@@ -177,7 +177,7 @@ impl HostedQueue {
         work
     }
 
-    /// Hands the collected work to the shard's log, and returns the credit that need not be
+    /// Hands the collected work to the shard's journal, and returns the credit that need not be
     /// withheld any longer.
     pub fn submit(
         &mut self,
@@ -197,12 +197,16 @@ impl HostedQueue {
             work.writes.push(Write::PutState(State::Closed));
         }
         if !work.writes.is_empty() {
-            self.written_at = services.log.open_position();
+            self.written_at = services.journal.open_position();
         }
-        services.log.add(record.key, work.writes, work.sync);
+        services.journal.add(record.key, work.writes, work.sync);
         for (purpose, query) in work.reads {
             let read = Read { queue: record.key, query };
-            services.log.request_read(self.written_at, Requester::Queue(record.key, purpose), read);
+            services.journal.request_read(
+                self.written_at,
+                Requester::Queue(record.key, purpose),
+                read,
+            );
         }
         self.throttled_until.take_if(|until| *until <= now);
         let wake_at = work.wake_at.filter(|_| services.phase != Phase::Gathering);
@@ -239,7 +243,7 @@ impl HostedQueue {
         writes.extend(self.is_closure_stored.then_some(Write::DeleteState(State::Closed)));
         self.dropped.discard(&self.entry, &mut writes);
         self.machine.remove(&mut services.sessions, &mut writes);
-        services.log.add(self.entry.record.key, writes, false);
+        services.journal.add(self.entry.record.key, writes, false);
     }
 
     pub fn withhold_credit(&mut self, session: SessionId, bytes: usize) {

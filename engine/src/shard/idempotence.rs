@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use super::OWN_QUEUE_ID;
-use super::log::Log;
+use super::journal::JournalBuffer;
 use super::queues::Queues;
 use crate::data::{Millis, Progress, QueueKey, Refusal, State, Write};
 use crate::ids::{ChannelId, SessionId};
@@ -19,18 +19,18 @@ use crate::turn::{Pending, Position};
 /// How far a shard's earlier leaders had got. A new leader must not start behind that, or it would
 /// mistake a new queue for a deleted one, or give new messages older times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Watermark {
+pub struct EpochFloor {
     pub catalog_index: u64,
     pub time: Millis,
 }
 
-impl Watermark {
+impl EpochFloor {
     pub fn of(states: &[(QueueKey, State)]) -> Self {
-        let watermark = |(_, state): &(QueueKey, State)| match *state {
-            State::Watermark { catalog_index, time } => Some(Self { catalog_index, time }),
+        let floor = |(_, state): &(QueueKey, State)| match *state {
+            State::EpochFloor { catalog_index, time } => Some(Self { catalog_index, time }),
             _ => None,
         };
-        states.iter().find_map(watermark).unwrap_or_default()
+        states.iter().find_map(floor).unwrap_or_default()
     }
 }
 
@@ -68,7 +68,7 @@ impl RequestEffect {
 #[derive(Debug)]
 pub struct IdempotenceState {
     key: QueueKey,
-    watermark: Watermark,
+    floor: EpochFloor,
     sessions: BTreeMap<SessionId, Progress>,
     changed: BTreeSet<SessionId>,
     /// Closed queues, each with the batch that stores its closure. A queue leaves the catalog only
@@ -85,7 +85,7 @@ impl IdempotenceState {
         };
         Self {
             key: QueueKey { shard, id: OWN_QUEUE_ID },
-            watermark: Watermark::of(states),
+            floor: EpochFloor::of(states),
             sessions: states.iter().filter_map(session).collect(),
             changed: BTreeSet::new(),
             closing: VecDeque::new(),
@@ -143,10 +143,10 @@ impl IdempotenceState {
         request_batch: (SessionId, u64, u64),
         effect: RequestEffect,
         pending: &mut Pending,
-        log: &mut Log,
+        journal: &mut JournalBuffer,
     ) {
         if effect > RequestEffect::None {
-            pending.position = log.require(false);
+            pending.position = journal.require(false);
         }
         if effect >= RequestEffect::Once {
             let removed = match pending.answer {
@@ -215,18 +215,23 @@ impl IdempotenceState {
 
     /// Adds the changed state to the open batch, and holds the `closed` queues back until that
     /// batch is committed.
-    pub fn collect(&mut self, watermark: Watermark, closed: &mut Vec<QueueKey>, log: &mut Log) {
+    pub fn collect(
+        &mut self,
+        floor: EpochFloor,
+        closed: &mut Vec<QueueKey>,
+        journal: &mut JournalBuffer,
+    ) {
         let write = |session: SessionId| match self.sessions.get(&session) {
             Some(progress) => Write::PutState(State::Session(session.0, progress.clone())),
             None => Write::DeleteState(State::Session(session.0, Progress::default())),
         };
         let mut writes: Vec<_> = std::mem::take(&mut self.changed).into_iter().map(write).collect();
-        if log.has_writes() && std::mem::replace(&mut self.watermark, watermark) != watermark {
-            let Watermark { catalog_index, time } = watermark;
-            writes.push(Write::PutState(State::Watermark { catalog_index, time }));
+        if journal.has_writes() && std::mem::replace(&mut self.floor, floor) != floor {
+            let EpochFloor { catalog_index, time } = floor;
+            writes.push(Write::PutState(State::EpochFloor { catalog_index, time }));
         }
-        log.add(self.key, writes, false);
-        self.closing.extend(closed.drain(..).map(|key| (log.require(false), key)));
+        journal.add(self.key, writes, false);
+        self.closing.extend(closed.drain(..).map(|key| (journal.require(false), key)));
     }
 
     /// The closed queues that may now leave the catalog.

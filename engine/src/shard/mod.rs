@@ -3,7 +3,7 @@
 //!
 //! A publish arrives in a request batch. `requests` appends it to its queue, and notes which
 //! journal batch the request batch must wait for. At the end of the turn each touched queue
-//! delivers what it can and hands its writes to the `log`, which submits them as one batch. When
+//! delivers what it can and hands its writes to the `journal`, which submits them as one batch. When
 //! the journal has completed that batch, the connection is told that its request batch is done, and
 //! confirms the publish.
 //!
@@ -18,7 +18,7 @@
 mod admission;
 mod hosted;
 mod idempotence;
-mod log;
+mod journal;
 mod lookups;
 mod machine;
 pub mod outage;
@@ -33,9 +33,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use self::admission::Admission;
+pub use self::idempotence::EpochFloor;
 use self::idempotence::IdempotenceState;
-pub use self::idempotence::Watermark;
-use self::log::{Log, Requester};
+use self::journal::{JournalBuffer, Requester};
 use self::lookups::{Lookups, PendingInput, Sender};
 use self::outage::ClockReading;
 use self::queues::Queues;
@@ -105,11 +105,11 @@ impl Shard {
             stored.entry(key).or_default().push(state);
         }
         let mut queues = Queues::new();
-        let mut log = Log::default();
+        let mut journal = JournalBuffer::default();
         for (key, states) in stored {
             match moment.catalog.queue(key) {
                 Some(entry) => queues.restore(entry, states, moment.now),
-                None => log.add(key, remains_of_deleted_queue(states), false),
+                None => journal.add(key, remains_of_deleted_queue(states), false),
             }
         }
         Self {
@@ -118,7 +118,7 @@ impl Shard {
             idempotence: None,
             takeover: Takeover::default(),
             queues,
-            services: Services::new(limits, log),
+            services: Services::new(limits, journal),
             lookups: Lookups::default(),
             receipts: VecDeque::new(),
             throttled_until: 0,
@@ -126,7 +126,7 @@ impl Shard {
     }
 
     /// Opens a mirrored shard as its new leader. `moment` must have reached the shard's
-    /// [`Watermark`].
+    /// [`EpochFloor`].
     pub fn lead(
         number: u16,
         leader_epoch: LeaderEpoch,
@@ -180,7 +180,7 @@ impl Shard {
             }
             ShardInput::Detached(session) => self.detach(session, moment),
             ShardInput::Committed => {
-                for key in self.services.log.commit() {
+                for key in self.services.journal.commit() {
                     self.queues.touch(key);
                 }
             }
@@ -219,7 +219,7 @@ impl Shard {
     }
 
     fn loaded(&mut self, id: ReadId, loaded: Loaded, moment: Moment<'_>) {
-        match (self.services.log.finish_read(id), loaded) {
+        match (self.services.journal.finish_read(id), loaded) {
             (Some(Requester::Queue(key, Purpose::Browse { session, start, end })), loaded) => {
                 let hosted = self.queues.touch(key);
                 let answer =
@@ -312,18 +312,18 @@ impl Shard {
         self.collect_work(memory_budget, moment, effects);
         self.queues.end_turn();
 
-        let Services { log, forwards, timekeeping, .. } = &mut self.services;
-        timekeeping.collect(self.number, moment.now, log);
+        let Services { journal, forwards, timekeeping, .. } = &mut self.services;
+        timekeeping.collect(self.number, moment.now, journal);
         if let Some(idempotence) = &mut self.idempotence {
-            let watermark = Watermark { catalog_index: moment.catalog.index(), time: moment.now };
-            idempotence.collect(watermark, &mut effects.closed_queues, log);
+            let floor = EpochFloor { catalog_index: moment.catalog.index(), time: moment.now };
+            idempotence.collect(floor, &mut effects.closed_queues, journal);
         }
-        effects.batch = log.submit();
+        effects.batch = journal.submit();
         effects.closed_queues.extend(
-            self.idempotence.iter_mut().flat_map(|state| state.take_closed(log.committed())),
+            self.idempotence.iter_mut().flat_map(|state| state.take_closed(journal.committed())),
         );
-        effects.reads.extend(std::iter::from_fn(|| log.next_read()));
-        let due = self.receipts.partition_point(|(position, _)| *position <= log.committed());
+        effects.reads.extend(std::iter::from_fn(|| journal.next_read()));
+        let due = self.receipts.partition_point(|(position, _)| *position <= journal.committed());
         effects.forwards.extend(self.receipts.drain(..due).map(|(_, receipt)| receipt));
         effects.forwards.append(forwards);
         effects.drops = self.services.drops.take();
@@ -358,7 +358,7 @@ impl Shard {
             ReadAhead { max_bytes: 1, ahead_bytes: 0 }
         };
         let mut idle = Vec::new();
-        let looked_up = self.lookups.oldest().unwrap_or(services.log.committed());
+        let looked_up = self.lookups.oldest().unwrap_or(services.journal.committed());
         self.queues.for_each_touched(|key, hosted| {
             let work = hosted.collect(read_ahead, &Turn { looked_up, ..services.turn(moment) });
             effects.is_batch_urgent |= work.sync && !hosted.machine.is_paging(&services.limits);
@@ -377,9 +377,9 @@ impl Shard {
 
     /// Completes the request batches whose writes are done, and collects what each session is told.
     fn collect_event_batches(&mut self, moment: Moment<'_>, effects: &mut Effects) {
-        let Services { sessions, log, limits, .. } = &mut self.services;
+        let Services { sessions, journal, limits, .. } = &mut self.services;
         let finished = sessions.finish_request_batches(|pending| {
-            pending.position <= log.committed()
+            pending.position <= journal.committed()
                 && !pending.removals.iter().any(|&key| self.queues.contains(key))
         });
         for (session, key, bytes) in finished {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::idempotence::RequestEffect;
-use super::log::Requester;
+use super::journal::Requester;
 use super::lookups::{Known, PendingInput};
 use super::{Moment, Shard};
 use crate::data::{Chunk, IdHash, Query, QueueKey, Read, Seq};
@@ -49,10 +49,10 @@ impl Shard {
         if ids.is_empty() && !self.lookups.has_waiting(input.sender()) {
             return self.act(input, &Known::new(), moment);
         }
-        let log = &mut self.services.log;
-        let ticket = self.lookups.park(input, ids.len(), log.committed());
+        let journal = &mut self.services.journal;
+        let ticket = self.lookups.park(input, ids.len(), journal.committed());
         for (queue, ids) in ids {
-            log.request_read(
+            journal.request_read(
                 0,
                 Requester::Lookup(queue, ticket),
                 Read { queue, query: Query::Ids(ids) },
@@ -96,7 +96,7 @@ impl Shard {
                 }
                 Request::ShuttingDown => self.services.sessions.note_shutdown(session),
                 Request::Window(update) => self.services.sessions.update_window(session, update),
-                Request::Flush { sync } => pending.position = self.services.log.require(sync),
+                Request::Flush { sync } => pending.position = self.services.journal.require(sync),
                 Request::QueueStats(keys) => {
                     let timeline = &self.services.timekeeping.timeline;
                     pending.answer = Some(self.queues.stats(keys, timeline));
@@ -104,8 +104,8 @@ impl Shard {
             }
         }
         if let Some((idempotence, effect)) = self.idempotence.as_mut().zip(effect) {
-            let log = &mut self.services.log;
-            idempotence.record((session, seq, known_done), effect, &mut pending, log);
+            let journal = &mut self.services.journal;
+            idempotence.record((session, seq, known_done), effect, &mut pending, journal);
         }
         self.services.sessions.push(session, pending);
     }
@@ -134,7 +134,7 @@ impl Shard {
             self.services.count_deleted(transfer.seqs.len() as u64);
         }
         let receipt = Forward::Receipt { source, target, next, catalog_index };
-        self.receipts.push_back((self.services.log.require(false), receipt));
+        self.receipts.push_back((self.services.journal.require(false), receipt));
     }
 
     /// Releases what a channel has in a queue. Returns the queue's key if the queue is now closed.
@@ -179,11 +179,11 @@ impl Shard {
         let intake = hosted.accept(arrival, &mut self.services.turn(moment));
         // No publisher waits for the writes of an eviction, so when the disk falls behind, every
         // publisher is made to wait.
-        let log = &mut self.services.log;
+        let journal = &mut self.services.journal;
         if intake.needs_batch
-            || log.outstanding_bytes() > 4 * self.services.limits.publish_credit_bytes
+            || journal.outstanding_bytes() > 4 * self.services.limits.publish_credit_bytes
         {
-            pending.position = log.require(false);
+            pending.position = journal.require(false);
         }
         pending.refusals.extend(refused_publishes(&publishes, &intake.refused));
         let duplicate = intake.has_duplicates.then_some(DropReason::Duplicate);
@@ -223,7 +223,7 @@ impl Shard {
         match request {
             QueueRequest::Cancel(id) => self.services.sessions.forget_stalled(session, id),
             QueueRequest::Purge | QueueRequest::PurgeDeadLetters => {
-                pending.position = self.services.log.require(false);
+                pending.position = self.services.journal.require(false);
             }
             _ => {}
         }

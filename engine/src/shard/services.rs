@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::log::Log;
+use super::journal::JournalBuffer;
 use super::timekeeping::Timekeeping;
 use crate::budget::Budget;
 use crate::catalog::Catalog;
@@ -27,7 +27,7 @@ pub struct Services {
     pub phase: Phase,
     pub is_disk_short: bool,
     pub sessions: Sessions,
-    pub log: Log,
+    pub journal: JournalBuffer,
     pub forwards: Vec<Forward>,
     pub copy_budget: Arc<Budget>,
     pub timekeeping: Timekeeping,
@@ -36,13 +36,13 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(limits: Limits, log: Log) -> Self {
+    pub fn new(limits: Limits, journal: JournalBuffer) -> Self {
         Self {
             limits,
             phase: Phase::Complete,
             is_disk_short: false,
             sessions: Sessions::new(limits),
-            log,
+            journal,
             forwards: Vec::new(),
             copy_budget: Budget::new(usize::MAX),
             timekeeping: Timekeeping::default(),
@@ -58,9 +58,10 @@ impl Services {
     }
 
     pub fn turn<'a>(&'a mut self, Moment { catalog, now }: Moment<'a>) -> Turn<'a> {
-        let position = self.log.open_position();
-        let committed = self.log.committed();
-        let Self { limits, sessions, forwards, phase, is_disk_short, copy_budget, log, .. } = self;
+        let position = self.journal.open_position();
+        let committed = self.journal.committed();
+        let Self { limits, sessions, forwards, phase, is_disk_short, copy_budget, journal, .. } =
+            self;
         Turn {
             phase: *phase,
             is_disk_short: *is_disk_short,
@@ -74,7 +75,7 @@ impl Services {
             sessions,
             forwards,
             copy_budget,
-            batch_shares: &mut log.open_shares,
+            batch_shares: &mut journal.open_shares,
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A shard follows the wall clock with its [`Timeline`], and stores its own time so that it can
 //! continue from there after a restart.
 
-use super::log::Log;
-use super::{OWN_QUEUE_ID, Watermark};
+use super::journal::JournalBuffer;
+use super::{EpochFloor, OWN_QUEUE_ID};
 use crate::data::{ClockRecord, Millis, QueueKey, State, Timeline, Uptime, Write};
 use crate::shard::outage::{ClockReading, Outage, RECORD_INTERVAL_MS, difference};
 
@@ -47,7 +47,7 @@ impl ClockStart {
         });
         let outage = record.map(|record| Outage::since(record, &now, max_trusted));
         let resumed = record.zip(outage).map(|(old, gap)| old.time.saturating_add(gap.counted));
-        let time = resumed.unwrap_or(now.wall).max(Watermark::of(states).time);
+        let time = resumed.unwrap_or(now.wall).max(EpochFloor::of(states).time);
         let timeline = record.map(|record| record.timeline.clone()).unwrap_or_default();
         let known = record.map(|record| ClockReading {
             uptimes: record.uptimes.clone(),
@@ -104,11 +104,12 @@ impl Timekeeping {
     }
 
     /// Adds a record to the open batch, if one is due.
-    pub(super) fn collect(&mut self, shard: u16, now: Millis, log: &mut Log) {
+    pub(super) fn collect(&mut self, shard: u16, now: Millis, journal: &mut JournalBuffer) {
         let Some(recorder) = &mut self.recorder else { return };
         let (recorded_at, recorded_offset) = recorder.recorded;
         let has_stepped = recorded_offset.abs_diff(self.timeline.offset) > STEP_MS;
-        let interval = if log.has_writes() { RECORD_INTERVAL_MS } else { IDLE_RECORD_INTERVAL_MS };
+        let interval =
+            if journal.has_writes() { RECORD_INTERVAL_MS } else { IDLE_RECORD_INTERVAL_MS };
         if !recorder.is_outdated && !has_stepped && now.saturating_sub(recorded_at) < interval {
             return;
         }
@@ -128,6 +129,6 @@ impl Timekeeping {
         }
         // If a power cut undid the record of a step, the step would count as part of the outage.
         let must_sync = has_stepped && recorder.is_stored;
-        log.add(QueueKey { shard, id: OWN_QUEUE_ID }, writes, must_sync);
+        journal.add(QueueKey { shard, id: OWN_QUEUE_ID }, writes, must_sync);
     }
 }

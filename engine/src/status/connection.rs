@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Counters, Peer};
+use super::{Counters, Endpoints};
 use crate::data::records::Name;
 use crate::data::{Millis, QueueKey};
 use crate::ids::{ConsumerId, SessionId};
@@ -12,9 +12,9 @@ use crate::mechanism::Mechanism;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConnectionState {
     Running,
-    /// The client publishes faster than its queues take messages.
+    /// The application publishes faster than its queues take messages.
     Flow,
-    /// An alarm is on, and the client has not tried to publish.
+    /// An alarm is on, and the application has not tried to publish.
     Blocking,
     Blocked,
 }
@@ -24,7 +24,8 @@ pub enum ConnectionState {
 pub struct ConnectionStatus {
     pub node: Name,
     pub session: SessionId,
-    pub peer: Peer,
+    #[serde(rename = "peer")]
+    pub endpoints: Endpoints,
     pub user: Name,
     pub vhost: Name,
     pub mechanism: Mechanism,

@@ -4,8 +4,8 @@
 mod connection;
 mod counters;
 mod drops;
+mod endpoints;
 mod node;
-mod peer;
 mod queue;
 mod traffic;
 
@@ -14,7 +14,7 @@ pub use self::connection::{
 };
 pub use self::counters::{Counter, Counters};
 pub use self::drops::{DropReason, Drops, NodeDrops};
+pub use self::endpoints::{Certificate, Endpoints, TlsSession};
 pub use self::node::{Alarms, Listener, Resources};
-pub use self::peer::{Certificate, Peer, TlsSession};
 pub use self::queue::QueueStatus;
 pub use self::traffic::{Churn, ExchangeTraffic, Sizes, Traffic, VhostTraffic};

@@ -36,7 +36,7 @@ use crate::turn::{
     Sessions, Turn, Work,
 };
 
-/// Cursors are kept in memory, and clients choose their names.
+/// Cursors are kept in memory, and applications choose their names.
 const MAX_CURSORS: usize = 10_000;
 
 /// The methods that a shard calls are described on its `Machine`.

@@ -54,7 +54,7 @@ pub enum Phase {
 pub struct Turn<'a> {
     pub phase: Phase,
     pub now: Millis,
-    /// Converts between the shard's time and the wall time that clients use.
+    /// Converts between the shard's time and the wall time that applications use.
     pub timeline: &'a Timeline,
     pub is_disk_short: bool,
     /// The journal batch that is being filled.

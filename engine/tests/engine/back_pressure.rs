@@ -44,12 +44,12 @@ fn node(seed: u64, limits: Limits) -> (Sim, usize) {
 
 fn publish(sim: &mut Sim, client: usize, queue: &str, count: usize, persistent: bool) {
     for id in 0..count as u64 {
-        sim.peers[client].publish(1, Some(queue), Message { id, size: BODY_BYTES, persistent });
+        sim.sockets[client].publish(1, Some(queue), Message { id, size: BODY_BYTES, persistent });
     }
 }
 
 fn confirmed(sim: &Sim, client: usize) -> usize {
-    let tags = sim.peers[client].events.iter().map(|(_, event)| match event {
+    let tags = sim.sockets[client].events.iter().map(|(_, event)| match event {
         Event::Confirmed { tag, .. } => usize::try_from(*tag).unwrap(),
         _ => 0,
     });
@@ -62,13 +62,13 @@ fn a_consumer_that_never_reads_is_sent_one_window() {
         let (mut sim, publisher) = node(seed, LIMITS);
         let consumer = sim.connect();
         sim.call_ok(consumer, 1, requests::consume("q", "c", true));
-        sim.peers[consumer].reading = Reading::Never;
+        sim.sockets[consumer].reading = Reading::Never;
         publish(&mut sim, publisher, "q", FLOOD, seed % 2 == 0);
         sim.settle();
-        assert!(sim.peers[publisher].sent.is_empty(), "the publisher is held up");
-        let unread = sim.peers[consumer].output().remaining();
+        assert!(sim.sockets[publisher].sent.is_empty(), "the publisher is held up");
+        let unread = sim.sockets[consumer].output().remaining();
         assert!(unread <= LIMITS.delivery_window_bytes * 3 / 2 + SLACK_BYTES, "{unread}");
-        sim.peers[consumer].reading = Reading::Parses;
+        sim.sockets[consumer].reading = Reading::Parses;
         sim.settle();
         assert!(
             sim.take_deliveries(consumer)
@@ -135,7 +135,7 @@ fn a_consumer_that_never_acks_stops_at_the_unacked_limit() {
             sim.settle();
             assert_eq!(sim.take_deliveries(client).len(), 50);
             assert_eq!(sim.ready_count(client, "q"), FLOOD - 50 * round);
-            sim.peers[client].send(1, requests::ack(0, true));
+            sim.sockets[client].send(1, requests::ack(0, true));
         }
     });
 }
@@ -154,7 +154,7 @@ fn a_global_prefetch_holds_from_its_answer_on() {
         sim.stalled_link = Some((SessionId(consumer as u64), 0));
         publish(&mut sim, publisher, "q", 6, false);
         sim.run();
-        sim.peers[consumer].send(1, requests::qos(LIMIT, true));
+        sim.sockets[consumer].send(1, requests::qos(LIMIT, true));
         sim.run();
         publish(&mut sim, publisher, "far", 6, false);
         for _ in 0..seed % 40 {
@@ -162,7 +162,7 @@ fn a_global_prefetch_holds_from_its_answer_on() {
         }
         sim.stalled_link = None;
         sim.settle();
-        let events = sim.peers[consumer].take_events();
+        let events = sim.sockets[consumer].take_events();
         let before = events.iter().position(|(_, event)| matches!(event, Event::Other(_))).unwrap();
         assert_eq!(events.len() - 1, before.max(LIMIT.into()), "{before} came before the answer");
     });
@@ -176,12 +176,12 @@ fn a_message_larger_than_memory_is_not_read_ahead_again_and_again() {
         sim.call_ok(client, 1, requests::consume("q", "c", false));
         for id in 0..3 {
             let message = Message { id, size: LIMITS.max_message_bytes, persistent: true };
-            sim.peers[client].publish(1, Some("q"), message);
+            sim.sockets[client].publish(1, Some("q"), message);
         }
         for tag in 1..=3 {
             sim.settle();
             assert_eq!(sim.take_deliveries(client).len(), 1);
-            sim.peers[client].send(1, requests::ack(tag, false));
+            sim.sockets[client].send(1, requests::ack(tag, false));
         }
     });
 }
@@ -196,7 +196,7 @@ fn a_publisher_facing_a_stalled_journal_stops_at_its_credit() {
         sim.wait(Duration::from_mins(1));
         assert_eq!(confirmed(&sim, client), 0);
         assert!(sim.journal.waiting_bytes() <= LIMITS.publish_credit_bytes + SLACK_BYTES);
-        assert!(!sim.peers[client].sent.is_empty(), "the broker went on reading");
+        assert!(!sim.sockets[client].sent.is_empty(), "the broker went on reading");
         sim.journal.is_stalled = false;
         sim.settle();
         assert_eq!(confirmed(&sim, client), FLOOD);
@@ -215,7 +215,7 @@ fn acks_overtake_parked_publishes_up_to_a_budget() {
         sim.journal.is_stalled = true;
         for (tag, ahead, expected) in [(1, FLOOD, 1), (2, 6 * FLOOD, 0)] {
             publish(&mut sim, client, "q", ahead, true);
-            sim.peers[client].send(1, requests::ack(tag, false));
+            sim.sockets[client].send(1, requests::ack(tag, false));
             sim.settle();
             assert_eq!(sim.take_deliveries(client).len(), expected, "behind {ahead} publishes");
         }
@@ -244,7 +244,7 @@ fn parked_publishes_of_all_connections_share_the_nodes_budget() {
         sim.journal.is_stalled = true;
         let ack_overtakes = |worker: &usize| {
             publish(&mut sim, *worker, "q", FLOOD, true);
-            sim.peers[*worker].send(1, requests::ack(1, false));
+            sim.sockets[*worker].send(1, requests::ack(1, false));
             sim.settle();
             !sim.take_deliveries(*worker).is_empty()
         };
@@ -273,9 +273,9 @@ fn acks_overtake_parked_publishes_with_large_frames() {
         sim.journal.is_stalled = true;
         for id in 0..20 {
             let message = Message { id, size: 15 * KIB, persistent: true };
-            sim.peers[client].publish(1, Some("q"), message);
+            sim.sockets[client].publish(1, Some("q"), message);
         }
-        sim.peers[client].send(1, requests::ack(1, false));
+        sim.sockets[client].send(1, requests::ack(1, false));
         sim.settle();
         assert_eq!(sim.take_deliveries(client).len(), 1, "the ack is stuck behind publishes");
         sim.journal.is_stalled = false;
@@ -333,11 +333,11 @@ fn a_busy_queue_does_not_starve_its_neighbours() {
             }
             publish(&mut sim, publisher, queue, count, false);
             sim.settle();
-            sim.peers[consumer].reading = Reading::Never;
-            sim.peers[consumer].send(1, requests::consume(queue, queue, no_ack));
+            sim.sockets[consumer].reading = Reading::Never;
+            sim.sockets[consumer].send(1, requests::consume(queue, queue, no_ack));
         }
         sim.settle();
-        sim.peers[consumer].reading = Reading::Parses;
+        sim.sockets[consumer].reading = Reading::Parses;
         let mut quiet = 0;
         let mut busy = 0;
         while quiet < FEW {
@@ -345,7 +345,7 @@ fn a_busy_queue_does_not_starve_its_neighbours() {
             for delivery in sim.take_deliveries(consumer) {
                 *if delivery.consumer == "quiet" { &mut quiet } else { &mut busy } += 1;
                 if !no_ack {
-                    sim.peers[consumer].send(1, requests::ack(delivery.tag, false));
+                    sim.sockets[consumer].send(1, requests::ack(delivery.tag, false));
                 }
             }
         }
@@ -360,7 +360,7 @@ fn an_oversized_transaction_is_refused_and_its_room_freed() {
         sim.call_ok(client, 1, requests::TX_SELECT);
         publish(&mut sim, client, "q", LIMITS.uncommitted_bytes / BODY_BYTES + 1, true);
         assert_eq!(sim.call(client, 1, requests::COMMIT), Event::ChannelClosed(406));
-        sim.peers[client].send(1, requests::CLOSE_OK);
+        sim.sockets[client].send(1, requests::CLOSE_OK);
         sim.call_ok(client, 1, requests::OPEN);
         sim.call_ok(client, 1, requests::TX_SELECT);
         for end in [requests::COMMIT, requests::ROLLBACK, requests::COMMIT] {
@@ -376,11 +376,11 @@ fn half_sent_messages_are_refused_on_their_headers() {
     let (mut sim, client) = node(0, LIMITS);
     let mut announce = |channel, size| {
         sim.call_ok(client, channel, requests::OPEN);
-        let out = &mut sim.peers[client].sent;
+        let out = &mut sim.sockets[client].sent;
         BasicPublish { routing_key: b"q", ..BasicPublish::default() }.write(out, channel);
         content::write_header(out, channel, &Properties::default().to_bytes(), size);
         sim.settle();
-        sim.peers[client].take_events()
+        sim.sockets[client].take_events()
     };
     assert_eq!(announce(2, LIMITS.max_message_bytes + 1), [(2, Event::ChannelClosed(406))]);
     assert_eq!(announce(3, LIMITS.max_message_bytes), []);

@@ -16,7 +16,7 @@ const BUDGET_BYTES: usize = 3 * BODY_BYTES;
 const A_WHILE: Duration = Duration::from_secs(20);
 
 fn publish(sim: &mut Sim, client: usize, queue: Option<&str>, id: u64) {
-    sim.peers[client].publish(1, queue, Message { id, size: BODY_BYTES, persistent: true });
+    sim.sockets[client].publish(1, queue, Message { id, size: BODY_BYTES, persistent: true });
 }
 
 fn ids(sim: &mut Sim, queue: &str) -> Vec<u64> {
@@ -127,21 +127,21 @@ fn acks_pass_a_fan_out_that_waits_for_the_disk_alarm() {
         sim.call_ok(client, 2, requests::OPEN);
         sim.call_ok(client, 2, requests::CONFIRM_SELECT);
         sim.journal.is_stalled = true;
-        sim.peers[client].publish(2, None, Message { id: 2, size: BODY_BYTES, persistent: true });
+        sim.sockets[client].publish(2, None, Message { id: 2, size: BODY_BYTES, persistent: true });
         sim.settle();
-        sim.peers[client].set_alarms(Alarms { disk: true, memory: false });
+        sim.sockets[client].set_alarms(Alarms { disk: true, memory: false });
         sim.journal.is_stalled = false;
-        sim.peers[client].send(1, requests::ack(3, true));
+        sim.sockets[client].send(1, requests::ack(3, true));
         sim.wait(A_WHILE);
         assert_eq!(sim.journal.image().chunk_count(), 1, "one copy was under way");
         let is_confirmed = |sim: &mut Sim| {
-            let events = sim.peers[client].take_events();
+            let events = sim.sockets[client].take_events();
             events.iter().any(|(_, event)| matches!(event, Event::Confirmed { .. }))
         };
         assert!(!is_confirmed(&mut sim));
 
-        sim.peers[client].set_alarms(Alarms::default());
-        sim.peers[client].send(1, requests::qos(1, false));
+        sim.sockets[client].set_alarms(Alarms::default());
+        sim.sockets[client].send(1, requests::qos(1, false));
         sim.wait(A_WHILE);
         assert!(is_confirmed(&mut sim));
         for name in names {

@@ -43,7 +43,7 @@ fn a_journal_that_completes_before_its_sync_is_caught() {
 
 fn fill(sim: &mut Sim, client: usize, queue: &str, count: u64) {
     for id in 0..count {
-        sim.peers[client].publish(1, Some(queue), Message { id, size: 10, persistent: true });
+        sim.sockets[client].publish(1, Some(queue), Message { id, size: 10, persistent: true });
     }
     sim.settle();
 }
@@ -60,7 +60,7 @@ fn repeats_are_flagged_and_the_deep_backlog_is_not() {
         sim.declare(client, "q", Kind::Durable, 0);
         fill(&mut sim, client, "q", BACKLOG);
         sim.call_ok(client, 1, requests::qos(PREFETCH, false));
-        sim.peers[client].send(1, requests::consume("q", "c", false));
+        sim.sockets[client].send(1, requests::consume("q", "c", false));
         let mut seen = 0;
         let wanted = sim.rng.random_range(1..300);
         // Without a journal, delivery can go on up to the delivery watermark and no further.
@@ -68,7 +68,7 @@ fn repeats_are_flagged_and_the_deep_backlog_is_not() {
         while seen < wanted && sim.step() {
             sim.journal.is_stalled = seen >= stall_at;
             for delivery in sim.take_deliveries(client) {
-                sim.peers[client].send(1, requests::ack(delivery.tag, false));
+                sim.sockets[client].send(1, requests::ack(delivery.tag, false));
                 seen += 1;
             }
         }
@@ -97,13 +97,13 @@ fn a_transaction_never_acks_without_publishing() {
         fill(&mut sim, client, "from", 1);
         sim.call_ok(client, 1, requests::TX_SELECT);
         assert!(matches!(sim.call(client, 1, requests::get("from", false)), Event::Got { .. }));
-        sim.peers[client].send(1, requests::ack(1, false));
-        sim.peers[client].publish(1, Some("to"), Message { id: 1, size: 10, persistent: true });
-        sim.peers[client].send(1, requests::COMMIT);
+        sim.sockets[client].send(1, requests::ack(1, false));
+        sim.sockets[client].publish(1, Some("to"), Message { id: 1, size: 10, persistent: true });
+        sim.sockets[client].send(1, requests::COMMIT);
         for _ in 0..sim.rng.random_range(0..30) {
             sim.step();
         }
-        let is_committed = !sim.peers[client].events.is_empty();
+        let is_committed = !sim.sockets[client].events.is_empty();
         sim.crash();
         let counts = (sim.drain("from").len(), sim.drain("to").len());
         assert_ne!(counts, (0, 0), "the ack took effect without the publish");

@@ -149,7 +149,7 @@ impl Chain {
             } else if !self.held.is_empty() {
                 let tag = self.held.swap_remove(self.sim.rng.random_range(0..self.held.len()));
                 let requeue = self.sim.rng.random_ratio(1, 3);
-                self.sim.peers[self.consumer].send(1, requests::reject(tag, requeue));
+                self.sim.sockets[self.consumer].send(1, requests::reject(tag, requeue));
             }
         }
     }
@@ -205,7 +205,7 @@ impl Chain {
         while self.sim.advance() || !self.held.is_empty() {
             self.listen();
             if let Some(tag) = self.held.drain(..).max() {
-                self.sim.peers[self.consumer].send(1, requests::nack(tag, true, false));
+                self.sim.sockets[self.consumer].send(1, requests::nack(tag, true, false));
             }
         }
         self.publisher.assert_is_answered();

@@ -119,7 +119,7 @@ fn a_deleted_target_does_not_hold_up_its_namesake() {
         sim.forwards_are_stalled = true;
         publish(&mut sim, "source", 0..LETTERS);
         sim.forwards_are_stalled = false;
-        sim.peers[client].send(1, requests::delete("target"));
+        sim.sockets[client].send(1, requests::delete("target"));
         stumble(&mut sim);
         let client = sim.connect();
         assert!(matches!(sim.call(client, 1, requests::delete("target")), Event::Removed(_)));
@@ -148,18 +148,18 @@ fn a_source_goes_only_when_its_letters_have_arrived() {
             sim.forwards_are_stalled = true;
             publish(&mut sim, name, round * LETTERS..(round + 1) * LETTERS);
             match name {
-                "deleted" => sim.peers[client].send(1, requests::delete(name)),
+                "deleted" => sim.sockets[client].send(1, requests::delete(name)),
                 "expired" => sim.wait(EXPIRES),
                 _ => {
                     sim.call_ok(client, 1, requests::consume(name, "c", false));
-                    sim.peers[client].hang_up();
+                    sim.sockets[client].hang_up();
                 }
             }
             sim.settle();
             assert!(sim.has_queue(name), "it went with its letters");
             sim.forwards_are_stalled = false;
             stumble(&mut sim);
-            let has_crashed = sim.peers.is_empty();
+            let has_crashed = sim.sockets.is_empty();
             sim.wait(A_WHILE * 6);
             assert!(has_crashed || !sim.has_queue(name), "it never went");
         }
@@ -218,7 +218,7 @@ fn what_a_quorum_queue_kept_stays_kept_in_a_classic_target() {
         sim.declare(client, "target", Kind::Durable, 0);
         declare_source(&mut sim, client, "source", Kind::Quorum, TableBuilder::default());
         for id in 0..LETTERS {
-            sim.peers[client].publish(
+            sim.sockets[client].publish(
                 1,
                 Some("source"),
                 Message { id, size: 9, persistent: false },

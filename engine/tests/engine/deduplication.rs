@@ -58,7 +58,7 @@ fn an_id_with_a_cache_ttl_is_stored_exactly_once() {
             for delivery in deliveries {
                 assert!(stored.insert(delivery.message.id % STRIDE), "{delivery:?} is a repeat");
             }
-            sim.peers[client].send(1, requests::ack(last.tag, true));
+            sim.sockets[client].send(1, requests::ack(last.tag, true));
             sim.settle();
         }
         assert!(stored.is_superset(&confirmed), "lost: {:?}", confirmed.difference(&stored));
@@ -102,10 +102,10 @@ fn an_id_without_a_cache_ttl_is_known_just_while_its_message_is_there() {
                     continue;
                 }
                 match (sim.rng.random_range(0..20), held.keys().copied().choose(&mut sim.rng)) {
-                    (0, _) => sim.peers[purger].send(1, requests::purge("q")),
+                    (0, _) => sim.sockets[purger].send(1, requests::purge("q")),
                     (1..8, Some(id)) => {
                         let request = requests::reject(held.remove(&id).unwrap(), sim.rng.random());
-                        sim.peers[consumer].send(1, request);
+                        sim.sockets[consumer].send(1, request);
                     }
                     _ => {
                         sent += 1;
@@ -121,8 +121,8 @@ fn an_id_without_a_cache_ttl_is_known_just_while_its_message_is_there() {
                 }
             }
         }
-        for peer in &mut sim.peers {
-            peer.hang_up();
+        for socket in &mut sim.sockets {
+            socket.hang_up();
         }
         sim.settle();
         let left = sim.drain("q");

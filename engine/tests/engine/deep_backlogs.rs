@@ -35,7 +35,7 @@ fn a_shard_keeps_nothing_for_each_paged_chunk() {
         // Each change of persistence starts a chunk.
         let mut publish = |sim: &mut Sim| {
             let message = Message { id: next_id, size: 0, persistent: next_id % 3 == 0 };
-            sim.peers[client].publish(1, Some("q"), message);
+            sim.sockets[client].publish(1, Some("q"), message);
             next_id += 1;
         };
         let most = sim.shard_state_size() + MAX_GROWTH;
@@ -45,8 +45,8 @@ fn a_shard_keeps_nothing_for_each_paged_chunk() {
         for round in 0..BACKLOG / 5 {
             let deliveries = sim.take_deliveries(client);
             assert_eq!(deliveries.len(), 3);
-            sim.peers[client].send(1, requests::nack(deliveries[0].tag, false, true));
-            sim.peers[client].send(1, requests::ack(deliveries[2].tag, true));
+            sim.sockets[client].send(1, requests::nack(deliveries[0].tag, false, true));
+            sim.sockets[client].send(1, requests::ack(deliveries[2].tag, true));
             publish(&mut sim);
             sim.settle();
             if round % 20 == 0 {
@@ -67,7 +67,7 @@ fn a_consumer_is_served_from_a_chunk_that_is_mostly_dropped_and_does_not_fit_mem
         let arguments = TableBuilder::default().integer("x-max-length", 5);
         sim.declare_with(client, "q", Kind::Durable, 0, arguments);
         for id in 0..BACKLOG {
-            sim.peers[client].publish(1, Some("q"), Message { id, size: 0, persistent: true });
+            sim.sockets[client].publish(1, Some("q"), Message { id, size: 0, persistent: true });
         }
         sim.call_ok(client, 1, requests::qos(5, false));
         sim.settle();

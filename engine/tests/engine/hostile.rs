@@ -96,17 +96,17 @@ fn bad_bytes_harm_only_their_own_connection() {
                 mutate(&mut parts, &mut sim.rng);
             }
             let client = sim.accept();
-            sim.peers[client].sent = parts.concat();
-            sim.peers[client].reading = Reading::Discards;
+            sim.sockets[client].sent = parts.concat();
+            sim.sockets[client].reading = Reading::Discards;
             let message = Message::random(id, true, &mut sim.rng);
-            sim.peers[bystander].publish(1, Some("bystander"), message);
+            sim.sockets[bystander].publish(1, Some("bystander"), message);
             sim.settle();
-            sim.peers[client].hang_up();
+            sim.sockets[client].hang_up();
             sim.settle();
-            assert!(sim.peers[client].is_closed());
+            assert!(sim.sockets[client].is_closed());
             let delivered = sim.take_deliveries(bystander);
             assert!(delivered.iter().map(|delivery| delivery.message).eq([message]));
-            assert_eq!(sim.peers[bystander].take_events(), []);
+            assert_eq!(sim.sockets[bystander].take_events(), []);
         }
     });
 }

@@ -109,7 +109,7 @@ fn any_part_of_a_queue_can_be_browsed_and_claimed() {
                 let message = Message::random(id, sim.rng.random_ratio(3, 4), &mut sim.rng);
                 let extras =
                     Extras { priority: Some(sim.rng.random_range(0..2)), ..Extras::default() };
-                message.write_to(&mut sim.peers[client].sent, 1, ("", "q"), extras);
+                message.write_to(&mut sim.sockets[client].sent, 1, ("", "q"), extras);
                 model.insert(id, Seen { id, is_held: false, redelivered: false });
             }
             sim.settle();
@@ -123,7 +123,7 @@ fn any_part_of_a_queue_can_be_browsed_and_claimed() {
                 tags.insert(delivery.message.id, delivery.tag);
             }
             for (id, tag) in tags.extract_if(.., |_, _| sim.rng.random()).collect::<Vec<_>>() {
-                sim.peers[client].send(1, requests::nack(tag, false, true));
+                sim.sockets[client].send(1, requests::nack(tag, false, true));
                 model.insert(id, Seen { id, is_held: false, redelivered: true });
             }
             sim.settle();
@@ -165,7 +165,7 @@ fn any_part_of_a_stream_can_be_browsed() {
         );
         for id in 0..150 {
             let message = Message::random(id, true, &mut sim.rng);
-            sim.peers[client].publish(1, Some("q"), message);
+            sim.sockets[client].publish(1, Some("q"), message);
         }
         sim.settle();
         for _ in 0..3 {

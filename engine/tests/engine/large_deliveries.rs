@@ -41,7 +41,7 @@ fn a_large_message_waits_for_room_and_its_queue_keeps_its_limit() {
         declare(&mut sim, publisher, "second", &TableBuilder::default().integer("x-max-length", 2));
         sim.call_ok(deaf, 1, requests::consume("first", "c", true));
         sim.call_ok(honest, 1, requests::consume("second", "c", true));
-        sim.peers[deaf].reading = Reading::Never;
+        sim.sockets[deaf].reading = Reading::Never;
         for (id, queue, size) in [
             (0, "first", 8000),
             (1, "second", 100),
@@ -49,11 +49,11 @@ fn a_large_message_waits_for_room_and_its_queue_keeps_its_limit() {
             (3, "second", 8000),
             (4, "second", 8000),
         ] {
-            sim.peers[publisher].publish(1, Some(queue), Message { id, size, persistent: true });
+            sim.sockets[publisher].publish(1, Some(queue), Message { id, size, persistent: true });
             sim.wait(Duration::from_secs(2));
         }
         assert_eq!(ids(&mut sim, honest), [1]);
-        sim.peers[deaf].reading = Reading::Parses;
+        sim.sockets[deaf].reading = Reading::Parses;
         sim.wait(Duration::from_secs(2));
         assert_eq!(ids(&mut sim, honest), [3, 4]);
     });
@@ -65,7 +65,7 @@ fn cancelled_readers_of_a_stream_count_towards_what_a_connection_holds() {
     let client = sim.connect();
     declare(&mut sim, client, "s", &TableBuilder::default().string("x-queue-type", "stream"));
     for id in 0..3 {
-        sim.peers[client].publish(1, Some("s"), Message { id, size: 8, persistent: true });
+        sim.sockets[client].publish(1, Some("s"), Message { id, size: 8, persistent: true });
     }
     sim.call_ok(client, 1, requests::qos(10, false));
     let from_first = TableBuilder::default().string("x-stream-offset", "first");
@@ -87,7 +87,7 @@ fn cancelled_readers_of_a_stream_count_towards_what_a_connection_holds() {
         ids(&mut sim, client)
     };
     assert_eq!([read(true), read(false)], [vec![0, 1, 2], vec![0, 1]]);
-    sim.peers[client].send(1, requests::ack(3, true));
+    sim.sockets[client].send(1, requests::ack(3, true));
     sim.settle();
     assert_eq!(ids(&mut sim, client), [2]);
 }

@@ -15,7 +15,7 @@ fn publish(sim: &mut Sim, id: u64, extras: Extras) {
     let client = sim.connect();
     sim.call_ok(client, 1, requests::CONFIRM_SELECT);
     Message { id, size: 9, persistent: true }.write_to(
-        &mut sim.peers[client].sent,
+        &mut sim.sockets[client].sent,
         1,
         ("", "q"),
         extras,

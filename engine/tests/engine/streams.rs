@@ -119,7 +119,7 @@ impl Case {
                 0..25 if !self.publisher.is_backed_up(&self.sim) => self.publish(),
                 25..32 if self.readers.len() < MAX_READERS => self.add_reader(),
                 32..34 if self.readers.first().is_some_and(|reader| !reader.has_cursor) => {
-                    self.sim.peers[self.readers.remove(0).client].hang_up();
+                    self.sim.sockets[self.readers.remove(0).client].hang_up();
                 }
                 34..38 => self.sim.now += Duration::from_millis(100),
                 _ => self.ack_one(),
@@ -168,11 +168,11 @@ impl Case {
         }
         let prefetch = rng.random_range(1..30);
         let client = self.sim.accept();
-        let peer = &mut self.sim.peers[client];
-        peer.sent = handshake(0);
-        peer.send(1, requests::OPEN);
-        peer.send(1, requests::qos(prefetch, false));
-        peer.send(1, requests::consume_with(STREAM, "c", table.as_table()));
+        let socket = &mut self.sim.sockets[client];
+        socket.sent = handshake(0);
+        socket.send(1, requests::OPEN);
+        socket.send(1, requests::qos(prefetch, false));
+        socket.send(1, requests::consume_with(STREAM, "c", table.as_table()));
         let held = BTreeMap::new();
         self.readers.push(Reader {
             client,
@@ -189,7 +189,7 @@ impl Case {
         let Some(reader) = self.readers.choose_mut(&mut self.sim.rng) else { return };
         let Some(&tag) = reader.held.keys().choose(&mut self.sim.rng) else { return };
         let multiple = self.sim.rng.random();
-        self.sim.peers[reader.client].send(1, requests::ack(tag, multiple));
+        self.sim.sockets[reader.client].send(1, requests::ack(tag, multiple));
         for (_, offset) in reader.held.extract_if(if multiple { 0 } else { tag }..=tag, |_, _| true)
         {
             self.acked.extend(reader.has_cursor.then_some(offset));
@@ -199,7 +199,7 @@ impl Case {
     fn listen(&mut self) {
         self.confirmed += self.publisher.answers(&mut self.sim).len();
         for index in 0..self.readers.len() {
-            for (_, event) in self.sim.peers[self.readers[index].client].take_events() {
+            for (_, event) in self.sim.sockets[self.readers[index].client].take_events() {
                 let reader = &mut self.readers[index];
                 match event {
                     Event::Delivered(delivery) => self.saw(index, &delivery),

@@ -1,4 +1,4 @@
-//! Peers that fall silent.
+//! Applications that fall silent.
 
 use std::time::Duration;
 
@@ -30,12 +30,12 @@ fn a_handshake_gets_ten_seconds_however_far_it_came() {
         let sent = sim.rng.random_range(0..bytes.len());
         // Traffic halfway must not buy more time.
         for part in [&bytes[..sent / 2], &bytes[sent / 2..sent]] {
-            sim.peers[client].sent.extend(part);
+            sim.sockets[client].sent.extend(part);
             sim.wait(Duration::from_millis(4_999));
         }
-        assert!(!sim.peers[client].is_closed());
+        assert!(!sim.sockets[client].is_closed());
         sim.wait(2 * MOMENT);
-        assert!(sim.peers[client].is_closed());
+        assert!(sim.sockets[client].is_closed());
     });
 }
 
@@ -45,18 +45,18 @@ fn a_silent_peer_is_dropped_and_its_messages_requeued() {
         let mut sim = node(seed);
         let client = sim.connect_with_heartbeat(HEARTBEAT_SECONDS);
         sim.declare(client, "q", Kind::Durable, 0);
-        sim.peers[client].publish(1, Some("q"), Message { id: 1, size: 10, persistent: true });
+        sim.sockets[client].publish(1, Some("q"), Message { id: 1, size: 10, persistent: true });
         sim.call_ok(client, 1, requests::consume("q", "c", false));
         assert_eq!(sim.take_deliveries(client).len(), 1);
         for _ in 0..10 {
             sim.wait(INTERVAL);
-            assert!(sim.peers[client].take_events().contains(&(0, Event::Heartbeat)));
-            sim.peers[client].sent.extend(HEARTBEAT);
+            assert!(sim.sockets[client].take_events().contains(&(0, Event::Heartbeat)));
+            sim.sockets[client].sent.extend(HEARTBEAT);
         }
         sim.wait(2 * INTERVAL);
-        assert!(!sim.peers[client].is_closed());
+        assert!(!sim.sockets[client].is_closed());
         sim.wait(INTERVAL);
-        assert!(sim.peers[client].is_closed());
+        assert!(sim.sockets[client].is_closed());
         assert!(sim.drain("q")[0].redelivered);
     });
 }
@@ -66,7 +66,7 @@ fn a_peer_without_heartbeats_may_stay_silent() {
     let mut sim = node(0);
     let client = sim.connect();
     sim.wait(3_600 * SECOND);
-    assert_eq!(sim.peers[client].take_events(), []);
+    assert_eq!(sim.sockets[client].take_events(), []);
     sim.call_ok(client, 2, requests::OPEN);
 }
 
@@ -78,10 +78,10 @@ fn a_publisher_that_is_held_back_is_not_blamed_for_its_silence() {
         sim.declare(client, "q", Kind::Durable, 0);
         sim.journal.is_stalled = true;
         for id in 0..100 {
-            sim.peers[client].publish(1, Some("q"), Message { id, size: 1000, persistent: true });
+            sim.sockets[client].publish(1, Some("q"), Message { id, size: 1000, persistent: true });
         }
         sim.wait(20 * INTERVAL);
-        assert!(!sim.peers[client].is_closed());
+        assert!(!sim.sockets[client].is_closed());
         sim.journal.is_stalled = false;
         sim.settle();
         assert_eq!(sim.drain("q").len(), 100);
@@ -92,11 +92,11 @@ fn a_publisher_that_is_held_back_is_not_blamed_for_its_silence() {
 fn a_peer_that_never_answers_a_close_is_dropped() {
     let mut sim = node(0);
     let client = sim.connect();
-    sim.peers[client].send(1, requests::OPEN);
+    sim.sockets[client].send(1, requests::OPEN);
     sim.wait(SECOND);
-    assert_eq!(sim.peers[client].take_events(), [(0, Event::ConnectionClosed(504))]);
-    assert!(!sim.peers[client].is_closed());
-    sim.peers[client].reading = Reading::Never;
+    assert_eq!(sim.sockets[client].take_events(), [(0, Event::ConnectionClosed(504))]);
+    assert!(!sim.sockets[client].is_closed());
+    sim.sockets[client].reading = Reading::Never;
     sim.wait(2 * SECOND);
-    assert!(sim.peers[client].is_closed());
+    assert!(sim.sockets[client].is_closed());
 }

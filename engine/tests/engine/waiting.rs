@@ -153,9 +153,9 @@ fn nothing_falls_due_while_a_page_is_claimed() {
     let retry = TableBuilder::default().string("x-delayed-retry-type", "all");
     sim.declare_with(client, "q", Kind::Durable, 0, retry.integer("x-delayed-retry-min", 500_000));
     let message = Message::random(0, true, &mut sim.rng);
-    sim.peers[client].publish(1, Some("q"), message);
+    sim.sockets[client].publish(1, Some("q"), message);
     sim.call(client, 1, requests::get("q", false));
-    sim.peers[client].send(1, requests::nack(1, false, true));
+    sim.sockets[client].send(1, requests::nack(1, false, true));
     sim.settle();
     sim.operate("q", QueueRequest::Delayed(DelayedRequest::Claim(CLAIMANT, delayed::IDS.start)));
     sim.wait(ROUND);

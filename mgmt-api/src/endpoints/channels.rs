@@ -35,7 +35,7 @@ impl Channel {
     }
 
     fn name(&self) -> String {
-        format!("{} ({})", self.connection.peer.name(), self.status().number)
+        format!("{} ({})", self.connection.endpoints.name(), self.status().number)
     }
 
     fn identify(&self, out: &mut Fields<'_>) {
@@ -47,8 +47,8 @@ impl Channel {
 
     pub fn describe_briefly(&self, out: &mut Fields<'_>) {
         self.identify(out);
-        out.put_with("connection_name", || self.connection.peer.name());
-        connections::describe_peer(&self.connection, out);
+        out.put_with("connection_name", || self.connection.endpoints.name());
+        connections::describe_remote(&self.connection, out);
     }
 
     /// Counts the channel's unacked messages, except those of streams and of deleted queues.

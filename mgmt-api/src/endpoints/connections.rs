@@ -38,8 +38,9 @@ pub async fn named(
     tag: Tag,
 ) -> Answer<ConnectionStatus> {
     let connections = node.all_connections().await;
-    let found =
-        offload(move || connections.into_iter().find(|connection| connection.peer.name() == name));
+    let found = offload(move || {
+        connections.into_iter().find(|connection| connection.endpoints.name() == name)
+    });
     let connection = found.await?.ok_or(ApiError::NotFound)?;
     caller.check_is_or_has(&connection.user, tag)?;
     Ok(connection)
@@ -136,20 +137,20 @@ fn unanswered(node: &str) -> ApiError {
     ApiError::Unavailable(format!("node {node} does not answer"))
 }
 
-pub fn describe_peer(connection: &ConnectionStatus, out: &mut Fields<'_>) {
-    out.put("peer_host", connection.peer.remote.ip().to_canonical());
-    out.put("peer_port", connection.peer.remote.port());
+pub fn describe_remote(connection: &ConnectionStatus, out: &mut Fields<'_>) {
+    out.put("peer_host", connection.endpoints.remote.ip().to_canonical());
+    out.put("peer_port", connection.endpoints.remote.port());
 }
 
 pub fn describe_briefly(connection: &ConnectionStatus, out: &mut Fields<'_>) {
-    out.put_with("name", || connection.peer.name());
-    describe_peer(connection, out);
+    out.put_with("name", || connection.endpoints.name());
+    describe_remote(connection, out);
 }
 
 fn describe(connection: &ConnectionStatus, trends: &Trends, out: &mut Fields<'_>) {
     describe_briefly(connection, out);
-    out.put("host", connection.peer.local.ip().to_canonical());
-    out.put("port", connection.peer.local.port());
+    out.put("host", connection.endpoints.local.ip().to_canonical());
+    out.put("port", connection.endpoints.local.port());
     out.put("node", &connection.node);
     out.put("type", "network");
     out.put("protocol", "AMQP 0-9-1");
@@ -175,7 +176,7 @@ fn describe(connection: &ConnectionStatus, trends: &Trends, out: &mut Fields<'_>
     if let Some(name) = name.and_then(Value::as_string) {
         out.put_with("user_provided_name", || tables::text(name));
     }
-    describe_tls(connection.peer.tls.as_deref(), out);
+    describe_tls(connection.endpoints.tls.as_deref(), out);
     let data = metric::data(connection.received_bytes, connection.sent_bytes);
     trends.put(out, &[Subject::Connection(connection.session)], data);
 }

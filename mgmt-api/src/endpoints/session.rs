@@ -12,25 +12,25 @@ use crate::context::Context;
 use crate::http::access::{Caller, Rule};
 use crate::http::error::{Answer, ApiError};
 use crate::http::gate;
-use crate::http::server::Client;
-use crate::http::session::{new_secret, presented, set_cookie, token};
+use crate::http::server::CallerAddress;
+use crate::http::web_session::{new_secret, presented, set_cookie, token};
 use crate::json::document::Document;
 
 pub async fn open(
     State(context): State<Context>,
-    Extension(client): Extension<Client>,
+    Extension(address): Extension<CallerAddress>,
     headers: HeaderMap,
     body: Document,
 ) -> Answer {
-    let peer = match client {
-        Client::Remote(peer) => peer,
-        Client::Local => (Ipv4Addr::LOCALHOST, 0).into(),
+    let remote = match address {
+        CallerAddress::Remote(remote) => remote,
+        CallerAddress::Local => (Ipv4Addr::LOCALHOST, 0).into(),
     };
     let node = &context.node;
     let catalog = context.node.catalog();
     let name = body.required("username", Document::text)?;
     let password = body.required("password", Document::text)?;
-    let Some(user) = gate::authenticate(node, &catalog, name, password, peer, &headers) else {
+    let Some(user) = gate::authenticate(node, &catalog, name, password, remote, &headers) else {
         return Err(match node.unavailable_reason().filter(|_| catalog.users().next().is_none()) {
             Some(why) => ApiError::Unavailable(why),
             None => ApiError::NoSession("The name or the password is wrong"),

@@ -19,7 +19,7 @@ use crate::http::access::Caller;
 use crate::http::conditional::Condition;
 use crate::http::error::{Answer, ApiError, delete_status};
 use crate::http::gate;
-use crate::http::server::Client;
+use crate::http::server::CallerAddress;
 use crate::json::document::{Document, nested, tags};
 use crate::json::listing::{BY_NAME, Listing};
 
@@ -109,12 +109,12 @@ pub async fn whoami(caller: Caller) -> Json<Value> {
 /// The old password is required, so that a session left open is not enough to change it.
 pub async fn change_own_password(
     State(node): State<Arc<Node>>,
-    Extension(client): Extension<Client>,
+    Extension(address): Extension<CallerAddress>,
     headers: HeaderMap,
     caller: Caller,
     body: Document,
 ) -> Answer<StatusCode> {
-    let (Some(name), Client::Remote(peer)) = (caller.name(), client) else {
+    let (Some(name), CallerAddress::Remote(remote)) = (caller.name(), address) else {
         return Err(ApiError::bad("the broker's owner has no password"));
     };
     let old = body.required("old_password", Document::text)?;
@@ -123,7 +123,7 @@ pub async fn change_own_password(
         return Err(ApiError::bad("the new password is empty"));
     }
     let catalog = node.catalog();
-    gate::authenticate(&node, &catalog, name, old, peer, &headers)
+    gate::authenticate(&node, &catalog, name, old, remote, &headers)
         .ok_or_else(|| ApiError::bad("the present password is wrong"))?;
     let password = Some(auth::hash_password(node.options().login.hashing, new.as_bytes()));
     let command = Command::PutUser { name: name.clone(), password, tags: None };

@@ -19,8 +19,8 @@ use serde_json::json;
 use super::access::{Caller, Rule};
 use super::body::BodyLimit;
 use super::error::{Answer, ApiError, failed_check};
-use super::server::Client;
-use super::session;
+use super::server::CallerAddress;
+use super::web_session;
 
 /// What a route is for. This decides how it is answered on a cluster's node that is out of service.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,12 +79,12 @@ pub async fn pass(
                 return Err(ApiError::Unavailable(why));
             }
             // The session may still be valid, so the browser must not be told to drop it.
-            (None, Some(why)) if session::presented_token(request.headers()).is_some() => {
+            (None, Some(why)) if web_session::presented_token(request.headers()).is_some() => {
                 return Err(ApiError::Unavailable(format!(
                     "{why}. Log in again to use this node meanwhile"
                 )));
             }
-            (None, _) if request.headers().contains_key(session::KEY_HEADER) => {
+            (None, _) if request.headers().contains_key(web_session::KEY_HEADER) => {
                 return Err(ApiError::NoSession("The session has ended"));
             }
             (None, _) => return Err(ApiError::BadCredentials),
@@ -121,27 +121,31 @@ impl Gate {
         request: &Request,
         is_in_service: bool,
     ) -> Option<Caller> {
-        let Client::Remote(peer) = *request.extensions().get()? else { return Some(Caller::Owner) };
+        let CallerAddress::Remote(remote) = *request.extensions().get()? else {
+            return Some(Caller::Owner);
+        };
         let node = &self.node;
         let headers = request.headers();
-        let user = if headers.contains_key(session::KEY_HEADER) {
-            let user =
-                match node.web_session(&session::presented_token(headers)?, catalog, is_in_service)
+        let user = if headers.contains_key(web_session::KEY_HEADER) {
+            let user = match node.web_session(
+                &web_session::presented_token(headers)?,
+                catalog,
+                is_in_service,
+            ) {
+                WebSession::Open(user) => user,
+                // A console that is open when the node is cut off goes on showing why.
+                WebSession::Unconfirmed(user)
+                    if self.purpose == Purpose::Diagnosis
+                        && request.uri().path().ends_with("/api/cluster") =>
                 {
-                    WebSession::Open(user) => user,
-                    // A console that is open when the node is cut off goes on showing why.
-                    WebSession::Unconfirmed(user)
-                        if self.purpose == Purpose::Diagnosis
-                            && request.uri().path().ends_with("/api/cluster") =>
-                    {
-                        user
-                    }
-                    WebSession::Unconfirmed(_) | WebSession::Unknown => return None,
-                };
-            node.options().login.admits(&user.name, source(peer, headers)).then_some(user)
+                    user
+                }
+                WebSession::Unconfirmed(_) | WebSession::Unknown => return None,
+            };
+            node.options().login.admits(&user.name, source(remote, headers)).then_some(user)
         } else {
             let login: Authorization<Basic> = headers.typed_get()?;
-            authenticate(node, catalog, login.username(), login.password(), peer, headers)
+            authenticate(node, catalog, login.username(), login.password(), remote, headers)
         };
         user.cloned().map(Caller::User)
     }
@@ -153,28 +157,28 @@ pub fn authenticate<'a>(
     catalog: &'a Catalog,
     name: &str,
     password: &str,
-    peer: SocketAddr,
+    remote: SocketAddr,
     headers: &HeaderMap,
 ) -> Option<&'a UserRecord> {
     let user = node.options().login.authenticate(
         catalog,
         name,
         password.as_bytes(),
-        source(peer, headers),
+        source(remote, headers),
     );
     node.count_api_login(user.is_some());
     if user.is_none() {
         // An unknown name is not logged, since it may be a password typed in the wrong place.
         let user = catalog.user(name).map(|user| &*user.name);
-        tracing::warn!(user, %peer, "HTTP login refused");
+        tracing::warn!(user, peer = %remote, "HTTP login refused");
     }
     user
 }
 
-/// Returns the address that counts for `loopback_users`. That is the peer's, unless the peer passes
+/// Returns the address that counts for `loopback_users`. That is the socket's, unless the caller passes
 /// on a request from elsewhere: a proxy does, and so does a browser for a page whose name has been
-/// pointed at this machine. No header can make a remote peer count as local.
-pub fn source(peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
+/// pointed at this machine. No header can make a remote caller count as local.
+pub fn source(remote: SocketAddr, headers: &HeaderMap) -> IpAddr {
     let is_own_name = |host: &str| {
         let host = host.trim_matches(['[', ']']);
         !host.contains('.') || host.ends_with(".localhost") || host.parse::<IpAddr>().is_ok()
@@ -184,7 +188,7 @@ pub fn source(peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
     }) && !["forwarded", "x-forwarded-for", "x-real-ip"]
         .iter()
         .any(|name| headers.contains_key(*name));
-    if is_direct { peer.ip() } else { Ipv4Addr::UNSPECIFIED.into() }
+    if is_direct { remote.ip() } else { Ipv4Addr::UNSPECIFIED.into() }
 }
 
 /// A browser adds its stored Basic credentials to the requests of any page, but it also says where

@@ -10,5 +10,5 @@ pub mod offload;
 pub mod query;
 pub mod scope;
 pub mod server;
-pub mod session;
 pub mod settings;
+pub mod web_session;

@@ -25,8 +25,8 @@ const MAX_HEAD_BYTES: usize = 64 * 1024;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Client {
-    /// The socket's peer address, never one that a header claims.
+pub enum CallerAddress {
+    /// The socket's remote address, never one that a header claims.
     Remote(SocketAddr),
     /// The broker's owner, on the control socket. It needs no login and may do everything.
     Local,
@@ -37,7 +37,7 @@ pub async fn serve(
     socket: impl AsyncRead + AsyncWrite + Send + 'static,
     router: Router,
     prefix: Arc<str>,
-    client: Option<Client>,
+    address: Option<CallerAddress>,
     client_timeout: Duration,
 ) {
     let router = TowerToHyperService::new(router);
@@ -47,8 +47,8 @@ pub async fn serve(
         let console = (request.uri().path() == &*prefix).then(|| format!("{prefix}/"));
         let answer = routed_uri(request.uri(), &prefix).map(|uri| {
             *request.uri_mut() = uri;
-            if let Some(client) = client {
-                request.extensions_mut().insert(client);
+            if let Some(address) = address {
+                request.extensions_mut().insert(address);
             }
             router.call(request)
         });

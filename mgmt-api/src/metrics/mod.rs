@@ -246,7 +246,7 @@ impl Scrape {
         self.table(
             columns::CONNECTION,
             &rows,
-            |connection| labels([("channel", &connection.peer.name())]),
+            |connection| labels([("channel", &connection.endpoints.name())]),
             out,
         );
         let rows: Vec<_> = rows
@@ -257,7 +257,7 @@ impl Scrape {
             .collect();
         let label = |(connection, number): (&ConnectionStatus, u16)| {
             labels([
-                ("channel", &format!("{} ({number})", connection.peer.name())),
+                ("channel", &format!("{} ({number})", connection.endpoints.name())),
                 ("vhost", &connection.vhost),
             ])
         };

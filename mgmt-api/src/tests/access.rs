@@ -12,7 +12,7 @@ use lebre_engine::options::Options;
 use serde_json::{Value, json};
 
 use super::rig::{NEAR, PASSWORD, Rig, change, login, permit, remote, request, user};
-use crate::{Client, Settings, routes};
+use crate::{CallerAddress, Settings, routes};
 
 /// The users of the table's columns after the first: name, tags, and whether they have an entry.
 const USERS: [(&str, &str, bool); 6] = [
@@ -89,14 +89,15 @@ impl Fixture {
         self.connection = Some(self.rig.raw("v", "member"));
         let makes_object = |row: &&Row| row.method == "PUT" && !row.path.contains("whoami");
         for row in table().iter().filter(makes_object).filter(|row| !row.body.is_empty()) {
-            let reply = self.rig.exchange(Client::Local, &request(&self.line(row), "", &row.body));
+            let reply =
+                self.rig.exchange(CallerAddress::Local, &request(&self.line(row), "", &row.body));
             assert!(reply.status < 300, "{}: {reply:?}", row.path);
         }
     }
 
     fn line(&self, row: &Row) -> String {
         let connections = self.rig.runtime.block_on(self.rig.node.connections());
-        let connection = connections[0].peer.name();
+        let connection = connections[0].endpoints.name();
         let value = |segment: &str| match segment {
             "{vhost}" => "v".into(),
             "{queue}" | "{target}" | "{kind}" | "{stream}" => "q".into(),
@@ -125,7 +126,12 @@ impl Fixture {
     }
 
     /// Says what went wrong, if anything did. `refusal` is the `error` to expect with a 401.
-    fn attempt(&mut self, row: &Row, who: (Client, &str), refusal: Option<&str>) -> Option<String> {
+    fn attempt(
+        &mut self,
+        row: &Row,
+        who: (CallerAddress, &str),
+        refusal: Option<&str>,
+    ) -> Option<String> {
         let index = self.rig.node.catalog().index();
         let reply = self.rig.exchange(who.0, &request(&self.line(row), who.1, &row.body));
         let is_untouched = self.rig.node.catalog().index() == index
@@ -168,13 +174,13 @@ fn every_route_admits_whom_the_table_says_and_nobody_else() {
         ];
         // The broker's owner has no password to change.
         if !row.path.ends_with("/password") {
-            attempts.push(("the control socket", Client::Local, String::new(), None));
+            attempts.push(("the control socket", CallerAddress::Local, String::new(), None));
         }
         for ((name, ..), is_admitted) in USERS.into_iter().zip(&row.admits) {
             attempts.push((name, afar, login(name, PASSWORD), refusal(*is_admitted)));
         }
-        for (name, client, headers, refusal) in attempts {
-            let fault = fixture.attempt(&row, (client, &headers), refusal);
+        for (name, address, headers, refusal) in attempts {
+            let fault = fixture.attempt(&row, (address, &headers), refusal);
             faults.extend(
                 fault.map(|problem| format!("{} {} as {name}: {problem}", row.method, row.path)),
             );

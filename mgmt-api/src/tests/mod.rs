@@ -1,4 +1,4 @@
-//! The API on a real node, in this process, where a test can choose its peer and list the routes.
+//! The API on a real node, in this process, where a test can choose its address and list the routes.
 
 mod access;
 mod console;

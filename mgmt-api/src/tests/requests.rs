@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use super::rig::{NEAR, Reply, Rig, change, login, request};
-use crate::{Client, Settings};
+use crate::{CallerAddress, Settings};
 
 const MIB: usize = 1024 * 1024;
 
@@ -68,7 +68,7 @@ fn a_client_that_stalls_is_let_go() {
     let settings = Settings { client_timeout: Duration::from_millis(200), ..Settings::default() };
     let rig = Rig::with(Options::default(), &settings);
     let half_a_body = "PUT /api/queues/%2F/q HTTP/1.1\r\ncontent-length: 2\r\n\r\n{";
-    assert_eq!(rig.exchange(Client::Local, half_a_body.as_bytes()).status, 408);
+    assert_eq!(rig.exchange(CallerAddress::Local, half_a_body.as_bytes()).status, 408);
     // Nothing, half a head, silence after an answer, and an answer that is never read.
     for sent in
         ["", "GET /api/", "GET /api/version HTTP/1.1\r\n\r\n", "GET /api/nodes HTTP/1.1\r\n\r\n"]
@@ -76,7 +76,7 @@ fn a_client_that_stalls_is_let_go() {
         let (mut own_end, far_end) = tokio::io::duplex(512);
         let served = rig.runtime.block_on(async {
             own_end.write_all(sent.as_bytes()).await.unwrap();
-            tokio::time::timeout(TIMEOUT, rig.api.serve(far_end, Client::Local)).await
+            tokio::time::timeout(TIMEOUT, rig.api.serve(far_end, CallerAddress::Local)).await
         });
         assert!(served.is_ok(), "still waiting after {sent:?}");
     }
@@ -180,7 +180,10 @@ fn a_path_prefix_holds_on_the_management_port_only() {
     {
         assert_eq!(rig.call(&format!("GET {path}"), "").status, status, "{path}");
     }
-    assert_eq!(rig.exchange(Client::Local, &request("GET /api/overview", "", "")).status, 200);
+    assert_eq!(
+        rig.exchange(CallerAddress::Local, &request("GET /api/overview", "", "")).status,
+        200
+    );
 }
 
 #[test]

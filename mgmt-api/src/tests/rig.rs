@@ -10,21 +10,24 @@ use lebre_conformance::{Session, TIMEOUT};
 use lebre_engine::auth;
 use lebre_engine::catalog::{Actor, Change, Command, Hashing, Permission, VhostRef};
 use lebre_engine::options::Options;
-use lebre_engine::status::{Listener, Peer};
+use lebre_engine::status::{Endpoints, Listener};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use crate::{Api, Client, Settings};
+use crate::{Api, CallerAddress, Settings};
 
 pub const PASSWORD: &str = "secret";
-pub const NEAR: Client = remote([127, 0, 0, 1]);
+pub const NEAR: CallerAddress = remote([127, 0, 0, 1]);
 
 /// Only what the API is told of a pipe's far end.
-pub const fn remote(ip: [u8; 4]) -> Client {
-    Client::Remote(SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::from_octets(ip)), 1))
+pub const fn remote(ip: [u8; 4]) -> CallerAddress {
+    CallerAddress::Remote(SocketAddr::new(
+        std::net::IpAddr::V4(std::net::Ipv4Addr::from_octets(ip)),
+        1,
+    ))
 }
 
 pub struct Rig {
@@ -72,8 +75,10 @@ impl Rig {
         runtime.spawn(async move {
             while let Ok((socket, remote)) = listener.accept().await {
                 socket.set_nodelay(true).unwrap();
-                acceptor
-                    .serve::<lebre_amqp091::Connection>(socket, Peer { remote, local, tls: None });
+                acceptor.serve::<lebre_amqp091::Connection>(
+                    socket,
+                    Endpoints { remote, local, tls: None },
+                );
             }
         });
         let api = runtime.block_on(async { Api::with_settings(node.clone(), settings) });
@@ -95,9 +100,9 @@ impl Rig {
     }
 
     /// Sends these bytes and no more, and waits for the server to answer and hang up.
-    pub fn exchange(&self, client: Client, request: &[u8]) -> Reply {
+    pub fn exchange(&self, address: CallerAddress, request: &[u8]) -> Reply {
         let (own_end, far_end) = tokio::io::duplex(64 * 1024);
-        self.runtime.spawn(self.api.serve(far_end, client));
+        self.runtime.spawn(self.api.serve(far_end, address));
         self.converse(own_end, request)
     }
 

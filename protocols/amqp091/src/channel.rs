@@ -14,7 +14,7 @@ use lebre_engine::client::{
     Call, Client, ConsumeRequest, Output, Reply, View, is_reply_queue, random_name,
 };
 use lebre_engine::rpc::{Outcome, Run};
-use lebre_engine::status::Peer;
+use lebre_engine::status::Endpoints;
 
 use crate::content::Incoming;
 use crate::exception::Exception;
@@ -55,7 +55,7 @@ enum ReplyMethod {
     ConsumeOk(Name),
     CancelOk(Box<[u8]>),
     /// It holds the tags of consumers that were cancelled meanwhile. RabbitMQ sends `delete-ok` before
-    /// the `basic.cancel` that the delete causes, and synchronous clients depend on that order.
+    /// the `basic.cancel` that the delete causes, and synchronous applications depend on that order.
     DeleteOk(Vec<Name>),
     CloseOk,
 }
@@ -155,7 +155,7 @@ impl Channel {
         Ok(Progress::Done)
     }
 
-    /// The call that a method makes, its reply, and whether the peer wants no reply.
+    /// The call that a method makes, its reply, and whether the application wants no reply.
     fn call_for<'a>(
         &'a self,
         method: &Method<'a>,
@@ -354,7 +354,7 @@ impl Channel {
         }
     }
 
-    /// Forgets a consumer that the broker has ended, and says so if the peer `understands` that.
+    /// Forgets a consumer that the broker has ended, and says so if the application `understands` that.
     pub fn cancelled(&mut self, serial: u64, understands: bool, output: &mut Output) {
         let Some(Consumer { tag, .. }) = self.consumers.remove(&serial) else { return };
         self.serials_by_tag.remove(tag.as_bytes());
@@ -377,11 +377,11 @@ impl Channel {
         &mut self,
         exception: &Exception,
         method: MethodId,
-        peer: &Peer,
+        endpoints: &Endpoints,
         client: &mut Client,
     ) {
         let error = exception.reply_text();
-        tracing::info!(peer = %peer.remote, channel = self.number, error, "closing a channel");
+        tracing::info!(peer = %endpoints.remote, channel = self.number, error, "closing a channel");
         self.drop_incoming(client);
         client.abort_channel(self.number);
         *self = Self { has_failed: true, ..Self::new(self.number) };

@@ -6,17 +6,17 @@ use lebre_codec::{Frame, FrameKind, Method};
 
 const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Where the peer of a closing connection stands.
+/// Where the application of a closing connection stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Closing {
-    /// The peer asked to close, and gets its answer once the client is released.
+    /// The application asked to close, and gets its answer once the client is released.
     AwaitsCloseOk,
     /// The broker has sent `close`. After a framing error the answer cannot be read.
     OwesCloseOk {
         deadline: Instant,
         is_readable: bool,
     },
-    /// The peer has been sent `close-ok`.
+    /// The application has been sent `close-ok`.
     Answered,
     Finished,
 }
@@ -43,7 +43,7 @@ impl Closing {
         }
     }
 
-    /// Discards input up to the peer's `close-ok`, or its own `close` if the two crossed.
+    /// Discards input up to the application's `close-ok`, or its own `close` if the two crossed.
     #[must_use]
     pub fn discard(mut self, rest: &mut &[u8], frame_max: usize) -> Self {
         while let Self::OwesCloseOk { is_readable: true, .. } = self {

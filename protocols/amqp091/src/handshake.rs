@@ -6,7 +6,7 @@ use lebre_codec::{PROTOCOL_HEADER, ReplyCode, TableBuilder, Value};
 use lebre_engine::catalog::{Catalog, Name};
 use lebre_engine::client::{NodeContext, ProtocolDetails, sasl};
 use lebre_engine::options::Tuning;
-use lebre_engine::status::Peer;
+use lebre_engine::status::Endpoints;
 use lebre_engine::{Mechanism, RABBITMQ_VERSION, VERSION};
 
 use crate::exception::Exception;
@@ -27,7 +27,7 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
-/// What a peer has said of itself in the handshake.
+/// What an application has said of itself in the handshake.
 #[derive(Debug)]
 pub struct Login {
     pub user: Name,
@@ -50,7 +50,7 @@ impl Login {
         }
     }
 
-    /// Takes the peer's answer to the offer, and returns the size of the largest frame.
+    /// Takes the application's answer to the offer, and returns the size of the largest frame.
     pub fn tune(&mut self, tune: ConnectionTuneOk, offered: &Tuning) -> Result<usize, Exception> {
         self.tune = tune;
         let refusal = || Exception::new(ReplyCode::NotAllowed, format_args!("{tune:?}"));
@@ -62,9 +62,9 @@ impl Login {
         self.tune.channel_max
     }
 
-    pub fn details(&self, peer: &Peer) -> ProtocolDetails {
+    pub fn details(&self, endpoints: &Endpoints) -> ProtocolDetails {
         ProtocolDetails {
-            peer: peer.clone(),
+            endpoints: endpoints.clone(),
             mechanism: self.mechanism,
             client_properties: self.client_properties.clone(),
             heartbeat_seconds: self.tune.heartbeat,
@@ -78,7 +78,7 @@ impl Login {
 pub fn greet(
     header: [u8; 8],
     context: &NodeContext,
-    peer: &Peer,
+    endpoints: &Endpoints,
     catalog: &Catalog,
     out: &mut Vec<u8>,
 ) -> bool {
@@ -92,7 +92,7 @@ pub fn greet(
     let cluster_name = context.cluster_name(catalog);
     let properties = TableBuilder::default()
         .table("capabilities", capabilities.as_table())
-        // Some clients take no more than 4 KiB before they have tuned.
+        // Some applications take no more than 4 KiB before they have tuned.
         .string("cluster_name", &cluster_name[..cluster_name.floor_char_boundary(255)])
         .string("information", "lebre, compatible with RabbitMQ. Licensed under Apache-2.0.")
         .string("lebre_version", VERSION)
@@ -100,7 +100,7 @@ pub fn greet(
         .string("product", "RabbitMQ")
         .string("version", RABBITMQ_VERSION);
     let mechanisms: Vec<_> =
-        sasl::offered(&context.options.login, peer).map(Mechanism::name).collect();
+        sasl::offered(&context.options.login, endpoints).map(Mechanism::name).collect();
     let mechanisms = mechanisms.join(" ");
     let start = ConnectionStart {
         version_major: 0,
@@ -123,7 +123,7 @@ pub fn offer(tuning: &Tuning) -> ConnectionTune {
     ConnectionTune { channel_max, frame_max, heartbeat }
 }
 
-/// The largest frame, if the client's answer is within the offer.
+/// The largest frame, if the application's answer is within the offer.
 fn agreed_frame_max(tune: ConnectionTuneOk, tuning: &Tuning) -> Option<usize> {
     let is_within = |asked: u32, least, offered| {
         let or_any = |limit| if limit == 0 { u32::MAX } else { limit };

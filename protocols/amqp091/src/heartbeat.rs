@@ -35,7 +35,7 @@ impl Heartbeat {
         self.has_heard = true;
     }
 
-    /// Returns whether the peer still counts as alive. `sent_bytes` is what the socket has taken so far.
+    /// Returns whether the application still counts as alive. `sent_bytes` is what the socket has taken so far.
     pub fn tick(
         &mut self,
         is_paused: bool,
@@ -44,7 +44,7 @@ impl Heartbeat {
         now: Instant,
     ) -> bool {
         let has_sent = std::mem::replace(&mut self.sent_bytes, sent_bytes) != sent_bytes;
-        // While the broker does not read, silence means nothing, unless the peer does not read either.
+        // While the broker does not read, silence means nothing, unless the application does not read either.
         let is_excused = is_paused && (has_sent || !is_output_full);
         let is_alive = std::mem::take(&mut self.has_heard) || is_excused;
         self.silent_ticks = if is_alive { 0 } else { self.silent_ticks + 1 };

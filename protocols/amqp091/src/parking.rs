@@ -1,5 +1,5 @@
 //! Publishes that came while the client had no credit. They are set aside so that the acks behind them
-//! can be handled: a peer that consumes and publishes on one connection could otherwise be waiting
+//! can be handled: an application that consumes and publishes on one connection could otherwise be waiting
 //! for itself.
 
 use std::sync::Arc;

@@ -4,12 +4,12 @@ mod blocking;
 mod commands;
 mod connection;
 mod expiry;
+mod frontend;
 mod replica;
 mod request;
 mod resp;
 mod scan;
 mod script;
-mod session;
 mod watch;
 
 use std::io;
@@ -19,9 +19,9 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use self::frontend::{Frontend, Step};
 pub use self::replica::Replica;
 use self::resp::{Parsed, Parser};
-use self::session::{Session, Step};
 use crate::dispatcher::GatewayHandle;
 use crate::endpoint::Endpoint;
 use crate::in_flight::Outcome;
@@ -41,7 +41,7 @@ pub async fn serve(
     endpoint: &Endpoint,
     gateway: &GatewayHandle,
 ) -> io::Result<()> {
-    let mut session = Session::new(endpoint);
+    let mut frontend = Frontend::new(endpoint);
     let mut parser = Parser::default();
     let mut input = BytesMut::new();
     let mut output = Vec::new();
@@ -54,10 +54,10 @@ pub async fn serve(
             && steps.len() < COMMANDS_AT_ONCE
             && bytes < MAX_REQUEST_BYTES
         {
-            let step = match parser.next(&mut input, session.max_bytes()) {
+            let step = match parser.next(&mut input, frontend.max_bytes()) {
                 Parsed::Incomplete => break,
-                Parsed::Command(words) => session.take(&words, now),
-                Parsed::TooLarge => session.refuse_as_too_large(),
+                Parsed::Command(words) => frontend.take(&words, now),
+                Parsed::TooLarge => frontend.refuse_as_too_large(),
                 Parsed::Malformed(why) => {
                     Step::Close(resp::error("ERR", &format!("Protocol error: {why}")))
                 }
@@ -81,13 +81,13 @@ pub async fn serve(
         let outcomes =
             if requests.is_empty() { Vec::new() } else { gateway.submit(requests).await };
         let mut outcomes = outcomes.into_iter();
-        let max_input = READ_AHEAD * session.max_bytes();
+        let max_input = READ_AHEAD * frontend.max_bytes();
         let is_closing = matches!(steps.last(), Some(Step::Close(_)));
         for step in steps.drain(..) {
             let reply = match step {
                 Step::Reply(reply) | Step::Close(reply) => reply,
                 Step::Log(_) => reply_of(outcomes.next())?,
-                Step::Watch(_, keys) => session.watched(&keys, reply_of(outcomes.next())?),
+                Step::Watch(_, keys) => frontend.watched(&keys, reply_of(outcomes.next())?),
                 Step::Block(request, mut wait) => {
                     let mut reply = reply_of(outcomes.next())?;
                     while let Some(time) = wait.pause_after(&reply, Instant::now()) {

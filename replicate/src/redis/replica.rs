@@ -11,9 +11,9 @@ use lebre_client_common::Error;
 use tokio::time::timeout;
 
 use super::connection::Connection;
+use super::frontend::ABORTED;
 use super::request::Request;
 use super::resp::{self, write_command};
-use super::session::ABORTED;
 use super::{OWN_DATABASE, expiry, watch};
 use crate::endpoint::Endpoint;
 use crate::error::CursorError;

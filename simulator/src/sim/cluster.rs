@@ -14,7 +14,7 @@ use rand::seq::IteratorRandom;
 
 use super::Sim;
 use super::faults::{Faults, Sabotage};
-use super::leader::{Leader, Log, take};
+use super::leader::{Leader, LeaderJournal, take};
 use super::node::{LeaderEpochs, Node};
 use super::shard_host::{ShardHost, events_of};
 
@@ -114,9 +114,9 @@ impl Sim {
                 offer(Step::Learn(index), news);
             } else if node.told != node.leader_epochs
                 && !self
-                    .peers
+                    .sockets
                     .iter()
-                    .any(|peer| peer.lease_id() == node.lease_id && peer.must_follow())
+                    .any(|socket| socket.lease_id() == node.lease_id && socket.must_follow())
             {
                 offer(Step::Announce(index), news);
             }
@@ -156,8 +156,8 @@ impl Sim {
         let node = &mut self.cluster.nodes[index];
         node.leader_epochs = self.cluster.leader_epochs;
         node.has_news = false;
-        for peer in self.peers.iter_mut().filter(|peer| peer.lease_id() == node.lease_id) {
-            peer.must_follow = true;
+        for socket in self.sockets.iter_mut().filter(|socket| socket.lease_id() == node.lease_id) {
+            socket.must_follow = true;
         }
         if index == 0 {
             self.operator.follow(node);
@@ -239,10 +239,15 @@ impl Sim {
         }
         host.handle_events(1 << self.rng.random_range(0..7), &self.committer, now);
         let completes_early = faults.sabotage == Some(Sabotage::CompletesBeforeCommit);
-        let log =
-            Log { proposals, replica: replica.as_ref(), store: &self.journal, completes_early };
+        let journal = LeaderJournal {
+            proposals,
+            replica: replica.as_ref(),
+            store: &self.journal,
+            completes_early,
+        };
         let budget = self.limits.shard_memory_bytes;
-        let event_batches = host.finish_turn(budget, &log, &self.committer, &self.transport, now);
+        let event_batches =
+            host.finish_turn(budget, &journal, &self.committer, &self.transport, now);
         for (session, mut events) in event_batches {
             faults.tamper_with_events(&mut events);
             if nodes.iter().any(|node| node.lease_id == session.lease_id() && !node.is_dead) {

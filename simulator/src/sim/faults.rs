@@ -11,14 +11,14 @@ use lebre_engine::data::State;
 use lebre_engine::ids::{LeaderEpoch, SHARDS};
 use lebre_engine::rpc::EventBatch;
 use lebre_engine::seams::{Journal, ShardInput};
-use lebre_engine::shard::{Moment, Shard, Watermark};
+use lebre_engine::shard::{EpochFloor, Moment, Shard};
 use rand::Rng;
 use rand::seq::IteratorRandom;
 
 use super::cluster::{Cluster, NODES};
 use super::leader::{Leader, cut};
 use super::shard_host::{ShardHost, events_of};
-use super::{Peer, Sim};
+use super::{Sim, Socket};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
@@ -157,9 +157,9 @@ impl Sim {
         let Cluster { faults, nodes, leaders, leader_epochs, leased_index } = &mut self.cluster;
         let mut states: Vec<_> = self.journal.image().of_shard(number).states().collect();
         states.retain_mut(|(_, state)| faults.pass_on(state));
-        let watermark = Watermark::of(&states);
+        let floor = EpochFloor::of(&states);
         let latest = self.committer.latest();
-        let least = watermark.catalog_index.max(*leased_index);
+        let least = floor.catalog_index.max(*leased_index);
         let catalog = self.committer.oldest_at(self.rng.random_range(least..=latest.index()));
         let leader_epoch = LeaderEpoch(leader_epochs[usize::from(number)].0 + 1);
         let shard = Shard::lead(number, leader_epoch, self.limits, states, Moment { catalog, now });
@@ -208,16 +208,17 @@ impl Sim {
         if self.rng.random() {
             self.fail_over();
         }
-        let own = self.peers.iter_mut().enumerate().filter(|(_, peer)| peer.lease_id() == lease_id);
-        own.map(|(client, peer)| (client, peer.die()).0).collect()
+        let own =
+            self.sockets.iter_mut().enumerate().filter(|(_, socket)| socket.lease_id() == lease_id);
+        own.map(|(client, socket)| (client, socket.die()).0).collect()
     }
 
     /// Disconnects everyone, which must leave no session's progress in the store.
     pub fn assert_no_session_is_left(&mut self) {
-        self.peers.iter_mut().for_each(Peer::hang_up);
+        self.sockets.iter_mut().for_each(Socket::hang_up);
         self.close_operator();
         self.settle();
-        assert!(self.peers.iter().all(Peer::is_over), "a connection never closed");
+        assert!(self.sockets.iter().all(Socket::is_over), "a connection never closed");
         let mut states = self.journal.image().states();
         assert_eq!(
             states.find(|(_, state)| matches!(state, State::Session(..))),

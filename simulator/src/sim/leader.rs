@@ -28,14 +28,14 @@ pub struct Leader {
 }
 
 /// A leader's journal.
-pub struct Log<'a> {
+pub struct LeaderJournal<'a> {
     pub proposals: &'a Mailbox<(Batch, Reply<()>)>,
     pub replica: Option<&'a Image>,
     pub store: &'a MemoryJournal,
     pub completes_early: bool,
 }
 
-impl Journal for Log<'_> {
+impl Journal for LeaderJournal<'_> {
     fn append(&self, batch: Batch, mut reply: Reply<()>) {
         if self.completes_early {
             std::mem::replace(&mut reply, Box::new(drop))(());

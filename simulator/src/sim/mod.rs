@@ -12,10 +12,10 @@ mod leader;
 mod mailbox;
 mod node;
 mod operator;
-mod peer;
 mod publisher;
 mod shard_host;
 mod shortcuts;
+mod socket;
 mod stored_queue;
 mod transport;
 mod wire;
@@ -43,9 +43,9 @@ pub use self::image::Image;
 use self::journal::MemoryJournal;
 pub use self::operator::CLAIMANT;
 use self::operator::OperatorSession;
-pub use self::peer::{Peer, Reading};
 pub use self::publisher::Publisher;
 use self::shard_host::{ShardHost, events_of};
+pub use self::socket::{Reading, Socket};
 use self::transport::{LinkId, WireTransport};
 pub use self::wire::{Delivery, Event, Extras, Message, handshake};
 
@@ -67,7 +67,7 @@ pub struct Sim {
     /// With the budgets, which all the nodes of a cluster share here.
     pub context: Arc<NodeContext>,
     /// Indexed by session.
-    pub peers: Vec<Peer>,
+    pub sockets: Vec<Socket>,
     /// Its event batches wait meanwhile.
     pub stalled_link: Option<LinkId>,
     pub forwards_are_stalled: bool,
@@ -152,7 +152,7 @@ impl Sim {
             started,
             journal: MemoryJournal::holding(image.clone()),
             context,
-            peers: Vec::new(),
+            sockets: Vec::new(),
             stalled_link: None,
             forwards_are_stalled: false,
             catalog_is_stalled: false,
@@ -172,19 +172,19 @@ impl Sim {
         *self = Self::boot(self.rng.clone(), self.limits, self.started, self.now, &image);
     }
 
-    /// Opens a socket, and returns its index in `peers`.
+    /// Opens a socket, and returns its index in `sockets`.
     pub fn accept(&mut self) -> usize {
         let lease_id = self.random_lease();
         self.accept_on(lease_id)
     }
 
     fn accept_on(&mut self, lease_id: LeaseId) -> usize {
-        self.peers.push(Peer::new(
-            lease_id.session(self.peers.len() as u64),
+        self.sockets.push(Socket::new(
+            lease_id.session(self.sockets.len() as u64),
             self.context.clone(),
             self.now,
         ));
-        self.peers.len() - 1
+        self.sockets.len() - 1
     }
 
     /// The shards' clock.
@@ -263,7 +263,7 @@ impl Sim {
         let end = self.now + duration;
         self.run();
         while self.now < end {
-            let deadlines = self.peers.iter().filter_map(|peer| peer.connection.deadline());
+            let deadlines = self.sockets.iter().filter_map(|socket| socket.connection.deadline());
             self.now = deadlines.chain(self.shard_deadline()).fold(end, Instant::min);
             self.run();
         }
@@ -285,10 +285,10 @@ impl Sim {
                 steps.push((step, speed));
             }
         };
-        for (index, peer) in self.peers.iter_mut().enumerate() {
-            offer(peer.can_read(), Step::SocketRead(index), read);
-            offer(peer.can_write(), Step::SocketWrite(index), write);
-            offer(peer.needs_turn(self.now), Step::ConnectionTurn(index), turn);
+        for (index, socket) in self.sockets.iter_mut().enumerate() {
+            offer(socket.can_read(), Step::SocketRead(index), read);
+            offer(socket.can_write(), Step::SocketWrite(index), write);
+            offer(socket.needs_turn(self.now), Step::ConnectionTurn(index), turn);
         }
         for (link, for_shard, for_connection) in self.transport.traffic() {
             offer(for_shard, Step::ToShard(link), there);
@@ -312,8 +312,8 @@ impl Sim {
 
     fn take(&mut self, step: Step) {
         match step {
-            Step::SocketRead(index) => self.peers[index].read(&mut self.rng),
-            Step::SocketWrite(index) => self.peers[index].write(&mut self.rng),
+            Step::SocketRead(index) => self.sockets[index].read(&mut self.rng),
+            Step::SocketWrite(index) => self.sockets[index].write(&mut self.rng),
             Step::ConnectionTurn(_) => {}
             Step::ToShard(link) => {
                 if let Some(event) = self.transport.carry_to_shard(link, &mut self.rng) {
@@ -339,20 +339,20 @@ impl Sim {
         if let Step::SocketRead(index) | Step::SocketWrite(index) | Step::ConnectionTurn(index) =
             step
         {
-            let peer = &mut self.peers[index];
+            let socket = &mut self.sockets[index];
             let committer = &self.committer;
             let transport = self
                 .cluster
-                .node_of(peer.lease_id())
+                .node_of(socket.lease_id())
                 .map_or(&self.transport as &dyn Transport, |node| node);
-            peer.turn(committer.latest(), transport, committer, &mut self.rng, self.now);
+            socket.turn(committer.latest(), transport, committer, &mut self.rng, self.now);
         }
     }
 
     fn deliver(&mut self, session: SessionId, events: EventBatch) {
         let serial = session.0 - session.lease_id().session(0).0;
-        match self.peers.get(usize::try_from(serial).unwrap()) {
-            Some(peer) => peer.post(events),
+        match self.sockets.get(usize::try_from(serial).unwrap()) {
+            Some(socket) => socket.post(events),
             None => self.operator.hear(events),
         }
     }

@@ -26,18 +26,18 @@ impl Publisher {
 
     /// `address` is an exchange and a routing key.
     pub fn send(&mut self, sim: &mut Sim, address: (&str, &str), message: Message, extras: Extras) {
-        message.write_to(&mut sim.peers[self.client].sent, 1, address, extras);
+        message.write_to(&mut sim.sockets[self.client].sent, 1, address, extras);
         self.unanswered.push_back(message);
     }
 
     pub fn is_backed_up(&self, sim: &Sim) -> bool {
-        sim.peers[self.client].sent.len() > MAX_UNREAD_BYTES
+        sim.sockets[self.client].sent.len() > MAX_UNREAD_BYTES
     }
 
     /// The messages that have been answered since the last call, and whether each was accepted.
     pub fn answers(&mut self, sim: &mut Sim) -> Vec<(Message, bool)> {
         let mut answers = Vec::new();
-        for (_, event) in sim.peers[self.client].take_events() {
+        for (_, event) in sim.sockets[self.client].take_events() {
             let (Event::Confirmed { tag, multiple } | Event::Refused { tag, multiple }) = event
             else {
                 panic!("{event:?} came to a publisher");

@@ -31,19 +31,19 @@ impl Sim {
     }
 
     fn log_in(&mut self, client: usize, seconds: u16) -> usize {
-        self.peers[client].sent = handshake(seconds);
-        self.peers[client].send(1, requests::OPEN);
+        self.sockets[client].sent = handshake(seconds);
+        self.sockets[client].send(1, requests::OPEN);
         self.run();
-        let last = self.peers[client].take_events().pop();
+        let last = self.sockets[client].take_events().pop();
         assert_eq!(last, Some((1, Event::ok(requests::OPEN))));
         client
     }
 
     /// Sends a request and returns its answer. Deliveries and confirms stay to be taken.
     pub fn call(&mut self, client: usize, channel: u16, request: Method<'_>) -> Event {
-        self.peers[client].send(channel, request);
+        self.sockets[client].send(channel, request);
         self.settle();
-        let events = &mut self.peers[client].events;
+        let events = &mut self.sockets[client].events;
         let is_answer = |(on, event): &(u16, Event)| {
             let is_unasked = matches!(
                 event,
@@ -107,7 +107,7 @@ impl Sim {
     /// Takes the deliveries that have come to a client, and leaves its other events.
     pub fn take_deliveries(&mut self, client: usize) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
-        self.peers[client].events.retain(|(_, event)| {
+        self.sockets[client].events.retain(|(_, event)| {
             let Event::Delivered(delivery) = event else { return true };
             deliveries.push(delivery.clone());
             false
@@ -122,7 +122,7 @@ impl Sim {
         self.call_ok(client, 1, requests::consume(queue, "drain", true));
         let deliveries = self.take_deliveries(client);
         assert_eq!(deliveries.len(), count, "{queue} miscounted its messages");
-        self.peers[client].hang_up();
+        self.sockets[client].hang_up();
         self.settle();
         deliveries
     }

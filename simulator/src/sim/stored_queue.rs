@@ -207,7 +207,7 @@ fn identity(state: &State) -> (u8, u64, Vec<u8>) {
         State::Cursor { name, .. } => (3, 0, name.to_vec()),
         State::Ttls { .. } => (4, 0, Vec::new()),
         State::Closed => (5, 0, Vec::new()),
-        State::Watermark { .. } => (6, 0, Vec::new()),
+        State::EpochFloor { .. } => (6, 0, Vec::new()),
         State::Clock(_) => (9, 0, Vec::new()),
         State::Session(id, _) => (7, *id, Vec::new()),
         State::Drops(_) => (8, 0, Vec::new()),

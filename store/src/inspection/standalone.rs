@@ -45,7 +45,7 @@ pub fn convert(
     inventory.catalog.retain(|record| !matches!(record, Record::Leases(_) | Record::ClusterMap(_)));
     inventory
         .states
-        .retain(|(_, state)| !matches!(state, State::Watermark { .. } | State::Session(..)));
+        .retain(|(_, state)| !matches!(state, State::EpochFloor { .. } | State::Session(..)));
     (summary, changes)
 }
 
@@ -121,7 +121,7 @@ fn summary(inventory: &Inventory, extents: &BTreeMap<GroupId, Extent>) -> Member
         summary.shards.entry(queue.shard).or_default().messages += count;
     }
     for (queue, state) in &inventory.states {
-        if let State::Watermark { catalog_index, time } = *state {
+        if let State::EpochFloor { catalog_index, time } = *state {
             let shard = summary.shards.entry(queue.shard).or_default();
             shard.written_at = Some(time);
             shard.catalog_index = catalog_index;

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::show::{pins, say_json, table};
 use super::{FAILED, read_json};
 use crate::{
-    Broker, Client, Conflict, Lease, Listed, Listing, Receipt, Standing, WorklistClient, preview,
-    time,
+    Broker, Client, Conflict, Listed, Listing, Receipt, Standing, TaskLease, WorklistClient,
+    preview, time,
 };
 
 #[derive(Args)]
@@ -154,12 +154,12 @@ fn receipts(all: &[(String, Receipt)], json: bool) -> io::Result<ExitCode> {
     Ok(if is_late { FAILED.into() } else { ExitCode::SUCCESS })
 }
 
-fn holder(lease: &Lease) -> String {
+fn holder(lease: &TaskLease) -> String {
     let user = &lease.user;
     match lease {
-        Lease { output: Some(output), .. } => format!("{user} gave {}", preview(output)),
-        Lease { is_done: true, .. } => format!("{user} is done"),
-        Lease { under: Some(_), .. } => format!("{user} as a delegate"),
+        TaskLease { output: Some(output), .. } => format!("{user} gave {}", preview(output)),
+        TaskLease { is_done: true, .. } => format!("{user} is done"),
+        TaskLease { under: Some(_), .. } => format!("{user} as a delegate"),
         _ => format!("{user} until {}Z", &time(lease.until)[..19]),
     }
 }

@@ -1,6 +1,6 @@
 //! Starting instances, and looking at them. Nothing depends on a client once an instance has started.
 
-mod session;
+mod connection;
 mod started;
 
 use std::collections::{HashMap, HashSet};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use self::session::{Session, SummaryWatch};
+use self::connection::{Connection, SummaryWatch};
 pub use self::started::Started;
 use crate::link::{bidding, records};
 use crate::message::Ask;
@@ -31,7 +31,7 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     broker: Broker,
-    session: tokio::sync::Mutex<Option<Session>>,
+    connection: tokio::sync::Mutex<Option<Connection>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -60,31 +60,33 @@ impl Start {
 impl Client {
     /// The client connects when it is first used.
     pub fn new(broker: Broker) -> Self {
-        Self(Shared { broker, session: tokio::sync::Mutex::default() }.into())
+        Self(Shared { broker, connection: tokio::sync::Mutex::default() }.into())
     }
 
-    async fn session(&self) -> Result<Session, Error> {
-        let mut slot = self.0.session.lock().await;
-        if let Some(session) = slot.as_ref().filter(|session| !session.link.lost.is_cancelled()) {
-            return Ok(session.clone());
+    async fn connection(&self) -> Result<Connection, Error> {
+        let mut slot = self.0.connection.lock().await;
+        if let Some(connection) =
+            slot.as_ref().filter(|connection| !connection.link.lost.is_cancelled())
+        {
+            return Ok(connection.clone());
         }
-        Ok(slot.insert(Session::open(&self.0.broker).await?).clone())
+        Ok(slot.insert(Connection::open(&self.0.broker).await?).clone())
     }
 
     /// Runs `work`, and runs it again on a new connection if the connection is lost.
     async fn with_reconnect<T, F: Future<Output = Result<T, Error>>>(
         &self,
-        mut work: impl FnMut(Session) -> F,
+        mut work: impl FnMut(Connection) -> F,
     ) -> Result<T, Error> {
         let mut failing_since = None;
         loop {
             let began = Instant::now();
-            let cause = match async { work(self.session().await?).await }.await {
+            let cause = match async { work(self.connection().await?).await }.await {
                 Err(Error::Lost(cause)) => cause,
                 outcome => return outcome,
             };
             failing_since.take_if(|_| began.elapsed() > RECONNECT_FOR);
-            if self.0.session.lock().await.is_none()
+            if self.0.connection.lock().await.is_none()
                 || failing_since.get_or_insert_with(Instant::now).elapsed() > RECONNECT_FOR
             {
                 return Err(Error::Lost(cause));
@@ -98,8 +100,8 @@ impl Client {
     pub async fn services(&self, query: &str) -> Result<Vec<Found>, Error> {
         let ask = &Ask { queries: vec![query.into()], ..Ask::default() };
         let auction = self
-            .with_reconnect(|session| async move {
-                bidding::auction(&session.link, ask.clone(), Terms::default()).await
+            .with_reconnect(|connection| async move {
+                bidding::auction(&connection.link, ask.clone(), Terms::default()).await
             })
             .await?;
         let offers =
@@ -131,7 +133,8 @@ impl Client {
         let mut earlier = None;
         if let Some(id) = &id {
             check_id(id)?;
-            earlier = Some(self.with_reconnect(|session| session.watch_with_latest(id)).await?);
+            earlier =
+                Some(self.with_reconnect(|connection| connection.watch_with_latest(id)).await?);
         }
         if let Some(summaries) = earlier.take_if(|summaries| summaries.latest.borrow().is_some()) {
             self.check_reuse(&summaries, process, &input).await?;
@@ -139,21 +142,21 @@ impl Client {
         }
         let ask = &ask_for(process.tasks().map(|(_, task)| task));
         let auction = self
-            .with_reconnect(|session| async move {
-                bidding::auction(&session.link, ask.clone(), terms).await
+            .with_reconnect(|connection| async move {
+                bidding::auction(&connection.link, ask.clone(), terms).await
             })
             .await?;
         let plan = &Plan::make(id.unwrap_or_else(random_id), process, input, &auction, terms.rule)?;
         let mut is_repeat = false;
-        let submit = |session: Session| {
+        let submit = |connection: Connection| {
             let is_repeat = std::mem::replace(&mut is_repeat, true);
             async move {
                 let mut summaries = if is_repeat {
-                    session.clone().watch_with_latest(&plan.id).await?
+                    connection.clone().watch_with_latest(&plan.id).await?
                 } else {
-                    session.watch(&plan.id)
+                    connection.watch(&plan.id)
                 };
-                records::submit(&session.link, plan).await?;
+                records::submit(&connection.link, plan).await?;
                 let untaken = |_| {
                     Error::Unable(format!(
                         "no peer has taken up {}. It starts when one does, unless its id was used so long ago that its history has expired",
@@ -184,7 +187,9 @@ impl Client {
         let was_running =
             summaries.latest.borrow().as_ref().is_some_and(|summary| summary.ending.is_none());
         let entries = self
-            .with_reconnect(|session| async move { records::history(&session.link, id).await })
+            .with_reconnect(
+                |connection| async move { records::history(&connection.link, id).await },
+            )
             .await?;
         match entries.iter().flatten().next() {
             Some(Entry { event: Event::Started { plan }, .. }) => plan.check_is_of(process, input),
@@ -200,14 +205,14 @@ impl Client {
     /// Returns the instances that run, and those whose history has not expired, in the order of
     /// their starts.
     pub async fn list(&self) -> Result<Vec<Summary>, Error> {
-        let read = |session: Session| async move {
+        let read = |connection: Connection| async move {
             let mut all = HashMap::<String, Summary>::new();
             let keep = |new: Summary| {
                 if all.get(&new.id).is_none_or(|known| known.ending.is_none()) {
                     all.insert(new.id.clone(), new);
                 }
             };
-            records::summaries(&session.link, None, keep).await?;
+            records::summaries(&connection.link, None, keep).await?;
             Ok(all)
         };
         let mut all: Vec<_> = self.with_reconnect(read).await?.into_values().collect();
@@ -219,11 +224,14 @@ impl Client {
     pub async fn history(&self, id: &str) -> Result<Vec<Entry>, Error> {
         check_id(id)?;
         let entries = self
-            .with_reconnect(|session| async move { records::history(&session.link, id).await })
+            .with_reconnect(
+                |connection| async move { records::history(&connection.link, id).await },
+            )
             .await?;
         let Some(mut entries) = entries else {
-            let summary = self
-                .with_reconnect(|session| async move { records::summary(&session.link, id).await });
+            let summary = self.with_reconnect(|connection| async move {
+                records::summary(&connection.link, id).await
+            });
             return Err(match summary.await? {
                 Some(Summary { ending: None, .. }) => Error::Unable(format!(
                     "the stream of {id} has been deleted, so it fails as soon as a peer sees that"
@@ -245,7 +253,7 @@ impl Client {
         let mut absent = HashSet::new();
         for inbox in inboxes {
             if !self
-                .with_reconnect(|session| async move { session.link.is_there(inbox).await })
+                .with_reconnect(|connection| async move { connection.link.is_there(inbox).await })
                 .await?
             {
                 absent.insert(inbox.clone());
@@ -256,8 +264,8 @@ impl Client {
 
     pub async fn ending(&self, id: &str) -> Result<Ending, Error> {
         check_id(id)?;
-        let wait = |session: Session| async move {
-            let mut summaries = session.watch_with_latest(id).await?;
+        let wait = |connection: Connection| async move {
+            let mut summaries = connection.watch_with_latest(id).await?;
             summaries.latest.borrow().as_ref().ok_or_else(|| unknown(id))?;
             summaries.until(|summary| summary.ending.clone()).await
         };
@@ -306,9 +314,9 @@ impl Client {
     async fn intervene(&self, id: &str, event: Event) -> Result<Instance, Error> {
         check_id(id)?;
         let entry = &event.by("");
-        self.with_reconnect(
-            |session| async move { records::append(&session.link, id, entry).await },
-        )
+        self.with_reconnect(|connection| async move {
+            records::append(&connection.link, id, entry).await
+        })
         .await?;
         Instance::replay(self.history(id).await?)
     }

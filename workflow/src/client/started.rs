@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 
 use super::Client;
-use super::session::{Session, SummaryWatch};
+use super::connection::{Connection, SummaryWatch};
 use crate::history::Annotator;
 use crate::link::records;
 use crate::{Ending, Entry, Error};
@@ -39,14 +39,14 @@ impl Started {
                 show(entry);
             }
         };
-        let watch = |session: Session| async move {
-            let Some(mut log) = records::log(&session.link, id).await? else {
+        let watch = |connection: Connection| async move {
+            let Some(mut reader) = records::read_entries(&connection.link, id).await? else {
                 return Ok(());
             };
             let mut number = 0;
-            let mut reader = Annotator::default();
-            while let Some((mut entry, _)) = log.next().await? {
-                reader.read(&mut entry);
+            let mut annotator = Annotator::default();
+            while let Some((mut entry, _)) = reader.next().await? {
+                annotator.read(&mut entry);
                 show(number, &entry);
                 number += 1;
             }

@@ -12,7 +12,7 @@ const KEPT_ANSWERS: usize = 1000;
 const NOT_HELD: &str = "the lease has run out, or was given up or revoked";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lease {
+pub struct TaskLease {
     /// The id is absent while a delegate has yet to take the lease.
     pub id: Option<String>,
     pub user: String,
@@ -36,9 +36,9 @@ pub struct Answer {
 }
 
 #[derive(Debug, Default)]
-pub struct Leases {
+pub struct TaskLeases {
     /// A lease that is done stays in the list, behind those that were done before it.
-    pub all: Vec<Lease>,
+    pub all: Vec<TaskLease>,
     /// One result for each replica that is done, in the order in which they came.
     pub results: Vec<Object>,
     /// How often each user has failed, for a task that has several replicas.
@@ -55,7 +55,7 @@ pub struct Leases {
     pub answers: VecDeque<Answer>,
 }
 
-impl Lease {
+impl TaskLease {
     fn new(id: Option<String>, user: &str, until: Millis, under: Option<String>) -> Self {
         Self { id, user: user.into(), until, is_done: false, under, output: None, conflict: None }
     }
@@ -70,9 +70,9 @@ impl Lease {
     }
 }
 
-impl Leases {
+impl TaskLeases {
     /// Returns the leases that take up a replica, and are not done.
-    pub fn held(&self) -> impl Iterator<Item = &Lease> {
+    pub fn held(&self) -> impl Iterator<Item = &TaskLease> {
         self.all.iter().filter(|lease| lease.under.is_none() && !lease.is_done)
     }
 
@@ -83,9 +83,9 @@ impl Leases {
 
     /// Returns the leases as the role's members see them. Delegates' results show once all have
     /// come, so that each gives their own.
-    pub fn public(&self) -> Vec<Lease> {
+    pub fn public(&self) -> Vec<TaskLease> {
         let is_pending = |head| self.all.iter().any(|lease| lease.under == head && !lease.is_done);
-        let shown = |lease: &Lease| Lease {
+        let shown = |lease: &TaskLease| TaskLease {
             output: lease.output.clone().filter(|_| !is_pending(lease.under.clone())),
             ..lease.clone()
         };
@@ -156,7 +156,7 @@ impl Leases {
             };
             return Err(format!("it is taken by {}{hint}", users.join(" and ")));
         }
-        self.all.push(Lease::new(Some(id), user, 0, None));
+        self.all.push(TaskLease::new(Some(id), user, 0, None));
         Ok(self.all.len() - 1)
     }
 
@@ -170,9 +170,9 @@ impl Leases {
     }
 
     fn finish(&mut self, index: usize, output: Object) {
-        let mut lease = Lease { is_done: true, ..self.all.remove(index) };
+        let mut lease = TaskLease { is_done: true, ..self.all.remove(index) };
         if let Some(head) = lease.under.clone() {
-            self.all.push(Lease { output: Some(output), ..lease });
+            self.all.push(TaskLease { output: Some(output), ..lease });
             self.report(&head);
         } else {
             self.results.push(output);
@@ -207,7 +207,7 @@ impl Leases {
         to.retain(|user| !user.is_empty());
         to.sort();
         to.dedup();
-        let is_own = |lease: &Lease| lease.under.as_ref() == Some(&head);
+        let is_own = |lease: &TaskLease| lease.under.as_ref() == Some(&head);
         let others = || self.all.iter().filter(|lease| !is_own(lease));
         if let Some(lease) = others().find(|lease| to.contains(&lease.user)) {
             return Err(format!("{} has a part in it already", lease.user));
@@ -220,7 +220,8 @@ impl Leases {
         let until = self.all[index].until;
         self.all.retain(|lease| !is_own(lease) || to.contains(&lease.user));
         to.retain(|user| !self.all.iter().any(|lease| lease.user == *user));
-        self.all.extend(to.iter().map(|user| Lease::new(None, user, until, Some(head.clone()))));
+        self.all
+            .extend(to.iter().map(|user| TaskLease::new(None, user, until, Some(head.clone()))));
         self.report(&head);
         Ok(())
     }

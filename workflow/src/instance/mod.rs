@@ -15,7 +15,7 @@ mod tokens;
 use std::sync::Arc;
 
 use self::compensations::Compensation;
-pub use self::leases::{Answer, Lease, Leases};
+pub use self::leases::{Answer, TaskLease, TaskLeases};
 pub use self::progress::{Step, StepState};
 use self::role_tasks::RoleTasks;
 use self::run::Purpose;
@@ -119,7 +119,7 @@ impl Instance {
     }
 
     /// Returns the leases of a role's task, also once the task has closed.
-    pub fn leases(&self, id: RunId) -> Option<&Leases> {
+    pub fn leases(&self, id: RunId) -> Option<&TaskLeases> {
         self.runs.role_tasks.get(id)
     }
 
@@ -250,11 +250,11 @@ impl Instance {
                 fatal.extend(settlement::apply_request(runs, &role, by, request, is_stopping, at)?);
             }
             Event::Lapsed { node, round, lease, until, .. } => {
-                let is_meant = |held: &Lease| held.is_named(&lease) && held.until == until;
+                let is_meant = |held: &TaskLease| held.is_named(&lease) && held.until == until;
                 fatal.extend(settlement::end_leases(runs, id(&node, round), at, is_meant));
             }
             Event::Revoked { node, round, user } => {
-                let is_meant = |held: &Lease| held.user == user;
+                let is_meant = |held: &TaskLease| held.user == user;
                 fatal.extend(settlement::end_leases(runs, id(&node, round), at, is_meant));
             }
             Event::Overdue { node, round, is_outcome_unknown } => {

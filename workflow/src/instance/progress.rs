@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Instance, Leases, Run, RunId, Stage};
+use super::{Instance, Run, RunId, Stage, TaskLeases};
 use crate::time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -47,7 +47,7 @@ pub fn state_of(
     run: &Run,
     is_there: &dyn Fn(&str) -> bool,
 ) -> (StepState, String) {
-    let leases = instance.leases(id).into_iter().flat_map(Leases::held);
+    let leases = instance.leases(id).into_iter().flat_map(TaskLeases::held);
     let holders: Vec<_> = leases.map(|lease| &*lease.user).collect();
     let is_provided =
         || is_there(&run.assignment.agent.inbox) && is_there(&run.assignment.provider().inbox);

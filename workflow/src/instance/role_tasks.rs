@@ -2,28 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::leases::{Answer, Leases};
+use super::leases::{Answer, TaskLeases};
 use super::run::RunId;
 use crate::Millis;
 
 #[derive(Debug, Default)]
 pub struct RoleTasks {
     /// A run's leases stay after it has closed, so that late requests get an answer.
-    leases: BTreeMap<RunId, Leases>,
+    leases: BTreeMap<RunId, TaskLeases>,
     changed: BTreeSet<RunId>,
 }
 
 impl RoleTasks {
-    pub fn get(&self, id: RunId) -> Option<&Leases> {
+    pub fn get(&self, id: RunId) -> Option<&TaskLeases> {
         self.leases.get(&id)
     }
 
-    pub fn get_mut(&mut self, id: RunId) -> Option<&mut Leases> {
+    pub fn get_mut(&mut self, id: RunId) -> Option<&mut TaskLeases> {
         self.leases.get_mut(&id)
     }
 
     pub fn post(&mut self, id: RunId, at: Millis) {
-        self.leases.insert(id, Leases { since: at, ..Leases::default() });
+        self.leases.insert(id, TaskLeases { since: at, ..TaskLeases::default() });
         self.touch(id);
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::leases::{Lease, settle};
+use super::leases::{TaskLease, settle};
 use super::run::{Purpose, RunId, Stage};
 use super::runs::{Fatal, Runs};
 use crate::{Action, Failure, Millis, Pins, Request, Setback};
@@ -82,7 +82,7 @@ pub fn end_leases(
     runs: &mut Runs,
     id: RunId,
     at: Millis,
-    is_meant: impl Fn(&Lease) -> bool,
+    is_meant: impl Fn(&TaskLease) -> bool,
 ) -> Option<Fatal> {
     while runs.is_posted(id)
         && let Some(leases) = runs.role_tasks.get_mut(id)

@@ -70,7 +70,7 @@ fn no_order_of_requests_gives_out_more_than_there_is() {
             assert!(leases.held().count() + leases.results.len() <= replicas, "seed {seed}");
             assert!(leases.all == before || (refusal.is_none() && was_open), "seed {seed}");
             if event["event"] == "asked" && event["action"] == "done" && refusal.is_none() {
-                let is_own = |lease: &Lease| {
+                let is_own = |lease: &TaskLease| {
                     lease.user == event["by"] && lease.is_named(event["lease"].as_str().unwrap())
                 };
                 assert!(before.iter().any(|lease| is_own(lease) && !lease.is_done), "seed {seed}");

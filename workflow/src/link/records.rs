@@ -12,16 +12,16 @@ const PAGE_BYTES: usize = 1024 * 1024;
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 /// The entries of a running instance, from its start.
-pub struct Log {
+pub struct EntryReader {
     bodies: Bodies,
     /// How many messages have been read, those that were no entries too.
     pub position: u32,
     has_started: bool,
-    /// The stream has lost entries, and so the log has ended early.
+    /// The stream has lost entries, and so the reader has ended early.
     pub has_gap: bool,
 }
 
-impl Log {
+impl EntryReader {
     /// Returns the next entry with its JSON, or `None` once the stream has been deleted. Dropping
     /// the future loses nothing.
     pub async fn next(&mut self) -> Result<Option<(Entry, Vec<u8>)>, Error> {
@@ -50,8 +50,8 @@ pub async fn submit(link: &Link, plan: &Plan) -> Result<(), Error> {
     link.store(INSTANCES, json(plan), &Tags { id: Some(&plan.id), ..Tags::default() }).await
 }
 
-pub async fn log(link: &Link, instance: &str) -> Result<Option<Log>, Error> {
-    Ok(link.read(&stream_of(instance), Offset::At(0), None).await?.map(|bodies| Log {
+pub async fn read_entries(link: &Link, instance: &str) -> Result<Option<EntryReader>, Error> {
+    Ok(link.read(&stream_of(instance), Offset::At(0), None).await?.map(|bodies| EntryReader {
         bodies,
         position: 0,
         has_started: false,
@@ -169,12 +169,12 @@ pub async fn summary(link: &Link, instance: &str) -> Result<Option<Summary>, Err
 /// Returns the entries that a running instance has now, or else all that an ended one had.
 pub async fn history(link: &Link, instance: &str) -> Result<Option<Vec<Entry>>, Error> {
     if let Some(length @ 1..) = link.length_of(&stream_of(instance)).await?
-        && let Some(mut log) = log(link, instance).await?
+        && let Some(mut reader) = read_entries(link, instance).await?
     {
         let mut entries = Vec::new();
-        while let Some((entry, _)) = log.next().await? {
+        while let Some((entry, _)) = reader.next().await? {
             entries.push(entry);
-            if log.position >= length {
+            if reader.position >= length {
                 return Ok(Some(entries));
             }
         }

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::executions::{CallOptions, Execution, SUSPECT_CRASHES};
-use super::{Session, step};
+use super::{PeerContext, step};
 use crate::instance::{Run, RunId};
 use crate::link::records;
 use crate::{
@@ -22,7 +22,7 @@ const QUICK: Duration = Duration::from_millis(100);
 const LONGEST_SLEEP_MS: u64 = 60_000;
 
 pub struct Agent {
-    session: Arc<Session>,
+    context: Arc<PeerContext>,
     instance: String,
     node: Node,
     /// The edges that leave the node, with their indices in the process.
@@ -49,15 +49,15 @@ enum Attempt {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        if let Some(execution) = self.execution.take().filter(|_| !self.session.link.is_open()) {
-            self.session.executions.linger(execution);
+        if let Some(execution) = self.execution.take().filter(|_| !self.context.link.is_open()) {
+            self.context.executions.linger(execution);
         }
     }
 }
 
 impl Agent {
     pub fn new(
-        session: &Arc<Session>,
+        context: &Arc<PeerContext>,
         instance: &Instance,
         (node, round): RunId,
         run: &Run,
@@ -68,7 +68,7 @@ impl Agent {
         // result.
         let is_fresh = run.attempt == 1 && !run.is_compensation() && !run.may_have_effect;
         Self {
-            session: session.clone(),
+            context: context.clone(),
             instance: instance.plan.id.clone(),
             node: instance.node(node).clone(),
             edges: step::edges(instance, node),
@@ -109,7 +109,7 @@ impl Agent {
         let (hold, gate) = oneshot::channel();
         let Run { lost_attempts, crashes, .. } = self.run;
         let options = CallOptions { lost_attempts, crashes, gate: self.was_moved.then_some(gate) };
-        let (execution, is_resumed) = match self.session.executions.join(call, None, options) {
+        let (execution, is_resumed) = match self.context.executions.join(call, None, options) {
             Ok(joined) => joined,
             Err(failure) => return Ok(Attempt::Made(Err(failure))),
         };
@@ -133,11 +133,11 @@ impl Agent {
 
     /// If the worker goes, the supervisor moves the task, and this future is dropped.
     async fn call_worker(&self, worker: &Address, call: Call) -> Result<Attempt, Error> {
-        let link = &*self.session.link;
+        let link = &*self.context.link;
         let permit = tokio::select! {
             biased;
             () = self.stopping.cancelled() => return Ok(Attempt::Made(Err(Failure::withdrawn()))),
-            permit = self.session.workers.permit(link, &worker.inbox) => permit?,
+            permit = self.context.workers.permit(link, &worker.inbox) => permit?,
             idle = self.idle_provider() => return idle.map(Attempt::HandedOver),
         };
         if !self.was_moved {
@@ -149,7 +149,7 @@ impl Agent {
 
     async fn idle_provider(&self) -> Result<Assignment, Error> {
         let Some(task) = self.node.task() else { return std::future::pending().await };
-        let Session { handovers, link, address, .. } = &*self.session;
+        let PeerContext { handovers, link, address, .. } = &*self.context;
         let rank = handovers
             .find(
                 link,
@@ -211,7 +211,7 @@ impl Agent {
     }
 
     async fn append(&self, event: Event) -> Result<(), Error> {
-        records::append(&self.session.link, &self.instance, &event.by(&self.session.address.peer))
+        records::append(&self.context.link, &self.instance, &event.by(&self.context.address.peer))
             .await
     }
 

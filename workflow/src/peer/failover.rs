@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::presence::Watch;
-use super::{Session, step};
+use super::{PeerContext, step};
 use crate::instance::Run;
 use crate::link::{bidding, records};
 use crate::message::Message;
@@ -21,7 +21,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(5);
 type MoveKey = (usize, Option<u64>);
 
 pub struct Failover<'a> {
-    session: &'a Session,
+    context: &'a PeerContext,
     /// The inboxes that have been told to read the stream.
     notified: HashSet<String>,
     watches: HashMap<String, Watch>,
@@ -42,9 +42,9 @@ fn move_key(instance: &Instance, (node, round): (usize, u64), run: &Run) -> Move
 }
 
 impl<'a> Failover<'a> {
-    pub fn new(session: &'a Session) -> Self {
+    pub fn new(context: &'a PeerContext) -> Self {
         Self {
-            session,
+            context,
             notified: HashSet::new(),
             watches: HashMap::new(),
             unprovided: HashMap::new(),
@@ -69,7 +69,7 @@ impl<'a> Failover<'a> {
         let message = Message::Place { instance: instance.plan.id.clone() };
         let new = inboxes.into_iter().filter(|inbox| !self.notified.contains(inbox));
         let sent: Vec<_> =
-            new.map(|inbox| (self.session.link.send(&inbox, &message), inbox)).collect();
+            new.map(|inbox| (self.context.link.send(&inbox, &message), inbox)).collect();
         for (is_taken, inbox) in sent {
             if is_taken.await? {
                 self.notified.insert(inbox);
@@ -81,7 +81,7 @@ impl<'a> Failover<'a> {
     fn watch_of(&mut self, address: &Address) -> &Watch {
         self.watches
             .entry(address.inbox.clone())
-            .or_insert_with(|| self.session.presence.watch(&address.inbox))
+            .or_insert_with(|| self.context.presence.watch(&address.inbox))
     }
 
     /// Returns why nothing can stay on the assignment, and whether that is because a peer or worker
@@ -186,9 +186,9 @@ impl<'a> Failover<'a> {
 
     async fn append(&self, instance: &Instance, event: Event) -> Result<(), Error> {
         records::append(
-            &self.session.link,
+            &self.context.link,
             &instance.plan.id,
-            &event.by(&self.session.address.peer),
+            &event.by(&self.context.address.peer),
         )
         .await
     }
@@ -203,7 +203,7 @@ impl<'a> Failover<'a> {
         has_overrun: bool,
     ) -> Result<Result<Assignment, String>, Error> {
         let plan = &instance.plan;
-        let Session { link, address: own, .. } = self.session;
+        let PeerContext { link, address: own, .. } = self.context;
         let node = instance.node(node);
         let Some(task) = node.task() else {
             return Ok(Ok(Assignment { agent: own.clone(), worker: None }));

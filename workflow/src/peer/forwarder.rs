@@ -6,15 +6,15 @@ use std::sync::Arc;
 use lapin::message::Delivery;
 use lapin::options::BasicAckOptions;
 
-use super::Session;
+use super::PeerContext;
 use crate::link::{records, worklists};
 use crate::names::role_of;
 use crate::{Action, Error, Event, Request};
 
-pub async fn forward(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
+pub async fn forward(context: Arc<PeerContext>, delivery: Delivery) -> Result<(), Error> {
     match read(&delivery) {
         Ok((role, user, request)) => {
-            let link = &session.link;
+            let link = &context.link;
             let instance = request.instance.clone();
             let is_result = matches!(request.action, Action::Done { .. });
             let entry = Event::Asked { role: role.into(), request, refusal: None }.by(user);

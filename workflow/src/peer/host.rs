@@ -7,22 +7,23 @@ use futures_util::FutureExt;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::Session;
+use super::PeerContext;
 use super::agent::Agent;
 use crate::instance::RunId;
 use crate::link::records;
 use crate::plan::check_id;
 use crate::{Assignment, Error, Instance};
 
-pub async fn host(session: Arc<Session>, id: String) -> Result<(), Error> {
-    let outcome = if check_id(&id).is_ok() { follow(&session, &id).await } else { Ok(()) };
-    session.hosted.lock().remove(&id);
+pub async fn host(context: Arc<PeerContext>, id: String) -> Result<(), Error> {
+    let outcome = if check_id(&id).is_ok() { follow(&context, &id).await } else { Ok(()) };
+    context.hosted.lock().remove(&id);
     outcome
 }
 
-async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
-    let Some(mut log) = records::log(&session.link, id).await? else { return Ok(()) };
-    let Some(Ok(mut instance)) = log.next().await?.map(|(entry, _)| Instance::start(entry)) else {
+async fn follow(context: &Arc<PeerContext>, id: &str) -> Result<(), Error> {
+    let Some(mut reader) = records::read_entries(&context.link, id).await? else { return Ok(()) };
+    let Some(Ok(mut instance)) = reader.next().await?.map(|(entry, _)| Instance::start(entry))
+    else {
         return Ok(());
     };
     let mut agents = JoinSet::new();
@@ -31,7 +32,7 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
     while !instance.is_over() {
         // Entries that have already arrived are applied first, since they may have made the work
         // needless.
-        let next = if let Some(next) = log.next().now_or_never() {
+        let next = if let Some(next) = reader.next().now_or_never() {
             next
         } else {
             at_work.retain(|id, (attempt, assignment, agent)| {
@@ -44,18 +45,18 @@ async fn follow(session: &Arc<Session>, id: &str) -> Result<(), Error> {
                 is_current
             });
             for (id, run) in instance.runs().filter(|(_, run)| {
-                run.is_assigned() && run.assignment.agent == session.address && !run.has_overrun
+                run.is_assigned() && run.assignment.agent == context.address && !run.has_overrun
             }) {
                 at_work.entry(id).or_insert_with(|| {
                     (
                         run.attempt,
                         run.assignment.clone(),
-                        agents.spawn(Agent::new(session, &instance, id, run, &stopping).act()),
+                        agents.spawn(Agent::new(context, &instance, id, run, &stopping).act()),
                     )
                 });
             }
             tokio::select! {
-                next = log.next() => next,
+                next = reader.next() => next,
                 Some(done) = agents.join_next() => match done {
                     Ok(Err(error)) => return Err(error),
                     Err(error) if error.is_panic() => return Err(Error::Unable(error.to_string())),

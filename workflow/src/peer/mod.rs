@@ -62,7 +62,7 @@ pub struct RunningPeer(
 );
 
 /// What a peer's agents and supervisors share, for as long as one connection lasts.
-struct Session {
+struct PeerContext {
     link: Arc<Link>,
     address: Address,
     executions: Arc<Executions>,
@@ -237,7 +237,7 @@ impl Peer {
         let [mut roll, mut plans] = link.register_peer().await?;
         let mut requests = worklists::requests(&link).await?;
         let _ = ready.send(());
-        let session = Arc::new(Session {
+        let context = Arc::new(PeerContext {
             address: Address { peer: self.name.clone(), inbox: link.inbox.clone() },
             presence: Presence::start(link.clone()),
             link,
@@ -250,43 +250,43 @@ impl Peer {
         let error = loop {
             tokio::select! {
                 Some(message) = message.recv() => match message {
-                    Message::Ask(ask) => drop(session.link.send(&ask.reply_to, &Message::Bid(self.bid(&ask, &session)))),
-                    Message::Place { instance } if session.hosted.lock().insert(instance.clone()) => drop(tasks.spawn(host::host(session.clone(), instance))),
+                    Message::Ask(ask) => drop(context.link.send(&ask.reply_to, &Message::Bid(self.bid(&ask, &context)))),
+                    Message::Place { instance } if context.hosted.lock().insert(instance.clone()) => drop(tasks.spawn(host::host(context.clone(), instance))),
                     _ => {}
                 },
                 plan = plans.next() => match plan {
-                    Some(Ok(delivery)) => drop(tasks.spawn(supervisor::supervise(session.clone(), delivery))),
+                    Some(Ok(delivery)) => drop(tasks.spawn(supervisor::supervise(context.clone(), delivery))),
                     _ => break closed(),
                 },
                 request = requests.next() => match request {
-                    Some(Ok(delivery)) => drop(tasks.spawn(forwarder::forward(session.clone(), delivery))),
+                    Some(Ok(delivery)) => drop(tasks.spawn(forwarder::forward(context.clone(), delivery))),
                     _ => break closed(),
                 },
                 None | Some(Err(_)) = roll.next() => break closed(),
                 // Disconnecting is the one sure way to have others take over what could not be
                 // done.
                 Some(done) = tasks.join_next() => if let Err(error) = done.unwrap_or_else(|error| Err(Error::Unable(error.to_string()))) { break error },
-                () = session.link.lost.cancelled() => break closed(),
+                () = context.link.lost.cancelled() => break closed(),
             }
         };
-        session.link.lost.cancel();
+        context.link.lost.cancel();
         tasks.abort_all();
-        session.link.close().await;
+        context.link.close().await;
         Err(error)
     }
 
-    fn bid(&self, ask: &Ask, session: &Session) -> Bid {
+    fn bid(&self, ask: &Ask, context: &PeerContext) -> Bid {
         let offer = |service: &Arc<Service>| {
             let Description { name, cost, .. } = &service.description;
             let cost = auction::price(
                 *cost,
                 service.floor.unwrap_or(*cost),
-                &session.address.inbox,
+                &context.address.inbox,
                 ask.best.get(name),
             );
             Description { cost, ..service.description.clone() }
         };
-        let is_finishing = session.executions.is_finishing();
+        let is_finishing = context.executions.is_finishing();
         let offers = self
             .services
             .iter()
@@ -296,9 +296,9 @@ impl Peer {
             .collect();
         Bid {
             id: ask.id.clone(),
-            address: session.address.clone(),
+            address: context.address.clone(),
             hosts_agents: true,
-            load: session.executions.load(),
+            load: context.executions.load(),
             concurrency: self.concurrency.try_into().ok(),
             offers,
         }

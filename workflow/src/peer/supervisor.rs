@@ -12,10 +12,10 @@ use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use tokio::time::{Instant, sleep_until};
 
-use super::Session;
+use super::PeerContext;
 use super::failover::Failover;
 use super::task_manager::{self, TaskManager};
-use crate::link::records::Log;
+use crate::link::records::EntryReader;
 use crate::link::{Link, records, topology, worklists};
 use crate::names::stream_of;
 use crate::plan::check_id;
@@ -30,13 +30,13 @@ const KEPT_REFUSED_BYTES: usize = 16 * 1024 * 1024;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 
-pub async fn supervise(session: Arc<Session>, delivery: Delivery) -> Result<(), Error> {
+pub async fn supervise(context: Arc<PeerContext>, delivery: Delivery) -> Result<(), Error> {
     let start = serde_json::from_slice::<Box<Plan>>(&delivery.data)
         .map_err(Error::invalid)
         .and_then(|plan| {
             check_id(&plan.id)?;
             let id = plan.id.clone();
-            let start = Event::Started { plan }.by(&session.address.peer);
+            let start = Event::Started { plan }.by(&context.address.peer);
             Instance::start(start.clone()).map(|_| (id, start))
         });
     let (id, start) = match start {
@@ -50,7 +50,7 @@ pub async fn supervise(session: Arc<Session>, delivery: Delivery) -> Result<(), 
     let mut is_repeat = delivery.redelivered;
     let mut pause = FIRST_RETRY;
     loop {
-        match run_to_end(&session, &id, &start, is_repeat).await {
+        match run_to_end(&context, &id, &start, is_repeat).await {
             Ok(()) => return Ok(delivery.ack(BasicAckOptions::default()).await.map(drop)?),
             // One instance's error, which may come from a limit on queues, must not end the
             // connection that the others share.
@@ -67,47 +67,48 @@ pub async fn supervise(session: Arc<Session>, delivery: Delivery) -> Result<(), 
 }
 
 async fn run_to_end(
-    session: &Session,
+    context: &PeerContext,
     id: &str,
     start: &crate::Entry,
     is_repeat: bool,
 ) -> Result<(), Error> {
-    let link = &*session.link;
+    let link = &*context.link;
     // A stream that has existed is never made again, or its tasks would run a second time.
     let existing = if is_repeat { link.length_of(&stream_of(id)).await? } else { None };
     let length = match existing {
         Some(length @ 1..) => length,
         _ => match if is_repeat { records::summary(link, id).await? } else { None } {
-            Some(summary) => return end_lost_instance(session, start, summary).await,
+            Some(summary) => return end_lost_instance(context, start, summary).await,
             None => topology::declare_stream(link, id).await?,
         },
     };
     let vanished = || Error::Lost(format!("the stream of {id} has gone"));
-    let ((), log) = tokio::try_join!(records::append(link, id, start), records::log(link, id))?;
-    let mut log = log.ok_or_else(vanished)?;
-    let Some((first, json)) = log.next().await? else {
-        return match records::summary(link, id).await?.filter(|_| log.has_gap) {
-            Some(summary) => end_lost_instance(session, start, summary).await,
+    let ((), reader) =
+        tokio::try_join!(records::append(link, id, start), records::read_entries(link, id))?;
+    let mut reader = reader.ok_or_else(vanished)?;
+    let Some((first, json)) = reader.next().await? else {
+        return match records::summary(link, id).await?.filter(|_| reader.has_gap) {
+            Some(summary) => end_lost_instance(context, start, summary).await,
             None => Err(vanished()),
         };
     };
     let mut supervisor = Supervisor {
-        session,
+        context,
         instance: Instance::start(first)?,
-        log,
+        reader,
         entries: vec![json],
         refused_bytes: 0,
         has_ended_entry: false,
         task_manager: TaskManager::default(),
-        failover: Failover::new(session),
+        failover: Failover::new(context),
     };
-    while supervisor.log.position < length && !supervisor.instance.is_over() {
-        let next = supervisor.log.next().await?;
+    while supervisor.reader.position < length && !supervisor.instance.is_over() {
+        let next = supervisor.reader.next().await?;
         supervisor.take(next.ok_or_else(vanished)?);
     }
     let ending = supervisor.watch().await?.ok_or_else(vanished)?;
     let last = (!supervisor.has_ended_entry)
-        .then(|| Event::Ended(ending.clone()).by(&session.address.peer));
+        .then(|| Event::Ended(ending.clone()).by(&context.address.peer));
     records::archive(link, id, &supervisor.entries, last.as_ref()).await?;
     records::announce(link, &supervisor.summary(Some(ending))).await?;
     drop(supervisor);
@@ -116,11 +117,11 @@ async fn run_to_end(
 
 /// Ends an instance whose entries have gone. Unless it had ended already, someone has removed them.
 async fn end_lost_instance(
-    session: &Session,
+    context: &PeerContext,
     start: &crate::Entry,
     summary: Summary,
 ) -> Result<(), Error> {
-    let link = &session.link;
+    let link = &context.link;
     let id = summary.id.clone();
     if summary.ending.is_none() {
         let ending = Ending::failed("its stream was deleted or has lost entries".into());
@@ -130,7 +131,7 @@ async fn end_lost_instance(
             link,
             &id,
             &[first],
-            Some(&Event::Ended(ending.clone()).by(&session.address.peer)),
+            Some(&Event::Ended(ending.clone()).by(&context.address.peer)),
         )
         .await?;
         if let Event::Started { plan } = &start.event {
@@ -148,9 +149,9 @@ async fn end_lost_instance(
 }
 
 struct Supervisor<'a> {
-    session: &'a Session,
+    context: &'a PeerContext,
     instance: Instance,
-    log: Log,
+    reader: EntryReader,
     /// The entries so far as JSON, for the history.
     entries: Vec<Vec<u8>>,
     refused_bytes: usize,
@@ -161,7 +162,7 @@ struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     fn link(&self) -> &'a Link {
-        &self.session.link
+        &self.context.link
     }
 
     fn summary(&self, ending: Option<Ending>) -> Summary {
@@ -192,7 +193,7 @@ impl<'a> Supervisor<'a> {
 
     /// Supervises the instance to its ending. Returns `None` if the stream goes first.
     async fn watch(&mut self) -> Result<Option<Ending>, Error> {
-        let mut changes = self.session.presence.changes();
+        let mut changes = self.context.presence.changes();
         let mut announce_at = Instant::now();
         if !self.instance.is_over() {
             let assigned = (0..self.instance.plan.assignments.len())
@@ -201,7 +202,7 @@ impl<'a> Supervisor<'a> {
             self.failover.notify(&self.instance, inboxes.collect()).await?;
         }
         let link = self.link();
-        let peer = &self.session.address.peer;
+        let peer = &self.context.address.peer;
         while !self.instance.is_over() {
             if announce_at <= Instant::now() {
                 self.task_manager.admit(link, &mut self.instance).await?;
@@ -215,14 +216,15 @@ impl<'a> Supervisor<'a> {
             let times = self.failover.retry_times().chain(due.map(|wait| Instant::now() + wait));
             let mut next = tokio::select! {
                 biased;
-                next = self.log.next() => Some(next),
+                next = self.reader.next() => Some(next),
                 Ok(()) = changes.changed() => None,
                 () = sleep_until(times.fold(announce_at, Instant::min)) => None,
             };
             while let Some(entry) = next {
                 let Some(entry) = entry? else { return Ok(None) };
                 self.take(entry);
-                next = if self.instance.is_over() { None } else { self.log.next().now_or_never() };
+                next =
+                    if self.instance.is_over() { None } else { self.reader.next().now_or_never() };
             }
         }
         self.task_manager.act(link, peer, &mut self.instance).await?;

@@ -162,8 +162,10 @@ fn deadlines<'a>(
     run: &Run,
 ) -> impl Iterator<Item = (Millis, impl Fn() -> Event + use<'a>)> + use<'a> {
     let leases = instance.leases(id).filter(|_| instance.is_open(id));
-    let lapses =
-        leases.into_iter().flat_map(crate::Leases::held).map(|lease| (lease.until, Some(lease)));
+    let lapses = leases
+        .into_iter()
+        .flat_map(crate::TaskLeases::held)
+        .map(|lease| (lease.until, Some(lease)));
     // A quick attempt does not say that it has begun, so only a back-off rules one out.
     let is_outcome_unknown = run.is_assigned() && run.overdue_at.is_some_and(|at| run.due < at);
     lapses.chain(run.overdue_at.map(|at| (at, None))).map(move |(at, lease)| {

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::{OfflineStore, Receipt, StoredTask, WorklistConnection};
 use crate::pins::check_exactly;
-use crate::{Action, Brief, Broker, Conflict, Error, Item, Lease, Object, Request};
+use crate::{Action, Brief, Broker, Conflict, Error, Item, Object, Request, TaskLease};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
@@ -39,7 +39,7 @@ pub enum Standing {
 pub struct Listed {
     pub id: String,
     pub standing: Standing,
-    pub leases: Vec<Lease>,
+    pub leases: Vec<TaskLease>,
     #[serde(flatten)]
     pub brief: Arc<Brief>,
 }
@@ -188,7 +188,7 @@ impl WorklistClient {
     fn listed(&self, brief: &Arc<Brief>, item: &Item) -> Listed {
         let leases = item.state.leases.clone();
         let standing = match leases.iter().find(|lease| lease.user == self.user && !lease.is_done) {
-            Some(Lease { id: None, .. }) => Standing::Delegated,
+            Some(TaskLease { id: None, .. }) => Standing::Delegated,
             Some(_) => Standing::Yours,
             None if item.may_be_taken_by(&self.user) => Standing::Free,
             None => Standing::Others,

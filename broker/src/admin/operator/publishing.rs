@@ -13,14 +13,14 @@ use lebre_engine::status::{Alarms, DropReason};
 use super::Operator;
 use crate::admin::client::OperatorClient;
 
-/// Properties this large fit a frame of the size that AMQP 0-9-1 clients are offered by default.
+/// Properties this large fit a frame of the size that AMQP 0-9-1 applications are offered by default.
 const MAX_PROPERTIES_BYTES: usize = 128 * 1024 - 64;
 
 /// What became of a message.
 #[derive(Debug, Default)]
 pub struct Publication {
     pub is_routed: bool,
-    /// Whether a client would have had a nack.
+    /// Whether an application would have had a nack.
     pub is_refused: bool,
     /// The queues that had no room for it.
     pub full: Vec<Name>,

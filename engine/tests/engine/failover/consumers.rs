@@ -26,7 +26,7 @@ fn an_exclusive_consumer_stays_and_stays_alone() {
 
 fn publish(sim: &mut Sim, client: usize, last_id: &mut u64) {
     *last_id += 1;
-    sim.peers[client].publish(1, Some("q"), Message { id: *last_id, size: 10, persistent: true });
+    sim.sockets[client].publish(1, Some("q"), Message { id: *last_id, size: 10, persistent: true });
 }
 
 pub fn single_active(seed: u64, faults: Faults) {
@@ -54,7 +54,7 @@ pub fn single_active(seed: u64, faults: Faults) {
             for &client in &clients {
                 for delivery in sim.take_deliveries(client) {
                     assert_eq!(*active.get_or_insert(client), client, "a standby was served");
-                    sim.peers[client].send(1, requests::ack(delivery.tag, false));
+                    sim.sockets[client].send(1, requests::ack(delivery.tag, false));
                     delivered.insert(delivery.message.id);
                     has_heard = true;
                 }
@@ -66,7 +66,7 @@ pub fn single_active(seed: u64, faults: Faults) {
         assert_eq!(delivered.len() as u64, last_id, "the consumers are left waiting");
         let gone = if round == 0 { sim.kill_a_node() } else { Vec::from_iter(active) };
         for &client in &gone {
-            sim.peers[client].hang_up();
+            sim.sockets[client].hang_up();
         }
         clients.retain(|client| !gone.contains(client));
         active.take_if(|client| gone.contains(client));
@@ -104,24 +104,24 @@ pub fn exclusive(seed: u64, faults: Faults) {
             publish(&mut sim, client, &mut last_id);
             match standings[index] {
                 Standing::Out => {
-                    sim.peers[client].send(1, consume);
+                    sim.sockets[client].send(1, consume);
                     standings[index] = Standing::Asking;
                 }
                 Standing::In => {
-                    sim.peers[client].send(1, requests::cancel("c"));
+                    sim.sockets[client].send(1, requests::cancel("c"));
                     standings[index] = Standing::Leaving;
                 }
                 _ => {}
             }
         }
         for (&client, standing) in clients.iter().zip(&mut standings) {
-            for (_, event) in sim.peers[client].take_events() {
+            for (_, event) in sim.sockets[client].take_events() {
                 match event {
                     Event::Other(BasicConsumeOk::ID) => *standing = Standing::In,
                     Event::Other(BasicCancelOk::ID) => *standing = Standing::Out,
                     Event::ChannelClosed(403) => {
-                        sim.peers[client].send(1, requests::CLOSE_OK);
-                        sim.peers[client].send(1, requests::OPEN);
+                        sim.sockets[client].send(1, requests::CLOSE_OK);
+                        sim.sockets[client].send(1, requests::OPEN);
                         *standing = Standing::Out;
                     }
                     Event::Delivered(_) | Event::Other(_) => {}
@@ -159,7 +159,7 @@ fn a_stale_ack_costs_no_other_consumer_its_prefetch() {
         sim.call_ok(other, 1, requests::RECOVER);
         assert_eq!(sim.take_deliveries(late).len(), 1);
         for tag in [1, 2] {
-            sim.peers[late].send(1, requests::ack(tag, false));
+            sim.sockets[late].send(1, requests::ack(tag, false));
         }
         publish(&mut sim, other, &mut last_id);
         sim.settle();

@@ -51,7 +51,7 @@ pub fn last_consumer(seed: u64, faults: Faults) {
         sim.fail_over();
         let request = if sim.rng.random() { requests::cancel("c") } else { requests::CLOSE };
         sim.call_ok(client, 1, request);
-        assert_eq!(sim.peers[client].take_events(), []);
+        assert_eq!(sim.sockets[client].take_events(), []);
     }
     sim.calm();
     sim.wait(2 * EXPIRES);
@@ -88,7 +88,7 @@ pub fn closure(seed: u64, faults: Faults) {
     let mut publisher = Publisher::connect(&mut sim);
     sim.declare(client, "q", Kind::Durable, 0);
     sim.catalog_is_stalled = true;
-    sim.peers[client].send(1, requests::delete("q"));
+    sim.sockets[client].send(1, requests::delete("q"));
     sim.settle();
     assert!(sim.journal.image().states().any(|(_, state)| state == State::Closed));
     for id in 0..3 {
@@ -101,10 +101,10 @@ pub fn closure(seed: u64, faults: Faults) {
     }
     sim.settle();
     assert_eq!(publisher.answers(&mut sim), [], "a closed queue confirmed");
-    assert_eq!(sim.peers[client].take_events(), [], "the queue is still in the catalog");
+    assert_eq!(sim.sockets[client].take_events(), [], "the queue is still in the catalog");
     sim.catalog_is_stalled = false;
     sim.settle();
-    assert_eq!(sim.peers[client].take_events(), [(1, Event::Removed(0))]);
+    assert_eq!(sim.sockets[client].take_events(), [(1, Event::Removed(0))]);
     assert_eq!(publisher.answers(&mut sim).len(), 3);
     sim.assert_nothing_is_left();
 }

@@ -44,15 +44,15 @@ fn nobody_is_left_waiting_for_a_dead_nodes_queue() {
                 publisher.send(&mut sim, ("", queue), message, Extras::default());
                 kept.extend((queue == "mirrored").then_some(id));
                 if !is_refused && !std::mem::replace(&mut is_getting, true) {
-                    sim.peers[getter].send(1, requests::get("local", true));
+                    sim.sockets[getter].send(1, requests::get("local", true));
                 }
             }
-            for (_, event) in sim.peers[getter].take_events() {
+            for (_, event) in sim.sockets[getter].take_events() {
                 assert!(std::mem::take(&mut is_getting), "{event:?} came unasked");
                 is_refused = event == Event::ChannelClosed(404);
             }
             for delivery in sim.take_deliveries(consumer) {
-                sim.peers[consumer].send(1, requests::ack(delivery.tag, false));
+                sim.sockets[consumer].send(1, requests::ack(delivery.tag, false));
             }
             if step >= 700 && is_dead {
                 break;
@@ -60,7 +60,7 @@ fn nobody_is_left_waiting_for_a_dead_nodes_queue() {
         }
         sim.calm();
         assert!(!is_getting, "a request was never answered");
-        assert_eq!(sim.peers[consumer].take_events(), [(1, Event::Cancelled("c".into()))]);
+        assert_eq!(sim.sockets[consumer].take_events(), [(1, Event::Cancelled("c".into()))]);
         for (message, is_confirmed) in publisher.answers(&mut sim) {
             assert!(is_confirmed || !kept.contains(&message.id), "{message:?} was refused");
         }

@@ -82,18 +82,18 @@ pub fn purge(seed: u64, faults: Faults) {
     sim.declare(client, "q", Kind::Quorum, 0);
     let answers = publish(&mut sim, 1, |sim| {
         if sim.rng.random_ratio(1, 6) {
-            sim.peers[client].send(1, requests::purge("q"));
+            sim.sockets[client].send(1, requests::purge("q"));
             calls += 1;
         }
     });
     sim.cluster.faults.steps_per_failover = 25;
-    sim.peers[client].send(1, requests::delete("q"));
+    sim.sockets[client].send(1, requests::delete("q"));
     sim.settle();
     let count = |(_, event)| match event {
         Event::Removed(count) => count,
         other => panic!("{other:?}"),
     };
-    let counts: Vec<_> = sim.peers[client].take_events().into_iter().map(count).collect();
+    let counts: Vec<_> = sim.sockets[client].take_events().into_iter().map(count).collect();
     assert_eq!(counts.len(), calls, "a request was never answered");
     let confirmed = answers.iter().flatten().filter(|(_, is_confirmed)| *is_confirmed).count();
     assert_eq!(counts.iter().sum::<usize>(), confirmed, "the counts do not add up");

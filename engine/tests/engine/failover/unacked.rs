@@ -34,8 +34,8 @@ fn a_new_leader_serves_before_it_has_read_what_consumers_hold() {
         sim.fail_over_shard(sim.key_of("q").unwrap().shard);
         sim.settle();
         // These wait for their messages to be read, and hold up nobody else.
-        sim.peers[hoarder].send(1, requests::ack(HELD - 2, true));
-        sim.peers[hoarder].send(1, requests::reject(HELD - 1, true));
+        sim.sockets[hoarder].send(1, requests::ack(HELD - 2, true));
+        sim.sockets[hoarder].send(1, requests::reject(HELD - 1, true));
         publish(&mut sim, HELD);
         let ids = |sim: &mut Sim, client| -> Vec<_> {
             sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()

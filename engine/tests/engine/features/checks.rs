@@ -14,7 +14,7 @@ impl Case {
     pub fn check(&mut self) {
         self.sim.settle();
         let mut deliveries = VecDeque::from(self.sim.take_deliveries(self.client));
-        assert_eq!(self.sim.peers[self.client].take_events(), []);
+        assert_eq!(self.sim.sockets[self.client].take_events(), []);
         while let takers @ [_, ..] = &self.takers()[..]
             && let places @ [_, ..] = &self.queue.candidates()[..]
         {
@@ -28,7 +28,7 @@ impl Case {
 
         let mut letters = self.sim.take_deliveries(self.undertaker);
         if let Some(last) = letters.last().filter(|_| self.sim.is_clustered()) {
-            self.sim.peers[self.undertaker].send(1, requests::ack(last.tag, true));
+            self.sim.sockets[self.undertaker].send(1, requests::ack(last.tag, true));
         }
         letters.sort_by_key(|letter| letter.message.id);
         let mut dead = std::mem::take(&mut self.queue.dead);

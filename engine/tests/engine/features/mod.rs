@@ -194,7 +194,7 @@ impl Case {
             3 => (requests::reject(tag, true), false),
             _ => (requests::nack(tag, multiple, true), multiple),
         };
-        self.sim.peers[self.client].send(1, method);
+        self.sim.sockets[self.client].send(1, method);
         let tags = if multiple { 0..=tag } else { tag..=tag };
         for (_, Held { place, entry, .. }) in self.held.extract_if(tags, |_, _| true) {
             match outcome {

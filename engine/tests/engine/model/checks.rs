@@ -12,8 +12,8 @@ impl Model {
     pub fn check(&mut self, sim: &mut Sim, is_atomic: bool) {
         sim.settle();
         let mut deliveries = Vec::new();
-        for (client, peer) in sim.peers.iter_mut().enumerate() {
-            for (number, event) in peer.take_events() {
+        for (client, socket) in sim.sockets.iter_mut().enumerate() {
+            for (number, event) in socket.take_events() {
                 self.observe((client, number), event, &mut deliveries);
             }
         }

@@ -7,7 +7,7 @@ mod state;
 use lebre_codec::Method;
 use lebre_codec::method::BasicGetEmpty;
 use lebre_simulator::requests::{self, Kind};
-use lebre_simulator::sim::{AMPLE, Event, Message, Peer, Sim};
+use lebre_simulator::sim::{AMPLE, Event, Message, Sim, Socket};
 use rand::Rng;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
@@ -140,7 +140,7 @@ impl Case {
         let persistence = *[0.0, 0.5, 0.9, 1.0].choose(rng).unwrap();
         for _ in 0..*[1, 2, 3, 5, 8, 20, 90].choose(rng).unwrap() {
             let message = Message::random(self.model.tick(), rng.random_bool(persistence), rng);
-            self.sim.peers[channel.0].publish(channel.1, target, message);
+            self.sim.sockets[channel.0].publish(channel.1, target, message);
             match &mut self.model.channel(channel).mode {
                 Mode::Plain => {}
                 Mode::Confirm { published, .. } => *published += 1,
@@ -165,7 +165,7 @@ impl Case {
             (false, _, _) if rng.random() => requests::reject(tag, requeue),
             _ => requests::nack(tag, multiple, requeue),
         };
-        self.sim.peers[channel.0].send(channel.1, method);
+        self.sim.sockets[channel.0].send(channel.1, method);
         tags.retain(|&open| open == tag || tag == 0 || (multiple && open < tag));
         for tag in tags {
             let state = self.model.channel(channel);
@@ -223,7 +223,7 @@ impl Case {
 
     fn reopen_after_refusal(&mut self, channel: ChannelKey, answer: &Event) {
         assert_eq!(*answer, Event::ChannelClosed(406));
-        self.sim.peers[channel.0].send(channel.1, requests::CLOSE_OK);
+        self.sim.sockets[channel.0].send(channel.1, requests::CLOSE_OK);
         self.model.close(channel);
         self.open(channel);
     }
@@ -274,7 +274,7 @@ impl Case {
     }
 
     fn disconnect(&mut self, client: usize) {
-        self.sim.peers[client].hang_up();
+        self.sim.sockets[client].hang_up();
         self.model.close((client, 1));
         self.model.close((client, 2));
     }
@@ -284,7 +284,7 @@ impl Case {
             self.disconnect(client);
             self.model.check(&mut self.sim, true);
         }
-        assert!(self.sim.peers.iter().all(Peer::is_closed));
+        assert!(self.sim.sockets.iter().all(Socket::is_closed));
         let client = self.sim.connect();
         for name in self.model.queues.keys().cloned().collect::<Vec<_>>() {
             if self.sim.rng.random() {

@@ -6,7 +6,7 @@ mod worker;
 use std::ops::Range;
 
 use lebre_simulator::requests::{self, Kind};
-use lebre_simulator::sim::{AMPLE, Event, Peer, Sim, handshake};
+use lebre_simulator::sim::{AMPLE, Event, Sim, Socket, handshake};
 use rand::Rng;
 use rand::seq::IndexedMutRandom;
 
@@ -66,7 +66,7 @@ impl Traffic {
                 }
             }
         }
-        self.sim.peers[client].hang_up();
+        self.sim.sockets[client].hang_up();
     }
 
     /// Stops in the middle of things.
@@ -85,7 +85,7 @@ impl Traffic {
         let Self { sim, ledger, workers } = self;
         if workers.len() < CLIENTS * usize::from(CHANNELS) {
             let client = sim.accept();
-            sim.peers[client].sent = handshake(0);
+            sim.sockets[client].sent = handshake(0);
             workers.extend((1..=CHANNELS).map(|number| Worker::open(client, number, sim, ledger)));
         }
         let worker = workers.choose_mut(&mut sim.rng).unwrap();
@@ -101,14 +101,14 @@ impl Traffic {
         for mut worker in self.workers.extract_if(.., |worker| worker.client == client) {
             worker.give_up(&mut self.ledger);
         }
-        self.sim.peers[client].hang_up();
+        self.sim.sockets[client].hang_up();
     }
 
     /// Returns whether there was anything to hear.
     fn listen(&mut self) -> bool {
         let mut has_heard = false;
-        for client in 0..self.sim.peers.len() {
-            for (channel, event) in self.sim.peers[client].take_events() {
+        for client in 0..self.sim.sockets.len() {
+            for (channel, event) in self.sim.sockets[client].take_events() {
                 has_heard = true;
                 let mut workers = self.workers.iter_mut();
                 match workers.find(|worker| (worker.client, worker.channel) == (client, channel)) {
@@ -170,11 +170,11 @@ impl Traffic {
             let name = QUEUES[queue].0;
             assert_eq!(self.sim.ready_count(observer, name), 0, "a consumer of {name} is idle");
         }
-        for client in 0..self.sim.peers.len() {
+        for client in 0..self.sim.sockets.len() {
             self.disconnect(client);
         }
         self.sim.settle();
-        assert!(self.sim.peers.iter().all(Peer::is_over));
+        assert!(self.sim.sockets.iter().all(Socket::is_over));
     }
 
     /// Drains every queue, and returns what should have been there and was not.

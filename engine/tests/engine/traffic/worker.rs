@@ -88,7 +88,7 @@ impl Worker {
     }
 
     fn send(&self, sim: &mut Sim, method: Method<'_>) {
-        sim.peers[self.client].send(self.channel, method);
+        sim.sockets[self.client].send(self.channel, method);
     }
 
     fn call(&mut self, sim: &mut Sim, method: Method<'_>, call: Call) {
@@ -98,7 +98,7 @@ impl Worker {
 
     pub fn act(&mut self, sim: &mut Sim, ledger: &mut Ledger) {
         let is_backed_up =
-            sim.peers[self.client].sent.len() > MAX_UNREAD_BYTES || self.calls.len() > MAX_CALLS;
+            sim.sockets[self.client].sent.len() > MAX_UNREAD_BYTES || self.calls.len() > MAX_CALLS;
         if self.is_closing || is_backed_up {
             return;
         }
@@ -147,7 +147,7 @@ impl Worker {
         for _ in 0..*[1, 1, 2, 4, 8, 30].choose(&mut sim.rng).unwrap() {
             let persistent = sim.rng.random_bool(persistence);
             let message = Message::random(ledger.next_id(), persistent, &mut sim.rng);
-            sim.peers[self.client].publish(self.channel, name, message);
+            sim.sockets[self.client].publish(self.channel, name, message);
             queues.clone().for_each(|queue| ledger.published(queue, message, self.id));
             self.unconfirmed.extend((self.role != Role::Trusting).then_some(message.id));
         }
@@ -187,7 +187,7 @@ impl Worker {
 
     fn publish_receipt(&self, sim: &mut Sim, ledger: &mut Ledger) -> u64 {
         let message = Message::random(ledger.next_id(), true, &mut sim.rng);
-        sim.peers[self.client].publish(self.channel, Some(QUEUES[RECEIPTS].0), message);
+        sim.sockets[self.client].publish(self.channel, Some(QUEUES[RECEIPTS].0), message);
         ledger.published(RECEIPTS, message, self.id);
         message.id
     }

@@ -46,7 +46,7 @@ impl Connection {
     /// The next frame. After a framing error nothing more can be read, so all input is consumed.
     #[inline]
     fn next_frame<'a>(&mut self, rest: &mut &'a [u8], now: Instant) -> Option<Frame<'a>> {
-        // RabbitMQ lets the payload alone reach the limit, and some clients count on that.
+        // RabbitMQ lets the payload alone reach the limit, and some applications count on that.
         Frame::parse(rest, self.frame_max).unwrap_or_else(|error| {
             self.fail(&Exception::new(ReplyCode::FrameError, error), MethodId::default(), now);
             if let Phase::Closing(closing) = self.phase {
@@ -64,7 +64,7 @@ impl Connection {
             let Some((header, after)) = rest.split_first_chunk() else { return };
             *rest = after;
             let out = self.client.egress().output.frames();
-            if handshake::greet(*header, &context, &self.peer, catalog, out) {
+            if handshake::greet(*header, &context, &self.endpoints, catalog, out) {
                 self.phase = Phase::AwaitingStartOk;
             } else {
                 self.abandon("it does not speak AMQP 0-9-1");
@@ -107,7 +107,7 @@ impl Connection {
         let options = &self.client.context().options;
         let offer = handshake::offer(&options.tuning);
         let result =
-            sasl::log_in(start.mechanism, start.response, &options.login, &self.peer, catalog);
+            sasl::log_in(start.mechanism, start.response, &options.login, &self.endpoints, catalog);
         self.client.count_login(matches!(result, Ok(Some(_))));
         match result {
             Ok(Some((user, mechanism))) => {

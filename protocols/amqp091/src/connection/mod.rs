@@ -13,7 +13,7 @@ use lebre_codec::{MethodId, frame};
 use lebre_engine::Error;
 use lebre_engine::catalog::Catalog;
 use lebre_engine::client::{Client, Event, Protocol, ProtocolDetails, Reply};
-use lebre_engine::status::Peer;
+use lebre_engine::status::Endpoints;
 
 use crate::channel::{Channel, Progress};
 use crate::closing::Closing;
@@ -28,7 +28,7 @@ mod input;
 #[derive(Debug)]
 pub struct Connection {
     client: Client,
-    peer: Peer,
+    endpoints: Endpoints,
     phase: Phase,
     handshake_deadline: Instant,
     login: Option<Login>,
@@ -53,13 +53,13 @@ enum Phase {
 }
 
 impl Protocol for Connection {
-    fn accept(client: Client, peer: Peer, now: Instant) -> Self {
+    fn accept(client: Client, endpoints: Endpoints, now: Instant) -> Self {
         let tuning = client.context().options.tuning;
         let frame_max = tuning.initial_frame_max as usize;
         Self {
             parked: Parked::new(&client.context().input_budget),
             client,
-            peer,
+            endpoints,
             phase: Phase::AwaitingHeader,
             handshake_deadline: now + tuning.handshake_timeout,
             login: None,
@@ -157,13 +157,13 @@ impl Protocol for Connection {
             && (self.client.is_released() || self.client.is_cut_off())
     }
 
-    /// Some clients report a failure if they see the end of the socket while they handle `close-ok`.
-    fn peer_hangs_up(&self) -> bool {
+    /// Some applications report a failure if they see the end of the socket while they handle `close-ok`.
+    fn application_hangs_up(&self) -> bool {
         self.phase == Phase::Closing(Closing::Answered)
     }
 
     fn details(&self) -> Option<ProtocolDetails> {
-        Some(self.login.as_ref()?.details(&self.peer))
+        Some(self.login.as_ref()?.details(&self.endpoints))
     }
 }
 
@@ -267,7 +267,7 @@ impl Connection {
     fn refuse(&mut self, number: u16, exception: &Exception, method: MethodId, now: Instant) {
         match self.channels.get_mut(&number) {
             Some(channel) if exception.code.closes_only_channel() => {
-                channel.fail(exception, method, &self.peer, &mut self.client);
+                channel.fail(exception, method, &self.endpoints, &mut self.client);
             }
             _ => self.fail(exception, method, now),
         }
@@ -280,7 +280,7 @@ impl Connection {
         }
     }
 
-    /// Closes the connection because of an error. Until it has tuned, a peer that errs is just dropped.
+    /// Closes the connection because of an error. Until it has tuned, an application that errs is just dropped.
     fn fail(&mut self, exception: &Exception, method: MethodId, now: Instant) {
         match self.phase {
             Phase::AwaitingOpen | Phase::Running => self.send_close(exception, method, now),
@@ -291,7 +291,7 @@ impl Connection {
 
     fn send_close(&mut self, exception: &Exception, method: MethodId, now: Instant) {
         let error = exception.reply_text();
-        tracing::info!(peer = %self.peer.remote, error, "closing a connection");
+        tracing::info!(peer = %self.endpoints.remote, error, "closing a connection");
         let MethodId { class, method } = exception.method(method);
         let close = ConnectionClose {
             reply_code: exception.code as u16,
@@ -303,10 +303,10 @@ impl Connection {
         self.end(Closing::after_close(now));
     }
 
-    /// Drops the peer without a word.
+    /// Drops the application without a word.
     fn abandon(&mut self, reason: &str) {
         if !matches!(self.phase, Phase::Closing(_)) {
-            tracing::info!(peer = %self.peer.remote, "dropping a connection: {reason}");
+            tracing::info!(peer = %self.endpoints.remote, "dropping a connection: {reason}");
         }
         self.end(Closing::Finished);
     }

@@ -19,7 +19,7 @@ pub enum Requester {
 }
 
 #[derive(Debug, Default)]
-pub struct Log {
+pub struct JournalBuffer {
     committed: Position,
     /// For each batch that has been submitted and is not complete, its size and its shares of the
     /// copy budget.
@@ -39,7 +39,7 @@ pub struct Log {
     reads_started: u64,
 }
 
-impl Log {
+impl JournalBuffer {
     pub fn open_position(&self) -> Position {
         self.committed + self.outstanding.len() as Position + 1
     }

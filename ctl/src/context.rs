@@ -18,7 +18,7 @@ use crate::target::Target;
 use crate::terms::plain;
 use crate::{local, members, progress};
 
-pub struct Session {
+pub struct Context {
     pub vhost: String,
     pub is_vhost_given: bool,
     pub output: Output,
@@ -27,7 +27,7 @@ pub struct Session {
     client: OnceCell<Client>,
 }
 
-impl Session {
+impl Context {
     pub fn new(vhost: Option<String>, output: Output, target: Target) -> Self {
         let is_vhost_given = vhost.is_some();
         let vhost = vhost.unwrap_or_else(|| "/".to_owned());

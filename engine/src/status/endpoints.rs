@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::records::Name;
 
-/// The far end of a connection, and how it came in.
+/// The two ends of a connection, and the TLS between them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Peer {
+pub struct Endpoints {
     pub remote: SocketAddr,
     pub local: SocketAddr,
     pub tls: Option<Box<TlsSession>>,
@@ -19,7 +19,7 @@ pub struct TlsSession {
     /// The version, such as `tlsv1.3`.
     pub protocol: String,
     pub cipher: String,
-    /// The client's certificate, if it was shown and verified.
+    /// The application's certificate, if it was shown and verified.
     pub certificate: Option<Certificate>,
 }
 
@@ -32,7 +32,7 @@ pub struct Certificate {
     pub user: Option<Name>,
 }
 
-impl Peer {
+impl Endpoints {
     /// The connection's name, as in RabbitMQ.
     pub fn name(&self) -> String {
         let shown =

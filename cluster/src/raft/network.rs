@@ -56,10 +56,10 @@ pub struct Network {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Client;
+    type Network = ReplicaLink;
 
-    async fn new_client(&mut self, replica: ReplicaId, node: &BasicNode) -> Client {
-        Client {
+    async fn new_client(&mut self, replica: ReplicaId, node: &BasicNode) -> ReplicaLink {
+        ReplicaLink {
             mesh: self.mesh.clone(),
             guard: self.guard.clone(),
             matched: self.matched.clone(),
@@ -72,12 +72,12 @@ impl RaftNetworkFactory<Types> for Network {
         }
     }
 
-    async fn new_heartbeat_client(&mut self, replica: ReplicaId, node: &BasicNode) -> Client {
-        Client { is_for_heartbeats: true, ..self.new_client(replica, node).await }
+    async fn new_heartbeat_client(&mut self, replica: ReplicaId, node: &BasicNode) -> ReplicaLink {
+        ReplicaLink { is_for_heartbeats: true, ..self.new_client(replica, node).await }
     }
 }
 
-pub struct Client {
+pub struct ReplicaLink {
     pub(super) mesh: Mesh,
     pub(super) copies: Arc<Copies>,
     guard: Arc<dyn Guard>,
@@ -90,7 +90,7 @@ pub struct Client {
     is_for_heartbeats: bool,
 }
 
-impl Client {
+impl ReplicaLink {
     pub(super) fn open(&self, class: TrafficClass, request: &Request) -> io::Result<Channel> {
         let link = self.mesh.link(&self.to).map_err(io::Error::other)?;
         if !self.guard.admits(&self.to) {
@@ -127,13 +127,13 @@ impl Client {
     }
 }
 
-impl NetBackoff<Types> for Client {
+impl NetBackoff<Types> for ReplicaLink {
     fn backoff(&self) -> Option<Backoff> {
         Some(Backoff::new(iter::repeat(BACKOFF)))
     }
 }
 
-impl NetVote<Types> for Client {
+impl NetVote<Types> for ReplicaLink {
     async fn vote(&mut self, rpc: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
         self.call(Request::Vote(rpc)).await
     }
@@ -147,7 +147,7 @@ impl NetVote<Types> for Client {
     }
 }
 
-impl NetTransferLeader<Types> for Client {
+impl NetTransferLeader<Types> for ReplicaLink {
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
@@ -157,7 +157,7 @@ impl NetTransferLeader<Types> for Client {
     }
 }
 
-impl NetStreamAppend<Types> for Client {
+impl NetStreamAppend<Types> for ReplicaLink {
     fn stream_append<'s, S>(
         &'s mut self,
         input: S,
@@ -192,7 +192,7 @@ impl NetStreamAppend<Types> for Client {
     }
 }
 
-impl NetSnapshot<Types> for Client {
+impl NetSnapshot<Types> for ReplicaLink {
     type SnapshotData = SnapshotData;
 
     async fn full_snapshot(

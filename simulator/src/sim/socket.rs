@@ -36,7 +36,7 @@ enum Mail {
 }
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent")]
-pub struct Peer {
+pub struct Socket {
     pub reading: Reading,
     /// Written by the client, and not yet read by the broker.
     pub sent: Vec<u8>,
@@ -53,15 +53,15 @@ pub struct Peer {
     has_seen_end: bool,
 }
 
-impl Peer {
+impl Socket {
     pub fn new(session: SessionId, context: Arc<NodeContext>, now: Instant) -> Self {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, 5672));
-        let peer = status::Peer { remote: address, local: address, tls: None };
+        let endpoints = status::Endpoints { remote: address, local: address, tls: None };
         Self {
             reading: Reading::Parses,
             sent: Vec::new(),
             events: Vec::new(),
-            connection: Connection::accept(Client::new(session, context), peer, now),
+            connection: Connection::accept(Client::new(session, context), endpoints, now),
             must_follow: false,
             is_dead: false,
             session,

@@ -15,19 +15,19 @@ use crate::{Broker, Error, Summary};
 type Listeners = Arc<Mutex<HashMap<String, watch::Sender<Option<Summary>>>>>;
 
 #[derive(Clone)]
-pub struct Session {
+pub struct Connection {
     pub link: Arc<Link>,
     listeners: Listeners,
 }
 
 /// Follows the summaries of one instance in the index, from now on.
 pub struct SummaryWatch {
-    session: Session,
+    connection: Connection,
     pub id: String,
     pub latest: watch::Receiver<Option<Summary>>,
 }
 
-impl Session {
+impl Connection {
     pub async fn open(broker: &Broker) -> Result<Self, Error> {
         let (link, _) = Link::open(broker, "lebre flow").await?;
         let mut index = link.read(INDEX, Offset::Next, None).await?.ok_or_else(closed)?;
@@ -47,7 +47,7 @@ impl Session {
 
     pub fn watch(&self, id: &str) -> SummaryWatch {
         let latest = self.listeners.lock().entry(id.into()).or_default().subscribe();
-        SummaryWatch { session: self.clone(), id: id.into(), latest }
+        SummaryWatch { connection: self.clone(), id: id.into(), latest }
     }
 
     pub async fn watch_with_latest(self, id: &str) -> Result<SummaryWatch, Error> {
@@ -74,7 +74,7 @@ impl SummaryWatch {
             if let Some(found) = self.latest.borrow_and_update().as_ref().and_then(&pick) {
                 return Ok(found);
             }
-            self.session
+            self.connection
                 .link
                 .lost
                 .run_until_cancelled(self.latest.changed())
@@ -87,7 +87,7 @@ impl SummaryWatch {
 
 impl Drop for SummaryWatch {
     fn drop(&mut self) {
-        let mut listeners = self.session.listeners.lock();
+        let mut listeners = self.connection.listeners.lock();
         if listeners.get(&self.id).is_some_and(|sender| sender.receiver_count() == 1) {
             listeners.remove(&self.id);
         }

@@ -32,8 +32,8 @@ const SHOWN_NAME_BYTES: usize = 40;
 pub enum Step {
     Reply(Bytes),
     Log(Bytes),
-    /// The request of a WATCH, with its keys. Its reply must go through [`Session::watched`] before
-    /// the session takes another command.
+    /// The request of a WATCH, with its keys. Its reply must go through [`Frontend::watched`] before
+    /// the frontend takes another command.
     Watch(Bytes, Vec<Bytes>),
     /// A request that is made again until it gets something. No other command is taken meanwhile.
     Block(Bytes, Wait),
@@ -46,7 +46,7 @@ enum Transaction {
     Aborted,
 }
 
-pub struct Session<'a> {
+pub struct Frontend<'a> {
     endpoint: &'a Endpoint,
     is_authenticated: bool,
     database: u8,
@@ -55,7 +55,7 @@ pub struct Session<'a> {
     watches: Watches,
 }
 
-impl<'a> Session<'a> {
+impl<'a> Frontend<'a> {
     pub fn new(endpoint: &'a Endpoint) -> Self {
         Self {
             endpoint,

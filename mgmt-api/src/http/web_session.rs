@@ -1,6 +1,6 @@
 //! The secrets by which a browser proves that it has logged in.
 //!
-//! A session takes two secrets. The cookie is hidden from scripts, but a browser sends it to every
+//! A web session takes two secrets. The cookie is hidden from scripts, but a browser sends it to every
 //! port of the host. The key is known to the page's origin alone, and travels in a header that no
 //! other site can set. Neither is of use without the other.
 
@@ -16,7 +16,7 @@ pub fn new_secret() -> String {
     BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 24]>())
 }
 
-/// Each session has its own cookie name, or brokers on one host would overwrite each other's
+/// Each web session has its own cookie name, or brokers on one host would overwrite each other's
 /// cookies.
 fn cookie_name(key: &str) -> Option<String> {
     let start = key.get(..8)?;
@@ -28,7 +28,7 @@ pub fn token(key: &str, cookie: &str) -> Name {
     token_of(format!("{key} {cookie}").as_bytes())
 }
 
-/// Returns the session key that a request presents, and the token that the key and the cookie make.
+/// Returns the web session key that a request presents, and the token that the key and the cookie make.
 pub fn presented(headers: &HeaderMap) -> Option<(&str, Name)> {
     let key = headers.get(KEY_HEADER)?.to_str().ok()?;
     Some((key, token(key, headers.typed_get::<Cookie>()?.get(&cookie_name(key)?)?)))
