@@ -151,7 +151,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin, P: Protocol> Task<S, P> {
         let details = self.connection.details()?;
         let is_paused = self.connection.is_paused();
         let client = self.connection.client();
-        client.status(details, is_paused, self.connected_at, self.bytes, Instant::now())
+        client.status_source()?.build(
+            details,
+            is_paused,
+            self.connected_at,
+            self.bytes,
+            Instant::now(),
+        )
     }
 
     /// Adds what the connection has done since the last call to the node's statistics.

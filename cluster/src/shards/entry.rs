@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_lite::future::Boxed;
 use lebre_engine::data::records::Record;
 use lebre_engine::data::{
-    Batch, Chunk, Delayed, DueKey, Millis, QueueKey, QueueUpdate, Seq, Tier, Write,
+    Batch, Chunk, ChunkError, Delayed, DueKey, Millis, QueueKey, QueueUpdate, Seq, Tier, Write,
 };
 use serde::{Deserialize, Serialize};
 
@@ -95,37 +95,46 @@ impl Builder {
 /// The writes of the entry at `index`.
 pub fn decode(index: u64, proposal: &Proposal, known: VersionRange) -> io::Result<Batch> {
     parse(&proposal.body(index, known)?)
-        .ok_or_else(|| io::Error::other(format!("entry {index} is unreadable")))
+        .map_err(|cause| io::Error::other(format!("entry {index} is unreadable: {cause}")))
 }
 
-pub fn parse(bytes: &Bytes) -> Option<Batch> {
-    let (head, rest) = postcard::take_from_bytes::<Head>(bytes).ok()?;
+/// Why bytes are not an entry.
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("its writes cannot be parsed ({0})")]
+    Head(#[from] postcard::Error),
+    #[error("it lacks a chunk")]
+    MissingChunk,
+    #[error(transparent)]
+    Chunk(#[from] ChunkError),
+}
+
+pub fn parse(bytes: &Bytes) -> Result<Batch, ParseError> {
+    let (head, rest) = postcard::take_from_bytes::<Head>(bytes)?;
     let mut rest = bytes.slice(bytes.len() - rest.len()..);
-    let chunk =
-        |size: &usize| Chunk::try_from((*size <= rest.len()).then(|| rest.split_to(*size))?).ok();
-    let chunks = head.chunk_sizes.iter().map(chunk).collect::<Option<Vec<_>>>()?;
+    let mut chunks = Vec::new();
+    for size in head.chunk_sizes {
+        if size > rest.len() {
+            return Err(ParseError::MissingChunk);
+        }
+        chunks.push(Chunk::try_from(rest.split_to(size))?);
+    }
+    let chunk_at = |place: usize| chunks.get(place).cloned().ok_or(ParseError::MissingChunk);
+    let tier = Tier::Durable;
     let write = |step| match step {
         Step::PutChunk { first, enqueued_at, chunk } => {
-            let chunk: &Chunk = chunks.get(chunk)?;
-            Some(Write::PutChunk { tier: Tier::Durable, first, enqueued_at, chunk: chunk.clone() })
+            chunk_at(chunk).map(|chunk| Write::PutChunk { tier, first, enqueued_at, chunk })
         }
-        Step::PutDelayed { key, enqueued_at, returns, chunk } => {
-            let chunk = Chunk::clone(chunks.get(chunk)?);
-            Some(Write::PutDelayed(Delayed {
-                tier: Tier::Durable,
-                key,
-                enqueued_at,
-                returns,
-                chunk,
-            }))
-        }
-        Step::Other(write) => Some(write),
+        Step::PutDelayed { key, enqueued_at, returns, chunk } => chunk_at(chunk)
+            .map(|chunk| Write::PutDelayed(Delayed { tier, key, enqueued_at, returns, chunk })),
+        Step::Other(write) => Ok(write),
     };
-    let update = |(queue, steps): (QueueKey, Vec<Step>)| {
-        Some(QueueUpdate { queue, writes: steps.into_iter().map(write).collect::<Option<_>>()? })
-    };
-    let queues = head.updates.into_iter().map(update).collect::<Option<_>>()?;
-    Some(Batch { queues, ..Batch::default() })
+    let mut batch = Batch::default();
+    for (queue, steps) in head.updates {
+        let writes = steps.into_iter().map(write).collect::<Result<_, _>>()?;
+        batch.queues.push(QueueUpdate { queue, writes });
+    }
+    Ok(batch)
 }
 
 pub struct ShardMachine {
@@ -155,5 +164,14 @@ mod tests {
         assert_eq!(decode(7, &proposal, VersionRange::new(4, 5)).unwrap(), Batch::default());
         let error = decode(7, &proposal, VersionRange::new(3, 3)).unwrap_err().to_string();
         assert!(error.starts_with("entry 7 is in version 4 of the cluster protocol"), "{error}");
+    }
+
+    #[test]
+    fn an_entry_with_a_bad_chunk_says_what_is_wrong_with_it() {
+        let mut builder = Builder::new(Version(4));
+        builder.head.chunk_sizes.push(1);
+        let proposal = Proposal([&builder.finish().0[..], &[0]].concat().into());
+        let error = decode(7, &proposal, VersionRange::new(4, 4)).unwrap_err().to_string();
+        assert_eq!(error, "entry 7 is unreadable: a chunk ends within a message");
     }
 }

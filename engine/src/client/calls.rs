@@ -5,11 +5,11 @@ use std::time::Instant;
 use super::call::{Reply, Step, Then, Wait};
 use super::channels::Channels;
 use super::open_vhost::OpenVhost;
+use super::opening::Opening;
 use super::quota::Quota;
 use super::shared::Shared;
 use crate::catalog::{Actor, Command, CommandOutcome, VhostRef};
 use crate::data::QueueKey;
-use crate::data::records::Name;
 use crate::error::Error;
 use crate::ids::ChannelId;
 use crate::rpc::{Answer, Request};
@@ -38,12 +38,6 @@ pub enum Waiting {
     Answer,
     /// For an operator's writes.
     Barrier,
-}
-
-#[derive(Debug)]
-pub enum Opening {
-    Vhost { vhost: Name, user: Name },
-    Channel(u16),
 }
 
 /// What ends the wait of a channel's call.

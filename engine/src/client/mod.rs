@@ -7,8 +7,8 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `session`, `event`, `protocol`, `call` | The client and its interface |
-//! | `sasl`, `open_vhost`, `quota` | Logging in, and the limits on connections and channels |
+//! | `session`, `state`, `event`, `protocol`, `call`, `status` | The client and its interface |
+//! | `sasl`, `opening`, `open_vhost`, `quota` | Logging in, and the limits on connections and channels |
 //! | `channels`, `channel`, `calls`, `queues` | Channels, and the calls that they make |
 //! | `publish_checks`, `route_cache`, `confirms`, `transaction` | Publishing |
 //! | `consumers`, `prefetch`, `unacked`, `holders`, `stream_options` | Consuming |
@@ -30,6 +30,7 @@ mod inbox;
 mod ingress;
 mod meter;
 mod open_vhost;
+mod opening;
 mod output;
 mod prefetch;
 mod protocol;
@@ -43,6 +44,8 @@ mod session;
 mod shard_buffers;
 mod shared;
 mod sorted_map;
+mod state;
+mod status;
 mod stream_options;
 mod transaction;
 mod unacked;
@@ -63,3 +66,4 @@ pub use self::queues::{is_reply_queue, random_name};
 pub use self::quota::Quota;
 pub use self::resume_state::ResumeStates;
 pub use self::session::Client;
+pub use self::status::StatusSource;

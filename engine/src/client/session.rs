@@ -4,10 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Buf;
-
-use super::call::{Call, Reply};
-use super::calls::{Calls, Opening, Scope, Waiting};
+use super::call::Call;
+use super::calls::{Calls, Scope, Waiting};
 use super::channel::{Channel, Publish};
 use super::channels::Channels;
 use super::confirms::Rounds;
@@ -19,20 +17,22 @@ use super::inbox::{Inbox, Item};
 use super::ingress::{Ingress, Room};
 use super::meter::Activity;
 use super::open_vhost::{OpenVhost, View};
-use super::protocol::ProtocolDetails;
+use super::opening::Opening;
 use super::quota::{Elsewhere, Quota};
 use super::resume_state::ResumeStates;
 use super::shared::Shared;
+use super::state::State;
+use super::status::StatusSource;
 use crate::budget::Budget;
 use crate::catalog::{Catalog, Command, CommandOutcome, Principal, Vhost};
 use crate::data::records::Name;
-use crate::data::{Message, Millis, QueueKey, Seq};
+use crate::data::{Message, QueueKey, Seq};
 use crate::error::Error;
-use crate::ids::{ChannelId, LeaseId, SessionId};
+use crate::ids::{ChannelId, SessionId};
 use crate::routing::fan_out;
 use crate::rpc::{EventBatch, Outcome, QueueRequest, Request, Settlement, ShardEvent};
 use crate::seams::Transport;
-use crate::status::{Alarms, ConnectionState, ConnectionStatus};
+use crate::status::Alarms;
 
 /// A check goes through every unacked delivery, so it is not made more often than this.
 const ACK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,27 +54,6 @@ pub struct Client {
     revalidated_at: Option<u64>,
     /// The node has lost touch with its cluster, which releases what the client held.
     is_cut_off: bool,
-}
-
-#[derive(Debug)]
-enum State {
-    New,
-    Open(OpenVhost),
-    Closing {
-        /// An application waits to hear that its publishes have been handled.
-        is_awaited: bool,
-        is_released: bool,
-    },
-}
-
-impl State {
-    fn vhost(&self) -> Option<&OpenVhost> {
-        if let Self::Open(vhost) = self { Some(vhost) } else { None }
-    }
-}
-
-fn no_vhost() -> Error {
-    Error::not_allowed("no vhost is open")
 }
 
 /// Opening, and closing.
@@ -120,14 +99,12 @@ impl Client {
     /// Opens a vhost for a user who has logged in. The result comes as [`Event::Answered`].
     pub fn open_vhost(&mut self, vhost: &str, user: Name, catalog: &Catalog) {
         debug_assert!(matches!(self.state, State::New), "a client opens one vhost");
-        let quotas = OpenVhost::limited_quotas(vhost, &user, catalog);
-        self.open(Opening::Vhost { vhost: vhost.into(), user }, quotas, catalog);
+        self.open(Opening::Vhost { vhost: vhost.into(), user }, catalog);
     }
 
     /// Opens a channel, whose number must be free. The result comes as [`Event::Answered`].
     pub fn open_channel(&mut self, number: u16, catalog: &Catalog) {
-        let State::Open(open) = &self.state else { return self.shared.answer(Err(no_vhost())) };
-        self.open(Opening::Channel(number), open.limited_channel_quotas(), catalog);
+        self.open(Opening::Channel(number), catalog);
     }
 
     /// Opens a vhost and one channel for an operator. No limit or statistic counts them.
@@ -137,38 +114,19 @@ impl Client {
         self.channels.open(1, Vec::new())
     }
 
-    /// Under a limit, a cluster's node first asks the others how many permits they have given out.
-    fn open(&mut self, opening: Opening, quotas: Vec<Quota>, catalog: &Catalog) {
-        let is_clustered = self.shared.session.lease_id() != LeaseId::default();
-        if is_clustered && !quotas.is_empty() {
-            return self.calls.wait(Waiting::Open { opening, quotas });
+    fn open(&mut self, opening: Opening, catalog: &Catalog) {
+        let quotas = opening.quotas_to_count(&self.state, self.shared.session, catalog);
+        if quotas.is_empty() {
+            self.admit(opening, catalog, &[]);
+        } else {
+            self.calls.wait(Waiting::Open { opening, quotas });
         }
-        let result = self.admit(opening, catalog, &[]);
-        self.shared.answer(result);
     }
 
-    fn admit(
-        &mut self,
-        opening: Opening,
-        catalog: &Catalog,
-        elsewhere: Elsewhere<'_>,
-    ) -> Result<Reply, Error> {
-        let Shared { context, activity, .. } = &mut self.shared;
-        match opening {
-            Opening::Vhost { vhost, user } => {
-                let open = OpenVhost::admit(&vhost, &user, context, catalog, elsewhere)?;
-                activity.vhost = Some(open.id);
-                activity.churn.connections_opened += 1;
-                self.state = State::Open(open);
-            }
-            Opening::Channel(number) => {
-                let State::Open(open) = &self.state else { return Err(no_vhost()) };
-                let permits = open.admit_channel(context, elsewhere)?;
-                activity.churn.channels_opened += 1;
-                self.channels.open(number, permits);
-            }
-        }
-        Ok(Reply::Done)
+    fn admit(&mut self, opening: Opening, catalog: &Catalog, elsewhere: Elsewhere<'_>) {
+        let Self { state, channels, shared, .. } = self;
+        let result = opening.admit(state, channels, shared, catalog, elsewhere);
+        shared.answer(result);
     }
 
     /// The client's vhost, for this turn. It is absent unless the client is open, and if the vhost or
@@ -360,7 +318,7 @@ impl Client {
 
 /// What only operators do. The caller has checked their permissions.
 impl Client {
-    /// A call that puts a question to a shard, and is answered with [`Reply::Answer`].
+    /// A call that puts a question to a shard, and is answered with [`Reply::Answer`](super::Reply::Answer).
     pub fn ask(&mut self, shard: u16, question: Request) {
         debug_assert!(question.is_question(), "only a question is answered");
         self.calls.wait(Waiting::Answer);
@@ -446,8 +404,7 @@ impl Client {
 
     pub fn counted(&mut self, elsewhere: Elsewhere<'_>, catalog: &Catalog) {
         if let Some(opening) = self.calls.take_opening() {
-            let result = self.admit(opening, catalog, elsewhere);
-            self.shared.answer(result);
+            self.admit(opening, catalog, elsewhere);
         }
     }
 
@@ -649,41 +606,9 @@ impl Client {
         self.shared.activity.exchanges.len() > 1024
     }
 
-    /// `None` unless a user has the client open. The driver knows the time and the socket's counts.
-    pub fn status(
-        &mut self,
-        details: ProtocolDetails,
-        is_paused: bool,
-        connected_at: Millis,
-        [received_bytes, sent_bytes]: [u64; 2],
-        now: Instant,
-    ) -> Option<ConnectionStatus> {
-        let State::Open(open) = &self.state else { return None };
-        let state = match self.alarms().reason() {
-            Some(_) if self.credit.is_blocked() => ConnectionState::Blocked,
-            Some(_) => ConnectionState::Blocking,
-            None if is_paused && !self.has_credit() => ConnectionState::Flow,
-            None => ConnectionState::Running,
-        };
-        let activity = &mut self.shared.activity;
-        let channels = self.channels.iter_mut().map(|channel| channel.status(activity, now));
-        Some(ConnectionStatus {
-            channels: channels.collect(),
-            node: self.shared.context.options.node_name.clone(),
-            session: self.shared.session,
-            user: open.principal.user()?.clone(),
-            vhost: open.name.clone(),
-            endpoints: details.endpoints,
-            mechanism: details.mechanism,
-            client_properties: details.client_properties,
-            heartbeat_seconds: details.heartbeat_seconds,
-            frame_max: details.frame_max,
-            channel_max: details.channel_max,
-            unsent_bytes: self.egress.output.remaining(),
-            connected_at,
-            state,
-            received_bytes,
-            sent_bytes,
-        })
+    /// `None` unless the client is open.
+    pub fn status_source(&mut self) -> Option<StatusSource<'_>> {
+        let Self { state, channels, shared, credit, egress, .. } = self;
+        Some(StatusSource { vhost: state.vhost()?, channels, shared, credit, egress })
     }
 }

@@ -65,6 +65,15 @@ impl RequestEffect {
     }
 }
 
+/// Which request batch is being acted on, and how far its session has heard.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchHeader {
+    pub session: SessionId,
+    pub seq: u64,
+    /// The session knows that all batches up to this are done, so their refusals can be forgotten.
+    pub known_done: u64,
+}
+
 #[derive(Debug)]
 pub struct IdempotenceState {
     key: QueueKey,
@@ -140,7 +149,7 @@ impl IdempotenceState {
     /// records there what a repeat must know.
     pub fn record(
         &mut self,
-        request_batch: (SessionId, u64, u64),
+        header: BatchHeader,
         effect: RequestEffect,
         pending: &mut Pending,
         journal: &mut JournalBuffer,
@@ -155,7 +164,7 @@ impl IdempotenceState {
                 }
                 _ => None,
             };
-            self.acted(request_batch, &pending.refusals, removed);
+            self.acted(header, &pending.refusals, removed);
         }
     }
 
@@ -177,11 +186,10 @@ impl IdempotenceState {
         (request_batch == seq).then_some(count)
     }
 
-    /// Records a request batch that must not take effect twice. The session knows that all batches
-    /// up to `known_done` are done, so their refusals can be forgotten.
+    /// Records a request batch that must not take effect twice.
     fn acted(
         &mut self,
-        (session, seq, known_done): (SessionId, u64, u64),
+        BatchHeader { session, seq, known_done }: BatchHeader,
         refusals: &[(ChannelId, Range<u64>)],
         removed: Option<u64>,
     ) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::idempotence::RequestEffect;
+use super::idempotence::{BatchHeader, RequestEffect};
 use super::journal::Requester;
 use super::lookups::{Known, PendingInput};
 use super::{Moment, Shard};
@@ -105,7 +105,12 @@ impl Shard {
         }
         if let Some((idempotence, effect)) = self.idempotence.as_mut().zip(effect) {
             let journal = &mut self.services.journal;
-            idempotence.record((session, seq, known_done), effect, &mut pending, journal);
+            idempotence.record(
+                BatchHeader { session, seq, known_done },
+                effect,
+                &mut pending,
+                journal,
+            );
         }
         self.services.sessions.push(session, pending);
     }
