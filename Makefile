@@ -6,8 +6,11 @@ SEED := 1
 RATE := $(if $(LEBRE_BIN),400,100)
 ROUNDS := 6
 INTERVAL_MS := 10
-WORKLOADS := small work safe fanout topic topic-keys headers crowd spread large lockstep ping
+WORKLOADS := unbatched unbatched-safe lockstep many-lockstep spread steady ping \
+	small work safe safe-16k safe-fanout fanout topic topic-keys headers crowd batched-spread large fill
 BENCH_ROUNDS := 3
+BENCH_SECONDS := 4
+LOAD = $(WORKLOADS) --rounds $(BENCH_ROUNDS) --seconds $(BENCH_SECONDS) $(ARGS)
 PERF := $(TARGET)/release/lebre-perf
 BESIDE_RABBITMQ := scripts/beside-rabbitmq $(TARGET)/release
 BROKERS := lebre=amqp://127.0.0.1:5680 rabbitmq=amqp://127.0.0.1:5681
@@ -141,7 +144,8 @@ lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 	npm --prefix mgmt-ui run lint
 
 bench: release
-	$(BESIDE_RABBITMQ) $(PERF) load $(WORKLOADS) --rounds $(BENCH_ROUNDS) --ceiling $(TARGET) $(BOTH)
+	$(BESIDE_RABBITMQ) $(PERF) load $(LOAD) --ceiling $(TARGET) $(BOTH) \
+		--pid 'lebre={lebre}' --pid 'rabbitmq={rabbitmq}'
 
 bench-neighbours: release
 	$(BESIDE_RABBITMQ) $(PERF) load ping --beside small --rounds $(BENCH_ROUNDS) $(BOTH)
@@ -169,8 +173,11 @@ bench-replicas: setup
 bench-replicate: release $(REDIS)
 	scripts/bench-replicate $(TARGET)/release/lebre $(REDIS) $(ARGS)
 
+bench-cluster: WORKLOADS := mirrored mirrored-lockstep mirrored-many-lockstep ping remote-ping
+bench-cluster: BENCH_ROUNDS := 5
+bench-cluster: BENCH_SECONDS := 6
 bench-cluster: release
-	scripts/bench-cluster $(TARGET)/release
+	scripts/bench-cluster $(TARGET)/release $(LOAD)
 
 bench-pauses: debug $(if $(LEBRE_BIN),,release)
 	$(HARNESS) $(or $(LEBRE_BIN),$(TARGET)/release/lebre) pauses \

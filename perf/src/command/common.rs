@@ -22,6 +22,11 @@ pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
+pub fn parse_pid(text: &str) -> Result<(String, u32), &'static str> {
+    let parse = |(name, pid): (&str, &str)| Some((name.to_owned(), pid.parse().ok()?));
+    text.split_once('=').and_then(parse).ok_or("expected NAME=PID")
+}
+
 /// The URL is parsed here, because clap would quote a bad one with its password.
 pub fn parse_broker(url: Option<&str>) -> Result<Option<Broker>> {
     url.map(str::parse).transpose().context("the URL of --broker is not valid")

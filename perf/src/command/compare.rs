@@ -12,7 +12,7 @@ use lebre_perf::compare::{
 use lebre_perf::table::Table;
 use lebre_perf::{Broker, Error};
 
-use super::common::{bar, catch_interrupts, parse_seconds};
+use super::common::{bar, catch_interrupts, parse_pid, parse_seconds};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -64,11 +64,6 @@ pub struct Arguments {
     /// A cell fails when a broker does not answer for this long
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_seconds)]
     timeout: Duration,
-}
-
-fn parse_pid(text: &str) -> Result<(String, u32), &'static str> {
-    let parse = |(name, pid): (&str, &str)| Some((name.to_owned(), pid.parse().ok()?));
-    text.split_once('=').and_then(parse).ok_or("expected NAME=PID")
 }
 
 impl Arguments {

@@ -11,29 +11,38 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, value_parser};
 use lebre_perf::Broker;
 use lebre_perf::load::{
-    self, Limit, Plan, Progress, Schedule, Stage, WORKLOADS, Workload, ceiling,
+    self, Limit, Outcome, Plan, Progress, Schedule, Stage, WORKLOADS, Workload, ceiling,
 };
 
-use super::common::{catch_interrupts, parse_seconds, print_json};
+use super::common::{catch_interrupts, parse_pid, parse_seconds, print_json};
 use super::progress::Display;
 use super::report::{Comparison, Round};
 use super::timeline::Timeline;
 
+/// How long a broker may go on clearing up after one run before the next begins.
+const SETTLING: Duration = Duration::from_secs(2);
+
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("stage").requires("queue").conflicts_with("rounds"))]
 pub struct Arguments {
-    /// What to run. Each publisher has a connection; the consumers share one, a channel each
+    /// What to run. An ordinary client writes each publish and ack by itself, and has a connection
+    /// for each consumer. The other workloads batch their writes
     #[arg(value_name = "WORKLOAD", required = true, value_parser = workload_parser())]
     workloads: Vec<Workload>,
 
-    /// A broker's amqp:// URL. Several take turns, and are compared with the last
+    /// A broker's amqp:// URL. Several take turns, and are compared with the later ones
     /// [default: guest on 127.0.0.1:5672, vhost /]
     #[arg(long = "broker", value_name = "[NAME=]URL")]
     brokers: Vec<String>,
 
-    /// The node that the consumer of `mirrored` uses: one for each broker, in the same order
+    /// The node for a consumer on another node: one for each broker, in the same order
     #[arg(long = "consumer-broker", value_name = "URL")]
     consumer_brokers: Vec<String>,
+
+    /// A broker's process on this machine, to report its CPU time for a message. Give one for each
+    /// node of a cluster
+    #[arg(long = "pid", value_name = "NAME=PID", value_parser = parse_pid)]
+    pids: Vec<(String, u32)>,
 
     /// How long publishers send. Consumers then take what is left
     #[arg(long, default_value = "4", value_parser = parse_seconds)]
@@ -102,16 +111,22 @@ impl Arguments {
             consumer_brokers.is_empty() || consumer_brokers.len() == brokers.len(),
             "give one --consumer-broker for each --broker"
         );
+        for (name, _) in &self.pids {
+            let is_named = brokers.iter().any(|broker| broker.name == *name);
+            ensure!(is_named, "--pid names {name:?}, and no --broker does");
+        }
         let stage = match self.queue.clone() {
             None => Stage::Whole,
             Some(queue) if self.fill => Stage::Fill { queue },
             Some(queue) => Stage::Drain { queue },
         };
         let plan = |workload: &Workload, index: usize| {
+            let pids = self.pids.iter().filter(|(name, _)| *name == brokers[index].name);
             let plan = Plan {
                 workload: *workload,
                 broker: brokers[index].clone(),
                 consumer_broker: consumer_brokers.get(index).cloned(),
+                pids: pids.map(|&(_, pid)| pid).collect(),
                 limit: self.messages.map_or(Limit::Time(self.seconds), Limit::Messages),
                 stage: stage.clone(),
                 timeout: self.timeout,
@@ -132,11 +147,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         let mut rounds = vec![Vec::new(); plans.len()];
         let mut ceilings = Vec::new();
         for round in 1..=arguments.rounds {
+            let settle = || plans.iter().try_for_each(|plan| plan.await_idle(SETTLING));
             if let Some(folder) = &arguments.ceiling {
+                settle()?;
                 let outcome = ceiling::measure(&plans[0].workload, arguments.seconds, folder)?;
-                ceilings.push(Round::from(&outcome));
+                ceilings.extend(outcome.as_ref().map(Round::from));
             }
             for (plan, rounds) in plans.iter().zip(&mut rounds) {
+                settle()?;
                 rounds.push(run_once(plan, round, arguments, &interrupted)?);
             }
         }
@@ -160,7 +178,7 @@ fn run_once(
     let mut timeline = Timeline::default();
     let mut observe = |progress: Progress| {
         display.show(progress);
-        if plan.workload.schedule != Schedule::PublishFirst {
+        if !matches!(plan.workload.schedule, Schedule::PublishFirst | Schedule::TimedFill) {
             timeline.observe(Instant::now(), progress.delivered);
         }
         if interrupted.load(Ordering::Relaxed) {
@@ -171,9 +189,10 @@ fn run_once(
     };
     let mut run = || load::run(plan, &mut observe);
     let result = match arguments.beside {
-        Some(neighbour) => {
-            load::beside(plan, neighbour, run).map(|(outcome, rate)| (outcome, Some(rate)))
-        }
+        // The CPU time of two workloads cannot be told apart.
+        Some(neighbour) => load::beside(plan, neighbour, run).map(|(outcome, rate)| {
+            (Outcome { broker_cpu: None, generator_cpu: None, ..outcome }, Some(rate))
+        }),
         None => run().map(|outcome| (outcome, None)),
     };
     let (outcome, neighbours_rate) = result.context(title)?;

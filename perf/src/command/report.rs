@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use lebre_perf::load::{Outcome, Plan, Stage};
+use lebre_perf::load::{Outcome, Plan, Schedule, Stage};
 use lebre_perf::statistics::median;
 use lebre_perf::table::whole;
 use serde::Serialize;
@@ -19,6 +19,9 @@ pub struct Comparison {
     /// A fill or drain is about its count, so the text shows it.
     #[serde(skip)]
     stage: Stage,
+    /// At a fixed rate brokers differ in their CPU time, so the text compares that too.
+    #[serde(skip)]
+    is_paced: bool,
 }
 
 /// Medians over the rounds.
@@ -56,6 +59,10 @@ struct Figures {
     #[serde(skip_serializing_if = "Option::is_none")]
     p99_us: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cpu_us_per_message: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client_cpu_us_per_message: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     neighbours_publishes_per_second: Option<f64>,
 }
 
@@ -68,6 +75,7 @@ impl Figures {
 impl From<&Outcome> for Round {
     fn from(outcome: &Outcome) -> Self {
         let microseconds = |time: Duration| time.div_duration_f64(Duration::from_micros(1));
+        let each = |cpu| outcome.microseconds_each(cpu);
         Self {
             published: outcome.published,
             delivered: outcome.delivered,
@@ -79,6 +87,8 @@ impl From<&Outcome> for Round {
                 messages_per_second: outcome.rate(),
                 median_us: outcome.latency.map(|latency| microseconds(latency.median)),
                 p99_us: outcome.latency.map(|latency| microseconds(latency.p99)),
+                cpu_us_per_message: outcome.broker_cpu.map(each),
+                client_cpu_us_per_message: outcome.generator_cpu.map(each),
                 neighbours_publishes_per_second: None,
             },
         }
@@ -113,6 +123,8 @@ impl Summary {
             messages_per_second: median_of(|of| Some(of.messages_per_second)).unwrap_or_default(),
             median_us: median_of(|of| of.median_us),
             p99_us: median_of(|of| of.p99_us),
+            cpu_us_per_message: median_of(|of| of.cpu_us_per_message),
+            client_cpu_us_per_message: median_of(|of| of.client_cpu_us_per_message),
             neighbours_publishes_per_second: median_of(|of| of.neighbours_publishes_per_second),
         };
         Self { broker: name.to_owned(), figures, ratio: None, rounds }
@@ -134,25 +146,40 @@ impl Comparison {
             }
         }
         let ceiling = (!ceilings.is_empty()).then(|| Summary::new("ceiling", ceilings));
-        Self { workload: plans[0].workload.name, brokers, ceiling, stage: plans[0].stage.clone() }
+        let Plan { workload, stage, .. } = &plans[0];
+        let is_paced = matches!(workload.schedule, Schedule::Paced { .. });
+        Self { workload: workload.name, brokers, ceiling, stage: stage.clone(), is_paced }
+    }
+
+    fn write_ratios(&self, f: &mut fmt::Formatter<'_>, own: Figures, to: &Summary) -> fmt::Result {
+        let what = if own.median_us.is_some() { "median" } else { "rate" };
+        write!(f, "  {:.2} × the {what}", own.headline() / to.figures.headline())?;
+        let cpus = own.cpu_us_per_message.zip(to.figures.cpu_us_per_message);
+        if let Some((own, other)) = cpus.filter(|_| self.is_paced) {
+            write!(f, " and {:.2} × the CPU", own / other)?;
+        }
+        write!(f, " of {}", to.broker)
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(last) = self.brokers.last() else { return Ok(()) };
         let all = || self.brokers.iter().chain(&self.ceiling);
         let width = all().map(|summary| summary.broker.len()).max().unwrap_or(0);
         for (place, summary) in (1..).zip(all()) {
-            let Summary { broker, figures, ratio, rounds } = summary;
+            let Summary { broker, figures, rounds, .. } = summary;
             let rate = whole(figures.messages_per_second);
             write!(f, "{:<10}  {broker:<width$}  {rate:>10} msg/s", self.workload)?;
             if let (Some(median), Some(p99)) = (figures.median_us, figures.p99_us) {
                 write!(f, "  median {median:.1} µs, p99 {p99:.1} µs")?;
             }
-            if let Some(ratio) = ratio.filter(|_| place < self.brokers.len()) {
-                let what = if figures.median_us.is_some() { "median" } else { "rate" };
-                write!(f, "  {ratio:.2} × the {what} of {}", last.broker)?;
+            if let (Some(broker), Some(client)) =
+                (figures.cpu_us_per_message, figures.client_cpu_us_per_message)
+            {
+                write!(f, "  CPU {broker:.2} µs/msg (client {client:.2})")?;
+            }
+            for later in self.brokers.iter().skip(place) {
+                self.write_ratios(f, *figures, later)?;
             }
             if let Some(ceiling) = self.ceiling.as_ref().filter(|_| place <= self.brokers.len()) {
                 let share = figures.messages_per_second / ceiling.figures.messages_per_second;
@@ -185,11 +212,12 @@ mod tests {
 
     use super::*;
 
-    fn compare(workload: &str, outcomes: &[Vec<Outcome>; 2]) -> String {
-        let plans = ["new", "old"].map(|name| Plan {
+    fn compare(workload: &str, outcomes: &[Vec<Outcome>]) -> String {
+        let plans = ["new", "old", "oldest"].map(|name| Plan {
             workload: Workload::named(workload).unwrap(),
             broker: format!("{name}=amqp://localhost").parse().unwrap(),
             consumer_broker: None,
+            pids: Vec::new(),
             limit: Limit::Messages(1),
             stage: Stage::Whole,
             timeout: Duration::MAX,
@@ -213,6 +241,23 @@ mod tests {
             "small       new       3,000 msg/s  2.00 × the rate of old\n\
              small       old       1,500 msg/s\n"
         );
+    }
+
+    #[test]
+    fn a_steady_load_is_compared_by_latency_and_cpu_with_each_later_broker() {
+        let outcomes = [1, 2, 4].map(|slowness| {
+            let median = Duration::from_micros(100) * slowness;
+            vec![Outcome {
+                latency: Some(Latency { median, p99: median }),
+                broker_cpu: Some(Duration::from_millis(30) * slowness * slowness),
+                generator_cpu: Some(Duration::from_millis(5)),
+                ..in_a_second(1000)
+            }]
+        });
+        let text = compare("steady", &outcomes);
+        let first = "CPU 30.00 µs/msg (client 5.00)  0.50 × the median and 0.25 × the CPU of old  \
+                     0.25 × the median and 0.06 × the CPU of oldest\n";
+        assert!(text.contains(first), "{text}");
     }
 
     #[test]

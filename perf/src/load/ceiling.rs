@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 
 use super::body::Bodies;
+use super::latency::Times;
 use super::ring::Ring;
-use super::{Outcome, Schedule, Workload, ping};
+use super::{Outcome, Schedule, Workload};
 use crate::error::{Error, Result};
 
 /// Appending for as long as a long run lasts would fill the disk.
@@ -23,20 +24,24 @@ const EXCHANGE: &str = "perf-00000000";
 /// The nodes of a mirrored workload, which share the disk.
 const REPLICAS: usize = 3;
 
-/// `folder` must be on the broker's disk.
-pub fn measure(workload: &Workload, duration: Duration, folder: &Path) -> Result<Outcome> {
+/// `folder` must be on the broker's disk. A workload that sets its own rate has no ceiling.
+pub fn measure(workload: &Workload, duration: Duration, folder: &Path) -> Result<Option<Outcome>> {
     refuse_memory_disk(folder)?;
     let duration = duration.min(MAX_DURATION);
     let ring = Ring::new(workload, &Bodies::new(workload), EXCHANGE, 0, FRAME_MAX_BYTES);
     let outcome = match (workload.confirm_window, workload.schedule) {
+        (_, Schedule::Paced { .. }) => return Ok(None),
         (Some(window), _) => {
             let files = if workload.remote_consumer { REPLICAS } else { 1 };
-            append(ring, window, files, folder, duration)
+            let in_flight = window * u64::from(workload.publishers);
+            append(ring, in_flight, workload.copies(), files, folder, duration)
         }
         (None, Schedule::OneAtATime) => relayed(1, |out, back| echo(ring, out, back, duration)),
-        (None, _) => relayed(workload.copies(), |out, back| stream(ring, out, back, duration)),
+        (None, _) => relayed(workload.copies(), |out, back| {
+            stream(ring, workload.per_write(), out, back, duration)
+        }),
     };
-    outcome.map_err(Error::Ceiling)
+    outcome.map(Some).map_err(Error::Ceiling)
 }
 
 pub fn refuse_memory_disk(folder: &Path) -> Result<()> {
@@ -51,6 +56,7 @@ pub fn refuse_memory_disk(folder: &Path) -> Result<()> {
 fn append(
     mut ring: Ring,
     window: u64,
+    copies: u64,
     files: usize,
     folder: &Path,
     duration: Duration,
@@ -70,7 +76,8 @@ fn append(
     }
     Ok(Outcome {
         published,
-        delivered: published,
+        // A broker need store a message only once, however many queues it reaches.
+        delivered: published * copies,
         elapsed: started.elapsed(),
         ..Outcome::default()
     })
@@ -101,6 +108,7 @@ fn relayed(
 
 fn stream(
     mut ring: Ring,
+    per_write: u64,
     mut out: TcpStream,
     mut back: TcpStream,
     duration: Duration,
@@ -117,7 +125,7 @@ fn stream(
     let mut published = 0;
     let mut sent = 0;
     while published == 0 || started.elapsed() < duration {
-        let (frames, count) = ring.take(u64::MAX);
+        let (frames, count) = ring.take(per_write);
         out.write_all(frames)?;
         published += count;
         sent += frames.len() as u128;
@@ -137,7 +145,7 @@ fn echo(
 ) -> io::Result<Outcome> {
     let started = Instant::now();
     let mut published = 0;
-    let mut times = ping::Times::new();
+    let mut times = Times::new();
     let mut buffer = vec![0; BUFFER_BYTES];
     while published == 0 || started.elapsed() < duration {
         let (frames, _) = ring.take(1);

@@ -27,7 +27,7 @@ impl<'a> Checker<'a> {
     }
 
     #[inline]
-    pub fn check(&mut self, body: &[u8]) -> Result<(), Fault> {
+    pub fn check(&mut self, body: &[u8]) -> Result<Stamp, Fault> {
         self.check_size(body.len() as u64)?;
         let Some((stamp_bytes, filler)) = body.split_first_chunk() else {
             return Err(Fault::DamagedStamp);
@@ -44,7 +44,7 @@ impl<'a> Checker<'a> {
             return Err(Fault::DamagedFiller { publisher, sequence });
         }
         self.due[usize::from(publisher)] += 1;
-        Ok(())
+        Ok(stamp)
     }
 
     fn switch_publisher(&mut self, stamp: Stamp) -> Result<(), Fault> {
@@ -79,7 +79,7 @@ mod tests {
         messages.iter().try_for_each(|&(publisher, sequence)| {
             let mut body = bodies.body(Stamp { publisher, route: 0, sequence });
             tamper(&mut body);
-            checker.check(&body)
+            checker.check(&body).map(drop)
         })
     }
 

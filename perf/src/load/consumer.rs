@@ -1,5 +1,6 @@
-//! Consumes and checks all of a run's queues on one connection, with a channel each.
+//! Consumes and checks some of a run's queues on one connection, with a channel each.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use lebre_codec::method::{
@@ -8,24 +9,34 @@ use lebre_codec::method::{
 };
 use lebre_codec::{ContentHeader, Frame, FrameKind, MethodId};
 
-use super::Plan;
-use super::body::Bodies;
+use super::body::{Bodies, Stamp};
 use super::checker::Checker;
+use super::latency::{Latency, Times};
+use super::source::share;
 use super::tally::Tally;
+use super::timetable::Timetable;
+use super::{Client, Plan, Workload};
 use crate::client::{CHANNEL, Connection};
 use crate::error::{Error, Fault, Result};
 
 const CONSUMER_TAG: &[u8] = b"perf";
+const ACK_FRAME_BYTES: usize = 21;
 
 pub struct Consumer<'a> {
     pub connection: Connection,
     pub delivered: u64,
     pub redelivered: u64,
+    /// The longest wait for a read in `receive_all`.
+    pub longest_pause: Duration,
+    /// When `receive_all` read the last message.
+    pub finished: Option<Instant>,
+    workload: Workload,
+    first_queue: u16,
     queues: &'a [String],
     subscriptions: Vec<Subscription<'a>>,
     tally: &'a Tally,
-    copies: u64,
-    acking: bool,
+    /// The timetable of a paced run, and how long after it each message has arrived.
+    lateness: Option<(Timetable, Times)>,
     acks: Vec<u8>,
     awaited_replies: usize,
 }
@@ -40,8 +51,24 @@ struct Subscription<'a> {
 }
 
 impl<'a> Consumer<'a> {
-    pub fn open(
+    /// Connects a consumer for each of the run's queues.
+    pub fn open_all(
         plan: &Plan,
+        queues: &'a [String],
+        bodies: &'a Bodies,
+        tally: &'a Tally,
+    ) -> Result<Vec<Self>> {
+        let count = plan.workload.queues;
+        let open = |indices| Self::open(plan, indices, queues, bodies, tally);
+        match plan.workload.client {
+            Client::Batching => Ok(vec![open(0..count)?]),
+            Client::Ordinary => (0..count).map(|index| open(index..index + 1)).collect(),
+        }
+    }
+
+    fn open(
+        plan: &Plan,
+        indices: Range<u16>,
         queues: &'a [String],
         bodies: &'a Bodies,
         tally: &'a Tally,
@@ -49,8 +76,7 @@ impl<'a> Consumer<'a> {
         let workload = &plan.workload;
         let mut connection = Connection::open(plan.consumers_broker(), plan.timeout)?;
         let mut subscriptions = Vec::new();
-        for queue in 0..workload.queues {
-            let channel = CHANNEL + queue;
+        for (channel, queue) in (CHANNEL..).zip(indices.clone()) {
             if channel != CHANNEL {
                 connection.open_channel(channel)?;
             }
@@ -70,33 +96,43 @@ impl<'a> Consumer<'a> {
             connection,
             delivered: 0,
             redelivered: 0,
-            queues,
+            longest_pause: Duration::ZERO,
+            finished: None,
+            workload: *workload,
+            first_queue: indices.start,
+            queues: &queues[indices.start.into()..indices.end.into()],
             subscriptions,
             tally,
-            copies: workload.copies(),
-            acking: workload.prefetch.is_some(),
+            lateness: None,
             acks: Vec::new(),
             awaited_replies: 0,
         })
     }
 
     pub fn subscribe(&mut self) -> Result<()> {
-        let consume =
-            BasicConsume { consumer_tag: CONSUMER_TAG, no_ack: !self.acking, ..Default::default() };
+        let no_ack = self.workload.prefetch.is_none();
+        let consume = BasicConsume { consumer_tag: CONSUMER_TAG, no_ack, ..Default::default() };
         self.call_each(|out, channel, queue| BasicConsume { queue, ..consume }.write(out, channel))
     }
 
-    /// Returns as soon as the run's last message has arrived, with the longest wait for a read.
-    pub fn receive_all(&mut self) -> Result<Duration> {
+    /// Returns as soon as this connection's last message has arrived.
+    pub fn receive_all(&mut self, started: Instant) -> Result<()> {
+        self.lateness =
+            Timetable::of(&self.workload, started).map(|timetable| (timetable, Times::new()));
         let mut last_read = Instant::now();
-        let mut longest_pause = Duration::ZERO;
         while self.expected() != Some(self.delivered) {
             self.receive()?;
             let now = Instant::now();
-            longest_pause = longest_pause.max(now - last_read);
+            self.longest_pause = self.longest_pause.max(now - last_read);
             last_read = now;
         }
-        Ok(longest_pause)
+        self.finished = Some(last_read);
+        Ok(())
+    }
+
+    /// Known after a paced run.
+    pub fn latency(&self) -> Option<Latency> {
+        self.lateness.as_ref().map(|(_, times)| times.latency())
     }
 
     /// Whatever arrives before the broker agrees is checked too, so a late duplicate is seen.
@@ -106,7 +142,11 @@ impl<'a> Consumer<'a> {
     }
 
     fn expected(&self) -> Option<u64> {
-        self.tally.total().map(|total| total.saturating_mul(self.copies))
+        let routes = self.workload.routes();
+        self.tally.total().map(|total| match self.workload.client {
+            Client::Batching => total.saturating_mul(self.workload.copies()),
+            Client::Ordinary => share(total, routes, self.first_queue % routes),
+        })
     }
 
     fn call_each(&mut self, write: impl Fn(&mut Vec<u8>, u16, &[u8])) -> Result<()> {
@@ -122,10 +162,12 @@ impl<'a> Consumer<'a> {
         Ok(())
     }
 
-    /// Checks what one read brings, and acks it in one write.
+    /// Checks what one read brings, and acks it.
     pub fn receive(&mut self) -> Result<()> {
         let Connection { link, inbox, .. } = &mut self.connection;
         inbox.fill(link)?;
+        let before = self.delivered;
+        let mut lateness = self.lateness.as_mut().map(|lateness| (Instant::now(), lateness));
         while let Some(frame) = inbox.next_frame()? {
             let index = usize::from(frame.channel.wrapping_sub(CHANNEL));
             let subscription = match self.subscriptions.get_mut(index) {
@@ -148,24 +190,31 @@ impl<'a> Consumer<'a> {
             } else if frame.kind == FrameKind::Header {
                 subscription.checker.check_size(ContentHeader::parse(frame.payload)?.body_size)?;
                 subscription.awaiting = FrameKind::Body;
-            } else if subscription.add_body(frame.payload)? {
+            } else if let Some(stamp) = subscription.add_body(frame.payload)? {
                 subscription.awaiting = FrameKind::Method;
                 self.delivered += 1;
-                if self.acking {
+                if let Some((arrived, (timetable, times))) = &mut lateness {
+                    times.record(*arrived - timetable.due(stamp.publisher, stamp.sequence));
+                }
+                if self.workload.prefetch.is_some() {
                     BasicAck { delivery_tag: subscription.delivery_tag, multiple: false }
                         .write(&mut self.acks, frame.channel);
                 }
             }
         }
-        self.settle()
+        self.settle(self.delivered - before)
     }
 
-    fn settle(&mut self) -> Result<()> {
-        self.tally.set_delivered(self.delivered);
+    fn settle(&mut self, arrivals: u64) -> Result<()> {
+        self.tally.add_delivered(arrivals);
         if let Some(expected) = self.expected().filter(|&expected| self.delivered > expected) {
             return Err(Error::Fault(Fault::Surplus { expected, delivered: self.delivered }));
         }
-        self.connection.send(&self.acks)?;
+        let write_bytes = match self.workload.client {
+            Client::Batching => usize::MAX,
+            Client::Ordinary => ACK_FRAME_BYTES,
+        };
+        self.acks.chunks(write_bytes).try_for_each(|acks| self.connection.send(acks))?;
         self.acks.clear();
         Ok(())
     }
@@ -176,18 +225,30 @@ fn is_reply(frame: Frame<'_>) -> bool {
 }
 
 impl Subscription<'_> {
-    /// Returns whether that completed a sound body.
+    /// Returns the body's stamp, if that completed a sound body.
     #[inline]
-    fn add_body(&mut self, part: &[u8]) -> std::result::Result<bool, Fault> {
+    fn add_body(&mut self, part: &[u8]) -> std::result::Result<Option<Stamp>, Fault> {
         if self.partial_body.is_empty() && part.len() >= self.body_bytes {
-            return self.checker.check(part).map(|()| true);
+            return self.checker.check(part).map(Some);
         }
         self.partial_body.extend_from_slice(part);
-        let complete = self.partial_body.len() >= self.body_bytes;
-        if complete {
-            self.checker.check(&self.partial_body)?;
-            self.partial_body.clear();
+        if self.partial_body.len() < self.body_bytes {
+            return Ok(None);
         }
-        Ok(complete)
+        let stamp = self.checker.check(&self.partial_body)?;
+        self.partial_body.clear();
+        Ok(Some(stamp))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ordinary_clients_write_is_one_whole_ack() {
+        let mut frame = Vec::new();
+        BasicAck { delivery_tag: 1, multiple: false }.write(&mut frame, CHANNEL);
+        assert_eq!(frame.len(), ACK_FRAME_BYTES);
     }
 }

@@ -1,21 +1,27 @@
 //! Runs one workload against one broker.
 //!
-//! The generator may share its cores with the broker, so a message costs it no allocation, lock,
-//! clock read or system call of its own. Each connection has a thread that blocks on its socket.
+//! The generator may share its cores with the broker, so a message costs it no allocation or lock.
+//! Only an ordinary client makes a system call for each. Each connection has a thread that blocks on
+//! its socket.
 
 pub(crate) mod body;
 pub mod ceiling;
 mod checker;
 pub(crate) mod confirms;
 mod consumer;
+mod latency;
+mod meter;
+mod named;
 mod neighbour;
 mod ping;
 mod plan;
 mod publisher;
 pub(crate) mod ring;
 pub(crate) mod routing;
+mod source;
 mod supervisor;
 mod tally;
+mod timetable;
 pub(crate) mod topology;
 pub(crate) mod traffic;
 mod workload;
@@ -23,12 +29,13 @@ mod workload;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+pub use self::latency::Latency;
+pub use self::named::WORKLOADS;
 pub use self::neighbour::beside;
-pub use self::ping::Latency;
 pub use self::plan::{Limit, Plan, Stage};
 pub use self::tally::Progress;
 use self::topology::Topology;
-pub use self::workload::{QueueType, Routing, Schedule, WORKLOADS, Workload};
+pub use self::workload::{Client, QueueType, Routing, Schedule, Workload};
 use crate::client::Connection;
 use crate::error::{Error, Result};
 
@@ -44,17 +51,30 @@ pub struct Outcome {
     pub redelivered: u64,
     /// The time until the last delivery, or until the last confirm of a fill.
     pub elapsed: Duration,
-    /// Measured when messages go one at a time.
+    /// The CPU time of the broker's processes meanwhile, if they are known.
+    pub broker_cpu: Option<Duration>,
+    /// The CPU time of this process meanwhile.
+    pub generator_cpu: Option<Duration>,
+    /// Measured when messages go one at a time, or by a timetable.
     pub latency: Option<Latency>,
     /// The longest that a consumer waited for a delivery while publishers were at work.
     pub longest_pause: Option<Duration>,
 }
 
 impl Outcome {
-    /// Messages delivered a second, or published by a fill.
+    /// The messages delivered, or published if none was consumed.
+    fn messages(&self) -> f64 {
+        (if self.delivered == 0 { self.published } else { self.delivered }) as f64
+    }
+
+    /// Messages a second.
     pub fn rate(&self) -> f64 {
-        let messages = if self.delivered == 0 { self.published } else { self.delivered };
-        messages as f64 / self.elapsed.as_secs_f64()
+        self.messages() / self.elapsed.as_secs_f64()
+    }
+
+    /// One message's part of `time`, in microseconds.
+    pub fn microseconds_each(&self, time: Duration) -> f64 {
+        time.as_secs_f64() * 1e6 / self.messages()
     }
 }
 

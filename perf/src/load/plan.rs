@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::body::{MAX_SOURCES, STAMP_BYTES};
-use super::{Routing, Schedule, Workload};
+use super::{Client, Routing, Schedule, Workload};
 use crate::Broker;
 use crate::error::{Error, Result};
+use crate::process::Process;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -13,6 +14,8 @@ pub struct Plan {
     pub broker: Broker,
     /// Another node of the same cluster, for a workload with a remote consumer.
     pub consumer_broker: Option<Broker>,
+    /// The broker's processes on this machine, whose CPU time is then measured.
+    pub pids: Vec<u32>,
     pub limit: Limit,
     pub stage: Stage,
     /// How long the broker may make no progress.
@@ -75,6 +78,18 @@ impl Plan {
                 || single && workload.confirm_window.is_none(),
             "a ping has one publisher, one queue and no confirms",
         )?;
+        if let Schedule::Paced { per_second } = workload.schedule {
+            require(
+                per_second > 0 && workload.queues == 1 && workload.confirm_window == Some(u64::MAX),
+                "a paced workload has a rate, one queue, and confirms without a window",
+            )?;
+        }
+        require(
+            workload.client == Client::Batching
+                || workload.publishers == 1
+                || workload.routes() == 1,
+            "only one ordinary publisher can take queues in turn",
+        )?;
         require(
             !workload.remote_consumer || self.consumer_broker.is_some(),
             "this workload needs --consumer-broker, another node of the same cluster",
@@ -91,6 +106,21 @@ impl Plan {
             stage.publishes() || matches!(limit, Limit::Messages(_)),
             "a drain needs the number of messages to expect",
         )
+    }
+
+    /// Waits, for at most `timeout` a process, until the broker has cleared up after earlier runs.
+    pub fn await_idle(&self, timeout: Duration) -> Result<()> {
+        self.pids.iter().try_for_each(|&pid| Process(pid).await_idle(timeout))
+    }
+
+    /// A paced run sends every message that falls due in its time, however long that takes.
+    pub(super) fn publishers_limit(&self) -> Limit {
+        match (self.workload.schedule, self.limit) {
+            (Schedule::Paced { per_second }, Limit::Time(duration)) => {
+                Limit::Messages(duration.saturating_mul(per_second).as_secs().max(1))
+            }
+            (_, limit) => limit,
+        }
     }
 
     pub(super) fn consumers_broker(&self) -> &Broker {

@@ -1,52 +1,29 @@
-//! Publishes as fast as the broker takes messages, or confirms them.
+//! Publishes as fast as the broker takes messages or confirms them, or by a timetable.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 use std::time::Instant;
 
 use lebre_codec::method::{BasicAck, BasicQos, BasicQosOk, ConfirmSelect, ConfirmSelectOk};
+use nix::sys::prctl::set_timerslack;
 
 use super::body::Bodies;
 use super::confirms::Confirms;
 use super::ring::Ring;
+use super::source::Source;
 use super::supervisor::Task;
 use super::tally::Tally;
-use super::{Limit, Plan};
-use crate::client::{CHANNEL, Connection, Link};
+use super::timetable::Timetable;
+use super::{Plan, Workload};
+use crate::client::{CHANNEL, Connection, Inbox, Link};
 use crate::error::Result;
 
 pub struct Publisher<'a> {
     pub connection: Connection,
     source: Source<'a>,
-    confirm_window: Option<u64>,
-}
-
-/// One publisher's share of a run's messages.
-pub struct Source<'a> {
-    ring: Ring,
-    tally: &'a Tally,
-    limit: Limit,
-    published: u64,
-    exhausted: bool,
-}
-
-impl Source<'_> {
-    /// The frames of up to `wanted` messages, unless the limit has been reached.
-    pub fn next_batch(&mut self, wanted: u64, started: Instant) -> Option<&[u8]> {
-        if self.exhausted {
-            return None;
-        }
-        let left = match self.limit {
-            Limit::Messages(share) => share - self.published,
-            // One more message is sent, because the tally must hear of the end before the last
-            // message goes.
-            Limit::Time(duration) if started.elapsed() >= duration => 1,
-            Limit::Time(_) => u64::MAX,
-        };
-        let (frames, count) = self.ring.take(wanted.min(left));
-        self.published += count;
-        self.exhausted = count == left;
-        self.tally.add_published(count, self.exhausted);
-        Some(frames)
-    }
+    workload: Workload,
+    index: u16,
 }
 
 impl<'a> Publisher<'a> {
@@ -63,21 +40,16 @@ impl<'a> Publisher<'a> {
             let select = ConfirmSelect { no_wait: false };
             connection.call(|out| select.write(out, CHANNEL), ConfirmSelectOk::parse)?;
         }
-        let limit = match plan.limit {
-            Limit::Messages(total) => {
-                let publishers = u64::from(workload.publishers);
-                let extra = u64::from(index) < total % publishers;
-                Limit::Messages(total / publishers + u64::from(extra))
-            }
-            time @ Limit::Time(_) => time,
-        };
         let ring = Ring::new(workload, bodies, exchange, index, connection.frame_max);
-        let source = Source { ring, tally, limit, published: 0, exhausted: false };
-        Ok(Self { connection, source, confirm_window: workload.confirm_window })
+        let source = Source::new(workload, plan.publishers_limit(), index, ring, tally);
+        Ok(Self { connection, source, workload: *workload, index })
     }
 
     pub fn tasks(&mut self, started: Instant) -> Vec<Task<'_>> {
-        if let Some(window) = self.confirm_window {
+        if let Some(timetable) = Timetable::of(&self.workload, started) {
+            return self.paced_tasks(timetable, started);
+        }
+        if let Some(window) = self.workload.confirm_window {
             return vec![Box::new(move || self.publish_confirmed(window, started))];
         }
         self.unconfirmed_tasks(move |source, link| {
@@ -111,12 +83,44 @@ impl<'a> Publisher<'a> {
         vec![Box::new(write), Box::new(listen)]
     }
 
+    /// One task writes each message when it is due, and another reads the confirms, so that a slow
+    /// confirm holds no message back.
+    fn paced_tasks(&mut self, timetable: Timetable, started: Instant) -> Vec<Task<'_>> {
+        let Self { connection: Connection { link, inbox, .. }, source, index, .. } = self;
+        let (link, tally) = (&**link, source.tally);
+        let total = source.total().expect("a paced run's limit is a count");
+        let published = Arc::new(AtomicU64::new(0));
+        let written = Arc::clone(&published);
+        let write = move || {
+            // By default a sleep may last 50 µs too long, which would count as the broker's latency.
+            // A kernel that refuses the change adds that to every broker alike.
+            let _ = set_timerslack(1);
+            while let Some(frames) = source.next_batch(1, started) {
+                let sequence = written.load(Ordering::Relaxed);
+                let due = timetable.due(*index, sequence);
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                written.store(sequence + 1, Ordering::Release);
+                link.send(frames)?;
+            }
+            Ok(())
+        };
+        let listen = move || {
+            let mut confirms = Confirms::default();
+            while confirms.count() < total {
+                inbox.fill(link)?;
+                let published = published.load(Ordering::Acquire);
+                tally.add_confirmed(take_confirms(inbox, link, &mut confirms, published)?);
+            }
+            Ok(())
+        };
+        vec![Box::new(write), Box::new(listen)]
+    }
+
     fn publish_confirmed(&mut self, window: u64, started: Instant) -> Result<()> {
         let Self { connection, source, .. } = self;
         let mut confirms = Confirms::default();
         loop {
-            let confirmed = confirms.count();
-            let in_flight = source.published - confirmed;
+            let in_flight = source.published - confirms.count();
             if in_flight < window
                 && let Some(frames) = source.next_batch(window - in_flight, started)
             {
@@ -126,11 +130,28 @@ impl<'a> Publisher<'a> {
             if in_flight == 0 {
                 return Ok(());
             }
-            connection.inbox.fill(&connection.link)?;
-            while let Some(ack) = connection.inbox.take_reply(&connection.link, BasicAck::parse)? {
-                confirms.record(ack, source.published)?;
-            }
-            source.tally.add_confirmed(confirms.count() - confirmed);
+            let Connection { link, inbox, .. } = connection;
+            inbox.fill(link)?;
+            source.tally.add_confirmed(take_confirms(
+                inbox,
+                link,
+                &mut confirms,
+                source.published,
+            )?);
         }
     }
+}
+
+/// Records the confirms that have been read, and returns how many publishes they cover.
+fn take_confirms(
+    inbox: &mut Inbox,
+    link: &Link,
+    confirms: &mut Confirms,
+    published: u64,
+) -> Result<u64> {
+    let before = confirms.count();
+    while let Some(ack) = inbox.take_reply(link, BasicAck::parse)? {
+        confirms.record(ack, published)?;
+    }
+    Ok(confirms.count() - before)
 }

@@ -1,4 +1,4 @@
-//! The counts that a run's threads share. They change once a batch, not once a message.
+//! The counts that a run's threads share. They change once for each read or write.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -18,6 +18,8 @@ pub struct Tally {
     published: AtomicU64,
     confirmed: AtomicU64,
     delivered: AtomicU64,
+    /// The sum of the shares that publishers have announced, and how many have yet to.
+    announced: AtomicU64,
     active_publishers: AtomicU16,
     total: OnceLock<u64>,
 }
@@ -31,21 +33,24 @@ impl Tally {
         Self { active_publishers: workload.publishers.into(), total, ..Self::default() }
     }
 
-    /// Call this before the write, so that the total is known by the time that the last message
-    /// arrives. A consumer then never has to be woken to learn that it has finished.
-    pub fn add_published(&self, count: u64, publishers_last: bool) {
-        self.published.fetch_add(count, Relaxed);
-        if publishers_last && self.active_publishers.fetch_sub(1, AcqRel) == 1 {
-            self.total.get_or_init(|| self.published.load(Relaxed));
+    /// Takes how many messages a publisher of a timed run will have sent when it stops.
+    pub fn announce_share(&self, count: u64) {
+        self.announced.fetch_add(count, Relaxed);
+        if self.active_publishers.fetch_sub(1, AcqRel) == 1 {
+            self.total.get_or_init(|| self.announced.load(Relaxed));
         }
+    }
+
+    pub fn add_published(&self, count: u64) {
+        self.published.fetch_add(count, Relaxed);
     }
 
     pub fn add_confirmed(&self, count: u64) {
         self.confirmed.fetch_add(count, Relaxed);
     }
 
-    pub fn set_delivered(&self, count: u64) {
-        self.delivered.store(count, Relaxed);
+    pub fn add_delivered(&self, count: u64) {
+        self.delivered.fetch_add(count, Relaxed);
     }
 
     /// How many messages the whole run publishes, once that is known.

@@ -1,104 +1,124 @@
 //! Connects a run's publishers and consumers, and times them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::body::Bodies;
 use super::consumer::Consumer;
+use super::meter::Meter;
 use super::publisher::Publisher;
 use super::supervisor::{Supervisor, Task};
 use super::tally::Tally;
 use super::topology::Topology;
-use super::{Latency, Observer, Outcome, Plan, Schedule, ping};
+use super::{Observer, Outcome, Plan, Schedule, ping};
 use crate::error::Result;
 
 pub fn run(plan: &Plan, topology: &Topology, observer: Observer<'_>) -> Result<Outcome> {
     let bodies = Bodies::new(&plan.workload);
-    let tally = Tally::new(&plan.workload, plan.limit);
+    let tally = Tally::new(&plan.workload, plan.publishers_limit());
     let publisher_count = if plan.stage.publishes() { plan.workload.publishers } else { 0 };
     let mut publishers = (0..publisher_count)
         .map(|index| Publisher::open(plan, index, &topology.exchange, &bodies, &tally))
         .collect::<Result<Vec<_>>>()?;
-    let open_consumer = || Consumer::open(plan, &topology.queues, &bodies, &tally);
-    let mut consumer = plan.stage.consumes().then(open_consumer).transpose()?;
+    let mut consumers = if plan.stage.consumes() {
+        Consumer::open_all(plan, &topology.queues, &bodies, &tally)?
+    } else {
+        Vec::new()
+    };
 
     let connections = publishers.iter().map(|publisher| &publisher.connection);
-    let connections = connections.chain(consumer.iter().map(|consumer| &consumer.connection));
+    let connections = connections.chain(consumers.iter().map(|consumer| &consumer.connection));
     let links = connections.map(|connection| Arc::clone(&connection.link)).collect();
     let mut supervisor = Supervisor { plan, tally: &tally, links, observer };
 
-    let mut outcome = Outcome::default();
-    outcome.elapsed = match (plan.workload.schedule, &mut consumer, &mut publishers[..]) {
-        (Schedule::OneAtATime, Some(consumer), [publisher]) => {
-            one_at_a_time(&mut supervisor, publisher, consumer, &mut outcome.latency)?
+    let mut outcome = match (plan.workload.schedule, &mut publishers[..], &mut consumers[..]) {
+        (Schedule::OneAtATime, [publisher], [consumer]) => {
+            one_at_a_time(&mut supervisor, publisher, consumer)?
         }
-        (Schedule::Together, Some(consumer), publishers) => {
-            together(&mut supervisor, publishers, consumer, &mut outcome.longest_pause)?
+        (Schedule::Together | Schedule::Paced { .. }, publishers, consumers) => {
+            together(&mut supervisor, publishers, consumers)?
         }
-        (_, consumer, publishers) => publish_first(&mut supervisor, publishers, consumer.as_mut())?,
+        (_, publishers, consumers) => publish_first(&mut supervisor, publishers, consumers)?,
     };
     outcome.published = tally.progress().published;
 
-    if let Some(consumer) = &mut consumer {
-        supervisor.run(vec![Box::new(|| consumer.cancel())])?;
+    supervisor.run(each(&mut consumers, &Consumer::cancel))?;
+    if let Some(consumer) = consumers.first_mut() {
         topology.check_empty(&mut consumer.connection)?;
+    }
+    for consumer in &mut consumers {
         consumer.connection.close()?;
-        outcome.delivered = consumer.delivered;
-        outcome.redelivered = consumer.redelivered;
+        outcome.delivered += consumer.delivered;
+        outcome.redelivered += consumer.redelivered;
     }
     publishers.iter_mut().try_for_each(|publisher| publisher.connection.close())?;
     Ok(outcome)
 }
 
+/// A task for each consumer.
+fn each<'t, 'a>(
+    consumers: &'t mut [Consumer<'a>],
+    work: &'t (impl Fn(&mut Consumer<'a>) -> Result<()> + Sync),
+) -> Vec<Task<'t>> {
+    consumers.iter_mut().map(|consumer| Box::new(move || work(consumer)) as Task<'t>).collect()
+}
+
 fn together(
     supervisor: &mut Supervisor<'_>,
     publishers: &mut [Publisher<'_>],
-    consumer: &mut Consumer<'_>,
-    longest_pause: &mut Option<Duration>,
-) -> Result<Duration> {
-    supervisor.run(vec![Box::new(|| consumer.subscribe())])?;
-    let started = Instant::now();
-    let mut elapsed = Duration::ZERO;
-    let mut tasks: Vec<Task<'_>> = vec![Box::new(|| {
-        *longest_pause = Some(consumer.receive_all()?);
-        elapsed = started.elapsed();
-        Ok(())
-    })];
+    consumers: &mut [Consumer<'_>],
+) -> Result<Outcome> {
+    supervisor.run(each(consumers, &Consumer::subscribe))?;
+    let meter = Meter::start(&supervisor.plan.pids)?;
+    let started = meter.started;
+    let receive_all = |consumer: &mut Consumer<'_>| consumer.receive_all(started);
+    let mut tasks = each(consumers, &receive_all);
     tasks.extend(publishers.iter_mut().flat_map(|publisher| publisher.tasks(started)));
     supervisor.run(tasks)?;
-    Ok(elapsed)
+    let finished = consumers.iter().filter_map(|consumer| consumer.finished).max();
+    Ok(Outcome {
+        latency: consumers.iter().find_map(Consumer::latency),
+        longest_pause: consumers.iter().map(|consumer| consumer.longest_pause).max(),
+        ..meter.stop(finished.unwrap_or(started))?
+    })
 }
 
 fn one_at_a_time(
     supervisor: &mut Supervisor<'_>,
     publisher: &mut Publisher<'_>,
     consumer: &mut Consumer<'_>,
-    latency: &mut Option<Latency>,
-) -> Result<Duration> {
+) -> Result<Outcome> {
     supervisor.run(vec![Box::new(|| consumer.subscribe())])?;
-    let started = Instant::now();
-    let mut elapsed = Duration::ZERO;
+    let meter = Meter::start(&supervisor.plan.pids)?;
+    let mut outcome = Outcome::default();
     supervisor.run(publisher.unconfirmed_tasks(|source, link| {
-        *latency = Some(ping::measure(source, link, consumer, started)?);
-        elapsed = started.elapsed();
+        let latency = Some(ping::measure(source, link, consumer, meter.started)?);
+        outcome = Outcome { latency, ..meter.stop(Instant::now())? };
         Ok(())
     }))?;
-    Ok(elapsed)
+    Ok(outcome)
 }
 
-/// A fill has no consumer, and a drain has no publishers.
+/// With `--fill` there are no consumers, and with `--drain` no publishers.
 fn publish_first(
     supervisor: &mut Supervisor<'_>,
     publishers: &mut [Publisher<'_>],
-    consumer: Option<&mut Consumer<'_>>,
-) -> Result<Duration> {
-    let started = Instant::now();
+    consumers: &mut [Consumer<'_>],
+) -> Result<Outcome> {
+    let plan = supervisor.plan;
+    let meter = Meter::start(&plan.pids)?;
+    let started = meter.started;
     supervisor
         .run(publishers.iter_mut().flat_map(|publisher| publisher.tasks(started)).collect())?;
-    if let Some(consumer) = consumer {
-        supervisor.run(vec![Box::new(|| {
-            consumer.subscribe().and_then(|()| consumer.receive_all()).map(drop)
-        })])?;
+    let mut drain = || {
+        supervisor.run(each(consumers, &|consumer| {
+            consumer.subscribe().and_then(|()| consumer.receive_all(started))
+        }))
+    };
+    if plan.workload.schedule == Schedule::TimedFill {
+        let outcome = meter.stop(Instant::now())?;
+        drain().map(|()| outcome)
+    } else {
+        drain().and_then(|()| meter.stop(Instant::now()))
     }
-    Ok(started.elapsed())
 }

@@ -1,6 +1,4 @@
-//! The named workloads.
-
-const KIB: usize = 1024;
+//! What a workload is made of.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Workload {
@@ -19,17 +17,27 @@ pub struct Workload {
     pub routing: Routing,
     /// Each publisher has its own connection.
     pub publishers: u16,
-    /// Each queue has a consumer. The consumers share one connection, with a channel each.
+    /// Each queue has a consumer.
     pub queues: u16,
     /// Whether the consumers connect to another node than the publishers.
     pub remote_consumer: bool,
     pub schedule: Schedule,
+    pub client: Client,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    /// Writes many publishes or acks at once. The consumers share a connection, with a channel each.
+    Batching,
+    /// Writes each publish and each ack by itself. Each consumer has its own connection.
+    Ordinary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueType {
     /// Declared without a type, so that any broker accepts it.
     Default,
+    /// LavinMQ has none, and gives its ordinary queue instead.
     Quorum,
 }
 
@@ -56,139 +64,19 @@ pub enum Schedule {
     OneAtATime,
     /// Consumers start when everything has been published.
     PublishFirst,
+    /// Only the publishing is timed. Consumers then check what was stored.
+    TimedFill,
+    /// Publishers keep this rate between them, whatever the broker has confirmed or delivered.
+    Paced { per_second: u32 },
 }
 
-const SMALL: Workload = Workload {
-    name: "small",
-    summary: "16 B, transient, no acks",
-    body_bytes: 16,
-    headers: 0,
-    persistent: false,
-    confirm_window: None,
-    prefetch: None,
-    queue_type: QueueType::Default,
-    routing: Routing::Direct,
-    publishers: 1,
-    queues: 1,
-    remote_consumer: false,
-    schedule: Schedule::Together,
-};
-
-const WORK: Workload = Workload {
-    name: "work",
-    summary: "1 KiB, three headers, prefetch 1,000",
-    body_bytes: KIB,
-    headers: 3,
-    prefetch: Some(1000),
-    ..SMALL
-};
-
-const SAFE: Workload = Workload {
-    name: "safe",
-    summary: "1 KiB, persistent, 1,000 confirms in flight, prefetch 1,000, quorum queue",
-    body_bytes: KIB,
-    persistent: true,
-    confirm_window: Some(1000),
-    prefetch: Some(1000),
-    queue_type: QueueType::Quorum,
-    ..SMALL
-};
-
-pub const WORKLOADS: &[Workload] = &[
-    SMALL,
-    WORK,
-    SAFE,
-    Workload {
-        name: "mirrored",
-        summary: "safe, with the consumer on another node than the publisher",
-        remote_consumer: true,
-        ..SAFE
-    },
-    Workload {
-        name: "fanout",
-        summary: "256 B to 10 queues, a consumer each",
-        body_bytes: 256,
-        routing: Routing::Fanout,
-        queues: 10,
-        ..SMALL
-    },
-    Workload {
-        name: "topic",
-        summary: "256 B, 1,000 other bindings with wildcards",
-        body_bytes: 256,
-        routing: Routing::Topic { other_bindings: 1000, varies_key: false },
-        ..SMALL
-    },
-    Workload {
-        name: "topic-keys",
-        summary: "topic with a key that changes, so that remembering a route gains nothing",
-        body_bytes: 256,
-        routing: Routing::Topic { other_bindings: 1000, varies_key: true },
-        ..SMALL
-    },
-    Workload {
-        name: "headers",
-        summary: "256 B, 1,000 other bindings of two headers each",
-        body_bytes: 256,
-        headers: 2,
-        routing: Routing::Headers { other_bindings: 1000 },
-        ..SMALL
-    },
-    Workload {
-        name: "crowd",
-        summary: "256 B, 10 publishers",
-        body_bytes: 256,
-        publishers: 10,
-        ..SMALL
-    },
-    Workload {
-        name: "spread",
-        summary: "work, with the publisher taking 100 queues in turn, a consumer each",
-        queues: 100,
-        ..WORK
-    },
-    Workload {
-        name: "large",
-        summary: "64 KiB, prefetch 100",
-        body_bytes: 64 * KIB,
-        prefetch: Some(100),
-        ..SMALL
-    },
-    Workload {
-        name: "lockstep",
-        summary: "safe with one confirm in flight and prefetch 1",
-        confirm_window: Some(1),
-        prefetch: Some(1),
-        ..SAFE
-    },
-    Workload {
-        name: "ping",
-        summary: "one small message in flight, publish to delivery",
-        schedule: Schedule::OneAtATime,
-        ..SMALL
-    },
-    Workload {
-        name: "backlog",
-        summary: "256 B, persistent, 10,000 confirms in flight; then consumed with prefetch 1,000",
-        body_bytes: 256,
-        persistent: true,
-        confirm_window: Some(10_000),
-        prefetch: Some(1000),
-        schedule: Schedule::PublishFirst,
-        ..SMALL
-    },
-    Workload {
-        name: "spill",
-        summary: "1 KiB, transient, with no consumer until the end",
-        body_bytes: KIB,
-        schedule: Schedule::PublishFirst,
-        ..SMALL
-    },
-];
-
 impl Workload {
-    pub fn named(name: &str) -> Option<Self> {
-        WORKLOADS.iter().find(|workload| workload.name == name).copied()
+    /// The most publishes, or acks, that go in one write.
+    pub(super) fn per_write(&self) -> u64 {
+        match self.client {
+            Client::Batching => u64::MAX,
+            Client::Ordinary => 1,
+        }
     }
 
     /// How many routing keys a publisher takes in turn.

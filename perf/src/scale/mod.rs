@@ -149,6 +149,7 @@ impl Plan<'_> {
             workload: self.dimension.workload(),
             broker: self.broker.clone(),
             consumer_broker: None,
+            pids: Vec::new(),
             limit,
             stage: Stage::Whole,
             timeout: self.timeout,

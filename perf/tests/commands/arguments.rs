@@ -10,6 +10,8 @@ fn options_that_do_not_fit_together_are_refused() {
         ("backlog --queue q --drain", "--messages"),
         ("backlog --queue q", "--fill"),
         ("backlog --fill", "--queue"),
+        ("mirrored-lockstep", "needs --consumer-broker"),
+        ("small --pid lebre=1", "no --broker does"),
         ("small --seconds nan", "expected seconds"),
     ] {
         assert_fails(&format!("{arguments} --broker amqp://127.0.0.1:0"), expected);

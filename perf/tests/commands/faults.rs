@@ -80,6 +80,19 @@ fn a_repeated_last_message() {
 }
 
 #[test]
+fn a_fill_is_checked_after_it_is_timed() {
+    assert_caught("fill", "arrived when 2 was due", on_delivery(2, Vec::clear));
+}
+
+#[test]
+fn a_repeat_on_one_of_many_connections_or_at_a_fixed_rate() {
+    for workload in ["spread", "steady"] {
+        let rewrite = on_delivery(1, |frames| frames.extend_from_within(..));
+        assert_caught(workload, "duplicate: message 0", rewrite);
+    }
+}
+
+#[test]
 fn a_damaged_body() {
     let rewrite = on_delivery(3, |frames| *frames.iter_mut().nth_back(1).unwrap() ^= 1);
     assert_caught("work", "the body of message 3 of publisher 0 has changed", rewrite);

@@ -7,7 +7,7 @@ use hdrhistogram::Histogram;
 use crate::compare::{CLIENTS, Cell, Figures, Percentiles, Plan, Profile, Task};
 use crate::error::Result;
 use crate::load::body::Bodies;
-use crate::load::{QueueType, Routing, Schedule, Workload};
+use crate::load::{Client, QueueType, Routing, Schedule, Workload};
 use crate::process::Process;
 
 /// Consuming is quicker than producing, and should not run dry at once.
@@ -74,6 +74,7 @@ impl<'a> Trial<'a> {
             queues: 1,
             remote_consumer: false,
             schedule: Schedule::PublishFirst,
+            client: Client::Batching,
         };
         let bodies = Bodies::new(&workload);
         let prefetch = share_of(cell.clients);
