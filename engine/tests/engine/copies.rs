@@ -19,10 +19,6 @@ fn publish(sim: &mut Sim, client: usize, queue: Option<&str>, id: u64) {
     sim.sockets[client].publish(1, queue, Message { id, size: BODY_BYTES, persistent: true });
 }
 
-fn ids(sim: &mut Sim, queue: &str) -> Vec<u64> {
-    sim.drain(queue).iter().map(|delivery| delivery.message.id).collect()
-}
-
 fn dead_letters_to(queue: &str) -> TableBuilder {
     TableBuilder::default()
         .string("x-dead-letter-exchange", "")
@@ -49,7 +45,7 @@ fn queues_that_expire_a_message_together_copy_it_a_few_at_a_time() {
         assert!((BODY_BYTES..=BUDGET_BYTES + BODY_BYTES).contains(&waiting), "{waiting}");
         sim.journal.is_stalled = false;
         sim.wait(A_WHILE);
-        assert_eq!(ids(&mut sim, "dead"), [7; QUEUES]);
+        assert_eq!(sim.drained_ids("dead"), [7; QUEUES]);
     });
 }
 
@@ -77,7 +73,7 @@ fn a_letter_whose_target_is_full_leaves_the_budget_to_others() {
             (0..2).for_each(|id| publish(&mut sim, client, Some(&source), id));
             sim.wait(A_WHILE);
         }
-        assert_eq!(ids(&mut sim, "open"), [0, 1]);
+        assert_eq!(sim.drained_ids("open"), [0, 1]);
         sim.call_ok(client, 1, requests::consume("full", "c", true));
         sim.wait(A_WHILE);
         assert!(sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).eq([0, 1]));
@@ -105,7 +101,7 @@ fn a_letter_whose_target_is_silent_leaves_the_budget_to_others() {
         assert!(is_budget_free);
         sim.forwards_are_stalled = false;
         sim.wait(2 * A_WHILE);
-        assert_eq!(ids(&mut sim, "dead"), [7, 7]);
+        assert_eq!(sim.drained_ids("dead"), [7, 7]);
     });
 }
 
@@ -145,7 +141,7 @@ fn acks_pass_a_fan_out_that_waits_for_the_disk_alarm() {
         sim.wait(A_WHILE);
         assert!(is_confirmed(&mut sim));
         for name in names {
-            assert_eq!(ids(&mut sim, name), [2]);
+            assert_eq!(sim.drained_ids(name), [2]);
         }
     });
 }

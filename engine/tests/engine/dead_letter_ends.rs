@@ -67,7 +67,7 @@ fn collect(sim: &mut Sim) -> Vec<u64> {
     sim.call_ok(client, 1, requests::consume("target", "c", true));
     sim.settle();
     sim.release_stragglers();
-    sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()
+    sim.delivered_ids(client)
 }
 
 #[test]

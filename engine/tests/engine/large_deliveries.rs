@@ -25,10 +25,6 @@ fn declare(sim: &mut Sim, client: usize, name: &str, arguments: &TableBuilder) {
     );
 }
 
-fn ids(sim: &mut Sim, client: usize) -> Vec<u64> {
-    sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()
-}
-
 #[test]
 fn a_large_message_waits_for_room_and_its_queue_keeps_its_limit() {
     for_each_seed(4, |seed| {
@@ -52,10 +48,10 @@ fn a_large_message_waits_for_room_and_its_queue_keeps_its_limit() {
             sim.sockets[publisher].publish(1, Some(queue), Message { id, size, persistent: true });
             sim.wait(Duration::from_secs(2));
         }
-        assert_eq!(ids(&mut sim, honest), [1]);
+        assert_eq!(sim.delivered_ids(honest), [1]);
         sim.sockets[deaf].reading = Reading::Parses;
         sim.wait(Duration::from_secs(2));
-        assert_eq!(ids(&mut sim, honest), [3, 4]);
+        assert_eq!(sim.delivered_ids(honest), [3, 4]);
     });
 }
 
@@ -84,10 +80,10 @@ fn cancelled_readers_of_a_stream_count_towards_what_a_connection_holds() {
         if cancels {
             sim.call_ok(client, 1, requests::cancel("c"));
         }
-        ids(&mut sim, client)
+        sim.delivered_ids(client)
     };
     assert_eq!([read(true), read(false)], [vec![0, 1, 2], vec![0, 1]]);
     sim.sockets[client].send(1, requests::ack(3, true));
     sim.settle();
-    assert_eq!(ids(&mut sim, client), [2]);
+    assert_eq!(sim.delivered_ids(client), [2]);
 }

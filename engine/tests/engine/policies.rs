@@ -27,7 +27,7 @@ fn drained_ids(sim: &mut Sim) -> Vec<u64> {
     let client = sim.connect();
     sim.call_ok(client, 1, requests::consume("q", "c", true));
     sim.call_ok(client, 1, requests::cancel("c"));
-    sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()
+    sim.delivered_ids(client)
 }
 
 fn with_queue(seed: u64) -> Sim {
@@ -106,8 +106,7 @@ fn a_paused_queue_takes_messages_and_delivers_none_even_after_a_crash() {
         publish(&mut sim, 1, Extras::default());
         assert!(sim.take_deliveries(client).is_empty());
         sim.change(Change::SetPaused { queue: "q".into(), is_paused: false });
-        let ids: Vec<_> =
-            sim.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect();
+        let ids: Vec<_> = sim.delivered_ids(client);
         assert_eq!(ids, [0, 1]);
     });
 }

@@ -40,7 +40,7 @@ fn a_handshake_gets_ten_seconds_however_far_it_came() {
 }
 
 #[test]
-fn a_silent_peer_is_dropped_and_its_messages_requeued() {
+fn a_silent_application_is_dropped_and_its_messages_requeued() {
     for_each_seed(5, |seed| {
         let mut sim = node(seed);
         let client = sim.connect_with_heartbeat(HEARTBEAT_SECONDS);
@@ -62,7 +62,7 @@ fn a_silent_peer_is_dropped_and_its_messages_requeued() {
 }
 
 #[test]
-fn a_peer_without_heartbeats_may_stay_silent() {
+fn an_application_without_heartbeats_may_stay_silent() {
     let mut sim = node(0);
     let client = sim.connect();
     sim.wait(3_600 * SECOND);
@@ -89,7 +89,7 @@ fn a_publisher_that_is_held_back_is_not_blamed_for_its_silence() {
 }
 
 #[test]
-fn a_peer_that_never_answers_a_close_is_dropped() {
+fn an_application_that_never_answers_a_close_is_dropped() {
     let mut sim = node(0);
     let client = sim.connect();
     sim.sockets[client].send(1, requests::OPEN);

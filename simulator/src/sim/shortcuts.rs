@@ -127,6 +127,14 @@ impl Sim {
         deliveries
     }
 
+    pub fn delivered_ids(&mut self, client: usize) -> Vec<u64> {
+        self.take_deliveries(client).iter().map(|delivery| delivery.message.id).collect()
+    }
+
+    pub fn drained_ids(&mut self, queue: &str) -> Vec<u64> {
+        self.drain(queue).iter().map(|delivery| delivery.message.id).collect()
+    }
+
     /// Lets old copies of forwards arrive.
     pub fn release_stragglers(&mut self) {
         self.transport.release_stragglers();

@@ -9,10 +9,8 @@ use lebre_simulator::sim::{Event, Faults, Message, Sim};
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::{cluster, is_time_to_act};
+use super::{OFTEN, cluster, is_time_to_act};
 use crate::seeds::for_each_seed;
-
-const OFTEN: Faults = Faults { steps_per_failover: 60, ..Faults::LATE };
 
 #[test]
 fn the_single_active_consumer_stays_active_until_it_leaves() {

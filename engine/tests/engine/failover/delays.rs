@@ -37,7 +37,7 @@ fn a_delayed_message_comes_once_and_not_early() {
             }
         }
         sim.calm();
-        let ids: Vec<_> = sim.drain("q").iter().map(|delivery| delivery.message.id).collect();
+        let ids: Vec<_> = sim.drained_ids("q");
         assert_eq!(ids, (0..10).collect::<Vec<_>>());
         sim.assert_nothing_is_left();
     });

@@ -16,6 +16,8 @@ use rand::Rng;
 use crate::seeds::for_each_seed;
 use crate::traffic::Traffic;
 
+const OFTEN: Faults = Faults { steps_per_failover: 60, ..Faults::LATE };
+
 fn cluster(seed: u64, faults: Faults) -> Sim {
     Sim::with_random_limits(seed).clustered(faults)
 }

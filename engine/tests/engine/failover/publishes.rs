@@ -8,10 +8,8 @@ use lebre_simulator::sim::{Event, Extras, Faults, Message, Publisher, Sim};
 use rand::Rng;
 use rand::seq::IndexedMutRandom;
 
-use super::{cluster, is_time_to_act};
+use super::{OFTEN, cluster, is_time_to_act};
 use crate::seeds::for_each_seed;
-
-const OFTEN: Faults = Faults { steps_per_failover: 60, ..Faults::LATE };
 
 #[test]
 fn what_is_confirmed_is_stored_once_and_what_is_refused_is_not() {

@@ -97,8 +97,13 @@ impl Case {
         }
         let mut sim = Sim::new(seed, limits);
         if let Some(faults) = faults {
-            // Like a crash, a failover brings back a rejected message whose body is being read.
+            // Like a crash, a failover brings back a rejected message whose body is being read. So no
+            // held body may be evicted, which a full shard does, and a stack that outgrows its memory.
             sim.limits.shard_memory_bytes = AMPLE;
+            let needs_bodies = recipe.dead_letters || recipe.deduplicates || recipe.retry.is_some();
+            if recipe.discipline == "lifo" && needs_bodies {
+                sim.limits.queue_memory_bytes = AMPLE;
+            }
             sim = sim.clustered(faults);
         }
         let admin = sim.connect();
