@@ -20,7 +20,7 @@ pub struct Definitions {
 }
 
 impl Definitions {
-    pub async fn import(&self, node: &Arc<Node>) -> Result<()> {
+    pub(crate) async fn import(&self, node: &Arc<Node>) -> Result<()> {
         let mut files = Vec::new();
         let mut digest = Sha256::new();
         for path in &self.paths {

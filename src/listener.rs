@@ -59,7 +59,7 @@ pub trait Handler: Clone + Send + 'static {
 }
 
 impl Listener {
-    pub fn bind(&self) -> Result<TcpListener> {
+    pub(crate) fn bind(&self) -> Result<TcpListener> {
         let open = |address| Socket::new(Domain::for_address(address), Type::STREAM, None);
         let listener = match self.address {
             Address::At(address) => open(address).and_then(|socket| self.listen(socket, address)),
@@ -94,7 +94,7 @@ impl Listener {
     }
 
     /// The protocol's name in RabbitMQ's API.
-    pub fn protocol(&self) -> &'static str {
+    pub(crate) fn protocol(&self) -> &'static str {
         match (self.service, self.tls.is_some()) {
             (Service::Amqp, false) => "amqp",
             (Service::Amqp, true) => "amqp/ssl",
@@ -105,7 +105,7 @@ impl Listener {
         }
     }
 
-    pub fn url(&self, address: impl Display) -> String {
+    pub(crate) fn url(&self, address: impl Display) -> String {
         let secure = if self.tls.is_some() { "s" } else { "" };
         match self.service {
             Service::Amqp => format!("amqp{secure}://{address}"),
@@ -168,7 +168,7 @@ fn canonical(address: SocketAddr) -> SocketAddr {
 }
 
 impl Address {
-    pub fn is_loopback(self) -> bool {
+    pub(crate) fn is_loopback(self) -> bool {
         matches!(self, Self::At(address) if address.ip().to_canonical().is_loopback())
     }
 }

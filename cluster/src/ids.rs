@@ -16,11 +16,11 @@ pub enum Group {
 }
 
 impl Group {
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         [Self::Catalog].into_iter().chain(Self::shards())
     }
 
-    pub fn shards() -> impl Iterator<Item = Self> {
+    pub(crate) fn shards() -> impl Iterator<Item = Self> {
         (0..SHARDS).map(Self::Shard)
     }
 }
@@ -44,12 +44,12 @@ pub type ReplicaId = u64;
 pub struct Proposal(pub Bytes);
 
 impl Proposal {
-    pub fn new(version: Version, body: &[u8]) -> Self {
+    pub(crate) fn new(version: Version, body: &[u8]) -> Self {
         Self([&version.tag(), body].concat().into())
     }
 
     /// The body of the entry at `index`, unless it is of a version that this node does not know.
-    pub fn body(&self, index: u64, known: VersionRange) -> io::Result<Bytes> {
+    pub(crate) fn body(&self, index: u64, known: VersionRange) -> io::Result<Bytes> {
         let (version, body) = Version::split_tag(&self.0)
             .ok_or_else(|| io::Error::other(format!("entry {index} has no version")))?;
         known.check_readable(format_args!("entry {index}"), version).map_err(io::Error::other)?;

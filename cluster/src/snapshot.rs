@@ -29,11 +29,11 @@ pub enum SnapshotData {
 pub struct RetentionFloor(Arc<AtomicU64>);
 
 impl RetentionFloor {
-    pub fn advance(&self, index: u64) {
+    pub(crate) fn advance(&self, index: u64) {
         self.0.fetch_max(index, Ordering::Relaxed);
     }
 
-    pub fn has_passed(&self, index: u64) -> bool {
+    pub(crate) fn has_passed(&self, index: u64) -> bool {
         index < self.0.load(Ordering::Relaxed)
     }
 }

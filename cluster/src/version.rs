@@ -21,17 +21,17 @@ pub struct Version(pub u16);
 
 impl Version {
     /// The version of an entry that was logged without one. Version 2 only added to version 1.
-    pub const UNTAGGED: Self = Self(2);
+    pub(crate) const UNTAGGED: Self = Self(2);
     /// The first version that nodes negotiate. A cluster that has recorded none has this one.
-    pub const FIRST_NEGOTIATED: Self = Self(3);
+    pub(crate) const FIRST_NEGOTIATED: Self = Self(3);
 
     /// Puts the version in front of stored bytes.
-    pub fn tag(self) -> [u8; 2] {
+    pub(crate) fn tag(self) -> [u8; 2] {
         self.0.to_be_bytes()
     }
 
     /// Splits what [`Self::tag`] wrote from what follows it.
-    pub fn split_tag(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    pub(crate) fn split_tag(bytes: &[u8]) -> Option<(Self, &[u8])> {
         bytes.split_first_chunk().map(|(tag, rest)| (Self(u16::from_be_bytes(*tag)), rest))
     }
 }
@@ -61,16 +61,16 @@ impl Display for VersionRange {
 
 impl VersionRange {
     /// For a rolling upgrade, the range must include the newest version of the release before.
-    pub const THIS_BUILD: Self = Self::new(3, 3);
+    pub(crate) const THIS_BUILD: Self = Self::new(3, 3);
 
-    pub const fn new(oldest: u16, newest: u16) -> Self {
+    pub(crate) const fn new(oldest: u16, newest: u16) -> Self {
         assert!(oldest <= newest, "a range of versions is not empty");
         Self { oldest: Version(oldest), newest: Version(newest) }
     }
 
     /// The version of this node's link to a peer, or why there can be none. `cluster` is the
     /// highest version that either of the two knows the cluster to have reached.
-    pub fn negotiate(self, peer: Self, cluster: Option<Version>) -> Result<Version, String> {
+    pub(crate) fn negotiate(self, peer: Self, cluster: Option<Version>) -> Result<Version, String> {
         let version = self.newest.min(peer.newest);
         if version < self.oldest.max(peer.oldest) {
             let older = if self.newest < peer.newest { "this node" } else { "that node" };
@@ -104,7 +104,7 @@ impl VersionRange {
     }
 
     /// Refuses what a later release has written. `what` names it for the operator.
-    pub fn check_readable(self, what: impl Display, version: Version) -> Result<(), String> {
+    pub(crate) fn check_readable(self, what: impl Display, version: Version) -> Result<(), String> {
         if version <= self.newest {
             return Ok(());
         }

@@ -41,28 +41,28 @@ pub struct Failure {
 }
 
 impl Code {
-    pub fn because(self, reason: impl Display) -> Failure {
+    pub(crate) fn because(self, reason: impl Display) -> Failure {
         Failure { code: self, status: None, lines: Vec::new() }.and(reason)
     }
 }
 
 impl Failure {
     /// Adds a line.
-    pub fn and(mut self, line: impl Display) -> Self {
+    pub(crate) fn and(mut self, line: impl Display) -> Self {
         self.lines.push(printable(&line.to_string()).into_owned());
         self
     }
 
-    pub fn is_missing(&self) -> bool {
+    pub(crate) fn is_missing(&self) -> bool {
         self.status == Some(StatusCode::NOT_FOUND)
     }
 
     /// Whether the broker answered, and said that it does not serve.
-    pub fn is_out_of_service(&self) -> bool {
+    pub(crate) fn is_out_of_service(&self) -> bool {
         self.status == Some(StatusCode::SERVICE_UNAVAILABLE)
     }
 
-    pub fn of_file(path: &Path) -> impl Fn(io::Error) -> Self {
+    pub(crate) fn of_file(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Code::Data.because(format_args!("cannot use {}: {cause}", path.display()))
     }
 }

@@ -4,7 +4,7 @@
 use std::fmt::Display;
 use std::io::{self, Write as _};
 
-use lebre_client_common::terminal::{printable, printable_json};
+use lebre_client_common::terminal::{printable_json, say};
 use serde_json::{Value, json};
 
 use crate::failure::{Code, Failure, Outcome};
@@ -78,7 +78,7 @@ impl Output {
 }
 
 pub fn line(text: impl Display) -> Outcome {
-    Ok(writeln!(io::stdout(), "{}", printable(&text.to_string()))?)
+    Ok(say(text)?)
 }
 
 pub fn json(value: &Value) -> Outcome {

@@ -17,7 +17,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit_bytes: usize) -> Arc<Self> {
+    pub(crate) fn new(limit_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             limit_bytes: limit_bytes.into(),
             used_bytes: 0.into(),
@@ -36,7 +36,7 @@ impl Budget {
     }
 
     #[inline]
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.used_bytes.load(Relaxed) >= self.limit_bytes.load(Relaxed)
     }
 
@@ -61,7 +61,7 @@ impl Share {
         Self { budget: budget.clone(), counted_bytes: 0, oversized_bytes: 0 }
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.counted_bytes + self.oversized_bytes
     }
 
@@ -69,7 +69,7 @@ impl Share {
     ///
     /// A share takes at most half of what is free, so large messages never keep smaller ones waiting. One
     /// share at a time may be oversized instead, so that a message of any size gets its turn.
-    pub fn require(&mut self, bytes: usize) -> bool {
+    pub(crate) fn require(&mut self, bytes: usize) -> bool {
         let more = bytes.saturating_sub(self.bytes());
         if more == 0
             || self.budget.try_add(more, |limit, used| more <= limit.saturating_sub(used) / 2)

@@ -30,7 +30,7 @@ pub enum ErrorKind {
 
 impl Error {
     #[cold]
-    pub fn new(kind: ErrorKind, detail: impl Display) -> Self {
+    pub(crate) fn new(kind: ErrorKind, detail: impl Display) -> Self {
         Self { kind, detail: detail.to_string() }
     }
 
@@ -42,7 +42,7 @@ impl Error {
         Self { detail: format!("{label}: {}", self.detail), ..self }
     }
 
-    pub fn conflict(detail: impl Display) -> Self {
+    pub(crate) fn conflict(detail: impl Display) -> Self {
         Self::new(ErrorKind::Conflict, detail)
     }
 
@@ -50,11 +50,11 @@ impl Error {
         matches!(self.kind, ErrorKind::Conflict | ErrorKind::Locked)
     }
 
-    pub fn not_allowed(detail: impl Display) -> Self {
+    pub(crate) fn not_allowed(detail: impl Display) -> Self {
         Self::new(ErrorKind::NotAllowed, detail)
     }
 
-    pub fn refused(detail: impl Display) -> Self {
+    pub(crate) fn refused(detail: impl Display) -> Self {
         Self::new(ErrorKind::AccessRefused, detail)
     }
 
@@ -62,7 +62,7 @@ impl Error {
         Self::new(ErrorKind::PreconditionFailed, detail)
     }
 
-    pub fn not_implemented(detail: impl Display) -> Self {
+    pub(crate) fn not_implemented(detail: impl Display) -> Self {
         Self::new(ErrorKind::NotImplemented, detail)
     }
 
@@ -89,7 +89,7 @@ impl Error {
         Self::new(ErrorKind::NotFound, format_args!("no {resource}"))
     }
 
-    pub fn locked(queue: Resource<'_>) -> Self {
+    pub(crate) fn locked(queue: Resource<'_>) -> Self {
         let detail = format_args!(
             "cannot obtain exclusive access to locked {queue}. It could be originally declared \
              on another connection or the exclusive property value does not match that of the \
@@ -98,7 +98,7 @@ impl Error {
         Self::new(ErrorKind::Locked, detail)
     }
 
-    pub fn default_exchange() -> Self {
+    pub(crate) fn default_exchange() -> Self {
         Self::refused("operation not permitted on the default exchange")
     }
 }
@@ -120,7 +120,7 @@ impl<'a> Resource<'a> {
         Self { kind: "exchange", name, vhost }
     }
 
-    pub fn name(self) -> &'a str {
+    pub(crate) fn name(self) -> &'a str {
         self.name
     }
 
@@ -130,7 +130,7 @@ impl<'a> Resource<'a> {
     }
 
     /// Refuses a new name that starts with `amq.`.
-    pub fn check_not_reserved(self) -> Result<(), Error> {
+    pub(crate) fn check_not_reserved(self) -> Result<(), Error> {
         let Self { kind, name, .. } = self;
         if name.starts_with("amq.") {
             let detail = format_args!("{kind} name '{name}' contains reserved prefix 'amq.*'");

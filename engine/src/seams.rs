@@ -98,7 +98,7 @@ impl ShardInput {
     }
 
     /// The size of the messages that the input brings.
-    pub fn message_bytes(&self) -> usize {
+    pub(crate) fn message_bytes(&self) -> usize {
         let appended = |request: &Request| match request {
             Request::Queue(_, QueueRequest::Append(append)) => append.chunk.size(),
             _ => 0,

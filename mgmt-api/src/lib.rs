@@ -21,7 +21,7 @@ mod tests;
 mod worklists;
 
 pub use api::Api;
-pub use definitions::{DefinitionsError, load_definitions};
+pub use definitions::load_definitions;
 pub use http::notices::NOTHING_IMPORTED;
 pub use http::server::CallerAddress;
-pub use http::settings::{CertificateExpiry, Settings};
+pub use http::settings::Settings;

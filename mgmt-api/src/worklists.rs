@@ -28,7 +28,10 @@ pub struct Followed {
 
 impl Worklists {
     /// Brings the worklist that `stream` holds up to date.
-    pub async fn update(&self, mut stream: StreamReader) -> Answer<OwnedMutexGuard<Followed>> {
+    pub(crate) async fn update(
+        &self,
+        mut stream: StreamReader,
+    ) -> Answer<OwnedMutexGuard<Followed>> {
         let shared = {
             let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
             all.retain(|_, followed| followed.strong_count() > 0);

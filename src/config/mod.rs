@@ -31,7 +31,7 @@ use lebre_engine::options::Options;
 use self::notes::Notes;
 use self::reader::Reader;
 use self::reset_guard::ResetGuard;
-pub use self::safety::check_guest;
+pub(crate) use self::safety::check_guest;
 use self::source::Environment;
 use self::values::{amount, boolean, number, readable};
 use crate::definitions::Definitions;
@@ -88,7 +88,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn load(flags: &Flags) -> Result<Self> {
+    pub(crate) fn load(flags: &Flags) -> Result<Self> {
         Self::load_in(flags, &|name| std::env::var(name).ok())
     }
 

@@ -10,7 +10,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    pub fn log(&self) {
+    pub(crate) fn log(&self) {
         if !self.irrelevant.is_empty() {
             let keys = self.irrelevant.join(", ");
             tracing::info!("ignoring keys for RabbitMQ's runtime, cluster or plugins: {keys}");

@@ -16,20 +16,20 @@ pub struct ResetGuard {
 }
 
 impl ResetGuard {
-    pub fn new(data_dir: &Path) -> Self {
+    pub(crate) fn new(data_dir: &Path) -> Self {
         let marker = data_dir.join(MARKER);
         Self { was_initialised: marker.exists(), marker }
     }
 
     /// Call this once the node has all that its configuration gives it, so that a first start that
     /// fails earlier does not count as a reset.
-    pub fn mark_initialised(&self) -> Result<()> {
+    pub(crate) fn mark_initialised(&self) -> Result<()> {
         let created = File::create(&self.marker).and_then(|file| file.sync_all());
         created.with_context(|| format!("cannot write {}", self.marker.display()))
     }
 
     /// Fails if the node has been reset.
-    pub fn check(&self, catalog: &Catalog) -> Result<()> {
+    pub(crate) fn check(&self, catalog: &Catalog) -> Result<()> {
         let marker = self.marker.display();
         ensure!(
             !self.was_initialised

@@ -29,7 +29,11 @@ pub fn check(reader: &mut Reader, options: &Options, listeners: &[Listener], is_
 
 /// Warns or fails if guest can log in from other machines with the default password. It checks the
 /// stored users, since the configured user is created only in a new data folder.
-pub fn check_guest(catalog: &Catalog, options: &Options, listeners: &[Listener]) -> Result<()> {
+pub(crate) fn check_guest(
+    catalog: &Catalog,
+    options: &Options,
+    listeners: &[Listener],
+) -> Result<()> {
     let guest = Seed::default();
     let remote = Ipv4Addr::UNSPECIFIED.into();
     let is_open = options

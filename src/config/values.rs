@@ -28,20 +28,20 @@ pub fn password(value: &str) -> Parsed<String> {
     text(value)
 }
 
-pub fn path(value: &str) -> Parsed<PathBuf> {
+pub(crate) fn path(value: &str) -> Parsed<PathBuf> {
     if value.is_empty() { Err("expected a path".into()) } else { Ok(value.into()) }
 }
 
-pub fn readable(value: &str) -> Parsed<PathBuf> {
+pub(crate) fn readable(value: &str) -> Parsed<PathBuf> {
     std::fs::File::open(value).map_err(|error| format!("cannot read it: {error}"))?;
     path(value)
 }
 
-pub fn boolean(value: &str) -> Parsed<bool> {
+pub(crate) fn boolean(value: &str) -> Parsed<bool> {
     choice(&[("true", true), ("false", false)])(value)
 }
 
-pub fn choice<T: Clone>(choices: &[(&str, T)]) -> impl Fn(&str) -> Parsed<T> {
+pub(crate) fn choice<T: Clone>(choices: &[(&str, T)]) -> impl Fn(&str) -> Parsed<T> {
     move |value| {
         let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
         found.map(|(_, choice)| choice.clone()).ok_or_else(|| {
@@ -52,11 +52,11 @@ pub fn choice<T: Clone>(choices: &[(&str, T)]) -> impl Fn(&str) -> Parsed<T> {
 }
 
 /// The word that empties a list.
-pub fn none(value: &str) -> Parsed<()> {
+pub(crate) fn none(value: &str) -> Parsed<()> {
     choice(&[("none", ())])(value)
 }
 
-pub fn number<T: FromStr + PartialOrd + Display>(
+pub(crate) fn number<T: FromStr + PartialOrd + Display>(
     range: RangeInclusive<T>,
 ) -> impl Fn(&str) -> Parsed<T> {
     move |value| {
@@ -65,7 +65,9 @@ pub fn number<T: FromStr + PartialOrd + Display>(
     }
 }
 
-pub fn or_infinity<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&str) -> Parsed<Option<T>> {
+pub(crate) fn or_infinity<T>(
+    parse: impl Fn(&str) -> Parsed<T>,
+) -> impl Fn(&str) -> Parsed<Option<T>> {
     move |value| match value {
         "infinity" => Ok(None),
         _ => parse(value).map(Some).map_err(|expected| expected + ", or infinity"),
@@ -100,11 +102,11 @@ fn scaled(value: &str, kilo: u64) -> Option<u64> {
     value[..digits].parse::<u64>().ok()?.checked_mul(base.pow(power))
 }
 
-pub fn port(value: &str) -> Parsed<u16> {
+pub(crate) fn port(value: &str) -> Parsed<u16> {
     number(0..=u16::MAX)(value)
 }
 
-pub fn ip(value: &str) -> Parsed<IpAddr> {
+pub(crate) fn ip(value: &str) -> Parsed<IpAddr> {
     let ip = value.trim_matches(['[', ']']).parse();
     ip.map_err(|_| "expected an IP address, such as 127.0.0.1 or ::".into())
 }

@@ -51,7 +51,7 @@ impl Settings {
         Self { outputs: vec![Output { destination, level, format }], module_levels: Vec::new() }
     }
 
-    pub fn is_plain_stderr(&self) -> bool {
+    pub(crate) fn is_plain_stderr(&self) -> bool {
         self.outputs.iter().all(|output| {
             output.destination == Destination::Stderr && output.format == Format::Text
         })

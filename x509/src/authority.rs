@@ -106,7 +106,7 @@ impl Authority {
         })
     }
 
-    pub fn is_root(&self) -> bool {
+    pub(crate) fn is_root(&self) -> bool {
         self.subject == self.issuer
     }
 

@@ -4,5 +4,5 @@
 mod authority;
 mod verifier;
 
-pub use authority::{Authority, Defect, Purpose};
+pub use authority::{Authority, Purpose};
 pub use verifier::{Rejection, Verifier};

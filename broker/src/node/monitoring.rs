@@ -13,7 +13,7 @@ use super::sessions::SessionInput;
 use crate::peers::NodeReport;
 
 impl Node {
-    pub async fn report(&self) -> NodeReport {
+    pub(crate) async fn report(&self) -> NodeReport {
         let folder = path::absolute(self.data_dir()).unwrap_or_else(|_| self.data_dir.clone());
         NodeReport {
             name: self.options().node_name.clone(),

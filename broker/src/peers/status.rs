@@ -96,7 +96,7 @@ pub struct CopyStatus {
 }
 
 impl ClusterStatus {
-    pub fn of_single_node(node: &Name, is_in_service: bool) -> Self {
+    pub(crate) fn of_single_node(node: &Name, is_in_service: bool) -> Self {
         let own = MemberStatus {
             name: node.clone(),
             address: None,

@@ -12,7 +12,7 @@ use crate::encoding::{decode, decode_front, encode};
 use crate::version::{Version, VersionRange};
 
 /// The start of the problem that is reported when a peer does not list this node.
-pub const NOT_A_MEMBER: &str = "this node is not a member";
+pub(crate) const NOT_A_MEMBER: &str = "this node is not a member";
 
 /// Sent after a 16-bit length. Every release must be able to read it, to say why there is no link,
 /// so fields are added only at its end.

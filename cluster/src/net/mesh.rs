@@ -78,7 +78,7 @@ pub(super) struct LocalState {
 
 impl Mesh {
     /// Must be called within a tokio runtime. Nobody is let in before [`Self::set_peers`].
-    pub fn start(
+    pub(crate) fn start(
         name: Name,
         versions: VersionRange,
         secret: &Secret,
@@ -104,13 +104,13 @@ impl Mesh {
         Self { _stop: Arc::new(shared.stop.clone().drop_guard()), shared }
     }
 
-    pub fn name(&self) -> &Name {
+    pub(crate) fn name(&self) -> &Name {
         &self.shared.name
     }
 
     /// Accepts only these peers from now on, and ends the links to others. An address is
     /// `HOST:PORT`, and is resolved at each dial. This node's own name is ignored.
-    pub fn set_peers(&self, mut peers: BTreeMap<Name, String>) {
+    pub(crate) fn set_peers(&self, mut peers: BTreeMap<Name, String>) {
         let shared = &self.shared;
         peers.remove(&shared.name);
         let mut remotes = shared.remotes.write();
@@ -128,19 +128,19 @@ impl Mesh {
     }
 
     /// Sets the cluster's id. Two nodes with different ids refuse each other.
-    pub fn set_cluster(&self, id: u64) {
+    pub(crate) fn set_cluster(&self, id: u64) {
         self.shared
             .local_state
             .send_if_modified(|local_state| local_state.cluster.replace(id) != Some(id));
     }
 
     /// The versions that this node speaks.
-    pub fn versions(&self) -> VersionRange {
+    pub(crate) fn versions(&self) -> VersionRange {
         self.shared.versions
     }
 
     /// Ends the links to peers that do not speak this version, and refuses them from now on.
-    pub fn set_cluster_version(&self, version: Version) {
+    pub(crate) fn set_cluster_version(&self, version: Version) {
         let known = self.shared.local_state.borrow().cluster_version;
         if Some(version) > known {
             self.shared.local_state.send_modify(|state| state.cluster_version = Some(version));
@@ -151,37 +151,37 @@ impl Mesh {
     /// The version in which to write entries and snapshots. A node that is catching up may know
     /// only of a cluster version below its range. It then writes its oldest version, which is safe
     /// because it gets links only once the cluster has reached that.
-    pub fn cluster_version(&self) -> Version {
+    pub(crate) fn cluster_version(&self) -> Version {
         let oldest = self.shared.versions.oldest;
         self.shared.local_state.borrow().cluster_version.map_or(oldest, |known| known.max(oldest))
     }
 
     /// Peers see the latest value, and perhaps not those before it.
-    pub fn set_heartbeat(&self, heartbeat: Bytes) {
+    pub(crate) fn set_heartbeat(&self, heartbeat: Bytes) {
         self.shared.local_state.send_if_modified(|local_state| {
             std::mem::replace(&mut local_state.heartbeat, heartbeat) != local_state.heartbeat
         });
     }
 
-    pub fn peers(&self) -> BTreeMap<Name, Peer> {
+    pub(crate) fn peers(&self) -> BTreeMap<Name, Peer> {
         let remotes = self.shared.remotes.read();
         remotes.iter().filter_map(|(name, remote)| Some((name.clone(), remote.peer()?))).collect()
     }
 
     /// The heartbeat that came over the present link to that node.
-    pub fn heartbeat(&self, of: &Name) -> Option<Bytes> {
+    pub(crate) fn heartbeat(&self, of: &Name) -> Option<Bytes> {
         self.shared.remote(of)?.peer()?.heartbeat
     }
 
     /// Signals whenever [`Self::peers`] has changed.
-    pub fn changes(&self) -> watch::Receiver<()> {
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.shared.changes.subscribe()
     }
 
     /// Delivers the message once and in order, across any loss of links. Queued messages are
     /// dropped only if the peer has restarted or has left the peer set. The caller must bound the
     /// queue.
-    pub fn relay(&self, to: &Name, message: Bytes) {
+    pub(crate) fn relay(&self, to: &Name, message: Bytes) {
         if let Some(remote) = self.shared.remotes.read().get(to) {
             remote.relay(message);
         }
@@ -189,7 +189,7 @@ impl Mesh {
 
     /// Sends the message at most once: it is dropped if there is no link, or the link is backed up.
     /// A cast never overtakes a relayed message.
-    pub fn cast(&self, to: &Name, message: Bytes) {
+    pub(crate) fn cast(&self, to: &Name, message: Bytes) {
         if let Ok(link) = self.link(to)
             && link.send_queue(TrafficClass::Bulk).unwritten_bytes() < BACKED_UP_BYTES
         {
@@ -199,14 +199,14 @@ impl Mesh {
 
     /// The handler runs on the task that reads the link, so it must not block. Relayed messages
     /// that have come already are handled before this returns.
-    pub fn on_message(&self, handler: impl Fn(&Name, Bytes) + Send + Sync + 'static) {
+    pub(crate) fn on_message(&self, handler: impl Fn(&Name, Bytes) + Send + Sync + 'static) {
         self.shared.inbox.open(Box::new(handler));
     }
 
     /// Sends a request and waits for its answer, with no timeout. Calls are not ordered with each
     /// other or with relayed messages. If the caller gives up, the peer's handler still runs to its
     /// end.
-    pub async fn call(
+    pub(crate) async fn call(
         &self,
         to: &Name,
         service: Service,
@@ -218,7 +218,7 @@ impl Mesh {
     }
 
     /// Each call gets a task of its own.
-    pub fn serve<F: Future<Output = Bytes> + Send + 'static>(
+    pub(crate) fn serve<F: Future<Output = Bytes> + Send + 'static>(
         &self,
         service: Service,
         handler: impl Fn(Name, Bytes) -> F + Send + Sync + 'static,
@@ -232,7 +232,7 @@ impl Mesh {
     }
 
     /// Gives peers a moment to read what is queued, then ends all tasks and drops all handlers.
-    pub async fn shut_down(&self) {
+    pub(crate) async fn shut_down(&self) {
         let shared = &self.shared;
         shared.is_closing.store(true, SeqCst);
         let remotes: Vec<_> = shared.remotes.read().values().cloned().collect();

@@ -27,10 +27,10 @@ mod tls;
 
 pub use channel::{CallError, Service};
 
-pub use hello::NOT_A_MEMBER;
+pub(crate) use hello::NOT_A_MEMBER;
 pub use mesh::{Mesh, Peer};
 
-pub use secret::{Secret, SecretError};
+pub use secret::Secret;
 
 #[cfg(feature = "fuzzing")]
 pub(crate) fn read_any(bytes: &bytes::Bytes) {

@@ -52,7 +52,7 @@ impl Secret {
         Ok(secret)
     }
 
-    pub fn new(text: &str) -> Result<Self, SecretError> {
+    pub(crate) fn new(text: &str) -> Result<Self, SecretError> {
         let text = normalized(text);
         if text.chars().count() < MIN_CHARACTERS {
             return Err(SecretError::TooShort);

@@ -51,7 +51,7 @@ pub trait Interpreter: Send + Sync + 'static {
 }
 
 /// A stored entry as an [`Interpreter`] is given it.
-pub fn proposal(entry: lebre_store::log::Entry) -> io::Result<(u64, Option<Proposal>)> {
+pub(crate) fn proposal(entry: lebre_store::log::Entry) -> io::Result<(u64, Option<Proposal>)> {
     let entry = convert::entry(entry)?;
     match entry.payload {
         EntryPayload::Normal(proposal) => Ok((entry.log_id.index, Some(proposal))),
@@ -60,7 +60,7 @@ pub fn proposal(entry: lebre_store::log::Entry) -> io::Result<(u64, Option<Propo
 }
 
 /// Sets what this storage needs of openraft, whose own policies count entries and not bytes.
-pub fn configure(config: &mut Config) {
+pub(crate) fn configure(config: &mut Config) {
     config.snapshot_policy = SnapshotPolicy::Never;
     config.max_in_snapshot_log_to_keep = u64::MAX;
 }
@@ -76,7 +76,7 @@ pub struct Disk {
 impl Disk {
     /// Blocks. With `may_rebuild`, a member's damaged data is set aside, and the folder opens with
     /// a new id and no replicas; or as empty, if the identity is what was lost.
-    pub fn open(
+    pub(crate) fn open(
         dir: &Path,
         may_rebuild: bool,
         on_failure: impl Fn(Error) + Clone + Send + Sync + 'static,
@@ -84,7 +84,7 @@ impl Disk {
         Self::open_with(dir, may_rebuild, Limits::default(), KEPT_LOG_BYTES, on_failure)
     }
 
-    pub fn open_with(
+    pub(crate) fn open_with(
         dir: &Path,
         may_rebuild: bool,
         limits: Limits,
@@ -96,17 +96,17 @@ impl Disk {
         Ok(Self { member, retention, space: Arc::default() })
     }
 
-    pub fn store(&self) -> &Arc<Store> {
+    pub(crate) fn store(&self) -> &Arc<Store> {
         self.member.store()
     }
 
-    pub fn origin(&self) -> Origin {
+    pub(crate) fn origin(&self) -> Origin {
         self.member.origin()
     }
 
     /// Makes an empty or standalone folder a new cluster's first member, atomically across a crash.
     /// What it holds, with `catalog`, becomes the state of these single-voter groups as of index 1.
-    pub async fn found(
+    pub(crate) async fn found(
         &self,
         identity: Identity,
         replicas: Vec<(Group, ReplicaId)>,
@@ -119,11 +119,11 @@ impl Disk {
     }
 
     /// Makes an empty folder a member with no replicas. Durable on return.
-    pub async fn enter(&self, identity: Identity) -> io::Result<()> {
+    pub(crate) async fn enter(&self, identity: Identity) -> io::Result<()> {
         self.blocking(move |member| member.enter(identity)).await
     }
 
-    pub fn replicas(&self) -> Vec<(Group, ReplicaId)> {
+    pub(crate) fn replicas(&self) -> Vec<(Group, ReplicaId)> {
         let stored = self.member.log().map(Log::replicas).unwrap_or_default();
         let mut replicas: Vec<_> =
             stored.into_iter().map(|(group, id)| (convert::group(group), id)).collect();
@@ -132,7 +132,7 @@ impl Disk {
     }
 
     /// Opens the replica, or durably makes it empty in place of any other of that group.
-    pub async fn open_replica(
+    pub(crate) async fn open_replica(
         &self,
         group: Group,
         id: ReplicaId,
@@ -151,29 +151,29 @@ impl Disk {
     }
 
     /// Frees a replica's log and data, after its Raft has shut down.
-    pub async fn drop_replica(&self, group: Group) -> io::Result<()> {
+    pub(crate) async fn drop_replica(&self, group: Group) -> io::Result<()> {
         self.blocking(move |member| member.drop_replica(convert::group_id(group))).await
     }
 
     /// A shard's stored states, as applied so far.
-    pub async fn states(&self, shard: u16) -> io::Result<Vec<(QueueKey, State)>> {
+    pub(crate) async fn states(&self, shard: u16) -> io::Result<Vec<(QueueKey, State)>> {
         Ok(self.blocking(move |member| member.contents(GroupId(shard))).await?.queues)
     }
 
     /// Receives a snapshot to disk, if that has room, for `install_snapshot`. Dropping the result removes it.
-    pub async fn stage(&self, group: Group, pages: Pages) -> io::Result<SnapshotData> {
+    pub(crate) async fn stage(&self, group: Group, pages: Pages) -> io::Result<SnapshotData> {
         let received = transfer::receive(self, convert::group_id(group), pages).await?;
         Ok(SnapshotData::Staged(Box::new(received)))
     }
 
     /// The groups whose snapshots found no room since the last call, and the bytes that each lacked.
-    pub fn take_shortfalls(&self) -> Vec<(Group, u64)> {
+    pub(crate) fn take_shortfalls(&self) -> Vec<(Group, u64)> {
         let shortfalls = self.space.take_shortfalls().into_iter();
         shortfalls.map(|(group, bytes)| (convert::group(group), bytes)).collect()
     }
 
     /// About what the group takes in RocksDB's files.
-    pub async fn stored_bytes(&self, group: Group) -> io::Result<u64> {
+    pub(crate) async fn stored_bytes(&self, group: Group) -> io::Result<u64> {
         self.blocking(move |member| {
             Ok(member::space::stored_bytes(member, convert::group_id(group)))
         })
@@ -181,39 +181,39 @@ impl Disk {
     }
 
     /// The folders that were set aside, and that hold nothing but a replica of this cluster's data.
-    pub async fn set_aside_replicas(&self) -> io::Result<Vec<PathBuf>> {
+    pub(crate) async fn set_aside_replicas(&self) -> io::Result<Vec<PathBuf>> {
         self.blocking(member::space::set_aside_replicas).await
     }
 
-    pub async fn delete_set_aside(&self, folder: PathBuf) -> io::Result<()> {
+    pub(crate) async fn delete_set_aside(&self, folder: PathBuf) -> io::Result<()> {
         blocking(move || member::space::delete_set_aside(&folder)).await
     }
 
     /// Blocks while it reads the generations, which show whether a folder has gone back in time.
-    pub fn generations(&self) -> Result<BTreeMap<u64, u64>, Error> {
+    pub(crate) fn generations(&self) -> Result<BTreeMap<u64, u64>, Error> {
         self.member.generations()
     }
 
-    pub async fn save_generations(&self, generations: BTreeMap<u64, u64>) -> io::Result<()> {
+    pub(crate) async fn save_generations(&self, generations: BTreeMap<u64, u64>) -> io::Result<()> {
         self.blocking(move |member| member.save_generations(&generations)).await
     }
 
     /// Makes the next opening set the folder aside.
-    pub async fn mark_damaged(&self, cause: String) -> io::Result<()> {
+    pub(crate) async fn mark_damaged(&self, cause: String) -> io::Result<()> {
         self.blocking(move |member| member.mark_damaged(&cause)).await
     }
 
-    pub fn retention(&self) -> &Retention {
+    pub(crate) fn retention(&self) -> &Retention {
         &self.retention
     }
 
     /// How long log writes, syncs or applies have waited with none finishing.
-    pub fn stalled_for(&self) -> Duration {
+    pub(crate) fn stalled_for(&self) -> Duration {
         self.member.stalled_for()
     }
 
     /// Flushes, after all Rafts have shut down, so that the next start replays little.
-    pub async fn close(self) {
+    pub(crate) async fn close(self) {
         // A failure has been reported to `on_failure` already.
         let _ = blocking(move || self.member.flush()).await;
     }

@@ -72,7 +72,7 @@ impl Retention {
     }
 
     /// Triggers the group's snapshots and purges, for as long as its Raft runs.
-    pub async fn maintain_log(
+    pub(crate) async fn maintain_log(
         &self,
         group: Group,
         raft: Raft<Types, StateMachine>,
@@ -89,13 +89,13 @@ impl Retention {
     }
 
     /// If this node leads the group: the first index that some replica may lack.
-    pub fn match_floor(&self, group: Group) -> Option<u64> {
+    pub(crate) fn match_floor(&self, group: Group) -> Option<u64> {
         self.update(convert::group_id(group), |_| ()).own_floor
     }
 
     /// Notes the leader's [`match_floor`](Self::match_floor). A wrong value costs disk space or a
     /// snapshot, and never data.
-    pub fn note_match_floor(&self, group: Group, floor: u64) {
+    pub(crate) fn note_match_floor(&self, group: Group, floor: u64) {
         let heard = Some((floor, Instant::now()));
         self.update(convert::group_id(group), |progress| progress.heard_floor = heard);
     }

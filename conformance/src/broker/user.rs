@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::Broker;
+use crate::Session;
 use crate::raw::{Close, Raw};
-use crate::{Http, Session};
 
 /// A fresh user without any permission, deleted on drop.
 pub struct User<'a> {
@@ -38,10 +38,6 @@ impl<'a> User<'a> {
     /// The path of the user's `permissions` or `topic-permissions` in the test's vhost.
     pub fn path(&self, collection: &str) -> String {
         format!("{collection}/{}/{}", self.broker.vhost(), self.name)
-    }
-
-    pub fn http(&self) -> Http {
-        self.broker.http().with_credentials(Some(&format!("{}:{}", self.name, Self::PASSWORD)))
     }
 
     /// A new raw connection with channel 1 open, or the refusal.

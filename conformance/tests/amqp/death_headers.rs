@@ -1,12 +1,10 @@
 //! What a dead letter says about its past.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use lapin::types::AMQPValue;
 use lebre_conformance::raw::method::{bind, bind_headers};
 use lebre_conformance::{Received, integer, queue, string, strings, table, to, via};
 
-use crate::support::{declare_with_dead, on_both_types};
+use crate::support::{declare_with_dead, on_both_types, seconds_since_epoch};
 
 /// The queue, reason and exchange of the `first` or `last` death.
 fn death(message: &Received, which: &str) -> [String; 3] {
@@ -14,10 +12,6 @@ fn death(message: &Received, which: &str) -> [String; 3] {
         let value = message.header(&format!("x-{which}-death-{field}"));
         value.and_then(AMQPValue::as_long_string).expect("a string").to_string()
     })
-}
-
-fn seconds_since_epoch() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 
 #[test]

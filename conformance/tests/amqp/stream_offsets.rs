@@ -1,6 +1,6 @@
 //! Where a reader starts, and what retention leaves for it.
 
-use std::time::{Instant, SystemTime, UNIX_EPOCH};
+use std::time::Instant;
 
 use lapin::types::AMQPValue::{self, Double, LongInt, ShortShortUInt, Timestamp};
 use lebre_conformance::raw::method::prefetch_per_consumer;
@@ -9,16 +9,12 @@ use lebre_conformance::{
 };
 
 use crate::streams::{from_first, holding};
-use crate::support::{assert_406_naming, assert_bad_argument, consume_asking};
+use crate::support::{assert_406_naming, assert_bad_argument, consume_asking, seconds_since_epoch};
 
 fn reader(broker: &Broker, offset: AMQPValue) -> Session {
     let mut session = broker.session();
     session.consume("s", "c", 100, [("x-stream-offset", offset)]);
     session
-}
-
-fn seconds_since_epoch() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
 }
 
 #[test]

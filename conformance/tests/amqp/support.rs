@@ -62,3 +62,7 @@ pub fn assert_bad_argument(broker: &Broker, spec: QueueSpec, argument: &str) {
     assert_406_naming(&raw.refusal(spec), argument);
     assert!(!raw.finds(queue(&name).passive()), "a bad {argument} left a queue");
 }
+
+pub fn seconds_since_epoch() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_secs()
+}

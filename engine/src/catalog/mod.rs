@@ -46,7 +46,7 @@ pub use effects::Effects;
 pub use exchange::Exchange;
 pub use expectation::{Expectation, Object};
 pub use known::{queue_kind_name, queue_kind_named};
-pub use pattern::{Pattern, PatternError};
+pub use pattern::Pattern;
 pub use permissions::Right;
 pub use policies::{AppliedPolicies, SkippedPolicy};
 pub use policy_keys::{IgnoredKey, ignored_keys, validate as validate_policy};
@@ -193,7 +193,7 @@ impl Catalog {
     }
 
     /// The name that an operator has set. Without one, callers use the node's name.
-    pub fn cluster_name(&self) -> Option<String> {
+    pub(crate) fn cluster_name(&self) -> Option<String> {
         serde_json::from_str(&self.global_parameter(Self::CLUSTER_NAME)?.json).ok()
     }
 

@@ -18,7 +18,7 @@ pub enum Principal {
 
 impl Principal {
     /// The user's name, for logs and messages. Rights are decided by [`super::Vhost::access`].
-    pub fn user(&self) -> Option<&Name> {
+    pub(crate) fn user(&self) -> Option<&Name> {
         match self {
             Self::Owner => None,
             Self::User(name) => Some(name),

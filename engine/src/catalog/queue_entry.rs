@@ -30,7 +30,7 @@ impl QueueEntry {
     }
 
     /// Whether the queue outlives a restart. An exclusive queue ends with its connection.
-    pub fn is_stored(&self) -> bool {
+    pub(crate) fn is_stored(&self) -> bool {
         self.record.durable && self.owner.is_none()
     }
 

@@ -85,7 +85,7 @@ pub struct Deduplication {
 }
 
 impl Retry {
-    pub fn delay(self, returns: u32, failed: bool) -> Option<Millis> {
+    pub(crate) fn delay(self, returns: u32, failed: bool) -> Option<Millis> {
         let delay = self.min.saturating_mul(returns.into()).min(self.max);
         (delay > 0 && self.only_failed.is_none_or(|only| only == failed)).then_some(delay)
     }
@@ -93,7 +93,7 @@ impl Retry {
 
 impl QueueSettings {
     /// The arguments must have been validated.
-    pub fn of(kind: QueueKind, arguments: Table<'_>) -> Self {
+    pub(crate) fn of(kind: QueueKind, arguments: Table<'_>) -> Self {
         let integer = |name| arguments.get(name).and_then(Value::as_integer);
         let number = |name| integer(name).and_then(|value| u64::try_from(value).ok());
         let text = |name| arguments.get(name).and_then(Value::as_string);
@@ -175,7 +175,7 @@ impl QueueSettings {
     }
 
     /// Whether dead-lettering is at least once.
-    pub fn is_at_least_once(&self) -> bool {
+    pub(crate) fn is_at_least_once(&self) -> bool {
         self.dead_letter.as_ref().is_some_and(|target| target.is_at_least_once)
     }
 
@@ -183,12 +183,12 @@ impl QueueSettings {
         self.overflow != Overflow::DropHead && self.has_length_limit()
     }
 
-    pub fn has_length_limit(&self) -> bool {
+    pub(crate) fn has_length_limit(&self) -> bool {
         self.max_length.or(self.max_bytes).is_some()
     }
 
     /// Whether the queue must parse each message that arrives. If not, it appends whole chunks.
-    pub fn looks_at_each_message(&self) -> bool {
+    pub(crate) fn looks_at_each_message(&self) -> bool {
         self.priorities.is_some() || self.dedup.is_some() || self.refuses_when_full()
     }
 }

@@ -45,7 +45,7 @@ impl ResumeStates {
     }
 
     /// Whether a request has found its shard lost since the last call. `follow` then answers it.
-    pub fn take_lost_shard(&mut self) -> bool {
+    pub(crate) fn take_lost_shard(&mut self) -> bool {
         std::mem::take(&mut self.has_lost_shard)
     }
 

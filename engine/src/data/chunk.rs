@@ -76,11 +76,11 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    pub const MAX_ANNOTATION_BYTES: usize = u16::MAX as usize;
+    pub(crate) const MAX_ANNOTATION_BYTES: usize = u16::MAX as usize;
 
     /// Keeps the place of a delayed message that has been moved away. Every published message has an
     /// address, so none is equal to this.
-    pub const GAP: Self = Self {
+    pub(crate) const GAP: Self = Self {
         format: Format::Amqp091,
         address: &[],
         annotations: &[],
@@ -89,7 +89,7 @@ impl<'a> Message<'a> {
     };
 
     #[inline]
-    pub fn is_gap(&self) -> bool {
+    pub(crate) fn is_gap(&self) -> bool {
         self.size() == LENGTHS_BYTES && self.format == Self::GAP.format
     }
 
@@ -185,7 +185,7 @@ impl Chunk {
     pub const FULL_BYTES: usize = 64 * 1024;
 
     /// About what tracking a chunk takes, beyond its bytes.
-    pub const OVERHEAD_BYTES: usize = 256;
+    pub(crate) const OVERHEAD_BYTES: usize = 256;
 
     /// A larger chunk is always stored in pieces, because a compaction or a read holds a whole value of
     /// each table that it goes through.
@@ -219,7 +219,7 @@ impl Chunk {
     }
 
     /// What the chunk takes of a publisher's credit, and of a shard's memory.
-    pub fn cost(&self) -> usize {
+    pub(crate) fn cost(&self) -> usize {
         self.size() + Self::OVERHEAD_BYTES
     }
 
@@ -291,7 +291,7 @@ pub struct ChunkBuilder {
 }
 
 impl ChunkBuilder {
-    pub fn with_capacity(bytes: usize) -> Self {
+    pub(crate) fn with_capacity(bytes: usize) -> Self {
         Self { bytes: Vec::with_capacity(bytes), count: 0, body_bytes: 0 }
     }
 
@@ -301,7 +301,7 @@ impl ChunkBuilder {
     }
 
     #[inline]
-    pub fn has_room_for(&self, message: &Message<'_>) -> bool {
+    pub(crate) fn has_room_for(&self, message: &Message<'_>) -> bool {
         self.bytes.len() + message.size() <= Chunk::FULL_BYTES
     }
 

@@ -16,7 +16,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(chunk: &Chunk) -> Self {
+    pub(crate) fn of(chunk: &Chunk) -> Self {
         Self { count: chunk.count().into(), body_bytes: chunk.body_bytes().into() }
     }
 }

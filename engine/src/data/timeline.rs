@@ -46,7 +46,7 @@ impl Uptime {
 
 impl Timeline {
     /// Notes that the wall clock was set at the shard's `time`, and has had `offset` since.
-    pub fn step(&mut self, time: Millis, offset: i64) {
+    pub(crate) fn step(&mut self, time: Millis, offset: i64) {
         self.earlier.push((time, self.offset));
         self.offset = offset;
         if self.earlier.len() > MAX_STEPS {
@@ -67,7 +67,7 @@ impl Timeline {
     }
 
     /// The earliest time of the shard whose wall time is `wall` or later.
-    pub fn shard_time(&self, wall: Millis) -> Millis {
+    pub(crate) fn shard_time(&self, wall: Millis) -> Millis {
         let mut start = 0;
         for (end, offset) in self.spans() {
             let time = wall.saturating_sub_signed(offset).max(start);

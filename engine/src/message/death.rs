@@ -83,13 +83,13 @@ fn says(entry: Table<'_>, field: &str, text: &str) -> bool {
 }
 
 /// Whether the message was dead-lettered out of `queue` earlier.
-pub fn has_died_in(message: &Message<'_>, properties: &Properties<'_>, queue: &str) -> bool {
+pub(crate) fn has_died_in(message: &Message<'_>, properties: &Properties<'_>, queue: &str) -> bool {
     history(properties, &Annotations::parse(message.annotations))
         .any(|entry| says(entry, "queue", queue))
 }
 
 /// Whether an operator has moved the message since it first died.
-pub fn was_moved(message: &Message<'_>) -> bool {
+pub(crate) fn was_moved(message: &Message<'_>) -> bool {
     Annotations::parse(message.annotations).has_earlier_deaths
 }
 
@@ -157,7 +157,11 @@ pub fn start_afresh(message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
 }
 
 /// Whether going to `queue` would close a cycle in which nobody rejected the message.
-pub fn is_cycle(properties: &Properties<'_>, annotations: &Annotations<'_>, queue: &str) -> bool {
+pub(crate) fn is_cycle(
+    properties: &Properties<'_>,
+    annotations: &Annotations<'_>,
+    queue: &str,
+) -> bool {
     history(properties, annotations)
         .take_while(|entry| !says(*entry, "reason", Reason::Rejected.name()))
         .any(|entry| says(entry, "queue", queue))
@@ -165,7 +169,7 @@ pub fn is_cycle(properties: &Properties<'_>, annotations: &Annotations<'_>, queu
 
 impl Death<'_> {
     /// Calls `send` with the dead letter.
-    pub fn rewrite(&self, message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
+    pub(crate) fn rewrite(&self, message: &Message<'_>, send: impl FnOnce(&Message<'_>)) {
         let (exchange, key) = Address(message.address).split();
         let old = message::properties(message);
         let mut annotations = Annotations::parse(message.annotations);

@@ -18,7 +18,7 @@ pub fn properties<'a>(message: &Message<'a>) -> Properties<'a> {
 }
 
 /// The `expiration` property.
-pub fn own_ttl(properties: &Properties<'_>) -> Option<Millis> {
+pub(crate) fn own_ttl(properties: &Properties<'_>) -> Option<Millis> {
     let ttl: i64 = str::from_utf8(properties.expiration?).ok()?.parse().ok()?;
     ttl.try_into().ok()
 }
@@ -26,7 +26,7 @@ pub fn own_ttl(properties: &Properties<'_>) -> Option<Millis> {
 const DELAY_HEADER: &str = "x-delay";
 
 /// How long a delayed exchange should keep the message, if at all.
-pub fn delay(properties: &Properties<'_>) -> Option<i64> {
+pub(crate) fn delay(properties: &Properties<'_>) -> Option<i64> {
     let value = properties.headers?.get(DELAY_HEADER)?;
     let from_text = |value: Value<'_>| str::from_utf8(value.as_string()?).ok()?.parse().ok();
     value.as_integer().or_else(|| from_text(value)).filter(|delay| *delay > 0)
@@ -34,7 +34,7 @@ pub fn delay(properties: &Properties<'_>) -> Option<i64> {
 
 /// Calls `send` with the message as a delayed exchange keeps it, and with its delay. The header
 /// `x-delay` is negated, so that the message is not delayed again.
-pub fn mark_delayed(message: &Message<'_>, send: impl FnOnce(&Message<'_>, i64)) {
+pub(crate) fn mark_delayed(message: &Message<'_>, send: impl FnOnce(&Message<'_>, i64)) {
     let old = properties(message);
     let delay = delay(&old).unwrap_or(0);
     let headers = TableBuilder::default()
@@ -60,7 +60,7 @@ impl<'a> Annotations<'a> {
     const HAS_DIED: u8 = 1;
     const HAS_EARLIER_DEATHS: u8 = 2;
 
-    pub fn parse(bytes: &'a [u8]) -> Self {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Self {
         let Some((&flags, mut rest)) = bytes.split_first() else { return Self::default() };
         let next_key = || {
             let &[is_blind, len] = rest.split_off(..2)? else { return None };
@@ -73,7 +73,7 @@ impl<'a> Annotations<'a> {
         }
     }
 
-    pub fn to_bytes(&self) -> Vec<u8> {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let flags = (u8::from(self.has_died) * Self::HAS_DIED)
             | (u8::from(self.has_earlier_deaths) * Self::HAS_EARLIER_DEATHS);

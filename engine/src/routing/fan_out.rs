@@ -11,13 +11,13 @@ use crate::data::{Chunk, QueueKey};
 use crate::limits::Limits;
 
 /// Whether a message is better shared between its queues than copied for each.
-pub fn is_shared(size: usize, queues: usize) -> bool {
+pub(crate) fn is_shared(size: usize, queues: usize) -> bool {
     size * queues > Chunk::FULL_BYTES / 2
 }
 
 /// How many bytes of copies one sender may have under way, unless a single copy is larger. It is
 /// above the publishing credit, so that ordinary publishes never meet it.
-pub fn limit_bytes(limits: &Limits) -> usize {
+pub(crate) fn limit_bytes(limits: &Limits) -> usize {
     limits.publish_credit_bytes.saturating_mul(2)
 }
 
@@ -31,12 +31,12 @@ pub struct Copies {
 
 impl Copies {
     /// The bytes that `add` would add.
-    pub fn cost(&self, queue: QueueKey, chunk: &Chunk, catalog: &Catalog) -> usize {
+    pub(crate) fn cost(&self, queue: QueueKey, chunk: &Chunk, catalog: &Catalog) -> usize {
         let is_seen = self.seen.contains(&(queue.shard, chunk.bytes().as_ptr().addr()));
         if is_seen && !may_rewrite(queue, catalog) { 0 } else { chunk.size() }
     }
 
-    pub fn add(&mut self, queue: QueueKey, chunk: &Chunk, catalog: &Catalog) {
+    pub(crate) fn add(&mut self, queue: QueueKey, chunk: &Chunk, catalog: &Catalog) {
         self.bytes += self.cost(queue, chunk, catalog);
         self.seen.insert((queue.shard, chunk.bytes().as_ptr().addr()));
     }

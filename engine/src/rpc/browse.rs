@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::data::{Chunk, Millis, Query, Seq};
 
 /// A page ends at this size, so that reading it keeps a shard from its clients only briefly.
-pub const PAGE_BYTES: usize = 256 * 1024;
+pub(crate) const PAGE_BYTES: usize = 256 * 1024;
 
 /// Messages of one lane.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

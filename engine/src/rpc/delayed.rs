@@ -39,7 +39,7 @@ pub struct DelayedPage {
     pub next: Option<MessageId>,
 }
 
-pub fn first_id(key: DueKey) -> MessageId {
+pub(crate) fn first_id(key: DueKey) -> MessageId {
     MessageId::from(key.due) << DUE_SHIFT | MessageId::from(key.serial) << SERIAL_SHIFT
 }
 

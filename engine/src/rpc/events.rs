@@ -40,7 +40,7 @@ pub enum ShardEvent {
 impl ShardEvent {
     /// What the event takes from the delivery window.
     #[inline]
-    pub fn delivery_cost(&self) -> usize {
+    pub(crate) fn delivery_cost(&self) -> usize {
         match self {
             Self::Consumer(_, ConsumerEvent::Deliver(run))
             | Self::Answer(Answer::Got { run, .. }) => run.cost(),
@@ -80,14 +80,14 @@ pub enum DeliveryHeader {
 
 impl Run {
     /// About what frames add to each message.
-    pub const MESSAGE_OVERHEAD_BYTES: usize = 64;
+    pub(crate) const MESSAGE_OVERHEAD_BYTES: usize = 64;
 
-    pub fn range(&self) -> Range<Seq> {
+    pub(crate) fn range(&self) -> Range<Seq> {
         self.first..self.first + Seq::from(self.messages.count())
     }
 
     /// What the run takes from the delivery window.
-    pub fn cost(&self) -> usize {
+    pub(crate) fn cost(&self) -> usize {
         self.messages.size() + self.messages.count() as usize * Self::MESSAGE_OVERHEAD_BYTES
     }
 }

@@ -10,7 +10,8 @@ mod forward;
 mod requests;
 mod resume;
 
-pub use self::browse::{BrowsedRun, PAGE_BYTES, Page, Span};
+pub(crate) use self::browse::PAGE_BYTES;
+pub use self::browse::{BrowsedRun, Page, Span};
 pub use self::events::{Answer, ConsumerEvent, DeliveryHeader, EventBatch, Run, ShardEvent};
 pub use self::forward::{Forward, Transfer};
 pub use self::requests::{

@@ -112,7 +112,7 @@ pub enum QueueRequest {
 }
 
 impl Request {
-    pub fn is_question(&self) -> bool {
+    pub(crate) fn is_question(&self) -> bool {
         match self {
             Self::Queue(_, request) => request.is_question(),
             other => matches!(other, Self::QueueStats(_)),
@@ -122,7 +122,7 @@ impl Request {
 
 impl QueueRequest {
     /// Whether the client waits for an [`Answer`](super::Answer).
-    pub fn is_question(&self) -> bool {
+    pub(crate) fn is_question(&self) -> bool {
         !matches!(self, Self::Append(_) | Self::Settle(_) | Self::Meter(..) | Self::Grant(..))
     }
 }
@@ -170,7 +170,7 @@ pub struct ChunkFlags {
 
 impl ChunkFlags {
     #[inline]
-    pub fn of(properties: &Properties<'_>) -> Self {
+    pub(crate) fn of(properties: &Properties<'_>) -> Self {
         Self {
             persistent: properties.is_persistent(),
             has_expiring: properties.expiration.is_some(),

@@ -7,7 +7,7 @@
 use crate::data::{ClockRecord, Millis, Uptime};
 
 /// A shard stores its time with the first write that comes this long after it last did so.
-pub const RECORD_INTERVAL_MS: Millis = 1000;
+pub(crate) const RECORD_INTERVAL_MS: Millis = 1000;
 
 /// What a node knows of the time at one moment.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +40,7 @@ pub enum Corroboration {
 impl Outage {
     /// If nothing confirms the outage, the wall clock is believed only about one that is shorter
     /// than `max_trusted`.
-    pub fn since(record: &ClockRecord, now: &ClockReading, max_trusted: Millis) -> Self {
+    pub(crate) fn since(record: &ClockRecord, now: &ClockReading, max_trusted: Millis) -> Self {
         let then = record.time.saturating_add_signed(record.timeline.offset);
         let apparent = now.wall.saturating_sub(then);
         let elapsed = |now: &Uptime| {
@@ -66,7 +66,7 @@ impl Outage {
     }
 }
 
-pub fn difference(later: Millis, earlier: Millis) -> i64 {
+pub(crate) fn difference(later: Millis, earlier: Millis) -> i64 {
     later.checked_signed_diff(earlier).unwrap_or(if later > earlier { i64::MAX } else { i64::MIN })
 }
 

@@ -80,7 +80,7 @@ impl ClockStart {
 }
 
 impl Timekeeping {
-    pub fn observe(&mut self, now: Millis, wall: Millis) {
+    pub(crate) fn observe(&mut self, now: Millis, wall: Millis) {
         let offset = difference(wall, now);
         let change = offset.abs_diff(self.timeline.offset);
         if change > STEP_MS {
@@ -92,7 +92,7 @@ impl Timekeeping {
 
     /// Takes a new reading of the clocks. A machine that is new in it is recorded at once, since
     /// its uptime can confirm an outage.
-    pub fn learn(&mut self, now: Millis, reading: ClockReading) {
+    pub(crate) fn learn(&mut self, now: Millis, reading: ClockReading) {
         let Some(recorder) = self.recorder.as_mut().filter(|recorder| recorder.is_stored) else {
             return;
         };

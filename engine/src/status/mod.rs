@@ -17,4 +17,4 @@ pub use self::drops::{DropReason, Drops, NodeDrops};
 pub use self::endpoints::{Certificate, Endpoints, TlsSession};
 pub use self::node::{Alarms, Listener, Resources};
 pub use self::queue::QueueStatus;
-pub use self::traffic::{Churn, ExchangeTraffic, Sizes, Traffic, VhostTraffic};
+pub use self::traffic::{Churn, ExchangeTraffic, Sizes, Traffic};

@@ -20,7 +20,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use self::plan::{ImportOptions, Plan};
-pub use self::startup::{DefinitionsError, load_definitions};
+pub use self::startup::load_definitions;
 use crate::context::Context;
 use crate::endpoints::changes;
 use crate::endpoints::previews::Preview;

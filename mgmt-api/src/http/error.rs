@@ -39,11 +39,11 @@ pub enum ApiError {
 }
 
 impl ApiError {
-    pub fn bad(reason: impl Display) -> Self {
+    pub(crate) fn bad(reason: impl Display) -> Self {
         Self::BadRequest(reason.to_string())
     }
 
-    pub fn into_reason(self) -> String {
+    pub(crate) fn into_reason(self) -> String {
         self.into_parts().2
     }
 

@@ -13,10 +13,11 @@ pub enum Family {
 }
 
 impl Family {
-    pub const ALL: [Self; 5] = [Self::Lengths, Self::Messages, Self::Data, Self::Node, Self::Churn];
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Lengths, Self::Messages, Self::Data, Self::Node, Self::Churn];
 
     /// The prefix of the query parameters that end in `_age` and `_incr`.
-    pub fn parameter(self) -> &'static str {
+    pub(crate) fn parameter(self) -> &'static str {
         match self {
             Self::Lengths => "lengths",
             Self::Messages => "msg_rates",
@@ -25,7 +26,7 @@ impl Family {
         }
     }
 
-    pub fn only_rises(self) -> bool {
+    pub(crate) fn only_rises(self) -> bool {
         !matches!(self, Self::Lengths | Self::Node)
     }
 }

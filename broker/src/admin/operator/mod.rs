@@ -17,7 +17,7 @@ pub use lebre_engine::rpc::delayed::MessageId;
 use lebre_engine::rpc::{Outcome, QueueRequest};
 use lebre_engine::{Error, ErrorKind, Resource};
 
-pub use self::browsing::{Browse, Browsed};
+pub use self::browsing::Browse;
 pub use self::moving::{Destination, Moved, Selection};
 pub use self::pages::MessageState;
 pub use self::publishing::Publication;

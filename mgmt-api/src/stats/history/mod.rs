@@ -63,7 +63,7 @@ pub struct Period {
 }
 
 impl Period {
-    pub fn seconds(self) -> u32 {
+    pub(crate) fn seconds(self) -> u32 {
         self.ticks * TICK_SECONDS
     }
 }
@@ -83,7 +83,7 @@ impl History {
     }
 
     /// Returns the period of the last `seconds`, shortened to what is known.
-    pub fn period(&self, seconds: u32) -> Option<Period> {
+    pub(crate) fn period(&self, seconds: u32) -> Option<Period> {
         let archive = self.read();
         let wanted = seconds / TICK_SECONDS;
         let rounds = archive.rounds?;
@@ -92,7 +92,12 @@ impl History {
     }
 
     /// Returns a metric's values at the start, in the middle and at the end of a period.
-    pub fn values_over(&self, subject: &Subject, metric: Metric, over: Period) -> Option<[u64; 3]> {
+    pub(crate) fn values_over(
+        &self,
+        subject: &Subject,
+        metric: Metric,
+        over: Period,
+    ) -> Option<[u64; 3]> {
         let archive = self.read();
         let subjects = std::slice::from_ref(subject);
         let before_end = |ticks| archive.value_at(subjects, metric, over.end - ticks);
