@@ -22,7 +22,7 @@ HARNESS := $(TARGET)/debug/lebre-faults
 DEBUG_BIN := LEBRE_BIN=$(abspath $(TARGET))/debug/lebre
 SCRIPTS := .ci/run conformance/three-nodes conformance/against-cluster $(wildcard scripts/*) \
 	$(filter-out %/support,$(wildcard conformance/clients/*)) \
-	$(wildcard examples/*/demo) examples/stage.sh conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
+	perf/tests/fake-lavinmq $(wildcard examples/*/demo) examples/stage.sh conformance/faults/planted/run packaging/debian/postinst packaging/debian/prerm packaging/debian/postrm \
 	conformance/clients/support/common.sh conformance/clients/support/spring/serve
 
 .PHONY: test-cluster test-cluster-clients bench-cluster
@@ -143,9 +143,10 @@ lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 	go -C perf/peers/temporal vet && test -z "$$(gofmt -l perf)"
 	npm --prefix mgmt-ui run lint
 
+# LAVINMQ is the path of a LavinMQ program, which is then measured too.
 bench: release
 	$(BESIDE_RABBITMQ) $(PERF) load $(LOAD) --ceiling $(TARGET) $(BOTH) \
-		--pid 'lebre={lebre}' --pid 'rabbitmq={rabbitmq}'
+		--pid 'lebre={lebre}' --pid 'rabbitmq={rabbitmq}' $(if $(LAVINMQ),--lavinmq $(LAVINMQ) --data-dir $(TARGET))
 
 bench-neighbours: release
 	$(BESIDE_RABBITMQ) $(PERF) load ping --beside small --rounds $(BENCH_ROUNDS) $(BOTH)
@@ -159,7 +160,7 @@ bench-perf-test: release
 
 # It goes on from the samples that are there.
 compare: release
-	$(PERF) compare $(TARGET)/samples.json $(ARGS)
+	$(PERF) compare $(TARGET)/samples.json $(addprefix --lavinmq ,$(LAVINMQ)) $(ARGS)
 	$(PERF) score $(TARGET)/samples.json
 
 bench-flow: setup

@@ -7,9 +7,11 @@ mod client;
 pub mod compare;
 pub mod deep;
 mod error;
+pub mod lavinmq;
 pub mod load;
 pub mod model;
 mod process;
+mod running;
 pub mod scale;
 pub mod score;
 pub mod statistics;
@@ -18,6 +20,7 @@ mod threads;
 
 pub use broker::{Broker, BrokerUrlError};
 pub use error::{Error, Fault, Stall};
+pub use running::Running;
 
 /// Another program's text goes to a terminal, so it may hold no control characters.
 pub fn printable(text: impl AsRef<[u8]>) -> String {

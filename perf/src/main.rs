@@ -17,7 +17,7 @@ enum Command {
     Deep(command::deep::Arguments),
     /// Measures a workload and the broker's memory while connections, queues, bindings or a backlog grow tenfold
     Scale(command::scale::Arguments),
-    /// Measures lebre, RabbitMQ, Qpid and ActiveMQ on one grid, and keeps the samples
+    /// Measures lebre, RabbitMQ, Qpid, ActiveMQ and LavinMQ on one grid, and keeps the samples
     Compare(command::compare::Arguments),
     /// Ranks the brokers of a comparison by AHP, and writes a report
     Score(command::score::Arguments),

@@ -20,8 +20,8 @@ pub struct Arguments {
     #[arg(default_value = "samples.json")]
     file: PathBuf,
 
-    /// lebre, rabbitmq, qpid or activemq, to install and start it; or NAME=URL for one that is
-    /// running. One named activemq is driven over AMQP 1.0 [default: start all four]
+    /// lebre, rabbitmq, qpid, activemq or lavinmq, to start it; or NAME=URL for one that is running.
+    /// One named activemq is driven over AMQP 1.0 [default: start all, lavinmq only with --lavinmq]
     #[arg(long = "broker", value_name = "NAME[=URL]")]
     brokers: Vec<String>,
 
@@ -61,6 +61,10 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     lebre: Option<PathBuf>,
 
+    /// The LavinMQ to start
+    #[arg(long, value_name = "FILE")]
+    lavinmq: Option<PathBuf>,
+
     /// A cell fails when a broker does not answer for this long
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = parse_seconds)]
     timeout: Duration,
@@ -72,14 +76,16 @@ impl Arguments {
             name: product.name().to_owned(),
             origin: Origin::Started(product),
         };
+        let can_start = |product: &Product| *product != Product::LavinMq || self.lavinmq.is_some();
         let mut contenders: Vec<Contender> = Vec::new();
         for (text, place) in self.brokers.iter().zip(1..) {
             let contender = if let Some(product) = Product::named(text) {
+                ensure!(can_start(&product), "--broker {text} needs --lavinmq, its program");
                 started(product)
             } else {
                 let broker: Broker = text.parse().with_context(|| {
                     format!(
-                        "--broker number {place} is not lebre, rabbitmq, qpid, activemq or a URL"
+                        "--broker number {place} is not lebre, rabbitmq, qpid, activemq, lavinmq or a URL"
                     )
                 })?;
                 let name = broker.name.clone();
@@ -101,7 +107,10 @@ impl Arguments {
                 "--pid names {name:?}, and no --broker URL does"
             );
         }
-        Ok(if contenders.is_empty() { Product::ALL.map(started).into() } else { contenders })
+        if contenders.is_empty() {
+            contenders.extend(Product::ALL.into_iter().filter(can_start).map(started));
+        }
+        Ok(contenders)
     }
 }
 
@@ -124,6 +133,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             Some(path) => path.clone(),
             None => std::env::current_exe()?.with_file_name("lebre"),
         },
+        lavinmq_binary: arguments.lavinmq.clone(),
         timeout: arguments.timeout,
         interrupted: &interrupted,
     };

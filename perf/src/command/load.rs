@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, value_parser};
-use lebre_perf::Broker;
 use lebre_perf::load::{
     self, Limit, Outcome, Plan, Progress, Schedule, Stage, WORKLOADS, Workload, ceiling,
 };
+use lebre_perf::{Broker, Running, lavinmq};
 
 use super::common::{catch_interrupts, parse_pid, parse_seconds, print_json};
 use super::progress::Display;
@@ -34,6 +34,14 @@ pub struct Arguments {
     /// [default: guest on 127.0.0.1:5672, vhost /]
     #[arg(long = "broker", value_name = "[NAME=]URL")]
     brokers: Vec<String>,
+
+    /// Also start this LavinMQ program, on loopback with its default settings, as the last broker
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["stage", "consumer_brokers"])]
+    lavinmq: Option<PathBuf>,
+
+    /// Where that LavinMQ keeps its data for a while
+    #[arg(long, value_name = "DIR", default_value = ".", requires = "lavinmq")]
+    data_dir: PathBuf,
 
     /// The node for a consumer on another node: one for each broker, in the same order
     #[arg(long = "consumer-broker", value_name = "URL")]
@@ -101,8 +109,18 @@ fn parse_brokers(urls: &[String], option: &str) -> Result<Vec<Broker>> {
 
 impl Arguments {
     /// For each workload, a plan for each broker.
-    fn plans(&self) -> Result<Vec<Vec<Plan>>> {
+    fn plans(&self, started: Option<&Running>) -> Result<Vec<Vec<Plan>>> {
         let mut brokers = parse_brokers(&self.brokers, "--broker")?;
+        let mut pids = self.pids.clone();
+        if let Some(started) = started {
+            let name = &started.broker.name;
+            ensure!(
+                brokers.iter().all(|other| other.name != *name),
+                "two brokers are named {name}"
+            );
+            pids.extend(started.pid().map(|pid| (name.clone(), pid)));
+            brokers.push(started.broker.clone());
+        }
         if brokers.is_empty() {
             brokers.push(Broker::default());
         }
@@ -121,7 +139,7 @@ impl Arguments {
             Some(queue) => Stage::Drain { queue },
         };
         let plan = |workload: &Workload, index: usize| {
-            let pids = self.pids.iter().filter(|(name, _)| *name == brokers[index].name);
+            let pids = pids.iter().filter(|(name, _)| *name == brokers[index].name);
             let plan = Plan {
                 workload: *workload,
                 broker: brokers[index].clone(),
@@ -139,22 +157,24 @@ impl Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let all_plans = arguments.plans()?;
     let interrupted = catch_interrupts()?;
+    let serve =
+        |program| lavinmq::serve(program, &arguments.data_dir, arguments.timeout, &interrupted);
+    let started = arguments.lavinmq.as_deref().map(serve).transpose().context(lavinmq::NAME)?;
+    let all_plans = arguments.plans(started.as_ref())?;
     let mut comparisons = Vec::new();
     for plans in &all_plans {
         // Brokers take turns, so that a machine whose speed drifts treats them alike.
         let mut rounds = vec![Vec::new(); plans.len()];
         let mut ceilings = Vec::new();
         for round in 1..=arguments.rounds {
-            let settle = || plans.iter().try_for_each(|plan| plan.await_idle(SETTLING));
             if let Some(folder) = &arguments.ceiling {
-                settle()?;
+                settle(plans, arguments)?;
                 let outcome = ceiling::measure(&plans[0].workload, arguments.seconds, folder)?;
                 ceilings.extend(outcome.as_ref().map(Round::from));
             }
             for (plan, rounds) in plans.iter().zip(&mut rounds) {
-                settle()?;
+                settle(plans, arguments)?;
                 rounds.push(run_once(plan, round, arguments, &interrupted)?);
             }
         }
@@ -165,6 +185,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         comparisons.push(comparison);
     }
     if arguments.json { print_json(&comparisons) } else { Ok(()) }
+}
+
+/// Keeps what one run left to be done out of the next.
+fn settle(plans: &[Plan], arguments: &Arguments) -> Result<()> {
+    plans.iter().try_for_each(|plan| plan.await_idle(SETTLING))?;
+    if arguments.lavinmq.is_some() { lavinmq::flush_disk(&arguments.data_dir) } else { Ok(()) }
 }
 
 fn run_once(

@@ -169,7 +169,7 @@ impl fmt::Display for Comparison {
         for (place, summary) in (1..).zip(all()) {
             let Summary { broker, figures, rounds, .. } = summary;
             let rate = whole(figures.messages_per_second);
-            write!(f, "{:<10}  {broker:<width$}  {rate:>10} msg/s", self.workload)?;
+            write!(f, "{:<14}  {broker:<width$}  {rate:>10} msg/s", self.workload)?;
             if let (Some(median), Some(p99)) = (figures.median_us, figures.p99_us) {
                 write!(f, "  median {median:.1} µs, p99 {p99:.1} µs")?;
             }
@@ -238,8 +238,8 @@ mod tests {
                 "small",
                 &outcomes.map(|counts| counts.iter().map(|&n| in_a_second(n)).collect())
             ),
-            "small       new       3,000 msg/s  2.00 × the rate of old\n\
-             small       old       1,500 msg/s\n"
+            "small           new       3,000 msg/s  2.00 × the rate of old\n\
+             small           old       1,500 msg/s\n"
         );
     }
 

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::driver::{Amqp10, Amqp091, Driver, Trial};
-use super::peers::{Contender, Running};
+use super::peers::Contender;
 use super::{Cell, Identity, Outcome, Plan, Product, Profile, Task};
-use crate::{Broker, Error, printable};
+use crate::{Broker, Error, Running, printable};
 
 /// How long a broker may go on clearing up after one cell before the next begins.
 const SETTLING: Duration = Duration::from_millis(400);
@@ -25,8 +25,9 @@ impl<'a> BrokerRun<'a> {
         let mut running = contender.start(plan)?;
         let product = contender.product();
         let profile = plan.settings.profile;
-        let driver = running
-            .await_ready(plan, |broker| connect(product, broker.clone(), profile, plan.timeout))?;
+        let driver = running.await_ready(plan.interrupted, |broker| {
+            connect(product, broker.clone(), profile, plan.timeout)
+        })?;
         let identity = Identity {
             version: driver.version().map_or_else(|| contender.version(), str::to_owned),
             protocol: driver.protocol().to_owned(),

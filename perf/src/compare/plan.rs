@@ -17,6 +17,7 @@ pub struct Plan<'a> {
     /// Where started brokers keep their data for a while.
     pub data_dir: PathBuf,
     pub lebre_binary: PathBuf,
+    pub lavinmq_binary: Option<PathBuf>,
     pub timeout: Duration,
     pub interrupted: &'a AtomicBool,
 }

@@ -188,6 +188,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "steady",
         summary: "safe with an ordinary client, from 20 publishers of 500 messages a second each",
+        // A window would hold messages back from their timetable.
         confirm_window: Some(u64::MAX),
         publishers: 20,
         schedule: Schedule::Paced { per_second: 10_000 },

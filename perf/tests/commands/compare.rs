@@ -10,14 +10,14 @@ use tempfile::TempDir;
 
 use crate::{command, error_output, folder, json, printed, rewrite, run, run_in, start, url};
 
-const BRIEF: &str = "compare --messages 23 --in-flight 12 --seconds 600 --warm-up 0";
+pub const BRIEF: &str = "compare --messages 23 --in-flight 12 --seconds 600 --warm-up 0";
 
-fn record(folder: &TempDir) -> Record {
+pub fn record(folder: &TempDir) -> Record {
     Record::read(&folder.path().join("samples.json")).unwrap()
 }
 
 #[track_caller]
-fn assert_all_measured(record: &Record, count: usize) {
+pub fn assert_all_measured(record: &Record, count: usize) {
     let cells: BTreeSet<_> =
         record.samples.iter().map(|sample| (&sample.broker, sample.round, sample.cell)).collect();
     assert_eq!((cells.len(), record.samples.len()), (count, count));
@@ -142,7 +142,7 @@ fn a_broker_that_dies_under_load_has_failed_and_is_still_scored() {
 
 #[test]
 fn brokers_must_be_named_well() {
-    error_output(run("compare --broker kafka"), "is not lebre, rabbitmq, qpid, activemq or a URL");
+    error_output(run("compare --broker kafka"), "qpid, activemq, lavinmq or a URL");
     error_output(run("compare --broker lebre --broker lebre=amqp://127.0.0.1:1"), "two brokers");
     error_output(run("compare --broker lebre --pid lebre=1"), "no --broker URL does");
     error_output(run("compare --broker lebre --data-dir /dev/shm"), "a sync costs nothing");

@@ -6,6 +6,7 @@ mod arguments;
 mod compare;
 mod deep;
 mod faults;
+mod lavinmq;
 mod model;
 mod rewrite;
 mod scale;

@@ -115,6 +115,15 @@ fn the_studys_weights_ratios_and_scores_come_out() {
 }
 
 #[test]
+fn five_brokers_are_judged_consistently_with_lavinmq_as_available_as_activemq() {
+    let names = ["lebre", "rabbitmq", "qpid", "activemq", "lavinmq"];
+    let priorities = &evaluate(&record(&names, 1, |_, _, _| at_rate(1.0)), "")["priorities"];
+    let availability = &priorities["availability"]["weights"];
+    assert_eq!(percent(&availability[4]), percent(&availability[3]));
+    assert_eq!(priorities["documentation"][4], 0.0);
+}
+
+#[test]
 fn the_table_ranks_and_says_who_failed_or_is_missing() {
     let mut record = study();
     record.set_entry("lebre", Presence::NotMeasured { reason: "no\u{1b}[2J binary".into() });

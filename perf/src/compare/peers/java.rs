@@ -7,8 +7,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use super::running::{Running, output_of};
 use crate::compare::Plan;
+use crate::running::{Running, output_of};
 
 const COPY_DEPENDENCIES: &str =
     "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies";
@@ -42,7 +42,7 @@ impl Embedded {
 
     pub fn start(&self, plan: &Plan<'_>) -> Result<Running> {
         let home = self.install()?;
-        Running::child(plan, |folder, port| {
+        Running::child(&plan.data_dir, |folder, port| {
             let mut command = Command::new("java");
             command.current_dir(home).args(["-cp", ".:lib/*", "Peer"]);
             command.arg(folder).arg(port.to_string());

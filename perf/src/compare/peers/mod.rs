@@ -1,17 +1,16 @@
 //! The brokers that can be compared, and how each is installed, started and stopped.
 
 mod java;
-mod running;
 
 use std::fs;
 use std::hash::{DefaultHasher, Hasher};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-pub use self::running::Running;
 use super::{Plan, Profile};
-use crate::Broker;
+use crate::running::{self, Running};
+use crate::{Broker, lavinmq};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Product {
@@ -19,13 +18,15 @@ pub enum Product {
     RabbitMq,
     Qpid,
     ActiveMq,
+    LavinMq,
 }
 
 impl Product {
-    pub const ALL: [Self; 4] = [Self::Lebre, Self::RabbitMq, Self::Qpid, Self::ActiveMq];
+    pub const ALL: [Self; 5] =
+        [Self::Lebre, Self::RabbitMq, Self::Qpid, Self::ActiveMq, Self::LavinMq];
 
     pub fn name(self) -> &'static str {
-        ["lebre", "rabbitmq", "qpid", "activemq"][self as usize]
+        ["lebre", "rabbitmq", "qpid", "activemq", lavinmq::NAME][self as usize]
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -53,16 +54,20 @@ impl Contender {
     pub(super) fn start(&self, plan: &Plan<'_>) -> Result<Running> {
         match &self.origin {
             Origin::Running { broker, pid } => Ok(Running::already(broker.clone(), *pid)),
-            Origin::Started(Product::Lebre) => Running::child(plan, |folder, port| {
+            Origin::Started(Product::Lebre) => Running::child(&plan.data_dir, |folder, port| {
                 let mut command = Command::new(&plan.lebre_binary);
                 command.arg("serve").arg("--data-dir").arg(folder.join("data"));
                 command.arg(format!("--amqp=127.0.0.1:{port}"));
                 command.arg(format!("--http=127.0.0.1:{}", running::http_port(port)));
                 command
             }),
-            Origin::Started(Product::RabbitMq) => Running::rabbitmq(plan),
+            Origin::Started(Product::RabbitMq) => Running::rabbitmq(&plan.data_dir),
             Origin::Started(Product::Qpid) => java::QPID.start(plan),
             Origin::Started(Product::ActiveMq) => java::ACTIVEMQ.start(plan),
+            Origin::Started(Product::LavinMq) => {
+                let program = plan.lavinmq_binary.as_ref().context("no program was given")?;
+                lavinmq::start(program, &plan.data_dir)
+            }
         }
     }
 
@@ -89,6 +94,7 @@ impl Contender {
             Origin::Started(Product::RabbitMq) => {
                 "defaults, with the management and consistent-hash plugins"
             }
+            Origin::Started(Product::LavinMq) => "defaults, with no MQTT or metrics listener",
             Origin::Started(Product::Qpid) => {
                 "embedded, Berkeley DB JE 18.3, bdbCommiterNotifyThreshold=1, the JVM's default heap"
             }

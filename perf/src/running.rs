@@ -4,25 +4,25 @@ use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{self, Path};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::compare::Plan;
 use crate::process::Process;
 use crate::{Broker, Error};
 
-const RABBITMQ_SCRIPT: &str = include_str!("../../../../scripts/rabbitmq");
+const RABBITMQ_SCRIPT: &str = include_str!("../../scripts/rabbitmq");
 const START_TIMEOUT: Duration = Duration::from_mins(2);
 const POLL_PERIOD: Duration = Duration::from_millis(50);
 const LOG: &str = "out.log";
 const EXCERPT_CHARS: usize = 400;
 
 pub struct Running {
-    pub process: Option<Process>,
-    broker: Broker,
+    pub(crate) process: Option<Process>,
+    pub broker: Broker,
     owned: Owned,
 }
 
@@ -33,13 +33,20 @@ enum Owned {
 }
 
 impl Running {
-    pub fn already(broker: Broker, pid: Option<u32>) -> Self {
+    pub fn pid(&self) -> Option<u32> {
+        self.process.map(|Process(pid)| pid)
+    }
+
+    pub(crate) fn already(broker: Broker, pid: Option<u32>) -> Self {
         Self { process: pid.map(Process), broker, owned: Owned::Nothing }
     }
 
-    /// Starts what `command` makes of an empty folder and an AMQP port.
-    pub fn child(plan: &Plan<'_>, command: impl FnOnce(&Path, u16) -> Command) -> Result<Self> {
-        let (folder, port, broker) = prepare(plan)?;
+    /// Starts what `command` makes of an empty folder in `data_dir` and an AMQP port.
+    pub(crate) fn child(
+        data_dir: &Path,
+        command: impl FnOnce(&Path, u16) -> Command,
+    ) -> Result<Self> {
+        let (folder, port, broker) = prepare(data_dir)?;
         let log = File::create(folder.path().join(LOG))?;
         let mut command = command(folder.path(), port);
         let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
@@ -48,8 +55,8 @@ impl Running {
         Ok(Self { process: Some(Process(child.id())), broker, owned: Owned::Child(child, folder) })
     }
 
-    pub fn rabbitmq(plan: &Plan<'_>) -> Result<Self> {
-        let (folder, port, broker) = prepare(plan)?;
+    pub(crate) fn rabbitmq(data_dir: &Path) -> Result<Self> {
+        let (folder, port, broker) = prepare(data_dir)?;
         let mut up = rabbitmq("up", folder.path());
         let mut pid = rabbitmq("pid", folder.path());
         let mut running = Self { process: None, broker, owned: Owned::RabbitMq(folder) };
@@ -59,9 +66,9 @@ impl Running {
     }
 
     /// Tries `connect` until a child that is starting accepts it.
-    pub fn await_ready<T>(
+    pub(crate) fn await_ready<T>(
         &mut self,
-        plan: &Plan<'_>,
+        interrupted: &AtomicBool,
         connect: impl Fn(&Broker) -> Result<T, Error>,
     ) -> Result<T> {
         let started = Instant::now();
@@ -79,7 +86,7 @@ impl Running {
             if attempt.is_ok() || started.elapsed() >= START_TIMEOUT {
                 return Ok(attempt?);
             }
-            plan.check_interrupt()?;
+            ensure!(!interrupted.load(Ordering::Relaxed), Error::Interrupted);
             thread::sleep(POLL_PERIOD);
         }
     }
@@ -100,14 +107,18 @@ pub fn http_port(amqp_port: u16) -> u16 {
     amqp_port + 10_000
 }
 
-/// The ports are below those that the kernel hands to clients. RabbitMQ takes the third.
-fn prepare(plan: &Plan<'_>) -> Result<(TempDir, u16, Broker)> {
+pub fn cluster_port(amqp_port: u16) -> u16 {
+    amqp_port + 20_000
+}
+
+/// The ports are below those that the kernel hands to clients.
+fn prepare(data_dir: &Path) -> Result<(TempDir, u16, Broker)> {
     let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
     let port = (0..100)
         .map(|_| rand::random_range(7_000..10_000))
-        .find(|&port| [port, http_port(port), port + 20_000].into_iter().all(is_free))
+        .find(|&port| [port, http_port(port), cluster_port(port)].into_iter().all(is_free))
         .context("no port is free")?;
-    let folder = TempDir::with_prefix_in("lebre-perf-", path::absolute(&plan.data_dir)?)?;
+    let folder = TempDir::with_prefix_in("lebre-perf-", path::absolute(data_dir)?)?;
     Ok((folder, port, format!("amqp://127.0.0.1:{port}").parse()?))
 }
 
