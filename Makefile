@@ -146,7 +146,7 @@ lint: setup mgmt-ui/node_modules $(PYTHON_READY)
 # LAVINMQ is the path of a LavinMQ program, which is then measured too.
 bench: release
 	$(BESIDE_RABBITMQ) $(PERF) load $(LOAD) --ceiling $(TARGET) $(BOTH) \
-		--pid 'lebre={lebre}' --pid 'rabbitmq={rabbitmq}' $(if $(LAVINMQ),--lavinmq $(LAVINMQ) --data-dir $(TARGET))
+		--classic lebre --pid 'lebre={lebre}' --pid 'rabbitmq={rabbitmq}' $(if $(LAVINMQ),--lavinmq $(LAVINMQ) --data-dir $(TARGET))
 
 bench-neighbours: release
 	$(BESIDE_RABBITMQ) $(PERF) load ping --beside small --rounds $(BENCH_ROUNDS) $(BOTH)

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, value_parser};
 use lebre_perf::load::{
-    self, Limit, Outcome, Plan, Progress, Schedule, Stage, WORKLOADS, Workload, ceiling,
+    self, Limit, Outcome, Plan, Progress, QueueType, Schedule, Stage, WORKLOADS, Workload, ceiling,
 };
 use lebre_perf::{Broker, Running, lavinmq};
 
@@ -51,6 +51,11 @@ pub struct Arguments {
     /// node of a cluster
     #[arg(long = "pid", value_name = "NAME=PID", value_parser = parse_pid)]
     pids: Vec<(String, u32)>,
+
+    /// Give this broker classic queues in place of quorum queues. That is fair only if its classic
+    /// queues sync before they confirm, as lebre's do
+    #[arg(long, value_name = "NAME")]
+    classic: Vec<String>,
 
     /// How long publishers send. Consumers then take what is left
     #[arg(long, default_value = "4", value_parser = parse_seconds)]
@@ -129,9 +134,10 @@ impl Arguments {
             consumer_brokers.is_empty() || consumer_brokers.len() == brokers.len(),
             "give one --consumer-broker for each --broker"
         );
-        for (name, _) in &self.pids {
+        let pid_names = self.pids.iter().map(|(name, _)| ("--pid", name));
+        for (option, name) in pid_names.chain(self.classic.iter().map(|name| ("--classic", name))) {
             let is_named = brokers.iter().any(|broker| broker.name == *name);
-            ensure!(is_named, "--pid names {name:?}, and no --broker does");
+            ensure!(is_named, "{option} names {name:?}, and no --broker does");
         }
         let stage = match self.queue.clone() {
             None => Stage::Whole,
@@ -140,8 +146,10 @@ impl Arguments {
         };
         let plan = |workload: &Workload, index: usize| {
             let pids = pids.iter().filter(|(name, _)| *name == brokers[index].name);
+            let is_classic = self.classic.contains(&brokers[index].name);
+            let queue_type = if is_classic { QueueType::Default } else { workload.queue_type };
             let plan = Plan {
-                workload: *workload,
+                workload: Workload { queue_type, ..*workload },
                 broker: brokers[index].clone(),
                 consumer_broker: consumer_brokers.get(index).cloned(),
                 pids: pids.map(|&(_, pid)| pid).collect(),
