@@ -199,6 +199,10 @@ impl<'a> Value<'a> {
 pub struct TableBuilder(Vec<u8>);
 
 impl TableBuilder {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
     pub fn value(mut self, key: impl AsRef<[u8]>, value: Value<'_>) -> Self {
         Writer::new(&mut self.0).shortstr(key.as_ref());
         value.write(&mut self.0);

@@ -13,6 +13,9 @@ use crate::status::DropReason;
 /// that of the message's very first death.
 const EARLIER_DEATHS: &str = "x-death-before-move";
 
+/// Room for an entry of `x-death` with names of the usual length.
+const ENTRY_BYTES: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
     Rejected,
@@ -185,7 +188,7 @@ impl Death<'_> {
         let is_replaced = |name: &[u8]| {
             is_death_header(name) && !(annotations.has_died && name.starts_with(b"x-first-death-"))
         };
-        let mut headers = TableBuilder::default()
+        let mut headers = TableBuilder::with_capacity(message.properties.len() + 2 * ENTRY_BYTES)
             .copy(old.headers.unwrap_or_default(), |name| !is_replaced(name))
             .array("x-death", entries.map(as_value));
         if !annotations.has_died {
@@ -224,7 +227,7 @@ impl Death<'_> {
         let visible =
             annotations.keys.iter().filter(|(_, is_blind)| !is_blind).map(|(key, _)| *key);
         let keys = [key].into_iter().chain(visible).map(|bytes| Value { kind: b'S', bytes });
-        let mut entry = TableBuilder::default();
+        let mut entry = TableBuilder::with_capacity(ENTRY_BYTES);
         if let Some(expiration) = properties.expiration {
             entry = entry.string("original-expiration", expiration);
         }
