@@ -38,6 +38,12 @@ impl DeliveryWatermark {
         &self.durable
     }
 
+    /// The range that is stored once the batch at `position` is.
+    pub fn at(&self, position: Position) -> &Range<Seq> {
+        let earlier = self.requested.iter().rfind(|(requested, _)| *requested <= position);
+        earlier.map_or(&self.durable, |(_, range)| range)
+    }
+
     /// The widest range so far, which is the one to store.
     pub fn latest(&self) -> &Range<Seq> {
         self.requested.back().map_or(&self.durable, |(_, range)| range)
@@ -57,6 +63,9 @@ impl DeliveryWatermark {
             self.requested.back().is_none_or(|(last, _)| *last <= position),
             "journal positions never go back"
         );
+        if self.requested.back().is_some_and(|(last, _)| *last == position) {
+            self.requested.pop_back();
+        }
         self.requested.push_back((position, range));
     }
 

@@ -32,7 +32,7 @@ use crate::catalog::settings::Discipline;
 use crate::data::{
     Chunk, Lane, LaneState, Millis, Query, Seq, State, StoredChunk, Tally, Tier, Write,
 };
-use crate::turn::{Position, Work};
+use crate::turn::{Position, Turn, Work};
 
 #[derive(Debug, Default)]
 pub struct Backlog {
@@ -77,6 +77,8 @@ pub struct Entry {
     pub enqueued_at: Millis,
     pub returns: u32,
     pub has_expiring: bool,
+    /// The messages may be delivered while they wait for their sync.
+    pub is_early: bool,
 }
 
 /// Consecutive messages of one chunk that have the same delivery history.
@@ -202,7 +204,7 @@ impl Backlog {
     /// Adds messages in the batch at `position`, straight to disk if `page` is set. Returns whether
     /// that takes a write.
     pub fn append(&mut self, entry: Entry, page: bool, position: Position) -> bool {
-        let Entry { chunk, durable, enqueued_at, returns, has_expiring } = entry;
+        let Entry { chunk, durable, enqueued_at, returns, has_expiring, is_early } = entry;
         self.has_expiring = has_expiring || (self.has_expiring && !self.is_empty());
         if self.ready().count == 0 {
             self.oldest_expiry = None;
@@ -216,6 +218,7 @@ impl Backlog {
             self.durable_tally += tally;
         }
         let mut slot = Slot::new(chunk, enqueued_at, durable.then_some(Tier::Durable), position);
+        slot.is_early = is_early;
         if returns > 0 {
             slot.set_returns(0..slot.count, returns);
             self.unwritten.mark(first);
@@ -283,10 +286,22 @@ impl Backlog {
     }
 
     /// The leading part of `range` that may be delivered now. `None` if it waits for a sync.
-    pub fn deliverable(&mut self, range: Range<Seq>, committed: Position) -> Option<Range<Seq>> {
+    pub fn deliverable(&mut self, range: Range<Seq>, turn: &Turn<'_>) -> Option<Range<Seq>> {
         let (_, slot) = self.resident.slots().range(..=range.start).next_back()?;
         if !slot.is_durable() {
             return Some(range);
+        }
+        let committed = turn.committed;
+        if slot.is_early && slot.committed_at > committed {
+            // A crash that keeps the chunk also keeps the watermark of the chunk's batch. That of
+            // the open batch is widened as messages are delivered.
+            if slot.committed_at == turn.position {
+                return Some(range);
+            }
+            let watermark = self.delivery_watermark.at(slot.committed_at);
+            return watermark
+                .contains(&range.start)
+                .then(|| range.start..range.end.min(watermark.end));
         }
         let delivery_watermark = self.delivery_watermark.durable(committed);
         if !delivery_watermark.contains(&range.start) {
@@ -336,6 +351,18 @@ impl Backlog {
         }
     }
 
+    /// Takes messages that are being delivered in the turn whose batch is at `position`.
+    pub fn deliver(&mut self, piece: &Piece, position: Position) {
+        self.hold(piece.range());
+        if piece.durable && !self.delivery_watermark.covers(&piece.range()) {
+            debug_assert!(
+                self.unwritten.needs_sync(),
+                "only the open batch's messages lie outside"
+            );
+            self.delivery_watermark.widen(piece.range(), position);
+        }
+    }
+
     /// Adds one to the return count of the first messages of `range`, which must be held. Returns
     /// the part that shares one count, and the new count.
     pub fn count_return(&mut self, range: &Range<Seq>) -> Option<(Range<Seq>, u32)> {
@@ -351,6 +378,7 @@ impl Backlog {
     pub fn withhold(&mut self, mut range: Range<Seq>, position: Position) {
         while let Some((first, slot, within)) = self.resident.locate(&range) {
             slot.committed_at = position;
+            slot.is_early = false;
             range.start = widen(first, &within).end;
         }
         // The write delays any read of a slot that is paged out meanwhile, and the sync wakes the

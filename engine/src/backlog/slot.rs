@@ -21,8 +21,10 @@ pub struct Slot {
     pub tier: Option<Tier>,
     /// Other queues share the chunk on disk.
     pub is_shared: bool,
-    /// A durable chunk is delivered only once the journal has reached this position.
+    /// A durable chunk is delivered only once the journal has reached this position, unless it
+    /// `is_early`.
     pub committed_at: Position,
+    pub is_early: bool,
     pub ready: u32,
     pub unsettled: u32,
     /// No message has been taken since the chunk came into memory.
@@ -51,6 +53,7 @@ impl Slot {
             tier,
             is_shared: false,
             committed_at,
+            is_early: false,
             is_fresh: true,
             settled: RangeSet::new(),
             returned: RangeMap::new(),

@@ -132,7 +132,7 @@ impl Queue {
         loop {
             let lane = self.contents.lanes.first_ready()?;
             let next = lane.next(discipline)?;
-            let mut range = lane.deliverable(next, turn.committed)?;
+            let mut range = lane.deliverable(next, turn)?;
             range.end = range.end.min(range.start + Seq::from(max_count));
             let mut piece = lane.peek(range, max_bytes)?;
             let is_spared = for_consumer && piece.first >= lane.unoffered_from;
@@ -154,7 +154,7 @@ impl Queue {
                 }
                 _ => {}
             }
-            lane.hold(piece.range());
+            lane.deliver(&piece, turn.position);
             return Some(piece);
         }
     }

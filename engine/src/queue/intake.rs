@@ -6,6 +6,7 @@ use super::contents::Contents;
 use super::{Queue, lanes};
 use crate::backlog::Entry;
 use crate::catalog::settings::{Discipline, Overflow, QueueSettings};
+use crate::data::records::QueueKind;
 use crate::data::{Chunk, ChunkBuilder, Delayed, Lane, Message, Tally, Tier};
 use crate::dedup;
 use crate::message::death::{self, Reason};
@@ -53,7 +54,8 @@ impl Queue {
                     lanes::for_priority(0),
                     self.contents.entry.keeps(flags.persistent, turn.catalog),
                 );
-                let needs_batch = self.append(placement, arrival.chunk, flags.has_expiring, turn);
+                let needs_batch =
+                    self.append(placement, arrival.chunk, arrival.origin, flags.has_expiring, turn);
                 Intake { needs_batch, ..Intake::default() }
             }
             _ => self.accept_each(&arrival, turn),
@@ -72,7 +74,8 @@ impl Queue {
         let has_expiring = all.iter().any(|properties| properties.expiration.is_some());
         // The messages left one lane together, so the first one's priority holds for all.
         let lane = lanes::for_retry(self.lane_for(&all.first().copied().unwrap_or_default()));
-        self.enqueue(lane, Entry { chunk, durable, enqueued_at, returns, has_expiring }, turn);
+        let entry = Entry { chunk, durable, enqueued_at, returns, has_expiring, is_early: false };
+        self.enqueue(lane, entry, turn);
         self.contents.lanes.get(lane).mark_offered();
     }
 
@@ -80,12 +83,25 @@ impl Queue {
         &mut self,
         (lane, durable): Placement,
         chunk: Chunk,
+        origin: Origin,
         has_expiring: bool,
         turn: &Turn<'_>,
     ) -> bool {
         let enqueued_at = self.contents.ttls.arrival(turn.now);
-        let entry = Entry { chunk, durable, enqueued_at, returns: 0, has_expiring };
+        let is_early = self.delivers_early(origin, turn);
+        let entry = Entry { chunk, durable, enqueued_at, returns: 0, has_expiring, is_early };
         self.enqueue(lane, entry, turn)
+    }
+
+    /// Whether messages may be delivered before their sync, as RabbitMQ's classic queues do. A crash
+    /// can then lose a message that a consumer has had. That must not happen where lebre itself
+    /// would bring the message again, or has promised to drop a repeat of it.
+    fn delivers_early(&self, origin: Origin, turn: &Turn<'_>) -> bool {
+        let entry = &self.contents.entry;
+        origin == Origin::Publisher
+            && entry.record.kind == QueueKind::Classic
+            && entry.settings.dedup.is_none()
+            && !self.contents.is_mirrored(turn)
     }
 
     /// Appends messages to a lane, in memory or on disk. Returns whether that takes a write.
@@ -164,7 +180,7 @@ impl Queue {
             placements[index as usize] = Some((self.lane_for(&properties), durable));
         }
         for (placement, chunk) in split(&arrival.chunk, &placements) {
-            intake.needs_batch |= self.append(placement, chunk, has_expiring, turn);
+            intake.needs_batch |= self.append(placement, chunk, arrival.origin, has_expiring, turn);
         }
         intake
     }

@@ -2,8 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use lebre_codec::TableBuilder;
+use lebre_engine::Limits;
+
 use lebre_simulator::requests::{self, Kind};
-use lebre_simulator::sim::{Event, Message, Sim};
+use lebre_simulator::sim::{Event, Extras, Message, Publisher, Sim};
 use rand::Rng;
 
 use crate::seeds::for_each_seed;
@@ -85,6 +88,42 @@ fn repeats_are_flagged_and_the_deep_backlog_is_not() {
             assert!(!is_flagged || id < seen + MAX_NEEDLESS_FLAGS, "{id} of {seen} is flagged");
         }
     });
+}
+
+#[test]
+fn only_a_plain_classic_queue_delivers_before_the_sync_and_none_confirms() {
+    let deduplicating = TableBuilder::default().bool("x-message-deduplication", true);
+    let cases = [
+        (Kind::Durable, TableBuilder::default(), true),
+        (Kind::Durable, deduplicating, false),
+        (Kind::Quorum, TableBuilder::default(), false),
+    ];
+    let mut survivors = 0;
+    for (seed, (kind, arguments, is_early)) in (0..60).zip(cases.iter().cycle()) {
+        let mut sim = Sim::new(seed, Limits::default());
+        let consumer = sim.connect();
+        sim.declare_with(consumer, "q", *kind, 0, arguments.clone());
+        sim.call_ok(consumer, 1, requests::consume("q", "c", false));
+        let mut publisher = Publisher::connect(&mut sim);
+        sim.settle();
+        sim.journal.is_stalled = true;
+        for id in 0..3 {
+            let message = Message { id, size: 10, persistent: true };
+            publisher.send(&mut sim, ("", "q"), message, Extras::default());
+            sim.run();
+        }
+        assert_eq!(sim.delivered_ids(consumer).len(), if *is_early { 3 } else { 0 });
+        assert_eq!(publisher.answers(&mut sim), []);
+
+        sim.journal.catch_up(&mut sim.rng);
+        sim.crash();
+        if *is_early {
+            let left = sim.drain("q");
+            assert!(left.iter().all(|delivery| delivery.redelivered), "an unflagged repeat");
+            survivors += left.len();
+        }
+    }
+    assert!(survivors > 0);
 }
 
 #[test]

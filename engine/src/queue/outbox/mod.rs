@@ -123,8 +123,14 @@ impl Outbox {
         let limit = turn.limits.queue_memory_bytes;
         let page = self.lane.fresh_memory() > limit || self.lane.is_paged_beyond(limit);
         let chunk = builder.finish();
-        let entry =
-            Entry { chunk, durable, enqueued_at: turn.now, returns: 0, has_expiring: false };
+        let entry = Entry {
+            chunk,
+            durable,
+            enqueued_at: turn.now,
+            returns: 0,
+            has_expiring: false,
+            is_early: false,
+        };
         self.lane.append(entry, page, turn.position);
     }
 

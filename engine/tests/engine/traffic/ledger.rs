@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lebre_simulator::requests::Kind;
 use lebre_simulator::sim::{Delivery, Message};
 
 use super::{QUEUES, RECEIPTS, VOLATILE};
@@ -39,6 +40,8 @@ struct Entry {
     /// The last reader to take it.
     taker: u64,
     was_seen: bool,
+    /// It has been delivered by a queue that waits for the sync, or after a crash.
+    is_known_synced: bool,
     must_be_flagged: bool,
     fate: Fate,
 }
@@ -47,6 +50,7 @@ struct Entry {
 pub struct Ledger {
     /// A node may attach late, when what it holds has been given to another.
     pub allows_repeats: bool,
+    pub is_clustered: bool,
     /// The client of each publisher and reader.
     pub clients: BTreeMap<u64, usize>,
     entries: BTreeMap<Placed, Entry>,
@@ -71,6 +75,7 @@ impl Ledger {
             is_orphan: false,
             taker: 0,
             was_seen: false,
+            is_known_synced: false,
             must_be_flagged: false,
             fate: Fate::Ready,
         };
@@ -107,6 +112,8 @@ impl Ledger {
         let is_kept = QUEUES[queue].1.keeps(entry.message.persistent);
         assert!(is_kept || !entry.is_old, "a transient message outlived a crash: {entry:?}");
         entry.was_seen = true;
+        entry.is_known_synced |=
+            self.is_clustered || QUEUES[queue].1 == Kind::Quorum || entry.is_old;
         if !delivery.redelivered {
             assert!(!entry.must_be_flagged, "a repeat is not flagged: {entry:?}");
             entry.must_be_flagged = true;
@@ -170,8 +177,7 @@ impl Ledger {
     /// Once every queue has been drained: the messages that should have been there and were not.
     pub fn losses(&self) -> Vec<String> {
         let is_lost = |queue: usize, entry: &Entry| {
-            // What has been delivered had been synced, so it counts as confirmed.
-            let was_safe = entry.is_confirmed || entry.was_seen;
+            let was_safe = entry.is_confirmed || entry.is_known_synced;
             let survives = was_safe && QUEUES[queue].1.keeps(entry.message.persistent);
             let is_owed =
                 queue != VOLATILE && (survives || !entry.is_old) && (was_safe || !entry.is_orphan);

@@ -51,6 +51,7 @@ impl Traffic {
     pub fn new(sim: Sim) -> Self {
         let mut traffic = Self { sim, ledger: Ledger::default(), workers: Vec::new() };
         traffic.ledger.allows_repeats = traffic.sim.cluster.faults.has_late_nodes;
+        traffic.ledger.is_clustered = traffic.sim.is_clustered();
         traffic.declare_missing_queues();
         traffic
     }
