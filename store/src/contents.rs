@@ -23,6 +23,7 @@ impl Contents {
             Some(&format::STATE_PREFIX) => {
                 format::parse_state(key, value).map(|state| self.queues.push(state))
             }
+            Some(&format::APPLIED_PREFIX) => Some(()),
             _ => None,
         };
         parsed.ok_or_else(|| {

@@ -5,6 +5,19 @@ use std::sync::Arc;
 /// Tells the node that it must stop, and gives the error back.
 pub type FailureHandler = Arc<dyn Fn(Error) -> Error + Send + Sync>;
 
+/// The handler that passes each error to `on_failure`, and gives back a copy.
+pub fn reporter(on_failure: impl Fn(Error) + Send + Sync + 'static) -> FailureHandler {
+    Arc::new(move |error| {
+        let copy = match &error {
+            Error::Damaged(cause) => Error::Damaged(cause.clone()),
+            Error::Failed(cause) => Error::Failed(cause.clone()),
+            other => Error::Failed(other.to_string()),
+        };
+        on_failure(error);
+        copy
+    })
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the data folder {} is in use by another process", .0.display())]

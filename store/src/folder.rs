@@ -6,13 +6,17 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Error;
-use crate::files::remove_if_present;
+use crate::files::{self, remove_if_present};
+use crate::old_log;
 
-pub const FORMAT: &str = "lebre data format 2";
-/// Format 2 only adds to format 1, so a folder is migrated by changing its mark.
-pub const READABLE_FORMATS: [&str; 2] = ["lebre data format 1", FORMAT];
+pub const FORMAT: &str = "lebre data format 3";
+/// Each format only adds to the one before. A folder is migrated by changing its mark, and gets what
+/// it lacks as it opens.
+pub const READABLE_FORMATS: [&str; 3] = ["lebre data format 1", "lebre data format 2", FORMAT];
 pub const MARK: &str = "FORMAT";
+const MARK_DRAFT: &str = "FORMAT.new";
 pub const DATABASE: &str = "rocksdb";
+pub const SINGLE_NODE_LOG: &str = "log";
 
 /// A data folder that holds a folder of this name is not whole yet.
 pub const RESTORING: &str = "restoring";
@@ -66,7 +70,7 @@ impl Folder {
             )));
         }
         if !is_new {
-            Self::check_log(path)?;
+            Self::check_old_log(path)?;
             // A crash can leave the checkpoint of a backup behind.
             remove_if_present(&path.join(CHECKPOINTS)).map_err(unusable)?;
         }
@@ -94,26 +98,25 @@ impl Folder {
         }
     }
 
-    /// RocksDB always leaves a log, and would open without one as if nothing had been in it.
-    pub fn check_log(path: &Path) -> Result<(), Error> {
-        let database = path.join(DATABASE);
-        let entries = match fs::read_dir(&database)
-            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-        {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            entries => entries.map_err(|cause| Error::Folder { path: path.to_owned(), cause })?,
-        };
-        let has_log = entries
-            .iter()
-            .any(|entry| entry.path().extension().is_some_and(|extension| extension == "log"));
-        let damage = || Error::Damaged(format!("{} has no write-ahead log", database.display()));
-        has_log.then_some(()).ok_or_else(damage)
+    pub fn check_old_log(path: &Path) -> Result<(), Error> {
+        if Self::read_mark(path).is_ok_and(|mark| mark.is_some_and(|mark| mark != FORMAT)) {
+            old_log::check_present(&path.join(DATABASE))?;
+        }
+        Ok(())
     }
 
     /// Only a new folder may lack its database. In any other folder, a missing database is lost
     /// data.
     pub fn is_new(&self) -> bool {
         self.is_new
+    }
+
+    /// Whether the folder's file system can bypass the page cache.
+    pub fn has_direct_io(&self) -> bool {
+        let draft = self.path.join(MARK_DRAFT);
+        let has_it = File::create(&draft).is_ok() && files::open_direct(&draft).is_some();
+        let _ = fs::remove_file(draft);
+        has_it
     }
 
     pub fn database_path(&self) -> PathBuf {
@@ -123,7 +126,7 @@ impl Folder {
     /// Records that the database exists, and makes the folder itself outlast a power cut.
     pub fn mark_initialised(&self) -> Result<(), Error> {
         let mark = || -> io::Result<()> {
-            let draft = self.path.join("FORMAT.new");
+            let draft = self.path.join(MARK_DRAFT);
             let mut file = File::create(&draft)?;
             writeln!(file, "{FORMAT}")?;
             file.sync_all()?;

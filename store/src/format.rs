@@ -5,7 +5,7 @@
 //! |---|---|---|
 //! | default | `c`, kind, identity | a catalog record, as CBOR |
 //! | default | `q`, queue, kind, identity | a state, as CBOR |
-//! | default | `r`, group | in a cluster, how far the group is applied, as CBOR |
+//! | default | `r`, group | how far that group of the log is applied, as CBOR |
 //! | chunks | queue, first number, 0 | the time of enqueuing, and a chunk or a reference |
 //! | chunks | queue, first number, 1 | its marks |
 //! | chunks | shard, all ones, place | the first piece of a [shared chunk](crate::database::sharing) |
@@ -52,7 +52,7 @@ pub enum ChunkValue<'a> {
     Shared(Place),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Messages = 0,
     Marks = 1,
@@ -248,7 +248,10 @@ pub fn parse_id_value(value: &[u8]) -> Option<Millis> {
     value.try_into().ok().map(Millis::from_be_bytes)
 }
 
-pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
+/// What tells a state from the others of its queue: its kind, a number and a name.
+pub type StateKey = (u8, u64, Vec<u8>);
+
+pub fn state_identity(state: &State) -> StateKey {
     let (kind, id, name): (u8, u64, &[u8]) = match state {
         State::Lane(lane) => (0, Lane::of(lane.tail).0.into(), &[]),
         State::Schedule { .. } | State::CountedSchedule { .. } => (1, 0, &[]),
@@ -261,8 +264,13 @@ pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
         State::Drops(_) => (8, 0, &[]),
         State::Clock(_) => (9, 0, &[]),
     };
+    (kind, id, name.to_vec())
+}
+
+pub fn state_key(queue: QueueKey, state: &State) -> Vec<u8> {
+    let (kind, id, name) = state_identity(state);
     let queue: [u8; QUEUE_BYTES] = queue_key(queue, &[]);
-    [&[STATE_PREFIX][..], &queue, &[kind], &id.to_be_bytes(), name].concat()
+    [&[STATE_PREFIX][..], &queue, &[kind], &id.to_be_bytes(), &name].concat()
 }
 
 pub fn parse_state(key: &[u8], value: &[u8]) -> Option<(QueueKey, State)> {

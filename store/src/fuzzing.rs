@@ -36,6 +36,7 @@ pub fn read(input: &[u8]) {
     );
     let _ = input.split_at_checked(12).map(|(key, value)| format::parse_state(key, value));
     let _ = format::parse_cbor::<Record>(input).map(|record| record.key());
+    let _ = crate::entry::parse(&Bytes::copy_from_slice(input));
     let _ = crate::verify(input);
     crate::log::read_record(input);
 }

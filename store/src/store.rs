@@ -2,32 +2,36 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Sender, SyncSender};
 
+use bytes::Bytes;
 use lebre_engine::data::{Batch, Loaded, Read};
 
-use crate::backup;
 use crate::contents::Contents;
+use crate::database::Database;
 use crate::database::reclaim::{self, ReleaseMemory};
-use crate::database::writer::{self, Job};
-use crate::database::{Database, reader};
-use crate::error::Error;
+use crate::error::{Error, reporter};
 use crate::folder::Folder;
+use crate::log::{GroupId, Log};
+use crate::storage::{Limits, Storage};
 use crate::threads::JoinOnDrop;
+use crate::{backup, entry, single_node};
 
-type Work = Box<dyn FnOnce(&Database) -> Result<(), Error> + Send>;
+type Work = Box<dyn FnOnce(&Storage) -> Result<(), Error> + Send>;
 type ReadJob = (Read, Box<dyn FnOnce(Loaded) + Send>);
 
-/// Dropping the store finishes and syncs what was submitted, and releases the folder.
+/// Dropping the store syncs what was submitted, and releases the folder.
 pub struct Store {
-    database: Arc<Database>,
-    writes: Sender<Job>,
+    /// The id of a single node's log. What a member writes through its store is not logged, since
+    /// it belongs to queues that end with the process.
+    log_id: Option<u64>,
     reads: Sender<ReadJob>,
     releases: SyncSender<ReleaseMemory>,
-    /// The threads are dropped last, because they end when the channels above close.
-    _threads: [JoinOnDrop; 4],
+    /// The threads are dropped after the channels above, because two of them end when those close.
+    threads: Vec<JoinOnDrop>,
+    storage: Arc<Storage>,
 }
 
 impl Store {
@@ -35,50 +39,82 @@ impl Store {
     /// and that job never completes: the caller must stop.
     pub fn open(
         path: &Path,
-        on_failure: impl Fn(Error) + Clone + Send + 'static,
+        on_failure: impl Fn(Error) + Send + Sync + 'static,
+    ) -> Result<(Self, Contents), Error> {
+        Self::open_with(path, Limits::default(), on_failure)
+    }
+
+    pub fn open_with(
+        path: &Path,
+        limits: Limits,
+        on_failure: impl Fn(Error) + Send + Sync + 'static,
     ) -> Result<(Self, Contents), Error> {
         let database = Arc::new(Database::open(Folder::open(path)?)?);
+        let report = reporter(on_failure);
+        let log = single_node::open(path, &database, limits, report.clone())?;
+        let log_id = log.status(GroupId::SINGLE_NODE)?.replica;
         let contents = database.contents()?;
-        Ok((Self::start(database, on_failure)?, contents))
+        let storage = Storage::new(database, limits, report);
+        storage.log.get_or_init(|| log);
+        Ok((Self::start(Arc::new(storage), Some(log_id))?, contents))
     }
 
-    pub(crate) fn start(
-        database: Arc<Database>,
-        on_failure: impl Fn(Error) + Clone + Send + 'static,
-    ) -> Result<Self, Error> {
-        let spawn = |name: &str, work: Work| {
-            let database = database.clone();
-            let on_failure = on_failure.clone();
-            JoinOnDrop::spawn(name, move || work(&database).unwrap_or_else(on_failure))
-        };
-        let (writes, jobs) = mpsc::channel();
-        let (syncer, groups) = mpsc::channel();
+    pub(crate) fn start(storage: Arc<Storage>, log_id: Option<u64>) -> Result<Self, Error> {
         let (reads, read_jobs) = mpsc::channel::<ReadJob>();
-        let syncing = Arc::new(AtomicUsize::new(0));
-        let writer_syncing = syncing.clone();
-        let write: Work = Box::new(move |db| writer::write(db, &jobs, &syncer, &writer_syncing));
-        let sync: Work = Box::new(move |db| writer::sync(db, &groups, &syncing));
-        let read: Work = Box::new(move |db| {
-            read_jobs.iter().try_for_each(|(read, done)| reader::read(db, &read).map(done))
-        });
+        let read = move |storage: &Storage| {
+            read_jobs.iter().try_for_each(|(read, done)| storage.writeback.read(&read).map(done))
+        };
         let (releases, requests) = mpsc::sync_channel(1);
-        let threads = [
-            spawn("lebre-write", write)?,
-            spawn("lebre-sync", sync)?,
-            spawn("lebre-read", read)?,
-            spawn("lebre-reclaim", Box::new(move |db| reclaim::run(db, &requests)))?,
+        let works: [(&str, Work); 4] = [
+            ("lebre-read", Box::new(read)),
+            ("lebre-reclaim", Box::new(move |storage| reclaim::run(&storage.database, &requests))),
+            ("lebre-apply", Box::new(|storage| storage.writeback.run())),
+            ("lebre-upkeep", Box::new(Storage::run_upkeep)),
         ];
-        Ok(Self { database, writes, reads, releases, _threads: threads })
+        let mut store = Self { log_id, reads, releases, threads: Vec::new(), storage };
+        for (name, work) in works {
+            let storage = store.storage.clone();
+            let run = move || drop(work(&storage).map_err(&*storage.report));
+            store.threads.push(JoinOnDrop::spawn(name, run)?);
+        }
+        Ok(store)
     }
 
-    /// Submits a batch. `done` runs on another thread, after that of every earlier batch.
+    /// Submits a batch. `done` runs after that of every earlier batch, on this thread or another,
+    /// and must not use the store.
     pub fn write(&self, batch: Batch, done: impl FnOnce() + Send + 'static) {
-        // The channel closes only after a failure, which has been reported.
-        let _ = self.writes.send(Job { batch, done: Box::new(done) });
+        let writeback = self.storage.writeback.clone();
+        let Some((log, log_id)) = self.storage.log.get().zip(self.log_id) else {
+            writeback.add(|buffer| buffer.add(batch));
+            return writeback.when_there_is_room(Box::new(done));
+        };
+        let sync = batch.sync;
+        if !batch.is_durable() {
+            writeback.add(|buffer| buffer.add(batch));
+        } else if let Err(error) = self.log_and_apply(log, log_id, batch) {
+            return drop((self.storage.report)(error));
+        }
+        let done = Box::new(move || writeback.when_there_is_room(Box::new(done)));
+        if sync { log.request_sync(done) } else { log.follow(done) }
+    }
+
+    fn log_and_apply(&self, log: &Log, log_id: u64, batch: Batch) -> Result<(), Error> {
+        let parts = entry::encode(slice::from_ref(&batch), lebre_engine::data::Write::is_durable);
+        let bytes = parts.iter().map(Bytes::len).sum();
+        // The buffer stays locked, so that it gets batches in the order of the log.
+        self.storage.writeback.add(|buffer| {
+            let id = log.append_gathered(GroupId::SINGLE_NODE, parts)?;
+            buffer.add(batch);
+            single_node::mark_applied(buffer, log_id, id);
+            Ok::<_, Error>(())
+        })?;
+        self.storage.note_applied(bytes);
+        Ok(())
     }
 
     /// Answers a query. It sees every batch that has completed.
     pub fn read(&self, read: Read, done: impl FnOnce(Loaded) + Send + 'static) {
+        // The channel closes only after a failure, which has been reported.
         let _ = self.reads.send((read, Box::new(done)));
     }
 
@@ -89,15 +125,22 @@ impl Store {
         let _ = self.releases.try_send(ReleaseMemory);
     }
 
-    /// Moves the completed writes from the log into tables. Any damage to a table is detected,
-    /// whereas damage at the log's end looks like a write that a crash tore.
+    /// Moves all writes from the log into tables, so that the next start has nothing to replay, and
+    /// gives the log's disk space back.
     pub fn settle(&self) -> Result<(), Error> {
-        self.database.flush_durable()
+        self.storage.settle()
     }
 
     /// Streams a backup that holds every batch that has completed, for [`restore`](crate::restore).
-    /// It blocks this thread and no other. A failure leaves the store as it was.
+    /// It blocks this thread and no other. It begins with a flush, whose failure is the store's. Any
+    /// later failure leaves the store as it was.
     pub fn backup(&self, out: impl Write) -> Result<(), Error> {
-        backup::write(&self.database, out)
+        backup::write(&self.storage, out)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.storage.stop();
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `LEBRE_SOAK_SECONDS` sets how long it lasts, and `LEBRE_BIN` the broker.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -34,13 +35,13 @@ struct Level {
 }
 
 fn level(lebre: &Lebre, folder: &Path) -> Level {
-    let files = fs::read_dir(folder.join("rocksdb")).unwrap();
+    let files = ["rocksdb", "log"].iter().flat_map(|name| fs::read_dir(folder.join(name)).unwrap());
     Level {
         memory_mib: lebre.memory_bytes("RssAnon").unwrap() / MIB,
         descriptors: fs::read_dir(format!("/proc/{}/fd", lebre.pid())).unwrap().count(),
         disk_mib: files
             .filter_map(|entry| entry.ok()?.metadata().ok())
-            .map(|metadata| metadata.len())
+            .map(|metadata| metadata.blocks() * 512)
             .sum::<u64>()
             / MIB,
     }

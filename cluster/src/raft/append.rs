@@ -43,6 +43,10 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// it is this many entries behind.
 const MAX_UNAPPLIED: u64 = 8;
 
+/// How long an append that only tells a shard's follower of a commit waits for the next append, so
+/// that the follower is woken once for both.
+const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(2);
+
 struct Pipeline<S> {
     channel: Channel,
     retention_floor: RetentionFloor,
@@ -51,6 +55,10 @@ struct Pipeline<S> {
     large_appends: Arc<Semaphore>,
     /// A large append that waits for its turn.
     waiting: Option<Append>,
+    /// Whether appends without entries are held back. Every node waits for the catalog's commits.
+    holds_notices: bool,
+    /// Such an append, and when it goes by itself.
+    notice: Option<(Append, Instant)>,
     in_flight: VecDeque<Sent>,
     in_flight_bytes: usize,
     progressed_at: Instant,
@@ -72,6 +80,7 @@ fn proposed_bytes(append: &Append) -> usize {
 
 /// The stream ends after its first error or refusal.
 pub fn send(
+    group: Group,
     channel: Channel,
     large_appends: Arc<Semaphore>,
     retention_floor: RetentionFloor,
@@ -83,6 +92,8 @@ pub fn send(
         input: Some(input),
         large_appends,
         waiting: None,
+        holds_notices: group != Group::Catalog,
+        notice: None,
         in_flight: VecDeque::new(),
         in_flight_bytes: 0,
         progressed_at: Instant::now(),
@@ -104,6 +115,7 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
                 && self.in_flight.len() < WINDOW_APPENDS;
             let allowance = Duration::from_secs(self.in_flight_bytes as u64 >> 20);
             let deadline = self.progressed_at + STALL_TIMEOUT + allowance;
+            let notice_due = self.notice.as_ref().map(|(_, due)| *due);
             let turn = async {
                 let bytes =
                     u32::try_from(proposed_bytes(self.waiting.as_ref()?)).unwrap_or(u32::MAX);
@@ -119,26 +131,39 @@ impl<S: Stream<Item = Append> + Unpin> Pipeline<S> {
                     let answer = answer.map_err(io::Error::other);
                     return Some(answer.and_then(|answer| self.on_answer(&answer)));
                 }
-                append = async { self.input.as_mut()?.next().await }, if has_room => match append {
-                    Some(append) if self.is_too_old(&append) => {
-                        return Some(Err(io::Error::other("it is too far behind")));
+                append = async { self.input.as_mut()?.next().await }, if has_room => {
+                    self.send_notice();
+                    match append {
+                        Some(append) if self.is_too_old(&append) => {
+                            return Some(Err(io::Error::other("it is too far behind")));
+                        }
+                        Some(append) if self.holds_notices && append.entries.is_empty() => {
+                            self.notice = Some((append, Instant::now() + COMMIT_NOTICE_DELAY));
+                        }
+                        Some(append) if proposed_bytes(&append) > LARGE_BYTES => {
+                            self.waiting = Some(append);
+                        }
+                        Some(append) => self.send(append, None),
+                        None => self.input = None,
                     }
-                    Some(append) if proposed_bytes(&append) > LARGE_BYTES => {
-                        self.waiting = Some(append);
-                    }
-                    Some(append) => self.send(append, None),
-                    None => self.input = None,
-                },
+                }
                 Some(turn) = turn => {
                     let append = self.waiting.take()?;
                     self.send(append, Some(turn));
                 }
+                () = sleep_until(notice_due.unwrap_or(deadline)), if notice_due.is_some() => self.send_notice(),
                 () = sleep_until(deadline), if !self.in_flight.is_empty() => {
                     return Some(Err(io::ErrorKind::TimedOut.into()));
                 }
             }
         }
         None
+    }
+
+    fn send_notice(&mut self) {
+        if let Some((append, _)) = self.notice.take() {
+            self.send(append, None);
+        }
     }
 
     fn is_too_old(&self, append: &Append) -> bool {

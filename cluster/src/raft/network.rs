@@ -181,6 +181,7 @@ impl NetStreamAppend<Types> for ReplicaLink {
             let link =
                 client.mesh.link(&client.to).map_err(io::Error::other).map_err(unreachable)?;
             let answers = append::send(
+                client.target.group,
                 channel,
                 link.large_appends.clone(),
                 client.retention_floor.clone(),

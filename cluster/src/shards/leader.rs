@@ -1,6 +1,7 @@
 //! Running a shard for as long as this node leads its group and serves.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use lebre_engine::data::{Batch, Loaded, Read};
 use lebre_engine::ids::LeaderEpoch;
@@ -10,8 +11,9 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, timeout_at};
 
-use super::entry::Builder;
+use super::entry;
 use crate::context::{Context, commit_as};
 use crate::error::Error;
 use crate::ids::Types;
@@ -21,6 +23,10 @@ use crate::storage::Raft;
 
 /// Batches that wait together share an entry, up to about this size.
 const ENTRY_BYTES: usize = 1024 * 1024;
+
+/// How long acks wait for a batch to share an entry with. An entry of their own would cost a sync on
+/// every replica, and the next publish would have to wait for it.
+const LAZY_DELAY: Duration = Duration::from_millis(2);
 
 type Job = (Batch, Reply<()>);
 type Leader = CommittedLeaderIdOf<Types>;
@@ -110,7 +116,7 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
     // Once this empty entry is applied, the store has all that any earlier leader epoch will ever
     // commit.
     let Some(index) =
-        commit_as(raft, leader, Builder::new(context.mesh.cluster_version()).finish()).await
+        commit_as(raft, leader, entry::encode(context.mesh.cluster_version(), &[])).await
     else {
         return Ok(());
     };
@@ -150,15 +156,32 @@ async fn serve(context: &Context, shard: u16, raft: &Raft, leader: Leader) -> Re
 /// would leave a gap in the journal.
 async fn commit_all(mesh: &Mesh, raft: &Raft, leader: Leader, mut jobs: UnboundedReceiver<Job>) {
     let mut replies = Vec::new();
+    let mut batches: Vec<Batch> = Vec::new();
     while let Some(first) = jobs.recv().await {
-        let mut entry = Builder::new(mesh.cluster_version());
+        let deadline = Instant::now() + LAZY_DELAY;
+        let mut bytes = 0;
+        let mut is_lazy = true;
         let mut next = Some(first);
         while let Some((batch, reply)) = next {
-            entry.add(batch);
+            bytes += batch.size();
+            is_lazy &= batch.is_lazy;
+            batches.push(batch);
             replies.push(reply);
-            next = (entry.size() < ENTRY_BYTES).then(|| jobs.try_recv().ok()).flatten();
+            next = if bytes >= ENTRY_BYTES {
+                None
+            } else if is_lazy {
+                timeout_at(deadline, jobs.recv()).await.ok().flatten()
+            } else {
+                jobs.try_recv().ok()
+            };
         }
-        if commit_as(raft, leader, entry.finish()).await.is_none() {
+        // A batch with neither writes nor a sync only waits for those before it.
+        let has_work = batches.iter().any(|batch| batch.sync || !batch.queues.is_empty());
+        let proposal = has_work.then(|| entry::encode(mesh.cluster_version(), &batches));
+        batches.clear();
+        if let Some(proposal) = proposal
+            && commit_as(raft, leader, proposal).await.is_none()
+        {
             return;
         }
         replies.drain(..).for_each(|reply| reply(()));

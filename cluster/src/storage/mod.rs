@@ -20,9 +20,10 @@ use std::time::Duration;
 use futures_lite::future::Boxed;
 use lebre_engine::data::records::{CatalogWrite, Record};
 use lebre_engine::data::{Batch, QueueKey, State};
+pub use lebre_store::Limits;
 use lebre_store::log::{GroupId, Log};
 use lebre_store::member::{self, Member};
-pub use lebre_store::member::{Identity, Limits, Origin};
+pub use lebre_store::member::{Identity, Origin};
 use lebre_store::{Error, Store};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 

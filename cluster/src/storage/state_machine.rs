@@ -7,7 +7,7 @@ use std::mem;
 use bytes::Bytes;
 use futures_lite::{Stream, StreamExt, stream};
 use lebre_store::log::GroupId;
-use lebre_store::member::{Applied, Replica};
+use lebre_store::member::{self, Applied, Replica};
 use openraft::storage::{ApplyResponder, EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
@@ -88,7 +88,7 @@ impl StateMachine {
         let batches = self.interpreter.apply(run.entries).await?;
         let (done, written) = completion();
         let submitted =
-            self.disk.member.applier().apply(&self.replica, batches, self.applied_at(last), done);
+            member::apply(&self.disk.member, &self.replica, batches, self.applied_at(last), done);
         submitted.map_err(io::Error::other)?;
         written.await?;
         self.applied = Some(last);

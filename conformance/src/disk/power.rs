@@ -44,6 +44,12 @@ impl PowerSupply {
             .env("DISK_SHADOW", self.data_dir.with_extension("synced"))
     }
 
+    /// Like [`install`](Self::install), and the process dies once it has made `count` syncs and is
+    /// about to make another.
+    pub fn install_until_sync<'a>(&self, command: &'a mut Command, count: u32) -> &'a mut Command {
+        self.install(command).env("DISK_LAST_SYNC", count.to_string())
+    }
+
     /// Removes from the folder what was not synced. The process must be dead. With `partial`, a
     /// random part of the unsynced data stays, as if the disk had written it by itself.
     pub fn cut(&mut self, mut partial: Option<&mut impl Rng>) -> io::Result<()> {

@@ -241,6 +241,37 @@ pub enum Write {
     },
 }
 
+impl Write {
+    /// About what the write takes in memory.
+    pub fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::PutChunk { chunk, .. } | Self::PutDelayed(Delayed { chunk, .. }) => {
+                    chunk.size()
+                }
+                _ => 0,
+            }
+    }
+
+    /// Whether the write concerns anything that outlasts a restart.
+    pub fn is_durable(&self) -> bool {
+        match *self {
+            Self::PutChunk { tier, .. }
+            | Self::DeleteChunk { tier, .. }
+            | Self::PutMarks { tier, .. }
+            | Self::DeleteMarks { tier, .. }
+            | Self::DeleteRange { tier, .. }
+            | Self::PutDelayed(Delayed { tier, .. })
+            | Self::DeleteDelayed { tier, .. }
+            | Self::DeleteDelayedPieces { tier, .. }
+            | Self::PutId { tier, .. }
+            | Self::DeleteId { tier, .. } => tier == Tier::Durable,
+            Self::Clear(_) | Self::PutState(_) | Self::DeleteState(_) => true,
+            Self::Time(_) => false,
+        }
+    }
+}
+
 /// Writes to one queue. A crash keeps all of them or none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueUpdate {
@@ -255,4 +286,25 @@ pub struct Batch {
     pub queues: Vec<QueueUpdate>,
     /// If set, the batch is complete only once it, and so every earlier one, has been fsynced.
     pub sync: bool,
+    /// Nobody waits for the batch, so a journal may hold it back a moment to go with the next.
+    pub is_lazy: bool,
+}
+
+impl Batch {
+    /// About what a catalog record takes in memory.
+    const RECORD_BYTES: usize = 256;
+
+    /// About what the batch takes in memory, if no two writes share a chunk.
+    pub fn size(&self) -> usize {
+        self.catalog.len() * Self::RECORD_BYTES + self.writes().map(Write::size).sum::<usize>()
+    }
+
+    /// Whether any write concerns something that outlasts a restart.
+    pub fn is_durable(&self) -> bool {
+        !self.catalog.is_empty() || self.writes().any(Write::is_durable)
+    }
+
+    fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.queues.iter().flat_map(|update| &update.writes)
+    }
 }

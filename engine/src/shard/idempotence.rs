@@ -154,8 +154,12 @@ impl IdempotenceState {
         pending: &mut Pending,
         journal: &mut JournalBuffer,
     ) {
-        if effect > RequestEffect::None {
-            pending.position = journal.require(false);
+        match effect {
+            RequestEffect::None => {}
+            RequestEffect::Repeatable => pending.position = journal.require_lazily(),
+            RequestEffect::Once | RequestEffect::Removal => {
+                pending.position = journal.require(false);
+            }
         }
         if effect >= RequestEffect::Once {
             let removed = match pending.answer {

@@ -32,6 +32,9 @@ pub struct JournalBuffer {
     /// A request waits for the open batch, which must therefore be completed even if it has no
     /// writes.
     is_required: bool,
+    /// Somebody waits for the open batch, or for an earlier one.
+    is_awaited: bool,
+    is_last_lazy: bool,
     /// Queues that can do more once the journal reaches a position.
     sync_waiters: VecDeque<(Position, QueueKey)>,
     waiting_reads: VecDeque<(Position, Requester, Read)>,
@@ -55,9 +58,20 @@ impl JournalBuffer {
 
     /// Returns the position of the open batch, and makes sure that the batch will be completed.
     pub fn require(&mut self, sync: bool) -> Position {
-        self.is_required = true;
+        self.hurry();
         self.open.sync |= sync;
+        self.require_lazily()
+    }
+
+    /// Like [`require`](Self::require), for a caller that is in no hurry.
+    pub fn require_lazily(&mut self) -> Position {
+        self.is_required = true;
         self.open_position()
+    }
+
+    /// Notes that somebody waits for the batches so far, so that the journal holds none back.
+    pub fn hurry(&mut self) {
+        self.is_awaited = true;
     }
 
     pub fn add(&mut self, queue: QueueKey, writes: Vec<Write>, sync: bool) {
@@ -65,13 +79,7 @@ impl JournalBuffer {
             self.open.sync = true;
             self.sync_waiters.push_back((self.open_position(), queue));
         }
-        for write in &writes {
-            self.open_bytes += match write {
-                Write::PutChunk { chunk, .. } => chunk.size(),
-                Write::PutDelayed(delayed) => delayed.chunk.size(),
-                _ => size_of::<Write>(),
-            };
-        }
+        self.open_bytes += writes.iter().map(Write::size).sum::<usize>();
         if !writes.is_empty() {
             self.open.queues.push(QueueUpdate { queue, writes });
         }
@@ -85,13 +93,21 @@ impl JournalBuffer {
     pub fn submit(&mut self) -> Option<Batch> {
         let has_work = self.open.sync || !self.open.queues.is_empty();
         let shares = std::mem::take(&mut self.open_shares);
-        if !std::mem::take(&mut self.is_required) && !has_work {
+        let is_awaited = std::mem::take(&mut self.is_awaited)
+            || self.open.sync
+            || !shares.is_empty()
+            || self.waiting_reads.iter().any(|(after, ..)| *after > self.committed);
+        // Only a batch that is not lazy tells the journal to stop holding a lazy one back.
+        let ends_delay = is_awaited && self.is_last_lazy && !self.outstanding.is_empty();
+        if !std::mem::take(&mut self.is_required) && !has_work && !ends_delay {
             return None;
         }
         if self.outstanding.is_empty() && !has_work {
             self.committed += 1;
             return None;
         }
+        self.open.is_lazy = !is_awaited;
+        self.is_last_lazy = !is_awaited;
         self.outstanding_bytes += self.open_bytes;
         self.outstanding.push_back((std::mem::take(&mut self.open_bytes), shares));
         Some(std::mem::take(&mut self.open))
@@ -127,5 +143,36 @@ impl JournalBuffer {
 
     pub fn finish_read(&mut self, id: ReadId) -> Option<Requester> {
         self.running_reads.remove(&id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{Lane, Query};
+
+    const QUEUE: QueueKey = QueueKey { shard: 0, id: 1 };
+
+    #[test]
+    fn whoever_waits_behind_a_lazy_batch_ends_its_delay() {
+        let waits: [fn(&mut JournalBuffer); 3] = [
+            JournalBuffer::hurry,
+            |journal| _ = journal.require(false),
+            |journal| {
+                let read = Read { queue: QUEUE, query: Query::Ids(Vec::new()) };
+                journal.request_read(1, Requester::Queue(QUEUE, Purpose::Lane(Lane(0))), read);
+            },
+        ];
+        for wait in waits {
+            let mut journal = JournalBuffer::default();
+            journal.add(QUEUE, vec![Write::Time(1)], false);
+            journal.require_lazily();
+            assert!(journal.submit().unwrap().is_lazy);
+            assert_eq!(journal.submit(), None);
+            wait(&mut journal);
+            assert!(!journal.submit().unwrap().is_lazy);
+            journal.hurry();
+            assert_eq!(journal.submit(), None);
+        }
     }
 }

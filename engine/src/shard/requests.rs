@@ -112,6 +112,10 @@ impl Shard {
                 journal,
             );
         }
+        // A session's request batches are done in order, so this one may wait behind lazy ones.
+        if pending.awaited || pending.answer.is_some() {
+            self.services.journal.hurry();
+        }
         self.services.sessions.push(session, pending);
     }
 

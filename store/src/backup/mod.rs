@@ -2,7 +2,7 @@
 //!
 //! A backup is a tar of `FORMAT`, the files of a RocksDB checkpoint under `rocksdb/`, and last
 //! `SHA256SUMS`, which covers all the files before it. A restored backup is the folder that a crash
-//! at the moment of the checkpoint would have left.
+//! at the moment of the checkpoint could have left.
 
 mod reading;
 mod restore;
@@ -18,16 +18,17 @@ use tempfile::TempDir;
 
 pub use self::restore::{build, restore};
 use self::sums::{SUMS, Summed, Sums};
-use crate::database::Database;
 use crate::error::Error;
 
 use crate::folder::{CHECKPOINTS, DATABASE, FORMAT, MARK, is_member};
+use crate::storage::Storage;
 
 const BUFFER_BYTES: usize = 256 * 1024;
 /// What a checkpoint must leave free, since the broker stops at a write that fails.
 const SPARE_BYTES: u64 = 64 * 1024 * 1024;
 
-pub fn write(database: &Database, out: impl Write) -> Result<(), Error> {
+pub fn write(storage: &Storage, out: impl Write) -> Result<(), Error> {
+    let database = &storage.database;
     if database.db.path().parent().is_some_and(is_member) {
         let reason = "this node is a member of a cluster, and no one moment of its data is whole; \
                       export the definitions instead";
@@ -36,9 +37,11 @@ pub fn write(database: &Database, out: impl Write) -> Result<(), Error> {
     let place = make_place(database.db.path())
         .map_err(|cause| Error::Backup(format!("cannot make a checkpoint: {cause}")))?;
     let checkpoint = place.path().join(DATABASE);
-    // The logs are copied instead of flushed, because a flush that failed would stop all writing.
+    // After a flush the tables have all that the log has, so the backup needs no log.
+    let flushed = storage.writeback.write_all().and_then(|()| database.flush_durable());
+    flushed.map_err(&*storage.report)?;
     Checkpoint::new(&database.db)
-        .and_then(|maker| maker.create_checkpoint_with_log_size(&checkpoint, u64::MAX))
+        .and_then(|maker| maker.create_checkpoint(&checkpoint))
         .map_err(|cause| Error::Backup(format!("cannot make a checkpoint: {cause}")))?;
     send(&checkpoint, out).map_err(|cause| Error::Backup(format!("cannot send it: {cause}")))
 }

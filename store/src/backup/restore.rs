@@ -12,6 +12,7 @@ use crate::database::Database;
 use crate::error::Error;
 use crate::files::remove_if_present;
 use crate::folder::{Folder, RESTORING};
+use crate::single_node;
 
 /// Makes `folder`, which must be missing or empty, the data folder that `backup` was taken from.
 /// After a failure it is missing or empty again.
@@ -71,7 +72,9 @@ fn prepare(backup: impl Read, draft: &Path) -> Result<(), Error> {
     DirBuilder::new().recursive(true).mode(0o700).create(&database).map_err(unusable(draft))?;
     read(backup, |name, content| save(content, &draft.join(name))).map_err(Error::Restore)?;
     File::open(database).and_then(|folder| folder.sync_all()).map_err(unusable(draft))?;
-    Database::open(Folder::open(draft)?)?.contents().map(drop)
+    let database = Database::open(Folder::open(draft)?)?;
+    database.contents()?;
+    single_node::forget(&database)
 }
 
 fn install(draft: &Path, folder: &Path, lock: &File) -> io::Result<()> {

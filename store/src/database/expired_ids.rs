@@ -64,7 +64,7 @@ mod tests {
         }
         staged.add(queues[0], &Write::Time(1001 + GRACE_MS));
         staged.add(queues[1], &Write::Time(1000 + GRACE_MS));
-        staged.write_unlogged().unwrap();
+        staged.write().unwrap();
 
         let index = database.index(tier);
         database.db.compact_range_cf(index, None::<&[u8]>, None::<&[u8]>);

@@ -1,13 +1,12 @@
 //! RocksDB, set up for queues.
 
+pub mod applied;
 mod deleted_ranges;
 mod expired_ids;
 pub mod reader;
 pub mod reclaim;
 mod sharing;
 pub mod staging;
-pub mod sync_marker;
-pub mod writer;
 
 use std::path::Path;
 
@@ -16,15 +15,15 @@ use parking_lot::RwLock;
 use rocksdb::properties::CUR_SIZE_ACTIVE_MEM_TABLE;
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType,
-    DBRecoveryMode, FlushOptions, IteratorMode, Options, ReadOptions,
+    DBRecoveryMode, FlushOptions, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use self::expired_ids::ShardTimes;
 use self::reclaim::Garbage;
-use self::sync_marker::SyncMarker;
 use crate::contents::Contents;
 use crate::error::Error;
 use crate::folder::Folder;
+use crate::old_log;
 
 const MIB: usize = 1024 * 1024;
 const CHUNK_MEMTABLE_BYTES: usize = 16 * MIB;
@@ -42,8 +41,7 @@ const DURABLE: [&str; 3] = [
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
-    SingleNode,
-    Member,
+    Node,
     WorkingCopy,
 }
 
@@ -54,21 +52,13 @@ pub struct Database {
     /// Held by whoever follows references to shared chunks, so that none is deleted under them. A
     /// snapshot would do that too, but releasing one makes RocksDB rewrite a whole backlog.
     pub reading: RwLock<()>,
-    /// A cluster's member has no marker, because what it confirms is in the Raft log.
-    pub sync_marker: Option<SyncMarker>,
-    is_atomic: bool,
     /// Dropped after `db`, so that the lock outlasts the last write.
     _folder: Folder,
 }
 
 impl Database {
     pub fn open(folder: Folder) -> Result<Self, Error> {
-        Self::open_with(folder, Purpose::SingleNode)
-    }
-
-    /// For writes that bypass RocksDB's log: a crash leaves all families at the same write.
-    pub fn open_atomic(folder: Folder) -> Result<Self, Error> {
-        Self::open_with(folder, Purpose::Member)
+        Self::open_with(folder, Purpose::Node)
     }
 
     /// For a salvage's working copy. A compaction would copy the tables that it shares with the
@@ -78,9 +68,12 @@ impl Database {
     }
 
     fn open_with(folder: Folder, purpose: Purpose) -> Result<Self, Error> {
-        let is_atomic = purpose != Purpose::SingleNode;
         let mut options = database_options(folder.is_new());
-        options.set_atomic_flush(is_atomic);
+        // A crash must leave all families at the same write.
+        options.set_atomic_flush(true);
+        // Through the page cache, a growing backlog would cost a copy and a new page for each of its
+        // pages, and would push out what is in use.
+        options.set_use_direct_io_for_flush_and_compaction(folder.has_direct_io());
         let cache = Cache::new_lru_cache(8 * MIB);
         let is_copy = purpose == Purpose::WorkingCopy;
         let shard_times = ShardTimes::default();
@@ -101,8 +94,9 @@ impl Database {
         let durable = DURABLE.into_iter().zip(durable_options(&cache)).map(configure);
         let families = durable.chain(scratch.clone());
         let mut db = DB::open_cf_with_opts(&options, folder.database_path(), families)?;
-        let sync_marker =
-            (!is_copy).then(|| SyncMarker::open(&db)).transpose()?.filter(|_| !is_atomic);
+        if !is_copy {
+            old_log::retire(&db)?;
+        }
         for (name, options) in scratch {
             db.drop_cf(name)?;
             db.create_cf(name, &options)?;
@@ -111,15 +105,7 @@ impl Database {
             folder.mark_initialised()?;
         }
         let garbage = Garbage::default();
-        Ok(Self {
-            db,
-            garbage,
-            shard_times,
-            reading: RwLock::default(),
-            sync_marker,
-            is_atomic,
-            _folder: folder,
-        })
+        Ok(Self { db, garbage, shard_times, reading: RwLock::default(), _folder: folder })
     }
 
     pub fn contents(&self) -> Result<Contents, Error> {
@@ -144,6 +130,13 @@ impl Database {
         DURABLE.map(|name| self.family(name))
     }
 
+    /// Writes without RocksDB's log, so the batch is durable only after a flush.
+    pub fn write(&self, batch: WriteBatch) -> Result<(), Error> {
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(self.db.write_opt(batch, &options)?)
+    }
+
     pub fn flush_durable(&self) -> Result<(), Error> {
         Ok(self.db.flush_cfs_opt(&self.durable(), &FlushOptions::default())?)
     }
@@ -152,14 +145,14 @@ impl Database {
         self.flush_family_with(family, &FlushOptions::default())
     }
 
-    /// Flushes a family. On a member all durable families are flushed together, because even an
+    /// Flushes a family. All durable families are flushed together, because even an
     /// atomic flush takes only the families that it is given.
     fn flush_family_with(
         &self,
         family: &ColumnFamily,
         options: &FlushOptions,
     ) -> Result<(), Error> {
-        if self.is_atomic && self.durable().iter().any(|durable| std::ptr::eq(*durable, family)) {
+        if self.durable().iter().any(|durable| std::ptr::eq(*durable, family)) {
             return Ok(self.db.flush_cfs_opt(&self.durable(), options)?);
         }
         Ok(self.db.flush_cf_opt(family, options)?)
@@ -168,6 +161,9 @@ impl Database {
     /// Starts a new memory table if a very large value would overfill this one. RocksDB does that
     /// only afterwards, so its tables would be up to twice their size. A failure shows in the write.
     pub fn make_room(&self, family: &ColumnFamily, bytes: usize) {
+        if bytes <= Chunk::MAX_WHOLE_BYTES {
+            return;
+        }
         let used = self.memory_table_bytes(family);
         if used > Chunk::MAX_WHOLE_BYTES && used + bytes > CHUNK_MEMTABLE_BYTES {
             let mut options = FlushOptions::default();
@@ -239,7 +235,7 @@ pub fn durable_families(db: &DB) -> Result<Vec<&ColumnFamily>, Error> {
 /// In the order of [`Database::durable`].
 pub fn durable_options(cache: &Cache) -> [Options; 3] {
     let mut records = family_options(&table_options(cache), 4 * MIB);
-    // On a member each flush of chunks adds a tiny file here, which is no reason to slow writes.
+    // Each flush of chunks adds a tiny file here, which is no reason to slow writes.
     records.set_level_zero_slowdown_writes_trigger(64);
     records.set_level_zero_stop_writes_trigger(96);
     [records, chunk_options(cache, CHUNK_MEMTABLE_BYTES), index_options(cache)]
@@ -253,8 +249,6 @@ fn database_options(create: bool) -> Options {
     // The default mode silently drops everything after a damaged log record.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_track_and_verify_wals_in_manifest(true);
-    // Bounds the log that start-up replays.
-    options.set_max_total_wal_size(96 * MIB as u64);
     options.set_max_open_files(256);
     // With one thread for compactions, the other families would wait behind that of the chunks.
     options.set_max_background_jobs(4);
@@ -291,7 +285,10 @@ fn index_options(cache: &Cache) -> Options {
     table.set_bloom_filter(10.0, false);
     table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
     table.set_partition_filters(true);
-    family_options(&table, 8 * MIB)
+    let mut options = family_options(&table, 8 * MIB);
+    options.set_memtable_prefix_bloom_ratio(0.02);
+    options.set_memtable_whole_key_filtering(true);
+    options
 }
 
 fn family_options(table: &BlockBasedOptions, memtable_bytes: usize) -> Options {

@@ -15,7 +15,6 @@ use rocksdb::properties::{ESTIMATE_NUM_KEYS, TOTAL_SST_FILES_SIZE};
 use super::Database;
 use super::deleted_ranges::DeletedRanges;
 use super::sharing::Sweep;
-use super::sync_marker::SyncMarker;
 use crate::error::Error;
 
 const PERIOD: Duration = Duration::from_secs(5);
@@ -86,8 +85,6 @@ pub fn run(database: &Database, requests: &Receiver<ReleaseMemory>) -> Result<()
     let ranges = &database.garbage.ranges;
     let mut has_leftovers = true;
     while await_period(database, requests)? {
-        // The marker is synced on this thread, so that no confirm waits for that sync.
-        database.sync_marker.iter().try_for_each(SyncMarker::sync)?;
         if std::mem::take(&mut has_leftovers) {
             ranges.add_leftovers(database)?;
         }

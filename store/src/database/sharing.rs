@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use lebre_engine::data::{Chunk, QueueKey, QueueUpdate, Tier, Write};
+use rocksdb::WriteBatch;
 use rocksdb::properties::TOTAL_SST_FILES_SIZE;
-use rocksdb::{WriteBatch, WriteOptions};
 
 use super::{Database, uncached};
 use crate::error::Error;
@@ -65,10 +65,6 @@ impl<'a> SharedChunks<'a> {
             size > Chunk::MAX_WHOLE_BYTES || (shared.references.len() - 1) * size >= MIN_SAVED_BYTES
         });
         Self(all)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &SharedChunk<'a>> {
@@ -157,11 +153,7 @@ impl Sweep {
         }
         // Waits for the reads that began while the references were still there.
         drop(database.reading.write());
-        // These deletes are logged if the references' deletes were, so that a crash keeps the two
-        // in order.
-        let mut options = WriteOptions::default();
-        options.disable_wal(self.tier == Tier::Scratch || database.sync_marker.is_none());
-        Ok(database.db.write_opt(deletes, &options)?)
+        database.write(deletes)
     }
 
     fn is_any_stored(&mut self, database: &Database, references: &[Place]) -> Result<bool, Error> {

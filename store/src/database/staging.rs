@@ -2,7 +2,7 @@
 
 use lebre_engine::data::records::CatalogWrite;
 use lebre_engine::data::{Chunk, Delayed, Millis, QueueKey, QueueUpdate, Tier, Write};
-use rocksdb::{ColumnFamily, WriteBatch, WriteOptions};
+use rocksdb::WriteBatch;
 
 use super::Database;
 use super::deleted_ranges::DeletedRange;
@@ -10,7 +10,7 @@ use super::sharing::{SharedChunk, SharedChunks};
 use crate::error::Error;
 use crate::format::{self, Part, Place};
 
-/// What is staged is written at this size, so that a large batch is not copied all at once.
+/// A long copy writes what it has staged at this size.
 const FULL_BYTES: usize = 1024 * 1024;
 
 pub struct Staged<'a> {
@@ -21,19 +21,6 @@ pub struct Staged<'a> {
     deletes_chunks: [bool; 2],
     deleted_ranges: Vec<DeletedRange>,
     value: Vec<u8>,
-    /// RocksDB's number for the last write that went to its log.
-    pub logged: u64,
-}
-
-fn reserve(database: &Database, family: &ColumnFamily, batch: &mut WriteBatch, chunk: &Chunk) {
-    if chunk.size() <= Chunk::MAX_WHOLE_BYTES {
-        return;
-    }
-    database.make_room(family, chunk.size());
-    // A batch that grows piece by piece would be copied each time that it doubles.
-    if batch.is_empty() {
-        *batch = WriteBatch::with_capacity_bytes(chunk.size() + FULL_BYTES);
-    }
 }
 
 impl<'a> Staged<'a> {
@@ -44,7 +31,6 @@ impl<'a> Staged<'a> {
             deletes_chunks: [false; 2],
             deleted_ranges: Vec::new(),
             value: Vec::new(),
-            logged: 0,
         }
     }
 
@@ -64,14 +50,10 @@ impl<'a> Staged<'a> {
         }
     }
 
-    /// Adds the writes of a batch, and a chunk that many of them share only once. `between` is
-    /// called wherever what is staged so far may be written without the rest.
-    pub fn add_updates(
-        &mut self,
-        updates: &[QueueUpdate],
-        mut between: impl FnMut(&mut Self) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    /// Adds the writes of a batch, and a chunk that many of them share only once.
+    pub fn add_updates(&mut self, updates: &[QueueUpdate]) {
         let shared = SharedChunks::of(updates);
+        self.reserve(updates, &shared);
         for SharedChunk { tier, chunk, references } in shared.iter() {
             self.add_shared_chunk(*tier, references[0], chunk);
             self.add_reference_list(*tier, chunk.size(), references);
@@ -88,18 +70,30 @@ impl<'a> Staged<'a> {
                     self.add(*queue, write);
                 }
             }
-            // A sweep would delete a shared chunk that is written ahead of its references.
-            if shared.is_empty() {
-                between(self)?;
+        }
+    }
+
+    /// Sizes the empty batches, which would otherwise be copied each time that they double.
+    fn reserve(&mut self, updates: &[QueueUpdate], shared: &SharedChunks<'_>) {
+        let mut bytes = [0; 2];
+        for write in updates.iter().flat_map(|update| &update.writes) {
+            let tier = if write.is_durable() { Tier::Durable } else { Tier::Scratch };
+            bytes[tier as usize] += write.size();
+        }
+        for SharedChunk { tier, chunk, references } in shared.iter() {
+            bytes[*tier as usize] -= (references.len() - 1) * chunk.size();
+        }
+        for (batch, bytes) in self.batches.iter_mut().zip(bytes) {
+            if batch.is_empty() {
+                *batch = WriteBatch::with_capacity_bytes(bytes + bytes / 64);
             }
         }
-        between(self)
     }
 
     pub fn add_shared_chunk(&mut self, tier: Tier, name: Place, chunk: &Chunk) {
         let family = self.database.chunks(tier);
         let batch = &mut self.batches[tier as usize];
-        reserve(self.database, family, batch, chunk);
+        self.database.make_room(family, chunk.size());
         let key = format::shared_key(name);
         for (key, piece) in format::piece_keys(&key).zip(format::pieces(chunk)) {
             batch.put_cf(family, key, piece);
@@ -114,7 +108,7 @@ impl<'a> Staged<'a> {
             format::write_delayed_value(&mut self.value, delayed, delayed.chunk.bytes());
             return batch.put_cf(family, key, &self.value);
         }
-        reserve(self.database, family, batch, &delayed.chunk);
+        self.database.make_room(family, delayed.chunk.size());
         let mut pieces = format::pieces(&delayed.chunk);
         format::write_delayed_value(&mut self.value, delayed, pieces.next().unwrap_or_default());
         let values = std::iter::once(&self.value[..]).chain(pieces);
@@ -212,27 +206,13 @@ impl<'a> Staged<'a> {
         &mut self.batches[Tier::Durable as usize]
     }
 
+    /// The writes are durable only after a flush.
     pub fn write(&mut self) -> Result<(), Error> {
-        self.write_logging(true)
-    }
-
-    /// Writes without RocksDB's log, so the writes are durable only after a flush.
-    pub fn write_unlogged(&mut self) -> Result<(), Error> {
-        self.write_logging(false)
-    }
-
-    fn write_logging(&mut self, is_logged: bool) -> Result<(), Error> {
         for (tier, batch) in Tier::BOTH.into_iter().zip(&mut self.batches) {
             if !batch.is_empty() {
-                let mut options = WriteOptions::default();
-                let is_logged = is_logged && tier == Tier::Durable;
-                options.disable_wal(!is_logged);
-                self.database.db.write_opt(std::mem::take(batch), &options)?;
+                self.database.write(std::mem::take(batch))?;
                 if std::mem::take(&mut self.deletes_chunks[tier as usize]) {
                     self.database.garbage.note_deleted_chunks(tier);
-                }
-                if is_logged {
-                    self.logged = self.database.db.latest_sequence_number();
                 }
             }
         }

@@ -22,7 +22,7 @@ impl Target<'_> {
     }
 
     fn make_room(&mut self) -> Result<(), Error> {
-        if self.0.is_full() { self.0.write_unlogged() } else { Ok(()) }
+        if self.0.is_full() { self.0.write() } else { Ok(()) }
     }
 }
 
@@ -135,7 +135,7 @@ pub fn copy(
     for (queue, state) in kept.chain(lanes).chain(schedules) {
         target.add(queue, &Write::PutState(state))?;
     }
-    target.0.write_unlogged()?;
+    target.0.write()?;
     to.flush_durable()?;
     Ok(changes)
 }

@@ -115,7 +115,7 @@ impl Inventory {
     fn read_records(&mut self, db: &Source) -> Result<(), Error> {
         let mut contents = Contents::default();
         let skipped = db.walk(Family::Records, |key, value| {
-            if key.first() != Some(&format::APPLIED_PREFIX) && contents.add(key, value).is_err() {
+            if contents.add(key, value).is_err() {
                 self.damage.push(unreadable(key));
             }
             Ok(())

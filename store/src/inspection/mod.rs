@@ -9,22 +9,23 @@ mod walk;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io;
 use std::path::Path;
+use std::{env, io};
 
 use lebre_engine::data::State;
 use lebre_engine::data::records::{QueueKind, Record};
 use rocksdb::DB;
+use tempfile::TempDir;
 
 use self::inventory::{Inventory, Progress};
 pub use self::standalone::{MemberSummary, ShardSummary};
 use self::walk::Source;
-use crate::backup;
-use crate::database::{self, Database, sync_marker};
+use crate::database::{self, Database};
 use crate::error::Error;
 use crate::files::{self, failed};
 use crate::folder::{self, Folder};
 use crate::member::{self, CatchUp, EntryReader};
+use crate::{backup, old_log, single_node};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -43,20 +44,43 @@ pub struct Findings {
 pub fn check(folder: &Path, progress: Progress<'_>) -> Result<Findings, Error> {
     let _lock = lock(folder)?;
     let (db, mut damage) = open(folder);
-    if folder::is_member(folder) {
-        damage.extend(member::check(folder, db.as_ref()).err().map(Error::into_cause));
+    let is_log_ahead = check_log(folder, db.as_ref(), &mut damage);
+    let Some(db) = db else { return Ok(Findings { damage, ..Findings::default() }) };
+    if is_log_ahead && !folder::is_member(folder) {
+        return check_with_log(folder, damage, progress);
     }
-    match db {
-        // Start-up finishes installing a snapshot, and until then its counts need not add up.
-        Some(db) => Ok(examine(
-            &Source { db, spare: None },
-            damage,
-            !member::is_installing(folder),
-            progress,
-        )?
-        .1),
-        None => Ok(Findings { damage, ..Findings::default() }),
-    }
+    // Start-up finishes installing a snapshot, and until then its counts need not add up.
+    let compares_counts = !member::is_installing(folder);
+    Ok(examine(&Source { db, spare: None }, damage, compares_counts, progress)?.1)
+}
+
+/// Checks a single node's data as it would be after a start. The log is applied to a temporary
+/// database, which shares the folder's tables.
+fn check_with_log(
+    folder: &Path,
+    mut damage: Vec<String>,
+    progress: Progress<'_>,
+) -> Result<Findings, Error> {
+    let place = TempDir::new().map_err(failed(&env::temp_dir()))?;
+    let copy = working_copy(folder, place.path(), true, &[])?;
+    damage.extend(single_node::salvage(folder, &copy, progress)?);
+    let mut findings = examine(&Source { db: copy.db, spare: None }, damage, true, progress)?.1;
+    let [copy, original] = [place.path(), folder].map(|path| path.display().to_string());
+    findings.damage.iter_mut().for_each(|cause| *cause = cause.replace(&copy, &original));
+    Ok(findings)
+}
+
+/// Adds the log's damage to `damage`. Returns whether the log may have entries that `db` lacks.
+fn check_log(folder: &Path, db: Option<&DB>, damage: &mut Vec<String>) -> bool {
+    let checked = if folder::is_member(folder) {
+        member::check(folder, db).map(|()| true)
+    } else {
+        single_node::check(folder, db)
+    };
+    checked.unwrap_or_else(|error| {
+        damage.push(error.into_cause());
+        true
+    })
 }
 
 /// Makes `target`, which must be missing or empty, a single node's data folder with all that is whole
@@ -72,14 +96,21 @@ pub fn salvage(
     let mut findings = Findings::default();
     backup::build(target, |draft| {
         let (db, mut damage) = open(folder);
+        let is_log_ahead = check_log(folder, db.as_ref(), &mut damage);
+        // Applies the log to a copy of the database, and returns the damage that it met.
+        let catch_up = |copy: &Database, has_all_tables| {
+            if !is_member {
+                return Ok((single_node::salvage(folder, copy, progress)?, BTreeMap::new()));
+            }
+            let mut catch_up = CatchUp::new(copy, entries, progress);
+            catch_up.run(folder, has_all_tables).map(|()| (catch_up.damage, catch_up.extents))
+        };
         let mut extents = BTreeMap::new();
-        let db = if is_member {
-            damage.extend(member::check(folder, db.as_ref()).err().map(Error::into_cause));
-            let copy = working_copy(folder, &draft.join("member"), db.is_some(), &[])?;
-            let mut catch_up = CatchUp::new(&copy, entries, progress);
-            catch_up.run(folder, db.is_some())?;
-            damage.extend(catch_up.damage);
-            extents = catch_up.extents;
+        let db = if is_log_ahead {
+            let copy = working_copy(folder, &draft.join("copy"), db.is_some(), &[])?;
+            let log_damage;
+            (log_damage, extents) = catch_up(&copy, db.is_some())?;
+            damage.extend(log_damage);
             copy.db
         } else {
             db.map_or_else(|| repair::repaired(folder, &draft.join("repaired"), &[]), Ok)?
@@ -89,9 +120,7 @@ pub fn salvage(
         (inventory, findings) = examine(&db, damage.clone(), true, progress)?;
         if inventory.damage.iter().any(|cause| cause.contains(".sst")) {
             let spare = working_copy(folder, &draft.join("spare"), false, &inventory.damage)?;
-            if is_member {
-                CatchUp::new(&spare, entries, progress).run(folder, false)?;
-            }
+            catch_up(&spare, false)?;
             db.spare = Some(spare.db);
             (inventory, findings) = examine(&db, damage, true, progress)?;
         }
@@ -156,9 +185,9 @@ fn open(folder: &Path) -> (Option<DB>, Vec<String>) {
                 .push(format!("{} is missing or unreadable", folder.join(folder::MARK).display()));
         }
     }
-    damage.extend(Folder::check_log(folder).err().map(Error::into_cause));
+    damage.extend(Folder::check_old_log(folder).err().map(Error::into_cause));
     let db = database::open_read_only(&path, false)
-        .and_then(|db| sync_marker::verify(&db).map(|_| db))
+        .and_then(|db| old_log::verify(&db).map(|()| db))
         .or_else(|error| {
             damage.push(error.into_cause());
             database::open_read_only(&path, true)

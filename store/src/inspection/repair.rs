@@ -2,7 +2,8 @@
 //! whole.
 
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::symlink;
+use std::path::{self, Path};
 
 use rocksdb::{DB, Options};
 
@@ -35,7 +36,8 @@ pub fn copy_database(folder: &Path, copy: &Path, damage: &[String]) -> Result<()
         if is_table && damage.iter().any(|cause| cause.contains(&*name)) {
             continue;
         }
-        if from.is_file() && !(is_table && fs::hard_link(&from, &to).is_ok()) {
+        let link = || fs::hard_link(&from, &to).or_else(|_| symlink(path::absolute(&from)?, &to));
+        if from.is_file() && !(is_table && link().is_ok()) {
             fs::copy(&from, &to).map_err(failed(&from))?;
         }
     }

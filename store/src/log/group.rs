@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::record::Head;
 use super::segment::Segment;
-use super::{Entry, EntryId};
+use super::{Entry, EntryId, Status};
 use crate::error::Error;
 
 /// An entry, with its body in memory, its place in a segment, or both.
@@ -25,11 +25,20 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// An entry that `job` has yet to write.
+    pub fn appended(entry: &Entry, job: u64) -> Self {
+        let Entry { id, kind, ref body } = *entry;
+        Self { id, kind, body_bytes: body.len(), job, place: None, body: Some(body.clone()) }
+    }
+
+    /// Like [`appended`](Self::appended), for an entry that nobody reads before it is written.
+    pub fn gathered(id: EntryId, parts: &[Bytes], job: u64) -> Self {
+        let body_bytes = parts.iter().map(Bytes::len).sum();
+        Self { id, kind: 0, body_bytes, job, place: None, body: None }
+    }
+
     pub fn stored(entry: &Entry, segment: Arc<Segment>, offset: u64) -> Self {
-        let id = entry.id;
-        let kind = entry.kind;
-        let body_bytes = entry.body.len();
-        Self { id, kind, body_bytes, job: 0, place: Some((segment, offset)), body: None }
+        Self { place: Some((segment, offset)), body: None, ..Self::appended(entry, 0) }
     }
 
     pub fn cached(&self) -> Option<Entry> {
@@ -85,7 +94,14 @@ impl GroupLog {
         }
     }
 
-    pub fn last(&self) -> Option<EntryId> {
+    pub fn status(&self) -> Status {
+        let Head { replica, vote, committed, .. } = self.head;
+        let committed = committed.filter(|id| self.id_at(id.index) == Some(*id));
+        let Self { purged, unflushed, .. } = *self;
+        Status { replica, vote, purged, committed, last: self.last(), unflushed }
+    }
+
+    fn last(&self) -> Option<EntryId> {
         self.slots.back().map(|slot| slot.id).or(self.purged)
     }
 
@@ -104,16 +120,13 @@ impl GroupLog {
         self.last().map(|last| last.index.saturating_add(1))
     }
 
-    pub fn push(&mut self, entry: &Entry, job: u64) {
-        let id = entry.id;
-        let kind = entry.kind;
-        let body_bytes = entry.body.len();
-        assert!(self.next_index().is_none_or(|next| next == id.index), "a log has no gaps");
-        let body = Some(entry.body.clone());
-        self.slots.push_back(Slot { id, kind, body_bytes, job, place: None, body });
-        self.head.extend(id.index);
-        self.cached_from = self.cached_from.min(id.index);
-        self.cached_bytes += body_bytes;
+    pub fn push(&mut self, slot: Slot) {
+        let index = slot.id.index;
+        assert!(self.next_index().is_none_or(|next| next == index), "a log has no gaps");
+        self.head.extend(index);
+        self.cached_from = self.cached_from.min(index);
+        self.cached_bytes += slot.cached_bytes();
+        self.slots.push_back(slot);
     }
 
     pub fn place(&mut self, index: u64, job: u64, segment: &Arc<Segment>, offset: u64) {

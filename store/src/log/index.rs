@@ -3,15 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 
 use super::GroupId;
 use super::group::GroupLog;
+use super::jobs::Jobs;
 use super::record::Record;
 use super::segment::Segment;
-use super::writer::Job;
 use crate::error::Error;
-use crate::stall_timer::StallTimer;
 use crate::threads::Done;
 
 /// Applied entries stay in memory up to this, for a follower that is just behind.
@@ -24,9 +22,7 @@ pub struct Index {
     pub groups: BTreeMap<GroupId, GroupLog>,
     /// Oldest first.
     pub segments: Vec<Arc<Segment>>,
-    pub jobs: Option<Sender<Job>>,
-    pub next_job: u64,
-    pub stall_timer: Arc<StallTimer>,
+    pub jobs: Jobs,
 }
 
 impl Index {
@@ -35,24 +31,12 @@ impl Index {
         self.groups.get_mut(&group).ok_or_else(absent)
     }
 
-    /// With `done`, the records are synced.
-    pub fn submit(&mut self, records: Vec<Record>, done: Option<Done>) {
-        if done.is_some() {
-            self.stall_timer.begin();
-        }
-        if let Some(jobs) = &self.jobs {
-            // The channel closes only after a failure, which has been reported.
-            let _ = jobs.send(Job { number: self.next_job, records, done });
-        }
-        self.next_job += 1;
-    }
-
     pub fn submit_head(&mut self, group: GroupId, done: Option<Done>) {
         let head = self.groups.get_mut(&group).map(|log| {
             log.is_dirty = false;
             log.head.clone()
         });
-        self.submit(vec![Record::Head(group, head)], done);
+        self.jobs.submit(vec![Record::Head(group, head)], done);
     }
 
     pub fn submit_dirty_heads(&mut self) {
@@ -62,7 +46,7 @@ impl Index {
         });
         let records: Vec<_> = dirty.collect();
         if !records.is_empty() {
-            self.submit(records, None);
+            self.jobs.submit(records, None);
         }
     }
 
@@ -96,11 +80,12 @@ impl Index {
         beyond.map(|segment| segment.number)
     }
 
-    /// Whether the segment in use has grown large, and holds no entry that is still needed. Only
+    /// Whether the segment in use takes much of the disk, and holds no entry that is still needed. Only
     /// the index and the writer then refer to it.
     pub fn is_last_segment_spent(&self) -> bool {
         let is_spent = |segment: &Arc<Segment>| {
-            segment.cost() >= SPENT_BYTES && Arc::strong_count(segment) == 2
+            Arc::strong_count(segment) == 2
+                && (segment.is_recycled || segment.cost() >= SPENT_BYTES)
         };
         self.segments.last().is_some_and(is_spent)
     }

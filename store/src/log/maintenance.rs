@@ -2,24 +2,21 @@
 //! methods block.
 
 use std::collections::VecDeque;
-use std::fs;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::group::GroupLog;
 use super::index::Index;
+use super::jobs::Jobs;
 use super::record::{Head, Heads, Record};
 use super::recovery::{self, Recovered};
 use super::segment::{Manifest, Position};
-use super::syncer::Syncer;
-use super::writer::{self, Appender};
+use super::writer::Writer;
 use super::{EntryId, GroupId, Log, Shared, stopped};
 use crate::error::{Error, FailureHandler};
-use crate::files::failed;
-use crate::stall_timer::StallTimer;
 use crate::threads::JoinOnDrop;
 
 impl Log {
@@ -37,32 +34,14 @@ impl Log {
         let mut manifest = Manifest::open(folder)?;
         let Recovered { groups, segments, active, end, .. } = recovery::recover(&mut manifest)?;
         let heads: Heads = groups.iter().map(|(group, log)| (*group, log.head.clone())).collect();
-        let stall_timer = Arc::new(StallTimer::default());
-        let syncer =
-            Syncer::new(Position { segment: active.number, offset: end }, stall_timer.clone());
-        let (jobs, queue) = mpsc::channel();
-        let appender =
-            Arc::new(Mutex::new(Some(Appender::new(queue, heads.clone(), active, end)?)));
-        let mut index = Index {
-            groups,
-            segments,
-            jobs: Some(jobs),
-            next_job: 1,
-            stall_timer: stall_timer.clone(),
-        };
+        let mut jobs = Jobs::new(Position { segment: active.number, offset: end });
         // The heads are written again, because a crash may have torn those at the start of the
         // segment.
-        index.submit(vec![Record::Heads(heads)], None);
-        let shared =
-            Shared { index: Mutex::new(index), manifest: Mutex::new(manifest), syncer, report };
-        let mut log = Self { shared: Arc::new(shared), stall_timer, threads: Vec::new() };
-        for _ in 0..2 {
-            let shared = log.shared.clone();
-            let appender = appender.clone();
-            log.threads
-                .push(JoinOnDrop::spawn("lebre-log", move || writer::run(&shared, &appender))?);
-        }
-        Ok(log)
+        jobs.submit(vec![Record::Heads(heads.clone())], None);
+        let index = Mutex::new(Index { groups, segments, jobs });
+        let shared = Arc::new(Shared { index, manifest: Mutex::new(manifest), report });
+        let writer = Writer::new(shared.clone(), heads, active, end)?;
+        Ok(Self { shared, _writer: JoinOnDrop::spawn("lebre-log", move || writer.run())? })
     }
 
     /// Gives the group an empty log, or with `None` no log. The change is durable after a sync.
@@ -108,48 +87,53 @@ impl Log {
     }
 
     /// Writes commit marks, frees idle memory and unused segments, and readies the next segment.
-    pub(crate) fn collect_garbage(&self) -> Result<(), Error> {
+    /// Up to `max_spares` files are kept for recycling. With none, the log gives back all the disk
+    /// space that it can.
+    pub(crate) fn collect_garbage(&self, max_spares: usize) -> Result<(), Error> {
+        if max_spares == 0 {
+            self.shared.manifest.lock().release_spares()?;
+        }
         let mut index = self.shared.index.lock();
         index.submit_dirty_heads();
         index.age_cache();
-        if index.is_last_segment_spent() {
-            // Without traffic the segment would never fill. Once it is sealed, the next collection
-            // removes it.
-            index.submit(vec![Record::Seal], None);
+        if max_spares == 0 && index.is_last_segment_spent() {
+            // Without traffic the segment would never fill.
+            index.jobs.submit(vec![Record::Seal], None);
+            drop(index);
+            self.sync()?;
+            index = self.shared.index.lock();
         }
         let unused = index.take_unused_segments();
         drop(index);
-        self.shared.manifest.lock().preallocate()?;
         if !unused.is_empty() {
-            // The records that made these segments unused must be durable before the segments are
-            // deleted.
-            self.checkpoint(&unused.iter().map(|segment| segment.number).collect::<Vec<_>>())?;
+            // The records that made these segments unused must be durable before the segments go.
+            self.synced_manifest()?.retire(unused, max_spares)?;
         }
-        unused
-            .iter()
-            .try_for_each(|segment| fs::remove_file(&segment.path).map_err(failed(&segment.path)))
+        self.shared.manifest.lock().preallocate()
     }
 
     pub(crate) fn sync(&self) -> Result<(), Error> {
         let (done, synced) = mpsc::channel();
-        let mut index = self.shared.index.lock();
-        index.submit_dirty_heads();
-        index.submit(Vec::new(), Some(Box::new(move || done.send(()).unwrap_or(()))));
-        drop(index);
+        self.shared.index.lock().submit_dirty_heads();
+        self.request_sync(Box::new(move || done.send(()).unwrap_or(())));
         synced.recv().map_err(|_| stopped())
     }
 
     /// Syncs, and records in the manifest how far, so that no loss up to here can pass for a torn
     /// tail.
-    pub(crate) fn checkpoint(&self, unused: &[u64]) -> Result<(), Error> {
+    pub(crate) fn checkpoint(&self) -> Result<(), Error> {
+        self.synced_manifest()?.save()
+    }
+
+    fn synced_manifest(&self) -> Result<MutexGuard<'_, Manifest>, Error> {
         self.sync()?;
-        let mut files = self.shared.manifest.lock();
-        files.list.synced = self.shared.syncer.synced().ok_or_else(stopped)?;
-        files.list.numbers.retain(|number| !unused.contains(number));
-        files.save()
+        let synced = self.shared.index.lock().jobs.synced;
+        let mut manifest = self.shared.manifest.lock();
+        manifest.list.synced = manifest.list.synced.max(synced);
+        Ok(manifest)
     }
 
     pub(crate) fn stalled_for(&self) -> Duration {
-        self.stall_timer.longest()
+        self.shared.index.lock().jobs.stalled_for()
     }
 }

@@ -1,10 +1,11 @@
-//! The replicated logs of all of a node's groups, in one sequence of files with one sync.
+//! The logs of all of a node's groups, in one sequence of files with one sync. A cluster's member
+//! has a group for each Raft group, and a single node has one group for all that it writes.
 //!
-//! A segment is made at its full size and filled with records. A record is a 64-byte header and a
-//! body, each with a CRC-32, padded to a multiple of 64 bytes. It holds an entry, or a group's
-//! head: its replica id, vote, commit and purge marks, and which indexes it has. A segment starts
-//! with all heads and ends with a seal, so any segment without a live entry can go, in any order.
-//! `SEGMENTS` lists those that must exist.
+//! A segment is made at its full size and filled with records, and its file is [recycled](layout).
+//! A record is a header and a body, each with a CRC-32. It holds an entry, or a group's head: its
+//! replica id, vote, commit and purge marks, and which indexes it has. A segment starts with all
+//! heads and ends with a seal, so any segment without a live entry can go, in any order. `SEGMENTS`
+//! lists those that must exist.
 //!
 //! Only the last segment in use may end torn: at a header that is zero, or at a body with more
 //! zero sectors than its header counts. Even that is damage if a later header, or the list, says
@@ -12,12 +13,14 @@
 
 mod group;
 mod index;
+mod jobs;
+mod layout;
 mod maintenance;
 mod record;
 mod recovery;
 mod salvage;
 mod segment;
-mod syncer;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -32,26 +35,27 @@ use serde::{Deserialize, Serialize};
 
 use self::group::Slot;
 use self::index::Index;
-use self::record::{Head, Record};
+use self::record::Record;
 pub(crate) use self::salvage::{SalvagedLog, salvage};
+pub(crate) use self::segment::MIN_RECORD_COST;
 use self::segment::Manifest;
-use self::syncer::Syncer;
 use crate::error::{Error, FailureHandler};
-use crate::stall_timer::StallTimer;
-use crate::threads::JoinOnDrop;
+use crate::threads::{Done, JoinOnDrop};
 
-/// A shard's number, or the catalog.
+/// A shard's number, the catalog, or a whole single node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GroupId(pub u16);
 
 impl GroupId {
     pub const CATALOG: Self = Self(u16::MAX);
+    pub(crate) const SINGLE_NODE: Self = Self(u16::MAX - 1);
 }
 
 impl Display for GroupId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::CATALOG => f.write_str("the catalog"),
+            Self::SINGLE_NODE => f.write_str("the node"),
             Self(number) => write!(f, "shard {number}"),
         }
     }
@@ -121,14 +125,12 @@ impl PendingRead {
 /// earlier one, is synced. After a failure it is dropped instead.
 pub struct Log {
     shared: Arc<Shared>,
-    stall_timer: Arc<StallTimer>,
-    threads: Vec<JoinOnDrop>,
+    _writer: JoinOnDrop,
 }
 
 struct Shared {
     index: Mutex<Index>,
     manifest: Mutex<Manifest>,
-    syncer: Syncer,
     report: FailureHandler,
 }
 
@@ -143,14 +145,7 @@ impl Log {
     }
 
     pub fn status(&self, group: GroupId) -> Result<Status, Error> {
-        let mut index = self.shared.index.lock();
-        let log = index.group(group)?;
-        let Head { replica, vote, committed, .. } = log.head;
-        let committed = committed.filter(|id| log.id_at(id.index) == Some(*id));
-        let purged = log.purged;
-        let last = log.last();
-        let unflushed = log.unflushed;
-        Ok(Status { replica, vote, purged, committed, last, unflushed })
+        Ok(self.shared.index.lock().group(group)?.status())
     }
 
     /// The entries in `range` that there are: as many as fit `max_bytes`, and one at least.
@@ -180,7 +175,7 @@ impl Log {
         done: impl FnOnce() + Send + 'static,
     ) -> Result<(), Error> {
         let mut index = self.shared.index.lock();
-        let job = index.next_job;
+        let job = index.jobs.next_number();
         let log = index.group(group)?;
         let first = log.next_index().or(entries.first().map(|entry| entry.id.index)).unwrap_or(0);
         let indexes = entries.iter().map(|entry| entry.id.index);
@@ -188,11 +183,40 @@ impl Log {
             return Err(Error::Failed(format!("entries for {group} do not go on from {first}")));
         }
         for entry in &entries {
-            log.push(entry, job);
+            log.push(Slot::appended(entry, job));
         }
         let records = entries.into_iter().map(|entry| Record::Entry(group, entry)).collect();
-        index.submit(records, Some(Box::new(done)));
+        index.jobs.submit(records, Some(Box::new(done)));
         Ok(())
+    }
+
+    /// Appends an entry whose body is `parts`, one after another, and returns its id. It must not
+    /// be read before the next start.
+    pub(crate) fn append_gathered(
+        &self,
+        group: GroupId,
+        parts: Vec<Bytes>,
+    ) -> Result<EntryId, Error> {
+        let mut index = self.shared.index.lock();
+        let job = index.jobs.next_number();
+        let log = index.group(group)?;
+        let id = EntryId { index: log.next_index().unwrap_or(0), ..EntryId::default() };
+        log.push(Slot::gathered(id, &parts, job));
+        index.jobs.submit(vec![Record::Gathered(group, id, parts)], None);
+        Ok(id)
+    }
+
+    /// Runs `done` after every earlier one, and at once if there is none.
+    pub(crate) fn follow(&self, done: Done) {
+        let done = self.shared.index.lock().jobs.follow(done);
+        if let Some(done) = done {
+            done();
+        }
+    }
+
+    /// Runs `done` once all changes so far are synced.
+    pub(crate) fn request_sync(&self, done: Done) {
+        self.shared.index.lock().jobs.submit(Vec::new(), Some(done));
     }
 
     pub fn vote(
@@ -250,25 +274,28 @@ impl Drop for Log {
     fn drop(&mut self) {
         let mut index = self.shared.index.lock();
         index.submit_dirty_heads();
-        index.jobs = None;
-        drop(index);
-        self.threads.clear();
+        index.jobs.close();
     }
 }
 
-/// Reads the whole log, and changes nothing. Returns each group's replica, and what it has purged.
-pub(crate) fn check(
-    folder: &std::path::Path,
-) -> Result<Vec<(GroupId, u64, Option<EntryId>)>, Error> {
+/// Whether the making of a log in this folder has got as far as its list of segments.
+pub(crate) fn exists(folder: &std::path::Path) -> bool {
+    folder.join(segment::LIST).exists()
+}
+
+/// Reads the whole log, and changes nothing.
+pub(crate) fn check(folder: &std::path::Path) -> Result<Vec<(GroupId, Status)>, Error> {
     let groups = recovery::read(&mut Manifest::open_read_only(folder)?)?.groups;
-    Ok(groups.into_iter().map(|(group, log)| (group, log.head.replica, log.purged)).collect())
+    Ok(groups.into_iter().map(|(group, log)| (group, log.status())).collect())
 }
 
 #[cfg(feature = "fuzzing")]
 pub(crate) fn read_record(input: &[u8]) {
     let Some((header, body)) = input.split_first_chunk() else { return };
     if let Some(header) = record::Header::parse(&record::with_right_sums(*header, body), 0, 0) {
-        let _ = (record::span(header.body_bytes), header.is_torn(body, 0));
+        let layout = layout::Layout::stamped(0);
+        let _ = (layout.span(header.body_bytes), header.is_torn(body, layout, 0));
+        layout.unframe(&mut body.to_vec());
         header
             .record(Bytes::copy_from_slice(body))
             .inspect(|record| record.update(&mut record::Heads::new()));

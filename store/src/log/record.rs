@@ -1,17 +1,18 @@
 //! Records, and their bytes.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use super::layout::Layout;
 use super::{Entry, EntryId, GroupId, Vote};
 use crate::format;
 
-/// Records are also aligned to this size, so that no header lies across two sectors.
-pub const HEADER_BYTES: usize = 64;
-const SECTOR_BYTES: usize = 512;
+/// Zeros pad a header to its layout's unit.
+pub const HEADER_BYTES: usize = 60;
 
 const ENTRY: u8 = b'E';
 const HEAD: u8 = b'H';
@@ -40,6 +41,9 @@ pub type Heads = BTreeMap<GroupId, Head>;
 
 pub enum Record {
     Entry(GroupId, Entry),
+    /// An entry of kind 0 whose body is these parts, one after another. It is read back as an
+    /// `Entry`.
+    Gathered(GroupId, EntryId, Vec<Bytes>),
     /// `None` drops the group.
     Head(GroupId, Option<Head>),
     /// Starts a segment, so that it needs none of those before it.
@@ -51,9 +55,9 @@ pub enum Record {
 impl Record {
     pub fn update(&self, heads: &mut Heads) {
         match self {
-            Self::Entry(group, entry) => {
+            Self::Entry(group, Entry { id, .. }) | Self::Gathered(group, id, _) => {
                 if let Some(head) = heads.get_mut(group) {
-                    head.extend(entry.id.index);
+                    head.extend(id.index);
                 }
             }
             Self::Head(group, Some(head)) => drop(heads.insert(*group, head.clone())),
@@ -63,28 +67,36 @@ impl Record {
         }
     }
 
-    pub fn body(&self) -> Bytes {
+    /// The parts of the body.
+    pub fn body(&self) -> Cow<'_, [Bytes]> {
         let mut body = Vec::new();
         match self {
-            Self::Entry(_, entry) => return entry.body.clone(),
+            Self::Entry(_, entry) => return std::slice::from_ref(&entry.body).into(),
+            Self::Gathered(_, _, parts) => return parts.into(),
             Self::Head(_, head) => format::write_cbor(&mut body, head),
             Self::Heads(heads) => format::write_cbor(&mut body, heads),
             Self::Seal => {}
         }
-        body.into()
+        vec![body.into()].into()
     }
 
-    pub fn header(&self, body: &[u8], offset: u64, synced: u64) -> Header {
+    pub fn header(&self, body: &[Bytes], layout: Layout, offset: u64, synced: u64) -> Header {
         let none = EntryId::default();
         let (record, group, kind, id) = match self {
             Self::Entry(group, entry) => (ENTRY, *group, entry.kind, entry.id),
+            Self::Gathered(group, id, _) => (ENTRY, *group, 0, *id),
             Self::Head(group, _) => (HEAD, *group, 0, none),
             Self::Heads(_) => (HEADS, GroupId(0), 0, none),
             Self::Seal => (SEAL, GroupId(0), 0, none),
         };
-        let body_sum = crc32fast::hash(body);
-        let blanks = count_blanks(body, offset);
-        Header { record, kind, group, body_sum, body_bytes: body.len() as u64, blanks, synced, id }
+        let mut sum = crc32fast::Hasher::new();
+        for part in body {
+            sum.update(part);
+        }
+        let parts = body.iter().map(|part| &part[..]);
+        let blanks = layout.count_blanks(parts, offset + layout.unit_bytes() as u64);
+        let body_bytes = body_bytes(body);
+        Header { record, kind, group, body_sum: sum.finalize(), body_bytes, blanks, synced, id }
     }
 }
 
@@ -121,9 +133,8 @@ impl Header {
         let mut rest = &bytes[..];
         let sum = rest.get_u32();
         let record = rest.get_u8();
-        let is_sound = [ENTRY, HEAD, HEADS, SEAL].contains(&record)
-            && bytes.ends_with(&[0; 4])
-            && sum == header_sum(bytes, salt, offset);
+        let is_sound =
+            [ENTRY, HEAD, HEADS, SEAL].contains(&record) && sum == header_sum(bytes, salt, offset);
         is_sound.then(|| Self {
             record,
             kind: rest.get_u8(),
@@ -149,19 +160,13 @@ impl Header {
     }
 
     /// Whether a sector of the body never reached the disk.
-    pub fn is_torn(&self, body: &[u8], offset: u64) -> bool {
-        count_blanks(body, offset) > self.blanks
+    pub fn is_torn(&self, body: &[u8], layout: Layout, offset: u64) -> bool {
+        layout.count_blanks([body], offset + layout.unit_bytes() as u64) > self.blanks
     }
 }
 
-/// What a record takes of its segment.
-pub fn span(body_bytes: u64) -> u64 {
-    let unit = HEADER_BYTES as u64;
-    body_bytes.div_ceil(unit).saturating_add(1).saturating_mul(unit)
-}
-
-pub fn is_blank(bytes: &[u8]) -> bool {
-    bytes.chunks(SECTOR_BYTES).all(|part| part == &[0; SECTOR_BYTES][..part.len()])
+pub fn body_bytes(body: &[Bytes]) -> u64 {
+    body.iter().map(|part| part.len() as u64).sum()
 }
 
 /// With the salt and the offset, neither a message nor a misplaced write can pass for a record.
@@ -170,15 +175,9 @@ fn header_sum(bytes: &[u8; HEADER_BYTES], salt: u64, offset: u64) -> u32 {
     sum.update(&salt.to_be_bytes());
     sum.update(&offset.to_be_bytes());
     sum.update(&bytes[4..]);
+    // The checksum covers a header as it is when padded to 64 bytes.
+    sum.update(&[0; 4]);
     sum.finalize()
-}
-
-fn count_blanks(body: &[u8], record_offset: u64) -> u64 {
-    let start = record_offset + HEADER_BYTES as u64;
-    let to_boundary = start.next_multiple_of(SECTOR_BYTES as u64) - start;
-    let (first, rest) = body.split_at(usize::try_from(to_boundary).unwrap_or(0).min(body.len()));
-    let sectors = first.chunks(SECTOR_BYTES).chain(rest.chunks(SECTOR_BYTES));
-    sectors.filter(|sector| is_blank(sector)).count() as u64
 }
 
 /// Corrects a header's checksums, or a fuzzer would get no further than those.

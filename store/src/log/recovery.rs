@@ -1,7 +1,7 @@
 //! Reading the log at start-up, and telling a torn tail from damage.
 
 use std::collections::BTreeMap;
-use std::io::{BufReader, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -9,12 +9,14 @@ use bytes::Bytes;
 
 use super::GroupId;
 use super::group::{GroupLog, Slot};
-use super::record::{self, HEADER_BYTES, Header, Heads, Record};
+use super::layout::is_blank;
+use super::record::{HEADER_BYTES, Header, Heads, Record};
 use super::segment::{Manifest, Position, Segment};
 use crate::error::Error;
-use crate::files::{failed, needed};
+use crate::files::failed;
 
-const BLOCK_BYTES: usize = 256 * 1024;
+/// How much is read at once. In both layouts it is what a whole number of sectors holds.
+const BLOCK_BYTES: usize = 504 * 512;
 
 pub struct Recovered {
     pub groups: BTreeMap<GroupId, GroupLog>,
@@ -23,7 +25,7 @@ pub struct Recovered {
     /// The last of the segments, and where its records end.
     pub active: Arc<Segment>,
     pub end: u64,
-    torn_blocks: Vec<(u64, usize)>,
+    torn_blocks: Vec<Range<u64>>,
 }
 
 #[derive(Default)]
@@ -36,8 +38,10 @@ pub struct Replay {
 pub fn recover(manifest: &mut Manifest) -> Result<Recovered, Error> {
     let recovered = read(manifest)?;
     let Recovered { segments, active, torn_blocks, .. } = &recovered;
-    for &(offset, bytes) in torn_blocks {
-        active.file.write_all_at(&vec![0; bytes], offset).map_err(failed(&active.path))?;
+    for block in torn_blocks {
+        let [start, end] = [block.start, block.end].map(|offset| active.layout.file_offset(offset));
+        let zeros: Vec<_> = (start..end).map(|_| 0).collect();
+        active.file.write_all_at(&zeros, start).map_err(failed(&active.path))?;
     }
     // After a kill, the records that were just read may be only in the page cache.
     for segment in segments.iter().rev().take(2) {
@@ -53,12 +57,11 @@ pub fn read(manifest: &mut Manifest) -> Result<Recovered, Error> {
     let mut tail = None;
     for number in manifest.list.numbers.clone() {
         let segment = manifest.open_segment(number)?;
-        let size = segment.size()?;
-        if size < manifest.list.segment_bytes {
-            return Err(segment.damaged("an early end", size));
+        if segment.file_bytes()? < manifest.list.segment_bytes {
+            return Err(segment.damaged("an early end", segment.capacity()?));
         }
         if tail.is_none() {
-            tail = replay.read(&segment, size)?.map(|end| (segment.clone(), end));
+            tail = replay.read(&segment)?.map(|end| (segment.clone(), end));
             segments.push(segment);
         } else if written_blocks(&segment, 0)?.is_empty() {
             manifest.spares.push_back(segment);
@@ -87,32 +90,25 @@ impl Replay {
     }
 
     /// Returns where the records end, unless the segment is sealed.
-    fn read(&mut self, segment: &Arc<Segment>, size: u64) -> Result<Option<u64>, Error> {
-        let mut reader = BufReader::with_capacity(BLOCK_BYTES, &segment.file);
+    fn read(&mut self, segment: &Arc<Segment>) -> Result<Option<u64>, Error> {
+        let layout = segment.layout;
+        let mut reader = ReadAhead::new(segment)?;
         let mut offset = 0;
         loop {
-            let mut bytes = [0; HEADER_BYTES];
-            reader.read_exact(&mut bytes).map_err(needed(&segment.path))?;
-            if record::is_blank(&bytes) {
+            let bytes = reader.read(offset, HEADER_BYTES as u64)?;
+            if is_blank(&bytes) {
                 return Ok(Some(offset));
             }
-            let header = Header::parse(&bytes, segment.salt, offset)
+            let header = bytes
+                .first_chunk()
+                .and_then(|bytes| Header::parse(bytes, segment.salt, offset))
                 .ok_or_else(|| segment.damaged("a bad header", offset))?;
-            let span = record::span(header.body_bytes);
-            let (true, Ok(padded), Ok(body_bytes)) = (
-                span <= size.saturating_sub(offset),
-                usize::try_from(span - HEADER_BYTES as u64),
-                usize::try_from(header.body_bytes),
-            ) else {
-                return Err(segment.damaged("an early end", size));
-            };
-            let mut body = vec![0; padded];
-            reader.read_exact(&mut body).map_err(needed(&segment.path))?;
-            let body = Bytes::from(body).slice(..body_bytes);
+            let body = reader.read(offset + layout.unit_bytes() as u64, header.body_bytes)?;
+            let span = layout.span(header.body_bytes);
             let record = match header.record(body.clone()) {
                 Some(Record::Seal) => return Ok(None),
                 Some(record) => record,
-                None if header.is_torn(&body, offset) => return Ok(Some(offset)),
+                None if header.is_torn(&body, layout, offset) => return Ok(Some(offset)),
                 None => return Err(segment.damaged("a bad checksum", offset)),
             };
             self.add(record, segment, offset);
@@ -136,27 +132,59 @@ impl Replay {
     }
 }
 
-/// The offsets and sizes of the blocks that are not zero, from `end` on. They are left from writes
-/// that no sync completed, unless a record in them shows that the log had been synced beyond `end`.
-fn written_blocks(segment: &Segment, end: u64) -> Result<Vec<(u64, usize)>, Error> {
+/// Reads a segment from start to end in large blocks.
+struct ReadAhead<'a> {
+    segment: &'a Segment,
+    capacity: u64,
+    block: Bytes,
+    block_offset: u64,
+}
+
+impl<'a> ReadAhead<'a> {
+    fn new(segment: &'a Segment) -> Result<Self, Error> {
+        Ok(Self { segment, capacity: segment.capacity()?, block: Bytes::new(), block_offset: 0 })
+    }
+
+    fn read(&mut self, offset: u64, count: u64) -> Result<Bytes, Error> {
+        let rest = self.capacity.saturating_sub(offset);
+        let numbers = [offset - self.block_offset, count, rest].map(usize::try_from);
+        let [Ok(start), Ok(count), Ok(rest)] = numbers else { return Err(self.early_end()) };
+        if count > rest {
+            return Err(self.early_end());
+        }
+        if start + count <= self.block.len() {
+            return Ok(self.block.slice(start..start + count));
+        }
+        self.block = self.segment.read(offset, count.max(BLOCK_BYTES).min(rest))?;
+        self.block_offset = offset;
+        Ok(self.block.slice(..count))
+    }
+
+    fn early_end(&self) -> Error {
+        self.segment.damaged("an early end", self.capacity)
+    }
+}
+
+/// The blocks that are not zero, from `end` on. They are left from writes that no sync completed,
+/// unless a record in them shows that the log had been synced beyond `end`.
+fn written_blocks(segment: &Segment, end: u64) -> Result<Vec<Range<u64>>, Error> {
+    let unit = segment.layout.unit_bytes();
+    let capacity = segment.capacity()?;
     let mut blocks = Vec::new();
-    let mut buffer = vec![0; BLOCK_BYTES];
     let mut offset = end;
-    let size = segment.size()?;
-    while offset < size {
-        let stop = (offset + 1).next_multiple_of(BLOCK_BYTES as u64).min(size);
-        let block = &mut buffer[..usize::try_from(stop - offset).unwrap_or(BLOCK_BYTES)];
-        segment.file.read_exact_at(block, offset).map_err(needed(&segment.path))?;
-        if !record::is_blank(block) {
-            let places = block.as_chunks().0.iter().zip((offset..).step_by(HEADER_BYTES));
-            let mut headers =
-                places.filter_map(|(bytes, at)| Header::parse(bytes, segment.salt, at));
+    while let Some(start) = segment.next_written(offset).filter(|start| *start < capacity) {
+        // A block ends with a sector, so that zeroing it leaves no old bytes without their stamp.
+        offset = (start + 1).next_multiple_of(BLOCK_BYTES as u64).min(capacity);
+        let block = segment.read(start, usize::try_from(offset - start).unwrap_or(BLOCK_BYTES))?;
+        if !is_blank(&block) {
+            let places = block.chunks(unit).zip((start..).step_by(unit));
+            let mut headers = places
+                .filter_map(|(bytes, at)| Header::parse(bytes.first_chunk()?, segment.salt, at));
             if headers.any(|header| header.synced > end) {
                 return Err(segment.damaged("lost records", end));
             }
-            blocks.push((offset, block.len()));
+            blocks.push(start..offset);
         }
-        offset = stop;
     }
     Ok(blocks)
 }

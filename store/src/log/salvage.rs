@@ -1,19 +1,15 @@
 //! Reading what is left of a log, for a salvage. Nothing is changed.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::group::Slot;
-use super::record::{self, HEADER_BYTES, Header, Record};
+use super::record::{Header, Record};
 use super::recovery::{self, Replay};
 use super::segment::{Manifest, Segment};
 use super::{Entry, EntryId, GroupId};
 use crate::error::Error;
-use crate::files::needed;
 
 /// The entries of one group that can be read. A damaged log leaves gaps among them.
 #[derive(Default)]
@@ -61,17 +57,18 @@ pub fn salvage(folder: &Path) -> Result<BTreeMap<GroupId, SalvagedLog>, Error> {
 /// Finds every record that is whole. A header's checksum covers its offset and the log's salt, so
 /// no part of a body can pass for a header.
 fn scan(segment: &Arc<Segment>, replay: &mut Replay) -> Result<(), Error> {
-    let bytes = Bytes::from(fs::read(&segment.path).map_err(needed(&segment.path))?);
+    let unit = segment.layout.unit_bytes();
+    let bytes = segment.read(0, usize::try_from(segment.capacity()?).unwrap_or(0))?;
     let record_at = |start: usize| -> Option<(Record, usize)> {
         let header = Header::parse(bytes[start..].first_chunk()?, segment.salt, start as u64)?;
-        let body = bytes[start + HEADER_BYTES..].get(..usize::try_from(header.body_bytes).ok()?)?;
-        let span = usize::try_from(record::span(header.body_bytes)).ok()?;
+        let body = bytes.get(start + unit..)?.get(..usize::try_from(header.body_bytes).ok()?)?;
+        let span = usize::try_from(segment.layout.span(header.body_bytes)).ok()?;
         Some((header.record(bytes.slice_ref(body))?, span))
     };
     let mut start = 0;
     while start < bytes.len() {
         let Some((record, span)) = record_at(start) else {
-            start += HEADER_BYTES;
+            start += unit;
             continue;
         };
         replay.add(record, segment, start as u64);

@@ -1,15 +1,20 @@
 //! The log against a model, under seeded crashes and damage.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
 
-use super::{Entry, EntryId, GroupId, Log, Vote};
+use super::record::Record;
+use super::segment::Manifest;
+use super::tail::Tail;
+use super::{Entry, EntryId, GroupId, Log, Vote, recovery};
 use crate::error::Error;
 
 const SEGMENT_BYTES: usize = 16 * 1024;
@@ -116,7 +121,7 @@ impl Run {
                 model.purged = Some(id);
                 log.purge(group, id).unwrap();
             }
-            (8 | 9, _) => log.collect_garbage().unwrap(),
+            (8 | 9, _) => log.collect_garbage(self.random.random_range(0..4)).unwrap(),
             (10, _) => self.append(log, group, 1, 2 * SEGMENT_BYTES),
             _ => self.append(log, group, 3, 2000),
         }
@@ -171,6 +176,26 @@ fn crashes_lose_only_what_was_not_synced() {
 }
 
 #[test]
+fn a_crash_within_a_batch_that_is_written_in_pieces_is_a_torn_tail() {
+    for part_bytes in 20..40 {
+        let folder = TempDir::new().unwrap();
+        let log = Log::create(folder.path(), 4 << 20, Arc::new(|error| error)).unwrap();
+        log.reset(GROUP, Some(0));
+        drop(log);
+        let recovered = recovery::recover(&mut Manifest::open(folder.path()).unwrap()).unwrap();
+        let mut tail = Tail::open(recovered.active, recovered.end).unwrap();
+        let parts = vec![Bytes::from(vec![1; part_bytes]); 10];
+        for index in 0..5000 {
+            let id = EntryId { index, ..EntryId::default() };
+            tail.add(&Record::Gathered(GROUP, id, Vec::new()), &parts).unwrap();
+        }
+        drop(tail);
+        let entries = observe(&open(folder.path()).unwrap()).remove(&GROUP).unwrap().entries;
+        assert!((1..5000).contains(&entries.len()));
+    }
+}
+
+#[test]
 fn a_flipped_bit_is_damage_or_harmless() {
     let mut noticed = 0;
     for seed in 0..4 {
@@ -199,7 +224,7 @@ fn a_flipped_bit_is_damage_or_harmless() {
 fn a_missing_short_or_blank_file_is_damage() {
     let (mut run, log) = Run::new(1);
     (0..12).for_each(|_| run.append(&log, GROUP, 3, 3000));
-    log.checkpoint(&[]).unwrap();
+    log.checkpoint().unwrap();
     drop(log);
     let sound = files(run.folder.path());
     assert!(sound.len() > 3);
@@ -238,19 +263,56 @@ fn space_is_freed_after_a_flush_and_around_an_idle_group() {
     let last = log.status(GROUP).unwrap().last.unwrap();
     log.purge(GROUP, last).unwrap();
     log.sync().unwrap();
-    log.collect_garbage().unwrap();
+    log.collect_garbage(0).unwrap();
     drop(log);
     let log = open(run.folder.path()).unwrap();
     assert_eq!(observe(&log), run.models);
 
     log.purge(GROUP, last).unwrap();
     log.note_flushed(GROUP, 0, last);
-    log.collect_garbage().unwrap();
+    log.collect_garbage(0).unwrap();
     drop(log);
     // The idle group's segment, the last, a spare and the list.
     assert!(files(run.folder.path()).len() <= 4);
     run.models.insert(GROUP, Model { purged: Some(last), ..Model::default() });
     assert_eq!(observe(&open(run.folder.path()).unwrap()), run.models);
+}
+
+#[test]
+fn a_busy_log_uses_its_files_again_and_a_quiet_one_gives_them_back() {
+    let (mut run, log) = Run::new(1);
+    let mut inodes = BTreeSet::new();
+    // An open file keeps its inode's number from being given to another.
+    let mut open_files = Vec::new();
+    for _ in 0..100 {
+        run.append(&log, GROUP, 10, 2000);
+        log.sync().unwrap();
+        let last = log.status(GROUP).unwrap().last.unwrap();
+        log.purge(GROUP, last).unwrap();
+        log.note_flushed(GROUP, 0, last);
+        run.models.insert(GROUP, Model { purged: Some(last), ..Model::default() });
+        log.collect_garbage(4).unwrap();
+        for path in files(run.folder.path()).keys().filter(|path| path.extension().is_some()) {
+            if inodes.insert(path.metadata().unwrap().ino()) {
+                open_files.push(fs::File::open(path).unwrap());
+            }
+        }
+    }
+    assert!(inodes.len() <= 6, "{} files", inodes.len());
+    run.append(&log, GROUP, 3, 2000);
+    log.sync().unwrap();
+    run.crash(log);
+    let log = open(run.folder.path()).unwrap();
+    let found = observe(&log).remove(&GROUP).unwrap().entries;
+    assert!(found.len() >= 3 && run.models[&GROUP].entries.starts_with(&found));
+
+    let last = log.status(GROUP).unwrap().last.unwrap();
+    log.purge(GROUP, last).unwrap();
+    log.note_flushed(GROUP, 0, last);
+    log.collect_garbage(0).unwrap();
+    drop(log);
+    let written = |bytes: &Vec<u8>| bytes.iter().filter(|byte| **byte != 0).count();
+    assert!(files(run.folder.path()).values().map(written).sum::<usize>() < 1000);
 }
 
 #[test]
@@ -262,7 +324,7 @@ fn applied_entries_leave_memory_and_are_checked_when_read_back() {
     assert!(read().cached().is_some());
     assert_eq!(log.read(GROUP, 0..5, 1).unwrap().load().unwrap().len(), 1);
     log.note_applied(GROUP, log.status(GROUP).unwrap().last.unwrap());
-    (0..2).for_each(|_| log.collect_garbage().unwrap());
+    (0..2).for_each(|_| log.collect_garbage(0).unwrap());
     assert!(read().cached().is_none());
     assert_eq!(observe(&log), run.models);
     let (path, bytes) = files(run.folder.path()).pop_first().unwrap();

@@ -1,222 +1,140 @@
-//! Group commit by two threads that take turns. The one that wrote a batch syncs it, which saves
-//! a hand-over, and meanwhile the other writes what comes next.
+//! Group commit: one thread takes all that has queued up, writes it, syncs it, and says so. Whatever
+//! arrives meanwhile makes the next batch.
 
-use std::io::{self, IoSlice};
-use std::mem;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::mpsc::Receiver;
 
-use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::MutexGuard;
 
-use super::record::{self, HEADER_BYTES, Heads, Record};
-use super::segment::{Position, Segment};
-use super::{GroupId, Shared};
+use super::jobs::{Job, LINGER, State};
+use super::record::{Heads, Record};
+use super::segment::Segment;
+use super::tail::Tail;
+use super::{Entry, GroupId, Shared};
 use crate::error::Error;
-use crate::files::failed;
 use crate::threads::Done;
 
-/// A batch ends at this size, so that its sync can begin.
+/// A batch ends at this size, so that its first jobs do not wait for ever more.
 const BATCH_BYTES: u64 = 4 * 1024 * 1024;
-/// A sync of blocks that are new to a file must also commit the file system's journal. So zeros
-/// are written ahead of batches up to this size; larger ones would pay more than they gain.
-const SMALL_BATCH_BYTES: u64 = 32 * 1024;
-static ZEROS: [u8; 256 * 1024] = [0; _];
 
-pub struct Job {
-    pub number: u64,
-    pub records: Vec<Record>,
-    pub done: Option<Done>,
-}
-
-/// The state of the log's end, which the thread that writes holds.
-pub struct Appender {
-    jobs: Receiver<Job>,
-    /// The heads as of the last staged record.
+pub struct Writer {
+    shared: Arc<Shared>,
+    /// The heads as of the last record.
     heads: Heads,
-    segment: Arc<Segment>,
-    size: u64,
-    /// The offset at which the written records end. `end` and `zeroed` are the ends of the staged
-    /// records and of the zeros written ahead.
-    written: u64,
-    end: u64,
-    zeroed: u64,
-    synced: u64,
-    staged: Vec<([u8; HEADER_BYTES], Bytes)>,
-    /// The group, index, job and offset of each staged entry.
-    places: Vec<(GroupId, u64, u64, u64)>,
+    tail: Tail,
+    /// The entries in the segment in use whose places the index has not been told.
+    places: Vec<Place>,
+    /// The last job of the batch under way that needs a sync.
+    sync_job: Option<u64>,
+    done: Vec<Done>,
 }
 
-pub fn run(shared: &Shared, appender: &Mutex<Option<Appender>>) {
-    loop {
-        let mut held = appender.lock();
-        let Some(writer) = held.as_mut() else { return };
-        let outcome = writer.write_until_sync(shared);
-        if !matches!(outcome, Ok(true)) {
-            *held = None;
-        }
-        drop(held);
-        if let Err(error) = outcome.and_then(|sync| if sync { shared.syncer.run() } else { Ok(()) })
-        {
-            shared.syncer.fail();
-            (shared.report)(error);
-        }
-    }
+struct Place {
+    group: GroupId,
+    index: u64,
+    job: u64,
+    offset: u64,
 }
 
-impl Appender {
+impl Writer {
     pub fn new(
-        jobs: Receiver<Job>,
+        shared: Arc<Shared>,
         heads: Heads,
         segment: Arc<Segment>,
         end: u64,
     ) -> Result<Self, Error> {
-        let size = segment.size()?;
-        let staged = Vec::new();
-        let places = Vec::new();
-        let written = end;
-        let zeroed = end;
-        let synced = end;
-        Ok(Self { jobs, heads, segment, size, written, end, zeroed, synced, staged, places })
+        let tail = Tail::open(segment, end)?;
+        Ok(Self { shared, heads, tail, places: Vec::new(), sync_job: None, done: Vec::new() })
     }
 
-    /// Returns true when this thread must sync, and false when the log has stopped.
-    fn write_until_sync(&mut self, shared: &Shared) -> Result<bool, Error> {
-        while let Ok(first) = self.jobs.recv() {
-            let Some(synced) = shared.syncer.synced() else { break };
-            if synced.segment == self.segment.number {
-                self.synced = synced.offset;
-            }
-            let mut next = Some(first);
-            let mut done = Vec::new();
-            while let Some(job) = next {
-                for record in &job.records {
-                    self.add(shared, record, job.number)?;
+    /// Runs until the log is dropped or fails.
+    pub fn run(mut self) {
+        if let Err(error) = self.serve() {
+            // The failure is reported first, so that whoever sees a `done` dropped finds the cause.
+            (self.shared.report)(error);
+            self.shared.index.lock().jobs.abandon();
+        }
+    }
+
+    fn serve(&mut self) -> Result<(), Error> {
+        let mut jobs = Vec::new();
+        loop {
+            let is_closed = self.await_jobs(&mut jobs);
+            for job in jobs.drain(..) {
+                job.records.iter().try_for_each(|record| self.add(record, job.number))?;
+                if job.sync {
+                    self.sync_job = Some(job.number);
+                    if self.tail.unsynced_bytes() >= BATCH_BYTES {
+                        self.finish_batch()?;
+                    }
                 }
-                done.extend(job.done);
-                let has_room = self.end - self.written < BATCH_BYTES;
-                next = has_room.then(|| self.jobs.try_recv().ok()).flatten();
             }
-            self.write(shared)?;
-            if !done.is_empty() && shared.syncer.request(&self.segment, self.end, done) {
-                return Ok(true);
+            self.finish_batch()?;
+            if is_closed {
+                return self.tail.sync();
             }
         }
-        Ok(false)
     }
 
-    fn add(&mut self, shared: &Shared, record: &Record, job: u64) -> Result<(), Error> {
+    /// Takes the next jobs, if any. Says whether the log is closed, and so has no more.
+    fn await_jobs(&self, jobs: &mut Vec<Job>) -> bool {
+        let mut index = self.shared.index.lock();
+        let wake = index.jobs.wake.clone();
+        if index.jobs.state == State::Watching {
+            wake.wait_for(&mut index, LINGER);
+        }
+        wake.wait_while(&mut index, |index| index.jobs.state == State::Asleep);
+        index.jobs.take(jobs);
+        index.jobs.state == State::Closed
+    }
+
+    fn add(&mut self, record: &Record, job: u64) -> Result<(), Error> {
         if matches!(record, Record::Seal) {
-            return self.roll(shared);
+            return self.roll();
         }
         let body = record.body();
-        if self.end_after(&body) > self.size {
-            self.roll(shared)?;
-            self.make_room(shared, &body)?;
+        if !self.tail.has_room(&body) {
+            self.roll()?;
+            self.tail.make_room(&body)?;
         }
-        if let Record::Entry(group, entry) = record {
-            self.places.push((*group, entry.id.index, job, self.end));
+        if let Record::Entry(group, Entry { id, .. }) | Record::Gathered(group, id, _) = *record {
+            let offset = self.tail.position().offset;
+            self.places.push(Place { group, index: id.index, job, offset });
         }
-        self.stage(record, body);
-        Ok(())
-    }
-
-    /// There is always room left for a seal.
-    fn end_after(&self, body: &[u8]) -> u64 {
-        self.end + record::span(body.len() as u64) + record::span(0)
-    }
-
-    /// The size is durable before the record is written, so a short file is never a torn one.
-    fn make_room(&mut self, shared: &Shared, body: &[u8]) -> Result<(), Error> {
-        if self.end_after(body) > self.size {
-            self.size = self.end_after(body);
-            self.segment.file.set_len(self.size).map_err(failed(&self.segment.path))?;
-            self.settle(shared)?;
-        }
-        Ok(())
-    }
-
-    fn stage(&mut self, record: &Record, body: Bytes) {
-        let header = record.header(&body, self.end, self.synced);
-        let span = record::span(header.body_bytes);
-        self.staged.push((header.to_bytes(self.segment.salt, self.end), body));
-        self.segment.charge(span);
-        self.end += span;
         record.update(&mut self.heads);
+        self.tail.add(record, &body)
     }
 
-    fn roll(&mut self, shared: &Shared) -> Result<(), Error> {
-        let next = shared.manifest.lock().take()?;
-        self.stage(&Record::Seal, Bytes::new());
-        self.settle(shared)?;
-        shared.index.lock().segments.push(next.clone());
-        self.size = next.size()?;
-        self.segment = next;
-        self.written = 0;
-        self.end = 0;
-        self.zeroed = 0;
-        self.synced = 0;
+    fn roll(&mut self) -> Result<(), Error> {
+        let next = self.shared.manifest.lock().take()?;
+        self.tail.add(&Record::Seal, &[])?;
+        self.tail.sync()?;
+        self.finish_batch()?;
+        self.tail = Tail::open(next.clone(), 0)?;
+        self.shared.index.lock().segments.push(next);
         let heads = Record::Heads(self.heads.clone());
         let body = heads.body();
-        self.make_room(shared, &body)?;
-        self.stage(&heads, body);
-        Ok(())
+        self.tail.make_room(&body)?;
+        self.tail.add(&heads, &body)
     }
 
-    fn settle(&mut self, shared: &Shared) -> Result<(), Error> {
-        self.write(shared)?;
-        if shared.syncer.request(&self.segment, self.end, Vec::new()) {
-            shared.syncer.run()?;
-        }
-        shared.syncer.wait_for(Position { segment: self.segment.number, offset: self.end })
-    }
-
-    fn write(&mut self, shared: &Shared) -> Result<(), Error> {
-        if self.staged.is_empty() {
-            return Ok(());
-        }
-        self.write_staged().and_then(|()| self.zero_ahead()).map_err(failed(&self.segment.path))?;
-        self.written = self.end;
-        self.staged.clear();
-        let mut index = shared.index.lock();
-        for (group, at, job, offset) in mem::take(&mut self.places) {
+    fn finish_batch(&mut self) -> Result<(), Error> {
+        let sync_job = self.sync_job.take();
+        if sync_job.is_some() { self.tail.sync() } else { self.tail.write_to_cache() }?;
+        let mut index = self.shared.index.lock();
+        for Place { group, index: at, job, offset } in self.places.drain(..) {
             if let Some(log) = index.groups.get_mut(&group) {
-                log.place(at, job, &self.segment, offset);
+                log.place(at, job, &self.tail.segment, offset);
             }
         }
         index.bound_cache();
-        Ok(())
-    }
-
-    fn write_staged(&self) -> io::Result<()> {
-        let parts = self.staged.iter().flat_map(|(header, body)| {
-            [header, &body[..], &ZEROS[..body.len().next_multiple_of(HEADER_BYTES) - body.len()]]
-        });
-        let mut slices: Vec<_> = parts.filter(|part| !part.is_empty()).map(IoSlice::new).collect();
-        let mut rest = &mut slices[..];
-        let mut offset = self.written;
-        while !rest.is_empty() {
-            match rustix::io::retry_on_intr(|| {
-                rustix::io::pwritev(&self.segment.file, rest, offset)
-            })? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                bytes => {
-                    IoSlice::advance_slices(&mut rest, bytes);
-                    offset += bytes as u64;
-                }
+        let Some(job) = sync_job else { return Ok(()) };
+        index.jobs.synced = self.tail.position();
+        loop {
+            index.jobs.take_done(job, &mut self.done);
+            if self.done.is_empty() {
+                return Ok(());
             }
+            MutexGuard::unlocked(&mut index, || self.done.drain(..).for_each(|done| done()));
         }
-        Ok(())
-    }
-
-    fn zero_ahead(&mut self) -> io::Result<()> {
-        if self.end - self.written <= SMALL_BATCH_BYTES && self.end > self.zeroed {
-            let room = usize::try_from(self.size - self.end).unwrap_or(usize::MAX);
-            let zeros = &ZEROS[..room.min(ZEROS.len())];
-            self.segment.file.write_all_at(zeros, self.end)?;
-            self.zeroed = self.end + zeros.len() as u64;
-        }
-        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use super::identity::{Founding, Identity, IdentityFile};
 use super::{DAMAGED, IDENTITY, INCOMING, INSTALLING, KEEP, LOG, is_member};
-use crate::error::{Error, FailureHandler};
+use crate::error::{self, Error, FailureHandler};
 use crate::files::{self, failed};
 
 /// Leaves a marker for damage, since the next start might not come across it.
@@ -17,22 +17,16 @@ pub fn reporter(
     on_failure: impl Fn(Error) + Send + Sync + 'static,
 ) -> FailureHandler {
     let folder = folder.to_owned();
+    let report = error::reporter(on_failure);
     Arc::new(move |error| {
         let error = recognise(error);
-        let copy = match &error {
-            Error::Damaged(cause) => {
-                if is_member(&folder)
-                    && let Err(error) = mark(&folder, cause)
-                {
-                    tracing::error!("cannot record the damage: {error}");
-                }
-                Error::Damaged(cause.clone())
-            }
-            Error::Failed(cause) => Error::Failed(cause.clone()),
-            other => Error::Failed(other.to_string()),
-        };
-        on_failure(error);
-        copy
+        if let Error::Damaged(cause) = &error
+            && is_member(&folder)
+            && let Err(error) = mark(&folder, cause)
+        {
+            tracing::error!("cannot record the damage: {error}");
+        }
+        report(error)
     })
 }
 

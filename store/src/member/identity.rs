@@ -8,8 +8,8 @@ use std::path::Path;
 use lebre_engine::data::records::{CatalogWrite, Name};
 use serde::{Deserialize, Serialize};
 
-use super::data::{self, Applied};
 use super::{IDENTITY, LOG, Shared};
+use crate::database::applied::{self, Applied};
 use crate::database::staging::Staged;
 use crate::error::Error;
 use crate::files;
@@ -61,33 +61,36 @@ pub(super) fn open_log(shared: &Shared, mut identity_file: IdentityFile) -> Resu
             identity_file.save(&shared.path)?;
             log
         }
-        None => Log::open(&shared.path.join(LOG), shared.report.clone())?,
+        None => Log::open(&shared.path.join(LOG), shared.storage.report.clone())?,
     };
-    shared.log.get_or_init(|| log);
+    shared.storage.log.get_or_init(|| log);
     *shared.origin.lock() = Origin::Member(identity_file.identity);
     Ok(())
 }
 
 fn create_log(shared: &Shared, founding: &Founding) -> Result<Log, Error> {
-    let log =
-        Log::create(&shared.path.join(LOG), shared.limits.segment_bytes, shared.report.clone())?;
-    let mut staged = Staged::new(&shared.database);
+    let log = Log::create(
+        &shared.path.join(LOG),
+        shared.storage.limits.segment_bytes,
+        shared.storage.report.clone(),
+    )?;
+    let mut staged = Staged::new(&shared.storage.database);
     founding.catalog.iter().for_each(|write| staged.add_catalog(write));
     for &(group, replica, ref applied) in &founding.replicas {
-        data::put_applied(staged.durable(), group, replica, applied);
+        applied::put(staged.durable(), group, replica, applied);
         let vote = Vote { term: applied.id.term, node: applied.id.node, is_committed: true };
         log.reset(group, Some(replica));
         log.vote(group, vote, || ())?;
         log.align(group, applied.id)?;
     }
-    staged.write_unlogged()?;
-    shared.database.flush_durable()?;
-    log.checkpoint(&[])?;
+    staged.write()?;
+    shared.storage.database.flush_durable()?;
+    log.checkpoint()?;
     Ok(log)
 }
 
 pub(super) fn begin(shared: &Shared, identity: Identity, founding: Founding) -> Result<(), Error> {
     let identity_file = IdentityFile { identity, founding: Some(founding) };
     let begun = identity_file.save(&shared.path).and_then(|()| open_log(shared, identity_file));
-    begun.map_err(&*shared.report)
+    begun.map_err(&*shared.storage.report)
 }

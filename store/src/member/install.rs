@@ -12,9 +12,10 @@ use rocksdb::{IngestExternalFileOptions, WriteBatch};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::data::{self, Applied};
+use super::data;
 use super::{INCOMING, INSTALLING, Member, Replica, Shared};
 use crate::database::Database;
+use crate::database::applied::{self, Applied};
 use crate::error::Error;
 use crate::files::{self, failed, needed};
 use crate::log::{EntryId, GroupId};
@@ -58,10 +59,11 @@ impl StagedSnapshot {
             return Err(Error::Failed(format!("the snapshot of {group} is not the one announced")));
         }
         let plan = Plan { group, replica: replica.id, applied, tables };
-        let place = commit(&member.shared, folder.path(), &plan);
+        let written = member.shared.storage.writeback.write_all();
+        let place = written.and_then(|()| commit(&member.shared, folder.path(), &plan));
         let installed =
             place.and_then(|place| finish(&member.shared, &place, &plan, folder.path()));
-        installed.map_err(&*member.shared.report)
+        installed.map_err(&*member.shared.storage.report)
     }
 }
 
@@ -94,12 +96,12 @@ pub(super) fn finish(shared: &Shared, place: &Path, plan: &Plan, bin: &Path) -> 
         let table = place.join(&name);
         fs::hard_link(&table, links.join(name)).map_err(needed(&table))?;
     }
-    if data::wipe(&shared.database, plan.group)? {
-        data::compact(&shared.database, plan.group);
+    if data::wipe(&shared.storage.database, plan.group)? {
+        data::compact(&shared.storage.database, plan.group);
     }
     let mut options = IngestExternalFileOptions::default();
     options.set_move_files(true);
-    replace_data(&shared.database, &links, plan, &options)?;
+    replace_data(&shared.storage.database, &links, plan, &options)?;
     // The folder must be gone durably before anything else is applied, because a repeated
     // install would undo that.
     fs::rename(place, bin).map_err(failed(place))?;
@@ -145,6 +147,7 @@ fn replace_data(
         }
     }
     let mut batch = WriteBatch::default();
-    data::put_applied(&mut batch, plan.group, plan.replica, &plan.applied);
-    data::write_and_flush(database, batch)
+    applied::put(&mut batch, plan.group, plan.replica, &plan.applied);
+    database.write(batch)?;
+    database.flush_durable()
 }

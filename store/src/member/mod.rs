@@ -10,9 +10,6 @@
 //! | `DAMAGED` | what an earlier run found wrong |
 //! | `KEEP` | beside `DAMAGED`: the data may hold what no other node has |
 //! | `damaged-<time>/` | all of the above, set aside after damage |
-//!
-//! Entries are applied without RocksDB's own log, in one batch with the applied index. A crash
-//! takes RocksDB back to its last flush, and the log keeps every entry from there on.
 
 mod applier;
 mod damage;
@@ -32,16 +29,13 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use lebre_engine::data::records::CatalogWrite;
 use parking_lot::Mutex;
 
-pub use self::applier::Applier;
-pub use self::data::Applied;
+pub use self::applier::apply;
 use self::identity::Founding;
 pub use self::identity::{Identity, Origin};
 pub use self::install::StagedSnapshot;
@@ -52,76 +46,38 @@ pub use self::salvage::{EntryReader, Extent};
 pub use self::snapshot_reader::SnapshotReader;
 pub use self::snapshot_writer::SnapshotWriter;
 use crate::contents::Contents;
+pub use crate::database::applied::Applied;
 
-use crate::database::Database;
-use crate::error::{Error, FailureHandler};
+use crate::database::applied;
+use crate::error::Error;
 use crate::folder::{DAMAGED, IDENTITY, LOG, is_member};
 use crate::log::{GroupId, Log};
-use crate::stall_timer::StallTimer;
+use crate::storage::Storage;
 use crate::store::Store;
-use crate::threads::JoinOnDrop;
 
 const INCOMING: &str = "incoming";
 const INSTALLING: &str = "installing";
 const KEEP: &str = "KEEP";
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The size of a segment. An existing log keeps the size with which it was made.
-    pub segment_bytes: u64,
-    /// What is applied is flushed at this size or age, which bounds what a restart replays.
-    pub flush_bytes: u64,
-    pub flush_age: Duration,
-    /// How often the two limits above are checked, and the log's garbage is collected.
-    pub period: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            segment_bytes: 32 * 1024 * 1024,
-            flush_bytes: 64 * 1024 * 1024,
-            flush_age: Duration::from_secs(10),
-            period: Duration::from_millis(250),
-        }
-    }
-}
-
 /// A data folder that is, or can become, a member's. Methods block unless they say otherwise.
 pub struct Member {
-    applier: Applier,
-    _stop_maintenance: Sender<()>,
-    /// The threads end when the channels above close.
-    _threads: [JoinOnDrop; 2],
     store: Arc<Store>,
-    shared: Arc<Shared>,
+    shared: Shared,
 }
 
 struct Shared {
-    /// A folder has no log until it is a member's. The log is dropped first, while the folder is
-    /// still locked.
-    log: OnceLock<Log>,
-    database: Arc<Database>,
+    storage: Arc<Storage>,
     path: PathBuf,
-    limits: Limits,
-    report: FailureHandler,
     origin: Mutex<Origin>,
     /// Held while the folder becomes a member's.
     founding: Mutex<()>,
     group_locks: GroupLocks,
-    unflushed_bytes: AtomicU64,
-    applying: StallTimer,
 }
 
 impl Member {
     /// Does not block.
     pub fn store(&self) -> &Arc<Store> {
         &self.store
-    }
-
-    /// Does not block.
-    pub fn applier(&self) -> &Applier {
-        &self.applier
     }
 
     /// Does not block.
@@ -185,15 +141,17 @@ impl Member {
         let _held = group_lock.lock.lock();
         let replica = Replica::new(group, id, group_lock.clone());
         let open = || {
-            self.applier.drain()?;
+            self.shared.storage.writeback.write_all()?;
             if !log.replicas().contains(&(group, id)) {
                 replicas::remove(&self.shared, group)?;
                 log.reset(group, Some(id));
                 log.sync()?;
             }
-            Ok(data::all_applied(&self.shared.database.db)?.remove(&group).map(|record| record.1))
+            Ok(applied::all(&self.shared.storage.database.db)?
+                .remove(&group)
+                .map(|record| record.1))
         };
-        let applied = open().map_err(&*self.shared.report)?;
+        let applied = open().map_err(&*self.shared.storage.report)?;
         Ok((replica, applied))
     }
 
@@ -202,8 +160,13 @@ impl Member {
         let group_lock = self.shared.group_locks.of(group);
         let _held = group_lock.lock.lock();
         group_lock.revoke();
-        let removed = self.applier.drain().and_then(|()| replicas::remove(&self.shared, group));
-        removed.map_err(&*self.shared.report)
+        let removed = self
+            .shared
+            .storage
+            .writeback
+            .write_all()
+            .and_then(|()| replicas::remove(&self.shared, group));
+        removed.map_err(&*self.shared.storage.report)
     }
 
     /// The group's catalog records or states, as applied so far.
@@ -211,56 +174,28 @@ impl Member {
         let group_lock = self.shared.group_locks.of(group);
         let _held = group_lock.lock.lock();
         let records = data::keys(group).swap_remove(0);
-        data::contents(&self.shared.database, records).map_err(&*self.shared.report)
+        let Storage { writeback, database, report, .. } = &*self.shared.storage;
+        writeback.write_all().and_then(|()| data::contents(database, records)).map_err(&**report)
     }
 
     /// How long appends, votes or applies have waited with none finishing. Does not block.
     pub fn stalled_for(&self) -> Duration {
-        let log = self.shared.log.get().map(Log::stalled_for).unwrap_or_default();
-        log.max(self.shared.applying.longest())
+        let Storage { log, writeback, .. } = &*self.shared.storage;
+        log.get().map(Log::stalled_for).unwrap_or_default().max(writeback.stalled_for())
     }
 
     /// Makes all that has been applied or logged durable, and frees what that allows.
     pub fn flush(&self) -> Result<(), Error> {
-        let Some(log) = self.shared.log.get() else { return Ok(()) };
-        let flush = self.shared.flush().and_then(|()| log.collect_garbage());
-        flush.and_then(|()| log.checkpoint(&[])).map_err(&*self.shared.report)
+        self.shared.storage.settle().map_err(&*self.shared.storage.report)
     }
 }
 
 impl Shared {
     fn log(&self) -> Result<&Log, Error> {
-        self.log.get().ok_or_else(|| Error::Failed("this node belongs to no cluster".into()))
-    }
-
-    fn flush(&self) -> Result<(), Error> {
-        self.unflushed_bytes.store(0, Ordering::Relaxed);
-        // The applied indexes are read first, so that the flush covers at least those.
-        let applied = data::all_applied(&self.database.db)?;
-        self.database.flush_durable()?;
-        for (group, (replica, applied)) in applied {
-            self.log()?.note_flushed(group, replica, applied.id);
-        }
-        Ok(())
-    }
-
-    /// Runs until `stop` closes.
-    fn run_maintenance(&self, stop: &Receiver<()>) -> Result<(), Error> {
-        let mut clean_at = Instant::now();
-        while stop.recv_timeout(self.limits.period) == Err(RecvTimeoutError::Timeout) {
-            let Some(log) = self.log.get() else { continue };
-            let bytes = self.unflushed_bytes.load(Ordering::Relaxed);
-            if bytes == 0 {
-                clean_at = Instant::now();
-            } else if bytes >= self.limits.flush_bytes
-                || clean_at.elapsed() >= self.limits.flush_age
-            {
-                clean_at = Instant::now();
-                self.flush()?;
-            }
-            log.collect_garbage()?;
-        }
-        Ok(())
+        self.storage
+            .log
+            .get()
+            .ok_or_else(|| Error::Failed("this node belongs to no cluster".into()))
     }
 }
 
@@ -272,10 +207,9 @@ pub(crate) fn check(folder: &Path, db: Option<&rocksdb::DB>) -> Result<(), Error
     }
     let logs = crate::log::check(&folder.join(LOG))?;
     let Some(db) = db.filter(|_| !is_installing(folder)) else { return Ok(()) };
-    let mut applied = data::all_applied(db)?;
-    logs.into_iter().try_for_each(|(group, id, purged)| {
-        replicas::applied_up_to(group, id, purged, applied.remove(&group)).map(drop)
-    })
+    let mut applied = applied::all(db)?;
+    logs.into_iter()
+        .try_for_each(|(group, log)| applied::up_to(group, &log, applied.remove(&group)).map(drop))
 }
 
 pub(crate) fn is_installing(folder: &Path) -> bool {

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 use super::Shared;
-use super::data::{self, Applied};
+use super::data;
+use crate::database::applied;
 
 use crate::error::Error;
-use crate::log::EntryId;
 use crate::log::GroupId;
 
 #[derive(Default)]
@@ -72,10 +72,10 @@ pub(super) fn remove(shared: &Shared, group: GroupId) -> Result<(), Error> {
     let log = shared.log()?;
     if log.status(group).is_ok() {
         log.reset(group, None);
-        log.checkpoint(&[])?;
+        log.checkpoint()?;
     }
-    if data::wipe(&shared.database, group)? {
-        data::compact(&shared.database, group);
+    if data::wipe(&shared.storage.database, group)? {
+        data::compact(&shared.storage.database, group);
     }
     Ok(())
 }
@@ -83,30 +83,12 @@ pub(super) fn remove(shared: &Shared, group: GroupId) -> Result<(), Error> {
 /// Brings the log and the data into step after a restart.
 pub(super) fn reconcile(shared: &Shared) -> Result<(), Error> {
     let log = shared.log()?;
-    let mut applied = data::all_applied(&shared.database.db)?;
+    let mut applied = applied::all(&shared.storage.database.db)?;
     let mut marks = Vec::new();
-    for (group, id) in log.replicas() {
-        let mark = applied_up_to(group, id, log.status(group)?.purged, applied.remove(&group))?;
+    for (group, _) in log.replicas() {
+        let mark = applied::up_to(group, &log.status(group)?, applied.remove(&group))?;
         marks.extend(mark.map(|id| (group, id)));
     }
     marks.into_iter().try_for_each(|(group, id)| log.align(group, id))?;
     applied.into_keys().try_for_each(|group| remove(shared, group))
-}
-
-/// How far a replica's data is applied. Its log must reach back to there.
-pub(super) fn applied_up_to(
-    group: GroupId,
-    id: u64,
-    purged: Option<EntryId>,
-    applied: Option<(u64, Applied)>,
-) -> Result<Option<EntryId>, Error> {
-    match (applied, purged) {
-        (None, None) => Ok(None),
-        (Some((replica, applied)), purged)
-            if replica == id && purged.is_none_or(|purged| purged.index <= applied.id.index) =>
-        {
-            Ok(Some(applied.id))
-        }
-        _ => Err(Error::Damaged(format!("the data of {group} is older than its log reaches back"))),
-    }
 }

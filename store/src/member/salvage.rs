@@ -11,8 +11,8 @@ use lebre_engine::data::Batch;
 use lebre_engine::data::records::{CatalogWrite, Record};
 
 use super::{LOG, data, install};
-use crate::database::Database;
 use crate::database::staging::Staged;
+use crate::database::{Database, applied};
 use crate::error::Error;
 use crate::log::{self, Entry, EntryId, GroupId, SalvagedLog};
 
@@ -62,7 +62,7 @@ impl<'a> CatchUp<'a> {
         for place in install::unfinished(folder)? {
             self.note_damage(install::copy_into(self.database, &place))?;
         }
-        let applied = self.note_damage(data::all_applied(&self.database.db))?;
+        let applied = self.note_damage(applied::all(&self.database.db))?;
         let mut logs = match log::salvage(&folder.join(LOG)) {
             // The check of the folder has reported this damage, unless the member has not made its
             // log yet.
@@ -105,12 +105,13 @@ impl<'a> CatchUp<'a> {
             next = index.saturating_add(1);
             let batch = self.reader.shard_writes(entry);
             let batch = batch.map_err(|why| Error::Damaged(format!("in {group}, {why}")));
-            staged.add_updates(&self.note_damage(batch)?.queues, |staged| {
-                if staged.is_full() { staged.write_unlogged() } else { Ok(()) }
-            })?;
+            staged.add_updates(&self.note_damage(batch)?.queues);
+            if staged.is_full() {
+                staged.write()?;
+            }
             self.advance(group, index, 1);
         }
-        staged.write_unlogged()
+        staged.write()
     }
 
     /// The replay ends at a gap: later entries would give queues the ids of other queues.
@@ -133,7 +134,7 @@ impl<'a> CatchUp<'a> {
             .map_err(|why| Error::Damaged(format!("the catalog's log cannot be used: {why}")));
         let mut staged = Staged::new(self.database);
         writes?.iter().for_each(|write| staged.add_catalog(write));
-        staged.write_unlogged()?;
+        staged.write()?;
         self.advance(GroupId::CATALOG, applied.index + count, count);
         Ok(())
     }

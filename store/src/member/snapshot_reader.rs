@@ -37,7 +37,8 @@ impl SnapshotReader {
     pub fn new(member: &Member, replica: &Replica, applied: EntryId) -> Result<Self, Error> {
         let _held = replica.group_lock.lock.lock();
         replica.check()?;
-        let database = &member.shared.database;
+        member.shared.storage.writeback.write_all().map_err(&*member.shared.storage.report)?;
+        let database = &member.shared.storage.database;
         let keys = data::keys(replica.group);
         let mut pager = Pager::default();
         let mut label = Vec::new();
@@ -48,7 +49,7 @@ impl SnapshotReader {
             estimated_bytes: space::stored_bytes(member, replica.group),
             rest: (0..).zip(keys).collect(),
             pager,
-            report: member.shared.report.clone(),
+            report: member.shared.storage.report.clone(),
         })
     }
 

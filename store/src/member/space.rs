@@ -21,7 +21,7 @@ pub fn free_bytes(member: &Member) -> Result<u64, Error> {
 
 /// About what the group takes in RocksDB's files.
 pub fn stored_bytes(member: &Member, group: GroupId) -> u64 {
-    let database = &member.shared.database;
+    let database = &member.shared.storage.database;
     let sizes = database.durable().into_iter().zip(data::keys(group)).flat_map(|(family, keys)| {
         let range = rocksdb::Range::new(&keys.start, &keys.end);
         database.db.get_approximate_sizes_cf(family, &[range])
@@ -31,7 +31,7 @@ pub fn stored_bytes(member: &Member, group: GroupId) -> u64 {
 
 /// What all groups take in RocksDB's files.
 pub fn table_bytes(member: &Member) -> Result<u64, Error> {
-    let database = &member.shared.database;
+    let database = &member.shared.storage.database;
     let size = |family| database.db.property_int_value_cf(family, LIVE_SST_FILES_SIZE);
     database.durable().into_iter().map(|family| Ok(size(family)?.unwrap_or(0))).sum()
 }
@@ -75,7 +75,8 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::member::{Identity, Limits, damage};
+    use crate::Limits;
+    use crate::member::{Identity, damage};
 
     fn open(folder: &TempDir) -> Member {
         Member::open(folder.path(), true, Limits::default(), |_| ()).unwrap()

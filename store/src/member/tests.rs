@@ -12,11 +12,11 @@ use super::identity::{Founding, IdentityFile};
 use super::install::{self, Plan};
 use super::pages::{LABEL, Pager};
 use super::{
-    Applied, INCOMING, Identity, LOG, Limits, Member, Origin, SnapshotReader, SnapshotWriter,
+    Applied, INCOMING, Identity, LOG, Member, Origin, SnapshotReader, SnapshotWriter,
     StagedSnapshot, data,
 };
-use crate::format;
 use crate::log::{EntryId, GroupId};
+use crate::{Limits, format};
 
 const GROUP: GroupId = GroupId(3);
 
@@ -46,8 +46,8 @@ fn filled(index: u64) -> (TempDir, Member) {
     let update = QueueUpdate { queue: QueueKey { shard: GROUP.0, id: index }, writes };
     let batch = Batch { queues: vec![update], ..Batch::default() };
     let replica = member.open_replica(GROUP, 1).unwrap().0;
-    member.applier().apply(&replica, vec![batch], applied(index), || ()).unwrap();
-    member.applier.drain().unwrap();
+    super::apply(&member, &replica, vec![batch], applied(index), || ()).unwrap();
+    member.shared.storage.writeback.write_all().unwrap();
     (folder, member)
 }
 
@@ -75,7 +75,7 @@ fn an_interrupted_install_is_undone_or_finished() {
         if steps > 0 {
             let place = install::commit(&member.shared, &snapshot, &plan).unwrap();
             if steps == 2 {
-                data::wipe(&member.shared.database, GROUP).unwrap();
+                data::wipe(&member.shared.storage.database, GROUP).unwrap();
             } else if steps == 3 {
                 let copy = folder.path().join("copy");
                 fs::create_dir(&copy).unwrap();
@@ -90,7 +90,7 @@ fn an_interrupted_install_is_undone_or_finished() {
         let member = open(folder.path());
         let (expected, index) = if steps == 0 { (&old, 5) } else { (&new, 9) };
         assert_eq!(&pages(&member), expected, "after {steps} steps");
-        data::compact(&member.shared.database, GROUP);
+        data::compact(&member.shared.storage.database, GROUP);
         assert_eq!(&pages(&member), expected, "after {steps} steps");
         assert_eq!(member.log().unwrap().status(GROUP).unwrap().last, Some(applied(index).id));
         assert_eq!(fs::read_dir(folder.path().join(INCOMING)).unwrap().count(), 0);
@@ -144,7 +144,7 @@ fn an_interrupted_drop_is_finished() {
 #[test]
 fn no_durable_family_is_flushed_alone() {
     let (_folder, member) = filled(5);
-    let database = &member.shared.database;
+    let database = &member.shared.storage.database;
     database.flush_family(database.chunks(Tier::Durable)).unwrap();
     assert_eq!(database.db.live_files().unwrap().len(), 3);
 }

@@ -2,19 +2,32 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use lebre_engine::data::{Chunk, Delayed, DueKey, Marks, Message, Query, Seq, Tier, Write};
-use lebre_store::Error;
+use lebre_store::{Error, Limits};
 use tempfile::{TempDir, tempdir};
 
 use crate::fixture::{Fixture, QUEUE, batch, chunk, files, plain, put};
 
 const CHUNKS: Seq = 100;
 
+/// A store whose writes reach RocksDB only at its next opening.
+fn open_without_upkeep(folder: &Path) -> Fixture {
+    let period = Duration::from_hours(1);
+    let limits = Limits { segment_bytes: 256 * 1024, period, ..Limits::default() };
+    Fixture::open_with(folder, limits).unwrap()
+}
+
+/// Where the records of a segment end, but for the zeros at the end of the last.
+fn used(segment: &[u8]) -> usize {
+    segment.iter().rposition(|byte| *byte != 0).unwrap()
+}
+
 /// A closed folder whose log holds a record for each chunk.
 fn logged() -> TempDir {
     let folder = tempdir().unwrap();
-    let store = Fixture::open(folder.path()).unwrap();
+    let store = open_without_upkeep(folder.path());
     for index in 0..CHUNKS {
         store.commit(batch(QUEUE, [put(Tier::Durable, index * 10)], false));
     }
@@ -49,8 +62,10 @@ fn assert_damaged(folder: &TempDir) {
 fn a_flipped_byte_within_the_log_is_damage() {
     for tenth in [0, 3, 5, 9] {
         let folder = logged();
-        edit_largest(folder.path(), "log", |bytes| {
-            let offset = bytes.len() * tenth / 10 + 100;
+        edit_largest(folder.path(), "segment", |bytes| {
+            let start = used(bytes) * tenth / 10;
+            let offset =
+                start + bytes[start..].windows(3).position(|key| key == b"\0\x01q").unwrap();
             bytes[offset] ^= 0x10;
         });
         // A second attempt must not find that the first has cleared the damage away.
@@ -73,9 +88,12 @@ fn a_flipped_byte_in_a_table_file_is_damage() {
 
 #[test]
 fn a_torn_log_tail_loses_only_its_last_record() {
-    for cut in [1, 500] {
+    for sectors_from_end in [0, 1] {
         let folder = logged();
-        edit_largest(folder.path(), "log", |bytes| bytes.truncate(bytes.len() - cut));
+        edit_largest(folder.path(), "segment", |bytes| {
+            let sector = used(bytes) / 512 - sectors_from_end;
+            bytes[sector * 512..][..512].fill(0);
+        });
         let expected: Vec<_> = (0..CHUNKS - 1).map(|index| index * 10).collect();
         assert_eq!(firsts(&folder).unwrap(), expected);
     }
@@ -84,7 +102,9 @@ fn a_torn_log_tail_loses_only_its_last_record() {
 #[test]
 fn a_missing_log_is_damage() {
     let folder = logged();
-    fs::remove_file(files(folder.path(), "log").pop().unwrap()).unwrap();
+    fs::remove_file(files(folder.path(), "segment").pop().unwrap()).unwrap();
+    assert_damaged(&folder);
+    fs::remove_dir_all(folder.path().join("log")).unwrap();
     assert_damaged(&folder);
     assert_damaged(&folder);
 }
@@ -101,7 +121,33 @@ fn a_missing_database_is_damage() {
     let folder = logged();
     fs::remove_dir_all(folder.path().join("rocksdb")).unwrap();
     assert_damaged(&folder);
+    fs::remove_file(folder.path().join("FORMAT")).unwrap();
     assert_damaged(&folder);
+    assert_damaged(&folder);
+}
+
+#[test]
+fn an_empty_database_beside_a_settled_log_is_damage() {
+    let folder = logged();
+    Fixture::open(folder.path()).unwrap().store.settle().unwrap();
+    let database = folder.path().join("rocksdb");
+    fs::remove_dir_all(&database).unwrap();
+    let mut options = rocksdb::Options::default();
+    options.create_if_missing(true);
+    drop(rocksdb::DB::open(&options, database).unwrap());
+    assert_damaged(&folder);
+    assert!(lebre_store::check(folder.path(), &|_| ()).unwrap().damage[0].contains("lacks all"));
+}
+
+#[test]
+fn a_log_whose_removal_a_crash_interrupted_is_not_missed() {
+    let folder = flushed();
+    fs::remove_file(folder.path().join("log/SEGMENTS")).unwrap();
+    fs::rename(folder.path().join("log"), folder.path().join("log.closed")).unwrap();
+    assert_eq!(lebre_store::check(folder.path(), &|_| ()).unwrap().damage, [""; 0]);
+    for _ in 0..2 {
+        assert_eq!(firsts(&folder).unwrap().len() as Seq, CHUNKS);
+    }
 }
 
 #[test]
@@ -125,35 +171,58 @@ fn marks_that_fit_no_chunk_are_damage() {
     }
 }
 
-/// A folder whose log has only the last chunk, which was synced.
+/// A folder whose log ends with two chunks that were synced one after the other.
 fn synced() -> TempDir {
     let folder = flushed();
-    Fixture::open(folder.path()).unwrap().commit(batch(
-        QUEUE,
-        [put(Tier::Durable, CHUNKS * 10)],
-        true,
-    ));
+    let store = open_without_upkeep(folder.path());
+    for index in [CHUNKS, CHUNKS + 1] {
+        store.write(QUEUE, [put(Tier::Durable, index * 10)]);
+    }
     folder
 }
 
 #[test]
 fn a_log_that_ends_before_its_last_sync_is_damage() {
-    let harms: [fn(&mut Vec<u8>); 3] = [
-        Vec::clear,
-        |bytes| bytes.truncate(bytes.len() - 1),
+    type Harm = fn(&mut Vec<u8>);
+    let harms: [(Harm, _); 4] = [
+        (Vec::clear, "an early end"),
+        (|bytes| bytes.truncate(bytes.len() - 1), "an early end"),
         // The high byte of the first record's length.
-        |bytes| bytes[5] ^= 0x40,
+        (|bytes| bytes[20] ^= 0x40, "a bad header"),
+        (
+            |bytes| {
+                let sector = used(bytes) / 512 - 4;
+                bytes[sector * 512..][..512].fill(0);
+            },
+            "lost records",
+        ),
     ];
-    for harm in harms {
+    for (harm, cause) in harms {
         let folder = synced();
-        edit_largest(folder.path(), "log", harm);
-        assert!(
-            lebre_store::check(folder.path(), &|_| ()).unwrap().damage[0].contains("lacks writes")
-        );
+        edit_largest(folder.path(), "segment", harm);
+        let damage = lebre_store::check(folder.path(), &|_| ()).unwrap().damage;
+        assert!(damage[0].contains(cause), "{damage:?}");
         assert_damaged(&folder);
         assert_damaged(&folder);
     }
-    assert_eq!(firsts(&synced()).unwrap().len() as Seq, CHUNKS + 1);
+    assert_eq!(firsts(&synced()).unwrap().len() as Seq, CHUNKS + 2);
+}
+
+#[test]
+fn a_database_from_an_earlier_time_is_damage() {
+    let folder = flushed();
+    let [database, earlier] = ["rocksdb", "earlier"].map(|name| folder.path().join(name));
+    fs::create_dir(&earlier).unwrap();
+    for file in fs::read_dir(&database).unwrap().map(Result::unwrap) {
+        fs::copy(file.path(), earlier.join(file.file_name())).unwrap();
+    }
+    let store = Fixture::open(folder.path()).unwrap();
+    store.write(QUEUE, [put(Tier::Durable, CHUNKS * 10)]);
+    store.store.settle().unwrap();
+    drop(store);
+    fs::remove_dir_all(&database).unwrap();
+    fs::rename(earlier, database).unwrap();
+    assert_damaged(&folder);
 }
 
 #[test]
@@ -186,7 +255,7 @@ fn properties_that_cannot_be_parsed_are_damage() {
 #[test]
 fn a_message_of_an_unknown_format_is_damage() {
     const CAUSE: &str = "a message has the unknown format 5";
-    let folder = logged();
+    let folder = flushed();
     // No release writes such a tag, so it is set in RocksDB itself, under a valid checksum.
     let path = folder.path().join("rocksdb");
     let options = rocksdb::Options::default();

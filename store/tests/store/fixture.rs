@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use lebre_engine::data::{
     Batch, Chunk, ChunkBuilder, Loaded, Marks, Message, Query, QueueKey, QueueUpdate, Read, Seq,
     StoredChunk, Tier, Write,
 };
-use lebre_store::{Contents, Error, Store};
+use lebre_store::{Contents, Error, Limits, Store};
 
 pub const QUEUE: QueueKey = QueueKey { shard: 3, id: 255 };
 pub const TIMEOUT: Duration = Duration::from_mins(1);
@@ -25,9 +26,14 @@ pub struct Fixture {
 
 impl Fixture {
     pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::open_with(path, Limits::default())
+    }
+
+    pub fn open_with(path: &Path, limits: Limits) -> Result<Self, Error> {
         let (sender, outcomes) = mpsc::channel();
         let failures = sender.clone();
-        let (store, contents) = Store::open(path, move |error| drop(failures.send(Err(error))))?;
+        let (store, contents) =
+            Store::open_with(path, limits, move |error| drop(failures.send(Err(error))))?;
         Ok(Self { store, contents, sender, outcomes })
     }
 
@@ -100,11 +106,12 @@ pub fn mark(tier: Tier, first: Seq) -> Write {
     Write::PutMarks { tier, first, marks: marks() }
 }
 
-/// RocksDB's files with an extension, the largest last.
+/// The files of RocksDB and of the log that have an extension, the fullest last.
 pub fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder.join("rocksdb")).unwrap().map(|entry| entry.unwrap().path());
+    let paths = ["rocksdb", "log"].iter().flat_map(|name| fs::read_dir(folder.join(name)).unwrap());
+    let paths = paths.map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> =
         paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
-    paths.sort_by_key(|path| path.metadata().unwrap().len());
+    paths.sort_by_key(|path| path.metadata().unwrap().blocks());
     paths
 }

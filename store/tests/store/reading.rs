@@ -124,7 +124,10 @@ fn reading_a_backlog_does_not_rewrite_it() {
         }
     };
     append(0..10);
-    let tables = files(folder.path(), "sst");
+    let mut tables = files(folder.path(), "sst");
+    // The small tables have the applied index, which each flush replaces.
+    tables.retain(|table| table.metadata().is_ok_and(|table| table.len() > 1 << 20));
+    assert_eq!(tables.len(), 10);
     for first in 10..20 {
         assert_eq!(store.chunks(0..1).unwrap().len(), 1);
         append(first..first + 1);

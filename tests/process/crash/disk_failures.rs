@@ -1,9 +1,11 @@
 //! A disk that fills up or fails under load.
 
+use std::thread;
+
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::disk::{DiskFault, DiskSwitch};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{Lebre, classic_and_quorum};
+use lebre_conformance::{Lebre, Session, classic_and_quorum, queue, to};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tempfile::TempDir;
@@ -58,6 +60,31 @@ fn a_failing_write() {
 #[test]
 fn a_failing_sync() {
     stops_says_why_and_recovers(DiskFault::FailingSyncs, "Input/output error");
+}
+
+#[test]
+fn a_stalled_sync_holds_up_only_those_who_wait_for_it() {
+    let folder = TempDir::new().unwrap();
+    let data_dir = folder.path().join("data");
+    let stall = DiskSwitch::of(&data_dir, DiskFault::Stalled);
+    let mut command = Lebre::command(BINARY);
+    let lebre = Lebre::spawn(stall.install(&mut command).arg("--data-dir").arg(&data_dir));
+    let persistent = to("safe", "body").with(|properties| properties.with_delivery_mode(2));
+    let mut publisher = Session::new(connect(&lebre));
+    let mut other = Session::new(connect(&lebre));
+    publisher.call(queue("safe").durable());
+    other.call(queue("quick"));
+    stall.set(true).unwrap();
+    thread::scope(|scope| {
+        let confirm = scope.spawn(|| publisher.publish(persistent));
+        for _ in 0..20 {
+            other.publish(to("quick", "passing"));
+            assert_eq!(other.take("quick").body, "passing");
+            Session::new(connect(&lebre)).round_trip();
+        }
+        assert!(!confirm.is_finished());
+        stall.set(false).unwrap();
+    });
 }
 
 #[test]

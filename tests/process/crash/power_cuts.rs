@@ -11,7 +11,7 @@ use std::time::Duration;
 use lebre_conformance::cluster::{Cluster, Node};
 use lebre_conformance::disk::{DiskFault, DiskSwitch, PowerSupply};
 use lebre_conformance::raw::Raw;
-use lebre_conformance::{Lebre, classic_and_quorum, lebre_binary, queue};
+use lebre_conformance::{Lebre, Session, classic_and_quorum, lebre_binary, queue, to};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tempfile::TempDir;
@@ -122,6 +122,15 @@ impl Fixture {
     }
 }
 
+/// Writes so much that the log goes on in a file which still has the records of an earlier use.
+fn reach_a_recycled_segment(raw: Raw) {
+    let mut session = Session::new(raw);
+    session.call(queue("churn").durable().number("x-max-length", 0));
+    let large =
+        to("churn", &"x".repeat(4 << 20)).with(|properties| properties.with_delivery_mode(2));
+    (0..42).for_each(|_| session.publish(large.clone()));
+}
+
 fn run(mut fixture: Fixture, default_cuts: u64) {
     let seed = setting("LEBRE_SEED").unwrap_or_else(rand::random);
     let cuts = setting("LEBRE_CUTS").unwrap_or(default_cuts);
@@ -149,6 +158,9 @@ fn run(mut fixture: Fixture, default_cuts: u64) {
             Raw::open(&addresses[next.replace(next.get() + 1) % addresses.len()], "/")
         };
         fixture.set_syncs(fixture.has_syncs);
+        if !is_mirrored && round % 5 == 1 {
+            reach_a_recycled_segment(connect(&addresses));
+        }
         models[2].fill(connect(&addresses), random.random_range(10..250));
         let delay = Duration::from_micros(random.random_range(0..400_000));
         under_load(

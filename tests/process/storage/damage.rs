@@ -55,8 +55,8 @@ impl Fixture {
     }
 
     fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
-        let paths =
-            fs::read_dir(self.data().join("rocksdb")).unwrap().map(|entry| entry.unwrap().path());
+        let entries = ["rocksdb", "log"].map(|name| fs::read_dir(self.data().join(name)).unwrap());
+        let paths = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
         paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
     }
 
@@ -68,6 +68,11 @@ impl Fixture {
             .into_iter()
             .filter(|(path, bytes)| path.to_str().unwrap().contains(kind) && holds(bytes));
         files.max_by_key(|(_, bytes)| bytes.len()).unwrap().0
+    }
+
+    /// The file of the log that has the later messages.
+    fn segment(&self) -> PathBuf {
+        self.file(".segment", "01570157")
     }
 
     fn salvage(&self, culprit: &str) -> (String, Lebre) {
@@ -165,11 +170,11 @@ fn a_bad_first_block_of_a_newer_table_hides_nothing_of_an_older_one() {
 #[test]
 fn a_flipped_bit_in_the_log_stops_the_broker_and_costs_one_block() {
     let fixture = Fixture::new();
-    let log = fixture.file(".log", "");
-    flip_a_bit(&log, |bytes| bytes.len() / 3);
+    let log = fixture.segment();
+    flip_a_bit(&log, |bytes| bytes.windows(8).position(|window| window == b"01570157").unwrap());
     let words = Lebre::refusal(Lebre::command(BINARY).arg("--data-dir").arg(fixture.data()));
     assert!(words.contains("damaged") && words.contains("lebre check"), "{words}");
-    let (lost, words) = fixture.losses(Path::new("checksum mismatch"));
+    let (lost, words) = fixture.losses(&log);
     assert!((1..=10).contains(&lost.concat().len()), "{lost:?}");
     assert_listed(&lost, &words);
 }
@@ -187,8 +192,9 @@ fn a_missing_table_costs_what_it_held() {
 #[test]
 fn a_missing_log_costs_what_it_held() {
     let fixture = Fixture::new();
-    fs::remove_file(fixture.file(".log", "")).unwrap();
-    let (lost, _) = fixture.losses(Path::new("write-ahead log"));
+    let log = fixture.segment();
+    fs::remove_file(&log).unwrap();
+    let (lost, _) = fixture.losses(&log);
     assert_eq!(lost, [(); 2].map(|()| (EACH..2 * EACH).collect::<Vec<_>>()));
 }
 

@@ -7,17 +7,21 @@
 mod clients;
 mod commands;
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use lapin::BasicProperties;
 use lebre_conformance::cluster::{Cluster, Node};
+use lebre_conformance::disk::PowerSupply;
 use lebre_conformance::raw::Raw;
 use lebre_conformance::raw::method::bind;
 use lebre_conformance::{
-    Http, Lebre, Message, Run, Session, integer, lebre_binary, queue, string, to, via,
+    Http, Lebre, Message, Process, Run, Session, integer, lebre_binary, queue, string, to, via,
 };
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -25,6 +29,7 @@ use super::assert_sound;
 use crate::{connect, http};
 
 const DEFINITIONS: &str = include_str!("folders/definitions.json");
+const FOLDERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/storage/folders");
 const SHARED_BYTES: usize = 100_000;
 /// From format 2 on, a message of this size is stored in pieces.
 const LARGE_BYTES: usize = 3_000_000;
@@ -52,7 +57,7 @@ fn tar(arguments: &str, archive: &Path, folder: &Path) {
 /// The archives of one kind. With `LEBRE_WRITE_FORMAT`, `make` adds one unless it exists, and none
 /// is returned, since the build that writes may be too old to open the others.
 fn archives(kind: &str, make: impl FnOnce(&Path)) -> Vec<PathBuf> {
-    let folder = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/process/storage/folders"));
+    let folder = Path::new(FOLDERS);
     if let Ok(name) = env::var("LEBRE_WRITE_FORMAT") {
         let archive = folder.join(format!("{kind}-{name}.tar.gz"));
         if !archive.exists() {
@@ -226,6 +231,62 @@ fn a_folder_of_each_format_opens_whole() {
         assert!(super::check(folder.path(), Some(salvaged.path())).0);
         assert_whole(&start(folder.path()), &archive);
         assert_whole(&start(salvaged.path()), &archive);
+    }
+}
+
+fn unpack_first_release() -> (TempDir, PathBuf) {
+    let folder = TempDir::new().unwrap();
+    let archive = Path::new(FOLDERS).join("format-56da913.tar.gz");
+    fs::create_dir(folder.path().join("data")).unwrap();
+    tar("-xzf", &archive, &folder.path().join("data"));
+    (folder, archive)
+}
+
+#[test]
+fn a_migration_that_a_power_cut_interrupts_at_any_sync_loses_nothing() {
+    let mut random = SmallRng::seed_from_u64(1);
+    let count_messages = |data_dir: &Path| {
+        let (is_sound, words) = super::check(data_dir, None);
+        assert!(is_sound, "{words}");
+        words.rsplit_once("messages: ").unwrap().1.trim().parse::<u32>().unwrap()
+    };
+    let stored = count_messages(&unpack_first_release().0.path().join("data"));
+    for syncs in 0.. {
+        let (folder, archive) = unpack_first_release();
+        let data_dir = folder.path().join("data");
+        let mut supply = PowerSupply::of(&data_dir).unwrap();
+        let mut command = Lebre::command(lebre_binary());
+        supply.install_until_sync(&mut command, syncs).arg("--data-dir").arg(&data_dir);
+        let mut process = Process::spawn(&mut command);
+        assert_eq!(process.wait().signal(), Some(9));
+        supply.cut(Some(&mut random)).unwrap();
+        if process.output().contains("listening") {
+            assert!(syncs > 20);
+            return assert_whole(&start(&data_dir), &archive);
+        }
+        // A delayed message that is on its way to its queue is stored twice.
+        assert!(count_messages(&data_dir) >= stored, "after {syncs} syncs");
+        start(&data_dir).kill();
+        assert!(count_messages(&data_dir) >= stored, "after {syncs} syncs and a start");
+    }
+}
+
+#[test]
+fn a_first_release_log_that_is_cut_short_or_missing_is_damage() {
+    for (size, cause) in [(Some(1_000_000), "lacks writes"), (None, "has no write-ahead log")] {
+        let (folder, _) = unpack_first_release();
+        let data_dir = folder.path().join("data");
+        let log = data_dir.join("rocksdb/000019.log");
+        match size {
+            Some(size) => fs::File::options().write(true).open(log).unwrap().set_len(size).unwrap(),
+            None => fs::remove_file(log).unwrap(),
+        }
+        for _ in 0..2 {
+            assert!(super::check(&data_dir, None).1.contains(cause));
+            let words =
+                Lebre::refusal(Lebre::command(lebre_binary()).arg("--data-dir").arg(&data_dir));
+            assert!(words.contains(cause), "{words}");
+        }
     }
 }
 

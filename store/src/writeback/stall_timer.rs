@@ -21,13 +21,11 @@ impl StallTimer {
         }
     }
 
-    pub fn end(&self, jobs: usize) {
+    pub fn end(&self) {
         let mut stall_timer = self.0.lock();
-        if jobs > 0 {
-            *stall_timer = stall_timer
-                .filter(|pending| pending.0 > jobs)
-                .map(|pending| (pending.0 - jobs, Instant::now()));
-        }
+        *stall_timer = stall_timer
+            .filter(|pending| pending.0 > 1)
+            .map(|pending| (pending.0 - 1, Instant::now()));
     }
 
     pub fn longest(&self) -> Duration {
