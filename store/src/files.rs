@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write as _};
 use std::path::Path;
 
-use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -40,12 +39,6 @@ pub fn load<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<T, Error> 
         .filter(|(sum, body)| u32::from_be_bytes(**sum) == crc32fast::hash(body))
         .and_then(|(_, body)| format::parse_cbor(body))
         .ok_or_else(|| Error::Damaged(format!("{} is unreadable", path.display())))
-}
-
-/// Opens a file for writes that bypass the page cache, if its file system can do that.
-pub fn open_direct(path: &Path) -> Option<File> {
-    let flags = OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC;
-    rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from)
 }
 
 pub fn sync_folder(folder: &Path) -> Result<(), Error> {

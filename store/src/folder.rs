@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::Error;
-use crate::files::{self, remove_if_present};
+use crate::files::remove_if_present;
 use crate::old_log;
 
 pub const FORMAT: &str = "lebre data format 3";
@@ -14,7 +14,6 @@ pub const FORMAT: &str = "lebre data format 3";
 /// it lacks as it opens.
 pub const READABLE_FORMATS: [&str; 3] = ["lebre data format 1", "lebre data format 2", FORMAT];
 pub const MARK: &str = "FORMAT";
-const MARK_DRAFT: &str = "FORMAT.new";
 pub const DATABASE: &str = "rocksdb";
 pub const SINGLE_NODE_LOG: &str = "log";
 
@@ -111,14 +110,6 @@ impl Folder {
         self.is_new
     }
 
-    /// Whether the folder's file system can bypass the page cache.
-    pub fn has_direct_io(&self) -> bool {
-        let draft = self.path.join(MARK_DRAFT);
-        let has_it = File::create(&draft).is_ok() && files::open_direct(&draft).is_some();
-        let _ = fs::remove_file(draft);
-        has_it
-    }
-
     pub fn database_path(&self) -> PathBuf {
         self.path.join(DATABASE)
     }
@@ -126,7 +117,7 @@ impl Folder {
     /// Records that the database exists, and makes the folder itself outlast a power cut.
     pub fn mark_initialised(&self) -> Result<(), Error> {
         let mark = || -> io::Result<()> {
-            let draft = self.path.join(MARK_DRAFT);
+            let draft = self.path.join("FORMAT.new");
             let mut file = File::create(&draft)?;
             writeln!(file, "{FORMAT}")?;
             file.sync_all()?;

@@ -71,9 +71,6 @@ impl Database {
         let mut options = database_options(folder.is_new());
         // A crash must leave all families at the same write.
         options.set_atomic_flush(true);
-        // Through the page cache, a growing backlog would cost a copy and a new page for each of its
-        // pages, and would push out what is in use.
-        options.set_use_direct_io_for_flush_and_compaction(folder.has_direct_io());
         let cache = Cache::new_lru_cache(8 * MIB);
         let is_copy = purpose == Purpose::WorkingCopy;
         let shard_times = ShardTimes::default();

@@ -5,11 +5,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rustix::fs::{Mode, OFlags};
 
 use super::record::{self, HEADER_BYTES, Record};
 use super::segment::{Position, Segment};
 use crate::error::Error;
-use crate::files::{self, failed};
+use crate::files::failed;
 
 /// Whole pages are written, as direct I/O requires. The page cache would first read the rest of a
 /// page from the disk.
@@ -47,7 +48,8 @@ impl Tail {
     pub fn open(segment: Arc<Segment>, end: u64) -> Result<Self, Error> {
         let layout = segment.layout;
         let file_bytes = segment.file_bytes()?;
-        let direct = files::open_direct(&segment.path);
+        let flags = OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+        let direct = rustix::fs::open(&segment.path, flags, Mode::empty()).ok().map(File::from);
         let mut buffer = Vec::<u8>::with_capacity(PIECE_BYTES + 2 * STEP_BYTES);
         let pages_start = buffer.as_ptr().addr().wrapping_neg() % PAGE_BYTES;
         buffer.resize(pages_start, 0);
