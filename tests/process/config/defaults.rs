@@ -162,6 +162,7 @@ fn a_node_that_has_lost_its_data_does_not_start_afresh() {
     work_dir.start().kill();
     work_dir.start().kill();
     fs::remove_dir_all(work_dir.path("lebre-data/rocksdb")).unwrap();
+    fs::remove_dir_all(work_dir.path("lebre-data/log")).unwrap();
     fs::remove_file(work_dir.path("lebre-data/FORMAT")).unwrap();
     for _ in 0..2 {
         let message = work_dir.refusal();
